@@ -1,0 +1,57 @@
+//! `latticeql demo`: the main job from start to end, on simulated data.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use super::failure::{Failure, Outcome};
+use super::script::Splitter;
+use super::shell::Shell;
+use super::simulate::{MASSES, write_ensemble};
+
+const SCRIPT: &str = include_str!("../../sql/demo.sql");
+
+/// Marks a folder as the demo's own. The demo's files have the names that real ones have.
+const MARKER: &str = ".latticeql-demo";
+
+pub(super) async fn run(shell: &mut Shell, dir: Option<PathBuf>) -> Outcome {
+    let temporary;
+    let folder = match &dir {
+        Some(dir) => dir.as_path(),
+        None => {
+            temporary = tempfile::Builder::new().prefix("latticeql-demo-").tempdir()?;
+            temporary.path()
+        }
+    };
+    prepare(folder).map_err(|error| Failure::Error(format!("{}: {error}", folder.display())))?;
+    writeln!(
+        io::stdout(),
+        "-- Simulated an ensemble whose lowest mass is {} in {}",
+        MASSES[0],
+        folder.display()
+    )?;
+
+    // With relative paths the statements can be copied as they are shown.
+    std::env::set_current_dir(folder)?;
+    for statement in Splitter::default().push(SCRIPT) {
+        writeln!(io::stdout(), "\n{statement};")?;
+        shell.run(&statement).await?;
+    }
+    if dir.is_none() {
+        writeln!(
+            io::stdout(),
+            "\n-- To keep the files and try your own queries, run: latticeql demo DIR"
+        )?;
+    }
+    Ok(())
+}
+
+fn prepare(folder: &Path) -> io::Result<()> {
+    std::fs::create_dir_all(folder)?;
+    if !folder.join(MARKER).exists() && folder.read_dir()?.next().is_some() {
+        return Err(io::Error::other(
+            "is not empty, and the demo might overwrite your files. Give it a new folder",
+        ));
+    }
+    std::fs::write(folder.join(MARKER), "")?;
+    write_ensemble(folder)
+}

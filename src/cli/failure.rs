@@ -1,0 +1,64 @@
+//! How a command ends when it does not succeed.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use datafusion::arrow::error::ArrowError;
+use datafusion::error::DataFusionError;
+
+use crate::formats::message;
+use crate::formats::storage::redact;
+
+pub(super) type Outcome<T = ()> = Result<T, Failure>;
+
+#[derive(Debug)]
+pub(super) enum Failure {
+    /// Exit status 1.
+    Error(String),
+    /// Exit status 2.
+    Usage(String),
+    /// The reader of our output has gone, as `head` does. That is no fault.
+    ClosedPipe,
+}
+
+impl Failure {
+    /// Prints the cause, and gives the exit status.
+    pub fn report(self) -> ExitCode {
+        let (text, status) = match self {
+            Self::Error(text) => (text, 1),
+            Self::Usage(text) => (text, 2),
+            Self::ClosedPipe => return ExitCode::SUCCESS,
+        };
+        note(format_args!("Error: {}", redact(&text)));
+        ExitCode::from(status)
+    }
+}
+
+/// Writes a line to stderr. Unlike `eprintln!`, it does not panic when stderr is closed.
+pub(super) fn note(text: impl std::fmt::Display) {
+    let _ = writeln!(io::stderr(), "{text}");
+}
+
+impl From<DataFusionError> for Failure {
+    fn from(error: DataFusionError) -> Self {
+        Self::Error(message(&error))
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::BrokenPipe => Self::ClosedPipe,
+            _ => Self::Error(error.to_string()),
+        }
+    }
+}
+
+impl From<ArrowError> for Failure {
+    fn from(error: ArrowError) -> Self {
+        match error {
+            ArrowError::IoError(_, error) => error.into(),
+            other => Self::Error(other.to_string()),
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! The `latticeql` command: its arguments, and what each of them runs.
+
+mod demo;
+mod failure;
+mod output;
+mod repl;
+mod results;
+mod script;
+mod shell;
+mod simulate;
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use self::failure::{Failure, Outcome};
+use self::output::Format;
+use self::shell::Shell;
+use crate::formats::options::parse_bytes;
+
+/// SQL on lattice-QCD correlator files.
+///
+/// With no statement to run, reads statements from stdin, or starts the REPL on a terminal.
+/// Results go to stdout; timings and warnings go to stderr.
+#[derive(Parser)]
+#[command(
+    name = "latticeql",
+    version,
+    after_help = "Exit status: 0 success, 1 a failed statement or check, 2 wrong usage."
+)]
+struct Arguments {
+    /// Run these statements, then exit (may be repeated)
+    #[arg(short, long, value_name = "SQL", allow_hyphen_values = true)]
+    command: Vec<String>,
+
+    /// Run the statements in this file, then exit (may be repeated)
+    #[arg(short, long, value_name = "FILE")]
+    file: Vec<PathBuf>,
+
+    #[command(flatten)]
+    common: Common,
+
+    #[command(subcommand)]
+    subcommand: Option<Command>,
+}
+
+/// The options of every command.
+#[derive(Args, Clone)]
+struct Common {
+    /// How to print results
+    #[arg(long, global = true, value_enum, ignore_case = true, default_value_t = Format::Table)]
+    format: Format,
+
+    /// Print no timings
+    #[arg(short, long, global = true)]
+    quiet: bool,
+
+    /// Memory for sorts, joins and groups, such as 2G; beyond it they spill to disk or fail
+    #[arg(short, long, global = true, value_name = "SIZE", value_parser = size)]
+    memory_limit: Option<usize>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Simulate a small ensemble, then query and export it
+    Demo {
+        /// Keep the files in this folder [default: a temporary one]
+        dir: Option<PathBuf>,
+    },
+}
+
+fn size(text: &str) -> Result<usize, &'static str> {
+    parse_bytes(text).filter(|bytes| *bytes > 0).ok_or("expected a size such as 256M or 2G")
+}
+
+/// Runs the command line of this process.
+pub fn main() -> ExitCode {
+    let matches = Arguments::command().get_matches();
+    let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    // Deeply nested SQL is planned recursively.
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().thread_stack_size(8 << 20).enable_all().build();
+    let outcome = runtime.map_err(Failure::from).and_then(|runtime| {
+        let outcome = runtime.block_on(run(arguments, &matches));
+        runtime.shutdown_background();
+        outcome
+    });
+    outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}
+
+async fn run(arguments: Arguments, matches: &ArgMatches) -> Outcome {
+    let scripts = scripts(&arguments, matches)?;
+    let mut shell = Shell::new(arguments.common)?;
+    match arguments.subcommand {
+        Some(_) if !scripts.is_empty() => {
+            Err(Failure::Usage("-c and -f cannot come before a command".to_owned()))
+        }
+        Some(Command::Demo { dir }) => demo::run(&mut shell, dir).await,
+        None if !scripts.is_empty() => {
+            for script in scripts {
+                shell.run_script(script.as_bytes()).await?;
+            }
+            Ok(())
+        }
+        None if io::stdin().is_terminal() => repl::run(&mut shell).await,
+        None => shell.run_script(io::stdin().lock()).await,
+    }
+}
+
+/// The texts of `-c` and `-f`, in the order in which they were given.
+fn scripts(arguments: &Arguments, matches: &ArgMatches) -> Outcome<Vec<String>> {
+    let places = |id| matches.indices_of(id).into_iter().flatten();
+    let mut scripts: Vec<_> = places("command").zip(arguments.command.iter().cloned()).collect();
+    for (place, path) in places("file").zip(&arguments.file) {
+        scripts.push((place, script::read_file(path)?));
+    }
+    scripts.sort_by_key(|(place, _)| *place);
+    Ok(scripts.into_iter().map(|(_, script)| script).collect())
+}

@@ -1,0 +1,110 @@
+//! `read_headers`: one row for each file, broken ones included.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, Int32Array, Int64Array, RecordBatch, StringArray};
+use datafusion::common::Result;
+
+use super::header::NBIN;
+use super::options::Numbering;
+use super::probe::{Probe, probe_all};
+use super::{CorrelatorOptions, FIELDS, Header, Kind};
+use crate::formats::storage::{Place, Storage};
+use crate::formats::{message, problem};
+
+/// What is known of one file.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct FileRow {
+    pub file: String,
+    pub kind: Option<Kind>,
+    pub fields: [Option<u32>; 9],
+    pub first_mc_time: Option<i32>,
+    pub bytes: Option<u64>,
+    pub problem: Option<String>,
+}
+
+pub(crate) async fn list_headers(
+    storage: &Storage,
+    patterns: &[String],
+    options: &CorrelatorOptions,
+) -> Result<RecordBatch> {
+    let places = storage.expand(patterns).await?;
+    if let [only] = &places[..]
+        && matches!(only.version().await, Ok(None))
+    {
+        return Err(only.problem("no such file"));
+    }
+    let probes = probe_all(places.clone()).await;
+    let mut rows: Vec<_> =
+        places.iter().zip(probes).map(|(place, probe)| describe(place, probe, options)).collect();
+    number_bins(&mut rows, options).map_err(|cause| problem(Place::describe(&places), cause))?;
+    to_batch(&rows)
+}
+
+fn describe(place: &Place, probe: Result<Probe>, options: &CorrelatorOptions) -> FileRow {
+    let named = Kind::from_name(place.file_name());
+    let mut row = FileRow { file: place.to_string(), kind: named, ..Default::default() };
+    let checked = probe.map_err(|error| message(&error)).and_then(|probe| {
+        let size = probe.version.size;
+        row.bytes = Some(size);
+        let header = Header::parse(&probe.start)?;
+        row.fields = header.fields().map(Some);
+        let exact =
+            named.into_iter().chain(Kind::ALL).find(|kind| kind.file_bytes(&header) == size);
+        // A file of no kind's size is most likely cut short.
+        let by_size =
+            [Kind::Vevs, Kind::Operators].into_iter().find(|kind| kind.file_bytes(&header) > size);
+        let kind = *row.kind.insert(exact.or(named).or(by_size).unwrap_or(Kind::Correlators));
+        kind.whole_bins(&header, size, options.partial)?;
+        let mut stated = CorrelatorOptions { num_configs: None, ..options.clone() };
+        stated.header[NBIN] = None;
+        stated.complete(row.fields)
+    });
+    FileRow { problem: checked.err(), ..row }
+}
+
+/// Bins run on across the files of each kind, as far as every header so far could be read.
+fn number_bins(rows: &mut [FileRow], options: &CorrelatorOptions) -> Result<(), String> {
+    let mut totals = HashMap::new();
+    for row in rows.iter() {
+        *totals.entry(row.kind).or_insert(0) += row.fields[NBIN].unwrap_or(0) as usize;
+    }
+    for (kind, total) in totals.into_iter().filter(|(_, total)| *total > 0) {
+        let numbering = options.numbering(total)?;
+        let mut slot = 0;
+        for row in rows.iter_mut().filter(|row| row.kind == kind) {
+            let Some(bins) = row.fields[NBIN] else { break };
+            row.first_mc_time = (bins > 0).then(|| match numbering {
+                Numbering::Listed(labels) => labels[slot],
+                Numbering::Stepped { start, step } => (start + step * slot as i64) as i32,
+            });
+            slot += bins as usize;
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn to_batch(rows: &[FileRow]) -> Result<RecordBatch> {
+    let text = |of: fn(&FileRow) -> Option<&str>| {
+        Arc::new(rows.iter().map(of).collect::<StringArray>()) as ArrayRef
+    };
+    let mut columns =
+        vec![("file", text(|row| Some(&row.file))), ("kind", text(|row| row.kind.map(Kind::name)))];
+    for (index, name) in FIELDS.into_iter().enumerate() {
+        let values = rows.iter().map(|row| row.fields[index].map(u32::cast_signed));
+        columns.push((name, Arc::new(values.collect::<Int32Array>())));
+    }
+    columns.push((
+        "first_mc_time",
+        Arc::new(rows.iter().map(|row| row.first_mc_time).collect::<Int32Array>()),
+    ));
+    columns.push((
+        "bytes",
+        Arc::new(rows.iter().map(|row| row.bytes.map(u64::cast_signed)).collect::<Int64Array>()),
+    ));
+    columns.push(("problem", text(|row| row.problem.as_deref())));
+    Ok(RecordBatch::try_from_iter_with_nullable(
+        columns.into_iter().map(|(name, array)| (name, array, true)),
+    )?)
+}

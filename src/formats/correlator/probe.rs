@@ -1,0 +1,33 @@
+//! A first look at a file: its size and its first bytes.
+
+use bytes::Bytes;
+use datafusion::common::Result;
+use futures::{StreamExt, stream};
+
+use super::header::HEADER_BYTES;
+use crate::formats::storage::{CONCURRENT_REQUESTS, Part, Place, Version};
+
+#[derive(Clone, Debug)]
+pub(super) struct Probe {
+    pub place: Place,
+    pub version: Version,
+    /// As much of a binary header's length as the file has.
+    pub start: Bytes,
+}
+
+impl Probe {
+    pub async fn new(place: Place) -> Result<Self> {
+        let missing = || place.problem("no such file");
+        let version = place.version().await?.ok_or_else(missing)?;
+        let (start, version) = match version.size.min(HEADER_BYTES as u64) {
+            0 => (Bytes::new(), version),
+            len => place.read(&Part::Range(0..len)).await?.ok_or_else(missing)?,
+        };
+        Ok(Self { place, version, start })
+    }
+}
+
+/// One result for each place, in order. No file stays open.
+pub(super) async fn probe_all(places: Vec<Place>) -> Vec<Result<Probe>> {
+    stream::iter(places).map(Probe::new).buffered(CONCURRENT_REQUESTS).collect().await
+}

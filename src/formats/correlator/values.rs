@@ -1,0 +1,286 @@
+//! Reads the values of binary files: from a memory map without a copy where it can.
+
+use std::fs::File;
+use std::num::NonZeroUsize;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use datafusion::arrow::array::{ArrayRef, Float64Array};
+use datafusion::arrow::buffer::{Buffer, ScalarBuffer};
+use datafusion::common::Result;
+use futures::{StreamExt, TryStreamExt, stream};
+use lru::LruCache;
+use parking_lot::Mutex;
+
+use super::header::HEADER_BYTES;
+use super::probe::{Probe, probe_all};
+use super::{CorrelatorOptions, Header, Kind, binary};
+use crate::formats::storage::{self, Access, CONCURRENT_REQUESTS, Place, Version};
+use crate::grid::{Counter, Grid, Layout, Reader, Request, Run, Selection, Source, Window};
+
+/// Maps kept between statements, which saves faulting their pages in again. Linux allows a process
+/// 65,530 maps by default.
+const KEPT_MAPS: NonZeroUsize = NonZeroUsize::new(512).unwrap();
+
+/// Without a map, runs this many values apart are read with one call, up to [`MAX_READ_VALUES`].
+const LOCAL_GAP: usize = 512;
+const REMOTE_GAP: usize = 16 << 10;
+const MAX_READ_VALUES: usize = 1 << 19;
+
+/// A checked file and the positions of its bins in the table.
+#[derive(Debug)]
+pub(super) struct BinaryFile {
+    pub probe: Probe,
+    pub header: Header,
+    pub bins: Range<usize>,
+}
+
+/// The files of one table.
+#[derive(Debug)]
+pub(super) struct BinaryFiles {
+    kind: Kind,
+    files: Vec<BinaryFile>,
+    /// All that the patterns matched, with any file that had no header yet.
+    places: Vec<Place>,
+    options: CorrelatorOptions,
+    /// Values from one position to the next, along each axis.
+    strides: Vec<usize>,
+    maps: Mutex<LruCache<(usize, Access), Bytes>>,
+}
+
+impl BinaryFiles {
+    pub fn new(
+        kind: Kind,
+        files: Vec<BinaryFile>,
+        places: Vec<Place>,
+        options: CorrelatorOptions,
+    ) -> Self {
+        let shape = files.first().map(|file| kind.bin_shape(&file.header)).unwrap_or_default();
+        let strides = (0..=shape.len()).map(|axis| shape[axis..].iter().product()).collect();
+        Self { kind, files, places, options, strides, maps: Mutex::new(LruCache::new(KEPT_MAPS)) }
+    }
+
+    pub fn files(&self) -> &[BinaryFile] {
+        &self.files
+    }
+
+    pub fn describe(&self) -> String {
+        Place::describe(&self.places)
+    }
+
+    /// Fails unless a file is as it was opened or, with `partial`, has only grown.
+    async fn verify(&self, file: &BinaryFile) -> Result<()> {
+        let Probe { place, version, start } = &file.probe;
+        let now = place.version().await?.ok_or_else(|| place.changed())?;
+        let may_be_same = self.accepts(version, &now);
+        match now == *version || (may_be_same && Probe::new(place.clone()).await?.start == start) {
+            true => Ok(()),
+            false => Err(place.changed()),
+        }
+    }
+
+    fn accepts(&self, opened: &Version, now: &Version) -> bool {
+        now.same_but_for_attributes(opened)
+            || (self.options.partial && opened.may_have_grown_to(now))
+    }
+
+    fn open_file(&self, file: &BinaryFile, path: &std::path::Path) -> Result<File> {
+        let place = &file.probe.place;
+        let handle = File::open(path).map_err(|error| place.problem(error))?;
+        let now = Version::of_file(&handle.metadata().map_err(|error| place.problem(error))?);
+        if self.accepts(&file.probe.version, &now) { Ok(handle) } else { Err(place.changed()) }
+    }
+
+    /// The values of a file's whole bins.
+    fn map(&self, number: usize, path: &std::path::Path, access: Access) -> Result<Bytes> {
+        let mut maps = self.maps.lock();
+        let map = maps.try_get_or_insert((number, access), || {
+            let file = &self.files[number];
+            let len = HEADER_BYTES + 8 * file.bins.len() * self.strides[0];
+            let map = storage::map(&self.open_file(file, path)?, len, access);
+            map.map(|map| map.slice(HEADER_BYTES..))
+                .map_err(|error| file.probe.place.problem(error))
+        });
+        map.cloned()
+    }
+
+    /// Reading ahead pays unless the selection takes a short stretch from each of few or long bins.
+    fn access(&self, selection: &Selection) -> Access {
+        let stretch = |axis: usize| {
+            selection.positions(axis).span().len().saturating_sub(1) * self.strides[axis]
+        };
+        let within_bin: usize = (1..selection.rank()).map(stretch).sum();
+        if within_bin < 8192 && within_bin * 16 < self.strides[0] && self.strides[0] > 4096 {
+            Access::Sparse
+        } else {
+            Access::Dense
+        }
+    }
+}
+
+#[async_trait]
+impl Source for BinaryFiles {
+    fn name(&self) -> String {
+        self.describe()
+    }
+
+    fn layout(&self, _variables: &[usize]) -> Layout {
+        let flat = Layout::flat(self.strides.len(), 8);
+        match self.places.iter().any(Place::is_remote) {
+            true => Layout { min_tile_cells: MAX_READ_VALUES, tiles_in_flight: 4, ..flat },
+            false => flat,
+        }
+    }
+
+    async fn refresh(&self) -> Result<Option<Grid>> {
+        let checks: Vec<_> = self.files.iter().map(|file| self.verify(file)).collect();
+        stream::iter(checks).buffered(CONCURRENT_REQUESTS).try_collect::<()>().await?;
+        let is_whole = |file: &BinaryFile| file.bins.len() == file.header.bins();
+        if self.files.len() == self.places.len() && self.files.iter().all(is_whole) {
+            return Ok(None);
+        }
+        let probes = probe_all(self.places.clone()).await.into_iter().collect::<Result<_>>()?;
+        binary::open(self.kind, probes, &self.options).map(Some)
+    }
+
+    fn reader(self: Arc<Self>, request: Request) -> Result<Arc<dyn Reader>> {
+        let verified = self.files.iter().map(|_| AtomicBool::new(false)).collect();
+        let access = self.access(&request.selection);
+        Ok(Arc::new(BinaryReader { source: self, request, access, verified }))
+    }
+}
+
+struct BinaryReader {
+    source: Arc<BinaryFiles>,
+    request: Request,
+    access: Access,
+    /// A plan may run long after it was made, so each file is looked at again on first use.
+    verified: Vec<AtomicBool>,
+}
+
+#[async_trait]
+impl Reader for BinaryReader {
+    async fn read(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
+        let source = &*self.source;
+        let bins = tile.positions(0).span();
+        let first = source.files.partition_point(|file| file.bins.end <= bins.start);
+        let files = source.files.iter().enumerate().skip(first);
+        let mut values = Vec::new();
+        for (number, file) in files.take_while(|(_, file)| file.bins.start < bins.end) {
+            let covered = |axis| if axis == 0 { file.bins.clone() } else { 0..usize::MAX };
+            let window = Window::new(tile, |axis| (covered(axis), source.strides[axis]));
+            if window.cells() == 0 {
+                continue;
+            }
+            let path = file.probe.place.local_path();
+            if path.is_some() && !self.verified[number].load(Ordering::Relaxed) {
+                source.verify(file).await?;
+                self.verified[number].store(true, Ordering::Relaxed);
+            }
+            let swap = file.header.is_big_endian() != cfg!(target_endian = "big");
+            if let Some(path) = path.filter(|_| !source.options.no_mmap) {
+                let map = source.map(number, path, self.access)?;
+                self.request.meter.add(Counter::BytesRead, 8 * window.cells());
+                if let Some(cells) =
+                    window.contiguous().filter(|cells| cells.len() == tile.cells() && !swap)
+                {
+                    // The buffer spans its own bytes only: sorts charge a batch its buffer's capacity.
+                    let buffer = Buffer::from(map.slice(8 * cells.start..8 * cells.end));
+                    return Ok(vec![Arc::new(Float64Array::new(ScalarBuffer::from(buffer), None))]);
+                }
+                values.resize(tile.cells(), 0.0);
+                window.for_each(|run| copy(run, &map, swap, &mut values));
+            } else {
+                values.resize(tile.cells(), 0.0);
+                self.read_unmapped(file, &window, swap, &mut values).await?;
+            }
+        }
+        Ok(vec![Arc::new(Float64Array::from(values))])
+    }
+}
+
+impl BinaryReader {
+    async fn read_unmapped(
+        &self,
+        file: &BinaryFile,
+        window: &Window,
+        swap: bool,
+        values: &mut [f64],
+    ) -> Result<()> {
+        let Probe { place, version, .. } = &file.probe;
+        let handle =
+            place.local_path().map(|path| self.source.open_file(file, path)).transpose()?;
+        let handle = handle.as_ref();
+        let reads = plan_reads(window, if handle.is_some() { LOCAL_GAP } else { REMOTE_GAP });
+        let mut replies = stream::iter(reads)
+            .map(|(cells, runs)| async move {
+                let offset = (HEADER_BYTES + 8 * cells.start) as u64;
+                let bytes = match handle {
+                    Some(handle) => {
+                        let mut bytes = vec![0; 8 * cells.len()];
+                        storage::read_exact_at(handle, &mut bytes, offset)
+                            .map_err(|e| place.problem(e))?;
+                        bytes.into()
+                    }
+                    None => {
+                        place
+                            .read_unchanged(offset..offset + 8 * cells.len() as u64, version)
+                            .await?
+                    }
+                };
+                Result::<_>::Ok((cells.start, runs, bytes))
+            })
+            .buffer_unordered(CONCURRENT_REQUESTS);
+        while let Some((start, runs, bytes)) = replies.try_next().await? {
+            self.request.meter.add(Counter::BytesRead, bytes.len());
+            for run in runs {
+                copy(Run { source: run.source - start, ..run }, &bytes, swap, values);
+            }
+        }
+        // A file that was rewritten under the read may have given a mix of old and new values.
+        match handle.map(File::metadata).transpose().map_err(|error| place.problem(error))? {
+            Some(now) if !self.source.accepts(version, &Version::of_file(&now)) => {
+                Err(place.changed())
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Ranges of stored values to read, each with the runs that it holds.
+fn plan_reads(window: &Window, gap: usize) -> Vec<(Range<usize>, Vec<Run>)> {
+    let mut reads: Vec<(Range<usize>, Vec<Run>)> = Vec::new();
+    let mut add = |run: Run| {
+        let end = run.source + (run.len - 1) * run.source_step + 1;
+        match reads.last_mut() {
+            Some((cells, runs))
+                if (cells.start..=cells.end + gap).contains(&run.source)
+                    && end - cells.start <= MAX_READ_VALUES =>
+            {
+                cells.end = cells.end.max(end);
+                runs.push(run);
+            }
+            _ => reads.push((run.source..end, vec![run])),
+        }
+    };
+    window.for_each(|run| {
+        let most = if run.source_step > gap { 1 } else { MAX_READ_VALUES / run.source_step.max(1) };
+        for skipped in (0..run.len).step_by(most) {
+            let (source, target) =
+                (run.source + skipped * run.source_step, run.target + skipped * run.target_step);
+            add(Run { source, target, len: most.min(run.len - skipped), ..run });
+        }
+    });
+    reads
+}
+
+fn copy(run: Run, bytes: &[u8], swap: bool, values: &mut [f64]) {
+    let target: &mut [[u8; 8]] = bytemuck::cast_slice_mut(values);
+    run.copy(bytes.as_chunks().0, target);
+    if swap {
+        run.cells().for_each(|(_, cell)| target[cell].reverse());
+    }
+}

@@ -1,0 +1,46 @@
+//! A runtime of our own, for network connections and for planning steps that have to block.
+
+use std::future::Future;
+
+use datafusion::common::{Result, exec_datafusion_err};
+use parking_lot::Mutex;
+use tokio::runtime::{Builder, Handle, Runtime};
+
+/// Started on first use and stopped with the session.
+#[derive(Debug, Default)]
+pub(crate) struct Background(Mutex<Option<Runtime>>);
+
+impl Background {
+    pub fn handle(&self) -> Result<Handle> {
+        let mut slot = self.0.lock();
+        let runtime = match slot.take() {
+            Some(runtime) => runtime,
+            None => Builder::new_multi_thread()
+                .worker_threads(2)
+                .thread_name("latticeql-io")
+                .enable_all()
+                .build()?,
+        };
+        Ok(slot.insert(runtime).handle().clone())
+    }
+
+    /// Waits for a future from synchronous code. It runs off the caller's runtime, which may have
+    /// only the one thread that is waiting here.
+    pub fn block_on<T: Send>(&self, future: impl Future<Output = Result<T>> + Send) -> Result<T> {
+        let handle = self.handle()?;
+        std::thread::scope(|scope| {
+            let thread = std::thread::Builder::new().stack_size(8 << 20);
+            let waiter = thread.spawn_scoped(scope, || handle.block_on(future))?;
+            waiter.join().map_err(|_| exec_datafusion_err!("a planning thread panicked"))?
+        })
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        // A plain drop waits for the threads, which is not allowed inside the host's runtime.
+        if let Some(runtime) = self.0.get_mut().take() {
+            runtime.shutdown_background();
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! Files on this machine.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::path::Path;
+
+use bytes::Bytes;
+
+use super::place::Entry;
+use super::{Part, Version};
+
+/// Turns "no such file" into `None`. A dangling link is no absent file: it is data that went missing.
+fn found<T>(path: &Path, result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Ok(value) => Ok(Some(value)),
+        Err(error) if error.kind() == ErrorKind::NotFound && path.is_symlink() => {
+            Err(io::Error::other("is a link to a file that does not exist"))
+        }
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+pub(super) fn version(path: &Path) -> io::Result<Option<Version>> {
+    match found(path, fs::metadata(path))? {
+        Some(metadata) if metadata.is_dir() => Err(io::Error::other("is a folder, not a file")),
+        // Opening a pipe would wait for a writer.
+        Some(metadata) if !metadata.is_file() => Err(io::Error::other("is not a regular file")),
+        metadata => Ok(metadata.as_ref().map(Version::of_file)),
+    }
+}
+
+pub(super) fn read(path: &Path, part: &Part) -> io::Result<Option<(Bytes, Version)>> {
+    let Some(file) = found(path, File::open(path))? else { return Ok(None) };
+    let version = Version::of_file(&file.metadata()?);
+    let range = part.within(version.size).map_err(io::Error::other)?;
+    let mut bytes = vec![0; (range.end - range.start) as usize];
+    read_exact_at(&file, &mut bytes, range.start)?;
+    Ok(Some((bytes.into(), version)))
+}
+
+pub(super) fn entries(path: &Path) -> io::Result<Vec<Entry>> {
+    let Some(listing) = found(path, fs::read_dir(path))? else { return Ok(Vec::new()) };
+    listing
+        .map(|entry| {
+            let entry = entry?;
+            let name = entry.file_name().to_string_lossy().into_owned();
+            let kind = entry.file_type()?;
+            Ok(Entry {
+                name,
+                is_folder: kind.is_dir() || (kind.is_symlink() && entry.path().is_dir()),
+            })
+        })
+        .collect()
+}
+
+/// Fills `bytes` from an offset. On Unix this leaves the file's cursor alone.
+pub(crate) fn read_exact_at(file: &File, bytes: &mut [u8], offset: u64) -> io::Result<()> {
+    #[cfg(unix)]
+    return std::os::unix::fs::FileExt::read_exact_at(file, bytes, offset);
+    #[cfg(not(unix))]
+    {
+        use std::io::{Read, Seek, SeekFrom};
+        let mut file = file;
+        file.seek(SeekFrom::Start(offset))?;
+        file.read_exact(bytes)
+    }
+}

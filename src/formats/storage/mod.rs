@@ -1,0 +1,34 @@
+//! Where bytes are kept: finding files, reading them, and noticing that they changed.
+
+mod background;
+mod connect;
+mod local;
+mod mapping;
+mod paths;
+mod place;
+mod redact;
+mod remote;
+mod version;
+
+use std::sync::Arc;
+
+use datafusion::execution::runtime_env::RuntimeEnv;
+
+pub(crate) use background::Background;
+pub(crate) use local::read_exact_at;
+pub(crate) use mapping::{Access, map};
+pub(crate) use place::{Part, Place};
+pub(crate) use redact::redact;
+pub(crate) use version::Version;
+
+/// A session's way to its files and object stores.
+#[derive(Clone, Debug)]
+pub(crate) struct Storage {
+    pub runtime: Arc<RuntimeEnv>,
+    pub background: Arc<Background>,
+    /// Whether to send unsigned requests; by default, when the environment holds no credentials.
+    pub anonymous: Option<bool>,
+}
+
+/// Requests that one task keeps in flight to a remote store.
+pub(crate) const CONCURRENT_REQUESTS: usize = 16;

@@ -1,0 +1,170 @@
+//! A file or folder, wherever it is.
+
+use std::fmt;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use datafusion::common::Result;
+use datafusion::error::DataFusionError;
+
+use super::remote::Remote;
+use super::{Version, local, redact};
+use crate::formats::problem;
+
+/// The address of a file or folder, which need not exist. Displays as the user wrote it, without
+/// credentials.
+#[derive(Clone)]
+pub(crate) struct Place {
+    name: String,
+    backend: Backend,
+}
+
+#[derive(Clone)]
+enum Backend {
+    /// Absolute, so that a change of the working folder does not move the table.
+    Local(PathBuf),
+    Remote(Arc<Remote>, object_store::path::Path),
+}
+
+/// Which bytes of a file to read.
+#[derive(Clone, Debug)]
+pub(crate) enum Part {
+    /// All of it, unless it is larger than this.
+    Whole { limit: u64 },
+    /// Exactly these.
+    Range(Range<u64>),
+}
+
+impl Part {
+    pub(super) fn within(&self, size: u64) -> Result<Range<u64>, String> {
+        match self {
+            Self::Whole { limit } if size <= *limit => Ok(0..size),
+            Self::Whole { limit } => Err(format!("has {size} bytes; the limit is {limit}")),
+            Self::Range(range) if range.end <= size => Ok(range.clone()),
+            Self::Range(range) => {
+                Err(format!("is truncated: it has {size} bytes, and {} are needed", range.end))
+            }
+        }
+    }
+}
+
+/// An item of a folder.
+pub(crate) struct Entry {
+    pub name: String,
+    pub is_folder: bool,
+}
+
+impl Place {
+    pub(super) fn local(name: &str, path: &Path) -> Result<Self> {
+        let path = std::path::absolute(path).map_err(|error| problem(name, error))?;
+        Ok(Self { name: name.to_owned(), backend: Backend::Local(path) })
+    }
+
+    pub(super) fn remote(url: &str, remote: Arc<Remote>, path: object_store::path::Path) -> Self {
+        Self { name: redact(url), backend: Backend::Remote(remote, path) }
+    }
+
+    /// The item at a relative path with `/` between its parts.
+    pub fn child(&self, key: &str) -> Self {
+        let separator = if self.name.is_empty() || self.name.ends_with('/') { "" } else { "/" };
+        let backend = match &self.backend {
+            Backend::Local(path) => Backend::Local(path.join(key)),
+            Backend::Remote(remote, path) => {
+                let joined = format!("{path}/{key}");
+                let path =
+                    object_store::path::Path::parse(&joined).unwrap_or_else(|_| joined.into());
+                Backend::Remote(remote.clone(), path)
+            }
+        };
+        Self { name: [&self.name, separator, key].concat(), backend }
+    }
+
+    /// Names a series of places in a few words.
+    pub fn describe(places: &[Self]) -> String {
+        match places {
+            [] => "no files".to_owned(),
+            [only] => only.to_string(),
+            [first, rest @ ..] => format!("{first} and {} more", rest.len()),
+        }
+    }
+
+    /// The last part of the path.
+    pub fn file_name(&self) -> &str {
+        self.name.trim_end_matches('/').rsplit('/').next().unwrap_or_default()
+    }
+
+    pub fn local_path(&self) -> Option<&Path> {
+        match &self.backend {
+            Backend::Local(path) => Some(path),
+            _ => None,
+        }
+    }
+
+    pub fn is_remote(&self) -> bool {
+        matches!(self.backend, Backend::Remote(..))
+    }
+
+    /// An error that names this place.
+    pub fn problem(&self, cause: impl fmt::Display) -> DataFusionError {
+        problem(self, redact(&cause.to_string()))
+    }
+
+    /// `None` only if the file really is absent.
+    pub async fn version(&self) -> Result<Option<Version>> {
+        match &self.backend {
+            Backend::Local(path) => local::version(path).map_err(|e| self.problem(e)),
+            Backend::Remote(remote, path) => {
+                remote.version(path).await.map_err(|e| self.problem(e))
+            }
+        }
+    }
+
+    /// `None` only if the file really is absent.
+    pub async fn read(&self, part: &Part) -> Result<Option<(Bytes, Version)>> {
+        match &self.backend {
+            Backend::Local(path) => local::read(path, part).map_err(|e| self.problem(e)),
+            Backend::Remote(remote, path) => {
+                remote.read(path, part).await.map_err(|e| self.problem(e))
+            }
+        }
+    }
+
+    /// Reads from a file that must still be as it was when it was opened.
+    pub async fn read_unchanged(&self, range: Range<u64>, opened: &Version) -> Result<Bytes> {
+        if range.is_empty() {
+            return Ok(Bytes::new());
+        }
+        match self.read(&Part::Range(range)).await? {
+            Some((bytes, version)) if version.same_but_for_attributes(opened) => Ok(bytes),
+            _ => Err(self.changed()),
+        }
+    }
+
+    pub fn changed(&self) -> DataFusionError {
+        self.problem("was changed or removed after the table was created. Create the table again")
+    }
+
+    /// Nothing if the folder is absent.
+    pub async fn entries(&self) -> Result<Vec<Entry>> {
+        match &self.backend {
+            Backend::Local(path) => local::entries(path).map_err(|e| self.problem(e)),
+            Backend::Remote(remote, path) => {
+                remote.entries(path).await.map_err(|e| self.problem(e))
+            }
+        }
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.name.is_empty() { "." } else { &self.name })
+    }
+}
+
+impl fmt::Debug for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

@@ -1,0 +1,49 @@
+//! Keeps credentials out of plans, errors and history.
+
+/// The text with the user, password and query of every URL in it left out.
+pub(crate) fn redact(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    let mut rest = text;
+    while let Some(at) = rest.find("://") {
+        let (before, after) = rest.split_at(at + 3);
+        let end = after.find(|c: char| c.is_whitespace() || "'\"".contains(c));
+        let (url, tail) = after.split_at(end.unwrap_or(after.len()));
+        let host_end = url.find('/').unwrap_or(url.len());
+        // In `abfs://container@account...` the part before the `@` is no secret.
+        let names_container = before.ends_with("abfs://") || before.ends_with("abfss://");
+        let url = match url[..host_end].rfind('@') {
+            Some(at) if !names_container => &url[at + 1..],
+            _ => url,
+        };
+        // In a bucket's path, `?` is a wildcard unless parameters follow.
+        let is_web = before.ends_with("http://") || before.ends_with("https://");
+        let url = match url.split_once('?') {
+            Some((address, query)) if is_web || query.contains('=') => address,
+            _ => url,
+        };
+        safe.extend([before, url]);
+        rest = tail;
+    }
+    safe + rest
+}
+
+#[cfg(test)]
+mod tests {
+    use super::redact;
+
+    #[test]
+    fn leaves_out_secrets_and_nothing_else() {
+        for (text, expected) in [
+            ("GET https://me:p@ss@host/a?sig=1 failed", "GET https://host/a failed"),
+            ("['http://h/a?t', 's3://k:s@b/c']", "['http://h/a', 's3://b/c']"),
+            ("s3://bucket/corr.dat.?", "s3://bucket/corr.dat.?"),
+            (
+                "abfs://box@account.dfs.core.windows.net/a@b",
+                "abfs://box@account.dfs.core.windows.net/a@b",
+            ),
+            ("no url? a@b", "no url? a@b"),
+        ] {
+            assert_eq!(redact(text), expected);
+        }
+    }
+}

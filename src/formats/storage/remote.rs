@@ -1,0 +1,96 @@
+//! Objects in an object store.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use object_store::path::Path;
+use object_store::{Error, GetOptions, GetRange, ObjectStore, ObjectStoreExt};
+
+use super::place::Entry;
+use super::{Part, Version};
+
+/// The store's client repeats failed requests, but not every reply that breaks off.
+const BODY_ATTEMPTS: u32 = 3;
+
+/// A connected store.
+#[derive(Debug)]
+pub(crate) struct Remote {
+    pub store: Arc<dyn ObjectStore>,
+    /// Added to the message when access is denied.
+    pub denied_hint: &'static str,
+}
+
+impl Remote {
+    /// Turns "not found" into `None`, and any other failure into its description.
+    fn found<T>(&self, result: Result<T, Error>) -> Result<Option<T>, String> {
+        match result {
+            Ok(value) => Ok(Some(value)),
+            // The HTTP store reports a refused method as "not found" too.
+            Err(Error::NotFound { source, .. }) if !source.to_string().contains("405 Method") => {
+                Ok(None)
+            }
+            Err(error @ (Error::PermissionDenied { .. } | Error::Unauthenticated { .. })) => {
+                Err(format!("access denied.{} ({error})", self.denied_hint))
+            }
+            Err(error) => Err(error.to_string()),
+        }
+    }
+
+    pub async fn version(&self, path: &Path) -> Result<Option<Version>, String> {
+        Ok(self.found(self.store.head(path).await)?.as_ref().map(Version::of_object))
+    }
+
+    pub async fn read(&self, path: &Path, part: &Part) -> Result<Option<(Bytes, Version)>, String> {
+        let mut range = match part {
+            Part::Whole { .. } => None,
+            Part::Range(range) => Some(GetRange::Bounded(range.clone())),
+        };
+        let mut attempt = 1;
+        loop {
+            let options = GetOptions { range: range.clone(), ..Default::default() };
+            let reply = match self.store.get_opts(path, options).await {
+                Err(Error::NotSupported { .. }) if range.is_some() => {
+                    range = None;
+                    continue;
+                }
+                reply => self.found(reply)?,
+            };
+            let Some(reply) = reply else { return Ok(None) };
+            let version = Version::of_object(&reply.meta);
+            let wanted = part.within(version.size)?;
+            let sent = reply.range.clone();
+            if sent != wanted && version.size > MAX_UNRANGED_BYTES {
+                return Err("the server does not answer ranged requests".to_owned());
+            }
+            let failure = match reply.bytes().await {
+                Ok(bytes) if bytes.len() as u64 == sent.end - sent.start => {
+                    let start = (wanted.start - sent.start) as usize;
+                    let end = (wanted.end - sent.start) as usize;
+                    return Ok(Some((bytes.slice(start..end), version)));
+                }
+                Ok(bytes) => format!("the reply broke off after {} bytes", bytes.len()),
+                Err(error) => format!("the reply broke off ({error})"),
+            };
+            if attempt == BODY_ATTEMPTS {
+                return Err(failure);
+            }
+            tokio::time::sleep(Duration::from_millis(100) * attempt).await;
+            attempt += 1;
+        }
+    }
+
+    pub async fn entries(&self, path: &Path) -> Result<Vec<Entry>, String> {
+        let listing = self.found(self.store.list_with_delimiter(Some(path)).await)?;
+        let Some(listing) = listing else { return Ok(Vec::new()) };
+        let folders = listing.common_prefixes.iter().map(|path| (path, true));
+        let files = listing.objects.iter().map(|meta| (&meta.location, false));
+        let entry = |(path, is_folder): (&Path, bool)| {
+            Some(Entry { name: path.filename()?.to_owned(), is_folder })
+        };
+        Ok(folders.chain(files).filter_map(entry).collect())
+    }
+}
+
+/// The largest object that is fetched whole for a part of it, from a server that knows no ranges.
+const MAX_UNRANGED_BYTES: u64 = 64 << 20;

@@ -1,0 +1,56 @@
+//! What identifies a file's content without reading it.
+
+use std::fs::Metadata;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use object_store::ObjectMeta;
+
+/// Changes whenever the file does.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Version {
+    pub size: u64,
+    modified: SystemTime,
+    /// The inode and the time of its last change, which also moves when `modified` is forged.
+    inode: (u64, i64, i64),
+    tag: Option<String>,
+}
+
+impl Version {
+    pub fn of_file(metadata: &Metadata) -> Self {
+        #[cfg(unix)]
+        let inode = {
+            use std::os::unix::fs::MetadataExt;
+            (metadata.ino(), metadata.ctime(), metadata.ctime_nsec())
+        };
+        #[cfg(not(unix))]
+        let inode = (0, 0, 0);
+        let modified = metadata.modified().unwrap_or(UNIX_EPOCH);
+        Self { size: metadata.len(), modified, inode, tag: None }
+    }
+
+    pub fn of_object(meta: &ObjectMeta) -> Self {
+        // Stores give the time with more digits in listings than in replies; a tag says it all.
+        let modified = if meta.e_tag.is_some() { UNIX_EPOCH } else { meta.last_modified.into() };
+        Self { size: meta.size, modified, inode: (0, 0, 0), tag: meta.e_tag.clone() }
+    }
+
+    /// Whether the two differ at most by what `chmod` or a new hard link does.
+    pub fn same_but_for_attributes(&self, other: &Self) -> bool {
+        (self.size, self.modified, self.inode.0, &self.tag)
+            == (other.size, other.modified, other.inode.0, &other.tag)
+    }
+
+    /// Whether `later` could be this file with more bytes appended.
+    pub fn may_have_grown_to(&self, later: &Self) -> bool {
+        self.inode.0 == later.inode.0 && later.size > self.size
+    }
+
+    /// Whether any later write is sure to give another version. A write in the same tick of the
+    /// file system's clock would not, and some servers give neither a time nor a tag.
+    pub fn is_settled(&self) -> bool {
+        let since_epoch = self.modified.duration_since(UNIX_EPOCH).unwrap_or_default();
+        let tick = Duration::from_millis(if since_epoch.subsec_nanos() == 0 { 2000 } else { 20 });
+        self.tag.is_some()
+            || (!since_epoch.is_zero() && self.modified.elapsed().is_ok_and(|age| age > tick))
+    }
+}

@@ -1,0 +1,45 @@
+//! Where an axis can be cut without reading anything twice.
+
+use std::ops::Range;
+
+/// Divides an axis into *atoms*, such as chunks, that are read whole or not at all.
+///
+/// The axis is a series of segments, each with atoms of one length, so the cost of this type does
+/// not depend on the number of atoms.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Cuts {
+    /// The start and the atom length of each segment. The first starts at 0.
+    segments: Vec<(usize, usize)>,
+}
+
+impl Cuts {
+    pub fn anywhere() -> Self {
+        Self::segments([(0, 1)])
+    }
+
+    /// From `(start, atom length)` pairs in rising order, the first at 0.
+    pub fn segments(segments: impl IntoIterator<Item = (usize, usize)>) -> Self {
+        Self { segments: segments.into_iter().map(|(start, step)| (start, step.max(1))).collect() }
+    }
+
+    /// The atom length, if it is the same everywhere.
+    pub fn regular(&self) -> Option<usize> {
+        match self.segments[..] {
+            [(_, step)] => Some(step),
+            _ => None,
+        }
+    }
+
+    pub fn longest(&self) -> usize {
+        self.segments.iter().map(|(_, step)| *step).max().unwrap_or(1)
+    }
+
+    /// The atom that holds a position. The last one may reach past the end of the axis.
+    pub fn atom(&self, position: usize) -> Range<usize> {
+        let next = self.segments.partition_point(|(start, _)| *start <= position);
+        let (origin, step) = self.segments[next - 1];
+        let start = position - (position - origin) % step;
+        let limit = self.segments.get(next).map_or(usize::MAX, |(start, _)| *start);
+        start..start.saturating_add(step).min(limit)
+    }
+}

@@ -1,0 +1,143 @@
+//! The one model behind every format: a dense grid of values whose index columns follow from a
+//! value's position.
+//!
+//! A *position* is a 0-based `usize` along an axis. A *label* is what an index column shows at a
+//! position, and is always an Arrow value. A format supplies axes, labels and a [`Source`] of
+//! values; selecting, tiling and building rows happen here, once.
+
+mod block;
+mod cuts;
+mod gather;
+mod keys;
+mod labels;
+mod positions;
+mod selection;
+mod source;
+mod tiling;
+
+use std::sync::{Arc, OnceLock};
+
+use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::common::{Result, exec_err};
+
+pub(crate) use block::Block;
+pub(crate) use cuts::Cuts;
+pub(crate) use gather::{Run, Window};
+pub(crate) use keys::Key;
+pub(crate) use labels::{Labels, Sequence};
+pub(crate) use positions::Positions;
+pub(crate) use selection::Selection;
+pub(crate) use source::{Counter, Layout, Meter, Pacer, Reader, Request, Source};
+pub(crate) use tiling::Tiling;
+
+/// Key-value pairs, as Arrow keeps them on a schema or a field.
+pub(crate) type Metadata = std::collections::HashMap<String, String>;
+
+/// One dimension of a grid.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Axis {
+    pub name: String,
+    pub len: usize,
+}
+
+impl Axis {
+    pub fn new(name: impl Into<String>, len: usize) -> Self {
+        Self { name: name.into(), len }
+    }
+}
+
+/// Where a column's values come from.
+#[derive(Clone, Debug)]
+pub(crate) enum Column {
+    /// Follows from the position along one axis.
+    Index { axis: usize, labels: Labels },
+    /// Read from the source, which knows it by this variable number.
+    Value(usize),
+}
+
+/// Axes, the columns over them, and the source of their values.
+#[derive(Debug)]
+pub(crate) struct Grid {
+    axes: Vec<Axis>,
+    columns: Vec<Column>,
+    schema: SchemaRef,
+    source: Arc<dyn Source>,
+    keys: OnceLock<Vec<Vec<Key>>>,
+}
+
+impl Grid {
+    /// Fails if the cells cannot be counted in an `i64`, so that no product of extents overflows
+    /// anywhere else.
+    pub fn try_new(
+        axes: Vec<Axis>,
+        columns: Vec<(Field, Column)>,
+        metadata: Metadata,
+        source: Arc<dyn Source>,
+    ) -> Result<Self> {
+        let cells = axes.iter().try_fold(1_usize, |n, axis| n.checked_mul(axis.len.max(1)));
+        if cells.is_none_or(|cells| i64::try_from(cells).is_err()) {
+            return exec_err!("{}: the table would have more than 2^63 rows", source.name());
+        }
+        let (fields, columns): (Vec<_>, _) = columns.into_iter().unzip();
+        let schema = Arc::new(Schema::new_with_metadata(fields, metadata));
+        Ok(Self { axes, columns, schema, source, keys: OnceLock::new() })
+    }
+
+    /// The grid under another schema, if that differs in metadata only.
+    pub fn with_schema(self, schema: SchemaRef) -> Option<Self> {
+        let shape = |field: &Arc<Field>| {
+            (field.name().clone(), field.data_type().clone(), field.is_nullable())
+        };
+        let same = self.schema.fields().iter().map(shape).eq(schema.fields().iter().map(shape));
+        same.then_some(Self { schema, ..self })
+    }
+
+    pub fn axes(&self) -> &[Axis] {
+        &self.axes
+    }
+
+    pub fn column(&self, column: usize) -> &Column {
+        &self.columns[column]
+    }
+
+    pub fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    pub fn source(&self) -> &Arc<dyn Source> {
+        &self.source
+    }
+
+    /// The axis and labels of an index column.
+    pub fn index(&self, column: usize) -> Option<(usize, &Labels)> {
+        match &self.columns[column] {
+            Column::Index { axis, labels } => Some((*axis, labels)),
+            Column::Value(_) => None,
+        }
+    }
+
+    /// The index columns of one axis, in table order.
+    pub fn labels_of(&self, axis: usize) -> impl Iterator<Item = (usize, &Labels)> {
+        (0..self.columns.len()).filter_map(move |column| {
+            self.index(column).filter(|(own, _)| *own == axis).map(|(_, labels)| (column, labels))
+        })
+    }
+
+    /// The variables behind some columns, sorted, each once.
+    pub fn variables(&self, columns: impl IntoIterator<Item = usize>) -> Vec<usize> {
+        let mut variables: Vec<_> = columns
+            .into_iter()
+            .filter_map(|column| match self.columns[column] {
+                Column::Value(variable) => Some(variable),
+                Column::Index { .. } => None,
+            })
+            .collect();
+        variables.sort_unstable();
+        variables.dedup();
+        variables
+    }
+
+    pub fn select_all(&self) -> Selection {
+        Selection::new(self.axes.iter().map(|axis| Positions::from(0..axis.len)).collect())
+    }
+}

@@ -1,0 +1,99 @@
+//! A part of a grid: some positions along each axis.
+
+use super::Positions;
+
+/// The cells at every combination of the selected positions, in C order.
+///
+/// An axis may be *tied* to an earlier one, its leader. It then always stands at the leader's
+/// position and adds no cells of its own: that is a diagonal.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Selection {
+    /// Empty for a tied axis.
+    positions: Vec<Positions>,
+    leaders: Vec<usize>,
+}
+
+impl Selection {
+    pub fn new(positions: Vec<Positions>) -> Self {
+        let leaders = (0..positions.len()).collect();
+        Self { positions, leaders }
+    }
+
+    pub fn rank(&self) -> usize {
+        self.leaders.len()
+    }
+
+    /// The axis that sets this one's position: itself, unless it is tied.
+    pub fn leader(&self, axis: usize) -> usize {
+        self.leaders[axis]
+    }
+
+    pub fn is_tied(&self, axis: usize) -> bool {
+        self.leaders[axis] != axis
+    }
+
+    /// The axes that are not tied.
+    pub fn free_axes(&self) -> impl DoubleEndedIterator<Item = usize> + '_ {
+        (0..self.rank()).filter(|&axis| !self.is_tied(axis))
+    }
+
+    pub fn positions(&self, axis: usize) -> &Positions {
+        &self.positions[self.leaders[axis]]
+    }
+
+    /// By how much the axis multiplies the number of cells.
+    pub fn extent(&self, axis: usize) -> usize {
+        if self.is_tied(axis) { 1 } else { self.positions[axis].len() }
+    }
+
+    pub fn cells(&self) -> usize {
+        self.cells_from(0)
+    }
+
+    /// The number of cells at one position of all the axes before `axis`.
+    pub fn cells_from(&self, axis: usize) -> usize {
+        (axis..self.rank()).map(|axis| self.extent(axis)).product()
+    }
+
+    pub fn set(&mut self, axis: usize, positions: Positions) {
+        self.positions[self.leaders[axis]] = positions;
+    }
+
+    pub fn restrict(&mut self, axis: usize, positions: &Positions) {
+        self.set(axis, self.positions(axis).intersect(positions));
+    }
+
+    /// A selection with the same ties and other positions along each free axis.
+    pub fn map(&self, mut positions: impl FnMut(usize, &Positions) -> Positions) -> Self {
+        let of_axis = |axis| match self.is_tied(axis) {
+            true => Positions::default(),
+            false => positions(axis, &self.positions[axis]),
+        };
+        Self { positions: (0..self.rank()).map(of_axis).collect(), leaders: self.leaders.clone() }
+    }
+
+    /// Keeps the cells where two axes stand at the same position.
+    pub fn tie(&mut self, a: usize, b: usize) {
+        let (a, b) = (self.leaders[a], self.leaders[b]);
+        let (leader, follower) = (a.min(b), a.max(b));
+        if leader != follower {
+            let positions = std::mem::take(&mut self.positions[follower]);
+            self.restrict(leader, &positions);
+            self.leaders.iter_mut().filter(|own| **own == follower).for_each(|own| *own = leader);
+        }
+    }
+
+    /// Shrinks to the smallest selection that still starts with the same `cells` cells.
+    pub fn truncate(&mut self, cells: usize) {
+        if cells >= self.cells() {
+            return;
+        }
+        for axis in self.free_axes().collect::<Vec<_>>() {
+            let needed = cells.div_ceil(self.cells_from(axis + 1));
+            self.set(axis, self.positions(axis).first_from(0, needed));
+            if needed != 1 {
+                break;
+            }
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! What a format implements: blocks of values for any tile of its grid.
+
+use std::any::Any;
+use std::fmt::Debug;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use datafusion::arrow::array::ArrayRef;
+use datafusion::common::Result;
+
+use super::{Cuts, Grid, Selection};
+
+/// The values of a grid.
+#[async_trait]
+pub(crate) trait Source: Any + Debug + Send + Sync {
+    /// Says in plans and errors where the values are. Never holds a credential.
+    fn name(&self) -> String;
+
+    /// How these variables are best read.
+    fn layout(&self, variables: &[usize]) -> Layout;
+
+    /// Looks at the storage again before a statement: `None` if the grid still describes it, a new
+    /// grid if the table follows the change, and an error if it cannot.
+    async fn refresh(&self) -> Result<Option<Grid>>;
+
+    /// Starts reading for one statement.
+    fn reader(self: Arc<Self>, request: Request) -> Result<Arc<dyn Reader>>;
+}
+
+/// Reads tiles for one statement, from any number of threads.
+#[async_trait]
+pub(crate) trait Reader: Send + Sync {
+    /// One array for each requested variable, with the tile's cells in C order.
+    async fn read(&self, tile: &Selection) -> Result<Vec<ArrayRef>>;
+}
+
+/// How stored values are arranged.
+#[derive(Clone, Debug)]
+pub(crate) struct Layout {
+    /// One for each axis.
+    pub cuts: Vec<Cuts>,
+    /// Bytes of memory for one cell of all the variables.
+    pub cell_bytes: usize,
+    /// Smaller tiles waste requests.
+    pub min_tile_cells: usize,
+    /// Tiles that one thread should have in flight, to hide the wait for a remote store.
+    pub tiles_in_flight: usize,
+}
+
+impl Layout {
+    /// For values that are at hand in tiles of any shape.
+    pub fn flat(rank: usize, cell_bytes: usize) -> Self {
+        let cuts = vec![Cuts::anywhere(); rank];
+        Self { cuts, cell_bytes, min_tile_cells: 1, tiles_in_flight: 1 }
+    }
+}
+
+/// All that one statement is going to read.
+#[derive(Clone)]
+pub(crate) struct Request {
+    /// The tiles are parts of this, and cover each of its cells at most once.
+    pub selection: Selection,
+    pub variables: Vec<usize>,
+    /// How many cores the reading of one tile may use.
+    pub threads: usize,
+    pub meter: Arc<dyn Meter>,
+}
+
+/// What `EXPLAIN ANALYZE` counts.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Counter {
+    BytesRead,
+}
+
+impl Counter {
+    pub const COUNT: usize = 1;
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::BytesRead => "bytes_read",
+        }
+    }
+}
+
+/// Where a reader reports its work.
+pub(crate) trait Meter: Send + Sync {
+    fn add(&self, counter: Counter, amount: usize);
+}
+
+/// Lets a loop that never waits be cancelled, by giving way to the runtime now and then.
+pub(crate) struct Pacer(Instant);
+
+impl Pacer {
+    pub fn new() -> Self {
+        Self(Instant::now())
+    }
+
+    pub async fn pace(&mut self) {
+        if self.0.elapsed() > Duration::from_millis(10) {
+            tokio::task::yield_now().await;
+            self.0 = Instant::now();
+        }
+    }
+}

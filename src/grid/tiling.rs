@@ -1,0 +1,147 @@
+//! Cuts a selection into tiles: the units in which values are read and work is shared.
+
+use std::ops::Range;
+
+use super::{Cuts, Layout, Positions, Selection};
+
+/// The most bytes of values that one tile may hold for the sake of C order.
+const MAX_ORDERED_TILE_BYTES: usize = 32 << 20;
+
+/// Tiles that cover a selection, each cell once, numbered in C order.
+#[derive(Debug)]
+pub(crate) struct Tiling {
+    selection: Selection,
+    spans: Vec<Spans>,
+}
+
+/// How one axis is divided among tiles.
+#[derive(Debug)]
+enum Spans {
+    /// `count` ranges of `step` positions from `origin`.
+    Regular {
+        origin: usize,
+        step: usize,
+        count: usize,
+    },
+    Listed(Vec<Range<usize>>),
+}
+
+impl Tiling {
+    /// Tiles of about `target` cells, made of whole atoms.
+    pub fn new(selection: Selection, layout: &Layout, target: usize) -> Self {
+        let extents = extents(&selection, layout, target);
+        Self::with_extents(selection, layout, &extents)
+    }
+
+    /// Like [`Self::new`], but with tiles widened so that their cells follow each other in C order,
+    /// if that fits in memory.
+    pub fn ordered(selection: Selection, layout: &Layout, target: usize) -> Self {
+        let mut extents = extents(&selection, layout, target);
+        if let Some(first) = extents.iter().position(|&extent| extent > 1) {
+            let cells = extents[first] * selection.cells_from(first + 1);
+            if cells.saturating_mul(layout.cell_bytes) <= MAX_ORDERED_TILE_BYTES {
+                (first + 1..extents.len()).for_each(|axis| extents[axis] = selection.extent(axis));
+            }
+        }
+        Self::with_extents(selection, layout, &extents)
+    }
+
+    fn with_extents(selection: Selection, layout: &Layout, extents: &[usize]) -> Self {
+        let spans = (0..selection.rank())
+            .map(|axis| match extents[axis] >= selection.extent(axis) {
+                true => Spans::Listed(vec![selection.positions(axis).span()]),
+                false => Spans::new(selection.positions(axis), &layout.cuts[axis], extents[axis]),
+            })
+            .collect();
+        Self { selection, spans }
+    }
+
+    pub fn selection(&self) -> &Selection {
+        &self.selection
+    }
+
+    pub fn len(&self) -> usize {
+        match self.selection.cells() {
+            0 => 0,
+            _ => self.spans.iter().map(Spans::len).product(),
+        }
+    }
+
+    /// Whether reading tile after tile gives the selection's cells in C order.
+    pub fn is_ordered(&self) -> bool {
+        let is_thick = |&axis: &usize| self.spans[axis].len() < self.selection.extent(axis);
+        let first = (0..self.spans.len()).find(is_thick);
+        first.is_none_or(|first| self.spans[first + 1..].iter().all(|spans| spans.len() == 1))
+    }
+
+    pub fn tile(&self, number: usize) -> Selection {
+        self.selection.map(|axis, positions| {
+            let later: usize = self.spans[axis + 1..].iter().map(Spans::len).product();
+            let spans = &self.spans[axis];
+            positions.within(spans.get(number / later % spans.len()))
+        })
+    }
+
+    /// At most `parts` consecutive ranges of tile numbers, of about equal length; at least one.
+    pub fn split(&self, parts: usize) -> Vec<Range<usize>> {
+        let parts = parts.min(self.len()).max(1);
+        let start = |part: usize| (self.len() as u128 * part as u128 / parts as u128) as usize;
+        (0..parts).map(|part| start(part)..start(part + 1)).collect()
+    }
+}
+
+/// The positions per tile along each axis: one atom, grown from the last axis towards the first.
+fn extents(selection: &Selection, layout: &Layout, target: usize) -> Vec<usize> {
+    let target = target.max(layout.min_tile_cells);
+    let atom = |axis: usize| layout.cuts[axis].longest().min(selection.extent(axis)).max(1);
+    let mut extents: Vec<_> = (0..selection.rank()).map(atom).collect();
+    for axis in (0..extents.len()).rev() {
+        let factor = (target / extents.iter().product::<usize>()).max(1);
+        extents[axis] = (extents[axis] * factor).min(selection.extent(axis)).max(1);
+        if extents[axis] < selection.extent(axis) {
+            break;
+        }
+    }
+    extents
+}
+
+impl Spans {
+    /// Ranges of whole atoms, each with about `extent` of the positions, and none without any.
+    fn new(positions: &Positions, cuts: &Cuts, extent: usize) -> Self {
+        if let ([run], Some(atom)) = (positions.runs(), cuts.regular()) {
+            let origin = cuts.atom(run.start).start;
+            let step = extent.next_multiple_of(atom);
+            return Self::Regular { origin, step, count: (run.end - origin).div_ceil(step) };
+        }
+        let mut spans = Vec::new();
+        let mut start = 0;
+        loop {
+            // One position more than fits shows which atom has to wait for the next tile.
+            let ahead = positions.first_from(start, extent + 1);
+            let span = ahead.span();
+            if ahead.len() <= extent {
+                spans.extend(Some(span).filter(|span| !span.is_empty()));
+                return Self::Listed(spans);
+            }
+            start = cuts.atom(span.end - 1).start.max(cuts.atom(span.start).end);
+            spans.push(span.start..start);
+        }
+    }
+
+    fn len(&self) -> usize {
+        match self {
+            Self::Regular { count, .. } => *count,
+            Self::Listed(spans) => spans.len(),
+        }
+    }
+
+    fn get(&self, number: usize) -> Range<usize> {
+        match self {
+            Self::Regular { origin, step, .. } => {
+                let start = origin + number * step;
+                start..start.saturating_add(*step)
+            }
+            Self::Listed(spans) => spans[number].clone(),
+        }
+    }
+}

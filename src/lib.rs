@@ -1,0 +1,69 @@
+//! Lattice-QCD correlator files as SQL tables in [Apache DataFusion](datafusion).
+//!
+//! [`register`] adds the table functions, formats and optimiser rules to a session:
+//!
+//! ```no_run
+//! # async fn example() -> latticeql::datafusion::error::Result<()> {
+//! use latticeql::datafusion::prelude::SessionContext;
+//!
+//! let ctx = SessionContext::new();
+//! latticeql::register(&ctx)?;
+//! let sql = "SELECT time, avg(correlation) FROM read_correlators('run/corr0RPpR.dat*') GROUP BY time";
+//! ctx.sql(sql).await?.show().await?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! [`CorrelatorTable`] opens the same tables without SQL.
+//!
+//! # The crate's map
+//!
+//! Each module imports only from those above it.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `grid` | axes, selections, tiles and blocks |
+//! | `formats` | storage, and bytes to grids |
+//! | `query` | the table provider, the scan and the table functions |
+//! | `cli` | the `latticeql` command (feature `cli`) |
+
+#[cfg(feature = "cli")]
+mod cli;
+mod formats;
+mod grid;
+mod query;
+
+use std::sync::Arc;
+
+/// The version of DataFusion that this crate works with.
+pub use datafusion;
+use datafusion::error::Result;
+use datafusion::prelude::SessionContext;
+
+pub use crate::query::CorrelatorTable;
+use crate::query::session::{Resources, Settings};
+
+/// The entry point of the `latticeql` binary. Not part of the API.
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub use crate::cli::main as __main;
+
+/// Adds latticeql to a session.
+///
+/// The session keeps its tables, rules, planner, object stores and memory pool. A second call
+/// changes nothing.
+///
+/// # Errors
+///
+/// If DataFusion refuses one of the additions.
+pub fn register(ctx: &SessionContext) -> Result<()> {
+    let state = ctx.state_ref();
+    let mut state = state.write();
+    if state.config().get_extension::<Resources>().is_some() {
+        return Ok(());
+    }
+    state.config_mut().set_extension(Arc::new(Resources::default()));
+    state.config_mut().options_mut().extensions.insert(Settings::default());
+    state.table_factories_mut().extend(query::factories());
+    query::functions::register(&mut state, query::functions::read::functions())
+}

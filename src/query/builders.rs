@@ -1,0 +1,185 @@
+//! Opens tables, from Rust and from SQL.
+
+use std::sync::Arc;
+
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::Result;
+
+use super::GridTable;
+use super::session::storage;
+use crate::formats::correlator::{self, CorrelatorOptions, FIELDS, Kind};
+use crate::formats::options::Options;
+
+/// What `read_<name>` and `STORED AS <name>` open.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Format {
+    Correlator(Kind),
+}
+
+impl Format {
+    pub fn all() -> impl Iterator<Item = Self> {
+        Kind::ALL.into_iter().map(Self::Correlator)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Correlator(kind) => kind.name(),
+        }
+    }
+
+    pub async fn open(
+        self,
+        session: &dyn Session,
+        paths: Vec<String>,
+        mut given: Options,
+    ) -> Result<Arc<dyn TableProvider>> {
+        match self {
+            Self::Correlator(kind) => {
+                let options = CorrelatorOptions::take_from(&mut given)?;
+                let anonymous = given.take("anonymous")?;
+                given.finish()?;
+                CorrelatorTable { kind, paths, options, anonymous }.open(session).await
+            }
+        }
+    }
+}
+
+/// Opens correlator, VEV or operator files as a table.
+///
+/// Each method is the option of the same name of `read_correlators`. Paths may be globs, which
+/// expand in natural order, or URLs.
+///
+/// ```no_run
+/// # async fn example() -> latticeql::datafusion::error::Result<()> {
+/// use latticeql::CorrelatorTable;
+/// use latticeql::datafusion::prelude::SessionContext;
+///
+/// let ctx = SessionContext::new();
+/// latticeql::register(&ctx)?;
+/// let table = CorrelatorTable::correlators(["run/corr0RPpR.dat*"]).mc_start(1000).mc_step(20);
+/// ctx.register_table("corr", table.open(&ctx.state()).await?)?;
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct CorrelatorTable {
+    kind: Kind,
+    paths: Vec<String>,
+    options: CorrelatorOptions,
+    anonymous: Option<bool>,
+}
+
+macro_rules! header_setters {
+    ($($name:ident),*) => {$(
+        #[doc = concat!("Supplies the header field `", stringify!($name), "` where the files have none. It is an error if they have another value.")]
+        pub fn $name(self, value: u32) -> Self {
+            self.header_field(stringify!($name), value)
+        }
+    )*};
+}
+
+impl CorrelatorTable {
+    fn new(kind: Kind, paths: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        let paths = paths.into_iter().map(Into::into).collect();
+        Self { kind, paths, options: CorrelatorOptions::default(), anonymous: None }
+    }
+
+    /// The table of `read_correlators`.
+    pub fn correlators(paths: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self::new(Kind::Correlators, paths)
+    }
+
+    /// The table of `read_vevs`.
+    pub fn vevs(paths: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self::new(Kind::Vevs, paths)
+    }
+
+    /// The table of `read_operators`.
+    pub fn operators(paths: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self::new(Kind::Operators, paths)
+    }
+
+    /// One distinct label for each bin.
+    pub fn mc_time(mut self, labels: impl IntoIterator<Item = i32>) -> Self {
+        self.options.mc_time = Some(labels.into_iter().collect());
+        self
+    }
+
+    /// The label of the first bin; 1 by default.
+    pub fn mc_start(mut self, start: i32) -> Self {
+        self.options.mc_start = Some(start);
+        self
+    }
+
+    /// The step from one bin's label to the next; 1 by default.
+    pub fn mc_step(mut self, step: i32) -> Self {
+        self.options.mc_step = Some(step);
+        self
+    }
+
+    header_setters!(lx, ly, lz, lt, nc, nbin, bin_size, nop, nbl);
+
+    fn header_field(mut self, name: &str, value: u32) -> Self {
+        let stated = self.options.header.iter_mut().zip(FIELDS);
+        stated.filter(|(_, field)| *field == name).for_each(|(stated, _)| *stated = Some(value));
+        self
+    }
+
+    /// The number of configurations in all bins together, which gives `bin_size`.
+    pub fn num_configs(mut self, configurations: usize) -> Self {
+        self.options.num_configs = Some(configurations);
+        self
+    }
+
+    /// Reads the whole bins of files that are still being written.
+    pub fn partial(mut self, partial: bool) -> Self {
+        self.options.partial = partial;
+        self
+    }
+
+    /// With `false`, copies values instead of mapping the files into memory. Use that where a file
+    /// may be truncated or rewritten during a statement.
+    pub fn mmap(mut self, mmap: bool) -> Self {
+        self.options.no_mmap = !mmap;
+        self
+    }
+
+    /// Adds a `file` column.
+    pub fn filename(mut self, filename: bool) -> Self {
+        self.options.filename = filename;
+        self
+    }
+
+    /// Adds a free label, which exports keep.
+    pub fn metadata(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.options.labels.insert(key.into(), value.into());
+        self
+    }
+
+    /// Whether to send unsigned requests to an object store. By default they are unsigned when the
+    /// environment holds no credentials.
+    pub fn anonymous(mut self, anonymous: bool) -> Self {
+        self.anonymous = Some(anonymous);
+        self
+    }
+
+    /// Finds and checks the files.
+    ///
+    /// # Errors
+    ///
+    /// If no file matches, a file is damaged, or files and options disagree. The error names the
+    /// file and the cause.
+    pub async fn open(&self, session: &dyn Session) -> Result<Arc<dyn TableProvider>> {
+        let storage = storage(session, self.anonymous);
+        let grid = correlator::open(&storage, self.kind, &self.paths, &self.options).await?;
+        Ok(Arc::new(GridTable::new(grid)))
+    }
+}
+
+impl std::fmt::Debug for CorrelatorTable {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        // Paths may hold credentials.
+        f.debug_struct("CorrelatorTable").field("options", &self.options).finish_non_exhaustive()
+    }
+}

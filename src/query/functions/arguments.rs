@@ -1,0 +1,128 @@
+//! The arguments of a call, as a function sees them.
+
+use std::collections::VecDeque;
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::util::display::array_value_to_string;
+use datafusion::common::{Result, ScalarValue, TableReference, plan_datafusion_err, plan_err};
+use datafusion::logical_expr::{Expr, LogicalPlan};
+
+use crate::formats::options::{Options, Value};
+
+/// Names and tables travel as expressions of types that no user writes there.
+pub(super) mod encode {
+    use std::sync::Arc;
+
+    use datafusion::common::{ScalarValue, TableReference};
+    use datafusion::logical_expr::{Expr, LogicalPlan, lit, scalar_subquery};
+
+    pub fn name(name: &str) -> Expr {
+        lit(ScalarValue::LargeBinary(Some(name.into())))
+    }
+
+    pub fn table(table: &TableReference) -> Expr {
+        lit(ScalarValue::BinaryView(Some(table.to_quoted_string().into())))
+    }
+
+    pub fn plan(plan: LogicalPlan) -> Expr {
+        scalar_subquery(Arc::new(plan))
+    }
+}
+
+/// A positional argument.
+#[derive(Debug)]
+pub(crate) enum Argument {
+    Value(Value),
+    Table(TableReference),
+    Plan(Box<LogicalPlan>),
+}
+
+#[derive(Debug)]
+pub(crate) struct Arguments {
+    pub function: &'static str,
+    pub positional: VecDeque<Argument>,
+    pub named: Options,
+}
+
+impl Arguments {
+    pub(super) fn decode(function: &'static str, exprs: &[Expr]) -> Result<Self> {
+        let mut arguments =
+            Self { function, positional: VecDeque::new(), named: Options::new(function) };
+        let constant = |expr: Option<&Expr>| match expr.map(|expr| expr.clone().unalias()) {
+            Some(Expr::Literal(value, _)) => value_at(&value.to_array()?, 0),
+            _ => plan_err!("{function}: its arguments must be constants"),
+        };
+        let mut exprs = exprs.iter();
+        while let Some(expr) = exprs.next() {
+            arguments.positional.push_back(match expr {
+                Expr::Literal(ScalarValue::LargeBinary(Some(name)), _) => {
+                    arguments
+                        .named
+                        .insert(&String::from_utf8_lossy(name), constant(exprs.next())?)?;
+                    continue;
+                }
+                Expr::Literal(ScalarValue::BinaryView(Some(name)), _) => {
+                    Argument::Table(TableReference::parse_str(&String::from_utf8_lossy(name)))
+                }
+                Expr::ScalarSubquery(query) => {
+                    Argument::Plan(Box::new(query.subquery.as_ref().clone()))
+                }
+                _ => Argument::Value(constant(Some(expr))?),
+            });
+        }
+        Ok(arguments)
+    }
+
+    /// The one positional argument, as paths.
+    pub fn paths(&mut self) -> Result<Vec<String>> {
+        let paths = match self.positional.pop_front() {
+            Some(Argument::Value(value)) if self.positional.is_empty() => paths_of(&value),
+            _ => None,
+        };
+        paths.ok_or_else(|| {
+            plan_datafusion_err!(
+                "{}: expected a path, a glob or a list such as ['a', 'b'], and then options as name => value",
+                self.function
+            )
+        })
+    }
+}
+
+/// Unlike other lists, paths are never split at commas.
+pub(crate) fn paths_of(value: &Value) -> Option<Vec<String>> {
+    let path =
+        |value: &Value| if let Value::Scalar(path) = value { Some(path.clone()) } else { None };
+    match value {
+        Value::List(items) => items.iter().map(path).collect(),
+        _ => path(value).map(|path| vec![path]),
+    }
+}
+
+fn value_at(array: &ArrayRef, row: usize) -> Result<Value> {
+    let list =
+        |items: ArrayRef| (0..items.len()).map(|row| value_at(&items, row)).collect::<Result<_>>();
+    Ok(match array.data_type() {
+        _ if array.logical_nulls().is_some_and(|nulls| nulls.is_null(row)) => Value::Null,
+        DataType::List(_) => Value::List(list(array.as_list::<i32>().value(row))?),
+        DataType::Struct(fields) => {
+            let pairs = fields.iter().zip(array.as_struct().columns());
+            Value::Map(
+                pairs
+                    .map(|(field, values)| Ok((field.name().clone(), value_at(values, row)?)))
+                    .collect::<Result<_>>()?,
+            )
+        }
+        DataType::Map(..) => {
+            let entries = array.as_map().value(row);
+            let pair = |at| {
+                Ok((
+                    array_value_to_string(entries.column(0), at)?,
+                    value_at(entries.column(1), at)?,
+                ))
+            };
+            Value::Map((0..entries.len()).map(pair).collect::<Result<_>>()?)
+        }
+        _ => Value::Scalar(array_value_to_string(array, row)?),
+    })
+}

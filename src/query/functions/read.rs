@@ -1,0 +1,45 @@
+//! The functions that open files.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::catalog::{MemTable, TableProvider};
+use datafusion::common::Result;
+use datafusion::execution::SessionState;
+
+use super::{Arguments, Function};
+use crate::formats::correlator::{CorrelatorOptions, Kind, list_headers};
+use crate::query::builders::Format;
+use crate::query::session::{Resources, storage};
+
+type Table = Result<Arc<dyn TableProvider>>;
+
+pub(crate) fn functions() -> Vec<Function> {
+    let function = |name, call| Function { name, takes_tables: false, call };
+    vec![
+        function("read_correlators", |state, call| {
+            open(Format::Correlator(Kind::Correlators), state, call)
+        }),
+        function("read_vevs", |state, call| open(Format::Correlator(Kind::Vevs), state, call)),
+        function("read_operators", |state, call| {
+            open(Format::Correlator(Kind::Operators), state, call)
+        }),
+        function("read_headers", read_headers),
+    ]
+}
+
+fn open(format: Format, state: &SessionState, mut call: Arguments) -> Table {
+    Resources::of(state).background.block_on(format.open(state, call.paths()?, call.named))
+}
+
+fn read_headers(state: &SessionState, mut call: Arguments) -> Table {
+    let paths = call.paths()?;
+    let options = CorrelatorOptions::take_from(&mut call.named)?;
+    let storage = storage(state, call.named.take("anonymous")?);
+    call.named.finish()?;
+    table_of(storage.background.block_on(list_headers(&storage, &paths, &options))?)
+}
+
+pub(crate) fn table_of(rows: RecordBatch) -> Table {
+    Ok(Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]])?))
+}

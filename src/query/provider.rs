@@ -1,0 +1,132 @@
+//! The one table provider, for any grid.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::{Result, Statistics};
+use datafusion::logical_expr::utils::conjunction;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
+use parking_lot::RwLock;
+
+use super::expression::{CellExpr, columns_of, compile, is_self_contained};
+use super::filters::{Narrowed, narrow};
+use super::scan::GridScan;
+use super::session::Settings;
+use super::statistics::statistics;
+use crate::formats::problem;
+use crate::grid::Grid;
+
+/// Declares no constraints: a declared key outlives `UNNEST`, and then gives wrong results.
+#[derive(Debug)]
+pub(crate) struct GridTable {
+    schema: SchemaRef,
+    grid: RwLock<Arc<Grid>>,
+}
+
+impl GridTable {
+    pub fn new(grid: Grid) -> Self {
+        Self { schema: grid.schema().clone(), grid: RwLock::new(Arc::new(grid)) }
+    }
+
+    /// The grid as it was last seen.
+    pub fn grid(&self) -> Arc<Grid> {
+        self.grid.read().clone()
+    }
+
+    /// The grid as it is now.
+    pub async fn current(&self) -> Result<Arc<Grid>> {
+        let seen = self.grid();
+        let Some(grid) = seen.source().refresh().await? else { return Ok(seen) };
+        let Some(grid) = grid.with_schema(self.schema.clone()) else {
+            let cause =
+                "its columns have changed since the table was created. Create the table again";
+            return Err(problem(seen.source().name(), cause));
+        };
+        let grid = Arc::new(grid);
+        *self.grid.write() = grid.clone();
+        Ok(grid)
+    }
+}
+
+#[async_trait]
+impl TableProvider for GridTable {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>> {
+        let support = |filter: &&Expr| match is_self_contained(filter) {
+            true => TableProviderFilterPushDown::Exact,
+            false => TableProviderFilterPushDown::Unsupported,
+        };
+        Ok(filters.iter().map(support).collect())
+    }
+
+    fn statistics(&self) -> Option<Statistics> {
+        let grid = self.grid();
+        let columns: Vec<_> = (0..self.schema.fields().len()).collect();
+        statistics(&grid, &grid.select_all(), &columns).ok()
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let grid = self.current().await?;
+        let projection =
+            projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
+        if !Settings::of(session.config_options()).pushdown {
+            return plain_plan(session, grid, &projection, filters);
+        }
+        let props = session.execution_props();
+        let Narrowed { mut selection, residual } = narrow(&grid, filters, props)?;
+        let predicate =
+            conjunction(residual).map(|expr| CellExpr::new(&grid, &expr, props)).transpose()?;
+        if let Some(limit) = limit.filter(|_| predicate.is_none()) {
+            selection.truncate(limit);
+        }
+        GridScan::new(session, grid, selection, projection, predicate)?.into_plan()
+    }
+}
+
+/// Every cell, through DataFusion's own filter: the reference for every shortcut.
+fn plain_plan(
+    session: &dyn Session,
+    grid: Arc<Grid>,
+    projection: &[usize],
+    filters: &[Expr],
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let predicate = conjunction(filters.iter().cloned());
+    let mut columns = projection.to_vec();
+    if let Some(predicate) = &predicate {
+        columns.extend(
+            columns_of(&grid, predicate)?.into_iter().filter(|column| !projection.contains(column)),
+        );
+    }
+    let selection = grid.select_all();
+    let scan = GridScan::new(session, grid, selection, columns, None)?.into_plain_plan();
+    let Some(predicate) = predicate else { return Ok(scan) };
+    let schema = scan.schema();
+    let filtered =
+        FilterExec::try_new(compile(&predicate, &schema, session.execution_props())?, scan)?;
+    let kept = schema.fields().iter().take(projection.len()).enumerate().map(|(index, field)| {
+        ProjectionExpr::new(Arc::new(Column::new(field.name(), index)), field.name())
+    });
+    Ok(Arc::new(ProjectionExec::try_new(kept, Arc::new(filtered))?))
+}

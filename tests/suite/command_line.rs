@@ -1,0 +1,97 @@
+//! The binary, as scripts and batch jobs use it.
+
+use std::io::{Read, Write};
+use std::process::{Command, Stdio};
+
+use latticeql::datafusion::arrow::ipc::reader::StreamReader;
+
+use crate::ensemble::{SMALL, Shape, spelled};
+use crate::support::{BINARY, Lab, Ran, assert_has, cells};
+
+#[test]
+fn each_format_prints_the_same_result() {
+    let lab = Lab::new();
+    let sql = "SELECT 0.1 + 0.2 AS x, 'a,\"b' AS s, NULL AS n, 'NaN'::DOUBLE AS y";
+    let object = r#"{"x":0.30000000000000004,"s":"a,\"b","n":null,"y":"NaN"}"#;
+    for (format, expected) in [
+        ("csv", "x,s,n,y\n0.30000000000000004,\"a,\"\"b\",,NaN\n".to_owned()),
+        ("tsv", "x\ts\tn\ty\n0.30000000000000004\t\"a,\"\"b\"\t\tNaN\n".to_owned()),
+        ("json", format!("[{object}]\n")),
+        ("ndjson", format!("{object}\n")),
+    ] {
+        let ran = lab.run(&["-q", "--format", format, "-c", sql]);
+        assert_eq!((ran.status, ran.out, ran.err), (Some(0), expected, String::new()));
+    }
+    assert_has(&lab.run(&["-c", sql]).out, &["| a,\"b | NULL | NaN |"]);
+    let stream = lab.command(&["--format", "arrow", "-c", sql]).output().unwrap().stdout;
+    let batches: Vec<_> =
+        StreamReader::try_new(&stream[..], None).unwrap().map(Result::unwrap).collect();
+    assert_eq!(cells(&batches), [["0.30000000000000004", "a,\"b", "NULL", "NaN"]]);
+    assert_eq!(lab.run(&["--format", "csv", "-c", "SELECT 1 AS a WHERE false"]).out, "a\n");
+}
+
+#[test]
+fn a_script_stops_at_its_first_failure() {
+    let lab = Lab::new();
+    let script = "\u{feff}CREATE VIEW v AS SELECT 1 AS a;\r\nCOPY v TO 'v.csv'; SELECT * FROM v; SELECT nope; SELECT 2";
+    lab.write("job.sql", script);
+    let mut child = lab.command(&["--format", "csv"]);
+    let mut child =
+        child.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    child.stdin.take().unwrap().write_all(script.as_bytes()).unwrap();
+    let piped = child.wait_with_output().unwrap().into();
+    for ran in [
+        piped,
+        lab.run(&["--format", "csv", "-f", "job.sql"]),
+        lab.run(&["--format", "csv", "-c", script]),
+    ] {
+        assert_eq!((ran.status, ran.out.as_str()), (Some(1), "a\n1\n"));
+        assert_has(&ran.err, &["1 row written in", "Error: ", "nope"]);
+    }
+    assert_eq!(lab.run(&["--format", "xml"]).status, Some(2));
+    assert_eq!(lab.run(&["--memory-limit", "lots"]).status, Some(2));
+}
+
+#[test]
+fn rows_come_in_storage_order_and_a_closed_pipe_ends_quietly() {
+    let lab = Lab::new();
+    let shape = Shape { lt: 8, nop: 20, nbl: 1 };
+    lab.write("corr.dat", shape.file(50, (0..100_000).map(f64::from)));
+    let arguments =
+        ["-q", "--format", "csv", "-c", "SELECT correlation FROM read_correlators('corr.dat')"];
+    assert!(lab.run(&arguments).out.lines().skip(1).eq((0..100_000).map(|n| format!("{n}.0"))));
+
+    let mut child =
+        lab.command(&arguments).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    child.stdout.take().unwrap().read_exact(&mut [0; 10]).unwrap();
+    let ran = Ran::from(child.wait_with_output().unwrap());
+    assert_eq!((ran.status, ran.err.as_str()), (Some(0), ""));
+}
+
+#[test]
+fn five_thousand_files_need_few_descriptors() {
+    let lab = Lab::new();
+    (1..=5000).for_each(|n| lab.write(&format!("corr.{n}"), SMALL.correlators(n..n + 1, spelled)));
+    for mmap in [true, false] {
+        let sql = format!(
+            "SELECT count(*) AS n FROM read_correlators('corr.*', mmap => {mmap}) WHERE floor(correlation / 1000) = mc_time"
+        );
+        let mut shell = Command::new("sh");
+        shell.args(["-c", r#"ulimit -n 256 && exec "$0" -q --format csv -c "$1""#, BINARY, &sql]);
+        let ran = Ran::from(shell.current_dir(lab.dir.path()).output().unwrap());
+        assert_eq!(ran.out, "n\n240000\n", "{}", ran.err);
+    }
+}
+
+#[test]
+fn the_demo_runs_and_spares_other_files() {
+    let lab = Lab::new();
+    for _ in 0..2 {
+        let ran = lab.run(&["demo", "it's here"]);
+        assert_eq!(ran.status, Some(0), "{}", ran.err);
+        assert_has(&ran.out, &["COPY corr TO 'corr.parquet';", " 34560 |"]);
+    }
+    lab.write("mine/corr0RPpR.dat.1", "precious");
+    assert_eq!(lab.run(&["demo", "mine"]).status, Some(1));
+    assert_eq!(std::fs::read(lab.path("mine/corr0RPpR.dat.1")).unwrap(), b"precious");
+}

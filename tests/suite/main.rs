@@ -1,0 +1,10 @@
+//! The integration tests, in one binary because each link of DataFusion is slow.
+
+mod bad_files;
+mod command_line;
+mod ensemble;
+mod scan;
+mod scan_properties;
+mod shared_data;
+mod sql_files;
+mod support;

@@ -1,0 +1,80 @@
+//! Runs `tests/sql/*.slt`, each in a fresh session on the files that [`write_fixtures`] makes.
+
+use async_trait::async_trait;
+use latticeql::datafusion::error::DataFusionError;
+use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType, Runner};
+
+use crate::ensemble::{SMALL, big_endian, spelled};
+use crate::support::{Lab, cells, repository};
+
+fn write_fixtures(lab: &Lab) {
+    for (suffix, bins) in [("", 1..3), (".2", 3..4), (".10", 4..6)] {
+        lab.write(&format!("run/corr0RPpR.dat{suffix}"), SMALL.correlators(bins.clone(), spelled));
+        lab.write(
+            &format!("run/avac0.dat{suffix}"),
+            SMALL.vevs(bins, |bin, i| (10 * bin + i) as f64),
+        );
+    }
+    lab.write("PL0RPpR.dat", SMALL.file(2, (0..32).map(f64::from)));
+    lab.write("swapped.dat", big_endian(SMALL.correlators(1..3, spelled)));
+    lab.write(
+        "nan.dat",
+        SMALL.correlators(1..2, |cell| if cell == [1, 2, 3, 1] { f64::NAN } else { 1.0 }),
+    );
+    lab.write("broken/corr.1", SMALL.correlators(1..3, spelled));
+    lab.write("broken/corr.2", &SMALL.correlators(3..6, spelled)[..1000]);
+    lab.write("broken/corr.3", SMALL.correlators(6..7, spelled));
+    lab.write("broken/empty", "");
+}
+
+struct Database(Lab);
+
+#[async_trait]
+impl AsyncDB for Database {
+    type Error = DataFusionError;
+    type ColumnType = DefaultColumnType;
+
+    async fn run(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>, DataFusionError> {
+        let lab = &self.0;
+        let batches = lab
+            .batches(sql)
+            .await
+            .map_err(|e| DataFusionError::External(lab.shorten(&e.to_string()).into()))?;
+        let mut rows = cells(&batches);
+        rows.iter_mut().flatten().for_each(|cell| *cell = lab.shorten(cell));
+        Ok(DBOutput::Rows {
+            types: vec![DefaultColumnType::Any; rows.first().map_or(0, Vec::len)],
+            rows,
+        })
+    }
+
+    async fn shutdown(&mut self) {}
+}
+
+#[tokio::test]
+async fn every_file_passes_with_and_without_pushdown() {
+    let files: Vec<_> =
+        repository("tests/sql").read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+    assert!(!files.is_empty());
+    let mut failures = Vec::new();
+    for file in files {
+        for pushdown in [true, false] {
+            let mut runner = Runner::new(|| async move {
+                let lab = Lab::with(3, 16);
+                write_fixtures(&lab);
+                lab.batches(&format!("SET latticeql.pushdown = {pushdown}")).await?;
+                Ok(Database(lab))
+            });
+            for record in sqllogictest::parse_file(&file).unwrap() {
+                failures.extend(
+                    runner
+                        .run_async(record)
+                        .await
+                        .err()
+                        .map(|e| format!("pushdown = {pushdown}: {e}")),
+                );
+            }
+        }
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
