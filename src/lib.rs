@@ -25,6 +25,7 @@
 //! | `grid` | axes, selections, tiles and blocks |
 //! | `formats` | storage, and bytes to grids |
 //! | `query` | the table provider, the scan and the table functions |
+//! | `validate` | runs the queries in `sql/checks/` |
 //! | `cli` | the `latticeql` command (feature `cli`) |
 
 #[cfg(feature = "cli")]
@@ -32,6 +33,7 @@ mod cli;
 mod formats;
 mod grid;
 mod query;
+mod validate;
 
 use std::sync::Arc;
 
@@ -65,5 +67,6 @@ pub fn register(ctx: &SessionContext) -> Result<()> {
     state.config_mut().set_extension(Arc::new(Resources::default()));
     state.config_mut().options_mut().extensions.insert(Settings::default());
     state.table_factories_mut().extend(query::factories());
-    query::functions::register(&mut state, query::functions::read::functions())
+    let functions = [query::functions::read::functions(), validate::functions()];
+    query::functions::register(&mut state, functions.concat())
 }

@@ -3,11 +3,13 @@
 mod demo;
 mod failure;
 mod output;
+mod parse;
 mod repl;
 mod results;
 mod script;
 mod shell;
 mod simulate;
+mod validate;
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
@@ -64,11 +66,13 @@ struct Common {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Simulate a small ensemble, then query and export it
+    /// Simulate a small ensemble, then validate, query and export it
     Demo {
         /// Keep the files in this folder [default: a temporary one]
         dir: Option<PathBuf>,
     },
+    /// Check correlator and VEV files; exits with 1 if a check finds an error
+    Validate(validate::Arguments),
 }
 
 fn size(text: &str) -> Result<usize, &'static str> {
@@ -98,6 +102,7 @@ async fn run(arguments: Arguments, matches: &ArgMatches) -> Outcome {
             Err(Failure::Usage("-c and -f cannot come before a command".to_owned()))
         }
         Some(Command::Demo { dir }) => demo::run(&mut shell, dir).await,
+        Some(Command::Validate(arguments)) => validate::run(&shell, arguments).await,
         None if !scripts.is_empty() => {
             for script in scripts {
                 shell.run_script(script.as_bytes()).await?;
@@ -114,7 +119,7 @@ fn scripts(arguments: &Arguments, matches: &ArgMatches) -> Outcome<Vec<String>> 
     let places = |id| matches.indices_of(id).into_iter().flatten();
     let mut scripts: Vec<_> = places("command").zip(arguments.command.iter().cloned()).collect();
     for (place, path) in places("file").zip(&arguments.file) {
-        scripts.push((place, script::read_file(path)?));
+        scripts.push((place, crate::formats::read_script(path)?));
     }
     scripts.sort_by_key(|(place, _)| *place);
     Ok(scripts.into_iter().map(|(_, script)| script).collect())

@@ -1,26 +1,5 @@
 //! Cuts text into statements as it arrives, so that each one runs before the next is read.
 
-use std::path::Path;
-
-use super::failure::{Failure, Outcome};
-
-/// Reads a script as editors save it: UTF-8 with or without a BOM, or UTF-16 with one.
-pub(super) fn read_file(path: &Path) -> Outcome<String> {
-    let fail =
-        |cause: &dyn std::fmt::Display| Failure::Error(format!("{}: {cause}", path.display()));
-    let bytes = std::fs::read(path).map_err(|error| fail(&error))?;
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
-    };
-    let text = match bytes[..] {
-        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes),
-        _ => String::from_utf8(bytes).ok(),
-    };
-    let text = text.ok_or_else(|| fail(&"is not UTF-8 text; save it as UTF-8"))?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
-}
-
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Within {
     #[default]

@@ -4,6 +4,7 @@ use std::io::{self, BufRead};
 use std::sync::Arc;
 use std::time::Instant;
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::logical_expr::LogicalPlan;
@@ -13,6 +14,7 @@ use futures::TryStreamExt;
 use super::Common;
 use super::failure::{Failure, Outcome, note};
 use super::output::Printer;
+use super::parse::parse;
 use super::results::{execute, written_rows};
 use super::script::Splitter;
 
@@ -50,10 +52,19 @@ impl Shell {
         }
     }
 
+    /// Prints rows that are already at hand.
+    pub fn print(&self, rows: &RecordBatch) -> Outcome {
+        let mut printer = Printer::new(self.options.format, rows.schema(), io::stdout())?;
+        printer.write(rows)?;
+        printer.finish().map(drop)
+    }
+
     /// Runs one statement and prints its result.
     pub async fn run(&mut self, sql: &str) -> Outcome {
         let start = Instant::now();
-        let frame = self.ctx.sql(sql).await?;
+        let state = self.ctx.state();
+        let plan = state.statement_to_plan(parse(&state, sql)?).await?;
+        let frame = self.ctx.execute_logical_plan(plan).await?;
         let writes = matches!(frame.logical_plan(), LogicalPlan::Copy(_) | LogicalPlan::Dml(_));
         let has_result = !frame.schema().fields().is_empty();
         let mut batches = execute(frame).await?;

@@ -6,8 +6,9 @@ use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Result;
 
 use super::GridTable;
+use super::rows::{RowFiles, RowTable};
 use super::session::storage;
-use crate::formats::correlator::{self, CorrelatorOptions, FIELDS, Kind};
+use crate::formats::correlator::{self, CorrelatorOptions, FIELDS, Kind, Opened};
 use crate::formats::options::Options;
 
 /// What `read_<name>` and `STORED AS <name>` open.
@@ -172,8 +173,16 @@ impl CorrelatorTable {
     /// file and the cause.
     pub async fn open(&self, session: &dyn Session) -> Result<Arc<dyn TableProvider>> {
         let storage = storage(session, self.anonymous);
-        let grid = correlator::open(&storage, self.kind, &self.paths, &self.options).await?;
-        Ok(Arc::new(GridTable::new(grid)))
+        let filename = self.options.filename;
+        Ok(match correlator::open(&storage, self.kind, &self.paths, &self.options).await? {
+            Opened::Grid(grid) => Arc::new(GridTable::new(grid)),
+            Opened::Text(files) => {
+                Arc::new(RowTable::new(RowFiles::Text(Arc::new(files)), filename))
+            }
+            Opened::Parquet(files) => {
+                Arc::new(RowTable::new(RowFiles::Parquet(Arc::new(files)), filename))
+            }
+        })
     }
 }
 

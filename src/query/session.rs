@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use datafusion::catalog::Session;
 use datafusion::common::config::{ConfigEntry, ConfigExtension, ConfigOptions, ExtensionOptions};
-use datafusion::common::{Result, config_datafusion_err, config_err};
+use datafusion::common::{Result, config_datafusion_err, config_err, plan_datafusion_err};
+use datafusion::execution::SessionState;
 
 use crate::formats::storage::{Background, Storage};
 
@@ -94,4 +95,9 @@ impl Resources {
 pub(crate) fn storage(session: &dyn Session, anonymous: Option<bool>) -> Storage {
     let background = Resources::of(session).background.clone();
     Storage { runtime: session.runtime_env().clone(), background, anonymous }
+}
+
+/// The session as the type that can plan SQL.
+pub(crate) fn state_of(session: &dyn Session) -> Result<&SessionState> {
+    session.as_any().downcast_ref().ok_or_else(|| plan_datafusion_err!("this needs a SessionState"))
 }

@@ -13,6 +13,7 @@ class Latticeql:
 
     def __init__(self, folder):
         self.folder = folder
+        self.repository = Path(__file__).parents[2]
         self.binary = str(Path(os.environ["LATTICEQL_BIN"]).resolve())
         clouds = ("AWS_", "GOOGLE_", "AZURE_")
         self.env = {k: v for k, v in os.environ.items() if not k.startswith(clouds)}

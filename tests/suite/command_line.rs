@@ -33,7 +33,7 @@ fn each_format_prints_the_same_result() {
 #[test]
 fn a_script_stops_at_its_first_failure() {
     let lab = Lab::new();
-    let script = "\u{feff}CREATE VIEW v AS SELECT 1 AS a;\r\nCOPY v TO 'v.csv'; SELECT * FROM v; SELECT nope; SELECT 2";
+    let script = "\u{feff}CREATE VIEW v AS SELECT 1 AS a;\r\nCOPY (FROM v) TO 'v.csv'; FROM 'v.csv'; SELECT nope; SELECT 2";
     lab.write("job.sql", script);
     let mut child = lab.command(&["--format", "csv"]);
     let mut child =

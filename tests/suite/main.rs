@@ -8,3 +8,5 @@ mod scan_properties;
 mod shared_data;
 mod sql_files;
 mod support;
+mod text_files;
+mod validation;

@@ -103,6 +103,12 @@ async fn header_fields_and_labels_are_schema_metadata() {
 #[tokio::test]
 async fn a_filter_is_not_tried_on_labels_that_another_removes() {
     let lab = lab().await;
-    assert_eq!(lab.text("SELECT count(*) FROM corr WHERE 2 / (time - 1) = 1 AND time > 1").await, "4000");
-    assert_has(&lab.error("SELECT count(*) FROM corr WHERE 2 / (time - 1) = 1").await, &["Divide by zero"]);
+    assert_eq!(
+        lab.text("SELECT count(*) FROM corr WHERE 2 / (time - 1) = 1 AND time > 1").await,
+        "4000"
+    );
+    assert_has(
+        &lab.error("SELECT count(*) FROM corr WHERE 2 / (time - 1) = 1").await,
+        &["Divide by zero"],
+    );
 }

@@ -6,12 +6,12 @@ use datafusion::arrow::array::{Int32Array, StringArray};
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::{Result, internal_datafusion_err};
 
-use super::header::{HEADER_BYTES, NBIN};
+use super::header::{HEADER_BYTES, NBIN, compare};
 use super::kind::Role;
 use super::options::Numbering;
 use super::probe::Probe;
 use super::values::{BinaryFile, BinaryFiles};
-use super::{CorrelatorOptions, FIELDS, Header, Kind};
+use super::{CorrelatorOptions, Header, Kind};
 use crate::formats::problem;
 use crate::grid::{Axis, Column, Grid, Labels, Sequence};
 
@@ -64,13 +64,8 @@ fn check_files(
     for probe in probes {
         let header = Header::parse(&probe.start).map_err(|cause| probe.place.problem(cause))?;
         if let Some(first) = files.first() {
-            let (ours, theirs) = (header.fields(), first.header.fields());
-            if let Some(at) = (0..FIELDS.len()).find(|&at| at != NBIN && ours[at] != theirs[at]) {
-                return Err(probe.place.problem(format!(
-                    "header field {} is {} here, but {} in {}. Files of one table may differ only in nbin",
-                    FIELDS[at], ours[at], theirs[at], first.probe.place
-                )));
-            }
+            compare(header.fields().map(Some), first.header.fields().map(Some), &first.probe.place)
+                .map_err(|cause| probe.place.problem(cause))?;
         }
         let whole = kind.whole_bins(&header, probe.version.size, options.partial);
         let whole = whole.map_err(|cause| probe.place.problem(cause))?;

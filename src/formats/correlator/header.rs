@@ -102,3 +102,20 @@ impl Header {
             .join(", ")
     }
 }
+
+/// Fails if the fields of a file and of `other` differ in anything but the number of bins.
+pub(super) fn compare(
+    ours: [Option<u32>; 9],
+    theirs: [Option<u32>; 9],
+    other: &dyn std::fmt::Display,
+) -> Result<(), String> {
+    let Some(at) = (0..FIELDS.len()).find(|&at| at != NBIN && ours[at] != theirs[at]) else {
+        return Ok(());
+    };
+    let [ours, theirs] =
+        [ours[at], theirs[at]].map(|field| field.map_or("unknown".to_owned(), |n| n.to_string()));
+    Err(format!(
+        "header field {} is {ours} here, but {theirs} in {other}. Files of one table may differ only in nbin",
+        FIELDS[at]
+    ))
+}

@@ -87,6 +87,21 @@ impl Kind {
         }
     }
 
+    /// The number of axes.
+    pub fn rank(self) -> usize {
+        let is_axis = |role: &Role| matches!(role, Role::Bin | Role::Time(_) | Role::Internal(_));
+        self.columns().iter().filter(|(_, role)| is_axis(role)).count()
+    }
+
+    /// The columns that identify a value.
+    pub fn index_columns(self) -> impl Iterator<Item = &'static str> {
+        self.columns()[..self.rank()].iter().map(|(name, _)| *name)
+    }
+
+    pub fn value_column(self) -> &'static str {
+        self.columns()[self.columns().len() - 1].0
+    }
+
     pub fn fields(self) -> impl Iterator<Item = Field> {
         self.columns().iter().map(|(name, role)| {
             Field::new(

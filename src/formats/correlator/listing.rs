@@ -6,22 +6,39 @@ use std::sync::Arc;
 use datafusion::arrow::array::{ArrayRef, Int32Array, Int64Array, RecordBatch, StringArray};
 use datafusion::common::Result;
 
+use super::exported::Exported;
 use super::header::NBIN;
 use super::options::Numbering;
-use super::probe::{Probe, probe_all};
-use super::{CorrelatorOptions, FIELDS, Header, Kind};
+use super::parquet::read_schema;
+use super::probe::{Encoding, Probe, probe_all};
+use super::{CorrelatorOptions, FIELDS, Header, Kind, TextFiles};
 use crate::formats::storage::{Place, Storage};
 use crate::formats::{message, problem};
 
 /// What is known of one file.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct FileRow {
-    pub file: String,
+    pub file: Option<String>,
     pub kind: Option<Kind>,
     pub fields: [Option<u32>; 9],
     pub first_mc_time: Option<i32>,
     pub bytes: Option<u64>,
     pub problem: Option<String>,
+    /// `binary`, `text`, `parquet` or `zarr`.
+    pub format: Option<&'static str>,
+}
+
+impl FileRow {
+    /// A sound file that does not say where its bins start.
+    pub(super) fn of_rows(
+        probe: &Probe,
+        kind: Kind,
+        format: &'static str,
+        fields: [Option<u32>; 9],
+    ) -> Self {
+        let (file, bytes) = (Some(probe.place.to_string()), Some(probe.version.size));
+        Self { file, kind: Some(kind), fields, bytes, format: Some(format), ..Self::default() }
+    }
 }
 
 pub(crate) async fn list_headers(
@@ -36,38 +53,74 @@ pub(crate) async fn list_headers(
         return Err(only.problem("no such file"));
     }
     let probes = probe_all(places.clone()).await;
-    let mut rows: Vec<_> =
-        places.iter().zip(probes).map(|(place, probe)| describe(place, probe, options)).collect();
+    let mut rows = Vec::new();
+    for (place, probe) in places.iter().zip(probes) {
+        rows.push(match probe {
+            Ok(probe) if probe.encoding() != Encoding::Binary => {
+                describe_rows(probe, options).await
+            }
+            probe => describe(place, probe, options),
+        });
+    }
     number_bins(&mut rows, options).map_err(|cause| problem(Place::describe(&places), cause))?;
-    to_batch(&rows)
+    headers_batch(&rows)
+}
+
+/// A text file or an export.
+async fn describe_rows(probe: Probe, options: &CorrelatorOptions) -> FileRow {
+    let found = async {
+        let (kind, fields) = match probe.encoding() {
+            Encoding::Text => (TextFiles::kind_of(probe.clone()).await?, [None; 9]),
+            _ => {
+                let exported = Exported::read(&read_schema(&probe).await?);
+                exported
+                    .map(|exported| (exported.kind, exported.fields))
+                    .map_err(|cause| probe.place.problem(cause))?
+            }
+        };
+        Ok((kind, options.complete(fields).map_err(|cause| probe.place.problem(cause))?))
+    };
+    match found.await {
+        Ok((kind, fields)) => FileRow::of_rows(&probe, kind, probe.encoding().name(), fields),
+        Err(error) => FileRow {
+            bytes: Some(probe.version.size),
+            ..describe(&probe.place, Err(error), options)
+        },
+    }
 }
 
 fn describe(place: &Place, probe: Result<Probe>, options: &CorrelatorOptions) -> FileRow {
     let named = Kind::from_name(place.file_name());
-    let mut row = FileRow { file: place.to_string(), kind: named, ..Default::default() };
-    let checked = probe.map_err(|error| message(&error)).and_then(|probe| {
-        let size = probe.version.size;
-        row.bytes = Some(size);
-        let header = Header::parse(&probe.start)?;
-        row.fields = header.fields().map(Some);
-        let exact =
-            named.into_iter().chain(Kind::ALL).find(|kind| kind.file_bytes(&header) == size);
-        // A file of no kind's size is most likely cut short.
-        let by_size =
-            [Kind::Vevs, Kind::Operators].into_iter().find(|kind| kind.file_bytes(&header) > size);
-        let kind = *row.kind.insert(exact.or(named).or(by_size).unwrap_or(Kind::Correlators));
-        kind.whole_bins(&header, size, options.partial)?;
-        let mut stated = CorrelatorOptions { num_configs: None, ..options.clone() };
-        stated.header[NBIN] = None;
-        stated.complete(row.fields)
-    });
+    let mut row = FileRow { file: Some(place.to_string()), kind: named, ..Default::default() };
+    let checked = probe
+        .map_err(|error| message(&error).replacen(&format!("{place}: "), "", 1))
+        .and_then(|probe| {
+            row.format = Some(Encoding::Binary.name());
+            let size = probe.version.size;
+            row.bytes = Some(size);
+            let header = Header::parse(&probe.start)?;
+            row.fields = header.fields().map(Some);
+            let exact =
+                named.into_iter().chain(Kind::ALL).find(|kind| kind.file_bytes(&header) == size);
+            // A file of no kind's size is most likely cut short.
+            let by_size = [Kind::Vevs, Kind::Operators]
+                .into_iter()
+                .find(|kind| kind.file_bytes(&header) > size);
+            let kind = *row.kind.insert(exact.or(named).or(by_size).unwrap_or(Kind::Correlators));
+            kind.whole_bins(&header, size, options.partial)?;
+            let mut stated = CorrelatorOptions { num_configs: None, ..options.clone() };
+            stated.header[NBIN] = None;
+            stated.complete(row.fields)
+        });
     FileRow { problem: checked.err(), ..row }
 }
 
 /// Bins run on across the files of each kind, as far as every header so far could be read.
 fn number_bins(rows: &mut [FileRow], options: &CorrelatorOptions) -> Result<(), String> {
+    let mut rows: Vec<_> =
+        rows.iter_mut().filter(|row| row.format == Some(Encoding::Binary.name())).collect();
     let mut totals = HashMap::new();
-    for row in rows.iter() {
+    for row in &rows {
         *totals.entry(row.kind).or_insert(0) += row.fields[NBIN].unwrap_or(0) as usize;
     }
     for (kind, total) in totals.into_iter().filter(|(_, total)| *total > 0) {
@@ -85,12 +138,14 @@ fn number_bins(rows: &mut [FileRow], options: &CorrelatorOptions) -> Result<(), 
     Ok(())
 }
 
-pub(crate) fn to_batch(rows: &[FileRow]) -> Result<RecordBatch> {
+pub(crate) fn headers_batch(rows: &[FileRow]) -> Result<RecordBatch> {
     let text = |of: fn(&FileRow) -> Option<&str>| {
         Arc::new(rows.iter().map(of).collect::<StringArray>()) as ArrayRef
     };
-    let mut columns =
-        vec![("file", text(|row| Some(&row.file))), ("kind", text(|row| row.kind.map(Kind::name)))];
+    let mut columns = vec![
+        ("file", text(|row| row.file.as_deref())),
+        ("kind", text(|row| row.kind.map(Kind::name))),
+    ];
     for (index, name) in FIELDS.into_iter().enumerate() {
         let values = rows.iter().map(|row| row.fields[index].map(u32::cast_signed));
         columns.push((name, Arc::new(values.collect::<Int32Array>())));

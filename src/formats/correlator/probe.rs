@@ -5,6 +5,8 @@ use datafusion::common::Result;
 use futures::{StreamExt, stream};
 
 use super::header::HEADER_BYTES;
+use super::parquet::is_parquet;
+use super::text::is_text;
 use crate::formats::storage::{CONCURRENT_REQUESTS, Part, Place, Version};
 
 #[derive(Clone, Debug)]
@@ -15,7 +17,36 @@ pub(super) struct Probe {
     pub start: Bytes,
 }
 
+/// How a file stores its values.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Encoding {
+    Binary,
+    Text,
+    Parquet,
+}
+
+impl Encoding {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Binary => "binary",
+            Self::Text => "text",
+            Self::Parquet => "parquet",
+        }
+    }
+}
+
 impl Probe {
+    /// By content, never by name.
+    pub fn encoding(&self) -> Encoding {
+        if is_parquet(&self.start) {
+            Encoding::Parquet
+        } else if is_text(&self.start) {
+            Encoding::Text
+        } else {
+            Encoding::Binary
+        }
+    }
+
     pub async fn new(place: Place) -> Result<Self> {
         let missing = || place.problem("no such file");
         let version = place.version().await?.ok_or_else(missing)?;

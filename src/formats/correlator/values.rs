@@ -8,16 +8,17 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use datafusion::arrow::array::{ArrayRef, Float64Array};
+use datafusion::arrow::array::{ArrayRef, AsArray, Float64Array};
 use datafusion::arrow::buffer::{Buffer, ScalarBuffer};
+use datafusion::arrow::datatypes::Int32Type;
 use datafusion::common::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use lru::LruCache;
 use parking_lot::Mutex;
 
-use super::header::HEADER_BYTES;
+use super::header::{HEADER_BYTES, NBIN};
 use super::probe::{Probe, probe_all};
-use super::{CorrelatorOptions, Header, Kind, binary};
+use super::{CorrelatorOptions, FileRow, Header, Kind, binary};
 use crate::formats::storage::{self, Access, CONCURRENT_REQUESTS, Place, Version};
 use crate::grid::{Counter, Grid, Layout, Reader, Request, Run, Selection, Source, Window};
 
@@ -40,7 +41,7 @@ pub(super) struct BinaryFile {
 
 /// The files of one table.
 #[derive(Debug)]
-pub(super) struct BinaryFiles {
+pub(crate) struct BinaryFiles {
     kind: Kind,
     files: Vec<BinaryFile>,
     /// All that the patterns matched, with any file that had no header yet.
@@ -52,7 +53,7 @@ pub(super) struct BinaryFiles {
 }
 
 impl BinaryFiles {
-    pub fn new(
+    pub(super) fn new(
         kind: Kind,
         files: Vec<BinaryFile>,
         places: Vec<Place>,
@@ -63,7 +64,34 @@ impl BinaryFiles {
         Self { kind, files, places, options, strides, maps: Mutex::new(LruCache::new(KEPT_MAPS)) }
     }
 
-    pub fn files(&self) -> &[BinaryFile] {
+    /// One row for each file, with the bins that the table has of it. `grid` is the table's.
+    pub fn headers(&self, grid: &Grid) -> Result<Vec<FileRow>> {
+        let labels = self.bin_labels(grid)?;
+        let row = |file: &BinaryFile| {
+            let mut fields = file.header.fields().map(Some);
+            fields[NBIN] = u32::try_from(file.bins.len()).ok();
+            let first_mc_time = labels.get(file.bins.clone()).and_then(<[i32]>::first).copied();
+            FileRow { first_mc_time, ..FileRow::of_rows(&file.probe, self.kind, "binary", fields) }
+        };
+        Ok(self.files.iter().map(row).collect())
+    }
+
+    /// The file that holds the bin with this label.
+    pub fn file_of_bin(&self, grid: &Grid, mc_time: i64) -> Result<Option<String>> {
+        let position = self.bin_labels(grid)?.iter().position(|label| i64::from(*label) == mc_time);
+        let file =
+            self.files.iter().find(|file| position.is_some_and(|at| file.bins.contains(&at)));
+        Ok(file.map(|file| file.probe.place.to_string()))
+    }
+
+    fn bin_labels(&self, grid: &Grid) -> Result<ScalarBuffer<i32>> {
+        let all = grid.select_all();
+        let labels = grid.index(0).map(|(_, labels)| labels.take(all.positions(0))).transpose()?;
+        let labels = labels.as_ref().and_then(|labels| labels.as_primitive_opt::<Int32Type>());
+        Ok(labels.map(|labels| labels.values().clone()).unwrap_or_default())
+    }
+
+    pub(super) fn files(&self) -> &[BinaryFile] {
         &self.files
     }
 

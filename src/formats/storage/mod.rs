@@ -17,6 +17,7 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 pub(crate) use background::Background;
 pub(crate) use local::read_exact_at;
 pub(crate) use mapping::{Access, map};
+pub(crate) use paths::natural_order;
 pub(crate) use place::{Part, Place};
 pub(crate) use redact::redact;
 pub(crate) use version::Version;

@@ -119,7 +119,7 @@ fn is_web(text: &str) -> bool {
 
 /// Compares runs of digits as numbers, so that `.2` comes before `.10`, and a folder before any
 /// other whose name it begins.
-fn natural_order(a: &str, b: &str) -> Ordering {
+pub(crate) fn natural_order(a: &str, b: &str) -> Ordering {
     fn pieces(text: &str) -> impl Iterator<Item = (u8, usize, &[u8])> {
         text.as_bytes().chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit()).map(|piece| {
             let digits = &piece[piece.iter().take_while(|&&digit| digit == b'0').count()..];

@@ -8,6 +8,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use datafusion::common::Result;
 use datafusion::error::DataFusionError;
+use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::execution::runtime_env::RuntimeEnv;
 
 use super::remote::Remote;
 use super::{Version, local, redact};
@@ -99,6 +101,29 @@ impl Place {
         match &self.backend {
             Backend::Local(path) => Some(path),
             _ => None,
+        }
+    }
+
+    /// The store and path under which DataFusion's own readers and writers find this file.
+    pub fn in_registry(
+        &self,
+        runtime: &RuntimeEnv,
+    ) -> Result<(ObjectStoreUrl, object_store::path::Path)> {
+        match &self.backend {
+            Backend::Local(path) => {
+                let resolved = path.canonicalize().map_err(|error| self.problem(error))?;
+                let path = object_store::path::Path::from_absolute_path(resolved);
+                Ok((ObjectStoreUrl::local_filesystem(), path.map_err(|error| self.problem(error))?))
+            }
+            Backend::Remote(remote, path) => {
+                // A name of its own, since the store may hold credentials that other URLs must not use.
+                let url = ObjectStoreUrl::parse(format!(
+                    "latticeql://{:p}",
+                    Arc::as_ptr(&remote.store).cast::<()>()
+                ))?;
+                runtime.register_object_store(url.as_ref(), remote.store.clone());
+                Ok((url, path.clone()))
+            }
         }
     }
 

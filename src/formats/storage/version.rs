@@ -1,6 +1,7 @@
 //! What identifies a file's content without reading it.
 
 use std::fs::Metadata;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use object_store::ObjectMeta;
@@ -32,6 +33,13 @@ impl Version {
         // Stores give the time with more digits in listings than in replies; a tag says it all.
         let modified = if meta.e_tag.is_some() { UNIX_EPOCH } else { meta.last_modified.into() };
         Self { size: meta.size, modified, inode: (0, 0, 0), tag: meta.e_tag.clone() }
+    }
+
+    /// A time that stands for this version, for caches that know files by size and time only.
+    pub fn stamp(&self) -> SystemTime {
+        let mut hasher = DefaultHasher::new();
+        self.tag.hash(&mut hasher);
+        self.modified + Duration::from_nanos(self.tag.as_ref().map_or(0, |_| hasher.finish() >> 8))
     }
 
     /// Whether the two differ at most by what `chmod` or a new hard link does.

@@ -11,10 +11,10 @@ pub(crate) mod read;
 use std::sync::Arc;
 
 use datafusion::catalog::{TableFunctionArgs, TableFunctionImpl, TableProvider};
-use datafusion::common::{Result, plan_datafusion_err};
+use datafusion::common::Result;
 use datafusion::execution::SessionState;
 
-pub(crate) use arguments::Arguments;
+pub(crate) use arguments::{Argument, Arguments, paths_of};
 
 /// A table function of ours.
 #[derive(Clone, Copy, Debug)]
@@ -27,10 +27,10 @@ pub(crate) struct Function {
 
 impl TableFunctionImpl for Function {
     fn call_with_args(&self, args: TableFunctionArgs) -> Result<Arc<dyn TableProvider>> {
-        let state = args.session().as_any().downcast_ref::<SessionState>();
-        let state =
-            state.ok_or_else(|| plan_datafusion_err!("{} needs a SessionState", self.name))?;
-        (self.call)(state, Arguments::decode(self.name, args.exprs())?)
+        (self.call)(
+            super::session::state_of(args.session())?,
+            Arguments::decode(self.name, args.exprs())?,
+        )
     }
 }
 

@@ -1,0 +1,85 @@
+//! Parquet files with the correlator columns, and the header fields in their metadata.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::common::Result;
+use datafusion::parquet::arrow::parquet_to_arrow_schema;
+use datafusion::parquet::file::metadata::{FooterTail, ParquetMetaDataReader};
+
+use super::exported::Exported;
+use super::header::NBIN;
+use super::probe::Probe;
+use super::{CorrelatorOptions, FileRow, Kind};
+use crate::formats::storage::{Place, Version};
+
+pub(super) fn is_parquet(start: &[u8]) -> bool {
+    start.starts_with(b"PAR1")
+}
+
+/// The files of one table. Their rows promise nothing, whatever their metadata says.
+#[derive(Debug)]
+pub(crate) struct ParquetFiles {
+    pub files: Vec<(Place, Version)>,
+    /// The stored columns, with the table's metadata.
+    pub schema: SchemaRef,
+    pub headers: Vec<FileRow>,
+}
+
+impl ParquetFiles {
+    pub(super) async fn open(
+        kind: Kind,
+        probes: Vec<Probe>,
+        options: &CorrelatorOptions,
+    ) -> Result<Self> {
+        let mut first: Option<(&Place, Schema, Exported)> = None;
+        let mut headers = Vec::new();
+        for probe in &probes {
+            let place = &probe.place;
+            let schema = read_schema(probe).await?;
+            let mut exported = Exported::read(&schema).map_err(|cause| place.problem(cause))?;
+            exported.expect(kind).map_err(|cause| place.problem(cause))?;
+            // The parts of one export each carry the bins of the whole.
+            exported.fields[NBIN].take_if(|_| probes.len() > 1);
+            let fields = options.complete(exported.fields).map_err(|cause| place.problem(cause))?;
+            headers.push(FileRow::of_rows(probe, kind, "parquet", fields));
+            match &first {
+                Some((other, columns, _)) if columns.fields() != schema.fields() => {
+                    return Err(place.problem(format!("has other columns than {other}")));
+                }
+                Some((other, _, theirs)) => {
+                    super::header::compare(exported.fields, theirs.fields, other)
+                        .map_err(|cause| place.problem(cause))?
+                }
+                None => first = Some((place, schema, exported)),
+            }
+        }
+        let (place, schema, exported) =
+            first.ok_or_else(|| crate::formats::problem("the table", "has no files"))?;
+        let metadata = exported.table_metadata(options).map_err(|cause| place.problem(cause))?;
+        let files =
+            probes.iter().map(|probe| (probe.place.clone(), probe.version.clone())).collect();
+        Ok(Self { files, schema: Arc::new(schema.with_metadata(metadata)), headers })
+    }
+}
+
+/// The schema with its metadata, which DataFusion's own reader drops.
+pub(super) async fn read_schema(probe: &Probe) -> Result<Schema> {
+    let Probe { place, version, .. } = probe;
+    let damaged = |cause: &dyn std::fmt::Display| {
+        place.problem(format!("the Parquet file is damaged or cut off ({cause})"))
+    };
+    let tail_start = version.size.saturating_sub(8);
+    let tail = place.read_unchanged(tail_start..version.size, version).await?;
+    let length =
+        FooterTail::try_from(&tail[..]).map_err(|error| damaged(&error))?.metadata_length();
+    let start = tail_start
+        .checked_sub(length as u64)
+        .ok_or_else(|| damaged(&"its footer is longer than the file"))?;
+    let footer = place.read_unchanged(start..tail_start, version).await?;
+    let metadata =
+        ParquetMetaDataReader::decode_metadata(&footer).map_err(|error| damaged(&error))?;
+    let file = metadata.file_metadata();
+    parquet_to_arrow_schema(file.schema_descr(), file.key_value_metadata())
+        .map_err(|error| damaged(&error))
+}

@@ -1,0 +1,202 @@
+//! Cuts a file's text into blocks that can be parsed apart from each other.
+
+use std::io::Write;
+use std::ops::Range;
+
+use bytes::Bytes;
+use datafusion::common::Result;
+use flate2::write::MultiGzDecoder;
+
+use crate::formats::correlator::probe::Probe;
+use crate::formats::storage::Part;
+
+/// The text that one block answers for.
+pub(super) const BLOCK_BYTES: usize = 1 << 20;
+
+/// The text that a block also holds on either side of its own, and so the longest line.
+pub(super) const MARGIN_BYTES: usize = 16 << 10;
+
+/// Bytes of gzip inflated at a time, which cannot make more than 16 MB.
+const INFLATE_STEP: usize = 16 << 10;
+
+/// A stretch of text. The lines that *start* in `own` are this block's.
+#[derive(Debug)]
+pub(super) struct Block {
+    pub text: Bytes,
+    pub own: Range<usize>,
+    /// Where `text` starts in the file's text.
+    pub offset: u64,
+    /// Whether `text` reaches the end of the file.
+    pub is_last: bool,
+}
+
+/// A file, and whether it may grow while it is read.
+#[derive(Clone, Debug)]
+pub(super) struct Input {
+    pub probe: Probe,
+    pub partial: bool,
+}
+
+impl Input {
+    /// Whether a block can be read without all that comes before it.
+    pub fn is_seekable(&self) -> bool {
+        !matches!(self.probe.start[..], [0x1f, 0x8b, ..] | [0xff, 0xfe, ..] | [0xfe, 0xff, ..])
+    }
+
+    async fn read(&self, range: Range<u64>) -> Result<Bytes> {
+        let Probe { place, version, .. } = &self.probe;
+        match place.read(&Part::Range(range)).await? {
+            Some((bytes, now)) if now.same_but_for_attributes(version) => Ok(bytes),
+            Some((bytes, now)) if self.partial && version.may_have_grown_to(&now) => Ok(bytes),
+            _ => Err(place.changed()),
+        }
+    }
+
+    pub async fn verify(&self) -> Result<()> {
+        self.read(0..1).await.map(drop)
+    }
+
+    /// The block with this number, of a seekable file.
+    pub async fn block(&self, number: u64) -> Result<Block> {
+        let size = self.probe.version.size;
+        let own = number * BLOCK_BYTES as u64..size.min((number + 1) * BLOCK_BYTES as u64);
+        let held =
+            own.start.saturating_sub(MARGIN_BYTES as u64)..size.min(own.end + MARGIN_BYTES as u64);
+        Ok(Block {
+            own: (own.start - held.start) as usize..(own.end - held.start) as usize,
+            offset: held.start,
+            is_last: held.end == size,
+            text: self.read(held).await?,
+        })
+    }
+
+    /// All blocks, one after the other, of any file.
+    pub fn blocks(&self) -> Blocks {
+        let is_gzip = self.probe.start.starts_with(&[0x1f, 0x8b]);
+        Blocks {
+            input: self.clone(),
+            fetched: 0,
+            raw: Bytes::new(),
+            gzip: is_gzip.then(|| MultiGzDecoder::new(Vec::new())),
+            encoding: None,
+            undecoded: Vec::new(),
+            text: Vec::new(),
+            offset: 0,
+            own_start: 0,
+            is_drained: false,
+        }
+    }
+
+    /// The 1-based number of the line that starts at an offset in the text.
+    pub async fn line_at(&self, offset: u64) -> Result<usize> {
+        let (mut line, mut blocks) = (1, self.blocks());
+        while let Some(block) = blocks.next().await? {
+            let end = block.own.end.min(offset.saturating_sub(block.offset) as usize);
+            let ends_line =
+                |&at: &usize| block.text[at] == b'\n' || block.text.get(at + 1) != Some(&b'\n');
+            let breaks = memchr::memchr2_iter(b'\n', b'\r', &block.text[..end]);
+            line += breaks.filter(|at| *at >= block.own.start).filter(ends_line).count();
+            if end < block.own.end {
+                break;
+            }
+        }
+        Ok(line)
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Encoding {
+    Utf8,
+    Utf16(fn([u8; 2]) -> u16),
+}
+
+/// Reads a file from its start, through gzip and UTF-16 where it needs them.
+pub(super) struct Blocks {
+    input: Input,
+    fetched: u64,
+    raw: Bytes,
+    gzip: Option<MultiGzDecoder<Vec<u8>>>,
+    encoding: Option<Encoding>,
+    undecoded: Vec<u8>,
+    text: Vec<u8>,
+    offset: u64,
+    own_start: usize,
+    is_drained: bool,
+}
+
+impl Blocks {
+    pub async fn next(&mut self) -> Result<Option<Block>> {
+        let wanted = self.own_start + BLOCK_BYTES + MARGIN_BYTES;
+        while self.text.len() < wanted && !self.is_drained {
+            self.fill().await?;
+        }
+        let own = self.own_start..self.text.len().min(self.own_start + BLOCK_BYTES);
+        if own.is_empty() {
+            return Ok(None);
+        }
+        let held = self.text.len().min(wanted);
+        let is_last = self.is_drained && held == self.text.len();
+        let block = Block {
+            text: Bytes::copy_from_slice(&self.text[..held]),
+            own,
+            offset: self.offset,
+            is_last,
+        };
+        let dropped = block.own.end.saturating_sub(MARGIN_BYTES);
+        self.text.drain(..dropped);
+        self.offset += dropped as u64;
+        self.own_start = block.own.end - dropped;
+        Ok(Some(block))
+    }
+
+    /// Bytes of the file that have been fetched.
+    pub fn fetched(&self) -> u64 {
+        self.fetched
+    }
+
+    async fn fill(&mut self) -> Result<()> {
+        let Probe { place, version, .. } = &self.input.probe;
+        if self.raw.is_empty() && self.fetched < version.size {
+            self.raw = self
+                .input
+                .read(self.fetched..version.size.min(self.fetched + BLOCK_BYTES as u64))
+                .await?;
+            self.fetched += self.raw.len() as u64;
+        }
+        let step = self.raw.split_to(self.raw.len().min(INFLATE_STEP));
+        self.is_drained = step.is_empty();
+        match &mut self.gzip {
+            Some(gzip) => {
+                let written = match self.is_drained {
+                    true if self.input.partial => gzip.flush(),
+                    true => gzip.try_finish(),
+                    false => gzip.write_all(&step),
+                };
+                written.map_err(|error| {
+                    place.problem(format!("the gzip data is damaged or cut off ({error})"))
+                })?;
+                self.undecoded.append(gzip.get_mut());
+            }
+            None => self.undecoded.extend_from_slice(&step),
+        }
+        let encoding = match (self.encoding, &self.undecoded[..]) {
+            (Some(known), _) => known,
+            (None, [0xff, 0xfe, ..]) => Encoding::Utf16(u16::from_le_bytes),
+            (None, [0xfe, 0xff, ..]) => Encoding::Utf16(u16::from_be_bytes),
+            (None, [] | [_]) if !self.is_drained => return Ok(()),
+            (None, _) => Encoding::Utf8,
+        };
+        match *self.encoding.insert(encoding) {
+            Encoding::Utf8 => self.text.append(&mut self.undecoded),
+            // Characters beyond 16 bits can only stand in titles and comments, which are not kept.
+            Encoding::Utf16(unit) => {
+                let (units, odd) = self.undecoded.as_chunks();
+                let chars =
+                    units.iter().map(|bytes| char::from_u32(unit(*bytes).into()).unwrap_or('?'));
+                self.text.extend(chars.collect::<String>().into_bytes());
+                self.undecoded = odd.to_vec();
+            }
+        }
+        Ok(())
+    }
+}

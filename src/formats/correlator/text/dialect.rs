@@ -1,0 +1,164 @@
+//! Finds the header line, and from it how a file was saved.
+
+use std::borrow::Cow;
+
+use super::numbers::{parse_float, shows_decimal_comma};
+use crate::formats::correlator::Kind;
+use crate::formats::correlator::kind::Role;
+
+/// Whether a file's first bytes are text, gzip or UTF-16. A binary header is full of zero bytes.
+pub(crate) fn is_text(start: &[u8]) -> bool {
+    matches!(start, [0x1f, 0x8b, ..] | [0xff, 0xfe, ..] | [0xfe, 0xff, ..])
+        || (!start.is_empty() && !start.contains(&0))
+}
+
+/// What a field of a row is.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Slot {
+    /// The index along this axis.
+    Index(usize),
+    Value,
+    Ignored,
+}
+
+/// Between the fields; `None` for runs of blanks.
+pub(super) type Delimiter = Option<char>;
+
+pub(super) const DELIMITERS: [Delimiter; 5] = [Some(';'), Some(','), Some('\t'), Some('|'), None];
+
+#[derive(Clone, Debug)]
+pub(super) struct Dialect {
+    pub kind: Kind,
+    pub delimiter: Delimiter,
+    /// Each field's meaning and its name in the header.
+    pub fields: Vec<(Slot, String)>,
+    pub decimal_comma: bool,
+    /// The lines above the header.
+    pub titles: Vec<String>,
+    /// Where the line after the header starts.
+    pub data_start: usize,
+}
+
+impl Dialect {
+    /// Reads the start of a file's text.
+    pub fn detect(text: &[u8]) -> Result<Self, String> {
+        let mut titles = Vec::new();
+        let mut lines = lines(text);
+        while let Some((start, bytes)) = lines.next() {
+            let line = decode(bytes);
+            let Some(mut dialect) = Self::of_header(&line)? else {
+                titles.extend(Some(line.trim().to_owned()).filter(|title| !title.is_empty()));
+                continue;
+            };
+            let is_row = |title: &&String| {
+                let fields = split(title, dialect.delimiter);
+                fields.len() == dialect.fields.len()
+                    && fields.iter().all(|field| parse_float(field, true).is_ok())
+            };
+            if let Some(row) = titles.iter().find(is_row) {
+                return Err(format!(
+                    "the line '{row}' above the header looks like data. Move the header up, or start that line with #"
+                ));
+            }
+            dialect.data_start = start + bytes.len();
+            dialect.decimal_comma = lines.any(|(_, line)| {
+                let line = decode(line);
+                !is_comment(&line)
+                    && split(&line, dialect.delimiter).into_iter().any(shows_decimal_comma)
+            });
+            return Ok(Self { titles, ..dialect });
+        }
+        Err(format!(
+            "this is neither a binary file nor text with a header line such as '{}' or '{}'",
+            "Bin_index Time Op1_index Op2_index Correlation", "Bin_index Op_index Vac_exp"
+        ))
+    }
+
+    /// `None` if the line is no header.
+    pub fn of_header(line: &str) -> Result<Option<Self>, String> {
+        // `numpy.savetxt` writes the header as a comment.
+        let line = line.trim_start_matches(['#', '!', '%']);
+        for (delimiter, kind) in
+            DELIMITERS.into_iter().flat_map(|delimiter| Kind::ALL.map(|kind| (delimiter, kind)))
+        {
+            let names = split(line, delimiter);
+            let fields: Vec<_> =
+                names.iter().map(|name| (slot(kind, name), (*name).to_owned())).collect();
+            let count = |slot| fields.iter().filter(|(own, _)| *own == slot).count();
+            let needed = || (0..kind.rank()).map(Slot::Index).chain([Slot::Value]);
+            // A comment that lists the columns among other words is no header.
+            let is_prose =
+                delimiter.is_none() && names.iter().any(|name| name.ends_with([':', ',']));
+            if is_prose || needed().any(|slot| count(slot) == 0) {
+                continue;
+            }
+            if let Some((_, name)) =
+                fields.iter().find(|(slot, _)| *slot != Slot::Ignored && count(*slot) > 1)
+            {
+                return Err(format!("the header has the column '{name}' twice"));
+            }
+            return Ok(Some(Self {
+                kind,
+                delimiter,
+                fields,
+                decimal_comma: false,
+                titles: Vec::new(),
+                data_start: 0,
+            }));
+        }
+        Ok(None)
+    }
+
+    pub fn slots(&self) -> impl Iterator<Item = Slot> + '_ {
+        self.fields.iter().map(|(slot, _)| *slot)
+    }
+}
+
+fn slot(kind: Kind, name: &str) -> Slot {
+    let plain = |name: &str| name.to_lowercase().replace(['_', ' ', '-'], "");
+    let name = plain(name);
+    let column = match name.as_str() {
+        "binindex" => "mctime",
+        "op1index" | "opindex1" => "internal1",
+        "op2index" | "opindex2" => "internal2",
+        "opindex" => "internal",
+        other => other,
+    };
+    match kind.columns().iter().find(|(own, _)| plain(own) == column) {
+        Some((_, Role::Bin)) => Slot::Index(0),
+        Some((_, Role::Time(axis) | Role::Internal(axis))) => Slot::Index(*axis),
+        Some((_, Role::Value)) => Slot::Value,
+        _ => Slot::Ignored,
+    }
+}
+
+/// Each line with its offset. CR ends a line too, so CRLF leaves an empty one.
+pub(super) fn lines(text: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
+    text.split(|byte| matches!(byte, b'\n' | b'\r'))
+        .scan(0, |next, line| Some((std::mem::replace(next, *next + line.len() + 1), line)))
+}
+
+/// A line without the marks that editors leave: a BOM, or DOS's end of file.
+pub(super) fn decode(line: &[u8]) -> Cow<'_, str> {
+    let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
+    String::from_utf8_lossy(line.strip_suffix(b"\x1a").unwrap_or(line))
+}
+
+pub(super) fn is_comment(line: &str) -> bool {
+    let line = line.trim_start().trim_start_matches('"');
+    line.starts_with(['#', '!', '%']) || line.starts_with("//")
+}
+
+/// The fields of a line, without blanks and quotes around them, and without empty ones at the end.
+pub(super) fn split(line: &str, delimiter: Delimiter) -> Vec<&str> {
+    let mut is_quoted = false;
+    let pieces = line.split(|c: char| {
+        is_quoted ^= c == '"';
+        !is_quoted && delimiter.map_or(c.is_whitespace(), |delimiter| c == delimiter)
+    });
+    let pieces = pieces.filter(|piece| delimiter.is_some() || !piece.is_empty());
+    let mut fields: Vec<_> =
+        pieces.map(|piece| piece.trim().trim_matches(['"', '\'']).trim()).collect();
+    while fields.pop_if(|field| field.is_empty()).is_some() {}
+    fields
+}

@@ -1,0 +1,94 @@
+//! A table whose rows are worked out when a statement runs, not when it is planned.
+
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::Result;
+use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
+use datafusion::logical_expr::{Expr, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use futures::future::BoxFuture;
+use futures::{FutureExt, TryFutureExt, stream};
+
+use super::parts::Batches;
+use super::session::state_of;
+
+type Compute = dyn Fn(SessionState) -> BoxFuture<'static, Result<Batches>> + Send + Sync;
+
+/// The computation gets the statement's session, and may run queries of its own in it.
+#[derive(Clone)]
+pub(crate) struct ComputedTable {
+    schema: SchemaRef,
+    compute: Arc<Compute>,
+}
+
+impl ComputedTable {
+    pub fn new<F>(
+        schema: SchemaRef,
+        compute: impl Fn(SessionState) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<RecordBatch>> + Send + 'static,
+    {
+        let once = |rows| Box::pin(stream::iter([Ok(rows)])) as Batches;
+        Self { schema, compute: Arc::new(move |state| compute(state).map_ok(once).boxed()) }
+    }
+}
+
+impl fmt::Debug for ComputedTable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ComputedTable").finish_non_exhaustive()
+    }
+}
+
+#[async_trait]
+impl TableProvider for ComputedTable {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Temporary
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        _: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let bound = Arc::new(Bound { table: self.clone(), state: state_of(session)?.clone() });
+        Ok(Arc::new(StreamingTableExec::try_new(
+            self.schema.clone(),
+            vec![bound],
+            projection,
+            [],
+            false,
+            limit,
+        )?))
+    }
+}
+
+#[derive(Debug)]
+struct Bound {
+    table: ComputedTable,
+    state: SessionState,
+}
+
+impl PartitionStream for Bound {
+    fn schema(&self) -> &SchemaRef {
+        &self.table.schema
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let batches = (self.table.compute)(self.state.clone()).try_flatten_stream();
+        Box::pin(RecordBatchStreamAdapter::new(self.table.schema.clone(), batches))
+    }
+}

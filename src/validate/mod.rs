@@ -1,0 +1,80 @@
+//! Validation. Every check is a query in `sql/checks/`; this module only runs them.
+
+mod check;
+mod report;
+mod subject;
+
+use std::sync::Arc;
+
+use datafusion::catalog::TableProvider;
+use datafusion::common::{Result, exec_err, plan_err};
+use datafusion::datasource::ViewTable;
+use datafusion::execution::SessionState;
+
+pub(crate) use self::check::Check;
+pub(crate) use self::report::{Report, Status};
+pub(crate) use self::subject::Subject;
+use crate::formats::nearest;
+use crate::formats::options::Value;
+use crate::query::functions::{Argument, Arguments, Function};
+use crate::query::session::Resources;
+use crate::query::{ComputedTable, Input};
+
+pub(crate) fn functions() -> Vec<Function> {
+    vec![
+        Function { name: "validate", takes_tables: true, call: validate },
+        Function { name: "violations", takes_tables: true, call: violations },
+    ]
+}
+
+/// The built-in checks, and those in the folder that the option `checks` names.
+fn checks(call: &mut Arguments) -> Result<Vec<Check>> {
+    let folder: Option<String> = call.named.take("checks")?;
+    Check::all(folder.iter().map(AsRef::as_ref))
+}
+
+fn validate(state: &SessionState, mut call: Arguments) -> Result<Arc<dyn TableProvider>> {
+    let fail = call.named.take("fail")?.unwrap_or(false);
+    let checks = checks(&mut call)?;
+    let (correlators, vevs) = Input::from_call(state, &mut call)?;
+    call.named.finish()?;
+    Ok(Arc::new(ComputedTable::new(Report::schema(), move |state| {
+        let (checks, correlators, vevs) = (checks.clone(), correlators.clone(), vevs.clone());
+        async move {
+            let report =
+                Report::run(&Subject::new(state, correlators, vevs).await?, &checks).await?;
+            match report.summary(Status::Error).filter(|_| fail) {
+                Some(errors) => exec_err!("validation failed: {errors}"),
+                None => report.rows(),
+            }
+        }
+    })))
+}
+
+fn violations(state: &SessionState, mut call: Arguments) -> Result<Arc<dyn TableProvider>> {
+    let checks = checks(&mut call)?;
+    let names = || checks.iter().map(|check| check.name.as_str());
+    let all = names().collect::<Vec<_>>().join(", ");
+    let Some(Argument::Value(Value::Scalar(name))) = call.positional.pop_front() else {
+        return plan_err!(
+            "violations: the first argument is a check's name in single quotes: {all}"
+        );
+    };
+    let Some(check) = checks.iter().find(|check| check.name == name) else {
+        let hint = nearest(&name, names())
+            .map(|name| format!(" Did you mean '{name}'?"))
+            .unwrap_or_default();
+        return plan_err!("violations: there is no check '{name}'.{hint} The checks are: {all}");
+    };
+    let (correlators, vevs) = Input::from_call(state, &mut call)?;
+    call.named.finish()?;
+    let plan = Resources::of(state).background.block_on(async {
+        let subject = Subject::new(state.clone(), correlators, vevs).await?;
+        // No rows would read as a pass.
+        match subject.lacks(check).await? {
+            Some(reason) => plan_err!("violations: check '{name}' cannot run: it {reason}"),
+            None => subject.plan(check, &check.sql).await,
+        }
+    })?;
+    Ok(Arc::new(ViewTable::new(plan, None)))
+}

@@ -1,0 +1,168 @@
+//! Runs checks, and says what each one found.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+use datafusion::arrow::compute::{
+    SortColumn, concat_batches, lexsort_to_indices, take_record_batch,
+};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::arrow::util::display::array_value_to_string;
+use datafusion::common::Result;
+use futures::TryStreamExt;
+
+use super::{Check, Subject};
+use crate::formats::{message, problem};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Status {
+    Ok,
+    Warning,
+    Error,
+    Skipped,
+}
+
+impl Status {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::Warning => "warning",
+            Self::Error => "error",
+            Self::Skipped => "skipped",
+        }
+    }
+}
+
+struct Finding {
+    name: String,
+    status: Status,
+    /// `None` if the check was skipped.
+    violations: Option<i64>,
+    detail: Option<String>,
+}
+
+pub(crate) struct Report(Vec<Finding>);
+
+impl Report {
+    pub async fn run(subject: &Subject, checks: &[Check]) -> Result<Self> {
+        let mut findings = Vec::new();
+        for check in checks {
+            findings.push(run_check(subject, check).await?);
+        }
+        Ok(Self(findings))
+    }
+
+    pub fn schema() -> SchemaRef {
+        Arc::new(Schema::new(vec![
+            Field::new("name", DataType::Utf8, false),
+            Field::new("status", DataType::Utf8, false),
+            Field::new("violations", DataType::Int64, true),
+            Field::new("detail", DataType::Utf8, true),
+        ]))
+    }
+
+    pub fn rows(&self) -> Result<RecordBatch> {
+        let text = |of: fn(&Finding) -> Option<&str>| {
+            Arc::new(self.0.iter().map(of).collect::<StringArray>()) as ArrayRef
+        };
+        let violations =
+            Arc::new(self.0.iter().map(|finding| finding.violations).collect::<Int64Array>());
+        let columns = vec![
+            text(|f| Some(&f.name)),
+            text(|f| Some(f.status.name())),
+            violations,
+            text(|f| f.detail.as_deref()),
+        ];
+        Ok(RecordBatch::try_new(Self::schema(), columns)?)
+    }
+
+    /// The checks that ended with a status, each with its detail; `None` if none did.
+    pub fn summary(&self, status: Status) -> Option<String> {
+        let found = self.0.iter().filter(|finding| finding.status == status);
+        let found: Vec<_> = found
+            .map(|f| format!("{} ({})", f.name, f.detail.as_deref().unwrap_or_default()))
+            .collect();
+        (!found.is_empty()).then(|| found.join("; "))
+    }
+}
+
+async fn run_check(subject: &Subject, check: &Check) -> Result<Finding> {
+    let name = check.name.clone();
+    if let Some(reason) = subject.lacks(check).await? {
+        return Ok(Finding {
+            name,
+            status: Status::Skipped,
+            violations: None,
+            detail: Some(reason),
+        });
+    }
+    let plan = subject.plan(check, &check.sql).await?;
+    let (mut count, mut example) = (0, None);
+    let run = async {
+        let mut batches = subject.execute(&plan).await?;
+        while let Some(batch) = batches.try_next().await? {
+            if batch.num_rows() > 0 {
+                count += batch.num_rows() as i64;
+                let candidates: Vec<_> =
+                    example.take().into_iter().chain([first_row(&batch)?]).collect();
+                example = Some(first_row(&concat_batches(batch.schema_ref(), &candidates)?)?);
+            }
+        }
+        Result::<()>::Ok(())
+    };
+    run.await.map_err(|error| problem(&check.origin, message(&error)))?;
+    Ok(match example {
+        Some(example) => Finding {
+            name,
+            status: check.severity,
+            violations: Some(count),
+            detail: Some(describe(subject, check, &example).await?),
+        },
+        None => Finding { name, status: Status::Ok, violations: Some(0), detail: None },
+    })
+}
+
+/// The row that sorts first, so that the example does not depend on the order of the work.
+fn first_row(rows: &RecordBatch) -> Result<RecordBatch> {
+    let columns: Vec<_> = rows
+        .columns()
+        .iter()
+        .map(|values| SortColumn { values: values.clone(), options: None })
+        .collect();
+    Ok(match lexsort_to_indices(&columns, Some(1)) {
+        Ok(first) => take_record_batch(rows, &first)?,
+        Err(_) => rows.slice(0, 1),
+    })
+}
+
+/// `mc_time=3, internal=2, vac_exp=NaN in avac0.dat.1`
+async fn describe(subject: &Subject, check: &Check, example: &RecordBatch) -> Result<String> {
+    let mut cells = Vec::new();
+    for (field, column) in example.schema_ref().fields().iter().zip(example.columns()) {
+        if column.logical_null_count() == 0 {
+            cells.push((field.name().as_str(), array_value_to_string(column, 0)?));
+        }
+    }
+    let cell =
+        |name: &str| cells.iter().find(|(own, _)| *own == name).map(|(_, value)| value.as_str());
+    let is_of_vevs = match cell("source") {
+        Some(source) => source == "vevs",
+        None => !subject.tables_of(check)?.iter().any(|table| table == "correlators"),
+    };
+    let input = if is_of_vevs { subject.vevs.as_ref() } else { Some(&subject.correlators) };
+    let files = match input.filter(|_| cells.iter().all(|(name, _)| !name.ends_with("file"))) {
+        Some(input) => {
+            input
+                .files_of(&subject.state, cell("mc_time").and_then(|label| label.parse().ok()))
+                .await?
+        }
+        None => Vec::new(),
+    };
+    let cells: Vec<_> = cells.iter().map(|(name, value)| format!("{name}={value}")).collect();
+    let place = match &files[..] {
+        [] => String::new(),
+        [first, second, _, ..] => format!(" in {first}, {second} and {} more", files.len() - 2),
+        _ => format!(" in {}", files.join(" and ")),
+    };
+    Ok(cells.join(", ") + &place)
+}

@@ -1,0 +1,158 @@
+//! The tables that checks see: `correlators`, `vevs` and `headers`.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, BooleanArray, Int32Array, RecordBatch, StringArray};
+use datafusion::arrow::datatypes::Schema;
+use datafusion::catalog::{
+    CatalogProvider, CatalogProviderList, MemTable, MemoryCatalogProvider,
+    MemoryCatalogProviderList, MemorySchemaProvider, SchemaProvider, TableProvider,
+};
+use datafusion::common::{Result, ScalarValue, exec_err};
+use datafusion::datasource::ViewTable;
+use datafusion::execution::context::SQLOptions;
+use datafusion::execution::{SendableRecordBatchStream, SessionState};
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::physical_plan::execute_stream;
+use futures::TryStreamExt;
+
+use super::Check;
+use crate::formats::correlator::{Kind, headers_batch};
+use crate::formats::{message, problem};
+use crate::query::Input;
+
+/// What is being validated, in a session that knows no other tables.
+pub(crate) struct Subject {
+    pub state: SessionState,
+    pub correlators: Input,
+    pub vevs: Option<Input>,
+    has_headers: bool,
+}
+
+impl Subject {
+    pub async fn new(
+        mut state: SessionState,
+        correlators: Input,
+        vevs: Option<Input>,
+    ) -> Result<Self> {
+        let headers =
+            headers([Some(&correlators), vevs.as_ref()].into_iter().flatten().collect()).await?;
+        let has_headers = headers.num_rows() > 0;
+        let view = |input: &Input| {
+            Arc::new(ViewTable::new(input.plan.clone(), None)) as Arc<dyn TableProvider>
+        };
+        let no_vevs =
+            RecordBatch::new_empty(Arc::new(Schema::new(Kind::Vevs.fields().collect::<Vec<_>>())));
+        let in_memory = |rows: RecordBatch| {
+            MemTable::try_new(rows.schema(), vec![vec![rows]]).map(|table| Arc::new(table) as _)
+        };
+
+        let tables = MemorySchemaProvider::new();
+        tables.register_table("correlators".to_owned(), view(&correlators))?;
+        tables.register_table(
+            "vevs".to_owned(),
+            vevs.as_ref().map_or_else(|| in_memory(no_vevs), |vevs| Ok(view(vevs)))?,
+        )?;
+        tables.register_table("headers".to_owned(), in_memory(headers)?)?;
+        let (catalog, catalogs) = (MemoryCatalogProvider::new(), MemoryCatalogProviderList::new());
+        let names = &state.config_options().catalog;
+        catalog.register_schema(&names.default_schema, Arc::new(tables))?;
+        catalogs.register_catalog(names.default_catalog.clone(), Arc::new(catalog));
+        state.register_catalog_list(Arc::new(catalogs));
+        // A check means the same in every session.
+        state.config_mut().options_mut().sql_parser = Default::default();
+
+        let subject = Self { state, correlators, vevs, has_headers };
+        let first_row = LogicalPlanBuilder::from(subject.correlators.plan.clone())
+            .limit(0, Some(1))?
+            .build()?;
+        let rows: Vec<_> = subject.execute(&first_row).await?.try_collect().await?;
+        if rows.iter().all(|rows| rows.num_rows() == 0) {
+            return exec_err!("there is nothing to validate: the correlators have no rows");
+        }
+        Ok(subject)
+    }
+
+    /// The tables that a check's query names.
+    pub fn tables_of(&self, check: &Check) -> Result<Vec<String>> {
+        let statement = self
+            .state
+            .sql_to_statement(&check.sql, &self.state.config_options().sql_parser.dialect);
+        let tables = self.state.resolve_table_references(
+            &statement.map_err(|error| problem(&check.origin, message(&error)))?,
+        )?;
+        Ok(tables.iter().map(|table| table.table().to_owned()).collect())
+    }
+
+    /// Why the check cannot run, as in "it needs the VEVs".
+    pub async fn lacks(&self, check: &Check) -> Result<Option<String>> {
+        let tables = self.tables_of(check)?;
+        let is_needed = |table: &str| {
+            tables.iter().any(|own| own == table) && !check.optional.iter().any(|own| own == table)
+        };
+        if is_needed("vevs") && self.vevs.is_none() {
+            return Ok(Some("needs the VEVs".to_owned()));
+        }
+        if is_needed("headers") && !self.has_headers {
+            return Ok(Some(
+                "needs files or header fields, and these tables know of neither".to_owned(),
+            ));
+        }
+        for (what, query) in &check.needs {
+            let rows: Vec<_> =
+                self.execute(&self.plan(check, query).await?).await?.try_collect().await?;
+            let answer = rows
+                .iter()
+                .find(|rows| rows.num_rows() > 0)
+                .and_then(|rows| rows.columns().first());
+            if answer.map(|answer| ScalarValue::try_from_array(answer, 0)).transpose()?
+                != Some(true.into())
+            {
+                return Ok(Some(format!("needs {what}")));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Plans one of a check's queries. It may read, and nothing else.
+    pub async fn plan(&self, check: &Check, sql: &str) -> Result<LogicalPlan> {
+        let read_only = SQLOptions::new()
+            .with_allow_ddl(false)
+            .with_allow_dml(false)
+            .with_allow_statements(false);
+        let plan = self
+            .state
+            .create_logical_plan(sql)
+            .await
+            .map_err(|error| problem(&check.origin, message(&error)))?;
+        read_only
+            .verify_plan(&plan)
+            .map_err(|_| problem(&check.origin, "a check must be a SELECT"))?;
+        Ok(plan)
+    }
+
+    pub async fn execute(&self, plan: &LogicalPlan) -> Result<SendableRecordBatchStream> {
+        execute_stream(self.state.create_physical_plan(plan).await?, self.state.task_ctx())
+    }
+}
+
+/// The columns of `read_headers`, and three more: the file's `format`, its `position` in its table
+/// from 1, and whether the table is `whole`, that is, not a query over its files.
+async fn headers(inputs: Vec<&Input>) -> Result<RecordBatch> {
+    let (mut rows, mut positions, mut whole) = (Vec::new(), Vec::new(), Vec::new());
+    for input in inputs {
+        let own = input.headers().await?;
+        positions.extend((1..).take(own.len()));
+        whole.extend(own.iter().map(|row| row.file.is_some() && input.is_whole_table()));
+        rows.extend(own);
+    }
+    let listed = headers_batch(&rows)?;
+    let more: [(_, ArrayRef); 3] = [
+        ("format", Arc::new(rows.iter().map(|row| row.format).collect::<StringArray>())),
+        ("position", Arc::new(Int32Array::from(positions))),
+        ("whole", Arc::new(BooleanArray::from(whole))),
+    ];
+    let names = listed.schema_ref().fields().iter().map(|field| field.name().as_str());
+    let columns = names.zip(listed.columns().iter().cloned()).chain(more);
+    Ok(RecordBatch::try_from_iter_with_nullable(columns.map(|(name, array)| (name, array, true)))?)
+}
