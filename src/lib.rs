@@ -40,10 +40,11 @@ use std::sync::Arc;
 /// The version of DataFusion that this crate works with.
 pub use datafusion;
 use datafusion::error::Result;
+use datafusion::execution::FunctionRegistry;
 use datafusion::prelude::SessionContext;
 
-pub use crate::query::CorrelatorTable;
 use crate::query::session::{Resources, Settings};
+pub use crate::query::{CorrelatorTable, ZarrTable};
 
 /// The entry point of the `latticeql` binary. Not part of the API.
 #[cfg(feature = "cli")]
@@ -67,6 +68,8 @@ pub fn register(ctx: &SessionContext) -> Result<()> {
     state.config_mut().set_extension(Arc::new(Resources::default()));
     state.config_mut().options_mut().extensions.insert(Settings::default());
     state.table_factories_mut().extend(query::factories());
+    state.register_function_rewrite(Arc::new(query::NarrowLiterals))?;
+    query::url_tables::register(&mut state, ctx.state_weak_ref())?;
     let functions = [query::functions::read::functions(), validate::functions()];
     query::functions::register(&mut state, functions.concat())
 }

@@ -3,6 +3,7 @@
 pub(crate) mod correlator;
 pub(crate) mod options;
 pub(crate) mod storage;
+pub(crate) mod zarr;
 
 use std::fmt::Display;
 

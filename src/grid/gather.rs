@@ -109,6 +109,25 @@ impl Window {
         unbroken.then_some(self.source..self.source + self.cells)
     }
 
+    /// Copies cells of `width` bytes each.
+    pub fn copy_bytes(&self, width: usize, source: &[u8], target: &mut [u8]) {
+        fn copy<const WIDTH: usize>(window: &Window, source: &[u8], target: &mut [u8]) {
+            let (source, target) = (source.as_chunks::<WIDTH>().0, target.as_chunks_mut().0);
+            window.for_each(|run| run.copy(source, target));
+        }
+        match width {
+            1 => copy::<1>(self, source, target),
+            2 => copy::<2>(self, source, target),
+            4 => copy::<4>(self, source, target),
+            8 => copy::<8>(self, source, target),
+            _ => self.for_each(|run| {
+                run.cells().for_each(|(from, to)| {
+                    target[to * width..][..width].copy_from_slice(&source[from * width..][..width])
+                });
+            }),
+        }
+    }
+
     pub fn for_each(&self, mut visit: impl FnMut(Run)) {
         if self.cells > 0 {
             walk(&self.dims, self.source, self.target, &mut visit);

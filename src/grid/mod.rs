@@ -27,7 +27,7 @@ pub(crate) use keys::Key;
 pub(crate) use labels::{Labels, Sequence};
 pub(crate) use positions::Positions;
 pub(crate) use selection::Selection;
-pub(crate) use source::{Counter, Layout, Meter, Pacer, Reader, Request, Source};
+pub(crate) use source::{Counter, Layout, Meter, Pacer, Reader, Request, Source, Unmetered};
 pub(crate) use tiling::Tiling;
 
 /// Key-value pairs, as Arrow keeps them on a schema or a field.

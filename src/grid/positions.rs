@@ -67,6 +67,11 @@ impl Positions {
         self.runs_within(range).collect()
     }
 
+    /// The first position at or after `start`.
+    pub fn next_from(&self, start: usize) -> Option<usize> {
+        self.runs_from(start).next().map(|run| run.start)
+    }
+
     /// The first `count` positions at or after `start`.
     pub fn first_from(&self, start: usize, count: usize) -> Self {
         let mut taken = Self::default();

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use datafusion::arrow::array::ArrayRef;
 use datafusion::common::Result;
+use datafusion::execution::memory_pool::MemoryReservation;
 
 use super::{Cuts, Grid, Selection};
 
@@ -71,14 +72,20 @@ pub(crate) struct Request {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Counter {
     BytesRead,
+    ChunksRead,
+    ChunksAbsent,
+    CacheHits,
 }
 
 impl Counter {
-    pub const COUNT: usize = 1;
+    pub const COUNT: usize = 4;
 
     pub fn name(self) -> &'static str {
         match self {
             Self::BytesRead => "bytes_read",
+            Self::ChunksRead => "chunks_read",
+            Self::ChunksAbsent => "chunks_absent",
+            Self::CacheHits => "cache_hits",
         }
     }
 }
@@ -86,6 +93,32 @@ impl Counter {
 /// Where a reader reports its work.
 pub(crate) trait Meter: Send + Sync {
     fn add(&self, counter: Counter, amount: usize);
+
+    /// The statement's account with the memory pool.
+    fn memory(&self) -> Option<&MemoryReservation>;
+
+    /// Takes memory from the pool until the result is dropped.
+    fn reserve(&self, bytes: usize) -> Result<Option<MemoryReservation>> {
+        let reservation = self.memory().map(MemoryReservation::new_empty);
+        reservation.iter().try_for_each(|reservation| reservation.try_grow(bytes))?;
+        Ok(reservation)
+    }
+
+    /// Like DataFusion's own operators, leaves buffers of about a batch's size uncounted.
+    fn reserve_if_large(&self, bytes: usize) -> Result<Option<MemoryReservation>> {
+        if bytes < 1 << 20 { Ok(None) } else { self.reserve(bytes) }
+    }
+}
+
+/// For reading that is no part of a plan.
+pub(crate) struct Unmetered;
+
+impl Meter for Unmetered {
+    fn add(&self, _: Counter, _: usize) {}
+
+    fn memory(&self) -> Option<&MemoryReservation> {
+        None
+    }
 }
 
 /// Lets a loop that never waits be cancelled, by giving way to the runtime now and then.

@@ -160,7 +160,7 @@ impl Input {
                 continue;
             }
             if let Some(table) = table.downcast_ref::<GridTable>() {
-                let grid = table.current().await?;
+                let grid = table.current(None).await?;
                 if let Some(files) =
                     (grid.source().as_ref() as &dyn Any).downcast_ref::<BinaryFiles>()
                 {

@@ -18,6 +18,7 @@ use datafusion::datasource::physical_plan::{
 };
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::datasource::table_schema::TableSchema;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, MemoryReservation};
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::physical_expr::{LexOrdering, PhysicalExpr};
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder};
@@ -42,6 +43,7 @@ pub(crate) trait Parts: Any + Debug + Send + Sync {
 
 /// A plan with one partition for each range of parts.
 pub(crate) fn plan(
+    pool: &Arc<dyn MemoryPool>,
     parts: Arc<dyn Parts>,
     partitions: Vec<Range<usize>>,
     statistics: Option<Statistics>,
@@ -62,7 +64,11 @@ pub(crate) fn plan(
     });
     let groups = groups.collect();
     let metrics = ExecutionPlanMetricsSet::new();
-    let meter = Arc::new(PlanMeter { metrics: metrics.clone(), counts: Default::default() });
+    let meter = Arc::new(PlanMeter {
+        metrics: metrics.clone(),
+        counts: Default::default(),
+        memory: MemoryConsumer::new("latticeql scan").register(pool),
+    });
     let source = PartSource { schema: parts.schema().into(), parts, metrics, meter };
     let config = FileScanConfigBuilder::new(ObjectStoreUrl::local_filesystem(), Arc::new(source))
         .with_file_groups(groups)
@@ -82,6 +88,7 @@ pub(crate) fn parts_of(plan: &dyn ExecutionPlan) -> Option<&Arc<dyn Parts>> {
 /// Counts into the plan's metrics. A counter shows from its first use on.
 struct PlanMeter {
     metrics: ExecutionPlanMetricsSet,
+    memory: MemoryReservation,
     counts: [std::sync::OnceLock<Count>; Counter::COUNT],
 }
 
@@ -89,6 +96,10 @@ impl Meter for PlanMeter {
     fn add(&self, counter: Counter, amount: usize) {
         let register = || MetricBuilder::new(&self.metrics).global_counter(counter.name());
         self.counts[counter as usize].get_or_init(register).add(amount);
+    }
+
+    fn memory(&self) -> Option<&MemoryReservation> {
+        Some(&self.memory)
     }
 }
 

@@ -1,8 +1,10 @@
 //! The one table provider, for any grid.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use async_trait::async_trait;
+use chrono::{DateTime, Utc};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{Result, Statistics};
@@ -17,7 +19,7 @@ use parking_lot::RwLock;
 use super::expression::{CellExpr, columns_of, compile, is_self_contained};
 use super::filters::{Narrowed, narrow};
 use super::scan::GridScan;
-use super::session::Settings;
+use super::session::{Resources, Settings};
 use super::statistics::statistics;
 use crate::formats::problem;
 use crate::grid::Grid;
@@ -26,30 +28,40 @@ use crate::grid::Grid;
 #[derive(Debug)]
 pub(crate) struct GridTable {
     schema: SchemaRef,
-    grid: RwLock<Arc<Grid>>,
+    /// The grid, and when the storage was last seen to match it.
+    grid: RwLock<(Arc<Grid>, SystemTime)>,
 }
 
 impl GridTable {
     pub fn new(grid: Grid) -> Self {
-        Self { schema: grid.schema().clone(), grid: RwLock::new(Arc::new(grid)) }
+        Self {
+            schema: grid.schema().clone(),
+            grid: RwLock::new((Arc::new(grid), SystemTime::now())),
+        }
     }
 
     /// The grid as it was last seen.
     pub fn grid(&self) -> Arc<Grid> {
-        self.grid.read().clone()
+        self.grid.read().0.clone()
     }
 
-    /// The grid as it is now.
-    pub async fn current(&self) -> Result<Arc<Grid>> {
-        let seen = self.grid();
-        let Some(grid) = seen.source().refresh().await? else { return Ok(seen) };
+    /// The grid for a statement that began at `start`. The storage is looked at once in a statement.
+    pub async fn current(&self, start: Option<DateTime<Utc>>) -> Result<Arc<Grid>> {
+        let (now, (seen, when)) = (SystemTime::now(), self.grid.read().clone());
+        if start.is_some_and(|start| SystemTime::from(start) < when && when <= now) {
+            return Ok(seen);
+        }
+        let Some(grid) = seen.source().refresh().await? else {
+            self.grid.write().1 = now;
+            return Ok(seen);
+        };
         let Some(grid) = grid.with_schema(self.schema.clone()) else {
             let cause =
                 "its columns have changed since the table was created. Create the table again";
             return Err(problem(seen.source().name(), cause));
         };
         let grid = Arc::new(grid);
-        *self.grid.write() = grid.clone();
+        *self.grid.write() = (grid.clone(), now);
         Ok(grid)
     }
 }
@@ -88,7 +100,8 @@ impl TableProvider for GridTable {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let grid = self.current().await?;
+        Resources::configured(session)?;
+        let grid = self.current(session.execution_props().query_execution_start_time).await?;
         let projection =
             projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
         if !Settings::of(session.config_options()).pushdown {

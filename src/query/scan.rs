@@ -9,6 +9,7 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::catalog::Session;
 use datafusion::common::Result;
+use datafusion::execution::memory_pool::{MemoryPool, MemoryReservation};
 use datafusion::physical_plan::ExecutionPlan;
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
@@ -34,6 +35,7 @@ pub(crate) struct GridScan {
     /// Cores for each partition, when there are fewer partitions than cores.
     threads: usize,
     partitions: usize,
+    pool: Arc<dyn MemoryPool>,
     /// Shared by the partitions of one execution, so that they can share chunks.
     reader: Mutex<Option<Weak<dyn Reader>>>,
 }
@@ -60,6 +62,7 @@ impl GridScan {
             schema: Arc::new(grid.schema().project(&projection)?),
             threads: cores / partitions,
             reader: Mutex::new(None),
+            pool: session.runtime_env().memory_pool.clone(),
             grid,
             tiling,
             layout,
@@ -82,13 +85,13 @@ impl GridScan {
             false => Vec::new(),
         };
         let partitions = self.tiling.split(self.partitions);
-        Ok(parts::plan(Arc::new(self), partitions, Some(statistics), orderings))
+        Ok(parts::plan(&self.pool.clone(), Arc::new(self), partitions, Some(statistics), orderings))
     }
 
     /// A plan that promises nothing.
     pub fn into_plain_plan(self) -> Arc<dyn ExecutionPlan> {
         let partitions = self.tiling.split(self.partitions);
-        parts::plan(Arc::new(self), partitions, None, Vec::new())
+        parts::plan(&self.pool.clone(), Arc::new(self), partitions, None, Vec::new())
     }
 
     fn shared_reader(&self, meter: Arc<dyn Meter>) -> Result<Option<Arc<dyn Reader>>> {
@@ -146,14 +149,16 @@ impl Parts for GridScan {
     }
 
     fn read(self: Arc<Self>, parts: Range<usize>, meter: Arc<dyn Meter>) -> Result<Batches> {
-        let reader = self.shared_reader(meter)?;
+        let reader = self.shared_reader(meter.clone())?;
         let scan = self.clone();
         let read_tile = move |number| {
             let (tile, reader) = (scan.tiling.tile(number), reader.clone());
+            let held = meter.reserve_if_large(tile.cells() * scan.layout.cell_bytes);
             async move {
+                let held = held?;
                 let values =
                     if let Some(reader) = reader { reader.read(&tile).await? } else { Vec::new() };
-                Result::<_>::Ok((tile, values))
+                Result::<_>::Ok((tile, values, held))
             }
         };
         let tiles =
@@ -163,7 +168,7 @@ impl Parts for GridScan {
     }
 }
 
-type Tile = (Selection, Vec<ArrayRef>);
+type Tile = (Selection, Vec<ArrayRef>, Option<MemoryReservation>);
 
 /// Where a partition stands: its tile, and how many of the tile's cells are done.
 struct Cursor {
@@ -177,7 +182,7 @@ impl Cursor {
     async fn next(mut self) -> Result<Option<(RecordBatch, Self)>> {
         loop {
             self.pacer.pace().await;
-            let ((tile, values), start) = match self.current.take() {
+            let ((tile, values, held), start) = match self.current.take() {
                 Some(current) => current,
                 None => match self.tiles.try_next().await? {
                     Some(tile) => (tile, 0),
@@ -186,7 +191,7 @@ impl Cursor {
             };
             let end = tile.cells().min(start + self.scan.batch_size);
             let batch = self.scan.batch(&tile, &values, start..end)?;
-            self.current = (end < tile.cells()).then_some(((tile, values), end));
+            self.current = (end < tile.cells()).then_some(((tile, values, held), end));
             if let Some(batch) = batch {
                 return Ok(Some((batch, self)));
             }

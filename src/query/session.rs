@@ -1,6 +1,7 @@
 //! What a session holds for us: its settings and its resources.
 
 use std::any::Any;
+use std::path::Path;
 use std::sync::Arc;
 
 use datafusion::catalog::Session;
@@ -8,17 +9,29 @@ use datafusion::common::config::{ConfigEntry, ConfigExtension, ConfigOptions, Ex
 use datafusion::common::{Result, config_datafusion_err, config_err, plan_datafusion_err};
 use datafusion::execution::SessionState;
 
-use crate::formats::storage::{Background, Storage};
+use crate::formats::options::parse_bytes;
+use crate::formats::problem;
+use crate::formats::storage::{Background, DiskCache, Storage};
+use crate::formats::zarr::ChunkCache;
 
 /// The variables of `SET latticeql.<name> = ...`.
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
     pub pushdown: bool,
+    pub cache_bytes: usize,
+    /// Empty for no disk cache.
+    pub disk_cache_dir: String,
+    pub disk_cache_bytes: usize,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { pushdown: true }
+        Self {
+            pushdown: true,
+            cache_bytes: 256 << 20,
+            disk_cache_dir: String::new(),
+            disk_cache_bytes: 4 << 30,
+        }
     }
 }
 
@@ -49,7 +62,13 @@ impl ExtensionOptions for Settings {
         let invalid = |expected| {
             config_datafusion_err!("latticeql.{key}: expected {expected}, found '{value}'")
         };
+        let bytes = || {
+            parse_bytes(value).ok_or_else(|| invalid("a number of bytes, or a size such as '256M'"))
+        };
         match key {
+            "cache_bytes" => self.cache_bytes = bytes()?,
+            "disk_cache_dir" => value.clone_into(&mut self.disk_cache_dir),
+            "disk_cache_bytes" => self.disk_cache_bytes = bytes()?,
             "pushdown" => {
                 self.pushdown =
                     value.to_lowercase().parse().map_err(|_| invalid("true or false"))?
@@ -71,11 +90,28 @@ impl ExtensionOptions for Settings {
             value: Some(value),
             description,
         };
-        vec![entry(
-            "pushdown",
-            self.pushdown.to_string(),
-            "Use what a grid knows to speed queries up. The rows are the same without",
-        )]
+        vec![
+            entry(
+                "pushdown",
+                self.pushdown.to_string(),
+                "Use what a grid knows to speed queries up. The rows are the same without",
+            ),
+            entry(
+                "cache_bytes",
+                self.cache_bytes.to_string(),
+                "Memory for decoded Zarr chunks; 0 turns the cache off",
+            ),
+            entry(
+                "disk_cache_dir",
+                self.disk_cache_dir.clone(),
+                "A folder that keeps bytes from remote stores; empty for none",
+            ),
+            entry(
+                "disk_cache_bytes",
+                self.disk_cache_bytes.to_string(),
+                "The most that the disk cache holds",
+            ),
+        ]
     }
 }
 
@@ -83,6 +119,8 @@ impl ExtensionOptions for Settings {
 #[derive(Debug, Default)]
 pub(crate) struct Resources {
     pub background: Arc<Background>,
+    pub chunks: Arc<ChunkCache>,
+    disk: Arc<DiskCache>,
 }
 
 impl Resources {
@@ -90,11 +128,29 @@ impl Resources {
     pub fn of(session: &dyn Session) -> Arc<Self> {
         session.config().get_extension().unwrap_or_default()
     }
+
+    /// The resources, with the caches set as the session's settings now say.
+    pub fn configured(session: &dyn Session) -> Result<Arc<Self>> {
+        let (resources, settings) = (Self::of(session), Settings::of(session.config_options()));
+        resources.chunks.configure(settings.cache_bytes, &session.runtime_env().memory_pool);
+        let folder = Some(Path::new(&settings.disk_cache_dir))
+            .filter(|_| !settings.disk_cache_dir.is_empty());
+        let configured = resources.disk.configure(folder, settings.disk_cache_bytes as u64);
+        configured.map_err(|error| {
+            problem(format!("latticeql.disk_cache_dir {}", settings.disk_cache_dir), error)
+        })?;
+        Ok(resources)
+    }
 }
 
-pub(crate) fn storage(session: &dyn Session, anonymous: Option<bool>) -> Storage {
-    let background = Resources::of(session).background.clone();
-    Storage { runtime: session.runtime_env().clone(), background, anonymous }
+pub(crate) fn storage(session: &dyn Session, anonymous: Option<bool>) -> Result<Storage> {
+    let Resources { background, disk, .. } = &*Resources::configured(session)?;
+    Ok(Storage {
+        runtime: session.runtime_env().clone(),
+        background: background.clone(),
+        disk: disk.clone(),
+        anonymous,
+    })
 }
 
 /// The session as the type that can plan SQL.

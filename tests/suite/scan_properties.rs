@@ -66,7 +66,18 @@ impl Setup {
 }
 
 pub fn filter() -> impl Strategy<Value = String> {
-    let column = || select(&INDEX_COLUMNS[..]);
+    filter_on(
+        &INDEX_COLUMNS,
+        &["internal1 = internal2", "mc_time = time", "time = internal2", "correlation % 3 < 2"],
+    )
+}
+
+/// A `WHERE` clause, or nothing, from comparisons of some columns and from other terms.
+pub fn filter_on(
+    columns: &'static [&'static str],
+    others: &'static [&'static str],
+) -> impl Strategy<Value = String> {
+    let column = || select(columns);
     let comparison = || select(&["=", "<>", "<", "<=", ">", ">="][..]);
     let simple = prop_oneof![
         4 => (column(), comparison(), 0..5).prop_map(|(c, op, n)| format!("{c} {op} {n}")),
@@ -75,7 +86,7 @@ pub fn filter() -> impl Strategy<Value = String> {
         1 => (column(), 1..9, 1..9).prop_map(|(c, a, b)| format!("{c} IN (1, {a}, NULL, {b}, 12)")),
         1 => (column(), 2..4, 0..2).prop_map(|(c, m, r)| format!("{c} % {m} = {r}")),
         1 => (column(), comparison(), column()).prop_map(|(a, op, b)| format!("{a} {op} {b}")),
-        2 => select(&["internal1 = internal2", "mc_time = time", "time = internal2", "correlation % 3 < 2"][..])
+        2 => select(others)
             .prop_map(str::to_owned),
     ];
     let term = prop_oneof![

@@ -25,6 +25,7 @@ fn write_fixtures(lab: &Lab) {
     lab.write("broken/corr.2", &SMALL.correlators(3..6, spelled)[..1000]);
     lab.write("broken/corr.3", SMALL.correlators(6..7, spelled));
     lab.write("broken/empty", "");
+    crate::stores::write_weather(lab);
 }
 
 struct Database(Lab);

@@ -96,7 +96,9 @@ impl Storage {
                   and `anonymous => false` asks for the machine's own role"
             }
         };
-        Ok(Arc::new(Remote { store, denied_hint }))
+        let origin = redact(&url[..url::Position::BeforePath]);
+        let disk = (url.scheme() != "memory").then(|| self.disk.clone());
+        Ok(Arc::new(Remote { store, origin, disk, denied_hint }))
     }
 
     fn build(&self, url: &Url) -> Result<Arc<dyn ObjectStore>, String> {

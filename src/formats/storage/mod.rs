@@ -1,7 +1,9 @@
 //! Where bytes are kept: finding files, reading them, and noticing that they changed.
 
+mod archive;
 mod background;
 mod connect;
+mod disk_cache;
 mod local;
 mod mapping;
 mod paths;
@@ -15,6 +17,7 @@ use std::sync::Arc;
 use datafusion::execution::runtime_env::RuntimeEnv;
 
 pub(crate) use background::Background;
+pub(crate) use disk_cache::DiskCache;
 pub(crate) use local::read_exact_at;
 pub(crate) use mapping::{Access, map};
 pub(crate) use paths::natural_order;
@@ -27,6 +30,7 @@ pub(crate) use version::Version;
 pub(crate) struct Storage {
     pub runtime: Arc<RuntimeEnv>,
     pub background: Arc<Background>,
+    pub disk: Arc<DiskCache>,
     /// Whether to send unsigned requests; by default, when the environment holds no credentials.
     pub anonymous: Option<bool>,
 }

@@ -11,6 +11,7 @@ use datafusion::error::DataFusionError;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::runtime_env::RuntimeEnv;
 
+use super::archive::Archive;
 use super::remote::Remote;
 use super::{Version, local, redact};
 use crate::formats::problem;
@@ -28,6 +29,8 @@ enum Backend {
     /// Absolute, so that a change of the working folder does not move the table.
     Local(PathBuf),
     Remote(Arc<Remote>, object_store::path::Path),
+    /// A key in an archive; empty for its top.
+    Zip(Arc<Archive>, String),
 }
 
 /// Which bytes of a file to read.
@@ -70,6 +73,9 @@ impl Place {
 
     /// The item at a relative path with `/` between its parts.
     pub fn child(&self, key: &str) -> Self {
+        if key.is_empty() {
+            return self.clone();
+        }
         let separator = if self.name.is_empty() || self.name.ends_with('/') { "" } else { "/" };
         let backend = match &self.backend {
             Backend::Local(path) => Backend::Local(path.join(key)),
@@ -79,6 +85,10 @@ impl Place {
                     object_store::path::Path::parse(&joined).unwrap_or_else(|_| joined.into());
                 Backend::Remote(remote.clone(), path)
             }
+            Backend::Zip(archive, folder) => Backend::Zip(
+                archive.clone(),
+                format!("{folder}/{key}").trim_matches('/').to_owned(),
+            ),
         };
         Self { name: [&self.name, separator, key].concat(), backend }
     }
@@ -124,11 +134,36 @@ impl Place {
                 runtime.register_object_store(url.as_ref(), remote.store.clone());
                 Ok((url, path.clone()))
             }
+            Backend::Zip(..) => Err(self.problem("must be unpacked first")),
         }
     }
 
     pub fn is_remote(&self) -> bool {
-        matches!(self.backend, Backend::Remote(..))
+        match &self.backend {
+            Backend::Local(_) => false,
+            Backend::Remote(..) => true,
+            Backend::Zip(archive, _) => archive.file.is_remote(),
+        }
+    }
+
+    /// Text that differs between any two places, however they were spelt.
+    pub fn identity(&self) -> String {
+        match &self.backend {
+            Backend::Local(path) => path.display().to_string(),
+            Backend::Remote(remote, path) => format!("{}/{path}", remote.origin),
+            Backend::Zip(archive, key) => format!("{}!{key}", archive.file.identity()),
+        }
+    }
+
+    /// Whether this is a file where a folder is expected.
+    pub fn is_zip(&self) -> bool {
+        self.local_path().map_or_else(|| self.name.to_lowercase().ends_with(".zip"), Path::is_file)
+    }
+
+    /// The top folder of the archive that this place is.
+    pub async fn unzip(&self) -> Result<Self> {
+        let archive = Arc::new(Archive::open(self.clone()).await?);
+        Ok(Self { name: self.name.clone(), backend: Backend::Zip(archive, String::new()) })
     }
 
     /// An error that names this place.
@@ -139,6 +174,7 @@ impl Place {
     /// `None` only if the file really is absent.
     pub async fn version(&self) -> Result<Option<Version>> {
         match &self.backend {
+            Backend::Zip(archive, key) => Ok(archive.version(key)),
             Backend::Local(path) => local::version(path).map_err(|e| self.problem(e)),
             Backend::Remote(remote, path) => {
                 remote.version(path).await.map_err(|e| self.problem(e))
@@ -149,6 +185,7 @@ impl Place {
     /// `None` only if the file really is absent.
     pub async fn read(&self, part: &Part) -> Result<Option<(Bytes, Version)>> {
         match &self.backend {
+            Backend::Zip(archive, key) => archive.read(self, key, part).await,
             Backend::Local(path) => local::read(path, part).map_err(|e| self.problem(e)),
             Backend::Remote(remote, path) => {
                 remote.read(path, part).await.map_err(|e| self.problem(e))
@@ -174,6 +211,7 @@ impl Place {
     /// Nothing if the folder is absent.
     pub async fn entries(&self) -> Result<Vec<Entry>> {
         match &self.backend {
+            Backend::Zip(archive, key) => Ok(archive.entries(key)),
             Backend::Local(path) => local::entries(path).map_err(|e| self.problem(e)),
             Backend::Remote(remote, path) => {
                 remote.entries(path).await.map_err(|e| self.problem(e))

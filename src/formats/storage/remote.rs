@@ -8,7 +8,7 @@ use object_store::path::Path;
 use object_store::{Error, GetOptions, GetRange, ObjectStore, ObjectStoreExt};
 
 use super::place::Entry;
-use super::{Part, Version};
+use super::{DiskCache, Part, Version};
 
 /// The store's client repeats failed requests, but not every reply that breaks off.
 const BODY_ATTEMPTS: u32 = 3;
@@ -17,6 +17,10 @@ const BODY_ATTEMPTS: u32 = 3;
 #[derive(Debug)]
 pub(crate) struct Remote {
     pub store: Arc<dyn ObjectStore>,
+    /// Its scheme and host.
+    pub origin: String,
+    /// `None` for a store in memory.
+    pub disk: Option<Arc<DiskCache>>,
     /// Added to the message when access is denied.
     pub denied_hint: &'static str,
 }
@@ -42,6 +46,23 @@ impl Remote {
     }
 
     pub async fn read(&self, path: &Path, part: &Part) -> Result<Option<(Bytes, Version)>, String> {
+        let Some(disk) = &self.disk else { return self.fetch(path, part).await };
+        let key = || match part {
+            Part::Whole { .. } => format!("{}/{path}", self.origin),
+            Part::Range(range) => format!("{}/{path} {range:?}", self.origin),
+        };
+        if let Some(kept) = disk.get(key)
+            && let Some(version) = self.version(path).await?
+            && let Some(bytes) = kept.if_of(&version)
+        {
+            return Ok(Some((bytes, version)));
+        }
+        let fetched = self.fetch(path, part).await?;
+        fetched.iter().for_each(|(bytes, version)| disk.put(key, version, bytes));
+        Ok(fetched)
+    }
+
+    async fn fetch(&self, path: &Path, part: &Part) -> Result<Option<(Bytes, Version)>, String> {
         let mut range = match part {
             Part::Whole { .. } => None,
             Part::Range(range) => Some(GetRange::Bounded(range.clone())),

@@ -7,13 +7,15 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use object_store::ObjectMeta;
 
 /// Changes whenever the file does.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug)]
 pub(crate) struct Version {
     pub size: u64,
     modified: SystemTime,
     /// The inode and the time of its last change, which also moves when `modified` is forged.
     inode: (u64, i64, i64),
     tag: Option<String>,
+    /// Whether any write after this version was seen is sure to give another.
+    is_settled: bool,
 }
 
 impl Version {
@@ -26,13 +28,14 @@ impl Version {
         #[cfg(not(unix))]
         let inode = (0, 0, 0);
         let modified = metadata.modified().unwrap_or(UNIX_EPOCH);
-        Self { size: metadata.len(), modified, inode, tag: None }
+        Self { size: metadata.len(), modified, inode, tag: None, is_settled: has_settled(modified) }
     }
 
     pub fn of_object(meta: &ObjectMeta) -> Self {
         // Stores give the time with more digits in listings than in replies; a tag says it all.
         let modified = if meta.e_tag.is_some() { UNIX_EPOCH } else { meta.last_modified.into() };
-        Self { size: meta.size, modified, inode: (0, 0, 0), tag: meta.e_tag.clone() }
+        let is_settled = meta.e_tag.is_some() || has_settled(modified);
+        Self { size: meta.size, modified, inode: (0, 0, 0), tag: meta.e_tag.clone(), is_settled }
     }
 
     /// A time that stands for this version, for caches that know files by size and time only.
@@ -53,12 +56,38 @@ impl Version {
         self.inode.0 == later.inode.0 && later.size > self.size
     }
 
-    /// Whether any later write is sure to give another version. A write in the same tick of the
-    /// file system's clock would not, and some servers give neither a time nor a tag.
+    /// Whether any later write is sure to give another version.
     pub fn is_settled(&self) -> bool {
-        let since_epoch = self.modified.duration_since(UNIX_EPOCH).unwrap_or_default();
-        let tick = Duration::from_millis(if since_epoch.subsec_nanos() == 0 { 2000 } else { 20 });
-        self.tag.is_some()
-            || (!since_epoch.is_zero() && self.modified.elapsed().is_ok_and(|age| age > tick))
+        self.is_settled
     }
+
+    /// The version of a file of this size within this one.
+    pub(super) fn of_part(&self, size: u64) -> Self {
+        Self { size, ..self.clone() }
+    }
+
+    /// Text that two versions share if they are equal.
+    pub fn fingerprint(&self) -> String {
+        let modified = self.modified.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
+        format!(
+            "{} {modified} {:?} {}",
+            self.size,
+            self.inode,
+            self.tag.as_deref().unwrap_or_default()
+        )
+    }
+}
+
+impl PartialEq for Version {
+    fn eq(&self, other: &Self) -> bool {
+        self.same_but_for_attributes(other) && self.inode == other.inode
+    }
+}
+
+/// A write in the same tick of the file system's clock would leave the time as it is, and some
+/// servers give no time at all.
+fn has_settled(modified: SystemTime) -> bool {
+    let since_epoch = modified.duration_since(UNIX_EPOCH).unwrap_or_default();
+    let tick = Duration::from_millis(if since_epoch.subsec_nanos() == 0 { 2000 } else { 20 });
+    !since_epoch.is_zero() && modified.elapsed().is_ok_and(|age| age > tick)
 }

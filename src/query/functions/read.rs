@@ -9,6 +9,7 @@ use datafusion::execution::SessionState;
 
 use super::{Arguments, Function};
 use crate::formats::correlator::{CorrelatorOptions, Kind, list_headers};
+use crate::formats::zarr::{ZarrOptions, list_arrays};
 use crate::query::builders::Format;
 use crate::query::session::{Resources, storage};
 
@@ -25,6 +26,8 @@ pub(crate) fn functions() -> Vec<Function> {
             open(Format::Correlator(Kind::Operators), state, call)
         }),
         function("read_headers", read_headers),
+        function("read_zarr", |state, call| open(Format::Zarr, state, call)),
+        function("zarr_arrays", zarr_arrays),
     ]
 }
 
@@ -35,11 +38,21 @@ fn open(format: Format, state: &SessionState, mut call: Arguments) -> Table {
 fn read_headers(state: &SessionState, mut call: Arguments) -> Table {
     let paths = call.paths()?;
     let options = CorrelatorOptions::take_from(&mut call.named)?;
-    let storage = storage(state, call.named.take("anonymous")?);
+    let storage = storage(state, call.named.take("anonymous")?)?;
     call.named.finish()?;
     table_of(storage.background.block_on(list_headers(&storage, &paths, &options))?)
 }
 
-pub(crate) fn table_of(rows: RecordBatch) -> Table {
+fn zarr_arrays(state: &SessionState, mut call: Arguments) -> Table {
+    let paths = call.paths()?;
+    let group = call.named.take("group")?.unwrap_or_default();
+    let consolidated = call.named.take("consolidated")?.unwrap_or(true);
+    let options = ZarrOptions { group, consolidated, ..ZarrOptions::default() };
+    let storage = storage(state, call.named.take("anonymous")?)?;
+    call.named.finish()?;
+    table_of(storage.background.block_on(list_arrays(&storage, &paths, &options))?)
+}
+
+fn table_of(rows: RecordBatch) -> Table {
     Ok(Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]])?))
 }

@@ -125,7 +125,7 @@ impl Parser<'_> {
                 (
                     found,
                     format!(
-                        "the line is short or cut off: it has {found} fields, and the header {expected}"
+                        "the line is short or cut off, or ends in an empty field: it has {found} fields, and the header {expected}"
                     ),
                 )
             };

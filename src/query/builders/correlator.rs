@@ -1,49 +1,14 @@
-//! Opens tables, from Rust and from SQL.
+//! The builder of correlator, VEV and operator tables.
 
 use std::sync::Arc;
 
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Result;
 
-use super::GridTable;
-use super::rows::{RowFiles, RowTable};
-use super::session::storage;
 use crate::formats::correlator::{self, CorrelatorOptions, FIELDS, Kind, Opened};
-use crate::formats::options::Options;
-
-/// What `read_<name>` and `STORED AS <name>` open.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Format {
-    Correlator(Kind),
-}
-
-impl Format {
-    pub fn all() -> impl Iterator<Item = Self> {
-        Kind::ALL.into_iter().map(Self::Correlator)
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Correlator(kind) => kind.name(),
-        }
-    }
-
-    pub async fn open(
-        self,
-        session: &dyn Session,
-        paths: Vec<String>,
-        mut given: Options,
-    ) -> Result<Arc<dyn TableProvider>> {
-        match self {
-            Self::Correlator(kind) => {
-                let options = CorrelatorOptions::take_from(&mut given)?;
-                let anonymous = given.take("anonymous")?;
-                given.finish()?;
-                CorrelatorTable { kind, paths, options, anonymous }.open(session).await
-            }
-        }
-    }
-}
+use crate::query::GridTable;
+use crate::query::rows::{RowFiles, RowTable};
+use crate::query::session::storage;
 
 /// Opens correlator, VEV or operator files as a table.
 ///
@@ -65,10 +30,10 @@ impl Format {
 #[derive(Clone)]
 #[must_use]
 pub struct CorrelatorTable {
-    kind: Kind,
-    paths: Vec<String>,
-    options: CorrelatorOptions,
-    anonymous: Option<bool>,
+    pub(super) kind: Kind,
+    pub(super) paths: Vec<String>,
+    pub(super) options: CorrelatorOptions,
+    pub(super) anonymous: Option<bool>,
 }
 
 macro_rules! header_setters {
@@ -172,7 +137,7 @@ impl CorrelatorTable {
     /// If no file matches, a file is damaged, or files and options disagree. The error names the
     /// file and the cause.
     pub async fn open(&self, session: &dyn Session) -> Result<Arc<dyn TableProvider>> {
-        let storage = storage(session, self.anonymous);
+        let storage = storage(session, self.anonymous)?;
         let filename = self.options.filename;
         Ok(match correlator::open(&storage, self.kind, &self.paths, &self.options).await? {
             Opened::Grid(grid) => Arc::new(GridTable::new(grid)),

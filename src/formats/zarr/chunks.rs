@@ -1,0 +1,230 @@
+//! Fetches and decodes one chunk of one array.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use datafusion::arrow::array::{ArrayRef, AsArray};
+use datafusion::arrow::datatypes::UInt64Type;
+use datafusion::common::Result;
+use lru::LruCache;
+use md5::{Digest, Md5};
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+
+use super::cache::{ChunkCache, Key};
+use super::cf::{Decoding, wrapped};
+use super::element::Element;
+use super::metadata::{ArrayInfo, Chunking, Sharding};
+use crate::formats::storage::{Part, Place, Version};
+use crate::grid::{Counter, Meter};
+
+/// Shard indexes that one statement keeps.
+const KEPT_INDEXES: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
+
+/// An array that can be read.
+#[derive(Debug)]
+pub(super) struct StoredArray {
+    /// Its folder, so errors name the store, the array and the chunk.
+    pub place: Place,
+    pub shape: Vec<usize>,
+    pub chunking: Arc<Chunking>,
+    pub decoding: Decoding,
+    id: u128,
+}
+
+/// The values of a chunk, in C order; or the one value of a chunk that was never written.
+#[derive(Clone, Debug)]
+pub(super) enum Chunk {
+    Values(ArrayRef),
+    Fill(ArrayRef),
+}
+
+impl StoredArray {
+    pub fn new(
+        place: Place,
+        info: &ArrayInfo,
+        chunking: Arc<Chunking>,
+        decoding: Decoding,
+    ) -> Result<Self, String> {
+        let described = format!(
+            "{} {} {decoding:?}",
+            place.identity(),
+            info.document.as_ref().map_err(String::clone)?
+        );
+        let id = u128::from_le_bytes(Md5::digest(described).into());
+        Ok(Self { place, shape: info.shape()?, chunking, decoding, id })
+    }
+
+    pub fn chunk_bytes(&self) -> usize {
+        self.chunking.chunk.iter().product::<usize>()
+            * self.decoding.data_type().primitive_width().unwrap_or(self.chunking.element.weight())
+    }
+
+    /// The chunk's number in C order.
+    pub fn number(&self, indices: &[usize]) -> u64 {
+        let counts =
+            self.shape.iter().zip(&self.chunking.chunk).map(|(len, chunk)| len.div_ceil(*chunk));
+        indices.iter().zip(counts).fold(0, |number, (index, count)| number * count + index) as u64
+    }
+
+    fn fill(&self) -> Result<Chunk> {
+        let (Chunking { fill, element: stored, .. }, element) =
+            (&*self.chunking, self.decoding.element);
+        let value = element.scalar(fill).or_else(|| element.scalar(&wrapped(fill, *stored)?));
+        let value = value
+            .ok_or_else(|| "it does not fit the data type".to_owned())
+            .and_then(|value| self.decoding.apply(value));
+        value.map(Chunk::Fill).map_err(|cause| {
+            self.place.problem(format!("the fill value cannot be decoded: {cause}"))
+        })
+    }
+
+    fn decode(&self, bytes: Bytes) -> Result<ArrayRef, String> {
+        self.decoding.apply(self.decoding.element.to_array(self.chunking.pipeline.decode(bytes)?)?)
+    }
+}
+
+/// A shard's version and its index of offsets and lengths; `None` if the shard is absent.
+type Shard = Option<(Version, ArrayRef)>;
+
+/// Fetches chunks for one statement.
+pub(super) struct Fetcher {
+    cache: Arc<ChunkCache>,
+    meter: Arc<dyn Meter>,
+    shards: Mutex<Option<LruCache<Key, Arc<OnceCell<Shard>>>>>,
+}
+
+impl Fetcher {
+    pub fn new(cache: Arc<ChunkCache>, meter: Arc<dyn Meter>) -> Self {
+        Self { cache, meter, shards: Mutex::new(None) }
+    }
+
+    /// The chunk with these indices; the file that holds it; and that file's version.
+    pub async fn fetch(
+        &self,
+        array: &StoredArray,
+        indices: &[usize],
+    ) -> Result<(Chunk, Place, Option<Version>)> {
+        let key = (array.id, array.number(indices));
+        let cached = self.cache.get(key);
+        let (place, version, stored, within) = match &array.chunking.shard {
+            None => {
+                let place = array.place.child(&array.chunking.key(indices.iter().copied()));
+                if let Some((version, values)) = cached
+                    && place.version().await?.as_ref() == Some(&version)
+                {
+                    self.meter.add(Counter::CacheHits, 1);
+                    return Ok((Chunk::Values(values), place, Some(version)));
+                }
+                let limit = array.chunking.pipeline.max_bytes() as u64;
+                let (stored, version) = place.read(&Part::Whole { limit }).await?.unzip();
+                (place, version, stored, None)
+            }
+            Some(sharding) => {
+                let pairs = || indices.iter().zip(&sharding.chunks);
+                let place = array
+                    .place
+                    .child(&array.chunking.key(pairs().map(|(index, count)| index / count)));
+                let first: Vec<_> = pairs().map(|(index, count)| index - index % count).collect();
+                let inner =
+                    pairs().fold(0, |number, (index, count)| number * count + index % count);
+                let shard = self.shard(&place, sharding, (!array.id, array.number(&first))).await?;
+                let Some((version, index)) = shard else { return self.absent(array, place, None) };
+                if let Some((_, values)) = cached.filter(|(cached, _)| *cached == version) {
+                    self.meter.add(Counter::CacheHits, 1);
+                    return Ok((Chunk::Values(values), place, Some(version)));
+                }
+                let stored = read_inner(array, &place, &version, &index, inner).await?;
+                (place, Some(version), stored, Some(inner))
+            }
+        };
+        let Some(stored) = stored else { return self.absent(array, place, version) };
+        self.meter.add(Counter::ChunksRead, 1);
+        self.meter.add(Counter::BytesRead, stored.len());
+        let values = array.decode(stored).map_err(|cause| match within {
+            Some(inner) => {
+                place.problem(format!("cannot decode inner chunk {inner} of this shard: {cause}"))
+            }
+            None => place.problem(format!("cannot decode this chunk: {cause}")),
+        })?;
+        version.iter().for_each(|version| self.cache.insert(key, version, &values));
+        Ok((Chunk::Values(values), place, version))
+    }
+
+    fn absent(
+        &self,
+        array: &StoredArray,
+        place: Place,
+        version: Option<Version>,
+    ) -> Result<(Chunk, Place, Option<Version>)> {
+        self.meter.add(Counter::ChunksAbsent, 1);
+        Ok((array.fill()?, place, version))
+    }
+
+    async fn shard(&self, place: &Place, sharding: &Sharding, key: Key) -> Result<Shard> {
+        let cell = self
+            .shards
+            .lock()
+            .get_or_insert_with(|| LruCache::sparse(KEPT_INDEXES))
+            .get_or_insert(key, Arc::default)
+            .clone();
+        let read = async || -> Result<Shard> {
+            let Some(version) = place.version().await? else { return Ok(None) };
+            if let Some(cached) = self.cache.get(key).filter(|(cached, _)| *cached == version) {
+                return Ok(Some(cached));
+            }
+            let start = version.size.checked_sub(sharding.index_bytes);
+            let start = start.ok_or_else(|| {
+                place.problem("the shard is truncated: it is shorter than its index")
+            })?;
+            let start = if sharding.index_first { 0 } else { start };
+            let bytes =
+                read_of_version(place, start..start + sharding.index_bytes, &version).await?;
+            self.meter.add(Counter::BytesRead, bytes.len());
+            let index =
+                sharding.index.decode(bytes).and_then(|index| Element::UInt(8).to_array(index));
+            let index = index.map_err(|cause| {
+                place.problem(format!(
+                    "the shard is damaged or truncated: its index cannot be read ({cause})"
+                ))
+            })?;
+            self.cache.insert(key, &version, &index);
+            Ok(Some((version, index)))
+        };
+        cell.get_or_try_init(read).await.cloned()
+    }
+}
+
+/// `None` if the inner chunk was never written.
+async fn read_inner(
+    array: &StoredArray,
+    shard: &Place,
+    version: &Version,
+    index: &ArrayRef,
+    inner: usize,
+) -> Result<Option<Bytes>> {
+    let index = index.as_primitive::<UInt64Type>();
+    let (start, len) = (index.value(2 * inner), index.value(2 * inner + 1));
+    if (start, len) == (u64::MAX, u64::MAX) {
+        return Ok(None);
+    }
+    let end = start
+        .checked_add(len)
+        .filter(|end| *end <= version.size && len <= array.chunking.pipeline.max_bytes() as u64);
+    let end = end.ok_or_else(|| shard.problem(format!("the shard is damaged or truncated: its index gives inner chunk {inner} {len} bytes at {start}")))?;
+    read_of_version(shard, start..end, version).await.map(Some)
+}
+
+/// An index is valid only for the version of the shard that it came from.
+async fn read_of_version(
+    shard: &Place,
+    range: std::ops::Range<u64>,
+    version: &Version,
+) -> Result<Bytes> {
+    match shard.read(&Part::Range(range)).await? {
+        Some((bytes, now)) if now.same_but_for_attributes(version) => Ok(bytes),
+        _ => Err(shard
+            .problem("the shard was rewritten while it was being read. Run the statement again")),
+    }
+}

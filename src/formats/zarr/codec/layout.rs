@@ -1,0 +1,55 @@
+//! Codecs that only arrange elements.
+
+use bytes::{Buf, Bytes};
+
+use crate::formats::zarr::element::Values;
+use crate::grid::{Positions, Selection, Window};
+
+/// The `vlen` codecs: a count, then each item after its length.
+pub(super) fn items(mut bytes: Bytes, cells: usize) -> Result<Vec<Bytes>, String> {
+    let cut_off = || "its strings are cut off".to_owned();
+    let count = bytes.try_get_u32_le().map_err(|_| cut_off())? as usize;
+    if count != cells {
+        return Err(format!("it holds {count} strings, but should have {cells}"));
+    }
+    let mut next = || {
+        let len = bytes.try_get_u32_le().ok()? as usize;
+        (len <= bytes.len()).then(|| bytes.split_to(len))
+    };
+    (0..count).map(|_| next().ok_or_else(cut_off)).collect()
+}
+
+/// Puts into C order an array of `shape` whose axis `k` is axis `order[k]` of the result.
+pub(super) fn transpose(
+    values: Values,
+    shape: &[usize],
+    order: &[usize],
+) -> Result<Values, String> {
+    let mut axes = vec![(0, 0); shape.len()];
+    for (stored, &axis) in order.iter().enumerate() {
+        axes[axis] = (shape[stored], shape[stored + 1..].iter().product());
+    }
+    let all = Selection::new(axes.iter().map(|(len, _)| Positions::from(0..*len)).collect());
+    let window = Window::new(&all, |axis| (0..axes[axis].0, axes[axis].1));
+    Ok(match values {
+        Values::Packed(bytes) if bytes.is_empty() || !bytes.len().is_multiple_of(all.cells()) => {
+            return Err(format!(
+                "it decodes to {} bytes, which does not fit its {} elements",
+                bytes.len(),
+                all.cells()
+            ));
+        }
+        Values::Packed(bytes) => {
+            let mut target = vec![0; bytes.len()];
+            window.copy_bytes(bytes.len() / all.cells(), &bytes, &mut target);
+            Values::Packed(target.into())
+        }
+        Values::Items(items) => {
+            let mut target = vec![Bytes::new(); items.len()];
+            window.for_each(|run| {
+                run.cells().for_each(|(from, to)| target[to] = items[from].clone())
+            });
+            Values::Items(target)
+        }
+    })
+}

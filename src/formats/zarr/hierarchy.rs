@@ -1,0 +1,251 @@
+//! Finds the arrays of a store, through consolidated metadata or by listing.
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use futures::future::{BoxFuture, join_all};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use super::MAX_METADATA_BYTES;
+use super::json::{self, Object};
+use super::metadata::ArrayInfo;
+use crate::formats::message;
+use crate::formats::storage::{CONCURRENT_REQUESTS, Part, Place, Version};
+
+/// Groups nested deeper than this are taken for a loop of links.
+const MAX_DEPTH: usize = 32;
+
+/// What was read to open a table, and its version then (`None`: absent). If one differs later, the
+/// table is opened again.
+pub(super) type Witness = (Place, Option<Version>);
+
+#[derive(Debug)]
+pub(super) enum Node {
+    Array(ArrayInfo),
+    Group(Object),
+}
+
+/// A store, for as long as its metadata is being read.
+pub(super) struct Hierarchy {
+    pub root: Place,
+    pub is_version_2: bool,
+    /// Version 2: each document by its key. Version 3: each node's document by its path.
+    consolidated: Option<Object>,
+    root_document: Option<Value>,
+    pub witnesses: Arc<Mutex<Vec<Witness>>>,
+}
+
+pub(super) fn join(path: &str, name: &str) -> String {
+    if path.is_empty() { name.to_owned() } else { format!("{path}/{name}") }
+}
+
+impl Hierarchy {
+    pub async fn open(place: Place, use_consolidated: bool) -> Result<Self> {
+        let witnesses = Arc::new(Mutex::new(Vec::new()));
+        let mut root = place.clone();
+        if place.is_zip() {
+            let version = place.version().await?;
+            witnesses.lock().push((place.clone(), version));
+            root = place.unzip().await?;
+            // An archive made from the store's parent folder has the store as its only item.
+            let mut entries = root.entries().await?;
+            entries.retain(|entry| entry.name != "__MACOSX" && entry.name != ".DS_Store");
+            if let [only] = &entries[..]
+                && only.is_folder
+            {
+                root = root.child(&only.name);
+            }
+        }
+        let mut store =
+            Self { root, is_version_2: true, consolidated: None, root_document: None, witnesses };
+
+        // A bucket that may not be listed denies what it does not have, so one failure proves nothing.
+        let keys = ["zarr.json", if use_consolidated { ".zmetadata" } else { ".zgroup" }];
+        let mut found = join_all(keys.map(|key| store.fetch(key))).await.into_iter();
+        let mut failure = None;
+        match found.next() {
+            Some(Ok(Some(document))) => {
+                let consolidated = document["consolidated_metadata"]["metadata"].as_object();
+                store.consolidated = consolidated.filter(|_| use_consolidated).cloned();
+                (store.is_version_2, store.root_document) = (false, Some(document));
+                return Ok(store);
+            }
+            Some(Err(error)) => failure = Some(error),
+            _ => {}
+        }
+        match found.next() {
+            Some(Ok(Some(document))) => {
+                store.consolidated = document["metadata"].as_object().cloned()
+            }
+            Some(Err(error)) => failure = failure.or(Some(error)),
+            _ => {}
+        }
+        match (store.node("").await, failure) {
+            (Ok(Some(_)), _) => Ok(store),
+            (_, Some(error)) | (Err(error), None) => Err(error),
+            (Ok(None), None) if place.local_path().is_some_and(|path| !path.exists()) => {
+                Err(place.problem("no such store"))
+            }
+            (Ok(None), None) => {
+                Err(place.problem("this is no Zarr store: it has no zarr.json, .zgroup or .zarray"))
+            }
+        }
+    }
+
+    async fn fetch(&self, key: &str) -> Result<Option<Value>> {
+        let place = self.root.child(key);
+        let Some((bytes, version)) = place.read(&Part::Whole { limit: MAX_METADATA_BYTES }).await?
+        else {
+            if key.ends_with(".zattrs") {
+                self.witnesses.lock().push((place, None));
+            }
+            return Ok(None);
+        };
+        self.witnesses.lock().push((place.clone(), Some(version)));
+        let document = json::parse(&bytes).map_err(|cause| place.problem(cause))?;
+        if document.is_object() {
+            Ok(Some(document))
+        } else {
+            Err(place.problem("is not a JSON object"))
+        }
+    }
+
+    async fn document(&self, path: &str, name: &str) -> Result<Option<Value>> {
+        match &self.consolidated {
+            _ if path.is_empty() && !self.is_version_2 => Ok(self.root_document.clone()),
+            Some(documents) if self.is_version_2 => Ok(documents.get(&join(path, name)).cloned()),
+            Some(documents) => Ok(documents.get(path).cloned()),
+            None => self.fetch(&join(path, name)).await,
+        }
+    }
+
+    /// The key of the document that an array's description was taken from.
+    pub fn key_of(&self, array: &ArrayInfo) -> String {
+        match (self.consolidated.is_some(), self.is_version_2) {
+            (true, true) => ".zmetadata".to_owned(),
+            (true, false) => "zarr.json".to_owned(),
+            (false, true) => join(&array.path, ".zarray"),
+            (false, false) => join(&array.path, "zarr.json"),
+        }
+    }
+
+    pub async fn node(&self, path: &str) -> Result<Option<Node>> {
+        let object =
+            |value: Option<&Value>| value.and_then(Value::as_object).cloned().unwrap_or_default();
+        let array = |document, attributes| {
+            Node::Array(ArrayInfo { path: path.to_owned(), document: Ok(document), attributes })
+        };
+        if !self.is_version_2 {
+            let Some(document) = self.document(path, "zarr.json").await? else { return Ok(None) };
+            let attributes = object(document.get("attributes"));
+            return Ok(Some(if document["node_type"] == "group" {
+                Node::Group(attributes)
+            } else {
+                array(document, attributes)
+            }));
+        }
+        let document = match self.document(path, ".zarray").await {
+            Ok(Some(document)) => Some(document),
+            absent => match self.document(path, ".zgroup").await {
+                Ok(Some(_)) => None,
+                group => return absent.and(group).map(|_| None),
+            },
+        };
+        let attributes = object(self.document(path, ".zattrs").await?.as_ref());
+        Ok(Some(match document {
+            Some(document) => array(document, attributes),
+            None => Node::Group(attributes),
+        }))
+    }
+
+    async fn names_in(&self, group: &str) -> Result<Vec<String>> {
+        let mut names: Vec<_> = if let Some(documents) = &self.consolidated {
+            let prefix = join(group, "");
+            let below = documents.keys().filter_map(|key| key.strip_prefix(&prefix));
+            let folders = below.filter_map(|key| {
+                key.split_once('/').map(|(name, _)| name).or((!self.is_version_2).then_some(key))
+            });
+            folders.map(str::to_owned).collect()
+        } else {
+            let folder = self.root.child(group);
+            let entries = folder.entries().await.and_then(|entries| match entries.is_empty() {
+                true => Err(folder.problem("the listing is empty")),
+                false => Ok(entries),
+            });
+            let entries = entries.map_err(|error| {
+                self.root.problem(format!(
+                    "cannot list the arrays. Consolidate the store's metadata, or name them with variables => [..] ({})",
+                    message(&error)
+                ))
+            })?;
+            entries.into_iter().filter(|entry| entry.is_folder).map(|entry| entry.name).collect()
+        };
+        names.retain(|name| !name.is_empty() && name != "." && name != "..");
+        names.sort();
+        names.dedup();
+        Ok(names)
+    }
+
+    /// The members of a group, by name. One whose metadata is unreadable counts as a broken array.
+    pub async fn members(
+        &self,
+        group: &str,
+        names: Option<Vec<String>>,
+    ) -> Result<Vec<(String, Node)>> {
+        let names = if let Some(names) = names { names } else { self.names_in(group).await? };
+        let member = |name: String| async move {
+            let path = join(group, &name);
+            let node = match self.node(&path).await {
+                // Without this array the table might have other dimensions or labels.
+                Err(error) if self.root.is_remote() && !message(&error).contains("JSON") => {
+                    return Err(error);
+                }
+                Err(error) => Some(Node::Array(ArrayInfo {
+                    path: path.clone(),
+                    document: Err(message(&error)),
+                    attributes: Object::new(),
+                })),
+                Ok(node) => node,
+            };
+            Ok(node.map(|node| (path, node)))
+        };
+        let members: Vec<_> =
+            stream::iter(names).map(member).buffered(CONCURRENT_REQUESTS).try_collect().await?;
+        Ok(members.into_iter().flatten().collect())
+    }
+
+    /// Every array in a group and in the groups below it.
+    pub fn arrays_below<'a>(&'a self, group: &'a str) -> BoxFuture<'a, Result<Vec<ArrayInfo>>> {
+        async move {
+            if group.matches('/').count() > MAX_DEPTH {
+                return Err(self
+                    .root
+                    .problem(format!("its groups are nested more than {MAX_DEPTH} deep")));
+            }
+            let mut arrays = Vec::new();
+            for (path, node) in self.members(group, None).await? {
+                match node {
+                    Node::Array(array) => arrays.push(array),
+                    Node::Group(_) => arrays.extend(self.arrays_below(&path).await?),
+                }
+            }
+            Ok(arrays)
+        }
+        .boxed()
+    }
+
+    /// The node that the option `group` names.
+    pub async fn start(&self, group: &str) -> Result<(String, Node)> {
+        let path = group
+            .split('/')
+            .filter(|part| !part.is_empty() && *part != ".")
+            .collect::<Vec<_>>()
+            .join("/");
+        let node = self.node(&path).await?.ok_or_else(|| {
+            self.root.problem(format!("has no group '{path}'. zarr_arrays lists what it has"))
+        })?;
+        Ok((path, node))
+    }
+}

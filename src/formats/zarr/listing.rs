@@ -1,0 +1,86 @@
+//! `zarr_arrays`: one row for each array, unreadable ones included.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{
+    ArrayRef, ListArray, ListBuilder, RecordBatch, StringArray, StringBuilder,
+};
+use datafusion::arrow::datatypes::Int64Type;
+use datafusion::common::Result;
+
+use super::ZarrOptions;
+use super::hierarchy::{Hierarchy, Node};
+use super::metadata::ArrayInfo;
+use crate::formats::message;
+use crate::formats::storage::Storage;
+
+pub(crate) async fn list_arrays(
+    storage: &Storage,
+    patterns: &[String],
+    options: &ZarrOptions,
+) -> Result<RecordBatch> {
+    let places = storage.expand(patterns).await?;
+    let mut arrays = Vec::new();
+    for place in &places {
+        let found = async {
+            let store = Hierarchy::open(place.clone(), options.consolidated).await?;
+            match store.start(&options.group).await? {
+                (_, Node::Array(array)) => Ok(vec![array]),
+                (path, Node::Group(_)) => store.arrays_below(&path).await,
+            }
+        };
+        let mut found = match found.await {
+            Ok(found) => found,
+            Err(error) if places.len() == 1 && !message(&error).contains("JSON") => {
+                return Err(error);
+            }
+            Err(error) => vec![ArrayInfo {
+                path: String::new(),
+                document: Err(message(&error)),
+                attributes: Default::default(),
+            }],
+        };
+        // Several stores have arrays of the same names.
+        if places.len() > 1 {
+            found.iter_mut().for_each(|array| array.path = place.child(&array.path).to_string());
+        }
+        arrays.extend(found);
+    }
+
+    let readable = || arrays.iter().map(|array| Some(array).filter(|array| array.document.is_ok()));
+    let text = |of: fn(&ArrayInfo) -> String| {
+        Arc::new(readable().map(|array| array.map(of)).collect::<StringArray>()) as ArrayRef
+    };
+    let texts = |of: fn(&ArrayInfo) -> Vec<String>| {
+        let mut lists = ListBuilder::new(StringBuilder::new());
+        lists.extend(readable().map(|array| array.map(|array| of(array).into_iter().map(Some))));
+        Arc::new(lists.finish()) as ArrayRef
+    };
+    let lengths = |of: fn(&ArrayInfo) -> Result<Vec<usize>, String>| {
+        let lists = arrays
+            .iter()
+            .map(|array| Some(of(array).ok()?.into_iter().map(|len| Some(len as i64))));
+        Arc::new(ListArray::from_iter_primitive::<Int64Type, _, _>(lists)) as ArrayRef
+    };
+    let paths =
+        arrays.iter().map(|array| Some(if array.path.is_empty() { "/" } else { &array.path }));
+    let columns = [
+        ("path", Arc::new(paths.collect::<StringArray>()) as ArrayRef),
+        ("dims", texts(ArrayInfo::dims)),
+        ("shape", lengths(ArrayInfo::shape)),
+        (
+            "chunks",
+            lengths(|array| {
+                array.chunking().map(|chunking| chunking.chunk).or_else(|_| array.stored_chunk())
+            }),
+        ),
+        ("dtype", text(ArrayInfo::type_name)),
+        ("codecs", texts(ArrayInfo::codec_names)),
+        ("attributes", text(|array| serde_json::Value::from(array.attributes.clone()).to_string())),
+        (
+            "problem",
+            Arc::new(arrays.iter().map(|array| array.chunking().err()).collect::<StringArray>()),
+        ),
+    ];
+    Ok(RecordBatch::try_from_iter_with_nullable(columns.map(|(name, array)| (name, array, true)))?)
+}

@@ -1,0 +1,321 @@
+//! What an array's metadata says, in either version of the format.
+
+use serde_json::Value;
+
+use super::codec::{Builder, Pipeline};
+use super::element::Element;
+use super::json::{self, Object};
+use super::{MAX_CHUNK_BYTES, MAX_RANK, MAX_SHARD_CHUNKS};
+
+/// An array as its store describes it. It may be one that cannot be read.
+#[derive(Clone, Debug)]
+pub(super) struct ArrayInfo {
+    /// From the root of the store; empty if the store is this array.
+    pub path: String,
+    /// `.zarray` or `zarr.json`, or why that cannot be read.
+    pub document: Result<Value, String>,
+    pub attributes: Object,
+}
+
+/// How to find and decode an array's chunks.
+#[derive(Debug)]
+pub(super) struct Chunking {
+    pub element: Element,
+    /// The shape of what is decoded at a time: a chunk, or a shard's inner chunk.
+    pub chunk: Vec<usize>,
+    pub pipeline: Pipeline,
+    pub shard: Option<Sharding>,
+    pub fill: Value,
+    /// Put before a chunk's indices in its key.
+    prefix: Option<&'static str>,
+    separator: String,
+}
+
+#[derive(Debug)]
+pub(super) struct Sharding {
+    /// The inner chunks of a shard along each dimension.
+    pub chunks: Vec<usize>,
+    pub index: Pipeline,
+    pub index_bytes: u64,
+    pub index_first: bool,
+}
+
+impl ArrayInfo {
+    pub fn name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+
+    pub fn field(&self, key: &str) -> &Value {
+        self.document.as_ref().map_or(&Value::Null, |document| &document[key])
+    }
+
+    pub fn is_version_2(&self) -> bool {
+        self.field("zarr_format") != 3
+    }
+
+    pub fn shape(&self) -> Result<Vec<usize>, String> {
+        let shape = json::lengths(&self.document.as_ref().map_err(String::clone)?["shape"]);
+        match shape.ok_or("its shape is not a list of lengths")? {
+            shape if shape.len() > MAX_RANK => {
+                Err(format!("it has {} dimensions; the limit is {MAX_RANK}", shape.len()))
+            }
+            shape => Ok(shape),
+        }
+    }
+
+    /// The dimensions' names, if the array has any. A name that repeats gets a number.
+    pub fn dimension_names(&self) -> Option<Vec<String>> {
+        let rank = self.shape().ok()?.len();
+        let nczarr = [self.field("_NCZARR_ARRAY"), self.field("_nczarr_array")]
+            .map(|array| &array["dimrefs"]);
+        let lists = [
+            self.field("dimension_names"),
+            self.attributes.get("_ARRAY_DIMENSIONS").unwrap_or(&Value::Null),
+        ];
+        let list = lists
+            .into_iter()
+            .chain(nczarr)
+            .filter_map(Value::as_array)
+            .find(|list| list.len() == rank && list.iter().any(Value::is_string))?;
+        let mut names: Vec<String> = Vec::new();
+        for (axis, name) in list.iter().enumerate() {
+            let name = name
+                .as_str()
+                .and_then(|name| name.rsplit('/').next())
+                .filter(|name| !name.is_empty());
+            let name = name.map_or_else(|| format!("dim_{axis}"), str::to_owned);
+            names.push(if names.contains(&name) { format!("{name}_{axis}") } else { name });
+        }
+        Some(names)
+    }
+
+    /// The dimensions' names, or `dim_0`, `dim_1`, ...
+    pub fn dims(&self) -> Vec<String> {
+        let unnamed = || {
+            (0..self.shape().map_or(0, |shape| shape.len()))
+                .map(|axis| format!("dim_{axis}"))
+                .collect()
+        };
+        self.dimension_names().unwrap_or_else(unnamed)
+    }
+
+    /// The fill value, if it stands for a missing one: only version 2 as xarray writes it says so.
+    pub fn masking_fill(&self) -> Option<&Value> {
+        let is_xarray = self.is_version_2() && self.attributes.contains_key("_ARRAY_DIMENSIONS");
+        Some(self.field("fill_value")).filter(|_| is_xarray)
+    }
+
+    /// Version 2's filters and compressor, in the order of writing.
+    fn version_2_codecs(&self) -> Vec<&Value> {
+        let filters = self.field("filters").as_array().into_iter().flatten();
+        filters.chain([self.field("compressor")]).filter(|codec| !codec.is_null()).collect()
+    }
+
+    /// The codecs' names in the order of writing, with those inside a shard after it.
+    pub fn codec_names(&self) -> Vec<String> {
+        fn names(codecs: &Value) -> Vec<String> {
+            let of_codec = |(name, configuration): (&str, &Value)| {
+                [vec![name.to_owned()], names(&configuration["codecs"])].concat()
+            };
+            codecs.as_array().into_iter().flatten().map(json::named).flat_map(of_codec).collect()
+        }
+        match self.is_version_2() {
+            true => self.version_2_codecs().iter().map(|codec| json::text(&codec["id"])).collect(),
+            false => names(self.field("codecs")),
+        }
+    }
+
+    pub fn type_name(&self) -> String {
+        let data_type = self.field(if self.is_version_2() { "dtype" } else { "data_type" });
+        json::text(data_type.get("name").unwrap_or(data_type))
+    }
+
+    /// The element type, and for version 2 whether it is big-endian.
+    pub fn element(&self) -> Result<(Element, bool), String> {
+        let element = if !self.is_version_2() {
+            let (name, configuration) = json::named(self.field("data_type"));
+            Element::from_name(name, configuration).map(|element| (element, false))
+        } else if self.field("dtype") == "|O" {
+            match self.codec_names().first().map(String::as_str) {
+                Some("vlen-utf8") => Some((Element::Text, false)),
+                Some("vlen-bytes") => Some((Element::Bytes, false)),
+                codec => {
+                    return Err(format!(
+                        "its codec '{}' is not supported",
+                        codec.unwrap_or("for objects")
+                    ));
+                }
+            }
+        } else {
+            self.field("dtype").as_str().and_then(Element::from_numpy)
+        };
+        element.ok_or_else(|| format!("its data type '{}' is not supported", self.type_name()))
+    }
+
+    /// The shape of a chunk or, if there are shards, of a shard.
+    pub fn stored_chunk(&self) -> Result<Vec<usize>, String> {
+        let (grid, configuration) = json::named(self.field("chunk_grid"));
+        if !self.is_version_2() && grid != "regular" {
+            return Err(format!("its chunk grid '{grid}' is not supported"));
+        }
+        chunk_shape(
+            if self.is_version_2() { self.field("chunks") } else { &configuration["chunk_shape"] },
+            &self.shape()?,
+        )
+    }
+
+    /// Checks everything that can be checked without reading a chunk.
+    pub fn chunking(&self) -> Result<Chunking, String> {
+        let (mut chunk, (element, big_endian)) = (self.stored_chunk()?, self.element()?);
+        let fill = self.field("fill_value").clone();
+        if self.is_version_2() {
+            check_size(&chunk, element)?;
+            let pipeline = Builder::new(element, &chunk).version_2(
+                big_endian,
+                self.field("order") == "F",
+                &self.version_2_codecs(),
+            )?;
+            let separator = self.field("dimension_separator").as_str().unwrap_or(".").to_owned();
+            return Chunking {
+                element,
+                chunk,
+                pipeline,
+                shard: None,
+                fill,
+                prefix: None,
+                separator,
+            }
+            .checked();
+        }
+        self.check_extensions()?;
+        let (prefix, separator) = match json::named(self.field("chunk_key_encoding")) {
+            ("default", configuration) => {
+                (Some("c"), configuration["separator"].as_str().unwrap_or("/").to_owned())
+            }
+            ("v2", configuration) => {
+                (None, configuration["separator"].as_str().unwrap_or(".").to_owned())
+            }
+            (other, _) => return Err(format!("its chunk key encoding '{other}' is not supported")),
+        };
+        let (mut codecs, mut shard) = (self.field("codecs"), None);
+        if let Some([only]) = codecs.as_array().map(Vec::as_slice)
+            && let ("sharding_indexed", configuration) = json::named(only)
+        {
+            let inner = chunk_shape(&configuration["chunk_shape"], &chunk)?;
+            shard = Some(Sharding::new(&chunk, &inner, configuration)?);
+            (chunk, codecs) = (inner, &configuration["codecs"]);
+        }
+        check_size(&chunk, element)?;
+        let pipeline = Builder::new(element, &chunk).version_3(codecs, &fill)?;
+        Chunking { element, chunk, pipeline, shard, fill, prefix, separator }.checked()
+    }
+
+    /// An extension that we do not know may change what the bytes mean.
+    fn check_extensions(&self) -> Result<(), String> {
+        const KNOWN: [&str; 10] = [
+            "zarr_format",
+            "node_type",
+            "shape",
+            "data_type",
+            "chunk_grid",
+            "chunk_key_encoding",
+            "fill_value",
+            "codecs",
+            "attributes",
+            "dimension_names",
+        ];
+        let fields = self.document.iter().filter_map(Value::as_object).flatten();
+        let is_harmless = |value: &Value| {
+            value.is_null()
+                || value["must_understand"] == false
+                || value.as_array().is_some_and(Vec::is_empty)
+        };
+        match fields
+            .into_iter()
+            .find(|(key, value)| !KNOWN.contains(&key.as_str()) && !is_harmless(value))
+        {
+            Some((key, _)) => Err(format!("its metadata field '{key}' is not supported")),
+            None => Ok(()),
+        }
+    }
+}
+
+/// zarr-python gives a dimension of length 0 chunks of length 0.
+fn chunk_shape(value: &Value, shape: &[usize]) -> Result<Vec<usize>, String> {
+    let fits = |chunk: &Vec<usize>| {
+        chunk.len() == shape.len()
+            && chunk.iter().zip(shape).all(|(chunk, len)| *chunk > 0 || *len == 0)
+    };
+    let chunk = json::lengths(value)
+        .filter(fits)
+        .ok_or_else(|| format!("its chunk shape {value} does not fit the shape {shape:?}"))?;
+    Ok(chunk.into_iter().map(|len| len.max(1)).collect())
+}
+
+fn check_size(chunk: &[usize], element: Element) -> Result<(), String> {
+    match chunk.iter().try_fold(element.weight(), |bytes, len| bytes.checked_mul(*len)) {
+        Some(bytes) if bytes <= MAX_CHUNK_BYTES => Ok(()),
+        _ => Err(format!(
+            "a chunk of shape {chunk:?} is too large; the limit is {} MiB",
+            MAX_CHUNK_BYTES >> 20
+        )),
+    }
+}
+
+impl Sharding {
+    fn new(shard: &[usize], inner: &[usize], configuration: &Value) -> Result<Self, String> {
+        if shard.iter().zip(inner).any(|(shard, inner)| shard % inner != 0) {
+            return Err(format!("its inner chunks {inner:?} do not divide its shards {shard:?}"));
+        }
+        let chunks: Vec<_> = shard.iter().zip(inner).map(|(shard, inner)| shard / inner).collect();
+        let count = chunks
+            .iter()
+            .try_fold(1_usize, |count, len| count.checked_mul(*len))
+            .filter(|count| *count <= MAX_SHARD_CHUNKS);
+        let count = count.ok_or_else(|| {
+            format!("a shard has too many inner chunks; the limit is {MAX_SHARD_CHUNKS}")
+        })?;
+        let codecs = &configuration["index_codecs"];
+        let checksums = codecs
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter(|codec| json::named(codec).0.contains("32"))
+            .count();
+        Ok(Self {
+            index: Builder::new(Element::UInt(8), &[&chunks[..], &[2]].concat())
+                .version_3(codecs, &Value::Null)?,
+            index_bytes: (16 * count + 4 * checksums) as u64,
+            index_first: configuration["index_location"] == "start",
+            chunks,
+        })
+    }
+}
+
+impl Chunking {
+    fn checked(self) -> Result<Self, String> {
+        if self.separator != "." && self.separator != "/" {
+            return Err(format!("its separator '{}' is neither '.' nor '/'", self.separator));
+        }
+        match self.element.scalar(&self.fill) {
+            Some(_) => Ok(self),
+            None => Err(format!("its fill value {} does not fit its data type", self.fill)),
+        }
+    }
+
+    /// The key of the chunk or shard with these indices.
+    pub fn key(&self, indices: impl Iterator<Item = usize>) -> String {
+        use std::fmt::Write;
+        let mut key = self.prefix.unwrap_or_default().to_owned();
+        for index in indices {
+            let separator = if key.is_empty() { "" } else { &self.separator };
+            let _ = write!(key, "{separator}{index}");
+        }
+        if key.is_empty() { "0".to_owned() } else { key }
+    }
+
+    /// Old version 2 stores could keep chunks in nested folders without saying so.
+    pub fn nest(&mut self) {
+        "/".clone_into(&mut self.separator);
+    }
+}

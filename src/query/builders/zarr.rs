@@ -1,0 +1,109 @@
+//! The builder of Zarr tables.
+
+use std::sync::Arc;
+
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::Result;
+
+use crate::formats::zarr::{self, ZarrOptions};
+use crate::query::GridTable;
+use crate::query::session::{Resources, storage};
+
+/// Opens one or more Zarr stores as a table.
+///
+/// Each method is the option of the same name of `read_zarr`. Paths may be globs, which expand in
+/// natural order, or URLs.
+///
+/// ```no_run
+/// # async fn example() -> latticeql::datafusion::error::Result<()> {
+/// use latticeql::ZarrTable;
+/// use latticeql::datafusion::prelude::SessionContext;
+///
+/// let ctx = SessionContext::new();
+/// latticeql::register(&ctx)?;
+/// let table = ZarrTable::new(["weather_*.zarr"]).variables(["tas"]).indices(true);
+/// ctx.register_table("weather", table.open(&ctx.state()).await?)?;
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct ZarrTable {
+    pub(super) paths: Vec<String>,
+    pub(super) options: ZarrOptions,
+    pub(super) anonymous: Option<bool>,
+}
+
+impl ZarrTable {
+    /// The table of `read_zarr`.
+    pub fn new(paths: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self {
+            paths: paths.into_iter().map(Into::into).collect(),
+            options: ZarrOptions::default(),
+            anonymous: None,
+        }
+    }
+
+    /// The path of a group or an array within each store.
+    pub fn group(mut self, group: impl Into<String>) -> Self {
+        self.options.group = group.into();
+        self
+    }
+
+    /// Reads only these arrays and the coordinates of their dimensions.
+    pub fn variables(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.options.variables = Some(names.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// The dimension along which several stores follow each other; by default the first.
+    pub fn concat_dim(mut self, name: impl Into<String>) -> Self {
+        self.options.concat_dim = Some(name.into());
+        self
+    }
+
+    /// Adds a 0-based `<dim>_index` column for each dimension.
+    pub fn indices(mut self, indices: bool) -> Self {
+        self.options.indices = indices;
+        self
+    }
+
+    /// With `false`, gives the stored values: no masking, scaling or decoding of times.
+    pub fn decode(mut self, decode: bool) -> Self {
+        self.options.decode = decode;
+        self
+    }
+
+    /// With `false`, ignores consolidated metadata, which may be stale.
+    pub fn consolidated(mut self, consolidated: bool) -> Self {
+        self.options.consolidated = consolidated;
+        self
+    }
+
+    /// Whether to send unsigned requests to an object store. By default they are unsigned when the
+    /// environment holds no credentials.
+    pub fn anonymous(mut self, anonymous: bool) -> Self {
+        self.anonymous = Some(anonymous);
+        self
+    }
+
+    /// Reads the stores' metadata and coordinates.
+    ///
+    /// # Errors
+    ///
+    /// If no store matches, one cannot be read, or two disagree. The error names them and the cause.
+    pub async fn open(&self, session: &dyn Session) -> Result<Arc<dyn TableProvider>> {
+        let resources = Resources::configured(session)?;
+        let places = storage(session, self.anonymous)?.expand(&self.paths).await?;
+        Ok(Arc::new(GridTable::new(
+            zarr::open(places, &self.options, resources.chunks.clone()).await?,
+        )))
+    }
+}
+
+impl std::fmt::Debug for ZarrTable {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        // Paths may hold credentials.
+        f.debug_struct("ZarrTable").field("options", &self.options).finish_non_exhaustive()
+    }
+}
