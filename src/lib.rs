@@ -32,6 +32,8 @@
 mod cli;
 mod formats;
 mod grid;
+#[cfg(feature = "cli")]
+mod measure;
 mod query;
 mod validate;
 
@@ -44,7 +46,7 @@ use datafusion::execution::FunctionRegistry;
 use datafusion::prelude::SessionContext;
 
 use crate::query::session::{Resources, Settings};
-pub use crate::query::{CorrelatorTable, ZarrTable};
+pub use crate::query::{CorrelatorTable, Prepared, ZarrTable};
 
 /// The entry point of the `latticeql` binary. Not part of the API.
 #[cfg(feature = "cli")]
@@ -65,11 +67,15 @@ pub fn register(ctx: &SessionContext) -> Result<()> {
     if state.config().get_extension::<Resources>().is_some() {
         return Ok(());
     }
-    state.config_mut().set_extension(Arc::new(Resources::default()));
+    let resources = Arc::new(Resources::default());
+    state.config_mut().set_extension(resources.clone());
     state.config_mut().options_mut().extensions.insert(Settings::default());
     state.table_factories_mut().extend(query::factories());
     state.register_function_rewrite(Arc::new(query::NarrowLiterals))?;
     query::url_tables::register(&mut state, ctx.state_weak_ref())?;
     let functions = [query::functions::read::functions(), validate::functions()];
-    query::functions::register(&mut state, functions.concat())
+    query::functions::register(&mut state, functions.concat())?;
+    drop(state);
+    ctx.add_optimizer_rule(Arc::new(query::ReduceOnGrid(resources.background.clone())));
+    Ok(())
 }

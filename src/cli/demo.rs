@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use super::failure::{Failure, Outcome};
-use super::script::Splitter;
+use super::script::statements;
 use super::shell::Shell;
 use super::simulate::{MASSES, write_ensemble};
 
@@ -32,7 +32,7 @@ pub(super) async fn run(shell: &mut Shell, dir: Option<PathBuf>) -> Outcome {
 
     // With relative paths the statements can be copied as they are shown.
     std::env::set_current_dir(folder)?;
-    for statement in Splitter::default().push(SCRIPT) {
+    for statement in statements(SCRIPT) {
         writeln!(io::stdout(), "\n{statement};")?;
         shell.run(&statement).await?;
     }

@@ -1,11 +1,12 @@
 //! The `latticeql` command: its arguments, and what each of them runs.
 
+mod bench;
 mod demo;
 mod failure;
 mod output;
+mod params;
 mod parse;
 mod repl;
-mod results;
 mod script;
 mod shell;
 mod simulate;
@@ -41,6 +42,10 @@ struct Arguments {
     #[arg(short, long, value_name = "FILE")]
     file: Vec<PathBuf>,
 
+    /// Prepare the last statement, and call it for every line of this CSV file (- for stdin)
+    #[arg(long, value_name = "FILE")]
+    params: Option<PathBuf>,
+
     #[command(flatten)]
     common: Common,
 
@@ -73,6 +78,8 @@ enum Command {
     },
     /// Check correlator and VEV files; exits with 1 if a check finds an error
     Validate(validate::Arguments),
+    /// Time a statement, and watch its memory
+    Bench(bench::Arguments),
 }
 
 fn size(text: &str) -> Result<usize, &'static str> {
@@ -98,11 +105,23 @@ async fn run(arguments: Arguments, matches: &ArgMatches) -> Outcome {
     let scripts = scripts(&arguments, matches)?;
     let mut shell = Shell::new(arguments.common)?;
     match arguments.subcommand {
-        Some(_) if !scripts.is_empty() => {
-            Err(Failure::Usage("-c and -f cannot come before a command".to_owned()))
+        Some(_) if !scripts.is_empty() || arguments.params.is_some() => {
+            Err(Failure::Usage("-c, -f and --params cannot come before a command".to_owned()))
         }
         Some(Command::Demo { dir }) => demo::run(&mut shell, dir).await,
         Some(Command::Validate(arguments)) => validate::run(&shell, arguments).await,
+        Some(Command::Bench(arguments)) => bench::run(&mut shell, arguments).await,
+        None if let Some(path) = &arguments.params => {
+            let mut statements: Vec<_> =
+                scripts.iter().flat_map(|text| script::statements(text)).collect();
+            let last = statements.pop().ok_or_else(|| {
+                Failure::Usage("--params needs a statement from -c or -f".to_owned())
+            })?;
+            for statement in statements {
+                shell.run(&statement).await?;
+            }
+            params::run(&shell, &shell.prepare(&last).await?, path).await
+        }
         None if !scripts.is_empty() => {
             for script in scripts {
                 shell.run_script(script.as_bytes()).await?;

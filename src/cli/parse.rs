@@ -37,3 +37,13 @@ fn select_all_by_default(statement: &mut Statement) {
         _ => return,
     };
 }
+
+/// The name that a `PREPARE` statement gives, in lower case.
+pub(super) fn prepared_name(statement: &Statement) -> Option<String> {
+    let Statement::Statement(statement) = statement else { return None };
+    let datafusion::sql::sqlparser::ast::Statement::Prepare { name, .. } = statement.as_ref()
+    else {
+        return None;
+    };
+    Some(name.value.to_lowercase())
+}

@@ -59,6 +59,12 @@ impl Splitter {
     }
 }
 
+/// The statements of a whole script.
+pub(super) fn statements(script: &str) -> Vec<String> {
+    let mut splitter = Splitter::default();
+    splitter.push(script).into_iter().chain(splitter.finish()).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::Splitter;

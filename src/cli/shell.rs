@@ -1,26 +1,56 @@
 //! A session, and the running of statements in it.
 
+use std::collections::HashMap;
 use std::io::{self, BufRead};
 use std::sync::Arc;
 use std::time::Instant;
 
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{AsArray, RecordBatch};
+use datafusion::arrow::datatypes::{Schema, UInt64Type};
+use datafusion::common::{DFSchema, Result, ScalarValue, plan_datafusion_err, plan_err};
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::execution::{SendableRecordBatchStream, SessionState};
+use datafusion::logical_expr::{self, Expr, LogicalPlan};
+use datafusion::physical_plan::EmptyRecordBatchStream;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use futures::TryStreamExt;
 
 use super::Common;
 use super::failure::{Failure, Outcome, note};
 use super::output::Printer;
-use super::parse::parse;
-use super::results::{execute, written_rows};
+use super::parse::{parse, prepared_name};
 use super::script::Splitter;
+use crate::Prepared;
+use crate::query::execute_in_order;
 
 pub(super) struct Shell {
     pub ctx: SessionContext,
     pub options: Common,
+    prepared: HashMap<String, Prepared>,
+}
+
+/// A statement that has been started. It runs as its batches are taken.
+pub(super) enum Reply {
+    Rows(SendableRecordBatchStream),
+    /// `COPY` and `INSERT` return a count.
+    Written(SendableRecordBatchStream),
+    Nothing(SendableRecordBatchStream),
+}
+
+impl Reply {
+    fn of(plan: &LogicalPlan) -> fn(SendableRecordBatchStream) -> Self {
+        match plan {
+            LogicalPlan::Copy(_) | LogicalPlan::Dml(_) => Self::Written,
+            LogicalPlan::Ddl(_) | LogicalPlan::Statement(_) => Self::Nothing,
+            _ if plan.schema().fields().is_empty() => Self::Nothing,
+            _ => Self::Rows,
+        }
+    }
+
+    fn done() -> Self {
+        Self::Nothing(Box::pin(EmptyRecordBatchStream::new(Arc::new(Schema::empty()))))
+    }
 }
 
 impl Shell {
@@ -33,7 +63,7 @@ impl Shell {
         let ctx =
             SessionContext::new_with_config_rt(config, runtime.build_arc()?).enable_url_table();
         crate::register(&ctx)?;
-        Ok(Self { ctx, options })
+        Ok(Self { ctx, options, prepared: HashMap::new() })
     }
 
     /// Runs statements up to the first that fails.
@@ -54,7 +84,7 @@ impl Shell {
 
     /// Prints rows that are already at hand.
     pub fn print(&self, rows: &RecordBatch) -> Outcome {
-        let mut printer = Printer::new(self.options.format, rows.schema(), io::stdout())?;
+        let mut printer = Printer::new(self.options.format, rows.schema(), io::stdout());
         printer.write(rows)?;
         printer.finish().map(drop)
     }
@@ -62,32 +92,92 @@ impl Shell {
     /// Runs one statement and prints its result.
     pub async fn run(&mut self, sql: &str) -> Outcome {
         let start = Instant::now();
-        let state = self.ctx.state();
-        let plan = state.statement_to_plan(parse(&state, sql)?).await?;
-        let frame = self.ctx.execute_logical_plan(plan).await?;
-        let writes = matches!(frame.logical_plan(), LogicalPlan::Copy(_) | LogicalPlan::Dml(_));
-        let has_result = !frame.schema().fields().is_empty();
-        let mut batches = execute(frame).await?;
-        let summary = if writes {
-            format!(
+        let summary = match self.start(sql).await? {
+            Reply::Rows(mut batches) => {
+                let mut printer = Printer::new(self.options.format, batches.schema(), io::stdout());
+                while let Some(batch) = batches.try_next().await? {
+                    printer.write(&batch)?;
+                }
+                count_of_rows(printer.finish()?)
+            }
+            Reply::Written(batches) => format!(
                 "{} written",
                 count_of_rows(written_rows(&batches.try_collect::<Vec<_>>().await?))
-            )
-        } else if has_result {
-            let mut printer = Printer::new(self.options.format, batches.schema(), io::stdout())?;
-            while let Some(batch) = batches.try_next().await? {
-                printer.write(&batch)?;
+            ),
+            Reply::Nothing(batches) => {
+                batches.try_collect::<Vec<_>>().await.map(|_| "Done".to_owned())?
             }
-            count_of_rows(printer.finish()?)
-        } else {
-            batches.try_collect::<Vec<_>>().await?;
-            "Done".to_owned()
         };
         if !self.options.quiet {
             note(format_args!("{summary} in {:.3} s", start.elapsed().as_secs_f64()));
         }
         Ok(())
     }
+
+    pub async fn prepare(&self, sql: &str) -> Result<Prepared> {
+        Prepared::of_statement(&self.ctx, parse(&self.ctx.state(), sql)?).await
+    }
+
+    /// `PREPARE` and `EXECUTE` go to [`Prepared`]: DataFusion's would optimise again at every call,
+    /// and bind 2.7 to an integer as 2.
+    pub async fn start(&mut self, sql: &str) -> Result<Reply> {
+        let state = self.ctx.state();
+        let statement = parse(&state, sql)?;
+        if let Some(name) = prepared_name(&statement) {
+            if self.prepared.contains_key(&name) {
+                return plan_err!(
+                    "there already is a prepared statement '{name}'. DEALLOCATE it first"
+                );
+            }
+            self.prepared.insert(name, Prepared::of_statement(&self.ctx, statement).await?);
+            return Ok(Reply::done());
+        }
+        let unknown = |name: &str| plan_datafusion_err!("there is no prepared statement '{name}'");
+        match state.statement_to_plan(statement).await? {
+            LogicalPlan::Statement(logical_expr::Statement::Execute(call)) => {
+                let prepared = self
+                    .prepared
+                    .get(&call.name.to_lowercase())
+                    .ok_or_else(|| unknown(&call.name))?;
+                let values = call
+                    .parameters
+                    .into_iter()
+                    .map(|expr| value_of(&state, expr))
+                    .collect::<Result<Vec<_>>>()?;
+                prepared.expire();
+                prepared.execute_stream(&values).await.map(Reply::of(prepared.plan()))
+            }
+            LogicalPlan::Statement(logical_expr::Statement::Deallocate(target)) => self
+                .prepared
+                .remove(&target.name.to_lowercase())
+                .map(|_| Reply::done())
+                .ok_or_else(|| unknown(&target.name)),
+            plan => {
+                let reply = Reply::of(&plan);
+                let frame = match plan {
+                    LogicalPlan::Ddl(_) | LogicalPlan::Statement(_) => {
+                        self.ctx.execute_logical_plan(plan).await?
+                    }
+                    // In the state that planned it, so that its files are not looked at a second time.
+                    _ => datafusion::prelude::DataFrame::new(state, plan),
+                };
+                let context = Arc::new(frame.task_ctx());
+                execute_in_order(frame.create_physical_plan().await?, context).map(reply)
+            }
+        }
+    }
+}
+
+fn value_of(state: &SessionState, expr: Expr) -> Result<ScalarValue> {
+    let one_row = RecordBatch::try_from_iter([("", ScalarValue::Null.to_array()?)])?;
+    let value = state.create_physical_expr(expr, &DFSchema::empty())?.evaluate(&one_row)?;
+    ScalarValue::try_from_array(&value.into_array(1)?, 0)
+}
+
+fn written_rows(result: &[RecordBatch]) -> u64 {
+    let counts =
+        result.iter().filter_map(|batch| batch.columns().first()?.as_primitive_opt::<UInt64Type>());
+    counts.flat_map(|counts| counts.iter().flatten()).sum()
 }
 
 fn count_of_rows(rows: u64) -> String {

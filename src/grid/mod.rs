@@ -11,6 +11,7 @@ mod gather;
 mod keys;
 mod labels;
 mod positions;
+pub(crate) mod reduce;
 mod selection;
 mod source;
 mod tiling;

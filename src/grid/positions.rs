@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use datafusion::arrow::buffer::BooleanBuffer;
+
 /// Positions as sorted runs that neither touch nor overlap, so that a range of any length is cheap.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Positions {
@@ -88,6 +90,11 @@ impl Positions {
     pub fn pieces(&self, count: usize) -> impl Iterator<Item = Self> + '_ {
         let next = move |start| Some(self.first_from(start, count)).filter(|next| !next.is_empty());
         std::iter::successors(next(0), move |piece| next(piece.span().end))
+    }
+
+    /// The positions whose bit, counted by rank, is set.
+    pub fn filter(&self, mask: &BooleanBuffer) -> Self {
+        self.iter().zip(mask).filter(|(_, passes)| *passes).map(|(position, _)| position).collect()
     }
 
     pub fn intersect(&self, other: &Self) -> Self {

@@ -25,6 +25,14 @@ pub(crate) trait Source: Any + Debug + Send + Sync {
     /// grid if the table follows the change, and an error if it cannot.
     async fn refresh(&self) -> Result<Option<Grid>>;
 
+    /// Whether its values are worked out from another grid's.
+    fn is_derived(&self) -> bool {
+        false
+    }
+
+    /// Lets go of whatever it keeps between statements.
+    fn release(&self) {}
+
     /// Starts reading for one statement.
     fn reader(self: Arc<Self>, request: Request) -> Result<Arc<dyn Reader>>;
 }
@@ -75,18 +83,18 @@ pub(crate) enum Counter {
     ChunksRead,
     ChunksAbsent,
     CacheHits,
+    /// The rest are for benchmarks and progress, and do not show in plans.
+    RowsScanned,
+    /// In cells, or for text in lines of a typical length.
+    WorkPlanned,
+    WorkDone,
 }
 
 impl Counter {
-    pub const COUNT: usize = 4;
+    pub const COUNT: usize = Self::WorkDone as usize + 1;
 
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::BytesRead => "bytes_read",
-            Self::ChunksRead => "chunks_read",
-            Self::ChunksAbsent => "chunks_absent",
-            Self::CacheHits => "cache_hits",
-        }
+    pub fn name(self) -> Option<&'static str> {
+        ["bytes_read", "chunks_read", "chunks_absent", "cache_hits"].get(self as usize).copied()
     }
 }
 
@@ -134,5 +142,51 @@ impl Pacer {
             tokio::task::yield_now().await;
             self.0 = Instant::now();
         }
+    }
+}
+
+/// Counts the cells of a stored grid as they are read.
+struct Counted {
+    /// `None` if no variable is wanted.
+    reader: Option<Arc<dyn Reader>>,
+    meter: Arc<dyn Meter>,
+}
+
+#[async_trait]
+impl Reader for Counted {
+    async fn read(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
+        let values =
+            if let Some(reader) = &self.reader { reader.read(tile).await? } else { Vec::new() };
+        self.meter.add(Counter::RowsScanned, tile.cells());
+        self.meter.add(Counter::WorkDone, tile.cells());
+        Ok(values)
+    }
+}
+
+impl Grid {
+    pub fn layout(&self, variables: &[usize]) -> Layout {
+        if variables.is_empty() {
+            Layout::flat(self.axes().len(), 0)
+        } else {
+            self.source().layout(variables)
+        }
+    }
+
+    /// A request for no variables leaves the source alone.
+    pub fn reader(&self, request: Request) -> Result<Arc<dyn Reader>> {
+        let (meter, cells) = (request.meter.clone(), request.selection.cells());
+        let reader = (!request.variables.is_empty())
+            .then(|| self.source().clone().reader(request))
+            .transpose()?;
+        Ok(match reader {
+            Some(reader) if self.source().is_derived() => reader,
+            None if self.source().is_derived() => {
+                Arc::new(Counted { reader: None, meter: Arc::new(Unmetered) })
+            }
+            reader => {
+                meter.add(Counter::WorkPlanned, cells);
+                Arc::new(Counted { reader, meter })
+            }
+        })
     }
 }

@@ -7,7 +7,7 @@ use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions,
 };
 use datafusion::arrow::compute::prep_null_mask_filter;
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, Result, internal_datafusion_err};
 use datafusion::logical_expr::Expr;
@@ -79,13 +79,15 @@ pub(crate) struct CellExpr {
     columns: Vec<usize>,
     schema: SchemaRef,
     physical: Arc<dyn PhysicalExpr>,
+    data_type: DataType,
 }
 
 impl CellExpr {
     pub fn new(grid: &Grid, expr: &Expr, props: &ExecutionProps) -> Result<Self> {
         let columns = columns_of(grid, expr)?;
         let schema = Arc::new(grid.schema().project(&columns)?);
-        Ok(Self { physical: compile(expr, &schema, props)?, columns, schema })
+        let physical = compile(expr, &schema, props)?;
+        Ok(Self { data_type: physical.data_type(&schema)?, physical, columns, schema })
     }
 
     pub fn columns(&self) -> &[usize] {
@@ -95,6 +97,19 @@ impl CellExpr {
     /// Its value for some of a block's cells.
     pub fn on_block(&self, block: &Block, rows: Range<usize>) -> Result<ArrayRef> {
         self.evaluate(&block.batch(&self.columns, &self.schema, rows)?)
+    }
+
+    pub fn data_type(&self) -> &DataType {
+        &self.data_type
+    }
+
+    /// Its value for all of a block's cells. It must not fail on those that `mask` leaves out.
+    pub fn where_passing(&self, block: &Block, mask: Option<&BooleanArray>) -> Result<ArrayRef> {
+        let batch = block.batch(&self.columns, &self.schema, 0..block.tile.cells())?;
+        self.evaluate(&batch).or_else(|error| match mask {
+            Some(mask) => self.physical.evaluate_selection(&batch, mask)?.into_array(mask.len()),
+            None => Err(error),
+        })
     }
 
     /// Its value at some positions of the one axis that all its columns belong to.

@@ -123,8 +123,7 @@ fn evaluated(
     let mut kept = Positions::default();
     for piece in positions.pieces(1 << 16) {
         let mask = passing(&predicate.on_axis(grid, &piece).ok()?).ok()?;
-        let passed = piece.iter().zip(mask.values()).filter(|(_, passes)| *passes);
-        passed.for_each(|(position, _)| kept.push(position..position + 1));
+        piece.filter(mask.values()).runs().iter().for_each(|run| kept.push(run.clone()));
     }
     Some(kept)
 }

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::Session;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, Statistics};
 use datafusion::datasource::listing::PartitionedFile;
@@ -18,15 +19,15 @@ use datafusion::datasource::physical_plan::{
 };
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::datasource::table_schema::TableSchema;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, MemoryReservation};
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::physical_expr::{LexOrdering, PhysicalExpr};
-use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder};
+use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use datafusion::physical_plan::{DisplayFormatType, ExecutionPlan};
 use futures::FutureExt;
 use futures::stream::BoxStream;
 use object_store::ObjectStore;
 
+use super::meter::StatementMeter;
 use crate::grid::{Counter, Meter};
 
 pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
@@ -43,7 +44,7 @@ pub(crate) trait Parts: Any + Debug + Send + Sync {
 
 /// A plan with one partition for each range of parts.
 pub(crate) fn plan(
-    pool: &Arc<dyn MemoryPool>,
+    session: &dyn Session,
     parts: Arc<dyn Parts>,
     partitions: Vec<Range<usize>>,
     statistics: Option<Statistics>,
@@ -64,11 +65,7 @@ pub(crate) fn plan(
     });
     let groups = groups.collect();
     let metrics = ExecutionPlanMetricsSet::new();
-    let meter = Arc::new(PlanMeter {
-        metrics: metrics.clone(),
-        counts: Default::default(),
-        memory: MemoryConsumer::new("latticeql scan").register(pool),
-    });
+    let meter = Arc::new(StatementMeter::new(session, Some(metrics.clone())));
     let source = PartSource { schema: parts.schema().into(), parts, metrics, meter };
     let config = FileScanConfigBuilder::new(ObjectStoreUrl::local_filesystem(), Arc::new(source))
         .with_file_groups(groups)
@@ -85,30 +82,12 @@ pub(crate) fn parts_of(plan: &dyn ExecutionPlan) -> Option<&Arc<dyn Parts>> {
     Some(&config.file_source().downcast_ref::<PartSource>()?.parts)
 }
 
-/// Counts into the plan's metrics. A counter shows from its first use on.
-struct PlanMeter {
-    metrics: ExecutionPlanMetricsSet,
-    memory: MemoryReservation,
-    counts: [std::sync::OnceLock<Count>; Counter::COUNT],
-}
-
-impl Meter for PlanMeter {
-    fn add(&self, counter: Counter, amount: usize) {
-        let register = || MetricBuilder::new(&self.metrics).global_counter(counter.name());
-        self.counts[counter as usize].get_or_init(register).add(amount);
-    }
-
-    fn memory(&self) -> Option<&MemoryReservation> {
-        Some(&self.memory)
-    }
-}
-
 #[derive(Clone)]
 struct PartSource {
     parts: Arc<dyn Parts>,
     schema: TableSchema,
     metrics: ExecutionPlanMetricsSet,
-    meter: Arc<PlanMeter>,
+    meter: Arc<dyn Meter>,
 }
 
 impl FileOpener for PartSource {

@@ -45,12 +45,20 @@ impl GridTable {
         self.grid.read().0.clone()
     }
 
+    /// The grid, if the storage has been looked at since a statement began at `start`.
+    pub fn seen_since(&self, start: Option<DateTime<Utc>>) -> Option<Arc<Grid>> {
+        let (grid, when) = self.grid.read().clone();
+        let is_recent =
+            start.is_some_and(|start| SystemTime::from(start) < when && when <= SystemTime::now());
+        (is_recent || grid.source().is_derived()).then_some(grid)
+    }
+
     /// The grid for a statement that began at `start`. The storage is looked at once in a statement.
     pub async fn current(&self, start: Option<DateTime<Utc>>) -> Result<Arc<Grid>> {
-        let (now, (seen, when)) = (SystemTime::now(), self.grid.read().clone());
-        if start.is_some_and(|start| SystemTime::from(start) < when && when <= now) {
-            return Ok(seen);
+        if let Some(grid) = self.seen_since(start) {
+            return Ok(grid);
         }
+        let (now, seen) = (SystemTime::now(), self.grid());
         let Some(grid) = seen.source().refresh().await? else {
             self.grid.write().1 = now;
             return Ok(seen);
@@ -104,7 +112,7 @@ impl TableProvider for GridTable {
         let grid = self.current(session.execution_props().query_execution_start_time).await?;
         let projection =
             projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
-        if !Settings::of(session.config_options()).pushdown {
+        if !Settings::pushes_down(session.config_options()) {
             return plain_plan(session, grid, &projection, filters);
         }
         let props = session.execution_props();
@@ -114,7 +122,7 @@ impl TableProvider for GridTable {
         if let Some(limit) = limit.filter(|_| predicate.is_none()) {
             selection.truncate(limit);
         }
-        GridScan::new(session, grid, selection, projection, predicate)?.into_plan()
+        GridScan::new(session, grid, selection, projection, predicate)?.into_plan(session)
     }
 }
 
@@ -133,7 +141,7 @@ fn plain_plan(
         );
     }
     let selection = grid.select_all();
-    let scan = GridScan::new(session, grid, selection, columns, None)?.into_plain_plan();
+    let scan = GridScan::new(session, grid, selection, columns, None)?.into_plain_plan(session);
     let Some(predicate) = predicate else { return Ok(scan) };
     let schema = scan.schema();
     let filtered =

@@ -128,13 +128,7 @@ impl TableProvider for RowTable {
             .collect();
         let schema = Arc::new(self.schema().project(&projection)?);
         let scan = TextScan { files, parts, projection, schema, threads: cores / partitions };
-        Ok(parts::plan(
-            &session.runtime_env().memory_pool,
-            Arc::new(scan),
-            ranges,
-            None,
-            Vec::new(),
-        ))
+        Ok(parts::plan(session, Arc::new(scan), ranges, None, Vec::new()))
     }
 }
 

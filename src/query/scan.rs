@@ -9,7 +9,7 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::catalog::Session;
 use datafusion::common::Result;
-use datafusion::execution::memory_pool::{MemoryPool, MemoryReservation};
+use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::physical_plan::ExecutionPlan;
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
@@ -35,7 +35,6 @@ pub(crate) struct GridScan {
     /// Cores for each partition, when there are fewer partitions than cores.
     threads: usize,
     partitions: usize,
-    pool: Arc<dyn MemoryPool>,
     /// Shared by the partitions of one execution, so that they can share chunks.
     reader: Mutex<Option<Weak<dyn Reader>>>,
 }
@@ -50,10 +49,7 @@ impl GridScan {
     ) -> Result<Self> {
         let filtered = predicate.iter().flat_map(CellExpr::columns);
         let variables = grid.variables(projection.iter().chain(filtered).copied());
-        let layout = match variables.is_empty() {
-            true => Layout::flat(selection.rank(), 0),
-            false => grid.source().layout(&variables),
-        };
+        let layout = grid.layout(&variables);
         let (batch_size, cores) =
             (session.config().batch_size().max(1), session.config().target_partitions().max(1));
         let tiling = Tiling::ordered(selection, &layout, batch_size);
@@ -62,7 +58,6 @@ impl GridScan {
             schema: Arc::new(grid.schema().project(&projection)?),
             threads: cores / partitions,
             reader: Mutex::new(None),
-            pool: session.runtime_env().memory_pool.clone(),
             grid,
             tiling,
             layout,
@@ -75,7 +70,7 @@ impl GridScan {
     }
 
     /// A plan that tells the planner the statistics and the order of the rows.
-    pub fn into_plan(self) -> Result<Arc<dyn ExecutionPlan>> {
+    pub fn into_plan(self, session: &dyn Session) -> Result<Arc<dyn ExecutionPlan>> {
         let selection = self.tiling.selection();
         let statistics = statistics(&self.grid, selection, &self.projection)?;
         let statistics =
@@ -85,28 +80,25 @@ impl GridScan {
             false => Vec::new(),
         };
         let partitions = self.tiling.split(self.partitions);
-        Ok(parts::plan(&self.pool.clone(), Arc::new(self), partitions, Some(statistics), orderings))
+        Ok(parts::plan(session, Arc::new(self), partitions, Some(statistics), orderings))
     }
 
     /// A plan that promises nothing.
-    pub fn into_plain_plan(self) -> Arc<dyn ExecutionPlan> {
+    pub fn into_plain_plan(self, session: &dyn Session) -> Arc<dyn ExecutionPlan> {
         let partitions = self.tiling.split(self.partitions);
-        parts::plan(&self.pool.clone(), Arc::new(self), partitions, None, Vec::new())
+        parts::plan(session, Arc::new(self), partitions, None, Vec::new())
     }
 
-    fn shared_reader(&self, meter: Arc<dyn Meter>) -> Result<Option<Arc<dyn Reader>>> {
-        if self.variables.is_empty() {
-            return Ok(None);
-        }
+    fn shared_reader(&self, meter: Arc<dyn Meter>) -> Result<Arc<dyn Reader>> {
         let mut slot = self.reader.lock();
         if let Some(reader) = slot.as_ref().and_then(Weak::upgrade) {
-            return Ok(Some(reader));
+            return Ok(reader);
         }
         let (selection, variables) = (self.tiling.selection().clone(), self.variables.clone());
         let request = Request { selection, variables, threads: self.threads, meter };
-        let reader = self.grid.source().clone().reader(request)?;
+        let reader = self.grid.reader(request)?;
         *slot = Some(Arc::downgrade(&reader));
-        Ok(Some(reader))
+        Ok(reader)
     }
 
     /// `None` if no row passes.
@@ -156,8 +148,7 @@ impl Parts for GridScan {
             let held = meter.reserve_if_large(tile.cells() * scan.layout.cell_bytes);
             async move {
                 let held = held?;
-                let values =
-                    if let Some(reader) = reader { reader.read(&tile).await? } else { Vec::new() };
+                let values = reader.read(&tile).await?;
                 Result::<_>::Ok((tile, values, held))
             }
         };

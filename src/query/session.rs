@@ -9,9 +9,10 @@ use datafusion::common::config::{ConfigEntry, ConfigExtension, ConfigOptions, Ex
 use datafusion::common::{Result, config_datafusion_err, config_err, plan_datafusion_err};
 use datafusion::execution::SessionState;
 
+use super::meter::Activity;
 use crate::formats::options::parse_bytes;
 use crate::formats::problem;
-use crate::formats::storage::{Background, DiskCache, Storage};
+use crate::formats::storage::{Background, DiskCache, Opened, Storage};
 use crate::formats::zarr::ChunkCache;
 
 /// The variables of `SET latticeql.<name> = ...`.
@@ -36,6 +37,10 @@ impl Default for Settings {
 }
 
 impl Settings {
+    pub fn pushes_down(options: &ConfigOptions) -> bool {
+        options.extensions.get::<Self>().is_none_or(|settings| settings.pushdown)
+    }
+
     pub fn of(options: &ConfigOptions) -> Self {
         options.extensions.get::<Self>().cloned().unwrap_or_default()
     }
@@ -120,6 +125,8 @@ impl ExtensionOptions for Settings {
 pub(crate) struct Resources {
     pub background: Arc<Background>,
     pub chunks: Arc<ChunkCache>,
+    pub activity: Arc<Activity>,
+    pub opened: Arc<Opened>,
     disk: Arc<DiskCache>,
 }
 
@@ -144,11 +151,12 @@ impl Resources {
 }
 
 pub(crate) fn storage(session: &dyn Session, anonymous: Option<bool>) -> Result<Storage> {
-    let Resources { background, disk, .. } = &*Resources::configured(session)?;
+    let Resources { background, disk, opened, .. } = &*Resources::configured(session)?;
     Ok(Storage {
         runtime: session.runtime_env().clone(),
         background: background.clone(),
         disk: disk.clone(),
+        opened: opened.clone(),
         anonymous,
     })
 }

@@ -95,3 +95,74 @@ fn the_demo_runs_and_spares_other_files() {
     assert_eq!(lab.run(&["demo", "mine"]).status, Some(1));
     assert_eq!(std::fs::read(lab.path("mine/corr0RPpR.dat.1")).unwrap(), b"precious");
 }
+
+#[test]
+fn execute_and_params_use_prepared_statements() {
+    let lab = Lab::new();
+    lab.write("corr.dat", SMALL.correlators(1..4, spelled));
+    let query = "SELECT correlation FROM read_correlators('corr.dat') \
+                 WHERE mc_time = $1 AND internal1 = 1 AND internal2 = 2 AND time BETWEEN $2 AND $2 + 1";
+    let ran = lab.run(&[
+        "-q",
+        "--format",
+        "csv",
+        "-c",
+        &format!("PREPARE p AS {query}; EXECUTE p(1 + 1, 3); EXECUTE p(2.7, 1)"),
+    ]);
+    assert_eq!((ran.status, ran.out.as_str()), (Some(1), "correlation\n2123.0\n"));
+    assert_has(&ran.err, &["parameter $1 is 2.7", "Int32"]);
+
+    lab.write("calls.csv", "\u{feff}3, 1\r\n\r\n9,1\r\n1,3\r\n");
+    let ran = lab.run(&["--format", "csv", "--params", "calls.csv", "-c", query]);
+    assert_eq!(ran.out, "call,correlation\n0,3121.0\n0,3122.0\n2,1123.0\n", "{}", ran.err);
+    lab.write("calls.csv", "1,1\n2\n");
+    assert_has(
+        &lab.run(&["--params", "calls.csv", "-c", query]).err,
+        &["calls.csv, line 2", "2 parameters, but 1"],
+    );
+}
+
+#[test]
+fn bench_reports_finite_figures() {
+    let lab = Lab::new();
+    lab.write("corr.dat", SMALL.correlators(1..4, spelled));
+    lab.write("calls.csv", "1\n2\n");
+    let setup = "CREATE EXTERNAL TABLE corr STORED AS CORRELATORS LOCATION 'corr.dat'";
+    for (more, runs, rows) in [
+        (
+            &["-c", "SELECT sum(correlation) FROM corr", "--runs", "2", "--flush-cache"][..],
+            2,
+            144.0,
+        ),
+        (
+            &[
+                "-c",
+                "SELECT * FROM corr WHERE mc_time = $1",
+                "--params",
+                "calls.csv",
+                "--time-limit",
+                "0",
+            ],
+            1,
+            96.0,
+        ),
+    ] {
+        let ran = lab.run(
+            &[&["bench", "--format", "ndjson", "--cost-per-hour", "2", "--setup", setup], more]
+                .concat(),
+        );
+        let figures: serde_json::Value =
+            serde_json::from_str(&ran.out).unwrap_or_else(|_| panic!("{ran:?}"));
+        assert!(
+            figures.as_object().unwrap().values().all(serde_json::Value::is_number),
+            "{figures}"
+        );
+        assert_eq!(figures["runs"], runs);
+        let per_run = |name: &str| {
+            (figures[name].as_f64().unwrap() * figures["mean_ms"].as_f64().unwrap() / 1e3).round()
+        };
+        assert_eq!([per_run("rows_per_s"), per_run("bytes_per_s")], [rows, 8.0 * rows]);
+    }
+    assert_eq!(lab.run(&["bench", "-c", "SELECT nope"]).status, Some(1));
+    assert_eq!(lab.run(&["bench", "-c", "SELECT 1", "--runs", "0"]).status, Some(2));
+}

@@ -1,8 +1,11 @@
 //! The integration tests, in one binary because each link of DataFusion is slow.
 
+mod aggregate_properties;
+mod aggregates;
 mod bad_files;
 mod command_line;
 mod ensemble;
+mod prepared;
 mod scan;
 mod scan_properties;
 mod shared_data;

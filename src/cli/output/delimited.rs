@@ -37,6 +37,10 @@ impl<W: Write> Encoder for Delimited<W> {
         Ok(())
     }
 
+    fn flush(&mut self) -> Outcome {
+        Ok(self.0.flush()?)
+    }
+
     fn finish(mut self: Box<Self>) -> Outcome {
         Ok(self.0.flush()?)
     }

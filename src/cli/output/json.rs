@@ -31,6 +31,10 @@ impl<W: Write, F: JsonFormat + 'static> Encoder for Json<W, F> {
         Ok(self.0.write(batch)?)
     }
 
+    fn flush(&mut self) -> Outcome {
+        Ok(self.0.get_mut().flush()?)
+    }
+
     fn finish(mut self: Box<Self>) -> Outcome {
         self.0.finish()?;
         let mut out = self.0.into_inner();

@@ -28,6 +28,7 @@ pub(super) enum Format {
 /// One output format.
 trait Encoder {
     fn write(&mut self, batch: &RecordBatch) -> Outcome;
+    fn flush(&mut self) -> Outcome;
     /// Ends the output and flushes it.
     fn finish(self: Box<Self>) -> Outcome;
 }
@@ -43,7 +44,7 @@ pub(super) struct Printer<'a> {
 }
 
 impl<'a> Printer<'a> {
-    pub fn new(format: Format, schema: SchemaRef, out: impl Write + 'a) -> Outcome<Self> {
+    pub fn new(format: Format, schema: SchemaRef, out: impl Write + 'a) -> Self {
         let out = BufWriter::with_capacity(1 << 16, out);
         let start = move || -> Outcome<Box<dyn Encoder + 'a>> {
             Ok(match format {
@@ -55,7 +56,7 @@ impl<'a> Printer<'a> {
                 Format::Arrow => Box::new(StreamWriter::try_new(out, &schema)?),
             })
         };
-        Ok(Self { start: Some(Box::new(start)), encoder: None, rows: 0 })
+        Self { start: Some(Box::new(start)), encoder: None, rows: 0 }
     }
 
     fn begin(&mut self) -> Outcome {
@@ -71,6 +72,10 @@ impl<'a> Printer<'a> {
         self.encoder.as_mut().map_or(Ok(()), |encoder| encoder.write(batch))
     }
 
+    pub fn flush(&mut self) -> Outcome {
+        self.encoder.as_mut().map_or(Ok(()), |encoder| encoder.flush())
+    }
+
     /// Returns the number of rows.
     pub fn finish(mut self) -> Outcome<u64> {
         self.begin()?;
@@ -82,6 +87,10 @@ impl<'a> Printer<'a> {
 impl<W: Write> Encoder for StreamWriter<W> {
     fn write(&mut self, batch: &RecordBatch) -> Outcome {
         Ok(StreamWriter::write(self, batch)?)
+    }
+
+    fn flush(&mut self) -> Outcome {
+        Ok(StreamWriter::flush(self)?)
     }
 
     fn finish(self: Box<Self>) -> Outcome {

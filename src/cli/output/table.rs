@@ -81,6 +81,11 @@ impl<W: Write> Encoder for Table<W> {
         if self.rows.len() >= MEASURED_ROWS { self.print_rows() } else { Ok(()) }
     }
 
+    fn flush(&mut self) -> Outcome {
+        self.print_rows()?;
+        Ok(self.out.flush()?)
+    }
+
     fn finish(mut self: Box<Self>) -> Outcome {
         self.print_rows()?;
         self.print_rule()?;

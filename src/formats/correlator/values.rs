@@ -174,6 +174,10 @@ impl Source for BinaryFiles {
         binary::open(self.kind, probes, &self.options).map(Some)
     }
 
+    fn release(&self) {
+        self.maps.lock().clear();
+    }
+
     fn reader(self: Arc<Self>, request: Request) -> Result<Arc<dyn Reader>> {
         let verified = self.files.iter().map(|_| AtomicBool::new(false)).collect();
         let access = self.access(&request.selection);

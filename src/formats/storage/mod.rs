@@ -6,6 +6,7 @@ mod connect;
 mod disk_cache;
 mod local;
 mod mapping;
+mod opened;
 mod paths;
 mod place;
 mod redact;
@@ -20,6 +21,7 @@ pub(crate) use background::Background;
 pub(crate) use disk_cache::DiskCache;
 pub(crate) use local::read_exact_at;
 pub(crate) use mapping::{Access, map};
+pub(crate) use opened::Opened;
 pub(crate) use paths::natural_order;
 pub(crate) use place::{Part, Place};
 pub(crate) use redact::redact;
@@ -30,6 +32,7 @@ pub(crate) use version::Version;
 pub(crate) struct Storage {
     pub runtime: Arc<RuntimeEnv>,
     pub background: Arc<Background>,
+    pub opened: Arc<Opened>,
     pub disk: Arc<DiskCache>,
     /// Whether to send unsigned requests; by default, when the environment holds no credentials.
     pub anonymous: Option<bool>,

@@ -48,6 +48,7 @@ impl Storage {
             }
             places.extend(matches);
         }
+        self.opened.add_places(&places);
         Ok(places)
     }
 

@@ -140,8 +140,7 @@ impl Dataset {
 
 impl Member {
     async fn new(store: &Hierarchy, info: &ArrayInfo, decode: bool) -> Result<Self> {
-        let place =
-            store.root.child(&info.path);
+        let place = store.root.child(&info.path);
         let mut attributes = info.attributes.clone();
         attributes.shift_remove("_ARRAY_DIMENSIONS");
         let mut chunking = info.chunking();

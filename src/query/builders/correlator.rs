@@ -140,7 +140,10 @@ impl CorrelatorTable {
         let storage = storage(session, self.anonymous)?;
         let filename = self.options.filename;
         Ok(match correlator::open(&storage, self.kind, &self.paths, &self.options).await? {
-            Opened::Grid(grid) => Arc::new(GridTable::new(grid)),
+            Opened::Grid(grid) => {
+                storage.opened.add_source(grid.source());
+                Arc::new(GridTable::new(grid))
+            }
             Opened::Text(files) => {
                 Arc::new(RowTable::new(RowFiles::Text(Arc::new(files)), filename))
             }

@@ -26,6 +26,9 @@ use crate::formats::problem;
 use crate::formats::storage::Place;
 use crate::grid::{Counter, Metadata, Meter};
 
+/// Weighs text against cells in the progress of a statement.
+const TYPICAL_LINE_BYTES: usize = 32;
+
 #[derive(Debug)]
 struct TextFile {
     input: Input,
@@ -206,7 +209,10 @@ impl TextFiles {
         let blocks = stream::iter(parts).flat_map(move |part| {
             let (file, meter) = (files[part.file].clone(), meter.clone());
             blocks_of(file.input.clone(), part).map_ok(move |(block, bytes)| {
-                meter.iter().for_each(|meter| meter.add(Counter::BytesRead, bytes));
+                if let Some(meter) = &meter {
+                    meter.add(Counter::BytesRead, bytes);
+                    meter.add(Counter::WorkDone, bytes / TYPICAL_LINE_BYTES);
+                }
                 let parse = file.clone().rows(block);
                 async move {
                     let rows = match threads {
@@ -232,7 +238,19 @@ impl TextFiles {
         meter: Arc<dyn Meter>,
     ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
         let schema = Arc::new(self.schema(true).project(&projection)?);
-        let rows = self.rows(parts, threads, Some(meter));
+        let size = |part: &TextPart| self.files[part.file].input.probe.version.size as usize;
+        let bytes = |part: &TextPart| {
+            part.block.map_or(size(part), |block| {
+                BLOCK_BYTES.min(size(part) - block as usize * BLOCK_BYTES)
+            })
+        };
+        meter.add(
+            Counter::WorkPlanned,
+            parts.iter().map(|part| bytes(part) / TYPICAL_LINE_BYTES).sum(),
+        );
+        let rows = self.rows(parts, threads, Some(meter.clone()));
+        let rows =
+            rows.inspect_ok(move |(_, rows)| meter.add(Counter::RowsScanned, rows.values.len()));
         Ok(rows
             .map(move |rows| {
                 rows.and_then(|(file, rows)| self.batch(file, rows, &projection, &schema))

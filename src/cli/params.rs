@@ -1,0 +1,103 @@
+//! `--params`: one call of a prepared statement for each line of a CSV file.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::common::ScalarValue;
+use datafusion::error::DataFusionError;
+use futures::TryStreamExt;
+
+use super::failure::{Failure, Outcome};
+use super::output::Printer;
+use super::shell::Shell;
+use crate::Prepared;
+use crate::formats::message;
+
+/// The values of one call, and where they stand.
+pub(super) struct Call {
+    pub values: Vec<ScalarValue>,
+    line: u64,
+}
+
+impl Call {
+    pub fn failure(&self, path: &Path, error: &DataFusionError) -> Failure {
+        Failure::Error(format!("{}, line {}: {}", name(path), self.line, message(error)))
+    }
+}
+
+fn is_stdin(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+fn name(path: &Path) -> String {
+    if is_stdin(path) { "stdin".to_owned() } else { path.display().to_string() }
+}
+
+/// The calls, each read when it is asked for.
+pub(super) fn calls<'a>(
+    path: &'a Path,
+    prepared: &'a Prepared,
+) -> Outcome<impl Iterator<Item = Outcome<Call>> + 'a> {
+    let unreadable =
+        move |error: &dyn std::fmt::Display| Failure::Error(format!("{}: {error}", name(path)));
+    let input: Box<dyn Read> = if is_stdin(path) {
+        Box::new(io::stdin())
+    } else {
+        Box::new(File::open(path).map_err(|e| unreadable(&e))?)
+    };
+    let lines = csv::ReaderBuilder::new()
+        .has_headers(false)
+        .flexible(true)
+        .trim(csv::Trim::All)
+        .from_reader(input)
+        .into_records();
+    let lines =
+        lines.filter(|line| !line.as_ref().is_ok_and(|line| line.len() == 1 && line[0].is_empty()));
+    Ok(lines.map(move |line| {
+        let line = line.map_err(|error| unreadable(&error))?;
+        let values =
+            line.iter().enumerate().map(|(number, text)| prepared.parse(number, text)).collect();
+        Ok(Call { values, line: line.position().map_or(0, csv::Position::line) })
+    }))
+}
+
+/// Prints the results of all calls as one table, whose first column counts the calls from 0.
+pub(super) async fn run(shell: &Shell, prepared: &Prepared, path: &Path) -> Outcome {
+    let with_call = |schema: SchemaRef| {
+        let fields = [Arc::new(Field::new("call", DataType::Int64, false))]
+            .into_iter()
+            .chain(schema.fields().iter().cloned());
+        Arc::new(Schema::new_with_metadata(fields.collect::<Vec<_>>(), schema.metadata().clone()))
+    };
+    let start = |schema: SchemaRef| {
+        (Printer::new(shell.options.format, schema.clone(), io::stdout()), schema)
+    };
+    let mut output = None;
+    for (number, call) in (0..).zip(calls(path, prepared)?) {
+        let call = call?;
+        let mut batches = prepared
+            .execute_stream(&call.values)
+            .await
+            .map_err(|error| call.failure(path, &error))?;
+        let (printer, schema) = output.get_or_insert_with(|| start(with_call(batches.schema())));
+        while let Some(batch) =
+            batches.try_next().await.map_err(|error| call.failure(path, &error))?
+        {
+            let numbers = Arc::new(Int64Array::from_value(number, batch.num_rows())) as ArrayRef;
+            let rows = RecordBatch::try_new(schema.clone(), [&[numbers], batch.columns()].concat());
+            printer.write(&rows.map_err(|_| {
+                let cause = "the result's types differ from the first line's. Declare the parameters' types with PREPARE";
+                call.failure(path, &DataFusionError::Execution(cause.to_owned()))
+            })?)?;
+        }
+        // A program that feeds the lines may be waiting for this answer.
+        if is_stdin(path) {
+            printer.flush()?;
+        }
+    }
+    output.unwrap_or_else(|| start(with_call(prepared.schema()))).0.finish().map(drop)
+}

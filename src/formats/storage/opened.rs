@@ -1,0 +1,46 @@
+//! A record of the local files that a session has opened, so that a benchmark can make them cold.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use super::Place;
+use crate::grid::Source;
+
+/// Keeps nothing until it is told to.
+#[derive(Debug, Default)]
+pub(crate) struct Opened(Mutex<Option<Record>>);
+
+#[derive(Debug, Default)]
+struct Record {
+    paths: BTreeSet<PathBuf>,
+    sources: Vec<Weak<dyn Source>>,
+}
+
+impl Opened {
+    pub fn record(&self) {
+        self.0.lock().get_or_insert_default();
+    }
+
+    pub(super) fn add_places(&self, places: &[Place]) {
+        if let Some(record) = &mut *self.0.lock() {
+            record.paths.extend(places.iter().filter_map(Place::local_path).map(PathBuf::from));
+        }
+    }
+
+    pub fn add_source(&self, source: &Arc<dyn Source>) {
+        if let Some(record) = &mut *self.0.lock() {
+            record.sources.retain(|source| source.strong_count() > 0);
+            record.sources.push(Arc::downgrade(source));
+        }
+    }
+
+    /// Drops the tables' memory maps, whose pages could not be evicted, and lists the files and stores.
+    pub fn release(&self) -> Vec<PathBuf> {
+        let Some(record) = &*self.0.lock() else { return Vec::new() };
+        record.sources.iter().filter_map(Weak::upgrade).for_each(|source| source.release());
+        record.paths.iter().cloned().collect()
+    }
+}

@@ -1,0 +1,208 @@
+//! Which group each position of each axis belongs to.
+
+use std::ops::Range;
+
+use super::kernels::Rows;
+use crate::grid::{Cuts, Positions, Selection};
+
+/// Positions, and how many come before each of them.
+#[derive(Debug)]
+struct Ranked {
+    positions: Positions,
+    /// For each run.
+    ranks: Vec<usize>,
+}
+
+impl Ranked {
+    fn new(positions: &Positions) -> Self {
+        let ranks = positions
+            .runs()
+            .iter()
+            .scan(0, |next, run| Some(std::mem::replace(next, *next + run.len())));
+        Self { ranks: ranks.collect(), positions: positions.clone() }
+    }
+
+    /// `None` if the position is not among them.
+    fn rank(&self, position: usize) -> Option<usize> {
+        let run = self.positions.runs().partition_point(|run| run.end <= position);
+        Some(self.ranks.get(run)? + position.checked_sub(self.positions.runs()[run].start)?)
+    }
+
+    fn at(&self, ranks: Range<usize>) -> Positions {
+        let run = self.ranks.partition_point(|&rank| rank <= ranks.start) - 1;
+        self.positions.first_from(
+            self.positions.runs()[run].start + ranks.start - self.ranks[run],
+            ranks.len(),
+        )
+    }
+}
+
+/// The groups along one axis, numbered in the order in which they first appear.
+#[derive(Debug)]
+pub(crate) struct AxisGroups {
+    selected: Ranked,
+    /// The group of each selected position; empty if there is one group.
+    ids: Vec<u32>,
+    sizes: Vec<usize>,
+    is_sorted: bool,
+}
+
+impl AxisGroups {
+    /// All positions, of which there is at least one, in one group.
+    pub fn one(positions: &Positions) -> Self {
+        Self {
+            selected: Ranked::new(positions),
+            ids: Vec::new(),
+            sizes: vec![positions.len()],
+            is_sorted: true,
+        }
+    }
+
+    /// Positions with equal `keys`, which are below their number, share a group. Also gives the
+    /// rank of each group's first position.
+    pub fn by_key(positions: &Positions, keys: impl Iterator<Item = usize>) -> (Self, Vec<u32>) {
+        let (mut id_of_key, mut firsts, mut sizes) =
+            (vec![u32::MAX; positions.len()], Vec::new(), Vec::new());
+        let id = |(rank, key): (usize, usize)| {
+            if id_of_key[key] == u32::MAX {
+                id_of_key[key] = firsts.len() as u32;
+                firsts.push(rank as u32);
+                sizes.push(0);
+            }
+            sizes[id_of_key[key] as usize] += 1;
+            id_of_key[key]
+        };
+        let ids: Vec<_> = keys.enumerate().map(id).collect();
+        (Self { selected: Ranked::new(positions), is_sorted: ids.is_sorted(), ids, sizes }, firsts)
+    }
+
+    /// The number of positions in each group.
+    pub fn sizes(&self) -> &[usize] {
+        &self.sizes
+    }
+
+    /// The positions in some groups.
+    pub fn members(&self, groups: &Positions) -> Positions {
+        if groups.len() == self.sizes.len() {
+            return self.selected.positions.clone();
+        }
+        if self.is_sorted && !self.ids.is_empty() {
+            let rank = |group: usize| self.ids.partition_point(|&id| (id as usize) < group);
+            let of_run = |run: &Range<usize>| {
+                self.selected.at(rank(run.start)..rank(run.end)).runs().to_vec()
+            };
+            return groups.runs().iter().flat_map(of_run).collect();
+        }
+        let is_wanted = |id: usize| groups.next_from(id) == Some(id);
+        self.selected
+            .positions
+            .iter()
+            .zip(&self.ids)
+            .filter(|(_, id)| is_wanted(**id as usize))
+            .map(|(position, _)| position)
+            .collect()
+    }
+
+    /// Where the groups can be divided so that no atom of the axis serves both sides.
+    pub fn cuts(&self, stored: &Cuts) -> Cuts {
+        if stored.regular() == Some(1) || self.ids.is_empty() {
+            return Cuts::anywhere();
+        }
+        let (mut starts, mut seen, mut open, mut atom_end) =
+            (Vec::new(), vec![0; self.sizes.len()], 0, 0);
+        for (position, &id) in self.selected.positions.iter().zip(&self.ids) {
+            let id = id as usize;
+            if position >= atom_end {
+                starts.extend((open == 0).then_some(id));
+                atom_end = stored.atom(position).end;
+            }
+            seen[id] += 1;
+            open = open + usize::from(seen[id] == 1) - usize::from(seen[id] == self.sizes[id]);
+        }
+        let ends = starts.iter().skip(1).copied().chain([self.sizes.len()]);
+        Cuts::segments(starts.iter().zip(ends).map(|(&start, end)| (start, end - start)))
+    }
+}
+
+/// Groups of cells: every combination of one group from each axis. They form a grid themselves.
+#[derive(Debug)]
+pub(crate) struct Grouping {
+    pub selection: Selection,
+    /// A tied axis has one group; its columns count as its leader's.
+    pub axes: Vec<AxisGroups>,
+}
+
+impl Grouping {
+    /// The cells that belong to some groups, and perhaps to others if those have ties.
+    pub fn cells_of(&self, groups: &Selection) -> Selection {
+        self.selection.map(|axis, _| self.axes[axis].members(groups.positions(axis)))
+    }
+
+    /// The number of cells in each of some groups.
+    pub fn sizes(&self, groups: &Selection) -> Vec<usize> {
+        self.axes.iter().enumerate().fold(vec![1], |outer, (axis, own)| {
+            let inner: Vec<_> =
+                groups.positions(axis).iter().map(|group| own.sizes[group]).collect();
+            let mut sizes = Vec::with_capacity(outer.len() * inner.len());
+            outer.iter().for_each(|outer| sizes.extend(inner.iter().map(|inner| outer * inner)));
+            sizes
+        })
+    }
+
+    /// Prepares to reduce into some groups, which are numbered in C order.
+    pub fn onto<'a>(&'a self, groups: &Selection) -> Target<'a> {
+        let axis = |axis| (Ranked::new(groups.positions(axis)), groups.cells_from(axis + 1));
+        Target { grouping: self, axes: (0..groups.rank()).map(axis).collect() }
+    }
+}
+
+pub(crate) struct Target<'a> {
+    grouping: &'a Grouping,
+    /// The groups along each axis, and the axis's stride among all groups.
+    axes: Vec<(Ranked, usize)>,
+}
+
+impl Target<'_> {
+    /// Describes a tile as rows that are as long as they can be.
+    pub fn rows(&self, tile: &Selection) -> Rows {
+        let mut rows = Rows { len: 1, spread: false, groups: vec![0] };
+        for axis in tile.free_axes().rev() {
+            let (own, (wanted, stride), extent) =
+                (&self.grouping.axes[axis], &self.axes[axis], tile.extent(axis));
+            let is_growing = rows.groups.len() == 1;
+            if wanted.positions.len() == 1 && is_growing && !rows.spread {
+                rows.len *= extent;
+                continue;
+            }
+            let mut offsets = Vec::with_capacity(extent);
+            for run in tile.positions(axis).runs() {
+                match own.selected.rank(run.start).filter(|_| wanted.positions.len() > 1) {
+                    Some(rank) => {
+                        let ids = &own.ids[rank..rank + run.len()];
+                        offsets.extend(
+                            ids.iter()
+                                .map(|&id| stride * wanted.rank(id as usize).unwrap_or_default()),
+                        );
+                    }
+                    None => offsets.resize(offsets.len() + run.len(), 0),
+                }
+            }
+            let steps_by = |step: usize| {
+                is_growing && offsets.windows(2).all(|pair| pair[1] == pair[0] + step)
+            };
+            let (folds, spreads) =
+                (!rows.spread && steps_by(0), (rows.spread || rows.len == 1) && steps_by(rows.len));
+            if folds || spreads {
+                (rows.len, rows.spread) = (rows.len * extent, !folds);
+                rows.groups[0] += offsets[0];
+            } else {
+                let mut groups = Vec::with_capacity(offsets.len() * rows.groups.len());
+                offsets.iter().for_each(|offset| {
+                    groups.extend(rows.groups.iter().map(|inner| offset + inner))
+                });
+                rows.groups = groups;
+            }
+        }
+        rows
+    }
+}

@@ -1,0 +1,196 @@
+//! The inner loops of reductions.
+//!
+//! They are plain loops over a fixed number of lanes, compiled for several instruction sets and
+//! chosen at run time. Every set adds in the same order, and so gives the same bits.
+
+use datafusion::arrow::buffer::NullBuffer;
+use datafusion::arrow::util::bit_iterator::BitSliceIterator;
+use multiversion::multiversion;
+
+const LANES: usize = 16;
+
+/// Which group each cell of a tile belongs to. The tile is a series of rows of equal length.
+#[derive(Debug)]
+pub(crate) struct Rows {
+    pub len: usize,
+    /// The cells of a row go to consecutive groups; otherwise they all go to one.
+    pub spread: bool,
+    /// The group of each row's first cell.
+    pub groups: Vec<usize>,
+}
+
+/// Accumulates values into groups.
+pub(crate) trait Kernel<T> {
+    /// All values into one group.
+    fn fold(&mut self, group: usize, values: &[T]);
+    /// Each value into a group of its own.
+    fn spread(&mut self, first_group: usize, values: &[T]);
+}
+
+#[multiversion(targets("x86_64+avx512f+avx512vl+avx512dq+avx512bw", "x86_64+avx2"))]
+pub(crate) fn accumulate<T, K: Kernel<T>>(
+    kernel: &mut K,
+    rows: &Rows,
+    values: &[T],
+    nulls: Option<&NullBuffer>,
+) {
+    let each_row = rows.groups.iter().zip(values.chunks_exact(rows.len));
+    match nulls {
+        None if rows.len == 1 => {
+            for (&group, value) in rows.groups.iter().zip(values) {
+                kernel.spread(group, std::slice::from_ref(value));
+            }
+        }
+        None if rows.spread => {
+            for (&group, values) in each_row {
+                kernel.spread(group, values);
+            }
+        }
+        None => {
+            for (&group, values) in each_row {
+                kernel.fold(group, values);
+            }
+        }
+        Some(nulls) => {
+            for (row, (&group, values)) in each_row.enumerate() {
+                for (start, end) in BitSliceIterator::new(
+                    nulls.validity(),
+                    nulls.offset() + row * rows.len,
+                    rows.len,
+                ) {
+                    match rows.spread {
+                        true => kernel.spread(group + start, &values[start..end]),
+                        false => kernel.fold(group, &values[start..end]),
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Totals under an associative operation. `lift` turns a value into a total of its own.
+pub(crate) struct Totals<'a, A, L, C> {
+    pub totals: &'a mut [A],
+    pub identity: A,
+    pub lift: L,
+    pub combine: C,
+}
+
+impl<T: Copy, A: Copy, L: Fn(T) -> A, C: Fn(A, A) -> A> Kernel<T> for Totals<'_, A, L, C> {
+    #[inline(always)]
+    fn fold(&mut self, group: usize, values: &[T]) {
+        let (blocks, rest) = values.as_chunks::<LANES>();
+        let mut lanes = [self.identity; LANES];
+        for block in blocks {
+            for lane in 0..LANES {
+                lanes[lane] = (self.combine)(lanes[lane], (self.lift)(block[lane]));
+            }
+        }
+        let mut total =
+            if blocks.is_empty() { self.identity } else { across(lanes, &self.combine) };
+        for value in rest {
+            total = (self.combine)(total, (self.lift)(*value));
+        }
+        self.totals[group] = (self.combine)(self.totals[group], total);
+    }
+
+    #[inline(always)]
+    fn spread(&mut self, first_group: usize, values: &[T]) {
+        for (total, value) in self.totals[first_group..][..values.len()].iter_mut().zip(values) {
+            *total = (self.combine)(*total, (self.lift)(*value));
+        }
+    }
+}
+
+/// Not inlined: its shape would make the compiler split the caller's lanes into narrow vectors.
+#[inline(never)]
+fn across<A: Copy>(mut lanes: [A; LANES], combine: impl Fn(A, A) -> A) -> A {
+    for width in [8, 4, 2, 1] {
+        for lane in 0..width {
+            lanes[lane] = combine(lanes[lane], lanes[lane + width]);
+        }
+    }
+    lanes[0]
+}
+
+/// Sums of `x - shift` and its square, with a group's first value as its shift.
+///
+/// The variance is `(squares - sum^2 / count) / (count - 1)`. The shift lies within a few standard
+/// deviations of the mean, so nothing cancels, however large the mean is.
+#[derive(Clone, Debug)]
+pub(crate) struct Moments {
+    count: Vec<f64>,
+    shift: Vec<f64>,
+    sum: Vec<f64>,
+    squares: Vec<f64>,
+}
+
+impl Moments {
+    pub fn new(groups: usize) -> Self {
+        let zeros = || vec![0.0; groups];
+        Self { count: zeros(), shift: zeros(), sum: zeros(), squares: zeros() }
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        for group in (0..self.count.len()).filter(|&group| other.count[group] > 0.0) {
+            if self.count[group] == 0.0 {
+                self.shift[group] = other.shift[group];
+            }
+            let (count, sum, step) =
+                (other.count[group], other.sum[group], other.shift[group] - self.shift[group]);
+            self.count[group] += count;
+            self.sum[group] += sum + count * step;
+            self.squares[group] += other.squares[group] + step * (2.0 * sum + count * step);
+        }
+    }
+
+    /// The sum of squared deviations from the mean.
+    pub fn deviations(&self, group: usize) -> f64 {
+        let deviations =
+            self.squares[group] - self.sum[group] * (self.sum[group] / self.count[group]);
+        // Unlike `max`, this keeps a NaN.
+        if deviations < 0.0 { 0.0 } else { deviations }
+    }
+}
+
+impl Kernel<f64> for Moments {
+    #[inline(always)]
+    fn fold(&mut self, group: usize, values: &[f64]) {
+        if self.count[group] == 0.0 {
+            self.shift[group] = values[0];
+        }
+        let (shift, (blocks, rest)) = (self.shift[group], values.as_chunks::<LANES>());
+        let (mut sums, mut squares) = ([0.0; LANES], [0.0; LANES]);
+        for block in blocks {
+            for lane in 0..LANES {
+                let deviation = block[lane] - shift;
+                sums[lane] += deviation;
+                squares[lane] += deviation * deviation;
+            }
+        }
+        let add = |a, b| a + b;
+        let (mut sum, mut squares) =
+            if blocks.is_empty() { (0.0, 0.0) } else { (across(sums, add), across(squares, add)) };
+        for value in rest {
+            sum += value - shift;
+            squares += (value - shift) * (value - shift);
+        }
+        self.count[group] += values.len() as f64;
+        self.sum[group] += sum;
+        self.squares[group] += squares;
+    }
+
+    #[inline(always)]
+    fn spread(&mut self, first_group: usize, values: &[f64]) {
+        let groups = first_group..first_group + values.len();
+        let (count, shift) = (&mut self.count[groups.clone()], &mut self.shift[groups.clone()]);
+        let (sum, squares) = (&mut self.sum[groups.clone()], &mut self.squares[groups]);
+        for (at, &value) in values.iter().enumerate() {
+            shift[at] = if count[at] == 0.0 { value } else { shift[at] };
+            let deviation = value - shift[at];
+            count[at] += 1.0;
+            sum[at] += deviation;
+            squares[at] += deviation * deviation;
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Rewrites an aggregate of a grid into a scan of the grid of its groups.
+//!
+//! When every grouping expression depends on one axis, the groups are all combinations of each
+//! axis's groups: another grid. The keys are its index columns, and the aggregates are its values,
+//! worked out by reducing cells when a tile is read. So filters on the result, its order, and
+//! aggregates of it get all that a stored grid gets.
+//!
+//! What the axes alone can answer becomes an index column too, and reads nothing: `DISTINCT`,
+//! `count(*)`, and `min`, `max` and `count(DISTINCT ..)` of labels. A search for duplicate keys is
+//! then a filter on such a column, which selects no position.
+
+mod calls;
+mod derive;
+mod source;
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::Transformed;
+use datafusion::common::{Result, TableReference};
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::execution_props::ExecutionProps;
+use datafusion::logical_expr::{
+    Aggregate, Expr, LogicalPlan, LogicalPlanBuilder, Projection, ident, lit,
+};
+use datafusion::optimizer::optimizer::ApplyOrder;
+use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
+
+use self::derive::{Derived, PASSING_CELLS};
+use super::GridTable;
+use super::session::Settings;
+use super::view::GridView;
+use crate::formats::storage::Background;
+
+#[derive(Debug)]
+pub(crate) struct ReduceOnGrid(pub Arc<Background>);
+
+impl OptimizerRule for ReduceOnGrid {
+    fn name(&self) -> &str {
+        "latticeql_reduce_on_grid"
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        Some(ApplyOrder::BottomUp)
+    }
+
+    fn rewrite(
+        &self,
+        plan: LogicalPlan,
+        config: &dyn OptimizerConfig,
+    ) -> Result<Transformed<LogicalPlan>> {
+        Ok(match &plan {
+            LogicalPlan::Aggregate(aggregate)
+                if let Some(reduced) = self.reduce(aggregate, config)? =>
+            {
+                Transformed::yes(reduced)
+            }
+            _ => Transformed::no(plan),
+        })
+    }
+}
+
+impl ReduceOnGrid {
+    fn reduce(
+        &self,
+        aggregate: &Aggregate,
+        config: &dyn OptimizerConfig,
+    ) -> Result<Option<LogicalPlan>> {
+        // DataFusion's `PREPARE` optimises with no start time. That plan outlives the grid as it is
+        // now, and is optimised again at each execution.
+        let start = config.query_execution_start_time();
+        let view = GridView::of(&aggregate.input)
+            .filter(|_| start.is_some() && Settings::pushes_down(&config.options()));
+        let Some(view) = view else { return Ok(None) };
+        let grid = match view.table().seen_since(start) {
+            Some(grid) => grid,
+            None => self.0.block_on(view.table().current(start))?,
+        };
+        let mut props = ExecutionProps::new();
+        props.mark_start_execution(config.options());
+        props.query_execution_start_time = start;
+        let Some(Derived { grid, has_empty_groups }) =
+            derive::derive(&grid, &view, aggregate, &props)?
+        else {
+            return Ok(None);
+        };
+
+        let outputs = aggregate.schema.iter().zip(grid.schema().fields());
+        let outputs: Vec<Expr> = outputs
+            .map(|((qualifier, wanted), own)| {
+                ident(own.name()).alias_qualified(qualifier.cloned(), wanted.name())
+            })
+            .collect();
+        let table = provider_as_source(Arc::new(GridTable::new(grid)));
+        let mut plan = LogicalPlanBuilder::scan(TableReference::bare("groups"), table, None)?;
+        if has_empty_groups {
+            plan = plan.filter(ident(PASSING_CELLS).gt(lit(0_i64)))?;
+        }
+        let outputs =
+            datafusion::logical_expr::expr_rewriter::normalize_cols(outputs, plan.plan())?;
+        Ok(Some(LogicalPlan::Projection(Projection::try_new(outputs, Arc::new(plan.build()?))?)))
+    }
+}

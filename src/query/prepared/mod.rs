@@ -1,0 +1,166 @@
+//! Statements that are planned once and then called with values.
+
+mod parameters;
+mod window;
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::{DataType, SchemaRef};
+use datafusion::common::{Result, ScalarValue, plan_err};
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::prelude::SessionContext;
+use datafusion::sql::parser::Statement;
+use futures::{TryStreamExt, stream};
+
+use self::parameters::Parameters;
+use self::window::WindowQuery;
+use super::execute_in_order;
+
+/// A statement with parameters `$1`, `$2`, ..., planned and checked once.
+///
+/// A *window* query selects columns of one binary or Zarr table, under conditions that compare index
+/// columns with parameters (`=`, `<`, `BETWEEN`, `IN`, ..., also with arithmetic such as `$1 + 4`).
+/// A call of one skips the optimiser: it finds the positions, reads them, and returns the rows in
+/// storage order. Any other statement works too, at the usual cost.
+///
+/// ```no_run
+/// # async fn example(ctx: latticeql::datafusion::prelude::SessionContext) -> latticeql::datafusion::error::Result<()> {
+/// let sql = "SELECT correlation FROM corr WHERE mc_time = $1 AND internal1 = $2 AND internal2 = $2";
+/// let diagonal = latticeql::Prepared::new(&ctx, sql).await?;
+/// let batches = diagonal.execute(&[7.into(), 3.into()]).await?;
+/// # Ok(())
+/// # }
+/// ```
+pub struct Prepared {
+    ctx: SessionContext,
+    plan: LogicalPlan,
+    parameters: Parameters,
+    window: Option<WindowQuery>,
+}
+
+impl Prepared {
+    /// Plans a statement. A parameter takes the type of the column that it is compared with; to
+    /// state the types, write `PREPARE name(INT, DOUBLE) AS ...`.
+    ///
+    /// # Errors
+    ///
+    /// If the statement cannot be planned, or its parameters are not `$1` to `$n` without gaps.
+    pub async fn new(ctx: &SessionContext, sql: &str) -> Result<Self> {
+        let state = ctx.state();
+        Self::of_statement(
+            ctx,
+            state.sql_to_statement(sql, &state.config_options().sql_parser.dialect)?,
+        )
+        .await
+    }
+
+    pub(crate) async fn of_statement(ctx: &SessionContext, statement: Statement) -> Result<Self> {
+        let state = ctx.state();
+        let (statement, declared) = parameters::unwrap_prepare(&state, statement)?;
+        let plan = state.statement_to_plan(statement).await?;
+        if let LogicalPlan::Statement(statement) = &plan {
+            return plan_err!("a {} statement cannot be prepared", statement.name());
+        }
+        let parameters = Parameters::of(&plan, declared)?;
+        let window = WindowQuery::new(&state, &plan, &parameters);
+        Ok(Self { ctx: ctx.clone(), plan, parameters, window })
+    }
+
+    /// The columns of the result.
+    pub fn schema(&self) -> SchemaRef {
+        self.plan.schema().inner().clone()
+    }
+
+    /// The type of each parameter; `None` where any type will do.
+    pub fn parameter_types(&self) -> Vec<Option<DataType>> {
+        self.parameters.types()
+    }
+
+    /// Whether this is a window query, whose calls skip the optimiser.
+    pub fn is_window(&self) -> bool {
+        self.window.is_some()
+    }
+
+    /// Calls the statement and collects its rows.
+    ///
+    /// Values are converted to their parameters' types, and text is parsed.
+    ///
+    /// # Errors
+    ///
+    /// If the number of values is wrong, if a conversion would change a value (2.7 for an integer),
+    /// or if the statement fails.
+    pub async fn execute(&self, values: &[ScalarValue]) -> Result<Vec<RecordBatch>> {
+        match self.call(values).await? {
+            Reply::Rows(rows) => Ok(vec![rows]),
+            Reply::Stream(batches) => batches.try_collect().await,
+        }
+    }
+
+    /// Like [`Self::execute`], for results that need not fit in memory.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Self::execute`].
+    pub async fn execute_stream(
+        &self,
+        values: &[ScalarValue],
+    ) -> Result<SendableRecordBatchStream> {
+        Ok(match self.call(values).await? {
+            Reply::Rows(rows) => {
+                Box::pin(RecordBatchStreamAdapter::new(rows.schema(), stream::iter([Ok(rows)])))
+            }
+            Reply::Stream(batches) => batches,
+        })
+    }
+
+    async fn call(&self, values: &[ScalarValue]) -> Result<Reply> {
+        let values = self.parameters.bind(values)?;
+        if let Some(window) = &self.window
+            && let Some(rows) = window.read(&self.ctx, &values).await?
+        {
+            return Ok(Reply::Rows(rows));
+        }
+        // Boxed, so that a window's call does not carry the planner's large state about.
+        Box::pin(async {
+            let frame = self
+                .ctx
+                .execute_logical_plan(self.plan.clone().replace_params_with_values(&values.into())?)
+                .await?;
+            let context = Arc::new(frame.task_ctx());
+            execute_in_order(frame.create_physical_plan().await?, context).map(Reply::Stream)
+        })
+        .await
+    }
+
+    /// Makes the next call look at the table's storage again.
+    pub(crate) fn expire(&self) {
+        self.window.iter().for_each(WindowQuery::expire);
+    }
+
+    pub(crate) fn plan(&self) -> &LogicalPlan {
+        &self.plan
+    }
+
+    /// Reads a field of text as the value of the parameter with this 0-based number.
+    pub(crate) fn parse(&self, number: usize, text: &str) -> ScalarValue {
+        self.parameters.parse(number, text)
+    }
+}
+
+enum Reply {
+    Rows(RecordBatch),
+    Stream(SendableRecordBatchStream),
+}
+
+impl fmt::Debug for Prepared {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Prepared")
+            .field("parameters", &self.parameters)
+            .field("is_window", &self.is_window())
+            .finish_non_exhaustive()
+    }
+}
