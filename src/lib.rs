@@ -30,6 +30,7 @@
 
 #[cfg(feature = "cli")]
 mod cli;
+mod export;
 mod formats;
 mod grid;
 #[cfg(feature = "cli")]
@@ -73,6 +74,7 @@ pub fn register(ctx: &SessionContext) -> Result<()> {
     state.table_factories_mut().extend(query::factories());
     state.register_function_rewrite(Arc::new(query::NarrowLiterals))?;
     query::url_tables::register(&mut state, ctx.state_weak_ref())?;
+    export::register(&mut state)?;
     let functions = [query::functions::read::functions(), validate::functions()];
     query::functions::register(&mut state, functions.concat())?;
     drop(state);

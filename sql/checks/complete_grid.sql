@@ -7,11 +7,11 @@ WITH promised AS (
   FROM headers WHERE kind = 'correlators' AND whole AND format <> 'text' AND lx IS NOT NULL
 ),
 sources AS (
-  SELECT DISTINCT internal1 FROM correlators
+  SELECT internal1 FROM correlators GROUP BY internal1
   UNION SELECT unnest(generate_series(1, least(coalesce(operators, 0), 10000))) FROM promised
 ),
 sinks AS (
-  SELECT DISTINCT internal2 FROM correlators
+  SELECT internal2 FROM correlators GROUP BY internal2
   UNION SELECT unnest(generate_series(1, least(coalesce(operators, 0), 10000))) FROM promised
 ),
 -- Of a gap, only the first time is listed: a garbled index must not make a billion rows.

@@ -1,10 +1,19 @@
 -- severity: error
 -- optional: vevs
 -- No value is NaN, infinite or NULL, and no index is NULL. (NaN counts as larger than infinity.)
+-- A sum shows quickly which bins to search.
+WITH suspects AS (
+  SELECT mc_time FROM correlators GROUP BY mc_time
+  HAVING abs(sum(correlation)) >= 'Infinity'::DOUBLE OR count(correlation) < count(*)
+)
 SELECT 'correlators' AS source, mc_time, internal1, internal2, time, correlation AS value
+FROM suspects JOIN correlators USING (mc_time)
+WHERE (abs(correlation) >= 'Infinity'::DOUBLE OR correlation IS NULL)
+  AND internal1 IS NOT NULL AND internal2 IS NOT NULL AND time IS NOT NULL
+UNION ALL
+SELECT 'correlators', mc_time, internal1, internal2, time, correlation
 FROM correlators
-WHERE abs(correlation) >= 'Infinity'::DOUBLE OR correlation IS NULL
-   OR mc_time IS NULL OR internal1 IS NULL OR internal2 IS NULL OR time IS NULL
+WHERE mc_time IS NULL OR internal1 IS NULL OR internal2 IS NULL OR time IS NULL
 UNION ALL
 SELECT 'vevs', mc_time, internal, NULL, NULL, vac_exp
 FROM vevs

@@ -2,8 +2,8 @@
 -- There is a VEV for each of the correlators' bins and operators, and for no others.
 WITH bins AS (SELECT DISTINCT mc_time FROM correlators),
 operators AS (
-  SELECT DISTINCT internal1 AS internal FROM correlators
-  UNION SELECT DISTINCT internal2 FROM correlators
+  SELECT internal1 AS internal FROM correlators GROUP BY internal1
+  UNION SELECT internal2 FROM correlators GROUP BY internal2
 ),
 expected AS (SELECT mc_time, internal, true AS wanted FROM bins CROSS JOIN operators),
 found AS (SELECT DISTINCT mc_time, internal FROM vevs)

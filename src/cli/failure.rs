@@ -19,6 +19,8 @@ pub(super) enum Failure {
     Usage(String),
     /// The reader of our output has gone, as `head` does. That is no fault.
     ClosedPipe,
+    /// Ended by a signal, with this exit status.
+    Signal(u8),
 }
 
 impl Failure {
@@ -27,6 +29,7 @@ impl Failure {
         let (text, status) = match self {
             Self::Error(text) => (text, 1),
             Self::Usage(text) => (text, 2),
+            Self::Signal(status) => ("cancelled".to_owned(), status),
             Self::ClosedPipe => return ExitCode::SUCCESS,
         };
         note(format_args!("Error: {}", redact(&text)));

@@ -6,6 +6,7 @@ mod failure;
 mod output;
 mod params;
 mod parse;
+mod progress;
 mod repl;
 mod script;
 mod shell;
@@ -94,11 +95,52 @@ pub fn main() -> ExitCode {
     let runtime =
         tokio::runtime::Builder::new_multi_thread().thread_stack_size(8 << 20).enable_all().build();
     let outcome = runtime.map_err(Failure::from).and_then(|runtime| {
-        let outcome = runtime.block_on(run(arguments, &matches));
-        runtime.shutdown_background();
+        let outcome = runtime.block_on(async {
+            tokio::select! {
+                biased;
+                status = signal(arguments.is_interactive()) => Err(Failure::Signal(status)),
+                outcome = run(arguments, &matches) => outcome,
+            }
+        });
+        // Lets the tasks of a cancelled export remove their unfinished files.
+        runtime.shutdown_timeout(GRACE);
         outcome
     });
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}
+
+/// How long a signal leaves the process to clean up.
+const GRACE: std::time::Duration = std::time::Duration::from_secs(2);
+
+/// Waits for a signal that ends the process, and gives its exit status. The REPL keeps Ctrl-C.
+async fn signal(is_interactive: bool) -> u8 {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (Ok(mut interrupt), Ok(mut terminate)) =
+        (signal(SignalKind::interrupt()), signal(SignalKind::terminate()))
+    else {
+        return std::future::pending().await;
+    };
+    let (sender, receiver) = tokio::sync::oneshot::channel();
+    tokio::spawn(async move {
+        let status = tokio::select! {
+            _ = interrupt.recv(), if !is_interactive => 130,
+            _ = terminate.recv() => 143,
+        };
+        let _ = sender.send(status);
+        // The main thread may be blocked on a pipe, and never see it.
+        tokio::time::sleep(GRACE / 2).await;
+        std::process::exit(status.into());
+    });
+    receiver.await.unwrap_or(1)
+}
+
+impl Arguments {
+    fn is_interactive(&self) -> bool {
+        self.subcommand.is_none()
+            && self.command.is_empty()
+            && self.file.is_empty()
+            && io::stdin().is_terminal()
+    }
 }
 
 async fn run(arguments: Arguments, matches: &ArgMatches) -> Outcome {

@@ -1,7 +1,7 @@
 //! A session, and the running of statements in it.
 
 use std::collections::HashMap;
-use std::io::{self, BufRead};
+use std::io::{self, BufRead, IsTerminal};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -20,9 +20,11 @@ use super::Common;
 use super::failure::{Failure, Outcome, note};
 use super::output::Printer;
 use super::parse::{parse, prepared_name};
+use super::progress::Progress;
 use super::script::Splitter;
 use crate::Prepared;
 use crate::query::execute_in_order;
+use crate::query::session::{Resources, storage};
 
 pub(super) struct Shell {
     pub ctx: SessionContext,
@@ -92,12 +94,20 @@ impl Shell {
     /// Runs one statement and prints its result.
     pub async fn run(&mut self, sql: &str) -> Outcome {
         let start = Instant::now();
+        let mut progress = Progress::start(
+            Resources::of(&*self.ctx.state_ref().read()).activity.clone(),
+            !self.options.quiet,
+        );
         let summary = match self.start(sql).await? {
             Reply::Rows(mut batches) => {
                 let mut printer = Printer::new(self.options.format, batches.schema(), io::stdout());
                 while let Some(batch) = batches.try_next().await? {
+                    if io::stdout().is_terminal() {
+                        progress.stop();
+                    }
                     printer.write(&batch)?;
                 }
+                progress.stop();
                 count_of_rows(printer.finish()?)
             }
             Reply::Written(batches) => format!(
@@ -108,6 +118,7 @@ impl Shell {
                 batches.try_collect::<Vec<_>>().await.map(|_| "Done".to_owned())?
             }
         };
+        progress.stop();
         if !self.options.quiet {
             note(format_args!("{summary} in {:.3} s", start.elapsed().as_secs_f64()));
         }
@@ -153,6 +164,19 @@ impl Shell {
                 .map(|_| Reply::done())
                 .ok_or_else(|| unknown(&target.name)),
             plan => {
+                // DataFusion's own formats find a store only if it has been set up.
+                match &plan {
+                    LogicalPlan::Copy(copy) => {
+                        drop(storage(&state, None)?.place(&copy.output_url)?)
+                    }
+                    LogicalPlan::Ddl(logical_expr::DdlStatement::CreateExternalTable(table)) => {
+                        table
+                            .locations
+                            .iter()
+                            .try_for_each(|url| storage(&state, None)?.place(url).map(drop))?;
+                    }
+                    _ => {}
+                }
                 let reply = Reply::of(&plan);
                 let frame = match plan {
                     LogicalPlan::Ddl(_) | LogicalPlan::Statement(_) => {

@@ -63,7 +63,7 @@ pub(super) async fn run(shell: &Shell, arguments: Arguments) -> Outcome {
     } else {
         Some(open(Kind::Vevs, arguments.vevs).await?)
     };
-    let report = Report::run(&Subject::new(state, correlators, vevs).await?, &checks).await?;
+    let report = Report::run(Subject::new(state, correlators, vevs).await?, &checks).await?;
 
     // The verdict stands even if nobody reads the table.
     let printed = shell.print(&report.rows()?);

@@ -55,3 +55,28 @@ pub(crate) fn read_script(path: &std::path::Path) -> Result<String, DataFusionEr
     let text = text.ok_or_else(|| fail(&"is not UTF-8 text; save it as UTF-8"))?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
+
+/// The version of what exports put in their metadata. A reader opens this one and all earlier ones.
+pub(crate) const EXPORT_VERSION: u32 = 1;
+pub(crate) const EXPORT_VERSION_KEY: &str = "latticeql.format_version";
+
+/// Fails for an export that a later release has written.
+pub(crate) fn check_export_version(metadata: &crate::grid::Metadata) -> Result<(), String> {
+    match metadata.get(EXPORT_VERSION_KEY) {
+        Some(version) if !version.parse().is_ok_and(|version: u32| version <= EXPORT_VERSION) => {
+            Err(format!(
+                "has export format {version}, and this latticeql reads up to {EXPORT_VERSION}. Upgrade latticeql"
+            ))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The files or stores behind a grid.
+pub(crate) fn places_of(grid: &crate::grid::Grid) -> Vec<storage::Place> {
+    let source = grid.source().as_ref() as &dyn std::any::Any;
+    let files = source.downcast_ref::<correlator::BinaryFiles>().map(|files| files.places.clone());
+    files
+        .or_else(|| Some(source.downcast_ref::<zarr::Stores>()?.places.clone()))
+        .unwrap_or_default()
+}

@@ -51,6 +51,10 @@ impl Sequence {
 }
 
 impl Labels {
+    /// 0, 1, 2, ... as `Int64`.
+    pub const POSITIONS: Self =
+        Self::Sequence(Sequence { start: 0, wide: true, ..Sequence::FROM_ONE });
+
     pub fn from_array(array: ArrayRef) -> Self {
         let trend = trend_of(&array);
         Self::Array(array, trend)

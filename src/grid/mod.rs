@@ -28,7 +28,9 @@ pub(crate) use keys::Key;
 pub(crate) use labels::{Labels, Sequence};
 pub(crate) use positions::Positions;
 pub(crate) use selection::Selection;
-pub(crate) use source::{Counter, Layout, Meter, Pacer, Reader, Request, Source, Unmetered};
+pub(crate) use source::{
+    Counter, Layout, Meter, Pacer, Reader, Request, Source, Unmetered, spawned,
+};
 pub(crate) use tiling::Tiling;
 
 /// Key-value pairs, as Arrow keeps them on a schema or a field.
@@ -91,6 +93,10 @@ impl Grid {
         };
         let same = self.schema.fields().iter().map(shape).eq(schema.fields().iter().map(shape));
         same.then_some(Self { schema, ..self })
+    }
+
+    pub fn with_metadata(self, metadata: Metadata) -> Self {
+        Self { schema: Arc::new(self.schema.as_ref().clone().with_metadata(metadata)), ..self }
     }
 
     pub fn axes(&self) -> &[Axis] {

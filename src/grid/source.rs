@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use datafusion::arrow::array::ArrayRef;
 use datafusion::common::Result;
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::error::DataFusionError;
 use datafusion::execution::memory_pool::MemoryReservation;
 
 use super::{Cuts, Grid, Selection};
@@ -28,6 +30,11 @@ pub(crate) trait Source: Any + Debug + Send + Sync {
     /// Whether its values are worked out from another grid's.
     fn is_derived(&self) -> bool {
         false
+    }
+
+    /// Whether a variable's values may differ along an axis.
+    fn varies(&self, _variable: usize, _axis: usize) -> bool {
+        true
     }
 
     /// Lets go of whatever it keeps between statements.
@@ -188,5 +195,15 @@ impl Grid {
                 Arc::new(Counted { reader, meter })
             }
         })
+    }
+}
+
+/// Runs a future as a task of its own, on any core. Dropping the result cancels it.
+pub(crate) fn spawned<T: Send + 'static>(
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> impl Future<Output = Result<T>> {
+    let task = SpawnedTask::spawn(work);
+    async {
+        task.join_unwind().await.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
     }
 }

@@ -9,7 +9,7 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Result;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
-use datafusion::logical_expr::{Expr, TableType};
+use datafusion::logical_expr::{Expr, LogicalPlan, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
@@ -26,6 +26,8 @@ type Compute = dyn Fn(SessionState) -> BoxFuture<'static, Result<Batches>> + Sen
 pub(crate) struct ComputedTable {
     schema: SchemaRef,
     compute: Arc<Compute>,
+    /// The queries that it reads.
+    inputs: Vec<LogicalPlan>,
 }
 
 impl ComputedTable {
@@ -37,7 +39,19 @@ impl ComputedTable {
         F: Future<Output = Result<RecordBatch>> + Send + 'static,
     {
         let once = |rows| Box::pin(stream::iter([Ok(rows)])) as Batches;
-        Self { schema, compute: Arc::new(move |state| compute(state).map_ok(once).boxed()) }
+        Self {
+            schema,
+            compute: Arc::new(move |state| compute(state).map_ok(once).boxed()),
+            inputs: Vec::new(),
+        }
+    }
+
+    pub fn reading(self, inputs: Vec<LogicalPlan>) -> Self {
+        Self { inputs, ..self }
+    }
+
+    pub fn inputs(&self) -> &[LogicalPlan] {
+        &self.inputs
     }
 }
 

@@ -2,17 +2,20 @@
 
 use std::sync::Arc;
 
-use datafusion::common::Result;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::{Result, internal_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::stream::{
     RecordBatchReceiverStreamBuilder, RecordBatchStreamAdapter,
 };
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, execute_stream};
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
 
-use super::parts::parts_of;
+use super::parts::{Batches, parts_of};
 
 /// Batches that a partition may have ready before its turn.
 const BATCHES_AHEAD: usize = 16;
@@ -52,5 +55,63 @@ fn passes_rows_on(plan: &Arc<dyn ExecutionPlan>) -> bool {
             (plan.is::<ProjectionExec>() || plan.is::<FilterExec>()) && passes_rows_on(input)
         }
         _ => parts_of(plan.as_ref()).is_some(),
+    }
+}
+
+/// [`execute_in_order`] as a plan of one partition.
+pub(crate) fn in_order_plan(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
+    plan_of(Once {
+        schema: plan.schema(),
+        start: Mutex::new(Some(Box::new(|context| Ok(execute_in_order(plan, context)?.boxed())))),
+    })
+}
+
+/// A plan that gives these batches, once.
+pub(crate) fn plan_of_stream(
+    schema: SchemaRef,
+    batches: Batches,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    plan_of(Once { schema, start: Mutex::new(Some(Box::new(|_| Ok(batches)))) })
+}
+
+fn plan_of(once: Once) -> Result<Arc<dyn ExecutionPlan>> {
+    Ok(Arc::new(StreamingTableExec::try_new(
+        once.schema.clone(),
+        vec![Arc::new(once)],
+        None,
+        [],
+        false,
+        None,
+    )?))
+}
+
+type Start = Box<dyn FnOnce(Arc<TaskContext>) -> Result<Batches> + Send>;
+
+struct Once {
+    schema: SchemaRef,
+    start: Mutex<Option<Start>>,
+}
+
+impl std::fmt::Debug for Once {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Once").finish_non_exhaustive()
+    }
+}
+
+impl PartitionStream for Once {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, context: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let batches = self
+            .start
+            .lock()
+            .take()
+            .map_or_else(|| internal_err!("executed twice"), |start| start(context));
+        Box::pin(RecordBatchStreamAdapter::new(
+            self.schema.clone(),
+            stream::iter([batches]).try_flatten(),
+        ))
     }
 }

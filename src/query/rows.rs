@@ -41,6 +41,15 @@ impl RowTable {
         Self::new(self.files.clone(), true)
     }
 
+    pub fn places(&self) -> Vec<crate::formats::storage::Place> {
+        match &self.files {
+            RowFiles::Text(files) => files.places(),
+            RowFiles::Parquet(files) => {
+                files.files.iter().map(|(place, _)| place.clone()).collect()
+            }
+        }
+    }
+
     pub fn headers(&self) -> Vec<FileRow> {
         match &self.files {
             RowFiles::Text(files) => files.headers(),

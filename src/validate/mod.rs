@@ -38,17 +38,19 @@ fn validate(state: &SessionState, mut call: Arguments) -> Result<Arc<dyn TablePr
     let checks = checks(&mut call)?;
     let (correlators, vevs) = Input::from_call(state, &mut call)?;
     call.named.finish()?;
-    Ok(Arc::new(ComputedTable::new(Report::schema(), move |state| {
+    let inputs = [&correlators].into_iter().chain(&vevs).map(|input| input.plan.clone()).collect();
+    let table = ComputedTable::new(Report::schema(), move |state| {
         let (checks, correlators, vevs) = (checks.clone(), correlators.clone(), vevs.clone());
         async move {
             let report =
-                Report::run(&Subject::new(state, correlators, vevs).await?, &checks).await?;
+                Report::run(Subject::new(state, correlators, vevs).await?, &checks).await?;
             match report.summary(Status::Error).filter(|_| fail) {
                 Some(errors) => exec_err!("validation failed: {errors}"),
                 None => report.rows(),
             }
         }
-    })))
+    });
+    Ok(Arc::new(table.reading(inputs)))
 }
 
 fn violations(state: &SessionState, mut call: Arguments) -> Result<Arc<dyn TableProvider>> {

@@ -1,5 +1,6 @@
 //! Runs checks, and says what each one found.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
@@ -9,10 +10,14 @@ use datafusion::arrow::compute::{
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::common::Result;
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{Check, Subject};
 use crate::formats::{message, problem};
+use crate::grid::spawned;
+
+/// One check is planned, on one core, while others run.
+const CHECKS_AT_ONCE: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Status {
@@ -44,12 +49,19 @@ struct Finding {
 pub(crate) struct Report(Vec<Finding>);
 
 impl Report {
-    pub async fn run(subject: &Subject, checks: &[Check]) -> Result<Self> {
-        let mut findings = Vec::new();
-        for check in checks {
-            findings.push(run_check(subject, check).await?);
-        }
-        Ok(Self(findings))
+    pub async fn run(subject: Subject, checks: &[Check]) -> Result<Self> {
+        let (subject, checks) = (Arc::new(subject), checks.to_vec());
+        let start = |(number, check): (usize, Check)| {
+            let subject = subject.clone();
+            spawned(
+                async move { run_check(&subject, &check).await.map(|finding| (number, finding)) },
+            )
+        };
+        let running = stream::iter(checks.into_iter().enumerate())
+            .map(start)
+            .buffer_unordered(CHECKS_AT_ONCE);
+        let findings: BTreeMap<_, _> = running.try_collect().await?;
+        Ok(Self(findings.into_values().collect()))
     }
 
     pub fn schema() -> SchemaRef {

@@ -5,6 +5,7 @@ mod aggregates;
 mod bad_files;
 mod command_line;
 mod ensemble;
+mod exports;
 mod prepared;
 mod scan;
 mod scan_properties;

@@ -22,6 +22,7 @@ pub(crate) fn header_fields(metadata: &Metadata) -> [Option<u32>; 9] {
 
 impl Exported {
     pub fn read(schema: &Schema) -> Result<Self, String> {
+        crate::formats::check_export_version(schema.metadata())?;
         let has = |name: &str| {
             schema.fields().iter().any(|field| field.name().eq_ignore_ascii_case(name))
         };

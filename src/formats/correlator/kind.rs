@@ -1,6 +1,6 @@
 //! The three kinds of file, and the columns and sizes of each.
 
-use datafusion::arrow::datatypes::{DataType, Field};
+use datafusion::arrow::datatypes::{DataType, Field, Schema};
 
 use super::header::{HEADER_BYTES, Header};
 
@@ -100,6 +100,20 @@ impl Kind {
 
     pub fn value_column(self) -> &'static str {
         self.columns()[self.columns().len() - 1].0
+    }
+
+    /// The kind of a table that has all of one kind's index columns and its value column.
+    pub fn of_schema(schema: &Schema) -> Option<Self> {
+        let has = |name| schema.index_of(name).is_ok();
+        Self::ALL.into_iter().find(|kind| kind.index_columns().all(has) && has(kind.value_column()))
+    }
+
+    /// The index column that determines a blocking or operator column.
+    pub fn axis_column(self, name: &str) -> Option<&'static str> {
+        match self.columns().iter().find(|(own, _)| *own == name)? {
+            (_, Role::Blocking(axis) | Role::Operator(axis)) => Some(self.columns()[*axis].0),
+            _ => None,
+        }
     }
 
     pub fn fields(self) -> impl Iterator<Item = Field> {

@@ -23,6 +23,7 @@ use self::probe::{Encoding, Probe};
 pub(crate) use self::text::{TextFiles, TextPart};
 pub(crate) use self::values::BinaryFiles;
 use super::storage::{Place, Storage};
+use super::zarr;
 use crate::grid::Grid;
 
 /// The files of a table, by what they turned out to be.
@@ -30,6 +31,8 @@ pub(crate) enum Opened {
     Grid(Grid),
     Text(TextFiles),
     Parquet(ParquetFiles),
+    /// An export, in which a cell may be missing.
+    Zarr(Grid),
 }
 
 /// Opens the files that the patterns name as one table.
@@ -38,8 +41,26 @@ pub(crate) async fn open(
     kind: Kind,
     patterns: &[String],
     options: &CorrelatorOptions,
+    chunks: std::sync::Arc<zarr::ChunkCache>,
 ) -> Result<Opened> {
-    let probes = probe::probe_all(storage.expand(patterns).await?).await;
+    let places = storage.expand(patterns).await?;
+    if let Some(first) = places.first().filter(|first| {
+        first
+            .local_path()
+            .map_or_else(|| zarr::looks_like_store(&first.to_string()), |path| path.is_dir())
+    }) {
+        if !zarr::write::is_store(first).await? {
+            return Err(first.problem("is a folder. Name its files, as in 'folder/*'"));
+        }
+        let grid = zarr::open(places.clone(), &zarr::ZarrOptions::default(), chunks).await?;
+        let exported = exported::Exported::read(grid.schema()).and_then(|exported| {
+            exported.expect(kind).and_then(|()| exported.table_metadata(options))
+        });
+        return Ok(Opened::Zarr(
+            grid.with_metadata(exported.map_err(|cause| first.problem(cause))?),
+        ));
+    }
+    let probes = probe::probe_all(places).await;
     let probes: Vec<_> = probes.into_iter().collect::<Result<_>>()?;
     Ok(match common_encoding(&probes)? {
         Encoding::Binary => Opened::Grid(binary::open(kind, probes, options)?),

@@ -45,7 +45,7 @@ pub(crate) struct BinaryFiles {
     kind: Kind,
     files: Vec<BinaryFile>,
     /// All that the patterns matched, with any file that had no header yet.
-    places: Vec<Place>,
+    pub places: Vec<Place>,
     options: CorrelatorOptions,
     /// Values from one position to the next, along each axis.
     strides: Vec<usize>,

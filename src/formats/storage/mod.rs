@@ -12,6 +12,7 @@ mod place;
 mod redact;
 mod remote;
 mod version;
+mod write;
 
 use std::sync::Arc;
 
@@ -26,6 +27,7 @@ pub(crate) use paths::natural_order;
 pub(crate) use place::{Part, Place};
 pub(crate) use redact::redact;
 pub(crate) use version::Version;
+pub(crate) use write::{PARTIAL, partial_names, sync_folder};
 
 /// A session's way to its files and object stores.
 #[derive(Clone, Debug)]

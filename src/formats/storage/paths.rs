@@ -13,16 +13,13 @@ use crate::formats::problem;
 impl Storage {
     /// The place that a path or URL names, with no wildcard expanded.
     pub fn place(&self, text: &str) -> Result<Place> {
-        if !is_url(text) {
-            let in_home = text.strip_prefix("~/").zip(std::env::home_dir());
-            let path = in_home.map_or_else(|| PathBuf::from(text), |(rest, home)| home.join(rest));
-            return Place::local(text, if text.is_empty() { ".".as_ref() } else { &path });
+        if let Some(local) = Place::on_this_machine(text) {
+            return Ok(local);
         }
         let invalid = |cause: String| problem(redact(text), format!("not a valid URL: {cause}"));
         let url = Url::parse(text).map_err(|error| invalid(error.to_string()))?;
         if url.scheme() == "file" {
-            let path = url.to_file_path().map_err(|()| invalid("write file:///path".to_owned()))?;
-            return Place::local(text, &path);
+            return Err(invalid("write file:///path".to_owned()));
         }
         let path = match is_web(text) {
             true => object_store::path::Path::from_url_path(url.path()),
@@ -101,6 +98,20 @@ impl Storage {
         named.sort_by(|(a, _), (b, _)| natural_order(a, b));
         named.dedup_by(|(a, _), (b, _)| a == b);
         Ok(named.into_iter().map(|(_, place)| place).collect())
+    }
+}
+
+impl Place {
+    /// `None` unless the text is a path or a `file:` URL.
+    pub fn on_this_machine(text: &str) -> Option<Self> {
+        let path = match text.strip_prefix("~/").zip(std::env::home_dir()) {
+            _ if is_url(text) => {
+                Url::parse(text).ok().filter(|url| url.scheme() == "file")?.to_file_path().ok()?
+            }
+            Some((rest, home)) => home.join(rest),
+            None => PathBuf::from(if text.is_empty() { "." } else { text }),
+        };
+        Self::local(text, &path).ok()
     }
 }
 

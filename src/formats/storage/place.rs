@@ -21,11 +21,11 @@ use crate::formats::problem;
 #[derive(Clone)]
 pub(crate) struct Place {
     name: String,
-    backend: Backend,
+    pub(super) backend: Backend,
 }
 
 #[derive(Clone)]
-enum Backend {
+pub(super) enum Backend {
     /// Absolute, so that a change of the working folder does not move the table.
     Local(PathBuf),
     Remote(Arc<Remote>, object_store::path::Path),
@@ -69,6 +69,11 @@ impl Place {
 
     pub(super) fn remote(url: &str, remote: Arc<Remote>, path: object_store::path::Path) -> Self {
         Self { name: redact(url), backend: Backend::Remote(remote, path) }
+    }
+
+    /// The same name, for errors, on another local path.
+    pub fn moved_to(&self, path: &Path) -> Result<Self> {
+        Self::local(&self.name, path)
     }
 
     /// The item at a relative path with `/` between its parts.

@@ -74,6 +74,18 @@ impl NumpyTime {
         }
     }
 
+    /// The inverse of [`Self::convert`].
+    pub fn counts(self, times: &ArrayRef) -> Result<Vec<i64>, String> {
+        let ticks = cast(times, &DataType::Int64).map_err(|error| error.to_string())?;
+        let count = |ticks: Option<i64>| {
+            ticks.map_or(Some(i64::MIN), |ticks| {
+                (ticks % self.factor == 0 && !self.in_months).then(|| ticks / self.factor)
+            })
+        };
+        let counts = ticks.as_primitive::<Int64Type>().iter().map(count).collect::<Option<_>>();
+        counts.ok_or_else(|| "a time cannot be written in the array's unit".to_owned())
+    }
+
     /// "Not a time" becomes NULL.
     pub fn convert(self, counts: impl Iterator<Item = i64>) -> Result<ArrayRef, String> {
         let convert = |count: i64| match count.checked_mul(self.factor)? {
@@ -307,6 +319,12 @@ impl CfTime {
                     .iter()
                     .map(|ticks| Some(i128::from(ticks?) * nanoseconds(*unit)))
                     .collect()
+            }
+            DataType::Date32 | DataType::Date64 => {
+                return self.offsets(
+                    &cast(times, &DataType::Timestamp(TimeUnit::Millisecond, None))
+                        .map_err(|error| error.to_string())?,
+                );
             }
             _ => {
                 let parse = |text: &str| {

@@ -18,6 +18,9 @@ use super::json::{self, Object};
 /// An array attribute that says that NaN is a value there, and not a missing one.
 pub(crate) const NAN_IS_VALUE: &str = "latticeql_nan_is_value";
 
+/// In such an array, the NaN with these bits is the missing value. Other readers see a NaN.
+const MISSING_NAN: &str = "0x7ff800004e554c4c";
+
 #[derive(Clone, Debug)]
 pub(super) struct Decoding {
     /// The stored type, after `_Unsigned`.
@@ -66,6 +69,10 @@ impl Decoding {
         };
         let mut decoding = Self::none(element);
         decoding.nan_is_missing = attributes.shift_remove(NAN_IS_VALUE) != Some(Value::Bool(true));
+
+        if !decoding.nan_is_missing && element == Element::Float(8) {
+            decoding.missing.extend(element.scalar(&MISSING_NAN.into()));
+        }
 
         let mut marks = Vec::from_iter(masking_fill.cloned());
         marks.extend(attributes.shift_remove("_FillValue"));
@@ -116,6 +123,12 @@ impl Decoding {
             attributes.retain(|name, _| !["units", "calendar", "dtype"].contains(&name.as_str()));
         }
         Ok(decoding)
+    }
+
+    /// Like [`Self::apply`], for the value of chunks that were never written.
+    pub fn apply_to_fill(&self, fill: ArrayRef) -> Result<ArrayRef, String> {
+        let marks_its_own = !self.nan_is_missing && !self.missing.is_empty();
+        Self { nan_is_missing: self.nan_is_missing || marks_its_own, ..self.clone() }.apply(fill)
     }
 
     pub fn data_type(&self) -> DataType {

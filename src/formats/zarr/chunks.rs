@@ -68,13 +68,28 @@ impl StoredArray {
         indices.iter().zip(counts).fold(0, |number, (index, count)| number * count + index) as u64
     }
 
-    fn fill(&self) -> Result<Chunk> {
+    /// The same array, read in another way. It shares no cache entry with this one.
+    pub fn with_decoding(&self, decoding: Decoding) -> Self {
+        Self {
+            place: self.place.clone(),
+            shape: self.shape.clone(),
+            chunking: self.chunking.clone(),
+            decoding,
+            id: self.id.rotate_left(1),
+        }
+    }
+
+    pub fn fills_with_missing(&self) -> bool {
+        matches!(self.fill(), Ok(Chunk::Fill(value)) if value.null_count() == 1)
+    }
+
+    pub fn fill(&self) -> Result<Chunk> {
         let (Chunking { fill, element: stored, .. }, element) =
             (&*self.chunking, self.decoding.element);
         let value = element.scalar(fill).or_else(|| element.scalar(&wrapped(fill, *stored)?));
         let value = value
             .ok_or_else(|| "it does not fit the data type".to_owned())
-            .and_then(|value| self.decoding.apply(value));
+            .and_then(|value| self.decoding.apply_to_fill(value));
         value.map(Chunk::Fill).map_err(|cause| {
             self.place.problem(format!("the fill value cannot be decoded: {cause}"))
         })

@@ -26,6 +26,9 @@ pub(crate) const ATTRIBUTES_KEY: &str = "latticeql.attributes";
 /// Metadata of a column of dates as text: their calendar.
 pub(crate) const CALENDAR_KEY: &str = "latticeql.calendar";
 
+/// An attribute of our exports: the order of their columns, on which a later `INSERT` relies.
+pub(super) const COLUMNS_KEY: &str = "latticeql.columns";
+
 #[derive(Debug)]
 pub(super) struct Dataset {
     pub place: Place,
@@ -33,7 +36,7 @@ pub(super) struct Dataset {
     pub members: Vec<Member>,
     pub attributes: Object,
     /// Arrays with dimensions that the table does not have.
-    pub left_out: Vec<String>,
+    pub left_out: Vec<ArrayInfo>,
     pub witnesses: Arc<Mutex<Vec<Witness>>>,
 }
 
@@ -86,7 +89,7 @@ impl Dataset {
                     let (name, other) = (array.name(), main.name());
                     return Err(place.problem(format!("'{name}' ({ours}) and '{other}' ({theirs}) do not fit one table. Read them apart and join them")));
                 }
-                left_out.push(array.name().to_owned());
+                left_out.push(array.clone());
                 continue;
             }
             let mut member = Member::new(&store, array, options.decode).await?;
@@ -101,6 +104,11 @@ impl Dataset {
                 && member.access.is_ok()
                 && array.shape().is_ok_and(|shape| shape[0] <= MAX_COORDINATE_LEN);
             members.push(member);
+        }
+        if let Some(order) = attributes.get(COLUMNS_KEY).and_then(Value::as_array) {
+            members.sort_by_key(|member| {
+                order.iter().position(|name| *name == member.name).unwrap_or(usize::MAX)
+            });
         }
         Ok(Self { place, dims, members, attributes, left_out, witnesses: store.witnesses })
     }
@@ -155,7 +163,12 @@ impl Member {
         let access = chunking.and_then(|chunking| {
             let decoding = match decode {
                 true => Decoding::new(chunking.element, &mut attributes, info.masking_fill())?,
-                false => Decoding::none(chunking.element),
+                false => {
+                    // Version 2 keeps this apart from the attributes, and an export needs it.
+                    let mark = info.masking_fill().filter(|fill| !fill.is_null());
+                    attributes.extend(mark.map(|mark| ("_FillValue".to_owned(), mark.clone())));
+                    Decoding::none(chunking.element)
+                }
             };
             Ok((Arc::new(chunking), decoding))
         });

@@ -10,7 +10,9 @@ use datafusion::arrow::array::{
     make_array,
 };
 use datafusion::arrow::buffer::Buffer;
+use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Field, Fields};
+use datafusion::arrow::util::display::array_value_to_string;
 use half::{bf16, f16};
 use serde_json::Value;
 
@@ -288,6 +290,23 @@ impl Element {
             None => Values::Items(vec![bytes.into()]),
         };
         self.to_array(values).ok()
+    }
+
+    /// A `_FillValue` attribute as a plain `fill_value`.
+    pub fn plain_json(self, mark: &Value) -> Option<Value> {
+        // Widened first: xarray compares with the double that the text spells.
+        let text = array_value_to_string(&cast(&self.scalar(mark)?, &DataType::Float64).ok()?, 0).ok()?;
+        Some(match self {
+            Self::Float(_) => serde_json::from_str(&text)
+                .unwrap_or_else(|_| text.replace("inf", "Infinity").into()),
+            _ => mark.clone(),
+        })
+    }
+
+    /// A `fill_value` as the `_FillValue` attribute that xarray expects in version 3.
+    pub fn xarray_fill(self, mark: Value) -> Value {
+        let float = json::float(&mark).filter(|_| matches!(self, Self::Float(_)));
+        float.map_or(mark, |float| BASE64_STANDARD.encode(float.to_le_bytes()).into())
     }
 
     fn number(self, value: &Value) -> Option<Vec<u8>> {

@@ -20,12 +20,14 @@ mod metadata;
 mod reader;
 mod sharing;
 mod table;
+pub(crate) mod write;
 
 use datafusion::common::Result;
 
 pub(crate) use self::cache::ChunkCache;
 pub(crate) use self::dataset::{ATTRIBUTES_KEY, CALENDAR_KEY};
 pub(crate) use self::listing::list_arrays;
+pub(crate) use self::reader::Stores;
 pub(crate) use self::table::open;
 use super::options::Options;
 

@@ -7,7 +7,6 @@ use async_trait::async_trait;
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
-use datafusion::common::runtime::SpawnedTask;
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
@@ -17,10 +16,9 @@ use super::dataset::{Dataset, Member};
 use super::hierarchy::Witness;
 use super::sharing::SharedChunks;
 use super::{ChunkCache, ZarrOptions, table};
-use crate::formats::problem;
 use crate::formats::storage::{CONCURRENT_REQUESTS, Place};
 use crate::grid::{
-    Axis, Counter, Cuts, Grid, Layout, Pacer, Reader, Request, Selection, Source, Window,
+    Axis, Counter, Cuts, Grid, Layout, Pacer, Reader, Request, Selection, Source, Window, spawned,
 };
 
 /// The most bytes of chunks that one tile has in flight.
@@ -28,8 +26,8 @@ const MAX_BYTES_IN_FLIGHT: usize = 32 << 20;
 
 /// The stores of one table.
 #[derive(Debug)]
-pub(super) struct Stores {
-    pub stores: Vec<Store>,
+pub(crate) struct Stores {
+    pub(super) stores: Vec<Store>,
     /// The axis along which they follow each other.
     pub joined: usize,
     pub rank: usize,
@@ -132,6 +130,11 @@ impl Source for Stores {
         table::open(self.places.clone(), &self.options, self.cache.clone()).await.map(Some)
     }
 
+    fn varies(&self, variable: usize, axis: usize) -> bool {
+        (axis == self.joined && self.stores.len() > 1)
+            || self.stores.iter().any(|store| store.variables[variable].dims[axis].is_some())
+    }
+
     fn reader(self: Arc<Self>, request: Request) -> Result<Arc<dyn Reader>> {
         for store in &self.stores {
             request
@@ -220,12 +223,11 @@ impl ChunkReader {
                         .await
                         .map(|chunk| (piece, window, chunk))
                 };
-                SpawnedTask::spawn(task).join_unwind()
+                spawned(task)
             };
             let mut chunks = stream::iter(pieces).map(spawn).buffer_unordered(in_flight);
             while let Some(done) = chunks.next().await {
-                let (piece, window, chunk) =
-                    done.map_err(|error| problem(source.name(), error))??;
+                let (piece, window, chunk) = done?;
                 add(&piece, window, chunk)?;
             }
         }

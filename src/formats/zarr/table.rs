@@ -14,14 +14,12 @@ use super::chunks::Fetcher;
 use super::dataset::{Dataset, Member, to_metadata};
 use super::reader::{Store, Stores, Variable};
 use super::{ChunkCache, ZarrOptions};
-use crate::formats::problem;
 use crate::formats::storage::Place;
-use crate::grid::{Axis, Column, Grid, Labels, Sequence, Unmetered};
+use crate::formats::{check_export_version, problem};
+use crate::grid::{Axis, Column, Grid, Labels, Unmetered};
 
 /// Metadata of a table: the arrays of its group that are not among its columns.
 const LEFT_OUT_KEY: &str = "latticeql.other_arrays";
-
-const POSITIONS: Labels = Labels::Sequence(Sequence { start: 0, wide: true, ..Sequence::FROM_ONE });
 
 pub(crate) async fn open(
     places: Vec<Place>,
@@ -73,10 +71,13 @@ pub(crate) async fn open(
     }
 
     let mut metadata = to_metadata(&datasets[0].attributes);
-    metadata.extend(
-        (!datasets[0].left_out.is_empty())
-            .then(|| (LEFT_OUT_KEY.to_owned(), datasets[0].left_out.join(", "))),
-    );
+    metadata.extend((!datasets[0].left_out.is_empty()).then(|| {
+        (
+            LEFT_OUT_KEY.to_owned(),
+            datasets[0].left_out.iter().map(|array| array.name()).collect::<Vec<_>>().join(", "),
+        )
+    }));
+    check_export_version(&metadata).map_err(|cause| datasets[0].place.problem(cause))?;
     let columns = arrange(columns, &axes, options.indices)
         .map_err(|cause| problem(Place::describe(&places), cause))?;
     let mut start = 0;
@@ -277,7 +278,10 @@ fn arrange(
     indices: bool,
 ) -> Result<Vec<(Field, Column)>, String> {
     let positions = |axis: usize, name: &str| {
-        (Field::new(name, DataType::Int64, false), Column::Index { axis, labels: POSITIONS })
+        (
+            Field::new(name, DataType::Int64, false),
+            Column::Index { axis, labels: Labels::POSITIONS },
+        )
     };
     let mut columns = Vec::new();
     for (axis, Axis { name, .. }) in axes.iter().enumerate() {

@@ -76,10 +76,25 @@ pub(crate) struct Totals<'a, A, L, C> {
     pub combine: C,
 }
 
-impl<T: Copy, A: Copy, L: Fn(T) -> A, C: Fn(A, A) -> A> Kernel<T> for Totals<'_, A, L, C> {
+/// The type of a total.
+pub(crate) trait Total: Copy {
+    /// The compiler vectorises a plain loop over integers, and makes a mess of one with lanes.
+    const NEEDS_LANES: bool;
+}
+
+impl Total for f64 {
+    const NEEDS_LANES: bool = true;
+}
+
+impl Total for i64 {
+    const NEEDS_LANES: bool = false;
+}
+
+impl<T: Copy, A: Total, L: Fn(T) -> A, C: Fn(A, A) -> A> Kernel<T> for Totals<'_, A, L, C> {
     #[inline(always)]
     fn fold(&mut self, group: usize, values: &[T]) {
-        let (blocks, rest) = values.as_chunks::<LANES>();
+        let (blocks, rest) =
+            if A::NEEDS_LANES { values.as_chunks::<LANES>() } else { (&[][..], values) };
         let mut lanes = [self.identity; LANES];
         for block in blocks {
             for lane in 0..LANES {

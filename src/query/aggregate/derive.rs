@@ -5,10 +5,11 @@ use std::sync::Arc;
 use datafusion::arrow::array::{ArrayRef, Int64Array, UInt32Array};
 use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::utils::conjunction;
-use datafusion::logical_expr::{Aggregate, Expr, lit};
+use datafusion::logical_expr::{Aggregate, Expr, ident, lit};
 use datafusion::physical_expr::aggregate::AggregateExprBuilder;
 use datafusion::physical_expr::expressions::Column as PhysicalColumn;
 use datafusion::physical_plan::aggregates::group_values::new_group_values;
@@ -23,7 +24,7 @@ use crate::query::filters::{MAX_EVALUATED_POSITIONS, Narrowed, axis_of, narrow};
 use crate::query::view::GridView;
 
 /// The extra column that counts a group's cells that pass the filters.
-pub(super) const PASSING_CELLS: &str = "passing_cells";
+const PASSING_CELLS: &str = "passing_cells";
 
 /// An aggregate of labels is worked out group by group, for at most this many.
 const MAX_LABEL_GROUPS: usize = 1 << 12;
@@ -31,8 +32,8 @@ const MAX_LABEL_GROUPS: usize = 1 << 12;
 pub(super) struct Derived {
     /// Its first columns are those of the aggregate.
     pub grid: Grid,
-    /// A filter on cells may leave a group without any, and SQL has no such groups.
-    pub has_empty_groups: bool,
+    /// Which of its rows are groups of the aggregate.
+    pub filter: Option<Expr>,
 }
 
 /// `None` leaves the aggregate to DataFusion.
@@ -78,6 +79,19 @@ pub(super) fn derive(
         axes.push(groups);
     }
     let mut columns: Vec<_> = columns.into_iter().flatten().collect();
+    // A filter on the keys alone is far cheaper on the groups, if no argument can fail without it.
+    let cannot_fail = calls.iter().all(|call| {
+        call.filter.is_none() && matches!(call.argument, Expr::Column(_) | Expr::Literal(..))
+    });
+    let key_of = |column: &datafusion::common::Column| {
+        keys.iter().position(|key| key.try_as_col() == Some(column))
+    };
+    let (on_groups, residual): (Vec<_>, Vec<_>) = residual.into_iter().partition(|filter| {
+        cannot_fail
+            && !keys.is_empty()
+            && filter.column_refs().into_iter().all(|column| key_of(column).is_some())
+    });
+    // A filter on cells may leave a group without any, and SQL has no such groups.
     let has_empty_groups = !residual.is_empty() && !keys.is_empty();
     let mut reduction =
         Reduction::new(grid.clone(), Grouping { selection, axes }, conjunction(residual), props)?;
@@ -119,6 +133,19 @@ pub(super) fn derive(
             fields[at] = fields[at].clone().with_name(format!("{} #{at}", fields[at].name()));
         }
     }
+    let rename = |expr: Expr| {
+        Ok(expr
+            .try_as_col()
+            .and_then(key_of)
+            .map_or(Transformed::no(expr), |key| Transformed::yes(ident(fields[key].name()))))
+    };
+    let on_groups = on_groups
+        .into_iter()
+        .map(|filter| Ok(filter.transform_up(rename)?.data))
+        .collect::<Result<Vec<_>>>()?;
+    let filter = conjunction(
+        on_groups.into_iter().chain(has_empty_groups.then(|| ident(PASSING_CELLS).gt(lit(0_i64)))),
+    );
     let axes = grid
         .axes()
         .iter()
@@ -132,7 +159,7 @@ pub(super) fn derive(
         metadata,
         Arc::new(reduction),
     )?;
-    Ok(Some(Derived { grid, has_empty_groups }))
+    Ok(Some(Derived { grid, filter }))
 }
 
 /// Groups an axis's positions by some keys, and gives each key's value in each group. `None` if the

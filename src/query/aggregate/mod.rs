@@ -20,12 +20,12 @@ use datafusion::common::{Result, TableReference};
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::{
-    Aggregate, Expr, LogicalPlan, LogicalPlanBuilder, Projection, ident, lit,
+    Aggregate, Expr, LogicalPlan, LogicalPlanBuilder, Projection, ident,
 };
 use datafusion::optimizer::optimizer::ApplyOrder;
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 
-use self::derive::{Derived, PASSING_CELLS};
+use self::derive::Derived;
 use super::GridTable;
 use super::session::Settings;
 use super::view::GridView;
@@ -78,8 +78,7 @@ impl ReduceOnGrid {
         let mut props = ExecutionProps::new();
         props.mark_start_execution(config.options());
         props.query_execution_start_time = start;
-        let Some(Derived { grid, has_empty_groups }) =
-            derive::derive(&grid, &view, aggregate, &props)?
+        let Some(Derived { grid, filter }) = derive::derive(&grid, &view, aggregate, &props)?
         else {
             return Ok(None);
         };
@@ -92,8 +91,8 @@ impl ReduceOnGrid {
             .collect();
         let table = provider_as_source(Arc::new(GridTable::new(grid)));
         let mut plan = LogicalPlanBuilder::scan(TableReference::bare("groups"), table, None)?;
-        if has_empty_groups {
-            plan = plan.filter(ident(PASSING_CELLS).gt(lit(0_i64)))?;
+        if let Some(filter) = filter {
+            plan = plan.filter(filter)?;
         }
         let outputs =
             datafusion::logical_expr::expr_rewriter::normalize_cols(outputs, plan.plan())?;

@@ -8,15 +8,13 @@ use datafusion::arrow::array::{ArrayRef, BooleanArray, Int64Array, UInt64Array};
 use datafusion::arrow::compute::{and, take};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
-use datafusion::common::runtime::SpawnedTask;
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::formats::problem;
 use crate::grid::reduce::{Grouping, Reducer, Statistic};
 use crate::grid::{
-    Block, Column, Grid, Layout, Pacer, Reader, Request, Selection, Source, Tiling, Window,
+    Block, Column, Grid, Layout, Pacer, Reader, Request, Selection, Source, Tiling, Window, spawned,
 };
 use crate::query::expression::{CellExpr, passing};
 use crate::query::scan::describe;
@@ -282,17 +280,14 @@ impl GroupReader {
             request.meter.reserve_if_large(parts.len() * groups.cells() * state_bytes(needs))?;
 
         let first = parts.next().unwrap_or_default();
-        let spawn = |tiles| {
-            SpawnedTask::spawn(self.0.clone().reduce(groups.clone(), tiling.clone(), tiles))
-        };
+        let spawn = |tiles| spawned(self.0.clone().reduce(groups.clone(), tiling.clone(), tiles));
         let reducers = if parts.len() == 0 || needs.is_empty() {
             self.0.clone().reduce(groups.clone(), tiling.clone(), first).await?
         } else {
             let tasks: Vec<_> = [first].into_iter().chain(parts).map(spawn).collect();
             let mut merged: Vec<Reducer> = Vec::new();
             for task in tasks {
-                let part =
-                    task.join_unwind().await.map_err(|error| problem("a reduction", error))??;
+                let part = task.await?;
                 match merged.is_empty() {
                     true => merged = part,
                     false => {

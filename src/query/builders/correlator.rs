@@ -8,7 +8,7 @@ use datafusion::common::Result;
 use crate::formats::correlator::{self, CorrelatorOptions, FIELDS, Kind, Opened};
 use crate::query::GridTable;
 use crate::query::rows::{RowFiles, RowTable};
-use crate::query::session::storage;
+use crate::query::session::{Resources, storage};
 
 /// Opens correlator, VEV or operator files as a table.
 ///
@@ -139,18 +139,29 @@ impl CorrelatorTable {
     pub async fn open(&self, session: &dyn Session) -> Result<Arc<dyn TableProvider>> {
         let storage = storage(session, self.anonymous)?;
         let filename = self.options.filename;
-        Ok(match correlator::open(&storage, self.kind, &self.paths, &self.options).await? {
-            Opened::Grid(grid) => {
-                storage.opened.add_source(grid.source());
-                Arc::new(GridTable::new(grid))
-            }
-            Opened::Text(files) => {
-                Arc::new(RowTable::new(RowFiles::Text(Arc::new(files)), filename))
-            }
-            Opened::Parquet(files) => {
-                Arc::new(RowTable::new(RowFiles::Parquet(Arc::new(files)), filename))
-            }
-        })
+        Ok(
+            match correlator::open(
+                &storage,
+                self.kind,
+                &self.paths,
+                &self.options,
+                Resources::of(session).chunks.clone(),
+            )
+            .await?
+            {
+                Opened::Grid(grid) => {
+                    storage.opened.add_source(grid.source());
+                    Arc::new(GridTable::new(grid))
+                }
+                Opened::Zarr(grid) => super::exported::table(self.kind, grid, filename)?,
+                Opened::Text(files) => {
+                    Arc::new(RowTable::new(RowFiles::Text(Arc::new(files)), filename))
+                }
+                Opened::Parquet(files) => {
+                    Arc::new(RowTable::new(RowFiles::Parquet(Arc::new(files)), filename))
+                }
+            },
+        )
     }
 }
 

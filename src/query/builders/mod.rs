@@ -1,6 +1,7 @@
 //! Opens tables, from Rust and from SQL.
 
 mod correlator;
+mod exported;
 mod zarr;
 
 use std::sync::Arc;

@@ -9,7 +9,6 @@ use datafusion::arrow::array::{
 use datafusion::arrow::compute::filter_record_batch;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::Result;
-use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::DataFusionError;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -24,7 +23,7 @@ use crate::formats::correlator::probe::Probe;
 use crate::formats::correlator::{CorrelatorOptions, FileRow, Kind};
 use crate::formats::problem;
 use crate::formats::storage::Place;
-use crate::grid::{Counter, Metadata, Meter};
+use crate::grid::{Counter, Metadata, Meter, spawned};
 
 /// Weighs text against cells in the progress of a statement.
 const TYPICAL_LINE_BYTES: usize = 32;
@@ -155,10 +154,12 @@ impl TextFiles {
         problem(self.name(), cause)
     }
 
+    pub fn places(&self) -> Vec<Place> {
+        self.files.iter().map(|file| file.input.probe.place.clone()).collect()
+    }
+
     pub fn name(&self) -> String {
-        Place::describe(
-            &self.files.iter().map(|file| file.input.probe.place.clone()).collect::<Vec<_>>(),
-        )
+        Place::describe(&self.places())
     }
 
     pub fn schema(&self, filename: bool) -> SchemaRef {
@@ -217,10 +218,7 @@ impl TextFiles {
                 async move {
                     let rows = match threads {
                         1 => parse.await?,
-                        _ => SpawnedTask::spawn(parse)
-                            .join_unwind()
-                            .await
-                            .map_err(|e| problem("parsing", e))??,
+                        _ => spawned(parse).await?,
                     };
                     Ok((part.file, rows))
                 }

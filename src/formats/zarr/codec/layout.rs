@@ -19,6 +19,15 @@ pub(super) fn items(mut bytes: Bytes, cells: usize) -> Result<Vec<Bytes>, String
     (0..count).map(|_| next().ok_or_else(cut_off)).collect()
 }
 
+/// The inverse of [`items`].
+pub(super) fn join_items(items: &[Bytes]) -> Bytes {
+    let mut bytes = Vec::from((items.len() as u32).to_le_bytes());
+    items
+        .iter()
+        .for_each(|item| bytes.extend((item.len() as u32).to_le_bytes().iter().chain(item)));
+    bytes.into()
+}
+
 /// Puts into C order an array of `shape` whose axis `k` is axis `order[k]` of the result.
 pub(super) fn transpose(
     values: Values,

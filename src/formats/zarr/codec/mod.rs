@@ -4,6 +4,7 @@
 //! produce more than the chunk can need, so a forged chunk cannot exhaust memory.
 
 mod compression;
+mod encode;
 mod filters;
 mod layout;
 
@@ -26,7 +27,8 @@ use super::{MAX_CHUNK_BYTES, json as lenient};
 
 #[derive(Debug)]
 enum Step {
-    Decompress(Compression),
+    /// With the settings to write it with.
+    Decompress(Compression, Value),
     /// A checksum or a shuffle, from zarrs.
     Bytes(Arc<dyn BytesToBytesCodecTraits>),
     /// From bytes to elements in one go, by zarrs: pcodec, or a shard within other codecs.
@@ -127,7 +129,7 @@ impl Builder {
         let unsupported = |cause: String| format!("its codec '{name}' is not supported{cause}");
         let with_cause = |cause: String| unsupported(format!(" ({cause})"));
         if let Some(compression) = Compression::new(name, configuration).map_err(with_cause)? {
-            self.steps.push(Step::Decompress(compression));
+            self.steps.push(Step::Decompress(compression, configuration.clone()));
             return Ok(());
         }
         if let Some(filter) = Filter::new(name, configuration, self.element).map_err(with_cause)? {
@@ -258,7 +260,7 @@ impl Pipeline {
     fn apply(&self, step: &Step, bytes: Bytes) -> Result<Bytes, String> {
         let options = || CodecOptions::default().with_concurrent_target(1);
         Ok(match step {
-            Step::Decompress(compression) => compression
+            Step::Decompress(compression, _) => compression
                 .decode(&bytes, self.cells * self.width.unwrap_or(1), self.max_bytes())?
                 .into(),
             Step::Bytes(codec) => {

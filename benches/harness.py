@@ -1,0 +1,87 @@
+"""Times latticeql and its peers, and collects the rows of the table."""
+
+import json
+import os
+import subprocess
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+
+@dataclass
+class Timing:
+    ms: float
+    anon_mb: float | None = None
+
+
+@dataclass
+class Bench:
+    """The binary, the folder of the workloads, and the table so far."""
+
+    binary: Path
+    folder: Path
+    lines: list[str] = field(default_factory=list)
+
+    def output(self, *arguments: str) -> bytes:
+        return subprocess.check_output([self.binary, "-q", *arguments], cwd=self.folder)
+
+    def answer(self, setup: str, sql: str, *more: str) -> pa.Table:
+        stream = self.output("--format", "arrow", "-c", setup, "-c", sql, *more)
+        return pa.ipc.open_stream(stream).read_all()
+
+    def ours(self, setup: str, sql: str, *more: str, runs: int = 15) -> Timing:
+        options = ["--format", "json", "--runs", str(runs), "--setup", setup, "-c", sql, *more]
+        (figures,) = json.loads(self.output("bench", *options))
+        return Timing(figures["mean_ms"], figures["peak_anon_mb"])
+
+    def heading(self, title: str) -> None:
+        columns = "| Work | latticeql | Anon. memory | Peer | Its time | Ratio | Target |"
+        self.write("", f"### {title}", "", columns, "|---|--:|--:|---|--:|--:|--:|")
+
+    def row(
+        self, work: str, ours: Timing, peer: str, theirs: Timing, target: float | None = None
+    ) -> None:
+        ratio = ours.ms / theirs.ms
+        verdict = "" if target is None else f"{target:.2g}{'' if ratio <= target else ', missed'}"
+        memory = "" if ours.anon_mb is None else f"{ours.anon_mb:.0f} MB"
+        cells = [work, duration(ours.ms), memory, peer, duration(theirs.ms), f"{ratio:.2g}"]
+        self.write(f"| {' | '.join(cells)} | {verdict} |")
+
+    def write(self, *lines: str) -> None:
+        self.lines.extend(lines)
+        print(*lines, sep="\n", flush=True)
+
+
+def duration(ms: float) -> str:
+    return f"{ms / 1000:.3g} s" if ms >= 999.5 else f"{ms:.3g} ms"
+
+
+def timed(
+    work: Callable[[], Any], runs: int = 9, before: Callable[[], Any] = lambda: None
+) -> tuple[Timing, Any]:
+    """The mean of the runs between the 20th and 80th percentile, as `latticeql bench` takes it."""
+    times, result = [], None
+    for _ in range(runs):
+        before()
+        start = time.perf_counter()
+        result = work()
+        times.append(1000 * (time.perf_counter() - start))
+    low, high = np.percentile(times, [20, 80])
+    return Timing(float(np.mean([ms for ms in times if low <= ms <= high] or times))), result
+
+
+def evict(paths: Iterable[Path]) -> None:
+    """Drops files from the page cache."""
+    for path in filter(Path.is_file, paths):
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def agree(ours: Any, theirs: Any, tolerance: float = 1e-9) -> None:
+    np.testing.assert_allclose(np.ravel(ours), np.ravel(theirs), rtol=tolerance, atol=tolerance)

@@ -1,0 +1,62 @@
+//! A progress bar for long statements, on a terminal only.
+
+use std::io::{self, IsTerminal};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use indicatif::{HumanCount, ProgressBar, ProgressDrawTarget, ProgressState, ProgressStyle};
+use tokio::task::JoinHandle;
+
+use crate::grid::Counter;
+use crate::query::meter::Activity;
+
+/// Quicker statements show none.
+const DELAY: Duration = Duration::from_millis(300);
+
+/// Follows the session's scans from now until it is dropped.
+pub(super) struct Progress(Option<(ProgressBar, JoinHandle<()>)>);
+
+impl Progress {
+    pub fn start(activity: Arc<Activity>, wanted: bool) -> Self {
+        let style =
+            ProgressStyle::with_template("{wide_bar} {percent:>3}%  {rate} rows/s  {eta} left");
+        let Some(style) = style.ok().filter(|_| wanted && io::stderr().is_terminal()) else {
+            return Self(None);
+        };
+        let rate = |state: &ProgressState, out: &mut dyn std::fmt::Write| {
+            let _ = write!(out, "{}", HumanCount(state.per_sec() as u64));
+        };
+        let bar = ProgressBar::with_draw_target(None, ProgressDrawTarget::stderr())
+            .with_style(style.with_key("rate", rate));
+        let counts =
+            move || [Counter::WorkPlanned, Counter::WorkDone].map(|counter| activity.get(counter));
+        let (shown, before, began) = (bar.clone(), counts(), Instant::now());
+        let follow = async move {
+            while !shown.is_finished() {
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                let [planned, done] = [0, 1].map(|at| counts()[at].wrapping_sub(before[at]) as u64);
+                if planned > 0 && began.elapsed() > DELAY {
+                    shown.update(|state| {
+                        state.set_len(planned);
+                        state.set_pos(done);
+                    });
+                }
+            }
+        };
+        Self(Some((bar, tokio::spawn(follow))))
+    }
+
+    /// Clears the bar, to make way for other output.
+    pub fn stop(&mut self) {
+        if let Some((bar, task)) = self.0.take() {
+            task.abort();
+            bar.finish_and_clear();
+        }
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}

@@ -1,0 +1,156 @@
+//! `COPY` to Parquet and Zarr, and `INSERT INTO` a Zarr table.
+//!
+//! A session has one Parquet format, and it is the host's. So an analyser rule takes over the
+//! statements that read our tables or write Zarr, and leaves all others to DataFusion.
+
+mod grid_rows;
+mod inputs;
+mod parquet;
+mod staging;
+mod zarr;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{RecordBatch, UInt64Array};
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{GetExt, Result, TableReference, plan_err};
+use datafusion::datasource::file_format::arrow::ArrowFormat;
+use datafusion::datasource::file_format::{FileFormat, FileFormatFactory};
+use datafusion::datasource::{provider_as_source, source_as_provider};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::dml::InsertOp;
+use datafusion::logical_expr::{DmlStatement, LogicalPlan, LogicalPlanBuilder, WriteOp};
+use datafusion::optimizer::AnalyzerRule;
+
+use self::inputs::Inputs;
+use crate::formats::storage::{Place, redact};
+use crate::query::{ComputedTable, GridTable};
+
+pub(crate) fn register(state: &mut SessionState) -> Result<()> {
+    state.add_analyzer_rule(Arc::new(ChooseSink));
+    state.register_file_format(Arc::new(ZarrName), true)
+}
+
+#[derive(Debug)]
+struct ChooseSink;
+
+impl AnalyzerRule for ChooseSink {
+    fn name(&self) -> &str {
+        "latticeql_choose_sink"
+    }
+
+    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+        Ok(plan
+            .transform_down(|plan| {
+                Ok(our_sink(&plan)?.map_or(Transformed::no(plan), Transformed::yes))
+            })?
+            .data)
+    }
+}
+
+/// A scan of the one-row table of the count, which does the writing when it runs.
+fn our_sink(plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
+    let schema = plan.schema().inner().clone();
+    let counted = {
+        let schema = schema.clone();
+        move |rows: usize| {
+            Ok(RecordBatch::try_new(
+                schema.clone(),
+                vec![Arc::new(UInt64Array::from(vec![rows as u64]))],
+            )?)
+        }
+    };
+    let (name, table) = match plan {
+        LogicalPlan::Copy(copy) => {
+            let (inputs, format) = (Inputs::of(&copy.input)?, copy.file_type.get_ext());
+            if format != "zarr" && !(inputs.has_ours && format == "parquet") {
+                Place::on_this_machine(&copy.output_url)
+                    .iter()
+                    .filter(|_| inputs.has_ours)
+                    .try_for_each(|target| inputs.spare(target, false))?;
+                return Ok(None);
+            }
+            let (name, copy) =
+                (format!("write {format} to {}", redact(&copy.output_url)), copy.clone());
+            let write = move |state| {
+                let (copy, inputs, counted, is_zarr) =
+                    (copy.clone(), inputs.clone(), counted.clone(), format == "zarr");
+                async move {
+                    let state = in_storage_order(state);
+                    counted(if is_zarr {
+                        zarr::copy(&state, &copy, &inputs).await?
+                    } else {
+                        parquet::copy(&state, &copy, &inputs).await?
+                    })
+                }
+            };
+            (name, ComputedTable::new(schema, write))
+        }
+        LogicalPlan::Dml(DmlStatement {
+            target,
+            op: WriteOp::Insert(op),
+            input,
+            table_name,
+            ..
+        }) => {
+            let Some(table) =
+                source_as_provider(target).ok().filter(|table| table.is::<GridTable>())
+            else {
+                return Ok(None);
+            };
+            if *op != InsertOp::Append {
+                return plan_err!(
+                    "{op} is not supported on this table; COPY with overwrite 'true' replaces a store"
+                );
+            }
+            let input = input.clone();
+            let write = move |state| {
+                let (table, input, counted) = (table.clone(), input.clone(), counted.clone());
+                async move {
+                    counted(zarr::append(&in_storage_order(state), table.as_ref(), &input).await?)
+                }
+            };
+            (format!("append to {}", redact(table_name.table())), ComputedTable::new(schema, write))
+        }
+        _ => return Ok(None),
+    };
+    let scan = LogicalPlanBuilder::scan(
+        TableReference::bare(name),
+        provider_as_source(Arc::new(table)),
+        None,
+    )?;
+    let count = datafusion::logical_expr::col("count").alias("count");
+    scan.project([count])?.build().map(Some)
+}
+
+fn in_storage_order(mut state: SessionState) -> SessionState {
+    state.config_mut().options_mut().optimizer.enable_round_robin_repartition = false;
+    state
+}
+
+/// Lets the SQL planner accept `STORED AS ZARR` and `.zarr`. The rule above does the writing.
+#[derive(Debug)]
+struct ZarrName;
+
+impl GetExt for ZarrName {
+    fn get_ext(&self) -> String {
+        "zarr".to_owned()
+    }
+}
+
+impl FileFormatFactory for ZarrName {
+    fn create(
+        &self,
+        _: &dyn datafusion::catalog::Session,
+        _: &HashMap<String, String>,
+    ) -> Result<Arc<dyn FileFormat>> {
+        plan_err!("a Zarr store is no list of files; read it with read_zarr or STORED AS ZARR")
+    }
+
+    /// Must return some format, and DataFusion never asks for it.
+    fn default(&self) -> Arc<dyn FileFormat> {
+        Arc::new(ArrowFormat)
+    }
+}

@@ -1,0 +1,261 @@
+//! Encodes row groups apart from the file, so that several cores can.
+//!
+//! An index column is the same in every row group that has the same positions along its axis. It
+//! is encoded once, and its bytes are appended again and again.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
+use datafusion::arrow::datatypes::{DataType, Float32Type, Float64Type, SchemaRef};
+use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::execution::memory_pool::MemoryReservation;
+use datafusion::parquet::arrow::ArrowWriter;
+use datafusion::parquet::arrow::arrow_writer::{
+    ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, ArrowWriterOptions,
+    compute_leaves,
+};
+use datafusion::parquet::column::writer::ColumnCloseResult;
+use datafusion::parquet::errors::ParquetError;
+use datafusion::parquet::file::metadata::SortingColumn;
+use datafusion::parquet::file::properties::WriterPropertiesBuilder;
+use datafusion::parquet::file::writer::{
+    SerializedFileWriter, SerializedRowGroupWriter, TrackedWrite,
+};
+use datafusion::parquet::schema::types::{SchemaDescriptor, Type};
+use parking_lot::Mutex;
+
+use super::options::WriteOptions;
+use crate::export::grid_rows::GridRows;
+use crate::grid::{Block, Positions};
+
+/// The rows of a column that are made at a time.
+const PIECE_ROWS: usize = 1 << 16;
+
+/// Encoded index columns that are kept for use again.
+const KEPT_COLUMNS: usize = 64;
+
+pub(super) type File = SerializedFileWriter<Vec<u8>>;
+
+/// A column, its positions, how often each is repeated, and the number of rows.
+type Pattern = (usize, Positions, usize, usize);
+type Encoded = Arc<(Bytes, ColumnCloseResult)>;
+
+pub(super) struct Encoder {
+    schema: SchemaRef,
+    options: ArrowWriterOptions,
+    factory: ArrowRowGroupWriterFactory,
+    /// The field that each Parquet column belongs to.
+    fields: Vec<usize>,
+    kept: Mutex<VecDeque<(Pattern, Encoded)>>,
+}
+
+enum Chunk {
+    Fresh(Box<ArrowColumnChunk>),
+    Kept(Encoded),
+}
+
+pub(super) struct RowGroup {
+    chunks: Vec<Chunk>,
+    rows: usize,
+    _held: Option<MemoryReservation>,
+}
+
+impl RowGroup {
+    /// Returns the number of rows.
+    pub fn append_to(self, file: &mut File) -> Result<usize, ParquetError> {
+        let size = |chunk: &Chunk| {
+            if let Chunk::Fresh(chunk) = chunk { chunk.close().bytes_written as usize } else { 0 }
+        };
+        file.inner_mut().reserve(self.chunks.iter().map(size).sum::<usize>() + (1 << 18));
+        let mut group = file.next_row_group()?;
+        for chunk in self.chunks {
+            match chunk {
+                Chunk::Fresh(chunk) => chunk.append_to_row_group(&mut group)?,
+                Chunk::Kept(kept) => group.append_column(&kept.0, kept.1.clone())?,
+            }
+        }
+        group.close().map(|_| self.rows)
+    }
+}
+
+impl Encoder {
+    pub fn new(options: &WriteOptions, order: Vec<SortingColumn>) -> Result<Self> {
+        let schema = options.schema.clone();
+        let mut parquet = options.parquet.clone();
+        let skips_schema = std::mem::replace(&mut parquet.global.skip_arrow_metadata, true);
+        // A sorting column counts leaves, so with nested columns its number would be wrong.
+        let is_flat = schema.fields().iter().all(|field| !field.data_type().is_nested());
+        let order = Some(order).filter(|order| is_flat && !order.is_empty());
+        let properties =
+            WriterPropertiesBuilder::try_from(&parquet)?.set_sorting_columns(order).build();
+        let options = ArrowWriterOptions::new()
+            .with_properties(properties)
+            .with_skip_arrow_metadata(skips_schema);
+        let (file, factory) =
+            ArrowWriter::try_new_with_options(Vec::new(), schema.clone(), options.clone())?
+                .into_serialized_writer()?;
+        let fields = (0..file.schema_descr().num_columns())
+            .map(|leaf| file.schema_descr().get_column_root_idx(leaf))
+            .collect();
+        Ok(Self { schema, options, factory, fields, kept: Mutex::default() })
+    }
+
+    pub fn new_file(&self) -> Result<File> {
+        Ok(ArrowWriter::try_new_with_options(
+            Vec::new(),
+            self.schema.clone(),
+            self.options.clone(),
+        )?
+        .into_serialized_writer()?
+        .0)
+    }
+
+    pub fn batches(
+        &self,
+        batches: &[RecordBatch],
+        held: Option<MemoryReservation>,
+    ) -> Result<RowGroup> {
+        let mut chunks = Vec::new();
+        for (field, writers) in self.writers()?.into_iter().enumerate() {
+            let pieces = batches.iter().map(|batch| Ok(batch.column(field).clone()));
+            chunks.extend(
+                self.column(field, writers, pieces)?.into_iter().map(Box::new).map(Chunk::Fresh),
+            );
+        }
+        Ok(RowGroup { chunks, rows: batches.iter().map(RecordBatch::num_rows).sum(), _held: held })
+    }
+
+    pub fn tile(
+        &self,
+        query: &GridRows,
+        block: &Block,
+        held: Option<MemoryReservation>,
+    ) -> Result<RowGroup> {
+        let (mut chunks, rows) = (Vec::new(), block.tile.cells());
+        for (field, writers) in self.writers()?.into_iter().enumerate() {
+            let (expr, axis) = &query.columns[field];
+            let is_repeated = |axis: &usize| {
+                block.tile.positions(*axis).len() == query.selection.extent(*axis) || *axis > 0
+            };
+            let pattern = axis.filter(|axis| is_repeated(axis) && !expr.data_type().is_nested());
+            let pattern = pattern.map(|axis| {
+                (field, block.tile.positions(axis).clone(), block.tile.cells_from(axis + 1), rows)
+            });
+            if let Some((_, kept)) =
+                self.kept.lock().iter().find(|(known, _)| Some(known) == pattern.as_ref())
+            {
+                chunks.push(Chunk::Kept(kept.clone()));
+                continue;
+            }
+            // Stored values are at hand whole, and a piece of them would be a copy.
+            let step =
+                if axis.is_none() && query.sources[field].is_some() { rows } else { PIECE_ROWS };
+            let pieces = (0..rows)
+                .step_by(step)
+                .map(|start| expr.on_block(block, start..rows.min(start + step)));
+            for chunk in self.column(field, writers, pieces)? {
+                chunks.push(match &pattern {
+                    Some(pattern) => Chunk::Kept(self.keep(pattern.clone(), chunk)?),
+                    None => Chunk::Fresh(Box::new(chunk)),
+                });
+            }
+        }
+        Ok(RowGroup { chunks, rows, _held: held })
+    }
+
+    /// The writers of each field.
+    fn writers(&self) -> Result<Vec<Vec<ArrowColumnWriter>>> {
+        let mut writers: Vec<Vec<_>> = self.schema.fields().iter().map(|_| Vec::new()).collect();
+        self.factory
+            .create_column_writers(0)?
+            .into_iter()
+            .zip(&self.fields)
+            .for_each(|(writer, &field)| writers[field].push(writer));
+        Ok(writers)
+    }
+
+    fn column(
+        &self,
+        field: usize,
+        mut writers: Vec<ArrowColumnWriter>,
+        pieces: impl Iterator<Item = Result<ArrayRef>>,
+    ) -> Result<Vec<ArrowColumnChunk>> {
+        let mut has_nan = false;
+        for piece in pieces {
+            let piece = piece?;
+            has_nan |= holds_nan(&piece);
+            for (writer, leaf) in
+                writers.iter_mut().zip(compute_leaves(self.schema.field(field), &piece)?)
+            {
+                writer.write(&leaf)?;
+            }
+        }
+        let close = |writer: ArrowColumnWriter| {
+            let mut chunk = writer.close()?;
+            // Statistics leave NaN out, so an engine that prunes by them would lose those rows.
+            if has_nan {
+                let close = chunk.close_mut();
+                close.metadata =
+                    close.metadata.clone().into_builder().clear_statistics().build()?;
+                close.column_index = None;
+            }
+            Ok(chunk)
+        };
+        writers.into_iter().map(close).collect()
+    }
+
+    /// Gets at a chunk's bytes by writing it as a row group of one column.
+    fn keep(&self, pattern: Pattern, chunk: ArrowColumnChunk) -> Result<Encoded> {
+        let mut close = chunk.close().clone();
+        let root = Type::group_type_builder("schema")
+            .with_fields(vec![close.metadata.column_descr().self_type_ptr()])
+            .build()?;
+        let (mut bytes, mut placed) = (TrackedWrite::new(Vec::new()), None);
+        let on_close = Box::new(|_: &mut _, group, _, _, mut offsets: Vec<_>| {
+            placed = Some((group, offsets.pop().flatten()));
+            Ok(())
+        });
+        let mut group = SerializedRowGroupWriter::new(
+            Arc::new(SchemaDescriptor::new(Arc::new(root))),
+            Arc::default(),
+            &mut bytes,
+            0,
+            Some(on_close),
+        );
+        chunk.append_to_row_group(&mut group)?;
+        let metadata = group.close()?;
+        close.metadata = metadata.column(0).clone();
+        close.offset_index = placed
+            .map(|(_, offsets): (datafusion::parquet::file::metadata::RowGroupMetaData, _)| offsets)
+            .ok_or_else(|| internal_datafusion_err!("a row group was not closed"))?;
+        let encoded = Arc::new((bytes.into_inner()?.into(), close));
+        let mut kept = self.kept.lock();
+        kept.truncate(KEPT_COLUMNS);
+        kept.push_front((pattern, encoded.clone()));
+        Ok(encoded)
+    }
+}
+
+fn holds_nan(values: &ArrayRef) -> bool {
+    let any = match values.data_type() {
+        DataType::Float32 => values
+            .as_primitive::<Float32Type>()
+            .values()
+            .iter()
+            .fold(false, |any, x| any | x.is_nan()),
+        DataType::Float64 => values
+            .as_primitive::<Float64Type>()
+            .values()
+            .iter()
+            .fold(false, |any, x| any | x.is_nan()),
+        _ => false,
+    };
+    // The NaN may lie under a NULL.
+    let is_valid_nan = |row| {
+        datafusion::common::ScalarValue::try_from_array(values, row)
+            .is_ok_and(|value| value.to_string() == "NaN")
+    };
+    any && (values.null_count() == 0 || (0..values.len()).any(is_valid_nan))
+}

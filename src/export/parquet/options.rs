@@ -1,0 +1,119 @@
+//! DataFusion's Parquet options, with our defaults under them.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::config::{ConfigFileType, ParquetOptions, TableParquetOptions};
+use datafusion::common::{Result, plan_datafusion_err};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::dml::CopyTo;
+
+use crate::export::grid_rows::GridRows;
+use crate::formats::storage::Place;
+use crate::formats::{EXPORT_VERSION, EXPORT_VERSION_KEY};
+
+/// Says whether an export has every row of its table, unchanged. For people: no reader relies on it.
+const WHOLE_KEY: &str = "latticeql.whole_table";
+
+pub(super) struct WriteOptions {
+    pub schema: SchemaRef,
+    pub parquet: TableParquetOptions,
+    /// The rows of a row group, if the user has chosen them.
+    pub group_rows: Option<usize>,
+    pub keeps_partition_columns: bool,
+    single_file: Option<bool>,
+}
+
+impl WriteOptions {
+    pub fn new(state: &SessionState, copy: &CopyTo, rows: Option<&GridRows>) -> Result<Self> {
+        let mut given = copy.options.clone();
+        let mut flag = |name: &str| {
+            let value = given.remove(name).or_else(|| given.remove(&format!("format.{name}")));
+            value
+                .map(|value| {
+                    value
+                        .trim()
+                        .parse()
+                        .map_err(|_| plan_datafusion_err!("option {name}: expected true or false"))
+                })
+                .transpose()
+        };
+        let single_file = flag("single_file_output")?;
+        let keeps_partition_columns = flag("execution.keep_partition_by_columns")?
+            .unwrap_or(state.config_options().execution.keep_partition_by_columns);
+        let mut table_options = state.default_table_options();
+        table_options.set_config_format(ConfigFileType::PARQUET);
+        table_options.alter_with_string_hash_map(&given)?;
+        let mut parquet = table_options.parquet;
+
+        // A choice is an option of the statement, or a setting of the session that is not DataFusion's default.
+        let (global, usual) = (parquet.global.clone(), ParquetOptions::default());
+        let is_given = |name: &str| given.contains_key(&format!("format.{name}"));
+        let chose_compression = is_given("compression") || global.compression != usual.compression;
+        let chose_encoding = is_given("dictionary_enabled")
+            || global.dictionary_enabled != usual.dictionary_enabled
+            || global.encoding.is_some();
+        let chose_rows =
+            is_given("max_row_group_size") || global.max_row_group_size != usual.max_row_group_size;
+        let schema = copy.input.schema().inner().clone();
+        let is_measured = schema.metadata().contains_key("latticeql.kind");
+        for (number, field) in schema.fields().iter().enumerate() {
+            let is_label = rows.is_some_and(|rows| rows.columns[number].1.is_some());
+            if field.data_type().is_floating() && !is_label && !field.name().contains('.') {
+                // Measured doubles never repeat, and their digits are noise that no compressor shrinks.
+                let column =
+                    parquet.column_specific_options.entry(field.name().clone()).or_default();
+                column.dictionary_enabled =
+                    column.dictionary_enabled.or((!chose_encoding).then_some(false));
+                column.compression = column
+                    .compression
+                    .take()
+                    .or((is_measured && !chose_compression).then(|| "uncompressed".to_owned()));
+            }
+        }
+        if !chose_compression {
+            parquet.global.compression = Some("zstd(1)".to_owned());
+        }
+
+        let is_whole = rows.is_some_and(|rows| {
+            let all = (0..rows.grid.schema().fields().len()).map(Some);
+            rows.is_dense
+                && rows.selection == rows.grid.select_all()
+                && rows.sources.iter().copied().eq(all)
+        });
+        let mut metadata = schema.metadata().clone();
+        metadata.extend([
+            (EXPORT_VERSION_KEY.to_owned(), EXPORT_VERSION.to_string()),
+            (WHOLE_KEY.to_owned(), is_whole.to_string()),
+        ]);
+        metadata.extend(
+            parquet
+                .key_value_metadata
+                .iter()
+                .filter_map(|(key, value)| Some((key.clone(), value.clone()?))),
+        );
+        parquet
+            .key_value_metadata
+            .extend(metadata.iter().map(|(key, value)| (key.clone(), Some(value.clone()))));
+        let schema = Arc::new(schema.as_ref().clone().with_metadata(metadata));
+        Ok(Self {
+            schema,
+            group_rows: chose_rows.then_some(global.max_row_group_size.max(1)),
+            parquet,
+            keeps_partition_columns,
+            single_file,
+        })
+    }
+
+    pub fn usual_group_rows(&self) -> usize {
+        self.parquet.global.max_row_group_size.max(1)
+    }
+
+    /// As DataFusion decides it: a name without an extension is a folder.
+    pub fn is_folder(&self, copy: &CopyTo, target: &Place) -> bool {
+        let looks_like_one = copy.output_url.ends_with('/')
+            || !target.file_name().contains('.')
+            || target.local_path().is_some_and(|path| path.is_dir());
+        !copy.partition_by.is_empty() || self.single_file.map_or(looks_like_one, |single| !single)
+    }
+}

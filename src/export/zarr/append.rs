@@ -1,0 +1,214 @@
+//! `INSERT INTO` a Zarr table: more positions along its first dimension.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, UInt32Array, make_comparator};
+use datafusion::arrow::compute::{SortOptions, take};
+use datafusion::arrow::util::display::array_value_to_string;
+use datafusion::catalog::TableProvider;
+use datafusion::common::{Result, exec_datafusion_err, exec_err, internal_datafusion_err};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+
+use super::cells::{CellSource, Cells, write_labels};
+use super::gather::Labeller;
+use crate::export::inputs::Inputs;
+use crate::formats::zarr::write::{Extension, GrowingArray, StoreLock};
+use crate::grid::{Block, Grid, Labels, Positions, Request, Unmetered};
+use crate::query::GridTable;
+
+pub(crate) async fn append(
+    state: &SessionState,
+    table: &dyn TableProvider,
+    input: &LogicalPlan,
+) -> Result<usize> {
+    let table: &GridTable =
+        table.downcast_ref().ok_or_else(|| internal_datafusion_err!("not a grid"))?;
+    let root = Extension::new(&table.grid())?.root().clone();
+    Inputs::of(input)?.spare(&root, true)?;
+    check_column_names(input)?;
+    let lock = StoreLock::take(&root).await?;
+    let appended = async {
+        // Only under the lock is the store's length known for sure.
+        let rows = extend(state, &*table.current(None).await?, input).await?;
+        table.current(None).await.map(|_| rows)
+    };
+    let (appended, released) = (appended.await, lock.release().await);
+    appended.and_then(|rows| released.map(|()| rows))
+}
+
+/// `INSERT` matches columns by position. A store has no order of its own that users would know, so
+/// a column that lands under another one's name is a mistake, and would go unnoticed.
+fn check_column_names(input: &LogicalPlan) -> Result<()> {
+    let LogicalPlan::Projection(projection) = input else { return Ok(()) };
+    let names: Vec<_> = input.schema().fields().iter().map(|field| field.name().as_str()).collect();
+    for (expr, target) in projection.expr.iter().zip(&names) {
+        if let Some(source) = expr
+            .column_refs()
+            .iter()
+            .find(|source| source.name != *target && names.contains(&source.name.as_str()))
+        {
+            return exec_err!(
+                "the column '{}' would be stored as '{target}'. The table's columns are {}: select them in that order, or rename it with AS",
+                source.name,
+                names.join(", ")
+            );
+        }
+    }
+    Ok(())
+}
+
+async fn extend(state: &SessionState, grid: &Grid, input: &LogicalPlan) -> Result<usize> {
+    let extension = Extension::new(grid)?;
+    let dims: Vec<_> = grid.axes().iter().map(|axis| axis.name.clone()).collect();
+    let mut cells = Cells::of_query(state, input, Some(&dims)).await?;
+    if cells.rows == 0 {
+        return Ok(0);
+    }
+    let added = cells.dimensions[0].len;
+    let arrays = extension.arrays(added).await?;
+    let column_of = |array: &GrowingArray| grid.schema().index_of(&array.name);
+    let fits = |cells: &Cells, array: &GrowingArray| {
+        column_of(array)
+            .is_ok_and(|column| cells.axes_of(column).iter().all(|axis| array.axes.contains(axis)))
+    };
+    let in_place = |cells: &Cells| {
+        (1..dims.len()).all(|axis| {
+            own_labels(grid, axis).is_ok_and(|own| labels(cells, axis).is_ok_and(|new| new == own))
+        })
+    };
+    if matches!(cells.source, CellSource::Grid(_))
+        && !(in_place(&cells) && arrays.iter().all(|array| fits(&cells, array)))
+    {
+        let mut plain = state.clone();
+        plain.config_mut().options_mut().set("latticeql.pushdown", "false")?;
+        cells = Cells::of_query(&plain, input, Some(&dims)).await?;
+    }
+    align(grid, &mut cells)
+        .map_err(|error| extension.root().problem(crate::formats::message(&error)))?;
+
+    for array in arrays.iter().filter(|array| array.writer.is_none() && !dims.contains(&array.name))
+    {
+        if !is_unchanged(state, grid, &cells, column_of(array)?, &array.axes).await? {
+            let cause = format!(
+                "the new rows have other values of '{}', which has no dimension '{}' to grow along",
+                array.name, dims[0]
+            );
+            return Err(extension.root().problem(cause));
+        }
+    }
+    if arrays.iter().all(|array| array.axes.len() < dims.len() || array.name == dims[0]) {
+        cells.check_unique(state).await?;
+    }
+    for array in arrays {
+        let column = column_of(&array)?;
+        match array.writer {
+            Some(writer) if array.name == dims[0] => {
+                write_labels(&writer, &labels(&cells, 0)?).await?
+            }
+            Some(writer) => cells.write(state, column, &array.axes, Arc::new(writer)).await?,
+            None => {}
+        }
+    }
+    extension.commit(added).await.map(|()| cells.rows)
+}
+
+/// The labels of a table's dimension. Its column comes first.
+fn own_labels(grid: &Grid, axis: usize) -> Result<ArrayRef> {
+    let (_, labels) = grid.index(axis).ok_or_else(|| {
+        exec_datafusion_err!("the coordinate '{}' cannot be read", grid.axes()[axis].name)
+    })?;
+    labels.take(&Positions::from(0..grid.axes()[axis].len))
+}
+
+fn labels(cells: &Cells, axis: usize) -> Result<ArrayRef> {
+    let dimension = &cells.dimensions[axis];
+    dimension
+        .labels
+        .clone()
+        .map_or_else(|| Labels::POSITIONS.take(&Positions::from(0..dimension.len)), Ok)
+}
+
+/// Checks the new labels against the table's, and puts the rows at the table's positions.
+fn align(grid: &Grid, cells: &mut Cells) -> Result<()> {
+    for (axis, own) in grid.axes().iter().enumerate() {
+        let (name, new, old) = (&own.name, labels(cells, axis)?, own_labels(grid, axis)?);
+        let mut known = Labeller::of(&old)?;
+        let (distinct, numbers) = (known.len(), known.number(&new)?);
+        let shown = |row: usize| array_value_to_string(&new, row).unwrap_or_default();
+        let mut places: Vec<_> = (0..new.len() as u32).collect();
+        if axis == 0 {
+            if let Some(row) = numbers.iter().position(|number| *number < distinct) {
+                return exec_err!("it already has {name} = {}. Nothing was appended", shown(row));
+            }
+            let labels = grid.index(0).map(|(_, labels)| labels);
+            if labels == Some(&Labels::POSITIONS)
+                && *new
+                    != *Labels::POSITIONS.take(&Positions::from(own.len..own.len + new.len()))?
+            {
+                return exec_err!(
+                    "'{name}' has no coordinate, so the new rows must number it on from {} without gaps",
+                    own.len
+                );
+            }
+            if labels.and_then(Labels::trend).is_some_and(|trend| trend.descending) {
+                places.reverse();
+            }
+        } else if *new != *old {
+            if let Some(row) = numbers.iter().position(|number| *number >= distinct) {
+                return exec_err!(
+                    "it has no {name} = {}. Only the first dimension can grow",
+                    shown(row)
+                );
+            }
+            if new.len() != own.len {
+                return exec_err!(
+                    "the new rows have {} values of '{name}', but the store has {}. They must match",
+                    new.len(),
+                    own.len
+                );
+            }
+            places = numbers.into_iter().map(|number| number as u32).collect();
+        }
+        if let CellSource::Rows(spool) = &mut cells.source {
+            spool.positions[axis]
+                .iter_mut()
+                .for_each(|position| *position = places[*position as usize]);
+            cells.dimensions[axis].labels =
+                Some(if axis == 0 { take(&new, &UInt32Array::from(places), None)? } else { old });
+        }
+    }
+    Ok(())
+}
+
+/// Whether the new rows leave a column out, or repeat what the store has.
+async fn is_unchanged(
+    state: &SessionState,
+    grid: &Grid,
+    cells: &Cells,
+    column: usize,
+    axes: &[usize],
+) -> Result<bool> {
+    let new = match &cells.source {
+        CellSource::Grid(dense) => dense.read(state, column, axes).await?,
+        CellSource::Rows(spool) => spool.read(&cells.dimensions, column, axes).await?,
+    };
+    let tile = grid
+        .select_all()
+        .map(|axis, all| if axes.contains(&axis) { all.clone() } else { all.first_from(0, 1) });
+    if tile.cells() == 0 {
+        return Ok(true);
+    }
+    let variables = grid.variables([column]);
+    let request = Request {
+        selection: tile.clone(),
+        variables: variables.clone(),
+        threads: 1,
+        meter: Arc::new(Unmetered),
+    };
+    let values = grid.reader(request)?.read(&tile).await?;
+    let old = Block { grid, tile: &tile, variables: &variables, values: &values }
+        .column(column, 0..tile.cells())?;
+    let compare = make_comparator(&new, &old, SortOptions::default())?;
+    Ok((0..new.len()).all(|cell| new.is_null(cell) || compare(cell, cell).is_eq()))
+}

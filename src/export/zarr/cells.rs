@@ -1,0 +1,175 @@
+//! A query's result as dimensions and cells, whether it is a grid already or rows in any order.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::{Result, plan_datafusion_err, plan_err};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+
+use super::dense::Dense;
+use super::spool::Spool;
+use crate::export::grid_rows::GridRows;
+use crate::formats::correlator::Kind;
+use crate::formats::zarr::write::ArrayWriter;
+
+#[derive(Clone, Debug)]
+pub(super) struct Dimension {
+    pub name: String,
+    pub len: usize,
+    /// The query's column that shows it.
+    pub column: Option<usize>,
+    /// `None` for plain positions, which need no coordinate.
+    pub labels: Option<ArrayRef>,
+}
+
+pub(super) struct Cells {
+    pub schema: SchemaRef,
+    pub dimensions: Vec<Dimension>,
+    pub rows: usize,
+    /// For each column that labels one dimension without being its coordinate, that dimension.
+    labelled: Vec<Option<usize>>,
+    pub source: CellSource,
+}
+
+pub(super) enum CellSource {
+    Grid(Arc<Dense>),
+    Rows(Spool),
+}
+
+impl Cells {
+    /// `dims` names the columns that are the dimensions; a grid and a correlator table know their own.
+    pub async fn of_query(
+        state: &SessionState,
+        plan: &LogicalPlan,
+        dims: Option<&[String]>,
+    ) -> Result<Self> {
+        let schema = plan.schema().inner().clone();
+        let names: Vec<_> = schema.fields().iter().map(|field| field.name().as_str()).collect();
+        if let Some(twice) = names
+            .iter()
+            .enumerate()
+            .find_map(|(at, name)| names[..at].contains(name).then_some(name))
+        {
+            return plan_err!("the query has two columns '{twice}'. Rename one with AS");
+        }
+        let find = |name: &str| {
+            let found = names
+                .iter()
+                .position(|own| *own == name)
+                .or(names.iter().position(|own| own.eq_ignore_ascii_case(name)));
+            found.ok_or_else(|| {
+                plan_datafusion_err!(
+                    "dims names '{name}', but the query's columns are {}",
+                    names.join(", ")
+                )
+            })
+        };
+        let chosen = dims
+            .map(|dims| dims.iter().map(|name| find(name)).collect::<Result<Vec<_>>>())
+            .transpose()?;
+        if chosen
+            .as_ref()
+            .is_some_and(|chosen| (1..chosen.len()).any(|at| chosen[..at].contains(&chosen[at])))
+        {
+            return plan_err!("dims names a column twice");
+        }
+        let rows = GridRows::of(state, plan).await?;
+        let own_axes: Vec<_> =
+            rows.iter().flat_map(|rows| rows.columns.iter().map(|(_, axis)| *axis)).collect();
+        let usual = match &rows {
+            Some(rows) => Dense::usual_dims(rows, &names),
+            None => Kind::of_schema(&schema)
+                .map(|kind| kind.index_columns().filter_map(|name| find(name).ok()).collect()),
+        };
+        if let Some(rows) = rows.filter(|rows| rows.is_dense)
+            && let Some((dense, dimensions)) = Dense::new(rows, &names, chosen.as_deref())?
+        {
+            let (labelled, rows) =
+                ((0..names.len()).map(|column| dense.labelled(column)).collect(), dense.cells());
+            return Ok(Self {
+                schema,
+                dimensions,
+                rows,
+                labelled,
+                source: CellSource::Grid(Arc::new(dense)),
+            });
+        }
+        let Some(columns) = chosen.or(usual) else {
+            return plan_err!(
+                "these rows are no grid, so name their dimensions, as in OPTIONS (dims 'time,x,y')"
+            );
+        };
+        let kind = Kind::of_schema(&schema);
+        let labelled = |column: usize| {
+            let by_grid = |&key: &usize| {
+                own_axes.get(column).is_some_and(|axis| axis.is_some() && *axis == own_axes[key])
+            };
+            let by_kind = |&key: &usize| {
+                kind.is_some_and(|kind| kind.axis_column(names[column]) == Some(names[key]))
+            };
+            // Two dimensions may come from one axis, and then neither determines its other columns.
+            let mut keys =
+                columns.iter().enumerate().filter(|(_, key)| by_grid(key) || by_kind(key));
+            keys.next()
+                .filter(|_| dims.is_none() || (keys.next().is_none() && kind.is_some()))
+                .map(|(dimension, _)| dimension)
+        };
+        let labelled = (0..names.len()).map(labelled).collect();
+        let (spool, dimensions) = Spool::new(state, plan, &columns).await?;
+        Ok(Self { schema, dimensions, rows: spool.rows, labelled, source: CellSource::Rows(spool) })
+    }
+
+    pub fn is_label(&self, column: usize) -> bool {
+        self.labelled[column].is_some()
+    }
+
+    /// The dimensions along which a column varies.
+    pub fn axes_of(&self, column: usize) -> Vec<usize> {
+        match (self.labelled[column], &self.source) {
+            (Some(dimension), _) => vec![dimension],
+            (None, CellSource::Grid(dense)) => dense.varies_along(column),
+            (None, CellSource::Rows(_)) => (0..self.dimensions.len()).collect(),
+        }
+    }
+
+    /// Writes a column as an array over some of the dimensions.
+    pub async fn write(
+        &self,
+        state: &SessionState,
+        column: usize,
+        axes: &[usize],
+        writer: Arc<ArrayWriter>,
+    ) -> Result<()> {
+        match &self.source {
+            CellSource::Grid(dense) => dense.clone().write(state, column, axes, writer).await,
+            CellSource::Rows(spool) => {
+                spool.write(state, &self.dimensions, column, axes, writer).await
+            }
+        }
+    }
+
+    /// Fails if two rows are for one cell. Writing an array over all dimensions finds that too.
+    pub async fn check_unique(&self, state: &SessionState) -> Result<()> {
+        match &self.source {
+            CellSource::Grid(_) => Ok(()),
+            CellSource::Rows(spool) => spool.check_unique(state, &self.dimensions).await,
+        }
+    }
+}
+
+pub(super) async fn write_labels(writer: &ArrayWriter, labels: &ArrayRef) -> Result<()> {
+    for file in 0..writer.file_count() {
+        let region = &writer.region(file)[0];
+        writer.write(file, &labels.slice(region.start, region.len())).await?;
+    }
+    Ok(())
+}
+
+/// Files that are encoded or written at once: enough to keep the cores busy while others wait for
+/// the disk, within a bounded amount of memory.
+pub(super) fn files_in_flight(state: &SessionState, writer: &ArrayWriter) -> usize {
+    ((96 << 20) / writer.file_bytes().max(1))
+        .clamp(2, (4 * state.config().target_partitions()).max(8))
+}

@@ -1,0 +1,121 @@
+//! Puts rows in their places.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{
+    Array, ArrayRef, UInt32Array, make_comparator, new_empty_array, new_null_array,
+};
+use datafusion::arrow::compute::{SortOptions, concat, interleave, take};
+use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::common::Result;
+use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
+use datafusion::physical_plan::aggregates::order::GroupOrdering;
+
+/// Numbers the distinct labels of a dimension.
+pub(super) struct Labeller {
+    numbers: Box<dyn GroupValues>,
+    /// The labels, in the order of their numbers.
+    pieces: Vec<ArrayRef>,
+}
+
+impl Labeller {
+    pub fn new(data_type: &DataType) -> Result<Self> {
+        let schema = Arc::new(Schema::new(vec![Field::new("label", data_type.clone(), true)]));
+        Ok(Self {
+            numbers: new_group_values(schema, &GroupOrdering::None)?,
+            pieces: vec![new_empty_array(data_type)],
+        })
+    }
+
+    pub fn of(labels: &ArrayRef) -> Result<Self> {
+        let mut labeller = Self::new(labels.data_type())?;
+        labeller.number(labels).map(|_| labeller)
+    }
+
+    pub fn len(&self) -> usize {
+        self.numbers.len()
+    }
+
+    pub fn number(&mut self, labels: &ArrayRef) -> Result<Vec<usize>> {
+        let (known, mut numbers) = (self.len(), Vec::new());
+        self.numbers.intern(std::slice::from_ref(labels), &mut numbers)?;
+        if self.len() > known {
+            let mut rows = vec![0; self.len() - known];
+            numbers
+                .iter()
+                .enumerate()
+                .filter(|(_, number)| **number >= known)
+                .for_each(|(row, number)| rows[number - known] = row as u32);
+            self.pieces.push(take(labels, &UInt32Array::from(rows), None)?);
+        }
+        Ok(numbers)
+    }
+
+    pub fn labels(&self) -> Result<ArrayRef> {
+        Ok(concat(&self.pieces.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
+    }
+}
+
+/// The values of a block of cells, from rows in any order. A cell without a row is NULL.
+pub(super) struct Gather {
+    /// The first is the one NULL.
+    pieces: Vec<ArrayRef>,
+    /// For each cell, its piece and its row in that.
+    cells: Vec<(usize, usize)>,
+    /// Whether rows may repeat a cell's value, as they do for an array that lacks a dimension.
+    allows_repeats: bool,
+}
+
+impl Gather {
+    pub fn new(data_type: &DataType, cells: usize, allows_repeats: bool) -> Self {
+        Self {
+            pieces: vec![new_null_array(data_type, 1)],
+            cells: vec![(0, 0); cells],
+            allows_repeats,
+        }
+    }
+
+    /// Returns a row that is for a cell which has one already, if there is such a row.
+    pub fn add(
+        &mut self,
+        cells: impl Iterator<Item = usize>,
+        values: &ArrayRef,
+    ) -> Result<Option<usize>> {
+        let (piece, mut fresh, mut repeats) = (self.pieces.len(), Vec::new(), Vec::new());
+        for (row, cell) in cells.enumerate() {
+            match self.cells[cell] {
+                _ if self.allows_repeats && values.is_null(row) => {}
+                (0, _) => {
+                    self.cells[cell] = (piece, fresh.len());
+                    fresh.push(row as u32);
+                }
+                earlier if self.allows_repeats => repeats.push((row, earlier)),
+                _ => return Ok(Some(row)),
+            }
+        }
+        if !fresh.is_empty() {
+            self.pieces.push(take(values, &UInt32Array::from(fresh), None)?);
+        }
+        let mut comparators = HashMap::new();
+        for (row, (piece, earlier)) in repeats {
+            let compare = match comparators.entry(piece) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(slot) => slot.insert(make_comparator(
+                    values,
+                    &self.pieces[piece],
+                    SortOptions::default(),
+                )?),
+            };
+            if compare(row, earlier).is_ne() {
+                return Ok(Some(row));
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn finish(self) -> Result<ArrayRef> {
+        Ok(interleave(&self.pieces.iter().map(AsRef::as_ref).collect::<Vec<_>>(), &self.cells)?)
+    }
+}

@@ -1,0 +1,397 @@
+//! Rows in any order, of any number, to Zarr.
+//!
+//! The query runs once, into a temporary file, while its dimensions' labels are collected. Each
+//! array's values are then sorted by chunk, on disk if need be, and written one file at a time.
+
+use std::fs::File;
+use std::io::{BufReader, BufWriter};
+use std::sync::Arc;
+
+use datafusion::arrow::array::{
+    ArrayRef, AsArray, RecordBatch, UInt32Array, UInt64Array, new_null_array,
+};
+use datafusion::arrow::compute::{sort_to_indices, take};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt32Type, UInt64Type};
+use datafusion::arrow::ipc::reader::StreamReader;
+use datafusion::arrow::ipc::writer::StreamWriter;
+use datafusion::arrow::util::display::array_value_to_string;
+use datafusion::common::{Result, exec_datafusion_err, exec_err};
+use datafusion::execution::memory_pool::{FairSpillPool, MemoryLimit};
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_expr::PhysicalSortExpr;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use futures::stream::FuturesUnordered;
+use futures::{StreamExt, TryStreamExt, stream};
+use tempfile::NamedTempFile;
+
+use super::cells::{Dimension, files_in_flight};
+use super::gather::{Gather, Labeller};
+use crate::formats::zarr::write::ArrayWriter;
+use crate::grid::{Pacer, spawned};
+use crate::query::{execute_in_order, plan_of_stream};
+
+/// The sort's memory when the session has no limit of its own.
+const SORT_BYTES: usize = 192 << 20;
+
+pub(super) struct Spool {
+    /// The query's rows, with a label's number in place of each label.
+    file: Arc<NamedTempFile>,
+    schema: SchemaRef,
+    pub rows: usize,
+    /// The column of each dimension.
+    columns: Vec<usize>,
+    /// The position of each label's number, for each dimension.
+    pub positions: Vec<Vec<u32>>,
+}
+
+impl Spool {
+    /// Each dimension has its distinct labels in rising order.
+    pub async fn new(
+        state: &SessionState,
+        plan: &LogicalPlan,
+        columns: &[usize],
+    ) -> Result<(Self, Vec<Dimension>)> {
+        let mut batches =
+            execute_in_order(state.create_physical_plan(plan).await?, state.task_ctx())?;
+        let source = batches.schema();
+        let field = |(at, field): (usize, &Arc<Field>)| {
+            Field::new(
+                field.name(),
+                if columns.contains(&at) { DataType::UInt32 } else { field.data_type().clone() },
+                true,
+            )
+        };
+        let schema = Arc::new(Schema::new(
+            source.fields().iter().enumerate().map(field).collect::<Vec<_>>(),
+        ));
+        let folder = state
+            .runtime_env()
+            .disk_manager
+            .temp_dir_paths()
+            .pop()
+            .unwrap_or_else(std::env::temp_dir);
+        let spooling = |error: &dyn std::fmt::Display| {
+            exec_datafusion_err!(
+                "cannot keep the rows in {}: {error}. TMPDIR names another folder",
+                folder.display()
+            )
+        };
+        let file = NamedTempFile::new_in(&folder).map_err(|error| spooling(&error))?;
+        let mut writer = StreamWriter::try_new(BufWriter::new(file.reopen()?), &schema)?;
+        let mut labellers = columns
+            .iter()
+            .map(|&column| Labeller::new(source.field(column).data_type()))
+            .collect::<Result<Vec<_>>>()?;
+        let mut rows = 0;
+        while let Some(batch) = batches.try_next().await? {
+            let mut arrays = batch.columns().to_vec();
+            for (&column, labeller) in columns.iter().zip(&mut labellers) {
+                if arrays[column].logical_null_count() > 0 {
+                    return exec_err!(
+                        "dimension '{}' is NULL in some row, which then belongs to no cell",
+                        source.field(column).name()
+                    );
+                }
+                arrays[column] = Arc::new(UInt32Array::from_iter_values(
+                    labeller.number(&arrays[column])?.into_iter().map(|number| number as u32),
+                ));
+            }
+            writer
+                .write(&RecordBatch::try_new(schema.clone(), arrays)?)
+                .map_err(|error| spooling(&error))?;
+            rows += batch.num_rows();
+        }
+        writer.into_inner()?.into_inner().map_err(|error| spooling(&error))?;
+
+        let (mut dimensions, mut positions) = (Vec::new(), Vec::new());
+        for (&column, labeller) in columns.iter().zip(labellers) {
+            let labels = labeller.labels()?;
+            let order = sort_to_indices(&labels, None, None)?;
+            let mut own = vec![0; labels.len()];
+            order
+                .values()
+                .iter()
+                .zip(0..)
+                .for_each(|(&number, position)| own[number as usize] = position);
+            positions.push(own);
+            let name = source.field(column).name().clone();
+            dimensions.push(Dimension {
+                name,
+                len: labels.len(),
+                column: Some(column),
+                labels: Some(take(&labels, &order, None)?),
+            });
+        }
+        Ok((
+            Self { file: Arc::new(file), schema, rows, columns: columns.to_vec(), positions },
+            dimensions,
+        ))
+    }
+
+    /// A column's values, each with the sum over some dimensions of `weight(dimension, position)`.
+    fn keyed(
+        &self,
+        column: usize,
+        axes: &[usize],
+        weight: impl Fn(usize, usize) -> u64,
+    ) -> Result<(SchemaRef, crate::query::Batches)> {
+        let weights = axes.iter().enumerate().map(|(at, &axis)| {
+            (
+                self.columns[axis],
+                self.positions[axis]
+                    .iter()
+                    .map(|&position| weight(at, position as usize))
+                    .collect(),
+            )
+        });
+        let weights: Vec<(usize, Vec<u64>)> = weights.collect();
+        let schema = Arc::new(Schema::new(vec![
+            Field::new("key", DataType::UInt64, false),
+            self.schema.field(column).clone().with_name("value"),
+        ]));
+        let (batches, own) = (
+            StreamReader::try_new(BufReader::<File>::new(self.file.reopen()?), None)?,
+            schema.clone(),
+        );
+        let keyed = batches.map(move |batch| {
+            let (batch, mut keys) =
+                batch.map(|batch| (batch.clone(), vec![0; batch.num_rows()]))?;
+            for (column, weights) in &weights {
+                let numbers = batch.column(*column).as_primitive::<UInt32Type>().values();
+                keys.iter_mut()
+                    .zip(numbers)
+                    .for_each(|(key, number)| *key += weights[*number as usize]);
+            }
+            Ok(RecordBatch::try_new(
+                own.clone(),
+                vec![Arc::new(UInt64Array::from(keys)), batch.column(column).clone()],
+            )?)
+        });
+        Ok((schema, stream::iter(keyed).boxed()))
+    }
+
+    /// All of a column over some dimensions, in C order.
+    pub async fn read(
+        &self,
+        dimensions: &[Dimension],
+        column: usize,
+        axes: &[usize],
+    ) -> Result<ArrayRef> {
+        let lens: Vec<_> = axes.iter().map(|&axis| dimensions[axis].len).collect();
+        let (_, mut batches) = self.keyed(column, axes, |at, position| {
+            (position * lens[at + 1..].iter().product::<usize>()) as u64
+        })?;
+        let mut cells =
+            Gather::new(self.schema.field(column).data_type(), lens.iter().product(), true);
+        while let Some(batch) = batches.try_next().await? {
+            if cells.add(keys(&batch).iter().map(|key| *key as usize), batch.column(1))?.is_some() {
+                return exec_err!(
+                    "'{}' differs between rows along a dimension that its array does not have",
+                    self.schema.field(column).name()
+                );
+            }
+        }
+        cells.finish()
+    }
+
+    pub async fn check_unique(&self, state: &SessionState, dimensions: &[Dimension]) -> Result<()> {
+        let (axes, lens): (Vec<_>, Vec<_>) =
+            dimensions.iter().map(|dimension| dimension.len).enumerate().unzip();
+        lens.iter().try_fold(1_usize, |cells, len| cells.checked_mul(*len)).ok_or_else(too_many)?;
+        let stride = |at: usize| lens[at + 1..].iter().product::<usize>();
+        let Some(&column) = self.columns.first() else { return Ok(()) };
+        let (mut batches, mut last) = (
+            sorted(
+                state,
+                self.keyed(column, &axes, |at, position| (position * stride(at)) as u64)?,
+            )?,
+            None,
+        );
+        while let Some(batch) = batches.try_next().await? {
+            if let Some(&key) = keys(&batch).iter().find(|key| last.replace(**key) == Some(**key)) {
+                return Err(two_rows(dimensions, &axes, |at| key as usize / stride(at) % lens[at]));
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn write(
+        &self,
+        state: &SessionState,
+        dimensions: &[Dimension],
+        column: usize,
+        axes: &[usize],
+        writer: Arc<ArrayWriter>,
+    ) -> Result<()> {
+        // A key is a file's number, then a cell's number in the whole file.
+        let later = |at: usize, len: &dyn Fn(usize) -> usize| {
+            (at..axes.len()).try_fold(1_usize, |cells, axis| cells.checked_mul(len(axis)))
+        };
+        let (in_file, files) = (
+            |at| later(at, &|axis| writer.file_len(axis)).unwrap_or(1),
+            |at| later(at, &|axis| writer.files(axis)),
+        );
+        let file_cells = in_file(0);
+        files(0).and_then(|files| files.checked_mul(file_cells)).ok_or_else(too_many)?;
+        let weight = |at: usize, position: usize| {
+            let (step, position) =
+                (writer.file_len(at), position + writer.start(at) % writer.file_len(at));
+            (position / step * files(at + 1).unwrap_or(1) * file_cells
+                + position % step * in_file(at + 1)) as u64
+        };
+        let mut batches = sorted(state, self.keyed(column, axes, weight)?)?;
+        let data_type = self.schema.field(column).data_type();
+        let mut output = Output {
+            writer: writer.clone(),
+            data_type,
+            running: FuturesUnordered::new(),
+            most: files_in_flight(state, &writer),
+            next: 0,
+        };
+        let mut current: Option<(usize, Gather)> = None;
+        while let Some(batch) = batches.try_next().await? {
+            let mut start = 0;
+            for keys in keys(&batch).chunk_by(|a, b| a / file_cells as u64 == b / file_cells as u64)
+            {
+                let file = keys[0] as usize / file_cells;
+                if let Some((done, cells)) = current.take_if(|(own, _)| *own != file) {
+                    output.write(done, Some(cells.finish()?)).await?;
+                }
+                let region = writer.region(file);
+                let shifts: Vec<_> = (0..axes.len())
+                    .map(|at| {
+                        (
+                            in_file(at + 1),
+                            writer.file_len(at),
+                            (writer.start(at) + region[at].start) % writer.file_len(at),
+                        )
+                    })
+                    .collect();
+                let offset = |key: u64, at: usize| {
+                    key as usize % file_cells / shifts[at].0 % shifts[at].1 - shifts[at].2
+                };
+                let is_whole =
+                    region.iter().map(ExactSizeIterator::len).product::<usize>() == file_cells;
+                let cell = |&key: &u64| {
+                    if is_whole {
+                        key as usize % file_cells
+                    } else {
+                        (0..axes.len())
+                            .fold(0, |cell, at| cell * region[at].len() + offset(key, at))
+                    }
+                };
+                let new = || {
+                    (
+                        file,
+                        Gather::new(
+                            data_type,
+                            region.iter().map(ExactSizeIterator::len).product(),
+                            axes.len() < dimensions.len(),
+                        ),
+                    )
+                };
+                if let Some(row) = current
+                    .get_or_insert_with(new)
+                    .1
+                    .add(keys.iter().map(cell), &batch.column(1).slice(start, keys.len()))?
+                {
+                    return Err(writer.problem(crate::formats::message(&two_rows(
+                        dimensions,
+                        axes,
+                        |at| region[at].start + offset(keys[row], at),
+                    ))));
+                }
+                start += keys.len();
+            }
+        }
+        if let Some((done, cells)) = current {
+            output.write(done, Some(cells.finish()?)).await?;
+        }
+        output.write(writer.file_count(), None).await?;
+        output.running.try_collect().await
+    }
+}
+
+/// Writes files in rising order, and those between them that have no rows.
+struct Output<'a> {
+    writer: Arc<ArrayWriter>,
+    data_type: &'a DataType,
+    running: FuturesUnordered<futures::future::BoxFuture<'static, Result<()>>>,
+    most: usize,
+    next: usize,
+}
+
+impl Output<'_> {
+    async fn write(&mut self, file: usize, values: Option<ArrayRef>) -> Result<()> {
+        let empty = if self.writer.may_skip_empty() { file..file } else { self.next..file };
+        let mut pacer = Pacer::new();
+        for (file, values) in
+            empty.map(|file| (file, None)).chain(values.map(|values| (file, Some(values))))
+        {
+            let cells = || self.writer.region(file).iter().map(ExactSizeIterator::len).product();
+            let (values, writer) = (
+                values.unwrap_or_else(|| new_null_array(self.data_type, cells())),
+                self.writer.clone(),
+            );
+            self.running.push(Box::pin(spawned(async move { writer.write(file, &values).await })));
+            if self.running.len() >= self.most {
+                self.running.try_next().await?;
+            }
+            pacer.pace().await;
+        }
+        self.next = file + 1;
+        Ok(())
+    }
+}
+
+fn keys(batch: &RecordBatch) -> &[u64] {
+    batch.column(0).as_primitive::<UInt64Type>().values()
+}
+
+fn sorted(
+    state: &SessionState,
+    (schema, batches): (SchemaRef, crate::query::Batches),
+) -> Result<SendableRecordBatchStream> {
+    let sort = SortExec::new(
+        [PhysicalSortExpr::new_default(Arc::new(Column::new("key", 0)))].into(),
+        plan_of_stream(schema, batches)?,
+    );
+    let mut context = TaskContext::from(state);
+    if !matches!(state.runtime_env().memory_pool.memory_limit(), MemoryLimit::Finite(_)) {
+        let runtime = RuntimeEnvBuilder::from_runtime_env(state.runtime_env())
+            .with_memory_pool(Arc::new(FairSpillPool::new(SORT_BYTES)));
+        context = context.with_runtime(runtime.build_arc()?);
+    }
+    sort.execute(0, Arc::new(context))
+}
+
+fn too_many() -> datafusion::error::DataFusionError {
+    exec_datafusion_err!(
+        "these dimensions span more than 2^64 cells. Are they all dimensions, and not values?"
+    )
+}
+
+fn two_rows(
+    dimensions: &[Dimension],
+    axes: &[usize],
+    position: impl Fn(usize) -> usize,
+) -> datafusion::error::DataFusionError {
+    let label = |(at, &axis): (usize, &usize)| {
+        let Dimension { name, labels, .. } = &dimensions[axis];
+        format!(
+            "{name}={}",
+            labels
+                .as_ref()
+                .and_then(|labels| array_value_to_string(labels, position(at)).ok())
+                .unwrap_or_default()
+        )
+    };
+    exec_datafusion_err!(
+        "two rows are for the one cell at {}",
+        axes.iter().enumerate().map(label).collect::<Vec<_>>().join(", ")
+    )
+}

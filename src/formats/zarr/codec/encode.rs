@@ -1,0 +1,118 @@
+//! Applies an array's codecs: the steps of decoding, backwards.
+
+use std::borrow::Cow;
+use std::io::{self, Write};
+
+use bytes::Bytes;
+use serde_json::Value;
+use zarrs::array::codec::bytes_to_bytes::blosc::{
+    BloscCompressionLevel, BloscShuffleMode, blosc_compress_bytes,
+};
+use zarrs::array::{ArrayToBytesCodecTraits, CodecOptions};
+
+use super::{Compression, Pipeline, Step, Whole, layout};
+use crate::formats::zarr::element::Values;
+
+impl Pipeline {
+    pub fn check_writable(&self) -> Result<(), String> {
+        match self.steps.iter().any(|step| {
+            matches!(
+                step,
+                Step::Filter(_) | Step::Decompress(Compression::Lzma | Compression::RawLzma(_), _)
+            )
+        }) {
+            true => {
+                Err("it has a numeric filter or lzma, which can be read but not written".to_owned())
+            }
+            false => Ok(()),
+        }
+    }
+
+    pub fn encode(&self, mut values: Values) -> Result<Bytes, String> {
+        self.check_writable()?;
+        for step in self.steps.iter().rev() {
+            values = match (step, values) {
+                (Step::Transpose { shape, order }, values) => {
+                    let inverse: Vec<_> = (0..order.len())
+                        .filter_map(|axis| order.iter().position(|own| *own == axis))
+                        .collect();
+                    layout::transpose(
+                        values,
+                        &inverse.iter().map(|&stored| shape[stored]).collect::<Vec<_>>(),
+                        &inverse,
+                    )?
+                }
+                (_, Values::Items(items)) => Values::Packed(layout::join_items(&items)),
+                (step, Values::Packed(bytes)) => Values::Packed(self.undo(step, bytes)?),
+            };
+        }
+        if let Values::Packed(bytes) = values {
+            Ok(bytes)
+        } else {
+            Err("no codec says how its strings are stored".to_owned())
+        }
+    }
+
+    fn undo(&self, step: &Step, bytes: Bytes) -> Result<Bytes, String> {
+        let options = CodecOptions::default().with_concurrent_target(1);
+        let encoded = match step {
+            Step::Decompress(compression, settings) => {
+                return compress(compression, settings, &bytes, self.width.unwrap_or(1))
+                    .map(Bytes::from)
+                    .map_err(|error| error.to_string());
+            }
+            Step::Bytes(codec) => codec.encode(Cow::Borrowed(&bytes), &options),
+            Step::Whole(whole) => {
+                let Whole { chain, shape, data_type, fill } = &**whole;
+                chain.encode((&bytes[..]).into(), shape, data_type, fill, &options)
+            }
+            // A swap is its own inverse.
+            _ => return self.apply(step, bytes),
+        };
+        Ok(encoded.map_err(|error| error.to_string())?.into_owned().into())
+    }
+}
+
+fn compress(
+    compression: &Compression,
+    settings: &Value,
+    bytes: &[u8],
+    width: usize,
+) -> io::Result<Vec<u8>> {
+    let level = settings["level"].as_i64().or(settings["clevel"].as_i64()).unwrap_or(1);
+    let deflate = flate2::Compression::new(level.clamp(0, 9) as u32);
+    macro_rules! through {
+        ($encoder:expr) => {{
+            let mut encoder = $encoder;
+            encoder.write_all(bytes)?;
+            encoder.finish()
+        }};
+    }
+    match compression {
+        Compression::Zstd => {
+            let mut zstd = zstd::bulk::Compressor::new(level.clamp(-100, 22) as i32)?;
+            zstd.include_checksum(settings["checksum"] == true)?;
+            zstd.compress(bytes)
+        }
+        Compression::Blosc => {
+            let shuffle = match &settings["shuffle"] {
+                mode if mode == 0 || mode == "noshuffle" => BloscShuffleMode::NoShuffle,
+                mode if mode == 2 || mode == "bitshuffle" => BloscShuffleMode::BitShuffle,
+                _ => BloscShuffleMode::Shuffle,
+            };
+            let level = BloscCompressionLevel::try_from(level.clamp(0, 9) as u8)
+                .map_err(|_| io::ErrorKind::InvalidInput)?;
+            let inner = serde_json::from_value(settings["cname"].clone())?;
+            blosc_compress_bytes(bytes, level, shuffle, width.min(255), inner, 0, 1)
+                .map_err(io::Error::other)
+        }
+        Compression::Gzip => through!(flate2::write::GzEncoder::new(Vec::new(), deflate)),
+        Compression::Zlib => through!(flate2::write::ZlibEncoder::new(Vec::new(), deflate)),
+        Compression::Bz2 => through!(bzip2::write::BzEncoder::new(
+            Vec::new(),
+            bzip2::Compression::new(level.clamp(1, 9) as u32)
+        )),
+        Compression::Lz4 => Ok(lz4_flex::compress_prepend_size(bytes)),
+        Compression::Lzma | Compression::RawLzma(_) => Err(io::ErrorKind::Unsupported.into()),
+    }
+}

@@ -1,0 +1,210 @@
+//! Writes the chunks of one array.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use datafusion::arrow::array::ArrayRef;
+use datafusion::common::Result;
+
+use super::values::{encode, to_stored};
+use crate::formats::zarr::cf::Decoding;
+use crate::formats::zarr::chunks::{Chunk, Fetcher, StoredArray};
+use crate::formats::zarr::element::Values;
+use crate::grid::{Positions, Run, Selection, Unmetered, Window};
+
+/// Works in *axes*: the array's dimensions in the table's order, which may not be the array's own.
+pub(crate) struct ArrayWriter {
+    array: StoredArray,
+    /// The array's dimension for each axis.
+    dims: Vec<usize>,
+    /// Positions of the first axis that are there already, and the array as stored values.
+    existing: Option<(usize, StoredArray)>,
+}
+
+impl ArrayWriter {
+    pub(super) fn new(
+        array: StoredArray,
+        dims: Vec<usize>,
+        existing: Option<(usize, StoredArray)>,
+    ) -> Self {
+        Self { array, dims, existing }
+    }
+
+    pub fn problem(&self, cause: impl std::fmt::Display) -> datafusion::error::DataFusionError {
+        self.array.place.problem(cause)
+    }
+
+    /// The first new position along an axis.
+    pub fn start(&self, axis: usize) -> usize {
+        self.existing.as_ref().filter(|_| axis == 0).map_or(0, |(len, _)| *len)
+    }
+
+    /// Whether a file that is not written reads as missing values. After an interrupted append,
+    /// there may be one left that must be written over.
+    pub fn may_skip_empty(&self) -> bool {
+        self.existing.is_none() && self.array.fills_with_missing()
+    }
+
+    /// The extent of a chunk, or of a shard, along an axis.
+    pub fn file_len(&self, axis: usize) -> usize {
+        let (chunking, dim) = (&self.array.chunking, self.dims[axis]);
+        chunking.chunk[dim] * chunking.shard.as_ref().map_or(1, |shard| shard.chunks[dim])
+    }
+
+    pub fn file_bytes(&self) -> usize {
+        (0..self.dims.len()).map(|axis| self.file_len(axis)).product::<usize>()
+            * self.array.chunking.element.weight()
+    }
+
+    /// The new positions along an axis, counted from the first new one.
+    pub fn len(&self, axis: usize) -> usize {
+        self.array.shape[self.dims[axis]] - self.start(axis)
+    }
+
+    /// The files that hold new positions along an axis.
+    pub fn files(&self, axis: usize) -> usize {
+        let (start, step) = (self.start(axis), self.file_len(axis));
+        if self.len(axis) == 0 { 0 } else { (start + self.len(axis)).div_ceil(step) - start / step }
+    }
+
+    pub fn file_count(&self) -> usize {
+        (0..self.dims.len()).map(|axis| self.files(axis)).product()
+    }
+
+    /// The new positions in a file, counted from the first new one. Files are numbered in C order.
+    pub fn region(&self, mut file: usize) -> Vec<Range<usize>> {
+        let mut region = vec![0..0; self.dims.len()];
+        for axis in (0..self.dims.len()).rev() {
+            let (step, lead) = (self.file_len(axis), self.start(axis) % self.file_len(axis));
+            let start = file % self.files(axis) * step;
+            region[axis] = start.saturating_sub(lead)..self.len(axis).min(start + step - lead);
+            file /= self.files(axis);
+        }
+        region
+    }
+
+    /// Writes a file, given its region's values in C order.
+    pub async fn write(&self, file: usize, values: &ArrayRef) -> Result<()> {
+        let chunking = &self.array.chunking;
+        let values = encode(&self.array.decoding, values).map_err(|cause| self.problem(cause))?;
+        let placed = self.region(file).into_iter().enumerate().map(|(axis, range)| {
+            Positions::from(self.start(axis) + range.start..self.start(axis) + range.end)
+        });
+        let region = Selection::new(placed.collect());
+        let mut indices = vec![0; self.dims.len()];
+        (0..self.dims.len()).for_each(|axis| {
+            indices[self.dims[axis]] = region.positions(axis).span().start / self.file_len(axis)
+        });
+        let bytes = match &chunking.shard {
+            None => self.chunk(&indices, &region, &values).await?.unwrap_or_default(),
+            Some(shard) => {
+                let (mut body, mut index) = (
+                    vec![0; if shard.index_first { shard.index_bytes as usize } else { 0 }],
+                    Vec::new(),
+                );
+                for mut inner in 0..shard.chunks.iter().product::<usize>() {
+                    let mut at = indices.clone();
+                    for (at, count) in at.iter_mut().zip(&shard.chunks).rev() {
+                        (*at, inner) = (*at * count + inner % count, inner / count);
+                    }
+                    let chunk = self.chunk(&at, &region, &values).await?;
+                    let entry = chunk
+                        .as_ref()
+                        .map_or([u64::MAX; 2], |chunk| [body.len() as u64, chunk.len() as u64]);
+                    index.extend(entry.into_iter().flat_map(u64::to_le_bytes));
+                    body.extend_from_slice(&chunk.unwrap_or_default());
+                }
+                let index = shard
+                    .index
+                    .encode(Values::Packed(index.into()))
+                    .map_err(|cause| self.problem(cause))?;
+                body.splice(
+                    if shard.index_first { 0..index.len() } else { body.len()..body.len() },
+                    index,
+                );
+                body.into()
+            }
+        };
+        self.array.place.child(&chunking.key(indices.into_iter())).put(bytes).await
+    }
+
+    /// A chunk with the region's values over its old ones; `None` if it lies outside the array.
+    async fn chunk(
+        &self,
+        indices: &[usize],
+        region: &Selection,
+        values: &Values,
+    ) -> Result<Option<Bytes>> {
+        let (chunk, element) = (&self.array.chunking.chunk, self.array.decoding.element);
+        if (0..chunk.len()).any(|dim| indices[dim] * chunk[dim] >= self.array.shape[dim]) {
+            return Ok(None);
+        }
+        let cells: usize = chunk.iter().product();
+        let window = Window::new(region, |axis| {
+            let dim = self.dims[axis];
+            (
+                indices[dim] * chunk[dim]..(indices[dim] + 1) * chunk[dim],
+                chunk[dim + 1..].iter().product(),
+            )
+        });
+        let whole = match values {
+            Values::Packed(bytes)
+                if window.contiguous() == Some(0..cells) && region.cells() == cells =>
+            {
+                Values::Packed(bytes.clone())
+            }
+            _ => {
+                let old = self
+                    .existing
+                    .as_ref()
+                    .filter(|(len, _)| indices[self.dims[0]] * chunk[self.dims[0]] < *len);
+                let base = match old {
+                    Some((_, stored)) => {
+                        Fetcher::new(Arc::default(), Arc::new(Unmetered))
+                            .fetch(stored, indices)
+                            .await?
+                            .0
+                    }
+                    None => self.array.with_decoding(Decoding::none(element)).fill()?,
+                };
+                let (Chunk::Values(base) | Chunk::Fill(base)) = base;
+                overlay(
+                    to_stored(element, &base).map_err(|cause| self.problem(cause))?,
+                    cells / base.len(),
+                    values,
+                    &window,
+                    element.weight(),
+                )
+            }
+        };
+        self.array.chunking.pipeline.encode(whole).map(Some).map_err(|cause| self.problem(cause))
+    }
+}
+
+/// `base`, `repeat` times over, with the window's cells taken from `values`.
+fn overlay(base: Values, repeat: usize, values: &Values, window: &Window, width: usize) -> Values {
+    match (base, values) {
+        (Values::Packed(base), Values::Packed(values)) => {
+            let mut chunk = base.repeat(repeat);
+            let mut copy = |to: usize, from: usize, len: usize| {
+                chunk[to * width..][..len * width]
+                    .copy_from_slice(&values[from * width..][..len * width])
+            };
+            window.for_each(|run: Run| match run.is_contiguous() {
+                true => copy(run.source, run.target, run.len),
+                false => run.cells().for_each(|(to, from)| copy(to, from, 1)),
+            });
+            Values::Packed(chunk.into())
+        }
+        (Values::Items(base), Values::Items(values)) => {
+            let mut chunk: Vec<_> =
+                base.iter().cycle().take(base.len() * repeat).cloned().collect();
+            window.for_each(|run| {
+                run.cells().for_each(|(to, from)| chunk[to] = values[from].clone())
+            });
+            Values::Items(chunk)
+        }
+        (base, _) => base,
+    }
+}

@@ -1,0 +1,13 @@
+//! Writing Zarr. A new array is described first and then written like any existing one: by undoing
+//! what its metadata tells a reader to do.
+
+mod array;
+mod create;
+mod extend;
+mod lock;
+mod values;
+
+pub(crate) use array::ArrayWriter;
+pub(crate) use create::{ArraySpec, Compressor, NewStore};
+pub(crate) use extend::{Extension, GrowingArray};
+pub(crate) use lock::{StoreLock, is_store};
