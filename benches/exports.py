@@ -1,5 +1,6 @@
 """Writing Parquet and Zarr, beside Polars, dd and tensorstore."""
 
+import logging
 import os
 import shutil
 import subprocess
@@ -38,6 +39,7 @@ def parquet(bench: Bench) -> None:
 def zarr_matrix(bench: Bench) -> None:
     columns = "Shape | Type | Chunk | Batches | Store | Write | Over tensorstore | Read | Cached"
     bench.write("", "### Zarr, in GB/s", "", f"| {columns} |", "|---|---|--:|--:|---|" + "--:|" * 4)
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
     endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"

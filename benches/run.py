@@ -9,6 +9,7 @@ from pathlib import Path
 
 import ensemble
 import exports
+import masses
 import stores
 from harness import Bench
 
@@ -17,6 +18,7 @@ PARTS = {
     "text": ensemble.text,
     "stores": stores.queries,
     "chunks": stores.many_chunks,
+    "masses": masses.fits,
     "parquet": exports.parquet,
     "zarr": exports.zarr_matrix,
 }

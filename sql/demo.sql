@@ -19,3 +19,13 @@ SELECT time, avg(correlation) FROM corr
 COPY corr TO 'corr.parquet';
 
 SELECT count(*) FROM 'corr.parquet';
+
+-- So is conversion to Zarr, and any Zarr store is a table.
+COPY vev TO 'vev.zarr' STORED AS ZARR OPTIONS (overwrite 'true');
+
+SELECT blocking, avg(vac_exp) FROM 'vev.zarr' WHERE mc_time <= 20 GROUP BY blocking ORDER BY blocking;
+
+-- Subtract the vacuum, solve the generalised eigenvalue problem, and take jackknife errors.
+SELECT * FROM effective_mass(corr, vev, ts => 1, variant => 'cosh') WHERE t < 5;
+
+SELECT value AS fitted_mass, error, $MASS AS true_mass FROM fit_mass(corr, vev, tmin => 1, tmax => 5);

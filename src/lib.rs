@@ -1,4 +1,4 @@
-//! Lattice-QCD correlator files as SQL tables in [Apache DataFusion](datafusion).
+//! Lattice-QCD correlator files and Zarr stores as SQL tables in [Apache DataFusion](datafusion).
 //!
 //! [`register`] adds the table functions, formats and optimiser rules to a session:
 //!
@@ -14,7 +14,8 @@
 //! # }
 //! ```
 //!
-//! [`CorrelatorTable`] opens the same tables without SQL.
+//! [`CorrelatorTable`] and [`ZarrTable`] open the same tables without SQL, and [`Prepared`] calls a
+//! statement many times at little cost. Warnings go to the [`log`] crate.
 //!
 //! # The crate's map
 //!
@@ -22,12 +23,19 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `grid` | axes, selections, tiles and blocks |
-//! | `formats` | storage, and bytes to grids |
-//! | `query` | the table provider, the scan and the table functions |
+//! | `grid` | axes, selections, tiles and reductions |
+//! | `formats` | storage, and bytes to grids and back |
+//! | `query` | the table provider, the scan, the optimiser rules and prepared statements |
+//! | `export` | `COPY` and `INSERT`, published atomically |
 //! | `validate` | runs the queries in `sql/checks/` |
+//! | `analysis` | resampling, the GEVP, masses and fits |
+//! | `measure` | timing and memory statistics (feature `cli`) |
 //! | `cli` | the `latticeql` command (feature `cli`) |
 
+// Some internals have no caller but the command line.
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
+
+mod analysis;
 #[cfg(feature = "cli")]
 mod cli;
 mod export;
@@ -75,7 +83,11 @@ pub fn register(ctx: &SessionContext) -> Result<()> {
     state.register_function_rewrite(Arc::new(query::NarrowLiterals))?;
     query::url_tables::register(&mut state, ctx.state_weak_ref())?;
     export::register(&mut state)?;
-    let functions = [query::functions::read::functions(), validate::functions()];
+    for aggregate in analysis::aggregates() {
+        state.register_udaf(Arc::new(aggregate))?;
+    }
+    let functions =
+        [query::functions::read::functions(), validate::functions(), analysis::functions()];
     query::functions::register(&mut state, functions.concat())?;
     drop(state);
     ctx.add_optimizer_rule(Arc::new(query::ReduceOnGrid(resources.background.clone())));

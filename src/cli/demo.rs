@@ -30,17 +30,18 @@ pub(super) async fn run(shell: &mut Shell, dir: Option<PathBuf>) -> Outcome {
         folder.display()
     )?;
 
-    // With relative paths the statements can be copied as they are shown.
-    std::env::set_current_dir(folder)?;
-    for statement in statements(SCRIPT) {
-        writeln!(io::stdout(), "\n{statement};")?;
-        shell.run(&statement).await?;
-    }
     if dir.is_none() {
         writeln!(
             io::stdout(),
-            "\n-- To keep the files and try your own queries, run: latticeql demo DIR"
+            "-- To keep the files and try your own queries, run: latticeql demo DIR"
         )?;
+    }
+
+    // With relative paths the statements can be copied as they are shown.
+    std::env::set_current_dir(folder)?;
+    for statement in statements(&SCRIPT.replace("$MASS", &MASSES[0].to_string())) {
+        writeln!(io::stdout(), "\n{statement};")?;
+        shell.run(&statement).await?;
     }
     Ok(())
 }

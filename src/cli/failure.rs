@@ -65,3 +65,20 @@ impl From<ArrowError> for Failure {
         }
     }
 }
+
+/// Shows the library's warnings on stderr.
+pub(super) struct Warnings;
+
+impl log::Log for Warnings {
+    fn enabled(&self, metadata: &log::Metadata) -> bool {
+        metadata.target().starts_with(env!("CARGO_CRATE_NAME"))
+    }
+
+    fn log(&self, record: &log::Record) {
+        if self.enabled(record.metadata()) {
+            note(format_args!("Warning: {}", record.args()));
+        }
+    }
+
+    fn flush(&self) {}
+}

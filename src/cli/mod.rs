@@ -24,7 +24,7 @@ use self::output::Format;
 use self::shell::Shell;
 use crate::formats::options::parse_bytes;
 
-/// SQL on lattice-QCD correlator files.
+/// SQL on lattice-QCD correlator files and Zarr stores.
 ///
 /// With no statement to run, reads statements from stdin, or starts the REPL on a terminal.
 /// Results go to stdout; timings and warnings go to stderr.
@@ -72,7 +72,7 @@ struct Common {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Simulate a small ensemble, then validate, query and export it
+    /// Simulate a small ensemble, then validate, query, export and fit it
     Demo {
         /// Keep the files in this folder [default: a temporary one]
         dir: Option<PathBuf>,
@@ -91,6 +91,9 @@ fn size(text: &str) -> Result<usize, &'static str> {
 pub fn main() -> ExitCode {
     let matches = Arguments::command().get_matches();
     let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    if log::set_logger(&failure::Warnings).is_ok() {
+        log::set_max_level(log::LevelFilter::Warn);
+    }
     // Deeply nested SQL is planned recursively.
     let runtime =
         tokio::runtime::Builder::new_multi_thread().thread_stack_size(8 << 20).enable_all().build();

@@ -3,7 +3,6 @@
 //! A session has one Parquet format, and it is the host's. So an analyser rule takes over the
 //! statements that read our tables or write Zarr, and leaves all others to DataFusion.
 
-mod grid_rows;
 mod inputs;
 mod parquet;
 mod staging;

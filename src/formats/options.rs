@@ -50,6 +50,11 @@ macro_rules! from_scalar {
 
 from_scalar!(String, "text", |text: &str| Some(text.to_owned()));
 from_scalar!(bool, "true or false", |text: &str| text.trim().to_lowercase().parse().ok());
+from_scalar!(f64, "a number", |text: &str| text
+    .trim()
+    .parse()
+    .ok()
+    .filter(|x: &f64| x.is_finite()));
 from_scalar!(i32, "a whole number that fits 32 bits", |text: &str| text.trim().parse().ok());
 from_scalar!(u32, "a whole number, not negative", |text: &str| text.trim().parse().ok());
 from_scalar!(usize, "a whole number, not negative", |text: &str| text.trim().parse().ok());

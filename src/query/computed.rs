@@ -13,13 +13,12 @@ use datafusion::logical_expr::{Expr, LogicalPlan, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
-use futures::future::BoxFuture;
-use futures::{FutureExt, TryFutureExt, stream};
+use futures::{StreamExt, stream};
 
 use super::parts::Batches;
 use super::session::state_of;
 
-type Compute = dyn Fn(SessionState) -> BoxFuture<'static, Result<Batches>> + Send + Sync;
+type Compute = dyn Fn(SessionState) -> Batches + Send + Sync;
 
 /// The computation gets the statement's session, and may run queries of its own in it.
 #[derive(Clone)]
@@ -38,12 +37,14 @@ impl ComputedTable {
     where
         F: Future<Output = Result<RecordBatch>> + Send + 'static,
     {
-        let once = |rows| Box::pin(stream::iter([Ok(rows)])) as Batches;
-        Self {
-            schema,
-            compute: Arc::new(move |state| compute(state).map_ok(once).boxed()),
-            inputs: Vec::new(),
-        }
+        Self::streaming(schema, move |state| stream::once(compute(state)).boxed())
+    }
+
+    pub fn streaming(
+        schema: SchemaRef,
+        compute: impl Fn(SessionState) -> Batches + Send + Sync + 'static,
+    ) -> Self {
+        Self { schema, compute: Arc::new(compute), inputs: Vec::new() }
     }
 
     pub fn reading(self, inputs: Vec<LogicalPlan>) -> Self {
@@ -102,7 +103,7 @@ impl PartitionStream for Bound {
     }
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let batches = (self.table.compute)(self.state.clone()).try_flatten_stream();
+        let batches = (self.table.compute)(self.state.clone());
         Box::pin(RecordBatchStreamAdapter::new(self.table.schema.clone(), batches))
     }
 }

@@ -7,6 +7,7 @@ pub(crate) mod expression;
 mod factory;
 pub(crate) mod filters;
 pub(crate) mod functions;
+pub(crate) mod grid_rows;
 mod in_order;
 mod input;
 mod literals;

@@ -60,7 +60,12 @@ impl Subject {
         catalogs.register_catalog(names.default_catalog.clone(), Arc::new(catalog));
         state.register_catalog_list(Arc::new(catalogs));
         // A check means the same in every session.
-        state.config_mut().options_mut().sql_parser = Default::default();
+        let options = state.config_mut().options_mut();
+        options.sql_parser = Default::default();
+        // Checks put their suspects on the left of a join. If there are none, the right is never read.
+        options.optimizer.join_reordering = false;
+        // Planning is much of the work on a grid, and the second pass finishes our rules.
+        options.optimizer.max_passes = options.optimizer.max_passes.min(2);
 
         let subject = Self { state, correlators, vevs, has_headers };
         let first_row = LogicalPlanBuilder::from(subject.correlators.plan.clone())

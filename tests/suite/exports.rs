@@ -95,6 +95,11 @@ async fn parquet_has_whole_bins_unless_an_option_says_otherwise() {
         |column| column.compression().to_string() == "SNAPPY" && column.statistics().is_some()
     ));
     assert!(groups[0].column(8).statistics().is_none(), "statistics would hide the NaN");
+    // With the defaults, mc_time is relabelled, and its statistics must follow.
+    lab.rows(&format!("COPY ({source}) TO '$DIR/b.parquet' OPTIONS (max_row_group_size 100)"))
+        .await;
+    let pruned = "SELECT count(*), min(mc_time), min(correlation) FROM read_correlators('$DIR/b.parquet') WHERE mc_time = 6";
+    assert_eq!(lab.text(pruned).await, "48 6 6111.0");
     let schema =
         async |sql| lab.ctx.sql(&lab.expand(sql)).await.unwrap().schema().as_arrow().clone();
     assert_eq!(

@@ -2,10 +2,12 @@
 
 mod aggregate_properties;
 mod aggregates;
+mod analysis;
 mod bad_files;
 mod command_line;
 mod ensemble;
 mod exports;
+mod manual;
 mod prepared;
 mod scan;
 mod scan_properties;

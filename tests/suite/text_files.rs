@@ -85,6 +85,7 @@ async fn a_bad_line_is_located() {
             "the line '1 1 1 1 0.5' above the header looks like data",
         ),
         ("1 1 1 1 0.5\n".to_owned(), "this is neither a binary file nor text with a header line"),
+        (CLEAN.replace("Time", "T"), "the header line has no column for time"),
         ("Bin_index Op_index Vac_exp\n".to_owned(), "this is a VEV file"),
     ] {
         for file in [gzip(&text), text.into_bytes()] {

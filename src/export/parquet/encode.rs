@@ -1,14 +1,15 @@
 //! Encodes row groups apart from the file, so that several cores can.
 //!
 //! An index column is the same in every row group that has the same positions along its axis. It
-//! is encoded once, and its bytes are appended again and again.
+//! is encoded once, and its bytes are appended again and again. `mc_time` differs only in its
+//! dictionary, so it too is encoded once, and then relabelled.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
-use datafusion::arrow::datatypes::{DataType, Float32Type, Float64Type, SchemaRef};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use datafusion::arrow::datatypes::{DataType, Float32Type, Float64Type, Int32Type, SchemaRef};
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::parquet::arrow::ArrowWriter;
@@ -16,10 +17,12 @@ use datafusion::parquet::arrow::arrow_writer::{
     ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, ArrowWriterOptions,
     compute_leaves,
 };
+use datafusion::parquet::basic::{Compression, Encoding, PageType};
 use datafusion::parquet::column::writer::ColumnCloseResult;
 use datafusion::parquet::errors::ParquetError;
 use datafusion::parquet::file::metadata::SortingColumn;
 use datafusion::parquet::file::properties::WriterPropertiesBuilder;
+use datafusion::parquet::file::statistics::ValueStatistics;
 use datafusion::parquet::file::writer::{
     SerializedFileWriter, SerializedRowGroupWriter, TrackedWrite,
 };
@@ -27,14 +30,17 @@ use datafusion::parquet::schema::types::{SchemaDescriptor, Type};
 use parking_lot::Mutex;
 
 use super::options::WriteOptions;
-use crate::export::grid_rows::GridRows;
 use crate::grid::{Block, Positions};
+use crate::query::grid_rows::GridRows;
 
 /// The rows of a column that are made at a time.
 const PIECE_ROWS: usize = 1 << 16;
 
 /// Encoded index columns that are kept for use again.
 const KEPT_COLUMNS: usize = 64;
+
+/// The most labels of a column that is relabelled.
+const MAX_RELABELLED: usize = 1 << 12;
 
 pub(super) type File = SerializedFileWriter<Vec<u8>>;
 
@@ -136,17 +142,14 @@ impl Encoder {
         let (mut chunks, rows) = (Vec::new(), block.tile.cells());
         for (field, writers) in self.writers()?.into_iter().enumerate() {
             let (expr, axis) = &query.columns[field];
-            let is_repeated = |axis: &usize| {
-                block.tile.positions(*axis).len() == query.selection.extent(*axis) || *axis > 0
-            };
-            let pattern = axis.filter(|axis| is_repeated(axis) && !expr.data_type().is_nested());
+            let pattern = axis.filter(|_| !expr.data_type().is_nested());
             let pattern = pattern.map(|axis| {
                 (field, block.tile.positions(axis).clone(), block.tile.cells_from(axis + 1), rows)
             });
-            if let Some((_, kept)) =
-                self.kept.lock().iter().find(|(known, _)| Some(known) == pattern.as_ref())
+            if let Some(kept) =
+                pattern.as_ref().map(|pattern| self.reuse(pattern, query)).transpose()?.flatten()
             {
-                chunks.push(Chunk::Kept(kept.clone()));
+                chunks.push(Chunk::Kept(kept));
                 continue;
             }
             // Stored values are at hand whole, and a piece of them would be a copy.
@@ -163,6 +166,26 @@ impl Encoder {
             }
         }
         Ok(RowGroup { chunks, rows, _held: held })
+    }
+
+    /// A kept column with this pattern, or one that differs from it in its labels only.
+    fn reuse(&self, pattern: &Pattern, query: &GridRows) -> Result<Option<Encoded>> {
+        let shape =
+            |(field, positions, repeat, rows): &Pattern| (*field, positions.len(), *repeat, *rows);
+        let mut kept = self.kept.lock();
+        let same = kept.iter().position(|(known, _)| known == pattern);
+        let similar =
+            same.or_else(|| kept.iter().position(|(known, _)| shape(known) == shape(pattern)));
+        let Some((known, encoded)) = similar.and_then(|at| kept.remove(at)) else {
+            return Ok(None);
+        };
+        kept.push_front((known.clone(), encoded.clone()));
+        drop(kept);
+        if same.is_some() {
+            return Ok(Some(encoded));
+        }
+        let labels = |positions| query.columns[pattern.0].0.on_axis(&query.grid, positions);
+        Ok(relabelled(&encoded, &labels(&known.1)?, &labels(&pattern.1)?))
     }
 
     /// The writers of each field.
@@ -236,6 +259,53 @@ impl Encoder {
         kept.push_front((pattern, encoded.clone()));
         Ok(encoded)
     }
+}
+
+/// The column with other labels in its dictionary. `None` unless that is all it takes: the
+/// dictionary is uncompressed and is exactly the old labels, and the new ones rise too.
+fn relabelled(encoded: &Encoded, old: &ArrayRef, new: &ArrayRef) -> Option<Encoded> {
+    let (bytes, close) = &**encoded;
+    let rising = |labels: &ArrayRef| {
+        let labels = labels
+            .as_primitive_opt::<Int32Type>()
+            .filter(|labels| labels.null_count() == 0)?
+            .values()
+            .to_vec();
+        Some(labels)
+            .filter(|labels| labels.len() <= MAX_RELABELLED && labels.is_sorted_by(|a, b| a < b))
+    };
+    let (old, new, metadata) = (rising(old)?, rising(new)?, &close.metadata);
+    let plain =
+        |labels: &[i32]| labels.iter().flat_map(|label| label.to_le_bytes()).collect::<Vec<_>>();
+    let end = usize::try_from(metadata.data_page_offset()).ok()?;
+    let dictionary = end.checked_sub(4 * old.len())?..end;
+    let is_all_dictionary = metadata.page_encoding_stats_mask().map_or_else(
+        || {
+            metadata.page_encoding_stats().is_some_and(|pages| {
+                pages.iter().all(|pages| {
+                    pages.page_type == PageType::DICTIONARY_PAGE
+                        || pages.encoding == Encoding::RLE_DICTIONARY
+                })
+            })
+        },
+        |mask| mask.is_only(Encoding::RLE_DICTIONARY),
+    );
+    let is_plain =
+        metadata.compression() == Compression::UNCOMPRESSED && close.bloom_filter.is_none();
+    if !(is_all_dictionary && is_plain && bytes[dictionary.clone()] == plain(&old)) {
+        return None;
+    }
+    let mut bytes = bytes.to_vec();
+    bytes[dictionary].copy_from_slice(&plain(&new));
+    let mut builder = metadata.clone().into_builder();
+    if metadata.statistics().is_some() {
+        let statistics =
+            ValueStatistics::new(new.first().copied(), new.last().copied(), None, Some(0), false);
+        builder = builder.set_statistics(statistics.with_backwards_compatible_min_max(true).into());
+    }
+    let close =
+        ColumnCloseResult { metadata: builder.build().ok()?, column_index: None, ..close.clone() };
+    Some(Arc::new((bytes.into(), close)))
 }
 
 fn holds_nan(values: &ArrayRef) -> bool {

@@ -6,7 +6,6 @@ mod options;
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::Result;
 use datafusion::execution::SessionState;
@@ -21,12 +20,12 @@ use tokio::io::AsyncWriteExt;
 
 use self::encode::{Encoder, RowGroup};
 use self::options::WriteOptions;
-use super::grid_rows::GridRows;
 use super::inputs::Inputs;
 use super::staging::StagedFile;
 use crate::formats::storage::Place;
 use crate::grid::{Layout, Meter, Selection, Tiling, spawned};
 use crate::query::execute_in_order;
+use crate::query::grid_rows::GridRows;
 use crate::query::meter::StatementMeter;
 use crate::query::session::storage;
 
@@ -62,9 +61,10 @@ pub(super) async fn copy(state: &SessionState, copy: &CopyTo, inputs: &Inputs) -
     let (mut output, mut file, mut count) = (Output::new(&target)?, encoder.new_file()?, 0);
     while let Some(group) = groups.try_next().await? {
         count += group.append_to(&mut file).map_err(|error| target.problem(error))?;
-        output = output.write(&target, std::mem::take(file.inner_mut()).into()).await?;
+        (output, *file.inner_mut()) =
+            output.write(&target, std::mem::take(file.inner_mut())).await?;
     }
-    output.write(&target, file.into_inner()?.into()).await?.publish(&target).await?;
+    output.write(&target, file.into_inner()?).await?.0.publish(&target).await?;
     Ok(count)
 }
 
@@ -184,22 +184,27 @@ impl Output {
         })
     }
 
-    async fn write(self, target: &Place, bytes: Bytes) -> Result<Self> {
+    /// Also returns an empty buffer for the next bytes: fresh memory is slow to touch.
+    async fn write(self, target: &Place, mut bytes: Vec<u8>) -> Result<(Self, Vec<u8>)> {
         match self {
             Self::Local(file) => {
-                on_file(target, file, move |file| file.write(&bytes)).await.map(Self::Local)
+                let write = move |file: &mut StagedFile| {
+                    file.write(&bytes)?;
+                    bytes.clear();
+                    Ok(bytes)
+                };
+                on_file(target, file, write).await.map(|(file, buffer)| (Self::Local(file), buffer))
             }
-            Self::Remote(mut upload) => upload
-                .put(bytes)
-                .await
-                .map(|()| Self::Remote(upload))
-                .map_err(|error| target.problem(error)),
+            Self::Remote(mut upload) => {
+                upload.put(bytes.into()).await.map_err(|error| target.problem(error))?;
+                Ok((Self::Remote(upload), Vec::new()))
+            }
         }
     }
 
     async fn publish(self, target: &Place) -> Result<()> {
         let published = match self {
-            Self::Local(file) => on_file(target, file, StagedFile::sync).await?.publish(),
+            Self::Local(file) => on_file(target, file, StagedFile::sync).await?.0.publish(),
             Self::Remote(mut upload) => upload.shutdown().await,
         };
         published.map_err(|error| target.problem(error))
@@ -207,11 +212,12 @@ impl Output {
 }
 
 /// Waits for the disk off the runtime's threads.
-async fn on_file(
+async fn on_file<T: Send + 'static>(
     target: &Place,
     mut file: StagedFile,
-    work: impl FnOnce(&mut StagedFile) -> std::io::Result<()> + Send + 'static,
-) -> Result<StagedFile> {
-    let done = tokio::task::spawn_blocking(move || work(&mut file).map(|()| file)).await;
+    work: impl FnOnce(&mut StagedFile) -> std::io::Result<T> + Send + 'static,
+) -> Result<(StagedFile, T)> {
+    let done =
+        tokio::task::spawn_blocking(move || work(&mut file).map(|result| (file, result))).await;
     done.map_err(std::io::Error::other).flatten().map_err(|error| target.problem(error))
 }

@@ -8,9 +8,9 @@ use datafusion::common::{Result, plan_datafusion_err};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::dml::CopyTo;
 
-use crate::export::grid_rows::GridRows;
 use crate::formats::storage::Place;
 use crate::formats::{EXPORT_VERSION, EXPORT_VERSION_KEY};
+use crate::query::grid_rows::GridRows;
 
 /// Says whether an export has every row of its table, unchanged. For people: no reader relies on it.
 const WHOLE_KEY: &str = "latticeql.whole_table";
@@ -59,6 +59,15 @@ impl WriteOptions {
         let is_measured = schema.metadata().contains_key("latticeql.kind");
         for (number, field) in schema.fields().iter().enumerate() {
             let is_label = rows.is_some_and(|rows| rows.columns[number].1.is_some());
+            let is_bin = is_measured
+                && rows.is_some_and(|rows| rows.columns[number].1 == Some(0))
+                && field.data_type().is_integer();
+            if is_bin && !chose_compression && !field.name().contains('.') {
+                // A few long runs, in which the encoder can swap the labels.
+                let column =
+                    parquet.column_specific_options.entry(field.name().clone()).or_default();
+                column.compression.get_or_insert_with(|| "uncompressed".to_owned());
+            }
             if field.data_type().is_floating() && !is_label && !field.name().contains('.') {
                 // Measured doubles never repeat, and their digits are noise that no compressor shrinks.
                 let column =

@@ -10,9 +10,9 @@ use datafusion::logical_expr::LogicalPlan;
 
 use super::dense::Dense;
 use super::spool::Spool;
-use crate::export::grid_rows::GridRows;
 use crate::formats::correlator::Kind;
 use crate::formats::zarr::write::ArrayWriter;
+use crate::query::grid_rows::GridRows;
 
 #[derive(Clone, Debug)]
 pub(super) struct Dimension {

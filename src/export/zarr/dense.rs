@@ -9,9 +9,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::cells::{Dimension, files_in_flight};
 use super::gather::Labeller;
-use crate::export::grid_rows::GridRows;
 use crate::formats::zarr::write::ArrayWriter;
 use crate::grid::{Labels, Meter, Positions, Selection, spawned};
+use crate::query::grid_rows::GridRows;
 use crate::query::meter::StatementMeter;
 
 pub(super) struct Dense {

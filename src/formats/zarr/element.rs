@@ -295,7 +295,8 @@ impl Element {
     /// A `_FillValue` attribute as a plain `fill_value`.
     pub fn plain_json(self, mark: &Value) -> Option<Value> {
         // Widened first: xarray compares with the double that the text spells.
-        let text = array_value_to_string(&cast(&self.scalar(mark)?, &DataType::Float64).ok()?, 0).ok()?;
+        let text =
+            array_value_to_string(&cast(&self.scalar(mark)?, &DataType::Float64).ok()?, 0).ok()?;
         Some(match self {
             Self::Float(_) => serde_json::from_str(&text)
                 .unwrap_or_else(|_| text.replace("inf", "Infinity").into()),

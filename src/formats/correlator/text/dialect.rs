@@ -68,10 +68,30 @@ impl Dialect {
             });
             return Ok(Self { titles, ..dialect });
         }
-        Err(format!(
-            "this is neither a binary file nor text with a header line such as '{}' or '{}'",
-            "Bin_index Time Op1_index Op2_index Correlation", "Bin_index Op_index Vac_exp"
-        ))
+        let incomplete = |kind: Kind| {
+            let slots = |title: &String| {
+                DELIMITERS.map(|delimiter| {
+                    split(title, delimiter).iter().map(|name| slot(kind, name)).collect::<Vec<_>>()
+                })
+            };
+            let has = |slot: &Slot| {
+                titles.iter().take(20).flat_map(slots).any(|slots| slots.contains(slot))
+            };
+            let needed = (0..kind.rank())
+                .map(Slot::Index)
+                .chain([Slot::Value])
+                .zip(kind.index_columns().chain([kind.value_column()]));
+            let missing: Vec<_> =
+                needed.filter(|(slot, _)| !has(slot)).map(|(_, name)| name).collect();
+            (missing.len() == 1)
+                .then(|| format!("the header line has no column for {}", missing[0]))
+        };
+        Err(Kind::ALL.into_iter().find_map(incomplete).unwrap_or_else(|| {
+            format!(
+                "this is neither a binary file nor text with a header line such as '{}' or '{}'",
+                "Bin_index Time Op1_index Op2_index Correlation", "Bin_index Op_index Vac_exp"
+            )
+        }))
     }
 
     /// `None` if the line is no header.

@@ -14,7 +14,7 @@ use crate::query::meter::StatementMeter;
 use crate::query::session::Settings;
 use crate::query::view::GridView;
 
-pub(super) struct GridRows {
+pub(crate) struct GridRows {
     pub grid: Arc<Grid>,
     pub selection: Selection,
     /// For each of the query's columns: its value, and the one axis that it depends on, if so.
@@ -73,7 +73,7 @@ impl GridRows {
 }
 
 #[derive(Clone)]
-pub(super) struct TileReader {
+pub(crate) struct TileReader {
     grid: Arc<Grid>,
     reader: Arc<dyn Reader>,
     variables: Vec<usize>,

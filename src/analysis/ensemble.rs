@@ -1,0 +1,278 @@
+//! Any table of correlators as runs of numbers, checked for missing and repeated cells.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanBufferBuilder, RecordBatch};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{DataType, Float64Type, Int64Type};
+use datafusion::common::{Result, exec_datafusion_err, exec_err};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{col, lit};
+use datafusion::prelude::DataFrame;
+use futures::TryStreamExt;
+use futures::future::try_join_all;
+
+use crate::grid::{Layout, Pacer, Tiling, spawned};
+use crate::query::Input;
+use crate::query::grid_rows::GridRows;
+
+const COLUMNS: [&str; 5] = ["mc_time", "internal1", "internal2", "time", "correlation"];
+
+/// The cells that are read at a time.
+const TILE_CELLS: usize = 32 << 10;
+
+/// Takes the values of an ensemble, in any order.
+pub(super) trait Visitor: Send + 'static {
+    /// Values of one group of bins, from `offset` on in the C order of `[i][j][t]`. They are a
+    /// single cell, or whole rows of `[j][t]`.
+    fn visit(&mut self, group: usize, offset: usize, values: &[f64]);
+}
+
+pub(super) struct Ensemble {
+    pub state: SessionState,
+    input: Input,
+    /// The labels, each in rising order.
+    pub bins: Vec<i64>,
+    pub operators: Vec<i64>,
+    pub times: Vec<i64>,
+    /// Bins in a group.
+    pub rebin: usize,
+    dense: Option<Arc<GridRows>>,
+}
+
+/// An index column's values. They must not be NULL.
+pub(super) fn indices(column: &ArrayRef) -> Result<Vec<i64>> {
+    if column.null_count() > 0 {
+        return exec_err!("an index is NULL. violations('finite', ...) shows where");
+    }
+    Ok(cast(column, &DataType::Int64)?.as_primitive::<Int64Type>().values().to_vec())
+}
+
+/// NULL counts as NaN, which the sums then show.
+pub(super) fn values(column: &ArrayRef) -> datafusion::arrow::buffer::ScalarBuffer<f64> {
+    let floats = column.as_primitive::<Float64Type>();
+    if floats.null_count() == 0 {
+        floats.values().clone()
+    } else {
+        floats.iter().map(|value| value.unwrap_or(f64::NAN)).collect()
+    }
+}
+
+pub(super) fn require_finite<'a>(
+    mut sums: impl Iterator<Item = &'a f64>,
+    table: &str,
+) -> Result<()> {
+    if sums.all(|sum| sum.is_finite()) {
+        Ok(())
+    } else {
+        exec_err!("the {table} hold NaN, infinity or NULL. violations('finite', ...) shows where")
+    }
+}
+
+impl Ensemble {
+    pub async fn open(state: SessionState, input: Input, rebin: usize) -> Result<Self> {
+        let frame = DataFrame::new(state.clone(), input.plan.clone()).select_columns(&COLUMNS)?;
+        let is_in_order = |rows: &GridRows| {
+            let axes: Vec<_> = rows.columns[..4].iter().filter_map(|(_, axis)| *axis).collect();
+            let cells: usize = axes.iter().map(|&axis| rows.selection.extent(axis)).product();
+            rows.is_dense
+                && axes.len() == 4
+                && axes.is_sorted_by(|a, b| a < b)
+                && cells == rows.selection.cells()
+        };
+        let mut dense = GridRows::of(&state, frame.logical_plan()).await?.filter(is_in_order);
+        let mut axes = Vec::new();
+        for (column, name) in COLUMNS[..4].iter().enumerate() {
+            let stored = dense.as_ref().and_then(|rows| {
+                Some(
+                    rows.columns[column]
+                        .0
+                        .on_axis(&rows.grid, rows.selection.positions(rows.columns[column].1?)),
+                )
+            });
+            let mut labels = match stored {
+                Some(labels) => indices(&labels?)?,
+                None => {
+                    let distinct =
+                        frame.clone().select_columns(&[name])?.distinct()?.collect().await?;
+                    distinct
+                        .iter()
+                        .map(|batch| indices(batch.column(0)))
+                        .collect::<Result<Vec<_>>>()?
+                        .concat()
+                }
+            };
+            dense = dense.filter(|_| labels.is_sorted_by(|a, b| a < b));
+            labels.sort_unstable();
+            labels.dedup();
+            axes.push(labels);
+        }
+        let [bins, operators, sinks, times] = axes.try_into().unwrap_or_default();
+        if bins.len() / rebin < 2 {
+            return exec_err!(
+                "a jackknife needs at least 2 bins, but there are {} (with rebin => {rebin})",
+                bins.len() / rebin
+            );
+        }
+        if operators != sinks {
+            return exec_err!(
+                "internal1 and internal2 hold different operators. Select the same ones on both"
+            );
+        }
+        if times[0] < 1 {
+            return exec_err!(
+                "there is a time {}, but time = 1 must be zero separation. Shift it in a subquery",
+                times[0]
+            );
+        }
+        let cells = [operators.len(), operators.len(), times.len()]
+            .into_iter()
+            .try_fold(bins.len(), usize::checked_mul);
+        if dense.is_none() && Some(frame.count().await?) < cells.or(Some(usize::MAX)) {
+            return exec_err!(
+                "cells of the correlators are missing. violations('complete_grid', ...) lists them"
+            );
+        }
+        if !bins.len().is_multiple_of(rebin) {
+            log::warn!(
+                "rebin => {rebin} leaves over the last {} of {} bins, which are not used",
+                bins.len() % rebin,
+                bins.len()
+            );
+        }
+        Ok(Self { state, input, bins, operators, times, rebin, dense: dense.map(Arc::new) })
+    }
+
+    /// The bins after rebinning.
+    pub fn groups(&self) -> usize {
+        self.bins.len() / self.rebin
+    }
+
+    /// The cells of one bin at one `internal1`.
+    pub fn row_len(&self) -> usize {
+        self.operators.len() * self.times.len()
+    }
+
+    pub fn is_whole_table(&self) -> bool {
+        self.input.is_whole_table()
+    }
+
+    /// Shows some rows `i` of every bin's matrix to up to `most` visitors, which share the work.
+    /// Offsets count from the first of those rows.
+    pub async fn visit<V: Visitor>(
+        &self,
+        rows: Range<usize>,
+        most: usize,
+        new: impl Fn() -> V,
+    ) -> Result<Vec<V>> {
+        let Some(dense) = &self.dense else { return Ok(vec![self.visit_rows(rows, new()).await?]) };
+        let (bin_axis, row_axis) =
+            (dense.columns[0].1.unwrap_or(0), dense.columns[1].1.unwrap_or(1));
+        let mut selection = dense.selection.clone();
+        let all_rows = selection.positions(row_axis).clone();
+        selection.set(
+            row_axis,
+            all_rows.first_from(all_rows.first_from(0, rows.start).span().end, rows.len()),
+        );
+        selection
+            .set(bin_axis, selection.positions(bin_axis).first_from(0, self.groups() * self.rebin));
+        let reader = dense.reader(&self.state, selection.clone(), [4].into_iter())?;
+        let (row_len, rebin, layout) =
+            (self.row_len(), self.rebin, Layout::flat(selection.rank(), 8));
+        let tiling = Arc::new(Tiling::new(selection, &layout, TILE_CELLS.max(row_len)));
+        let share = |tiles: Range<usize>| {
+            let (mut visitor, dense, reader, tiling) =
+                (new(), dense.clone(), reader.clone(), tiling.clone());
+            spawned(async move {
+                let mut pacer = Pacer::new();
+                for tile in tiles.map(|number| tiling.tile(number)) {
+                    let read = reader.read(&tile).await?;
+                    let cells = values(
+                        &dense.columns[4]
+                            .0
+                            .on_block(&reader.block(&tile, &read), 0..tile.cells())?,
+                    );
+                    let rank = |axis: usize| {
+                        tiling
+                            .selection()
+                            .positions(axis)
+                            .within(0..tile.positions(axis).span().start)
+                            .len()
+                    };
+                    for (bin, cells) in
+                        (rank(bin_axis)..).zip(cells.chunks(tile.extent(row_axis) * row_len))
+                    {
+                        visitor.visit(bin / rebin, rank(row_axis) * row_len, cells);
+                    }
+                    pacer.pace().await;
+                }
+                Ok(visitor)
+            })
+        };
+        try_join_all(
+            tiling.split(most.min(self.state.config().target_partitions())).into_iter().map(share),
+        )
+        .await
+    }
+
+    async fn visit_rows<V: Visitor>(&self, rows: Range<usize>, mut visitor: V) -> Result<V> {
+        let wanted = col("internal1")
+            .between(lit(self.operators[rows.start]), lit(self.operators[rows.end - 1]));
+        let frame = DataFrame::new(self.state.clone(), self.input.plan.clone())
+            .filter(wanted)?
+            .select_columns(&COLUMNS)?;
+        let (bin_len, mut batches) = (rows.len() * self.row_len(), frame.execute_stream().await?);
+        let (mut seen, mut count) = (BooleanBufferBuilder::new(0), 0);
+        seen.append_n(self.bins.len() * bin_len, false);
+        let changed = || {
+            exec_datafusion_err!(
+                "the correlators' rows changed while they were read; the query must give the same rows each time"
+            )
+        };
+        let axes = [&self.bins[..], &self.operators[rows], &self.operators, &self.times];
+        while let Some(batch) = batches.try_next().await? {
+            let labels = labels_of(&batch)?;
+            for (row, value) in values(batch.column(4)).iter().enumerate() {
+                let mut cell = 0;
+                for (axis, labels) in axes.iter().zip(&labels) {
+                    cell = cell * axis.len() + position(axis, labels[row]).ok_or_else(changed)?;
+                }
+                if seen.get_bit(cell) {
+                    let [bin, i, j, time] = [0, 1, 2, 3].map(|axis| labels[axis][row]);
+                    return exec_err!(
+                        "there is a duplicate cell at mc_time={bin}, internal1={i}, internal2={j}, time={time}. violations('unique_index', ...) lists them"
+                    );
+                }
+                seen.set_bit(cell, true);
+                if cell / bin_len / self.rebin < self.groups() {
+                    visitor.visit(
+                        cell / bin_len / self.rebin,
+                        cell % bin_len,
+                        std::slice::from_ref(value),
+                    );
+                }
+            }
+            count += batch.num_rows();
+        }
+        if count == seen.len() {
+            Ok(visitor)
+        } else {
+            exec_err!(
+                "cells of the correlators are missing. violations('complete_grid', ...) lists them"
+            )
+        }
+    }
+}
+
+fn labels_of(batch: &RecordBatch) -> Result<Vec<Vec<i64>>> {
+    batch.columns()[..4].iter().map(indices).collect()
+}
+
+/// Labels mostly count up in ones, which saves the search.
+pub(super) fn position(labels: &[i64], label: i64) -> Option<usize> {
+    let guess = usize::try_from(label.wrapping_sub(labels[0]))
+        .ok()
+        .filter(|&at| labels.get(at) == Some(&label));
+    guess.or_else(|| labels.binary_search(&label).ok())
+}

@@ -1,0 +1,76 @@
+//! The error of a mean over a Markov chain, by Wolff's Gamma method with automatic windowing.
+
+/// Wolff's estimate of the ratio of the slowest mode's time to `tau_int`.
+const S: f64 = 2.0;
+
+const LEAST_MEASUREMENTS: usize = 5;
+
+pub struct Estimate {
+    pub error: f64,
+    /// In units of the smallest step between measurements.
+    pub tau_int: f64,
+}
+
+/// `chain` holds each measurement after its Monte Carlo time, in any order.
+///
+/// With the autocorrelation `rho`, `tau(W) = 1/2 + sum(rho(1..=W))`. The window `W` is the first at
+/// which `exp(-W / t) < t / sqrt(W N)`, where `t = S / ln((2 tau + 1) / (2 tau - 1))`.
+pub fn estimate(mut chain: Vec<(i64, f64)>) -> Result<Estimate, String> {
+    if chain.len() < LEAST_MEASUREMENTS {
+        return Err(format!(
+            "the Gamma method needs at least {LEAST_MEASUREMENTS} measurements, found {}",
+            chain.len()
+        ));
+    }
+    chain.sort_by_key(|(time, _)| *time);
+    if let Some(pair) = chain.windows(2).find(|pair| pair[0].0 == pair[1].0) {
+        return Err(format!(
+            "mc_time {} has more than one value. Filter or GROUP BY the other indices",
+            pair[0].0
+        ));
+    }
+    let steps = chain.windows(2).map(|pair| pair[1].0.abs_diff(pair[0].0));
+    let step = steps.clone().min().unwrap_or(1);
+    let span = chain[chain.len() - 1].0.abs_diff(chain[0].0).saturating_add(1);
+    let length = if steps.max() == Some(step) { chain.len() as u64 } else { span / step };
+
+    let n = chain.len() as f64;
+    let mean = chain.iter().map(|(_, value)| value).sum::<f64>() / n;
+    let slots: Vec<_> = chain
+        .iter()
+        .map(|(time, value)| (time.abs_diff(chain[0].0) / step, value - mean))
+        .collect();
+    let gamma = |lag: u64| {
+        let (mut later, mut sum, mut pairs) = (slots.iter().peekable(), 0.0, 0.0_f64);
+        for (slot, deviation) in &slots {
+            while later.next_if(|(other, _)| *other < slot.saturating_add(lag)).is_some() {}
+            if let Some((_, other)) = later.peek().filter(|(other, _)| other - slot == lag) {
+                (sum, pairs) = (sum + deviation * other, pairs + 1.0);
+            }
+        }
+        sum / pairs.max(1.0)
+    };
+    let variance = gamma(0);
+    if !variance.is_normal() {
+        return Ok(if variance.is_finite() {
+            Estimate { error: 0.0, tau_int: 0.5 }
+        } else {
+            Estimate { error: f64::NAN, tau_int: f64::NAN }
+        });
+    }
+    let (mut sum, mut window) = (0.5, 0);
+    loop {
+        window += 1;
+        sum += gamma(window) / variance;
+        let (tau, w) = (sum.max(0.5 + f64::EPSILON), window as f64);
+        let slowest = S / ((2.0 * tau + 1.0) / (2.0 * tau - 1.0)).ln();
+        if (-w / slowest).exp() < slowest / (w * n).sqrt() || window + 1 >= length / 2 {
+            // The factors remove the leading bias from having estimated the mean.
+            let tau_int = tau * (1.0 + (2.0 * w + 1.0) / n) / (1.0 + 1.0 / n);
+            return Ok(Estimate {
+                error: (2.0 * tau_int * variance * (1.0 + 1.0 / n) / n).sqrt(),
+                tau_int,
+            });
+        }
+    }
+}

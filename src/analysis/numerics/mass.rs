@@ -1,0 +1,42 @@
+//! Effective masses.
+
+#[derive(Clone, Copy, Debug)]
+pub enum Variant {
+    /// `m = ln(C(t) / C(t + 1))`
+    Log,
+    /// `cosh(m) = (C(t - 1) + C(t + 1)) / (2 C(t))`
+    Arccosh,
+    /// `C(t) / C(t + 1) = cosh(m (t - lt / 2)) / cosh(m (t + 1 - lt / 2))`
+    Cosh { lt: f64 },
+}
+
+impl Variant {
+    /// `None` where the mass is undefined.
+    pub fn mass(self, t: i64, c: impl Fn(i64) -> Option<f64>) -> Option<f64> {
+        let decay = (c(t)? / c(t + 1)?).ln();
+        let mass = match self {
+            Self::Log => decay,
+            Self::Arccosh => ((c(t - 1)? + c(t + 1)?) / (2.0 * c(t)?)).acosh(),
+            Self::Cosh { lt } => {
+                solve_cosh((t as f64 - lt / 2.0).abs(), (t as f64 + 1.0 - lt / 2.0).abs(), decay)?
+            }
+        };
+        mass.is_finite().then_some(mass)
+    }
+}
+
+/// The `m >= 0` with `ln cosh(m a) - ln cosh(m b) = decay`, by bisection. `a` and `b` differ by 1,
+/// or are equal in the middle of an odd lattice, where no mass follows.
+fn solve_cosh(a: f64, b: f64, decay: f64) -> Option<f64> {
+    let (far, near, decay) = if a > b { (a, b, decay) } else { (b, a, -decay) };
+    if far == near || !(0.0..f64::INFINITY).contains(&decay) {
+        return None;
+    }
+    let tail = |x: f64| (-2.0 * x).exp().ln_1p();
+    let (mut low, mut high) = (decay, decay + std::f64::consts::LN_2);
+    for _ in 0..64 {
+        let m = (low + high) / 2.0;
+        if m + tail(m * far) - tail(m * near) < decay { low = m } else { high = m }
+    }
+    Some(low)
+}
