@@ -11,7 +11,7 @@ LT, BIN_SIZE, MASSES = 16, 20, np.array([0.45, 0.85, 1.3])
 
 
 def simulate(folder, seed, bins, operators):
-    """Writes `corr<seed>` and `vev<seed>` from Gaussian fields with the two-point function of MASSES."""
+    """Writes `corr<seed>` and `vev<seed>` from Gaussian fields of the known masses."""
     rng = np.random.default_rng(seed)
     apart = np.abs(np.subtract.outer(np.arange(LT), np.arange(LT)))
     roots = [np.linalg.cholesky(np.exp(-m * apart) + np.exp(-m * (LT - apart))) for m in MASSES]
