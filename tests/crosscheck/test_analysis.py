@@ -46,7 +46,9 @@ def test_central_values_agree_with_pyerrors(lql, seed):
     def ours(function, arguments):
         return lql.table(f"SELECT * FROM {function}('corr{seed}', 'vev{seed}', {arguments})")
 
-    assert_agrees(ours("gevp", "t0 => 1")["value"], matrix.Eigenvalue(1))
+    # Beyond t = 0 the matrix has no more directions than there are masses.
+    t0 = 1 if len(means) <= len(MASSES) else 0
+    assert_agrees(ours("gevp", f"t0 => {t0}")["value"], matrix.Eigenvalue(t0))
     both = ours("gevp", "ts => 1, states => 2")["value"]
     assert_agrees(both[9:], matrix.Eigenvalue(0, 1, state=1, sort=None))
     ground = matrix.Eigenvalue(0, 1, sort=None)
