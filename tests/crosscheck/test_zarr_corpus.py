@@ -84,3 +84,14 @@ def test_bcsd_gives_xarrays_figures(lql, shared, version):
     row = [column[0].as_py() for column in lql.table(f"SELECT {columns} FROM '{path}'").columns]
     assert row[:4] == pytest.approx([12 * 33 * 81, 24960, 15.4893235, 101.2643289], rel=1e-7)
     assert list(map(str, row[4:])) == ["1999-01-31", "1999-12-31"]
+
+
+@pytest.mark.parametrize(
+    ("fill", "names", "expected"),
+    [(-9, None, [0, None, 2]), (0, None, [0, -9, 2]), (-9, ["x"], [0, -9, 2])],
+)
+def test_a_fill_value_still_masks_after_conversion_to_version_3(lql, fill, names, expected):
+    options = {"fill_value": fill, "dimension_names": names}
+    options["attributes"] = {"_ARRAY_DIMENSIONS": ["x"]}
+    zarr.create_array(lql.folder / "a.zarr", data=np.array([0.0, -9.0, 2.0]), **options)
+    assert lql.table("SELECT value FROM 'a.zarr' ORDER BY x")["value"].to_pylist() == expected

@@ -99,10 +99,16 @@ impl ArrayInfo {
         self.dimension_names().unwrap_or_else(unnamed)
     }
 
-    /// The fill value, if it stands for a missing one: only version 2 as xarray writes it says so.
+    /// The fill value, if it stands for a missing one, as in version 2 when xarray writes it.
+    ///
+    /// Version 3 with `_ARRAY_DIMENSIONS` alone is such an array after conversion. There a zero
+    /// says nothing, because version 3 must have a fill value and that is the default.
     pub fn masking_fill(&self) -> Option<&Value> {
-        let is_xarray = self.is_version_2() && self.attributes.contains_key("_ARRAY_DIMENSIONS");
-        Some(self.field("fill_value")).filter(|_| is_xarray)
+        let fill = self.field("fill_value");
+        let is_converted = self.field("dimension_names").is_null()
+            && fill.as_f64().is_some_and(|fill| fill != 0.0);
+        let is_xarray = self.attributes.contains_key("_ARRAY_DIMENSIONS");
+        (is_xarray && (self.is_version_2() || is_converted)).then_some(fill)
     }
 
     /// Version 2's filters and compressor, in the order of writing.
