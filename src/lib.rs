@@ -30,6 +30,7 @@
 //! | `validate` | runs the queries in `sql/checks/` |
 //! | `analysis` | resampling, the GEVP, masses and fits |
 //! | `measure` | timing and memory statistics (feature `cli`) |
+//! | `cluster` | codecs and the planner for Ballista (feature `cluster`) |
 //! | `cli` | the `latticeql` command (feature `cli`) |
 
 // Some internals have no caller but the command line.
@@ -38,6 +39,8 @@
 mod analysis;
 #[cfg(feature = "cli")]
 mod cli;
+#[cfg(feature = "cluster")]
+pub mod cluster;
 mod export;
 mod formats;
 mod grid;
@@ -64,27 +67,35 @@ pub use crate::cli::main as __main;
 
 /// Adds latticeql to a session.
 ///
-/// The session keeps its tables, rules, planner, object stores and memory pool. A second call
-/// changes nothing.
+/// The session keeps its tables, rules, planner, object stores and memory pool, and any function or
+/// format that has the name of one of ours. A second call changes nothing.
 ///
 /// # Errors
 ///
 /// If DataFusion refuses one of the additions.
 pub fn register(ctx: &SessionContext) -> Result<()> {
+    register_with(ctx, Resources::default())
+}
+
+fn register_with(ctx: &SessionContext, resources: Resources) -> Result<()> {
     let state = ctx.state_ref();
     let mut state = state.write();
     if state.config().get_extension::<Resources>().is_some() {
         return Ok(());
     }
-    let resources = Arc::new(Resources::default());
+    let resources = Arc::new(resources);
     state.config_mut().set_extension(resources.clone());
     state.config_mut().options_mut().extensions.insert(Settings::default());
-    state.table_factories_mut().extend(query::factories());
+    for (keyword, factory) in query::factories() {
+        state.table_factories_mut().entry(keyword).or_insert(factory);
+    }
     state.register_function_rewrite(Arc::new(query::NarrowLiterals))?;
     query::url_tables::register(&mut state, ctx.state_weak_ref())?;
     export::register(&mut state)?;
     for aggregate in analysis::aggregates() {
-        state.register_udaf(Arc::new(aggregate))?;
+        if !state.aggregate_functions().contains_key(aggregate.name()) {
+            state.register_udaf(Arc::new(aggregate))?;
+        }
     }
     let functions =
         [query::functions::read::functions(), validate::functions(), analysis::functions()];

@@ -31,7 +31,7 @@ pub(super) trait Visitor: Send + 'static {
 
 pub(super) struct Ensemble {
     pub state: SessionState,
-    input: Input,
+    pub input: Input,
     /// The labels, each in rising order.
     pub bins: Vec<i64>,
     pub operators: Vec<i64>,
@@ -154,8 +154,11 @@ impl Ensemble {
         self.operators.len() * self.times.len()
     }
 
-    pub fn is_whole_table(&self) -> bool {
-        self.input.is_whole_table()
+    /// The axis of the bins and their positions along it, if the values are a grid's.
+    #[cfg(feature = "cluster")]
+    pub fn bin_positions(&self) -> Option<(usize, &crate::grid::Positions)> {
+        let dense = self.dense.as_ref()?;
+        dense.columns[0].1.map(|axis| (axis, dense.selection.positions(axis)))
     }
 
     /// Shows some rows `i` of every bin's matrix to up to `most` visitors, which share the work.

@@ -5,8 +5,15 @@
 
 mod ensemble;
 mod numerics;
+mod passes;
+#[cfg(feature = "cluster")]
+mod shares;
 mod spectrum;
 mod sql;
 mod vacuum;
 
+#[cfg(feature = "cluster")]
+pub(crate) use shares::PASS;
+#[cfg(feature = "cluster")]
+pub(crate) use sql::CONNECTED;
 pub(crate) use sql::{aggregates, functions};

@@ -9,15 +9,11 @@ use std::sync::Arc;
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use faer::Mat;
 
-use super::ensemble::{Ensemble, Visitor, position, require_finite};
+use super::ensemble::{Ensemble, position, require_finite};
 use super::numerics::gevp::Basis;
 use super::numerics::jackknife;
+use super::passes::Pass;
 use super::vacuum::Vacuum;
-use crate::grid::Meter;
-use crate::query::meter::StatementMeter;
-
-/// The most bytes that the threads' own copies of the mean matrix take.
-const MAX_SUM_BYTES: usize = 64 << 20;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Settings {
@@ -36,21 +32,6 @@ pub(super) struct Spectrum {
     /// For each separation that was solved at, each state's vector.
     pub vectors: BTreeMap<i64, Vec<Vec<f64>>>,
     settings: Settings,
-}
-
-/// Adds up all bins; or, with a `stride`, each group by itself.
-pub(super) struct Sums {
-    pub sums: Vec<f64>,
-    pub stride: usize,
-}
-
-impl Visitor for Sums {
-    fn visit(&mut self, group: usize, offset: usize, values: &[f64]) {
-        self.sums[group * self.stride + offset..]
-            .iter_mut()
-            .zip(values)
-            .for_each(|(sum, value)| *sum += value);
-    }
 }
 
 impl Spectrum {
@@ -81,18 +62,10 @@ impl Spectrum {
             return exec_err!("the data has no t beyond t0 = {t0}");
         }
 
-        let cells = n * ensemble.row_len();
-        let threads = (MAX_SUM_BYTES / (8 * cells))
-            .clamp(1, ensemble.state.config().target_partitions().max(1));
-        let _held =
-            StatementMeter::new(&ensemble.state, None).reserve_if_large(8 * cells * threads)?;
-        let parts =
-            ensemble.visit(0..n, threads, || Sums { sums: vec![0.0; cells], stride: 0 }).await?;
-        require_finite(parts.iter().flat_map(|part| &part.sums), "correlators")?;
+        let sums = Pass::Total.run(ensemble).await?;
+        require_finite(sums.iter(), "correlators")?;
         let count = (ensemble.groups() * ensemble.rebin) as f64;
-        let mean = |i: usize, j: usize, t: usize| {
-            parts.iter().map(|part| part.sums[(i * n + j) * times.len() + t]).sum::<f64>() / count
-        };
+        let mean = |i: usize, j: usize, t: usize| sums[(i * n + j) * times.len() + t] / count;
         let matrix = |t| {
             Mat::from_fn(n, n, |i, j| {
                 (mean(i, j, t) + mean(j, i, t)) / 2.0 - vacuum.0[i][0] * vacuum.0[j][0]
@@ -148,13 +121,8 @@ impl Spectrum {
                 })
                 .collect()
         };
-        let vectors: Arc<Vec<Vec<f64>>> = Arc::new((0..states).map(of_state).collect());
-        let new = || Projection {
-            vectors: vectors.clone(),
-            row: vec![0.0; times.len()],
-            sums: vec![0.0; groups * states * times.len()],
-        };
-        let parts = ensemble.visit(0..n, usize::MAX, new).await?;
+        let sums =
+            Pass::Project(Arc::new((0..states).map(of_state).collect())).run(ensemble).await?;
 
         let correlator = |state: usize| {
             let slices = times
@@ -163,11 +131,7 @@ impl Spectrum {
                 .filter_map(|(slice, time)| Some((slice, time - 1, &at(time)?[state])));
             let samples = slices.map(|(slice, t, vector)| {
                 let of_group = |group: usize| {
-                    parts
-                        .iter()
-                        .map(|part| part.sums[(group * states + state) * times.len() + slice])
-                        .sum::<f64>()
-                        / ensemble.rebin as f64
+                    sums[(group * states + state) * times.len() + slice] / ensemble.rebin as f64
                 };
                 let overlap = |sample: usize| {
                     vector.iter().zip(&vacuum.0).map(|(part, vev)| part * vev[sample]).sum::<f64>()
@@ -184,45 +148,5 @@ impl Spectrum {
             samples.collect()
         };
         Ok((0..states).map(correlator).collect())
-    }
-}
-
-struct Projection {
-    /// For each state, `[i][t]`.
-    vectors: Arc<Vec<Vec<f64>>>,
-    row: Vec<f64>,
-    /// `[group][state][t]`
-    sums: Vec<f64>,
-}
-
-impl Visitor for Projection {
-    fn visit(&mut self, group: usize, offset: usize, values: &[f64]) {
-        let (slices, row_len) = (self.row.len(), self.vectors[0].len());
-        let sums = self.sums[group * self.vectors.len() * slices..].chunks_mut(slices);
-        for (vector, sums) in self.vectors.iter().zip(sums) {
-            if let [value] = values {
-                let (i, within) = (offset / row_len, offset % row_len);
-                sums[within % slices] +=
-                    vector[i * slices + within % slices] * vector[within] * value;
-                continue;
-            }
-            for (left, values) in
-                vector.chunks(slices).skip(offset / row_len).zip(values.chunks(row_len))
-            {
-                self.row.fill(0.0);
-                for (right, values) in vector.chunks_exact(slices).zip(values.chunks_exact(slices))
-                {
-                    self.row
-                        .iter_mut()
-                        .zip(right)
-                        .zip(values)
-                        .for_each(|((sum, right), value)| *sum += right * value);
-                }
-                sums.iter_mut()
-                    .zip(left)
-                    .zip(&self.row)
-                    .for_each(|((sum, left), row)| *sum += left * row);
-            }
-        }
     }
 }

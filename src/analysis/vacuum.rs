@@ -12,7 +12,12 @@ use crate::query::Input;
 pub(super) struct Vacuum(pub Vec<Vec<f64>>);
 
 impl Vacuum {
-    pub async fn load(ensemble: &Ensemble, vevs: Option<&(Input, f64)>) -> Result<Self> {
+    /// With `must_match`, the VEVs may have no other bins than the correlators.
+    pub async fn load(
+        ensemble: &Ensemble,
+        vevs: Option<&(Input, f64)>,
+        must_match: bool,
+    ) -> Result<Self> {
         let Ensemble { bins, operators, rebin, .. } = ensemble;
         let Some((vevs, norm)) = vevs else {
             return Ok(Self(vec![vec![0.0; ensemble.groups() + 1]; operators.len()]));
@@ -21,8 +26,6 @@ impl Vacuum {
             .select_columns(&["mc_time", "internal", "vac_exp"])?;
         let (mut batches, mut cells) =
             (frame.execute_stream().await?, vec![None; operators.len() * bins.len()]);
-        // A query may pick bins of the correlators alone. Two whole tables that differ are out of step.
-        let must_match = ensemble.is_whole_table();
         while let Some(batch) = batches.try_next().await? {
             for ((mc_time, internal), value) in indices(batch.column(0))?
                 .into_iter()

@@ -16,7 +16,8 @@ use super::failure::{Failure, Outcome};
 use super::output::Format;
 use super::params;
 use super::script::statements;
-use super::shell::{Reply, Shell};
+use super::session::{Effect, Reply};
+use super::shell::Shell;
 use crate::grid::Counter;
 use crate::measure::{Run, Sampler, cpu_time, evict_cpu_caches, evict_pages, summarise};
 use crate::query::session::Resources;
@@ -62,8 +63,8 @@ fn not_negative(text: &str) -> Result<f64, &'static str> {
         .ok_or("expected a number, not negative")
 }
 
-pub(super) async fn run(shell: &mut Shell, arguments: Arguments) -> Outcome {
-    let resources = Resources::of(&shell.ctx.state());
+pub(super) async fn run(shell: &Shell, arguments: Arguments) -> Outcome {
+    let resources = Resources::of(&shell.session.ctx.state());
     resources.opened.record();
     let mut timed = statements(&arguments.command);
     let mut setup: Vec<_> = arguments.setup.iter().flat_map(|script| statements(script)).collect();
@@ -74,11 +75,11 @@ pub(super) async fn run(shell: &mut Shell, arguments: Arguments) -> Outcome {
         setup.extend(timed.drain(..).rev().skip(1).rev());
     }
     for statement in &setup {
-        drain(shell.start(statement).await?).await?;
+        drain(shell.session.start(statement, u64::MAX).await?).await?;
     }
     let mut prepared = None;
     if let Some(path) = &arguments.params {
-        let statement = shell.prepare(&last).await?;
+        let statement = shell.session.prepare(&last).await?;
         let calls = params::calls(path, &statement)?.collect::<Outcome<Vec<_>>>()?;
         prepared = Some((statement, calls, path));
     }
@@ -100,7 +101,7 @@ pub(super) async fn run(shell: &mut Shell, arguments: Arguments) -> Outcome {
         let (before, cpu, start) = (counts(), cpu_time(), Instant::now());
         let mut returned = 0;
         for statement in &timed {
-            returned += drain(shell.start(statement).await?).await?;
+            returned += drain(shell.session.start(statement, u64::MAX).await?).await?;
         }
         if let Some((statement, calls, path)) = &prepared {
             for call in calls {
@@ -108,7 +109,7 @@ pub(super) async fn run(shell: &mut Shell, arguments: Arguments) -> Outcome {
                     .execute_stream(&call.values)
                     .await
                     .map_err(|error| call.failure(path, &error))?;
-                returned += drain(Reply::Rows(batches)).await?;
+                returned += drain(Reply { effect: Effect::Rows, batches }).await?;
             }
         }
         let (seconds, cpu_seconds) =
@@ -127,14 +128,13 @@ pub(super) async fn run(shell: &mut Shell, arguments: Arguments) -> Outcome {
 
 /// Runs a statement to its end, and counts its rows.
 async fn drain(reply: Reply) -> Outcome<usize> {
-    let (Reply::Rows(batches) | Reply::Written(batches) | Reply::Nothing(batches)) = reply;
-    Ok(batches.try_fold(0, async |rows, batch| Ok(rows + batch.num_rows())).await?)
+    Ok(reply.batches.try_fold(0, async |rows, batch| Ok(rows + batch.num_rows())).await?)
 }
 
 async fn flush(shell: &Shell, resources: &Resources, sql: &str) -> Outcome {
     // Planning the statement names the files that it opens itself, and those of DataFusion's tables.
     let mut paths = Vec::new();
-    if let Ok(statement) = shell.prepare(sql).await {
+    if let Ok(statement) = shell.session.prepare(sql).await {
         statement.plan().apply_with_subqueries(|plan| {
             if let LogicalPlan::TableScan(scan) = plan
                 && let Some(table) =

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use datafusion::arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
 
+use super::output::printable;
 use crate::formats::message;
 use crate::formats::storage::redact;
 
@@ -19,6 +20,8 @@ pub(super) enum Failure {
     Usage(String),
     /// The reader of our output has gone, as `head` does. That is no fault.
     ClosedPipe,
+    /// `\q`.
+    Quit,
     /// Ended by a signal, with this exit status.
     Signal(u8),
 }
@@ -30,9 +33,9 @@ impl Failure {
             Self::Error(text) => (text, 1),
             Self::Usage(text) => (text, 2),
             Self::Signal(status) => ("cancelled".to_owned(), status),
-            Self::ClosedPipe => return ExitCode::SUCCESS,
+            Self::ClosedPipe | Self::Quit => return ExitCode::SUCCESS,
         };
-        note(format_args!("Error: {}", redact(&text)));
+        note(format_args!("Error: {}", printable(&redact(&text))));
         ExitCode::from(status)
     }
 }
@@ -71,12 +74,14 @@ pub(super) struct Warnings;
 
 impl log::Log for Warnings {
     fn enabled(&self, metadata: &log::Metadata) -> bool {
-        metadata.target().starts_with(env!("CARGO_CRATE_NAME"))
+        let speakers = [env!("CARGO_CRATE_NAME"), "ballista_scheduler", "ballista_executor"];
+        speakers.iter().any(|own| metadata.target().starts_with(own))
     }
 
     fn log(&self, record: &log::Record) {
         if self.enabled(record.metadata()) {
-            note(format_args!("Warning: {}", record.args()));
+            super::progress::clear_line();
+            note(format_args!("Warning: {}", printable(&record.args().to_string())));
         }
     }
 

@@ -1,20 +1,29 @@
 //! The `latticeql` command: its arguments, and what each of them runs.
 
 mod bench;
+mod catalog;
+mod cluster;
+mod commands;
 mod demo;
+mod diagnose;
 mod failure;
+mod help;
+mod lexer;
+mod open;
 mod output;
 mod params;
 mod parse;
+mod plot;
 mod progress;
 mod repl;
 mod script;
+mod session;
 mod shell;
 mod simulate;
 mod validate;
 
 use std::io::{self, IsTerminal};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
@@ -22,6 +31,7 @@ use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand}
 use self::failure::{Failure, Outcome};
 use self::output::Format;
 use self::shell::Shell;
+use crate::formats::nearest;
 use crate::formats::options::parse_bytes;
 
 /// SQL on lattice-QCD correlator files and Zarr stores.
@@ -35,6 +45,10 @@ use crate::formats::options::parse_bytes;
     after_help = "Exit status: 0 success, 1 a failed statement or check, 2 wrong usage."
 )]
 struct Arguments {
+    /// Open each file, quoted pattern or Zarr store as a table
+    #[arg(value_name = "FILE")]
+    paths: Vec<String>,
+
     /// Run these statements, then exit (may be repeated)
     #[arg(short, long, value_name = "SQL", allow_hyphen_values = true)]
     command: Vec<String>,
@@ -61,13 +75,21 @@ struct Common {
     #[arg(long, global = true, value_enum, ignore_case = true, default_value_t = Format::Table)]
     format: Format,
 
-    /// Print no timings
+    /// Print no timings and no progress
     #[arg(short, long, global = true)]
     quiet: bool,
 
     /// Memory for sorts, joins and groups, such as 2G; beyond it they spill to disk or fail
     #[arg(short, long, global = true, value_name = "SIZE", value_parser = size)]
     memory_limit: Option<usize>,
+
+    /// The rows of a table that a terminal shows, or "all". A pipe or a file gets them all
+    #[arg(long, global = true, value_name = "N", value_parser = output::parse_max_rows, default_value = "40")]
+    maxrows: usize,
+
+    /// Run statements on the Ballista cluster of this scheduler
+    #[arg(long, global = true, value_name = "df://HOST:PORT", value_parser = cluster::address)]
+    cluster: Option<String>,
 }
 
 #[derive(Subcommand)]
@@ -81,6 +103,10 @@ enum Command {
     Validate(validate::Arguments),
     /// Time a statement, and watch its memory
     Bench(bench::Arguments),
+    /// Start the scheduler of a cluster
+    Scheduler(cluster::Scheduler),
+    /// Start an executor, which does a cluster's work on this machine
+    Executor(cluster::Executor),
 }
 
 fn size(text: &str) -> Result<usize, &'static str> {
@@ -97,11 +123,13 @@ pub fn main() -> ExitCode {
     // Deeply nested SQL is planned recursively.
     let runtime =
         tokio::runtime::Builder::new_multi_thread().thread_stack_size(8 << 20).enable_all().build();
+    let (is_interactive, handles_signals) =
+        (arguments.is_interactive(), arguments.handles_signals());
     let outcome = runtime.map_err(Failure::from).and_then(|runtime| {
         let outcome = runtime.block_on(async {
             tokio::select! {
                 biased;
-                status = signal(arguments.is_interactive()) => Err(Failure::Signal(status)),
+                status = signal(is_interactive), if !handles_signals => Err(Failure::Signal(status)),
                 outcome = run(arguments, &matches) => outcome,
             }
         });
@@ -138,6 +166,11 @@ async fn signal(is_interactive: bool) -> u8 {
 }
 
 impl Arguments {
+    /// An executor takes leave of its scheduler first.
+    fn handles_signals(&self) -> bool {
+        matches!(self.subcommand, Some(Command::Executor(_)))
+    }
+
     fn is_interactive(&self) -> bool {
         self.subcommand.is_none()
             && self.command.is_empty()
@@ -148,14 +181,20 @@ impl Arguments {
 
 async fn run(arguments: Arguments, matches: &ArgMatches) -> Outcome {
     let scripts = scripts(&arguments, matches)?;
-    let mut shell = Shell::new(arguments.common)?;
+    let has_work = !scripts.is_empty() || arguments.params.is_some() || !arguments.paths.is_empty();
+    if has_work && arguments.subcommand.is_some() {
+        let cause = "files, -c, -f and --params cannot come before a command";
+        return Err(Failure::Usage(cause.to_owned()));
+    }
+    refuse_misspelt_command(&arguments.paths)?;
+    let mut shell = Shell::new(arguments.common).await?;
+    open::run(&shell, &arguments.paths).await?;
     match arguments.subcommand {
-        Some(_) if !scripts.is_empty() || arguments.params.is_some() => {
-            Err(Failure::Usage("-c, -f and --params cannot come before a command".to_owned()))
-        }
         Some(Command::Demo { dir }) => demo::run(&mut shell, dir).await,
         Some(Command::Validate(arguments)) => validate::run(&shell, arguments).await,
-        Some(Command::Bench(arguments)) => bench::run(&mut shell, arguments).await,
+        Some(Command::Bench(arguments)) => bench::run(&shell, arguments).await,
+        Some(Command::Scheduler(arguments)) => cluster::scheduler(arguments).await,
+        Some(Command::Executor(arguments)) => cluster::executor(arguments, &shell.options).await,
         None if let Some(path) = &arguments.params => {
             let mut statements: Vec<_> =
                 scripts.iter().flat_map(|text| script::statements(text)).collect();
@@ -165,7 +204,7 @@ async fn run(arguments: Arguments, matches: &ArgMatches) -> Outcome {
             for statement in statements {
                 shell.run(&statement).await?;
             }
-            params::run(&shell, &shell.prepare(&last).await?, path).await
+            params::run(&shell, &shell.session.prepare(&last).await?, path).await
         }
         None if !scripts.is_empty() => {
             for script in scripts {
@@ -176,6 +215,17 @@ async fn run(arguments: Arguments, matches: &ArgMatches) -> Outcome {
         None if io::stdin().is_terminal() => repl::run(&mut shell).await,
         None => shell.run_script(io::stdin().lock()).await,
     }
+}
+
+fn refuse_misspelt_command(paths: &[String]) -> Outcome {
+    let is_word = |word: &&String| word.chars().all(char::is_alphabetic);
+    let Some(word) = paths.first().filter(is_word).filter(|word| !Path::new(word).exists()) else {
+        return Ok(());
+    };
+    let command = Arguments::command();
+    let meant = nearest(word, command.get_subcommands().map(clap::Command::get_name));
+    let hint = meant.map(|meant| format!(" Did you mean {meant}?")).unwrap_or_default();
+    Err(Failure::Usage(format!("'{word}' is neither a command nor a file.{hint}")))
 }
 
 /// The texts of `-c` and `-f`, in the order in which they were given.

@@ -73,9 +73,7 @@ pub(super) async fn run(shell: &Shell, prepared: &Prepared, path: &Path) -> Outc
             .chain(schema.fields().iter().cloned());
         Arc::new(Schema::new_with_metadata(fields.collect::<Vec<_>>(), schema.metadata().clone()))
     };
-    let start = |schema: SchemaRef| {
-        (Printer::new(shell.options.format, schema.clone(), io::stdout()), schema)
-    };
+    let start = |schema: SchemaRef| (Printer::new(shell.options.format, schema.clone()), schema);
     let mut output = None;
     for (number, call) in (0..).zip(calls(path, prepared)?) {
         let call = call?;

@@ -18,16 +18,19 @@ pub(super) struct Progress(Option<(ProgressBar, JoinHandle<()>)>);
 
 impl Progress {
     pub fn start(activity: Arc<Activity>, wanted: bool) -> Self {
-        let style =
-            ProgressStyle::with_template("{wide_bar} {percent:>3}%  {rate} rows/s  {eta} left");
-        let Some(style) = style.ok().filter(|_| wanted && io::stderr().is_terminal()) else {
+        let styles = ["{wide_bar} {percent:>3}%  {rate} rows/s  {eta} left", "{spinner} {elapsed}"];
+        let [Ok(measured), Ok(unmeasured)] = styles.map(ProgressStyle::with_template) else {
             return Self(None);
         };
+        if !wanted || !io::stderr().is_terminal() {
+            return Self(None);
+        }
         let rate = |state: &ProgressState, out: &mut dyn std::fmt::Write| {
             let _ = write!(out, "{}", HumanCount(state.per_sec() as u64));
         };
         let bar = ProgressBar::with_draw_target(None, ProgressDrawTarget::stderr())
-            .with_style(style.with_key("rate", rate));
+            .with_style(unmeasured);
+        let mut measured = Some(measured.with_key("rate", rate));
         let counts =
             move || [Counter::WorkPlanned, Counter::WorkDone].map(|counter| activity.get(counter));
         let (shown, before, began) = (bar.clone(), counts(), Instant::now());
@@ -35,12 +38,17 @@ impl Progress {
             while !shown.is_finished() {
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 let [planned, done] = [0, 1].map(|at| counts()[at].wrapping_sub(before[at]) as u64);
-                if planned > 0 && began.elapsed() > DELAY {
-                    shown.update(|state| {
-                        state.set_len(planned);
-                        state.set_pos(done);
-                    });
+                if began.elapsed() < DELAY {
+                    continue;
                 }
+                // Only our scans know how much work they have; other statements get a spinner.
+                if let Some(style) = measured.take_if(|_| planned > 0) {
+                    shown.set_style(style);
+                }
+                shown.update(|state| {
+                    state.set_len(planned);
+                    state.set_pos(done);
+                });
             }
         };
         Self(Some((bar, tokio::spawn(follow))))
@@ -58,5 +66,12 @@ impl Progress {
 impl Drop for Progress {
     fn drop(&mut self) {
         self.stop();
+    }
+}
+
+/// Wipes a bar that may be showing, before a message. It comes back with its next step.
+pub(super) fn clear_line() {
+    if io::stderr().is_terminal() {
+        let _ = io::Write::write_all(&mut io::stderr(), b"\r\x1b[2K");
     }
 }

@@ -19,13 +19,20 @@ pub(super) struct Splitter {
 }
 
 impl Splitter {
-    /// Adds whole lines, and returns the statements that they complete.
+    /// Adds whole lines, and returns the statements that they complete. A command such as `\d`
+    /// ends with its line.
     pub fn push(&mut self, lines: &str) -> Vec<String> {
         let mut statements = Vec::new();
         let mut chars = lines.trim_start_matches('\u{feff}').chars().peekable();
         while let Some(c) = chars.next() {
             if self.within == Within::Code && c == ';' {
                 statements.extend(self.finish());
+                continue;
+            }
+            if self.within == Within::Code && c == '\\' && !self.has_code {
+                self.pending.clear();
+                let line = chars.by_ref().take_while(|c| !['\n', '\r'].contains(c));
+                statements.push(std::iter::once(c).chain(line).collect());
                 continue;
             }
             self.pending.push(c);

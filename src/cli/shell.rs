@@ -1,71 +1,44 @@
-//! A session, and the running of statements in it.
+//! Runs statements and commands, and shows their results.
 
-use std::collections::HashMap;
 use std::io::{self, BufRead, IsTerminal};
-use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use datafusion::arrow::array::{AsArray, RecordBatch};
-use datafusion::arrow::datatypes::{Schema, UInt64Type};
-use datafusion::common::{DFSchema, Result, ScalarValue, plan_datafusion_err, plan_err};
-use datafusion::execution::memory_pool::FairSpillPool;
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::execution::{SendableRecordBatchStream, SessionState};
-use datafusion::logical_expr::{self, Expr, LogicalPlan};
-use datafusion::physical_plan::EmptyRecordBatchStream;
-use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion::arrow::compute::concat_batches;
+use datafusion::arrow::datatypes::UInt64Type;
+use datafusion::error::DataFusionError;
 use futures::TryStreamExt;
 
-use super::Common;
+use super::diagnose::diagnose;
 use super::failure::{Failure, Outcome, note};
-use super::output::Printer;
-use super::parse::{parse, prepared_name};
+use super::output::{Format, Printer};
 use super::progress::Progress;
 use super::script::Splitter;
-use crate::Prepared;
-use crate::query::execute_in_order;
-use crate::query::session::{Resources, storage};
+use super::session::{Effect, Reply, Session};
+use super::{Common, commands, plot};
+use crate::query::session::Resources;
+
+/// A result is kept for `\plot` up to this many bytes. A larger one is worked out again.
+const KEPT_BYTES: usize = 8 << 20;
+
+/// When a terminal has its rows, the others are counted for this long and up to this many.
+const COUNTING_TIME: Duration = Duration::from_millis(100);
+const COUNTED_ROWS: u64 = 100_000;
 
 pub(super) struct Shell {
-    pub ctx: SessionContext,
+    pub session: Session,
     pub options: Common,
-    prepared: HashMap<String, Prepared>,
-}
-
-/// A statement that has been started. It runs as its batches are taken.
-pub(super) enum Reply {
-    Rows(SendableRecordBatchStream),
-    /// `COPY` and `INSERT` return a count.
-    Written(SendableRecordBatchStream),
-    Nothing(SendableRecordBatchStream),
-}
-
-impl Reply {
-    fn of(plan: &LogicalPlan) -> fn(SendableRecordBatchStream) -> Self {
-        match plan {
-            LogicalPlan::Copy(_) | LogicalPlan::Dml(_) => Self::Written,
-            LogicalPlan::Ddl(_) | LogicalPlan::Statement(_) => Self::Nothing,
-            _ if plan.schema().fields().is_empty() => Self::Nothing,
-            _ => Self::Rows,
-        }
-    }
-
-    fn done() -> Self {
-        Self::Nothing(Box::pin(EmptyRecordBatchStream::new(Arc::new(Schema::empty()))))
-    }
+    pub timing: bool,
+    /// Of scripts that include each other.
+    pub depth: usize,
+    /// The last statement that returned rows, and all of them if they were kept.
+    last: Option<(String, Option<RecordBatch>)>,
 }
 
 impl Shell {
-    pub fn new(options: Common) -> Outcome<Self> {
-        let mut runtime = RuntimeEnvBuilder::new();
-        if let Some(bytes) = options.memory_limit {
-            runtime = runtime.with_memory_pool(Arc::new(FairSpillPool::new(bytes)));
-        }
-        let config = SessionConfig::from_env()?.with_information_schema(true);
-        let ctx =
-            SessionContext::new_with_config_rt(config, runtime.build_arc()?).enable_url_table();
-        crate::register(&ctx)?;
-        Ok(Self { ctx, options, prepared: HashMap::new() })
+    pub async fn new(options: Common) -> Outcome<Self> {
+        let session = Session::new(&options).await?;
+        Ok(Self { session, timing: !options.quiet, options, depth: 0, last: None })
     }
 
     /// Runs statements up to the first that fails.
@@ -86,116 +59,108 @@ impl Shell {
 
     /// Prints rows that are already at hand.
     pub fn print(&self, rows: &RecordBatch) -> Outcome {
-        let mut printer = Printer::new(self.options.format, rows.schema(), io::stdout());
+        let mut printer = Printer::new(self.options.format, rows.schema());
         printer.write(rows)?;
         printer.finish().map(drop)
     }
 
-    /// Runs one statement and prints its result.
+    pub fn failure(&self, sql: &str, error: &DataFusionError) -> Failure {
+        Failure::Error(diagnose(&self.session.ctx, sql, error))
+    }
+
+    /// Follows the session's work until it is dropped.
+    pub fn progress(&self) -> Progress {
+        let resources = Resources::of(&*self.session.ctx.state_ref().read());
+        Progress::start(resources.activity.clone(), !self.options.quiet)
+    }
+
+    /// Runs one statement or command, and prints its result.
     pub async fn run(&mut self, sql: &str) -> Outcome {
-        let start = Instant::now();
-        let mut progress = Progress::start(
-            Resources::of(&*self.ctx.state_ref().read()).activity.clone(),
-            !self.options.quiet,
-        );
-        let summary = match self.start(sql).await? {
-            Reply::Rows(mut batches) => {
-                let mut printer = Printer::new(self.options.format, batches.schema(), io::stdout());
-                while let Some(batch) = batches.try_next().await? {
-                    if io::stdout().is_terminal() {
-                        progress.stop();
-                    }
-                    printer.write(&batch)?;
-                }
-                progress.stop();
-                count_of_rows(printer.finish()?)
-            }
-            Reply::Written(batches) => format!(
-                "{} written",
-                count_of_rows(written_rows(&batches.try_collect::<Vec<_>>().await?))
-            ),
-            Reply::Nothing(batches) => {
-                batches.try_collect::<Vec<_>>().await.map(|_| "Done".to_owned())?
+        if sql.starts_with('\\') {
+            return commands::run(self, sql).await;
+        }
+        let (start, progress) = (Instant::now(), self.progress());
+        let is_cut = self.options.format == Format::Table && io::stdout().is_terminal();
+        let most = Some(self.options.maxrows as u64).filter(|_| is_cut).unwrap_or(u64::MAX);
+        let reply = self.session.start_apart(sql, most.saturating_add(COUNTED_ROWS)).await;
+        let Reply { effect, batches } = reply.map_err(|error| self.failure(sql, &error))?;
+        let summary = if effect == Effect::Rows {
+            self.show(sql, batches, most, progress).await?
+        } else {
+            let result = batches.try_collect::<Vec<_>>().await;
+            let result = result.map_err(|error| self.failure(sql, &error))?;
+            drop(progress);
+            match effect {
+                Effect::Written => format!("{} written", count_of_rows(written_rows(&result))),
+                _ => "Done".to_owned(),
             }
         };
-        progress.stop();
-        if !self.options.quiet {
+        if self.timing {
             note(format_args!("{summary} in {:.3} s", start.elapsed().as_secs_f64()));
         }
         Ok(())
     }
 
-    pub async fn prepare(&self, sql: &str) -> Result<Prepared> {
-        Prepared::of_statement(&self.ctx, parse(&self.ctx.state(), sql)?).await
+    /// Prints up to `most` rows, and says how many there were.
+    async fn show(
+        &mut self,
+        sql: &str,
+        mut batches: datafusion::execution::SendableRecordBatchStream,
+        most: u64,
+        mut progress: Progress,
+    ) -> Outcome<String> {
+        let (schema, is_terminal) = (batches.schema(), io::stdout().is_terminal());
+        let mut printer = Printer::new(self.options.format, schema.clone());
+        let (mut kept, mut bytes, mut rows) = (Some(Vec::new()), 0, 0);
+        let mut deadline = None;
+        self.last = None;
+        let is_whole = loop {
+            let next = match deadline {
+                Some(_) if rows >= most.saturating_add(COUNTED_ROWS) => break false,
+                Some(deadline) => tokio::time::timeout_at(deadline, batches.try_next()).await,
+                None => Ok(batches.try_next().await),
+            };
+            let Ok(next) = next else { break false };
+            let Some(batch) = next.map_err(|error| self.failure(sql, &error))? else { break true };
+            let shown = most.saturating_sub(rows).min(batch.num_rows() as u64) as usize;
+            if is_terminal && printer.may_print(shown) {
+                progress.stop();
+            }
+            printer.write(&batch.slice(0, shown))?;
+            rows += batch.num_rows() as u64;
+            if rows > most {
+                deadline.get_or_insert_with(|| tokio::time::Instant::now() + COUNTING_TIME);
+            }
+            bytes += batch.get_array_memory_size();
+            kept.take_if(|_| bytes > KEPT_BYTES);
+            kept.iter_mut().for_each(|kept| kept.push(batch.clone()));
+        };
+        drop((batches, progress));
+        let shown = printer.finish()?;
+        let kept = kept.filter(|_| is_whole).and_then(|kept| concat_batches(&schema, &kept).ok());
+        self.last = Some((sql.to_owned(), kept));
+        if shown < rows {
+            let more =
+                if is_whole { format!("of {rows} rows") } else { "rows; there are more".into() };
+            note(format_args!(
+                "Showing the first {shown} {more}. \\pset maxrows N|all changes that"
+            ));
+        }
+        Ok(count_of_rows(if is_whole { rows } else { shown }))
     }
 
-    /// `PREPARE` and `EXECUTE` go to [`Prepared`]: DataFusion's would optimise again at every call,
-    /// and bind 2.7 to an integer as 2.
-    pub async fn start(&mut self, sql: &str) -> Result<Reply> {
-        let state = self.ctx.state();
-        let statement = parse(&state, sql)?;
-        if let Some(name) = prepared_name(&statement) {
-            if self.prepared.contains_key(&name) {
-                return plan_err!(
-                    "there already is a prepared statement '{name}'. DEALLOCATE it first"
-                );
-            }
-            self.prepared.insert(name, Prepared::of_statement(&self.ctx, statement).await?);
-            return Ok(Reply::done());
-        }
-        let unknown = |name: &str| plan_datafusion_err!("there is no prepared statement '{name}'");
-        match state.statement_to_plan(statement).await? {
-            LogicalPlan::Statement(logical_expr::Statement::Execute(call)) => {
-                let prepared = self
-                    .prepared
-                    .get(&call.name.to_lowercase())
-                    .ok_or_else(|| unknown(&call.name))?;
-                let values = call
-                    .parameters
-                    .into_iter()
-                    .map(|expr| value_of(&state, expr))
-                    .collect::<Result<Vec<_>>>()?;
-                prepared.expire();
-                prepared.execute_stream(&values).await.map(Reply::of(prepared.plan()))
-            }
-            LogicalPlan::Statement(logical_expr::Statement::Deallocate(target)) => self
-                .prepared
-                .remove(&target.name.to_lowercase())
-                .map(|_| Reply::done())
-                .ok_or_else(|| unknown(&target.name)),
-            plan => {
-                // DataFusion's own formats find a store only if it has been set up.
-                match &plan {
-                    LogicalPlan::Copy(copy) => {
-                        drop(storage(&state, None)?.place(&copy.output_url)?)
-                    }
-                    LogicalPlan::Ddl(logical_expr::DdlStatement::CreateExternalTable(table)) => {
-                        table
-                            .locations
-                            .iter()
-                            .try_for_each(|url| storage(&state, None)?.place(url).map(drop))?;
-                    }
-                    _ => {}
-                }
-                let reply = Reply::of(&plan);
-                let frame = match plan {
-                    LogicalPlan::Ddl(_) | LogicalPlan::Statement(_) => {
-                        self.ctx.execute_logical_plan(plan).await?
-                    }
-                    // In the state that planned it, so that its files are not looked at a second time.
-                    _ => datafusion::prelude::DataFrame::new(state, plan),
-                };
-                let context = Arc::new(frame.task_ctx());
-                execute_in_order(frame.create_physical_plan().await?, context).map(reply)
+    /// All the rows of the last statement that had any.
+    pub async fn last_result(&self) -> Outcome<RecordBatch> {
+        match &self.last {
+            None => Err(Failure::Error("there is no result to draw. Run a query first".to_owned())),
+            Some((_, Some(rows))) => Ok(rows.clone()),
+            Some((sql, None)) => {
+                let _progress = self.progress();
+                let reply = self.session.start_apart(sql, plot::MAX_ROWS as u64 + 1).await?;
+                Ok(plot::gather(reply.batches).await?)
             }
         }
     }
-}
-
-fn value_of(state: &SessionState, expr: Expr) -> Result<ScalarValue> {
-    let one_row = RecordBatch::try_from_iter([("", ScalarValue::Null.to_array()?)])?;
-    let value = state.create_physical_expr(expr, &DFSchema::empty())?.evaluate(&one_row)?;
-    ScalarValue::try_from_array(&value.into_array(1)?, 0)
 }
 
 fn written_rows(result: &[RecordBatch]) -> u64 {

@@ -43,7 +43,7 @@ fn name_and_value(text: &str) -> Result<(String, String), &'static str> {
 
 pub(super) async fn run(shell: &Shell, arguments: Arguments) -> Outcome {
     let checks = Check::all(arguments.checks.iter().map(PathBuf::as_path))?;
-    let state = shell.ctx.state();
+    let state = shell.session.ctx.state();
     let open = async |kind, mut paths: Vec<String>| {
         // A shell expands `corr.dat.*` with .10 before .2.
         paths.sort_by(|a, b| natural_order(a, b));
@@ -63,7 +63,9 @@ pub(super) async fn run(shell: &Shell, arguments: Arguments) -> Outcome {
     } else {
         Some(open(Kind::Vevs, arguments.vevs).await?)
     };
+    let progress = shell.progress();
     let report = Report::run(Subject::new(state, correlators, vevs).await?, &checks).await?;
+    drop(progress);
 
     // The verdict stands even if nobody reads the table.
     let printed = shell.print(&report.rows()?);

@@ -4,10 +4,12 @@
 //! statements that read our tables or write Zarr, and leaves all others to DataFusion.
 
 mod inputs;
+mod output;
 mod parquet;
 mod staging;
 mod zarr;
 
+use std::any::Any;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -16,20 +18,37 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{GetExt, Result, TableReference, plan_err};
 use datafusion::datasource::file_format::arrow::ArrowFormat;
-use datafusion::datasource::file_format::{FileFormat, FileFormatFactory};
+use datafusion::datasource::file_format::{DefaultFileType, FileFormat, FileFormatFactory};
 use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::dml::InsertOp;
+use datafusion::logical_expr::dml::{CopyTo, InsertOp};
 use datafusion::logical_expr::{DmlStatement, LogicalPlan, LogicalPlanBuilder, WriteOp};
 use datafusion::optimizer::AnalyzerRule;
 
 use self::inputs::Inputs;
+use self::output::Output;
+#[cfg(feature = "cluster")]
+pub(crate) use self::parquet::shares::WRITE;
 use crate::formats::storage::{Place, redact};
+use crate::query::session::{notice_if_on_cluster, storage};
 use crate::query::{ComputedTable, GridTable};
+
+/// Why a cluster's client writes an export by itself.
+pub(crate) const LOCAL_WRITE: &str = "executors write only a folder of Parquet files, without PARTITIONED BY, of the filtered or computed rows of one of latticeql's tables";
 
 pub(crate) fn register(state: &mut SessionState) -> Result<()> {
     state.add_analyzer_rule(Arc::new(ChooseSink));
-    state.register_file_format(Arc::new(ZarrName), true)
+    match state.get_file_format_factory("zarr") {
+        Some(_) => Ok(()),
+        None => state.register_file_format(Arc::new(ZarrName), true),
+    }
+}
+
+/// Publishes bytes that were made of a `COPY`'s rows as its file.
+pub(crate) async fn write_whole(state: &SessionState, copy: &CopyTo, bytes: Vec<u8>) -> Result<()> {
+    let target = storage(state, None)?.place(&copy.output_url)?;
+    Inputs::of(&copy.input)?.spare(&target, false)?;
+    Output::new(&target)?.write(&target, bytes).await?.0.publish(&target).await
 }
 
 #[derive(Debug)]
@@ -64,28 +83,33 @@ fn our_sink(plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
     let (name, table) = match plan {
         LogicalPlan::Copy(copy) => {
             let (inputs, format) = (Inputs::of(&copy.input)?, copy.file_type.get_ext());
-            if format != "zarr" && !(inputs.has_ours && format == "parquet") {
+            let is_zarr =
+                copy.file_type.as_any().downcast_ref::<DefaultFileType>().is_some_and(|own| {
+                    (own.as_format_factory().as_ref() as &dyn Any).is::<ZarrName>()
+                });
+            if !(is_zarr || (inputs.has_ours && format == "parquet")) {
                 Place::on_this_machine(&copy.output_url)
                     .iter()
                     .filter(|_| inputs.has_ours)
                     .try_for_each(|target| inputs.spare(target, false))?;
                 return Ok(None);
             }
+            let input = copy.input.as_ref().clone();
             let (name, copy) =
                 (format!("write {format} to {}", redact(&copy.output_url)), copy.clone());
             let write = move |state| {
-                let (copy, inputs, counted, is_zarr) =
-                    (copy.clone(), inputs.clone(), counted.clone(), format == "zarr");
+                let (copy, inputs, counted) = (copy.clone(), inputs.clone(), counted.clone());
                 async move {
                     let state = in_storage_order(state);
                     counted(if is_zarr {
+                        notice_if_on_cluster(&state, LOCAL_WRITE);
                         zarr::copy(&state, &copy, &inputs).await?
                     } else {
                         parquet::copy(&state, &copy, &inputs).await?
                     })
                 }
             };
-            (name, ComputedTable::new(schema, write))
+            (name, ComputedTable::new(schema, write).reading(vec![input]))
         }
         LogicalPlan::Dml(DmlStatement {
             target,
@@ -108,6 +132,7 @@ fn our_sink(plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
             let write = move |state| {
                 let (table, input, counted) = (table.clone(), input.clone(), counted.clone());
                 async move {
+                    notice_if_on_cluster(&state, LOCAL_WRITE);
                     counted(zarr::append(&in_storage_order(state), table.as_ref(), &input).await?)
                 }
             };

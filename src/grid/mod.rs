@@ -59,7 +59,7 @@ pub(crate) enum Column {
 }
 
 /// Axes, the columns over them, and the source of their values.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Grid {
     axes: Vec<Axis>,
     columns: Vec<Column>,
@@ -97,6 +97,21 @@ impl Grid {
 
     pub fn with_metadata(self, metadata: Metadata) -> Self {
         Self { schema: Arc::new(self.schema.as_ref().clone().with_metadata(metadata)), ..self }
+    }
+
+    /// The grid with one more column, which shows the position along an axis.
+    #[cfg(feature = "cluster")]
+    pub fn with_positions(&self, axis: usize, name: &str) -> Result<Self> {
+        let fields = self.schema.fields().iter().map(|field| field.as_ref().clone());
+        let field = Field::new(name, Labels::POSITIONS.data_type(), false);
+        let positions = (field, Column::Index { axis, labels: Labels::POSITIONS });
+        let columns = fields.zip(self.columns.clone()).chain([positions]).collect();
+        Self::try_new(
+            self.axes.clone(),
+            columns,
+            self.schema.metadata().clone(),
+            self.source.clone(),
+        )
     }
 
     pub fn axes(&self) -> &[Axis] {

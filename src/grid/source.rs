@@ -90,6 +90,11 @@ pub(crate) enum Counter {
     ChunksRead,
     ChunksAbsent,
     CacheHits,
+    /// Of a cluster's job: the bytes between its stages and of its result, and who holds the result.
+    #[cfg(feature = "cluster")]
+    BytesShuffled,
+    #[cfg(feature = "cluster")]
+    Executors,
     /// The rest are for benchmarks and progress, and do not show in plans.
     RowsScanned,
     /// In cells, or for text in lines of a typical length.
@@ -100,8 +105,21 @@ pub(crate) enum Counter {
 impl Counter {
     pub const COUNT: usize = Self::WorkDone as usize + 1;
 
+    /// Those that an executor reports.
+    #[cfg(feature = "cluster")]
+    pub const OF_READING: [Self; 4] =
+        [Self::BytesRead, Self::ChunksRead, Self::ChunksAbsent, Self::CacheHits];
+
     pub fn name(self) -> Option<&'static str> {
-        ["bytes_read", "chunks_read", "chunks_absent", "cache_hits"].get(self as usize).copied()
+        let names = [
+            "bytes_read",
+            "chunks_read",
+            "chunks_absent",
+            "cache_hits",
+            "bytes_shuffled",
+            "executors",
+        ];
+        names[..Self::RowsScanned as usize].get(self as usize).copied()
     }
 }
 

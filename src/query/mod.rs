@@ -12,19 +12,25 @@ mod in_order;
 mod input;
 mod literals;
 pub(crate) mod meter;
-mod parts;
+pub(crate) mod parts;
 mod prepared;
 mod provider;
 mod rows;
 mod scan;
 mod search;
 pub(crate) mod session;
+#[cfg(feature = "cluster")]
+pub(crate) mod shares;
 mod statistics;
 pub(crate) mod url_tables;
 pub(crate) mod view;
 
 pub(crate) use aggregate::ReduceOnGrid;
+#[cfg(feature = "cluster")]
+pub(crate) use aggregate::{groups_table, merge_functions};
 pub(crate) use builders::Format;
+#[cfg(feature = "cluster")]
+pub(crate) use builders::table_of_files;
 pub use builders::{CorrelatorTable, ZarrTable};
 pub(crate) use computed::ComputedTable;
 pub(crate) use factory::factories;

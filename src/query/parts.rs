@@ -75,11 +75,37 @@ pub(crate) fn plan(
     DataSourceExec::from_data_source(config.build())
 }
 
+fn config_of(plan: &dyn ExecutionPlan) -> Option<&FileScanConfig> {
+    plan.downcast_ref::<DataSourceExec>()?.data_source().downcast_ref()
+}
+
 /// The parts that a plan reads, if it is one of ours.
 pub(crate) fn parts_of(plan: &dyn ExecutionPlan) -> Option<&Arc<dyn Parts>> {
-    let config =
-        plan.downcast_ref::<DataSourceExec>()?.data_source().downcast_ref::<FileScanConfig>()?;
-    Some(&config.file_source().downcast_ref::<PartSource>()?.parts)
+    Some(&config_of(plan)?.file_source().downcast_ref::<PartSource>()?.parts)
+}
+
+/// The parts of each partition that is left of one of our plans.
+#[cfg(feature = "cluster")]
+pub(crate) fn ranges_of(plan: &dyn ExecutionPlan) -> Option<Vec<Range<usize>>> {
+    let range = |group: &FileGroup| match group.files() {
+        [file] => Some(file.range().0 as usize..file.range().1 as usize),
+        _ => None,
+    };
+    config_of(plan)?.file_groups.iter().map(range).collect()
+}
+
+/// Partitions of one part each.
+#[cfg(feature = "cluster")]
+pub(crate) fn one_each(parts: usize) -> Vec<Range<usize>> {
+    (0..parts).map(|part| part..part + 1).collect()
+}
+
+/// Statistics that only guess the number of rows.
+#[cfg(feature = "cluster")]
+pub(crate) fn about(schema: &SchemaRef, rows: Option<usize>) -> Statistics {
+    use datafusion::common::stats::Precision;
+    Statistics::new_unknown(schema)
+        .with_num_rows(rows.map_or(Precision::Absent, Precision::Inexact))
 }
 
 #[derive(Clone)]

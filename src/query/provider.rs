@@ -9,7 +9,7 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{Result, Statistics};
 use datafusion::logical_expr::utils::conjunction;
-use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::logical_expr::{Aggregate, Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::FilterExec;
@@ -30,14 +30,40 @@ pub(crate) struct GridTable {
     schema: SchemaRef,
     /// The grid, and when the storage was last seen to match it.
     grid: RwLock<(Arc<Grid>, SystemTime)>,
+    /// Whether the grid stays as it is, whatever becomes of the storage.
+    is_pinned: bool,
+    /// The aggregate whose groups these are.
+    #[cfg(feature = "cluster")]
+    aggregate: Option<Aggregate>,
 }
 
 impl GridTable {
     pub fn new(grid: Grid) -> Self {
+        Self { is_pinned: false, ..Self::pinned(Arc::new(grid)) }
+    }
+
+    /// A table for one statement, which has already looked at the storage.
+    pub fn pinned(grid: Arc<Grid>) -> Self {
         Self {
             schema: grid.schema().clone(),
-            grid: RwLock::new((Arc::new(grid), SystemTime::now())),
+            grid: RwLock::new((grid, SystemTime::now())),
+            is_pinned: true,
+            #[cfg(feature = "cluster")]
+            aggregate: None,
         }
+    }
+
+    pub fn of_groups(grid: Grid, _aggregate: &Aggregate) -> Self {
+        Self {
+            #[cfg(feature = "cluster")]
+            aggregate: Some(_aggregate.clone()),
+            ..Self::pinned(Arc::new(grid))
+        }
+    }
+
+    #[cfg(feature = "cluster")]
+    pub fn aggregate(&self) -> Option<&Aggregate> {
+        self.aggregate.as_ref()
     }
 
     /// The grid as it was last seen.
@@ -50,7 +76,7 @@ impl GridTable {
         let (grid, when) = self.grid.read().clone();
         let is_recent =
             start.is_some_and(|start| SystemTime::from(start) < when && when <= SystemTime::now());
-        (is_recent || grid.source().is_derived()).then_some(grid)
+        (is_recent || self.is_pinned).then_some(grid)
     }
 
     /// The grid for a statement that began at `start`. The storage is looked at once in a statement.

@@ -16,7 +16,10 @@ use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 
 use super::parts::{self, Batches, Parts};
-use crate::formats::correlator::{FileRow, ParquetFiles, TextFiles, TextPart};
+use crate::formats::correlator::{
+    CorrelatorOptions, FileRow, Kind, ParquetFiles, TextFiles, TextPart,
+};
+use crate::formats::storage::Place;
 use crate::grid::Meter;
 
 #[derive(Clone, Debug)]
@@ -27,21 +30,32 @@ pub(crate) enum RowFiles {
 
 #[derive(Debug)]
 pub(crate) struct RowTable {
-    files: RowFiles,
-    filename: bool,
+    pub files: RowFiles,
+    /// What the files were opened with.
+    pub kind: Kind,
+    pub options: CorrelatorOptions,
 }
 
 impl RowTable {
-    pub fn new(files: RowFiles, filename: bool) -> Self {
-        Self { files, filename }
-    }
-
     /// The same rows with a `file` column.
     pub fn with_filename(&self) -> Self {
-        Self::new(self.files.clone(), true)
+        let options = CorrelatorOptions { filename: true, ..self.options.clone() };
+        Self { files: self.files.clone(), kind: self.kind, options }
     }
 
-    pub fn places(&self) -> Vec<crate::formats::storage::Place> {
+    #[cfg(feature = "cluster")]
+    pub fn identities(&self) -> Vec<(Place, String)> {
+        match &self.files {
+            RowFiles::Text(files) => files.identities(),
+            RowFiles::Parquet(files) => files
+                .files
+                .iter()
+                .map(|(place, version)| (place.clone(), version.identity()))
+                .collect(),
+        }
+    }
+
+    pub fn places(&self) -> Vec<Place> {
         match &self.files {
             RowFiles::Text(files) => files.places(),
             RowFiles::Parquet(files) => {
@@ -59,7 +73,7 @@ impl RowTable {
 
     /// An export that already has a `file` column keeps it.
     fn parquet_schema(&self, files: &ParquetFiles) -> TableSchema {
-        let adds_file = self.filename && files.schema.index_of("file").is_err();
+        let adds_file = self.options.filename && files.schema.index_of("file").is_err();
         let file = adds_file.then(|| Arc::new(Field::new("file", DataType::Utf8, false)));
         TableSchema::builder(files.schema.clone())
             .with_table_partition_cols(Vec::from_iter(file))
@@ -105,7 +119,7 @@ impl RowTable {
 impl TableProvider for RowTable {
     fn schema(&self) -> SchemaRef {
         match &self.files {
-            RowFiles::Text(files) => files.schema(self.filename),
+            RowFiles::Text(files) => files.schema(self.options.filename),
             RowFiles::Parquet(files) => self.parquet_schema(files).table_schema().clone(),
         }
     }

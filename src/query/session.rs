@@ -16,13 +16,15 @@ use crate::formats::storage::{Background, DiskCache, Opened, Storage};
 use crate::formats::zarr::ChunkCache;
 
 /// The variables of `SET latticeql.<name> = ...`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Settings {
     pub pushdown: bool,
     pub cache_bytes: usize,
     /// Empty for no disk cache.
     pub disk_cache_dir: String,
     pub disk_cache_bytes: usize,
+    /// Set by connecting to one, and by no `SET`.
+    pub on_cluster: bool,
 }
 
 impl Default for Settings {
@@ -32,6 +34,7 @@ impl Default for Settings {
             cache_bytes: 256 << 20,
             disk_cache_dir: String::new(),
             disk_cache_bytes: 4 << 30,
+            on_cluster: false,
         }
     }
 }
@@ -121,7 +124,7 @@ impl ExtensionOptions for Settings {
 }
 
 /// What the tables of a session share.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Resources {
     pub background: Arc<Background>,
     pub chunks: Arc<ChunkCache>,
@@ -134,6 +137,12 @@ impl Resources {
     /// A table that is opened without `register` gets resources of its own.
     pub fn of(session: &dyn Session) -> Arc<Self> {
         session.config().get_extension().unwrap_or_default()
+    }
+
+    /// The same threads and caches, with counts of their own.
+    #[cfg(feature = "cluster")]
+    pub fn counting_apart(&self) -> Self {
+        Self { activity: Arc::default(), ..self.clone() }
     }
 
     /// The resources, with the caches set as the session's settings now say.
@@ -164,4 +173,11 @@ pub(crate) fn storage(session: &dyn Session, anonymous: Option<bool>) -> Result<
 /// The session as the type that can plan SQL.
 pub(crate) fn state_of(session: &dyn Session) -> Result<&SessionState> {
     session.as_any().downcast_ref().ok_or_else(|| plan_datafusion_err!("this needs a SessionState"))
+}
+
+/// Tells the user of a cluster that a statement's work is not shared out.
+pub(crate) fn notice_if_on_cluster(state: &SessionState, reason: &str) {
+    if Settings::of(state.config_options()).on_cluster {
+        log::warn!("this statement runs on this machine, not on the cluster: {reason}");
+    }
 }

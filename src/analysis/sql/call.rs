@@ -20,7 +20,7 @@ pub(super) struct Call {
     pub function: &'static str,
     correlators: Input,
     /// With their `vev_norm`.
-    vevs: Option<(Input, f64)>,
+    pub vevs: Option<(Input, f64)>,
     rebin: usize,
     pub lt: Option<f64>,
     pub nop: Option<i64>,
@@ -106,7 +106,9 @@ impl Call {
                 if let Some(lt) = call.lt.filter(|lt| last as f64 > *lt) {
                     return plan_err!("lt is {lt}, but the data reaches t = {last}");
                 }
-                let vacuum = Vacuum::load(&ensemble, call.vevs.as_ref()).await?;
+                // A query may pick bins of the correlators alone. Two whole tables that differ are out of step.
+                let must_match = call.correlators.is_whole_table();
+                let vacuum = Vacuum::load(&ensemble, call.vevs.as_ref(), must_match).await?;
                 work(ensemble, vacuum).await
             };
             batches

@@ -11,7 +11,7 @@ use super::call::Call;
 use super::results::Results;
 use crate::analysis::ensemble::{Ensemble, require_finite};
 use crate::analysis::numerics::jackknife;
-use crate::analysis::spectrum::Sums;
+use crate::analysis::passes::Sums;
 use crate::analysis::vacuum::Vacuum;
 use crate::grid::Meter;
 use crate::query::Batches;
@@ -25,21 +25,41 @@ pub(super) fn connected(
     state: &SessionState,
     mut arguments: Arguments,
 ) -> Result<Arc<dyn TableProvider>> {
-    let empty = Results::new(
-        &["internal1", "internal2", "t"],
-        arguments.named.take("samples")?.unwrap_or(false),
-        &[],
-    );
-    Ok(Call::new(state, arguments)?.table(empty.schema.clone(), move |ensemble, vacuum| {
-        let (n, step) = (
-            ensemble.operators.len(),
-            (SLAB_BYTES / (8 * ensemble.groups() * ensemble.row_len())).max(1),
-        );
-        let shared = Arc::new((ensemble, vacuum, empty.clone()));
-        let slabs = stream::iter((0..n).step_by(step))
-            .then(move |first| slab(shared.clone(), first..n.min(first + step)));
-        std::future::ready(Ok(slabs.try_flatten().boxed()))
+    let samples = arguments.named.take("samples")?.unwrap_or(false);
+    let call = Call::new(state, arguments)?;
+    #[cfg(feature = "cluster")]
+    let vevs = call.vevs.clone();
+    Ok(call.table(no_rows(samples).schema, move |ensemble, vacuum| {
+        #[cfg(feature = "cluster")]
+        let vevs = vevs.clone();
+        async move {
+            #[cfg(feature = "cluster")]
+            if let Some(shares) = shares::of(&ensemble, vevs, samples)? {
+                return shares.run(&ensemble.state).await;
+            }
+            let rows = 0..ensemble.operators.len();
+            Ok(of_rows(ensemble, vacuum, samples, rows))
+        }
     }))
+}
+
+fn no_rows(samples: bool) -> Results {
+    Results::new(&["internal1", "internal2", "t"], samples, &[])
+}
+
+/// The results for some rows of the matrix.
+fn of_rows(
+    ensemble: Ensemble,
+    vacuum: Vacuum,
+    samples: bool,
+    rows: std::ops::Range<usize>,
+) -> Batches {
+    let (end, step) =
+        (rows.end, (SLAB_BYTES / (8 * ensemble.groups() * ensemble.row_len())).max(1));
+    let shared = Arc::new((ensemble, vacuum, no_rows(samples)));
+    let slabs = stream::iter(rows.step_by(step))
+        .then(move |first| slab(shared.clone(), first..end.min(first + step)));
+    slabs.try_flatten().boxed()
 }
 
 async fn slab(
@@ -79,4 +99,59 @@ async fn slab(
         results.finish()
     };
     Ok(stream::iter(all).map(of_row).boxed())
+}
+
+/// On a cluster each executor takes some rows of the matrix, since a cell's error needs all its bins.
+#[cfg(feature = "cluster")]
+pub(crate) mod shares {
+    use futures::FutureExt;
+
+    use super::{Batches, Ensemble, Result, Vacuum, no_rows, of_rows};
+    use crate::analysis::shares::ensemble_of;
+    use crate::formats::correlator::Kind;
+    use crate::query::Input;
+    use crate::query::shares::{Part, Share, Shares, Task, wanted};
+
+    pub(crate) const CONNECTED: Task = Task { name: "connected", run: |share| run(share).boxed() };
+
+    #[derive(serde::Serialize, serde::Deserialize)]
+    struct Arguments {
+        rebin: usize,
+        samples: bool,
+        vev_norm: Option<f64>,
+        shares: usize,
+    }
+
+    pub(super) fn of(
+        ensemble: &Ensemble,
+        vevs: Option<(Input, f64)>,
+        samples: bool,
+    ) -> Result<Option<Shares>> {
+        let Some(wanted) = wanted(&ensemble.state) else { return Ok(None) };
+        // Each share of a table that is no grid would read all of it.
+        let shares = ensemble.bin_positions().map_or(1, |_| wanted.min(ensemble.operators.len()));
+        let (vevs, vev_norm) = vevs.unzip();
+        let inputs: Vec<_> =
+            [&ensemble.input].into_iter().chain(&vevs).map(|input| &input.plan).collect();
+        let arguments = Arguments { rebin: ensemble.rebin, samples, vev_norm, shares };
+        Shares::new(
+            &ensemble.state,
+            CONNECTED,
+            arguments,
+            &inputs,
+            vec![Part::All; shares],
+            no_rows(samples).schema,
+        )
+        .map(Some)
+    }
+
+    async fn run(share: Share) -> Result<Batches> {
+        let Arguments { rebin, samples, vev_norm, shares } = share.arguments()?;
+        let ensemble = ensemble_of(&share, rebin).await?;
+        let vevs = share.inputs.get(1).map(|plan| Input { kind: Kind::Vevs, plan: plan.clone() });
+        let vacuum = Vacuum::load(&ensemble, vevs.zip(vev_norm).as_ref(), false).await?;
+        let [start, end] =
+            [share.number, share.number + 1].map(|at| ensemble.operators.len() * at / shares);
+        Ok(of_rows(ensemble, vacuum, samples, start..end))
+    }
 }

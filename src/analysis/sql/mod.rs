@@ -7,6 +7,8 @@ mod results;
 mod states;
 
 pub(crate) use aggregates::aggregates;
+#[cfg(feature = "cluster")]
+pub(crate) use connected::shares::CONNECTED;
 
 use crate::query::functions::Function;
 

@@ -1,10 +1,11 @@
 //! Prints results, batch by batch.
 
 mod delimited;
+mod fit;
 mod json;
 mod table;
 
-use std::io::{BufWriter, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 
 use clap::ValueEnum;
 use datafusion::arrow::array::RecordBatch;
@@ -25,6 +26,30 @@ pub(super) enum Format {
     Arrow,
 }
 
+pub(super) fn parse_max_rows(text: &str) -> Result<usize, &'static str> {
+    match text {
+        "all" | "inf" => Ok(usize::MAX),
+        _ => text.parse().ok().filter(|rows| *rows > 0).ok_or("expected a number from 1, or all"),
+    }
+}
+
+/// Columns and lines, if stdout is a terminal.
+pub(super) fn terminal_size() -> Option<(usize, usize)> {
+    let size = rustix::termios::tcgetwinsize(io::stdout()).ok()?;
+    Some(if size.ws_col == 0 { (80, 24) } else { (size.ws_col.into(), size.ws_row.into()) })
+}
+
+pub(super) fn may_colour() -> bool {
+    let is_refused = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
+        || std::env::var_os("TERM").is_some_and(|name| name == "dumb");
+    io::stdout().is_terminal() && !is_refused
+}
+
+/// Text from a file must not send commands to the terminal.
+pub(super) fn printable(text: &str) -> String {
+    text.replace(|c: char| c.is_control() && c != '\n', "\u{fffd}")
+}
+
 /// One output format.
 trait Encoder {
     fn write(&mut self, batch: &RecordBatch) -> Outcome;
@@ -33,22 +58,27 @@ trait Encoder {
     fn finish(self: Box<Self>) -> Outcome;
 }
 
-type Start<'a> = Box<dyn FnOnce() -> Outcome<Box<dyn Encoder + 'a>> + 'a>;
+type Start = Box<dyn FnOnce() -> Outcome<Box<dyn Encoder>>>;
 
 /// Prints one result. Nothing is printed before the first batch, so that a statement that fails at
 /// once leaves no header behind.
-pub(super) struct Printer<'a> {
-    start: Option<Start<'a>>,
-    encoder: Option<Box<dyn Encoder + 'a>>,
+pub(super) struct Printer {
+    start: Option<Start>,
+    encoder: Option<Box<dyn Encoder>>,
+    format: Format,
     rows: u64,
 }
 
-impl<'a> Printer<'a> {
-    pub fn new(format: Format, schema: SchemaRef, out: impl Write + 'a) -> Self {
-        let out = BufWriter::with_capacity(1 << 16, out);
-        let start = move || -> Outcome<Box<dyn Encoder + 'a>> {
+impl Printer {
+    pub fn new(format: Format, schema: SchemaRef) -> Self {
+        let out = BufWriter::with_capacity(1 << 16, io::stdout());
+        let start = move || -> Outcome<Box<dyn Encoder>> {
             Ok(match format {
-                Format::Table => Box::new(table::Table::new(&schema, out)),
+                Format::Table => Box::new(table::Table::new(
+                    &schema,
+                    terminal_size().map(|(width, _)| width),
+                    out,
+                )),
                 Format::Csv => Box::new(delimited::Delimited::new(&schema, b',', out)?),
                 Format::Tsv => Box::new(delimited::Delimited::new(&schema, b'\t', out)?),
                 Format::Json => Box::new(json::writer::<_, JsonArray>(out)),
@@ -56,7 +86,7 @@ impl<'a> Printer<'a> {
                 Format::Arrow => Box::new(StreamWriter::try_new(out, &schema)?),
             })
         };
-        Self { start: Some(Box::new(start)), encoder: None, rows: 0 }
+        Self { start: Some(Box::new(start)), encoder: None, format, rows: 0 }
     }
 
     fn begin(&mut self) -> Outcome {
@@ -64,6 +94,11 @@ impl<'a> Printer<'a> {
             self.encoder = Some(start()?);
         }
         Ok(())
+    }
+
+    /// Whether writing this many more rows may reach stdout before the end.
+    pub fn may_print(&self, rows: usize) -> bool {
+        self.format != Format::Table || self.rows as usize + rows >= table::MEASURED_ROWS
     }
 
     pub fn write(&mut self, batch: &RecordBatch) -> Outcome {

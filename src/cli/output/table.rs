@@ -1,63 +1,97 @@
 //! A table with borders, for people.
 
 use std::io::Write;
+use std::ops::Range;
 
-use datafusion::arrow::array::{ArrayRef, RecordBatch};
-use datafusion::arrow::datatypes::Schema;
+use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
+use datafusion::arrow::datatypes::{DataType, Float32Type, Float64Type, Schema};
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
+use unicode_width::UnicodeWidthStr;
 
-use super::Encoder;
+use super::fit::{fit, wrap};
+use super::{Encoder, printable};
 use crate::cli::failure::Outcome;
 
 /// Column widths follow from this many rows. Later rows stream, and widen a column if they must.
-const MEASURED_ROWS: usize = 1000;
+pub(super) const MEASURED_ROWS: usize = 1000;
+
+/// Floats of other sizes are shown in scientific notation.
+const PLAIN_FLOATS: Range<f64> = 1e-4..1e9;
 
 pub(super) struct Table<W> {
     out: W,
-    /// The column names, until they are printed.
-    header: Option<Vec<String>>,
+    names: Vec<String>,
+    has_begun: bool,
     is_numeric: Vec<bool>,
+    may_wrap: Vec<bool>,
     widths: Vec<usize>,
+    /// The width of the terminal, and the columns that do not fit it.
+    limit: Option<usize>,
+    hidden: Range<usize>,
     rows: Vec<Vec<String>>,
 }
 
 impl<W: Write> Table<W> {
-    pub fn new(schema: &Schema, out: W) -> Self {
-        let header: Vec<_> = schema.fields().iter().map(|field| printable(field.name())).collect();
-        let is_numeric =
-            schema.fields().iter().map(|field| field.data_type().is_numeric()).collect();
-        let widths = header.iter().map(|name| width(name)).collect();
-        Self { out, header: Some(header), is_numeric, widths, rows: Vec::new() }
+    pub fn new(schema: &Schema, limit: Option<usize>, out: W) -> Self {
+        let names: Vec<_> = schema.fields().iter().map(|field| printable(field.name())).collect();
+        let types = || schema.fields().iter().map(|field| field.data_type());
+        Self {
+            out,
+            has_begun: false,
+            is_numeric: types().map(DataType::is_numeric).collect(),
+            may_wrap: types().map(|of| limit.is_some() && !of.is_primitive()).collect(),
+            widths: names.iter().map(|name| width(name)).collect(),
+            names,
+            limit,
+            hidden: 0..0,
+            rows: Vec::new(),
+        }
     }
 
     fn print_rows(&mut self) -> Outcome {
         let rows = std::mem::take(&mut self.rows);
-        for row in &rows {
-            self.widths
-                .iter_mut()
-                .zip(row)
-                .for_each(|(widest, cell)| *widest = width(cell).max(*widest));
+        for (column, widest) in self.widths.iter_mut().enumerate() {
+            if !(self.has_begun && self.may_wrap[column]) {
+                *widest = rows.iter().map(|row| width(&row[column])).fold(*widest, usize::max);
+            }
         }
-        if let Some(header) = self.header.take() {
+        if !std::mem::replace(&mut self.has_begun, true) {
+            if let Some(limit) = self.limit {
+                self.hidden = fit(&mut self.widths, &self.may_wrap, limit);
+            }
             self.print_rule()?;
-            self.print_row(&header, false)?;
+            self.print_row(&self.names.clone(), false)?;
             self.print_rule()?;
         }
         rows.iter().try_for_each(|row| self.print_row(row, true))
     }
 
+    /// The columns that are shown, with `None` for the gap that stands for the others.
+    fn shown(&self) -> Vec<Option<usize>> {
+        let gap = (!self.hidden.is_empty()).then_some(None);
+        let after = (self.hidden.end..self.widths.len()).map(Some);
+        (0..self.hidden.start).map(Some).chain(gap).chain(after).collect()
+    }
+
     fn print_rule(&mut self) -> Outcome {
-        self.widths.iter().try_for_each(|width| write!(self.out, "+{}", "-".repeat(width + 2)))?;
+        for column in self.shown() {
+            write!(self.out, "+{}", "-".repeat(column.map_or(1, |at| self.widths[at]) + 2))?;
+        }
         Ok(writeln!(self.out, "+")?)
     }
 
     fn print_row(&mut self, row: &[String], align_numbers: bool) -> Outcome {
-        let mut lines: Vec<_> = row.iter().map(|cell| cell.lines()).collect();
-        for _ in 0..row.iter().map(|cell| cell.lines().count()).max().unwrap_or(0).max(1) {
-            for (column, lines) in lines.iter_mut().enumerate() {
-                let text = lines.next().unwrap_or_default();
-                let padding = " ".repeat(self.widths[column].saturating_sub(width(text)));
-                match align_numbers && self.is_numeric[column] {
+        let lines_of = |column: Option<usize>| match column {
+            Some(at) => row[at].lines().flat_map(|line| wrap(line, self.widths[at])).collect(),
+            None => vec!["…"],
+        };
+        let cells: Vec<_> = self.shown().into_iter().map(|at| (at, lines_of(at))).collect();
+        for line in 0..cells.iter().map(|(_, lines)| lines.len()).fold(1, usize::max) {
+            for (column, lines) in &cells {
+                let text = lines.get(line).copied().unwrap_or_default();
+                let room = column.map_or(1, |at| self.widths[at]);
+                let padding = " ".repeat(room.saturating_sub(text.width()));
+                match align_numbers && column.is_some_and(|at| self.is_numeric[at]) {
                     true => write!(self.out, "| {padding}{text} ")?,
                     false => write!(self.out, "| {text}{padding} ")?,
                 }
@@ -89,20 +123,39 @@ impl<W: Write> Encoder for Table<W> {
     fn finish(mut self: Box<Self>) -> Outcome {
         self.print_rows()?;
         self.print_rule()?;
+        if let Some(limit) = self.limit.filter(|_| !self.hidden.is_empty()) {
+            let (count, names) = (self.hidden.len(), &self.names[self.hidden.clone()]);
+            let more = if count > 8 { format!(" and {} more", count - 8) } else { String::new() };
+            let text = format!("No room for {}{more}", names[..count.min(8)].join(", "));
+            writeln!(self.out, "{}", wrap(&text, limit).join("\n"))?;
+        }
         Ok(self.out.flush()?)
     }
 }
 
 fn cells(column: &ArrayRef) -> Outcome<Vec<String>> {
-    let formatter = ArrayFormatter::try_new(column, &FormatOptions::new().with_null("NULL"))?;
-    (0..column.len()).map(|row| Ok(printable(&formatter.value(row).try_to_string()?))).collect()
+    match column.data_type() {
+        DataType::Float64 => Ok(column.as_primitive::<Float64Type>().iter().map(float).collect()),
+        DataType::Float32 => Ok(column.as_primitive::<Float32Type>().iter().map(float).collect()),
+        _ => {
+            let formatter =
+                ArrayFormatter::try_new(column, &FormatOptions::new().with_null("NULL"))?;
+            (0..column.len())
+                .map(|row| Ok(printable(&formatter.value(row).try_to_string()?)))
+                .collect()
+        }
+    }
 }
 
-/// Text from a file must not send commands to the terminal.
-fn printable(text: &str) -> String {
-    text.replace(|c: char| c.is_control() && c != '\n', "\u{fffd}")
+/// With the fewest digits that read back exactly.
+fn float<T: Copy + Into<f64> + std::fmt::Debug + std::fmt::LowerExp>(value: Option<T>) -> String {
+    match value.map(|value| (value, value.into().abs())) {
+        None => "NULL".to_owned(),
+        Some((value, size)) if size == 0.0 || PLAIN_FLOATS.contains(&size) => format!("{value:?}"),
+        Some((value, _)) => format!("{value:e}"),
+    }
 }
 
 fn width(text: &str) -> usize {
-    text.lines().map(|line| line.chars().count()).max().unwrap_or(0)
+    text.lines().map(UnicodeWidthStr::width).max().unwrap_or(0)
 }

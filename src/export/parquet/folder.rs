@@ -60,7 +60,8 @@ pub(super) async fn copy(
         .await?;
     let counts = collect(sink, state.task_ctx()).await?;
     if let Some((staged, path)) = staged.zip(target.local_path()) {
-        publish(staged, path).map_err(failed)?;
+        let files = files_below(staged.path()).map_err(failed)?;
+        publish(staged, files, path).map_err(failed)?;
     }
     Ok(counts
         .iter()
@@ -69,8 +70,7 @@ pub(super) async fn copy(
 }
 
 /// A new folder appears in one step. To one that has files, the new ones are added, each whole.
-fn publish(staged: StagedFolder, target: &Path) -> io::Result<()> {
-    let files = files_below(staged.path())?;
+pub(super) fn publish(staged: StagedFolder, files: Vec<PathBuf>, target: &Path) -> io::Result<()> {
     files.iter().try_for_each(|file| fs::File::open(file)?.sync_all())?;
     let is_new = target.read_dir().map_or(true, |mut entries| entries.next().is_none());
     for file in files {
@@ -89,7 +89,7 @@ fn publish(staged: StagedFolder, target: &Path) -> io::Result<()> {
     if is_new { staged.publish(false) } else { Ok(()) }
 }
 
-fn files_below(folder: &Path) -> io::Result<Vec<PathBuf>> {
+pub(super) fn files_below(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for entry in folder.read_dir()? {
         let path = entry?.path();

@@ -3,6 +3,8 @@
 mod encode;
 mod folder;
 mod options;
+#[cfg(feature = "cluster")]
+pub(super) mod shares;
 
 use std::sync::Arc;
 
@@ -16,18 +18,17 @@ use datafusion::physical_plan::ExecutionPlanProperties;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
-use tokio::io::AsyncWriteExt;
 
 use self::encode::{Encoder, RowGroup};
 use self::options::WriteOptions;
 use super::inputs::Inputs;
-use super::staging::StagedFile;
+use super::output::Output;
 use crate::formats::storage::Place;
 use crate::grid::{Layout, Meter, Selection, Tiling, spawned};
 use crate::query::execute_in_order;
 use crate::query::grid_rows::GridRows;
 use crate::query::meter::StatementMeter;
-use crate::query::session::storage;
+use crate::query::session::{notice_if_on_cluster, storage};
 
 /// A file holds 32,767 row groups at most.
 const MAX_ROW_GROUPS: usize = 16_000;
@@ -49,22 +50,38 @@ pub(super) async fn copy(state: &SessionState, copy: &CopyTo, inputs: &Inputs) -
     inputs.spare(&target, false)?;
     let rows = GridRows::of(state, &copy.input).await?;
     let options = WriteOptions::new(state, copy, rows.as_ref())?;
-    if options.is_folder(copy, &target) {
-        return folder::copy(state, copy, &target, options).await;
+    let is_folder = options.is_folder(copy, &target);
+    #[cfg(feature = "cluster")]
+    if is_folder && let Some(count) = shares::copy(state, copy, rows.as_ref(), &target).await? {
+        return Ok(count);
     }
+    notice_if_on_cluster(state, super::LOCAL_WRITE);
+    match is_folder {
+        true => folder::copy(state, copy, &target, options).await,
+        false => write_file(state, copy, rows, &options, &target).await,
+    }
+}
+
+async fn write_file(
+    state: &SessionState,
+    copy: &CopyTo,
+    rows: Option<GridRows>,
+    options: &WriteOptions,
+    target: &Place,
+) -> Result<usize> {
     let (encoder, jobs) = match rows.filter(|rows| rows.is_dense) {
-        Some(rows) => of_grid(state, rows, &options)?,
-        None => of_query(state, copy, &options).await?,
+        Some(rows) => of_grid(state, rows, options)?,
+        None => of_query(state, copy, options).await?,
     };
     let mut groups =
         jobs.try_buffered(state.config().target_partitions().clamp(1, MAX_ENCODERS) + 1);
-    let (mut output, mut file, mut count) = (Output::new(&target)?, encoder.new_file()?, 0);
+    let (mut output, mut file, mut count) = (Output::new(target)?, encoder.new_file()?, 0);
     while let Some(group) = groups.try_next().await? {
         count += group.append_to(&mut file).map_err(|error| target.problem(error))?;
         (output, *file.inner_mut()) =
-            output.write(&target, std::mem::take(file.inner_mut())).await?;
+            output.write(target, std::mem::take(file.inner_mut())).await?;
     }
-    output.write(&target, file.into_inner()?).await?.0.publish(&target).await?;
+    output.write(target, file.into_inner()?).await?.0.publish(target).await?;
     Ok(count)
 }
 
@@ -166,58 +183,4 @@ async fn of_query(
             }
         });
     Ok((encoder, jobs.boxed()))
-}
-
-/// A file that does not show until it is published.
-enum Output {
-    Local(StagedFile),
-    Remote(Box<object_store::buffered::BufWriter>),
-}
-
-impl Output {
-    fn new(target: &Place) -> Result<Self> {
-        Ok(match target.local_path() {
-            Some(path) => {
-                Self::Local(StagedFile::new(path).map_err(|error| target.problem(error))?)
-            }
-            None => Self::Remote(Box::new(target.upload()?)),
-        })
-    }
-
-    /// Also returns an empty buffer for the next bytes: fresh memory is slow to touch.
-    async fn write(self, target: &Place, mut bytes: Vec<u8>) -> Result<(Self, Vec<u8>)> {
-        match self {
-            Self::Local(file) => {
-                let write = move |file: &mut StagedFile| {
-                    file.write(&bytes)?;
-                    bytes.clear();
-                    Ok(bytes)
-                };
-                on_file(target, file, write).await.map(|(file, buffer)| (Self::Local(file), buffer))
-            }
-            Self::Remote(mut upload) => {
-                upload.put(bytes.into()).await.map_err(|error| target.problem(error))?;
-                Ok((Self::Remote(upload), Vec::new()))
-            }
-        }
-    }
-
-    async fn publish(self, target: &Place) -> Result<()> {
-        let published = match self {
-            Self::Local(file) => on_file(target, file, StagedFile::sync).await?.0.publish(),
-            Self::Remote(mut upload) => upload.shutdown().await,
-        };
-        published.map_err(|error| target.problem(error))
-    }
-}
-
-/// Waits for the disk off the runtime's threads.
-async fn on_file<T: Send + 'static>(
-    target: &Place,
-    mut file: StagedFile,
-    work: impl FnOnce(&mut StagedFile) -> std::io::Result<T> + Send + 'static,
-) -> Result<(StagedFile, T)> {
-    let done =
-        tokio::task::spawn_blocking(move || work(&mut file).map(|result| (file, result))).await;
-    done.map_err(std::io::Error::other).flatten().map_err(|error| target.problem(error))
 }

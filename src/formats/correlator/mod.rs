@@ -22,7 +22,7 @@ pub(crate) use self::parquet::ParquetFiles;
 use self::probe::{Encoding, Probe};
 pub(crate) use self::text::{TextFiles, TextPart};
 pub(crate) use self::values::BinaryFiles;
-use super::storage::{Place, Storage};
+use super::storage::Place;
 use super::zarr;
 use crate::grid::Grid;
 
@@ -35,15 +35,13 @@ pub(crate) enum Opened {
     Zarr(Grid),
 }
 
-/// Opens the files that the patterns name as one table.
+/// Opens files as one table.
 pub(crate) async fn open(
-    storage: &Storage,
     kind: Kind,
-    patterns: &[String],
+    places: Vec<Place>,
     options: &CorrelatorOptions,
     chunks: std::sync::Arc<zarr::ChunkCache>,
 ) -> Result<Opened> {
-    let places = storage.expand(patterns).await?;
     if let Some(first) = places.first().filter(|first| {
         first
             .local_path()

@@ -12,7 +12,7 @@ use crate::grid::Metadata;
 /// Prefix of every metadata key of ours.
 pub(crate) const PREFIX: &str = "latticeql.";
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub(crate) struct CorrelatorOptions {
     pub mc_time: Option<Vec<i32>>,
     pub mc_start: Option<i32>,

@@ -47,6 +47,11 @@ impl Probe {
         }
     }
 
+    #[cfg(feature = "cluster")]
+    pub fn identity(&self) -> (Place, String) {
+        (self.place.clone(), self.version.identity())
+    }
+
     pub async fn new(place: Place) -> Result<Self> {
         let missing = || place.problem("no such file");
         let version = place.version().await?.ok_or_else(missing)?;

@@ -42,11 +42,11 @@ pub(super) struct BinaryFile {
 /// The files of one table.
 #[derive(Debug)]
 pub(crate) struct BinaryFiles {
-    kind: Kind,
+    pub kind: Kind,
     files: Vec<BinaryFile>,
     /// All that the patterns matched, with any file that had no header yet.
     pub places: Vec<Place>,
-    options: CorrelatorOptions,
+    pub options: CorrelatorOptions,
     /// Values from one position to the next, along each axis.
     strides: Vec<usize>,
     maps: Mutex<LruCache<(usize, Access), Bytes>>,
@@ -93,6 +93,11 @@ impl BinaryFiles {
 
     pub(super) fn files(&self) -> &[BinaryFile] {
         &self.files
+    }
+
+    #[cfg(feature = "cluster")]
+    pub fn identities(&self) -> Vec<(Place, String)> {
+        self.files.iter().map(|file| file.probe.identity()).collect()
     }
 
     pub fn describe(&self) -> String {

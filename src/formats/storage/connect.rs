@@ -98,7 +98,16 @@ impl Storage {
         };
         let origin = redact(&url[..url::Position::BeforePath]);
         let disk = (url.scheme() != "memory").then(|| self.disk.clone());
-        Ok(Arc::new(Remote { store, origin, disk, denied_hint }))
+        Ok(Arc::new(Remote {
+            store,
+            origin,
+            disk,
+            denied_hint,
+            #[cfg(feature = "cluster")]
+            is_shared: url.scheme() != "memory" && redact(url.as_str()) == url.as_str(),
+            #[cfg(feature = "cluster")]
+            anonymous: self.anonymous,
+        }))
     }
 
     fn build(&self, url: &Url) -> Result<Arc<dyn ObjectStore>, String> {

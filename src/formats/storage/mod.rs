@@ -1,5 +1,7 @@
 //! Where bytes are kept: finding files, reading them, and noticing that they changed.
 
+#[cfg(feature = "cluster")]
+mod address;
 mod archive;
 mod background;
 mod connect;
@@ -18,6 +20,8 @@ use std::sync::Arc;
 
 use datafusion::execution::runtime_env::RuntimeEnv;
 
+#[cfg(feature = "cluster")]
+pub(crate) use address::Address;
 pub(crate) use background::Background;
 pub(crate) use disk_cache::DiskCache;
 pub(crate) use local::read_exact_at;

@@ -20,7 +20,7 @@ use crate::formats::problem;
 /// credentials.
 #[derive(Clone)]
 pub(crate) struct Place {
-    name: String,
+    pub(super) name: String,
     pub(super) backend: Backend,
 }
 

@@ -21,6 +21,11 @@ pub(crate) struct Remote {
     pub origin: String,
     /// `None` for a store in memory.
     pub disk: Option<Arc<DiskCache>>,
+    /// Whether another process finds the same store at the URL less its credentials.
+    #[cfg(feature = "cluster")]
+    pub is_shared: bool,
+    #[cfg(feature = "cluster")]
+    pub anonymous: Option<bool>,
     /// Added to the message when access is denied.
     pub denied_hint: &'static str,
 }

@@ -66,6 +66,13 @@ impl Version {
         Self { size, ..self.clone() }
     }
 
+    /// Text that two versions share if they are the same but for attributes, also when two machines
+    /// see them on a shared file system.
+    #[cfg(feature = "cluster")]
+    pub fn identity(&self) -> String {
+        Self { inode: (self.inode.0, 0, 0), ..self.clone() }.fingerprint()
+    }
+
     /// Text that two versions share if they are equal.
     pub fn fingerprint(&self) -> String {
         let modified = self.modified.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();

@@ -46,7 +46,7 @@ const MAX_METADATA_BYTES: u64 = 256 << 20;
 /// The longest coordinate that is loaded when a table is opened. A longer one is read like a variable.
 const MAX_COORDINATE_LEN: usize = 1 << 26;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub(crate) struct ZarrOptions {
     pub group: String,
     pub variables: Option<Vec<String>>,

@@ -78,6 +78,23 @@ impl Variable {
     }
 }
 
+#[cfg(feature = "cluster")]
+impl Stores {
+    /// Each store with a digest of the versions of its metadata and coordinates.
+    pub fn identities(&self) -> Vec<(Place, String)> {
+        use md5::{Digest, Md5};
+        let digest = |store: &Store| {
+            let witnesses = store.dataset.witnesses.lock();
+            let line = |(place, version): &Witness| {
+                Some(format!("{place} {}\n", version.as_ref()?.identity()))
+            };
+            let lines: std::collections::BTreeSet<_> = witnesses.iter().filter_map(line).collect();
+            format!("{:x}", Md5::digest(lines.into_iter().collect::<String>()))
+        };
+        self.places.iter().cloned().zip(self.stores.iter().map(digest)).collect()
+    }
+}
+
 #[async_trait]
 impl Source for Stores {
     fn name(&self) -> String {

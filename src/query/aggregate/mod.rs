@@ -11,7 +11,11 @@
 
 mod calls;
 mod derive;
+#[cfg(feature = "cluster")]
+mod merge;
 mod source;
+#[cfg(feature = "cluster")]
+mod split;
 
 use std::sync::Arc;
 
@@ -19,13 +23,13 @@ use datafusion::common::tree_node::Transformed;
 use datafusion::common::{Result, TableReference};
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::execution_props::ExecutionProps;
-use datafusion::logical_expr::{
-    Aggregate, Expr, LogicalPlan, LogicalPlanBuilder, Projection, ident,
-};
+use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, LogicalPlanBuilder, Projection};
 use datafusion::optimizer::optimizer::ApplyOrder;
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 
 use self::derive::Derived;
+#[cfg(feature = "cluster")]
+pub(crate) use self::merge::merge_functions;
 use super::GridTable;
 use super::session::Settings;
 use super::view::GridView;
@@ -60,11 +64,11 @@ impl OptimizerRule for ReduceOnGrid {
 }
 
 impl ReduceOnGrid {
-    fn reduce(
+    fn derive(
         &self,
         aggregate: &Aggregate,
         config: &dyn OptimizerConfig,
-    ) -> Result<Option<LogicalPlan>> {
+    ) -> Result<Option<Derived>> {
         // DataFusion's `PREPARE` optimises with no start time. That plan outlives the grid as it is
         // now, and is optimised again at each execution.
         let start = config.query_execution_start_time();
@@ -78,24 +82,48 @@ impl ReduceOnGrid {
         let mut props = ExecutionProps::new();
         props.mark_start_execution(config.options());
         props.query_execution_start_time = start;
-        let Some(Derived { grid, filter }) = derive::derive(&grid, &view, aggregate, &props)?
-        else {
+        derive::derive(&grid, &view, aggregate, &props)
+    }
+
+    fn reduce(
+        &self,
+        aggregate: &Aggregate,
+        config: &dyn OptimizerConfig,
+    ) -> Result<Option<LogicalPlan>> {
+        let Some(Derived { grid, filter }) = self.derive(aggregate, config)? else {
             return Ok(None);
         };
-
-        let outputs = aggregate.schema.iter().zip(grid.schema().fields());
-        let outputs: Vec<Expr> = outputs
-            .map(|((qualifier, wanted), own)| {
-                ident(own.name()).alias_qualified(qualifier.cloned(), wanted.name())
-            })
-            .collect();
-        let table = provider_as_source(Arc::new(GridTable::new(grid)));
+        #[cfg(feature = "cluster")]
+        if Settings::of(&config.options()).on_cluster
+            && let Some(plan) = split::split(aggregate, &grid, &config.options())?
+        {
+            return Ok(Some(plan));
+        }
+        let table = provider_as_source(Arc::new(GridTable::of_groups(grid, aggregate)));
         let mut plan = LogicalPlanBuilder::scan(TableReference::bare("groups"), table, None)?;
         if let Some(filter) = filter {
             plan = plan.filter(filter)?;
         }
-        let outputs =
-            datafusion::logical_expr::expr_rewriter::normalize_cols(outputs, plan.plan())?;
-        Ok(Some(LogicalPlan::Projection(Projection::try_new(outputs, Arc::new(plan.build()?))?)))
+        named_as(aggregate, plan.build()?).map(Some)
     }
+}
+
+/// A plan's first columns under the names of an aggregate's.
+fn named_as(aggregate: &Aggregate, plan: LogicalPlan) -> Result<LogicalPlan> {
+    let outputs = aggregate.schema.iter().zip(plan.schema().columns());
+    let outputs = outputs.map(|((qualifier, wanted), own)| {
+        Expr::Column(own).alias_qualified(qualifier.cloned(), wanted.name())
+    });
+    Ok(LogicalPlan::Projection(Projection::try_new(outputs.collect(), Arc::new(plan))?))
+}
+
+/// The table that the rule scans in the place of this aggregate.
+#[cfg(feature = "cluster")]
+pub(crate) fn groups_table(
+    plan: &LogicalPlan,
+    state: &datafusion::execution::SessionState,
+) -> Result<Option<GridTable>> {
+    let LogicalPlan::Aggregate(aggregate) = plan else { return Ok(None) };
+    let rule = ReduceOnGrid(super::session::Resources::of(state).background.clone());
+    Ok(rule.derive(aggregate, state)?.map(|derived| GridTable::of_groups(derived.grid, aggregate)))
 }

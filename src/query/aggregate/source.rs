@@ -111,6 +111,14 @@ impl Reduction {
             .then(|| self.push(Output::Reduced { input, statistic, data_type: data_type.clone() })))
     }
 
+    /// The cells behind some outputs, and their layout; `None` unless they are read from storage.
+    #[cfg(feature = "cluster")]
+    pub fn stored_cells(&self, outputs: &[usize]) -> Option<(&Selection, Layout)> {
+        let needs = self.needs(outputs);
+        let is_read = !needs.is_empty() && !self.grid.source().is_derived();
+        is_read.then(|| (&self.grouping.selection, self.stored(&needs).1))
+    }
+
     /// The inputs behind some outputs, each with the statistics that are wanted of it.
     fn needs(&self, outputs: &[usize]) -> Vec<(usize, Vec<Statistic>)> {
         let statistics = |wanted: usize| {

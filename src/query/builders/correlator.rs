@@ -138,31 +138,28 @@ impl CorrelatorTable {
     /// file and the cause.
     pub async fn open(&self, session: &dyn Session) -> Result<Arc<dyn TableProvider>> {
         let storage = storage(session, self.anonymous)?;
-        let filename = self.options.filename;
-        Ok(
-            match correlator::open(
-                &storage,
-                self.kind,
-                &self.paths,
-                &self.options,
-                Resources::of(session).chunks.clone(),
-            )
-            .await?
-            {
-                Opened::Grid(grid) => {
-                    storage.opened.add_source(grid.source());
-                    Arc::new(GridTable::new(grid))
-                }
-                Opened::Zarr(grid) => super::exported::table(self.kind, grid, filename)?,
-                Opened::Text(files) => {
-                    Arc::new(RowTable::new(RowFiles::Text(Arc::new(files)), filename))
-                }
-                Opened::Parquet(files) => {
-                    Arc::new(RowTable::new(RowFiles::Parquet(Arc::new(files)), filename))
-                }
-            },
-        )
+        let (places, chunks) =
+            (storage.expand(&self.paths).await?, Resources::of(session).chunks.clone());
+        let files = correlator::open(self.kind, places, &self.options, chunks).await?;
+        if let Opened::Grid(grid) = &files {
+            storage.opened.add_source(grid.source());
+        }
+        table_of_files(self.kind, &self.options, files)
     }
+}
+
+pub(crate) fn table_of_files(
+    kind: Kind,
+    options: &CorrelatorOptions,
+    files: Opened,
+) -> Result<Arc<dyn TableProvider>> {
+    let files = match files {
+        Opened::Grid(grid) => return Ok(Arc::new(GridTable::new(grid))),
+        Opened::Zarr(grid) => return super::exported::table(kind, grid, options.filename),
+        Opened::Text(files) => RowFiles::Text(Arc::new(files)),
+        Opened::Parquet(files) => RowFiles::Parquet(Arc::new(files)),
+    };
+    Ok(Arc::new(RowTable { files, kind, options: options.clone() }))
 }
 
 impl std::fmt::Debug for CorrelatorTable {

@@ -10,6 +10,8 @@ use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Result;
 
 pub use self::correlator::CorrelatorTable;
+#[cfg(feature = "cluster")]
+pub(crate) use self::correlator::table_of_files;
 pub use self::zarr::ZarrTable;
 use crate::formats::correlator::{CorrelatorOptions, Kind};
 use crate::formats::options::Options;

@@ -34,7 +34,8 @@ impl TableFunctionImpl for Function {
     }
 }
 
-pub(crate) fn register(state: &mut SessionState, functions: Vec<Function>) -> Result<()> {
+pub(crate) fn register(state: &mut SessionState, mut functions: Vec<Function>) -> Result<()> {
+    functions.retain(|function| !state.table_functions().contains_key(function.name));
     for function in &functions {
         state.register_udtf(function.name, Arc::new(*function));
     }

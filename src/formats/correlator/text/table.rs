@@ -158,6 +158,11 @@ impl TextFiles {
         self.files.iter().map(|file| file.input.probe.place.clone()).collect()
     }
 
+    #[cfg(feature = "cluster")]
+    pub fn identities(&self) -> Vec<(Place, String)> {
+        self.files.iter().map(|file| file.input.probe.identity()).collect()
+    }
+
     pub fn name(&self) -> String {
         Place::describe(&self.places())
     }

@@ -1,0 +1,134 @@
+//! The two passes over an ensemble's values, each of which gives a list of sums.
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+
+use super::ensemble::{Ensemble, Visitor};
+use crate::grid::Meter;
+use crate::query::meter::StatementMeter;
+
+/// The most bytes that the threads' own copies of the mean matrix take.
+const MAX_SUM_BYTES: usize = 64 << 20;
+
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
+pub(super) enum Pass {
+    /// Sums over all bins, as `[i][j][t]`.
+    Total,
+    /// Sums of `v' C(t) v` as `[group][state][t]`, with each state's vector as `[i][t]`.
+    Project(Arc<Vec<Vec<f64>>>),
+}
+
+impl Pass {
+    /// The step from one group's sums to the next, and the number of all sums.
+    pub fn shape(&self, ensemble: &Ensemble) -> (usize, usize) {
+        match self {
+            Self::Total => (0, ensemble.operators.len() * ensemble.row_len()),
+            Self::Project(vectors) => {
+                let stride = vectors.len() * ensemble.times.len();
+                (stride, ensemble.groups() * stride)
+            }
+        }
+    }
+
+    pub async fn run(&self, ensemble: &Ensemble) -> Result<Vec<f64>> {
+        #[cfg(feature = "cluster")]
+        if let Some(sums) = super::shares::run(self, ensemble).await? {
+            return Ok(sums);
+        }
+        self.run_here(ensemble).await
+    }
+
+    pub async fn run_here(&self, ensemble: &Ensemble) -> Result<Vec<f64>> {
+        let (rows, (stride, len)) = (0..ensemble.operators.len(), self.shape(ensemble));
+        let threads = (MAX_SUM_BYTES / (8 * len))
+            .clamp(1, ensemble.state.config().target_partitions().max(1));
+        let _held =
+            StatementMeter::new(&ensemble.state, None).reserve_if_large(8 * len * threads)?;
+        let parts: Vec<_> = match self {
+            Self::Total => {
+                let new = || Sums { sums: vec![0.0; len], stride };
+                ensemble
+                    .visit(rows, threads, new)
+                    .await?
+                    .into_iter()
+                    .map(|part| part.sums)
+                    .collect()
+            }
+            Self::Project(vectors) => {
+                let row = vec![0.0; ensemble.times.len()];
+                let new = || Projection {
+                    vectors: vectors.clone(),
+                    row: row.clone(),
+                    sums: vec![0.0; len],
+                };
+                ensemble
+                    .visit(rows, threads, new)
+                    .await?
+                    .into_iter()
+                    .map(|part| part.sums)
+                    .collect()
+            }
+        };
+        let total = parts.into_iter().reduce(|mut total, part| {
+            total.iter_mut().zip(part).for_each(|(sum, own)| *sum += own);
+            total
+        });
+        Ok(total.unwrap_or_default())
+    }
+}
+
+/// Adds up all bins; or, with a `stride`, each group by itself.
+pub(super) struct Sums {
+    pub sums: Vec<f64>,
+    pub stride: usize,
+}
+
+impl Visitor for Sums {
+    fn visit(&mut self, group: usize, offset: usize, values: &[f64]) {
+        self.sums[group * self.stride + offset..]
+            .iter_mut()
+            .zip(values)
+            .for_each(|(sum, value)| *sum += value);
+    }
+}
+
+struct Projection {
+    /// For each state, `[i][t]`.
+    vectors: Arc<Vec<Vec<f64>>>,
+    row: Vec<f64>,
+    /// `[group][state][t]`
+    sums: Vec<f64>,
+}
+
+impl Visitor for Projection {
+    fn visit(&mut self, group: usize, offset: usize, values: &[f64]) {
+        let (slices, row_len) = (self.row.len(), self.vectors[0].len());
+        let sums = self.sums[group * self.vectors.len() * slices..].chunks_mut(slices);
+        for (vector, sums) in self.vectors.iter().zip(sums) {
+            if let [value] = values {
+                let (i, within) = (offset / row_len, offset % row_len);
+                sums[within % slices] +=
+                    vector[i * slices + within % slices] * vector[within] * value;
+                continue;
+            }
+            for (left, values) in
+                vector.chunks(slices).skip(offset / row_len).zip(values.chunks(row_len))
+            {
+                self.row.fill(0.0);
+                for (right, values) in vector.chunks_exact(slices).zip(values.chunks_exact(slices))
+                {
+                    self.row
+                        .iter_mut()
+                        .zip(right)
+                        .zip(values)
+                        .for_each(|((sum, right), value)| *sum += right * value);
+                }
+                sums.iter_mut()
+                    .zip(left)
+                    .zip(&self.row)
+                    .for_each(|((sum, left), row)| *sum += left * row);
+            }
+        }
+    }
+}

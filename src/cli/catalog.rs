@@ -1,0 +1,158 @@
+//! What the session's tables are: `\d` and `\d table`.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray, UInt64Array};
+use datafusion::arrow::util::display::array_value_to_string;
+use datafusion::catalog::TableProvider;
+use datafusion::common::{Result, TableReference};
+use datafusion::logical_expr::TableType;
+use datafusion::prelude::SessionContext;
+
+use crate::formats::correlator::FIELDS;
+use crate::formats::storage::Place;
+use crate::formats::zarr::{ATTRIBUTES_KEY, Stores};
+use crate::grid::{Column, Grid, Metadata, Positions};
+use crate::query::view::GridView;
+use crate::query::{GridTable, RowTable};
+
+/// Those of the default schema, sorted.
+pub(super) fn table_names(ctx: &SessionContext) -> Vec<String> {
+    let schema = ctx.state_ref().read().schema_for_ref(TableReference::bare(""));
+    let mut names = schema.map(|schema| schema.table_names()).unwrap_or_default();
+    names.sort();
+    names
+}
+
+pub(super) async fn tables(ctx: &SessionContext) -> Vec<(String, Arc<dyn TableProvider>)> {
+    let mut tables = Vec::new();
+    for name in table_names(ctx) {
+        let table = ctx.table_provider(TableReference::bare(name.as_str())).await;
+        tables.extend(table.map(|table| (name, table)));
+    }
+    tables
+}
+
+fn text<T: ToString>(cells: impl IntoIterator<Item = T>) -> ArrayRef {
+    Arc::new(StringArray::from_iter_values(cells.into_iter().map(|cell| cell.to_string())))
+}
+
+fn is_zarr(grid: &Grid) -> bool {
+    (grid.source().as_ref() as &dyn Any).is::<Stores>()
+}
+
+/// In a word, such as `correlators` or `view`.
+pub(super) fn kind_of(table: &dyn TableProvider) -> String {
+    let stored = table.schema().metadata().get("latticeql.kind").cloned();
+    match table.downcast_ref::<GridTable>() {
+        Some(table) if is_zarr(&table.grid()) => "zarr".to_owned(),
+        _ if table.table_type() == TableType::View => "view".to_owned(),
+        _ => stored.unwrap_or_else(|| "table".to_owned()),
+    }
+}
+
+/// If it is known without reading.
+pub(super) fn rows_of(table: &dyn TableProvider) -> Option<u64> {
+    Some(table.downcast_ref::<GridTable>()?.grid().select_all().cells() as u64)
+}
+
+pub(super) async fn list(ctx: &SessionContext) -> Result<RecordBatch> {
+    let tables = tables(ctx).await;
+    let each = || tables.iter().map(|(_, table)| table.as_ref());
+    let source = |table: &dyn TableProvider| {
+        let grid = table.downcast_ref::<GridTable>().map(|table| table.grid().source().name());
+        let rows = table.downcast_ref::<RowTable>().map(|table| Place::describe(&table.places()));
+        grid.or(rows).unwrap_or_default()
+    };
+    Ok(RecordBatch::try_from_iter([
+        ("table", text(tables.iter().map(|(name, _)| name))),
+        ("kind", text(each().map(kind_of))),
+        ("rows", Arc::new(each().map(rows_of).collect::<UInt64Array>())),
+        ("source", text(each().map(source))),
+    ])?)
+}
+
+/// A query's columns, then any axes, then any header fields and attributes.
+pub(super) async fn describe(ctx: &SessionContext, query: &str) -> Result<Vec<RecordBatch>> {
+    let plan = ctx.state().create_logical_plan(query).await?;
+    let (schema, view) = (plan.schema().inner(), GridView::of(&plan));
+    let is_stored = |view: &GridView| {
+        let all = 0..view.table().schema().fields().len();
+        view.filters.is_empty() && view.projection() == Some(all.collect())
+    };
+    let grid = match view.filter(is_stored) {
+        Some(view) => Some(view.table().current(None).await?),
+        None => None,
+    };
+    let fields = || schema.fields().iter();
+    let mut columns = vec![
+        ("column", text(fields().map(|field| field.name()))),
+        ("type", text(fields().map(|field| field.data_type()))),
+    ];
+    if let Some(grid) = &grid {
+        let (axes, chunks): (Vec<_>, Vec<_>) =
+            (0..fields().len()).map(|column| placement(grid, column)).unzip();
+        columns.push(("axes", text(axes)));
+        columns.extend(is_zarr(grid).then(|| ("chunks", text(chunks))));
+    }
+    if fields().any(|field| !properties(field.metadata()).is_empty()) {
+        let listed = |metadata| {
+            let pairs = properties(metadata).into_iter().map(|(k, v)| format!("{k}={v}"));
+            pairs.collect::<Vec<_>>().join(", ")
+        };
+        columns.push(("attributes", text(fields().map(|field| listed(field.metadata())))));
+    }
+    let mut parts = vec![RecordBatch::try_from_iter(columns)?];
+    parts.extend(grid.as_deref().map(axes).transpose()?);
+    let (names, values): (Vec<_>, Vec<_>) = properties(schema.metadata()).into_iter().unzip();
+    if !names.is_empty() {
+        parts.push(RecordBatch::try_from_iter([("field", text(names)), ("value", text(values))])?);
+    }
+    Ok(parts)
+}
+
+/// The axes that a column varies along, and its chunks' lengths along them.
+fn placement(grid: &Grid, column: usize) -> (String, String) {
+    match *grid.column(column) {
+        Column::Index { axis, .. } => (grid.axes()[axis].name.clone(), String::new()),
+        Column::Value(variable) => {
+            let cuts = grid.layout(&[variable]).cuts;
+            let own = (0..cuts.len()).filter(|&axis| grid.source().varies(variable, axis));
+            let (names, lens): (Vec<_>, Vec<_>) = own
+                .map(|axis| (grid.axes()[axis].name.clone(), cuts[axis].longest().to_string()))
+                .unzip();
+            (names.join(", "), lens.join(" x "))
+        }
+    }
+}
+
+fn axes(grid: &Grid) -> Result<RecordBatch> {
+    let label = |axis: usize, position: Option<usize>| {
+        let position = position.filter(|at| *at < grid.axes()[axis].len)?;
+        let labels = grid.labels_of(axis).next()?.1.take(&Positions::from(position..position + 1));
+        array_value_to_string(&labels.ok()?, 0).ok()
+    };
+    let labels = |position: fn(usize) -> Option<usize>| -> ArrayRef {
+        let axes = grid.axes().iter().enumerate();
+        Arc::new(axes.map(|(n, axis)| label(n, position(axis.len))).collect::<StringArray>())
+    };
+    let lengths = UInt64Array::from_iter_values(grid.axes().iter().map(|axis| axis.len as u64));
+    Ok(RecordBatch::try_from_iter([
+        ("axis", text(grid.axes().iter().map(|axis| &axis.name))),
+        ("length", Arc::new(lengths)),
+        ("first", labels(|_| Some(0))),
+        ("last", labels(|len| len.checked_sub(1))),
+    ])?)
+}
+
+/// Header fields first, in the header's order.
+fn properties(metadata: &Metadata) -> Vec<(&str, &str)> {
+    let mut pairs: Vec<_> = metadata
+        .iter()
+        .filter(|(key, _)| *key != ATTRIBUTES_KEY)
+        .map(|(key, value)| (key.trim_start_matches("latticeql."), value.as_str()))
+        .collect();
+    pairs.sort_by_key(|(key, _)| (FIELDS.iter().position(|own| own == key).unwrap_or(99), *key));
+    pairs
+}

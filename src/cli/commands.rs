@@ -1,0 +1,116 @@
+//! The commands that start with a backslash. They work in scripts as in the REPL.
+
+use std::io::{self, Write};
+
+use clap::ValueEnum;
+
+use super::failure::{Failure, Outcome, note};
+use super::lexer::{Kind, tokens};
+use super::output::{Format, parse_max_rows};
+use super::shell::Shell;
+use super::{catalog, help, plot};
+use crate::formats::read_script;
+use crate::formats::storage::Place;
+
+/// Each command's name, arguments and meaning.
+pub(super) const COMMANDS: [(&str, &str, &str); 11] = [
+    ("\\d", "", "list the tables"),
+    ("\\d", "TABLE", "show a table's columns, axes, chunks and header fields"),
+    ("\\h", "", "list latticeql's functions"),
+    ("\\h", "FUNCTION", "show a function's arguments and an example"),
+    ("\\i", "FILE", "run the statements in a file"),
+    ("\\plot", "[NAME=VALUE ...]", "draw the last result; for example \\plot x=t logy"),
+    ("\\pset", "format FORMAT", "table, csv, tsv, json, ndjson or arrow"),
+    ("\\pset", "maxrows N|all", "the rows of a table that a terminal shows"),
+    ("\\timing", "[on|off]", "show how long each statement takes"),
+    ("\\?", "", "show this list"),
+    ("\\q", "", "leave"),
+];
+
+/// Scripts may include each other this deeply, which stops one that includes itself.
+const MAX_DEPTH: usize = 16;
+
+pub(super) async fn run(shell: &mut Shell, line: &str) -> Outcome {
+    let line = line.trim().trim_end_matches(';');
+    let (name, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
+    let (rest, ctx) = (rest.trim(), shell.session.ctx.clone());
+    let print = |text: &str| Ok(writeln!(io::stdout(), "{text}")?);
+    match name {
+        "\\q" | "\\quit" => Err(Failure::Quit),
+        "\\?" => {
+            let line = |(name, arguments, meaning)| {
+                format!("{:<24} {meaning}", format!("{name} {arguments}"))
+            };
+            print(&COMMANDS.map(line).join("\n"))
+        }
+        "\\h" => print(&help::page(&ctx.state(), rest)?),
+        "\\d" | "\\dt" if rest.is_empty() => shell.print(&catalog::list(&ctx).await?),
+        "\\d" => {
+            let query = format!("SELECT * FROM {rest}");
+            let parts = catalog::describe(&ctx, &query).await;
+            let parts = parts.map_err(|error| shell.failure(&query, &error))?;
+            parts.iter().try_for_each(|part| shell.print(part))
+        }
+        "\\i" => include(shell, rest).await,
+        "\\plot" => {
+            let options = plot::options_of_command(rest)?;
+            print(&plot::as_text(&shell.last_result().await?, options)?)
+        }
+        "\\pset" => set(shell, &rest.to_lowercase()),
+        "\\timing" => {
+            shell.timing = match rest.to_lowercase().as_str() {
+                "" => !shell.timing,
+                "on" => true,
+                "off" => false,
+                _ => return usage(name),
+            };
+            if !shell.options.quiet {
+                note(if shell.timing { "Timing is on" } else { "Timing is off" });
+            }
+            Ok(())
+        }
+        _ => Err(Failure::Error(format!("there is no command {name}. \\? lists them"))),
+    }
+}
+
+fn usage(name: &str) -> Outcome {
+    let forms = COMMANDS.iter().filter(|(own, ..)| *own == name);
+    let forms: Vec<_> =
+        forms.map(|(_, form, meaning)| format!("{name} {form} ({meaning})")).collect();
+    Err(Failure::Error(format!("expected {}", forms.join(" or "))))
+}
+
+fn set(shell: &mut Shell, arguments: &str) -> Outcome {
+    match arguments.split_whitespace().collect::<Vec<_>>()[..] {
+        ["format", name] if let Ok(format) = Format::from_str(name, true) => {
+            shell.options.format = format;
+        }
+        ["maxrows", rows] if let Ok(rows) = parse_max_rows(rows) => shell.options.maxrows = rows,
+        [] | ["format" | "maxrows"] => {
+            let format = format!("{:?}", shell.options.format).to_lowercase();
+            let rows = Some(shell.options.maxrows).filter(|rows| *rows < usize::MAX);
+            let rows = rows.map_or("all".to_owned(), |rows| rows.to_string());
+            note(format_args!("format {format}\nmaxrows {rows}"));
+        }
+        _ => return usage("\\pset"),
+    }
+    Ok(())
+}
+
+async fn include(shell: &mut Shell, argument: &str) -> Outcome {
+    let path = match tokens(argument).next() {
+        None => return usage("\\i"),
+        Some(token) if matches!(token.kind, Kind::Text | Kind::Name) => token.value(),
+        Some(_) => argument.to_owned(),
+    };
+    let place = Place::on_this_machine(&path);
+    let Some(file) = place.as_ref().and_then(Place::local_path) else { return usage("\\i") };
+    if shell.depth >= MAX_DEPTH {
+        return Err(Failure::Error(format!("{path}: \\i is nested more than {MAX_DEPTH} deep")));
+    }
+    let script = read_script(file)?;
+    shell.depth += 1;
+    let outcome = Box::pin(shell.run_script(script.as_bytes())).await;
+    shell.depth -= 1;
+    outcome
+}

@@ -1,0 +1,259 @@
+//! `\h`: what each function takes and returns.
+
+use datafusion::common::{Result, plan_err};
+use datafusion::execution::SessionState;
+
+use crate::formats::nearest;
+
+pub(super) struct Entry {
+    pub name: &'static str,
+    positional: &'static str,
+    summary: &'static str,
+    /// Groups of named arguments: their names with blanks between them, and their meaning.
+    options: &'static [&'static [(&'static str, &'static str)]],
+    pub columns: &'static str,
+    example: &'static str,
+}
+
+type Options = &'static [(&'static str, &'static str)];
+
+const STORAGE: Options = &[("anonymous", "true sends no credentials to an object store")];
+const FILES: Options = &[
+    ("mc_time", "a list with one label for each bin"),
+    ("mc_start mc_step", "the first bin's label, and the step; 1 by default"),
+    ("lx ly lz lt nc nbin bin_size nop nbl", "a header field that the files lack"),
+    ("num_configs", "the configurations in all bins, which gives bin_size"),
+    ("partial", "true reads the whole bins of files that are still being written"),
+    ("mmap", "false reads the files instead of mapping them"),
+    ("filename", "true adds a column file"),
+    ("metadata", "free labels, such as {channel: 'A1++'}"),
+];
+const GROUP: Options = &[
+    ("group", "a group or array within the store"),
+    ("consolidated", "false ignores consolidated metadata"),
+];
+const ZARR: Options = &[
+    ("variables", "a list of the arrays to read"),
+    ("concat_dim", "the dimension along which stores follow each other; the first by default"),
+    ("indices", "true adds 0-based <dim>_index columns"),
+    ("decode", "false gives stored values: no masking, scaling or CF times"),
+];
+const CHECKS: Options = &[("checks", "a folder with .sql checks of your own")];
+const ENSEMBLE: Options = &[
+    ("rebin", "averages this many neighbouring bins first"),
+    ("lt bin_size", "a header field that the tables lack"),
+    ("vev_norm", "divides <V_i><V_j>; lt * bin_size by default"),
+];
+const SAMPLES: Options = &[("samples", "true returns every jackknife sample, and no error")];
+const GEVP: Options = &[
+    ("t0", "the reference separation; 0 by default"),
+    ("ts", "the separation at which the vectors are found"),
+    ("states", "how many states; 1 by default"),
+    ("cutoff", "drops directions of C(t0) below this fraction of its largest eigenvalue"),
+];
+
+pub(super) const ENTRIES: &[Entry] = &[
+    Entry {
+        name: "read_correlators",
+        positional: "PATHS",
+        summary: "Correlator files as one table: binary, text or exported.",
+        options: &[FILES, STORAGE],
+        columns: "mc_time, internal1, internal2, time, blocking1, operator1, blocking2, operator2, correlation",
+        example: "SELECT time, avg(correlation) FROM read_correlators('run/corr0RPpR.dat*') GROUP BY time;",
+    },
+    Entry {
+        name: "read_vevs",
+        positional: "PATHS",
+        summary: "Files of vacuum expectation values as one table.",
+        options: &[FILES, STORAGE],
+        columns: "mc_time, internal, blocking, operator, vac_exp",
+        example: "SELECT * FROM read_vevs('run/avac0.dat*', mc_start => 1000, mc_step => 25);",
+    },
+    Entry {
+        name: "read_operators",
+        positional: "PATHS",
+        summary: "Files of operators' time slices as one table.",
+        options: &[FILES, STORAGE],
+        columns: "mc_time, internal, time, blocking, operator, value",
+        example: "SELECT blocking, avg(value) FROM read_operators('PL0RPpR.dat*') GROUP BY blocking;",
+    },
+    Entry {
+        name: "read_headers",
+        positional: "PATHS",
+        summary: "One row for each file. A broken file is listed with its problem.",
+        options: &[FILES, STORAGE],
+        columns: "file, kind, lx, ly, lz, lt, nc, nbin, bin_size, nop, nbl, first_mc_time, bytes, problem",
+        example: "SELECT file, kind, nbin, problem FROM read_headers('run/*.dat*');",
+    },
+    Entry {
+        name: "read_zarr",
+        positional: "PATHS",
+        summary: "Zarr stores as one table, with a column for each dimension and each variable.",
+        options: &[ZARR, GROUP, STORAGE],
+        columns: "",
+        example: "SELECT * FROM read_zarr('run/vev.zarr', indices => true) WHERE mc_time_index = 0;",
+    },
+    Entry {
+        name: "zarr_arrays",
+        positional: "PATHS",
+        summary: "One row for each array of a Zarr store.",
+        options: &[GROUP, STORAGE],
+        columns: "path, dims, shape, chunks, dtype, codecs, attributes, problem",
+        example: "SELECT path, shape, chunks FROM zarr_arrays('run/vev.zarr');",
+    },
+    Entry {
+        name: "validate",
+        positional: "corr [, vev]",
+        summary: "Runs every check, and gives one row for each.",
+        options: &[&[("fail", "true fails the statement if a check finds an error")], CHECKS],
+        columns: "name, status, violations, detail",
+        example: "SELECT * FROM validate(corr, vev, fail => true);",
+    },
+    Entry {
+        name: "violations",
+        positional: "'check', corr [, vev]",
+        summary: "The rows that offend one check.",
+        options: &[CHECKS],
+        columns: "",
+        example: "SELECT * FROM violations('finite', corr, vev);",
+    },
+    Entry {
+        name: "connected",
+        positional: "corr [, vev]",
+        summary: "The mean correlator matrix less the vacuum, with jackknife errors.",
+        options: &[ENSEMBLE, SAMPLES],
+        columns: "internal1, internal2, t, value, error",
+        example: "SELECT * FROM connected(corr, vev, rebin => 2) WHERE internal1 = internal2;",
+    },
+    Entry {
+        name: "gevp",
+        positional: "corr [, vev]",
+        summary: "Each state's correlator, from the generalised eigenvalue problem.",
+        options: &[GEVP, ENSEMBLE, SAMPLES],
+        columns: "state, t, value, error",
+        example: "SELECT * FROM gevp(corr, vev, t0 => 0, ts => 1, states => 2);",
+    },
+    Entry {
+        name: "gevp_vectors",
+        positional: "corr [, vev]",
+        summary: "The vectors of the generalised eigenvalue problem, and each operator's overlap.",
+        options: &[GEVP, ENSEMBLE],
+        columns: "state, t, internal, blocking, operator, value, overlap",
+        example: "SELECT * FROM gevp_vectors(corr, vev, ts => 1) ORDER BY abs(overlap) DESC;",
+    },
+    Entry {
+        name: "effective_mass",
+        positional: "corr [, vev]",
+        summary: "Each state's effective mass at each separation; NULL where it is undefined.",
+        options: &[
+            &[("variant", "'log' (the default), 'cosh' or 'arccosh'")],
+            GEVP,
+            ENSEMBLE,
+            SAMPLES,
+        ],
+        columns: "state, t, value, error",
+        example: "SELECT * FROM effective_mass(corr, vev, ts => 1, states => 2, variant => 'cosh');",
+    },
+    Entry {
+        name: "fit_mass",
+        positional: "corr [, vev]",
+        summary: "Fits A (exp(-m t) + exp(-m (lt - t))) to each state, in every jackknife sample.",
+        options: &[
+            &[
+                ("tmin tmax", "the first and last separation of the fit"),
+                ("correlated", "true weights by the covariance"),
+            ],
+            GEVP,
+            ENSEMBLE,
+            SAMPLES,
+        ],
+        columns: "state, value, error, amplitude, chi2, dof",
+        example: "SELECT * FROM fit_mass(corr, vev, tmin => 1, tmax => 5);",
+    },
+    Entry {
+        name: "jackknife_error",
+        positional: "value, sample",
+        summary: "An aggregate: the error from a quantity's jackknife samples. It ignores sample 0.",
+        options: &[],
+        columns: "",
+        example: "SELECT t, jackknife_error(ln(value), sample) FROM gevp(corr, vev, ts => 1, samples => true) GROUP BY t;",
+    },
+    Entry {
+        name: "gamma_error",
+        positional: "value, mc_time",
+        summary: "An aggregate: the error of the mean of a Markov chain, by Wolff's Gamma method.",
+        options: &[],
+        columns: "",
+        example: "SELECT internal, gamma_error(vac_exp, mc_time) FROM vev GROUP BY internal;",
+    },
+    Entry {
+        name: "tau_int",
+        positional: "value, mc_time",
+        summary: "An aggregate: the integrated autocorrelation time of a Markov chain.",
+        options: &[],
+        columns: "",
+        example: "SELECT internal, tau_int(vac_exp, mc_time) FROM vev GROUP BY internal;",
+    },
+];
+
+impl Entry {
+    pub fn find(name: &str) -> Option<&'static Self> {
+        ENTRIES.iter().find(|entry| entry.name.eq_ignore_ascii_case(name))
+    }
+
+    pub fn option_names(&self) -> impl Iterator<Item = &'static str> {
+        self.options.iter().copied().flatten().flat_map(|(names, _)| names.split(' '))
+    }
+
+    fn page(&self) -> String {
+        let Self { name, positional, summary, columns, example, .. } = self;
+        let named = if self.options.is_empty() { "" } else { ", name => value, ..." };
+        let mut page = format!("{name}({positional}{named})\n\n{summary}\n");
+        if positional.contains("PATHS") {
+            page += "PATHS is a 'path', a URL, a glob, or a list such as ['a', 'b'].\n";
+        } else if positional.contains("corr") {
+            page += "corr and vev are each a table, a (subquery) or a 'path'.\n";
+        }
+        page += if self.options.is_empty() { "" } else { "\nNamed arguments:\n" };
+        for (names, meaning) in self.options.iter().copied().flatten() {
+            page += &format!("  {:<18} {meaning}\n", names.replace(' ', ", "));
+        }
+        if !columns.is_empty() {
+            page += &format!("\nColumns: {columns}\n");
+        }
+        page + &format!("\nExample:\n  {example}")
+    }
+}
+
+/// Those that are called in an expression, and not after `FROM`.
+pub(super) fn function_names(state: &SessionState) -> impl Iterator<Item = &str> {
+    let names = state.scalar_functions().keys().chain(state.aggregate_functions().keys());
+    names.chain(state.window_functions().keys()).map(String::as_str)
+}
+
+/// A function's page, or without a name the list of ours.
+pub(super) fn page(state: &SessionState, name: &str) -> Result<String> {
+    let name = name.trim_end_matches(['(', ')']).to_lowercase();
+    if name.is_empty() {
+        let lines = ENTRIES.iter().map(|entry| format!("{:<17} {}\n", entry.name, entry.summary));
+        return Ok(lines.collect::<String>()
+            + "\n\\h NAME shows a function's arguments and an example, also for DataFusion's.");
+    }
+    if let Some(entry) = Entry::find(&name) {
+        return Ok(entry.page());
+    }
+    let scalar = state.scalar_functions().get(&name).and_then(|own| own.documentation());
+    let aggregate = state.aggregate_functions().get(&name).and_then(|own| own.documentation());
+    let window = state.window_functions().get(&name).and_then(|own| own.documentation());
+    let Some(doc) = scalar.or(aggregate).or(window) else {
+        let names = function_names(state).chain(ENTRIES.iter().map(|entry| entry.name));
+        let hint = nearest(&name, names).map(|meant| format!(" Did you mean {meant}?"));
+        return plan_err!("there is no help on '{name}'.{}", hint.unwrap_or_default());
+    };
+    let mut page = format!("{}\n\n{}\n", doc.syntax_example, doc.description);
+    for (name, meaning) in doc.arguments.iter().flatten() {
+        page += &format!("\n  {name}: {meaning}");
+    }
+    let example = doc.sql_example.as_deref().unwrap_or_default();
+    Ok(page + example.replace("```sql", "\n\nExample:").replace("```", "").trim_end())
+}

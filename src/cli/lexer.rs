@@ -1,0 +1,145 @@
+//! Tokens of SQL that may be unfinished or wrong, which DataFusion's tokenizer refuses.
+
+use crate::formats::storage::redact;
+
+/// The words that are highlighted, completed and suggested.
+const KEYWORDS: &str = "ALL ANALYZE AND ANTI AS ASC BETWEEN BY CASE CAST COPY CORRELATORS CREATE \
+    CROSS CSV DEALLOCATE DELETE DESC DESCRIBE DISTINCT DROP ELSE END EXCEPT EXECUTE EXISTS EXPLAIN \
+    EXTERNAL FALSE FILTER FROM FULL GROUP HAVING IN INNER INSERT INTERSECT INTERVAL INTO IS JOIN \
+    LEFT LIKE LIMIT LOCATION NOT NULL OFFSET ON OPERATORS OPTIONS OR ORDER OUTER OVER PARQUET \
+    PARTITION PARTITIONED PREPARE REPLACE RIGHT SELECT SEMI SET SHOW STORED TABLE TABLES THEN TO \
+    TRUE UNION USING VALUES VEVS VIEW WHEN WHERE WITH ZARR";
+
+pub(super) fn keywords() -> impl Iterator<Item = &'static str> {
+    KEYWORDS.split(' ')
+}
+
+pub(super) fn is_keyword(word: &str) -> bool {
+    keywords().any(|keyword| keyword.eq_ignore_ascii_case(word))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Kind {
+    Word,
+    Number,
+    /// In single quotes.
+    Text,
+    /// In double quotes.
+    Name,
+    Comment,
+    Blank,
+    Sign,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Token<'a> {
+    pub kind: Kind,
+    pub start: usize,
+    pub text: &'a str,
+}
+
+impl Token<'_> {
+    pub fn is_code(&self) -> bool {
+        !matches!(self.kind, Kind::Blank | Kind::Comment)
+    }
+
+    /// Whether it is in quotes that have not been closed.
+    pub fn is_open(&self) -> bool {
+        matches!(self.kind, Kind::Text | Kind::Name)
+            && self.text.matches(&self.text[..1]).count() % 2 == 1
+    }
+
+    /// Without its quotes.
+    pub fn value(&self) -> String {
+        if !matches!(self.kind, Kind::Text | Kind::Name) {
+            return self.text.to_owned();
+        }
+        let (quote, end) = (&self.text[..1], self.text.len() - usize::from(!self.is_open()));
+        self.text[1..end].replace(&quote.repeat(2), quote)
+    }
+}
+
+/// Every character is in exactly one token.
+pub(super) fn tokens(sql: &str) -> impl Iterator<Item = Token<'_>> {
+    let mut start = 0;
+    std::iter::from_fn(move || {
+        let rest = &sql[start..];
+        let run = |of: fn(char) -> bool| rest.find(|c| !of(c)).unwrap_or(rest.len());
+        let (kind, len) = match rest.chars().next()? {
+            '\'' => (Kind::Text, quoted_len(rest)),
+            '"' | '`' => (Kind::Name, quoted_len(rest)),
+            _ if rest.starts_with("--") => (Kind::Comment, run(|c| c != '\n')),
+            _ if rest.starts_with("/*") => {
+                (Kind::Comment, rest[2..].find("*/").map_or(rest.len(), |at| at + 4))
+            }
+            '0'..='9' => (Kind::Number, run(|c| c.is_alphanumeric() || c == '.')),
+            c if c.is_alphabetic() || c == '_' => {
+                (Kind::Word, run(|c| c.is_alphanumeric() || c == '_'))
+            }
+            c if c.is_whitespace() => (Kind::Blank, run(char::is_whitespace)),
+            c => (Kind::Sign, c.len_utf8()),
+        };
+        start += len;
+        Some(Token { kind, start: start - len, text: &rest[..len] })
+    })
+}
+
+/// A doubled quote stands for itself.
+fn quoted_len(text: &str) -> usize {
+    let (quote, mut end) = (&text[..1], 0);
+    while text[end..].starts_with(quote) {
+        end = text[end + 1..].find(quote).map_or(text.len(), |at| end + at + 2);
+    }
+    end
+}
+
+/// A name as it has to be written in SQL.
+pub(super) fn quoted(name: &str) -> String {
+    let is_plain = name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '_'));
+    if is_plain { name.to_owned() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
+}
+
+/// A statement without its credentials: those in URLs, and the values of options such as
+/// `'aws.secret_access_key'`, which users of other shells may type.
+pub(super) fn conceal(sql: &str) -> String {
+    const SECRETS: [&str; 6] =
+        ["secret", "password", "token", "access_key", "account_key", "sas_key"];
+    let (mut safe, mut after_key) = (String::new(), false);
+    for token in tokens(sql) {
+        let is_value = after_key && matches!(token.kind, Kind::Text | Kind::Name);
+        safe.push_str(if is_value { "'***'" } else { token.text });
+        if token.is_code() && !["=", ">"].contains(&token.text) {
+            let key = token.text.to_lowercase();
+            after_key = !is_value && SECRETS.iter().any(|secret| key.contains(secret));
+        }
+    }
+    redact(&safe)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{conceal, tokens};
+
+    #[test]
+    fn any_prefix_of_a_statement_is_cut_without_loss() {
+        let sql = "SELECT é1, 'it''s', \"a\"\"\" /* ' */ 1.5e3 -- \"\n FROM `t`";
+        for (end, _) in sql.char_indices() {
+            let cut: Vec<_> = tokens(&sql[..end]).collect();
+            assert_eq!(cut.iter().map(|token| token.text).collect::<String>(), sql[..end]);
+            assert!(cut.iter().rev().skip(1).all(|token| !token.is_open()));
+        }
+        let values: Vec<_> = tokens("'it''s' 'a''").map(|token| token.value()).collect();
+        assert_eq!(values, ["it's", " ", "a'"]);
+    }
+
+    #[test]
+    fn credentials_are_concealed() {
+        assert_eq!(
+            conceal(
+                "LOCATION 'http://a:b@h/x?sig=c' OPTIONS ('aws.secret_access_key'\n'd', e 'f')"
+            ),
+            "LOCATION 'http://h/x' OPTIONS ('aws.secret_access_key'\n'***', e 'f')"
+        );
+    }
+}

@@ -1,0 +1,312 @@
+//! Draws a figure as SVG or PNG.
+
+use std::collections::HashSet;
+
+use datafusion::common::{Result, exec_datafusion_err};
+use plotters::coord::Shift;
+use plotters::prelude::*;
+use plotters::style::text_anchor::{HPos, Pos, VPos};
+
+use super::figure::{Body, Chart, Figure, Heat};
+
+/// Okabe and Ito's colours, which readers with a colour deficiency can tell apart.
+const COLOURS: [RGBColor; 7] = [
+    RGBColor(0, 114, 178),
+    RGBColor(213, 94, 0),
+    RGBColor(0, 158, 115),
+    RGBColor(204, 121, 167),
+    RGBColor(230, 159, 0),
+    RGBColor(86, 180, 233),
+    RGBColor(0, 0, 0),
+];
+const INK: RGBColor = RGBColor(40, 40, 40);
+const GRID: RGBColor = RGBColor(228, 228, 228);
+const FONT: &str = "sans-serif";
+
+/// About the width of a character of a label, in pixels.
+const CHARACTER: f64 = 9.0;
+
+/// The longest label of a tick or a series, in characters.
+const LABEL: usize = 24;
+
+/// A PNG is drawn this many times larger and then averaged, which smooths its edges.
+const OVERSAMPLING: usize = 3;
+
+type Spot = (f64, f64);
+type Ticks = Vec<(f64, String)>;
+
+fn failed(error: impl std::fmt::Display) -> datafusion::error::DataFusionError {
+    exec_datafusion_err!("cannot draw the picture: {error}")
+}
+
+pub(super) fn svg(figure: &Figure, (width, height): (usize, usize)) -> Result<Vec<u8>> {
+    let mut text = String::new();
+    // A heat map's cells are elements of the file, so that they had better be few.
+    draw(figure, SVGBackend::with_string(&mut text, (width as u32, height as u32)), 1, 3.0)?;
+    Ok(text.into_bytes())
+}
+
+pub(super) fn png(figure: &Figure, (width, height): (usize, usize)) -> Result<Vec<u8>> {
+    let (wide, high) = (width * OVERSAMPLING, height * OVERSAMPLING);
+    let mut large = vec![0; wide * high * 3];
+    draw(
+        figure,
+        BitMapBackend::with_buffer(&mut large, (wide as u32, high as u32)),
+        OVERSAMPLING,
+        1.0,
+    )?;
+    let mut sums = vec![0_u16; width * height * 3];
+    for (y, line) in large.chunks(wide * 3).enumerate() {
+        for (x, pixel) in line.chunks(3).enumerate() {
+            let sums = &mut sums[(y / OVERSAMPLING * width + x / OVERSAMPLING) * 3..];
+            sums.iter_mut().zip(pixel).for_each(|(sum, part)| *sum += u16::from(*part));
+        }
+    }
+    let pixels: Vec<_> =
+        sums.iter().map(|sum| (*sum as usize / OVERSAMPLING.pow(2)) as u8).collect();
+    let mut bytes = Vec::new();
+    let mut encoder = png::Encoder::new(&mut bytes, width as u32, height as u32);
+    encoder.set_color(png::ColorType::Rgb);
+    let mut writer = encoder.write_header().map_err(failed)?;
+    writer.write_image_data(&pixels).and_then(|()| writer.finish()).map_err(failed)?;
+    Ok(bytes)
+}
+
+fn draw(
+    figure: &Figure,
+    backend: impl DrawingBackend,
+    scale: usize,
+    least_cell: f64,
+) -> Result<()> {
+    plotters::style::register_font(FONT, FontStyle::Normal, dejavu::sans::regular())
+        .map_err(|_| failed("the font is damaged"))?;
+    let (area, scale) = (backend.into_drawing_area(), scale as f64);
+    area.fill(&WHITE).map_err(failed)?;
+    let (width, height) = area.dim_in_pixel();
+    let size = (f64::from(width) / scale, f64::from(height) / scale);
+    let top = if figure.title.is_empty() { 18.0 } else { 48.0 };
+    let mut page = Page { area, scale, size, start: (0.0, top), end: (size.0, size.1 - 60.0) };
+    page.text(&figure.title, (size.0 / 2.0, 24.0), HPos::Center, 22.0, false)?;
+    match &figure.body {
+        Body::Chart(chart) => page.chart(chart)?,
+        Body::Heat(heat) => page.heat(heat, least_cell)?,
+    }
+    page.area.present().map_err(failed)
+}
+
+fn room_for<'a>(texts: impl Iterator<Item = &'a String>) -> f64 {
+    texts.map(|text| text.chars().count().min(LABEL)).max().unwrap_or(0) as f64 * CHARACTER
+}
+
+fn room(ticks: &Ticks) -> f64 {
+    room_for(ticks.iter().map(|(_, text)| text))
+}
+
+/// Takes pixels of the finished picture, from its top left.
+struct Page<B: DrawingBackend> {
+    area: DrawingArea<B, Shift>,
+    scale: f64,
+    size: Spot,
+    /// The top left and the bottom right of the frame.
+    start: Spot,
+    end: Spot,
+}
+
+impl<B: DrawingBackend> Page<B> {
+    fn pixel(&self, (x, y): Spot) -> (i32, i32) {
+        ((x * self.scale).round() as i32, (y * self.scale).round() as i32)
+    }
+
+    /// From places along the axes, where (0, 0) is the bottom left of the frame.
+    fn spot(&self, x: f64, y: f64) -> Spot {
+        (self.start.0 + x * self.width(), self.end.1 - y * self.height())
+    }
+
+    fn width(&self) -> f64 {
+        self.end.0 - self.start.0
+    }
+
+    fn height(&self) -> f64 {
+        self.end.1 - self.start.1
+    }
+
+    fn set_margins(&mut self, left: f64, right: f64) {
+        self.start.0 = left.min(self.size.0 * 0.4);
+        self.end.0 = self.size.0 - right.min(self.size.0 * 0.4);
+    }
+
+    fn line(&self, spots: &[Spot], colour: RGBColor, thickness: f64) -> Result<()> {
+        let pixels: Vec<_> = spots.iter().map(|spot| self.pixel(*spot)).collect();
+        let style = colour.stroke_width((thickness * self.scale).round() as u32);
+        self.area.draw(&PathElement::new(pixels, style)).map_err(failed)
+    }
+
+    fn patch(&self, from: Spot, to: Spot, shade: f64) -> Result<()> {
+        let style = ViridisRGB::get_color(shade).filled();
+        self.area.draw(&Rectangle::new([self.pixel(from), self.pixel(to)], style)).map_err(failed)
+    }
+
+    fn text(&self, text: &str, at: Spot, side: HPos, size: f64, upright: bool) -> Result<()> {
+        let turn = if upright { FontTransform::Rotate270 } else { FontTransform::None };
+        let font = (FONT, size * self.scale).into_font().transform(turn);
+        let style = font.color(&INK).pos(Pos::new(side, VPos::Center));
+        if text.is_empty() {
+            Ok(())
+        } else {
+            self.area.draw_text(text, &style, self.pixel(at)).map_err(failed)
+        }
+    }
+
+    fn label(&self, text: &str, at: Spot, side: HPos) -> Result<()> {
+        self.text(&text.chars().take(LABEL).collect::<String>(), at, side, 17.0, false)
+    }
+
+    fn mark(&self, series: usize, (x, y): Spot) -> Result<()> {
+        let (corners, turn, radius) =
+            [(16, 0.0, 4.2), (4, 0.5, 5.4), (3, 0.0, 6.0), (4, 0.0, 5.6), (3, 0.5, 6.0)]
+                [series % 5];
+        let corner = |n: i32| {
+            let angle = std::f64::consts::TAU * (f64::from(n) + turn) / f64::from(corners);
+            self.pixel((x + radius * angle.sin(), y - radius * angle.cos()))
+        };
+        let style = COLOURS[series % COLOURS.len()].filled();
+        match series % 5 {
+            0 => self.area.draw(&Circle::new(
+                self.pixel((x, y)),
+                (radius * self.scale) as i32,
+                style,
+            )),
+            _ => self.area.draw(&Polygon::new((0..corners).map(corner).collect::<Vec<_>>(), style)),
+        }
+        .map_err(failed)
+    }
+
+    /// The frame, with the ticks and the title of each axis.
+    fn frame(
+        &self,
+        (x_title, bottom): (&str, &Ticks),
+        (y_title, left): (&str, &Ticks),
+    ) -> Result<()> {
+        let corners = [(0.0, 0.0), (1.0, 0.0), (1.0, 1.0), (0.0, 1.0), (0.0, 0.0)];
+        self.line(&corners.map(|(x, y)| self.spot(x, y)), INK, 1.0)?;
+        for (at, text) in bottom {
+            let (x, y) = self.spot(*at, 0.0);
+            self.line(&[(x, y), (x, y + 5.0)], INK, 1.0)?;
+            self.label(text, (x, y + 17.0), HPos::Center)?;
+        }
+        for (at, text) in left {
+            let (x, y) = self.spot(0.0, *at);
+            self.line(&[(x - 5.0, y), (x, y)], INK, 1.0)?;
+            self.label(text, (x - 9.0, y), HPos::Right)?;
+        }
+        self.text(x_title, (self.spot(0.5, 0.0).0, self.size.1 - 18.0), HPos::Center, 19.0, false)?;
+        self.text(y_title, (18.0, self.spot(0.0, 0.5).1), HPos::Center, 19.0, true)
+    }
+
+    fn chart(&mut self, chart: &Chart) -> Result<()> {
+        let left = chart.y.ticks((self.height() / 45.0) as usize);
+        let legend = room_for(chart.series.iter().map(|(name, _)| name));
+        self.set_margins(room(&left) + 48.0, legend + 44.0);
+        let bottom = chart.x.ticks((self.width() / (room(&chart.x.ticks(8)) + 30.0)) as usize);
+        for (at, _) in &left {
+            self.line(&[self.spot(0.0, *at), self.spot(1.0, *at)], GRID, 1.0)?;
+        }
+        let has_bars =
+            chart.series.iter().flat_map(|(_, points)| points).any(|point| point.bar.is_some());
+        for (series, (name, points)) in chart.series.iter().enumerate() {
+            // Series stand a little apart, so that their bars do not hide each other.
+            let gap = (self.width() / (3 * points.len() * chart.series.len() + 1) as f64).min(7.0);
+            let shift = if has_bars {
+                gap * (series as f64 - (chart.series.len() - 1) as f64 / 2.0)
+            } else {
+                0.0
+            };
+            let spot =
+                |x: f64, y: f64| (self.spot(x, 0.0).0 + shift, self.spot(0.0, y.clamp(0.0, 1.0)).1);
+            let colour = COLOURS[series % COLOURS.len()];
+            for run in points.split(|point| !point.shows()).filter(|_| chart.is_line) {
+                self.line(&outline(run.iter().map(|point| spot(point.x, point.y))), colour, 1.4)?;
+            }
+            let mut drawn = HashSet::new();
+            for point in points.iter().filter(|point| (0.0..=1.0).contains(&point.x)) {
+                let (low, high) = point.bar.unwrap_or((point.y, point.y));
+                let pixels = [low, point.y, high]
+                    .map(|y| spot(point.x, y))
+                    .map(|(x, y)| (x as i32, y as i32));
+                if !drawn.insert(pixels) {
+                    continue;
+                }
+                if point.bar.is_some() && low <= 1.0 && high >= 0.0 {
+                    self.line(&[spot(point.x, low), spot(point.x, high)], colour, 1.4)?;
+                    for end in [low, high].into_iter().filter(|end| (0.0..=1.0).contains(end)) {
+                        let (x, y) = spot(point.x, end);
+                        self.line(&[(x - 4.0, y), (x + 4.0, y)], colour, 1.4)?;
+                    }
+                }
+                if point.shows() && (!chart.is_line || points.len() < 50) {
+                    self.mark(series, spot(point.x, point.y))?;
+                }
+            }
+            if !name.is_empty() {
+                let y = self.start.1
+                    + 10.0
+                    + series as f64 * (self.height() / chart.series.len() as f64).min(24.0);
+                self.mark(series, (self.end.0 + 18.0, y))?;
+                self.label(name, (self.end.0 + 30.0, y), HPos::Left)?;
+            }
+        }
+        self.frame((&chart.x.title, &bottom), (&chart.y.title, &left))
+    }
+
+    fn heat(&mut self, heat: &Heat, least_cell: f64) -> Result<()> {
+        let left = heat.down.ticks((self.height() / 30.0) as usize);
+        let left: Ticks = left.into_iter().map(|(at, text)| (1.0 - at, text)).collect();
+        let scale = heat.colours.ticks((self.height() / 50.0) as usize);
+        self.set_margins(room(&left) + 48.0, room(&scale) + 84.0);
+        let bottom = heat
+            .across
+            .ticks((self.width() / (room_for(heat.across.names.iter()) + 20.0)) as usize);
+        let columns = heat.across.names.len().min((self.width() / least_cell) as usize);
+        let lines = heat.down.names.len().min((self.height() / least_cell) as usize);
+        let corner = |x: usize, y: usize| {
+            self.spot(x as f64 / columns as f64, 1.0 - y as f64 / lines as f64)
+        };
+        for (y, line) in heat.shades(columns, lines).into_iter().enumerate() {
+            for (x, shade) in
+                line.into_iter().enumerate().filter_map(|(x, shade)| Some((x, shade?)))
+            {
+                self.patch(corner(x, y), corner(x + 1, y + 1), shade)?;
+            }
+        }
+        let (x, y) = (self.end.0 + 16.0, |at: f64| self.spot(0.0, at).1);
+        for step in (0..100).map(f64::from) {
+            self.patch(
+                (x, y((step + 1.0) / 100.0)),
+                (x + 18.0, y(step / 100.0)),
+                (step + 0.5) / 100.0,
+            )?;
+        }
+        for (at, text) in &scale {
+            self.line(&[(x + 18.0, y(*at)), (x + 23.0, y(*at))], INK, 1.0)?;
+            self.label(text, (x + 27.0, y(*at)), HPos::Left)?;
+        }
+        self.text(&heat.colours.title, (self.size.0 - 18.0, y(0.5)), HPos::Center, 19.0, true)?;
+        self.frame((&heat.across.title, &bottom), (&heat.down.title, &left))
+    }
+}
+
+/// A line that looks the same: of the spots in each column of pixels, the first, the last and the
+/// two extremes.
+fn outline(spots: impl Iterator<Item = Spot>) -> Vec<Spot> {
+    let spots: Vec<_> = spots.collect();
+    let reduced = spots.chunk_by(|a, b| a.0 as i32 == b.0 as i32).flat_map(|column| match column {
+        [first, _, _, _, .., last] => {
+            let extreme = |of: fn(f64, f64) -> f64| {
+                (first.0, column.iter().fold(first.1, |y, spot| of(y, spot.1)))
+            };
+            vec![*first, extreme(f64::min), extreme(f64::max), *last]
+        }
+        few => few.to_vec(),
+    });
+    reduced.collect()
+}

@@ -1,0 +1,144 @@
+//! What each column of a result is for in a plot, where the options do not say.
+//!
+//! The *keys* are the leading columns that tell the rows apart, and the value follows them.
+
+use std::collections::HashMap;
+
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::row::{RowConverter, SortField};
+use datafusion::common::{Result, plan_datafusion_err, plan_err};
+
+use super::figure::{Kind, Spec};
+use crate::formats::nearest;
+
+/// A key with more values than this makes a heat map, and not a series for each.
+const FEW_SERIES: usize = 8;
+
+const HORIZONTAL: [&str; 6] = ["t", "lon", "longitude", "x", "time", "mc_time"];
+
+pub(super) struct Roles {
+    /// `None` counts the rows.
+    pub x: Option<usize>,
+    pub value: usize,
+    pub error: Option<usize>,
+    pub series: Vec<usize>,
+    /// The column along a heat map's vertical axis.
+    pub y: Option<usize>,
+}
+
+/// Numbers the rows' combinations of some columns' values, from 0 in the order of first sight.
+pub(super) fn combinations(rows: &RecordBatch, columns: &[usize]) -> Result<(Vec<usize>, usize)> {
+    if columns.is_empty() {
+        return Ok((vec![0; rows.num_rows()], 1));
+    }
+    let columns: Vec<ArrayRef> = columns.iter().map(|&at| rows.column(at).clone()).collect();
+    let fields = columns.iter().map(|column| SortField::new(column.data_type().clone()));
+    let encoded = RowConverter::new(fields.collect())?.convert_columns(&columns)?;
+    let mut seen = HashMap::new();
+    let number = |row| {
+        let next = seen.len();
+        *seen.entry(row).or_insert(next)
+    };
+    Ok((encoded.iter().map(number).collect(), seen.len()))
+}
+
+fn find(rows: &RecordBatch, name: &str) -> Result<usize> {
+    let names: Vec<_> =
+        rows.schema_ref().fields().iter().map(|field| field.name().as_str()).collect();
+    let exact = names.iter().position(|own| *own == name);
+    exact.or(names.iter().position(|own| own.eq_ignore_ascii_case(name))).ok_or_else(|| {
+        let hint = nearest(name, names.iter().copied()).map(|own| format!(" Did you mean {own}?"));
+        let (hint, all) = (hint.unwrap_or_default(), names.join(", "));
+        plan_datafusion_err!("there is no column '{name}' to draw.{hint} The columns are: {all}")
+    })
+}
+
+fn is_error(name: &str) -> bool {
+    let mut words = name.split(|c: char| !c.is_alphanumeric());
+    words.any(|word| ["error", "err"].contains(&word))
+}
+
+impl Roles {
+    pub fn of(rows: &RecordBatch, spec: &Spec) -> Result<Self> {
+        let name = |at: usize| rows.schema_ref().field(at).name().to_lowercase();
+        let data_type = |at: usize| rows.column(at).data_type();
+        let stated = |given: &Option<String>| {
+            given.as_deref().filter(|name| *name != "none").map(|name| find(rows, name)).transpose()
+        };
+        let (x, y, error) = (stated(&spec.x)?, stated(&spec.y)?, stated(&spec.error)?);
+        let series = spec.series.iter().flatten().filter(|name| *name != "none");
+        let series = series.map(|name| find(rows, name)).collect::<Result<Vec<_>>>()?;
+        // In a heat map, y is the second key. Elsewhere it is another name for the value.
+        let (y, value) = match (spec.kind, stated(&spec.value)?) {
+            (Some(Kind::Heatmap), value) | (None, value @ Some(_)) => (y, value),
+            (_, Some(_)) if y.is_some() => return plan_err!("give either y or value"),
+            (_, value) => (None, value.or(y)),
+        };
+
+        let is_free = |at: &usize| ![x, y, error].contains(&Some(*at)) && !series.contains(at);
+        let all = || (0..rows.num_columns()).filter(is_free);
+        let mut numbers: Vec<_> = all().filter(|&at| data_type(at).is_numeric()).collect();
+        if numbers.iter().any(|&at| !is_error(&name(at))) {
+            numbers.retain(|&at| !is_error(&name(at)));
+        }
+        let value = value.or(numbers.iter().copied().find(|&at| name(at) == "value"));
+        let Some(last) = value.or(numbers.last().copied()) else {
+            return plan_err!("the result has no column of numbers to draw");
+        };
+        let mut keys: Vec<_> = x.into_iter().chain(y).chain(series.iter().copied()).collect();
+        let (given, mut told_apart) = (keys.len(), combinations(rows, &keys)?.1);
+        for column in all().filter(|&at| at < last && !data_type(at).is_nested()) {
+            // A measured number tells all rows apart, but is a key only as the x of a curve.
+            let is_measured = data_type(column).is_floating()
+                && !keys.is_empty()
+                && combinations(rows, &[column])?.1 > rows.num_rows() / 2;
+            if told_apart == rows.num_rows() || is_measured {
+                break;
+            }
+            let count = combinations(rows, &[&keys[..], &[column]].concat())?.1;
+            if count > told_apart {
+                keys.push(column);
+                told_apart = count;
+            }
+        }
+        let mut found = keys.split_off(given);
+        numbers.retain(|at| found.iter().all(|key| key < at));
+        let value = value.or(numbers.iter().copied().find(|&at| data_type(at).is_floating()));
+        let value = value.unwrap_or(last);
+        if !data_type(value).is_numeric() {
+            return plan_err!("column '{}' holds no numbers to draw", name(value));
+        }
+        let mut errors = all().filter(|&at| at != value && is_error(&name(at)));
+        let is_own = |at: &usize| {
+            data_type(*at).is_numeric() && (*at == value + 1 || name(*at).contains(&name(value)))
+        };
+        let error = if spec.error.is_some() { error } else { errors.find(is_own) };
+
+        let usual =
+            HORIZONTAL.iter().find_map(|own| found.iter().copied().find(|&at| name(at) == *own));
+        let x =
+            x.or(usual).or(found.last().copied()).or(all().next().filter(|first| *first < value));
+        found.retain(|key| Some(*key) != x);
+        let is_map = |x: usize, y: usize| -> Result<bool> {
+            let (across, up) = (name(x), name(y));
+            let stem = |name: &str| name.trim_end_matches(char::is_numeric).to_owned();
+            let is_pair = stem(&across) == stem(&up)
+                || [("lon", "lat"), ("x", "y"), ("j", "i")]
+                    .contains(&(across.trim_end_matches("gitude"), up.trim_end_matches("itude")));
+            Ok(is_pair
+                || (error.is_none() && up != "state" && combinations(rows, &[y])?.1 > FEW_SERIES))
+        };
+        let y = match (spec.kind, x, y, &found[..]) {
+            (_, Some(_), Some(y), _) => Some(y),
+            (Some(Kind::Heatmap), Some(_), None, [.., y]) => Some(*y),
+            (None, Some(x), None, &[y]) if spec.series.is_none() && is_map(x, y)? => Some(y),
+            (Some(Kind::Heatmap), ..) | (_, _, Some(_), _) => {
+                return plan_err!(
+                    "a heat map needs two keys and a value. Name them with x, y and value"
+                );
+            }
+            _ => None,
+        };
+        Ok(Self { x, value, error, series: if spec.series.is_some() { series } else { found }, y })
+    }
+}

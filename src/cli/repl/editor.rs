@@ -1,0 +1,74 @@
+//! What the line editor asks while a statement is typed: its colours, and whether it is whole.
+
+use std::borrow::Cow;
+
+use rustyline::completion::{Completer, Pair};
+use rustyline::highlight::{CmdKind, Highlighter};
+use rustyline::hint::Hinter;
+use rustyline::validate::{ValidationContext, ValidationResult, Validator};
+use rustyline::{Context, Result};
+
+use super::complete::Names;
+use crate::cli::lexer::{Kind, is_keyword, tokens};
+use crate::cli::output::may_colour;
+use crate::cli::script::Splitter;
+
+pub(super) struct Helper(pub Names);
+
+/// The words that a newcomer tries first.
+pub(super) fn as_command(input: &str) -> Option<&'static str> {
+    match input.trim().trim_end_matches(';').to_lowercase().as_str() {
+        "exit" | "quit" | ".exit" | ".quit" => Some("\\q"),
+        "help" | ".help" => Some("\\?"),
+        ".tables" => Some("\\d"),
+        _ => None,
+    }
+}
+
+impl Validator for Helper {
+    fn validate(&self, context: &mut ValidationContext) -> Result<ValidationResult> {
+        let mut splitter = Splitter::default();
+        splitter.push(context.input());
+        Ok(match splitter.is_open() && as_command(context.input()).is_none() {
+            true => ValidationResult::Incomplete,
+            false => ValidationResult::Valid(None),
+        })
+    }
+}
+
+impl Highlighter for Helper {
+    fn highlight<'l>(&self, line: &'l str, _: usize) -> Cow<'l, str> {
+        if !may_colour() || line.starts_with('\\') {
+            return line.into();
+        }
+        let coloured = tokens(line).map(|token| {
+            let style = match token.kind {
+                Kind::Word if is_keyword(token.text) => "1;34",
+                Kind::Text => "32",
+                Kind::Number => "35",
+                Kind::Comment => "2",
+                _ => return token.text.to_owned(),
+            };
+            format!("\x1b[{style}m{}\x1b[0m", token.text)
+        });
+        coloured.collect::<String>().into()
+    }
+
+    fn highlight_char(&self, _: &str, _: usize, kind: CmdKind) -> bool {
+        may_colour() && kind != CmdKind::MoveCursor
+    }
+}
+
+impl Completer for Helper {
+    type Candidate = Pair;
+
+    fn complete(&self, line: &str, cursor: usize, _: &Context) -> Result<(usize, Vec<Pair>)> {
+        Ok(self.0.complete(line, cursor))
+    }
+}
+
+impl Hinter for Helper {
+    type Hint = String;
+}
+
+impl rustyline::Helper for Helper {}

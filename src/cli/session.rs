@@ -1,0 +1,204 @@
+//! The DataFusion session of the command line, and how a statement starts in it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::Schema;
+use datafusion::common::{
+    DFSchema, Result, ScalarValue, exec_datafusion_err, plan_datafusion_err, plan_err,
+};
+use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{SendableRecordBatchStream, SessionState};
+use datafusion::logical_expr::{DdlStatement, Expr, LogicalPlan, Statement};
+use datafusion::physical_plan::EmptyRecordBatchStream;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
+use futures::{StreamExt, stream};
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
+
+use super::failure::Outcome;
+use super::parse::{parse, prepared_name};
+use super::{Common, cluster, plot};
+use crate::Prepared;
+use crate::query::execute_in_order;
+use crate::query::session::storage;
+
+#[derive(Clone)]
+pub(super) struct Session {
+    pub ctx: SessionContext,
+    prepared: Arc<Mutex<HashMap<String, Arc<Prepared>>>>,
+    is_on_cluster: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Effect {
+    Rows,
+    /// `COPY` and `INSERT` return a count.
+    Written,
+    Nothing,
+}
+
+impl Effect {
+    fn of(plan: &LogicalPlan) -> Self {
+        match plan {
+            LogicalPlan::Copy(_) | LogicalPlan::Dml(_) => Self::Written,
+            LogicalPlan::Ddl(_) | LogicalPlan::Statement(_) => Self::Nothing,
+            _ if plan.schema().fields().is_empty() => Self::Nothing,
+            _ => Self::Rows,
+        }
+    }
+}
+
+/// A statement that has been started. It runs as its batches are taken.
+pub(super) struct Reply {
+    pub effect: Effect,
+    pub batches: SendableRecordBatchStream,
+}
+
+impl Reply {
+    fn done() -> Self {
+        let batches = Box::pin(EmptyRecordBatchStream::new(Arc::new(Schema::empty())));
+        Self { effect: Effect::Nothing, batches }
+    }
+}
+
+impl Session {
+    pub async fn new(options: &Common) -> Outcome<Self> {
+        let mut runtime = RuntimeEnvBuilder::new();
+        if let Some(bytes) = options.memory_limit {
+            runtime = runtime.with_memory_pool(Arc::new(FairSpillPool::new(bytes)));
+        }
+        let mut config = SessionConfig::from_env()?.with_information_schema(true);
+        config.options_mut().sql_parser.collect_spans = true;
+        let ctx =
+            SessionContext::new_with_config_rt(config, runtime.build_arc()?).enable_url_table();
+        crate::register(&ctx)?;
+        if let Some(url) = &options.cluster {
+            cluster::connect(&ctx, url).await?;
+        }
+        Ok(Self { ctx, prepared: Arc::default(), is_on_cluster: options.cluster.is_some() })
+    }
+
+    pub async fn prepare(&self, sql: &str) -> Result<Prepared> {
+        let prepared = Prepared::of_statement(&self.ctx, parse(&self.ctx.state(), sql)?).await?;
+        if self.is_on_cluster && prepared.is_window() {
+            log::warn!("a prepared window is read on this machine, not on the cluster");
+        }
+        Ok(prepared)
+    }
+
+    /// Runs a statement on a thread of its own, so that the caller can give it up even while a step
+    /// blocks. Dropping the future or the batches cancels it. At most `wanted` rows will be taken.
+    pub async fn start_apart(&self, sql: &str, wanted: u64) -> Result<Reply> {
+        let (session, sql) = (self.clone(), sql.to_owned());
+        let ((announce, started), (sender, receiver)) = (oneshot::channel(), mpsc::channel(2));
+        let runtime = tokio::runtime::Handle::current();
+        let worker = tokio::task::spawn_blocking(move || {
+            let work = async {
+                match session.start(&sql, wanted).await {
+                    Err(error) => drop(announce.send(Err(error))),
+                    Ok(Reply { effect, mut batches }) => {
+                        let _ = announce.send(Ok((effect, batches.schema())));
+                        while let Some(batch) = batches.next().await {
+                            let failed = batch.is_err();
+                            if sender.send(batch).await.is_err() || failed {
+                                break;
+                            }
+                        }
+                    }
+                }
+            };
+            runtime.block_on(async {
+                tokio::select! { biased; () = sender.closed() => {}, () = work => {} }
+            });
+        });
+        let crashed = || exec_datafusion_err!("the statement crashed. Please report this");
+        let (effect, schema) = started.await.map_err(|_| crashed())??;
+        // A thread that panics also closes the channel, which must not pass for the end of the rows.
+        let end = stream::once(worker)
+            .filter_map(move |ended| async move { ended.err().map(|_| Err(crashed())) });
+        let rows = stream::unfold(receiver, async |mut own| Some((own.recv().await?, own)));
+        let batches = Box::pin(RecordBatchStreamAdapter::new(schema, rows.chain(end)));
+        Ok(Reply { effect, batches })
+    }
+
+    /// `PREPARE` and `EXECUTE` go to [`Prepared`]: DataFusion's would optimise again at every call,
+    /// and bind 2.7 to an integer as 2.
+    pub async fn start(&self, sql: &str, wanted: u64) -> Result<Reply> {
+        let state = self.ctx.state();
+        let statement = parse(&state, sql)?;
+        if let Some(name) = prepared_name(&statement) {
+            if self.prepared.lock().contains_key(&name) {
+                return plan_err!(
+                    "there already is a prepared statement '{name}'. DEALLOCATE it first"
+                );
+            }
+            let prepared = self.prepare(sql).await?;
+            self.prepared.lock().insert(name, Arc::new(prepared));
+            return Ok(Reply::done());
+        }
+        if let Some(batches) = plot::copy(&state, &statement).await? {
+            return Ok(Reply { effect: Effect::Written, batches });
+        }
+        let plan = state.statement_to_plan(statement).await?;
+        // Planning may have blocked for long. If it was cancelled meanwhile, it stops here.
+        tokio::task::yield_now().await;
+        let unknown = |name: &str| plan_datafusion_err!("there is no prepared statement '{name}'");
+        let effect = Effect::of(&plan);
+        let frame = match plan {
+            LogicalPlan::Statement(Statement::Execute(call)) => {
+                let prepared = self.prepared.lock().get(&call.name.to_lowercase()).cloned();
+                let prepared = prepared.ok_or_else(|| unknown(&call.name))?;
+                let values = call.parameters.into_iter().map(|expr| value_of(&state, expr));
+                let values = values.collect::<Result<Vec<_>>>()?;
+                prepared.expire();
+                let batches = prepared.execute_stream(&values).await?;
+                return Ok(Reply { effect: Effect::of(prepared.plan()), batches });
+            }
+            LogicalPlan::Statement(Statement::Deallocate(target)) => {
+                let removed = self.prepared.lock().remove(&target.name.to_lowercase());
+                return removed.map(|_| Reply::done()).ok_or_else(|| unknown(&target.name));
+            }
+            LogicalPlan::Ddl(_) | LogicalPlan::Statement(_) => {
+                set_up_stores(&state, &plan)?;
+                self.ctx.execute_logical_plan(plan).await?
+            }
+            _ => {
+                set_up_stores(&state, &plan)?;
+                // A cluster works out all rows before it returns any.
+                let is_plan = matches!(plan, LogicalPlan::Explain(_) | LogicalPlan::Analyze(_));
+                let is_cut = self.is_on_cluster && effect == Effect::Rows && !is_plan;
+                // In the state that planned it, so that its files are not looked at a second time.
+                let frame = DataFrame::new(state, plan);
+                match u32::try_from(wanted) {
+                    Ok(rows) if is_cut => frame.limit(0, Some(rows as usize))?,
+                    _ => frame,
+                }
+            }
+        };
+        let context = Arc::new(frame.task_ctx());
+        Ok(Reply {
+            effect,
+            batches: execute_in_order(frame.create_physical_plan().await?, context)?,
+        })
+    }
+}
+
+/// DataFusion's own formats find a store only if it has been set up.
+fn set_up_stores(state: &SessionState, plan: &LogicalPlan) -> Result<()> {
+    let urls = match plan {
+        LogicalPlan::Copy(copy) => std::slice::from_ref(&copy.output_url),
+        LogicalPlan::Ddl(DdlStatement::CreateExternalTable(table)) => &table.locations,
+        _ => &[],
+    };
+    urls.iter().try_for_each(|url| storage(state, None)?.place(url).map(drop))
+}
+
+fn value_of(state: &SessionState, expr: Expr) -> Result<ScalarValue> {
+    let one_row = RecordBatch::try_from_iter([("", ScalarValue::Null.to_array()?)])?;
+    let value = state.create_physical_expr(expr, &DFSchema::empty())?.evaluate(&one_row)?;
+    ScalarValue::try_from_array(&value.into_array(1)?, 0)
+}

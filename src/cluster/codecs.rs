@@ -1,0 +1,226 @@
+//! Our tables, scans and functions in the plans that Ballista sends about.
+
+use std::sync::Arc;
+
+use ballista_core::serde::{BallistaLogicalExtensionCodec, BallistaPhysicalExtensionCodec};
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::TableProvider;
+use datafusion::common::{Result, TableReference, exec_datafusion_err, internal_datafusion_err};
+use datafusion::datasource::file_format::FileFormatFactory;
+use datafusion::execution::TaskContext;
+use datafusion::logical_expr::{AggregateUDF, Extension, LogicalPlan, ScalarUDF, WindowUDF};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion_proto::logical_plan::LogicalExtensionCodec;
+use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::describe::{describe, is_ours};
+use super::scan::{self, Described};
+use super::site::Site;
+
+/// Begins each message of ours. No protobuf message starts with a zero.
+const MARK: &[u8] = b"\0latticeql ";
+
+/// Follows the mark. Another release may cut a table into other parts, which would lose or double rows.
+const RELEASE: &str = concat!(env!("CARGO_PKG_VERSION"), "\0");
+
+/// The most bytes that a message inflates to.
+const MAX_MESSAGE_BYTES: u64 = 1 << 28;
+
+/// The logical and the physical codec for the scheduler, the executors and the clients of a cluster.
+///
+/// A plan carries the locations of files, their identity as planned, and selections; never values or
+/// credentials. All processes must use the same release of latticeql.
+#[derive(Clone, Debug)]
+pub struct Codecs {
+    logical: Arc<dyn LogicalExtensionCodec>,
+    physical: Arc<dyn PhysicalExtensionCodec>,
+    pub(super) site: Arc<Site>,
+}
+
+impl Codecs {
+    /// Ours, around Ballista's own.
+    pub fn new() -> Self {
+        Self::around(
+            Arc::new(BallistaLogicalExtensionCodec::default()),
+            Arc::new(BallistaPhysicalExtensionCodec::default()),
+        )
+    }
+
+    /// Ours, around an application's codecs, which get all that is not latticeql's.
+    pub fn around(
+        logical: Arc<dyn LogicalExtensionCodec>,
+        physical: Arc<dyn PhysicalExtensionCodec>,
+    ) -> Self {
+        Self { logical, physical, site: Arc::default() }
+    }
+
+    /// For `override_logical_codec`, or a client's `with_ballista_logical_extension_codec`.
+    pub fn logical(&self) -> Arc<dyn LogicalExtensionCodec> {
+        Arc::new(Codec(self.clone()))
+    }
+
+    /// For `override_physical_codec`.
+    pub fn physical(&self) -> Arc<dyn PhysicalExtensionCodec> {
+        Arc::new(Codec(self.clone()))
+    }
+}
+
+impl Default for Codecs {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// As compressed JSON: the paths of thousands of files are nearly alike.
+fn encode(message: &impl Serialize, bytes: &mut Vec<u8>) -> Result<()> {
+    let json = serde_json::to_vec(message).map_err(|error| internal_datafusion_err!("{error}"))?;
+    bytes.extend([MARK, RELEASE.as_bytes(), &zstd::encode_all(&json[..], 1)?].concat());
+    Ok(())
+}
+
+/// `None` if the message is another codec's.
+fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<Option<T>> {
+    let Some(marked) = bytes.strip_prefix(MARK) else { return Ok(None) };
+    let other = || {
+        exec_datafusion_err!(
+            "the plan is from another release of latticeql than this server's, {}. Use one release for the whole cluster",
+            env!("CARGO_PKG_VERSION")
+        )
+    };
+    let (packed, mut json) =
+        (marked.strip_prefix(RELEASE.as_bytes()).ok_or_else(other)?, Vec::new());
+    std::io::copy(
+        &mut std::io::Read::take(zstd::Decoder::new(packed)?, MAX_MESSAGE_BYTES),
+        &mut json,
+    )?;
+    serde_json::from_slice(&json).map_err(|_| other())
+}
+
+/// Ballista looks a function up by its name, and asks the codec for those that it lacks.
+fn our_aggregate(name: &str) -> Option<Arc<AggregateUDF>> {
+    let mut all = crate::analysis::aggregates().into_iter().chain(crate::query::merge_functions());
+    all.find(|function| function.name() == name).map(Arc::new)
+}
+
+#[derive(Debug)]
+struct Codec(Codecs);
+
+/// The methods for functions, which both kinds of codec have.
+macro_rules! functions {
+    ($inner:ident) => {
+        fn try_decode_udaf(&self, name: &str, bytes: &[u8]) -> Result<Arc<AggregateUDF>> {
+            let ours = our_aggregate(name).filter(|_| bytes.is_empty());
+            ours.map_or_else(|| self.0.$inner.try_decode_udaf(name, bytes), Ok)
+        }
+
+        fn try_encode_udaf(&self, node: &AggregateUDF, bytes: &mut Vec<u8>) -> Result<()> {
+            self.0.$inner.try_encode_udaf(node, bytes)
+        }
+
+        fn try_decode_udf(&self, name: &str, bytes: &[u8]) -> Result<Arc<ScalarUDF>> {
+            self.0.$inner.try_decode_udf(name, bytes)
+        }
+
+        fn try_encode_udf(&self, node: &ScalarUDF, bytes: &mut Vec<u8>) -> Result<()> {
+            self.0.$inner.try_encode_udf(node, bytes)
+        }
+
+        fn try_decode_udwf(&self, name: &str, bytes: &[u8]) -> Result<Arc<WindowUDF>> {
+            self.0.$inner.try_decode_udwf(name, bytes)
+        }
+
+        fn try_encode_udwf(&self, node: &WindowUDF, bytes: &mut Vec<u8>) -> Result<()> {
+            self.0.$inner.try_encode_udwf(node, bytes)
+        }
+    };
+}
+
+impl LogicalExtensionCodec for Codec {
+    functions!(logical);
+
+    fn try_decode_table_provider(
+        &self,
+        bytes: &[u8],
+        name: &TableReference,
+        schema: SchemaRef,
+        ctx: &TaskContext,
+    ) -> Result<Arc<dyn TableProvider>> {
+        match decode(bytes)? {
+            Some(table) => Ok(Arc::new(Described::received(table, schema, self.0.clone()))),
+            None => self.0.logical.try_decode_table_provider(bytes, name, schema, ctx),
+        }
+    }
+
+    fn try_encode_table_provider(
+        &self,
+        name: &TableReference,
+        table: Arc<dyn TableProvider>,
+        bytes: &mut Vec<u8>,
+    ) -> Result<()> {
+        match table.downcast_ref::<Described>() {
+            Some(described) => encode(&described.table, bytes),
+            None if is_ours(table.as_ref()) => encode(&describe(table.as_ref(), &self.0)?, bytes),
+            None => self.0.logical.try_encode_table_provider(name, table, bytes),
+        }
+    }
+
+    fn try_decode(
+        &self,
+        bytes: &[u8],
+        inputs: &[LogicalPlan],
+        ctx: &TaskContext,
+    ) -> Result<Extension> {
+        self.0.logical.try_decode(bytes, inputs, ctx)
+    }
+
+    fn try_encode(&self, node: &Extension, bytes: &mut Vec<u8>) -> Result<()> {
+        self.0.logical.try_encode(node, bytes)
+    }
+
+    fn try_decode_file_format(
+        &self,
+        bytes: &[u8],
+        ctx: &TaskContext,
+    ) -> Result<Arc<dyn FileFormatFactory>> {
+        self.0.logical.try_decode_file_format(bytes, ctx)
+    }
+
+    fn try_encode_file_format(
+        &self,
+        bytes: &mut Vec<u8>,
+        node: Arc<dyn FileFormatFactory>,
+    ) -> Result<()> {
+        self.0.logical.try_encode_file_format(bytes, node)
+    }
+}
+
+impl PhysicalExtensionCodec for Codec {
+    functions!(physical);
+
+    fn try_decode(
+        &self,
+        bytes: &[u8],
+        inputs: &[Arc<dyn ExecutionPlan>],
+        ctx: &TaskContext,
+        converter: &dyn PhysicalProtoConverterExtension,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        match decode::<scan::Message>(bytes)? {
+            Some(message) => message.into_plan(ctx, &self.0),
+            None => self.0.physical.try_decode(bytes, inputs, ctx, converter),
+        }
+    }
+
+    fn try_encode(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        bytes: &mut Vec<u8>,
+        converter: &dyn PhysicalProtoConverterExtension,
+    ) -> Result<()> {
+        match scan::Message::of(plan.as_ref()) {
+            Some(message) => encode(&message, bytes),
+            None => self.0.physical.try_encode(plan, bytes, converter),
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! What a plan says of one of our tables, so that another process can open the same one.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use datafusion::catalog::TableProvider;
+use datafusion::common::{Result, exec_datafusion_err, exec_err};
+use datafusion::execution::TaskContext;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion_proto::logical_plan::AsLogicalPlan;
+use datafusion_proto::protobuf::LogicalPlanNode;
+use serde::{Deserialize, Serialize};
+
+use super::Codecs;
+use crate::formats::correlator::{BinaryFiles, CorrelatorOptions, Kind};
+use crate::formats::storage::{Address, Place};
+use crate::formats::zarr::{Stores, ZarrOptions};
+use crate::query::shares::{Part, Shares};
+use crate::query::{ComputedTable, GridTable, RowTable};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) enum Table {
+    Files(Files),
+    /// The grid of the groups of this aggregate.
+    Groups(Blob),
+    Shares {
+        task: String,
+        arguments: serde_json::Value,
+        inputs: Vec<Blob>,
+        parts: Vec<Part>,
+        rows: usize,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Files {
+    pub reader: Reader,
+    pub places: Vec<Address>,
+    /// For each place, text that changes with its content.
+    pub versions: Vec<String>,
+    pub is_grid: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) enum Reader {
+    Correlator(Kind, CorrelatorOptions),
+    Zarr(ZarrOptions),
+}
+
+/// A protobuf message as text.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Blob(String);
+
+impl Blob {
+    pub fn new(message: &impl prost::Message) -> Self {
+        Self(BASE64_STANDARD.encode(message.encode_to_vec()))
+    }
+
+    pub fn read<T: prost::Message + Default>(&self) -> Result<T> {
+        let bytes = BASE64_STANDARD.decode(&self.0).unwrap_or_default();
+        T::decode(&bytes[..]).map_err(|error| exec_datafusion_err!("the plan is damaged: {error}"))
+    }
+
+    fn of_plan(plan: &LogicalPlan, codecs: &Codecs) -> Result<Self> {
+        Ok(Self::new(&LogicalPlanNode::try_from_logical_plan(plan, codecs.logical().as_ref())?))
+    }
+
+    /// Its tables are described, and not yet open.
+    pub fn plan(&self, ctx: &TaskContext, codecs: &Codecs) -> Result<LogicalPlan> {
+        self.read::<LogicalPlanNode>()?.try_into_logical_plan(ctx, codecs.logical().as_ref())
+    }
+}
+
+pub(super) fn is_ours(table: &dyn TableProvider) -> bool {
+    table.is::<GridTable>()
+        || table.is::<RowTable>()
+        || table.is::<Shares>()
+        || table.is::<ComputedTable>()
+}
+
+/// The plans that a table's description holds.
+pub(super) fn nested_plans(table: &dyn TableProvider) -> Vec<LogicalPlan> {
+    let groups = table.downcast_ref::<GridTable>().and_then(GridTable::aggregate);
+    let groups = groups.map(|aggregate| vec![LogicalPlan::Aggregate(aggregate.clone())]);
+    groups.or_else(|| Some(table.downcast_ref::<Shares>()?.inputs.clone())).unwrap_or_default()
+}
+
+/// Fails, with the reason, if no other process can open the table.
+pub(super) fn describe(table: &dyn TableProvider, codecs: &Codecs) -> Result<Table> {
+    let plans = nested_plans(table)
+        .iter()
+        .map(|plan| Blob::of_plan(plan, codecs))
+        .collect::<Result<Vec<_>>>()?;
+    if let Some(Shares { task, arguments, parts, rows, .. }) = table.downcast_ref() {
+        let (task, arguments, parts) = (task.name.to_owned(), arguments.clone(), parts.clone());
+        return Ok(Table::Shares { task, arguments, inputs: plans, parts, rows: *rows });
+    }
+    plans
+        .into_iter()
+        .next()
+        .map_or_else(|| files_of(table).map(Table::Files), |plan| Ok(Table::Groups(plan)))
+}
+
+pub(super) fn files_of(table: &dyn TableProvider) -> Result<Files> {
+    let grid = table.downcast_ref::<GridTable>().map(GridTable::grid);
+    let source = grid.as_ref().map(|grid| grid.source().as_ref() as &dyn Any);
+    let (reader, found): (_, Vec<(Place, String)>) = if let Some(rows) =
+        table.downcast_ref::<RowTable>()
+    {
+        (Reader::Correlator(rows.kind, rows.options.clone()), rows.identities())
+    } else if let Some(files) = source.and_then(<dyn Any>::downcast_ref::<BinaryFiles>) {
+        (Reader::Correlator(files.kind, files.options.clone()), files.identities())
+    } else if let Some(stores) = source.and_then(<dyn Any>::downcast_ref::<Stores>) {
+        (Reader::Zarr(stores.options.clone()), stores.identities())
+    } else {
+        return exec_err!(
+            "validation, analysis and exports reach a cluster only from a session of latticeql::cluster::connect, and not from within each other"
+        );
+    };
+    let address = |(place, _): &(Place, String)| {
+        place.address().ok_or_else(|| {
+            place.problem("is in this process's memory, or its URL holds credentials")
+        })
+    };
+    let places = found.iter().map(address).collect::<Result<_>>()?;
+    Ok(Files {
+        reader,
+        places,
+        versions: found.into_iter().map(|(_, version)| version).collect(),
+        is_grid: grid.is_some(),
+    })
+}
+
+/// Every table that a plan scans.
+pub(super) fn tables_of(plan: &LogicalPlan) -> Result<Vec<Arc<dyn TableProvider>>> {
+    let mut tables = Vec::new();
+    plan.apply_with_subqueries(|plan| {
+        if let LogicalPlan::TableScan(scan) = plan {
+            tables.push(datafusion::datasource::source_as_provider(&scan.source)?);
+        }
+        Ok(datafusion::common::tree_node::TreeNodeRecursion::Continue)
+    })?;
+    Ok(tables)
+}
+
+/// A plan with its tables replaced by these, in the order of [`tables_of`].
+pub(super) fn with_tables(
+    plan: LogicalPlan,
+    tables: Vec<Arc<dyn TableProvider>>,
+) -> Result<LogicalPlan> {
+    use datafusion::common::tree_node::Transformed;
+    let mut tables = tables.into_iter().map(datafusion::datasource::provider_as_source);
+    let replaced = plan.transform_down_with_subqueries(|plan| match plan {
+        LogicalPlan::TableScan(mut scan) => {
+            scan.source = tables.next().unwrap_or(scan.source);
+            Ok(Transformed::yes(LogicalPlan::TableScan(scan)))
+        }
+        other => Ok(Transformed::no(other)),
+    });
+    Ok(replaced?.data)
+}
+
+/// Fails unless the plans within a table's description read back as they are. DataFusion's encoding
+/// drops a few details silently, such as a scan's limit.
+pub(super) fn check_faithful(
+    table: &dyn TableProvider,
+    ctx: &TaskContext,
+    codecs: &Codecs,
+) -> Result<()> {
+    for plan in nested_plans(table) {
+        let text = |plan: &LogicalPlan| plan.display_indent_schema().to_string();
+        if text(&Blob::of_plan(&plan, codecs)?.plan(ctx, codecs)?) != text(&plan) {
+            return exec_err!("its query cannot be sent unchanged");
+        }
+        tables_of(&plan)?
+            .iter()
+            .try_for_each(|table| check_faithful(table.as_ref(), ctx, codecs))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,86 @@
+//! The same SQL on an [Apache Ballista](https://datafusion.apache.org/ballista/) cluster. Needs the
+//! feature `cluster`.
+//!
+//! A client calls [`connect`]. The scheduler and the executors need the [`Codecs`], and nothing else:
+//!
+//! ```no_run
+//! # async fn example() -> latticeql::datafusion::error::Result<()> {
+//! let codecs = latticeql::cluster::Codecs::new();
+//! let scheduler = ballista_scheduler::config::SchedulerConfig {
+//!     override_logical_codec: Some(codecs.logical()),
+//!     override_physical_codec: Some(codecs.physical()),
+//!     ..Default::default()
+//! };
+//! // The same two fields are in `ExecutorProcessConfig`.
+//!
+//! let ctx = latticeql::datafusion::prelude::SessionContext::new();
+//! latticeql::cluster::connect(&ctx, "df://head:50050").await?;
+//! ctx.sql("SELECT * FROM validate('/shared/run/corr0RPpR.dat*')").await?.show().await?;
+//! # Ok(())
+//! # }
+//! ```
+
+mod codecs;
+mod describe;
+mod job;
+mod link;
+mod planner;
+mod scan;
+#[cfg(feature = "cli")]
+pub(crate) mod servers;
+mod site;
+
+use std::sync::Arc;
+
+use ballista_core::extension::SessionConfigExt;
+use datafusion::error::Result;
+use datafusion::execution::SessionStateBuilder;
+use datafusion::prelude::SessionContext;
+
+pub use self::codecs::Codecs;
+use self::link::Link;
+use self::planner::ClusterPlanner;
+use crate::query::session::{Resources, Settings};
+
+/// Ballista's own default.
+const PARTITIONS: usize = 16;
+
+/// Makes a session run its statements on the cluster of a scheduler at `df://HOST:PORT`.
+///
+/// It calls [`register`](crate::register), and replaces the session's query planner. The session's
+/// Ballista settings and codecs, if it has any, stay in use. Whatever part of a statement cannot be
+/// distributed runs in this process, with a warning to the [`log`] crate. `target_partitions` is
+/// raised to 16, unless the session is already set up for Ballista.
+///
+/// # Errors
+///
+/// If no Ballista scheduler answers at the address within a few seconds.
+pub async fn connect(ctx: &SessionContext, url: &str) -> Result<()> {
+    crate::register(ctx)?;
+    let background = Resources::of(&ctx.state()).background.clone();
+    let link = Link::open(url, ctx.copied_config(), background).await?;
+
+    let state = ctx.state_ref();
+    let mut state = state.write();
+    let config = state.config();
+    let codecs = Codecs::around(
+        config.ballista_logical_extension_codec(),
+        config.ballista_physical_extension_codec(),
+    );
+    let options = state.config_mut().options_mut();
+    if options.extensions.get::<ballista_core::config::BallistaConfig>().is_none() {
+        options.execution.target_partitions = options.execution.target_partitions.max(PARTITIONS);
+        options.extensions.insert(ballista_core::config::BallistaConfig::default());
+    }
+    options.extensions.insert(Settings { on_cluster: true, ..Settings::of(options) });
+    // These share state between the parts of a plan, which a cluster runs in different processes.
+    options.optimizer.enable_round_robin_repartition = false;
+    options.optimizer.enable_physical_uncorrelated_scalar_subquery = false;
+    options.execution.enable_file_stream_work_stealing = false;
+    options.set("datafusion.optimizer.enable_dynamic_filter_pushdown", "false")?;
+    *state = SessionStateBuilder::new_from_existing(state.clone())
+        .with_session_id(state.session_id().to_owned())
+        .with_query_planner(Arc::new(ClusterPlanner::new(link, codecs)))
+        .build();
+    Ok(())
+}

@@ -1,0 +1,230 @@
+//! Decides which parts of a statement run on the cluster.
+//!
+//! Each largest part of the optimised plan that can be sent becomes a job, and the rest runs here.
+//! Validation, analysis and exports plan their own queries through the same planner.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{JoinType, Result, exec_err};
+use datafusion::datasource::file_format::parquet::ParquetFormat;
+use datafusion::datasource::listing::ListingTable;
+use datafusion::datasource::provider_as_source;
+use datafusion::execution::SessionState;
+use datafusion::execution::context::QueryPlanner;
+use datafusion::logical_expr::{LogicalPlan, TableScanBuilder};
+use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec};
+use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
+use datafusion_proto::bytes::{
+    physical_plan_from_bytes_with_extension_codec, physical_plan_to_bytes_with_extension_codec,
+};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+use super::Codecs;
+use super::describe::{check_faithful, describe, is_ours, nested_plans, tables_of, with_tables};
+use super::job::Job;
+use super::link::Link;
+use super::scan::Described;
+use crate::formats::message;
+use crate::query::session::state_of;
+use crate::query::{ComputedTable, GridTable};
+
+#[derive(Debug)]
+pub(super) struct ClusterPlanner {
+    link: Arc<Link>,
+    codecs: Codecs,
+}
+
+/// Marks the session in which a statement runs queries of its own. They give no notices.
+struct Within;
+
+/// What has become of a statement so far.
+#[derive(Default)]
+struct Outcome {
+    jobs: usize,
+    is_analysed: bool,
+    /// Why a part of the work stays here.
+    reason: Option<String>,
+}
+
+impl ClusterPlanner {
+    pub fn new(link: Link, codecs: Codecs) -> Self {
+        Self { link: Arc::new(link), codecs }
+    }
+
+    /// The plan with a job in the place of each part that can be one.
+    fn split<'a>(
+        &'a self,
+        plan: LogicalPlan,
+        state: &'a SessionState,
+        outcome: &'a mut Outcome,
+    ) -> BoxFuture<'a, Result<LogicalPlan>> {
+        let splitting = async move {
+            let tables = tables_of(&plan)?;
+            for table in tables.iter().filter_map(|table| table.downcast_ref::<ComputedTable>()) {
+                let inputs =
+                    table.inputs().iter().map(tables_of).collect::<Result<Vec<_>>>()?.concat();
+                let obstacle = inputs
+                    .iter()
+                    .filter(|table| reads_files(table.as_ref()))
+                    .find_map(|table| self.check(table.as_ref(), state).err());
+                outcome.reason = outcome.reason.take().or(obstacle.map(|error| message(&error)));
+            }
+            if !tables.iter().any(|table| reads_files(table.as_ref())) {
+                return Ok(plan);
+            }
+            // Only now does a table that follows its files know what they are.
+            for table in tables.iter().filter_map(|table| table.downcast_ref::<GridTable>()) {
+                table.current(state.execution_props().query_execution_start_time).await?;
+            }
+            let obstacle = match self.described(&plan, tables, state) {
+                Ok(described) => {
+                    let physical = DefaultPhysicalPlanner::default()
+                        .create_physical_plan(&described, state)
+                        .await?;
+                    match self.encode(&physical, state) {
+                        Ok(bytes) => {
+                            outcome.jobs += 1;
+                            let job = Job::new(
+                                self.link.clone(),
+                                physical,
+                                bytes,
+                                state,
+                                outcome.is_analysed,
+                            );
+                            let mut scan =
+                                TableScanBuilder::new("cluster", provider_as_source(Arc::new(job)))
+                                    .build()?;
+                            scan.projected_schema = plan.schema().clone();
+                            return Ok(LogicalPlan::TableScan(scan));
+                        }
+                        Err(error) => error,
+                    }
+                }
+                Err(error) => error,
+            };
+            outcome.reason.get_or_insert_with(|| message(&obstacle));
+            let mut inputs = Vec::new();
+            for input in plan.inputs() {
+                inputs.push(self.split(input.clone(), state, outcome).await?);
+            }
+            let mut inputs = inputs.into_iter();
+            Ok(plan.map_children(|old| Ok(Transformed::yes(inputs.next().unwrap_or(old))))?.data)
+        };
+        splitting.boxed()
+    }
+
+    /// Fails, with the reason, unless executors can scan the table.
+    fn check(&self, table: &dyn TableProvider, state: &SessionState) -> Result<()> {
+        if let Some(listing) = table.downcast_ref::<ListingTable>() {
+            let is_parquet = (listing.options().format.as_ref() as &dyn Any).is::<ParquetFormat>();
+            return match is_parquet
+                && listing.table_paths().iter().all(|url| url.scheme() == "file")
+            {
+                true => Ok(()),
+                false => exec_err!(
+                    "of DataFusion's own formats, executors read only Parquet on a file system"
+                ),
+            };
+        }
+        if !reads_files(table) {
+            return exec_err!("it uses a table that exists only in this process");
+        }
+        for plan in nested_plans(table) {
+            tables_of(&plan)?.iter().try_for_each(|table| self.check(table.as_ref(), state))?;
+        }
+        describe(table, &self.codecs)?;
+        check_faithful(table, &state.task_ctx(), &self.codecs)
+    }
+
+    fn described(
+        &self,
+        plan: &LogicalPlan,
+        tables: Vec<Arc<dyn TableProvider>>,
+        state: &SessionState,
+    ) -> Result<LogicalPlan> {
+        plan.exists(|plan| match plan {
+            LogicalPlan::Copy(_) | LogicalPlan::Dml(_) => {
+                exec_err!("{}", crate::export::LOCAL_WRITE)
+            }
+            LogicalPlan::RecursiveQuery(_) | LogicalPlan::Extension(_) => {
+                exec_err!("Ballista cannot run {}", plan.display())
+            }
+            _ => Ok(false),
+        })?;
+        let described = |table: Arc<dyn TableProvider>| {
+            self.check(table.as_ref(), state)?;
+            Ok(if is_ours(table.as_ref()) {
+                Arc::new(Described::new(table, &self.codecs)?) as _
+            } else {
+                table
+            })
+        };
+        with_tables(plan.clone(), tables.into_iter().map(described).collect::<Result<_>>()?)
+    }
+
+    fn encode(&self, plan: &Arc<dyn ExecutionPlan>, state: &SessionState) -> Result<Vec<u8>> {
+        plan.exists(|plan| match needs_one_process(plan) {
+            true => exec_err!("Ballista cannot distribute this {}", plan.name()),
+            false => Ok(false),
+        })?;
+        let codec = self.codecs.physical();
+        let bytes = physical_plan_to_bytes_with_extension_codec(plan.clone(), codec.as_ref())?;
+        physical_plan_from_bytes_with_extension_codec(&bytes, &state.task_ctx(), codec.as_ref())?;
+        Ok(bytes.into())
+    }
+}
+
+fn reads_files(table: &dyn TableProvider) -> bool {
+    table.is::<ListingTable>() || (is_ours(table) && !table.is::<ComputedTable>())
+}
+
+/// Whether an operator would give wrong rows if its partitions ran as separate tasks.
+fn needs_one_process(plan: &Arc<dyn ExecutionPlan>) -> bool {
+    use JoinType::{Inner, Right, RightAnti, RightMark, RightSemi};
+    if let Some(join) = plan.downcast_ref::<NestedLoopJoinExec>() {
+        // Each task would add the left rows that its own partitions have not matched.
+        return ![Inner, Right, RightAnti, RightMark, RightSemi].contains(join.join_type());
+    }
+    plan.downcast_ref::<HashJoinExec>().is_some_and(|join| join.null_aware)
+        || (plan.is::<RepartitionExec>() && plan.output_ordering().is_some())
+}
+
+#[async_trait]
+impl QueryPlanner for ClusterPlanner {
+    async fn create_physical_plan(
+        &self,
+        plan: &LogicalPlan,
+        session: &dyn Session,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let (mut state, mut outcome, mut plan) =
+            (state_of(session)?.clone(), Outcome::default(), plan.clone());
+        let is_within = state.config().get_extension::<Within>().is_some();
+        state.config_mut().set_extension(Arc::new(Within));
+        outcome.is_analysed = matches!(plan, LogicalPlan::Analyze(_));
+        match &mut plan {
+            LogicalPlan::Explain(explain) if !explain.logical_optimization_succeeded => {}
+            LogicalPlan::Explain(explain) => {
+                explain.plan =
+                    Arc::new(self.split(explain.plan.as_ref().clone(), &state, &mut outcome).await?)
+            }
+            LogicalPlan::Analyze(analyze) => {
+                analyze.input = Arc::new(
+                    self.split(analyze.input.as_ref().clone(), &state, &mut outcome).await?,
+                )
+            }
+            plan => *plan = self.split(plan.clone(), &state, &mut outcome).await?,
+        }
+        if let Some(reason) = outcome.reason.filter(|_| !is_within) {
+            let what = if outcome.jobs > 0 { "a part of this statement" } else { "this statement" };
+            log::warn!("{what} runs on this machine, not on the cluster: {reason}");
+        }
+        DefaultPhysicalPlanner::default().create_physical_plan(&plan, &state).await
+    }
+}

@@ -1,0 +1,259 @@
+//! The scan that travels.
+//!
+//! It says which table is scanned with which columns and filters. An executor plans that scan for
+//! itself, finds the same partitions, and runs those of its task. So a cluster gets every pushdown
+//! of a local scan, and no selection has an encoding of its own.
+
+use std::any::Any;
+use std::ops::Range;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::{Result, internal_datafusion_err, internal_err};
+use datafusion::execution::{SessionState, TaskContext};
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::physical_plan::{
+    ExecutionPlan, ExecutionPlanProperties, StatisticsArgs, StatisticsContext, displayable,
+};
+use datafusion_proto::logical_plan::from_proto::parse_expr;
+use datafusion_proto::logical_plan::to_proto::serialize_expr;
+use datafusion_proto::protobuf;
+use futures::{StreamExt, TryStreamExt, stream};
+use serde::{Deserialize, Serialize};
+
+use super::Codecs;
+use super::describe::{Blob, Table, describe};
+use super::site::open_table;
+use crate::grid::{Counter, Meter};
+use crate::query::expression::is_self_contained;
+use crate::query::parts::{self, Batches, Parts, parts_of};
+use crate::query::session::{Resources, Settings, state_of};
+use crate::query::shares::scan_apart;
+
+/// A table by its description. Its scan can be sent to an executor.
+#[derive(Debug)]
+pub(super) struct Described {
+    pub table: Table,
+    schema: SchemaRef,
+    codecs: Codecs,
+    /// The table itself, in the process that has described it.
+    own: Option<Arc<dyn TableProvider>>,
+}
+
+impl Described {
+    pub fn new(own: Arc<dyn TableProvider>, codecs: &Codecs) -> Result<Self> {
+        Ok(Self {
+            table: describe(own.as_ref(), codecs)?,
+            schema: own.schema(),
+            codecs: codecs.clone(),
+            own: Some(own),
+        })
+    }
+
+    pub fn received(table: Table, schema: SchemaRef, codecs: Codecs) -> Self {
+        Self { table, schema, codecs, own: None }
+    }
+}
+
+#[async_trait]
+impl TableProvider for Described {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>> {
+        let is_grid = match &self.table {
+            Table::Files(files) => files.is_grid,
+            Table::Groups(_) => true,
+            Table::Shares { .. } => false,
+        };
+        let support = |filter: &&Expr| match is_grid && is_self_contained(filter) {
+            true => TableProviderFilterPushDown::Exact,
+            false => TableProviderFilterPushDown::Unsupported,
+        };
+        Ok(filters.iter().map(support).collect())
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let settings = Settings::of(session.config_options());
+        let (state, table) = match &self.own {
+            Some(table) => (state_of(session)?.clone(), table.clone()),
+            None => {
+                let state = self.codecs.site.session(&session.task_ctx(), settings.clone())?;
+                let table = open_table(&self.table, self.schema(), &state, &self.codecs).await?;
+                (state, table)
+            }
+        };
+        let plan = scan_apart(table.as_ref(), &state, projection, filters, limit).await?;
+        let codec = self.codecs.logical();
+        let encoded = |filter| Ok(Blob::new(&serialize_expr(filter, codec.as_ref())?));
+        let schema =
+            |schema: &Schema| Result::<_>::Ok(Blob::new(&protobuf::Schema::try_from(schema)?));
+        let statistics = StatisticsContext::new().compute(plan.as_ref(), &StatisticsArgs::new())?;
+        let scan = Scan {
+            table: self.table.clone(),
+            table_schema: schema(&self.schema)?,
+            projection: projection.cloned(),
+            filters: filters.iter().map(encoded).collect::<Result<_>>()?,
+            limit,
+            settings,
+            cores: session.config().target_partitions(),
+            batch_size: session.config().batch_size(),
+            schema: schema(&plan.schema())?,
+            partitions: plan.output_partitioning().partition_count(),
+            rows: statistics.num_rows.get_value().copied(),
+        };
+        let details = parts_of(plan.as_ref()).map_or_else(
+            || vec![format!("plan={}", displayable(plan.as_ref()).one_line().to_string().trim())],
+            |parts| parts.details(),
+        );
+        let ranges = parts::one_each(scan.partitions);
+        Sent {
+            scan: Arc::new(scan),
+            schema: plan.schema(),
+            details,
+            state,
+            codecs: self.codecs.clone(),
+        }
+        .plan(ranges)
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Scan {
+    table: Table,
+    table_schema: Blob,
+    projection: Option<Vec<usize>>,
+    filters: Vec<Blob>,
+    limit: Option<usize>,
+    /// These decide where the scan is cut.
+    settings: Settings,
+    cores: usize,
+    batch_size: usize,
+    /// What planning it gave.
+    schema: Blob,
+    partitions: usize,
+    rows: Option<usize>,
+}
+
+/// A scan, and what the optimiser and the scheduler have left of it.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Message {
+    scan: Arc<Scan>,
+    partitions: Vec<Range<usize>>,
+    fetch: Option<usize>,
+}
+
+fn schema_in(blob: &Blob) -> Result<SchemaRef> {
+    Ok(Arc::new(Schema::try_from(&blob.read::<protobuf::Schema>()?)?))
+}
+
+impl Message {
+    pub fn of(plan: &dyn ExecutionPlan) -> Option<Self> {
+        let sent = (parts_of(plan)?.as_ref() as &dyn Any).downcast_ref::<Sent>()?;
+        Some(Self {
+            scan: sent.scan.clone(),
+            partitions: parts::ranges_of(plan)?,
+            fetch: plan.fetch(),
+        })
+    }
+
+    /// Opens no file, so a scheduler need not see any.
+    pub fn into_plan(self, task: &TaskContext, codecs: &Codecs) -> Result<Arc<dyn ExecutionPlan>> {
+        let Self { scan, partitions, fetch } = self;
+        let mut state = codecs.site.session(task, scan.settings.clone())?;
+        *state.config_mut() = state
+            .config()
+            .clone()
+            .with_target_partitions(scan.cores)
+            .with_batch_size(scan.batch_size.max(1));
+        let sent = Sent {
+            schema: schema_in(&scan.schema)?,
+            scan,
+            details: Vec::new(),
+            state,
+            codecs: codecs.clone(),
+        };
+        sent.plan(partitions)?
+            .with_fetch(fetch)
+            .ok_or_else(|| internal_datafusion_err!("a scan takes a limit"))
+    }
+}
+
+#[derive(Debug)]
+struct Sent {
+    scan: Arc<Scan>,
+    schema: SchemaRef,
+    details: Vec<String>,
+    state: SessionState,
+    codecs: Codecs,
+}
+
+impl Sent {
+    /// It declares no order, since a shuffle would lose one that the plan then relies on.
+    fn plan(self, partitions: Vec<Range<usize>>) -> Result<Arc<dyn ExecutionPlan>> {
+        let (state, statistics) = (self.state.clone(), parts::about(&self.schema, self.scan.rows));
+        Ok(parts::plan(&state, Arc::new(self), partitions, Some(statistics), Vec::new()))
+    }
+
+    async fn partition(self: Arc<Self>, number: usize, meter: Arc<dyn Meter>) -> Result<Batches> {
+        let (Self { scan, codecs, .. }, mut state) = (&*self, self.state.clone());
+        let resources = Arc::new(Resources::of(&state).counting_apart());
+        state.config_mut().set_extension(resources.clone());
+        let table = open_table(&scan.table, schema_in(&scan.table_schema)?, &state, codecs).await?;
+        let (task, codec) = (state.task_ctx(), codecs.logical());
+        let filter = |blob: &Blob| Ok(parse_expr(&blob.read()?, &task, codec.as_ref())?);
+        let filters = scan.filters.iter().map(filter).collect::<Result<Vec<_>>>()?;
+        let plan =
+            scan_apart(table.as_ref(), &state, scan.projection.as_ref(), &filters, scan.limit)
+                .await?;
+        if plan.output_partitioning().partition_count() != scan.partitions {
+            return internal_err!("an executor cuts the scan differently");
+        }
+        let report = stream::poll_fn(move |_| {
+            let counts =
+                Counter::OF_READING.map(|counter| (counter, resources.activity.get(counter)));
+            counts
+                .into_iter()
+                .filter(|(_, count)| *count > 0)
+                .for_each(|(counter, count)| meter.add(counter, count));
+            std::task::Poll::Ready(None)
+        });
+        Ok(plan.execute(number, task)?.chain(report).boxed())
+    }
+}
+
+impl Parts for Sent {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn format(&self) -> &'static str {
+        "latticeql"
+    }
+
+    fn details(&self) -> Vec<String> {
+        self.details.clone()
+    }
+
+    fn read(self: Arc<Self>, parts: Range<usize>, meter: Arc<dyn Meter>) -> Result<Batches> {
+        let each =
+            stream::iter(parts).then(move |number| self.clone().partition(number, meter.clone()));
+        Ok(each.try_flatten().boxed())
+    }
+}

@@ -1,0 +1,189 @@
+//! Opens described tables in the process that has received them.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::TableProvider;
+use datafusion::common::{Result, exec_datafusion_err, internal_datafusion_err};
+use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::prelude::SessionContext;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use lru::LruCache;
+use md5::{Digest, Md5};
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+
+use super::Codecs;
+use super::describe::{Blob, Files, Reader, Table, files_of, tables_of, with_tables};
+use super::scan::Described;
+use crate::formats::{correlator, message, problem, zarr};
+use crate::query::session::{Resources, Settings, storage};
+use crate::query::shares::{ROWS, Shares, Task};
+use crate::query::{GridTable, groups_table, table_of_files};
+
+const TASKS: [Task; 4] =
+    [ROWS, crate::export::WRITE, crate::analysis::PASS, crate::analysis::CONNECTED];
+
+/// The tasks of a job come one after another, and opening thousands of files takes a while.
+const KEPT_TABLES: NonZeroUsize = NonZeroUsize::new(16).unwrap();
+
+type Opened = Arc<OnceCell<Arc<dyn TableProvider>>>;
+
+/// What a process keeps from task to task.
+#[derive(Debug)]
+pub(super) struct Site {
+    resources: Resources,
+    tables: Mutex<LruCache<[u8; 16], Opened>>,
+}
+
+impl Default for Site {
+    fn default() -> Self {
+        Self { resources: Resources::default(), tables: Mutex::new(LruCache::new(KEPT_TABLES)) }
+    }
+}
+
+impl Site {
+    /// A session that runs in this process, with a task's settings, functions, stores and memory.
+    pub fn session(&self, task: &TaskContext, settings: Settings) -> Result<SessionState> {
+        let mut config = datafusion::prelude::SessionConfig::from(
+            task.session_config().options().as_ref().clone(),
+        );
+        // Or a partition that runs alone would take over the files of all the others.
+        config.options_mut().execution.enable_file_stream_work_stealing = false;
+        let state = SessionStateBuilder::new()
+            .with_config(config)
+            .with_runtime_env(task.runtime_env())
+            .with_scalar_functions(task.scalar_functions().values().cloned().collect())
+            .with_aggregate_functions(task.aggregate_functions().values().cloned().collect())
+            .with_window_functions(task.window_functions().values().cloned().collect())
+            .with_higher_order_functions(task.higher_order_functions().values().cloned().collect());
+        let ctx = SessionContext::new_with_state(state.build());
+        crate::register_with(&ctx, self.resources.counting_apart())?;
+        let mut state = ctx.state();
+        state
+            .config_mut()
+            .options_mut()
+            .extensions
+            .insert(Settings { on_cluster: false, ..settings });
+        Ok(state)
+    }
+
+    async fn open_files(
+        &self,
+        files: &Files,
+        schema: SchemaRef,
+        state: &SessionState,
+    ) -> Result<Arc<dyn TableProvider>> {
+        let key = serde_json::to_vec(files).map_err(|error| internal_datafusion_err!("{error}"))?;
+        let key: [u8; 16] = Md5::digest(key).into();
+        let slot = self.tables.lock().get_or_insert(key, Opened::default).clone();
+        let as_planned = async {
+            as_planned(slot.get_or_try_init(|| open(files, state)).await?, files, schema).await
+        };
+        as_planned.await.map_err(|error| {
+            self.tables.lock().pop(&key);
+            exec_datafusion_err!(
+                "{}. Every executor must see the same files at the same paths",
+                message(&error).trim_end_matches('.')
+            )
+        })
+    }
+}
+
+async fn open(files: &Files, state: &SessionState) -> Result<Arc<dyn TableProvider>> {
+    let (storage, chunks) = (storage(state, None)?, Resources::of(state).chunks.clone());
+    let places =
+        files.places.iter().map(|address| storage.place_at(address)).collect::<Result<_>>()?;
+    match &files.reader {
+        Reader::Zarr(options) => {
+            Ok(Arc::new(GridTable::new(zarr::open(places, options, chunks).await?)))
+        }
+        Reader::Correlator(kind, options) => {
+            table_of_files(*kind, options, correlator::open(*kind, places, options, chunks).await?)
+        }
+    }
+}
+
+/// The table, fixed as it is now, if that is how it was planned.
+async fn as_planned(
+    table: &Arc<dyn TableProvider>,
+    planned: &Files,
+    schema: SchemaRef,
+) -> Result<Arc<dyn TableProvider>> {
+    let differs = |place: usize| {
+        problem(
+            &planned.places[place].name,
+            "an executor sees a different file than the one that the statement was planned on",
+        )
+    };
+    let table = match table.downcast_ref::<GridTable>() {
+        Some(table) => Arc::new(GridTable::pinned(Arc::new(
+            table
+                .current(None)
+                .await?
+                .as_ref()
+                .clone()
+                .with_schema(schema)
+                .ok_or_else(|| differs(0))?,
+        ))),
+        None => table.clone(),
+    };
+    let seen = files_of(table.as_ref()).map_err(|_| differs(0))?.versions;
+    match (0..planned.versions.len()).find(|&place| seen.get(place) != planned.versions.get(place))
+    {
+        Some(place) => Err(differs(place)),
+        None => Ok(table),
+    }
+}
+
+pub(super) fn open_table<'a>(
+    table: &'a Table,
+    schema: SchemaRef,
+    state: &'a SessionState,
+    codecs: &'a Codecs,
+) -> BoxFuture<'a, Result<Arc<dyn TableProvider>>> {
+    let opening =
+        async move {
+            match table {
+                Table::Files(files) => codecs.site.open_files(files, schema, state).await,
+                Table::Groups(aggregate) => {
+                    let groups = groups_table(&open_plan(aggregate, state, codecs).await?, state)?;
+                    let is_same = |groups: &GridTable| groups.schema().fields() == schema.fields();
+                    Ok(Arc::new(groups.filter(is_same).ok_or_else(|| {
+                        internal_datafusion_err!("an executor finds other groups")
+                    })?) as _)
+                }
+                Table::Shares { task, arguments, inputs: plans, parts, rows } => {
+                    let known = TASKS.into_iter().find(|own| own.name == task);
+                    let task = known.ok_or_else(|| internal_datafusion_err!("no task '{task}'"))?;
+                    let mut inputs = Vec::new();
+                    for plan in plans {
+                        inputs.push(open_plan(plan, state, codecs).await?);
+                    }
+                    Ok(Arc::new(Shares {
+                        task,
+                        arguments: arguments.clone(),
+                        inputs,
+                        parts: parts.clone(),
+                        schema,
+                        rows: *rows,
+                    }) as _)
+                }
+            }
+        };
+    opening.boxed()
+}
+
+async fn open_plan(plan: &Blob, state: &SessionState, codecs: &Codecs) -> Result<LogicalPlan> {
+    let plan = plan.plan(&state.task_ctx(), codecs)?;
+    let mut tables = tables_of(&plan)?;
+    for table in &mut tables {
+        if let Some(described) = table.downcast_ref::<Described>() {
+            *table = open_table(&described.table, table.schema(), state, codecs).await?;
+        }
+    }
+    with_tables(plan, tables)
+}

@@ -1,0 +1,36 @@
+//! A place as text, by which another machine finds it.
+
+use datafusion::common::Result;
+use serde::{Deserialize, Serialize};
+
+use super::place::Backend;
+use super::{Place, Storage};
+
+/// Holds no credentials: each machine takes its own from its environment.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Address {
+    /// As the user wrote it, for messages and the `file` column.
+    pub name: String,
+    /// An absolute path or a URL.
+    location: String,
+    anonymous: Option<bool>,
+}
+
+impl Place {
+    /// `None` if it is in this process's memory, or cannot be named without credentials.
+    pub fn address(&self) -> Option<Address> {
+        let (location, anonymous) = match &self.backend {
+            Backend::Local(path) => (path.to_str()?.to_owned(), None),
+            Backend::Remote(remote, _) if remote.is_shared => (self.name.clone(), remote.anonymous),
+            _ => return None,
+        };
+        Some(Address { name: self.name.clone(), location, anonymous })
+    }
+}
+
+impl Storage {
+    pub fn place_at(&self, address: &Address) -> Result<Place> {
+        let storage = Self { anonymous: address.anonymous, ..self.clone() };
+        Ok(Place { name: address.name.clone(), ..storage.place(&address.location)? })
+    }
+}

@@ -1,0 +1,292 @@
+//! Work that is cut into shares, so that a cluster can give each to another machine.
+//!
+//! A share is a query over a part of one table, and a task that makes few rows of it: partial
+//! totals, or the size of a file that it has written. The shares together are a table.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::datasource::{provider_as_source, source_as_provider};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{
+    Expr, LogicalPlan, LogicalPlanBuilder, TableScan, TableType, ident, lit,
+};
+use datafusion::physical_plan::ExecutionPlan;
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::parts::{self, Batches, Parts, parts_of};
+use super::session::{Settings, state_of};
+use super::{ComputedTable, GridTable, execute_in_order};
+use crate::grid::{Layout, Meter, Positions, Selection};
+
+/// The column by which a grid's share is selected.
+const POSITION: &str = "latticeql position";
+
+/// Which rows of its table a share takes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Part {
+    All,
+    /// Of a grid.
+    Positions {
+        axis: usize,
+        range: Range<usize>,
+    },
+    /// Of any table's scan, when `of` partitions are asked for.
+    Partition {
+        number: usize,
+        of: usize,
+    },
+}
+
+/// What a task gets for one share.
+pub(crate) struct Share {
+    pub state: SessionState,
+    /// The first reads only the share's part.
+    pub inputs: Vec<LogicalPlan>,
+    pub number: usize,
+    arguments: Value,
+}
+
+impl Share {
+    pub fn arguments<T: DeserializeOwned>(&self) -> Result<T> {
+        T::deserialize(&self.arguments).map_err(|error| internal_datafusion_err!("{error}"))
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Task {
+    /// By which an executor finds it.
+    pub name: &'static str,
+    pub run: fn(Share) -> BoxFuture<'static, Result<Batches>>,
+}
+
+/// Gives the rows of the share's query.
+pub(crate) const ROWS: Task = Task {
+    name: "query",
+    run: |Share { state, inputs, .. }| {
+        async move {
+            let plan = state.create_physical_plan(&inputs[0]).await?;
+            Ok(execute_in_order(plan, state.task_ctx())?.boxed())
+        }
+        .boxed()
+    },
+};
+
+/// The rows of all shares, one partition for each.
+#[derive(Clone, Debug)]
+pub(crate) struct Shares {
+    pub task: Task,
+    pub arguments: Value,
+    /// Optimised plans. The parts are of the first one's only table.
+    pub inputs: Vec<LogicalPlan>,
+    pub parts: Vec<Part>,
+    pub schema: SchemaRef,
+    /// About how many there are.
+    pub rows: usize,
+}
+
+/// How many shares work is to be cut into; `None` unless the session runs on a cluster.
+pub(crate) fn wanted(state: &SessionState) -> Option<usize> {
+    Settings::of(state.config_options()).on_cluster.then(|| state.config().target_partitions())
+}
+
+/// Cuts a selection into at most `most` parts of whole chunks, along the first axis that has enough
+/// of them, or else along the one that has the most.
+pub(crate) fn cut(selection: &Selection, layout: &Layout, most: usize) -> Vec<Part> {
+    let along = |axis: usize| {
+        let positions = selection.positions(axis);
+        let (mut parts, mut start, mut taken) = (Vec::new(), 0, 0);
+        while taken < positions.len() {
+            let even = (positions.len() - taken).div_ceil(most.saturating_sub(parts.len()).max(1));
+            let last = positions.first_from(start, even).span().end - 1;
+            let range = start..layout.cuts[axis].atom(last).end.min(positions.span().end);
+            (start, taken) = (range.end, taken + positions.within(range.clone()).len());
+            parts.push(Part::Positions { axis, range });
+        }
+        parts
+    };
+    let mut best = Vec::new();
+    for parts in selection.free_axes().map(along) {
+        // An earlier axis has longer runs of cells, which is worth half of the parts.
+        if parts.len() > best.len() && 2 * best.len() <= most {
+            best = parts;
+        }
+    }
+    best
+}
+
+/// The part that holds some of an axis's selected positions, by their ranks.
+pub(crate) fn of_ranks(positions: &Positions, axis: usize, ranks: Range<usize>) -> Part {
+    let after = |count| positions.first_from(0, count).span().end;
+    Part::Positions { axis, range: after(ranks.start)..after(ranks.end) }
+}
+
+/// A table's scan in as many partitions as the session wants, each of which can run by itself.
+pub(crate) async fn scan_apart(
+    table: &dyn TableProvider,
+    state: &SessionState,
+    projection: Option<&Vec<usize>>,
+    filters: &[Expr],
+    limit: Option<usize>,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let plan = table.scan(state, projection, filters, limit).await?;
+    if parts_of(plan.as_ref()).is_some() {
+        return Ok(plan);
+    }
+    Ok(plan
+        .repartitioned(state.config().target_partitions(), state.config_options())?
+        .unwrap_or(plan))
+}
+
+impl Part {
+    fn select(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        let narrowed = plan.transform_up(|plan| match plan {
+            LogicalPlan::TableScan(scan) => {
+                self.of_scan(scan).map(LogicalPlan::TableScan).map(Transformed::yes)
+            }
+            other => Ok(Transformed::no(other)),
+        });
+        Ok(narrowed?.data)
+    }
+
+    fn of_scan(&self, mut scan: TableScan) -> Result<TableScan> {
+        let table = source_as_provider(&scan.source)?;
+        match *self {
+            Self::All => {}
+            Self::Positions { axis, ref range } => {
+                let grid = table
+                    .downcast_ref::<GridTable>()
+                    .ok_or_else(|| internal_datafusion_err!("not a grid"))?;
+                let grid = Arc::new(grid.grid().with_positions(axis, POSITION)?);
+                scan.projection.get_or_insert_with(|| (0..table.schema().fields().len()).collect());
+                scan.source = provider_as_source(Arc::new(GridTable::pinned(grid)));
+                scan.filters.push(ident(POSITION).gt_eq(lit(range.start as i64)));
+                scan.filters.push(ident(POSITION).lt(lit(range.end as i64)));
+            }
+            Self::Partition { number, of } => {
+                let schema = table.schema();
+                let read = move |mut state: SessionState| {
+                    let table = table.clone();
+                    state.config_mut().options_mut().execution.target_partitions = of;
+                    let batches = async move {
+                        let plan = scan_apart(table.as_ref(), &state, None, &[], None).await?;
+
+                        plan.execute(number, state.task_ctx())
+                    };
+                    batches.try_flatten_stream().boxed()
+                };
+                scan.source = provider_as_source(Arc::new(ComputedTable::streaming(schema, read)));
+            }
+        }
+        Ok(scan)
+    }
+}
+
+impl Shares {
+    pub fn new(
+        state: &SessionState,
+        task: Task,
+        arguments: impl Serialize,
+        inputs: &[&LogicalPlan],
+        parts: Vec<Part>,
+        schema: SchemaRef,
+    ) -> Result<Self> {
+        let arguments =
+            serde_json::to_value(arguments).map_err(|error| internal_datafusion_err!("{error}"))?;
+        let inputs = inputs.iter().map(|plan| state.optimize(plan)).collect::<Result<_>>()?;
+        Ok(Self { task, arguments, inputs, rows: parts.len(), parts, schema })
+    }
+
+    pub fn into_plan(self) -> Result<LogicalPlan> {
+        LogicalPlanBuilder::scan("shares", provider_as_source(Arc::new(self)), None)?.build()
+    }
+
+    /// The rows of one share after another's.
+    pub async fn run(self, state: &SessionState) -> Result<Batches> {
+        let plan = state.query_planner().create_physical_plan(&self.into_plan()?, state).await?;
+        Ok(execute_in_order(plan, state.task_ctx())?.boxed())
+    }
+}
+
+#[async_trait]
+impl TableProvider for Shares {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Temporary
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let mut state = state_of(session)?.clone();
+        let options = state.config_mut().options_mut();
+        options.execution.target_partitions = 1;
+        options.extensions.insert(Settings { on_cluster: false, ..Settings::of(options) });
+        let projection =
+            projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
+        let schema = Arc::new(self.schema.project(&projection)?);
+        let (ranges, statistics) =
+            (parts::one_each(self.parts.len()), parts::about(&schema, Some(self.rows)));
+        let scan = Scan { shares: self.clone(), state, projection, schema };
+        Ok(parts::plan(session, Arc::new(scan), ranges, Some(statistics), Vec::new()))
+    }
+}
+
+#[derive(Debug)]
+struct Scan {
+    shares: Shares,
+    state: SessionState,
+    projection: Vec<usize>,
+    schema: SchemaRef,
+}
+
+impl Scan {
+    async fn share(self: Arc<Self>, number: usize) -> Result<Batches> {
+        let (mut inputs, arguments) = (self.shares.inputs.clone(), self.shares.arguments.clone());
+        inputs[0] = self.shares.parts[number].select(inputs[0].clone())?;
+        let batches =
+            (self.shares.task.run)(Share { state: self.state.clone(), inputs, number, arguments });
+        let named = move |batch: Result<RecordBatch>| {
+            let all = RecordBatch::try_new(self.shares.schema.clone(), batch?.columns().to_vec())?;
+            Ok(all.project(&self.projection)?)
+        };
+        Ok(batches.await?.map(named).boxed())
+    }
+}
+
+impl Parts for Scan {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn format(&self) -> &'static str {
+        "shares"
+    }
+
+    fn details(&self) -> Vec<String> {
+        let input = self.shares.inputs[0].display_indent().to_string();
+        let input = input.lines().map(str::trim).collect::<Vec<_>>().join(" < ");
+        vec![format!("task={}", self.shares.task.name), format!("input={input}")]
+    }
+
+    fn read(self: Arc<Self>, parts: Range<usize>, _: Arc<dyn Meter>) -> Result<Batches> {
+        Ok(stream::iter(parts).then(move |number| self.clone().share(number)).try_flatten().boxed())
+    }
+}
