@@ -97,7 +97,9 @@ fn syntax_place(sql: &str, text: &str) -> Option<usize> {
 fn near_keyword(token: &Token) -> Option<&'static str> {
     let word = token.text.to_uppercase();
     let may_be_one = token.kind == Kind::Word && word.len() > 3 && !is_keyword(&word);
-    keywords().find(|keyword| may_be_one && strsim::damerau_levenshtein(&word, keyword) == 1)
+    let near =
+        keywords().filter(|keyword| may_be_one && strsim::damerau_levenshtein(&word, keyword) == 1);
+    near.max_by_key(|keyword| keyword.len())
 }
 
 /// The line that holds a byte, with its token underlined.

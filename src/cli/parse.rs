@@ -10,6 +10,18 @@ use datafusion::sql::sqlparser::ast::{Select, SelectFlavor, SelectItem, VisitMut
 pub(super) fn parse(state: &SessionState, sql: &str) -> Result<Statement> {
     let mut statement = state.sql_to_statement(sql, &state.config_options().sql_parser.dialect)?;
     select_all_by_default(&mut statement);
+    // A folder has no ending to take the format from.
+    if let Statement::CopyTo(copy) = &mut statement
+        && copy.target.ends_with('/')
+        && !copy
+            .target
+            .trim_end_matches('/')
+            .rsplit('/')
+            .next()
+            .is_some_and(|name| name.contains('.'))
+    {
+        copy.stored_as.get_or_insert_with(|| "PARQUET".to_owned());
+    }
     Ok(statement)
 }
 

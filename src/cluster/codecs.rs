@@ -7,7 +7,7 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::TableProvider;
 use datafusion::common::{Result, TableReference, exec_datafusion_err, internal_datafusion_err};
 use datafusion::datasource::file_format::FileFormatFactory;
-use datafusion::execution::TaskContext;
+use datafusion::execution::{SessionStateDefaults, TaskContext};
 use datafusion::logical_expr::{AggregateUDF, Extension, LogicalPlan, ScalarUDF, WindowUDF};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_proto::logical_plan::LogicalExtensionCodec;
@@ -104,6 +104,13 @@ fn our_aggregate(name: &str) -> Option<Arc<AggregateUDF>> {
     all.find(|function| function.name() == name).map(Arc::new)
 }
 
+/// An executor does not know DataFusion's functions on lists and structs by itself.
+fn default_scalar(name: &str) -> Option<Arc<ScalarUDF>> {
+    SessionStateDefaults::default_scalar_functions()
+        .into_iter()
+        .find(|function| function.name() == name)
+}
+
 #[derive(Debug)]
 struct Codec(Codecs);
 
@@ -120,7 +127,8 @@ macro_rules! functions {
         }
 
         fn try_decode_udf(&self, name: &str, bytes: &[u8]) -> Result<Arc<ScalarUDF>> {
-            self.0.$inner.try_decode_udf(name, bytes)
+            let known = default_scalar(name).filter(|_| bytes.is_empty());
+            known.map_or_else(|| self.0.$inner.try_decode_udf(name, bytes), Ok)
         }
 
         fn try_encode_udf(&self, node: &ScalarUDF, bytes: &mut Vec<u8>) -> Result<()> {

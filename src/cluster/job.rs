@@ -22,9 +22,9 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{Result, exec_datafusion_err, exec_err, internal_datafusion_err};
 use datafusion::error::DataFusionError;
-use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::{ExecutionPlan, displayable};
+use datafusion::prelude::SessionConfig;
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 
 use super::link::{Client, Link};
@@ -52,17 +52,17 @@ impl Job {
         link: Arc<Link>,
         plan: Arc<dyn ExecutionPlan>,
         encoded: Vec<u8>,
-        state: &SessionState,
+        config: &SessionConfig,
+        session_id: &str,
         is_analysed: bool,
     ) -> Self {
-        let mut settings = state.config().to_key_value_pairs();
+        let mut settings = config.to_key_value_pairs();
         // An application's own settings may hold credentials, and so may Parquet's keys.
         settings.retain(|pair| {
             ["datafusion.", "ballista."].iter().any(|own| pair.key.starts_with(own))
                 && !pair.key.contains("crypto")
         });
-        let (query, session_id) =
-            (Some(Query::PhysicalPlan(encoded)), state.session_id().to_owned());
+        let (query, session_id) = (Some(Query::PhysicalPlan(encoded)), session_id.to_owned());
         let request =
             ExecuteQueryParams { query, settings, session_id, operation_id: String::new() };
         Self { link, plan, request: Arc::new(request), is_analysed }
@@ -77,7 +77,7 @@ impl Job {
             locations.iter().filter_map(|at| Some(&at.executor_meta.as_ref()?.id)).collect();
         meter.add(Counter::Executors, executors.len());
         let sizes = locations.iter().filter_map(|at| at.partition_stats.as_ref());
-        meter.add(Counter::BytesShuffled, sizes.map(|size| size.num_bytes.max(0) as usize).sum());
+        meter.add(Counter::ResultBytes, sizes.map(|size| size.num_bytes.max(0) as usize).sum());
         if self.is_analysed {
             running.report(meter.as_ref()).await?;
         }
@@ -241,17 +241,22 @@ impl Running {
     async fn report(&mut self, meter: &dyn Meter) -> Result<()> {
         let request = GetJobMetricsParams { job_id: self.id.clone() };
         let stages = self.link.call(self.client.get_job_metrics(request)).await?.stages;
-        let metrics = stages
-            .into_iter()
-            .flat_map(|stage| stage.operators)
-            .flat_map(|operator| operator.metrics);
-        for metric in metrics {
-            let Some(Metric::Count(count)) = metric.metric else { continue };
-            let read = Counter::OF_READING.into_iter().find(|own| own.name() == Some(&count.name));
-            if let Some(counter) =
-                read.or((count.name == "decoded_bytes").then_some(Counter::BytesShuffled))
-            {
-                meter.add(counter, count.value as usize);
+        for operator in stages.into_iter().flat_map(|stage| stage.operators) {
+            let is_shuffle = operator.operator_type.contains("ShuffleWriter");
+            for metric in operator.metrics.into_iter().filter_map(|metric| metric.metric) {
+                match metric {
+                    Metric::OutputRows(rows) if is_shuffle => {
+                        meter.add(Counter::RowsShuffled, rows as usize)
+                    }
+                    Metric::Count(count) => {
+                        let read = Counter::OF_READING
+                            .into_iter()
+                            .find(|own| own.name() == Some(&count.name));
+                        read.into_iter()
+                            .for_each(|counter| meter.add(counter, count.value as usize));
+                    }
+                    _ => {}
+                }
             }
         }
         Ok(())

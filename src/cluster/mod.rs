@@ -25,14 +25,17 @@ mod describe;
 mod job;
 mod link;
 mod planner;
+mod safety;
 mod scan;
 #[cfg(feature = "cli")]
 pub(crate) mod servers;
 mod site;
+mod subqueries;
 
 use std::sync::Arc;
 
 use ballista_core::extension::SessionConfigExt;
+use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::SessionContext;
@@ -73,14 +76,19 @@ pub async fn connect(ctx: &SessionContext, url: &str) -> Result<()> {
         options.extensions.insert(ballista_core::config::BallistaConfig::default());
     }
     options.extensions.insert(Settings { on_cluster: true, ..Settings::of(options) });
-    // These share state between the parts of a plan, which a cluster runs in different processes.
-    options.optimizer.enable_round_robin_repartition = false;
-    options.optimizer.enable_physical_uncorrelated_scalar_subquery = false;
-    options.execution.enable_file_stream_work_stealing = false;
-    options.set("datafusion.optimizer.enable_dynamic_filter_pushdown", "false")?;
+    // Keeps scalar subqueries in the plan, for the planner to run first.
+    options.optimizer.enable_physical_uncorrelated_scalar_subquery = true;
+    unshare(options)?;
     *state = SessionStateBuilder::new_from_existing(state.clone())
         .with_session_id(state.session_id().to_owned())
         .with_query_planner(Arc::new(ClusterPlanner::new(link, codecs)))
         .build();
     Ok(())
+}
+
+/// Turns off what shares state between the parts of a plan, which a cluster runs in different processes.
+fn unshare(options: &mut ConfigOptions) -> Result<()> {
+    options.optimizer.enable_round_robin_repartition = false;
+    options.execution.enable_file_stream_work_stealing = false;
+    options.set("datafusion.optimizer.enable_dynamic_filter_pushdown", "false")
 }

@@ -7,17 +7,16 @@ use std::any::Any;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use ballista_core::extension::SessionConfigExt;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{JoinType, Result, exec_err};
+use datafusion::common::{Result, exec_err};
 use datafusion::datasource::file_format::parquet::ParquetFormat;
 use datafusion::datasource::listing::ListingTable;
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::{LogicalPlan, TableScanBuilder};
-use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec};
-use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion_proto::bytes::{
@@ -30,7 +29,9 @@ use super::Codecs;
 use super::describe::{check_faithful, describe, is_ours, nested_plans, tables_of, with_tables};
 use super::job::Job;
 use super::link::Link;
+use super::safety::{Joins, check_operators};
 use super::scan::Described;
+use super::subqueries::with_values;
 use crate::formats::message;
 use crate::query::session::state_of;
 use crate::query::{ComputedTable, GridTable};
@@ -83,31 +84,20 @@ impl ClusterPlanner {
             for table in tables.iter().filter_map(|table| table.downcast_ref::<GridTable>()) {
                 table.current(state.execution_props().query_execution_start_time).await?;
             }
-            let obstacle = match self.described(&plan, tables, state) {
-                Ok(described) => {
-                    let physical = DefaultPhysicalPlanner::default()
-                        .create_physical_plan(&described, state)
-                        .await?;
-                    match self.encode(&physical, state) {
-                        Ok(bytes) => {
-                            outcome.jobs += 1;
-                            let job = Job::new(
-                                self.link.clone(),
-                                physical,
-                                bytes,
-                                state,
-                                outcome.is_analysed,
-                            );
-                            let mut scan =
-                                TableScanBuilder::new("cluster", provider_as_source(Arc::new(job)))
-                                    .build()?;
-                            scan.projected_schema = plan.schema().clone();
-                            return Ok(LogicalPlan::TableScan(scan));
-                        }
-                        Err(error) => error,
-                    }
+            let job = match self.described(&plan, tables, state) {
+                Ok(described) => self.job(&described, state, outcome.is_analysed).await?,
+                Err(obstacle) => Err(obstacle),
+            };
+            let obstacle = match job {
+                Ok(job) => {
+                    outcome.jobs += 1;
+                    let mut scan =
+                        TableScanBuilder::new("cluster", provider_as_source(Arc::new(job)))
+                            .build()?;
+                    scan.projected_schema = plan.schema().clone();
+                    return Ok(LogicalPlan::TableScan(scan));
                 }
-                Err(error) => error,
+                Err(obstacle) => obstacle,
             };
             outcome.reason.get_or_insert_with(|| message(&obstacle));
             let mut inputs = Vec::new();
@@ -169,31 +159,75 @@ impl ClusterPlanner {
         with_tables(plan.clone(), tables.into_iter().map(described).collect::<Result<_>>()?)
     }
 
-    fn encode(&self, plan: &Arc<dyn ExecutionPlan>, state: &SessionState) -> Result<Vec<u8>> {
-        plan.exists(|plan| match needs_one_process(plan) {
-            true => exec_err!("Ballista cannot distribute this {}", plan.name()),
-            false => Ok(false),
-        })?;
+    /// The outer error is the statement's own. The inner one says why the plan cannot be a job.
+    async fn job(
+        &self,
+        plan: &LogicalPlan,
+        state: &SessionState,
+        is_analysed: bool,
+    ) -> Result<Result<Job>> {
+        let mut state = state.clone();
+        // A user may have turned these on again.
+        super::unshare(state.config_mut().options_mut())?;
+        for _attempt in 0..2 {
+            let physical =
+                DefaultPhysicalPlanner::default().create_physical_plan(plan, &state).await?;
+            match self.encode(&physical, &state) {
+                Ok((bytes, Some(joins))) => {
+                    let config = state
+                        .config()
+                        .clone()
+                        .with_ballista_broadcast_join_threshold_bytes(joins.threshold());
+                    return Ok(Ok(Job::new(
+                        self.link.clone(),
+                        physical,
+                        bytes,
+                        &config,
+                        state.session_id(),
+                        is_analysed,
+                    )));
+                }
+                Ok((_, None)) => {}
+                Err(obstacle) => return Ok(Err(obstacle)),
+            }
+            // Now with every join partitioned.
+            let optimizer = &mut state.config_mut().options_mut().optimizer;
+            optimizer.hash_join_single_partition_threshold = 0;
+            optimizer.hash_join_single_partition_threshold_rows = 0;
+        }
+        Ok(exec_err!("Ballista cannot distribute one of its joins, such as that of a NOT IN"))
+    }
+
+    /// With its joins as the scheduler will see them.
+    fn encode(
+        &self,
+        plan: &Arc<dyn ExecutionPlan>,
+        state: &SessionState,
+    ) -> Result<(Vec<u8>, Option<Joins>)> {
+        check_operators(plan)?;
         let codec = self.codecs.physical();
         let bytes = physical_plan_to_bytes_with_extension_codec(plan.clone(), codec.as_ref())?;
-        physical_plan_from_bytes_with_extension_codec(&bytes, &state.task_ctx(), codec.as_ref())?;
-        Ok(bytes.into())
+        let received = physical_plan_from_bytes_with_extension_codec(
+            &bytes,
+            &state.task_ctx(),
+            codec.as_ref(),
+        )?;
+        if steps(received.as_ref()) != steps(plan.as_ref()) {
+            return exec_err!("its plan cannot be sent unchanged");
+        }
+        Ok((bytes.into(), Joins::of(&received)?))
     }
+}
+
+/// What must survive the encoding: each operator with its limit and its partitions.
+fn steps(plan: &dyn ExecutionPlan) -> String {
+    let inputs: Vec<_> = plan.children().iter().map(|input| steps(input.as_ref())).collect();
+    let partitions = plan.output_partitioning().partition_count();
+    format!("{} {:?} {partitions} {inputs:?}", plan.name(), plan.fetch())
 }
 
 fn reads_files(table: &dyn TableProvider) -> bool {
     table.is::<ListingTable>() || (is_ours(table) && !table.is::<ComputedTable>())
-}
-
-/// Whether an operator would give wrong rows if its partitions ran as separate tasks.
-fn needs_one_process(plan: &Arc<dyn ExecutionPlan>) -> bool {
-    use JoinType::{Inner, Right, RightAnti, RightMark, RightSemi};
-    if let Some(join) = plan.downcast_ref::<NestedLoopJoinExec>() {
-        // Each task would add the left rows that its own partitions have not matched.
-        return ![Inner, Right, RightAnti, RightMark, RightSemi].contains(join.join_type());
-    }
-    plan.downcast_ref::<HashJoinExec>().is_some_and(|join| join.null_aware)
-        || (plan.is::<RepartitionExec>() && plan.output_ordering().is_some())
 }
 
 #[async_trait]
@@ -208,18 +242,16 @@ impl QueryPlanner for ClusterPlanner {
         let is_within = state.config().get_extension::<Within>().is_some();
         state.config_mut().set_extension(Arc::new(Within));
         outcome.is_analysed = matches!(plan, LogicalPlan::Analyze(_));
-        match &mut plan {
-            LogicalPlan::Explain(explain) if !explain.logical_optimization_succeeded => {}
-            LogicalPlan::Explain(explain) => {
-                explain.plan =
-                    Arc::new(self.split(explain.plan.as_ref().clone(), &state, &mut outcome).await?)
-            }
-            LogicalPlan::Analyze(analyze) => {
-                analyze.input = Arc::new(
-                    self.split(analyze.input.as_ref().clone(), &state, &mut outcome).await?,
-                )
-            }
-            plan => *plan = self.split(plan.clone(), &state, &mut outcome).await?,
+        let runs = !matches!(plan, LogicalPlan::Explain(_));
+        let statement = match &mut plan {
+            LogicalPlan::Explain(explain) => Some(Arc::make_mut(&mut explain.plan))
+                .filter(|_| explain.logical_optimization_succeeded),
+            LogicalPlan::Analyze(analyze) => Some(Arc::make_mut(&mut analyze.input)),
+            plan => Some(plan),
+        };
+        if let Some(statement) = statement {
+            let plain = with_values(statement.clone(), &state, runs).await?;
+            *statement = self.split(plain, &state, &mut outcome).await?;
         }
         if let Some(reason) = outcome.reason.filter(|_| !is_within) {
             let what = if outcome.jobs > 0 { "a part of this statement" } else { "this statement" };

@@ -90,9 +90,11 @@ pub(crate) enum Counter {
     ChunksRead,
     ChunksAbsent,
     CacheHits,
-    /// Of a cluster's job: the bytes between its stages and of its result, and who holds the result.
+    /// Of a cluster's job: the rows that its stages have passed on, the result's size, and who held it.
     #[cfg(feature = "cluster")]
-    BytesShuffled,
+    RowsShuffled,
+    #[cfg(feature = "cluster")]
+    ResultBytes,
     #[cfg(feature = "cluster")]
     Executors,
     /// The rest are for benchmarks and progress, and do not show in plans.
@@ -116,7 +118,8 @@ impl Counter {
             "chunks_read",
             "chunks_absent",
             "cache_hits",
-            "bytes_shuffled",
+            "rows_shuffled",
+            "result_bytes",
             "executors",
         ];
         names[..Self::RowsScanned as usize].get(self as usize).copied()

@@ -7,7 +7,7 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::catalog::TableProvider;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, Result, ScalarValue, plan_datafusion_err, plan_err};
-use datafusion::datasource::{provider_as_source, source_as_provider};
+use datafusion::datasource::source_as_provider;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast, col, lit};
 use datafusion::prelude::DataFrame;
@@ -231,5 +231,5 @@ impl Input {
 }
 
 fn scan_of(table: Arc<dyn TableProvider>) -> Result<LogicalPlan> {
-    LogicalPlanBuilder::scan("input", provider_as_source(table), None)?.build()
+    super::unnamed::scan("input", table)?.build()
 }

@@ -22,6 +22,7 @@ pub(crate) mod session;
 #[cfg(feature = "cluster")]
 pub(crate) mod shares;
 mod statistics;
+pub(crate) mod unnamed;
 pub(crate) mod url_tables;
 pub(crate) mod view;
 

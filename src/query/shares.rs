@@ -14,9 +14,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{
-    Expr, LogicalPlan, LogicalPlanBuilder, TableScan, TableType, ident, lit,
-};
+use datafusion::logical_expr::{Expr, LogicalPlan, TableScan, TableType, ident, lit};
 use datafusion::physical_plan::ExecutionPlan;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
@@ -208,7 +206,7 @@ impl Shares {
     }
 
     pub fn into_plan(self) -> Result<LogicalPlan> {
-        LogicalPlanBuilder::scan("shares", provider_as_source(Arc::new(self)), None)?.build()
+        super::unnamed::scan("shares", Arc::new(self))?.build()
     }
 
     /// The rows of one share after another's.
@@ -239,6 +237,8 @@ impl TableProvider for Shares {
         let options = state.config_mut().options_mut();
         options.execution.target_partitions = 1;
         options.extensions.insert(Settings { on_cluster: false, ..Settings::of(options) });
+        // The inputs are optimised again, and a new `__common_expr_1` would be mistaken for theirs.
+        state.execution_props().alias_generator.update_min_id(1 << 30);
         let projection =
             projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
         let schema = Arc::new(self.schema.project(&projection)?);

@@ -9,14 +9,14 @@ use datafusion::catalog::{
 };
 use datafusion::common::{Result, TableReference};
 use datafusion::execution::SessionState;
+use datafusion::logical_expr::lit;
 use datafusion::logical_expr::planner::{
     PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
 };
-use datafusion::logical_expr::{LogicalPlanBuilder, lit};
 use datafusion::sql::sqlparser::ast::TableFactor;
 use parking_lot::RwLock;
 
-use super::ZarrTable;
+use super::{ZarrTable, unnamed};
 use crate::formats::storage::redact;
 use crate::formats::zarr::looks_like_store;
 
@@ -52,7 +52,8 @@ impl RelationPlanner for StorePlanner {
                 Ok(source) => source,
                 Err(_) => tables.get_table_function_source("read_zarr", vec![lit(path)])?,
             };
-            let plan = LogicalPlanBuilder::scan(TableReference::bare(redact(path)), source, None)?
+            let plan = unnamed::scan_source("zarr", source)?
+                .alias(TableReference::bare(redact(path)))?
                 .build()?;
             return Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(
                 plan,

@@ -19,7 +19,7 @@ use futures::TryStreamExt;
 use super::Check;
 use crate::formats::correlator::{Kind, headers_batch};
 use crate::formats::{message, problem};
-use crate::query::Input;
+use crate::query::{Input, unnamed};
 
 /// What is being validated, in a session that knows no other tables.
 pub(crate) struct Subject {
@@ -44,7 +44,10 @@ impl Subject {
         let no_vevs =
             RecordBatch::new_empty(Arc::new(Schema::new(Kind::Vevs.fields().collect::<Vec<_>>())));
         let in_memory = |rows: RecordBatch| {
-            MemTable::try_new(rows.schema(), vec![vec![rows]]).map(|table| Arc::new(table) as _)
+            let table = Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]])?);
+            Result::<_>::Ok(
+                Arc::new(ViewTable::new(unnamed::scan("rows", table)?.build()?, None)) as _
+            )
         };
 
         let tables = MemorySchemaProvider::new();

@@ -5,11 +5,11 @@ use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 
 use crate::ensemble::spelled;
-use crate::support::{Lab, block_on, cells, seeded};
+use crate::support::{Lab, assert_same_rows, block_on, seeded};
 use crate::{scan_properties, zarr_properties};
 
 /// A query with `TABLE` and `FILTER_HERE` still to be filled in.
-fn aggregate(
+pub fn aggregate(
     keys: &'static [&'static str],
     arguments: &'static [&'static str],
 ) -> impl Strategy<Value = String> {
@@ -60,31 +60,21 @@ fn aggregate(
 }
 
 async fn assert_same(lab: &Lab, plain: &SessionContext, sql: &str) {
-    let ours = cells(&lab.batches(sql).await.unwrap_or_else(|error| panic!("{sql}: {error}")));
+    let ours = lab.batches(sql).await.unwrap_or_else(|error| panic!("{sql}: {error}"));
     lab.rows("SET latticeql.pushdown = false").await;
     let others =
         [lab.batches(sql).await.unwrap(), plain.sql(sql).await.unwrap().collect().await.unwrap()];
     for other in others {
-        let [ours, other] = [ours.clone(), cells(&other)].map(|mut rows| {
-            // Keys come first, and are exact.
-            if !sql.contains("ORDER BY") {
-                rows.sort();
-            }
-            rows
-        });
-        let is_close = |(a, b): (&String, &String)| match (a.parse::<f64>(), b.parse::<f64>()) {
-            (Ok(x), Ok(y)) => {
-                (x - y).abs() <= 1e-9 * (1.0 + y.abs()) && a.contains('.') == b.contains('.')
-            }
-            _ => a == b,
-        };
-        let is_same = ours.len() == other.len()
-            && ours.iter().flatten().zip(other.iter().flatten()).all(is_close);
-        assert!(is_same, "{sql}\n{ours:?}\n{other:?}");
+        assert_same_rows(sql, &ours, &other);
     }
 }
 
-const CORRELATOR_KEYS: [&str; 9] = [
+pub const CORRELATOR_ARGUMENTS: [&str; 4] =
+    ["correlation", "correlation * time", "nullif(correlation % 4, 1)", "mc_time + internal2"];
+pub const STORE_KEYS: [&str; 7] =
+    ["t", "x", "y", "t_index", "t % 2", "x_index / 2", "nullif(y, 1)"];
+pub const STORE_ARGUMENTS: [&str; 5] = ["a", "b", "c", "a - c", "b % 7"];
+pub const CORRELATOR_KEYS: [&str; 9] = [
     "mc_time",
     "internal1",
     "internal2",
@@ -102,7 +92,7 @@ proptest! {
     #[test]
     fn on_correlators(
         setup in scan_properties::setup(),
-        sql in aggregate(&CORRELATOR_KEYS, &["correlation", "correlation * time", "nullif(correlation % 4, 1)", "mc_time + internal2"]),
+        sql in aggregate(&CORRELATOR_KEYS, &CORRELATOR_ARGUMENTS),
         filter in scan_properties::filter(),
     ) {
         block_on(async {
@@ -114,7 +104,7 @@ proptest! {
     #[test]
     fn on_stores(
         setup in zarr_properties::setup(),
-        sql in aggregate(&["t", "x", "y", "t_index", "t % 2", "x_index / 2", "nullif(y, 1)"], &["a", "b", "c", "a - c", "b % 7"]),
+        sql in aggregate(&STORE_KEYS, &STORE_ARGUMENTS),
         filter in zarr_properties::filter(),
     ) {
         block_on(async {

@@ -168,3 +168,13 @@ async fn every_recipe_gives_what_it_should() {
         }
     }
 }
+
+#[tokio::test]
+async fn two_fits_as_subqueries_of_one_statement_stay_apart() {
+    let lab = demo().await;
+    let [early, late] = [1, 2]
+        .map(|tmin| format!("SELECT value FROM fit_mass(corr, vev, tmin => {tmin}, tmax => 5)"));
+    let apart = [numbers(&lab, &early).await, numbers(&lab, &late).await].concat();
+    assert!((apart[0] - apart[1]).abs() > 1e-3);
+    assert_close(&numbers(&lab, &format!("SELECT ({early}) AS a, ({late}) AS b")).await, &apart);
+}

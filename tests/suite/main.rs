@@ -4,10 +4,15 @@ mod aggregate_properties;
 mod aggregates;
 mod analysis;
 mod bad_files;
+#[cfg(feature = "cluster")]
+mod cluster;
 mod command_line;
+mod commands;
+mod embedding;
 mod ensemble;
 mod exports;
 mod manual;
+mod plots;
 mod prepared;
 mod scan;
 mod scan_properties;

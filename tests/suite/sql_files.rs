@@ -1,5 +1,7 @@
 //! Runs `tests/sql/*.slt`, each in a fresh session on the files that [`write_fixtures`] makes.
 
+use std::path::{Path, PathBuf};
+
 use async_trait::async_trait;
 use latticeql::datafusion::error::DataFusionError;
 use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType, Runner};
@@ -7,7 +9,7 @@ use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType, Runner};
 use crate::ensemble::{SMALL, big_endian, spelled};
 use crate::support::{Lab, cells, repository};
 
-fn write_fixtures(lab: &Lab) {
+pub fn write_fixtures(lab: &Lab) {
     for (suffix, bins) in [("", 1..3), (".2", 3..4), (".10", 4..6)] {
         lab.write(&format!("run/corr0RPpR.dat{suffix}"), SMALL.correlators(bins.clone(), spelled));
         lab.write(
@@ -52,30 +54,33 @@ impl AsyncDB for Database {
     async fn shutdown(&mut self) {}
 }
 
-#[tokio::test]
-async fn every_file_passes_with_and_without_pushdown() {
+pub fn files() -> Vec<PathBuf> {
     let files: Vec<_> =
         repository("tests/sql").read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
     assert!(!files.is_empty());
+    files
+}
+
+/// The records of a file that fail in this session.
+pub async fn failures(lab: Lab, file: &Path) -> Vec<String> {
+    let mut lab = Some(lab);
+    let mut runner = Runner::new(|| std::future::ready(Ok(Database(lab.take().unwrap()))));
     let mut failures = Vec::new();
-    for file in files {
+    for record in sqllogictest::parse_file(file).unwrap() {
+        failures.extend(runner.run_async(record).await.err().map(|error| error.to_string()));
+    }
+    failures
+}
+
+#[tokio::test]
+async fn every_file_passes_with_and_without_pushdown() {
+    for file in files() {
         for pushdown in [true, false] {
-            let mut runner = Runner::new(|| async move {
-                let lab = Lab::with(3, 16);
-                write_fixtures(&lab);
-                lab.batches(&format!("SET latticeql.pushdown = {pushdown}")).await?;
-                Ok(Database(lab))
-            });
-            for record in sqllogictest::parse_file(&file).unwrap() {
-                failures.extend(
-                    runner
-                        .run_async(record)
-                        .await
-                        .err()
-                        .map(|e| format!("pushdown = {pushdown}: {e}")),
-                );
-            }
+            let lab = Lab::with(3, 16);
+            write_fixtures(&lab);
+            lab.rows(&format!("SET latticeql.pushdown = {pushdown}")).await;
+            let failures = failures(lab, &file).await;
+            assert!(failures.is_empty(), "pushdown = {pushdown}: {}", failures.join("\n"));
         }
     }
-    assert!(failures.is_empty(), "{}", failures.join("\n"));
 }

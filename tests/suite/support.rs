@@ -14,6 +14,8 @@ use tempfile::TempDir;
 pub struct Lab {
     pub ctx: SessionContext,
     pub dir: TempDir,
+    /// A copy of the folder elsewhere, which `$DIR` then stands for.
+    pub url: Option<String>,
 }
 
 impl Lab {
@@ -26,7 +28,7 @@ impl Lab {
             SessionConfig::new().with_target_partitions(partitions).with_batch_size(batch_size);
         let ctx = SessionContext::new_with_config(config.with_information_schema(true));
         latticeql::register(&ctx).unwrap();
-        Self { ctx, dir: TempDir::new().unwrap() }
+        Self { ctx, dir: TempDir::new().unwrap(), url: None }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -39,7 +41,7 @@ impl Lab {
     }
 
     pub fn expand(&self, sql: &str) -> String {
-        sql.replace("$DIR", self.dir.path().to_str().unwrap())
+        sql.replace("$DIR", self.url.as_deref().or(self.dir.path().to_str()).unwrap())
     }
 
     /// Takes the folder's name out of a text.
@@ -108,6 +110,27 @@ pub fn cells(batches: &[RecordBatch]) -> Vec<Vec<String>> {
         );
     }
     rows
+}
+
+/// Rows are the same up to rounding, and up to their order unless the statement has `ORDER BY`.
+#[track_caller]
+pub fn assert_same_rows(sql: &str, ours: &[RecordBatch], other: &[RecordBatch]) {
+    let [ours, other] = [ours, other].map(cells).map(|mut rows| {
+        // Keys come first, and are exact.
+        if !sql.contains("ORDER BY") {
+            rows.sort();
+        }
+        rows
+    });
+    let is_close = |(a, b): (&String, &String)| match (a.parse::<f64>(), b.parse::<f64>()) {
+        (Ok(x), Ok(y)) if a != b => {
+            (x - y).abs() <= 1e-9 * (1.0 + y.abs()) && a.contains('.') == b.contains('.')
+        }
+        _ => a == b,
+    };
+    let is_same = ours.len() == other.len()
+        && ours.iter().flatten().zip(other.iter().flatten()).all(is_close);
+    assert!(is_same, "{sql}\n{ours:?}\n{other:?}");
 }
 
 #[track_caller]

@@ -77,9 +77,9 @@ impl Axis {
         let values = values.map(|value| axis.warp(value)).filter(|value| value.is_finite());
         let (low, high) = values.fold((f64::MAX, f64::MIN), |(a, b), x| (a.min(x), b.max(x)));
         let spare = match &axis.unit {
-            _ if high - low > 1e-13 * high.abs() => margin * high - margin * low,
-            Unit::Real if !is_log && high != 0.0 => high.abs() / 10.0,
-            _ => 0.5,
+            _ if high - low > (1e-13 * high.abs()).max(1e-300) => margin * high - margin * low,
+            Unit::Real if !is_log && high.abs() > 1e-290 => high.abs() / 10.0,
+            _ => (1e-12 * high.abs()).max(0.5),
         };
         Self { ends: ((low - spare).max(f64::MIN), (high + spare).min(f64::MAX)), ..axis }
     }
@@ -128,7 +128,8 @@ impl Axis {
         };
         let size = low.abs().max(high.abs());
         let text = |value: f64| match &self.unit {
-            Unit::Real if !(1e-3..1e6).contains(&size) && value != 0.0 => {
+            Unit::Real if !(1e-3..1e6).contains(&size) && value == 0.0 => "0".to_owned(),
+            Unit::Real if !(1e-3..1e6).contains(&size) => {
                 let digits = value.abs().log10().floor() - step.log10().floor();
                 format!("{value:.*e}", digits.clamp(0.0, 16.0) as usize)
             }

@@ -35,12 +35,18 @@ pub(super) const OPTIONS: &str = "kind x y value error series logx logy log xmin
 
 /// From `x=t title='A mass' logy`.
 pub(super) fn options_of_command(arguments: &str) -> Result<Options> {
-    let mut words = vec![String::new()];
-    for token in tokens(&arguments.replace(" =", "=").replace("= ", "=")) {
-        match words.last_mut() {
-            Some(word) if token.kind != Kind::Blank => word.push_str(&token.value()),
-            _ => words.push(String::new()),
+    let (mut words, mut has_gap, mut after_sign) = (vec![String::new()], false, false);
+    for token in tokens(arguments) {
+        if token.kind == Kind::Blank {
+            has_gap = true;
+            continue;
         }
+        let is_sign = token.text == "=";
+        match words.last_mut() {
+            Some(word) if !has_gap || is_sign || after_sign => word.push_str(&token.value()),
+            _ => words.push(token.value()),
+        }
+        (has_gap, after_sign) = (false, is_sign);
     }
     let mut options = Options::new("\\plot");
     for word in words.iter().filter(|word| !word.is_empty()) {

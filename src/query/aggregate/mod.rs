@@ -19,11 +19,10 @@ mod split;
 
 use std::sync::Arc;
 
+use datafusion::common::Result;
 use datafusion::common::tree_node::Transformed;
-use datafusion::common::{Result, TableReference};
-use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::execution_props::ExecutionProps;
-use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, LogicalPlanBuilder, Projection};
+use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, Projection};
 use datafusion::optimizer::optimizer::ApplyOrder;
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 
@@ -99,8 +98,8 @@ impl ReduceOnGrid {
         {
             return Ok(Some(plan));
         }
-        let table = provider_as_source(Arc::new(GridTable::of_groups(grid, aggregate)));
-        let mut plan = LogicalPlanBuilder::scan(TableReference::bare("groups"), table, None)?;
+        let mut plan =
+            super::unnamed::scan("groups", Arc::new(GridTable::of_groups(grid, aggregate)))?;
         if let Some(filter) = filter {
             plan = plan.filter(filter)?;
         }

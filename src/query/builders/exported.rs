@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
 use datafusion::common::Result;
-use datafusion::datasource::{ViewTable, provider_as_source};
-use datafusion::logical_expr::{LogicalPlanBuilder, ident, lit};
+use datafusion::datasource::ViewTable;
+use datafusion::logical_expr::{ident, lit};
 
 use crate::formats::correlator::Kind;
 use crate::grid::Grid;
-use crate::query::GridTable;
+use crate::query::{GridTable, unnamed};
 
 /// The store's cells that have a value, with the columns in the usual order. So the table is a full
 /// grid only if its values say so.
@@ -29,11 +29,7 @@ pub(super) fn table(kind: Kind, grid: Grid, filename: bool) -> Result<Arc<dyn Ta
         .map(ident)
         .collect();
     columns.extend((filename && schema.index_of("file").is_err()).then(|| lit(name).alias("file")));
-    let scan = LogicalPlanBuilder::scan(
-        "export",
-        provider_as_source(Arc::new(GridTable::new(grid))),
-        None,
-    )?;
+    let scan = unnamed::scan("export", Arc::new(GridTable::new(grid)))?;
     let plan = scan.filter(ident(kind.value_column()).is_not_null())?.project(columns)?.build()?;
     Ok(Arc::new(ViewTable::new(plan, None)))
 }

@@ -1,16 +1,17 @@
 //! Plans calls of our table functions.
 
 use datafusion::common::{DFSchema, Result, TableReference, plan_err};
+use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::planner::{
     PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
 };
-use datafusion::logical_expr::{Expr, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::{
     self, FunctionArg, FunctionArgExpr, ObjectName, TableFactor,
 };
 
 use super::Function;
 use super::arguments::encode;
+use crate::query::unnamed::scan_source;
 
 #[derive(Debug)]
 pub(super) struct CallPlanner {
@@ -60,8 +61,9 @@ impl RelationPlanner for CallPlanner {
             });
         }
         let source = context.context_provider().get_table_function_source(function.name, exprs)?;
-        let plan =
-            LogicalPlanBuilder::scan(TableReference::bare(function.name), source, None)?.build()?;
+        let plan = scan_source(function.name, source)?
+            .alias(TableReference::bare(function.name))?
+            .build()?;
         Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, alias.clone()))))
     }
 }
