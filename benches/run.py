@@ -7,6 +7,7 @@ import sys
 import warnings
 from pathlib import Path
 
+import distributed
 import ensemble
 import exports
 import masses
@@ -21,6 +22,7 @@ PARTS = {
     "masses": masses.fits,
     "parquet": exports.parquet,
     "zarr": exports.zarr_matrix,
+    "cluster": distributed.queries,
 }
 
 

@@ -1,21 +1,49 @@
 //! Lattice-QCD correlator files and Zarr stores as SQL tables in [Apache DataFusion](datafusion).
 //!
-//! [`register`] adds the table functions, formats and optimiser rules to a session:
+//! There are two ways in. [`register`] adds the table functions, formats and rules to a session:
 //!
-//! ```no_run
-//! # async fn example() -> latticeql::datafusion::error::Result<()> {
+//! ```
+//! # include!("../tests/doc/run.rs");
+//! # #[tokio::main]
+//! # async fn main() -> latticeql::datafusion::error::Result<()> {
+//! # let _folder = enter_folder_with_run();
 //! use latticeql::datafusion::prelude::SessionContext;
 //!
 //! let ctx = SessionContext::new();
 //! latticeql::register(&ctx)?;
 //! let sql = "SELECT time, avg(correlation) FROM read_correlators('run/corr0RPpR.dat*') GROUP BY time";
-//! ctx.sql(sql).await?.show().await?;
+//! let means = ctx.sql(sql).await?;
+//! assert_eq!(means.count().await?, 3);
 //! # Ok(())
 //! # }
 //! ```
 //!
 //! [`CorrelatorTable`] and [`ZarrTable`] open the same tables without SQL, and [`Prepared`] calls a
-//! statement many times at little cost. Warnings go to the [`log`] crate.
+//! statement many times at little cost:
+//!
+//! ```
+//! # include!("../tests/doc/run.rs");
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> latticeql::datafusion::error::Result<()> {
+//! # let _folder = enter_folder_with_run();
+//! use latticeql::datafusion::prelude::SessionContext;
+//! use latticeql::{CorrelatorTable, Prepared};
+//!
+//! let ctx = SessionContext::new();
+//! latticeql::register(&ctx)?;
+//! let table = CorrelatorTable::correlators(["run/corr0RPpR.dat*"]).mc_start(1000).mc_step(20);
+//! ctx.register_table("corr", table.open(&ctx.state()).await?)?;
+//!
+//! let sql = "SELECT correlation FROM corr WHERE mc_time = $1 AND internal1 = $2 AND internal2 = $2";
+//! let diagonal = Prepared::new(&ctx, sql).await?;
+//! let batches = diagonal.execute(&[1020.into(), 2.into()]).await?;
+//! assert_eq!(batches[0].num_rows(), 3);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Warnings go to the [`log`] crate. The feature `cli`, on by default, builds the command; `cluster`
+//! adds a module of that name for Apache Ballista.
 //!
 //! # The crate's map
 //!

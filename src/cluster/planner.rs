@@ -17,6 +17,7 @@ use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::{LogicalPlan, TableScanBuilder};
+use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion_proto::bytes::{
@@ -222,8 +223,12 @@ impl ClusterPlanner {
 /// What must survive the encoding: each operator with its limit and its partitions.
 fn steps(plan: &dyn ExecutionPlan) -> String {
     let inputs: Vec<_> = plan.children().iter().map(|input| steps(input.as_ref())).collect();
+    // Decoding a union may add some.
+    if plan.is::<ProjectionExec>() {
+        return inputs.concat();
+    }
     let partitions = plan.output_partitioning().partition_count();
-    format!("{} {:?} {partitions} {inputs:?}", plan.name(), plan.fetch())
+    format!("{} {:?} {partitions} ({})", plan.name(), plan.fetch(), inputs.join(", "))
 }
 
 fn reads_files(table: &dyn TableProvider) -> bool {

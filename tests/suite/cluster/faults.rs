@@ -117,7 +117,7 @@ async fn an_executor_refuses_other_files_than_were_planned() {
     for (table, file) in [
         ("read_correlators('$DIR/corr.dat')", "corr.dat"),
         ("read_correlators('$DIR/text')", "text"),
-        ("read_zarr('$DIR/w_1.zarr')", "w_1.zarr/zarr.json"),
+        ("read_zarr('$DIR/w_1.zarr')", "w_1.zarr/lat/0"),
     ] {
         let frame = lab.ctx.sql(&lab.expand(&format!("SELECT * FROM {table}"))).await.unwrap();
         let plan = frame.create_physical_plan().await.unwrap();

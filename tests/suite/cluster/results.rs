@@ -172,7 +172,7 @@ fn the_command_line_exports_validates_and_says_what_stays_local() {
     let sql = |sql: &str| run(&["run/corr0RPpR.dat*", "-c", sql]);
     let same = |folder: &str, table: &str| {
         let compared = format!(
-            "SELECT count(*) AS n, count(DISTINCT (mc_time, internal1, internal2, time)) AS d FROM read_correlators('{folder}/*') JOIN {table} USING (mc_time, internal1, internal2, time, correlation)"
+            "SELECT count(*) AS n, count(DISTINCT (mc_time, internal1, internal2, time)) AS d FROM read_correlators('{folder}/*') a JOIN {table} b USING (mc_time, internal1, internal2, time, correlation)"
         );
         lab.run(&["--format", "csv", "-c", &compared]).out
     };

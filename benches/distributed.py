@@ -1,0 +1,82 @@
+"""A scheduler and two executors of one slot each on this machine, beside one local process."""
+
+import re
+import shutil
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import ensemble
+import masses
+from harness import Bench, agree
+
+WORK = {
+    "Mean over bins": ensemble.MEAN,
+    "Mean for each time": "SELECT time, avg(correlation) FROM corr GROUP BY time",
+    "All 14 checks": ensemble.VALIDATE,
+    "A fitted mass": masses.FIT,
+}
+EXPORT = "COPY corr TO '{}' STORED AS PARQUET"
+
+
+@contextmanager
+def servers(bench: Bench) -> Iterator[str]:
+    """Gives the scheduler's URL."""
+    started: list[subprocess.Popen[bytes]] = []
+
+    def serve(*arguments: str) -> str:
+        command = [str(bench.binary), *arguments, "--port", "0"]
+        started.append(subprocess.Popen(command, stdout=subprocess.PIPE))
+        assert started[-1].stdout
+        return started[-1].stdout.readline().split()[-1].decode()
+
+    try:
+        url = serve("scheduler")
+        for _ in range(2):
+            serve("executor", "--scheduler", url, "--slots", "1")
+        yield url
+    finally:
+        for server in reversed(started):
+            server.terminate()
+            server.wait()
+
+
+def loopback_bytes() -> int:
+    return int(Path("/sys/class/net/lo/statistics/rx_bytes").read_text())
+
+
+def shuffled(bench: Bench, setup: str, sql: str, url: str) -> str:
+    """Ballista counts the rows of every shuffle, but the bytes of only the last."""
+    plan = bench.output("--cluster", url, "-c", setup, "-c", f"EXPLAIN ANALYZE {sql}").decode()
+    found = re.search(r"rows_shuffled=([^,\]]+)", plan), re.search(r"result_bytes=([^,\]]+)", plan)
+    return " | ".join(figure[1] if figure else "" for figure in found)
+
+
+def queries(bench: Bench) -> None:
+    columns = "| Work | Size | Cluster | Local | Ratio | Rows shuffled | Result bytes | Network |"
+    bench.write("", "### A cluster on one machine", "", columns, "|---" + "|--:" * 7 + "|")
+    with servers(bench) as url:
+        for work, sql in WORK.items():
+            for scale, size in [(1, "400 MB"), (10, "4 GB")]:
+                setup = ensemble.tables(scale)
+                ordered = f"SELECT * FROM ({sql}) ORDER BY ALL"
+                ours, local = (bench.answer(setup, ordered, *on) for on in (["--cluster", url], []))
+                if sql == ensemble.VALIDATE:
+                    assert ours == local
+                else:
+                    agree(ours.columns[-1], local.columns[-1], 1e-6)
+                before = loopback_bytes()
+                far = bench.ours(setup, sql, "--cluster", url, runs=7).ms
+                network = f"{(loopback_bytes() - before) / 7e6:.2g} MB"
+                near, counts = bench.ours(setup, sql, runs=7).ms, shuffled(bench, setup, sql, url)
+                times = f"{far:.0f} ms | {near:.0f} ms | {far / near:.2g}"
+                bench.write(f"| {work} | {size} | {times} | {counts} | {network} |")
+
+        setup, folder = ensemble.tables(10), bench.folder / "parts"
+        far = bench.ours(setup, EXPORT.format("parts/"), "--cluster", url, runs=1).ms
+        shutil.rmtree(folder)
+        near = bench.ours(setup, EXPORT.format("parts/one.parquet"), runs=1).ms
+        shutil.rmtree(folder)
+        times = f"{far:.0f} ms | {near:.0f} ms | {far / near:.2g}"
+        bench.write(f"| To Parquet, once | 4 GB | {times} | | | |")
