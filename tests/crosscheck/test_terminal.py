@@ -113,6 +113,7 @@ def test_a_statement_of_several_lines_is_edited_highlighted_and_remembered(start
     ("typed", "completed"),
     [
         ("SEL", "SELECT"),
+        ("CREATE EXTERNAL TABLE c STORED AS cor", "CREATE EXTERNAL TABLE c STORED AS CORRELATORS"),
         ("select * from corr0", "select * from corr0rppr"),
         ("SELECT * FROM effe", "SELECT * FROM effective_mass("),
         ("SELECT jack", "SELECT jackknife_error("),
@@ -158,7 +159,8 @@ def test_a_long_statement_shows_progress_and_ctrl_c_keeps_the_session(start):
     assert "rows/s" not in repl.text
     repl.type("SELECT 'unfinished\r")
     repl.wait_for("unfinished")
-    repl.run("\x03")
+    repl.type("\x03")
+    repl.wait_for_prompt()
     repl.type("\x04")
     assert repl.process.wait(30) == 0
 

@@ -14,6 +14,8 @@ use crate::formats::storage::{Place, natural_order};
 /// The words after which a table comes.
 const BEFORE_TABLE: [&str; 6] = ["from", "join", "copy", "into", "describe", "table"];
 
+const FORMATS: &str = "CORRELATORS VEVS OPERATORS ZARR PARQUET CSV JSON ARROW SVG PNG";
+
 const SETTINGS: &str = "format maxrows table csv tsv json ndjson arrow all";
 
 /// The session's names, as they were when the prompt appeared.
@@ -81,6 +83,9 @@ impl Names {
         let previous = before.last().map(|token| token.text.to_lowercase()).unwrap_or_default();
         if BEFORE_TABLE.contains(&previous.as_str()) {
             return self.table_names().chain(calls(&self.table_functions)).collect();
+        }
+        if matches!(before, [.., stored, _] if stored.text.eq_ignore_ascii_case("stored")) {
+            return FORMATS.split(' ').map(str::to_owned).collect();
         }
         if let Some(call) = enclosing_call(before).filter(|call| call.option_names().count() > 0)
             && [",", "("].contains(&previous.as_str())
