@@ -112,5 +112,10 @@ async fn include(shell: &mut Shell, argument: &str) -> Outcome {
     shell.depth += 1;
     let outcome = Box::pin(shell.run_script(script.as_bytes())).await;
     shell.depth -= 1;
-    outcome
+    outcome.map_err(|failure| match failure {
+        Failure::Error(text) if !text.starts_with(&path) => {
+            Failure::Error(format!("{path}: {text}"))
+        }
+        other => other,
+    })
 }

@@ -67,6 +67,9 @@ pub(super) fn diagnose(ctx: &SessionContext, sql: &str, error: &DataFusionError)
             } else if is_missing("table '") || text.contains(&format!("table '{name}' not found")) {
                 meant = nearest(name, table_names(ctx).iter().map(String::as_str)).map(quoted);
                 text = text.replace(&own, "");
+                if name.contains(['/', '*']) || std::path::Path::new(name).exists() {
+                    text += ". For correlator files, write read_correlators('path') or read_vevs('path')";
+                }
             }
             culprit = matches!(root, DataFusionError::Plan(_)).then(|| name.to_owned());
         }

@@ -120,12 +120,9 @@ pub fn main() -> ExitCode {
     if log::set_logger(&failure::Warnings).is_ok() {
         log::set_max_level(log::LevelFilter::Warn);
     }
-    // Deeply nested SQL is planned recursively.
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().thread_stack_size(8 << 20).enable_all().build();
     let (is_interactive, handles_signals) =
         (arguments.is_interactive(), arguments.handles_signals());
-    let outcome = runtime.map_err(Failure::from).and_then(|runtime| {
+    let outcome = runtime().map_err(Failure::from).and_then(|runtime| {
         let outcome = runtime.block_on(async {
             tokio::select! {
                 biased;
@@ -138,6 +135,11 @@ pub fn main() -> ExitCode {
         outcome
     });
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}
+
+fn runtime() -> io::Result<tokio::runtime::Runtime> {
+    // Deeply nested SQL is planned recursively.
+    tokio::runtime::Builder::new_multi_thread().thread_stack_size(8 << 20).enable_all().build()
 }
 
 /// How long a signal leaves the process to clean up.

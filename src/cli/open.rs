@@ -5,6 +5,16 @@ use std::sync::Arc;
 use datafusion::arrow::array::{Array, AsArray};
 use datafusion::catalog::TableProvider;
 use datafusion::common::{Result, TableReference};
+use datafusion::datasource::file_format::FileFormat;
+use datafusion::datasource::file_format::arrow::ArrowFormat;
+use datafusion::datasource::file_format::csv::CsvFormat;
+use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
+use datafusion::datasource::file_format::json::JsonFormat;
+use datafusion::datasource::file_format::parquet::ParquetFormat;
+use datafusion::datasource::listing::{
+    ListingOptions, ListingTable, ListingTableConfig, ListingTableUrl,
+};
+use datafusion::execution::SessionState;
 use datafusion::prelude::SessionContext;
 
 use super::catalog::{kind_of, rows_of, table_names};
@@ -14,14 +24,11 @@ use super::output::printable;
 use super::shell::Shell;
 use crate::formats::correlator::{CorrelatorOptions, Kind, list_headers};
 use crate::formats::options::Options;
-use crate::formats::problem;
 use crate::formats::storage::redact;
 use crate::formats::zarr::looks_like_store;
+use crate::formats::{message, problem};
 use crate::query::Format;
 use crate::query::session::storage;
-
-/// What DataFusion reads by itself.
-const OTHER_FORMATS: [&str; 4] = [".parquet", ".csv", ".json", ".arrow"];
 
 pub(super) async fn run(shell: &Shell, paths: &[String]) -> Outcome {
     let (ctx, mut runs) = (&shell.session.ctx, Vec::new());
@@ -57,8 +64,10 @@ async fn open(ctx: &SessionContext, path: &str) -> Result<Arc<dyn TableProvider>
         let cells = files.column_by_name(column)?.as_string_opt::<i32>()?;
         cells.is_valid(0).then(|| cells.value(0))
     };
-    if first("problem").is_some() && OTHER_FORMATS.iter().any(|ending| path.ends_with(ending)) {
-        return ctx.table_provider(TableReference::bare(path)).await;
+    if first("problem").is_some()
+        && let Some(table) = of_datafusion(&state, path).await?
+    {
+        return Ok(table);
     }
     let kind = Kind::ALL.into_iter().find(|kind| Some(kind.name()) == first("kind"));
     Format::Correlator(kind.unwrap_or(Kind::Correlators))
@@ -66,14 +75,44 @@ async fn open(ctx: &SessionContext, path: &str) -> Result<Arc<dyn TableProvider>
         .await
 }
 
+/// What DataFusion reads by itself, if the name's ending says so.
+async fn of_datafusion(state: &SessionState, path: &str) -> Result<Option<Arc<dyn TableProvider>>> {
+    let name = path.to_lowercase();
+    let (name, compression) = match name.strip_suffix(".gz") {
+        Some(name) => (name, FileCompressionType::GZIP),
+        None => (name.as_str(), FileCompressionType::UNCOMPRESSED),
+    };
+    let csv = || CsvFormat::default().with_has_header(true).with_file_compression_type(compression);
+    let format: Arc<dyn FileFormat> = match name.rsplit('.').next() {
+        Some("parquet") => Arc::new(ParquetFormat::new()),
+        Some("csv") => Arc::new(csv()),
+        Some("tsv") => Arc::new(csv().with_delimiter(b'\t')),
+        Some("json" | "ndjson" | "jsonl") => {
+            Arc::new(JsonFormat::default().with_file_compression_type(compression))
+        }
+        Some("arrow") => Arc::new(ArrowFormat),
+        _ => return Ok(None),
+    };
+    // As a URL, a name with brackets is no pattern.
+    let file =
+        std::fs::canonicalize(path).ok().and_then(|file| url::Url::from_file_path(file).ok());
+    let url = ListingTableUrl::parse(file.as_ref().map_or(path, url::Url::as_str))?;
+    let options = ListingOptions::new(format).with_file_extension("");
+    let config =
+        ListingTableConfig::new(url).with_listing_options(options).infer_schema(state).await;
+    let config = config.map_err(|error| problem(redact(path), message(&error)))?;
+    Ok(Some(Arc::new(ListingTable::try_new(config)?)))
+}
+
 /// A name that needs no quotes: `run/corr0RPpR.dat.2` gives `corr0rppr_2`.
 fn free_name(path: &str, taken: &[String]) -> String {
-    const ENDINGS: [&str; 9] =
-        ["dat", "zarr", "zip", "gz", "txt", "parquet", "csv", "json", "arrow"];
+    const ENDINGS: &str = "dat zarr zip gz txt parquet csv tsv json ndjson jsonl arrow";
     let path = redact(path).to_lowercase();
     let file = path.trim_end_matches(['/', '*']).rsplit('/').next().unwrap_or_default();
     let words = file.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
-    let words = words.enumerate().filter(|(at, word)| *at == 0 || !ENDINGS.contains(word));
+    let words = words
+        .enumerate()
+        .filter(|(at, word)| *at == 0 || ENDINGS.split(' ').all(|ending| ending != *word));
     let mut name = words.map(|(_, word)| word).collect::<Vec<_>>().join("_");
     if !name.starts_with(char::is_alphabetic) || is_keyword(&name) {
         name.insert_str(0, if name.is_empty() { "t" } else { "t_" });

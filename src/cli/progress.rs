@@ -29,8 +29,8 @@ impl Progress {
             let _ = write!(out, "{}", HumanCount(state.per_sec() as u64));
         };
         let bar = ProgressBar::with_draw_target(None, ProgressDrawTarget::stderr())
-            .with_style(unmeasured);
-        let mut measured = Some(measured.with_key("rate", rate));
+            .with_style(unmeasured.clone());
+        let (measured, mut is_measured) = (measured.with_key("rate", rate), false);
         let counts =
             move || [Counter::WorkPlanned, Counter::WorkDone].map(|counter| activity.get(counter));
         let (shown, before, began) = (bar.clone(), counts(), Instant::now());
@@ -41,9 +41,9 @@ impl Progress {
                 if began.elapsed() < DELAY {
                     continue;
                 }
-                // Only our scans know how much work they have; other statements get a spinner.
-                if let Some(style) = measured.take_if(|_| planned > 0) {
-                    shown.set_style(style);
+                // Only our scans know how much work they have. Any other, or what follows, gets a spinner.
+                if std::mem::replace(&mut is_measured, done < planned) != is_measured {
+                    shown.set_style(if is_measured { &measured } else { &unmeasured }.clone());
                 }
                 shown.update(|state| {
                     state.set_len(planned);

@@ -2,11 +2,14 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::Schema;
+use datafusion::catalog::TableProvider;
 use datafusion::common::{
-    DFSchema, Result, ScalarValue, exec_datafusion_err, plan_datafusion_err, plan_err,
+    DFSchema, Result, ScalarValue, TableReference, exec_datafusion_err, plan_datafusion_err,
+    plan_err,
 };
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
@@ -15,7 +18,7 @@ use datafusion::logical_expr::{DdlStatement, Expr, LogicalPlan, Statement};
 use datafusion::physical_plan::EmptyRecordBatchStream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
-use futures::{StreamExt, stream};
+use futures::{TryStreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
@@ -90,21 +93,22 @@ impl Session {
         Ok(prepared)
     }
 
-    /// Runs a statement on a thread of its own, so that the caller can give it up even while a step
-    /// blocks. Dropping the future or the batches cancels it. At most `wanted` rows will be taken.
+    /// Runs a statement on threads of its own, so that the caller can give it up, and run the next, even
+    /// while a step blocks. Dropping the future or the batches cancels it. At most `wanted` rows will be taken.
     pub async fn start_apart(&self, sql: &str, wanted: u64) -> Result<Reply> {
         let (session, sql) = (self.clone(), sql.to_owned());
         let ((announce, started), (sender, receiver)) = (oneshot::channel(), mpsc::channel(2));
-        let runtime = tokio::runtime::Handle::current();
-        let worker = tokio::task::spawn_blocking(move || {
+        tokio::task::spawn_blocking(move || {
+            let Ok(runtime) = super::runtime() else { return };
             let work = async {
                 match session.start(&sql, wanted).await {
                     Err(error) => drop(announce.send(Err(error))),
                     Ok(Reply { effect, mut batches }) => {
                         let _ = announce.send(Ok((effect, batches.schema())));
-                        while let Some(batch) = batches.next().await {
-                            let failed = batch.is_err();
-                            if sender.send(batch).await.is_err() || failed {
+                        loop {
+                            let next = batches.try_next().await;
+                            let is_last = !matches!(next, Ok(Some(_)));
+                            if sender.send(next).await.is_err() || is_last {
                                 break;
                             }
                         }
@@ -114,14 +118,21 @@ impl Session {
             runtime.block_on(async {
                 tokio::select! { biased; () = sender.closed() => {}, () = work => {} }
             });
+            // Lets a failed or cancelled export remove its unfinished files and its lock.
+            let deadline = Instant::now() + super::GRACE;
+            while runtime.metrics().num_alive_tasks() > 0 && Instant::now() < deadline {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+            runtime.shutdown_timeout(deadline.saturating_duration_since(Instant::now()));
         });
         let crashed = || exec_datafusion_err!("the statement crashed. Please report this");
         let (effect, schema) = started.await.map_err(|_| crashed())??;
-        // A thread that panics also closes the channel, which must not pass for the end of the rows.
-        let end = stream::once(worker)
-            .filter_map(move |ended| async move { ended.err().map(|_| Err(crashed())) });
-        let rows = stream::unfold(receiver, async |mut own| Some((own.recv().await?, own)));
-        let batches = Box::pin(RecordBatchStreamAdapter::new(schema, rows.chain(end)));
+        // The end is a message, since a thread that panics closes the channel too.
+        let rows = stream::try_unfold(receiver, move |mut receiver| async move {
+            let batch: Option<RecordBatch> = receiver.recv().await.ok_or_else(crashed)??;
+            Ok(batch.map(|batch| (batch, receiver)))
+        });
+        let batches = Box::pin(RecordBatchStreamAdapter::new(schema, rows));
         Ok(Reply { effect, batches })
     }
 
@@ -164,6 +175,7 @@ impl Session {
             }
             LogicalPlan::Ddl(_) | LogicalPlan::Statement(_) => {
                 set_up_stores(&state, &plan)?;
+                let _kept = Replaced::by(&self.ctx, &plan).await;
                 self.ctx.execute_logical_plan(plan).await?
             }
             _ => {
@@ -184,6 +196,35 @@ impl Session {
             effect,
             batches: execute_in_order(frame.create_physical_plan().await?, context)?,
         })
+    }
+}
+
+/// A table that `CREATE OR REPLACE` is about to replace. DataFusion drops it before the new one
+/// exists, so this puts it back if the statement fails or is cancelled.
+struct Replaced<'a> {
+    ctx: &'a SessionContext,
+    name: TableReference,
+    table: Arc<dyn TableProvider>,
+}
+
+impl<'a> Replaced<'a> {
+    async fn by(ctx: &'a SessionContext, plan: &LogicalPlan) -> Option<Self> {
+        let name = match plan {
+            LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(table)) => &table.name,
+            LogicalPlan::Ddl(DdlStatement::CreateExternalTable(table)) => &table.name,
+            LogicalPlan::Ddl(DdlStatement::CreateView(view)) => &view.name,
+            _ => return None,
+        };
+        ctx.table_exist(name.clone()).ok().filter(|exists| *exists)?;
+        Some(Self { ctx, name: name.clone(), table: ctx.table_provider(name.clone()).await.ok()? })
+    }
+}
+
+impl Drop for Replaced<'_> {
+    fn drop(&mut self) {
+        if let Ok(false) = self.ctx.table_exist(self.name.clone()) {
+            let _ = self.ctx.register_table(self.name.clone(), self.table.clone());
+        }
     }
 }
 

@@ -25,6 +25,9 @@ const KEPT_BYTES: usize = 8 << 20;
 const COUNTING_TIME: Duration = Duration::from_millis(100);
 const COUNTED_ROWS: u64 = 100_000;
 
+/// A terminal is slow, so Ctrl-C is looked for after this many rows.
+const ROWS_AT_A_TIME: usize = 200;
+
 pub(super) struct Shell {
     pub session: Session,
     pub options: Common,
@@ -83,6 +86,8 @@ impl Shell {
         let is_cut = self.options.format == Format::Table && io::stdout().is_terminal();
         let most = Some(self.options.maxrows as u64).filter(|_| is_cut).unwrap_or(u64::MAX);
         let reply = self.session.start_apart(sql, most.saturating_add(COUNTED_ROWS)).await;
+        // So that `\plot` does not draw an earlier result in the place of a failed one.
+        self.last.take_if(|_| reply.is_err());
         let Reply { effect, batches } = reply.map_err(|error| self.failure(sql, &error))?;
         let summary = if effect == Effect::Rows {
             self.show(sql, batches, most, progress).await?
@@ -126,7 +131,11 @@ impl Shell {
             if is_terminal && printer.may_print(shown) {
                 progress.stop();
             }
-            printer.write(&batch.slice(0, shown))?;
+            let step = if is_terminal { ROWS_AT_A_TIME } else { shown.max(1) };
+            for start in (0..shown).step_by(step) {
+                printer.write(&batch.slice(start, step.min(shown - start)))?;
+                tokio::task::yield_now().await;
+            }
             rows += batch.num_rows() as u64;
             if rows > most {
                 deadline.get_or_insert_with(|| tokio::time::Instant::now() + COUNTING_TIME);

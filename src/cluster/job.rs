@@ -17,23 +17,29 @@ use ballista_core::serde::protobuf::{
     CancelJobParams, CleanJobDataParams, ExecuteQueryParams, GetJobMetricsParams,
     GetJobStatusParams, PartitionLocation,
 };
-use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
-use datafusion::arrow::datatypes::SchemaRef;
+
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{Result, exec_datafusion_err, exec_err, internal_datafusion_err};
 use datafusion::error::DataFusionError;
+use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::{ExecutionPlan, displayable};
 use datafusion::prelude::SessionConfig;
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
+use tokio::time::timeout;
 
 use super::link::{Client, Link};
+use super::scan::{under, with_metadata_of};
 use crate::formats::problem;
 use crate::grid::{Counter, Meter};
 use crate::query::parts::{self, Batches, Parts};
 
 /// How long a job waits while the cluster has no executor.
 const PATIENCE: Duration = Duration::from_secs(10);
+
+/// How long an executor may be silent while it hands over a result.
+const FETCH_TIME: Duration = Duration::from_secs(20);
 
 /// How long a statement that is given up waits to tell the scheduler.
 const FAREWELL: Duration = Duration::from_millis(500);
@@ -42,6 +48,7 @@ const FAREWELL: Duration = Duration::from_millis(500);
 pub(super) struct Job {
     link: Arc<Link>,
     plan: Arc<dyn ExecutionPlan>,
+    schema: SchemaRef,
     request: Arc<ExecuteQueryParams>,
     /// Whether to ask for the executors' counts afterwards.
     is_analysed: bool,
@@ -65,7 +72,11 @@ impl Job {
         let (query, session_id) = (Some(Query::PhysicalPlan(encoded)), session_id.to_owned());
         let request =
             ExecuteQueryParams { query, settings, session_id, operation_id: String::new() };
-        Self { link, plan, request: Arc::new(request), is_analysed }
+        Self { link, schema: plan.schema(), plan, request: Arc::new(request), is_analysed }
+    }
+
+    pub fn with_metadata_of(self, schema: &Schema) -> Self {
+        Self { schema: with_metadata_of(&self.schema, schema), ..self }
     }
 
     async fn run(self: Arc<Self>, meter: Arc<dyn Meter>) -> Result<Batches> {
@@ -111,29 +122,34 @@ impl Job {
             0,
             0,
         );
-        let mut client = client.await.map_err(|error| lost(&error))?;
-        let batches =
-            client.fetch_partition(&executor.id, &id.into(), location.file_id, layout, false).await;
-        let as_planned = {
-            let (schema, lost) = (self.plan.schema(), lost.clone());
-            move |batch: Result<RecordBatch>| {
-                let batch = batch.map_err(|error| lost(&error))?;
-                let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-                Ok(RecordBatch::try_new_with_options(
-                    schema.clone(),
-                    batch.columns().to_vec(),
-                    &options,
-                )?)
+        let opening = async {
+            client
+                .await?
+                .fetch_partition(&executor.id, &id.into(), location.file_id, layout, false)
+                .await
+        };
+        let batches = timeout(FETCH_TIME, opening)
+            .await
+            .map_err(|error| lost(&error))?
+            .map_err(|error| lost(&error))?;
+        let schema = self.schema.clone();
+        let next = move |mut batches: SendableRecordBatchStream| {
+            let (schema, lost) = (schema.clone(), lost.clone());
+            async move {
+                let batch =
+                    timeout(FETCH_TIME, batches.try_next()).await.map_err(|error| lost(&error))?;
+                let Some(batch) = batch.map_err(|error| lost(&error))? else { return Ok(None) };
+                Ok(Some((under(&schema, &batch)?, batches)))
             }
         };
-        Ok(batches.map_err(|error| lost(&error))?.map(as_planned).boxed())
+        Ok(stream::try_unfold(batches, next).boxed())
     }
 }
 
 #[async_trait]
 impl TableProvider for Job {
     fn schema(&self) -> SchemaRef {
-        self.plan.schema()
+        self.schema.clone()
     }
 
     fn table_type(&self) -> TableType {
@@ -153,7 +169,7 @@ impl TableProvider for Job {
 
 impl Parts for Job {
     fn schema(&self) -> SchemaRef {
-        self.plan.schema()
+        self.schema.clone()
     }
 
     fn format(&self) -> &'static str {
@@ -290,10 +306,7 @@ impl Drop for Running {
             release(&self.link, &mut self.link.client().await?, self.id.clone(), self.has_ended)
                 .await
         };
-        let _ = self
-            .link
-            .background
-            .block_on(async { Ok(tokio::time::timeout(FAREWELL, tell).await.is_ok()) });
+        let _ = self.link.background.block_on(async { Ok(timeout(FAREWELL, tell).await.is_ok()) });
     }
 }
 
@@ -305,5 +318,14 @@ fn failure(text: &str) -> String {
     let cause = quoted.and_then(|at| {
         serde_json::Deserializer::from_str(&text[at..]).into_iter::<String>().next()?.ok()
     });
-    cause.unwrap_or_else(|| format!("the job failed on the cluster: {}", text.trim()))
+    cause.unwrap_or_else(|| {
+        let mut cause = text.rsplit("execution error: ").next().unwrap_or_default().trim();
+        let wrappers = ["DataFusionError(", "Shared(", "External(", "ArrowError("];
+        while let Some(inner) =
+            wrappers.iter().find_map(|own| cause.strip_prefix(own)?.strip_suffix(')'))
+        {
+            cause = inner;
+        }
+        format!("the job failed on the cluster: {cause}")
+    })
 }

@@ -87,6 +87,9 @@ impl Link {
             Err(status) if std::error::Error::source(&status).is_some() => {
                 Err(self.lost(root_cause(&status)))
             }
+            Err(status) if status.code() == tonic::Code::Unimplemented => {
+                Err(self.lost("another kind of server answers there"))
+            }
             Err(status) => {
                 Err(problem(format!("the scheduler at {self} refuses"), status.message()))
             }

@@ -16,7 +16,10 @@ use datafusion::datasource::listing::ListingTable;
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
 use datafusion::execution::context::QueryPlanner;
-use datafusion::logical_expr::{LogicalPlan, TableScanBuilder};
+use datafusion::logical_expr::{
+    FetchType, Limit, LogicalPlan, SkipType, TableScan, TableScanBuilder,
+};
+use datafusion::physical_plan::limit::LocalLimitExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
@@ -30,11 +33,12 @@ use super::Codecs;
 use super::describe::{check_faithful, describe, is_ours, nested_plans, tables_of, with_tables};
 use super::job::Job;
 use super::link::Link;
-use super::safety::{Joins, check_operators};
+use super::safety::{Joins, check_expressions, check_operators};
 use super::scan::Described;
 use super::subqueries::with_values;
 use crate::formats::message;
-use crate::query::session::state_of;
+use crate::query::session::{Within, state_of};
+use crate::query::shares::only_table;
 use crate::query::{ComputedTable, GridTable};
 
 #[derive(Debug)]
@@ -42,9 +46,6 @@ pub(super) struct ClusterPlanner {
     link: Arc<Link>,
     codecs: Codecs,
 }
-
-/// Marks the session in which a statement runs queries of its own. They give no notices.
-struct Within;
 
 /// What has become of a statement so far.
 #[derive(Default)]
@@ -85,18 +86,28 @@ impl ClusterPlanner {
             for table in tables.iter().filter_map(|table| table.downcast_ref::<GridTable>()) {
                 table.current(state.execution_props().query_execution_start_time).await?;
             }
-            let job = match self.described(&plan, tables, state) {
-                Ok(described) => self.job(&described, state, outcome.is_analysed).await?,
+            if let LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) = &plan
+                && takes_first_rows(&plan)?
+            {
+                let input = self.split(plan.inputs()[0].clone(), state, outcome).await?;
+                return with_inputs(plan, vec![input]);
+            }
+            // Ballista would take the first rows of whichever partitions end first.
+            let (sent, rows) = match &plan {
+                LogicalPlan::Limit(limit) if let Some(rows) = first_rows(limit)? => {
+                    (limit.input.as_ref(), Some(rows))
+                }
+                _ => (&plan, None),
+            };
+            let job = match self.described(sent, tables, state) {
+                Ok(described) => self.job(&described, rows, state, outcome.is_analysed).await?,
                 Err(obstacle) => Err(obstacle),
             };
             let obstacle = match job {
                 Ok(job) => {
                     outcome.jobs += 1;
-                    let mut scan =
-                        TableScanBuilder::new("cluster", provider_as_source(Arc::new(job)))
-                            .build()?;
-                    scan.projected_schema = plan.schema().clone();
-                    return Ok(LogicalPlan::TableScan(scan));
+                    let scan = in_place_of(sent, job)?;
+                    return if rows.is_some() { with_inputs(plan, vec![scan]) } else { Ok(scan) };
                 }
                 Err(obstacle) => obstacle,
             };
@@ -105,8 +116,7 @@ impl ClusterPlanner {
             for input in plan.inputs() {
                 inputs.push(self.split(input.clone(), state, outcome).await?);
             }
-            let mut inputs = inputs.into_iter();
-            Ok(plan.map_children(|old| Ok(Transformed::yes(inputs.next().unwrap_or(old))))?.data)
+            with_inputs(plan, inputs)
         };
         splitting.boxed()
     }
@@ -125,9 +135,10 @@ impl ClusterPlanner {
             };
         }
         if !reads_files(table) {
-            return exec_err!("it uses a table that exists only in this process");
+            return exec_err!("one of its tables is held in memory");
         }
         for plan in nested_plans(table) {
+            check_expressions(&plan, state.config_options())?;
             tables_of(&plan)?.iter().try_for_each(|table| self.check(table.as_ref(), state))?;
         }
         describe(table, &self.codecs)?;
@@ -149,6 +160,7 @@ impl ClusterPlanner {
             }
             _ => Ok(false),
         })?;
+        check_expressions(plan, state.config_options())?;
         let described = |table: Arc<dyn TableProvider>| {
             self.check(table.as_ref(), state)?;
             Ok(if is_ours(table.as_ref()) {
@@ -164,15 +176,23 @@ impl ClusterPlanner {
     async fn job(
         &self,
         plan: &LogicalPlan,
+        rows_each: Option<usize>,
         state: &SessionState,
         is_analysed: bool,
     ) -> Result<Result<Job>> {
         let mut state = state.clone();
         // A user may have turned these on again.
         super::unshare(state.config_mut().options_mut())?;
+        // The scans drop their metadata.
+        state.config_mut().options_mut().execution.skip_physical_aggregate_schema_check = true;
         for _attempt in 0..2 {
             let physical =
                 DefaultPhysicalPlanner::default().create_physical_plan(plan, &state).await?;
+            // The encoding holds a limit in 32 bits.
+            let physical = match rows_each.filter(|rows| u32::try_from(*rows).is_ok()) {
+                Some(rows) => Arc::new(LocalLimitExec::new(physical, rows)),
+                None => physical,
+            };
             match self.encode(&physical, &state) {
                 Ok((bytes, Some(joins))) => {
                     let config = state
@@ -196,7 +216,7 @@ impl ClusterPlanner {
             optimizer.hash_join_single_partition_threshold = 0;
             optimizer.hash_join_single_partition_threshold_rows = 0;
         }
-        Ok(exec_err!("Ballista cannot distribute one of its joins, such as that of a NOT IN"))
+        Ok(exec_err!("Ballista cannot distribute one of its joins"))
     }
 
     /// With its joins as the scheduler will see them.
@@ -229,6 +249,47 @@ fn steps(plan: &dyn ExecutionPlan) -> String {
     }
     let partitions = plan.output_partitioning().partition_count();
     format!("{} {:?} {partitions} ({})", plan.name(), plan.fetch(), inputs.join(", "))
+}
+
+/// How many rows a limit needs, if it takes the first rows of a table in their stored order.
+fn first_rows(limit: &Limit) -> Result<Option<usize>> {
+    Ok(match (limit.get_skip_type()?, limit.get_fetch_type()?) {
+        (SkipType::Literal(skip), FetchType::Literal(fetch))
+            if only_table(&limit.input).is_some() =>
+        {
+            Some(fetch.unwrap_or(usize::MAX).saturating_add(skip))
+        }
+        _ => None,
+    })
+}
+
+/// Whether a plan only passes on the rows of such a limit.
+fn takes_first_rows(plan: &LogicalPlan) -> Result<bool> {
+    match plan {
+        LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) => {
+            takes_first_rows(plan.inputs()[0])
+        }
+        LogicalPlan::Limit(limit) => Ok(first_rows(limit)?.is_some()),
+        _ => Ok(false),
+    }
+}
+
+/// A scan of the job with the columns of a plan, two of which may differ only in their qualifiers.
+fn in_place_of(plan: &LogicalPlan, job: Job) -> Result<LogicalPlan> {
+    let job = job.with_metadata_of(plan.schema().as_arrow());
+    let scan = TableScanBuilder::new("cluster", provider_as_source(Arc::new(job)))
+        .with_projection(Some(Vec::new()))
+        .build()?;
+    Ok(LogicalPlan::TableScan(TableScan {
+        projection: None,
+        projected_schema: plan.schema().clone(),
+        ..scan
+    }))
+}
+
+fn with_inputs(plan: LogicalPlan, inputs: Vec<LogicalPlan>) -> Result<LogicalPlan> {
+    let mut inputs = inputs.into_iter();
+    Ok(plan.map_children(|old| Ok(Transformed::yes(inputs.next().unwrap_or(old))))?.data)
 }
 
 fn reads_files(table: &dyn TableProvider) -> bool {

@@ -1,13 +1,17 @@
-//! Which physical plans Ballista runs as they are meant.
+//! Which plans Ballista runs as they are meant.
 //!
-//! Its scheduler cuts a finished plan into stages, and changes some joins without planning the rest
-//! again. Either can give wrong rows silently. A plan that passes here gives it no cause to.
+//! DataFusion's encoding drops some details of a plan. Ballista's scheduler then cuts it into stages,
+//! and changes some joins without planning the rest again. Each can give wrong rows silently. A plan
+//! that passes here gives them no known cause to.
 
 use std::sync::Arc;
 
 use datafusion::common::JoinType::{self, Inner, Right, RightAnti, RightMark, RightSemi};
-use datafusion::common::tree_node::TreeNode;
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, exec_err};
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, PartitionMode};
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::{
@@ -71,7 +75,55 @@ pub(super) fn check_operators(plan: &Arc<dyn ExecutionPlan>) -> Result<()> {
         if plan.is::<RepartitionExec>() && plan.output_ordering().is_some() {
             return exec_err!("Ballista's shuffle would lose an order that the plan relies on");
         }
+        let aggregates = plan.downcast_ref::<AggregateExec>().map(AggregateExec::aggr_expr);
+        if aggregates.unwrap_or_default().iter().any(|call| call.is_reversed()) {
+            return exec_err!("the order of one of its aggregates cannot be sent");
+        }
         Ok(false)
     };
     plan.exists(check).map(drop)
+}
+
+/// Window functions that give the same when the optimiser turns their order round, or that it
+/// never turns. The encoding does not say that it has.
+const SYMMETRIC: [&str; 15] = [
+    "row_number",
+    "rank",
+    "dense_rank",
+    "percent_rank",
+    "cume_dist",
+    "ntile",
+    "count",
+    "sum",
+    "avg",
+    "min",
+    "max",
+    "var",
+    "var_pop",
+    "stddev",
+    "stddev_pop",
+];
+
+/// Fails for an expression that would reach an executor with another meaning.
+pub(super) fn check_expressions(plan: &LogicalPlan, options: &ConfigOptions) -> Result<()> {
+    let check = |expr: &Expr| match expr {
+        Expr::WindowFunction(call) => {
+            let params = &call.params;
+            let is_plain =
+                params.filter.is_none() && params.null_treatment.is_none() && !params.distinct;
+            match is_plain && SYMMETRIC.contains(&call.fun.name()) {
+                true => Ok(TreeNodeRecursion::Continue),
+                false => exec_err!("this window function {} cannot be sent", call.fun.name()),
+            }
+        }
+        // An executor looks functions up by name, and its own know no time zone.
+        Expr::ScalarFunction(call)
+            if options.execution.time_zone.is_some()
+                && call.func.inner().with_updated_config(options).is_some() =>
+        {
+            exec_err!("{} depends on the session's time zone", call.name())
+        }
+        _ => Ok(TreeNodeRecursion::Continue),
+    };
+    plan.apply_with_subqueries(|plan| plan.apply_expressions(|expr| expr.apply(check))).map(drop)
 }

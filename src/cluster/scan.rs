@@ -9,6 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{Result, internal_datafusion_err, internal_err};
@@ -105,6 +106,12 @@ impl TableProvider for Described {
         let schema =
             |schema: &Schema| Result::<_>::Ok(Blob::new(&protobuf::Schema::try_from(schema)?));
         let statistics = StatisticsContext::new().compute(plan.as_ref(), &StatisticsArgs::new())?;
+        // Ballista's shuffle panics on a union of tables whose metadata differ. Our client adds it again.
+        let output = if self.own.is_some() {
+            with_metadata_of(&plan.schema(), &Schema::empty())
+        } else {
+            plan.schema()
+        };
         let scan = Scan {
             table: self.table.clone(),
             table_schema: schema(&self.schema)?,
@@ -114,7 +121,7 @@ impl TableProvider for Described {
             settings,
             cores: session.config().target_partitions(),
             batch_size: session.config().batch_size(),
-            schema: schema(&plan.schema())?,
+            schema: schema(&output)?,
             partitions: plan.output_partitioning().partition_count(),
             rows: statistics.num_rows.get_value().copied(),
         };
@@ -123,14 +130,8 @@ impl TableProvider for Described {
             |parts| parts.details(),
         );
         let ranges = parts::one_each(scan.partitions);
-        Sent {
-            scan: Arc::new(scan),
-            schema: plan.schema(),
-            details,
-            state,
-            codecs: self.codecs.clone(),
-        }
-        .plan(ranges)
+        Sent { scan: Arc::new(scan), schema: output, details, state, codecs: self.codecs.clone() }
+            .plan(ranges)
     }
 }
 
@@ -157,6 +158,21 @@ pub(super) struct Message {
     scan: Arc<Scan>,
     partitions: Vec<Range<usize>>,
     fetch: Option<usize>,
+}
+
+/// The columns of one schema with the metadata of another, if that has any.
+pub(super) fn with_metadata_of(columns: &Schema, other: &Schema) -> SchemaRef {
+    let fields = columns.fields().iter().enumerate().map(|(at, field)| {
+        let metadata = other.fields().get(at).map(|field| field.metadata().clone());
+        field.as_ref().clone().with_metadata(metadata.unwrap_or_default())
+    });
+    Arc::new(Schema::new_with_metadata(fields.collect::<Vec<_>>(), other.metadata().clone()))
+}
+
+/// The same rows under a schema of the same types.
+pub(super) fn under(schema: &SchemaRef, batch: &RecordBatch) -> Result<RecordBatch> {
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    Ok(RecordBatch::try_new_with_options(schema.clone(), batch.columns().to_vec(), &options)?)
 }
 
 fn schema_in(blob: &Blob) -> Result<SchemaRef> {
@@ -234,7 +250,9 @@ impl Sent {
                 .for_each(|(counter, count)| meter.add(counter, count));
             std::task::Poll::Ready(None)
         });
-        Ok(plan.execute(number, task)?.chain(report).boxed())
+        let schema = self.schema.clone();
+        let batches = plan.execute(number, task)?.map(move |batch| under(&schema, &batch?));
+        Ok(batches.chain(report).boxed())
     }
 }
 

@@ -30,11 +30,17 @@ use self::output::Output;
 #[cfg(feature = "cluster")]
 pub(crate) use self::parquet::shares::WRITE;
 use crate::formats::storage::{Place, redact};
-use crate::query::session::{notice_if_on_cluster, storage};
+use crate::query::session::{Settings, storage};
 use crate::query::{ComputedTable, GridTable};
 
 /// Why a cluster's client writes an export by itself.
 pub(crate) const LOCAL_WRITE: &str = "executors write only a folder of Parquet files, without PARTITIONED BY, of the filtered or computed rows of one of latticeql's tables";
+
+fn notice_if_on_cluster(state: &SessionState) {
+    if Settings::of(state.config_options()).on_cluster {
+        log::warn!("the writing runs on this machine, not on the cluster: {LOCAL_WRITE}");
+    }
+}
 
 pub(crate) fn register(state: &mut SessionState) -> Result<()> {
     state.add_analyzer_rule(Arc::new(ChooseSink));
@@ -102,7 +108,7 @@ fn our_sink(plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
                 async move {
                     let state = in_storage_order(state);
                     counted(if is_zarr {
-                        notice_if_on_cluster(&state, LOCAL_WRITE);
+                        notice_if_on_cluster(&state);
                         zarr::copy(&state, &copy, &inputs).await?
                     } else {
                         parquet::copy(&state, &copy, &inputs).await?
@@ -132,7 +138,7 @@ fn our_sink(plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
             let write = move |state| {
                 let (table, input, counted) = (table.clone(), input.clone(), counted.clone());
                 async move {
-                    notice_if_on_cluster(&state, LOCAL_WRITE);
+                    notice_if_on_cluster(&state);
                     counted(zarr::append(&in_storage_order(state), table.as_ref(), &input).await?)
                 }
             };

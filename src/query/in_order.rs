@@ -3,15 +3,20 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Result, internal_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::stream::{
     RecordBatchReceiverStreamBuilder, RecordBatchStreamAdapter,
 };
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, execute_stream};
+use datafusion::physical_plan::{
+    ExecutionPlan, ExecutionPlanProperties, execute_stream, replace_children_if_necessary,
+};
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
@@ -26,6 +31,7 @@ pub(crate) fn execute_in_order(
     plan: Arc<dyn ExecutionPlan>,
     context: Arc<TaskContext>,
 ) -> Result<SendableRecordBatchStream> {
+    let plan = limit_in_order(plan)?;
     let partitions = plan.output_partitioning().partition_count();
     if partitions <= 1 || !passes_rows_on(&plan) {
         return execute_stream(plan, context);
@@ -47,6 +53,23 @@ pub(crate) fn execute_in_order(
         streams.push(builder.build());
     }
     Ok(Box::pin(RecordBatchStreamAdapter::new(plan.schema(), stream::iter(streams).flatten())))
+}
+
+/// Makes a `LIMIT` and an `OFFSET` count the rows of a scan in their order.
+fn limit_in_order(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
+    let [input] = plan.children()[..] else { return Ok(plan) };
+    if plan.is::<CoalescePartitionsExec>() && passes_rows_on(input) {
+        // Under a limit, the optimiser has let the partitions take over each other's parts.
+        let own = input.clone().transform_up(|plan| {
+            Ok(plan.with_preserve_order(true).map_or(Transformed::no(plan), Transformed::yes))
+        });
+        return Ok(Arc::new(GlobalLimitExec::new(in_order_plan(own?.data)?, 0, plan.fetch())));
+    }
+    if !(plan.is::<GlobalLimitExec>() || plan.is::<ProjectionExec>()) {
+        return Ok(plan);
+    }
+    let input = limit_in_order(input.clone())?;
+    replace_children_if_necessary(plan, vec![input])
 }
 
 fn passes_rows_on(plan: &Arc<dyn ExecutionPlan>) -> bool {

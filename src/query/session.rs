@@ -175,9 +175,5 @@ pub(crate) fn state_of(session: &dyn Session) -> Result<&SessionState> {
     session.as_any().downcast_ref().ok_or_else(|| plan_datafusion_err!("this needs a SessionState"))
 }
 
-/// Tells the user of a cluster that a statement's work is not shared out.
-pub(crate) fn notice_if_on_cluster(state: &SessionState, reason: &str) {
-    if Settings::of(state.config_options()).on_cluster {
-        log::warn!("this statement runs on this machine, not on the cluster: {reason}");
-    }
-}
+/// Marks the session in which a statement runs queries of its own. A cluster gives no notices of them.
+pub(crate) struct Within;

@@ -129,6 +129,17 @@ pub(crate) fn of_ranks(positions: &Positions, axis: usize, ranks: Range<usize>) 
     Part::Positions { axis, range: after(ranks.start)..after(ranks.end) }
 }
 
+/// The scan beneath a plan that only filters and projects its rows.
+pub(crate) fn only_table(plan: &LogicalPlan) -> Option<&TableScan> {
+    match plan {
+        LogicalPlan::TableScan(scan) => Some(scan),
+        LogicalPlan::Projection(_) | LogicalPlan::Filter(_) | LogicalPlan::SubqueryAlias(_) => {
+            only_table(plan.inputs()[0])
+        }
+        _ => None,
+    }
+}
+
 /// A table's scan in as many partitions as the session wants, each of which can run by itself.
 pub(crate) async fn scan_apart(
     table: &dyn TableProvider,

@@ -19,6 +19,7 @@ use futures::TryStreamExt;
 use super::Check;
 use crate::formats::correlator::{Kind, headers_batch};
 use crate::formats::{message, problem};
+use crate::query::session::Within;
 use crate::query::{Input, unnamed};
 
 /// What is being validated, in a session that knows no other tables.
@@ -62,6 +63,7 @@ impl Subject {
         catalog.register_schema(&names.default_schema, Arc::new(tables))?;
         catalogs.register_catalog(names.default_catalog.clone(), Arc::new(catalog));
         state.register_catalog_list(Arc::new(catalogs));
+        state.config_mut().set_extension(Arc::new(Within));
         // A check means the same in every session.
         let options = state.config_mut().options_mut();
         options.sql_parser = Default::default();

@@ -138,7 +138,7 @@ def test_a_large_result_shows_its_first_rows_and_fits_the_terminal(start):
     shown = repl.run("SELECT * FROM big;\r")
     rows = [line for line in shown.splitlines() if line.startswith("| ")]
     assert len(rows) == 41 and all(row.endswith("|") for row in rows)
-    assert re.match(r"\| mc_time .* … .* correlation \|", rows[0])
+    assert re.match(r"\| mc_time .* internal2 .* … \| correlation \|", rows[0])
     assert "there are more" in shown and "No room for" in shown
 
     repl.run("\\pset maxrows 3\r")
@@ -163,6 +163,37 @@ def test_a_long_statement_shows_progress_and_ctrl_c_keeps_the_session(start):
     repl.wait_for_prompt()
     repl.type("\x04")
     assert repl.process.wait(30) == 0
+
+
+def test_a_cancelled_replacement_keeps_the_old_table(start):
+    repl = start("big.dat")
+    repl.run("CREATE TABLE kept AS SELECT 6 * 7 AS x;\r")
+    repl.type(f"CREATE OR REPLACE TABLE kept AS {SLOW}")
+    repl.wait_for("rows/s")
+    assert "cancelled" in repl.run("\x03")
+    while "not found" in (shown := repl.run("FROM kept;\r")) and len(repl.raw) < 1e5:
+        pass  # It comes back as the cancelled statement ends.
+    assert "| 42 |" in shown
+
+
+@pytest.mark.parametrize(
+    ("statement", "sign"),
+    [
+        # This join never gives way to another task.
+        (
+            "SELECT count(*) FROM range(1000000) a, range(1000000) b WHERE a.value * b.value = 7",
+            r". \ds$",
+        ),
+        ("FROM big", r" 0.0 \|"),
+    ],
+)
+def test_ctrl_c_ends_endless_work_and_endless_output(start, statement, sign):
+    repl = start("big.dat", "--maxrows", "all")
+    repl.type(statement + ";\r")
+    repl.wait_for(sign)
+    before = len(repl.raw)
+    assert "cancelled" in repl.run("\x03") and len(repl.raw) - before < 1e6
+    assert "| 42 |" in repl.run("SELECT 6 * 7 AS x;\r")
 
 
 def test_ctrl_c_does_not_wait_for_a_server_that_never_answers(start):

@@ -61,6 +61,13 @@ fn rows_come_in_storage_order_and_a_closed_pipe_ends_quietly() {
         ["-q", "--format", "csv", "-c", "SELECT correlation FROM read_correlators('corr.dat')"];
     assert!(lab.run(&arguments).out.lines().skip(1).eq((0..100_000).map(|n| format!("{n}.0"))));
 
+    for (filter, first) in [("", 70_000), ("WHERE correlation >= 10", 70_010)] {
+        let page = format!("{} {filter} LIMIT 2 OFFSET 70000", arguments[4]);
+        let many = "SET datafusion.execution.target_partitions = 8";
+        let ran = lab.run(&["--format", "csv", "-c", many, "-c", &page]);
+        assert_eq!(ran.out, format!("correlation\n{first}.0\n{}.0\n", first + 1));
+    }
+
     let mut child =
         lab.command(&arguments).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     child.stdout.take().unwrap().read_exact(&mut [0; 10]).unwrap();

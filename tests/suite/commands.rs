@@ -16,6 +16,8 @@ fn files_become_tables_whose_names_need_no_quotes() {
     lab.write("it's; DROP/2 avac0.dat", SMALL.vevs(1..3, |_, _| 1.0));
     lab.write("b/corr.dat", SMALL.correlators(1..2, spelled));
     lab.write("order.csv", "a\n7\n");
+    lab.write("a[1].TSV", "a\tb\n7\t8\n");
+    assert_eq!(lab.run(&["a[1].TSV", "--format", "csv", "-c", "SELECT b FROM a_1"]).out, "b\n8\n");
     let counts = ["corr", "corr_2", "t_2_avac0", "t_order"]
         .map(|name| format!("SELECT count(*) AS n FROM {name};"));
     let files = ["corr.dat", "b/corr.dat", "it's; DROP/2 avac0.dat", "order.csv", "w_*.zarr"];

@@ -119,3 +119,47 @@ fn odd_results_are_drawn_or_refused_and_never_crash() {
         assert_has(&ran.err, &[cause]);
     }
 }
+
+#[test]
+fn a_line_has_gaps_for_nulls_and_runs_to_the_frame_for_outliers() {
+    let strokes = |values: &str, options: &str| {
+        let picture = svg(
+            &Lab::new(),
+            &format!("SELECT * FROM (VALUES {values})"),
+            &format!("OPTIONS (kind 'line'{options})"),
+        );
+        picture
+            .lines()
+            .filter(|line| line.starts_with("<polyline") && line.contains("#0072B2"))
+            .count()
+    };
+    assert_eq!(strokes("(1, 1.0), (2, 2.0), (3, NULL), (4, 1.0), (5, 2.0)", ""), 2);
+    assert_eq!(strokes("(1, 1.0), (2, 50.0), (3, 1.0)", ", ymax 2"), 2);
+}
+
+#[test]
+fn the_columns_get_the_roles_that_their_order_and_names_suggest() {
+    for (query, up, across, legend) in [
+        (
+            "SELECT * FROM (VALUES (8, 5.7, 0.5, 0.1), (8, 5.8, 0.6, 0.1), (16, 6.0, 0.7, 0.1)) v(l, beta, plaq, err)",
+            "plaq",
+            "beta",
+            "● l = 8   ■ l = 16",
+        ),
+        (
+            "SELECT avg(x), time FROM (VALUES (1, 0.5), (2, 0.7)) v(time, x) GROUP BY time",
+            "avg(v.x)",
+            "time",
+            "time",
+        ),
+        (
+            "SELECT date_bin('1 month', to_timestamp(value * 3e6)) AS time, value * 0.5 AS tas FROM range(12)",
+            "tas",
+            "time",
+            "1970-07",
+        ),
+    ] {
+        let text = Lab::new().run(&["-c", query, "-c", "\\plot"]).out;
+        assert_has(&text, &[&format!("+\n{up}\n"), &format!("  {across}\n"), legend]);
+    }
+}

@@ -1,4 +1,4 @@
-//! Makes a table as narrow as a terminal. Text is wrapped, and columns in the middle are left out;
+//! Makes a table as narrow as a terminal. Text is wrapped, and columns are left out;
 //! a number is never cut, since the rest would read as another number.
 
 use std::ops::Range;
@@ -22,14 +22,12 @@ pub(super) fn fit(widths: &mut [usize], may_wrap: &[bool], limit: usize) -> Rang
         let gap = if hidden.is_empty() { 0 } else { 1 + FRAME };
         shown.map(|column| capped(column, cap) + FRAME).sum::<usize>() + gap < limit
     };
-    // The first and the last column stay.
-    let around_middle = |count: usize| {
-        let start = (full.len() - count).div_ceil(2);
-        start..start + count
-    };
+    // Keys come first and the value last, so the columns before the last go first.
+    let before_last =
+        |count: usize| full.len().saturating_sub(count + 1)..full.len().saturating_sub(1);
     let most = full.len().saturating_sub(2);
-    let hidden = (0..most).map(around_middle).find(|hidden| fits(hidden, NARROWEST_TEXT));
-    let hidden = hidden.unwrap_or_else(|| around_middle(most));
+    let hidden = (0..most).map(before_last).find(|hidden| fits(hidden, NARROWEST_TEXT));
+    let hidden = hidden.unwrap_or_else(|| before_last(most));
     let cap =
         (NARROWEST_TEXT..limit).rev().find(|cap| fits(&hidden, *cap)).unwrap_or(NARROWEST_TEXT);
     (0..full.len()).for_each(|column| widths[column] = capped(column, cap));

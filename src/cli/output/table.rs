@@ -126,7 +126,10 @@ impl<W: Write> Encoder for Table<W> {
         if let Some(limit) = self.limit.filter(|_| !self.hidden.is_empty()) {
             let (count, names) = (self.hidden.len(), &self.names[self.hidden.clone()]);
             let more = if count > 8 { format!(" and {} more", count - 8) } else { String::new() };
-            let text = format!("No room for {}{more}", names[..count.min(8)].join(", "));
+            let text = format!(
+                "No room for {}{more}. \\pset format csv shows all",
+                names[..count.min(8)].join(", ")
+            );
             writeln!(self.out, "{}", wrap(&text, limit).join("\n"))?;
         }
         Ok(self.out.flush()?)

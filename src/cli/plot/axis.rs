@@ -1,6 +1,6 @@
 //! Scales: where a number lies along an axis, and which numbers get a label.
 
-use chrono::DateTime;
+use chrono::{DateTime, NaiveDate};
 use datafusion::arrow::array::{ArrayRef, AsArray};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Float64Type, TimeUnit};
@@ -121,6 +121,9 @@ impl Axis {
         let (low, high) =
             if self.is_log { (10_f64.powf(low), 10_f64.powf(high)) } else { (low, high) };
         let least = high / most - low / most;
+        if matches!(self.unit, Unit::Time) && least > MONTH / 2.0 {
+            return months(low, high, least).map(|(time, text)| (self.at(time), text)).collect();
+        }
         let step = match self.unit {
             Unit::Real => round_step(least),
             Unit::Time => time_step(least),
@@ -174,6 +177,25 @@ fn round_step(least: f64) -> f64 {
         .into_iter()
         .find(|step| *step >= least)
         .unwrap_or(10.0 * power)
+}
+
+/// In seconds, on average.
+const MONTH: f64 = 365.25 * 86400.0 / 12.0;
+
+/// Starts of months or years, at least about `least` seconds apart, with their names.
+fn months(low: f64, high: f64, least: f64) -> impl Iterator<Item = (f64, String)> {
+    let few = [1.0, 2.0, 3.0, 6.0].into_iter().find(|step| step * MONTH >= least);
+    let step = few.unwrap_or_else(|| 12.0 * round_step((least / MONTH / 12.0).max(1.0)));
+    let [first, last] = [low, high].map(|time| 1970.0 * 12.0 + time / MONTH);
+    let start = move |month: f64| {
+        let (year, month) = (month.div_euclid(12.0) as i32, month.rem_euclid(12.0) as u32 + 1);
+        let time =
+            NaiveDate::from_ymd_opt(year, month, 1)?.and_hms_opt(0, 0, 0)?.and_utc().timestamp()
+                as f64;
+        let name = if few.is_some() { format!("{year}-{month:02}") } else { year.to_string() };
+        (low..=high).contains(&time).then_some((time, name))
+    };
+    multiples(first - 1.0, last + 1.0, step).filter_map(start)
 }
 
 fn time_step(least: f64) -> f64 {

@@ -110,6 +110,23 @@ impl Point {
     }
 }
 
+/// The parts of a series' line that lie within the frame.
+pub(super) fn segments(points: &[Point]) -> impl Iterator<Item = [(f64, f64); 2]> {
+    points.windows(2).filter_map(|pair| {
+        let (a, b, mut part) = (pair[0], pair[1], (0.0_f64, 1.0_f64));
+        for (from, to) in [(a.x, b.x), (a.y, b.y)] {
+            if !(to - from).is_finite() || (from == to && !(0.0..=1.0).contains(&from)) {
+                return None;
+            } else if from != to {
+                let [low, high] = [0.0, 1.0].map(|edge| (edge - from) / (to - from));
+                part = (part.0.max(low.min(high)), part.1.min(low.max(high)));
+            }
+        }
+        let at = |part: f64| (a.x + part * (b.x - a.x), a.y + part * (b.y - a.y));
+        (part.0 < part.1).then(|| [at(part.0), at(part.1)])
+    })
+}
+
 /// One side of a heat map: a name for each cell along it, from the left or from the top.
 pub(super) struct Side {
     pub title: String,
@@ -178,9 +195,9 @@ impl Chart {
         };
         let shows =
             |row: &usize| can_show(xs[*row], spec.log_x) && can_show(ys[*row], spec.log_value);
-        let mut shown: Vec<_> = (0..ys.len()).filter(shows).collect();
+        let shown: Vec<_> = (0..ys.len()).filter(shows).collect();
         report_left_out(shown.len(), ys.len(), spec.log_x || spec.log_value)?;
-        shown.sort_by(|a, b| xs[*a].total_cmp(&xs[*b]));
+
         let bare =
             shown.iter().filter(|&&row| roles.error.is_some() && errors[row].is_nan()).count();
         if bare > 0 {
@@ -196,7 +213,11 @@ impl Chart {
             return plan_err!("no point lies between xmin and xmax");
         }
         let y_title = spec.y_title.as_deref().unwrap_or(name(rows, roles.value));
+        let (least, most) = spec.value_limits;
         let reach = within().flat_map(|row| ends(row).into_iter().chain([ys[row]]));
+        let reach = reach
+            .filter(|end| !end.is_nan())
+            .map(|end| end.max(least.unwrap_or(f64::MIN)).min(most.unwrap_or(f64::MAX)));
         let y = limited(
             Axis::around(y_title, y_unit, spec.log_value, reach, 0.05),
             spec.value_limits,
@@ -211,6 +232,10 @@ impl Chart {
                 names.join(" and ")
             );
         }
+        // A row without a value stays, as a gap in its line.
+        let mut placed: Vec<_> =
+            (0..xs.len()).filter(|&row| can_show(xs[row], spec.log_x)).collect();
+        placed.sort_by(|a, b| xs[*a].total_cmp(&xs[*b]));
         let mut series = Vec::new();
         for first in (0..count).filter_map(|number| members.iter().position(|own| *own == number)) {
             let part = |&column: &usize| {
@@ -221,12 +246,13 @@ impl Chart {
                 ))
             };
             let parts = roles.series.iter().map(part).collect::<Result<Vec<_>>>()?;
-            let points = shown.iter().filter(|&&row| members[row] == members[first]).map(|&row| {
+            let points = placed.iter().filter(|&&row| members[row] == members[first]).map(|&row| {
                 let [low, _, high] = ends(row).map(|end| y.at(end));
+                let bar = (shows(&row) && !errors[row].is_nan()).then_some((low, high));
                 Point {
                     x: x.at(xs[row]),
-                    y: y.at(ys[row]),
-                    bar: (!errors[row].is_nan()).then_some((low, high)),
+                    y: if shows(&row) { y.at(ys[row]) } else { f64::NAN },
+                    bar,
                 }
             });
             series.push((label(&parts.join(", ")), points.collect::<Vec<_>>()));

@@ -7,7 +7,7 @@ use plotters::coord::Shift;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-use super::figure::{Body, Chart, Figure, Heat};
+use super::figure::{Body, Chart, Figure, Heat, segments};
 
 /// Okabe and Ito's colours, which readers with a colour deficiency can tell apart.
 const COLOURS: [RGBColor; 7] = [
@@ -224,16 +224,27 @@ impl<B: DrawingBackend> Page<B> {
             let spot =
                 |x: f64, y: f64| (self.spot(x, 0.0).0 + shift, self.spot(0.0, y.clamp(0.0, 1.0)).1);
             let colour = COLOURS[series % COLOURS.len()];
-            for run in points.split(|point| !point.shows()).filter(|_| chart.is_line) {
-                self.line(&outline(run.iter().map(|point| spot(point.x, point.y))), colour, 1.4)?;
+            // Millions of points make few different strokes.
+            let whole = |(x, y): Spot| ((3.0 * x).round() / 3.0, (3.0 * y).round() / 3.0);
+            let strokes = segments(points)
+                .filter(|_| chart.is_line)
+                .map(|ends| ends.map(|(x, y)| whole(spot(x, y))));
+            for stroke in joined(strokes) {
+                self.line(&stroke, colour, 1.4)?;
             }
             let mut drawn = HashSet::new();
-            for point in points.iter().filter(|point| (0.0..=1.0).contains(&point.x)) {
+            for (at, point) in
+                points.iter().enumerate().filter(|(_, point)| (0.0..=1.0).contains(&point.x))
+            {
+                let is_gap = |at: usize| points.get(at).is_none_or(|point| point.y.is_nan());
+                let is_marked = !chart.is_line
+                    || points.len() < 50
+                    || (is_gap(at.wrapping_sub(1)) && is_gap(at + 1));
                 let (low, high) = point.bar.unwrap_or((point.y, point.y));
                 let pixels = [low, point.y, high]
                     .map(|y| spot(point.x, y))
                     .map(|(x, y)| (x as i32, y as i32));
-                if !drawn.insert(pixels) {
+                if !(is_marked || point.bar.is_some()) || !drawn.insert(pixels) {
                     continue;
                 }
                 if point.bar.is_some() && low <= 1.0 && high >= 0.0 {
@@ -243,7 +254,7 @@ impl<B: DrawingBackend> Page<B> {
                         self.line(&[(x - 4.0, y), (x + 4.0, y)], colour, 1.4)?;
                     }
                 }
-                if point.shows() && (!chart.is_line || points.len() < 50) {
+                if point.shows() && is_marked {
                     self.mark(series, spot(point.x, point.y))?;
                 }
             }
@@ -295,18 +306,20 @@ impl<B: DrawingBackend> Page<B> {
     }
 }
 
-/// A line that looks the same: of the spots in each column of pixels, the first, the last and the
-/// two extremes.
-fn outline(spots: impl Iterator<Item = Spot>) -> Vec<Spot> {
-    let spots: Vec<_> = spots.collect();
-    let reduced = spots.chunk_by(|a, b| a.0 as i32 == b.0 as i32).flat_map(|column| match column {
-        [first, _, _, _, .., last] => {
-            let extreme = |of: fn(f64, f64) -> f64| {
-                (first.0, column.iter().fold(first.1, |y, spot| of(y, spot.1)))
-            };
-            vec![*first, extreme(f64::min), extreme(f64::max), *last]
+/// Strokes that look the same: those that touch within one column of pixels become one.
+fn joined(strokes: impl Iterator<Item = [Spot; 2]>) -> Vec<[Spot; 2]> {
+    let mut fewer: Vec<[Spot; 2]> = Vec::new();
+    for [a, b] in strokes.filter(|[a, b]| a != b) {
+        let (low, high) = (a.1.min(b.1), a.1.max(b.1));
+        match fewer.last_mut() {
+            Some([top, bottom])
+                if [top.0, bottom.0, b.0] == [a.0; 3] && low <= bottom.1 && high >= top.1 =>
+            {
+                (top.1, bottom.1) = (top.1.min(low), bottom.1.max(high));
+            }
+            _ if a.0 == b.0 => fewer.push([(a.0, low), (a.0, high)]),
+            _ => fewer.push([a, b]),
         }
-        few => few.to_vec(),
-    });
-    reduced.collect()
+    }
+    fewer
 }

@@ -55,7 +55,7 @@ fn find(rows: &RecordBatch, name: &str) -> Result<usize> {
 
 fn is_error(name: &str) -> bool {
     let mut words = name.split(|c: char| !c.is_alphanumeric());
-    words.any(|word| ["error", "err"].contains(&word))
+    words.any(|word| ["error", "err", "stderr", "sem"].contains(&word))
 }
 
 impl Roles {
@@ -81,15 +81,26 @@ impl Roles {
         if numbers.iter().any(|&at| !is_error(&name(at))) {
             numbers.retain(|&at| !is_error(&name(at)));
         }
-        let value = value.or(numbers.iter().copied().find(|&at| name(at) == "value"));
+        let is_usual_key = |at: usize| HORIZONTAL.contains(&name(at).as_str());
+        let number = |is_it: &dyn Fn(usize) -> bool| numbers.iter().copied().find(|&at| is_it(at));
+        let value = value
+            .or(number(&|at| name(at) == "value"))
+            .or(number(&|at| at + 1 < rows.num_columns() && is_error(&name(at + 1))))
+            // As in `SELECT avg(correlation), time`.
+            .or(number(&|at| data_type(at).is_floating() && name(at).contains('('))
+                .filter(|at| all().skip_while(|own| own <= at).any(is_usual_key)));
+        let is_named = value.is_some();
         let Some(last) = value.or(numbers.last().copied()) else {
             return plan_err!("the result has no column of numbers to draw");
         };
         let mut keys: Vec<_> = x.into_iter().chain(y).chain(series.iter().copied()).collect();
         let (given, mut told_apart) = (keys.len(), combinations(rows, &keys)?.1);
-        for column in all().filter(|&at| at < last && !data_type(at).is_nested()) {
+        for column in all().filter(|&at| {
+            (at < last || (at > last && is_usual_key(at))) && !data_type(at).is_nested()
+        }) {
             // A measured number tells all rows apart, but is a key only as the x of a curve.
-            let is_measured = data_type(column).is_floating()
+            let is_measured = !is_named
+                && data_type(column).is_floating()
                 && !keys.is_empty()
                 && combinations(rows, &[column])?.1 > rows.num_rows() / 2;
             if told_apart == rows.num_rows() || is_measured {
@@ -118,6 +129,18 @@ impl Roles {
             HORIZONTAL.iter().find_map(|own| found.iter().copied().find(|&at| name(at) == *own));
         let x =
             x.or(usual).or(found.last().copied()).or(all().next().filter(|first| *first < value));
+        let is_unused = |at: &usize| {
+            data_type(*at).is_floating()
+                && ![x, error, Some(value)].contains(&Some(*at))
+                && !found.contains(at)
+        };
+        let unused: Vec<_> = all().filter(is_unused).map(name).collect();
+        if !is_named && !unused.is_empty() {
+            log::warn!(
+                "not drawn: {}. The options y, error and series choose columns",
+                unused.join(", ")
+            );
+        }
         found.retain(|key| Some(*key) != x);
         let is_map = |x: usize, y: usize| -> Result<bool> {
             let (across, up) = (name(x), name(y));

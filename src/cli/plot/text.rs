@@ -3,7 +3,7 @@
 use plotters::style::RGBColor;
 use plotters::style::colors::colormaps::ViridisRGB;
 
-use super::figure::{Body, Chart, Figure, Heat};
+use super::figure::{Body, Chart, Figure, Heat, segments};
 
 const MARKS: [char; 8] = ['●', '■', '▲', '◆', '○', '□', '△', '◇'];
 const COLOURS: [u8; 7] = [33, 208, 35, 170, 160, 44, 142];
@@ -71,11 +71,11 @@ fn of_chart(chart: &Chart, width: usize, height: usize, colour: bool) -> String 
         }
     }
     for (series, (_, own)) in chart.series.iter().enumerate().filter(|_| chart.is_line) {
-        for pair in own.windows(2).filter(|pair| pair.iter().all(|point| point.shows())) {
-            let (a, b) = (pair[0], pair[1]);
-            let steps = ((b.x - a.x) * width as f64).max((b.y - a.y).abs() * height as f64) as u32;
-            for part in (1..steps).map(|step| f64::from(step) / f64::from(steps)) {
-                let (x, y) = (a.x + part * (b.x - a.x), a.y + part * (b.y - a.y));
+        for [a, b] in segments(own) {
+            let steps =
+                ((b.0 - a.0) * width as f64).max((b.1 - a.1).abs() * height as f64) as u32 + 1;
+            for part in (0..=steps).map(|step| f64::from(step) / f64::from(steps)) {
+                let (x, y) = (a.0 + part * (b.0 - a.0), a.1 + part * (b.1 - a.1));
                 cells[line(y)][column(series, x)] = paint(series, '·');
             }
         }

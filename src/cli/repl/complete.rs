@@ -55,8 +55,15 @@ impl Names {
             Some(("\\d", _)) => self.table_names().collect(),
             Some(("\\h", _)) => [&self.functions[..], &self.table_functions].concat(),
             Some(("\\pset", _)) => SETTINGS.split(' ').map(str::to_owned).collect(),
+            Some(("\\plot", _)) if before.last().is_some_and(|sign| sign.text == "=") => {
+                let usual = "state t value error points line heatmap none".split(' ');
+                usual.map(str::to_owned).chain(self.columns("")).collect()
+            }
             Some(("\\plot", _)) => {
-                plot::OPTIONS.split(' ').map(|name| format!("{name}=")).collect()
+                let word = |name: &str| {
+                    format!("{name}{}", if name.starts_with("log") { "" } else { "=" })
+                };
+                plot::OPTIONS.split(' ').map(word).collect()
             }
             Some(_) => Vec::new(),
             None if typed.starts_with('\\') => {
@@ -98,13 +105,9 @@ impl Names {
             let is_lower = prefix.starts_with(char::is_lowercase);
             let in_case = |word: &str| if is_lower { word.to_lowercase() } else { word.to_owned() };
             words.extend(keywords().map(in_case));
-            // DataFusion has hundreds of functions, which would drown the few other names.
-            if !words.iter().any(|word| begins(word, prefix)) {
-                words.extend(calls(&self.functions).into_iter().chain(self.table_names()));
-            } else if !prefix.is_empty() && !prefix.starts_with(char::is_uppercase) {
-                let whole = self.functions.iter().filter(|name| name.eq_ignore_ascii_case(prefix));
-                words.extend(whole.map(|name| format!("{name}(")));
-            }
+            words.extend(self.table_names());
+            // DataFusion has hundreds of functions, too many to list unasked.
+            words.extend(calls(&self.functions).into_iter().filter(|_| !prefix.is_empty()));
         }
         words
     }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use rustyline::completion::{Completer, Pair};
 use rustyline::highlight::{CmdKind, Highlighter};
-use rustyline::hint::Hinter;
+use rustyline::hint::{Hint, Hinter};
 use rustyline::validate::{ValidationContext, ValidationResult, Validator};
 use rustyline::{Context, Result};
 
@@ -15,13 +15,14 @@ use crate::cli::script::Splitter;
 
 pub(super) struct Helper(pub Names);
 
-/// The words that a newcomer tries first.
+/// What a newcomer tries first, as one of our commands.
 pub(super) fn as_command(input: &str) -> Option<&'static str> {
     match input.trim().trim_end_matches(';').to_lowercase().as_str() {
         "exit" | "quit" | ".exit" | ".quit" => Some("\\q"),
-        "help" | ".help" => Some("\\?"),
         ".tables" => Some("\\d"),
-        _ => None,
+        "help" => Some("\\?"),
+        other if other.starts_with('.') => Some("\\?"),
+        other => other.ends_with("\n\\q").then_some("\\q"),
     }
 }
 
@@ -68,7 +69,24 @@ impl Completer for Helper {
 }
 
 impl Hinter for Helper {
-    type Hint = String;
+    type Hint = Reminder;
+
+    /// The editor has no prompt for further lines, and an empty one would look like a hang.
+    fn hint(&self, line: &str, cursor: usize, _: &Context) -> Option<Reminder> {
+        (cursor == line.len() && line.ends_with('\n')).then_some(Reminder)
+    }
+}
+
+pub(super) struct Reminder;
+
+impl Hint for Reminder {
+    fn display(&self) -> &str {
+        "-- go on, and end with ;"
+    }
+
+    fn completion(&self) -> Option<&str> {
+        None
+    }
 }
 
 impl rustyline::Helper for Helper {}

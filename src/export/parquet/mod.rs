@@ -28,7 +28,7 @@ use crate::grid::{Layout, Meter, Selection, Tiling, spawned};
 use crate::query::execute_in_order;
 use crate::query::grid_rows::GridRows;
 use crate::query::meter::StatementMeter;
-use crate::query::session::{notice_if_on_cluster, storage};
+use crate::query::session::storage;
 
 /// A file holds 32,767 row groups at most.
 const MAX_ROW_GROUPS: usize = 16_000;
@@ -55,7 +55,7 @@ pub(super) async fn copy(state: &SessionState, copy: &CopyTo, inputs: &Inputs) -
     if is_folder && let Some(count) = shares::copy(state, copy, rows.as_ref(), &target).await? {
         return Ok(count);
     }
-    notice_if_on_cluster(state, super::LOCAL_WRITE);
+    super::notice_if_on_cluster(state);
     match is_folder {
         true => folder::copy(state, copy, &target, options).await,
         false => write_file(state, copy, rows, &options, &target).await,

@@ -8,13 +8,13 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, UInt64Array};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, UInt64Type};
-use datafusion::common::tree_node::TreeNode;
+
 use datafusion::common::{Result, internal_err};
 use datafusion::datasource::file_format::format_as_file_type;
 use datafusion::datasource::file_format::parquet::ParquetFormatFactory;
 use datafusion::datasource::source_as_provider;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::LogicalPlan;
+
 use datafusion::logical_expr::dml::CopyTo;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
@@ -92,20 +92,9 @@ async fn parts(
             shares::cut(selection, &layout, most)
         });
     }
-    let mut table = None;
-    let mixes_rows = state.optimize(&copy.input)?.exists(|plan| {
-        Ok(match plan {
-            LogicalPlan::TableScan(scan) => {
-                table = source_as_provider(&scan.source).ok().filter(|own| own.is::<RowTable>());
-                scan.fetch.is_some()
-            }
-            _ => !matches!(
-                plan,
-                LogicalPlan::Projection(_) | LogicalPlan::Filter(_) | LogicalPlan::SubqueryAlias(_)
-            ),
-        })
-    })?;
-    let Some(table) = table.filter(|_| !mixes_rows) else { return Ok(Vec::new()) };
+    let plan = state.optimize(&copy.input)?;
+    let table = shares::only_table(&plan).and_then(|scan| source_as_provider(&scan.source).ok());
+    let Some(table) = table.filter(|table| table.is::<RowTable>()) else { return Ok(Vec::new()) };
     let scan = shares::scan_apart(table.as_ref(), state, None, &[], None).await?;
     let count = scan.output_partitioning().partition_count();
     Ok((0..count).map(|number| Part::Partition { number, of: wanted }).collect())

@@ -7,7 +7,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{Field, Schema};
+use datafusion::arrow::datatypes::Schema;
 use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
 use datafusion::functions_aggregate::{average, count, sum, variance};
@@ -71,13 +71,19 @@ pub(super) fn split(
     }
     let partial =
         Aggregate::try_new(aggregate.input.clone(), aggregate.group_expr.clone(), partials)?;
-    let fields = partial.schema.fields().iter().enumerate().map(|(number, field)| {
-        Field::new(column(number), field.data_type().clone(), field.is_nullable())
-    });
+    let fields = partial
+        .schema
+        .fields()
+        .iter()
+        .enumerate()
+        .map(|(number, field)| field.as_ref().clone().with_name(column(number)));
     let shares = Shares {
         task: ROWS,
         arguments: serde_json::Value::Null,
-        schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())),
+        schema: Arc::new(Schema::new_with_metadata(
+            fields.collect::<Vec<_>>(),
+            aggregate.schema.metadata().clone(),
+        )),
         inputs: vec![LogicalPlan::Aggregate(partial)],
         rows: all.cells(),
         parts,

@@ -1,11 +1,13 @@
 //! Lost executors and schedulers, and files that are not as they were planned.
 
+use std::io::Read;
 use std::net::TcpListener;
 use std::path::Path;
 use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
 use latticeql::datafusion::physical_plan::collect;
+use rustix::process::{Pid, Signal};
 
 use super::Cluster;
 use crate::ensemble::{SMALL, Shape, spelled};
@@ -127,4 +129,20 @@ async fn an_executor_refuses_other_files_than_were_planned() {
         let error = collect(plan, lab.ctx.task_ctx()).await.unwrap_err().to_string();
         assert_has(&error, &[file.split('/').next().unwrap(), "an executor sees a different file"]);
     }
+}
+
+#[test]
+fn an_executor_that_falls_silent_over_its_result_is_an_error() {
+    let (cluster, lab) = (Cluster::start(), Lab::new());
+    lab.write("corr.dat", Shape { lt: 8, nop: 20, nbl: 1 }.file(100, (0..200_000).map(f64::from)));
+    let mut client =
+        lab.command(&["--cluster", &cluster.url, "--format", "csv", "corr.dat", "-c", "FROM corr"]);
+    let mut client = client.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    client.stdout.as_mut().unwrap().read_exact(&mut [0; 10]).unwrap();
+    for executor in &cluster.servers[1..] {
+        rustix::process::kill_process(Pid::from_child(executor), Signal::STOP).unwrap();
+    }
+    let ran = Ran::from(client.wait_with_output().unwrap());
+    assert_eq!(ran.status, Some(1));
+    assert_has(&ran.err, &["cannot fetch the result from the executor at 127.0.0.1:"]);
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use ballista_core::extension::{SessionConfigExt, SessionStateExt};
 use latticeql::cluster::Codecs;
+use latticeql::datafusion::arrow::array::RecordBatch;
 use latticeql::datafusion::prelude::{SessionConfig, SessionContext};
 use object_store::ObjectStoreExt;
 use proptest::test_runner::TestRunner;
@@ -99,11 +100,15 @@ async fn joins_windows_and_analysis_give_the_local_rows() {
     };
     lab.write("odd.dat", SMALL.correlators(1..9, odd));
     lab.rows("COPY corr TO '$DIR/corr.parquet'").await;
+    lab.rows("COPY corr TO '$DIR/chunked.zarr' OPTIONS (chunk_bytes '16K')").await;
+    lab.rows("SET datafusion.execution.time_zone = '+05:00'").await;
     let whole_jobs = [
-        "SELECT internal1, min(correlation), max(correlation), avg(correlation), var(correlation) FROM read_correlators('$DIR/odd.dat') GROUP BY 1",
+        "SELECT internal1, min(correlation), max(correlation), avg(correlation), round(var(correlation), 6) FROM read_correlators('$DIR/odd.dat') GROUP BY 1",
         "SELECT sum(correlation * time), var(correlation * time), sum(nullif(correlation % 4, 1)) FROM corr",
         "SELECT mc_time FROM vev GROUP BY 1 HAVING sum(vac_exp) * 60 > (SELECT sum(vac_exp) FROM vev)",
         "SELECT count(*) FROM vev a WHERE NOT EXISTS (SELECT 1 FROM vev b WHERE a.mc_time = b.mc_time + 7)",
+        "SELECT a.vac_exp, b.vac_exp FROM vev a JOIN vev b USING (mc_time, internal) WHERE a.mc_time = 2",
+        "SELECT avg(vac_exp) FROM vev UNION SELECT avg(correlation) FROM corr",
         "SELECT mc_time, time FROM corr ORDER BY correlation DESC LIMIT 4 OFFSET 2",
         "SELECT count(*), sum(correlation * vac_exp) FROM corr JOIN vev ON corr.mc_time = vev.mc_time AND internal1 = internal",
         "SELECT mc_time, count(b.vac_exp) FROM vev a LEFT JOIN (SELECT * FROM vev WHERE vac_exp > 500) b USING (mc_time) GROUP BY 1",
@@ -120,6 +125,12 @@ async fn joins_windows_and_analysis_give_the_local_rows() {
         "SELECT count(*), count(b.mc_time) FROM vev a LEFT JOIN vev b ON a.vac_exp > b.vac_exp + 300",
         "SELECT count(*) FROM vev WHERE mc_time NOT IN (SELECT nullif(mc_time, 99) FROM vev WHERE vac_exp > 700)",
         "SELECT value, count(*) FROM range(3) JOIN vev ON value = internal GROUP BY 1",
+        "SELECT mc_time, lag(mc_time) OVER (ORDER BY mc_time), lag(mc_time) OVER (ORDER BY mc_time DESC) FROM vev WHERE internal = 1 ORDER BY 1",
+        "SELECT DISTINCT count(*) FILTER (WHERE mc_time <= 10) OVER (PARTITION BY internal) FROM vev",
+        "SELECT mc_time, lag(nullif(mc_time, 2)) IGNORE NULLS OVER (ORDER BY mc_time) FROM vev WHERE internal = 1 ORDER BY 1",
+        "SELECT array_agg(time ORDER BY time DESC) FROM (SELECT DISTINCT time FROM corr ORDER BY 1 LIMIT 4)",
+        "SELECT to_timestamp(mc_time)::TEXT FROM vev WHERE internal = 1",
+        "SELECT * FROM validate('$DIR/chunked.zarr')",
         "SELECT * FROM validate(corr, vev)",
         "SELECT * FROM connected(corr, vev, rebin => 7)",
         "SELECT * FROM gevp((SELECT * FROM corr WHERE mc_time % 4 <> 1), vev, t0 => 1, states => 2, cutoff => 0.01)",
@@ -134,6 +145,12 @@ async fn joins_windows_and_analysis_give_the_local_rows() {
     for (sql, local) in whole_jobs.iter().chain(&others).zip(local) {
         let ours = lab.batches(sql).await.unwrap_or_else(|error| panic!("{sql}: {error}"));
         assert_same_rows(sql, &ours, &local);
+        let metadata =
+            |rows: &[RecordBatch]| rows.first().map(|rows| rows.schema().metadata().clone());
+        assert!(
+            sql.contains("UNION") || sql.contains("JOIN") || metadata(&ours) == metadata(&local),
+            "{sql}"
+        );
         assert!(is_one_job(&lab, sql).await || others.contains(sql), "{sql}");
     }
     assert_has(&lab.error("SELECT (SELECT vac_exp FROM vev)").await, &["more than one row"]);
@@ -150,6 +167,12 @@ async fn both_executors_work_and_only_results_travel() {
         let rows = lab.batches(&format!("SELECT correlation FROM {table}")).await.unwrap();
         let expected = SMALL.table(1..bins + 1, spelled).project(&[8]).unwrap();
         assert_same_rows("ORDER BY storage", &rows, &[expected]);
+        let page = lab
+            .text(&format!(
+                "SELECT correlation FROM {table} WHERE correlation > 0 LIMIT 2 OFFSET 816"
+            ))
+            .await;
+        assert_eq!(page, "18111.0\n18112.0");
         assert_eq!(count(&lab, &format!("SELECT * FROM {table}"), "executors").await, 2);
         let plan = lab.text(&format!("EXPLAIN ANALYZE SELECT time, avg(correlation) FROM {table} WHERE internal1 = 2 GROUP BY 1")).await;
         let figure = |name: &str| {
@@ -184,6 +207,7 @@ fn the_command_line_exports_validates_and_says_what_stays_local() {
     assert_eq!(same("parts", "read_correlators('run/corr0RPpR.dat*')"), "n,d\n34560,34560\n");
     assert_eq!(same("again", "read_correlators('run/corr0RPpR.dat*')"), "n,d\n3840,3840\n");
 
+    assert_eq!(run(&["validate", "run/corr0RPpR.dat*"]).err, "");
     let ran = run(&["validate", "run/corr0RPpR.dat*", "--vevs", "run/avac0.dat*", "--strict"]);
     assert_eq!((ran.status, ran.err.as_str()), (Some(0), ""));
     for (statement, reason) in [
