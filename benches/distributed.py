@@ -60,7 +60,7 @@ def queries(bench: Bench) -> None:
         for work, sql in WORK.items():
             for scale, size in [(1, "400 MB"), (10, "4 GB")]:
                 setup = ensemble.tables(scale)
-                ordered = f"SELECT * FROM ({sql}) ORDER BY ALL"
+                ordered = f"SELECT * FROM ({sql}) ORDER BY 1"
                 ours, local = (bench.answer(setup, ordered, *on) for on in (["--cluster", url], []))
                 if sql == ensemble.VALIDATE:
                     assert ours == local

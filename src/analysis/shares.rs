@@ -16,6 +16,9 @@ use crate::query::{Batches, Input};
 
 pub(crate) const PASS: Task = Task { name: "pass", run: |share| of_share(share).boxed() };
 
+/// A total is as large as a bin, so a share of fewer bins would send about as much as it reads.
+const BINS_FOR_A_TOTAL: usize = 32;
+
 #[derive(Serialize, Deserialize)]
 struct Arguments {
     pass: Pass,
@@ -48,7 +51,11 @@ pub(super) async fn run(pass: &Pass, ensemble: &Ensemble) -> Result<Option<Vec<f
     let Some(wanted) = shares::wanted(&ensemble.state) else { return Ok(None) };
     let (groups, rebin) = (ensemble.groups(), ensemble.rebin);
     // A share is an ensemble, which has two groups at least. Only a grid's bins can be read apart.
-    let count = ensemble.bin_positions().map_or(1, |_| wanted.clamp(1, groups / 2));
+    let most = match pass {
+        Pass::Total => ensemble.bins.len().div_ceil(BINS_FOR_A_TOTAL).min(groups / 2),
+        Pass::Project(_) => groups / 2,
+    };
+    let count = ensemble.bin_positions().map_or(1, |_| wanted.clamp(1, most));
     let first_group = |share: usize| groups * share / count;
     let part = |share: usize| match ensemble.bin_positions() {
         Some((axis, bins)) => {

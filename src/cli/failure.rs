@@ -79,7 +79,12 @@ impl log::Log for Warnings {
     }
 
     fn log(&self, record: &log::Record) {
-        if self.enabled(record.metadata()) {
+        // Ballista says these of jobs that go well, or that a client has given up.
+        const ROUTINE: [&str; 3] =
+            ["Fail to combine stage metrics", "Fail to find job", "Task has been aborted"];
+        let is_routine =
+            || ROUTINE.iter().any(|start| record.args().to_string().starts_with(start));
+        if self.enabled(record.metadata()) && !is_routine() {
             super::progress::clear_line();
             note(format_args!("Warning: {}", printable(&record.args().to_string())));
         }

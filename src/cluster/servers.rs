@@ -13,7 +13,7 @@ use ballista_scheduler::scheduler_process::{create_scheduler, start_grpc_service
 use datafusion::common::Result;
 use datafusion::prelude::SessionConfig;
 use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpSocket};
 
 use super::Codecs;
 use super::link::Link;
@@ -34,10 +34,18 @@ pub(crate) struct Listen {
 }
 
 impl Listen {
-    async fn bind(&self, port: u16) -> Result<(TcpListener, u16)> {
+    fn bind(&self, port: u16) -> Result<(TcpListener, u16)> {
         let address = SocketAddr::new(self.bind_host, port);
         let failed = |error| problem(format!("cannot listen on {address}"), error);
-        let listener = TcpListener::bind(address).await.map_err(failed)?;
+        let socket = if address.is_ipv6() { TcpSocket::new_v6() } else { TcpSocket::new_v4() };
+        let listener = socket.and_then(|socket| {
+            // Connections inherit this. Without it, a reply of the scheduler may wait 40 ms for an ACK.
+            socket.set_nodelay(true)?;
+            socket.set_reuseaddr(true)?;
+            socket.bind(address)?;
+            socket.listen(1024)
+        });
+        let listener = listener.map_err(failed)?;
         let port = listener.local_addr().map_err(failed)?.port();
         Ok((listener, port))
     }
@@ -72,7 +80,7 @@ pub(crate) async fn scheduler(
     ready: impl FnOnce(&str),
 ) -> Result<()> {
     let ((listener, port), host, codecs) =
-        (listen.bind(listen.port).await?, listen.host()?, Codecs::new());
+        (listen.bind(listen.port)?, listen.host()?, Codecs::new());
     let config = SchedulerConfig {
         bind_host: listen.interface(),
         bind_port: port,
@@ -129,7 +137,7 @@ impl Executor {
         let (listen, codecs) = (&self.listen, Codecs::new());
         // Ballista announces the ports that it is given, so free ones are found beforehand.
         let ((results, port), (tasks, grpc_port)) =
-            (listen.bind(listen.port).await?, listen.bind(self.task_port).await?);
+            (listen.bind(listen.port)?, listen.bind(self.task_port)?);
         let host = listen.host()?;
         let config = Arc::new(ExecutorProcessConfig {
             bind_host: listen.interface(),
