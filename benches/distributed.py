@@ -9,7 +9,7 @@ from pathlib import Path
 
 import ensemble
 import masses
-from harness import Bench, agree
+from harness import Bench, agree, duration
 
 WORK = {
     "Mean over bins": ensemble.MEAN,
@@ -17,7 +17,7 @@ WORK = {
     "All 14 checks": ensemble.VALIDATE,
     "A fitted mass": masses.FIT,
 }
-EXPORT = "COPY corr TO '{}' STORED AS PARQUET"
+RUNS = 15
 
 
 @contextmanager
@@ -53,6 +53,19 @@ def shuffled(bench: Bench, setup: str, sql: str, url: str) -> str:
     return " | ".join(figure[1] if figure else "" for figure in found)
 
 
+def export(bench: Bench, target: str, *options: str) -> float:
+    """The second of two runs: in the first, a virtual machine may have to find fresh memory."""
+    for _ in range(2):
+        sql = f"COPY corr TO '{target}' STORED AS PARQUET"
+        timing = bench.ours(ensemble.tables(10), sql, *options, runs=1)
+        shutil.rmtree(bench.folder / "parts")
+    return timing.ms
+
+
+def times(cluster: float, local: float) -> str:
+    return f"{duration(cluster)} | {duration(local)} | {cluster / local:.2g}"
+
+
 def queries(bench: Bench) -> None:
     columns = "| Work | Size | Cluster | Local | Ratio | Rows shuffled | Result bytes | Network |"
     bench.write("", "### A cluster on one machine", "", columns, "|---" + "|--:" * 7 + "|")
@@ -67,16 +80,13 @@ def queries(bench: Bench) -> None:
                 else:
                     agree(ours.columns[-1], local.columns[-1], 1e-6)
                 before = loopback_bytes()
-                far = bench.ours(setup, sql, "--cluster", url, runs=7).ms
-                network = f"{(loopback_bytes() - before) / 7e6:.2g} MB"
-                near, counts = bench.ours(setup, sql, runs=7).ms, shuffled(bench, setup, sql, url)
-                times = f"{far:.0f} ms | {near:.0f} ms | {far / near:.2g}"
-                bench.write(f"| {work} | {size} | {times} | {counts} | {network} |")
+                far = bench.ours(setup, sql, "--cluster", url, runs=RUNS).ms
+                network = f"{(loopback_bytes() - before) / RUNS / 1e6:.2g} MB"
+                near, counts = (
+                    bench.ours(setup, sql, runs=RUNS).ms,
+                    shuffled(bench, setup, sql, url),
+                )
+                bench.write(f"| {work} | {size} | {times(far, near)} | {counts} | {network} |")
 
-        setup, folder = ensemble.tables(10), bench.folder / "parts"
-        far = bench.ours(setup, EXPORT.format("parts/"), "--cluster", url, runs=1).ms
-        shutil.rmtree(folder)
-        near = bench.ours(setup, EXPORT.format("parts/one.parquet"), runs=1).ms
-        shutil.rmtree(folder)
-        times = f"{far:.0f} ms | {near:.0f} ms | {far / near:.2g}"
-        bench.write(f"| To Parquet, once | 4 GB | {times} | | | |")
+        far, near = export(bench, "parts/", "--cluster", url), export(bench, "parts/one.parquet")
+        bench.write(f"| To Parquet | 4 GB | {times(far, near)} | | | |")
