@@ -27,6 +27,8 @@ pub(super) trait Visitor: Send + 'static {
     /// Values of one group of bins, from `offset` on in the C order of `[i][j][t]`. They are a
     /// single cell, or whole rows of `[j][t]`.
     fn visit(&mut self, group: usize, offset: usize, values: &[f64]);
+
+    fn into_sums(self) -> Vec<f64>;
 }
 
 pub(super) struct Ensemble {
@@ -162,14 +164,16 @@ impl Ensemble {
     }
 
     /// Shows some rows `i` of every bin's matrix to up to `most` visitors, which share the work.
-    /// Offsets count from the first of those rows.
+    /// Offsets count from the first of those rows. Gives the total of the visitors' sums.
     pub async fn visit<V: Visitor>(
         &self,
         rows: Range<usize>,
         most: usize,
         new: impl Fn() -> V,
-    ) -> Result<Vec<V>> {
-        let Some(dense) = &self.dense else { return Ok(vec![self.visit_rows(rows, new()).await?]) };
+    ) -> Result<Vec<f64>> {
+        let Some(dense) = &self.dense else {
+            return Ok(self.visit_rows(rows, new()).await?.into_sums());
+        };
         let (bin_axis, row_axis) =
             (dense.columns[0].1.unwrap_or(0), dense.columns[1].1.unwrap_or(1));
         let mut selection = dense.selection.clone();
@@ -210,13 +214,16 @@ impl Ensemble {
                     }
                     pacer.pace().await;
                 }
-                Ok(visitor)
+                Ok(visitor.into_sums())
             })
         };
-        try_join_all(
-            tiling.split(most.min(self.state.config().target_partitions())).into_iter().map(share),
-        )
-        .await
+        let shares = tiling.split(most.min(self.state.config().target_partitions()));
+        let parts = try_join_all(shares.into_iter().map(share)).await?;
+        let total = parts.into_iter().reduce(|mut total, part| {
+            total.iter_mut().zip(part).for_each(|(sum, own)| *sum += own);
+            total
+        });
+        Ok(total.unwrap_or_default())
     }
 
     async fn visit_rows<V: Visitor>(&self, rows: Range<usize>, mut visitor: V) -> Result<V> {

@@ -8,7 +8,7 @@ use super::ensemble::{Ensemble, Visitor};
 use crate::grid::Meter;
 use crate::query::meter::StatementMeter;
 
-/// The most bytes that the threads' own copies of the mean matrix take.
+/// The most bytes that the threads' own copies of the sums take.
 const MAX_SUM_BYTES: usize = 64 << 20;
 
 #[derive(Clone, serde::Serialize, serde::Deserialize)]
@@ -45,15 +45,9 @@ impl Pass {
             .clamp(1, ensemble.state.config().target_partitions().max(1));
         let _held =
             StatementMeter::new(&ensemble.state, None).reserve_if_large(8 * len * threads)?;
-        let parts: Vec<_> = match self {
+        match self {
             Self::Total => {
-                let new = || Sums { sums: vec![0.0; len], stride };
-                ensemble
-                    .visit(rows, threads, new)
-                    .await?
-                    .into_iter()
-                    .map(|part| part.sums)
-                    .collect()
+                ensemble.visit(rows, threads, || Sums { sums: vec![0.0; len], stride }).await
             }
             Self::Project(vectors) => {
                 let row = vec![0.0; ensemble.times.len()];
@@ -62,19 +56,9 @@ impl Pass {
                     row: row.clone(),
                     sums: vec![0.0; len],
                 };
-                ensemble
-                    .visit(rows, threads, new)
-                    .await?
-                    .into_iter()
-                    .map(|part| part.sums)
-                    .collect()
+                ensemble.visit(rows, threads, new).await
             }
-        };
-        let total = parts.into_iter().reduce(|mut total, part| {
-            total.iter_mut().zip(part).for_each(|(sum, own)| *sum += own);
-            total
-        });
-        Ok(total.unwrap_or_default())
+        }
     }
 }
 
@@ -85,6 +69,10 @@ pub(super) struct Sums {
 }
 
 impl Visitor for Sums {
+    fn into_sums(self) -> Vec<f64> {
+        self.sums
+    }
+
     fn visit(&mut self, group: usize, offset: usize, values: &[f64]) {
         self.sums[group * self.stride + offset..]
             .iter_mut()
@@ -102,6 +90,10 @@ struct Projection {
 }
 
 impl Visitor for Projection {
+    fn into_sums(self) -> Vec<f64> {
+        self.sums
+    }
+
     fn visit(&mut self, group: usize, offset: usize, values: &[f64]) {
         let (slices, row_len) = (self.row.len(), self.vectors[0].len());
         let sums = self.sums[group * self.vectors.len() * slices..].chunks_mut(slices);

@@ -27,13 +27,12 @@ use super::parse::{parse, prepared_name};
 use super::{Common, cluster, plot};
 use crate::Prepared;
 use crate::query::execute_in_order;
-use crate::query::session::storage;
+use crate::query::session::{is_on_cluster, storage};
 
 #[derive(Clone)]
 pub(super) struct Session {
     pub ctx: SessionContext,
     prepared: Arc<Mutex<HashMap<String, Arc<Prepared>>>>,
-    is_on_cluster: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -82,12 +81,13 @@ impl Session {
         if let Some(url) = &options.cluster {
             cluster::connect(&ctx, url).await?;
         }
-        Ok(Self { ctx, prepared: Arc::default(), is_on_cluster: options.cluster.is_some() })
+        Ok(Self { ctx, prepared: Arc::default() })
     }
 
     pub async fn prepare(&self, sql: &str) -> Result<Prepared> {
-        let prepared = Prepared::of_statement(&self.ctx, parse(&self.ctx.state(), sql)?).await?;
-        if self.is_on_cluster && prepared.is_window() {
+        let state = self.ctx.state();
+        let prepared = Prepared::of_statement(&self.ctx, parse(&state, sql)?).await?;
+        if is_on_cluster(&state) && prepared.is_window() {
             log::warn!("a prepared window is read on this machine, not on the cluster");
         }
         Ok(prepared)
@@ -182,7 +182,7 @@ impl Session {
                 set_up_stores(&state, &plan)?;
                 // A cluster works out all rows before it returns any.
                 let is_plan = matches!(plan, LogicalPlan::Explain(_) | LogicalPlan::Analyze(_));
-                let is_cut = self.is_on_cluster && effect == Effect::Rows && !is_plan;
+                let is_cut = is_on_cluster(&state) && effect == Effect::Rows && !is_plan;
                 // In the state that planned it, so that its files are not looked at a second time.
                 let frame = DataFrame::new(state, plan);
                 match u32::try_from(wanted) {

@@ -3,9 +3,9 @@
 use std::io::{self, BufRead, IsTerminal};
 use std::time::{Duration, Instant};
 
-use datafusion::arrow::array::{AsArray, RecordBatch};
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::concat_batches;
-use datafusion::arrow::datatypes::UInt64Type;
+
 use datafusion::error::DataFusionError;
 use futures::TryStreamExt;
 
@@ -16,6 +16,7 @@ use super::progress::Progress;
 use super::script::Splitter;
 use super::session::{Effect, Reply, Session};
 use super::{Common, commands, plot};
+use crate::export::written_rows;
 use crate::query::session::Resources;
 
 /// A result is kept for `\plot` up to this many bytes. A larger one is worked out again.
@@ -35,7 +36,7 @@ pub(super) struct Shell {
     /// Of scripts that include each other.
     pub depth: usize,
     /// The last statement that returned rows, and all of them if they were kept.
-    last: Option<(String, Option<RecordBatch>)>,
+    last: Option<(String, Option<Vec<RecordBatch>>)>,
 }
 
 impl Shell {
@@ -116,7 +117,7 @@ impl Shell {
     ) -> Outcome<String> {
         let (schema, is_terminal) = (batches.schema(), io::stdout().is_terminal());
         let mut printer = Printer::new(self.options.format, schema.clone());
-        let (mut kept, mut bytes, mut rows) = (Some(Vec::new()), 0, 0);
+        let (mut kept, mut bytes, mut rows) = (Some(vec![RecordBatch::new_empty(schema)]), 0, 0);
         let mut deadline = None;
         self.last = None;
         let is_whole = loop {
@@ -146,8 +147,7 @@ impl Shell {
         };
         drop((batches, progress));
         let shown = printer.finish()?;
-        let kept = kept.filter(|_| is_whole).and_then(|kept| concat_batches(&schema, &kept).ok());
-        self.last = Some((sql.to_owned(), kept));
+        self.last = Some((sql.to_owned(), kept.filter(|_| is_whole)));
         if shown < rows {
             let more =
                 if is_whole { format!("of {rows} rows") } else { "rows; there are more".into() };
@@ -162,20 +162,16 @@ impl Shell {
     pub async fn last_result(&self) -> Outcome<RecordBatch> {
         match &self.last {
             None => Err(Failure::Error("there is no result to draw. Run a query first".to_owned())),
-            Some((_, Some(rows))) => Ok(rows.clone()),
-            Some((sql, None)) => {
+            Some((_, Some(rows))) if let Ok(all) = concat_batches(rows[0].schema_ref(), rows) => {
+                Ok(all)
+            }
+            Some((sql, _)) => {
                 let _progress = self.progress();
                 let reply = self.session.start_apart(sql, plot::MAX_ROWS as u64 + 1).await?;
                 Ok(plot::gather(reply.batches).await?)
             }
         }
     }
-}
-
-fn written_rows(result: &[RecordBatch]) -> u64 {
-    let counts =
-        result.iter().filter_map(|batch| batch.columns().first()?.as_primitive_opt::<UInt64Type>());
-    counts.flat_map(|counts| counts.iter().flatten()).sum()
 }
 
 fn count_of_rows(rows: u64) -> String {

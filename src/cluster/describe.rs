@@ -162,21 +162,12 @@ pub(super) fn with_tables(
     Ok(replaced?.data)
 }
 
-/// Fails unless the plans within a table's description read back as they are. DataFusion's encoding
+/// Fails unless a plan within a table's description reads back as it is. DataFusion's encoding
 /// drops a few details silently, such as a scan's limit.
-pub(super) fn check_faithful(
-    table: &dyn TableProvider,
-    ctx: &TaskContext,
-    codecs: &Codecs,
-) -> Result<()> {
-    for plan in nested_plans(table) {
-        let text = |plan: &LogicalPlan| plan.display_indent_schema().to_string();
-        if text(&Blob::of_plan(&plan, codecs)?.plan(ctx, codecs)?) != text(&plan) {
-            return exec_err!("its query cannot be sent unchanged");
-        }
-        tables_of(&plan)?
-            .iter()
-            .try_for_each(|table| check_faithful(table.as_ref(), ctx, codecs))?;
+pub(super) fn check_faithful(plan: &LogicalPlan, ctx: &TaskContext, codecs: &Codecs) -> Result<()> {
+    let text = |plan: &LogicalPlan| plan.display_indent_schema().to_string();
+    match text(&Blob::of_plan(plan, codecs)?.plan(ctx, codecs)?) == text(plan) {
+        true => Ok(()),
+        false => exec_err!("its query cannot be sent unchanged"),
     }
-    Ok(())
 }

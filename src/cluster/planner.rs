@@ -30,7 +30,9 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::Codecs;
-use super::describe::{check_faithful, describe, is_ours, nested_plans, tables_of, with_tables};
+use super::describe::{
+    Table, check_faithful, describe, is_ours, nested_plans, tables_of, with_tables,
+};
 use super::job::Job;
 use super::link::Link;
 use super::safety::{Joins, check_expressions, check_operators};
@@ -121,14 +123,14 @@ impl ClusterPlanner {
         splitting.boxed()
     }
 
-    /// Fails, with the reason, unless executors can scan the table.
-    fn check(&self, table: &dyn TableProvider, state: &SessionState) -> Result<()> {
+    /// Fails, with the reason, unless executors can scan the table. Describes it if it is one of ours.
+    fn check(&self, table: &dyn TableProvider, state: &SessionState) -> Result<Option<Table>> {
         if let Some(listing) = table.downcast_ref::<ListingTable>() {
             let is_parquet = (listing.options().format.as_ref() as &dyn Any).is::<ParquetFormat>();
             return match is_parquet
                 && listing.table_paths().iter().all(|url| url.scheme() == "file")
             {
-                true => Ok(()),
+                true => Ok(None),
                 false => exec_err!(
                     "of DataFusion's own formats, executors read only Parquet on a file system"
                 ),
@@ -139,10 +141,12 @@ impl ClusterPlanner {
         }
         for plan in nested_plans(table) {
             check_expressions(&plan, state.config_options())?;
-            tables_of(&plan)?.iter().try_for_each(|table| self.check(table.as_ref(), state))?;
+            for table in tables_of(&plan)? {
+                self.check(table.as_ref(), state)?;
+            }
+            check_faithful(&plan, &state.task_ctx(), &self.codecs)?;
         }
-        describe(table, &self.codecs)?;
-        check_faithful(table, &state.task_ctx(), &self.codecs)
+        describe(table, &self.codecs).map(Some)
     }
 
     fn described(
@@ -161,12 +165,10 @@ impl ClusterPlanner {
             _ => Ok(false),
         })?;
         check_expressions(plan, state.config_options())?;
-        let described = |table: Arc<dyn TableProvider>| {
-            self.check(table.as_ref(), state)?;
-            Ok(if is_ours(table.as_ref()) {
-                Arc::new(Described::new(table, &self.codecs)?) as _
-            } else {
-                table
+        let described = |own: Arc<dyn TableProvider>| {
+            Ok(match self.check(own.as_ref(), state)? {
+                Some(table) => Arc::new(Described::new(table, own, self.codecs.clone())) as _,
+                None => own,
             })
         };
         with_tables(plan.clone(), tables.into_iter().map(described).collect::<Result<_>>()?)

@@ -25,10 +25,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
 use super::Codecs;
-use super::describe::{Blob, Table, describe};
+use super::describe::{Blob, Table};
 use super::site::open_table;
 use crate::grid::{Counter, Meter};
-use crate::query::expression::is_self_contained;
+use crate::query::grid_pushdown;
 use crate::query::parts::{self, Batches, Parts, parts_of};
 use crate::query::session::{Resources, Settings, state_of};
 use crate::query::shares::scan_apart;
@@ -44,13 +44,8 @@ pub(super) struct Described {
 }
 
 impl Described {
-    pub fn new(own: Arc<dyn TableProvider>, codecs: &Codecs) -> Result<Self> {
-        Ok(Self {
-            table: describe(own.as_ref(), codecs)?,
-            schema: own.schema(),
-            codecs: codecs.clone(),
-            own: Some(own),
-        })
+    pub fn new(table: Table, own: Arc<dyn TableProvider>, codecs: Codecs) -> Self {
+        Self { table, schema: own.schema(), codecs, own: Some(own) }
     }
 
     pub fn received(table: Table, schema: SchemaRef, codecs: Codecs) -> Self {
@@ -77,9 +72,8 @@ impl TableProvider for Described {
             Table::Groups(_) => true,
             Table::Shares { .. } => false,
         };
-        let support = |filter: &&Expr| match is_grid && is_self_contained(filter) {
-            true => TableProviderFilterPushDown::Exact,
-            false => TableProviderFilterPushDown::Unsupported,
+        let support = |filter: &&Expr| {
+            if is_grid { grid_pushdown(filter) } else { TableProviderFilterPushDown::Unsupported }
         };
         Ok(filters.iter().map(support).collect())
     }

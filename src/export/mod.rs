@@ -13,7 +13,8 @@ use std::any::Any;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{RecordBatch, UInt64Array};
+use datafusion::arrow::array::{AsArray, RecordBatch, UInt64Array};
+use datafusion::arrow::datatypes::UInt64Type;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{GetExt, Result, TableReference, plan_err};
@@ -30,14 +31,14 @@ use self::output::Output;
 #[cfg(feature = "cluster")]
 pub(crate) use self::parquet::shares::WRITE;
 use crate::formats::storage::{Place, redact};
-use crate::query::session::{Settings, storage};
+use crate::query::session::{is_on_cluster, storage};
 use crate::query::{ComputedTable, GridTable};
 
 /// Why a cluster's client writes an export by itself.
 pub(crate) const LOCAL_WRITE: &str = "executors write only a folder of Parquet files, without PARTITIONED BY, of the filtered or computed rows of one of latticeql's tables";
 
 fn notice_if_on_cluster(state: &SessionState) {
-    if Settings::of(state.config_options()).on_cluster {
+    if is_on_cluster(state) {
         log::warn!("the writing runs on this machine, not on the cluster: {LOCAL_WRITE}");
     }
 }
@@ -48,6 +49,13 @@ pub(crate) fn register(state: &mut SessionState) -> Result<()> {
         Some(_) => Ok(()),
         None => state.register_file_format(Arc::new(ZarrName), true),
     }
+}
+
+/// The total of the counts that a `COPY` or an `INSERT` returns.
+pub(crate) fn written_rows(result: &[RecordBatch]) -> u64 {
+    let counts =
+        result.iter().filter_map(|batch| batch.columns().first()?.as_primitive_opt::<UInt64Type>());
+    counts.flat_map(|counts| counts.iter().flatten()).sum()
 }
 
 /// Publishes bytes that were made of a `COPY`'s rows as its file.

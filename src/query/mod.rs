@@ -41,4 +41,6 @@ pub(crate) use literals::NarrowLiterals;
 pub(crate) use parts::Batches;
 pub use prepared::Prepared;
 pub(crate) use provider::GridTable;
+#[cfg(feature = "cluster")]
+pub(crate) use provider::grid_pushdown;
 pub(crate) use rows::RowTable;

@@ -114,11 +114,7 @@ impl TableProvider for GridTable {
         &self,
         filters: &[&Expr],
     ) -> Result<Vec<TableProviderFilterPushDown>> {
-        let support = |filter: &&Expr| match is_self_contained(filter) {
-            true => TableProviderFilterPushDown::Exact,
-            false => TableProviderFilterPushDown::Unsupported,
-        };
-        Ok(filters.iter().map(support).collect())
+        Ok(filters.iter().copied().map(grid_pushdown).collect())
     }
 
     fn statistics(&self) -> Option<Statistics> {
@@ -149,6 +145,14 @@ impl TableProvider for GridTable {
             selection.truncate(limit);
         }
         GridScan::new(session, grid, selection, projection, predicate)?.into_plan(session)
+    }
+}
+
+/// Whether a grid's scan applies a filter by itself.
+pub(crate) fn grid_pushdown(filter: &Expr) -> TableProviderFilterPushDown {
+    match is_self_contained(filter) {
+        true => TableProviderFilterPushDown::Exact,
+        false => TableProviderFilterPushDown::Unsupported,
     }
 }
 

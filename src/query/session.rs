@@ -177,3 +177,7 @@ pub(crate) fn state_of(session: &dyn Session) -> Result<&SessionState> {
 
 /// Marks the session in which a statement runs queries of its own. A cluster gives no notices of them.
 pub(crate) struct Within;
+
+pub(crate) fn is_on_cluster(state: &SessionState) -> bool {
+    Settings::of(state.config_options()).on_cluster
+}

@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::parts::{self, Batches, Parts, parts_of};
-use super::session::{Settings, state_of};
+use super::session::{Settings, is_on_cluster, state_of};
 use super::{ComputedTable, GridTable, execute_in_order};
 use crate::grid::{Layout, Meter, Positions, Selection};
 
@@ -95,7 +95,7 @@ pub(crate) struct Shares {
 
 /// How many shares work is to be cut into; `None` unless the session runs on a cluster.
 pub(crate) fn wanted(state: &SessionState) -> Option<usize> {
-    Settings::of(state.config_options()).on_cluster.then(|| state.config().target_partitions())
+    is_on_cluster(state).then(|| state.config().target_partitions())
 }
 
 /// Cuts a selection into at most `most` parts of whole chunks, along the first axis that has enough

@@ -72,9 +72,7 @@ async fn slab(
     let held = StatementMeter::new(&ensemble.state, None).reserve_if_large(8 * groups * stride)?;
     let sums = ensemble
         .visit(rows.clone(), 1, || Sums { sums: vec![0.0; groups * stride], stride })
-        .await?
-        .swap_remove(0)
-        .sums;
+        .await?;
     require_finite(sums.iter(), "correlators")?;
     let all = rows.clone();
     let of_row = move |i: usize| {

@@ -3,8 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use datafusion::arrow::array::AsArray;
-use datafusion::arrow::datatypes::{DataType, UInt64Type};
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
 use datafusion::datasource::file_format::FileFormat;
 use datafusion::datasource::file_format::parquet::ParquetFormat;
@@ -16,6 +15,7 @@ use datafusion::physical_plan::collect;
 
 use super::options::WriteOptions;
 use crate::export::staging::StagedFolder;
+use crate::export::written_rows;
 use crate::formats::storage::{PARTIAL, Place, sync_folder};
 use crate::query::in_order_plan;
 
@@ -26,10 +26,7 @@ pub(super) async fn copy(
     options: WriteOptions,
 ) -> Result<usize> {
     let failed = |error: io::Error| target.problem(error);
-    let staged = target.local_path().map(StagedFolder::new).transpose().map_err(failed)?;
-    let folder = staged
-        .as_ref()
-        .map_or_else(|| Ok(target.clone()), |staged| target.moved_to(staged.path()))?;
+    let (staged, folder) = stage(target)?;
     let (store, path) = folder.in_registry(state.runtime_env())?;
     let mut url: url::Url = AsRef::<url::Url>::as_ref(&store).clone();
     url.path_segments_mut()
@@ -63,10 +60,15 @@ pub(super) async fn copy(
         let files = files_below(staged.path()).map_err(failed)?;
         publish(staged, files, path).map_err(failed)?;
     }
-    Ok(counts
-        .iter()
-        .flat_map(|batch| batch.column(0).as_primitive::<UInt64Type>().values())
-        .sum::<u64>() as usize)
+    Ok(written_rows(&counts) as usize)
+}
+
+/// Where the files of a folder are written: beside it on a file system, and in it elsewhere.
+pub(super) fn stage(target: &Place) -> Result<(Option<StagedFolder>, Place)> {
+    let Some(path) = target.local_path() else { return Ok((None, target.clone())) };
+    let staged = StagedFolder::new(path).map_err(|error| target.problem(error))?;
+    let folder = target.moved_to(staged.path())?;
+    Ok((Some(staged), folder))
 }
 
 /// A new folder appears in one step. To one that has files, the new ones are added, each whole.

@@ -6,8 +6,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, UInt64Array};
-use datafusion::arrow::datatypes::{DataType, Field, Schema, UInt64Type};
+use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt64Array};
+use datafusion::arrow::datatypes::{DataType, Field, Schema};
 
 use datafusion::common::{Result, internal_err};
 use datafusion::datasource::file_format::format_as_file_type;
@@ -21,9 +21,9 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use rand::distr::{Alphanumeric, SampleString};
 use serde::{Deserialize, Serialize};
 
-use super::folder::{files_below, publish};
+use super::folder::{files_below, publish, stage};
 use super::options::WriteOptions;
-use crate::export::staging::StagedFolder;
+use crate::export::written_rows;
 use crate::formats::storage::{Address, PARTIAL, Place};
 use crate::query::grid_rows::GridRows;
 use crate::query::session::storage;
@@ -114,10 +114,7 @@ pub(super) async fn copy(
         return Ok(None);
     }
     let failed = |error: std::io::Error| target.problem(error);
-    let staged = target.local_path().map(StagedFolder::new).transpose().map_err(failed)?;
-    let folder = staged
-        .as_ref()
-        .map_or_else(|| Ok(target.clone()), |staged| target.moved_to(staged.path()))?;
+    let (staged, folder) = stage(target)?;
     let Some(address) = folder.address() else { return Ok(None) };
     let ending = if staged.is_some() { PARTIAL } else { ".parquet" };
     let affixes = (Alphanumeric.sample_string(&mut rand::rng(), 16), ending.to_owned());
@@ -133,12 +130,10 @@ pub(super) async fn copy(
             .boxed()
             .await;
     }
-    let counts: Vec<u64> = reports?
-        .iter()
-        .flat_map(|batch| batch.column(0).as_primitive::<UInt64Type>().values().to_vec())
-        .collect();
-    if counts.len() != written.len() {
-        return internal_err!("{} of {} shares have reported", counts.len(), written.len());
+    let reports = reports?;
+    let reported: usize = reports.iter().map(RecordBatch::num_rows).sum();
+    if reported != written.len() {
+        return internal_err!("{reported} of {} shares have reported", written.len());
     }
     if let Some((staged, path)) = staged.zip(target.local_path()) {
         let written: Vec<_> =
@@ -153,5 +148,5 @@ pub(super) async fn copy(
         }
         publish(staged, written, path).map_err(failed)?;
     }
-    Ok(Some(counts.iter().sum::<u64>() as usize))
+    Ok(Some(written_rows(&reports) as usize))
 }
