@@ -2,7 +2,9 @@
 
 pub(crate) mod correlator;
 pub(crate) mod options;
+mod signature;
 pub(crate) mod storage;
+pub(crate) mod time;
 pub(crate) mod zarr;
 
 use std::fmt::Display;

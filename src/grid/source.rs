@@ -37,6 +37,11 @@ pub(crate) trait Source: Any + Debug + Send + Sync {
         true
     }
 
+    /// Whether a variable was stored without an axis, and its values are repeated along it.
+    fn repeats(&self, _variable: usize, _axis: usize) -> bool {
+        false
+    }
+
     /// Lets go of whatever it keeps between statements.
     fn release(&self) {}
 

@@ -7,6 +7,7 @@ use futures::{StreamExt, stream};
 use super::header::HEADER_BYTES;
 use super::parquet::is_parquet;
 use super::text::is_text;
+use crate::formats::signature::foreign_format;
 use crate::formats::storage::{CONCURRENT_REQUESTS, Part, Place, Version};
 
 #[derive(Clone, Debug)]
@@ -59,7 +60,10 @@ impl Probe {
             0 => (Bytes::new(), version),
             len => place.read(&Part::Range(0..len)).await?.ok_or_else(missing)?,
         };
-        Ok(Self { place, version, start })
+        match foreign_format(&start) {
+            Some(cause) => Err(place.problem(cause)),
+            None => Ok(Self { place, version, start }),
+        }
     }
 }
 

@@ -98,6 +98,29 @@ impl Place {
         Self { name: [&self.name, separator, key].concat(), backend }
     }
 
+    /// The folder that holds this place.
+    pub fn parent(&self) -> Option<Self> {
+        let above = |path: &str| Some(path.trim_end_matches('/').rsplit_once('/')?.0.to_owned());
+        match &self.backend {
+            Backend::Local(path) => {
+                let folder = path.canonicalize().ok()?.parent()?.to_owned();
+                Some(Self { name: folder.display().to_string(), backend: Backend::Local(folder) })
+            }
+            Backend::Remote(remote, path) => {
+                let path = object_store::path::Path::parse(above(path.as_ref())?).ok()?;
+                Some(Self {
+                    name: above(&self.name)?,
+                    backend: Backend::Remote(remote.clone(), path),
+                })
+            }
+            Backend::Zip(..) => None,
+        }
+    }
+
+    pub fn is_in_archive(&self) -> bool {
+        matches!(self.backend, Backend::Zip(..))
+    }
+
     /// Names a series of places in a few words.
     pub fn describe(places: &[Self]) -> String {
         match places {

@@ -11,9 +11,9 @@ use datafusion::arrow::datatypes::{DataType, Float32Type, Float64Type};
 use datafusion::arrow::error::ArrowError;
 use serde_json::Value;
 
-use super::calendar::CfTime;
 use super::element::Element;
 use super::json::{self, Object};
+use crate::formats::time::{CfTime, TimeStyle};
 
 /// An array attribute that says that NaN is a value there, and not a missing one.
 pub(crate) const NAN_IS_VALUE: &str = "latticeql_nan_is_value";
@@ -113,11 +113,14 @@ impl Decoding {
         decoding.packing = scale.or(offset).map(|_| (scale.unwrap_or(1.0), offset.unwrap_or(0.0)));
 
         let text = |name: &str| attributes.get(name).and_then(Value::as_str).unwrap_or_default();
-        let calendar = Some(text("calendar")).filter(|name| !name.is_empty()).unwrap_or("standard");
         decoding.time = match text("dtype").starts_with("timedelta64") {
             true => CfTime::durations(text("units")),
-            false => CfTime::instants(text("units"), calendar),
+            false => CfTime::instants(text("units"), calendar(attributes)),
         };
+        // A float can hold a fraction of its unit.
+        if text("dtype") == "timedelta64[ns]" && decoding.element.data_type().is_floating() {
+            decoding.time.iter_mut().for_each(|time| time.style = TimeStyle::Nanoseconds);
+        }
         decoding.cast = (text("dtype") == "bool").then_some(DataType::Boolean);
         if decoding.time.is_some() || decoding.cast.is_some() {
             attributes.retain(|name, _| !["units", "calendar", "dtype"].contains(&name.as_str()));
@@ -180,6 +183,12 @@ impl Decoding {
             None => Ok(values),
         }
     }
+}
+
+/// The name of an array's calendar.
+pub(super) fn calendar(attributes: &Object) -> &str {
+    let stated = attributes.get("calendar").and_then(Value::as_str);
+    stated.filter(|name| !name.is_empty()).unwrap_or("standard")
 }
 
 /// The number that has the same bits in the integer type of the other signedness.

@@ -12,9 +12,10 @@ use md5::{Digest, Md5};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
+use super::MAX_CHUNK_BYTES;
 use super::cache::{ChunkCache, Key};
 use super::cf::{Decoding, wrapped};
-use super::element::Element;
+use super::element::{Element, Values};
 use super::metadata::{ArrayInfo, Chunking, Sharding};
 use crate::formats::storage::{Part, Place, Version};
 use crate::grid::{Counter, Meter};
@@ -27,7 +28,9 @@ const KEPT_INDEXES: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 pub(super) struct StoredArray {
     /// Its folder, so errors name the store, the array and the chunk.
     pub place: Place,
+    /// As it is stored, with a folded dimension.
     pub shape: Vec<usize>,
+    is_folded: bool,
     pub chunking: Arc<Chunking>,
     pub decoding: Decoding,
     id: u128,
@@ -53,7 +56,19 @@ impl StoredArray {
             info.document.as_ref().map_err(String::clone)?
         );
         let id = u128::from_le_bytes(Md5::digest(described).into());
-        Ok(Self { place, shape: info.shape()?, chunking, decoding, id })
+        Ok(Self {
+            place,
+            shape: info.stored_shape()?,
+            is_folded: info.is_folded,
+            chunking,
+            decoding,
+            id,
+        })
+    }
+
+    /// The shape of what [`Fetcher::fetch`] gives.
+    pub fn chunk(&self) -> &[usize] {
+        &self.chunking.chunk[..self.shape.len() - usize::from(self.is_folded)]
     }
 
     pub fn chunk_bytes(&self) -> usize {
@@ -73,6 +88,7 @@ impl StoredArray {
         Self {
             place: self.place.clone(),
             shape: self.shape.clone(),
+            is_folded: self.is_folded,
             chunking: self.chunking.clone(),
             decoding,
             id: self.id.rotate_left(1),
@@ -103,6 +119,9 @@ impl StoredArray {
 /// A shard's version and its index of offsets and lengths; `None` if the shard is absent.
 type Shard = Option<(Version, ArrayRef)>;
 
+/// A chunk, the file that holds it, and that file's version.
+type Found = (Chunk, Place, Option<Version>);
+
 /// Fetches chunks for one statement.
 pub(super) struct Fetcher {
     cache: Arc<ChunkCache>,
@@ -115,12 +134,46 @@ impl Fetcher {
         Self { cache, meter, shards: Mutex::new(None) }
     }
 
-    /// The chunk with these indices; the file that holds it; and that file's version.
-    pub async fn fetch(
-        &self,
-        array: &StoredArray,
-        indices: &[usize],
-    ) -> Result<(Chunk, Place, Option<Version>)> {
+    /// The chunk with these indices.
+    pub async fn fetch(&self, array: &StoredArray, indices: &[usize]) -> Result<Found> {
+        match array.chunking.element {
+            _ if !array.is_folded => self.fetch_stored(array, indices).await,
+            Element::Chars(1) => Box::pin(self.fetch_texts(array, indices)).await,
+            _ => Box::pin(self.fetch_stored(array, &[0])).await,
+        }
+    }
+
+    /// Joins the letters along the last dimension, which may lie in several chunks.
+    async fn fetch_texts(&self, array: &StoredArray, indices: &[usize]) -> Result<Found> {
+        let letters = array.with_decoding(Decoding::none(Element::Raw(1)));
+        let (len, step) = (array.shape[indices.len()], array.chunking.chunk[indices.len()]);
+        let size = array.chunk().iter().product::<usize>().saturating_mul(len.max(1));
+        if size > MAX_CHUNK_BYTES {
+            let limit = MAX_CHUNK_BYTES >> 20;
+            return Err(array
+                .place
+                .problem(format!("its texts are too long; the limit is {limit} MiB a chunk")));
+        }
+        let (mut texts, mut file) = (vec![0; size], None);
+        for start in (0..len).step_by(step) {
+            let (chunk, place, version) =
+                self.fetch_stored(&letters, &[indices, &[start / step]].concat()).await?;
+            let (Chunk::Values(chunk) | Chunk::Fill(chunk)) = chunk;
+            let stored = chunk.as_binary::<i32>().value_data();
+            for (row, text) in texts.chunks_mut(len).enumerate() {
+                for (at, letter) in text[start..].iter_mut().take(step).enumerate() {
+                    *letter = stored[(row * step + at) % stored.len()];
+                }
+            }
+            file.get_or_insert((place, version));
+        }
+        let texts = Element::Chars(len.max(1)).to_array(Values::Packed(texts.into()));
+        let texts = texts.and_then(|texts| array.decoding.apply(texts));
+        let (place, version) = file.unwrap_or_else(|| (array.place.child("0"), None));
+        Ok((Chunk::Values(texts.map_err(|cause| array.place.problem(cause))?), place, version))
+    }
+
+    async fn fetch_stored(&self, array: &StoredArray, indices: &[usize]) -> Result<Found> {
         let key = (array.id, array.number(indices));
         let cached = self.cache.get(key);
         let (place, version, stored, within) = match &array.chunking.shard {
@@ -167,12 +220,7 @@ impl Fetcher {
         Ok((Chunk::Values(values), place, version))
     }
 
-    fn absent(
-        &self,
-        array: &StoredArray,
-        place: Place,
-        version: Option<Version>,
-    ) -> Result<(Chunk, Place, Option<Version>)> {
+    fn absent(&self, array: &StoredArray, place: Place, version: Option<Version>) -> Result<Found> {
         self.meter.add(Counter::ChunksAbsent, 1);
         Ok((array.fill()?, place, version))
     }

@@ -10,14 +10,16 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::assemble::Assembler;
-use super::cf::Decoding;
+use super::cf::{Decoding, calendar};
 use super::chunks::{Chunk, Fetcher, StoredArray};
+use super::element::Element;
 use super::hierarchy::{Hierarchy, Node, Witness};
 use super::json::{self, Object};
 use super::metadata::{ArrayInfo, Chunking};
-use super::{MAX_COORDINATE_LEN, ZarrOptions};
+use super::{MAX_COORDINATE_LEN, ZarrOptions, borrow};
 use crate::formats::nearest;
 use crate::formats::storage::{CONCURRENT_REQUESTS, Place};
+use crate::formats::time::CfTime;
 use crate::grid::{Axis, Metadata, Positions, Selection, Window};
 
 /// Metadata of a Zarr table and of each of its arrays' columns: all attributes, as one JSON object.
@@ -25,6 +27,9 @@ pub(crate) const ATTRIBUTES_KEY: &str = "latticeql.attributes";
 
 /// Metadata of a column of dates as text: their calendar.
 pub(crate) const CALENDAR_KEY: &str = "latticeql.calendar";
+
+/// Metadata of a column that says where a value is, and is none itself.
+pub(crate) const COORDINATE_KEY: &str = "latticeql.coordinate";
 
 /// An attribute of our exports: the order of their columns, on which a later `INSERT` relies.
 pub(super) const COLUMNS_KEY: &str = "latticeql.columns";
@@ -41,7 +46,7 @@ pub(super) struct Dataset {
 }
 
 /// An array that is a column.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Member {
     pub name: String,
     pub info: ArrayInfo,
@@ -51,6 +56,7 @@ pub(super) struct Member {
     pub attributes: Object,
     /// How to read it, or why it cannot be read.
     pub access: Result<(Arc<Chunking>, Decoding), String>,
+    pub is_coordinate: bool,
     /// A coordinate along one dimension. It is loaded at once, so that filters on it select chunks.
     pub is_index: bool,
     /// The document that describes it.
@@ -60,12 +66,16 @@ pub(super) struct Member {
 impl Dataset {
     pub async fn open(place: Place, options: &ZarrOptions) -> Result<Self> {
         let store = Hierarchy::open(place.clone(), options.consolidated).await?;
-        let (mut arrays, attributes, is_single) = match store.start(&options.group).await? {
-            (_, Node::Array(array)) => (vec![array], Object::new(), true),
-            (path, Node::Group(attributes)) => {
+        let (path, node) = store.start(&options.group).await?;
+        let (mut arrays, attributes, is_single) = match node {
+            Node::Array(array) => (vec![array], Object::new(), true),
+            Node::Group(attributes) => {
                 (arrays_of(&store, &path, options).await?, attributes, false)
             }
         };
+        if options.decode && !is_single {
+            fold_letters(&store, &path, options, &mut arrays).await;
+        }
         inherit_time_units(&mut arrays);
         let requested = options.variables.as_deref().filter(|_| !is_single);
         let main = largest(&arrays, requested).ok_or_else(|| place.problem("has no arrays. zarr_arrays lists its groups' arrays, and `group` picks a group"))?.clone();
@@ -98,12 +108,13 @@ impl Dataset {
                     if dims.iter().any(|dim| dim.name == "value") { "value_" } else { "value" }
                         .to_owned();
             }
-            let is_coordinate = member.dims == [member.name.clone()]
-                || (member.dims.len() == 1 && coordinates.contains(&member.name));
-            member.is_index = is_coordinate
-                && member.access.is_ok()
-                && array.shape().is_ok_and(|shape| shape[0] <= MAX_COORDINATE_LEN);
+            if member.dims == [member.name.clone()] || coordinates.contains(&member.name) {
+                member.make_coordinate();
+            }
             members.push(member);
+        }
+        if !is_single {
+            borrow::coordinates(&store, &path, &main, options, &mut members).await?;
         }
         if let Some(order) = attributes.get(COLUMNS_KEY).and_then(Value::as_array) {
             members.sort_by_key(|member| {
@@ -147,7 +158,7 @@ impl Dataset {
 }
 
 impl Member {
-    async fn new(store: &Hierarchy, info: &ArrayInfo, decode: bool) -> Result<Self> {
+    pub async fn new(store: &Hierarchy, info: &ArrayInfo, decode: bool) -> Result<Self> {
         let place = store.root.child(&info.path);
         let mut attributes = info.attributes.clone();
         attributes.shift_remove("_ARRAY_DIMENSIONS");
@@ -162,16 +173,25 @@ impl Member {
         }
         let access = chunking.and_then(|chunking| {
             let decoding = match decode {
-                true => Decoding::new(chunking.element, &mut attributes, info.masking_fill())?,
+                true => {
+                    Decoding::new(chunking.element, &mut attributes, info.masking_fill().as_ref())?
+                }
                 false => {
                     // Version 2 keeps this apart from the attributes, and an export needs it.
                     let mark = info.masking_fill().filter(|fill| !fill.is_null());
-                    attributes.extend(mark.map(|mark| ("_FillValue".to_owned(), mark.clone())));
+                    attributes.extend(mark.map(|mark| ("_FillValue".to_owned(), mark)));
                     Decoding::none(chunking.element)
                 }
             };
             Ok((Arc::new(chunking), decoding))
         });
+        let units = info.attributes.get("units").and_then(Value::as_str).filter(|_| decode);
+        if let Some(doubt) =
+            units.and_then(|units| CfTime::doubt(units, calendar(&info.attributes)))
+            && access.as_ref().is_ok_and(|(_, own)| own.element.data_type().is_numeric())
+        {
+            log::warn!("{place}: {doubt}");
+        }
         let document = store.root.child(&store.key_of(info)).identity();
         let witness =
             store.witnesses.lock().iter().find(|(place, _)| place.identity() == document).cloned();
@@ -183,9 +203,16 @@ impl Member {
             dims,
             attributes,
             access,
+            is_coordinate: false,
             is_index: false,
             witness,
         })
+    }
+
+    pub fn make_coordinate(&mut self) {
+        self.is_coordinate = true;
+        self.is_index = self.access.is_ok()
+            && matches!(self.info.shape().as_deref(), Ok([..=MAX_COORDINATE_LEN]));
     }
 
     pub fn array_with(
@@ -207,13 +234,9 @@ impl Member {
         if self.access.as_ref().is_ok_and(|(_, decoding)| decoding.time.is_some())
             && self.data_type() == DataType::Utf8
         {
-            let calendar = self
-                .info
-                .attributes
-                .get("calendar")
-                .map_or_else(|| "standard".to_owned(), json::text);
-            metadata.insert(CALENDAR_KEY.to_owned(), calendar);
+            metadata.insert(CALENDAR_KEY.to_owned(), calendar(&self.info.attributes).to_owned());
         }
+        metadata.extend(self.is_coordinate.then(|| (COORDINATE_KEY.to_owned(), "true".to_owned())));
         metadata
     }
 }
@@ -276,12 +299,43 @@ async fn arrays_of(
         array.chunking().map_err(|cause| store.root.child(&array.path).problem(cause))?;
     }
     let mut dims: Vec<_> =
-        arrays.iter().flat_map(|array| array.dimension_names().unwrap_or_default()).collect();
+        arrays.iter().flat_map(|array| array.written_names().unwrap_or_default()).collect();
     dims.sort();
     dims.dedup();
     dims.retain(|dim| !requested.contains(dim));
     arrays.extend(arrays_named(Some(dims)).await?);
     Ok(arrays)
+}
+
+/// Makes texts of arrays of single letters, as xarray does: along a last dimension that serves for
+/// nothing else.
+async fn fold_letters(
+    store: &Hierarchy,
+    group: &str,
+    options: &ZarrOptions,
+    arrays: &mut [ArrayInfo],
+) {
+    let letters_along = |array: &ArrayInfo| match array.element() {
+        Ok((Element::Chars(1), _)) if !array.is_folded => array.written_names()?.pop(),
+        _ => None,
+    };
+    if arrays.iter().all(|array| letters_along(array).is_none()) {
+        return;
+    }
+    let mut all = arrays.to_vec();
+    if options.variables.is_some() {
+        let everything = ZarrOptions { variables: None, ..options.clone() };
+        all.extend(arrays_of(store, group, &everything).await.unwrap_or_default());
+    }
+    let needs = |other: &ArrayInfo, dim: &String| {
+        let mut names = other.written_names().unwrap_or_default();
+        names.pop_if(|_| matches!(other.element(), Ok((Element::Chars(_), _))));
+        other.name() == dim || names.contains(dim)
+    };
+    for array in arrays {
+        array.is_folded |=
+            letters_along(array).is_some_and(|dim| !all.iter().any(|other| needs(other, &dim)));
+    }
 }
 
 /// The names that an attribute lists, on the group or on any array.

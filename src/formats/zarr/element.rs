@@ -16,8 +16,8 @@ use datafusion::arrow::util::display::array_value_to_string;
 use half::{bf16, f16};
 use serde_json::Value;
 
-use super::calendar::NumpyTime;
 use super::{MAX_CHUNK_BYTES, json};
+use crate::formats::time::NumpyTime;
 
 /// The type of an array's elements. Each number is a width in bytes.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -253,6 +253,14 @@ impl Element {
     /// One element from its JSON form, as in `fill_value`. `null` is the type's zero. `None` if the
     /// type has no such value.
     pub fn scalar(self, value: &Value) -> Option<ArrayRef> {
+        let bytes = self.bytes(value)?.into();
+        let has_width = self.width().is_some();
+        self.to_array(if has_width { Values::Packed(bytes) } else { Values::Items(vec![bytes]) })
+            .ok()
+    }
+
+    /// The stored bytes of [`Self::scalar`].
+    pub fn bytes(self, value: &Value) -> Option<Vec<u8>> {
         let base64 = |text: &str| BASE64_STANDARD.decode(text).ok();
         let mut bytes = match (self, value) {
             (_, Value::Null) => Vec::new(),
@@ -281,15 +289,11 @@ impl Element {
             (Self::Time(_), _) => Self::Int(8).number(value)?,
             _ => self.number(value)?,
         };
-        let values = match self.width() {
-            Some(width) if bytes.len() > width => return None,
-            Some(width) => {
-                bytes.resize(width, 0);
-                Values::Packed(bytes.into())
-            }
-            None => Values::Items(vec![bytes.into()]),
-        };
-        self.to_array(values).ok()
+        let width = self.width().unwrap_or(bytes.len());
+        (bytes.len() <= width).then(|| {
+            bytes.resize(width, 0);
+            bytes
+        })
     }
 
     /// A `_FillValue` attribute as a plain `fill_value`.

@@ -1,7 +1,9 @@
 //! Finds the arrays of a store, through consolidated metadata or by listing.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use datafusion::common::Result;
 use futures::future::{BoxFuture, join_all};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
@@ -12,6 +14,7 @@ use super::MAX_METADATA_BYTES;
 use super::json::{self, Object};
 use super::metadata::ArrayInfo;
 use crate::formats::message;
+use crate::formats::signature::{SIGNATURE_BYTES, foreign_format};
 use crate::formats::storage::{CONCURRENT_REQUESTS, Part, Place, Version};
 
 /// Groups nested deeper than this are taken for a loop of links.
@@ -41,23 +44,56 @@ pub(super) fn join(path: &str, name: &str) -> String {
     if path.is_empty() { name.to_owned() } else { format!("{path}/{name}") }
 }
 
+fn is_chunk_folder(path: &str) -> bool {
+    path.rsplit('/').next() == Some("c")
+}
+
+/// Empty unless the place is a file that can be read.
+async fn first_bytes(place: &Place) -> Bytes {
+    let start = place.read(&Part::Range(0..SIGNATURE_BYTES)).await;
+    start.ok().flatten().map(|(bytes, _)| bytes).unwrap_or_default()
+}
+
 impl Hierarchy {
     pub async fn open(place: Place, use_consolidated: bool) -> Result<Self> {
-        let witnesses = Arc::new(Mutex::new(Vec::new()));
-        let mut root = place.clone();
-        if place.is_zip() {
-            let version = place.version().await?;
-            witnesses.lock().push((place.clone(), version));
-            root = place.unzip().await?;
-            // An archive made from the store's parent folder has the store as its only item.
-            let mut entries = root.entries().await?;
-            entries.retain(|entry| entry.name != "__MACOSX" && entry.name != ".DS_Store");
-            if let [only] = &entries[..]
-                && only.is_folder
-            {
-                root = root.child(&only.name);
+        if !place.is_zip() {
+            let folder = Self::open_folder(place.clone(), use_consolidated).await;
+            // A remote file does not show by its name that it is one.
+            if folder.is_ok() || !place.is_remote() {
+                return folder;
+            }
+            let start = first_bytes(&place).await;
+            if !start.starts_with(b"PK") && foreign_format(&start).is_none() {
+                return folder;
             }
         }
+        match Self::open_archive(&place, use_consolidated).await {
+            Ok(store) => Ok(store),
+            Err(error) => {
+                let foreign = foreign_format(&first_bytes(&place).await);
+                Err(foreign.map_or(error, |cause| place.problem(cause)))
+            }
+        }
+    }
+
+    async fn open_archive(file: &Place, use_consolidated: bool) -> Result<Self> {
+        let version = file.version().await?;
+        let mut root = file.unzip().await?;
+        // An archive made from the store's parent folder has the store as its only item.
+        let mut entries = root.entries().await?;
+        entries.retain(|entry| entry.name != "__MACOSX" && entry.name != ".DS_Store");
+        if let [only] = &entries[..]
+            && only.is_folder
+        {
+            root = root.child(&only.name);
+        }
+        let store = Self::open_folder(root, use_consolidated).await?;
+        store.witnesses.lock().push((file.clone(), version));
+        Ok(store)
+    }
+
+    async fn open_folder(place: Place, use_consolidated: bool) -> Result<Self> {
+        let (root, witnesses) = (place.clone(), Arc::default());
         let mut store =
             Self { root, is_version_2: true, consolidated: None, root_document: None, witnesses };
 
@@ -134,9 +170,8 @@ impl Hierarchy {
     pub async fn node(&self, path: &str) -> Result<Option<Node>> {
         let object =
             |value: Option<&Value>| value.and_then(Value::as_object).cloned().unwrap_or_default();
-        let array = |document, attributes| {
-            Node::Array(ArrayInfo { path: path.to_owned(), document: Ok(document), attributes })
-        };
+        let array =
+            |document, attributes| Node::Array(ArrayInfo::new(path, Ok(document), attributes));
         if !self.is_version_2 {
             let Some(document) = self.document(path, "zarr.json").await? else { return Ok(None) };
             let attributes = object(document.get("attributes"));
@@ -202,11 +237,9 @@ impl Hierarchy {
                 Err(error) if self.root.is_remote() && !message(&error).contains("JSON") => {
                     return Err(error);
                 }
-                Err(error) => Some(Node::Array(ArrayInfo {
-                    path: path.clone(),
-                    document: Err(message(&error)),
-                    attributes: Object::new(),
-                })),
+                Err(error) => {
+                    Some(Node::Array(ArrayInfo::new(&path, Err(message(&error)), Object::new())))
+                }
                 Ok(node) => node,
             };
             Ok(node.map(|node| (path, node)))
@@ -225,10 +258,18 @@ impl Hierarchy {
                     .problem(format!("its groups are nested more than {MAX_DEPTH} deep")));
             }
             let mut arrays = Vec::new();
-            for (path, node) in self.members(group, None).await? {
-                match node {
-                    Node::Array(array) => arrays.push(array),
-                    Node::Group(_) => arrays.extend(self.arrays_below(&path).await?),
+            let names = self.names_in(group).await?;
+            let mut nodes: HashMap<_, _> =
+                self.members(group, Some(names.clone())).await?.into_iter().collect();
+            for path in names.iter().map(|name| join(group, name)) {
+                match nodes.remove(&path) {
+                    Some(Node::Array(array)) => arrays.push(array),
+                    Some(Node::Group(_)) => arrays.extend(self.arrays_below(&path).await?),
+                    // Early writers left groups without metadata. Chunks hold no arrays.
+                    None if !is_chunk_folder(&path) => {
+                        arrays.extend(self.arrays_below(&path).await.unwrap_or_default())
+                    }
+                    None => {}
                 }
             }
             Ok(arrays)

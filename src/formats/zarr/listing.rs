@@ -34,17 +34,14 @@ pub(crate) async fn list_arrays(
             Err(error) if places.len() == 1 && !message(&error).contains("JSON") => {
                 return Err(error);
             }
-            Err(error) => vec![ArrayInfo {
-                path: String::new(),
-                document: Err(message(&error)),
-                attributes: Default::default(),
-            }],
+            Err(error) => vec![ArrayInfo::new("", Err(message(&error)), Default::default())],
         };
         // Several stores have arrays of the same names.
         if places.len() > 1 {
             found.iter_mut().for_each(|array| array.path = place.child(&array.path).to_string());
         }
-        arrays.extend(found);
+        // The listing shows arrays as they are stored.
+        arrays.extend(found.into_iter().map(|array| ArrayInfo { is_folded: false, ..array }));
     }
 
     let readable = || arrays.iter().map(|array| Some(array).filter(|array| array.document.is_ok()));

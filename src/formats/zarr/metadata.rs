@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::cf::wrapped;
 use super::codec::{Builder, Pipeline};
 use super::element::Element;
 use super::json::{self, Object};
@@ -15,6 +16,8 @@ pub(super) struct ArrayInfo {
     /// `.zarray` or `zarr.json`, or why that cannot be read.
     pub document: Result<Value, String>,
     pub attributes: Object,
+    /// Its last dimension is none of a table: it holds the letters of a text, or a scalar.
+    pub is_folded: bool,
 }
 
 /// How to find and decode an array's chunks.
@@ -41,6 +44,13 @@ pub(super) struct Sharding {
 }
 
 impl ArrayInfo {
+    pub fn new(path: &str, document: Result<Value, String>, attributes: Object) -> Self {
+        let mut array = Self { path: path.to_owned(), document, attributes, is_folded: false };
+        // This is how netCDF-C stores a scalar.
+        array.is_folded = array.dims() == ["_scalar_"] && array.shape() == Ok(vec![1]);
+        array
+    }
+
     pub fn name(&self) -> &str {
         self.path.rsplit('/').next().unwrap_or_default()
     }
@@ -54,6 +64,12 @@ impl ArrayInfo {
     }
 
     pub fn shape(&self) -> Result<Vec<usize>, String> {
+        let mut shape = self.stored_shape()?;
+        shape.truncate(shape.len() - usize::from(self.is_folded));
+        Ok(shape)
+    }
+
+    pub fn stored_shape(&self) -> Result<Vec<usize>, String> {
         let shape = json::lengths(&self.document.as_ref().map_err(String::clone)?["shape"]);
         match shape.ok_or("its shape is not a list of lengths")? {
             shape if shape.len() > MAX_RANK => {
@@ -63,27 +79,31 @@ impl ArrayInfo {
         }
     }
 
-    /// The dimensions' names, if the array has any. A name that repeats gets a number.
-    pub fn dimension_names(&self) -> Option<Vec<String>> {
-        let rank = self.shape().ok()?.len();
-        let nczarr = [self.field("_NCZARR_ARRAY"), self.field("_nczarr_array")]
-            .map(|array| &array["dimrefs"]);
-        let lists = [
-            self.field("dimension_names"),
-            self.attributes.get("_ARRAY_DIMENSIONS").unwrap_or(&Value::Null),
-        ];
-        let list = lists
+    /// The dimensions' names as they are written, if the array has any. A name may repeat.
+    pub fn written_names(&self) -> Option<Vec<String>> {
+        let rank = self.stored_shape().ok()?.len();
+        let attribute = |name: &str| self.attributes.get(name).unwrap_or(&Value::Null);
+        let nczarr = ["_NCZARR_ARRAY", "_nczarr_array"]
+            .into_iter()
+            .flat_map(|key| [self.field(key), attribute(key)])
+            .flat_map(|array| [&array["dimrefs"], &array["dimension_references"]]);
+        let list = [self.field("dimension_names"), attribute("_ARRAY_DIMENSIONS")]
             .into_iter()
             .chain(nczarr)
             .filter_map(Value::as_array)
             .find(|list| list.len() == rank && list.iter().any(Value::is_string))?;
+        let name = |(axis, name): (usize, &Value)| {
+            let name = name.as_str().and_then(|name| name.rsplit('/').next());
+            name.filter(|name| !name.is_empty())
+                .map_or_else(|| format!("dim_{axis}"), str::to_owned)
+        };
+        Some(list.iter().take(rank - usize::from(self.is_folded)).enumerate().map(name).collect())
+    }
+
+    /// The dimensions' names, if the array has any. A name that repeats gets a number.
+    pub fn dimension_names(&self) -> Option<Vec<String>> {
         let mut names: Vec<String> = Vec::new();
-        for (axis, name) in list.iter().enumerate() {
-            let name = name
-                .as_str()
-                .and_then(|name| name.rsplit('/').next())
-                .filter(|name| !name.is_empty());
-            let name = name.map_or_else(|| format!("dim_{axis}"), str::to_owned);
+        for (axis, name) in self.written_names()?.into_iter().enumerate() {
             names.push(if names.contains(&name) { format!("{name}_{axis}") } else { name });
         }
         Some(names)
@@ -99,12 +119,23 @@ impl ArrayInfo {
         self.dimension_names().unwrap_or_else(unnamed)
     }
 
+    /// Some writers give an unsigned array the fill value of the signed type with the same bits.
+    fn fill(&self) -> Value {
+        let fill = self.field("fill_value");
+        match self.element() {
+            Ok((Element::UInt(width), _)) if fill.as_i64().is_some_and(i64::is_negative) => {
+                wrapped(fill, Element::Int(width)).unwrap_or_else(|| fill.clone())
+            }
+            _ => fill.clone(),
+        }
+    }
+
     /// The fill value, if it stands for a missing one, as in version 2 when xarray writes it.
     ///
     /// Version 3 with `_ARRAY_DIMENSIONS` alone is such an array after conversion. There a zero
     /// says nothing, because version 3 must have a fill value and that is the default.
-    pub fn masking_fill(&self) -> Option<&Value> {
-        let fill = self.field("fill_value");
+    pub fn masking_fill(&self) -> Option<Value> {
+        let fill = self.fill();
         let is_converted = self.field("dimension_names").is_null()
             && fill.as_f64().is_some_and(|fill| fill != 0.0);
         let is_xarray = self.attributes.contains_key("_ARRAY_DIMENSIONS");
@@ -141,19 +172,17 @@ impl ArrayInfo {
         let element = if !self.is_version_2() {
             let (name, configuration) = json::named(self.field("data_type"));
             Element::from_name(name, configuration).map(|element| (element, false))
-        } else if self.field("dtype") == "|O" {
+        } else {
+            // zarr-python 3.0 wrote strings with this codec and a type of fixed width.
             match self.codec_names().first().map(String::as_str) {
                 Some("vlen-utf8") => Some((Element::Text, false)),
                 Some("vlen-bytes") => Some((Element::Bytes, false)),
-                codec => {
-                    return Err(format!(
-                        "its codec '{}' is not supported",
-                        codec.unwrap_or("for objects")
-                    ));
+                codec if self.field("dtype") == "|O" => {
+                    let codec = codec.unwrap_or("for objects");
+                    return Err(format!("its codec '{codec}' is not supported"));
                 }
+                _ => self.field("dtype").as_str().and_then(Element::from_numpy),
             }
-        } else {
-            self.field("dtype").as_str().and_then(Element::from_numpy)
         };
         element.ok_or_else(|| format!("its data type '{}' is not supported", self.type_name()))
     }
@@ -166,14 +195,14 @@ impl ArrayInfo {
         }
         chunk_shape(
             if self.is_version_2() { self.field("chunks") } else { &configuration["chunk_shape"] },
-            &self.shape()?,
+            &self.stored_shape()?,
         )
     }
 
     /// Checks everything that can be checked without reading a chunk.
     pub fn chunking(&self) -> Result<Chunking, String> {
         let (mut chunk, (element, big_endian)) = (self.stored_chunk()?, self.element()?);
-        let fill = self.field("fill_value").clone();
+        let fill = self.fill();
         if self.is_version_2() {
             check_size(&chunk, element)?;
             let pipeline = Builder::new(element, &chunk).version_2(

@@ -2,18 +2,20 @@
 //!
 //! From the bottom up: [`hierarchy`] finds the arrays and [`metadata`] describes each. [`chunks`]
 //! fetches a chunk, [`codec`] and [`element`] turn its bytes into stored values, and [`cf`] into
-//! what they mean. [`dataset`] picks one store's columns, [`table`] joins stores into a grid, and
-//! [`reader`] fills the grid's tiles from chunks.
+//! what they mean. [`dataset`] picks one store's columns, to which [`borrow`] adds coordinates.
+//! [`join`] fits stores together, [`table`] makes a grid of them, and [`reader`] fills the grid's
+//! tiles from chunks.
 
 mod assemble;
+mod borrow;
 mod cache;
-mod calendar;
 mod cf;
 mod chunks;
 mod codec;
 mod dataset;
 mod element;
 mod hierarchy;
+mod join;
 mod json;
 mod listing;
 mod metadata;
@@ -25,10 +27,10 @@ pub(crate) mod write;
 use datafusion::common::Result;
 
 pub(crate) use self::cache::ChunkCache;
-pub(crate) use self::dataset::{ATTRIBUTES_KEY, CALENDAR_KEY};
+pub(crate) use self::dataset::{ATTRIBUTES_KEY, CALENDAR_KEY, COORDINATE_KEY};
 pub(crate) use self::listing::list_arrays;
 pub(crate) use self::reader::Stores;
-pub(crate) use self::table::open;
+pub(crate) use self::table::{LEFT_OUT_KEY, open};
 use super::options::Options;
 
 /// The most dimensions of an array.
@@ -85,8 +87,9 @@ impl ZarrOptions {
 /// Whether a name after `FROM` means a Zarr store.
 pub(crate) fn looks_like_store(name: &str) -> bool {
     let path = super::storage::redact(name).to_lowercase();
-    let is_named =
-        path.split('/').any(|part| part.ends_with(".zarr") || part.ends_with(".zarr.zip"));
+    let is_named = path
+        .split('/')
+        .any(|part| [".zarr", ".zarr.zip", ".ozx"].iter().any(|end| part.ends_with(end)));
     let folder = std::path::Path::new(name);
     is_named
         || (name.contains(['/', '.'])

@@ -152,6 +152,13 @@ impl Source for Stores {
             || self.stores.iter().any(|store| store.variables[variable].dims[axis].is_some())
     }
 
+    fn repeats(&self, variable: usize, axis: usize) -> bool {
+        self.stores.iter().any(|store| {
+            store.variables[variable].dims[axis].is_none()
+                && (axis != self.joined || store.span.len() > 1)
+        })
+    }
+
     fn reader(self: Arc<Self>, request: Request) -> Result<Arc<dyn Reader>> {
         for store in &self.stores {
             request
@@ -322,7 +329,7 @@ impl Statement {
     /// The cells of a selection in a chunk, which is one repeated value if `is_fill`.
     fn window(&self, selection: &Selection, piece: &Piece, is_fill: bool) -> Window {
         let stored = &self.source.stores[piece.store].variables[piece.variable];
-        let chunk = stored.array.as_ref().map_or(&[][..], |array| &array.chunking.chunk);
+        let chunk = stored.array.as_ref().map_or(&[][..], StoredArray::chunk);
         Window::new(selection, |axis| {
             let span = self.span(piece.store, axis);
             let Some(dim) = stored.dims[axis] else { return (span, 0) };

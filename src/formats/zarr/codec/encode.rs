@@ -8,24 +8,22 @@ use serde_json::Value;
 use zarrs::array::codec::bytes_to_bytes::blosc::{
     BloscCompressionLevel, BloscShuffleMode, blosc_compress_bytes,
 };
-use zarrs::array::{ArrayToBytesCodecTraits, CodecOptions};
 
-use super::{Compression, Pipeline, Step, Whole, layout};
+use super::{Compression, Pipeline, Step, layout, one_thread};
 use crate::formats::zarr::element::Values;
 
 impl Pipeline {
     pub fn check_writable(&self) -> Result<(), String> {
-        match self.steps.iter().any(|step| {
-            matches!(
-                step,
-                Step::Filter(_) | Step::Decompress(Compression::Lzma | Compression::RawLzma(_), _)
-            )
-        }) {
-            true => {
-                Err("it has a numeric filter or lzma, which can be read but not written".to_owned())
+        let obstacle = self.steps.iter().find_map(|step| match step {
+            Step::Filter(_) | Step::Decompress(Compression::Lzma | Compression::RawLzma(_), _) => {
+                Some("a numeric filter or lzma")
             }
-            false => Ok(()),
-        }
+            Step::Whole(_) if self.width.is_none() => {
+                Some("strings in a shard within other codecs")
+            }
+            _ => None,
+        });
+        obstacle.map_or(Ok(()), |it| Err(format!("it has {it}, which can be read but not written")))
     }
 
     pub fn encode(&self, mut values: Values) -> Result<Bytes, String> {
@@ -54,22 +52,21 @@ impl Pipeline {
     }
 
     fn undo(&self, step: &Step, bytes: Bytes) -> Result<Bytes, String> {
-        let options = CodecOptions::default().with_concurrent_target(1);
-        let encoded = match step {
+        match step {
             Step::Decompress(compression, settings) => {
-                return compress(compression, settings, &bytes, self.width.unwrap_or(1))
+                compress(compression, settings, &bytes, self.width.unwrap_or(1))
                     .map(Bytes::from)
-                    .map_err(|error| error.to_string());
+                    .map_err(|error| error.to_string())
             }
-            Step::Bytes(codec) => codec.encode(Cow::Borrowed(&bytes), &options),
-            Step::Whole(whole) => {
-                let Whole { chain, shape, data_type, fill } = &**whole;
-                chain.encode((&bytes[..]).into(), shape, data_type, fill, &options)
+            Step::Checksum(checksum) => Ok(checksum.encode(&bytes)),
+            Step::Shuffle(codec) => {
+                let shuffled = codec.encode(Cow::Borrowed(&bytes), &one_thread());
+                Ok(shuffled.map_err(|error| error.to_string())?.into_owned().into())
             }
+            Step::Whole(whole) => whole.encode(&bytes),
             // A swap is its own inverse.
-            _ => return self.apply(step, bytes),
-        };
-        Ok(encoded.map_err(|error| error.to_string())?.into_owned().into())
+            _ => self.apply(step, bytes),
+        }
     }
 }
 

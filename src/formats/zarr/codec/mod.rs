@@ -3,25 +3,25 @@
 //! Version 2's compressor and filters and version 3's codecs become one list of steps. No step may
 //! produce more than the chunk can need, so a forged chunk cannot exhaust memory.
 
+mod checksum;
 mod compression;
 mod encode;
 mod filters;
 mod layout;
+mod whole;
 
 use std::borrow::Cow;
-use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use serde_json::{Value, json};
-use zarrs::array::{
-    ArrayToBytesCodecTraits, BytesRepresentation, BytesToBytesCodecTraits, Codec, CodecChain,
-    CodecOptions, DataType, FillValue,
-};
+use zarrs::array::{BytesRepresentation, BytesToBytesCodecTraits, Codec};
 use zarrs::metadata::v3::MetadataV3;
 
+use self::checksum::Checksum;
 use self::compression::Compression;
 use self::filters::Filter;
+use self::whole::{Whole, one_thread};
 use super::element::{Element, Values};
 use super::{MAX_CHUNK_BYTES, json as lenient};
 
@@ -29,9 +29,8 @@ use super::{MAX_CHUNK_BYTES, json as lenient};
 enum Step {
     /// With the settings to write it with.
     Decompress(Compression, Value),
-    /// A checksum or a shuffle, from zarrs.
-    Bytes(Arc<dyn BytesToBytesCodecTraits>),
-    /// From bytes to elements in one go, by zarrs: pcodec, or a shard within other codecs.
+    Checksum(Checksum),
+    Shuffle(Arc<dyn BytesToBytesCodecTraits>),
     Whole(Box<Whole>),
     /// Reverses the bytes of each word of this width.
     Swap(usize),
@@ -43,14 +42,6 @@ enum Step {
         shape: Vec<usize>,
         order: Vec<usize>,
     },
-}
-
-#[derive(Debug)]
-struct Whole {
-    chain: CodecChain,
-    shape: Vec<NonZeroU64>,
-    data_type: DataType,
-    fill: FillValue,
 }
 
 /// The steps in the order of decoding.
@@ -86,15 +77,20 @@ impl Builder {
         }
         self.swap(big_endian, self.element);
         for codec in codecs {
-            self.add(codec["id"].as_str().unwrap_or_default(), codec, &Value::Null)?;
+            self.add(codec["id"].as_str().unwrap_or_default(), codec, Some(&Value::Null))?;
         }
         Ok(self.finish())
     }
 
     pub fn version_3(mut self, codecs: &Value, fill: &Value) -> Result<Pipeline, String> {
-        for codec in codecs.as_array().ok_or("its codecs are not a list")? {
+        // GDAL writes no list for an uncompressed array.
+        let codecs = codecs.as_array().map(Vec::as_slice).or(codecs.is_null().then_some(&[]));
+        let mut fill = Some(fill);
+        for codec in codecs.ok_or("its codecs are not a list")? {
             let (name, configuration) = lenient::named(codec);
             self.add(name.strip_prefix("numcodecs.").unwrap_or(name), configuration, fill)?;
+            // These two change the fill value that later codecs see.
+            fill = fill.filter(|_| !["scale_offset", "cast_value"].contains(&name));
         }
         Ok(self.finish())
     }
@@ -125,7 +121,12 @@ impl Builder {
         Ok(())
     }
 
-    fn add(&mut self, name: &str, configuration: &Value, fill: &Value) -> Result<(), String> {
+    fn add(
+        &mut self,
+        name: &str,
+        configuration: &Value,
+        fill: Option<&Value>,
+    ) -> Result<(), String> {
         let unsupported = |cause: String| format!("its codec '{name}' is not supported{cause}");
         let with_cause = |cause: String| unsupported(format!(" ({cause})"));
         if let Some(compression) = Compression::new(name, configuration).map_err(with_cause)? {
@@ -140,6 +141,10 @@ impl Builder {
             self.element = encoded;
             return Ok(());
         }
+        if let Some(checksum) = Checksum::new(name, configuration) {
+            self.steps.push(Step::Checksum(checksum));
+            return Ok(());
+        }
         match name {
             "bytes" | "endian" => self.swap(configuration["endian"] == "big", self.element),
             "vlen-utf8" | "vlen-bytes" if self.element.width().is_none() => {
@@ -152,64 +157,38 @@ impl Builder {
                 order if order == "F" => (0..self.shape.len()).rev().collect(),
                 order => lenient::lengths(order).unwrap_or_default(),
             })?,
-            "crc32c" | "fletcher32" | "adler32" | "shuffle" => {
-                let mut settings = configuration.as_object().cloned().unwrap_or_default();
-                settings.retain(|key, value| key != "id" && !value.is_null());
-                if name == "shuffle" {
-                    let size =
-                        settings.entry("elementsize").or_insert(self.element.weight().into());
-                    if size.as_u64().is_some_and(|size| size <= 1) {
-                        return Ok(());
-                    }
-                }
-                let full_name =
-                    if name == "crc32c" { name.to_owned() } else { format!("numcodecs.{name}") };
-                match Codec::from_metadata(
-                    &metadata(&full_name, &settings.into()).map_err(with_cause)?,
-                ) {
-                    Ok(Codec::BytesToBytes(codec)) => self.steps.push(Step::Bytes(codec)),
-                    other => {
-                        return Err(other.err().map_or_else(
-                            || unsupported(String::new()),
-                            |e| with_cause(e.to_string()),
-                        ));
-                    }
-                }
-            }
+            "shuffle" => self.shuffle(configuration).map_err(with_cause)?,
             // Its settings matter only for writing.
             "pcodec" => {
                 self.whole("numcodecs.pcodec", &json!({}), &Value::Null).map_err(with_cause)?
             }
-            "sharding_indexed" => self.whole(name, configuration, fill).map_err(with_cause)?,
+            "sharding_indexed" => {
+                let fill =
+                    fill.ok_or_else(|| unsupported(" after a change of values".to_owned()))?;
+                self.whole(name, configuration, fill).map_err(with_cause)?
+            }
             _ => return Err(unsupported(String::new())),
         }
         Ok(())
     }
 
-    fn whole(&mut self, name: &str, configuration: &Value, fill: &Value) -> Result<(), String> {
-        let type_name = match self.element {
-            Element::Bool => "bool".to_owned(),
-            Element::Time(_) => "int64".to_owned(),
-            Element::Int(width) => format!("int{}", 8 * width),
-            Element::UInt(width) => format!("uint{}", 8 * width),
-            Element::Float(width) => format!("float{}", 8 * width),
-            Element::Complex(width) => format!("complex{}", 8 * width),
-            _ => return Err("not for this data type".to_owned()),
-        };
-        let data_type = DataType::from_metadata(&MetadataV3::new(type_name))
-            .map_err(|error| error.to_string())?;
-        let fill = match fill {
-            Value::Null => FillValue::new(vec![0; self.element.weight()]),
-            fill => {
-                let fill =
-                    serde_json::from_value(fill.clone()).map_err(|error| error.to_string())?;
-                data_type.fill_value_v3(&fill).map_err(|error| error.to_string())?
+    /// netCDF-C shuffles by the width of the type, and records a width of 0.
+    fn shuffle(&mut self, configuration: &Value) -> Result<(), String> {
+        let stated = lenient::float(&configuration["elementsize"]).filter(|size| *size != 0.0);
+        let size = stated.map_or(self.element.width().unwrap_or(1), |size| size as usize);
+        if size > 1 {
+            let settings = metadata("numcodecs.shuffle", &json!({"elementsize": size}))?;
+            match Codec::from_metadata(&settings).map_err(|error| error.to_string())? {
+                Codec::BytesToBytes(codec) => self.steps.push(Step::Shuffle(codec)),
+                _ => return Err("it does not work on bytes".to_owned()),
             }
-        };
-        let chain = CodecChain::from_metadata(&[metadata(name, configuration)?])
-            .map_err(|error| error.to_string())?;
-        let shape = self.shape.iter().filter_map(|&len| NonZeroU64::new(len as u64)).collect();
-        self.steps.push(Step::Whole(Box::new(Whole { chain, shape, data_type, fill })));
+        }
+        Ok(())
+    }
+
+    fn whole(&mut self, name: &str, configuration: &Value, fill: &Value) -> Result<(), String> {
+        let whole = Whole::new(metadata(name, configuration)?, self.element, &self.shape, fill)?;
+        self.steps.push(Step::Whole(Box::new(whole)));
         Ok(())
     }
 }
@@ -238,6 +217,7 @@ impl Pipeline {
                 (Step::Items, Values::Packed(bytes)) => {
                     Values::Items(layout::items(bytes, self.cells)?)
                 }
+                (Step::Whole(whole), Values::Packed(bytes)) => whole.decode(&bytes)?,
                 (step, Values::Packed(bytes)) => Values::Packed(self.apply(step, bytes)?),
                 (_, Values::Items(_)) => {
                     return Err("a codec for numbers is applied to strings".to_owned());
@@ -258,29 +238,18 @@ impl Pipeline {
     }
 
     fn apply(&self, step: &Step, bytes: Bytes) -> Result<Bytes, String> {
-        let options = || CodecOptions::default().with_concurrent_target(1);
         Ok(match step {
             Step::Decompress(compression, _) => compression
                 .decode(&bytes, self.cells * self.width.unwrap_or(1), self.max_bytes())?
                 .into(),
-            Step::Bytes(codec) => {
+            Step::Checksum(checksum) => checksum.decode(bytes)?,
+            Step::Shuffle(codec) => {
                 let decoded = codec.decode(
                     Cow::Borrowed(&bytes),
                     &BytesRepresentation::UnboundedSize,
-                    &options(),
+                    &one_thread(),
                 );
                 decoded.map_err(|error| error.to_string())?.into_owned().into()
-            }
-            Step::Whole(whole) => {
-                let Whole { chain, shape, data_type, fill } = &**whole;
-                let decoded =
-                    chain.decode(Cow::Borrowed(&bytes), shape, data_type, fill, &options());
-                decoded
-                    .map_err(|error| error.to_string())?
-                    .into_fixed()
-                    .map_err(|error| error.to_string())?
-                    .into_owned()
-                    .into()
             }
             Step::Swap(word) => {
                 let mut bytes = Vec::from(bytes);
@@ -288,7 +257,7 @@ impl Pipeline {
                 bytes.into()
             }
             Step::Filter(filter) => filter.decode(&bytes, self.max_bytes())?.into(),
-            Step::Items | Step::Transpose { .. } => bytes,
+            Step::Items | Step::Transpose { .. } | Step::Whole(_) => bytes,
         })
     }
 }

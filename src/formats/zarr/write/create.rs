@@ -8,13 +8,14 @@ use serde_json::{Value, json};
 
 use super::ArrayWriter;
 use crate::formats::storage::Place;
+use crate::formats::time::Calendar;
 use crate::formats::zarr::cf::{Decoding, NAN_IS_VALUE};
 use crate::formats::zarr::chunks::StoredArray;
 use crate::formats::zarr::dataset::COLUMNS_KEY;
 use crate::formats::zarr::element::Element;
 use crate::formats::zarr::json::Object;
 use crate::formats::zarr::metadata::ArrayInfo;
-use crate::formats::zarr::{ATTRIBUTES_KEY, CALENDAR_KEY};
+use crate::formats::zarr::{ATTRIBUTES_KEY, CALENDAR_KEY, COORDINATE_KEY};
 use crate::formats::{EXPORT_VERSION, EXPORT_VERSION_KEY};
 use crate::grid::Metadata;
 
@@ -91,8 +92,10 @@ pub(crate) struct NewStore {
 
 /// The attributes that a table or column brings: typed ones if it came from Zarr, and otherwise text.
 fn attributes_of(metadata: &Metadata) -> Object {
+    let own =
+        metadata.iter().filter(|(key, _)| ![CALENDAR_KEY, COORDINATE_KEY].contains(&key.as_str()));
     let mut text: Vec<_> =
-        metadata.iter().map(|(key, value)| (key.clone(), Value::from(value.as_str()))).collect();
+        own.map(|(key, value)| (key.clone(), Value::from(value.as_str()))).collect();
     text.sort_by(|a, b| a.0.cmp(&b.0));
     metadata
         .get(ATTRIBUTES_KEY)
@@ -142,7 +145,10 @@ fn stored_type(field: &Field) -> Option<(String, String, Value)> {
         DataType::Duration(own) => {
             counts(json!({"units": unit(own).0, "dtype": format!("timedelta64[{}]", unit(own).1)}))
         }
-        DataType::Utf8 if let Some(calendar) = field.metadata().get(CALENDAR_KEY) => {
+        _ if let Some(calendar) = field.metadata().get(CALENDAR_KEY)
+            && data_type.is_string()
+            && Calendar::parse(calendar).is_some() =>
+        {
             since("microseconds", calendar)
         }
         _ if data_type.is_string() => Some(("string".to_owned(), "|O".to_owned(), json!({}))),
@@ -173,9 +179,12 @@ impl NewStore {
         }
         let info = self.describe(spec).map_err(of_column)?;
         let chunking = info.chunking().map_err(of_column)?;
-        let decoding =
-            Decoding::new(chunking.element, &mut info.attributes.clone(), info.masking_fill())
-                .map_err(of_column)?;
+        let decoding = Decoding::new(
+            chunking.element,
+            &mut info.attributes.clone(),
+            info.masking_fill().as_ref(),
+        )
+        .map_err(of_column)?;
         // Columns that were read with `decode => false` bring their attributes, and are stored as they are.
         let is_raw = spec.field.data_type().is_numeric()
             && attributes_of(spec.field.metadata())
@@ -276,7 +285,12 @@ impl NewStore {
                 "codecs": codecs, "attributes": attributes, "dimension_names": spec.dims,
             })
         };
-        Ok(ArrayInfo { path: spec.field.name().clone(), document: Ok(document), attributes })
+        Ok(ArrayInfo {
+            path: spec.field.name().clone(),
+            document: Ok(document),
+            attributes,
+            is_folded: false,
+        })
     }
 
     /// Writes the metadata, consolidated too. The root's comes last.

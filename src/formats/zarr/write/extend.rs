@@ -64,7 +64,9 @@ impl<'a> Extension<'a> {
                 [".zgroup", "zarr.json"].iter().any(|key| parent.join(key).exists())
             });
         match () {
-            () if dataset.place.is_zip() => Err(refuse("it is a zip archive")),
+            () if dataset.members.iter().any(|member| member.place.is_in_archive()) => {
+                Err(refuse("it is a zip archive"))
+            }
             () if dataset.dims.is_empty() => Err(refuse("it has no dimension")),
             () if options.variables.is_some()
                 || is_nested
@@ -112,6 +114,16 @@ impl<'a> Extension<'a> {
             let (axes, own_dims) = pairs.unzip();
             let mut writer = None;
             if let Some(dim) = self.first_dim(member) {
+                let written = member.info.written_names().unwrap_or_default();
+                let is_square = written.iter().filter(|name| **name == dims[0].name).count() > 1;
+                if member.info.is_folded || is_square {
+                    let kind = if is_square {
+                        "has its first dimension twice"
+                    } else {
+                        "holds text as letters"
+                    };
+                    return Err(of_member(format!("it {kind}, and so cannot grow")));
+                }
                 let own = read(&self.own_document(member)).await?.unwrap_or_default();
                 if !was_interrupted && own["shape"] != *member.info.field("shape") {
                     return Err(of_member("the store's consolidated metadata is stale: this array has another shape. Consolidate it again".to_owned()));
