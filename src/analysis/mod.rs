@@ -3,6 +3,8 @@
 //! [`numerics`] knows no SQL. [`ensemble`] reads any table as numbers, [`spectrum`] takes them
 //! through the GEVP, and [`sql`] makes functions of it all.
 
+mod binning;
+mod doubts;
 mod ensemble;
 mod numerics;
 mod passes;
@@ -12,6 +14,7 @@ mod spectrum;
 mod sql;
 mod vacuum;
 
+pub(crate) use binning::JoinedSamples;
 #[cfg(feature = "cluster")]
 pub(crate) use shares::PASS;
 #[cfg(feature = "cluster")]

@@ -7,8 +7,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
-use faer::Mat;
+use faer::{ColRef, Mat};
 
+use super::doubts::VACUUM_ADVICE;
 use super::ensemble::{Ensemble, position, require_finite};
 use super::numerics::gevp::Basis;
 use super::numerics::jackknife;
@@ -22,6 +23,8 @@ pub(super) struct Settings {
     pub ts: Option<i64>,
     pub states: usize,
     pub cutoff: Option<f64>,
+    /// A fit knows better than the GEVP whether a state decays.
+    pub is_fitted: bool,
 }
 
 /// For each separation that has any, the jackknife samples of one state's correlator.
@@ -31,6 +34,8 @@ pub(super) struct Spectrum {
     pub c0: Mat<f64>,
     /// For each separation that was solved at, each state's vector.
     pub vectors: BTreeMap<i64, Vec<Vec<f64>>>,
+    /// The sign of the correlators, which is a convention.
+    sign: f64,
     settings: Settings,
 }
 
@@ -41,15 +46,17 @@ impl Spectrum {
         settings: Settings,
         lt: Option<f64>,
     ) -> Result<Self> {
-        let Settings { t0, ts, states, cutoff } = settings;
+        let Settings { t0, ts, states, cutoff, is_fitted } = settings;
         let (n, times) = (ensemble.operators.len(), &ensemble.times);
         let last = times[times.len() - 1] - 1;
         let slice = |name: &str, t: i64| {
-            position(times, t + 1).ok_or_else(|| {
-                exec_datafusion_err!(
-                    "{name} = {t} lies outside the data, which has t = {} to {last}",
-                    times[0] - 1
-                )
+            position(times, t + 1).ok_or_else(|| match times[0] - 1 {
+                first if (first..last).contains(&t) => {
+                    exec_datafusion_err!("{name} = {t} is missing from the data")
+                }
+                first => exec_datafusion_err!(
+                    "{name} = {t} lies outside the data, which has t = {first} to {last}"
+                ),
             })
         };
         let reference = slice("t0", t0)?;
@@ -66,9 +73,10 @@ impl Spectrum {
         require_finite(sums.iter(), "correlators")?;
         let count = (ensemble.groups() * ensemble.rebin) as f64;
         let mean = |i: usize, j: usize, t: usize| sums[(i * n + j) * times.len() + t] / count;
+        let sign = if (0..n).all(|i| mean(i, i, reference) < 0.0) { -1.0 } else { 1.0 };
         let matrix = |t| {
             Mat::from_fn(n, n, |i, j| {
-                (mean(i, j, t) + mean(j, i, t)) / 2.0 - vacuum.0[i][0] * vacuum.0[j][0]
+                sign * ((mean(i, j, t) + mean(j, i, t)) / 2.0 - vacuum.0[i][0] * vacuum.0[j][0])
             })
         };
 
@@ -97,16 +105,23 @@ impl Spectrum {
                     .map_err(|cause| exec_datafusion_err!("{cause}"))?,
             );
             // Stored separations reach half the period at least, if the period itself is unknown.
-            if vectors.is_empty()
-                && -modes[0].0.ln() / (t - t0) as f64 * lt.unwrap_or(2.0 * last as f64) < 1.0
-            {
+            let period = lt.unwrap_or(2.0 * last as f64);
+            let is_flat = |ratio: f64, steps: i64| -ratio.ln() / steps as f64 * period < 1.0;
+            // A correlator may rise next to its source, and decay later.
+            let never_decays = || {
+                let vector = ColRef::from_slice(&modes[0].1);
+                let at = |slice: usize| vector.transpose() * matrix(slice) * vector;
+                (slice + 1..times.len())
+                    .all(|next| is_flat(at(next) / at(slice), times[next] - times[slice]))
+            };
+            if vectors.is_empty() && !is_fitted && is_flat(modes[0].0, t - t0) && never_decays() {
                 log::warn!(
-                    "state 0 does not decay (m * lt < 1), and is probably the vacuum. Pass the vev table, or check that vev_norm is not too large"
+                    "state 0 does not decay (m * lt < 1), and is probably the vacuum. {VACUUM_ADVICE}"
                 );
             }
             vectors.insert(t, modes.into_iter().map(|(_, vector)| vector).collect());
         }
-        Ok(Self { c0, vectors, settings })
+        Ok(Self { c0, vectors, sign, settings })
     }
 
     /// `v' C(t) v` for each state, with the vectors fixed across samples.
@@ -141,7 +156,7 @@ impl Spectrum {
                     t,
                     raw.into_iter()
                         .enumerate()
-                        .map(|(sample, raw)| raw - overlap(sample).powi(2))
+                        .map(|(sample, raw)| self.sign * (raw - overlap(sample).powi(2)))
                         .collect(),
                 )
             });

@@ -31,6 +31,7 @@ pub fn estimate(mut chain: Vec<(i64, f64)>) -> Result<Estimate, String> {
     }
     let steps = chain.windows(2).map(|pair| pair[1].0.abs_diff(pair[0].0));
     let step = steps.clone().min().unwrap_or(1);
+    warn_of_strays(&chain);
     let span = chain[chain.len() - 1].0.abs_diff(chain[0].0).saturating_add(1);
     let length = if steps.max() == Some(step) { chain.len() as u64 } else { span / step };
 
@@ -72,5 +73,22 @@ pub fn estimate(mut chain: Vec<(i64, f64)>) -> Result<Estimate, String> {
                 tau_int,
             });
         }
+    }
+}
+
+/// Lags count in the smallest step. If few steps are that small, the first lags have almost no pairs,
+/// and the window closes before it has seen any autocorrelation.
+fn warn_of_strays(chain: &[(i64, f64)]) {
+    let mut steps: Vec<_> = chain
+        .windows(2)
+        .map(|pair| (pair[1].0.abs_diff(pair[0].0), pair[0].0, pair[1].0))
+        .collect();
+    steps.sort_unstable();
+    let ((least, from, to), usual) = (steps[0], steps[steps.len() / 2].0);
+    let is_rare = steps.partition_point(|step| step.0 == least) <= (steps.len() / 10).max(2);
+    if least < usual && is_rare {
+        log::warn!(
+            "mc_time mostly steps by {usual}, but by {least} from {from} to {to}. The Gamma method counts in the smallest step, and may miss the autocorrelation. Filter out the measurements that are off the usual steps"
+        );
     }
 }

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use datafusion::catalog::TableProvider;
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
 use datafusion::execution::SessionState;
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
 
+use crate::analysis::binning::{Binning, REBIN_KEY};
+use crate::analysis::doubts;
 use crate::analysis::ensemble::Ensemble;
 use crate::analysis::vacuum::Vacuum;
 use crate::formats::correlator::FIELDS;
@@ -75,6 +77,9 @@ impl Call {
         let norm = vev_norm.or(lt.zip(bin_size).map(|(lt, bin_size)| lt * bin_size));
         let vevs =
             vevs.map(|vevs| norm.map(|norm| (vevs, norm)).ok_or_else(unknown)).transpose()?;
+        if let Some((vevs, _)) = &vevs {
+            doubts::check_labels(&correlators, vevs);
+        }
         Ok(Self { function, correlators, vevs, rebin, lt, nop: nop.map(|nop| nop as i64) })
     }
 
@@ -96,12 +101,15 @@ impl Call {
             .chain(self.vevs.iter().map(|(vevs, _)| vevs))
             .map(|input| input.plan.clone())
             .collect();
-        let (function, shared) = (self.function, Arc::new((self, work)));
+        let (schema, binning) = (self.with_rebin(&schema), Arc::new(Binning::default()));
+        let (function, shared) = (self.function, Arc::new((self, work, binning.clone())));
+        let labelled = schema.clone();
         let compute = move |state| {
-            let shared = shared.clone();
+            let (shared, labelled) = (shared.clone(), labelled.clone());
             let batches = async move {
-                let (call, work) = &*shared;
+                let (call, work, binning) = &*shared;
                 let ensemble = Ensemble::open(state, call.correlators.clone(), call.rebin).await?;
+                binning.record(&ensemble);
                 let last = ensemble.times.last().map_or(0, |time| time - 1);
                 if let Some(lt) = call.lt.filter(|lt| last as f64 > *lt) {
                     return plan_err!("lt is {lt}, but the data reaches t = {last}");
@@ -113,9 +121,19 @@ impl Call {
             };
             batches
                 .try_flatten_stream()
+                .map(move |batch| Ok(batch?.with_schema(labelled.clone())?))
                 .map_err(move |error| problem(function, message(&error)))
                 .boxed()
         };
-        Arc::new(ComputedTable::streaming(schema, compute).reading(inputs))
+        Arc::new(ComputedTable::streaming(schema, compute).reading(inputs).noting(binning))
+    }
+
+    fn with_rebin(&self, schema: &Schema) -> SchemaRef {
+        let label = |field: &FieldRef| {
+            let rebin =
+                (field.name() == "sample").then(|| (REBIN_KEY.to_owned(), self.rebin.to_string()));
+            field.as_ref().clone().with_metadata(rebin.into_iter().collect())
+        };
+        Arc::new(Schema::new(schema.fields().iter().map(label).collect::<Vec<_>>()))
     }
 }

@@ -10,6 +10,7 @@ use datafusion::execution::SessionState;
 
 use super::call::Call;
 use super::results::{Results, one_batch};
+use crate::analysis::doubts;
 use crate::analysis::numerics::fit::fit_samples;
 use crate::analysis::numerics::mass::Variant;
 use crate::analysis::spectrum::{Correlator, Settings, Spectrum};
@@ -26,6 +27,7 @@ fn settings(arguments: &mut Arguments) -> Result<Settings> {
         ts,
         states: named.take("states")?.unwrap_or(1),
         cutoff: named.take("cutoff")?,
+        is_fitted: false,
     };
     match settings {
         Settings { ts: Some(ts), .. } if ts <= t0 => {
@@ -97,6 +99,9 @@ pub(super) fn effective_mass(state: &SessionState, mut arguments: Arguments) -> 
         }
     };
     of_states(call, settings, empty, move |results, state, correlator| {
+        if let (Variant::Cosh { lt }, 0) = (variant, state) {
+            doubts::check_period(correlator, lt);
+        }
         for (&t, samples) in correlator {
             let mass = |sample: usize| {
                 variant.mass(t, |t| Some(correlator.get(&t)?[sample])).unwrap_or(f64::NAN)
@@ -111,7 +116,7 @@ pub(super) fn effective_mass(state: &SessionState, mut arguments: Arguments) -> 
 
 pub(super) fn fit_mass(state: &SessionState, mut arguments: Arguments) -> Table {
     let mut settings = settings(&mut arguments)?;
-    settings.ts = settings.ts.or(Some(settings.t0 + 1));
+    (settings.ts, settings.is_fitted) = (settings.ts.or(Some(settings.t0 + 1)), true);
     let more =
         [("amplitude", DataType::Float64), ("chi2", DataType::Float64), ("dof", DataType::Int32)];
     let empty = Results::new(&["state"], wants_samples(&mut arguments)?, &more);
@@ -125,26 +130,39 @@ pub(super) fn fit_mass(state: &SessionState, mut arguments: Arguments) -> Table 
     };
     let lt = call.period()?;
     of_states(call, settings, empty, move |results, state, correlator| {
-        let points: Vec<_> = correlator
-            .range(i64::from(tmin)..=i64::from(tmax))
-            .map(|(t, samples)| (*t as f64, &samples[..]))
-            .collect();
-        if points.len() as u32 <= tmax - tmin {
-            let [first, last] = [correlator.keys().min(), correlator.keys().max()]
-                .map(|t| t.copied().unwrap_or_default());
-            return exec_err!(
-                "the window {tmin}..{tmax} reaches outside the data, which has {} separations from t = {first} to {last}",
-                correlator.len()
-            );
+        let points = points_in(correlator, tmin.into(), tmax.into())?;
+        if state == 0 {
+            doubts::check_period(correlator, lt);
         }
         let fits = fit_samples(&points, lt, correlated)
             .map_err(|cause| exec_datafusion_err!("state {state}: {cause}"))?;
+        doubts::check_fit(state, &fits, points.len(), lt, correlated);
         let masses: Vec<_> = fits.iter().map(|fit| fit.mass).collect();
         results.push(&[state], &masses, |sample| {
             vec![fits[sample].amplitude, fits[sample].chi2, points.len() as f64 - 2.0]
         });
         Ok(())
     })
+}
+
+/// Each separation from `tmin` to `tmax`, with its samples.
+fn points_in(correlator: &Correlator, tmin: i64, tmax: i64) -> Result<Vec<(f64, &[f64])>> {
+    let [first, last] =
+        [correlator.keys().min(), correlator.keys().max()].map(|t| t.copied().unwrap_or_default());
+    if tmin < first || tmax > last {
+        return exec_err!(
+            "the window {tmin}..{tmax} reaches outside the data, which has {} separations from t = {first} to {last}",
+            correlator.len()
+        );
+    }
+    let point = |t: i64| match correlator.get(&t) {
+        Some(samples) => Ok((t as f64, &samples[..])),
+        None => exec_err!(
+            "the window {tmin}..{tmax} has a hole: the data lacks t = {t} (time = {})",
+            t + 1
+        ),
+    };
+    (tmin..=tmax).map(point).collect()
 }
 
 /// `value` is the vector's component. `overlap` is `(C(t0) v)_i / sqrt(C_ii(t0))`: how much of the
