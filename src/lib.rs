@@ -117,9 +117,7 @@ fn register_with(ctx: &SessionContext, resources: Resources) -> Result<()> {
     for (keyword, factory) in query::factories() {
         state.table_factories_mut().entry(keyword).or_insert(factory);
     }
-    state.register_function_rewrite(Arc::new(query::NarrowLiterals))?;
     query::url_tables::register(&mut state, ctx.state_weak_ref())?;
-    export::register(&mut state)?;
     for aggregate in analysis::aggregates() {
         if !state.aggregate_functions().contains_key(aggregate.name()) {
             state.register_udaf(Arc::new(aggregate))?;
@@ -128,7 +126,11 @@ fn register_with(ctx: &SessionContext, resources: Resources) -> Result<()> {
     let functions =
         [query::functions::read::functions(), validate::functions(), analysis::functions()];
     query::functions::register(&mut state, functions.concat())?;
+    // The last planner to be added is asked first, and the last analyser rule runs last.
+    query::rules::register(&mut state, resources.reach)?;
+    state.add_analyzer_rule(Arc::new(analysis::JoinedSamples));
+    export::register(&mut state)?;
     drop(state);
-    ctx.add_optimizer_rule(Arc::new(query::ReduceOnGrid(resources.background.clone())));
+    query::rules::register_optimizers(ctx, &resources);
     Ok(())
 }

@@ -77,11 +77,29 @@ pub(super) fn diagnose(ctx: &SessionContext, sql: &str, error: &DataFusionError)
     if let Some(meant) = meant {
         text = format!("{}. Did you mean {meant}?", text.trim_end_matches('.'));
     }
+    let may_be_a_name =
+        matches!(error.find_root(), DataFusionError::SQL(..) | DataFusionError::SchemaError(..));
+    if let Some(name) =
+        code.iter().find_map(|token| name_with_digits(sql, token)).filter(|_| may_be_a_name)
+    {
+        text = format!(
+            "{}. A name that starts with a digit needs quotes: \"{name}\"",
+            text.trim_end_matches('.')
+        );
+    }
     let named = |name: String| code.iter().find(|token| token.value().eq_ignore_ascii_case(&name));
     match place.or(culprit.and_then(named).map(|token| token.start)) {
         Some(place) => format!("{text}\n{}", point_at(sql, place)),
         None => text,
     }
+}
+
+/// A word such as `2m_temperature`, which the parser takes for a number and an alias.
+fn name_with_digits<'a>(sql: &'a str, token: &Token) -> Option<&'a str> {
+    let word = sql[token.start..].split(|c: char| !c.is_alphanumeric() && c != '_').next()?;
+    let is_number =
+        word.trim_end_matches(['e', 'E']).parse::<f64>().is_ok() || word.starts_with("0x");
+    (token.kind == Kind::Number && !is_number).then_some(word)
 }
 
 /// Lines and columns count from 1, in characters.

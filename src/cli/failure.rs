@@ -1,10 +1,12 @@
 //! How a command ends when it does not succeed.
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use datafusion::arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
+use parking_lot::Mutex;
 
 use super::output::printable;
 use crate::formats::message;
@@ -69,8 +71,27 @@ impl From<ArrowError> for Failure {
     }
 }
 
-/// Shows the library's warnings on stderr.
+/// Shows the library's warnings on stderr, each once in a statement.
 pub(super) struct Warnings;
+
+static SHOWN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+
+/// More than a statement has to say. A server runs no statements, and must not keep all.
+const MAX_SHOWN: usize = 1000;
+
+impl Warnings {
+    pub fn start_statement() {
+        SHOWN.lock().clear();
+    }
+
+    fn is_new(text: String) -> bool {
+        let mut shown = SHOWN.lock();
+        if shown.len() >= MAX_SHOWN {
+            shown.clear();
+        }
+        shown.insert(text)
+    }
+}
 
 impl log::Log for Warnings {
     fn enabled(&self, metadata: &log::Metadata) -> bool {
@@ -84,7 +105,9 @@ impl log::Log for Warnings {
             ["Fail to combine stage metrics", "Fail to find job", "Task has been aborted"];
         let is_routine =
             || ROUTINE.iter().any(|start| record.args().to_string().starts_with(start));
-        if self.enabled(record.metadata()) && !is_routine() {
+        let is_new =
+            || record.target().starts_with("ballista") || Self::is_new(record.args().to_string());
+        if self.enabled(record.metadata()) && !is_routine() && is_new() {
             super::progress::clear_line();
             note(format_args!("Warning: {}", printable(&record.args().to_string())));
         }

@@ -8,6 +8,7 @@ mod demo;
 mod diagnose;
 mod failure;
 mod help;
+mod left_out;
 mod lexer;
 mod open;
 mod output;

@@ -2,14 +2,21 @@
 
 use std::ops::ControlFlow;
 
-use datafusion::common::Result;
+use datafusion::common::{Result, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement};
-use datafusion::sql::sqlparser::ast::{Select, SelectFlavor, SelectItem, VisitMut, VisitorMut};
+use datafusion::sql::sqlparser::ast::{
+    Select, SelectFlavor, SelectItem, TableFactor, VisitMut, VisitorMut,
+};
+
+use crate::query::guards::IgnoredClauses;
 
 pub(super) fn parse(state: &SessionState, sql: &str) -> Result<Statement> {
     let mut statement = state.sql_to_statement(sql, &state.config_options().sql_parser.dialect)?;
     select_all_by_default(&mut statement);
+    if let ControlFlow::Break(advice) = visit(&mut statement, &mut IgnoredClauses) {
+        return plan_err!("{advice}");
+    }
     // A folder has no ending to take the format from.
     if let Statement::CopyTo(copy) = &mut statement
         && copy.target.ends_with('/')
@@ -23,6 +30,33 @@ pub(super) fn parse(state: &SessionState, sql: &str) -> Result<Statement> {
         copy.stored_as.get_or_insert_with(|| "PARQUET".to_owned());
     }
     Ok(statement)
+}
+
+fn visit<V: VisitorMut>(statement: &mut Statement, visitor: &mut V) -> ControlFlow<V::Break> {
+    match statement {
+        Statement::Statement(statement) => statement.visit(visitor),
+        Statement::CopyTo(CopyToStatement { source: CopyToSource::Query(query), .. }) => {
+            query.visit(visitor)
+        }
+        Statement::Explain(explain) => visit(&mut explain.statement, visitor),
+        _ => ControlFlow::Continue(()),
+    }
+}
+
+/// The tables and table functions that a statement names, as SQL.
+pub(super) fn tables_in(mut statement: Statement) -> Vec<String> {
+    struct Tables(Vec<String>);
+    impl VisitorMut for Tables {
+        type Break = ();
+
+        fn pre_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<()> {
+            self.0.extend(matches!(table, TableFactor::Table { .. }).then(|| table.to_string()));
+            ControlFlow::Continue(())
+        }
+    }
+    let mut tables = Tables(Vec::new());
+    let _ = visit(&mut statement, &mut tables);
+    tables.0
 }
 
 /// `FROM t` means `SELECT * FROM t` in other shells. DataFusion takes it for no columns at all, so
@@ -40,14 +74,7 @@ fn select_all_by_default(statement: &mut Statement) {
             ControlFlow::Continue(())
         }
     }
-    let _ = match statement {
-        Statement::Statement(statement) => statement.visit(&mut AddStar),
-        Statement::CopyTo(CopyToStatement { source: CopyToSource::Query(query), .. }) => {
-            query.visit(&mut AddStar)
-        }
-        Statement::Explain(explain) => return select_all_by_default(&mut explain.statement),
-        _ => return,
-    };
+    let _ = visit(statement, &mut AddStar);
 }
 
 /// The name that a `PREPARE` statement gives, in lower case.

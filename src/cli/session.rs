@@ -22,12 +22,13 @@ use futures::{TryStreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
-use super::failure::Outcome;
+use super::failure::{Outcome, Warnings};
 use super::parse::{parse, prepared_name};
-use super::{Common, cluster, plot};
+use super::{Common, cluster, left_out, plot};
 use crate::Prepared;
 use crate::query::execute_in_order;
-use crate::query::session::{is_on_cluster, storage};
+use crate::query::ours::Reach;
+use crate::query::session::{Resources, is_on_cluster, storage};
 
 #[derive(Clone)]
 pub(super) struct Session {
@@ -77,7 +78,7 @@ impl Session {
         config.options_mut().sql_parser.collect_spans = true;
         let ctx =
             SessionContext::new_with_config_rt(config, runtime.build_arc()?).enable_url_table();
-        crate::register(&ctx)?;
+        crate::register_with(&ctx, Resources::reaching(Reach::Everything))?;
         if let Some(url) = &options.cluster {
             cluster::connect(&ctx, url).await?;
         }
@@ -136,9 +137,19 @@ impl Session {
         Ok(Reply { effect, batches })
     }
 
+    pub async fn start(&self, sql: &str, wanted: u64) -> Result<Reply> {
+        Warnings::start_statement();
+        match self.dispatch(sql, wanted).await {
+            Err(error) => {
+                Err(left_out::explain(&self.ctx.state(), sql, &error).await.unwrap_or(error))
+            }
+            started => started,
+        }
+    }
+
     /// `PREPARE` and `EXECUTE` go to [`Prepared`]: DataFusion's would optimise again at every call,
     /// and bind 2.7 to an integer as 2.
-    pub async fn start(&self, sql: &str, wanted: u64) -> Result<Reply> {
+    async fn dispatch(&self, sql: &str, wanted: u64) -> Result<Reply> {
         let state = self.ctx.state();
         let statement = parse(&state, sql)?;
         if let Some(name) = prepared_name(&statement) {

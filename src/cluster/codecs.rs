@@ -100,14 +100,18 @@ fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<Option<T>> {
 
 /// Ballista looks a function up by its name, and asks the codec for those that it lacks.
 fn our_aggregate(name: &str) -> Option<Arc<AggregateUDF>> {
-    let mut all = crate::analysis::aggregates().into_iter().chain(crate::query::merge_functions());
+    let mut all = crate::analysis::aggregates()
+        .into_iter()
+        .chain(crate::query::merge_functions())
+        .chain([false, true].map(crate::query::guards::Extreme::function));
     all.find(|function| function.name() == name).map(Arc::new)
 }
 
-/// An executor does not know DataFusion's functions on lists and structs by itself.
+/// An executor knows neither DataFusion's functions on lists and structs, nor those of our rules.
 fn default_scalar(name: &str) -> Option<Arc<ScalarUDF>> {
     SessionStateDefaults::default_scalar_functions()
         .into_iter()
+        .chain(crate::query::rules::scalar_functions())
         .find(|function| function.name() == name)
 }
 

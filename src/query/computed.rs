@@ -1,5 +1,6 @@
 //! A table whose rows are worked out when a statement runs, not when it is planned.
 
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
@@ -27,6 +28,8 @@ pub(crate) struct ComputedTable {
     compute: Arc<Compute>,
     /// The queries that it reads.
     inputs: Vec<LogicalPlan>,
+    /// What its maker wants to find again in a plan.
+    note: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 impl ComputedTable {
@@ -44,11 +47,19 @@ impl ComputedTable {
         schema: SchemaRef,
         compute: impl Fn(SessionState) -> Batches + Send + Sync + 'static,
     ) -> Self {
-        Self { schema, compute: Arc::new(compute), inputs: Vec::new() }
+        Self { schema, compute: Arc::new(compute), inputs: Vec::new(), note: None }
     }
 
     pub fn reading(self, inputs: Vec<LogicalPlan>) -> Self {
         Self { inputs, ..self }
+    }
+
+    pub fn noting(self, note: Arc<dyn Any + Send + Sync>) -> Self {
+        Self { note: Some(note), ..self }
+    }
+
+    pub fn note<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
+        self.note.clone()?.downcast().ok()
     }
 
     pub fn inputs(&self) -> &[LogicalPlan] {

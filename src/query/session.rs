@@ -10,6 +10,7 @@ use datafusion::common::{Result, config_datafusion_err, config_err, plan_datafus
 use datafusion::execution::SessionState;
 
 use super::meter::Activity;
+use super::ours::Reach;
 use crate::formats::options::parse_bytes;
 use crate::formats::problem;
 use crate::formats::storage::{Background, DiskCache, Opened, Storage};
@@ -130,10 +131,15 @@ pub(crate) struct Resources {
     pub chunks: Arc<ChunkCache>,
     pub activity: Arc<Activity>,
     pub opened: Arc<Opened>,
+    pub reach: Reach,
     disk: Arc<DiskCache>,
 }
 
 impl Resources {
+    pub fn reaching(reach: Reach) -> Self {
+        Self { reach, ..Self::default() }
+    }
+
     /// A table that is opened without `register` gets resources of its own.
     pub fn of(session: &dyn Session) -> Arc<Self> {
         session.config().get_extension().unwrap_or_default()

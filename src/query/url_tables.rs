@@ -1,4 +1,4 @@
-//! `FROM 'x.zarr'`.
+//! `FROM 'x.zarr'`, and `FROM 'x.parquet'` of our exports.
 
 use std::any::Any;
 use std::sync::{Arc, Weak};
@@ -16,7 +16,7 @@ use datafusion::logical_expr::planner::{
 use datafusion::sql::sqlparser::ast::TableFactor;
 use parking_lot::RwLock;
 
-use super::{ZarrTable, unnamed};
+use super::{ZarrTable, reopened, unnamed};
 use crate::formats::storage::redact;
 use crate::formats::zarr::looks_like_store;
 
@@ -28,6 +28,9 @@ pub(crate) fn register(state: &mut SessionState, session: Session) -> Result<()>
     let catalogs = state.catalog_list().clone();
     if (catalogs.as_ref() as &dyn Any).is::<DynamicFileCatalog>() {
         state.register_catalog_list(Arc::new(StoresFirst { inner: catalogs, session }));
+    }
+    if let Some(factory) = state.table_factories_mut().get_mut("PARQUET") {
+        *factory = Arc::new(reopened::ParquetFactory(factory.clone()));
     }
     state.register_relation_planner(Arc::new(StorePlanner))
 }
@@ -128,14 +131,15 @@ impl SchemaProvider for StoresFirst<dyn SchemaProvider> {
     }
 
     async fn table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
-        let session = self
-            .session
-            .upgrade()
-            .filter(|_| !self.inner.table_exist(name) && looks_like_store(name));
-        match session.map(|session| session.read().clone()) {
-            Some(state) => ZarrTable::new([name]).open(&state).await.map(Some),
-            None => self.inner.table(name).await,
+        let session = self.session.upgrade().filter(|_| !self.inner.table_exist(name));
+        let Some(state) = session.map(|session| session.read().clone()) else {
+            return self.inner.table(name).await;
+        };
+        if looks_like_store(name) {
+            return ZarrTable::new([name]).open(&state).await.map(Some);
         }
+        let Some(table) = self.inner.table(name).await? else { return Ok(None) };
+        reopened::with_metadata(&state, table).await.map(Some)
     }
 
     fn register_table(

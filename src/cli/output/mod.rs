@@ -47,7 +47,7 @@ pub(super) fn may_colour() -> bool {
 
 /// Text from a file must not send commands to the terminal.
 pub(super) fn printable(text: &str) -> String {
-    text.replace(|c: char| c.is_control() && c != '\n', "\u{fffd}")
+    text.replace('\t', "    ").replace(|c: char| c.is_control() && c != '\n', "\u{fffd}")
 }
 
 /// One output format.

@@ -10,6 +10,7 @@ use datafusion::common::{Result, plan_datafusion_err, plan_err};
 
 use super::figure::{Kind, Spec};
 use crate::formats::nearest;
+use crate::formats::zarr::COORDINATE_KEY;
 
 /// A key with more values than this makes a heat map, and not a series for each.
 const FEW_SERIES: usize = 8;
@@ -81,6 +82,11 @@ impl Roles {
         if numbers.iter().any(|&at| !is_error(&name(at))) {
             numbers.retain(|&at| !is_error(&name(at)));
         }
+        let is_coordinate =
+            |at: usize| rows.schema_ref().field(at).metadata().contains_key(COORDINATE_KEY);
+        if numbers.iter().any(|&at| !is_coordinate(at) && data_type(at).is_floating()) {
+            numbers.retain(|&at| !is_coordinate(at));
+        }
         let is_usual_key = |at: usize| HORIZONTAL.contains(&name(at).as_str());
         let number = |is_it: &dyn Fn(usize) -> bool| numbers.iter().copied().find(|&at| is_it(at));
         let value = value
@@ -133,6 +139,7 @@ impl Roles {
             data_type(*at).is_floating()
                 && ![x, error, Some(value)].contains(&Some(*at))
                 && !found.contains(at)
+                && !is_coordinate(*at)
         };
         let unused: Vec<_> = all().filter(is_unused).map(name).collect();
         if !is_named && !unused.is_empty() {

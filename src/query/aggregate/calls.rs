@@ -12,6 +12,7 @@ use datafusion::logical_expr::{AggregateUDF, Expr};
 
 use crate::grid::reduce::Statistic;
 use crate::query::expression::is_self_contained;
+use crate::query::guards::Extreme;
 
 /// One call, on the grid's columns.
 #[derive(Debug)]
@@ -27,20 +28,26 @@ impl Call {
     /// By type and not by name, since a host may have its own `sum`.
     pub fn new(expr: Expr) -> Option<Self> {
         let Expr::AggregateFunction(call) = expr else { return None };
-        let statistic = match call.func.inner() {
-            function if function.is::<Count>() => Statistic::Count,
-            function if function.is::<Sum>() => Statistic::Sum,
-            function if function.is::<Avg>() => Statistic::Mean,
-            function if function.is::<Min>() => Statistic::Min,
-            function if function.is::<Max>() => Statistic::Max,
-            function if function.is::<VarianceSample>() => Statistic::Variance { of_sample: true },
-            function if function.is::<VariancePopulation>() => {
-                Statistic::Variance { of_sample: false }
-            }
-            function if function.is::<Stddev>() => Statistic::Deviation { of_sample: true },
-            function if function.is::<StddevPop>() => Statistic::Deviation { of_sample: false },
-            _ => return None,
-        };
+        let statistic =
+            match call.func.inner() {
+                function if function.is::<Count>() => Statistic::Count,
+                function if function.is::<Sum>() => Statistic::Sum,
+                function if function.is::<Avg>() => Statistic::Mean,
+                function if function.is::<Min>() => Statistic::Min,
+                function if function.is::<Max>() => Statistic::Max,
+                function if let Some(Extreme { is_max, .. }) = function.downcast_ref() => {
+                    if *is_max { Statistic::Max } else { Statistic::Min }
+                }
+                function if function.is::<VarianceSample>() => {
+                    Statistic::Variance { of_sample: true }
+                }
+                function if function.is::<VariancePopulation>() => {
+                    Statistic::Variance { of_sample: false }
+                }
+                function if function.is::<Stddev>() => Statistic::Deviation { of_sample: true },
+                function if function.is::<StddevPop>() => Statistic::Deviation { of_sample: false },
+                _ => return None,
+            };
         let [argument] = call.params.args.try_into().ok()?;
         let filter = call.params.filter.map(|filter| *filter);
         let is_plain = call.params.order_by.is_empty()

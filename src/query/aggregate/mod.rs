@@ -22,7 +22,7 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::common::tree_node::Transformed;
 use datafusion::logical_expr::execution_props::ExecutionProps;
-use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, Projection};
+use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan};
 use datafusion::optimizer::optimizer::ApplyOrder;
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 
@@ -30,6 +30,7 @@ use self::derive::Derived;
 #[cfg(feature = "cluster")]
 pub(crate) use self::merge::merge_functions;
 use super::GridTable;
+use super::rewrite::renamed_as;
 use super::session::Settings;
 use super::view::GridView;
 use crate::formats::storage::Background;
@@ -109,11 +110,8 @@ impl ReduceOnGrid {
 
 /// A plan's first columns under the names of an aggregate's.
 fn named_as(aggregate: &Aggregate, plan: LogicalPlan) -> Result<LogicalPlan> {
-    let outputs = aggregate.schema.iter().zip(plan.schema().columns());
-    let outputs = outputs.map(|((qualifier, wanted), own)| {
-        Expr::Column(own).alias_qualified(qualifier.cloned(), wanted.name())
-    });
-    Ok(LogicalPlan::Projection(Projection::try_new(outputs.collect(), Arc::new(plan))?))
+    let columns = plan.schema().columns().into_iter().map(Expr::Column);
+    renamed_as(&aggregate.schema, columns, Arc::new(plan))
 }
 
 /// The table that the rule scans in the place of this aggregate.

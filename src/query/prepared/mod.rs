@@ -38,6 +38,7 @@ use super::execute_in_order;
 pub struct Prepared {
     ctx: SessionContext,
     plan: LogicalPlan,
+    schema: SchemaRef,
     parameters: Parameters,
     window: Option<WindowQuery>,
 }
@@ -67,12 +68,16 @@ impl Prepared {
         }
         let parameters = Parameters::of(&plan, declared)?;
         let window = WindowQuery::new(&state, &plan, &parameters);
-        Ok(Self { ctx: ctx.clone(), plan, parameters, window })
+        // Corrections may change a column's type. They fail where a parameter has none yet.
+        let analyzed =
+            state.analyzer().execute_and_check(plan.clone(), state.config_options(), |_, _| {});
+        let schema = analyzed.as_ref().unwrap_or(&plan).schema().inner().clone();
+        Ok(Self { ctx: ctx.clone(), plan, schema, parameters, window })
     }
 
     /// The columns of the result.
     pub fn schema(&self) -> SchemaRef {
-        self.plan.schema().inner().clone()
+        self.schema.clone()
     }
 
     /// The type of each parameter; `None` where any type will do.

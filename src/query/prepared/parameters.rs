@@ -10,6 +10,8 @@ use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
 
+use crate::formats::time::Span;
+
 #[derive(Debug)]
 pub(super) struct Parameters(Vec<Parameter>);
 
@@ -157,6 +159,7 @@ pub(super) fn exactly(value: &ScalarValue, wanted: &DataType) -> Option<ScalarVa
     match (value, wanted) {
         _ if value.data_type() == *wanted => Some(value.clone()),
         _ if value.is_null() => ScalarValue::try_from(wanted).ok(),
+        (_, DataType::Duration(unit)) => Span::of(value)?.in_unit(*unit),
         (ScalarValue::Int64(Some(wide)), DataType::Int32) => {
             i32::try_from(*wide).ok().map(ScalarValue::from)
         }
@@ -185,6 +188,7 @@ fn convert(value: &ScalarValue, wanted: &DataType) -> Option<ScalarValue> {
                 text.contains('.') && fine.is_some_and(|fine| exactly(&fine, wanted).is_none());
             value.cast_to(wanted).ok().filter(|_| !is_too_fine)
         }
+        (Some(_), DataType::Duration(_)) => exactly(value, wanted),
         (Some(_), _) => value.cast_to(wanted).ok(),
         (None, _) => exactly(value, wanted).or_else(|| {
             let rounded = value

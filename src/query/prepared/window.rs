@@ -4,14 +4,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
-use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::common::{Result, ScalarValue};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
-use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::{Expr, LogicalPlan, Operator, SortExpr, Volatility, ident};
-use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::logical_expr::utils::conjunction;
+use datafusion::logical_expr::{Expr, LogicalPlan, Operator, SortExpr, Volatility, ident, lit};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr_common::datum::apply_cmp;
 use datafusion::physical_plan::ColumnarValue;
@@ -19,15 +17,17 @@ use datafusion::prelude::SessionContext;
 use parking_lot::Mutex;
 
 use super::parameters::{Parameters, exactly, number};
-use crate::grid::{Block, Grid, Meter, Positions, Request, Selection};
-use crate::query::NarrowLiterals;
+use crate::grid::{Block, Grid, Labels, Meter, Positions, Request, Selection};
+use crate::query::calendar::{calendar_of, plain_label, sorts_as_text};
 use crate::query::expression::{compile, is_self_contained, passing};
 use crate::query::filters::{MAX_EVALUATED_POSITIONS, narrow};
-use crate::query::literals::narrowed;
 use crate::query::meter::StatementMeter;
+use crate::query::rewrite::casts::constant;
 use crate::query::search::search;
 use crate::query::session::{Resources, Settings};
+use crate::query::types::{floats, instants};
 use crate::query::view::GridView;
+use crate::query::{GridTable, unnamed};
 
 /// A larger window is streamed by the ordinary path.
 const MAX_CELLS: usize = 1 << 20;
@@ -91,6 +91,7 @@ impl WindowQuery {
         for filter in &view.filters {
             query.add_filter(state, &grid, filter)?;
         }
+        query.fixed = optimized(state, &grid, query.fixed)?;
         query.base_selection(&grid).is_some().then_some(query)
     }
 
@@ -100,21 +101,11 @@ impl WindowQuery {
                 matches!(expr, Expr::ScalarFunction(call) if call.func.signature().volatility != Volatility::Immutable),
             )
         };
-        let columns = Arc::new(
-            DFSchema::try_from(grid.schema().clone())
-                .ok()
-                .filter(|_| matches!(filter.exists(changes_with_time), Ok(false)))?,
-        );
-        let filter = filter
-            .clone()
-            .transform_up(|expr| NarrowLiterals.rewrite(expr, &columns, state.config_options()))
-            .ok()?
-            .data;
-        if is_self_contained(&filter) {
-            let simplifier = ExprSimplifier::new(
-                SimplifyContext::builder().with_schema(columns.clone()).build(),
-            );
-            self.fixed.push(simplifier.simplify(simplifier.coerce(filter, &columns).ok()?).ok()?);
+        if filter.exists(changes_with_time).ok()? {
+            return None;
+        }
+        if is_self_contained(filter) {
+            self.fixed.push(filter.clone());
             return Some(());
         }
         let mut add = |column: &Expr, op, bounds: &[&Expr]| {
@@ -131,7 +122,7 @@ impl WindowQuery {
             Some(())
         };
         use Operator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
-        match &filter {
+        match filter {
             Expr::BinaryExpr(binary) if matches!(binary.op, Eq | NotEq | Lt | LtEq | Gt | GtEq) => {
                 add(&binary.left, binary.op, &[&binary.right])
                     .or_else(|| add(&binary.right, binary.op.swap()?, &[&binary.left]))
@@ -146,9 +137,12 @@ impl WindowQuery {
     }
 
     fn base_selection(&self, grid: &Grid) -> Option<Arc<Selection>> {
+        let mut compared =
+            self.conditions.iter().map(|own| own.column).chain(self.order.iter().map(|key| key.0));
+        let is_searchable = compared.all(|column| has_usual_order(grid, column));
         let narrowed = narrow(grid, &self.fixed, &Default::default())
             .ok()
-            .filter(|narrowed| narrowed.residual.is_empty())?;
+            .filter(|narrowed| narrowed.residual.is_empty() && is_searchable)?;
         let is_sorted = self.order.is_empty()
             || grid
                 .orderings(&narrowed.selection)
@@ -241,9 +235,8 @@ impl WindowQuery {
             let mut matches = Vec::new();
             for bound in bounds {
                 let value = match bound {
-                    Bound::Parameter(number) => narrowed(&values[*number], field)
-                        .or_else(|| exactly(&values[*number], field.data_type())),
-                    Bound::Constant(value) => exactly(value, field.data_type()),
+                    Bound::Parameter(number) => as_label(&values[*number], field),
+                    Bound::Constant(value) => as_label(value, field),
                     Bound::Computed(expr) => {
                         if arguments.is_none() {
                             let arrays = values
@@ -260,7 +253,7 @@ impl WindowQuery {
                         }
                         let value = expr.evaluate(arguments.as_ref()?).ok()?.into_array(1).ok()?;
                         let value = ScalarValue::try_from_array(&value, 0).ok()?;
-                        exactly(&value, field.data_type())
+                        as_label(&value, field)
                     }
                 }?;
                 let positions = match search(labels, grid.axes()[axis].len, *op, &value) {
@@ -291,7 +284,7 @@ impl Bound {
     fn new(state: &SessionState, expr: &Expr, arguments: &SchemaRef) -> Option<Self> {
         match expr {
             Expr::Placeholder(placeholder) => number(&placeholder.id).map(Self::Parameter),
-            Expr::Literal(value, _) => Some(Self::Constant(value.clone())),
+            _ if let Some(value) = constant(expr) => Some(Self::Constant(value)),
             _ if expr.any_column_refs() => None,
             _ => {
                 let as_column = |expr| {
@@ -306,6 +299,34 @@ impl Bound {
                 compile(&expr, arguments, state.execution_props()).ok().map(Self::Computed)
             }
         }
+    }
+}
+
+/// Filters on a grid as any other statement would apply them.
+fn optimized(state: &SessionState, grid: &Arc<Grid>, filters: Vec<Expr>) -> Option<Vec<Expr>> {
+    let Some(filter) = conjunction(filters) else { return Some(Vec::new()) };
+    let scan = unnamed::scan("window", Arc::new(GridTable::pinned(grid.clone()))).ok()?;
+    match state.optimize(&scan.filter(filter).ok()?.build().ok()?).ok()? {
+        LogicalPlan::EmptyRelation(_) => Some(vec![lit(false)]),
+        plan => Some(GridView::of(&plan)?.filters),
+    }
+}
+
+/// Dates of a model calendar sort as text only while their years have four digits.
+fn has_usual_order(grid: &Grid, column: usize) -> bool {
+    calendar_of(grid.schema().field(column)).is_none()
+        || matches!(grid.index(column), Some((_, Labels::Array(labels, _))) if sorts_as_text(labels))
+}
+
+/// A bound in its column's own type, if comparing the two there is what any statement does.
+fn as_label(bound: &ScalarValue, column: &Field) -> Option<ScalarValue> {
+    match column.data_type() {
+        _ if calendar_of(column).is_some() => plain_label(bound),
+        DataType::Float32 => floats::rounded(bound),
+        DataType::Timestamp(unit, None) if bound.data_type().is_string() => {
+            instants::in_unit(bound, *unit)
+        }
+        other => exactly(bound, other),
     }
 }
 

@@ -1,0 +1,32 @@
+//! Says how to get an array that a store has and its table lacks.
+
+use datafusion::common::{SchemaError, plan_datafusion_err};
+use datafusion::error::DataFusionError;
+use datafusion::execution::SessionState;
+
+use super::parse::{parse, tables_in};
+use crate::formats::zarr::LEFT_OUT_KEY;
+
+/// A better error than `error`, if that is about such an array.
+pub(super) async fn explain(
+    state: &SessionState,
+    sql: &str,
+    error: &DataFusionError,
+) -> Option<DataFusionError> {
+    let DataFusionError::SchemaError(error, _) = error.find_root() else { return None };
+    let SchemaError::FieldNotFound { field, .. } = error.as_ref() else { return None };
+    for table in tables_in(parse(state, sql).ok()?) {
+        let Ok(plan) = state.create_logical_plan(&format!("SELECT * FROM {table}")).await else {
+            continue;
+        };
+        let mut arrays =
+            plan.schema().metadata().get(LEFT_OUT_KEY).into_iter().flat_map(|all| all.split(", "));
+        if let Some(name) = arrays.find(|name| name.eq_ignore_ascii_case(field.name())) {
+            return Some(plan_datafusion_err!(
+                "there is no column '{name}': the store has that array, but with other dimensions than this table. Read it with read_zarr(.., variables => ['{}'])",
+                name.replace('\'', "''")
+            ));
+        }
+    }
+    None
+}

@@ -1,0 +1,65 @@
+//! Guards against faults of DataFusion 55. Each file says what it works around.
+//!
+//! After an upgrade of DataFusion, take a guard out: if `tests/sql/guards.slt` still passes, it can go.
+
+mod clauses;
+mod extremes;
+mod grouping_sets;
+mod intervals;
+mod metadata;
+mod null_in_list;
+mod opaque;
+mod order_keys;
+mod projections;
+mod scans;
+mod try_cast;
+mod zeros;
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::common::tree_node::Transformed;
+use datafusion::logical_expr::{LogicalPlan, ScalarUDF};
+
+pub(crate) use self::clauses::IgnoredClauses;
+pub(super) use self::clauses::TableClauses;
+pub(crate) use self::extremes::Extreme;
+pub(super) use self::intervals::{Intervals, order_by_durations};
+use super::rewrite;
+
+/// On an analysed plan, while its expressions still have the names that other nodes know.
+pub(super) fn before_corrections(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    scans::name_apart(plan)?
+        .transform_data(|plan| plan.transform_up_with_subqueries(grouping_sets::hide_keys))
+}
+
+pub(super) fn after_corrections(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    rewrite::apply(
+        plan,
+        &[
+            &zeros::Zeros,
+            &null_in_list::NullInList,
+            &try_cast::TryCasts,
+            &order_keys::DistinctInOrder,
+        ],
+    )
+}
+
+pub(super) fn before_projections(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    plan.transform_up_with_subqueries(projections::rename_shadows)
+}
+
+/// These undo what the optimiser's own rules may have brought about.
+pub(super) fn after_optimizing(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let guard = |plan| {
+        extremes::use_total_order(plan)?
+            .transform_data(order_keys::drop_repeats)?
+            .transform_data(zeros::list_both)?
+            .transform_data(metadata::pin_inputs)
+    };
+    plan.transform_up_with_subqueries(guard)?.transform_data(metadata::pin_result)
+}
+
+pub(super) fn scalar_functions() -> Vec<Arc<ScalarUDF>> {
+    vec![opaque::function(), intervals::function()]
+}

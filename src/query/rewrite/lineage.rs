@@ -1,0 +1,214 @@
+//! Traces a value back to the columns of tables that it is made of.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::datatypes::FieldRef;
+use datafusion::catalog::TableProvider;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::{Column, TableReference};
+use datafusion::datasource::source_as_provider;
+use datafusion::logical_expr::expr_rewriter::unnormalize_col;
+use datafusion::logical_expr::utils::grouping_set_to_exprlist;
+use datafusion::logical_expr::{Distinct, Expr, LogicalPlan, ident};
+
+use super::Scope;
+use crate::grid::{Grid, Labels};
+use crate::query::GridTable;
+
+/// A column of a table.
+pub(crate) struct Origin {
+    /// `None` if the column comes from a step that cannot be traced.
+    pub table: Option<Arc<dyn TableProvider>>,
+    /// The innermost alias of the table, which tells two uses of it apart.
+    pub alias: Option<TableReference>,
+    pub field: FieldRef,
+    pub path: Path,
+}
+
+/// What happens to a column on its way to the value.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Path {
+    pub is_computed: bool,
+    /// Rows are merged or made distinct.
+    pub is_grouped: bool,
+}
+
+impl Origin {
+    /// The table's grid, and the column's number in it.
+    pub fn grid(&self) -> Option<(Arc<Grid>, usize)> {
+        let grid = self.table.as_ref()?.downcast_ref::<GridTable>()?.grid();
+        let column = grid.schema().index_of(self.field.name()).ok()?;
+        Some((grid, column))
+    }
+
+    /// The labels, if the value is nothing but a stored index column.
+    pub fn labels(&self) -> Option<ArrayRef> {
+        let (grid, column) = self.grid().filter(|_| !self.path.is_computed)?;
+        match grid.index(column)? {
+            (_, Labels::Array(labels, _)) => Some(labels.clone()),
+            _ => None,
+        }
+    }
+}
+
+/// Some columns of one node. They are traced together, so that no node is visited twice.
+type Wanted = BTreeMap<usize, Path>;
+
+#[derive(Default)]
+struct Lineage {
+    origins: Vec<Origin>,
+    /// The expressions on the way that do more than name a column.
+    steps: Vec<Expr>,
+}
+
+/// How a column of a plan is computed, in words that do not depend on the names of tables.
+pub(crate) fn derivation(plan: &LogicalPlan, column: &str) -> BTreeSet<String> {
+    let steps = Scope::over(&[plan], None).lineage(&ident(column)).steps.into_iter();
+    steps
+        .map(|step| unnormalize_col(step).schema_name().to_string())
+        .filter(|step| step != column)
+        .collect()
+}
+
+impl Scope<'_> {
+    pub fn origins(&self, expr: &Expr) -> Vec<Origin> {
+        self.lineage(expr).origins
+    }
+
+    fn lineage(&self, expr: &Expr) -> Lineage {
+        let mut found = Lineage::default();
+        follow(
+            [(expr, Path::default())],
+            &self.inputs.iter().collect::<Vec<_>>(),
+            None,
+            &mut found,
+        );
+        let path = Path { is_computed: !is_reference(expr), is_grouped: false };
+        let _ = expr.apply(|part| {
+            if let Expr::OuterReferenceColumn(_, column) = part
+                && let Some(outer) = self.outwards().find(|outer| outer.schema.has_column(column))
+            {
+                let inputs: Vec<_> = outer.inputs.iter().collect();
+                follow([(&Expr::Column(column.clone()), path)], &inputs, None, &mut found);
+            }
+            Ok(TreeNodeRecursion::Continue)
+        });
+        found
+    }
+}
+
+/// Whether an expression gives values of one column as they are.
+fn is_reference(expr: &Expr) -> bool {
+    match expr {
+        Expr::Alias(alias) => is_reference(&alias.expr),
+        Expr::AggregateFunction(call) if ["min", "max"].contains(&call.func.name()) => {
+            call.params.filter.is_none() && call.params.args.iter().all(is_reference)
+        }
+        _ => matches!(
+            expr,
+            Expr::Column(_) | Expr::OuterReferenceColumn(..) | Expr::ScalarSubquery(_)
+        ),
+    }
+}
+
+fn follow<'e>(
+    exprs: impl IntoIterator<Item = (&'e Expr, Path)>,
+    inputs: &[&LogicalPlan],
+    alias: Option<&TableReference>,
+    found: &mut Lineage,
+) {
+    let mut wanted = vec![Wanted::new(); inputs.len()];
+    let mut want = |column: &Column, path: Path| {
+        for (input, wanted) in inputs.iter().zip(&mut wanted) {
+            if let Some(at) = input.schema().maybe_index_of_column(column) {
+                wanted.entry(at).and_modify(|known| *known = path.max(*known)).or_insert(path);
+            }
+        }
+    };
+    for (expr, path) in exprs {
+        let path = Path { is_computed: path.is_computed || !is_reference(expr), ..path };
+        let step = if let Expr::Alias(alias) = expr { &alias.expr } else { expr };
+        found.steps.extend(step.try_as_col().is_none().then(|| step.clone()));
+        let _ = expr.apply(|part| {
+            match part {
+                Expr::Column(column) => want(column, path),
+                Expr::ScalarSubquery(query) => {
+                    let first = Wanted::from([(0, Path { is_grouped: true, ..path })]);
+                    trace(&query.subquery, first, None, found)
+                }
+                _ => {}
+            }
+            Ok(TreeNodeRecursion::Continue)
+        });
+    }
+    inputs.iter().zip(wanted).for_each(|(input, wanted)| trace(input, wanted, alias, found));
+}
+
+fn trace(plan: &LogicalPlan, wanted: Wanted, alias: Option<&TableReference>, found: &mut Lineage) {
+    if wanted.is_empty() {
+        return;
+    }
+    let passed = |plan: &LogicalPlan| plan.schema().columns().into_iter().map(Expr::Column);
+    let mut is_grouped = false;
+    let outputs: Vec<Expr> = match plan {
+        LogicalPlan::Values(_) | LogicalPlan::EmptyRelation(_) => return,
+        LogicalPlan::SubqueryAlias(own) => {
+            return trace(&own.input, wanted, Some(&own.alias), found);
+        }
+        LogicalPlan::Union(union) => {
+            return union
+                .inputs
+                .iter()
+                .for_each(|input| trace(input, wanted.clone(), alias, found));
+        }
+        LogicalPlan::Projection(own) => own.expr.clone(),
+        LogicalPlan::Window(own) => passed(&own.input).chain(own.window_expr.clone()).collect(),
+        LogicalPlan::Aggregate(own) => {
+            is_grouped = true;
+            let mut keys: Vec<_> =
+                grouping_set_to_exprlist(&own.group_expr).into_iter().flatten().cloned().collect();
+            // Grouping sets add a column of their own after the keys.
+            keys.resize(own.schema.fields().len() - own.aggr_expr.len(), Expr::default());
+            [keys, own.aggr_expr.clone()].concat()
+        }
+        LogicalPlan::Distinct(own) => {
+            is_grouped = true;
+            if let Distinct::On(own) = own {
+                own.select_expr.clone()
+            } else {
+                passed(plan).collect()
+            }
+        }
+        LogicalPlan::Unnest(own) => {
+            let columns: Vec<_> = passed(&own.input).collect();
+            own.dependency_indices.iter().map(|&at| columns[at].clone()).collect()
+        }
+        LogicalPlan::Filter(_)
+        | LogicalPlan::Sort(_)
+        | LogicalPlan::Limit(_)
+        | LogicalPlan::Join(_)
+        | LogicalPlan::Subquery(_)
+        | LogicalPlan::Repartition(_) => passed(plan).collect(),
+        _ => return found.origins.extend(leaves(plan, wanted, alias)),
+    };
+    let exprs = wanted.into_iter().filter_map(|(at, path)| {
+        Some((outputs.get(at)?, Path { is_grouped: path.is_grouped || is_grouped, ..path }))
+    });
+    follow(exprs, &plan.inputs(), alias, found);
+}
+
+fn leaves(plan: &LogicalPlan, wanted: Wanted, alias: Option<&TableReference>) -> Vec<Origin> {
+    let table = match plan {
+        LogicalPlan::TableScan(scan) => source_as_provider(&scan.source).ok(),
+        _ => None,
+    };
+    let origin = |(at, path)| Origin {
+        table: table.clone(),
+        alias: alias.cloned(),
+        field: plan.schema().field(at).clone(),
+        path,
+    };
+    wanted.into_iter().map(origin).collect()
+}

@@ -1,0 +1,313 @@
+//! Finds the values that meet: in a comparison however it is spelt, or in one column.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, FieldRef};
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{Result, ScalarValue};
+use datafusion::logical_expr::expr::{InSubquery, ScalarFunction, SetComparison};
+use datafusion::logical_expr::{
+    Expr, ExprSchemable, LogicalPlan, Operator, Projection, SortExpr, Subquery, Union, WindowFrame,
+    WindowFrameBound, WindowFrameUnits,
+};
+
+use super::casts::{constant, written};
+use super::{Origin, Rule, Scope, renamed_as, schemas};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Relation {
+    /// By an operator or a join.
+    Equal,
+    /// The first `IN` a list of the others.
+    Listed,
+    /// Equal by a function, by `CASE`, or as parts of tuples.
+    Matched,
+    Ordered,
+    /// Each may be the result, as in `coalesce`.
+    Either,
+    /// They are one column of a union.
+    Stacked,
+    /// One value, by which rows are sorted.
+    Key {
+        /// Whether rows with equal keys are treated alike, or sorted further.
+        has_peers: bool,
+    },
+    /// One value, by which rows are told apart.
+    Distinct,
+}
+
+impl Relation {
+    pub fn is_equality(self) -> bool {
+        matches!(self, Self::Equal | Self::Listed | Self::Matched)
+    }
+
+    pub fn is_comparison(self) -> bool {
+        self.is_equality() || self == Self::Ordered
+    }
+
+    pub fn is_choice(self) -> bool {
+        matches!(self, Self::Either | Self::Stacked)
+    }
+
+    fn of(operator: Operator) -> Option<Self> {
+        use Operator::{Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq};
+        match operator {
+            Eq | NotEq | IsDistinctFrom | IsNotDistinctFrom => Some(Self::Equal),
+            Lt | LtEq | Gt | GtEq => Some(Self::Ordered),
+            _ => None,
+        }
+    }
+}
+
+/// A value as it was written.
+pub(crate) struct Operand<'a> {
+    pub expr: Expr,
+    pub field: FieldRef,
+    pub scope: &'a Scope<'a>,
+}
+
+impl<'a> Operand<'a> {
+    pub fn new(expr: &Expr, scope: &'a Scope<'a>) -> Result<Self> {
+        let expr = written(expr, &scope.schema);
+        Ok(Self { field: expr.to_field(&scope.schema)?.1, expr, scope })
+    }
+
+    pub fn data_type(&self) -> &DataType {
+        self.field.data_type()
+    }
+
+    pub fn constant(&self) -> Option<ScalarValue> {
+        constant(&self.expr)
+    }
+
+    /// The columns of tables that it is made of.
+    pub fn origins(&self) -> Vec<Origin> {
+        self.scope.origins(&self.expr)
+    }
+
+    pub fn change(&mut self, change: impl FnOnce(Expr) -> Expr) -> Result<()> {
+        self.expr = change(std::mem::take(&mut self.expr));
+        self.field = self.expr.to_field(&self.scope.schema)?.1;
+        Ok(())
+    }
+}
+
+type Group<'e> = (Relation, Vec<&'e mut Expr>);
+
+/// Whether a frame reaches a distance from the current row's key.
+pub(crate) fn has_offsets(frame: &WindowFrame) -> bool {
+    let is_offset =
+        |bound: &WindowFrameBound| *bound != WindowFrameBound::CurrentRow && !bound.is_unbounded();
+    frame.units == WindowFrameUnits::Range
+        && (is_offset(&frame.start_bound) || is_offset(&frame.end_bound))
+}
+
+/// The values of which an expression gives one.
+pub(crate) fn results(expr: &Expr) -> Vec<&Expr> {
+    match expr {
+        Expr::Case(case) => {
+            let thens = case.when_then_expr.iter().map(|(_, then)| then);
+            thens.chain(&case.else_expr).map(AsRef::as_ref).collect()
+        }
+        Expr::ScalarFunction(call) if call.name() == "nullif" => call.args.iter().take(1).collect(),
+        Expr::ScalarFunction(call) if let Some(first) = first_result(call) => {
+            call.args.iter().skip(first).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+fn first_result(call: &ScalarFunction) -> Option<usize> {
+    match call.name() {
+        "coalesce" | "nvl" | "greatest" | "least" => Some(0),
+        "nvl2" => Some(1),
+        _ => None,
+    }
+}
+
+fn keys(keys: &mut [SortExpr], last_has_peers: bool) -> impl Iterator<Item = Group<'_>> {
+    let count = keys.len();
+    (1..).zip(keys).map(move |(number, key)| {
+        (Relation::Key { has_peers: last_has_peers || number < count }, vec![&mut key.expr])
+    })
+}
+
+fn distinct(values: &mut [Expr]) -> impl Iterator<Item = Group<'_>> {
+    values.iter_mut().map(|value| (Relation::Distinct, vec![value]))
+}
+
+fn groups(expr: &mut Expr) -> Vec<Group<'_>> {
+    match expr {
+        Expr::BinaryExpr(binary) => Vec::from_iter(
+            Relation::of(binary.op).map(|it| (it, vec![&mut *binary.left, &mut *binary.right])),
+        ),
+        Expr::Between(it) => {
+            vec![(Relation::Ordered, vec![&mut it.expr, &mut it.low, &mut it.high])]
+        }
+        Expr::InList(it) => {
+            vec![(Relation::Listed, [&mut *it.expr].into_iter().chain(&mut it.list).collect())]
+        }
+        Expr::Case(case) => {
+            let (mut tested, mut results): (Vec<_>, Vec<_>) = case
+                .when_then_expr
+                .iter_mut()
+                .map(|(when, then)| (&mut **when, &mut **then))
+                .unzip();
+            results.extend(case.else_expr.as_deref_mut());
+            let matched = case.expr.as_deref_mut().map(|value| {
+                tested.insert(0, value);
+                (Relation::Matched, tested)
+            });
+            matched.into_iter().chain([(Relation::Either, results)]).collect()
+        }
+        Expr::ScalarFunction(call) => match first_result(call) {
+            Some(first) => vec![(Relation::Either, call.args.iter_mut().skip(first).collect())],
+            None if call.name() == "nullif" => {
+                vec![(Relation::Matched, call.args.iter_mut().collect())]
+            }
+            None => Vec::new(),
+        },
+        Expr::AggregateFunction(call) => {
+            let call = &mut call.params;
+            let is_distinct = call.distinct && call.order_by.is_empty();
+            keys(&mut call.order_by, false)
+                .chain(distinct(&mut call.args).filter(|_| is_distinct))
+                .collect()
+        }
+        Expr::WindowFunction(call) => {
+            let call = &mut call.params;
+            let is_plain = !has_offsets(&call.window_frame);
+            let order = keys(&mut call.order_by, true).filter(|_| is_plain);
+            distinct(&mut call.partition_by).chain(order).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// Shows the rules what meets in an expression, and says whether they changed it.
+pub(super) fn of_expr(expr: &mut Expr, scope: &Scope, rules: &[&dyn Rule]) -> Result<bool> {
+    match expr {
+        Expr::InSubquery(InSubquery { expr, subquery, .. }) => {
+            with_subquery(Relation::Equal, expr, subquery, scope, rules)
+        }
+        Expr::SetComparison(SetComparison { expr, subquery, op, .. }) => with_subquery(
+            Relation::of(*op).unwrap_or(Relation::Ordered),
+            expr,
+            subquery,
+            scope,
+            rules,
+        ),
+        Expr::ScalarFunction(call) if call.name() == "array_has" => in_array(call, scope, rules),
+        _ => offer_all(groups(expr), scope, rules),
+    }
+}
+
+/// The same for what a node itself brings together.
+pub(super) fn of_node(plan: &mut LogicalPlan, scope: &Scope, rules: &[&dyn Rule]) -> Result<bool> {
+    match plan {
+        LogicalPlan::Sort(sort) => offer_all(keys(&mut sort.expr, false).collect(), scope, rules),
+        LogicalPlan::Join(join) => {
+            let pairs =
+                join.on.iter_mut().map(|(left, right)| (Relation::Equal, vec![left, right]));
+            offer_all(pairs.collect(), scope, rules)
+        }
+        LogicalPlan::Union(union) => {
+            Ok(stack(union, scope, rules)?.map(|new| *plan = new).is_some())
+        }
+        _ => Ok(false),
+    }
+}
+
+fn offer_all(groups: Vec<Group>, scope: &Scope, rules: &[&dyn Rule]) -> Result<bool> {
+    groups.into_iter().try_fold(false, |changed, (relation, slots)| {
+        Ok(changed | offer(relation, slots.into_iter().map(|slot| (slot, scope)).collect(), rules)?)
+    })
+}
+
+fn offer(relation: Relation, slots: Vec<(&mut Expr, &Scope)>, rules: &[&dyn Rule]) -> Result<bool> {
+    let operands = slots.iter().map(|(expr, scope)| Operand::new(expr, scope));
+    // What has no type is for DataFusion to refuse.
+    let Ok(mut operands) = operands.collect::<Result<Vec<_>>>() else { return Ok(false) };
+    let mut changed = offer_parts(relation, &mut operands, rules)?;
+    for rule in rules {
+        changed |= rule.operands(relation, &mut operands)?;
+    }
+    if changed {
+        slots.into_iter().zip(operands).for_each(|((slot, _), operand)| *slot = operand.expr);
+    }
+    Ok(changed)
+}
+
+/// Tuples meet part by part.
+fn offer_parts(relation: Relation, operands: &mut [Operand], rules: &[&dyn Rule]) -> Result<bool> {
+    let tuples = operands.iter_mut().map(|Operand { expr, scope, .. }| match expr {
+        Expr::ScalarFunction(call) if call.name() == "struct" => Some((&mut call.args, &**scope)),
+        _ => None,
+    });
+    let Some(mut tuples) = tuples.collect::<Option<Vec<_>>>() else { return Ok(false) };
+    let relation = if relation.is_equality() { Relation::Matched } else { relation };
+    let width = tuples.iter().map(|(parts, _)| parts.len()).min().unwrap_or(0);
+    (0..width).try_fold(false, |changed, part| {
+        let slots = tuples.iter_mut().map(|(parts, scope)| (&mut parts[part], *scope));
+        Ok(changed | offer(relation, slots.collect(), rules)?)
+    })
+}
+
+/// `x = ANY([..])`.
+fn in_array(call: &mut ScalarFunction, scope: &Scope, rules: &[&dyn Rule]) -> Result<bool> {
+    let [array, value] = &mut call.args[..] else { return Ok(false) };
+    let Expr::ScalarFunction(mut items) = written(array, &scope.schema) else { return Ok(false) };
+    let is_literal = items.name() == "make_array";
+    let group = (Relation::Matched, [value].into_iter().chain(&mut items.args).collect());
+    let changed = is_literal && offer_all(vec![group], scope, rules)?;
+    if changed {
+        *array = Expr::ScalarFunction(items);
+    }
+    Ok(changed)
+}
+
+/// The rules see a subquery of many rows as one of a single row.
+fn with_subquery(
+    relation: Relation,
+    value: &mut Expr,
+    query: &mut Subquery,
+    scope: &Scope,
+    rules: &[&dyn Rule],
+) -> Result<bool> {
+    let mut other = Expr::ScalarSubquery(query.clone());
+    if !offer_all(vec![(relation, vec![value, &mut other])], scope, rules)? {
+        return Ok(false);
+    }
+    let mut rows = query.subquery.clone();
+    let of_row = other.transform_up(|expr| {
+        let Expr::ScalarSubquery(inner) = expr else { return Ok(Transformed::no(expr)) };
+        rows = inner.subquery;
+        Ok(Transformed::yes(Expr::from(rows.schema().qualified_field(0))))
+    })?;
+    if !matches!(of_row.data, Expr::Column(_)) {
+        rows = LogicalPlan::Projection(Projection::try_new(vec![of_row.data], rows)?).into();
+    }
+    *query = query.with_plan(rows);
+    Ok(true)
+}
+
+fn stack(union: &Union, scope: &Scope, rules: &[&dyn Rule]) -> Result<Option<LogicalPlan>> {
+    let branch = |plan: &Arc<LogicalPlan>| match plan.as_ref() {
+        LogicalPlan::Projection(own) => (own.expr.clone(), own.input.clone()),
+        _ => (plan.schema().columns().into_iter().map(Expr::Column).collect(), plan.clone()),
+    };
+    let (mut columns, inputs): (Vec<Vec<Expr>>, Vec<_>) = union.inputs.iter().map(branch).unzip();
+    let scopes: Vec<_> = inputs.iter().map(|input| Scope::over(&[input], scope.outer)).collect();
+    let mut changed = false;
+    for at in 0..union.schema.fields().len() {
+        let slots = columns.iter_mut().map(|own| &mut own[at]).zip(&scopes);
+        changed |= offer(Relation::Stacked, slots.collect(), rules)?;
+    }
+    if !changed {
+        return Ok(None);
+    }
+    let branches = columns.into_iter().zip(inputs).map(|(own, input)| {
+        renamed_as(&union.schema, own.into_iter().map(Expr::unalias), input).map(Arc::new)
+    });
+    schemas::union(branches.collect::<Result<_>>()?).map(Some)
+}
