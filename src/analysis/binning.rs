@@ -3,7 +3,7 @@
 //! `rebin` is known beforehand, and stays with a `sample` column that is stored. The bins themselves
 //! are known only when a table is computed, so joined tables compare them then.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
@@ -21,22 +21,24 @@ pub(super) const REBIN_KEY: &str = "latticeql.rebin";
 
 const ADVICE: &str = "Sample k then leaves out other bins on each side, and errors from the join are wrong. Give both the same bins and rebin; for independent ensembles, add the errors in quadrature";
 
-/// The bins of one table of samples.
+/// `rebin` and the labels of the bins that are used, once they are known.
+type Bins = Arc<Mutex<Option<(usize, Vec<i64>)>>>;
+
+/// The bins of one table of samples, and of those that it is joined to.
 #[derive(Default)]
 pub(super) struct Binning {
-    /// `rebin`, and the labels of the bins that are used.
-    known: Mutex<Option<(usize, Vec<i64>)>>,
-    partners: Mutex<Vec<Weak<Binning>>>,
+    known: Bins,
+    partners: Mutex<Vec<Bins>>,
 }
 
 impl Binning {
     pub fn record(&self, ensemble: &Ensemble) {
         let (rebin, bins) = (ensemble.rebin, &ensemble.bins[..ensemble.groups() * ensemble.rebin]);
         *self.known.lock() = Some((rebin, bins.to_vec()));
-        let differs = |other: Arc<Self>| {
-            other.known.lock().as_ref().is_some_and(|(own, theirs)| *own == rebin && theirs != bins)
+        let differs = |other: Bins| {
+            other.lock().as_ref().is_some_and(|(own, theirs)| *own == rebin && theirs != bins)
         };
-        if self.partners.lock().drain(..).filter_map(|other| other.upgrade()).any(differs) {
+        if self.partners.lock().drain(..).any(differs) {
             log::warn!("samples of different bins are joined. {ADVICE}");
         }
     }
@@ -62,8 +64,9 @@ impl Rule for JoinedSamples {
         let [left, right] =
             [left, right].map(|own| Vec::from_iter(own.origins().iter().filter_map(Binning::of)));
         for (side, others) in [(&left, &right), (&right, &left)] {
-            side.iter()
-                .for_each(|own| own.partners.lock().extend(others.iter().map(Arc::downgrade)));
+            side.iter().for_each(|own| {
+                own.partners.lock().extend(others.iter().map(|other| other.known.clone()))
+            });
         }
         Ok(false)
     }

@@ -13,7 +13,7 @@ use datafusion::common::{
 };
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::execution::{SendableRecordBatchStream, SessionState};
+use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{DdlStatement, Expr, LogicalPlan, Statement};
 use datafusion::physical_plan::EmptyRecordBatchStream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -26,9 +26,9 @@ use super::failure::{Outcome, Warnings};
 use super::parse::{parse, prepared_name};
 use super::{Common, cluster, left_out, plot};
 use crate::Prepared;
-use crate::query::execute_in_order;
 use crate::query::ours::Reach;
 use crate::query::session::{Resources, is_on_cluster, storage};
+use crate::query::{execute_in_order, guards};
 
 #[derive(Clone)]
 pub(super) struct Session {
@@ -76,8 +76,11 @@ impl Session {
         }
         let mut config = SessionConfig::from_env()?.with_information_schema(true);
         config.options_mut().sql_parser.collect_spans = true;
-        let ctx =
-            SessionContext::new_with_config_rt(config, runtime.build_arc()?).enable_url_table();
+        let state = SessionStateBuilder::new_with_default_features()
+            .with_config(config)
+            .with_runtime_env(runtime.build_arc()?)
+            .with_physical_optimizer_rules(guards::physical_rules());
+        let ctx = SessionContext::new_with_state(state.build()).enable_url_table();
         crate::register_with(&ctx, Resources::reaching(Reach::Everything))?;
         if let Some(url) = &options.cluster {
             cluster::connect(&ctx, url).await?;

@@ -173,3 +173,16 @@ fn bench_reports_finite_figures() {
     assert_eq!(lab.run(&["bench", "-c", "SELECT nope"]).status, Some(1));
     assert_eq!(lab.run(&["bench", "-c", "SELECT 1", "--runs", "0"]).status, Some(2));
 }
+
+#[test]
+fn a_sort_that_datafusion_has_lost_is_put_back() {
+    let lab = Lab::new();
+    crate::sql_files::write_fixtures(&lab);
+    let side =
+        "SELECT mc_time a, internal b, mc_time c, count(*) OVER (PARTITION BY mc_time, internal
+                ORDER BY mc_time DESC ROWS 1 PRECEDING) FROM read_vevs('run/avac0.dat')";
+    let sql = format!("({side}) UNION ALL ({side}) ORDER BY a, b DESC, c");
+    let ran = lab.run(&["-q", "--format", "csv", "-c", &sql]);
+    let rows: Vec<_> = ran.out.lines().skip(1).collect();
+    assert_eq!((rows.len(), &rows[..3]), (16, &["1,4,1,1", "1,4,1,1", "1,3,1,1"][..]));
+}

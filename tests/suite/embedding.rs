@@ -21,7 +21,7 @@ use object_store::ObjectStoreExt;
 use object_store::memory::InMemory;
 
 use crate::ensemble::{SMALL, Shape, spelled};
-use crate::support::{Lab, assert_has};
+use crate::support::{Lab, assert_has, cells};
 
 /// A rule and a planner that count their calls.
 #[derive(Debug, Default)]
@@ -130,4 +130,21 @@ async fn large_buffers_count_against_the_hosts_pool() {
     assert!(pool.reserved() >= 8 * 400_000, "the cached chunks");
     drop(large);
     assert_eq!(pool.reserved(), 0);
+}
+
+#[tokio::test]
+async fn statements_on_the_hosts_own_tables_keep_their_plans() {
+    let (lab, plain) =
+        (Lab::new(), SessionContext::new_with_config(Lab::new().ctx.copied_config()));
+    let table = "CREATE TABLE t (k INT, f REAL, u SMALLINT UNSIGNED) AS VALUES (1, 0.1, 1000), (2, -0.0, 3000)";
+    for sql in [
+        table,
+        "EXPLAIN SELECT u - u, -k FROM t TABLESAMPLE (1 PERCENT) WHERE f = 0.1 OR f IN (0, 1, 2, 3)",
+        "EXPLAIN SELECT k, min(f), count(DISTINCT f) FROM t GROUP BY ROLLUP (k) ORDER BY k",
+        "EXPLAIN SELECT k / 2 AS k FROM (SELECT k / 2 AS k FROM t) WHERE TRY_CAST(k AS TINYINT) > 3",
+        "EXPLAIN SELECT max(a.f) FROM t a, t b WHERE make_date(2000, 1, a.k) + INTERVAL '1 day' > '2000-01-02' AND INTERVAL '1 day' < INTERVAL '25 hours'",
+    ] {
+        let theirs = plain.sql(sql).await.unwrap().collect().await.unwrap();
+        assert_eq!(cells(&lab.batches(sql).await.unwrap()), cells(&theirs), "{sql}");
+    }
 }

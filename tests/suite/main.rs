@@ -22,5 +22,6 @@ mod stores;
 mod support;
 mod text_files;
 mod validation;
+mod warnings;
 mod zarr;
 mod zarr_properties;

@@ -28,6 +28,7 @@ pub fn write_fixtures(lab: &Lab) {
     lab.write("broken/corr.3", SMALL.correlators(6..7, spelled));
     lab.write("broken/empty", "");
     crate::stores::write_weather(lab);
+    crate::stores::write_series(lab);
 }
 
 struct Database(Lab);
@@ -74,13 +75,16 @@ pub async fn failures(lab: Lab, file: &Path) -> Vec<String> {
 
 #[tokio::test]
 async fn every_file_passes_with_and_without_pushdown() {
+    let mut found = Vec::new();
     for file in files() {
         for pushdown in [true, false] {
             let lab = Lab::with(3, 16);
             write_fixtures(&lab);
             lab.rows(&format!("SET latticeql.pushdown = {pushdown}")).await;
             let failures = failures(lab, &file).await;
-            assert!(failures.is_empty(), "pushdown = {pushdown}: {}", failures.join("\n"));
+            found
+                .extend(failures.iter().map(|failure| format!("pushdown = {pushdown}: {failure}")));
         }
     }
+    assert!(found.is_empty(), "{}", found.join("\n"));
 }

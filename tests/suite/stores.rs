@@ -73,6 +73,7 @@ impl Array {
                     "<f4" => (value as f32).to_le_bytes().to_vec(),
                     "<i8" => (value as i64).to_le_bytes().to_vec(),
                     "<i2" => (value as i16).to_le_bytes().to_vec(),
+                    "<u2" => (value as u16).to_le_bytes().to_vec(),
                     other => panic!("cannot write {other}"),
                 }
             };
@@ -138,5 +139,35 @@ pub fn write_weather(lab: &Lab) {
             json!({"units": units, "calendar": calendar}),
             &[0.0, 1.0, 2.5],
         );
+    }
+}
+
+/// Stores of one dimension each: forecast leads, narrow integers, and the days of model calendars.
+pub fn write_series(lab: &Lab) {
+    let series = |path: &str, dim, dtype, attributes, values: &[f64]| {
+        let array = Array::new(&[dim], &[values.len()], &[values.len().div_ceil(3)], dtype);
+        array.with(Value::Null, attributes).write(lab, path, |at| values[at[0]]);
+    };
+    let count = |len: u32, step: f64| Vec::from_iter((0..len).map(|at| f64::from(at) * step));
+    let hours = json!({"units": "hours", "dtype": "timedelta64[ns]"});
+    series("forecast.zarr/lead", "lead", "<i8", hours, &count(13, 6.0));
+    series("forecast.zarr/v", "lead", "<f8", json!({}), &count(13, 1.0));
+    for (name, dtype, values) in [
+        ("a", "<u2", [3000.0, 1000.0, 60000.0]),
+        ("b", "<u2", [1000.0, 3000.0, 60000.0]),
+        ("c", "<i2", [-32768.0, 30000.0, 1.0]),
+        ("z", "<f8", [-0.0, 0.0, 1.0]),
+    ] {
+        series(&format!("bands.zarr/{name}"), "x", dtype, json!({}), &values);
+    }
+    let ages = [-12.0, -2.0, 999.0, 9999.0, 10000.0].map(|year| (year - 1.0) * 365.0);
+    for (store, calendar, start, days) in [
+        ("noleap.zarr", "noleap", "1992-01-01", count(365, 1.0)),
+        ("year360.zarr", "360_day", "2495-01-01", count(360, 1.0)),
+        ("ages.zarr", "noleap", "0001-01-01", ages.into()),
+    ] {
+        let attributes = json!({"units": format!("days since {start}"), "calendar": calendar});
+        series(&format!("{store}/time"), "time", "<i8", attributes, &days);
+        series(&format!("{store}/v"), "time", "<f8", json!({}), &count(days.len() as u32, 1.0));
     }
 }

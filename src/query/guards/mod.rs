@@ -6,6 +6,7 @@ mod clauses;
 mod extremes;
 mod grouping_sets;
 mod intervals;
+mod lost_orders;
 mod metadata;
 mod null_in_list;
 mod opaque;
@@ -25,6 +26,7 @@ pub(crate) use self::clauses::IgnoredClauses;
 pub(super) use self::clauses::TableClauses;
 pub(crate) use self::extremes::Extreme;
 pub(super) use self::intervals::{Intervals, order_by_durations};
+pub(crate) use self::lost_orders::physical_rules;
 use super::rewrite;
 
 /// On an analysed plan, while its expressions still have the names that other nodes know.
@@ -45,8 +47,11 @@ pub(super) fn after_corrections(plan: LogicalPlan) -> Result<Transformed<Logical
     )
 }
 
+/// After the simplifier, and before projections are merged or a grid takes expressions for its own.
 pub(super) fn before_projections(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
-    plan.transform_up_with_subqueries(projections::rename_shadows)
+    plan.transform_up_with_subqueries(|plan| {
+        zeros::list_both(plan)?.transform_data(projections::rename_shadows)
+    })
 }
 
 /// These undo what the optimiser's own rules may have brought about.
@@ -54,7 +59,6 @@ pub(super) fn after_optimizing(plan: LogicalPlan) -> Result<Transformed<LogicalP
     let guard = |plan| {
         extremes::use_total_order(plan)?
             .transform_data(order_keys::drop_repeats)?
-            .transform_data(zeros::list_both)?
             .transform_data(metadata::pin_inputs)
     };
     plan.transform_up_with_subqueries(guard)?.transform_data(metadata::pin_result)
