@@ -129,7 +129,7 @@ fn register_with(ctx: &SessionContext, resources: Resources) -> Result<()> {
     // The last planner to be added is asked first, and the last analyser rule runs last.
     query::rules::register(&mut state, resources.reach)?;
     state.add_analyzer_rule(Arc::new(analysis::JoinedSamples));
-    export::register(&mut state)?;
+    export::register(&mut state, resources.reach)?;
     drop(state);
     query::rules::register_optimizers(ctx, &resources);
     Ok(())

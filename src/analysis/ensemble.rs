@@ -194,7 +194,7 @@ impl Ensemble {
             spawned(async move {
                 let mut pacer = Pacer::new();
                 for tile in tiles.map(|number| tiling.tile(number)) {
-                    let read = reader.read(&tile).await?;
+                    let read = reader.peek(&tile).await?;
                     let cells = values(
                         &dense.columns[4]
                             .0
@@ -219,6 +219,7 @@ impl Ensemble {
         };
         let shares = tiling.split(most.min(self.state.config().target_partitions()));
         let parts = try_join_all(shares.into_iter().map(share)).await?;
+        reader.confirm(tiling.selection()).await?;
         let total = parts.into_iter().reduce(|mut total, part| {
             total.iter_mut().zip(part).for_each(|(sum, own)| *sum += own);
             total

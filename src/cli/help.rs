@@ -31,10 +31,11 @@ const FILES: Options = &[
 const GROUP: Options = &[
     ("group", "a group or array within the store"),
     ("consolidated", "false ignores consolidated metadata"),
+    ("absent_status", "403 for a server that forbids the chunks that it does not have"),
 ];
 const ZARR: Options = &[
     ("variables", "a list of the arrays to read"),
-    ("concat_dim", "the dimension along which stores follow each other; the first by default"),
+    ("concat_dim", "the dimension along which stores follow each other"),
     ("indices", "true adds 0-based <dim>_index columns"),
     ("decode", "false gives stored values: no masking, scaling or CF times"),
 ];

@@ -10,6 +10,7 @@ mod failure;
 mod help;
 mod left_out;
 mod lexer;
+mod memory;
 mod open;
 mod output;
 mod params;
@@ -34,6 +35,7 @@ use self::output::Format;
 use self::shell::Shell;
 use crate::formats::nearest;
 use crate::formats::options::parse_bytes;
+use crate::formats::storage::{STACK_BYTES, survive_truncation};
 
 /// SQL on lattice-QCD correlator files and Zarr stores.
 ///
@@ -80,7 +82,7 @@ struct Common {
     #[arg(short, long, global = true)]
     quiet: bool,
 
-    /// Memory for sorts, joins and groups, such as 2G; beyond it they spill to disk or fail
+    /// Memory for statements, such as 2G; beyond it they spill to disk or fail
     #[arg(short, long, global = true, value_name = "SIZE", value_parser = size)]
     memory_limit: Option<usize>,
 
@@ -116,6 +118,15 @@ fn size(text: &str) -> Result<usize, &'static str> {
 
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
+    survive_truncation();
+    let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(run_to_the_end);
+    thread.map_or_else(
+        |error| Failure::from(error).report(),
+        |own| own.join().unwrap_or(ExitCode::from(101)),
+    )
+}
+
+fn run_to_the_end() -> ExitCode {
     let matches = Arguments::command().get_matches();
     let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     if log::set_logger(&failure::Warnings).is_ok() {
@@ -139,8 +150,7 @@ pub fn main() -> ExitCode {
 }
 
 fn runtime() -> io::Result<tokio::runtime::Runtime> {
-    // Deeply nested SQL is planned recursively.
-    tokio::runtime::Builder::new_multi_thread().thread_stack_size(8 << 20).enable_all().build()
+    tokio::runtime::Builder::new_multi_thread().thread_stack_size(STACK_BYTES).enable_all().build()
 }
 
 /// How long a signal leaves the process to clean up.
@@ -204,16 +214,16 @@ async fn run(arguments: Arguments, matches: &ArgMatches) -> Outcome {
             let last = statements.pop().ok_or_else(|| {
                 Failure::Usage("--params needs a statement from -c or -f".to_owned())
             })?;
-            for statement in statements {
-                shell.run(&statement).await?;
+            shell.run_all(statements.into_iter().map(Ok), Some(&last)).await?;
+            match params::run(&shell, &shell.session.prepare(&last).await?, path).await {
+                Err(Failure::ClosedPipe) => Err(shell::closed_before([Ok(last)].into_iter())),
+                outcome => outcome,
             }
-            params::run(&shell, &shell.session.prepare(&last).await?, path).await
         }
         None if !scripts.is_empty() => {
-            for script in scripts {
-                shell.run_script(script.as_bytes()).await?;
-            }
-            Ok(())
+            shell
+                .run_all(scripts.iter().flat_map(|text| script::statements(text)).map(Ok), None)
+                .await
         }
         None if io::stdin().is_terminal() => repl::run(&mut shell).await,
         None => shell.run_script(io::stdin().lock()).await,

@@ -9,9 +9,10 @@ use datafusion::sql::sqlparser::ast::{
     Select, SelectFlavor, SelectItem, TableFactor, VisitMut, VisitorMut,
 };
 
-use crate::query::guards::IgnoredClauses;
+use crate::query::guards::{IgnoredClauses, check_depth};
 
 pub(super) fn parse(state: &SessionState, sql: &str) -> Result<Statement> {
+    check_depth(sql)?;
     let mut statement = state.sql_to_statement(sql, &state.config_options().sql_parser.dialect)?;
     select_all_by_default(&mut statement);
     if let ControlFlow::Break(advice) = visit(&mut statement, &mut IgnoredClauses) {

@@ -11,7 +11,7 @@ use datafusion::common::{
     DFSchema, Result, ScalarValue, TableReference, exec_datafusion_err, plan_datafusion_err,
     plan_err,
 };
-use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::disk_manager::DiskManagerBuilder;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{DdlStatement, Expr, LogicalPlan, Statement};
@@ -24,8 +24,9 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::failure::{Outcome, Warnings};
 use super::parse::{parse, prepared_name};
-use super::{Common, cluster, left_out, plot};
+use super::{Common, cluster, left_out, memory, plot};
 use crate::Prepared;
+use crate::formats::storage::ScratchFiles;
 use crate::query::ours::Reach;
 use crate::query::session::{Resources, is_on_cluster, storage};
 use crate::query::{execute_in_order, guards};
@@ -33,6 +34,7 @@ use crate::query::{execute_in_order, guards};
 #[derive(Clone)]
 pub(super) struct Session {
     pub ctx: SessionContext,
+    memory_limit: Option<usize>,
     prepared: Arc<Mutex<HashMap<String, Arc<Prepared>>>>,
 }
 
@@ -70,9 +72,10 @@ impl Reply {
 
 impl Session {
     pub async fn new(options: &Common) -> Outcome<Self> {
-        let mut runtime = RuntimeEnvBuilder::new();
+        let spills = DiskManagerBuilder::default().with_temp_file_factory(Arc::new(ScratchFiles));
+        let mut runtime = RuntimeEnvBuilder::new().with_disk_manager_builder(spills);
         if let Some(bytes) = options.memory_limit {
-            runtime = runtime.with_memory_pool(Arc::new(FairSpillPool::new(bytes)));
+            runtime = runtime.with_memory_pool(memory::pool(bytes));
         }
         let mut config = SessionConfig::from_env()?.with_information_schema(true);
         config.options_mut().sql_parser.collect_spans = true;
@@ -85,7 +88,7 @@ impl Session {
         if let Some(url) = &options.cluster {
             cluster::connect(&ctx, url).await?;
         }
-        Ok(Self { ctx, prepared: Arc::default() })
+        Ok(Self { ctx, memory_limit: options.memory_limit, prepared: Arc::default() })
     }
 
     pub async fn prepare(&self, sql: &str) -> Result<Prepared> {
@@ -130,12 +133,24 @@ impl Session {
             runtime.shutdown_timeout(deadline.saturating_duration_since(Instant::now()));
         });
         let crashed = || exec_datafusion_err!("the statement crashed. Please report this");
-        let (effect, schema) = started.await.map_err(|_| crashed())??;
+        let mut too_large = Box::pin(memory::exceeded(self.memory_limit));
+        let (effect, schema) = tokio::select! {
+            biased;
+            error = &mut too_large => return Err(error),
+            started = started => started.map_err(|_| crashed())??,
+        };
         // The end is a message, since a thread that panics closes the channel too.
-        let rows = stream::try_unfold(receiver, move |mut receiver| async move {
-            let batch: Option<RecordBatch> = receiver.recv().await.ok_or_else(crashed)??;
-            Ok(batch.map(|batch| (batch, receiver)))
-        });
+        let rows = stream::try_unfold(
+            (receiver, too_large),
+            move |(mut receiver, mut too_large)| async move {
+                let batch: Option<RecordBatch> = tokio::select! {
+                    biased;
+                    error = &mut too_large => return Err(error),
+                    next = receiver.recv() => next.ok_or_else(crashed)??,
+                };
+                Ok(batch.map(|batch| (batch, (receiver, too_large))))
+            },
+        );
         let batches = Box::pin(RecordBatchStreamAdapter::new(schema, rows));
         Ok(Reply { effect, batches })
     }

@@ -11,11 +11,11 @@ use futures::TryStreamExt;
 
 use super::diagnose::diagnose;
 use super::failure::{Failure, Outcome, note};
+use super::lexer::tokens;
 use super::output::{Format, Printer};
 use super::progress::Progress;
-use super::script::Splitter;
 use super::session::{Effect, Reply, Session};
-use super::{Common, commands, plot};
+use super::{Common, commands, plot, script};
 use crate::export::written_rows;
 use crate::query::session::Resources;
 
@@ -46,19 +46,25 @@ impl Shell {
     }
 
     /// Runs statements up to the first that fails.
-    pub async fn run_script(&mut self, mut input: impl BufRead) -> Outcome {
-        let mut splitter = Splitter::default();
-        let mut line = String::new();
-        let unreadable = |error| Failure::Error(format!("cannot read the statements: {error}"));
-        while input.read_line(&mut line).map_err(unreadable)? > 0 {
-            for statement in splitter.push(&std::mem::take(&mut line)) {
-                self.run(&statement).await?;
+    pub async fn run_script(&mut self, input: impl BufRead) -> Outcome {
+        self.run_all(script::arriving(input), None).await
+    }
+
+    /// `then` is a statement that the caller means to run afterwards.
+    pub async fn run_all(
+        &mut self,
+        mut statements: impl Iterator<Item = Outcome<String>>,
+        then: Option<&String>,
+    ) -> Outcome {
+        while let Some(statement) = statements.next() {
+            match self.run(&statement?).await {
+                Err(Failure::ClosedPipe) => {
+                    return Err(closed_before(statements.chain(then.cloned().map(Ok))));
+                }
+                outcome => outcome?,
             }
         }
-        match splitter.finish() {
-            Some(statement) => self.run(&statement).await,
-            None => Ok(()),
-        }
+        Ok(())
     }
 
     /// Prints rows that are already at hand.
@@ -171,6 +177,27 @@ impl Shell {
                 Ok(plot::gather(reply.batches).await?)
             }
         }
+    }
+}
+
+/// A reader that has gone is no fault, unless it keeps one of these statements from writing.
+pub(super) fn closed_before(statements: impl Iterator<Item = Outcome<String>>) -> Failure {
+    const LOOKED_AHEAD: usize = 100_000;
+    let may_write = |sql: &str| {
+        let is_write = |word: &str| {
+            ["copy", "insert", "execute"].iter().any(|own| word.eq_ignore_ascii_case(own))
+        };
+        sql.starts_with('\\') || tokens(sql).any(|token| is_write(token.text))
+    };
+    let mut later = statements.enumerate();
+    match later
+        .any(|(number, sql)| number == LOOKED_AHEAD || sql.map_or(true, |sql| may_write(&sql)))
+    {
+        true => Failure::Error(
+            "stdout was closed, so the statements that follow were not run. Some may write files"
+                .into(),
+        ),
+        false => Failure::ClosedPipe,
     }
 }
 

@@ -1,5 +1,9 @@
 //! The files that a statement reads, which it must not write.
 
+use std::any::Any;
+
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::catalog::TableProvider;
 use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::datasource::listing::ListingTable;
@@ -8,13 +12,19 @@ use datafusion::logical_expr::LogicalPlan;
 
 use crate::formats::places_of;
 use crate::formats::storage::Place;
+use crate::formats::zarr::Stores;
+use crate::query::ours::is_our_table;
 use crate::query::{ComputedTable, GridTable, RowTable};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Inputs {
     /// Whether any table is one of ours.
     pub has_ours: bool,
+    /// The same, counting exports and copies in memory.
+    pub is_marked: bool,
     places: Vec<Place>,
+    /// Each table, with the arrays and groups of its store that are not among its columns.
+    tables: Vec<(SchemaRef, Vec<String>)>,
 }
 
 impl Inputs {
@@ -32,6 +42,8 @@ impl Inputs {
             };
             self.has_ours |=
                 table.is::<GridTable>() || table.is::<RowTable>() || table.is::<ComputedTable>();
+            self.is_marked |= is_our_table(table.as_ref());
+            self.tables.push((table.schema(), left_out(table.as_ref())));
             if let Some(table) = table.downcast_ref::<GridTable>() {
                 self.places.extend(places_of(&table.grid()));
             } else if let Some(table) = table.downcast_ref::<RowTable>() {
@@ -50,6 +62,28 @@ impl Inputs {
         Ok(())
     }
 
+    /// The inputs' columns and arrays that a result lacks.
+    pub fn lost_in(&self, result: &Schema) -> Vec<String> {
+        let names = self.tables.iter().flat_map(|(schema, others)| {
+            schema.fields().iter().map(|field| field.name()).chain(others)
+        });
+        names.filter(|name| result.index_of(name).is_err()).cloned().collect()
+    }
+
+    /// A result with all of a table's columns is meant as a copy of its store.
+    pub fn warn_of_left_out(&self, result: &Schema, target: &Place) {
+        let has = |name: &String| result.index_of(name).is_ok();
+        for (schema, others) in &self.tables {
+            let lost: Vec<_> = others.iter().filter(|name| !has(name)).cloned().collect();
+            if !lost.is_empty() && schema.fields().iter().all(|field| has(field.name())) {
+                log::warn!(
+                    "{target} lacks {}, which the source has beside the table's columns. read_zarr reads them with variables => [..] or group => ..",
+                    lost.join(", ")
+                );
+            }
+        }
+    }
+
     /// Fails if writing to `target` would touch an input. `replaces` says that all in it is replaced.
     pub fn spare(&self, target: &Place, replaces: bool) -> Result<()> {
         match self
@@ -63,4 +97,10 @@ impl Inputs {
             None => Ok(()),
         }
     }
+}
+
+fn left_out(table: &dyn TableProvider) -> Vec<String> {
+    let source = table.downcast_ref::<GridTable>().map(|table| table.grid().source().clone());
+    let stores = source.as_deref().and_then(|source| (source as &dyn Any).downcast_ref::<Stores>());
+    stores.map(Stores::left_out).unwrap_or_default()
 }

@@ -1,8 +1,9 @@
-//! `COPY` to Parquet and Zarr, and `INSERT INTO` a Zarr table.
+//! `COPY` to files and to Zarr, and `INSERT INTO` a Zarr table.
 //!
 //! A session has one Parquet format, and it is the host's. So an analyser rule takes over the
 //! statements that read our tables or write Zarr, and leaves all others to DataFusion.
 
+mod files;
 mod inputs;
 mod output;
 mod parquet;
@@ -13,7 +14,7 @@ use std::any::Any;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{AsArray, RecordBatch, UInt64Array};
+use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, UInt64Array};
 use datafusion::arrow::datatypes::UInt64Type;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -31,6 +32,7 @@ use self::output::Output;
 #[cfg(feature = "cluster")]
 pub(crate) use self::parquet::shares::WRITE;
 use crate::formats::storage::{Place, redact};
+use crate::query::ours::Reach;
 use crate::query::session::{is_on_cluster, storage};
 use crate::query::{ComputedTable, GridTable};
 
@@ -43,8 +45,8 @@ fn notice_if_on_cluster(state: &SessionState) {
     }
 }
 
-pub(crate) fn register(state: &mut SessionState) -> Result<()> {
-    state.add_analyzer_rule(Arc::new(ChooseSink));
+pub(crate) fn register(state: &mut SessionState, reach: Reach) -> Result<()> {
+    state.add_analyzer_rule(Arc::new(ChooseSink(reach)));
     match state.get_file_format_factory("zarr") {
         Some(_) => Ok(()),
         None => state.register_file_format(Arc::new(ZarrName), true),
@@ -58,15 +60,26 @@ pub(crate) fn written_rows(result: &[RecordBatch]) -> u64 {
     counts.flat_map(|counts| counts.iter().flatten()).sum()
 }
 
+/// The memory of a batch's own rows, which may be a slice of many more.
+fn bytes_of(batch: &RecordBatch) -> usize {
+    let of_column = |column: &ArrayRef| {
+        let text = column.as_string_view_opt().map_or(0, |views| views.total_buffer_bytes_used());
+        column.to_data().get_slice_memory_size().unwrap_or(0).max(text)
+    };
+    batch.columns().iter().map(of_column).sum()
+}
+
 /// Publishes bytes that were made of a `COPY`'s rows as its file.
 pub(crate) async fn write_whole(state: &SessionState, copy: &CopyTo, bytes: Vec<u8>) -> Result<()> {
     let target = storage(state, None)?.place(&copy.output_url)?;
     Inputs::of(&copy.input)?.spare(&target, false)?;
-    Output::new(&target)?.write(&target, bytes).await?.0.publish(&target).await
+    let mut output = Output::new(&target)?;
+    let written = output.write(bytes).await;
+    output.finish(written).await.map(drop)
 }
 
 #[derive(Debug)]
-struct ChooseSink;
+struct ChooseSink(Reach);
 
 impl AnalyzerRule for ChooseSink {
     fn name(&self) -> &str {
@@ -76,14 +89,14 @@ impl AnalyzerRule for ChooseSink {
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
         Ok(plan
             .transform_down(|plan| {
-                Ok(our_sink(&plan)?.map_or(Transformed::no(plan), Transformed::yes))
+                Ok(our_sink(&plan, self.0)?.map_or(Transformed::no(plan), Transformed::yes))
             })?
             .data)
     }
 }
 
 /// A scan of the one-row table of the count, which does the writing when it runs.
-fn our_sink(plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
+fn our_sink(plan: &LogicalPlan, reach: Reach) -> Result<Option<LogicalPlan>> {
     let schema = plan.schema().inner().clone();
     let counted = {
         let schema = schema.clone();
@@ -101,7 +114,8 @@ fn our_sink(plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
                 copy.file_type.as_any().downcast_ref::<DefaultFileType>().is_some_and(|own| {
                     (own.as_format_factory().as_ref() as &dyn Any).is::<ZarrName>()
                 });
-            if !(is_zarr || (inputs.has_ours && format == "parquet")) {
+            let is_known = ["parquet", "csv", "json", "arrow"].contains(&format.as_str());
+            if !(is_zarr || (is_known && (inputs.is_marked || reach == Reach::Everything))) {
                 Place::on_this_machine(&copy.output_url)
                     .iter()
                     .filter(|_| inputs.has_ours)
@@ -119,7 +133,7 @@ fn our_sink(plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
                         notice_if_on_cluster(&state);
                         zarr::copy(&state, &copy, &inputs).await?
                     } else {
-                        parquet::copy(&state, &copy, &inputs).await?
+                        files::copy(&state, &copy, &inputs).await?
                     })
                 }
             };

@@ -1,61 +1,65 @@
 //! One file, local or in an object store, that appears whole or not at all.
 
 use datafusion::common::Result;
-use tokio::io::AsyncWriteExt;
 
 use super::staging::StagedFile;
-use crate::formats::storage::Place;
+use crate::formats::storage::{Place, Upload};
 
-/// A file that does not show until it is published.
-pub(super) enum Output {
-    Local(StagedFile),
-    Remote(Box<object_store::buffered::BufWriter>),
+/// A file that does not show until it is finished.
+pub(super) struct Output {
+    target: Place,
+    /// Taken while another thread works on it.
+    file: Option<StagedFile>,
+    upload: Option<Upload>,
 }
 
 impl Output {
     pub fn new(target: &Place) -> Result<Self> {
-        Ok(match target.local_path() {
-            Some(path) => {
-                Self::Local(StagedFile::new(path).map_err(|error| target.problem(error))?)
-            }
-            None => Self::Remote(Box::new(target.upload()?)),
-        })
+        let file = target.local_path().map(StagedFile::new).transpose();
+        let file = file.map_err(|error| target.problem(error))?;
+        let upload = file.is_none().then(|| Upload::new(target)).transpose()?;
+        Ok(Self { target: target.clone(), file, upload })
     }
 
-    /// Also returns an empty buffer for the next bytes: fresh memory is slow to touch.
-    pub async fn write(self, target: &Place, mut bytes: Vec<u8>) -> Result<(Self, Vec<u8>)> {
-        match self {
-            Self::Local(file) => {
-                let write = move |file: &mut StagedFile| {
-                    file.write(&bytes)?;
-                    bytes.clear();
-                    Ok(bytes)
-                };
-                on_file(target, file, write).await.map(|(file, buffer)| (Self::Local(file), buffer))
-            }
-            Self::Remote(mut upload) => {
-                upload.put(bytes.into()).await.map_err(|error| target.problem(error))?;
-                Ok((Self::Remote(upload), Vec::new()))
-            }
+    /// Returns the buffer, emptied, for the next bytes: fresh memory is slow to touch.
+    pub async fn write(&mut self, mut bytes: Vec<u8>) -> Result<Vec<u8>> {
+        match &mut self.upload {
+            Some(upload) => upload.write(&bytes).await?,
+            None => bytes = self.on_file(move |file| file.write(&bytes).map(|()| bytes)).await?,
         }
+        bytes.clear();
+        Ok(bytes)
     }
 
-    pub async fn publish(self, target: &Place) -> Result<()> {
-        let published = match self {
-            Self::Local(file) => on_file(target, file, StagedFile::sync).await?.0.publish(),
-            Self::Remote(mut upload) => upload.shutdown().await,
-        };
-        published.map_err(|error| target.problem(error))
+    /// Publishes the file if its writing has succeeded, and otherwise leaves nothing of it.
+    pub async fn finish<T>(mut self, written: Result<T>) -> Result<T> {
+        match (self.upload.take(), &written) {
+            (Some(upload), Ok(_)) => upload.finish().await?,
+            (Some(upload), Err(_)) => upload.abort().await,
+            (None, Ok(_)) => {
+                self.on_file(StagedFile::sync).await?;
+                let published = self.file.take().map_or(Ok(()), StagedFile::publish);
+                published.map_err(|error| self.target.problem(error))?;
+            }
+            (None, Err(_)) => {}
+        }
+        written
     }
-}
 
-/// Waits for the disk off the runtime's threads.
-async fn on_file<T: Send + 'static>(
-    target: &Place,
-    mut file: StagedFile,
-    work: impl FnOnce(&mut StagedFile) -> std::io::Result<T> + Send + 'static,
-) -> Result<(StagedFile, T)> {
-    let done =
-        tokio::task::spawn_blocking(move || work(&mut file).map(|result| (file, result))).await;
-    done.map_err(std::io::Error::other).flatten().map_err(|error| target.problem(error))
+    /// Waits for the disk off the runtime's threads.
+    async fn on_file<T: Send + 'static>(
+        &mut self,
+        work: impl FnOnce(&mut StagedFile) -> std::io::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let mut file =
+            self.file.take().ok_or_else(|| self.target.problem("an earlier write has failed"))?;
+        let done =
+            tokio::task::spawn_blocking(move || work(&mut file).map(|result| (file, result))).await;
+        let (file, result) = done
+            .map_err(std::io::Error::other)
+            .flatten()
+            .map_err(|error| self.target.problem(error))?;
+        self.file = Some(file);
+        Ok(result)
+    }
 }

@@ -56,6 +56,14 @@ impl Destination {
     }
 }
 
+/// A file may take the place of nothing, or of another file.
+pub(super) fn check_is_file(path: &Path) -> io::Result<()> {
+    match path.exists() && !path.is_file() {
+        true => Err(io::Error::other("exists and is not a regular file")),
+        false => Ok(()),
+    }
+}
+
 /// A file that is removed unless it is published.
 pub(super) struct StagedFile {
     destination: Destination,
@@ -65,9 +73,7 @@ pub(super) struct StagedFile {
 
 impl StagedFile {
     pub fn new(path: &Path) -> io::Result<Self> {
-        if path.exists() && !path.is_file() {
-            return Err(io::Error::other("exists and is not a regular file"));
-        }
+        check_is_file(path)?;
         let destination = Destination::new(path)?;
         let file = partial_names(&destination.prefix, false).tempfile_in(&destination.folder)?;
         let _ = file.as_file().try_lock();
@@ -136,6 +142,14 @@ impl StagedFolder {
         sync_folder(new)?;
         if replace { self.exchange() } else { fs::rename(new, old) }?;
         // Dropping the folder now removes the old content, if there was any.
+        sync_folder(&self.destination.folder)
+    }
+
+    /// One file of this folder takes the destination's place.
+    pub fn publish_file(self, file: &Path) -> io::Result<()> {
+        self.destination.keep_permissions(file)?;
+        File::open(file)?.sync_all()?;
+        fs::rename(file, &self.destination.path)?;
         sync_folder(&self.destination.folder)
     }
 

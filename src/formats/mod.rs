@@ -2,6 +2,7 @@
 
 pub(crate) mod correlator;
 pub(crate) mod options;
+pub(crate) mod partitions;
 mod signature;
 pub(crate) mod storage;
 pub(crate) mod time;

@@ -66,6 +66,8 @@ pub(crate) struct Grid {
     schema: SchemaRef,
     source: Arc<dyn Source>,
     keys: OnceLock<Vec<Vec<Key>>>,
+    /// From this column on, one that follows from a position is a result, such as a count.
+    first_result: usize,
 }
 
 impl Grid {
@@ -83,7 +85,7 @@ impl Grid {
         }
         let (fields, columns): (Vec<_>, _) = columns.into_iter().unzip();
         let schema = Arc::new(Schema::new_with_metadata(fields, metadata));
-        Ok(Self { axes, columns, schema, source, keys: OnceLock::new() })
+        Ok(Self { axes, columns, schema, source, keys: OnceLock::new(), first_result: usize::MAX })
     }
 
     /// The grid under another schema, if that differs in metadata only.
@@ -97,6 +99,15 @@ impl Grid {
 
     pub fn with_metadata(self, metadata: Metadata) -> Self {
         Self { schema: Arc::new(self.schema.as_ref().clone().with_metadata(metadata)), ..self }
+    }
+
+    pub fn with_results_from(self, first_result: usize) -> Self {
+        Self { first_result, ..self }
+    }
+
+    /// Whether a column says where a cell is, and not what is in it.
+    pub fn is_label(&self, column: usize) -> bool {
+        column < self.first_result && self.index(column).is_some()
     }
 
     /// The grid with one more column, which shows the position along an axis.

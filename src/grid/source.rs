@@ -52,8 +52,20 @@ pub(crate) trait Source: Any + Debug + Send + Sync {
 /// Reads tiles for one statement, from any number of threads.
 #[async_trait]
 pub(crate) trait Reader: Send + Sync {
-    /// One array for each requested variable, with the tile's cells in C order.
+    /// One array for each requested variable, with the tile's cells in C order. They are of the
+    /// version of the storage that the statement began with.
     async fn read(&self, tile: &Selection) -> Result<Vec<ArrayRef>>;
+
+    /// A cheaper [`Self::read`] for values that are used up at once. They may even change while they
+    /// are used, so what is made of them counts only if [`Self::confirm`] succeeds afterwards.
+    async fn peek(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
+        self.read(tile).await
+    }
+
+    /// Fails if the storage of these cells has changed.
+    async fn confirm(&self, _cells: &Selection) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// How stored values are arranged.
@@ -74,6 +86,21 @@ impl Layout {
     pub fn flat(rank: usize, cell_bytes: usize) -> Self {
         let cuts = vec![Cuts::anywhere(); rank];
         Self { cuts, cell_bytes, min_tile_cells: 1, tiles_in_flight: 1 }
+    }
+
+    /// The cells of the largest box that is read whole.
+    pub fn atom_cells(&self) -> usize {
+        self.cuts.iter().fold(1, |cells, cuts| cells.saturating_mul(cuts.longest()))
+    }
+
+    /// Cuts through atoms, along the first axes, until one has at most so many cells.
+    pub fn limit_atoms(&mut self, cells: usize) {
+        for axis in 0..self.cuts.len() {
+            let pieces = self.atom_cells().div_ceil(cells.max(1));
+            if pieces > 1 {
+                self.cuts[axis] = Cuts::segments([(0, self.cuts[axis].longest() / pieces)]);
+            }
+        }
     }
 }
 
@@ -135,14 +162,14 @@ impl Counter {
 pub(crate) trait Meter: Send + Sync {
     fn add(&self, counter: Counter, amount: usize);
 
-    /// The statement's account with the memory pool.
-    fn memory(&self) -> Option<&MemoryReservation>;
+    /// The size of the memory pool.
+    fn memory_limit(&self) -> usize {
+        usize::MAX
+    }
 
     /// Takes memory from the pool until the result is dropped.
-    fn reserve(&self, bytes: usize) -> Result<Option<MemoryReservation>> {
-        let reservation = self.memory().map(MemoryReservation::new_empty);
-        reservation.iter().try_for_each(|reservation| reservation.try_grow(bytes))?;
-        Ok(reservation)
+    fn reserve(&self, _bytes: usize) -> Result<Option<MemoryReservation>> {
+        Ok(None)
     }
 
     /// Like DataFusion's own operators, leaves buffers of about a batch's size uncounted.
@@ -156,10 +183,6 @@ pub(crate) struct Unmetered;
 
 impl Meter for Unmetered {
     fn add(&self, _: Counter, _: usize) {}
-
-    fn memory(&self) -> Option<&MemoryReservation> {
-        None
-    }
 }
 
 /// Lets a loop that never waits be cancelled, by giving way to the runtime now and then.
@@ -190,9 +213,25 @@ impl Reader for Counted {
     async fn read(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
         let values =
             if let Some(reader) = &self.reader { reader.read(tile).await? } else { Vec::new() };
+        Ok(self.counted(tile, values))
+    }
+
+    async fn peek(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
+        let values =
+            if let Some(reader) = &self.reader { reader.peek(tile).await? } else { Vec::new() };
+        Ok(self.counted(tile, values))
+    }
+
+    async fn confirm(&self, cells: &Selection) -> Result<()> {
+        if let Some(reader) = &self.reader { reader.confirm(cells).await } else { Ok(()) }
+    }
+}
+
+impl Counted {
+    fn counted(&self, tile: &Selection, values: Vec<ArrayRef>) -> Vec<ArrayRef> {
         self.meter.add(Counter::RowsScanned, tile.cells());
         self.meter.add(Counter::WorkDone, tile.cells());
-        Ok(values)
+        values
     }
 }
 

@@ -17,7 +17,7 @@ pub(crate) struct Memory {
 
 impl Memory {
     /// `None` on systems other than Linux.
-    fn now() -> Option<Self> {
+    pub fn now() -> Option<Self> {
         let status = std::fs::read_to_string("/proc/self/status").ok()?;
         let bytes = |name: &str| {
             let line = status.lines().find_map(|line| line.strip_prefix(name))?;

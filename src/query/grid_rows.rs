@@ -51,6 +51,12 @@ impl GridRows {
         Ok(Some(Self { grid, selection, columns, sources, is_dense }))
     }
 
+    /// The axis along which a column says where a cell is.
+    pub fn labelled(&self, column: usize) -> Option<usize> {
+        let (expr, axis) = &self.columns[column];
+        axis.filter(|_| expr.columns().iter().all(|&own| self.grid.is_label(own)))
+    }
+
     /// Reads what some of the query's columns need, within `selection`.
     pub fn reader(
         &self,
@@ -82,6 +88,15 @@ pub(crate) struct TileReader {
 impl TileReader {
     pub async fn read(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
         self.reader.read(tile).await
+    }
+
+    /// See [`Reader::peek`].
+    pub async fn peek(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
+        self.reader.peek(tile).await
+    }
+
+    pub async fn confirm(&self, cells: &Selection) -> Result<()> {
+        self.reader.confirm(cells).await
     }
 
     pub fn block<'a>(&'a self, tile: &'a Selection, values: &'a [ArrayRef]) -> Block<'a> {

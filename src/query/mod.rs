@@ -14,6 +14,7 @@ mod in_order;
 mod input;
 pub(crate) mod meter;
 pub(crate) mod ours;
+mod parquet_scan;
 pub(crate) mod parts;
 mod prepared;
 mod provider;

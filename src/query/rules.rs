@@ -48,7 +48,7 @@ pub(crate) fn register_optimizers(ctx: &SessionContext, resources: &Resources) {
     if let Some(at) = rules.iter().position(|rule| rule.name() == "optimize_projections") {
         rules.insert(at, step("latticeql_guard_projections", guards::before_projections as _));
     }
-    rules.push(Arc::new(ReduceOnGrid(resources.background.clone())));
+    rules.push(Arc::new(ReduceOnGrid::new(&*ctx.state_ref().read())));
     rules.push(step("latticeql_guards", guards::after_optimizing as _));
     rules.into_iter().for_each(|rule| ctx.add_optimizer_rule(rule));
 }

@@ -1,4 +1,4 @@
-//! `FROM 'x.zarr'`, and `FROM 'x.parquet'` of our exports.
+//! `FROM 'x.zarr'`, and `FROM 'x.parquet'` of our exports and of remote files.
 
 use std::any::Any;
 use std::sync::{Arc, Weak};
@@ -15,9 +15,11 @@ use datafusion::logical_expr::planner::{
 };
 use datafusion::sql::sqlparser::ast::TableFactor;
 use parking_lot::RwLock;
+use url::Url;
 
+use super::session::storage;
 use super::{ZarrTable, reopened, unnamed};
-use crate::formats::storage::redact;
+use crate::formats::storage::{Place, redact};
 use crate::formats::zarr::looks_like_store;
 
 type Session = Weak<RwLock<SessionState>>;
@@ -46,14 +48,18 @@ impl RelationPlanner for StorePlanner {
     ) -> Result<RelationPlanning> {
         if let TableFactor::Table { name, alias, args: None, .. } = &relation
             && let [part] = &name.0[..]
-            && let Some(path) = part
-                .as_ident()
-                .filter(|ident| ident.quote_style.is_some() && looks_like_store(&ident.value))
+            && let Some(path) =
+                part.as_ident().filter(|ident| ident.quote_style.is_some()).filter(|ident| {
+                    looks_like_store(&ident.value) || redact(&ident.value) != ident.value
+                })
         {
             let (tables, path) = (context.context_provider(), path.value.as_str());
             let source = match tables.get_table_source(TableReference::bare(path)) {
                 Ok(source) => source,
-                Err(_) => tables.get_table_function_source("read_zarr", vec![lit(path)])?,
+                Err(_) if looks_like_store(path) => {
+                    tables.get_table_function_source("read_zarr", vec![lit(path)])?
+                }
+                Err(_) => return Ok(RelationPlanning::Original(Box::new(relation))),
             };
             let plan = unnamed::scan_source("zarr", source)?
                 .alias(TableReference::bare(redact(path)))?
@@ -138,7 +144,14 @@ impl SchemaProvider for StoresFirst<dyn SchemaProvider> {
         if looks_like_store(name) {
             return ZarrTable::new([name]).open(&state).await.map(Some);
         }
-        let Some(table) = self.inner.table(name).await? else { return Ok(None) };
+        // DataFusion's own formats find a store only if it has been set up.
+        let known = match Url::parse(name).is_ok() && Place::on_this_machine(name).is_none() {
+            true => storage(&state, None)?.place(name)?.in_registry(state.runtime_env())?,
+            false => None,
+        };
+        let Some(table) = self.inner.table(known.as_deref().unwrap_or(name)).await? else {
+            return Ok(None);
+        };
         reopened::with_metadata(&state, table).await.map(Some)
     }
 

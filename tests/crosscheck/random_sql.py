@@ -21,7 +21,7 @@ def labels(rng, dim, length):
 
 
 def write_table(rng, path, coords):
-    """Writes a store with floats, a mask of fewer dimensions and narrow integers. Gives its rows."""
+    """Writes floats, a mask of fewer dimensions and narrow integers. Gives the store's rows."""
     shape = [len(own) for own in coords.values()]
     values = np.where(rng.random(shape) < 0.15, np.nan, rng.integers(-8, 9, shape) / 4)
     variables = {

@@ -1,34 +1,35 @@
 //! `COPY ... TO` Parquet.
 
 mod encode;
-mod folder;
 mod options;
 #[cfg(feature = "cluster")]
 pub(super) mod shares;
 
+use std::pin::Pin;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
 use datafusion::common::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::dml::CopyTo;
+use datafusion::logical_expr::{Expr, LogicalPlan, Projection, cast};
 use datafusion::parquet::file::metadata::SortingColumn;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use futures::future::BoxFuture;
-use futures::stream::BoxStream;
+use futures::stream::{BoxStream, Peekable};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
 use self::encode::{Encoder, RowGroup};
 use self::options::WriteOptions;
-use super::inputs::Inputs;
+use super::bytes_of;
 use super::output::Output;
 use crate::formats::storage::Place;
 use crate::grid::{Layout, Meter, Selection, Tiling, spawned};
-use crate::query::execute_in_order;
 use crate::query::grid_rows::GridRows;
-use crate::query::meter::StatementMeter;
-use crate::query::session::storage;
+use crate::query::meter::{StatementMeter, memory_limit};
+use crate::query::{Batches, execute_in_order};
 
 /// A file holds 32,767 row groups at most.
 const MAX_ROW_GROUPS: usize = 16_000;
@@ -45,44 +46,125 @@ const MAX_ENCODERS: usize = 8;
 /// Each job starts when it is taken from the stream.
 type Jobs = BoxStream<'static, Result<BoxFuture<'static, Result<RowGroup>>>>;
 
-pub(super) async fn copy(state: &SessionState, copy: &CopyTo, inputs: &Inputs) -> Result<usize> {
-    let target = storage(state, None)?.place(&copy.output_url)?;
-    inputs.spare(&target, false)?;
-    let rows = GridRows::of(state, &copy.input).await?;
-    let options = WriteOptions::new(state, copy, rows.as_ref())?;
-    let is_folder = options.is_folder(copy, &target);
-    #[cfg(feature = "cluster")]
-    if is_folder && let Some(count) = shares::copy(state, copy, rows.as_ref(), &target).await? {
-        return Ok(count);
+/// How one statement's files are written.
+pub(super) struct Parquet {
+    options: WriteOptions,
+    rows: Option<Arc<GridRows>>,
+}
+
+impl Parquet {
+    /// `keys` are the columns that name folders, and `kept` those in the files.
+    pub async fn new(
+        state: &SessionState,
+        copy: &CopyTo,
+        keys: &[usize],
+        kept: &[usize],
+    ) -> Result<Self> {
+        let rows = GridRows::of(state, &copy.input).await?;
+        Ok(Self {
+            options: WriteOptions::new(state, copy, rows.as_ref(), keys, kept)?,
+            rows: rows.map(Arc::new),
+        })
     }
-    super::notice_if_on_cluster(state);
-    match is_folder {
-        true => folder::copy(state, copy, &target, options).await,
-        false => write_file(state, copy, rows, &options, &target).await,
+
+    #[cfg(feature = "cluster")]
+    pub fn grid_rows(&self) -> Option<&GridRows> {
+        self.rows.as_deref()
+    }
+
+    pub async fn write_query(
+        &self,
+        state: &SessionState,
+        query: &LogicalPlan,
+        next_file: &(dyn Fn() -> Place + Sync),
+        may_split: bool,
+    ) -> Result<usize> {
+        let (encoder, jobs) = match self.rows.clone().filter(|rows| rows.is_dense) {
+            Some(rows) => of_grid(state, rows, &self.options)?,
+            None => of_query(state, query, &self.options).await?,
+        };
+        let setting = state.config_options().execution.soft_max_rows_per_output_file.get();
+        let (mut groups, mut count) = (started(state, jobs), 0);
+        loop {
+            count += write_file(
+                &encoder,
+                &mut groups,
+                &next_file(),
+                if may_split { setting } else { usize::MAX },
+            )
+            .await?;
+            if Pin::new(&mut groups).peek().await.is_none() {
+                return Ok(count);
+            }
+        }
+    }
+
+    pub async fn write_rows(
+        &self,
+        state: &SessionState,
+        rows: Batches,
+        file: &Place,
+    ) -> Result<usize> {
+        let encoder = Arc::new(Encoder::new(&self.options, Vec::new())?);
+        let jobs = of_batches(state, rows, encoder.clone(), &self.options);
+        write_file(&encoder, &mut started(state, jobs), file, usize::MAX).await
     }
 }
 
-async fn write_file(
-    state: &SessionState,
-    copy: &CopyTo,
-    rows: Option<GridRows>,
-    options: &WriteOptions,
-    target: &Place,
-) -> Result<usize> {
-    let (encoder, jobs) = match rows.filter(|rows| rows.is_dense) {
-        Some(rows) => of_grid(state, rows, options)?,
-        None => of_query(state, copy, options).await?,
+/// Parquet has no timestamps in seconds, and would store bare integers.
+pub(super) fn with_storable_types(query: Arc<LogicalPlan>) -> Result<Arc<LogicalPlan>> {
+    let stored = |field: &Field| match field.data_type() {
+        DataType::Timestamp(TimeUnit::Second, zone) => {
+            Some(DataType::Timestamp(TimeUnit::Millisecond, zone.clone()))
+        }
+        DataType::Time32(TimeUnit::Second) => Some(DataType::Time32(TimeUnit::Millisecond)),
+        _ => None,
     };
-    let mut groups =
-        jobs.try_buffered(state.config().target_partitions().clamp(1, MAX_ENCODERS) + 1);
-    let (mut output, mut file, mut count) = (Output::new(target)?, encoder.new_file()?, 0);
-    while let Some(group) = groups.try_next().await? {
-        count += group.append_to(&mut file).map_err(|error| target.problem(error))?;
-        (output, *file.inner_mut()) =
-            output.write(target, std::mem::take(file.inner_mut())).await?;
+    let schema = query.schema().clone();
+    if schema.fields().iter().all(|field| stored(field).is_none()) {
+        return Ok(query);
     }
-    output.write(target, file.into_inner()?).await?.0.publish(target).await?;
-    Ok(count)
+    let column = |(table, field): (_, &FieldRef)| {
+        let column = Expr::from((table, field));
+        let metadata = Some(field.metadata().into());
+        stored(field).map_or(column.clone(), |own| {
+            cast(column, own).alias_with_metadata(field.name(), metadata)
+        })
+    };
+    Ok(Arc::new(LogicalPlan::Projection(Projection::try_new(
+        schema.iter().map(column).collect(),
+        query,
+    )?)))
+}
+
+type RowGroups = Peekable<BoxStream<'static, Result<RowGroup>>>;
+
+fn started(state: &SessionState, jobs: Jobs) -> RowGroups {
+    let fitting = (memory_limit(state) / 4 / MAX_GROUP_BYTES).max(1);
+    let encoders = state.config().target_partitions().clamp(1, MAX_ENCODERS).min(fitting);
+    jobs.try_buffered(encoders + 1).boxed().peekable()
+}
+
+/// Takes row groups until the file has `enough` rows.
+async fn write_file(
+    encoder: &Encoder,
+    groups: &mut RowGroups,
+    target: &Place,
+    enough: usize,
+) -> Result<usize> {
+    let mut output = Output::new(target)?;
+    let written = async {
+        let (mut file, mut count) = (encoder.new_file()?, 0);
+        while count < enough
+            && let Some(group) = groups.try_next().await?
+        {
+            count += group.append_to(&mut file).map_err(|error| target.problem(error))?;
+            *file.inner_mut() = output.write(std::mem::take(file.inner_mut())).await?;
+        }
+        output.write(file.into_inner()?).await.map(|_| count)
+    };
+    let written = written.await;
+    output.finish(written).await
 }
 
 fn sorting_column(column: usize, descending: bool, nulls_first: bool) -> SortingColumn {
@@ -92,7 +174,7 @@ fn sorting_column(column: usize, descending: bool, nulls_first: bool) -> Sorting
 /// One row group for each tile, in storage order.
 fn of_grid(
     state: &SessionState,
-    rows: GridRows,
+    rows: Arc<GridRows>,
     options: &WriteOptions,
 ) -> Result<(Arc<Encoder>, Jobs)> {
     let selection: &Selection = &rows.selection;
@@ -113,8 +195,7 @@ fn of_grid(
         orders.rev().max_by_key(|order| order.len().min(selection.rank())).unwrap_or_default(),
     )?);
     let reader = rows.reader(state, selection.clone(), 0..rows.columns.len())?;
-    let (rows, own, meter) =
-        (Arc::new(rows), encoder.clone(), Arc::new(StatementMeter::new(state, None)));
+    let (own, meter) = (encoder.clone(), Arc::new(StatementMeter::new(state, None)));
     let count = tiling.len();
     let job = move |number| {
         let (tile, rows, reader, encoder) =
@@ -123,20 +204,20 @@ fn of_grid(
             8 * tile.cells() * rows.columns.iter().filter(|(_, axis)| axis.is_none()).count(),
         )?;
         Ok(spawned(async move {
-            encoder.tile(&rows, &reader.block(&tile, &reader.read(&tile).await?), held)
+            let group = encoder.tile(&rows, &reader.block(&tile, &reader.peek(&tile).await?), held);
+            reader.confirm(&tile).await.and(group)
         })
         .boxed())
     };
     Ok((encoder, stream::iter(0..count).map(job).boxed()))
 }
 
-/// Row groups of the rows as they come.
 async fn of_query(
     state: &SessionState,
-    copy: &CopyTo,
+    query: &LogicalPlan,
     options: &WriteOptions,
 ) -> Result<(Arc<Encoder>, Jobs)> {
-    let plan = state.create_physical_plan(&copy.input).await?;
+    let plan = state.create_physical_plan(query).await?;
     let order = plan
         .output_ordering()
         .filter(|_| plan.output_partitioning().partition_count() == 1)
@@ -150,15 +231,27 @@ async fn of_query(
         ))
     });
     let encoder = Arc::new(Encoder::new(options, order.collect())?);
-    let (most, own) = (options.group_rows.unwrap_or(options.usual_group_rows()), encoder.clone());
+    let batches = execute_in_order(plan, state.task_ctx())?.boxed();
+    Ok((encoder.clone(), of_batches(state, batches, encoder, options)))
+}
+
+/// Row groups of the rows as they come.
+fn of_batches(
+    state: &SessionState,
+    batches: Batches,
+    own: Arc<Encoder>,
+    options: &WriteOptions,
+) -> Jobs {
+    let most = options.group_rows.unwrap_or(options.usual_group_rows());
+    let most_bytes = MAX_GROUP_BYTES.min(memory_limit(state) / 8);
     let meter = Arc::new(StatementMeter::new(state, None));
-    let batches = execute_in_order(plan, state.task_ctx())?.fuse();
+    let batches = batches.fuse();
     let jobs =
         stream::try_unfold((batches, None::<RecordBatch>), move |(mut batches, mut rest)| {
             let (encoder, meter) = (own.clone(), meter.clone());
             async move {
                 let (mut group, mut rows, mut bytes) = (Vec::new(), 0, 0);
-                while rows < most && bytes < MAX_GROUP_BYTES {
+                while rows < most && bytes < most_bytes {
                     let Some(batch) =
                         (if rest.is_some() { rest.take() } else { batches.try_next().await? })
                     else {
@@ -168,11 +261,7 @@ async fn of_query(
                     rest = (taken < batch.num_rows())
                         .then(|| batch.slice(taken, batch.num_rows() - taken));
                     let batch = batch.slice(0, taken);
-                    bytes += batch
-                        .columns()
-                        .iter()
-                        .map(|column| column.to_data().get_slice_memory_size().unwrap_or(0))
-                        .sum::<usize>();
+                    bytes += bytes_of(&batch);
                     rows += taken;
                     group.push(batch);
                 }
@@ -182,5 +271,5 @@ async fn of_query(
                 }))
             }
         });
-    Ok((encoder, jobs.boxed()))
+    jobs.boxed()
 }

@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::Result;
 use datafusion::common::config::{ConfigFileType, ParquetOptions, TableParquetOptions};
-use datafusion::common::{Result, plan_datafusion_err};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::dml::CopyTo;
 
-use crate::formats::storage::Place;
-use crate::formats::{EXPORT_VERSION, EXPORT_VERSION_KEY};
+use crate::formats::{EXPORT_VERSION, EXPORT_VERSION_KEY, partitions};
 use crate::query::grid_rows::GridRows;
 
 /// Says whether an export has every row of its table, unchanged. For people: no reader relies on it.
@@ -20,30 +19,20 @@ pub(super) struct WriteOptions {
     pub parquet: TableParquetOptions,
     /// The rows of a row group, if the user has chosen them.
     pub group_rows: Option<usize>,
-    pub keeps_partition_columns: bool,
-    single_file: Option<bool>,
 }
 
 impl WriteOptions {
-    pub fn new(state: &SessionState, copy: &CopyTo, rows: Option<&GridRows>) -> Result<Self> {
-        let mut given = copy.options.clone();
-        let mut flag = |name: &str| {
-            let value = given.remove(name).or_else(|| given.remove(&format!("format.{name}")));
-            value
-                .map(|value| {
-                    value
-                        .trim()
-                        .parse()
-                        .map_err(|_| plan_datafusion_err!("option {name}: expected true or false"))
-                })
-                .transpose()
-        };
-        let single_file = flag("single_file_output")?;
-        let keeps_partition_columns = flag("execution.keep_partition_by_columns")?
-            .unwrap_or(state.config_options().execution.keep_partition_by_columns);
+    pub fn new(
+        state: &SessionState,
+        copy: &CopyTo,
+        rows: Option<&GridRows>,
+        keys: &[usize],
+        kept: &[usize],
+    ) -> Result<Self> {
+        let given = &copy.options;
         let mut table_options = state.default_table_options();
         table_options.set_config_format(ConfigFileType::PARQUET);
-        table_options.alter_with_string_hash_map(&given)?;
+        table_options.alter_with_string_hash_map(given)?;
         let mut parquet = table_options.parquet;
 
         // A choice is an option of the statement, or a setting of the session that is not DataFusion's default.
@@ -91,6 +80,7 @@ impl WriteOptions {
                 && rows.sources.iter().copied().eq(all)
         });
         let mut metadata = schema.metadata().clone();
+        metadata.extend(partitions::describe(&schema.project(keys)?));
         metadata.extend([
             (EXPORT_VERSION_KEY.to_owned(), EXPORT_VERSION.to_string()),
             (WHOLE_KEY.to_owned(), is_whole.to_string()),
@@ -104,25 +94,15 @@ impl WriteOptions {
         parquet
             .key_value_metadata
             .extend(metadata.iter().map(|(key, value)| (key.clone(), Some(value.clone()))));
-        let schema = Arc::new(schema.as_ref().clone().with_metadata(metadata));
+        let schema = Arc::new(schema.project(kept)?.with_metadata(metadata));
         Ok(Self {
             schema,
             group_rows: chose_rows.then_some(global.max_row_group_size.max(1)),
             parquet,
-            keeps_partition_columns,
-            single_file,
         })
     }
 
     pub fn usual_group_rows(&self) -> usize {
         self.parquet.global.max_row_group_size.max(1)
-    }
-
-    /// As DataFusion decides it: a name without an extension is a folder.
-    pub fn is_folder(&self, copy: &CopyTo, target: &Place) -> bool {
-        let looks_like_one = copy.output_url.ends_with('/')
-            || !target.file_name().contains('.')
-            || target.local_path().is_some_and(|path| path.is_dir());
-        !copy.partition_by.is_empty() || self.single_file.map_or(looks_like_one, |single| !single)
     }
 }

@@ -18,13 +18,12 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::dml::CopyTo;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
-use rand::distr::{Alphanumeric, SampleString};
 use serde::{Deserialize, Serialize};
 
-use super::folder::{files_below, publish, stage};
-use super::options::WriteOptions;
+use super::Parquet;
+use crate::export::files::folder::Folder;
 use crate::export::written_rows;
-use crate::formats::storage::{Address, PARTIAL, Place};
+use crate::formats::storage::Address;
 use crate::query::grid_rows::GridRows;
 use crate::query::session::storage;
 use crate::query::shares::{self, Part, Share, Shares, Task};
@@ -39,15 +38,9 @@ pub(crate) const WRITE: Task = Task { name: "write", run: |share| write(share).b
 #[derive(Serialize, Deserialize)]
 struct Files {
     folder: Address,
-    /// What comes before and after a share's number in its file's name.
-    affixes: (String, String),
+    /// One for each share.
+    names: Vec<String>,
     options: HashMap<String, String>,
-}
-
-impl Files {
-    fn name(&self, share: usize) -> String {
-        format!("{}_{share:04}{}", self.affixes.0, self.affixes.1)
-    }
 }
 
 async fn write(share: Share) -> Result<Batches> {
@@ -62,16 +55,10 @@ async fn write(share: Share) -> Result<Batches> {
         (format_as_file_type(Arc::new(ParquetFormatFactory::new())), share.inputs[0].clone());
     let copy =
         CopyTo::new(Arc::new(input), String::new(), Vec::new(), format, files.options.clone());
-    let rows = GridRows::of(&share.state, &copy.input).await?;
-    let options = WriteOptions::new(&share.state, &copy, rows.as_ref())?;
-    let count = super::write_file(
-        &share.state,
-        &copy,
-        rows,
-        &options,
-        &folder.child(&files.name(share.number)),
-    )
-    .await?;
+    let columns: Vec<_> = (0..copy.input.schema().fields().len()).collect();
+    let format = Parquet::new(&share.state, &copy, &[], &columns).await?;
+    let file = || folder.child(&files.names[share.number]);
+    let count = format.write_query(&share.state, &copy.input, &file, false).await?;
     let count = Arc::new(UInt64Array::from(vec![count as u64])) as ArrayRef;
     Ok(stream::iter([Ok(RecordBatch::try_from_iter([("rows", count)])?)]).boxed())
 }
@@ -101,52 +88,26 @@ async fn parts(
 }
 
 /// `None` if the statement is not on a cluster, or cannot be cut into shares.
-pub(super) async fn copy(
+pub(in crate::export) async fn copy(
     state: &SessionState,
     copy: &CopyTo,
     rows: Option<&GridRows>,
-    target: &Place,
+    folder: &Folder,
 ) -> Result<Option<usize>> {
-    let is_plain = copy.partition_by.is_empty() && target.address().is_some();
-    let Some(wanted) = shares::wanted(state).filter(|_| is_plain) else { return Ok(None) };
+    let address = folder.root.address().filter(|_| copy.partition_by.is_empty());
+    let Some((address, wanted)) = address.zip(shares::wanted(state)) else { return Ok(None) };
     let parts = parts(state, copy, rows, wanted).await?;
     if parts.is_empty() {
         return Ok(None);
     }
-    let failed = |error: std::io::Error| target.problem(error);
-    let (staged, folder) = stage(target)?;
-    let Some(address) = folder.address() else { return Ok(None) };
-    let ending = if staged.is_some() { PARTIAL } else { ".parquet" };
-    let affixes = (Alphanumeric.sample_string(&mut rand::rng(), 16), ending.to_owned());
-    let files = Files { folder: address, affixes, options: copy.options.clone() };
-    let written: Vec<_> = (0..parts.len()).map(|share| folder.child(&files.name(share))).collect();
-
+    let names = parts.iter().map(|_| folder.next_name("")).collect();
+    let files = Files { folder: address, names, options: copy.options.clone() };
     let schema = Arc::new(Schema::new(vec![Field::new("rows", DataType::UInt64, false)]));
     let shares = Shares::new(state, WRITE, &files, &[&copy.input], parts, schema)?;
-    let reports = async { shares.run(state).await?.try_collect::<Vec<_>>().await }.await;
-    if reports.is_err() && staged.is_none() {
-        stream::iter(&written)
-            .for_each_concurrent(16, async |file| drop(file.remove().await))
-            .boxed()
-            .await;
-    }
-    let reports = reports?;
+    let reports: Vec<_> = shares.run(state).await?.try_collect().await?;
     let reported: usize = reports.iter().map(RecordBatch::num_rows).sum();
-    if reported != written.len() {
-        return internal_err!("{reported} of {} shares have reported", written.len());
-    }
-    if let Some((staged, path)) = staged.zip(target.local_path()) {
-        let written: Vec<_> =
-            written.iter().filter_map(Place::local_path).map(Into::into).collect();
-        // What a lost executor had begun.
-        for file in files_below(staged.path())
-            .map_err(failed)?
-            .iter()
-            .filter(|file| !written.contains(*file))
-        {
-            let _ = std::fs::remove_file(file);
-        }
-        publish(staged, written, path).map_err(failed)?;
+    if reported != files.names.len() {
+        return internal_err!("{reported} of {} shares have reported", files.names.len());
     }
     Ok(Some(written_rows(&reports) as usize))
 }

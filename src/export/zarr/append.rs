@@ -1,5 +1,6 @@
 //! `INSERT INTO` a Zarr table: more positions along its first dimension.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, UInt32Array, make_comparator};
@@ -13,7 +14,7 @@ use datafusion::logical_expr::LogicalPlan;
 use super::cells::{CellSource, Cells, write_labels};
 use super::gather::Labeller;
 use crate::export::inputs::Inputs;
-use crate::formats::zarr::write::{Extension, GrowingArray, StoreLock};
+use crate::formats::zarr::write::{ArrayWriter, Extension, GrowingArray, StoreLock};
 use crate::grid::{Block, Grid, Labels, Positions, Request, Unmetered};
 use crate::query::GridTable;
 
@@ -24,7 +25,7 @@ pub(crate) async fn append(
 ) -> Result<usize> {
     let table: &GridTable =
         table.downcast_ref().ok_or_else(|| internal_datafusion_err!("not a grid"))?;
-    let root = Extension::new(&table.grid())?.root().clone();
+    let root = Extension::new(&table.grid()).await?.root().clone();
     Inputs::of(input)?.spare(&root, true)?;
     check_column_names(input)?;
     let lock = StoreLock::take(&root).await?;
@@ -33,8 +34,7 @@ pub(crate) async fn append(
         let rows = extend(state, &*table.current(None).await?, input).await?;
         table.current(None).await.map(|_| rows)
     };
-    let (appended, released) = (appended.await, lock.release().await);
-    appended.and_then(|rows| released.map(|()| rows))
+    lock.release(appended.await).await
 }
 
 /// `INSERT` matches columns by position. A store has no order of its own that users would know, so
@@ -59,7 +59,7 @@ fn check_column_names(input: &LogicalPlan) -> Result<()> {
 }
 
 async fn extend(state: &SessionState, grid: &Grid, input: &LogicalPlan) -> Result<usize> {
-    let extension = Extension::new(grid)?;
+    let extension = Extension::new(grid).await?;
     let dims: Vec<_> = grid.axes().iter().map(|axis| axis.name.clone()).collect();
     let mut cells = Cells::of_query(state, input, Some(&dims)).await?;
     if cells.rows == 0 {
@@ -74,7 +74,7 @@ async fn extend(state: &SessionState, grid: &Grid, input: &LogicalPlan) -> Resul
     };
     let in_place = |cells: &Cells| {
         (1..dims.len()).all(|axis| {
-            own_labels(grid, axis).is_ok_and(|own| labels(cells, axis).is_ok_and(|new| new == own))
+            own_labels(grid, axis).is_ok_and(|own| cells.labels(axis).is_ok_and(|new| new == own))
         })
     };
     if matches!(cells.source, CellSource::Grid(_))
@@ -100,17 +100,42 @@ async fn extend(state: &SessionState, grid: &Grid, input: &LogicalPlan) -> Resul
     if arrays.iter().all(|array| array.axes.len() < dims.len() || array.name == dims[0]) {
         cells.check_unique(state).await?;
     }
-    for array in arrays {
-        let column = column_of(&array)?;
-        match array.writer {
-            Some(writer) if array.name == dims[0] => {
-                write_labels(&writer, &labels(&cells, 0)?).await?
-            }
-            Some(writer) => cells.write(state, column, &array.axes, Arc::new(writer)).await?,
-            None => {}
-        }
+    if let Some(writer) =
+        arrays.iter().find(|array| array.name == dims[0]).and_then(|own| own.writer.as_ref())
+    {
+        check_stay_apart(writer, &own_labels(grid, 0)?, &cells.labels(0)?)?;
     }
-    extension.commit(added).await.map(|()| cells.rows)
+    let chunks = async {
+        for array in arrays {
+            let column = column_of(&array)?;
+            match array.writer {
+                Some(writer) if array.name == dims[0] => {
+                    write_labels(&writer, &cells.labels(0)?).await?
+                }
+                Some(writer) => cells.write(state, column, &array.axes, Arc::new(writer)).await?,
+                None => {}
+            }
+        }
+        Ok(())
+    };
+    extension.grow(added, chunks).await.map(|()| cells.rows)
+}
+
+/// Labels that differ may be one in the coordinate's own type.
+fn check_stay_apart(writer: &ArrayWriter, old: &ArrayRef, new: &ArrayRef) -> Result<()> {
+    let mut known = Labeller::of(old)?;
+    let (first, mut seen) = (known.len(), HashSet::new());
+    match known
+        .number(&writer.as_stored(new)?)?
+        .into_iter()
+        .position(|number| number < first || !seen.insert(number))
+    {
+        Some(row) => Err(writer.problem(format!(
+            "would store {} as a label that another position has. Nothing was appended",
+            array_value_to_string(new, row)?
+        ))),
+        None => Ok(()),
+    }
 }
 
 /// The labels of a table's dimension. Its column comes first.
@@ -121,18 +146,10 @@ fn own_labels(grid: &Grid, axis: usize) -> Result<ArrayRef> {
     labels.take(&Positions::from(0..grid.axes()[axis].len))
 }
 
-fn labels(cells: &Cells, axis: usize) -> Result<ArrayRef> {
-    let dimension = &cells.dimensions[axis];
-    dimension
-        .labels
-        .clone()
-        .map_or_else(|| Labels::POSITIONS.take(&Positions::from(0..dimension.len)), Ok)
-}
-
 /// Checks the new labels against the table's, and puts the rows at the table's positions.
 fn align(grid: &Grid, cells: &mut Cells) -> Result<()> {
     for (axis, own) in grid.axes().iter().enumerate() {
-        let (name, new, old) = (&own.name, labels(cells, axis)?, own_labels(grid, axis)?);
+        let (name, new, old) = (&own.name, cells.labels(axis)?, own_labels(grid, axis)?);
         let mut known = Labeller::of(&old)?;
         let (distinct, numbers) = (known.len(), known.number(&new)?);
         let shown = |row: usize| array_value_to_string(&new, row).unwrap_or_default();

@@ -12,7 +12,9 @@ use super::dense::Dense;
 use super::spool::Spool;
 use crate::formats::correlator::Kind;
 use crate::formats::zarr::write::ArrayWriter;
+use crate::grid::{Labels, Positions};
 use crate::query::grid_rows::GridRows;
+use crate::query::meter::memory_limit;
 
 #[derive(Clone, Debug)]
 pub(super) struct Dimension {
@@ -76,8 +78,10 @@ impl Cells {
             return plan_err!("dims names a column twice");
         }
         let rows = GridRows::of(state, plan).await?;
-        let own_axes: Vec<_> =
-            rows.iter().flat_map(|rows| rows.columns.iter().map(|(_, axis)| *axis)).collect();
+        let own_axes: Vec<_> = rows
+            .iter()
+            .flat_map(|rows| (0..names.len()).map(|column| rows.labelled(column)))
+            .collect();
         let usual = match &rows {
             Some(rows) => Dense::usual_dims(rows, &names),
             None => Kind::of_schema(&schema)
@@ -125,6 +129,11 @@ impl Cells {
         self.labelled[column].is_some()
     }
 
+    pub fn labels(&self, axis: usize) -> Result<ArrayRef> {
+        let Dimension { labels, len, .. } = &self.dimensions[axis];
+        labels.clone().map_or_else(|| Labels::POSITIONS.take(&Positions::from(0..*len)), Ok)
+    }
+
     /// The dimensions along which a column varies.
     pub fn axes_of(&self, column: usize) -> Vec<usize> {
         match (self.labelled[column], &self.source) {
@@ -170,6 +179,6 @@ pub(super) async fn write_labels(writer: &ArrayWriter, labels: &ArrayRef) -> Res
 /// Files that are encoded or written at once: enough to keep the cores busy while others wait for
 /// the disk, within a bounded amount of memory.
 pub(super) fn files_in_flight(state: &SessionState, writer: &ArrayWriter) -> usize {
-    ((96 << 20) / writer.file_bytes().max(1))
+    ((96 << 20).min(memory_limit(state) / 4) / writer.file_bytes().max(1))
         .clamp(2, (4 * state.config().target_partitions()).max(8))
 }

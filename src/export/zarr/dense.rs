@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::ArrayRef;
-use datafusion::common::Result;
+use datafusion::common::{Result, exec_err};
 use datafusion::execution::SessionState;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::cells::{Dimension, files_in_flight};
 use super::gather::Labeller;
+use crate::formats::zarr::COORDINATE_KEY;
 use crate::formats::zarr::write::ArrayWriter;
 use crate::grid::{Labels, Meter, Positions, Selection, spawned};
 use crate::query::grid_rows::GridRows;
@@ -22,19 +23,24 @@ pub(super) struct Dense {
 
 impl Dense {
     /// The column that names an axis: the one called like it, or else the first that it determines.
+    /// A result does so only for want of any other, and by its name, as in `min(time) AS time`.
     fn column_of(rows: &GridRows, names: &[&str], axis: usize) -> Option<usize> {
-        let mut own = (0..names.len()).filter(|&column| rows.columns[column].1 == Some(axis));
+        let mut own = (0..names.len()).filter(|&column| rows.labelled(column) == Some(axis));
+        let name = rows.grid.axes()[axis].name.as_str();
+        let result = names.iter().position(|own| *own == name).filter(|&column| {
+            rows.columns[column].1 == Some(axis) && rows.selection.extent(axis) > 1
+        });
+        let labels = rows.grid.labels_of(axis).filter(|(column, _)| rows.grid.is_label(*column));
         let is_key = |&column: &usize| {
             rows.sources[column]
                 .and_then(|source| rows.grid.index(source))
                 .is_none_or(|(_, labels)| labels.trend().is_some_and(|trend| trend.strict))
         };
         own.clone()
-            .find(|&column| names[column] == rows.grid.axes()[axis].name)
+            .find(|&column| names[column] == name)
             .or(own.clone().find(is_key))
-            .or(own
-                .next()
-                .filter(|_| own.next().is_none() && rows.grid.labels_of(axis).count() == 1))
+            .or(own.next().filter(|_| own.next().is_none() && labels.count() == 1))
+            .or(result)
     }
 
     /// The columns that are a grid's dimensions, if each has one.
@@ -94,6 +100,17 @@ impl Dense {
                 || rows.grid.axes()[axis].name.clone(),
                 |column| names[column].to_owned(),
             );
+            let unloaded =
+                names.iter().position(|own| *own == name).and_then(|own| rows.sources[own]);
+            if unloaded.is_some_and(|own| {
+                rows.grid.index(own).is_none()
+                    && rows.grid.schema().field(own).metadata().contains_key(COORDINATE_KEY)
+            }) && column.is_none()
+            {
+                return exec_err!(
+                    "the coordinate '{name}' is too large to load, and so cannot label a dimension. Raise the memory limit, or name the dims"
+                );
+            }
             while column.is_none() && names.contains(&name.as_str()) {
                 name.push('_');
             }
@@ -108,7 +125,7 @@ impl Dense {
 
     /// The dimension that a column labels.
     pub fn labelled(&self, column: usize) -> Option<usize> {
-        self.axes.iter().position(|axis| Some(*axis) == self.rows.columns[column].1)
+        self.axes.iter().position(|axis| Some(*axis) == self.rows.labelled(column))
     }
 
     /// A stored variable keeps its own dimensions; anything computed has them all.

@@ -3,8 +3,7 @@
 //! The query runs once, into a temporary file, while its dimensions' labels are collected. Each
 //! array's values are then sorted by chunk, on disk if need be, and written one file at a time.
 
-use std::fs::File;
-use std::io::{BufReader, BufWriter};
+use std::io::{BufWriter, IntoInnerError};
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
@@ -26,10 +25,10 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use futures::stream::FuturesUnordered;
 use futures::{StreamExt, TryStreamExt, stream};
-use tempfile::NamedTempFile;
 
 use super::cells::{Dimension, files_in_flight};
 use super::gather::{Gather, Labeller};
+use crate::formats::storage::Scratch;
 use crate::formats::zarr::write::ArrayWriter;
 use crate::grid::{Pacer, spawned};
 use crate::query::{execute_in_order, plan_of_stream};
@@ -39,7 +38,7 @@ const SORT_BYTES: usize = 192 << 20;
 
 pub(super) struct Spool {
     /// The query's rows, with a label's number in place of each label.
-    file: Arc<NamedTempFile>,
+    file: Scratch,
     schema: SchemaRef,
     pub rows: usize,
     /// The column of each dimension.
@@ -68,20 +67,8 @@ impl Spool {
         let schema = Arc::new(Schema::new(
             source.fields().iter().enumerate().map(field).collect::<Vec<_>>(),
         ));
-        let folder = state
-            .runtime_env()
-            .disk_manager
-            .temp_dir_paths()
-            .pop()
-            .unwrap_or_else(std::env::temp_dir);
-        let spooling = |error: &dyn std::fmt::Display| {
-            exec_datafusion_err!(
-                "cannot keep the rows in {}: {error}. TMPDIR names another folder",
-                folder.display()
-            )
-        };
-        let file = NamedTempFile::new_in(&folder).map_err(|error| spooling(&error))?;
-        let mut writer = StreamWriter::try_new(BufWriter::new(file.reopen()?), &schema)?;
+        let file = Scratch::new()?;
+        let mut writer = StreamWriter::try_new(BufWriter::new(file.clone()), &schema)?;
         let mut labellers = columns
             .iter()
             .map(|&column| Labeller::new(source.field(column).data_type()))
@@ -100,12 +87,10 @@ impl Spool {
                     labeller.number(&arrays[column])?.into_iter().map(|number| number as u32),
                 ));
             }
-            writer
-                .write(&RecordBatch::try_new(schema.clone(), arrays)?)
-                .map_err(|error| spooling(&error))?;
+            writer.write(&RecordBatch::try_new(schema.clone(), arrays)?)?;
             rows += batch.num_rows();
         }
-        writer.into_inner()?.into_inner().map_err(|error| spooling(&error))?;
+        writer.into_inner()?.into_inner().map_err(IntoInnerError::into_error)?;
 
         let (mut dimensions, mut positions) = (Vec::new(), Vec::new());
         for (&column, labeller) in columns.iter().zip(labellers) {
@@ -126,10 +111,7 @@ impl Spool {
                 labels: Some(take(&labels, &order, None)?),
             });
         }
-        Ok((
-            Self { file: Arc::new(file), schema, rows, columns: columns.to_vec(), positions },
-            dimensions,
-        ))
+        Ok((Self { file, schema, rows, columns: columns.to_vec(), positions }, dimensions))
     }
 
     /// A column's values, each with the sum over some dimensions of `weight(dimension, position)`.
@@ -153,10 +135,8 @@ impl Spool {
             Field::new("key", DataType::UInt64, false),
             self.schema.field(column).clone().with_name("value"),
         ]));
-        let (batches, own) = (
-            StreamReader::try_new(BufReader::<File>::new(self.file.reopen()?), None)?,
-            schema.clone(),
-        );
+        let (batches, own) =
+            (StreamReader::try_new(self.file.reader(0..self.file.len()), None)?, schema.clone());
         let keyed = batches.map(move |batch| {
             let (batch, mut keys) =
                 batch.map(|batch| (batch.clone(), vec![0; batch.num_rows()]))?;

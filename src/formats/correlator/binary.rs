@@ -70,7 +70,12 @@ fn check_files(
         let whole = kind.whole_bins(&header, probe.version.size, options.partial);
         let whole = whole.map_err(|cause| probe.place.problem(cause))?;
         let start = files.last().map_or(0, |file| file.bins.end);
-        files.push(BinaryFile { probe, header, bins: start..start + whole });
+        files.push(BinaryFile {
+            probe,
+            header,
+            bins: start..start + whole,
+            is_lost: Arc::default(),
+        });
     }
     Ok(files)
 }

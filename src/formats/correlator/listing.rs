@@ -46,7 +46,7 @@ pub(crate) async fn list_headers(
     patterns: &[String],
     options: &CorrelatorOptions,
 ) -> Result<RecordBatch> {
-    let places = storage.expand(patterns).await?;
+    let places = super::unfold(storage.expand(patterns).await?).await?;
     if let [only] = &places[..]
         && matches!(only.version().await, Ok(None))
     {
@@ -72,7 +72,7 @@ async fn describe_rows(probe: Probe, options: &CorrelatorOptions) -> FileRow {
         let (kind, fields) = match probe.encoding() {
             Encoding::Text => (TextFiles::kind_of(probe.clone()).await?, [None; 9]),
             _ => {
-                let exported = Exported::read(&read_schema(&probe).await?);
+                let exported = Exported::read(&read_schema(&probe).await?.0);
                 exported
                     .map(|exported| (exported.kind, exported.fields))
                     .map_err(|cause| probe.place.problem(cause))?

@@ -35,6 +35,21 @@ pub(crate) enum Opened {
     Zarr(Grid),
 }
 
+/// Puts the Parquet files below a folder in its place. Any other folder stays, to be refused or read
+/// as a store.
+pub(crate) async fn unfold(places: Vec<Place>) -> Result<Vec<Place>> {
+    let mut files = Vec::new();
+    for place in places {
+        let is_folder = place
+            .local_path()
+            .map_or_else(|| place.to_string().ends_with('/'), |path| path.is_dir());
+        let is_plain = is_folder && !zarr::write::is_store(&place).await?;
+        let below = if is_plain { place.matches("**/*.parquet").await? } else { Vec::new() };
+        files.extend(if below.is_empty() { vec![place] } else { below });
+    }
+    Ok(files)
+}
+
 /// Opens files as one table.
 pub(crate) async fn open(
     kind: Kind,

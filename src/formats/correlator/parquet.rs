@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{Schema, SchemaRef};
-use datafusion::common::Result;
+use datafusion::arrow::datatypes::{FieldRef, Schema, SchemaRef};
+use datafusion::common::{Result, ScalarValue};
 use datafusion::parquet::arrow::parquet_to_arrow_schema;
 use datafusion::parquet::file::metadata::{FooterTail, ParquetMetaDataReader};
 
@@ -11,6 +11,7 @@ use super::exported::Exported;
 use super::header::NBIN;
 use super::probe::Probe;
 use super::{CorrelatorOptions, FileRow, Kind};
+use crate::formats::partitions;
 use crate::formats::storage::{Place, Version};
 
 pub(super) fn is_parquet(start: &[u8]) -> bool {
@@ -23,6 +24,9 @@ pub(crate) struct ParquetFiles {
     pub files: Vec<(Place, Version)>,
     /// The stored columns, with the table's metadata.
     pub schema: SchemaRef,
+    /// The columns in the names of folders, and each file's values of them.
+    pub keys: Vec<FieldRef>,
+    pub key_values: Vec<Vec<ScalarValue>>,
     pub headers: Vec<FileRow>,
 }
 
@@ -33,10 +37,11 @@ impl ParquetFiles {
         options: &CorrelatorOptions,
     ) -> Result<Self> {
         let mut first: Option<(&Place, Schema, Exported)> = None;
-        let mut headers = Vec::new();
+        let (mut headers, mut key_values) = (Vec::new(), Vec::new());
         for probe in &probes {
             let place = &probe.place;
-            let schema = read_schema(probe).await?;
+            let (schema, values) = read_schema(probe).await?;
+            key_values.push(values);
             let mut exported = Exported::read(&schema).map_err(|cause| place.problem(cause))?;
             exported.expect(kind).map_err(|cause| place.problem(cause))?;
             // The parts of one export each carry the bins of the whole.
@@ -59,12 +64,42 @@ impl ParquetFiles {
         let metadata = exported.table_metadata(options).map_err(|cause| place.problem(cause))?;
         let files =
             probes.iter().map(|probe| (probe.place.clone(), probe.version.clone())).collect();
-        Ok(Self { files, schema: Arc::new(schema.with_metadata(metadata)), headers })
+        let (stored, keys) = schema.fields().split_at(schema.fields().len() - key_values[0].len());
+        let schema = Arc::new(Schema::new_with_metadata(stored.to_vec(), metadata));
+        Ok(Self { files, schema, keys: keys.to_vec(), key_values, headers })
     }
 }
 
-/// The schema with its metadata, which DataFusion's own reader drops.
-pub(super) async fn read_schema(probe: &Probe) -> Result<Schema> {
+/// The stored columns and then those in the names of folders, with the values of the latter.
+pub(super) async fn read_schema(probe: &Probe) -> Result<(Schema, Vec<ScalarValue>)> {
+    let (Schema { fields, metadata }, place) = (stored_schema(probe).await?, &probe.place);
+    let indices =
+        Kind::ALL.into_iter().flat_map(Kind::fields).filter(|own| own.data_type().is_integer());
+    let (mut fields, mut values) = (fields.to_vec(), Vec::new());
+    for key in partitions::described(&metadata).into_iter().chain(indices) {
+        let is_stored = fields.iter().any(|own| own.name().eq_ignore_ascii_case(key.name()));
+        let Some(text) = partitions::text_in(&place.location(), key.name()).filter(|_| !is_stored)
+        else {
+            continue;
+        };
+        let value = match text.as_str() {
+            partitions::NULL_KEY => ScalarValue::try_new_null(key.data_type()),
+            _ => ScalarValue::try_from_string(text.clone(), key.data_type()),
+        };
+        values.push(value.map_err(|_| {
+            place.problem(format!(
+                "its folder gives {} as '{text}', which is no {}",
+                key.name(),
+                key.data_type()
+            ))
+        })?);
+        fields.push(key.with_nullable(true).into());
+    }
+    Ok((Schema::new_with_metadata(fields, metadata), values))
+}
+
+/// With its metadata, which DataFusion's own reader drops.
+async fn stored_schema(probe: &Probe) -> Result<Schema> {
     let Probe { place, version, .. } = probe;
     let damaged = |cause: &dyn std::fmt::Display| {
         place.problem(format!("the Parquet file is damaged or cut off ({cause})"))

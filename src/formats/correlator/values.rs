@@ -37,6 +37,8 @@ pub(super) struct BinaryFile {
     pub probe: Probe,
     pub header: Header,
     pub bins: Range<usize>,
+    /// Whether a map of it has lost its bytes.
+    pub is_lost: Arc<AtomicBool>,
 }
 
 /// The files of one table.
@@ -107,12 +109,28 @@ impl BinaryFiles {
     /// Fails unless a file is as it was opened or, with `partial`, has only grown.
     async fn verify(&self, file: &BinaryFile) -> Result<()> {
         let Probe { place, version, start } = &file.probe;
+        if file.is_lost.load(Ordering::SeqCst) {
+            let cause = "was cut short, or its disk failed, while it was being read";
+            return Err(place.problem(format!("{cause}. Create the table again")));
+        }
         let now = place.version().await?.ok_or_else(|| place.changed())?;
         let may_be_same = self.accepts(version, &now);
         match now == *version || (may_be_same && Probe::new(place.clone()).await?.start == start) {
             true => Ok(()),
             false => Err(place.changed()),
         }
+    }
+
+    /// The files that hold some cells, with their numbers.
+    fn files_of(&self, cells: &Selection) -> Vec<(usize, &BinaryFile)> {
+        let bins = cells.positions(0);
+        let (span, numbered) = (bins.span(), self.files.iter().enumerate());
+        let first = self.files.partition_point(|file| file.bins.end <= span.start);
+        let near = numbered.skip(first).take_while(|(_, file)| file.bins.start < span.end);
+        near.filter(|(_, file)| {
+            bins.next_from(file.bins.start).is_some_and(|at| at < file.bins.end)
+        })
+        .collect()
     }
 
     fn accepts(&self, opened: &Version, now: &Version) -> bool {
@@ -133,7 +151,7 @@ impl BinaryFiles {
         let map = maps.try_get_or_insert((number, access), || {
             let file = &self.files[number];
             let len = HEADER_BYTES + 8 * file.bins.len() * self.strides[0];
-            let map = storage::map(&self.open_file(file, path)?, len, access);
+            let map = storage::map(&self.open_file(file, path)?, len, access, file.is_lost.clone());
             map.map(|map| map.slice(HEADER_BYTES..))
                 .map_err(|error| file.probe.place.problem(error))
         });
@@ -201,12 +219,31 @@ struct BinaryReader {
 #[async_trait]
 impl Reader for BinaryReader {
     async fn read(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
+        let values = self.values(tile, false).await?;
+        self.confirm(tile).await.map(|()| values)
+    }
+
+    async fn peek(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
+        self.values(tile, true).await
+    }
+
+    /// What is read without a map has been checked already.
+    async fn confirm(&self, cells: &Selection) -> Result<()> {
+        for (number, file) in self.source.files_of(cells) {
+            if self.verified[number].load(Ordering::Relaxed) && !self.source.options.no_mmap {
+                self.source.verify(file).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl BinaryReader {
+    /// With `may_borrow`, the values may be a slice of a map.
+    async fn values(&self, tile: &Selection, may_borrow: bool) -> Result<Vec<ArrayRef>> {
         let source = &*self.source;
-        let bins = tile.positions(0).span();
-        let first = source.files.partition_point(|file| file.bins.end <= bins.start);
-        let files = source.files.iter().enumerate().skip(first);
         let mut values = Vec::new();
-        for (number, file) in files.take_while(|(_, file)| file.bins.start < bins.end) {
+        for (number, file) in source.files_of(tile) {
             let covered = |axis| if axis == 0 { file.bins.clone() } else { 0..usize::MAX };
             let window = Window::new(tile, |axis| (covered(axis), source.strides[axis]));
             if window.cells() == 0 {
@@ -224,8 +261,8 @@ impl Reader for BinaryReader {
                 if let Some(cells) =
                     window.contiguous().filter(|cells| cells.len() == tile.cells() && !swap)
                 {
-                    // The buffer spans its own bytes only: sorts charge a batch its buffer's capacity.
-                    let buffer = Buffer::from(map.slice(8 * cells.start..8 * cells.end));
+                    let bytes = map.slice(8 * cells.start..8 * cells.end);
+                    let buffer = if may_borrow { bytes.into() } else { Buffer::from(&bytes[..]) };
                     return Ok(vec![Arc::new(Float64Array::new(ScalarBuffer::from(buffer), None))]);
                 }
                 values.resize(tile.cells(), 0.0);
@@ -237,9 +274,7 @@ impl Reader for BinaryReader {
         }
         Ok(vec![Arc::new(Float64Array::from(values))])
     }
-}
 
-impl BinaryReader {
     async fn read_unmapped(
         &self,
         file: &BinaryFile,
@@ -258,8 +293,12 @@ impl BinaryReader {
                 let bytes = match handle {
                     Some(handle) => {
                         let mut bytes = vec![0; 8 * cells.len()];
-                        storage::read_exact_at(handle, &mut bytes, offset)
-                            .map_err(|e| place.problem(e))?;
+                        storage::read_exact_at(handle, &mut bytes, offset).map_err(|error| {
+                            match error.kind() {
+                                std::io::ErrorKind::UnexpectedEof => place.changed(),
+                                _ => place.problem(error),
+                            }
+                        })?;
                         bytes.into()
                     }
                     None => {

@@ -6,6 +6,10 @@ use datafusion::common::{Result, exec_datafusion_err};
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Handle, Runtime};
 
+/// For a thread that plans statements. Expressions are walked recursively, and an unoptimised build
+/// has far larger frames. Only what is touched takes memory.
+pub(crate) const STACK_BYTES: usize = if cfg!(debug_assertions) { 192 << 20 } else { 48 << 20 };
+
 /// Started on first use and stopped with the session.
 #[derive(Debug, Default)]
 pub(crate) struct Background(Mutex<Option<Runtime>>);
@@ -29,7 +33,7 @@ impl Background {
     pub fn block_on<T: Send>(&self, future: impl Future<Output = Result<T>> + Send) -> Result<T> {
         let handle = self.handle()?;
         std::thread::scope(|scope| {
-            let thread = std::thread::Builder::new().stack_size(8 << 20);
+            let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
             let waiter = thread.spawn_scoped(scope, || handle.block_on(future))?;
             waiter.join().map_err(|_| exec_datafusion_err!("a planning thread panicked"))?
         })

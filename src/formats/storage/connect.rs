@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion::common::Result;
+use md5::{Digest, Md5};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
-use object_store::client::SpawnedReqwestConnector;
 use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::http::HttpBuilder;
 use object_store::memory::InMemory;
@@ -14,6 +14,7 @@ use object_store::{BackoffConfig, ClientConfigKey, ObjectStore, RetryConfig};
 use url::Url;
 
 use super::remote::Remote;
+use super::transport::Connector;
 use super::{Storage, redact};
 use crate::formats::problem;
 
@@ -46,6 +47,7 @@ const AZURE: Cloud = Cloud {
     credentials: &[
         "AZURE_STORAGE_ACCOUNT_KEY",
         "AZURE_STORAGE_ACCESS_KEY",
+        "AZURE_STORAGE_MASTER_KEY",
         "AZURE_STORAGE_SAS_KEY",
         "AZURE_STORAGE_SAS_TOKEN",
         "AZURE_STORAGE_TOKEN",
@@ -53,6 +55,7 @@ const AZURE: Cloud = Cloud {
         "AZURE_STORAGE_USE_EMULATOR",
         "AZURE_CLIENT_ID",
         "AZURE_USE_AZURE_CLI",
+        "AZURE_FABRIC_SESSION_TOKEN",
     ],
     unsigned: &["AZURE_SKIP_SIGNATURE"],
 };
@@ -101,6 +104,8 @@ impl Storage {
         Ok(Arc::new(Remote {
             store,
             origin,
+            viewpoint: viewpoint(url),
+            is_forbidden_absent: false,
             disk,
             denied_hint,
             #[cfg(feature = "cluster")]
@@ -114,12 +119,14 @@ impl Storage {
         if url.scheme() == "memory" {
             return Ok(Arc::new(InMemory::new()));
         }
-        // Pooled connections must not live on a runtime that a planning step may block.
-        let connector =
-            SpawnedReqwestConnector::new(self.background.handle().map_err(|e| e.to_string())?);
+        let connector = Connector {
+            runtime: self.background.handle().map_err(|error| error.to_string())?,
+            may_refuse_head: url.scheme().starts_with("http"),
+        };
         let retry = RetryConfig {
             backoff: BackoffConfig { max_backoff: Duration::from_secs(2), ..Default::default() },
-            max_retries: 4,
+            // The time ends the attempts.
+            max_retries: 1000,
             retry_timeout: Duration::from_secs(20),
         };
         let mut root = url.clone();
@@ -162,6 +169,14 @@ impl Storage {
                 "no object store is registered for '{other}://'. Built in: file, memory, http, https, s3, gs, az, abfs"
             )),
         }
+    }
+}
+
+/// A user or a query may make a server answer otherwise. The digest keeps them secret.
+fn viewpoint(url: &Url) -> String {
+    match (url.username(), url.query().unwrap_or_default()) {
+        ("", "") => String::new(),
+        (user, query) => format!(" {:x}", Md5::digest(format!("{user}?{query}"))),
     }
 }
 

@@ -32,11 +32,11 @@ pub(super) fn version(path: &Path) -> io::Result<Option<Version>> {
 
 pub(super) fn read(path: &Path, part: &Part) -> io::Result<Option<(Bytes, Version)>> {
     let Some(file) = found(path, File::open(path))? else { return Ok(None) };
-    let version = Version::of_file(&file.metadata()?);
-    let range = part.within(version.size).map_err(io::Error::other)?;
+    let range = part.within(file.metadata()?.len()).map_err(io::Error::other)?;
     let mut bytes = vec![0; (range.end - range.start) as usize];
     read_exact_at(&file, &mut bytes, range.start)?;
-    Ok(Some((bytes.into(), version)))
+    // Taken afterwards, so that a write during the read shows in it.
+    Ok(Some((bytes.into(), Version::of_file(&file.metadata()?))))
 }
 
 pub(super) fn entries(path: &Path) -> io::Result<Vec<Entry>> {

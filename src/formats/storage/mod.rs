@@ -13,6 +13,10 @@ mod paths;
 mod place;
 mod redact;
 mod remote;
+mod scratch;
+mod transport;
+mod undo;
+mod upload;
 mod version;
 mod write;
 
@@ -22,15 +26,20 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 
 #[cfg(feature = "cluster")]
 pub(crate) use address::Address;
-pub(crate) use background::Background;
+pub(crate) use background::{Background, STACK_BYTES};
 pub(crate) use disk_cache::DiskCache;
 pub(crate) use local::read_exact_at;
+#[cfg(feature = "cli")]
+pub(crate) use mapping::survive_truncation;
 pub(crate) use mapping::{Access, map};
 pub(crate) use opened::Opened;
 pub(crate) use paths::natural_order;
 pub(crate) use place::{Part, Place};
 pub(crate) use redact::redact;
-pub(crate) use version::Version;
+pub(crate) use scratch::{Scratch, ScratchFiles};
+pub(crate) use undo::Undo;
+pub(crate) use upload::Upload;
+pub(crate) use version::{FolderId, Version};
 pub(crate) use write::{PARTIAL, partial_names, sync_folder};
 
 /// A session's way to its files and object stores.

@@ -62,9 +62,16 @@ impl Storage {
         if root.ends_with("://") {
             return Err(problem(redact(pattern), "a bucket's name cannot hold a wildcard"));
         }
-        let parts: Vec<_> = rest.split('/').filter(|part| !part.is_empty()).collect();
+        self.place(root)?.matches(rest).await
+    }
+}
+
+impl Place {
+    /// What a pattern matches below this folder, in natural order.
+    pub async fn matches(&self, pattern: &str) -> Result<Vec<Self>> {
+        let parts: Vec<_> = pattern.split('/').filter(|part| !part.is_empty()).collect();
         let mut found = Vec::new();
-        let mut pending = vec![(self.place(root)?, &parts[..], 0)];
+        let mut pending = vec![(self.clone(), &parts[..], 0)];
         while let Some((folder, parts, depth)) = pending.pop() {
             let Some((&part, later)) = parts.split_first() else {
                 found.push(folder);
@@ -83,7 +90,7 @@ impl Storage {
             if recursive {
                 pending.push((folder.clone(), later, depth));
             }
-            let matcher = Pattern::new(part).map_err(|error| problem(redact(pattern), error))?;
+            let matcher = Pattern::new(part).map_err(|error| self.child(pattern).problem(error))?;
             // Hidden files are unfinished downloads and exports more often than data.
             let options = MatchOptions { require_literal_leading_dot: true, ..MatchOptions::new() };
             for entry in folder.entries().await? {
@@ -99,9 +106,7 @@ impl Storage {
         named.dedup_by(|(a, _), (b, _)| a == b);
         Ok(named.into_iter().map(|(_, place)| place).collect())
     }
-}
 
-impl Place {
     /// `None` unless the text is a path or a `file:` URL.
     pub fn on_this_machine(text: &str) -> Option<Self> {
         let path = match text.strip_prefix("~/").zip(std::env::home_dir()) {

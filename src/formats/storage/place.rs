@@ -8,12 +8,12 @@ use std::sync::Arc;
 use bytes::Bytes;
 use datafusion::common::Result;
 use datafusion::error::DataFusionError;
-use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::runtime_env::RuntimeEnv;
+use url::Url;
 
 use super::archive::Archive;
 use super::remote::Remote;
-use super::{Version, local, redact};
+use super::{FolderId, Version, local, redact};
 use crate::formats::problem;
 
 /// The address of a file or folder, which need not exist. Displays as the user wrote it, without
@@ -106,8 +106,10 @@ impl Place {
                 let folder = path.canonicalize().ok()?.parent()?.to_owned();
                 Some(Self { name: folder.display().to_string(), backend: Backend::Local(folder) })
             }
+            Backend::Remote(_, path) if path.as_ref().is_empty() => None,
             Backend::Remote(remote, path) => {
-                let path = object_store::path::Path::parse(above(path.as_ref())?).ok()?;
+                let path = above(path.as_ref()).unwrap_or_default();
+                let path = object_store::path::Path::parse(path).ok()?;
                 Some(Self {
                     name: above(&self.name)?,
                     backend: Backend::Remote(remote.clone(), path),
@@ -142,28 +144,20 @@ impl Place {
         }
     }
 
-    /// The store and path under which DataFusion's own readers and writers find this file.
-    pub fn in_registry(
-        &self,
-        runtime: &RuntimeEnv,
-    ) -> Result<(ObjectStoreUrl, object_store::path::Path)> {
-        match &self.backend {
-            Backend::Local(path) => {
-                let resolved = path.canonicalize().map_err(|error| self.problem(error))?;
-                let path = object_store::path::Path::from_absolute_path(resolved);
-                Ok((ObjectStoreUrl::local_filesystem(), path.map_err(|error| self.problem(error))?))
-            }
-            Backend::Remote(remote, path) => {
-                // A name of its own, since the store may hold credentials that other URLs must not use.
-                let url = ObjectStoreUrl::parse(format!(
-                    "latticeql://{:p}",
-                    Arc::as_ptr(&remote.store).cast::<()>()
-                ))?;
-                runtime.register_object_store(url.as_ref(), remote.store.clone());
-                Ok((url, path.clone()))
-            }
-            Backend::Zip(..) => Err(self.problem("must be unpacked first")),
+    /// The URL under which DataFusion's own readers find a remote file, if it is not the file's own.
+    /// A store with credentials in its URL gets another name, so that other URLs do not use them.
+    pub fn in_registry(&self, runtime: &RuntimeEnv) -> Result<Option<String>> {
+        let (remote, path) = self.in_store()?;
+        if remote.viewpoint.is_empty() {
+            return Ok(None);
         }
+        let root = format!("latticeql://{:p}", Arc::as_ptr(&remote.store).cast::<()>());
+        let mut url = Url::parse(&root).map_err(|error| self.problem(error))?;
+        runtime.register_object_store(&url, remote.store.clone());
+        if let Ok(mut segments) = url.path_segments_mut() {
+            segments.extend(path.parts()).extend(self.name.ends_with('/').then_some(""));
+        }
+        Ok(Some(url.into()))
     }
 
     pub fn is_remote(&self) -> bool {
@@ -176,6 +170,14 @@ impl Place {
 
     /// Text that differs between any two places, however they were spelt.
     pub fn identity(&self) -> String {
+        match &self.backend {
+            Backend::Remote(remote, _) => self.location() + &remote.viewpoint,
+            _ => self.location(),
+        }
+    }
+
+    /// Where it is, whoever asks.
+    pub fn location(&self) -> String {
         match &self.backend {
             Backend::Local(path) => path.display().to_string(),
             Backend::Remote(remote, path) => format!("{}/{path}", remote.origin),
@@ -197,6 +199,38 @@ impl Place {
     /// An error that names this place.
     pub fn problem(&self, cause: impl fmt::Display) -> DataFusionError {
         problem(self, redact(&cause.to_string()))
+    }
+
+    pub(super) fn failed(&self, error: object_store::Error) -> DataFusionError {
+        self.in_store()
+            .map_or_else(|error| error, |(remote, _)| self.problem(remote.explain(&error)))
+    }
+
+    pub(super) fn in_store(&self) -> Result<(&Arc<Remote>, &object_store::path::Path)> {
+        match &self.backend {
+            Backend::Remote(remote, path) => Ok((remote, path)),
+            Backend::Zip(..) => Err(self.problem("a zip archive cannot be written to")),
+            Backend::Local(_) => Err(self.problem("is in no object store")),
+        }
+    }
+
+    /// The same place, below which a file that is forbidden counts as absent.
+    pub fn with_forbidden_absent(mut self) -> Self {
+        if let Backend::Remote(remote, _) = &mut self.backend {
+            Arc::make_mut(remote).is_forbidden_absent = true;
+        }
+        self
+    }
+
+    /// `None` unless this is a folder on this machine.
+    pub fn folder_id(&self) -> Option<FolderId> {
+        Some(FolderId::of(&self.local_path()?.metadata().ok()?))
+    }
+
+    /// On this machine, the version of the nearest folder above, which changes with its list of names.
+    pub fn surroundings(&self) -> Option<Version> {
+        let mut folders = self.local_path()?.ancestors().skip(1);
+        folders.find_map(|folder| folder.metadata().ok()).as_ref().map(Version::of_file)
     }
 
     /// `None` only if the file really is absent.
@@ -226,8 +260,15 @@ impl Place {
         if range.is_empty() {
             return Ok(Bytes::new());
         }
-        match self.read(&Part::Range(range)).await? {
-            Some((bytes, version)) if version.same_but_for_attributes(opened) => Ok(bytes),
+        let is_same = |now: &Version| now.same_but_for_attributes(opened);
+        match self.read(&Part::Range(range)).await {
+            Ok(Some((bytes, now))) if is_same(&now) => Ok(bytes),
+            // Here, a file that has become too short shows by its version.
+            Err(error)
+                if self.is_remote() || self.version().await?.as_ref().is_some_and(is_same) =>
+            {
+                Err(error)
+            }
             _ => Err(self.changed()),
         }
     }

@@ -14,11 +14,15 @@ use super::{DiskCache, Part, Version};
 const BODY_ATTEMPTS: u32 = 3;
 
 /// A connected store.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Remote {
     pub store: Arc<dyn ObjectStore>,
     /// Its scheme and host.
     pub origin: String,
+    /// Tells apart URLs that differ only in what is not shown.
+    pub viewpoint: String,
+    /// A bucket that may not be listed answers 403 for what it does not have.
+    pub is_forbidden_absent: bool,
     /// `None` for a store in memory.
     pub disk: Option<Arc<DiskCache>>,
     /// Whether another process finds the same store at the URL less its credentials.
@@ -35,14 +39,19 @@ impl Remote {
     fn found<T>(&self, result: Result<T, Error>) -> Result<Option<T>, String> {
         match result {
             Ok(value) => Ok(Some(value)),
-            // The HTTP store reports a refused method as "not found" too.
-            Err(Error::NotFound { source, .. }) if !source.to_string().contains("405 Method") => {
-                Ok(None)
+            Err(error @ Error::NotFound { .. }) if known_cause(&error).is_none() => Ok(None),
+            Err(Error::PermissionDenied { .. }) if self.is_forbidden_absent => Ok(None),
+            Err(error) => Err(self.explain(&error)),
+        }
+    }
+
+    pub fn explain(&self, error: &Error) -> String {
+        match (known_cause(error), error) {
+            (Some(cause), _) => format!("{cause} ({error})"),
+            (None, Error::PermissionDenied { .. } | Error::Unauthenticated { .. }) => {
+                format!("access denied.{} ({error})", self.denied_hint)
             }
-            Err(error @ (Error::PermissionDenied { .. } | Error::Unauthenticated { .. })) => {
-                Err(format!("access denied.{} ({error})", self.denied_hint))
-            }
-            Err(error) => Err(error.to_string()),
+            (None, _) => error.to_string(),
         }
     }
 
@@ -53,8 +62,8 @@ impl Remote {
     pub async fn read(&self, path: &Path, part: &Part) -> Result<Option<(Bytes, Version)>, String> {
         let Some(disk) = &self.disk else { return self.fetch(path, part).await };
         let key = || match part {
-            Part::Whole { .. } => format!("{}/{path}", self.origin),
-            Part::Range(range) => format!("{}/{path} {range:?}", self.origin),
+            Part::Whole { .. } => format!("{}/{path}{}", self.origin, self.viewpoint),
+            Part::Range(range) => format!("{}/{path}{} {range:?}", self.origin, self.viewpoint),
         };
         if let Some(kept) = disk.get(key)
             && let Some(version) = self.version(path).await?
@@ -108,14 +117,40 @@ impl Remote {
 
     pub async fn entries(&self, path: &Path) -> Result<Vec<Entry>, String> {
         let listing = self.found(self.store.list_with_delimiter(Some(path)).await)?;
-        let Some(listing) = listing else { return Ok(Vec::new()) };
+        let Some(mut listing) = listing else { return Ok(Vec::new()) };
+        listing.common_prefixes.sort();
         let folders = listing.common_prefixes.iter().map(|path| (path, true));
-        let files = listing.objects.iter().map(|meta| (&meta.location, false));
+        // Consoles mark a folder by an empty object whose name ends in a slash, which a path drops.
+        let is_marker =
+            |own: &Path| own == path || listing.common_prefixes.binary_search(own).is_ok();
+        let files =
+            listing.objects.iter().filter(|meta| meta.size > 0 || !is_marker(&meta.location));
+        let files = files.map(|meta| (&meta.location, false));
         let entry = |(path, is_folder): (&Path, bool)| {
             Some(Entry { name: path.filename()?.to_owned(), is_folder })
         };
         Ok(folders.chain(files).filter_map(entry).collect())
     }
+}
+
+/// What the client cannot do, by the words with which it fails.
+pub(super) fn known_cause(error: &Error) -> Option<&'static str> {
+    const REGION: &str = "the bucket is in another region. Name it in AWS_REGION";
+    const CAUSES: [(&str, &str); 7] = [
+        ("NoSuchBucket", "there is no such bucket"),
+        ("ContainerNotFound", "there is no such container"),
+        ("redirect without LOCATION", REGION),
+        ("AuthorizationHeaderMalformed", REGION),
+        ("?delete", "the server refuses S3's bulk delete, without which nothing can be removed"),
+        (
+            "Content-Length Header missing",
+            "the server sends no Content-Length, as some do that compress or stream their replies. Download the files first",
+        ),
+        // The HTTP store reports this as "not found".
+        ("405 Method", "the server does not allow this kind of request"),
+    ];
+    let text = error.to_string();
+    CAUSES.into_iter().find(|(words, _)| text.contains(words)).map(|(_, cause)| cause)
 }
 
 /// The largest object that is fetched whole for a part of it, from a server that knows no ranges.

@@ -1,7 +1,6 @@
 //! What identifies a file's content without reading it.
 
 use std::fs::Metadata;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use object_store::ObjectMeta;
@@ -16,6 +15,18 @@ pub(crate) struct Version {
     tag: Option<String>,
     /// Whether any write after this version was seen is sure to give another.
     is_settled: bool,
+    /// When the file last changed, by its own machine's clock.
+    written: SystemTime,
+}
+
+/// Tells a folder from one that has taken its name.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct FolderId(u64, Option<SystemTime>);
+
+impl FolderId {
+    pub(super) fn of(metadata: &Metadata) -> Self {
+        Self(Version::of_file(metadata).inode.0, metadata.created().ok())
+    }
 }
 
 impl Version {
@@ -28,21 +39,30 @@ impl Version {
         #[cfg(not(unix))]
         let inode = (0, 0, 0);
         let modified = metadata.modified().unwrap_or(UNIX_EPOCH);
-        Self { size: metadata.len(), modified, inode, tag: None, is_settled: has_settled(modified) }
+        let changed = Duration::new(inode.1.try_into().unwrap_or(0), inode.2 as u32);
+        let (written, is_settled) = (UNIX_EPOCH + changed, has_settled(modified));
+        Self { size: metadata.len(), modified, inode, tag: None, is_settled, written }
     }
 
     pub fn of_object(meta: &ObjectMeta) -> Self {
         // Stores give the time with more digits in listings than in replies; a tag says it all.
         let modified = if meta.e_tag.is_some() { UNIX_EPOCH } else { meta.last_modified.into() };
         let is_settled = meta.e_tag.is_some() || has_settled(modified);
-        Self { size: meta.size, modified, inode: (0, 0, 0), tag: meta.e_tag.clone(), is_settled }
+        let (tag, written) = (meta.e_tag.clone(), meta.last_modified.into());
+        Self { size: meta.size, modified, inode: (0, 0, 0), tag, is_settled, written }
     }
 
-    /// A time that stands for this version, for caches that know files by size and time only.
-    pub fn stamp(&self) -> SystemTime {
-        let mut hasher = DefaultHasher::new();
-        self.tag.hash(&mut hasher);
-        self.modified + Duration::from_nanos(self.tag.as_ref().map_or(0, |_| hasher.finish() >> 8))
+    pub(super) fn tag(&self) -> Option<&String> {
+        self.tag.as_ref()
+    }
+
+    pub fn written(&self) -> SystemTime {
+        self.written
+    }
+
+    /// A time in the future shows only that two clocks differ.
+    pub fn is_newer_than(&self, time: SystemTime) -> bool {
+        time < self.written && self.written <= SystemTime::now()
     }
 
     /// Whether the two differ at most by what `chmod` or a new hard link does.

@@ -6,12 +6,11 @@ use std::path::Path;
 
 use bytes::Bytes;
 use datafusion::common::Result;
-use futures::{StreamExt, TryStreamExt};
-use object_store::buffered::BufWriter;
-use object_store::{ObjectStoreExt, PutMode};
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::{Error, ObjectMeta, ObjectStoreExt, PutMode, UpdateVersion};
 
-use super::Place;
-use super::place::Backend;
+use super::remote::known_cause;
+use super::{Place, Version};
 
 /// The ending of everything that is not published yet. No reader looks for it.
 pub(crate) const PARTIAL: &str = ".partial";
@@ -62,72 +61,75 @@ fn put_file(path: &Path, bytes: &[u8]) -> io::Result<()> {
 }
 
 impl Place {
-    fn read_only(&self) -> datafusion::error::DataFusionError {
-        self.problem("a zip archive cannot be written to")
-    }
-
     /// Replaces the file in one step, durably: a reader sees its old bytes or its new ones.
     pub async fn put(&self, bytes: Bytes) -> Result<()> {
-        match &self.backend {
-            Backend::Local(path) => {
-                let path = path.clone();
-                let written = tokio::task::spawn_blocking(move || put_file(&path, &bytes)).await;
-                written.map_err(io::Error::other).flatten().map_err(|error| self.problem(error))
-            }
-            Backend::Remote(remote, path) => remote
+        let Some(path) = self.local_path().map(Path::to_owned) else {
+            let (remote, path) = self.in_store()?;
+            return remote
                 .store
                 .put(path, bytes.into())
                 .await
                 .map(drop)
-                .map_err(|error| self.problem(error)),
-            Backend::Zip(..) => Err(self.read_only()),
-        }
+                .map_err(|e| self.failed(e));
+        };
+        let written = tokio::task::spawn_blocking(move || put_file(&path, &bytes)).await;
+        written.map_err(io::Error::other).flatten().map_err(|error| self.problem(error))
     }
 
-    /// Creates an empty object in a store; `false` if it exists already.
-    pub async fn claim(&self) -> Result<bool> {
-        let Backend::Remote(remote, path) = &self.backend else { return Err(self.read_only()) };
-        match remote.store.put_opts(path, Bytes::new().into(), PutMode::Create.into()).await {
+    /// Puts an object into a store if that has the version `over` of it, or none. Says whether it did.
+    pub async fn put_if(&self, bytes: Bytes, over: Option<&Version>) -> Result<bool> {
+        let (remote, path) = self.in_store()?;
+        let mode = over.map_or(PutMode::Create, |version| {
+            PutMode::Update(UpdateVersion { e_tag: version.tag().cloned(), version: None })
+        });
+        match remote.store.put_opts(path, bytes.into(), mode.into()).await {
             Ok(_) => Ok(true),
-            Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
-            Err(error) => Err(self.problem(error)),
+            Err(Error::AlreadyExists { .. } | Error::Precondition { .. }) => Ok(false),
+            Err(error) => Err(self.failed(error)),
         }
     }
 
-    /// An upload in parts, of which nothing shows until it is shut down.
-    pub fn upload(&self) -> Result<BufWriter> {
-        let Backend::Remote(remote, path) = &self.backend else { return Err(self.read_only()) };
-        Ok(BufWriter::new(remote.store.clone(), path.clone()).with_max_concurrency(4))
+    /// Copies an object within its store.
+    pub async fn copy_to(&self, target: &Self) -> Result<()> {
+        let ((remote, from), (_, to)) = (self.in_store()?, target.in_store()?);
+        remote.store.copy(from, to).await.map_err(|error| target.failed(error))
     }
 
     /// Removes the file, if there is one.
     pub async fn remove(&self) -> Result<()> {
-        match &self.backend {
-            Backend::Local(path) => match fs::remove_file(path) {
-                Err(error) if error.kind() != io::ErrorKind::NotFound => Err(self.problem(error)),
-                _ => Ok(()),
-            },
-            Backend::Remote(remote, path) => match remote.store.delete(path).await {
-                Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
-                Err(error) => Err(self.problem(error)),
-            },
-            Backend::Zip(..) => Err(self.read_only()),
+        let Some(path) = self.local_path() else {
+            return self.remove_all(vec![String::new()]).await;
+        };
+        match fs::remove_file(path) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(self.problem(error)),
+            _ => Ok(()),
         }
     }
 
-    /// Removes every object below a prefix in a store, but for those with these names.
-    pub async fn clear(&self, kept: &'static [&'static str]) -> Result<()> {
-        let Backend::Remote(remote, path) = &self.backend else { return Err(self.read_only()) };
-        let objects = remote.store.list(Some(path)).map_ok(|meta| meta.location);
-        let objects = objects.try_filter(|path| {
-            std::future::ready(path.filename().is_none_or(|name| !kept.contains(&name)))
-        });
-        remote
-            .store
-            .delete_stream(objects.boxed())
-            .try_for_each(async |_| Ok(()))
-            .await
-            .map_err(|error| self.problem(error))
+    /// The keys of all objects below a prefix in a store.
+    pub async fn keys(&self) -> Result<Vec<String>> {
+        let (remote, path) = self.in_store()?;
+        let key = |meta: ObjectMeta| {
+            meta.location.as_ref()[path.as_ref().len()..].trim_start_matches('/').to_owned()
+        };
+        let keys = remote.store.list(Some(path)).map_ok(key);
+        let keys = keys.try_filter(|key| std::future::ready(!key.is_empty()));
+        keys.try_collect().await.map_err(|error| self.failed(error))
+    }
+
+    /// Removes the objects with these keys below a prefix in a store.
+    pub async fn remove_all(&self, keys: Vec<String>) -> Result<()> {
+        let paths = keys.iter().map(|key| Ok(self.child(key).in_store()?.1.clone()));
+        let paths = stream::iter(paths.collect::<Result<Vec<_>>>()?).map(Ok);
+        let mut removed = self.in_store()?.0.store.delete_stream(paths.boxed());
+        while let Some(result) = removed.next().await {
+            match result {
+                Ok(_) => {}
+                Err(error @ Error::NotFound { .. }) if known_cause(&error).is_none() => {}
+                Err(error) => return Err(self.failed(error)),
+            }
+        }
+        Ok(())
     }
 
     /// Whether this is `other`, or lies within it, whatever links lead there.
@@ -141,7 +143,7 @@ impl Place {
             (Some(ours), Some(theirs)) => resolved(ours)
                 .zip(resolved(theirs))
                 .is_some_and(|(ours, theirs)| ours.starts_with(theirs)),
-            _ => Path::new(&self.identity()).starts_with(other.identity()),
+            _ => Path::new(&self.location()).starts_with(other.location()),
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef};
+use datafusion::common::Result;
 use datafusion::execution::memory_pool::{
     MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
 };
@@ -27,11 +28,13 @@ struct State {
     entries: LruCache<Key, (Version, ArrayRef)>,
     capacity: usize,
     reservation: Option<MemoryReservation>,
+    /// The size of the pool.
+    limit: usize,
 }
 
 impl Default for State {
     fn default() -> Self {
-        Self { entries: LruCache::unbounded(), capacity: 0, reservation: None }
+        Self { entries: LruCache::unbounded(), capacity: 0, reservation: None, limit: usize::MAX }
     }
 }
 
@@ -59,15 +62,25 @@ impl ChunkCache {
     /// The cache counts against the pool, and leaves three quarters of a limited one to queries.
     pub fn configure(&self, bytes: usize, pool: &Arc<dyn MemoryPool>) {
         let mut state = self.0.lock();
-        state.capacity = if let MemoryLimit::Finite(limit) = pool.memory_limit() {
-            bytes.min(limit / 4)
-        } else {
-            bytes
-        };
+        if let MemoryLimit::Finite(limit) = pool.memory_limit() {
+            state.limit = limit;
+        }
+        state.capacity = bytes.min(state.limit / 4);
         state
             .reservation
             .get_or_insert_with(|| MemoryConsumer::new("latticeql chunk cache").register(pool));
         state.make_room(0);
+    }
+
+    /// The most bytes of coordinates that a table loads. Loading them takes a few times as many.
+    pub(super) fn room_for_labels(&self) -> usize {
+        (self.0.lock().limit / 3).max(16 << 20)
+    }
+
+    /// Counts a table's labels against the pool until the result is dropped. A few go uncounted.
+    pub(super) fn hold_labels(&self, bytes: usize) -> Result<Option<MemoryReservation>> {
+        let held = self.0.lock().reservation.as_ref().map(MemoryReservation::new_empty);
+        held.filter(|_| bytes > 1 << 20).map(|held| held.try_grow(bytes).map(|()| held)).transpose()
     }
 
     pub fn clear(&self) {

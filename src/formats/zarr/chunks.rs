@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use datafusion::arrow::array::{ArrayRef, AsArray};
 use datafusion::arrow::datatypes::UInt64Type;
-use datafusion::common::Result;
+use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
 use lru::LruCache;
 use md5::{Digest, Md5};
 use parking_lot::Mutex;
@@ -16,7 +16,9 @@ use super::MAX_CHUNK_BYTES;
 use super::cache::{ChunkCache, Key};
 use super::cf::{Decoding, wrapped};
 use super::element::{Element, Values};
+use super::json;
 use super::metadata::{ArrayInfo, Chunking, Sharding};
+use crate::formats::message;
 use crate::formats::storage::{Part, Place, Version};
 use crate::grid::{Counter, Meter};
 
@@ -71,9 +73,15 @@ impl StoredArray {
         &self.chunking.chunk[..self.shape.len() - usize::from(self.is_folded)]
     }
 
+    /// The memory of one decoded value; a guess for strings of variable length.
+    pub fn cell_bytes(&self) -> usize {
+        let letters = if self.is_folded { self.shape[self.shape.len() - 1] } else { 1 };
+        let stored = self.chunking.element.weight().saturating_mul(letters).min(MAX_CHUNK_BYTES);
+        self.decoding.data_type().primitive_width().unwrap_or(stored.max(32))
+    }
+
     pub fn chunk_bytes(&self) -> usize {
-        self.chunking.chunk.iter().product::<usize>()
-            * self.decoding.data_type().primitive_width().unwrap_or(self.chunking.element.weight())
+        self.chunk().iter().product::<usize>() * self.cell_bytes()
     }
 
     /// The chunk's number in C order.
@@ -185,19 +193,11 @@ impl Fetcher {
                     self.meter.add(Counter::CacheHits, 1);
                     return Ok((Chunk::Values(values), place, Some(version)));
                 }
-                let limit = array.chunking.pipeline.max_bytes() as u64;
-                let (stored, version) = place.read(&Part::Whole { limit }).await?.unzip();
+                let (stored, version) = read_chunk(array, &place).await?.unzip();
                 (place, version, stored, None)
             }
             Some(sharding) => {
-                let pairs = || indices.iter().zip(&sharding.chunks);
-                let place = array
-                    .place
-                    .child(&array.chunking.key(pairs().map(|(index, count)| index / count)));
-                let first: Vec<_> = pairs().map(|(index, count)| index - index % count).collect();
-                let inner =
-                    pairs().fold(0, |number, (index, count)| number * count + index % count);
-                let shard = self.shard(&place, sharding, (!array.id, array.number(&first))).await?;
+                let (place, shard, inner) = self.shard_of(array, sharding, indices).await?;
                 let Some((version, index)) = shard else { return self.absent(array, place, None) };
                 if let Some((_, values)) = cached.filter(|(cached, _)| *cached == version) {
                     self.meter.add(Counter::CacheHits, 1);
@@ -210,14 +210,55 @@ impl Fetcher {
         let Some(stored) = stored else { return self.absent(array, place, version) };
         self.meter.add(Counter::ChunksRead, 1);
         self.meter.add(Counter::BytesRead, stored.len());
+        let hint = if place.is_remote() { json::gzip_hint(&stored) } else { "" };
         let values = array.decode(stored).map_err(|cause| match within {
             Some(inner) => {
                 place.problem(format!("cannot decode inner chunk {inner} of this shard: {cause}"))
             }
-            None => place.problem(format!("cannot decode this chunk: {cause}")),
+            None => place.problem(format!("cannot decode this chunk: {cause}{hint}")),
         })?;
         version.iter().for_each(|version| self.cache.insert(key, version, &values));
         Ok((Chunk::Values(values), place, version))
+    }
+
+    /// A chunk's elements byte for byte, or `None` if it was never written.
+    pub async fn fetch_elements(
+        &self,
+        array: &StoredArray,
+        indices: &[usize],
+    ) -> Result<Option<Values>> {
+        let stored = match &array.chunking.shard {
+            None => {
+                let place = array.place.child(&array.chunking.key(indices.iter().copied()));
+                read_chunk(array, &place).await?.map(|(stored, _)| stored)
+            }
+            Some(sharding) => match self.shard_of(array, sharding, indices).await? {
+                (place, Some((version, index)), inner) => {
+                    read_inner(array, &place, &version, &index, inner).await?
+                }
+                _ => None,
+            },
+        };
+        let elements = stored.map(|stored| array.chunking.pipeline.decode(stored)).transpose();
+        elements.map_err(|cause| {
+            array.place.problem(format!("cannot decode chunk {indices:?}: {cause}"))
+        })
+    }
+
+    /// The shard that holds a chunk, and the chunk's number in it.
+    async fn shard_of(
+        &self,
+        array: &StoredArray,
+        sharding: &Sharding,
+        indices: &[usize],
+    ) -> Result<(Place, Shard, usize)> {
+        let pairs = || indices.iter().zip(&sharding.chunks);
+        let place =
+            array.place.child(&array.chunking.key(pairs().map(|(index, count)| index / count)));
+        let first: Vec<_> = pairs().map(|(index, count)| index - index % count).collect();
+        let inner = pairs().fold(0, |number, (index, count)| number * count + index % count);
+        let shard = self.shard(&place, sharding, (!array.id, array.number(&first))).await;
+        Ok((place, shard.map_err(with_absent_hint)?, inner))
     }
 
     fn absent(&self, array: &StoredArray, place: Place, version: Option<Version>) -> Result<Found> {
@@ -256,6 +297,21 @@ impl Fetcher {
             Ok(Some((version, index)))
         };
         cell.get_or_try_init(read).await.cloned()
+    }
+}
+
+async fn read_chunk(array: &StoredArray, place: &Place) -> Result<Option<(Bytes, Version)>> {
+    let limit = array.chunking.pipeline.max_bytes() as u64;
+    place.read(&Part::Whole { limit }).await.map_err(with_absent_hint)
+}
+
+fn with_absent_hint(error: DataFusionError) -> DataFusionError {
+    match message(&error) {
+        text if text.contains("403 Forbidden") => exec_datafusion_err!(
+            "{}. If this server answers so for chunks that were never written, give absent_status => 403",
+            text.trim_end()
+        ),
+        _ => error,
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, new_empty_array};
 use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::common::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
@@ -12,13 +13,14 @@ use serde_json::Value;
 use super::assemble::Assembler;
 use super::cf::{Decoding, calendar};
 use super::chunks::{Chunk, Fetcher, StoredArray};
-use super::element::Element;
 use super::hierarchy::{Hierarchy, Node, Witness};
 use super::json::{self, Object};
 use super::metadata::{ArrayInfo, Chunking};
-use super::{MAX_COORDINATE_LEN, ZarrOptions, borrow};
-use crate::formats::nearest;
-use crate::formats::storage::{CONCURRENT_REQUESTS, Place};
+use super::pick::{
+    arrays_of, fits, fold_letters, inherit_time_units, largest, named_in, with_exported_dims,
+};
+use super::{MAX_COORDINATE_BYTES, ZarrOptions, borrow};
+use crate::formats::storage::{CONCURRENT_REQUESTS, FolderId, Place};
 use crate::formats::time::CfTime;
 use crate::grid::{Axis, Metadata, Positions, Selection, Window};
 
@@ -31,6 +33,9 @@ pub(crate) const CALENDAR_KEY: &str = "latticeql.calendar";
 /// Metadata of a column that says where a value is, and is none itself.
 pub(crate) const COORDINATE_KEY: &str = "latticeql.coordinate";
 
+/// Metadata of a column whose NULLs were stored as a value: that value, as JSON.
+pub(crate) const FILL_KEY: &str = "latticeql.fill_value";
+
 /// An attribute of our exports: the order of their columns, on which a later `INSERT` relies.
 pub(super) const COLUMNS_KEY: &str = "latticeql.columns";
 
@@ -42,6 +47,8 @@ pub(super) struct Dataset {
     pub attributes: Object,
     /// Arrays with dimensions that the table does not have.
     pub left_out: Vec<ArrayInfo>,
+    /// The paths of the groups within its group.
+    pub groups: Vec<String>,
     pub witnesses: Arc<Mutex<Vec<Witness>>>,
 }
 
@@ -61,14 +68,16 @@ pub(super) struct Member {
     pub is_index: bool,
     /// The document that describes it.
     pub witness: Option<Witness>,
+    pub folder: Option<FolderId>,
 }
 
 impl Dataset {
     pub async fn open(place: Place, options: &ZarrOptions) -> Result<Self> {
+        let place = options.apply_to(place)?;
         let store = Hierarchy::open(place.clone(), options.consolidated).await?;
         let (path, node) = store.start(&options.group).await?;
-        let (mut arrays, attributes, is_single) = match node {
-            Node::Array(array) => (vec![array], Object::new(), true),
+        let ((mut arrays, groups), attributes, is_single) = match node {
+            Node::Array(array) => ((vec![array], Vec::new()), Object::new(), true),
             Node::Group(attributes) => {
                 (arrays_of(&store, &path, options).await?, attributes, false)
             }
@@ -86,6 +95,7 @@ impl Dataset {
             .zip(main.shape().map_err(broken)?)
             .map(|(name, len)| Axis::new(name, len))
             .collect();
+        let dims = with_exported_dims(dims, &arrays, &attributes, requested.is_some());
         if arrays.len() == 1 {
             main.chunking().map_err(broken)?;
         }
@@ -121,7 +131,7 @@ impl Dataset {
                 order.iter().position(|name| *name == member.name).unwrap_or(usize::MAX)
             });
         }
-        Ok(Self { place, dims, members, attributes, left_out, witnesses: store.witnesses })
+        Ok(Self { place, dims, members, attributes, left_out, groups, witnesses: store.witnesses })
     }
 
     pub fn member(&self, name: &str) -> Option<&Member> {
@@ -198,6 +208,7 @@ impl Member {
         let (name, dims) = (info.name().to_owned(), info.dims());
         Ok(Self {
             name,
+            folder: place.folder_id(),
             info: info.clone(),
             place,
             dims,
@@ -211,8 +222,20 @@ impl Member {
 
     pub fn make_coordinate(&mut self) {
         self.is_coordinate = true;
-        self.is_index = self.access.is_ok()
-            && matches!(self.info.shape().as_deref(), Ok([..=MAX_COORDINATE_LEN]));
+        self.is_index = self.label_bytes().is_some_and(|bytes| bytes <= MAX_COORDINATE_BYTES);
+    }
+
+    /// About how much memory a readable array of one dimension takes.
+    pub fn label_bytes(&self) -> Option<usize> {
+        let (chunking, decoding) = self.access.as_ref().ok()?;
+        let letters = if self.info.is_folded { self.info.stored_shape().ok()?.pop()? } else { 1 };
+        let stored = chunking.element.weight().saturating_mul(letters);
+        let [len] = self.info.shape().ok()?[..] else { return None };
+        Some(len.saturating_mul(stored.max(decoding.data_type().primitive_width().unwrap_or(32))))
+    }
+
+    pub fn own_document(&self) -> Place {
+        self.place.child(if self.info.is_version_2() { ".zarray" } else { "zarr.json" })
     }
 
     pub fn array_with(
@@ -237,13 +260,25 @@ impl Member {
             metadata.insert(CALENDAR_KEY.to_owned(), calendar(&self.info.attributes).to_owned());
         }
         metadata.extend(self.is_coordinate.then(|| (COORDINATE_KEY.to_owned(), "true".to_owned())));
+        metadata.extend(self.fill_value().map(|fill| (FILL_KEY.to_owned(), fill.to_string())));
         metadata
+    }
+
+    /// For integers and strings, which have no missing value of their own.
+    fn fill_value(&self) -> Option<Value> {
+        let (_, decoding) = self.access.as_ref().ok()?;
+        let mark = decoding.missing.first().filter(|own| *own.data_type() == self.data_type())?;
+        let text = array_value_to_string(mark, 0).ok()?;
+        match mark.data_type() {
+            own if own.is_integer() => serde_json::from_str(&text).ok(),
+            own => (own.is_string() && decoding.time.is_none()).then(|| text.into()),
+        }
     }
 }
 
 /// Each attribute as text under its own name, and all of them as JSON, which keeps their types.
 pub(super) fn to_metadata(attributes: &Object) -> Metadata {
-    let all = (ATTRIBUTES_KEY.to_owned(), Value::from(attributes.clone()).to_string());
+    let all = (ATTRIBUTES_KEY.to_owned(), json::to_strict(&attributes.clone().into()));
     attributes.iter().map(|(name, value)| (name.clone(), json::text(value))).chain([all]).collect()
 }
 
@@ -262,159 +297,4 @@ async fn is_nested(array: &Place, rank: usize) -> bool {
         }
         None => !exists(".").await && exists("/").await,
     }
-}
-
-/// The arrays of a group; with `variables`, those and their dimensions' coordinates, with no listing.
-async fn arrays_of(
-    store: &Hierarchy,
-    group: &str,
-    options: &ZarrOptions,
-) -> Result<Vec<ArrayInfo>> {
-    let arrays_named = async |names| -> Result<Vec<ArrayInfo>> {
-        let members = store.members(group, names).await?.into_iter();
-        Ok(members
-            .filter_map(|(_, node)| if let Node::Array(array) = node { Some(array) } else { None })
-            .collect())
-    };
-    let Some(requested) = &options.variables else { return arrays_named(None).await };
-    if let Some(twice) = requested
-        .iter()
-        .enumerate()
-        .find_map(|(at, name)| requested[..at].contains(name).then_some(name))
-    {
-        return Err(store.root.problem(format!("variables names '{twice}' twice")));
-    }
-    let mut arrays = arrays_named(Some(requested.clone())).await?;
-    if let Some(missing) =
-        requested.iter().find(|name| arrays.iter().all(|array| array.name() != *name))
-    {
-        let all = arrays_named(None).await.unwrap_or_default();
-        let hint = nearest(missing, all.iter().map(ArrayInfo::name))
-            .map(|name| format!(". Did you mean '{name}'?"));
-        return Err(store
-            .root
-            .problem(format!("has no variable '{missing}'{}", hint.unwrap_or_default())));
-    }
-    for array in &arrays {
-        array.chunking().map_err(|cause| store.root.child(&array.path).problem(cause))?;
-    }
-    let mut dims: Vec<_> =
-        arrays.iter().flat_map(|array| array.written_names().unwrap_or_default()).collect();
-    dims.sort();
-    dims.dedup();
-    dims.retain(|dim| !requested.contains(dim));
-    arrays.extend(arrays_named(Some(dims)).await?);
-    Ok(arrays)
-}
-
-/// Makes texts of arrays of single letters, as xarray does: along a last dimension that serves for
-/// nothing else.
-async fn fold_letters(
-    store: &Hierarchy,
-    group: &str,
-    options: &ZarrOptions,
-    arrays: &mut [ArrayInfo],
-) {
-    let letters_along = |array: &ArrayInfo| match array.element() {
-        Ok((Element::Chars(1), _)) if !array.is_folded => array.written_names()?.pop(),
-        _ => None,
-    };
-    if arrays.iter().all(|array| letters_along(array).is_none()) {
-        return;
-    }
-    let mut all = arrays.to_vec();
-    if options.variables.is_some() {
-        let everything = ZarrOptions { variables: None, ..options.clone() };
-        all.extend(arrays_of(store, group, &everything).await.unwrap_or_default());
-    }
-    let needs = |other: &ArrayInfo, dim: &String| {
-        let mut names = other.written_names().unwrap_or_default();
-        names.pop_if(|_| matches!(other.element(), Ok((Element::Chars(_), _))));
-        other.name() == dim || names.contains(dim)
-    };
-    for array in arrays {
-        array.is_folded |=
-            letters_along(array).is_some_and(|dim| !all.iter().any(|other| needs(other, &dim)));
-    }
-}
-
-/// The names that an attribute lists, on the group or on any array.
-fn named_in(arrays: &[ArrayInfo], group: &Object, attribute: &str) -> Vec<String> {
-    let lists = arrays
-        .iter()
-        .map(|array| &array.attributes)
-        .chain([group])
-        .filter_map(|own| own.get(attribute)?.as_str());
-    lists.flat_map(str::split_whitespace).map(str::to_owned).collect()
-}
-
-/// The bounds of a time have its units, without saying so.
-fn inherit_time_units(arrays: &mut [ArrayInfo]) {
-    let is_time = |attributes: &Object| {
-        attributes
-            .get("units")
-            .and_then(Value::as_str)
-            .is_some_and(|units| units.contains(" since "))
-    };
-    let times: Vec<_> =
-        arrays.iter().map(|array| array.attributes.clone()).filter(is_time).collect();
-    for array in arrays {
-        let name = Value::from(array.name());
-        for time in times.iter().filter(|time| time.get("bounds") == Some(&name)) {
-            for (key, value) in time.iter().filter(|(key, _)| *key == "units" || *key == "calendar")
-            {
-                array.attributes.entry(key).or_insert_with(|| value.clone());
-            }
-        }
-    }
-}
-
-/// The variable that gives the table its dimensions. Coordinates and bounds count only if there is
-/// nothing else.
-fn largest<'a>(arrays: &'a [ArrayInfo], requested: Option<&[String]>) -> Option<&'a ArrayInfo> {
-    let auxiliary = ["bounds", "climatology", "coordinates"]
-        .map(|attribute| named_in(arrays, &Object::new(), attribute))
-        .concat();
-    let rank = |array: &&ArrayInfo| {
-        let (name, shape) = (array.name().to_owned(), array.shape().ok());
-        let is_data = match requested {
-            Some(requested) => requested.contains(&name),
-            None => {
-                array.dims() != [name.clone()]
-                    && !auxiliary.contains(&name)
-                    && shape.as_ref().is_none_or(|shape| !shape.is_empty())
-            }
-        };
-        let size = shape.map(|shape| {
-            (
-                shape.iter().fold(1_usize, |cells, len| cells.saturating_mul(*len.max(&1))),
-                shape.len(),
-            )
-        });
-        (is_data, size)
-    };
-    arrays.iter().rev().max_by_key(rank)
-}
-
-/// Whether an array is a column of the table. An array of unknown shape is, so that it gets noticed.
-fn fits(array: &ArrayInfo, main: &ArrayInfo, dims: &[Axis]) -> Result<bool, String> {
-    let Ok(shape) = array.shape() else { return Ok(true) };
-    let Some(names) = array.dimension_names() else {
-        return Ok(shape.is_empty()
-            || (main.dimension_names().is_none() && main.shape().is_ok_and(|main| main == shape)));
-    };
-    for (name, len) in names.iter().zip(shape) {
-        match dims.iter().find(|dim| dim.name == *name) {
-            Some(dim) if dim.len != len => {
-                let (ours, theirs) = (array.name(), main.name());
-                return Err(format!(
-                    "dimension '{name}' has length {len} in '{ours}', but {} in '{theirs}'. variables => [..] reads arrays that agree",
-                    dim.len
-                ));
-            }
-            Some(_) => {}
-            None => return Ok(false),
-        }
-    }
-    Ok(true)
 }

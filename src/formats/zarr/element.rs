@@ -298,6 +298,9 @@ impl Element {
 
     /// A `_FillValue` attribute as a plain `fill_value`.
     pub fn plain_json(self, mark: &Value) -> Option<Value> {
+        if let (Self::Complex(width), Some(parts)) = (self, mark.as_array()) {
+            return parts.iter().map(|part| Self::Float(width / 2).plain_json(part)).collect();
+        }
         // Widened first: xarray compares with the double that the text spells.
         let text =
             array_value_to_string(&cast(&self.scalar(mark)?, &DataType::Float64).ok()?, 0).ok()?;
@@ -310,6 +313,12 @@ impl Element {
 
     /// A `fill_value` as the `_FillValue` attribute that xarray expects in version 3.
     pub fn xarray_fill(self, mark: Value) -> Value {
+        if let (Self::Complex(width), Some(parts)) = (self, mark.as_array()) {
+            return parts
+                .iter()
+                .map(|part| Self::Float(width / 2).xarray_fill(part.clone()))
+                .collect();
+        }
         let float = json::float(&mark).filter(|_| matches!(self, Self::Float(_)));
         float.map_or(mark, |float| BASE64_STANDARD.encode(float.to_le_bytes()).into())
     }

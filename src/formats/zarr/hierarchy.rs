@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use super::MAX_METADATA_BYTES;
 use super::json::{self, Object};
+use super::marker::Marker;
 use super::metadata::ArrayInfo;
 use crate::formats::message;
 use crate::formats::signature::{SIGNATURE_BYTES, foreign_format};
@@ -120,6 +121,7 @@ impl Hierarchy {
         }
         match (store.node("").await, failure) {
             (Ok(Some(_)), _) => Ok(store),
+            _ if let Some(advice) = Marker::advice(&place).await => Err(place.problem(advice)),
             (_, Some(error)) | (Err(error), None) => Err(error),
             (Ok(None), None) if place.local_path().is_some_and(|path| !path.exists()) => {
                 Err(place.problem("no such store"))
@@ -275,6 +277,32 @@ impl Hierarchy {
             Ok(arrays)
         }
         .boxed()
+    }
+
+    /// The documents of all nodes below a group, by the keys that consolidated metadata gives them.
+    pub fn documents_below<'a>(&'a self, group: &'a str) -> BoxFuture<'a, Result<Object>> {
+        async move {
+            let mut all = Object::new();
+            for (path, node) in self.members(group, None).await? {
+                all.extend(self.documents_of(&path).await?);
+                if matches!(node, Node::Group(_)) && path.matches('/').count() < MAX_DEPTH {
+                    all.extend(self.documents_below(&path).await?);
+                }
+            }
+            Ok(all)
+        }
+        .boxed()
+    }
+
+    pub async fn documents_of(&self, path: &str) -> Result<Object> {
+        let names: &[_] =
+            if self.is_version_2 { &[".zarray", ".zgroup", ".zattrs"] } else { &["zarr.json"] };
+        let mut all = Object::new();
+        for name in names {
+            let key = if self.is_version_2 { join(path, name) } else { path.to_owned() };
+            all.extend(self.document(path, name).await?.map(|document| (key, document)));
+        }
+        Ok(all)
     }
 
     /// The node that the option `group` names.

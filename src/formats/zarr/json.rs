@@ -1,37 +1,94 @@
 //! JSON as Python writes it.
+//!
+//! Python writes `NaN` and `Infinity` as bare words, which JSON forbids. In a [`Value`] they are
+//! strings with a mark at their end, so that they can be written back as they were.
 
+use datafusion::common::Result;
 use serde_json::Value;
+
+use super::MAX_METADATA_BYTES;
+use crate::formats::storage::{Part, Place};
 
 pub(super) type Object = serde_json::Map<String, Value>;
 
-/// Parses a document. Bare `NaN` and `Infinity`, which JSON forbids, become strings.
+const BARE_WORDS: [&str; 3] = ["NaN", "Infinity", "-Infinity"];
+
+/// `None` if the file is absent.
+pub(super) async fn read(place: &Place) -> Result<Option<Value>> {
+    let bytes = place.read(&Part::Whole { limit: MAX_METADATA_BYTES }).await?;
+    bytes.map(|(bytes, _)| parse(&bytes).map_err(|cause| place.problem(cause))).transpose()
+}
+
+pub(super) async fn write(place: &Place, document: &Value) -> Result<()> {
+    let text = respell(format!("{document:#}"), marked, str::to_owned);
+    place.put(text.into()).await
+}
+
 pub(super) fn parse(bytes: &[u8]) -> Result<Value, String> {
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     serde_json::from_slice(bytes)
-        .or_else(|_| serde_json::from_slice(&quote_bare_words(bytes)))
-        .map_err(|error| format!("is not valid JSON ({error})"))
+        .or_else(|_| serde_json::from_slice(&mark_bare_words(bytes)))
+        .map_err(|error| format!("is not valid JSON ({error}){}", gzip_hint(bytes)))
 }
 
-fn quote_bare_words(mut bytes: &[u8]) -> Vec<u8> {
+/// For the message about bytes that were not expected to be compressed.
+pub(super) fn gzip_hint(bytes: &[u8]) -> &'static str {
+    match bytes {
+        [0x1f, 0x8b, 8, ..] => {
+            ". It starts like gzip. If a server sends it with Content-Encoding: gzip, download the store first"
+        }
+        _ => "",
+    }
+}
+
+/// Valid JSON, in which a bare word is a string. An escape in it lets [`from_strict`] tell the two apart.
+pub(super) fn to_strict(value: &Value) -> String {
+    respell(value.to_string(), marked, escaped)
+}
+
+pub(super) fn from_strict(text: &str) -> Option<Object> {
+    serde_json::from_str(&respell(text.to_owned(), escaped, marked)).ok()
+}
+
+fn marked(word: &str) -> String {
+    format!(r#""{word}\u0000""#)
+}
+
+fn escaped(word: &str) -> String {
+    format!(r#""\u{:04x}{}""#, word.as_bytes()[0], &word[1..])
+}
+
+fn respell(text: String, from: fn(&str) -> String, to: fn(&str) -> String) -> String {
+    BARE_WORDS.into_iter().fold(text, |text, word| text.replace(&from(word), &to(word)))
+}
+
+fn mark_bare_words(mut bytes: &[u8]) -> Vec<u8> {
     let mut quoted = Vec::with_capacity(bytes.len());
     let mut in_string = false;
     while let Some(&byte) = bytes.first() {
-        let words: [&[u8]; 3] = [b"NaN", b"Infinity", b"-Infinity"];
-        let word = words.into_iter().find(|word| !in_string && bytes.starts_with(word));
-        let len = word
-            .map_or(if in_string && byte == b'\\' { 2 } else { 1 }, <[u8]>::len)
-            .min(bytes.len());
-        let quote: &[u8] = if word.is_some() { b"\"" } else { b"" };
-        quoted.extend(quote.iter().chain(&bytes[..len]).chain(quote));
+        let word =
+            BARE_WORDS.into_iter().find(|word| !in_string && bytes.starts_with(word.as_bytes()));
+        let len =
+            word.map_or(if in_string && byte == b'\\' { 2 } else { 1 }, str::len).min(bytes.len());
+        match word {
+            Some(word) => quoted.extend(marked(word).bytes()),
+            None => quoted.extend(&bytes[..len]),
+        }
         in_string ^= byte == b'"';
         bytes = &bytes[len..];
     }
     quoted
 }
 
-/// A number, or one of the strings that stand for those which JSON lacks.
+/// A string, or a bare word.
+fn string(value: &Value) -> Option<&str> {
+    let text = value.as_str()?;
+    Some(text.strip_suffix('\0').filter(|word| BARE_WORDS.contains(word)).unwrap_or(text))
+}
+
+/// A number, or one of the words that stand for those which JSON lacks.
 pub(super) fn float(value: &Value) -> Option<f64> {
-    value.as_f64().or_else(|| value.as_str()?.parse().ok())
+    value.as_f64().or_else(|| string(value)?.parse().ok())
 }
 
 /// A list of lengths.
@@ -46,5 +103,6 @@ pub(super) fn named(value: &Value) -> (&str, &Value) {
 
 /// A value for people to read: a string without its quotes.
 pub(super) fn text(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+    let plain = || respell(value.to_string(), marked, |word| format!("\"{word}\""));
+    string(value).map_or_else(plain, str::to_owned)
 }

@@ -73,7 +73,7 @@ pub(crate) async fn list_arrays(
         ),
         ("dtype", text(ArrayInfo::type_name)),
         ("codecs", texts(ArrayInfo::codec_names)),
-        ("attributes", text(|array| serde_json::Value::from(array.attributes.clone()).to_string())),
+        ("attributes", text(|array| super::json::text(&array.attributes.clone().into()))),
         (
             "problem",
             Arc::new(arrays.iter().map(|array| array.chunking().err()).collect::<StringArray>()),

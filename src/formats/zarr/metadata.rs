@@ -338,6 +338,11 @@ impl Chunking {
         }
     }
 
+    /// The extent of a chunk, or of a shard, along a dimension.
+    pub fn file_len(&self, dim: usize) -> usize {
+        self.chunk[dim] * self.shard.as_ref().map_or(1, |shard| shard.chunks[dim])
+    }
+
     /// The key of the chunk or shard with these indices.
     pub fn key(&self, indices: impl Iterator<Item = usize>) -> String {
         use std::fmt::Write;

@@ -2,9 +2,10 @@
 //!
 //! From the bottom up: [`hierarchy`] finds the arrays and [`metadata`] describes each. [`chunks`]
 //! fetches a chunk, [`codec`] and [`element`] turn its bytes into stored values, and [`cf`] into
-//! what they mean. [`dataset`] picks one store's columns, to which [`borrow`] adds coordinates.
-//! [`join`] fits stores together, [`table`] makes a grid of them, and [`reader`] fills the grid's
-//! tiles from chunks.
+//! what they mean. [`dataset`] holds the columns that [`pick`] finds in one store, and the coordinates
+//! that [`borrow`] adds.
+//! [`join`] fits stores together, [`table`] makes a grid of them, and [`tiles`] fills the grid's
+//! tiles from chunks, under [`watch`].
 
 mod assemble;
 mod borrow;
@@ -18,20 +19,26 @@ mod hierarchy;
 mod join;
 mod json;
 mod listing;
+mod marker;
 mod metadata;
-mod reader;
+mod pick;
 mod sharing;
+mod stores;
 mod table;
+mod tiles;
+mod watch;
 pub(crate) mod write;
 
-use datafusion::common::Result;
+use datafusion::common::{Result, plan_err};
 
 pub(crate) use self::cache::ChunkCache;
-pub(crate) use self::dataset::{ATTRIBUTES_KEY, CALENDAR_KEY, COORDINATE_KEY};
+pub(crate) use self::dataset::{ATTRIBUTES_KEY, CALENDAR_KEY, COORDINATE_KEY, FILL_KEY};
 pub(crate) use self::listing::list_arrays;
-pub(crate) use self::reader::Stores;
+pub(crate) use self::marker::Marker;
+pub(crate) use self::stores::Stores;
 pub(crate) use self::table::{LEFT_OUT_KEY, open};
 use super::options::Options;
+use super::storage::Place;
 
 /// The most dimensions of an array.
 const MAX_RANK: usize = 32;
@@ -45,8 +52,9 @@ const MAX_SHARD_CHUNKS: usize = 1 << 24;
 /// The most bytes of a metadata document.
 const MAX_METADATA_BYTES: u64 = 256 << 20;
 
-/// The longest coordinate that is loaded when a table is opened. A longer one is read like a variable.
-const MAX_COORDINATE_LEN: usize = 1 << 26;
+/// The most bytes of a coordinate that is loaded when a table is opened. A larger one is read like a
+/// variable.
+const MAX_COORDINATE_BYTES: usize = 512 << 20;
 
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub(crate) struct ZarrOptions {
@@ -56,6 +64,9 @@ pub(crate) struct ZarrOptions {
     pub indices: bool,
     pub decode: bool,
     pub consolidated: bool,
+    /// The HTTP status, beside 404, with which the server answers for a file that it does not have.
+    #[serde(default)]
+    pub absent_status: Option<u32>,
 }
 
 impl Default for ZarrOptions {
@@ -67,6 +78,7 @@ impl Default for ZarrOptions {
             indices: false,
             decode: true,
             consolidated: true,
+            absent_status: None,
         }
     }
 }
@@ -80,7 +92,17 @@ impl ZarrOptions {
             indices: options.take("indices")?.unwrap_or(false),
             decode: options.take("decode")?.unwrap_or(true),
             consolidated: options.take("consolidated")?.unwrap_or(true),
+            absent_status: options.take("absent_status")?,
         })
+    }
+
+    /// The place of a store, read as these options say.
+    fn apply_to(&self, store: Place) -> Result<Place> {
+        match self.absent_status {
+            None | Some(404) => Ok(store),
+            Some(403) => Ok(store.with_forbidden_absent()),
+            Some(other) => plan_err!("absent_status may be 403 or 404, and not {other}"),
+        }
     }
 }
 

@@ -11,7 +11,7 @@ use tokio::sync::OnceCell;
 use super::chunks::Chunk;
 use crate::grid::Meter;
 
-/// Beyond this, a chunk is decoded again rather than kept.
+/// Beyond this, or a third of the memory limit, a chunk is decoded again rather than kept.
 const MAX_SHARED_BYTES: usize = 256 << 20;
 
 /// A store, a variable and a chunk's number.
@@ -44,10 +44,10 @@ impl SharedChunks {
         bytes: usize,
         meter: &dyn Meter,
     ) -> Option<Arc<OnceCell<Chunk>>> {
-        let mut state = self.0.lock();
+        let (mut state, room) = (self.0.lock(), MAX_SHARED_BYTES.min(meter.memory_limit() / 3));
         let mut entry = match state.entries.remove(&key) {
             Some(entry) => entry,
-            None if state.bytes + bytes > MAX_SHARED_BYTES.max(bytes) => return None,
+            None if state.bytes + bytes > room.max(bytes) => return None,
             None => {
                 let reservation = meter.reserve(bytes).ok()?;
                 state.bytes += bytes;

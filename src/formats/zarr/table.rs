@@ -1,6 +1,8 @@
 //! One grid over one or more stores.
 
+use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use datafusion::arrow::array::Array;
 use datafusion::arrow::datatypes::{DataType, Field};
@@ -10,7 +12,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::chunks::Fetcher;
 use super::dataset::{Dataset, to_metadata};
 use super::join::Joint;
-use super::reader::{Store, Stores, Variable};
+use super::stores::{Store, Stores, Variable};
 use super::{ChunkCache, ZarrOptions};
 use crate::formats::storage::Place;
 use crate::formats::{check_export_version, problem};
@@ -24,11 +26,16 @@ pub(crate) async fn open(
     options: &ZarrOptions,
     cache: Arc<ChunkCache>,
 ) -> Result<Grid> {
+    let seen = SystemTime::now();
     let opening: Vec<_> =
         places.iter().map(|place| Dataset::open(place.clone(), options)).collect();
     let mut datasets: Vec<_> = stream::iter(opening).buffered(8).try_collect().await?;
+    leave_large_coordinates(&mut datasets, cache.room_for_labels());
     let fetcher = Fetcher::new(cache.clone(), Arc::new(Unmetered));
     let Joint { axes, joined, mut labels } = Joint::of(&mut datasets, options, &fetcher).await?;
+
+    let held =
+        cache.hold_labels(labels.values().map(|(_, own)| own.get_array_memory_size()).sum())?;
 
     let mut columns = Vec::new();
     let mut variables = Vec::new();
@@ -68,8 +75,8 @@ pub(crate) async fn open(
         start += len;
         let variables = variables
             .iter()
-            .filter_map(|name| dataset.member(name))
-            .map(|member| Variable::new(member, &axes))
+            .filter_map(|name| dataset.members.iter().position(|member| member.name == *name))
+            .map(|member| Variable::new(&dataset, member, &axes))
             .collect();
         Store { span: start - len..start, variables, dataset }
     });
@@ -80,10 +87,32 @@ pub(crate) async fn open(
         options: options.clone(),
         cache,
         rank: axes.len().max(1),
+        seen: seen.into(),
+        _labels: held,
     };
     // A table of scalars has one row.
     let axes = if axes.is_empty() { vec![Axis::new("", 1)] } else { axes };
     Grid::try_new(axes, columns, metadata, Arc::new(source))
+}
+
+/// Coordinates are loaded, the smallest first, while they fit. The others are read like variables.
+fn leave_large_coordinates(datasets: &mut [Dataset], mut room: usize) {
+    let mut sizes = HashMap::<String, usize>::new();
+    for member in datasets.iter().flat_map(|dataset| &dataset.members).filter(|own| own.is_index) {
+        let size = sizes.entry(member.name.clone()).or_default();
+        *size = size.saturating_add(member.label_bytes().unwrap_or(0));
+    }
+    let mut sizes: Vec<_> = sizes.into_iter().map(|(name, size)| (size, name)).collect();
+    sizes.sort();
+    for (size, name) in sizes {
+        match room.checked_sub(size) {
+            Some(left) => room = left,
+            None => {
+                let members = datasets.iter_mut().flat_map(|dataset| &mut dataset.members);
+                members.filter(|own| own.name == name).for_each(|own| own.is_index = false);
+            }
+        }
+    }
 }
 
 /// A column for each dimension, then the other arrays, then the `<dim>_index` columns.

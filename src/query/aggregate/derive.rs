@@ -16,7 +16,7 @@ use datafusion::physical_plan::aggregates::group_values::new_group_values;
 use datafusion::physical_plan::aggregates::order::GroupOrdering;
 
 use super::calls::Call;
-use super::source::{Output, Reduction};
+use super::source::{Budget, Output, Reduction};
 use crate::grid::reduce::{AxisGroups, Grouping, Statistic};
 use crate::grid::{Axis, Column, Grid, Labels, Positions};
 use crate::query::expression::{CellExpr, columns_of, is_self_contained};
@@ -28,6 +28,9 @@ const PASSING_CELLS: &str = "passing_cells";
 
 /// An aggregate of labels is worked out group by group, for at most this many.
 const MAX_LABEL_GROUPS: usize = 1 << 12;
+
+/// About what it takes to group one position of an axis by one key.
+const BYTES_PER_POSITION: usize = 64;
 
 pub(super) struct Derived {
     /// Its first columns are those of the aggregate.
@@ -41,6 +44,7 @@ pub(super) fn derive(
     grid: &Arc<Grid>,
     view: &GridView,
     aggregate: &Aggregate,
+    budget: Budget,
     props: &ExecutionProps,
 ) -> Result<Option<Derived>> {
     let resolve =
@@ -55,6 +59,12 @@ pub(super) fn derive(
     let key_axes: Option<Vec<_>> =
         keys.iter().map(|key| axis_of(grid, &selection, key)).collect::<Result<_>>()?;
     let Some(key_axes) = key_axes.filter(|_| selection.cells() > 0) else { return Ok(None) };
+
+    // The tables that give each position its group cannot spill.
+    let positions: usize = key_axes.iter().map(|&axis| selection.extent(axis)).sum();
+    if positions.saturating_mul(BYTES_PER_POSITION) > (budget.memory / 4).max(16 << 20) {
+        return Ok(None);
+    }
 
     let mut columns = vec![None; keys.len()];
     let mut axes = Vec::new();
@@ -93,8 +103,13 @@ pub(super) fn derive(
     });
     // A filter on cells may leave a group without any, and SQL has no such groups.
     let has_empty_groups = !residual.is_empty() && !keys.is_empty();
-    let mut reduction =
-        Reduction::new(grid.clone(), Grouping { selection, axes }, conjunction(residual), props)?;
+    let mut reduction = Reduction::new(
+        grid.clone(),
+        Grouping { selection, axes },
+        conjunction(residual),
+        budget,
+        props,
+    )?;
 
     let mut fields: Vec<_> =
         aggregate.schema.fields().iter().map(|field| field.as_ref().clone()).collect();
@@ -159,7 +174,7 @@ pub(super) fn derive(
         metadata,
         Arc::new(reduction),
     )?;
-    Ok(Some(Derived { grid, filter }))
+    Ok(Some(Derived { grid: grid.with_results_from(keys.len()), filter }))
 }
 
 /// Groups an axis's positions by some keys, and gives each key's value in each group. `None` if the

@@ -19,6 +19,7 @@ mod split;
 
 use std::sync::Arc;
 
+use datafusion::catalog::Session;
 use datafusion::common::Result;
 use datafusion::common::tree_node::Transformed;
 use datafusion::logical_expr::execution_props::ExecutionProps;
@@ -29,14 +30,19 @@ use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use self::derive::Derived;
 #[cfg(feature = "cluster")]
 pub(crate) use self::merge::merge_functions;
+use self::source::Budget;
 use super::GridTable;
+use super::meter::memory_limit;
 use super::rewrite::renamed_as;
-use super::session::Settings;
+use super::session::{Resources, Settings};
 use super::view::GridView;
 use crate::formats::storage::Background;
 
 #[derive(Debug)]
-pub(crate) struct ReduceOnGrid(pub Arc<Background>);
+pub(crate) struct ReduceOnGrid {
+    background: Arc<Background>,
+    memory_limit: usize,
+}
 
 impl OptimizerRule for ReduceOnGrid {
     fn name(&self) -> &str {
@@ -64,6 +70,13 @@ impl OptimizerRule for ReduceOnGrid {
 }
 
 impl ReduceOnGrid {
+    pub fn new(session: &dyn Session) -> Self {
+        Self {
+            background: Resources::of(session).background.clone(),
+            memory_limit: memory_limit(session),
+        }
+    }
+
     fn derive(
         &self,
         aggregate: &Aggregate,
@@ -77,12 +90,13 @@ impl ReduceOnGrid {
         let Some(view) = view else { return Ok(None) };
         let grid = match view.table().seen_since(start) {
             Some(grid) => grid,
-            None => self.0.block_on(view.table().current(start))?,
+            None => self.background.block_on(view.table().current(start))?,
         };
         let mut props = ExecutionProps::new();
         props.mark_start_execution(config.options());
         props.query_execution_start_time = start;
-        derive::derive(&grid, &view, aggregate, &props)
+        let cores = config.options().execution.target_partitions.max(1);
+        derive::derive(&grid, &view, aggregate, Budget { memory: self.memory_limit, cores }, &props)
     }
 
     fn reduce(
@@ -121,6 +135,6 @@ pub(crate) fn groups_table(
     state: &datafusion::execution::SessionState,
 ) -> Result<Option<GridTable>> {
     let LogicalPlan::Aggregate(aggregate) = plan else { return Ok(None) };
-    let rule = ReduceOnGrid(super::session::Resources::of(state).background.clone());
+    let rule = ReduceOnGrid::new(state);
     Ok(rule.derive(aggregate, state)?.map(|derived| GridTable::of_groups(derived.grid, aggregate)))
 }

@@ -22,14 +22,23 @@ use crate::query::scan::describe;
 /// The bytes of running totals in one tile of groups, so that they stay in a core's own cache.
 const STATE_BYTES: usize = 256 << 10;
 
-/// Groups that share chunks are kept in one tile, up to this many bytes of totals.
-const MAX_STATE_BYTES: usize = 32 << 20;
+/// Groups that share chunks are kept in one tile while their totals fit the memory limit, or these
+/// bytes if there is none. Beyond, the chunks are read again for each tile.
+const MAX_STATE_BYTES: usize = 1 << 30;
 
 /// The cells that are reduced at a time.
 const TILE_CELLS: usize = 32 << 10;
 
+/// What a statement may use.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Budget {
+    pub memory: usize,
+    pub cores: usize,
+}
+
 #[derive(Debug)]
 pub(super) struct Reduction {
+    budget: Budget,
     grid: Arc<Grid>,
     grouping: Grouping,
     /// What is left of the filters, to be tried on each cell.
@@ -63,11 +72,12 @@ impl Reduction {
         grid: Arc<Grid>,
         grouping: Grouping,
         predicate: Option<Expr>,
+        budget: Budget,
         props: &ExecutionProps,
     ) -> Result<Self> {
         let predicate =
             predicate.map(|predicate| CellExpr::new(&grid, &predicate, props)).transpose()?;
-        Ok(Self { grid, grouping, predicate, inputs: Vec::new(), outputs: Vec::new() })
+        Ok(Self { budget, grid, grouping, predicate, inputs: Vec::new(), outputs: Vec::new() })
     }
 
     pub fn grouping(&self) -> &Grouping {
@@ -155,6 +165,11 @@ fn state_bytes(needs: &[(usize, Vec<Statistic>)]) -> usize {
         .max(8)
 }
 
+/// For one group: its size, and its outputs.
+fn result_bytes(outputs: &[usize]) -> usize {
+    8 + 8 * outputs.len()
+}
+
 #[async_trait]
 impl Source for Reduction {
     fn name(&self) -> String {
@@ -170,7 +185,6 @@ impl Source for Reduction {
     fn layout(&self, variables: &[usize]) -> Layout {
         let needs = self.needs(variables);
         let (cell_bytes, (_, stored)) = (state_bytes(&needs), self.stored(&needs));
-        let mut layout = Layout::flat(stored.cuts.len(), cell_bytes);
         let cuts: Vec<_> = self
             .grouping
             .axes
@@ -178,12 +192,17 @@ impl Source for Reduction {
             .zip(&stored.cuts)
             .map(|(groups, stored)| groups.cuts(stored))
             .collect();
-        if cuts.iter().fold(cell_bytes, |bytes, cuts| bytes.saturating_mul(cuts.longest()))
-            <= MAX_STATE_BYTES
-        {
-            layout.cuts = cuts;
+        let min_tile_cells = STATE_BYTES / cell_bytes;
+        let mut layout = Layout { cuts, cell_bytes, min_tile_cells, tiles_in_flight: 1 };
+
+        let Budget { memory, cores } = self.budget;
+        let groups: usize = self.grouping.axes.iter().map(|axis| axis.sizes().len()).product();
+        let room = if memory == usize::MAX { MAX_STATE_BYTES } else { memory / 5 * 4 };
+        let fitting = room / (cell_bytes + result_bytes(variables));
+        if layout.atom_cells().saturating_mul(cores).min(groups) > fitting {
+            layout.limit_atoms((fitting / 2 / cores).max(min_tile_cells));
         }
-        Layout { min_tile_cells: STATE_BYTES / cell_bytes, ..layout }
+        layout
     }
 
     async fn refresh(&self) -> Result<Option<Grid>> {
@@ -283,9 +302,13 @@ impl GroupReader {
         // Two parts even when every core has a partition: a core that finishes early takes one over.
         let parts = request.threads.max(2).min(cells.cells() / groups.cells() / 8);
         let tiling = Arc::new(Tiling::new(cells, layout, target));
-        let mut parts = tiling.split(parts).into_iter();
-        let _held =
-            request.meter.reserve_if_large(parts.len() * groups.cells() * state_bytes(needs))?;
+        // Whoever reads a tile has counted one set of totals, as the layout's bytes for its cells.
+        let hold = |parts: usize| {
+            let bytes = (parts - 1) * state_bytes(needs) + result_bytes(&request.variables);
+            let held = request.meter.reserve_if_large(groups.cells() * bytes)?;
+            Result::<_>::Ok((tiling.split(parts).into_iter(), held))
+        };
+        let (mut parts, _held) = hold(parts.clamp(1, tiling.len().max(1))).or_else(|_| hold(1))?;
 
         let first = parts.next().unwrap_or_default();
         let spawn = |tiles| spawned(self.0.clone().reduce(groups.clone(), tiling.clone(), tiles));
@@ -305,6 +328,9 @@ impl GroupReader {
             }
             merged
         };
+        if let Some(reader) = &self.0.cells {
+            reader.confirm(tiling.selection()).await?;
+        }
         let sizes = reduction.grouping.sizes(&groups);
         let finish = |&output: &usize| match &reduction.outputs[output] {
             Output::Cells => {
@@ -342,11 +368,13 @@ impl Work {
         let target = grouping.onto(&groups);
         let read = |number| {
             let tile = tiling.tile(number);
-            async move { reader.read(&tile).await.map(|values| (tile, values)) }
+            let bytes = tile.cells() * (self.layout.cell_bytes + 8 * self.needs.len());
+            let held = self.request.meter.reserve_if_large(bytes);
+            async move { Result::<_>::Ok((held?, reader.peek(&tile).await?, tile)) }
         };
         let (mut tiles, mut pacer) =
             (stream::iter(tiles).map(read).buffered(self.layout.tiles_in_flight), Pacer::new());
-        while let Some((tile, values)) = tiles.try_next().await? {
+        while let Some((_held, values, tile)) = tiles.try_next().await? {
             let (block, rows) = (
                 Block { grid, tile: &tile, variables: &self.variables, values: &values },
                 target.rows(&tile),

@@ -138,8 +138,10 @@ impl CorrelatorTable {
     /// file and the cause.
     pub async fn open(&self, session: &dyn Session) -> Result<Arc<dyn TableProvider>> {
         let storage = storage(session, self.anonymous)?;
-        let (places, chunks) =
-            (storage.expand(&self.paths).await?, Resources::of(session).chunks.clone());
+        let (places, chunks) = (
+            correlator::unfold(storage.expand(&self.paths).await?).await?,
+            Resources::of(session).chunks.clone(),
+        );
         let files = correlator::open(self.kind, places, &self.options, chunks).await?;
         if let Opened::Grid(grid) = &files {
             storage.opened.add_source(grid.source());

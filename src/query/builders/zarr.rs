@@ -56,7 +56,7 @@ impl ZarrTable {
         self
     }
 
-    /// The dimension along which several stores follow each other; by default the first.
+    /// The dimension along which several stores follow each other; by default the one that differs.
     pub fn concat_dim(mut self, name: impl Into<String>) -> Self {
         self.options.concat_dim = Some(name.into());
         self
@@ -77,6 +77,13 @@ impl ZarrTable {
     /// With `false`, ignores consolidated metadata, which may be stale.
     pub fn consolidated(mut self, consolidated: bool) -> Self {
         self.options.consolidated = consolidated;
+        self
+    }
+
+    /// With 403, a chunk that the server forbids counts as one that was never written. Buckets that
+    /// may not be listed answer so.
+    pub fn absent_status(mut self, status: u16) -> Self {
+        self.options.absent_status = Some(status.into());
         self
     }
 

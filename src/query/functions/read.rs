@@ -47,7 +47,8 @@ fn zarr_arrays(state: &SessionState, mut call: Arguments) -> Table {
     let paths = call.paths()?;
     let group = call.named.take("group")?.unwrap_or_default();
     let consolidated = call.named.take("consolidated")?.unwrap_or(true);
-    let options = ZarrOptions { group, consolidated, ..ZarrOptions::default() };
+    let absent_status = call.named.take("absent_status")?;
+    let options = ZarrOptions { group, consolidated, absent_status, ..ZarrOptions::default() };
     let storage = storage(state, call.named.take("anonymous")?)?;
     call.named.finish()?;
     table_of(storage.background.block_on(list_arrays(&storage, &paths, &options))?)

@@ -3,6 +3,8 @@
 //! After an upgrade of DataFusion, take a guard out: if `tests/sql/guards.slt` still passes, it can go.
 
 mod clauses;
+mod depth;
+mod expansion;
 mod extremes;
 mod grouping_sets;
 mod intervals;
@@ -24,6 +26,8 @@ use datafusion::logical_expr::{LogicalPlan, ScalarUDF};
 
 pub(crate) use self::clauses::IgnoredClauses;
 pub(super) use self::clauses::TableClauses;
+pub(crate) use self::depth::check_depth;
+pub(crate) use self::expansion::stop_doubling;
 pub(crate) use self::extremes::Extreme;
 pub(super) use self::intervals::{Intervals, order_by_durations};
 pub(crate) use self::lost_orders::physical_rules;
@@ -32,6 +36,7 @@ use super::rewrite;
 /// On an analysed plan, while its expressions still have the names that other nodes know.
 pub(super) fn before_corrections(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     scans::name_apart(plan)?
+        .transform_data(stop_doubling)?
         .transform_data(|plan| plan.transform_up_with_subqueries(grouping_sets::hide_keys))
 }
 

@@ -19,6 +19,7 @@ use futures::{TryStreamExt, stream};
 use self::parameters::Parameters;
 use self::window::WindowQuery;
 use super::execute_in_order;
+use super::guards::{check_depth, stop_doubling};
 
 /// A statement with parameters `$1`, `$2`, ..., planned and checked once.
 ///
@@ -51,6 +52,7 @@ impl Prepared {
     ///
     /// If the statement cannot be planned, or its parameters are not `$1` to `$n` without gaps.
     pub async fn new(ctx: &SessionContext, sql: &str) -> Result<Self> {
+        check_depth(sql)?;
         let state = ctx.state();
         Self::of_statement(
             ctx,
@@ -67,7 +69,7 @@ impl Prepared {
             return plan_err!("a {} statement cannot be prepared", statement.name());
         }
         let parameters = Parameters::of(&plan, declared)?;
-        let window = WindowQuery::new(&state, &plan, &parameters);
+        let window = WindowQuery::new(&state, &stop_doubling(plan.clone())?.data, &parameters);
         // Corrections may change a column's type. They fail where a parameter has none yet.
         let analyzed =
             state.analyzer().execute_and_check(plan.clone(), state.config_options(), |_, _| {});

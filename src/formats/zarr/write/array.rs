@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::common::Result;
 
 use super::values::{encode, to_stored};
@@ -18,16 +19,12 @@ pub(crate) struct ArrayWriter {
     array: StoredArray,
     /// The array's dimension for each axis.
     dims: Vec<usize>,
-    /// Positions of the first axis that are there already, and the array as stored values.
-    existing: Option<(usize, StoredArray)>,
+    /// Positions of the first axis that are there already.
+    existing: Option<usize>,
 }
 
 impl ArrayWriter {
-    pub(super) fn new(
-        array: StoredArray,
-        dims: Vec<usize>,
-        existing: Option<(usize, StoredArray)>,
-    ) -> Self {
+    pub(super) fn new(array: StoredArray, dims: Vec<usize>, existing: Option<usize>) -> Self {
         Self { array, dims, existing }
     }
 
@@ -37,7 +34,7 @@ impl ArrayWriter {
 
     /// The first new position along an axis.
     pub fn start(&self, axis: usize) -> usize {
-        self.existing.as_ref().filter(|_| axis == 0).map_or(0, |(len, _)| *len)
+        self.existing.filter(|_| axis == 0).unwrap_or(0)
     }
 
     /// Whether a file that is not written reads as missing values. After an interrupted append,
@@ -48,8 +45,7 @@ impl ArrayWriter {
 
     /// The extent of a chunk, or of a shard, along an axis.
     pub fn file_len(&self, axis: usize) -> usize {
-        let (chunking, dim) = (&self.array.chunking, self.dims[axis]);
-        chunking.chunk[dim] * chunking.shard.as_ref().map_or(1, |shard| shard.chunks[dim])
+        self.array.chunking.file_len(self.dims[axis])
     }
 
     pub fn file_bytes(&self) -> usize {
@@ -82,6 +78,28 @@ impl ArrayWriter {
             file /= self.files(axis);
         }
         region
+    }
+
+    /// The labels as a reader will see them. Fails if storing would move a time by more than a
+    /// millisecond.
+    pub fn as_stored(&self, labels: &ArrayRef) -> Result<ArrayRef> {
+        let decoding = &self.array.decoding;
+        let stored = encode(decoding, labels)
+            .and_then(|own| decoding.apply(decoding.element.to_array(own)?));
+        let stored = stored.map_err(|cause| self.problem(cause))?;
+        let Some(time) = decoding.time else { return Ok(stored) };
+        let [meant, kept] = [labels, &stored]
+            .map(|own| time.offsets(own).map(|(offsets, _)| offsets).unwrap_or_default());
+        let is_moved = |(a, b): (&Option<i128>, &Option<i128>)| {
+            a.zip(*b).is_some_and(|(a, b)| (a - b).abs() > 1_000_000)
+        };
+        let Some(row) = meant.iter().zip(&kept).position(is_moved) else { return Ok(stored) };
+        let [meant, kept] =
+            [labels, &stored].map(|own| array_value_to_string(own, row).unwrap_or_default());
+        Err(self.problem(format!(
+            "its type {} is too coarse for {meant}, which would become {kept}. Nothing was appended; COPY the store first, which keeps times exactly",
+            decoding.element.data_type()
+        )))
     }
 
     /// Writes a file, given its region's values in C order.
@@ -155,30 +173,27 @@ impl ArrayWriter {
                 Values::Packed(bytes.clone())
             }
             _ => {
-                let old = self
-                    .existing
-                    .as_ref()
-                    .filter(|(len, _)| indices[self.dims[0]] * chunk[self.dims[0]] < *len);
-                let base = match old {
-                    Some((_, stored)) => {
-                        Fetcher::new(Arc::default(), Arc::new(Unmetered))
-                            .fetch(stored, indices)
-                            .await?
-                            .0
-                    }
-                    None => self.array.with_decoding(Decoding::none(element)).fill()?,
-                };
-                let (Chunk::Values(base) | Chunk::Fill(base)) = base;
-                overlay(
-                    to_stored(element, &base).map_err(|cause| self.problem(cause))?,
-                    cells / base.len(),
-                    values,
-                    &window,
-                    element.weight(),
-                )
+                let (base, repeat) = self.old_elements(indices).await?;
+                overlay(base, if repeat { cells } else { 1 }, values, &window, element.weight())
             }
         };
         self.array.chunking.pipeline.encode(whole).map(Some).map_err(|cause| self.problem(cause))
+    }
+
+    /// A chunk's elements byte for byte as they are; or, with `true`, the one that fills it.
+    async fn old_elements(&self, indices: &[usize]) -> Result<(Values, bool)> {
+        let is_old =
+            |len: usize| indices[self.dims[0]] * self.array.chunking.chunk[self.dims[0]] < len;
+        if self.existing.is_some_and(is_old) {
+            let fetcher = Fetcher::new(Arc::default(), Arc::new(Unmetered));
+            if let Some(elements) = fetcher.fetch_elements(&self.array, indices).await? {
+                return Ok((elements, false));
+            }
+        }
+        let element = self.array.decoding.element;
+        let (Chunk::Values(fill) | Chunk::Fill(fill)) =
+            self.array.with_decoding(Decoding::none(element)).fill()?;
+        Ok((to_stored(element, &fill).map_err(|cause| self.problem(cause))?, true))
     }
 }
 

@@ -6,18 +6,17 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use datafusion::common::Result;
 use serde_json::{Value, json};
 
-use super::ArrayWriter;
+use super::{ArrayWriter, attributes};
 use crate::formats::storage::Place;
 use crate::formats::time::Calendar;
 use crate::formats::zarr::cf::{Decoding, NAN_IS_VALUE};
 use crate::formats::zarr::chunks::StoredArray;
 use crate::formats::zarr::dataset::COLUMNS_KEY;
 use crate::formats::zarr::element::Element;
-use crate::formats::zarr::json::Object;
+use crate::formats::zarr::json::{self, Object};
 use crate::formats::zarr::metadata::ArrayInfo;
-use crate::formats::zarr::{ATTRIBUTES_KEY, CALENDAR_KEY, COORDINATE_KEY};
+use crate::formats::zarr::{CALENDAR_KEY, FILL_KEY};
 use crate::formats::{EXPORT_VERSION, EXPORT_VERSION_KEY};
-use crate::grid::Metadata;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Compressor {
@@ -86,21 +85,10 @@ pub(crate) struct NewStore {
     root: Place,
     is_version_2: bool,
     compressor: Compressor,
+    /// Arrays of the source that the store lacks.
+    lost: Vec<String>,
     /// Each document by its key.
     documents: Object,
-}
-
-/// The attributes that a table or column brings: typed ones if it came from Zarr, and otherwise text.
-fn attributes_of(metadata: &Metadata) -> Object {
-    let own =
-        metadata.iter().filter(|(key, _)| ![CALENDAR_KEY, COORDINATE_KEY].contains(&key.as_str()));
-    let mut text: Vec<_> =
-        own.map(|(key, value)| (key.clone(), Value::from(value.as_str()))).collect();
-    text.sort_by(|a, b| a.0.cmp(&b.0));
-    metadata
-        .get(ATTRIBUTES_KEY)
-        .and_then(|typed| serde_json::from_str(typed).ok())
-        .unwrap_or_else(|| text.into_iter().collect())
 }
 
 /// A column's type in version 3 and in version 2, and the attributes that say how to read it.
@@ -160,8 +148,8 @@ fn stored_type(field: &Field) -> Option<(String, String, Value)> {
 }
 
 impl NewStore {
-    pub fn new(root: Place, is_version_2: bool, compressor: Compressor) -> Self {
-        Self { root, is_version_2, compressor, documents: Object::new() }
+    pub fn new(root: Place, is_version_2: bool, compressor: Compressor, lost: Vec<String>) -> Self {
+        Self { root, is_version_2, compressor, lost, documents: Object::new() }
     }
 
     pub fn add(&mut self, spec: &ArraySpec) -> Result<ArrayWriter> {
@@ -187,7 +175,7 @@ impl NewStore {
         .map_err(of_column)?;
         // Columns that were read with `decode => false` bring their attributes, and are stored as they are.
         let is_raw = spec.field.data_type().is_numeric()
-            && attributes_of(spec.field.metadata())
+            && attributes::of(spec.field.metadata())
                 .keys()
                 .any(|key| RAW_ATTRIBUTES.contains(&key.as_str()));
         let is_raw = is_raw || (spec.field.data_type().is_numeric() && decoding.time.is_some());
@@ -211,7 +199,8 @@ impl NewStore {
         let (name, numpy, own) = stored_type(spec.field)
             .ok_or_else(|| format!("Zarr has no type for {data_type}. CAST it"))?;
         let element = Element::from_name(&name, &Value::Null).ok_or("its type cannot be stored")?;
-        let mut attributes = attributes_of(spec.field.metadata());
+        let mut attributes = attributes::of(spec.field.metadata());
+        attributes::drop_references(&mut attributes, &self.lost);
         let is_time = own.get("units").is_some();
         attributes.extend(own.as_object().cloned().unwrap_or_default());
         attributes.shift_remove("coordinates");
@@ -234,6 +223,16 @@ impl NewStore {
                 })?)
             }
             (Element::Text, Some(text)) => Some(text.into()),
+            (Element::Int(_) | Element::UInt(_) | Element::Text, None) if !is_time => {
+                let own = spec
+                    .field
+                    .metadata()
+                    .get(FILL_KEY)
+                    .and_then(|text| serde_json::from_str(text).ok());
+                own.filter(|own: &Value| {
+                    own.is_string() == (element == Element::Text) && element.scalar(own).is_some()
+                })
+            }
             _ => None,
         };
         let fill = mark.clone().unwrap_or(match element {
@@ -293,14 +292,19 @@ impl NewStore {
         })
     }
 
-    /// Writes the metadata, consolidated too. The root's comes last.
-    pub async fn finish(mut self, schema: &Schema) -> Result<()> {
-        let mut attributes = attributes_of(schema.metadata());
+    /// Writes the metadata, consolidated too. The root's comes last. `coordinates` are those that no
+    /// array names.
+    pub async fn finish(mut self, schema: &Schema, coordinates: &[&str]) -> Result<()> {
+        let mut attributes = attributes::of(schema.metadata());
         attributes.insert(
             COLUMNS_KEY.to_owned(),
             schema.fields().iter().map(|field| field.name().as_str()).collect(),
         );
         attributes.shift_remove("coordinates");
+        attributes.extend(
+            (!coordinates.is_empty())
+                .then(|| ("coordinates".to_owned(), coordinates.join(" ").into())),
+        );
         attributes.insert(EXPORT_VERSION_KEY.to_owned(), EXPORT_VERSION.into());
         if self.is_version_2 {
             self.documents.extend([
@@ -322,7 +326,7 @@ impl NewStore {
             self.documents.insert("zarr.json".to_owned(), root);
         }
         for (key, document) in &self.documents {
-            self.root.child(key).put(format!("{document:#}").into()).await?;
+            json::write(&self.root.child(key), document).await?;
         }
         Ok(())
     }

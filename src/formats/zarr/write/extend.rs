@@ -10,18 +10,14 @@ use std::any::Any;
 use datafusion::common::Result;
 use serde_json::{Value, json};
 
-use super::ArrayWriter;
-use super::lock::PENDING_KEY;
-use crate::formats::storage::{Part, Place};
-use crate::formats::zarr::cf::Decoding;
+use super::{ArrayWriter, is_store};
+use crate::formats::storage::{Place, Undo};
 use crate::formats::zarr::dataset::{Dataset, Member};
-use crate::formats::zarr::json::{self, Object};
-use crate::formats::zarr::reader::Stores;
-use crate::formats::zarr::{MAX_METADATA_BYTES, ZarrOptions};
+use crate::formats::zarr::hierarchy::Hierarchy;
+use crate::formats::zarr::json::{read, write};
+use crate::formats::zarr::stores::Stores;
+use crate::formats::zarr::{Marker, ZarrOptions};
 use crate::grid::Grid;
-
-/// What the marker holds when the consolidated metadata is only there for the append.
-const TEMPORARY: &str = "temporary";
 
 pub(crate) struct Extension<'a> {
     dataset: &'a Dataset,
@@ -37,18 +33,9 @@ pub(crate) struct GrowingArray {
     pub writer: Option<ArrayWriter>,
 }
 
-async fn read(place: &Place) -> Result<Option<Value>> {
-    let bytes = place.read(&Part::Whole { limit: MAX_METADATA_BYTES }).await?;
-    bytes.map(|(bytes, _)| json::parse(&bytes).map_err(|cause| place.problem(cause))).transpose()
-}
-
-async fn write(place: &Place, document: &Value) -> Result<()> {
-    place.put(format!("{document:#}").into()).await
-}
-
 impl<'a> Extension<'a> {
-    /// Fails unless the grid is all of one store.
-    pub fn new(grid: &'a Grid) -> Result<Self> {
+    /// Fails unless the grid is of one store, and not of a group within one.
+    pub async fn new(grid: &'a Grid) -> Result<Self> {
         let refuse = |cause: &str| {
             crate::formats::problem(grid.source().name(), format!("cannot be appended to: {cause}"))
         };
@@ -59,19 +46,16 @@ impl<'a> Extension<'a> {
             return Err(refuse("the table has several stores. Make one of the last store alone"));
         };
         let (dataset, options) = (&store.dataset, &stores.options);
-        let is_nested =
-            dataset.place.local_path().and_then(|path| path.parent()).is_some_and(|parent| {
-                [".zgroup", "zarr.json"].iter().any(|key| parent.join(key).exists())
-            });
+        let is_nested = match dataset.place.parent() {
+            Some(parent) => is_store(&parent).await.unwrap_or(false),
+            None => false,
+        };
         match () {
             () if dataset.members.iter().any(|member| member.place.is_in_archive()) => {
                 Err(refuse("it is a zip archive"))
             }
             () if dataset.dims.is_empty() => Err(refuse("it has no dimension")),
-            () if options.variables.is_some()
-                || is_nested
-                || !options.group.trim_matches('/').is_empty() =>
-            {
+            () if is_nested || !options.group.trim_matches('/').is_empty() => {
                 Err(refuse("the table is only a part of its store"))
             }
             () => Ok(Self { dataset, options }),
@@ -90,52 +74,58 @@ impl<'a> Extension<'a> {
         self.dataset.members.iter().any(|member| member.info.is_version_2())
     }
 
-    fn own_document(&self, member: &Member) -> Place {
-        member.place.child(if self.is_version_2() { ".zarray" } else { "zarr.json" })
+    fn is_group(&self) -> bool {
+        self.dataset.members.iter().all(|member| !member.info.path.is_empty())
+    }
+
+    /// Every array along the first dimension must grow, also in the groups below, which inherit it.
+    async fn check_others(&self) -> Result<()> {
+        let Dataset { dims, members, place, .. } = self.dataset;
+        let store = Hierarchy::open(place.clone(), self.options.consolidated).await?;
+        let arrays = store.arrays_below("").await?;
+        let is_column = |path: &str| members.iter().any(|member| member.info.path == path);
+        match arrays.iter().find(|own| !is_column(&own.path) && own.dims().contains(&dims[0].name))
+        {
+            Some(array) => Err(place.problem(format!(
+                "its array '{}' would have to grow too, but is no column of the table{}",
+                array.path,
+                if array.path.contains('/') {
+                    ""
+                } else {
+                    ". Name it in the table's option variables, beside the others"
+                }
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// The columns, with writers for `added` more positions.
     pub async fn arrays(&self, added: usize) -> Result<Vec<GrowingArray>> {
-        let Dataset { dims, members, left_out, place, .. } = self.dataset;
-        if let Some(array) = left_out.iter().find(|array| array.dims().contains(&dims[0].name)) {
-            return Err(place.problem(format!(
-                "its array '{}' would have to grow too, but is no column of the table",
-                array.name()
-            )));
+        let Dataset { dims, members, place, .. } = self.dataset;
+        if self.is_group() {
+            self.check_others().await?;
         }
-        let was_interrupted = place.child(PENDING_KEY).version().await?.is_some();
+        let was_interrupted = matches!(
+            Marker::read(place).await?,
+            Some(Marker::Shapes | Marker::ShapesBehindTemporary)
+        );
+        if was_interrupted && !self.options.consolidated {
+            return Err(
+                place.problem("an append was interrupted. Repeat it without consolidated => false")
+            );
+        }
         let mut arrays = Vec::new();
         for member in members {
-            let of_member = |cause| member.place.problem(cause);
-            let mut array = member.array_with(Clone::clone).map_err(of_member)?;
             let pairs = dims.iter().enumerate().filter_map(|(axis, own)| {
                 Some((axis, member.dims.iter().position(|dim| *dim == own.name)?))
             });
             let (axes, own_dims) = pairs.unzip();
+            let mut array =
+                member.array_with(Clone::clone).map_err(|cause| member.place.problem(cause))?;
             let mut writer = None;
             if let Some(dim) = self.first_dim(member) {
-                let written = member.info.written_names().unwrap_or_default();
-                let is_square = written.iter().filter(|name| **name == dims[0].name).count() > 1;
-                if member.info.is_folded || is_square {
-                    let kind = if is_square {
-                        "has its first dimension twice"
-                    } else {
-                        "holds text as letters"
-                    };
-                    return Err(of_member(format!("it {kind}, and so cannot grow")));
-                }
-                let own = read(&self.own_document(member)).await?.unwrap_or_default();
-                if !was_interrupted && own["shape"] != *member.info.field("shape") {
-                    return Err(of_member("the store's consolidated metadata is stale: this array has another shape. Consolidate it again".to_owned()));
-                }
-                if was_interrupted && !self.options.consolidated {
-                    return Err(place.problem(
-                        "an append was interrupted. Repeat it without consolidated => false",
-                    ));
-                }
-                array.chunking.pipeline.check_writable().map_err(of_member)?;
-                let existing =
-                    (array.shape[dim], array.with_decoding(Decoding::none(array.decoding.element)));
+                self.check_can_grow(member, was_interrupted).await?;
+                let existing = array.shape[dim];
                 array.shape[dim] += added;
                 writer = Some(ArrayWriter::new(array, own_dims, Some(existing)));
             }
@@ -144,33 +134,64 @@ impl<'a> Extension<'a> {
         Ok(arrays)
     }
 
-    /// Makes the new positions part of the store.
-    pub async fn commit(&self, added: usize) -> Result<()> {
+    async fn check_can_grow(&self, member: &Member, was_interrupted: bool) -> Result<()> {
+        let written = member.info.written_names().unwrap_or_default();
+        let own = read(&member.own_document()).await?.unwrap_or_default();
+        let checked = match &member.access {
+            _ if written.iter().filter(|name| **name == self.dataset.dims[0].name).count() > 1 => {
+                Err("it has its first dimension twice, and so cannot grow".to_owned())
+            }
+            _ if member.info.is_folded => Err("it holds text as letters, and so cannot grow".to_owned()),
+            _ if !was_interrupted && own["shape"] != *member.info.field("shape") => Err(
+                "the store's consolidated metadata is stale: this array has another shape. Consolidate it again".to_owned(),
+            ),
+            Ok((chunking, _)) => chunking.pipeline.check_writable(),
+            Err(cause) => Err(cause.clone()),
+        };
+        checked.map_err(|cause| member.place.problem(cause))
+    }
+
+    /// Runs the writing of the new chunks, and then makes them part of the store. Meanwhile a marker
+    /// tells readers why chunks change.
+    pub async fn grow(&self, added: usize, chunks: impl Future<Output = Result<()>>) -> Result<()> {
+        let (root, earlier) = (self.root(), Marker::read(self.root()).await?);
+        let was_interrupted = earlier
+            .as_ref()
+            .is_some_and(|own| own.growing(self.dataset).is_some() && *own != Marker::Chunks);
+        if was_interrupted {
+            chunks.await?;
+        } else {
+            let own = root.clone();
+            let unmark = Undo::new(async move { Marker::remove(&own).await });
+            Marker::Chunks.put(root).await?;
+            unmark.unless_ok(chunks.await).await?;
+        }
+        self.commit(added, earlier == Some(Marker::ShapesBehindTemporary)).await
+    }
+
+    async fn commit(&self, added: usize, was_temporary: bool) -> Result<()> {
         let (root, is_version_2) = (self.root(), self.is_version_2());
         let growing = || {
             self.dataset.members.iter().filter_map(|member| Some((member, self.first_dim(member)?)))
         };
         let len = json!(self.dataset.dims[0].len + added);
-        let (marker, summary) = (
-            root.child(PENDING_KEY),
-            root.child(if is_version_2 { ".zmetadata" } else { "zarr.json" }),
-        );
-        let is_group = growing().all(|(member, _)| !member.info.path.is_empty());
+        let summary = root.child(if is_version_2 { ".zmetadata" } else { "zarr.json" });
+        let is_group = self.is_group();
         let mut document =
             read(&summary).await?.unwrap_or_else(|| json!({"zarr_consolidated_format": 1}));
         let pointer = if is_version_2 { "/metadata" } else { "/consolidated_metadata/metadata" };
         let is_missing = document.pointer(pointer).is_none();
-        let marked = marker.read(&Part::Whole { limit: 64 }).await?;
-        let is_temporary = is_missing || marked.is_some_and(|(text, _)| text == TEMPORARY);
+        let is_temporary = is_missing || was_temporary;
         if is_group {
-            marker.put(if is_temporary { TEMPORARY } else { "append" }.into()).await?;
+            let marker = if is_temporary { Marker::ShapesBehindTemporary } else { Marker::Shapes };
+            marker.put(root).await?;
             if is_missing {
                 self.consolidate(&mut document).await?;
                 write(&summary, &document).await?;
             }
         }
         for (member, dim) in growing() {
-            let place = self.own_document(member);
+            let place = member.own_document();
             let mut own = read(&place).await?.ok_or_else(|| place.changed())?;
             *own.pointer_mut(&format!("/shape/{dim}")).ok_or_else(|| place.changed())? =
                 len.clone();
@@ -194,29 +215,15 @@ impl<'a> Extension<'a> {
             }
             (true, false) => {}
         }
-        marker.remove().await
+        Marker::remove(root).await
     }
 
-    /// Adds the documents of the group's arrays, as they are now.
+    /// Adds the documents of all arrays and groups, as they are now.
     async fn consolidate(&self, document: &mut Value) -> Result<()> {
-        let mut all = Object::new();
-        for array in
-            self.dataset.members.iter().map(|member| &member.info).chain(&self.dataset.left_out)
-        {
-            let own = array.document.clone().map_err(|cause| self.root().problem(cause))?;
-            match self.is_version_2() {
-                true => all.extend([
-                    (format!("{}/.zarray", array.path), own),
-                    (format!("{}/.zattrs", array.path), array.attributes.clone().into()),
-                ]),
-                false => all.extend([(array.path.clone(), own)]),
-            }
-        }
+        let store = Hierarchy::open(self.root().clone(), false).await?;
+        let mut all = store.documents_below("").await?;
         if self.is_version_2() {
-            all.extend([
-                (".zgroup".to_owned(), json!({"zarr_format": 2})),
-                (".zattrs".to_owned(), self.dataset.attributes.clone().into()),
-            ]);
+            all.extend(store.documents_of("").await?);
             document["metadata"] = all.into();
         } else {
             document["consolidated_metadata"] =

@@ -1,46 +1,28 @@
 //! Keeps two writers out of one store.
 
-use std::fs::{File, TryLockError};
+use std::fs::{self, File, TryLockError};
 
+use bytes::Bytes;
 use datafusion::common::Result;
+use datafusion::error::DataFusionError;
+use rustix::process::{Pid, test_kill_process};
+use serde::{Deserialize, Serialize};
 
-use crate::formats::storage::Place;
+use crate::formats::storage::{Part, Place, Undo, Version};
+use crate::formats::zarr::marker::Marker;
 
-const LOCK_KEY: &str = ".latticeql-lock";
-
-/// In a store while its metadata is not to be trusted, or not there yet.
-pub(super) const PENDING_KEY: &str = ".latticeql-pending";
-
-pub(crate) async fn is_store(place: &Place) -> Result<bool> {
-    for key in ["zarr.json", ".zgroup", ".zarray", PENDING_KEY] {
-        if place.child(key).version().await?.is_some() {
-            return Ok(true);
-        }
-    }
-    Ok(false)
-}
+pub(super) const LOCK_KEY: &str = ".latticeql-lock";
 
 /// On a file system, a lock that ends with the process. In an object store, an object.
-pub(crate) struct StoreLock {
-    root: Place,
-    file: Option<File>,
-    is_released: bool,
+pub(crate) enum StoreLock {
+    File(#[expect(dead_code)] File),
+    Object(Undo),
 }
 
 impl StoreLock {
     pub async fn take(root: &Place) -> Result<Self> {
-        let busy = |hint: &str| {
-            root.problem(format!(
-                "another job is writing to this store. Try again when it has finished{hint}"
-            ))
-        };
         let Some(path) = root.local_path() else {
-            return match root.child(LOCK_KEY).claim().await? {
-                true => Ok(Self { root: root.clone(), file: None, is_released: false }),
-                false => Err(busy(&format!(
-                    ". If that job was killed, remove the object {LOCK_KEY} in the store"
-                ))),
-            };
+            return take_object(root).await.map(Self::Object);
         };
         let lock = |file: std::io::Result<File>| {
             file.map_err(TryLockError::Error).and_then(|file| file.try_lock().map(|()| file))
@@ -51,46 +33,107 @@ impl StoreLock {
             locked => locked,
         };
         match file {
-            Ok(file) => Ok(Self { root: root.clone(), file: Some(file), is_released: true }),
-            Err(TryLockError::WouldBlock) => Err(busy("")),
+            Ok(file) => Ok(Self::File(file)),
+            Err(TryLockError::WouldBlock) => Err(busy(root, "")),
             Err(TryLockError::Error(error)) => {
                 Err(root.problem(format!("cannot be locked against other writers ({error})")))
             }
         }
     }
 
-    /// Empties a prefix in an object store, and marks it as a store that is being written.
-    pub async fn start_over(&self) -> Result<()> {
-        self.root.child(PENDING_KEY).put("new".into()).await?;
-        for key in [".zmetadata", "zarr.json", ".zgroup", ".zarray"] {
-            self.root.child(key).remove().await?;
-        }
-        self.root.clear(&[LOCK_KEY, PENDING_KEY]).await
-    }
-
-    pub async fn mark_finished(&self) -> Result<()> {
-        self.root.child(PENDING_KEY).remove().await
-    }
-
-    /// Whether a folder or prefix holds anything but this lock.
-    pub async fn guards_anything(&self) -> Result<bool> {
-        Ok(self.root.entries().await?.iter().any(|entry| entry.name != LOCK_KEY))
-    }
-
-    pub async fn release(mut self) -> Result<()> {
-        self.is_released = true;
-        if self.file.take().is_some() { Ok(()) } else { self.root.child(LOCK_KEY).remove().await }
+    /// Passes on the result of the work that it has guarded.
+    pub async fn release<T>(self, result: Result<T>) -> Result<T> {
+        let released = if let Self::Object(undo) = self { undo.run().await } else { Ok(()) };
+        result.and_then(|value| released.map(|()| value))
     }
 }
 
-impl Drop for StoreLock {
-    /// For a statement that is cancelled.
-    fn drop(&mut self) {
-        if let Some(runtime) =
-            tokio::runtime::Handle::try_current().ok().filter(|_| !self.is_released)
-        {
-            let lock = self.root.child(LOCK_KEY);
-            runtime.spawn(async move { lock.remove().await });
+fn busy(root: &Place, hint: &str) -> DataFusionError {
+    root.problem(format!(
+        "another job is writing to this store. Try again when it has finished{hint}"
+    ))
+}
+
+/// What a lock in an object store holds.
+#[derive(Serialize, Deserialize)]
+struct Holder {
+    host: String,
+    pid: u32,
+    /// The boot and the namespace within which `pid` means something.
+    processes: Option<String>,
+    token: u64,
+}
+
+impl Holder {
+    fn new() -> Self {
+        let read = |name: &str| fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok();
+        let namespace = fs::read_link("/proc/self/ns/pid").ok();
+        Self {
+            host: read("hostname")
+                .map_or_else(|| "some machine".to_owned(), |name| name.trim().to_owned()),
+            pid: std::process::id(),
+            processes: read("random/boot_id")
+                .zip(namespace)
+                .map(|(boot, own)| format!("{} {}", boot.trim(), own.display())),
+            token: rand::random(),
         }
     }
+
+    /// That can be known only on its own machine.
+    fn has_ended(&self, us: &Self) -> bool {
+        let pid = i32::try_from(self.pid).ok().and_then(Pid::from_raw);
+        self.processes.is_some()
+            && self.processes == us.processes
+            && pid.is_some_and(|pid| test_kill_process(pid) == Err(rustix::io::Errno::SRCH))
+    }
+}
+
+async fn read(lock: &Place) -> Result<Option<(Bytes, Version)>> {
+    lock.read(&Part::Whole { limit: 4096 }).await
+}
+
+async fn take_object(root: &Place) -> Result<Undo> {
+    let (lock, us) = (root.child(LOCK_KEY), Holder::new());
+    let ours = Bytes::from(serde_json::to_vec(&us).unwrap_or_default());
+    // Made first: a request that fails or is cancelled may have reached the store.
+    let release = Undo::new({
+        let (lock, ours) = (lock.clone(), ours.clone());
+        async move {
+            let is_ours = read(&lock).await?.is_some_and(|(text, _)| text == ours);
+            if is_ours { lock.remove().await } else { Ok(()) }
+        }
+    });
+    match claim(root, &lock, &us, ours).await {
+        Ok(()) => Ok(release),
+        Err(error) => release.unless_ok(Err(error)).await,
+    }
+}
+
+async fn claim(root: &Place, lock: &Place, us: &Holder, ours: Bytes) -> Result<()> {
+    let (mut stale, mut holder) = (None, None);
+    for _ in 0..3 {
+        if lock.put_if(ours.clone(), stale.take().as_ref()).await? {
+            return Ok(());
+        }
+        let Some((text, version)) = read(lock).await? else { continue };
+        // A request that was repeated has met its own first attempt.
+        if text == ours {
+            return Ok(());
+        }
+        holder = serde_json::from_slice::<Holder>(&text).ok();
+        if !holder.as_ref().is_some_and(|holder| holder.has_ended(us)) {
+            break;
+        }
+        stale = Some(version);
+    }
+    let who =
+        holder.map(|own| format!(" (process {} on {})", own.pid, own.host)).unwrap_or_default();
+    let state = Marker::advice(root)
+        .await
+        .map(|advice| format!(". Note that {advice}"))
+        .unwrap_or_default();
+    Err(busy(
+        root,
+        &format!(". If that job{who} was killed, remove the object {LOCK_KEY} in the store{state}"),
+    ))
 }

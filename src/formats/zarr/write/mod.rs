@@ -2,12 +2,15 @@
 //! what its metadata tells a reader to do.
 
 mod array;
+mod attributes;
 mod create;
 mod extend;
 mod lock;
+mod prefix;
 mod values;
 
 pub(crate) use array::ArrayWriter;
 pub(crate) use create::{ArraySpec, Compressor, NewStore};
 pub(crate) use extend::{Extension, GrowingArray};
-pub(crate) use lock::{StoreLock, is_store};
+pub(crate) use lock::StoreLock;
+pub(crate) use prefix::{Content, Draft, is_store};

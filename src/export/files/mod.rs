@@ -1,0 +1,158 @@
+//! `COPY` to one file or to a folder of files, in any format.
+
+pub(super) mod folder;
+mod foreign;
+mod partitions;
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::{Result, plan_datafusion_err, plan_err};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::dml::CopyTo;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use self::folder::Folder;
+use self::foreign::Foreign;
+use super::inputs::Inputs;
+use super::parquet::{self, Parquet};
+use crate::formats::storage::Place;
+use crate::query::session::storage;
+use crate::query::{Batches, execute_in_order, plan_of_stream};
+
+/// Partitions whose files are written at once.
+const FILES_AT_ONCE: usize = 2;
+
+/// Where the rows go, by the options that are no format's own.
+struct Layout {
+    is_folder: bool,
+    /// The columns that name folders, and those in the files.
+    keys: Vec<usize>,
+    kept: Vec<usize>,
+}
+
+impl Layout {
+    /// Takes its options out of the statement.
+    fn take_from(state: &SessionState, copy: &mut CopyTo, target: &Place) -> Result<Self> {
+        let mut flag = |name: &str| {
+            let value = copy
+                .options
+                .remove(name)
+                .or_else(|| copy.options.remove(&format!("format.{name}")));
+            let invalid = |_| plan_datafusion_err!("option {name}: expected true or false");
+            value.map(|value| value.trim().parse::<bool>().map_err(invalid)).transpose()
+        };
+        let is_single = flag("single_file_output")?;
+        let keeps_keys = flag("execution.keep_partition_by_columns")?
+            .unwrap_or(state.config_options().execution.keep_partition_by_columns);
+        // As DataFusion decides it: a name without an extension is a folder.
+        let looks_like_one = copy.output_url.ends_with('/')
+            || !target.file_name().contains('.')
+            || target.local_path().is_some_and(|path| path.is_dir());
+        let schema = copy.input.schema().as_arrow();
+        let keys = copy.partition_by.iter().map(|name| schema.index_of(name));
+        let keys = keys.collect::<Result<Vec<_>, _>>()?;
+        let kept: Vec<_> =
+            (0..schema.fields().len()).filter(|own| keeps_keys || !keys.contains(own)).collect();
+        if kept.is_empty() && !keys.is_empty() {
+            return plan_err!("PARTITIONED BY names every column, which leaves none for the files");
+        }
+        Ok(Self {
+            is_folder: !keys.is_empty() || is_single.map_or(looks_like_one, |single| !single),
+            keys,
+            kept,
+        })
+    }
+}
+
+enum Format {
+    Parquet(Box<Parquet>),
+    Foreign(Foreign),
+}
+
+pub(super) async fn copy(state: &SessionState, copy: &CopyTo, inputs: &Inputs) -> Result<usize> {
+    let (target, mut copy) = (storage(state, None)?.place(&copy.output_url)?, copy.clone());
+    if inputs.has_ours {
+        inputs.spare(&target, false)?;
+    }
+    let layout = Layout::take_from(state, &mut copy, &target)?;
+    let format = if inputs.is_marked && copy.file_type.get_ext() == "parquet" {
+        copy.input = parquet::with_storable_types(copy.input)?;
+        Format::Parquet(Parquet::new(state, &copy, &layout.keys, &layout.kept).await?.into())
+    } else {
+        Format::Foreign(Foreign::new(state, &copy)?)
+    };
+    if !layout.is_folder {
+        super::notice_if_on_cluster(state);
+        return format.write_query(state, &copy, &|| target.clone(), false).await;
+    }
+    let folder = Folder::new(&target, &format.extension())?;
+    let written = write_folder(state, &copy, &format, layout, &folder).await;
+    folder.finish(written).await
+}
+
+async fn write_folder(
+    state: &SessionState,
+    copy: &CopyTo,
+    format: &Format,
+    Layout { keys, kept, .. }: Layout,
+    folder: &Folder,
+) -> Result<usize> {
+    #[cfg(feature = "cluster")]
+    if let Format::Parquet(own) = format
+        && let Some(count) = parquet::shares::copy(state, copy, own.grid_rows(), folder).await?
+    {
+        return Ok(count);
+    }
+    super::notice_if_on_cluster(state);
+    if keys.is_empty() {
+        return format.write_query(state, copy, &|| folder.next_file(""), true).await;
+    }
+    let rows = execute_in_order(state.create_physical_plan(&copy.input).await?, state.task_ctx())?;
+    let schema = Arc::new(rows.schema().project(&kept)?);
+    let partitions = partitions::split(rows, keys, kept).await?.into_iter().map(|partition| {
+        let (file, schema) = (folder.next_file(&partition.folder), schema.clone());
+        async move { format.write_rows(state, schema, partition.rows(), &file).await }
+    });
+    let counts = stream::iter(partitions).buffer_unordered(FILES_AT_ONCE).boxed();
+    counts.try_fold(0, async |total, count| Ok(total + count)).await
+}
+
+impl Format {
+    fn extension(&self) -> String {
+        if let Self::Foreign(format) = self { format.extension() } else { "parquet".to_owned() }
+    }
+
+    /// With `may_split`, a large result may take several files.
+    async fn write_query(
+        &self,
+        state: &SessionState,
+        copy: &CopyTo,
+        next_file: &(dyn Fn() -> Place + Sync),
+        may_split: bool,
+    ) -> Result<usize> {
+        match self {
+            Self::Parquet(format) => {
+                format.write_query(state, &copy.input, next_file, may_split).await
+            }
+            Self::Foreign(format) => {
+                format
+                    .write(state, state.create_physical_plan(&copy.input).await?, &next_file())
+                    .await
+            }
+        }
+    }
+
+    async fn write_rows(
+        &self,
+        state: &SessionState,
+        schema: SchemaRef,
+        rows: Batches,
+        file: &Place,
+    ) -> Result<usize> {
+        match self {
+            Self::Parquet(format) => format.write_rows(state, rows, file).await,
+            Self::Foreign(format) => format.write(state, plan_of_stream(schema, rows)?, file).await,
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! The arrays of a new store: which they are, and which of them are coordinates.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema};
+use datafusion::common::{Result, plan_err};
+use datafusion::execution::SessionState;
+
+use super::cells::{Cells, write_labels};
+use super::options::WriteOptions;
+use crate::formats::correlator::Kind;
+use crate::formats::zarr::COORDINATE_KEY;
+use crate::formats::zarr::write::{ArraySpec, NewStore};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    /// The coordinate of the dimension with this number.
+    Dimension(usize),
+    /// These have the number of their column.
+    Coordinate(usize),
+    Variable(usize),
+}
+
+struct Array {
+    field: FieldRef,
+    role: Role,
+    axes: Vec<usize>,
+}
+
+impl Array {
+    fn is_labelled_by(&self, other: &Self) -> bool {
+        matches!((self.role, other.role), (Role::Variable(_), Role::Coordinate(_)))
+            && other.axes.iter().all(|axis| self.axes.contains(axis))
+    }
+}
+
+pub(super) struct Arrays<'a> {
+    cells: &'a Cells,
+    options: &'a WriteOptions,
+    arrays: Vec<Array>,
+    /// The query's columns, and any that a dimension needs to be found again.
+    columns: Schema,
+}
+
+impl<'a> Arrays<'a> {
+    pub fn new(cells: &'a Cells, options: &'a WriteOptions) -> Result<Self> {
+        let (dimensions, mut fields) = (&cells.dimensions, cells.schema.fields().to_vec());
+        let is_dimension =
+            |column: &usize| dimensions.iter().any(|own| own.column == Some(*column));
+        let other = |column: usize| {
+            let field = fields[column].clone();
+            let is_coordinate =
+                cells.is_label(column) || field.metadata().contains_key(COORDINATE_KEY);
+            let role =
+                if is_coordinate { Role::Coordinate(column) } else { Role::Variable(column) };
+            Array { field, role, axes: cells.axes_of(column) }
+        };
+        let others: Vec<_> =
+            (0..fields.len()).filter(|own| !is_dimension(own)).map(other).collect();
+        let spans_all = |array: &Array| array.axes.len() == dimensions.len();
+        let is_full = dimensions
+            .iter()
+            .try_fold(1_usize, |all, own| all.checked_mul(own.len))
+            .is_some_and(|all| all <= cells.rows);
+        if !is_full && !others.iter().any(spans_all) {
+            return plan_err!(
+                "these rows do not fill their grid, and have no value by which a missing cell would show. Add one, such as 1.0 AS present"
+            );
+        }
+
+        // Plain positions need no coordinate if a variable shows that their dimension is there.
+        let is_shown =
+            others.iter().any(|own| matches!(own.role, Role::Variable(_)) && spans_all(own));
+        let mut arrays = Vec::new();
+        for (axis, own) in
+            dimensions.iter().enumerate().filter(|(_, own)| own.labels.is_some() || !is_shown)
+        {
+            let column = own.column.unwrap_or_else(|| {
+                fields.push(Field::new(&own.name, DataType::Int64, false).into());
+                fields.len() - 1
+            });
+            arrays.push(Array {
+                field: fields[column].clone(),
+                role: Role::Dimension(axis),
+                axes: vec![axis],
+            });
+        }
+        arrays.extend(others);
+        Ok(Self {
+            cells,
+            options,
+            arrays,
+            columns: Schema::new_with_metadata(fields, cells.schema.metadata().clone()),
+        })
+    }
+
+    fn spec<'s>(&'s self, array: &'s Array) -> ArraySpec<'s> {
+        let (Array { field, role, axes }, dimensions) = (array, &self.cells.dimensions);
+        let shape: Vec<_> = axes.iter().map(|&axis| dimensions[axis].len).collect();
+        let width = field.data_type().primitive_width().unwrap_or(16);
+        let (chunks, shards) =
+            self.options.chunks(axes, &shape, width, !matches!(role, Role::Variable(_)));
+        // xarray makes floats of integers that have a fill value.
+        let may_be_missing = match role {
+            Role::Dimension(_) => false,
+            Role::Coordinate(_) => field.is_nullable(),
+            Role::Variable(_) => true,
+        };
+        let is_measured =
+            Kind::of_schema(&self.columns).map(Kind::value_column) == Some(field.name());
+        let labels = self.arrays.iter().filter(|other| array.is_labelled_by(other));
+        ArraySpec {
+            field,
+            dims: axes.iter().map(|&axis| dimensions[axis].name.as_str()).collect(),
+            shape,
+            chunks,
+            shards,
+            fill_value: self.options.fill_value.as_deref().filter(|_| may_be_missing),
+            nan_is_value: is_measured && *field.data_type() == DataType::Float64,
+            coordinates: labels.map(|other| other.field.name().as_str()).collect(),
+        }
+    }
+
+    pub async fn write(&self, state: &SessionState, mut store: NewStore) -> Result<()> {
+        let writers = self.arrays.iter().map(|array| store.add(&self.spec(array)));
+        let writers = writers.collect::<Result<Vec<_>>>()?;
+        let (cells, mut has_checked) = (self.cells, false);
+        for (Array { role, axes, .. }, writer) in self.arrays.iter().zip(writers) {
+            match *role {
+                Role::Dimension(axis) => write_labels(&writer, &cells.labels(axis)?).await?,
+                Role::Coordinate(column) | Role::Variable(column) => {
+                    cells.write(state, column, axes, Arc::new(writer)).await?;
+                    has_checked |= axes.len() == cells.dimensions.len();
+                }
+            }
+        }
+        if !has_checked {
+            cells.check_unique(state).await?;
+        }
+        let is_unnamed = |array: &&Array| {
+            matches!(array.role, Role::Coordinate(_))
+                && !self.arrays.iter().any(|own| own.is_labelled_by(array))
+        };
+        let unnamed: Vec<_> =
+            self.arrays.iter().filter(is_unnamed).map(|own| own.field.name().as_str()).collect();
+        store.finish(&self.columns, &unnamed).await
+    }
+}

@@ -1,0 +1,45 @@
+//! Clean-up in an object store, where nothing goes away with the process.
+
+use datafusion::common::Result;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+/// Work that is done unless it is called off: at a failure, or as a task of its own when a cancelled
+/// statement drops it.
+#[must_use]
+pub(crate) struct Undo(parking_lot::Mutex<Option<BoxFuture<'static, Result<()>>>>);
+
+impl Undo {
+    pub fn new(work: impl Future<Output = Result<()>> + Send + 'static) -> Self {
+        Self(Some(work.boxed()).into())
+    }
+
+    pub fn call_off(mut self) {
+        *self.0.get_mut() = None;
+    }
+
+    /// Runs to its end, even if the caller is cancelled meanwhile.
+    pub async fn run(mut self) -> Result<()> {
+        let Some(work) = self.0.get_mut().take() else { return Ok(()) };
+        tokio::spawn(work).await.map_err(std::io::Error::other)?
+    }
+
+    /// Passes a result on, after the clean-up if it is a failure.
+    pub async fn unless_ok<T>(self, result: Result<T>) -> Result<T> {
+        match result {
+            Ok(_) => self.call_off(),
+            Err(_) => drop(self.run().await),
+        }
+        result
+    }
+}
+
+impl Drop for Undo {
+    fn drop(&mut self) {
+        if let Some(work) = self.0.get_mut().take()
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            runtime.spawn(work);
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! An object that is written in parts, and shows only when it is finished.
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use object_store::path::Path;
+use object_store::{MultipartUpload, ObjectStoreExt, PutPayloadMut};
+use tokio::sync::Mutex;
+use tokio::task::JoinSet;
+
+use super::remote::Remote;
+use super::{Place, Undo};
+
+/// Parts on their way take this much memory, or one of them more.
+const BYTES_IN_FLIGHT: usize = 40 << 20;
+
+/// An object has 10,000 parts at most. They have one size, as some stores demand, for 14 GB, and
+/// then grow so as to reach S3's 5 TB.
+fn part_bytes(sent: usize) -> usize {
+    (sent / 1400).max(10 << 20)
+}
+
+type Parts = Arc<Mutex<Box<dyn MultipartUpload>>>;
+
+/// Aborted unless it is finished.
+pub(crate) struct Upload {
+    place: Place,
+    remote: Arc<Remote>,
+    path: Path,
+    next: PutPayloadMut,
+    sent: usize,
+    in_flight: JoinSet<object_store::Result<()>>,
+    /// A small object needs no parts.
+    started: Option<(Parts, Undo)>,
+}
+
+impl Upload {
+    pub fn new(place: &Place) -> Result<Self> {
+        let (remote, path) = place.in_store()?;
+        Ok(Self {
+            place: place.clone(),
+            remote: remote.clone(),
+            path: path.clone(),
+            next: PutPayloadMut::new().with_block_size(1 << 20),
+            sent: 0,
+            in_flight: JoinSet::new(),
+            started: None,
+        })
+    }
+
+    pub async fn write(&mut self, mut bytes: &[u8]) -> Result<()> {
+        while !bytes.is_empty() {
+            let room = part_bytes(self.sent) - self.next.content_length();
+            let (now, later) = bytes.split_at(room.min(bytes.len()));
+            self.next.extend_from_slice(now);
+            if now.len() == room {
+                self.send_part().await?;
+            }
+            bytes = later;
+        }
+        Ok(())
+    }
+
+    pub async fn finish(mut self) -> Result<()> {
+        if self.started.is_some() && !self.next.is_empty() {
+            self.send_part().await?;
+        }
+        self.wait_until(0).await?;
+        let Some((parts, abort)) = self.started.take() else {
+            let put = self.remote.store.put(&self.path, self.next.freeze()).await;
+            return put.map(drop).map_err(|error| self.place.failed(error));
+        };
+        let completed = parts.lock().await.complete().await;
+        abort.unless_ok(completed.map(drop).map_err(|error| self.place.failed(error))).await
+    }
+
+    pub async fn abort(mut self) {
+        self.in_flight.shutdown().await;
+        if let Some((_, abort)) = self.started {
+            let _ = abort.run().await;
+        }
+    }
+
+    async fn send_part(&mut self) -> Result<()> {
+        self.wait_until((BYTES_IN_FLIGHT / part_bytes(self.sent)).saturating_sub(1)).await?;
+        let parts = match &self.started {
+            Some((parts, _)) => parts.clone(),
+            None => self.start().await?,
+        };
+        let empty = PutPayloadMut::new().with_block_size(1 << 20);
+        let part = std::mem::replace(&mut self.next, empty).freeze();
+        self.sent += part.content_length();
+        self.in_flight.spawn(parts.lock().await.put_part(part));
+        Ok(())
+    }
+
+    async fn start(&mut self) -> Result<Parts> {
+        let upload = self.remote.store.put_multipart(&self.path).await;
+        let parts = Arc::new(Mutex::new(upload.map_err(|error| self.place.failed(error))?));
+        let own = parts.clone();
+        let abort = Undo::new(async move { Ok(own.lock().await.abort().await?) });
+        self.started = Some((parts.clone(), abort));
+        Ok(parts)
+    }
+
+    async fn wait_until(&mut self, in_flight: usize) -> Result<()> {
+        while self.in_flight.len() > in_flight
+            && let Some(done) = self.in_flight.join_next().await
+        {
+            done.map_err(std::io::Error::other)?.map_err(|error| self.place.failed(error))?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn ten_thousand_parts_hold_the_largest_object() {
+        let sent = (0..9_999).fold(0, |sent, _| sent + super::part_bytes(sent));
+        assert!(sent > 5 << 40 && super::part_bytes(sent) < 5 << 30, "{sent}");
+    }
+}

@@ -1,0 +1,74 @@
+//! The file in which a writer says what it has begun in a store.
+
+use datafusion::common::Result;
+
+use super::dataset::Dataset;
+use crate::formats::storage::{Part, Place};
+
+pub(super) const MARKER_KEY: &str = ".latticeql-pending";
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Marker {
+    /// The store is being written in place, and has never been whole.
+    New,
+    /// The store is being replaced by the whole one that waits under this name.
+    Replacing(String),
+    /// An append is writing chunks beyond the arrays' ends.
+    Chunks,
+    /// An append is changing the arrays' shapes.
+    Shapes,
+    /// The same, behind consolidated metadata that is there only for that moment.
+    ShapesBehindTemporary,
+}
+
+impl Marker {
+    pub async fn read(store: &Place) -> Result<Option<Self>> {
+        let found = store.child(MARKER_KEY).read(&Part::Whole { limit: 4096 }).await?;
+        Ok(found.map(|(text, _)| match &*String::from_utf8_lossy(&text) {
+            "new" => Self::New,
+            "chunks" => Self::Chunks,
+            "temporary" => Self::ShapesBehindTemporary,
+            text => text
+                .strip_prefix("replacing ")
+                .map_or(Self::Shapes, |name| Self::Replacing(name.into())),
+        }))
+    }
+
+    pub async fn put(&self, store: &Place) -> Result<()> {
+        let text = match self {
+            Self::New => "new".to_owned(),
+            Self::Replacing(name) => format!("replacing {name}"),
+            Self::Chunks => "chunks".to_owned(),
+            Self::Shapes => "append".to_owned(),
+            Self::ShapesBehindTemporary => "temporary".to_owned(),
+        };
+        store.child(MARKER_KEY).put(text.into()).await
+    }
+
+    pub async fn remove(store: &Place) -> Result<()> {
+        store.child(MARKER_KEY).remove().await
+    }
+
+    /// The dimension along which the writer appends.
+    pub(super) fn growing(&self, dataset: &Dataset) -> Option<String> {
+        let is_append = !matches!(self, Self::New | Self::Replacing(_));
+        dataset.dims.first().filter(|_| is_append).map(|dim| dim.name.clone())
+    }
+
+    /// What a user should know about a store that a writer has left unfinished.
+    pub async fn advice(store: &Place) -> Option<String> {
+        match Self::read(store).await.ok()?? {
+            Self::New => Some("a job is writing this store, or was killed while it did".to_owned()),
+            Self::Replacing(name) => Some(format!(
+                "a job is replacing this store, or was killed while it did. The new version is whole at {}; COPY from there with overwrite 'true' puts it in place",
+                waiting_room(store).child(&name)
+            )),
+            _ => None,
+        }
+    }
+}
+
+/// The prefix in which a store's new version waits: beside it, unless it is a whole bucket.
+pub(super) fn waiting_room(store: &Place) -> Place {
+    store.parent().unwrap_or_else(|| store.clone())
+}

@@ -1,0 +1,207 @@
+//! The stores of one table, as the source of its grid.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use async_trait::async_trait;
+use datafusion::common::Result;
+use datafusion::execution::memory_pool::MemoryReservation;
+use futures::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
+
+use super::chunks::StoredArray;
+use super::dataset::Dataset;
+use super::hierarchy::Witness;
+use super::tiles::{self, MAX_BYTES_IN_FLIGHT};
+use super::watch::Watched;
+use super::{ChunkCache, ZarrOptions, table};
+use crate::formats::storage::{CONCURRENT_REQUESTS, Place};
+use crate::grid::{Axis, Counter, Cuts, Grid, Layout, Reader, Request, Selection, Source};
+
+/// Variables with different chunks share whole ones only in a large tile. Beyond this many bytes, or
+/// the cells of the largest chunk, a tile cuts through chunks.
+const MAX_TILE_BYTES: usize = 16 << 20;
+
+/// The stores of one table.
+#[derive(Debug)]
+pub(crate) struct Stores {
+    pub(super) stores: Vec<Store>,
+    /// The axis along which they follow each other.
+    pub joined: usize,
+    pub rank: usize,
+    pub places: Vec<Place>,
+    pub options: ZarrOptions,
+    pub cache: Arc<ChunkCache>,
+    /// When the stores were last seen to be as they are described here.
+    pub(super) seen: Mutex<SystemTime>,
+    pub(super) _labels: Option<MemoryReservation>,
+}
+
+#[derive(Debug)]
+pub(super) struct Store {
+    /// Its positions along the joined axis.
+    pub span: Range<usize>,
+    pub variables: Vec<Variable>,
+    pub dataset: Dataset,
+}
+
+/// One store's part of a value column.
+#[derive(Debug)]
+pub(super) struct Variable {
+    place: Place,
+    pub array: Result<StoredArray, String>,
+    /// The array's dimension along each axis of the grid; `None` where it is repeated.
+    pub dims: Vec<Option<usize>>,
+    /// Its number in its dataset.
+    member: usize,
+}
+
+impl Variable {
+    pub fn new(dataset: &Dataset, number: usize, axes: &[Axis]) -> Self {
+        let member = &dataset.members[number];
+        let mut dims: Vec<_> =
+            axes.iter().map(|axis| member.dims.iter().position(|dim| *dim == axis.name)).collect();
+        dims.resize(axes.len().max(1), None);
+        Self {
+            place: member.place.clone(),
+            array: member.array_with(Clone::clone),
+            dims,
+            member: number,
+        }
+    }
+
+    pub fn array(&self) -> Result<&StoredArray> {
+        self.array
+            .as_ref()
+            .map_err(|cause| self.place.problem(format!("{cause}. The other columns can be read")))
+    }
+
+    pub fn chunk_len(&self, axis: usize) -> Option<usize> {
+        Some(self.array.as_ref().ok()?.chunking.chunk[self.dims[axis]?])
+    }
+}
+
+impl Stores {
+    /// The arrays and groups of the stores that are no columns.
+    pub fn left_out(&self) -> Vec<String> {
+        let Dataset { left_out, groups, .. } = &self.stores[0].dataset;
+        let arrays = left_out.iter().map(|array| array.name().to_owned());
+        arrays.chain(groups.iter().map(|group| format!("{group}/"))).collect()
+    }
+
+    /// The stores that hold some cells, with their numbers.
+    pub(super) fn stores_of(
+        &self,
+        cells: &Selection,
+    ) -> impl Iterator<Item = (usize, &Store)> + Send {
+        let touched = cells.positions(self.joined).span();
+        let first = self.stores.partition_point(|store| store.span.end <= touched.start);
+        let later = self.stores.iter().enumerate().skip(first);
+        later.take_while(move |(_, own)| own.span.start < touched.end)
+    }
+
+    pub(super) fn watched(&self, store: usize, variable: usize) -> Watched<'_> {
+        let Store { dataset, variables, .. } = &self.stores[store];
+        Watched {
+            key: (store, variable),
+            dataset,
+            member: &dataset.members[variables[variable].member],
+        }
+    }
+
+    /// Each store with a digest of the versions of its metadata and coordinates.
+    #[cfg(feature = "cluster")]
+    pub fn identities(&self) -> Vec<(Place, String)> {
+        use md5::{Digest, Md5};
+        let digest = |store: &Store| {
+            let witnesses = store.dataset.witnesses.lock();
+            let line = |(place, version): &Witness| {
+                Some(format!("{place} {}\n", version.as_ref()?.identity()))
+            };
+            let lines: std::collections::BTreeSet<_> = witnesses.iter().filter_map(line).collect();
+            format!("{:x}", Md5::digest(lines.into_iter().collect::<String>()))
+        };
+        self.places.iter().cloned().zip(self.stores.iter().map(digest)).collect()
+    }
+}
+
+#[async_trait]
+impl Source for Stores {
+    fn name(&self) -> String {
+        Place::describe(&self.places)
+    }
+
+    fn layout(&self, variables: &[usize]) -> Layout {
+        let longest = |store: &Store, axis| {
+            variables.iter().filter_map(|&v| store.variables[v].chunk_len(axis)).max().unwrap_or(1)
+        };
+        let cuts = (0..self.rank).map(|axis| match axis == self.joined {
+            true => Cuts::segments(
+                self.stores.iter().map(|store| (store.span.start, longest(store, axis))),
+            ),
+            false => Cuts::segments([(
+                0,
+                self.stores.iter().map(|store| longest(store, axis)).max().unwrap_or(1),
+            )]),
+        });
+        let arrays = variables
+            .iter()
+            .filter_map(|&variable| self.stores[0].variables[variable].array.as_ref().ok());
+        let cell_bytes: usize = arrays.clone().map(StoredArray::cell_bytes).sum();
+        let largest = arrays.map(|array| array.chunk().iter().product()).max().unwrap_or(1);
+        let mut layout =
+            Layout { cuts: cuts.collect(), cell_bytes, min_tile_cells: 1, tiles_in_flight: 1 };
+        layout.limit_atoms(largest.max(MAX_TILE_BYTES / cell_bytes.max(1)));
+        if self.places.iter().any(Place::is_remote) {
+            let chunk_cells = layout.atom_cells().saturating_mul(CONCURRENT_REQUESTS);
+            layout.min_tile_cells = chunk_cells.min(MAX_BYTES_IN_FLIGHT / 4 / cell_bytes.max(1));
+            layout.tiles_in_flight = 2;
+        }
+        layout
+    }
+
+    async fn refresh(&self) -> Result<Option<Grid>> {
+        let now = SystemTime::now();
+        let witnesses: Vec<_> =
+            self.stores.iter().flat_map(|store| store.dataset.witnesses.lock().clone()).collect();
+        let is_unchanged = |(place, version): Witness| async move {
+            let was_settled = version.as_ref().is_none_or(|version| version.is_settled());
+            Result::<_>::Ok(was_settled && place.version().await? == version)
+        };
+        let checks =
+            stream::iter(witnesses).map(is_unchanged).buffer_unordered(CONCURRENT_REQUESTS);
+        let is_in_place = |store: &Store| {
+            store.dataset.members.iter().all(|own| own.place.folder_id() == own.folder)
+        };
+        if checks.try_all(std::future::ready).await? && self.stores.iter().all(is_in_place) {
+            *self.seen.lock() = now;
+            return Ok(None);
+        }
+        table::open(self.places.clone(), &self.options, self.cache.clone()).await.map(Some)
+    }
+
+    fn varies(&self, variable: usize, axis: usize) -> bool {
+        (axis == self.joined && self.stores.len() > 1)
+            || self.stores.iter().any(|store| store.variables[variable].dims[axis].is_some())
+    }
+
+    fn repeats(&self, variable: usize, axis: usize) -> bool {
+        self.stores.iter().any(|store| {
+            store.variables[variable].dims[axis].is_none()
+                && (axis != self.joined || store.span.len() > 1)
+        })
+    }
+
+    fn reader(self: Arc<Self>, request: Request) -> Result<Arc<dyn Reader>> {
+        for store in &self.stores {
+            request
+                .variables
+                .iter()
+                .try_for_each(|&variable| store.variables[variable].array().map(drop))?;
+        }
+        request.meter.add(Counter::ChunksRead, 0);
+        request.meter.add(Counter::CacheHits, 0);
+        Ok(tiles::reader(self, request))
+    }
+}

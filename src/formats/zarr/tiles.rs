@@ -1,0 +1,226 @@
+//! Fills tiles from the chunks that they touch.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::Result;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::assemble::Assembler;
+use super::chunks::{Chunk, Fetcher, StoredArray};
+use super::sharing::SharedChunks;
+use super::stores::Stores;
+use super::watch::Watch;
+use crate::formats::storage::CONCURRENT_REQUESTS;
+use crate::grid::{Pacer, Reader, Request, Selection, Window, spawned};
+
+/// The most bytes of chunks that one tile has in flight.
+pub(super) const MAX_BYTES_IN_FLIGHT: usize = 32 << 20;
+
+pub(super) fn reader(source: Arc<Stores>, request: Request) -> Arc<dyn Reader> {
+    let fetcher = Fetcher::new(source.cache.clone(), request.meter.clone());
+    let (shared, watch) = (SharedChunks::default(), Watch::new(*source.seen.lock()));
+    Arc::new(ChunkReader(Arc::new(Statement { source, request, fetcher, shared, watch })))
+}
+
+struct ChunkReader(Arc<Statement>);
+
+struct Statement {
+    source: Arc<Stores>,
+    request: Request,
+    fetcher: Fetcher,
+    shared: SharedChunks,
+    watch: Watch,
+}
+
+/// A chunk that a tile touches.
+struct Piece {
+    store: usize,
+    variable: usize,
+    /// Along the array's dimensions.
+    indices: Vec<usize>,
+}
+
+#[async_trait]
+impl Reader for ChunkReader {
+    async fn read(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
+        let values = self.peek(tile).await?;
+        self.0.confirm(tile, tile.cells() == self.0.request.selection.cells()).await?;
+        Ok(values)
+    }
+
+    async fn confirm(&self, cells: &Selection) -> Result<()> {
+        self.0.confirm(cells, false).await
+    }
+
+    async fn peek(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
+        let mut arrays = Vec::with_capacity(self.0.request.variables.len());
+        for &variable in &self.0.request.variables {
+            arrays.push(self.read_variable(tile, variable).await?);
+        }
+        Ok(arrays)
+    }
+}
+
+impl ChunkReader {
+    async fn read_variable(&self, tile: &Selection, variable: usize) -> Result<ArrayRef> {
+        let Statement { source, request, .. } = &*self.0;
+        let first = source.stores[0].variables[variable].array()?;
+        let data_type: DataType = first.decoding.data_type();
+        let mut values = Assembler::new(data_type, tile.cells());
+        let pieces = self.0.pieces(tile, variable);
+        let is_remote = first.place.is_remote();
+        let in_flight = if is_remote { CONCURRENT_REQUESTS } else { request.threads };
+        let in_flight = in_flight
+            .min(pieces.len())
+            .min((MAX_BYTES_IN_FLIGHT / first.chunk_bytes()).max(request.threads))
+            .max(1);
+        let _held = request.meter.reserve_if_large(in_flight * first.chunk_bytes())?;
+        let mut add = |piece: &Piece, window: Window, chunk: Chunk| match chunk {
+            Chunk::Values(chunk) => values.add(&chunk, &window),
+            Chunk::Fill(value) => values.add(&value, &self.0.window(tile, piece, true)),
+        };
+        if in_flight == 1 {
+            let mut pacer = Pacer::new();
+            for piece in pieces {
+                let window = self.0.window(tile, &piece, false);
+                let chunk = self.0.chunk(&piece, window.cells(), tile.cells()).await?;
+                add(&piece, window, chunk)?;
+                pacer.pace().await;
+            }
+        } else {
+            // Each chunk is a task of its own, so that chunks are decoded on all cores.
+            let spawn = |piece: Piece| {
+                let (statement, window, tile_cells) =
+                    (self.0.clone(), self.0.window(tile, &piece, false), tile.cells());
+                let task = async move {
+                    statement
+                        .chunk(&piece, window.cells(), tile_cells)
+                        .await
+                        .map(|chunk| (piece, window, chunk))
+                };
+                spawned(task)
+            };
+            let mut chunks = stream::iter(pieces).map(spawn).buffer_unordered(in_flight);
+            while let Some(done) = chunks.next().await {
+                let (piece, window, chunk) = done?;
+                add(&piece, window, chunk)?;
+            }
+        }
+        values.finish()
+    }
+}
+
+impl Statement {
+    /// The positions that a store covers along an axis.
+    fn span(&self, store: usize, axis: usize) -> Range<usize> {
+        if axis == self.source.joined {
+            self.source.stores[store].span.clone()
+        } else {
+            0..usize::MAX
+        }
+    }
+
+    fn pieces(&self, tile: &Selection, variable: usize) -> Vec<Piece> {
+        let (joined, mut pieces) = (&self.source.joined, Vec::new());
+        for (store, own) in self.source.stores_of(tile) {
+            let stored = &own.variables[variable];
+            let mut indices = vec![vec![0; stored.dims.iter().flatten().count()]];
+            for leader in tile.free_axes() {
+                // The array's dimensions that move with this axis, each with its origin and chunk length.
+                let axes = || (leader..tile.rank()).filter(|&axis| tile.leader(axis) == leader);
+                let moving = || {
+                    axes().filter_map(|axis| {
+                        Some((
+                            stored.dims[axis]?,
+                            self.span(store, axis).start,
+                            stored.chunk_len(axis)?,
+                        ))
+                    })
+                };
+                let span = if tile.leader(*joined) == leader {
+                    self.span(store, *joined)
+                } else {
+                    0..usize::MAX
+                };
+                let mut firsts = Vec::new();
+                let mut next = span.start;
+                while let Some(position) =
+                    tile.positions(leader).next_from(next).filter(|position| *position < span.end)
+                {
+                    firsts.push(position);
+                    next = moving()
+                        .map(|(_, origin, len)| position + len - (position - origin) % len)
+                        .min()
+                        .unwrap_or(usize::MAX);
+                }
+                let at = |earlier: &Vec<usize>, position: usize| {
+                    let mut indices = earlier.clone();
+                    moving()
+                        .for_each(|(dim, origin, len)| indices[dim] = (position - origin) / len);
+                    indices
+                };
+                indices = indices
+                    .iter()
+                    .flat_map(|earlier| firsts.iter().map(|&position| at(earlier, position)))
+                    .collect();
+            }
+            pieces.extend(indices.into_iter().map(|indices| Piece { store, variable, indices }));
+        }
+        pieces
+    }
+
+    /// The cells of a selection in a chunk, which is one repeated value if `is_fill`.
+    fn window(&self, selection: &Selection, piece: &Piece, is_fill: bool) -> Window {
+        let stored = &self.source.stores[piece.store].variables[piece.variable];
+        let chunk = stored.array.as_ref().map_or(&[][..], StoredArray::chunk);
+        Window::new(selection, |axis| {
+            let span = self.span(piece.store, axis);
+            let Some(dim) = stored.dims[axis] else { return (span, 0) };
+            let start = span.start + piece.indices[dim] * chunk[dim];
+            (
+                start..span.end.min(start + chunk[dim]),
+                if is_fill { 0 } else { chunk[dim + 1..].iter().product() },
+            )
+        })
+    }
+
+    /// A chunk from which a tile of `tile_cells` cells takes `cells`.
+    async fn chunk(&self, piece: &Piece, cells: usize, tile_cells: usize) -> Result<Chunk> {
+        let stored = &self.source.stores[piece.store].variables[piece.variable];
+        let array = stored.array()?;
+        let fetch = async || {
+            let (chunk, file, version) = self.fetcher.fetch(array, &piece.indices).await?;
+            let watched = self.source.watched(piece.store, piece.variable);
+            self.watch.note(watched, &piece.indices, &file, version.as_ref()).await.map(|()| chunk)
+        };
+        let selection = &self.request.selection;
+        let total = if tile_cells == selection.cells() {
+            cells
+        } else {
+            self.window(selection, piece, true).cells()
+        };
+        let key = (piece.store, piece.variable, array.number(&piece.indices));
+        match (cells < total)
+            .then(|| {
+                self.shared.claim(key, cells, total, array.chunk_bytes(), &*self.request.meter)
+            })
+            .flatten()
+        {
+            Some(shared) => shared.get_or_try_init(fetch).await.cloned(),
+            None => fetch().await,
+        }
+    }
+
+    async fn confirm(&self, cells: &Selection, at_once: bool) -> Result<()> {
+        let mut checks = Vec::new();
+        for (store, _) in self.source.stores_of(cells) {
+            let arrays = self.request.variables.iter().map(|&own| self.source.watched(store, own));
+            checks.extend(arrays.map(|array| self.watch.confirm(array, at_once)));
+        }
+        stream::iter(checks).buffer_unordered(CONCURRENT_REQUESTS).try_collect().await
+    }
+}

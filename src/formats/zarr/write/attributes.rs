@@ -1,0 +1,64 @@
+//! The attributes that a table or a column brings to a new store.
+
+use serde_json::Value;
+
+use crate::formats::zarr::json::{self, Object};
+use crate::formats::zarr::{ATTRIBUTES_KEY, CALENDAR_KEY, COORDINATE_KEY, FILL_KEY};
+use crate::grid::Metadata;
+
+/// The attributes in which the CF conventions name other arrays.
+const REFERENCES: [&str; 11] = [
+    "ancillary_variables",
+    "bounds",
+    "cell_measures",
+    "climatology",
+    "formula_terms",
+    "geometry",
+    "grid_mapping",
+    "interior_ring",
+    "node_coordinates",
+    "node_count",
+    "part_node_count",
+];
+
+/// Typed ones if it came from Zarr, and otherwise text. Text that a query has changed or added wins.
+pub(super) fn of(metadata: &Metadata) -> Object {
+    let typed = metadata.get(ATTRIBUTES_KEY).and_then(|text| json::from_strict(text));
+    let is_ours = |key: &str| match typed {
+        Some(_) => key.starts_with("latticeql."),
+        None => [CALENDAR_KEY, COORDINATE_KEY, FILL_KEY].contains(&key),
+    };
+    let mut texts: Vec<_> = metadata.iter().filter(|(key, _)| !is_ours(key)).collect();
+    texts.sort();
+    let mut attributes = typed.clone().unwrap_or_default();
+    for (key, text) in texts {
+        let value = match attributes.get(key) {
+            Some(old) if json::text(old) == *text => continue,
+            Some(old) if !old.is_string() => serde_json::from_str(text).ok(),
+            _ => None,
+        };
+        attributes.insert(key.clone(), value.unwrap_or_else(|| text.as_str().into()));
+    }
+    attributes
+}
+
+/// Takes out what names an array that is not written.
+pub(super) fn drop_references(attributes: &mut Object, lost: &[String]) {
+    let is_lost = |word: &str| lost.iter().any(|name| name == word);
+    attributes.retain(|key, value| {
+        let Some(text) = value.as_str().filter(|_| REFERENCES.contains(&key.as_str())) else {
+            return true;
+        };
+        // In `area: cell_area` a word with a colon is a role, but in `crs: x y` it is an array.
+        let mut names = text
+            .split_whitespace()
+            .map(|word| if key == "grid_mapping" { word.trim_end_matches(':') } else { word });
+        if !names.any(is_lost) {
+            return true;
+        }
+        let left: Vec<_> = text.split_whitespace().filter(|word| !is_lost(word)).collect();
+        let stays = key == "ancillary_variables" && !left.is_empty();
+        *value = Value::from(left.join(" "));
+        stays
+    });
+}
