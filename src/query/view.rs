@@ -46,10 +46,7 @@ impl GridView {
                 view.filters.extend(split_conjunction_owned(view.resolve(&filter.predicate).ok()?));
                 view
             }
-            // A volatile column has one value in a row, however often it is used.
-            LogicalPlan::Projection(projection)
-                if !projection.expr.iter().any(Expr::is_volatile) =>
-            {
+            LogicalPlan::Projection(projection) => {
                 let view = Self::of(&projection.input)?;
                 let columns = projection.expr.iter().map(|expr| view.resolve(expr).ok());
                 Self { columns: columns.collect::<Option<_>>()?, ..view }

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::Result;
-use datafusion::functions::math::expr_fn::random;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
     Volatility,
@@ -25,15 +24,6 @@ pub(super) fn is_opaque(expr: &Expr) -> bool {
 
 pub(super) fn opaque(expr: &Expr) -> Expr {
     function().call(vec![expr.clone()])
-}
-
-/// DataFusion copies no volatile expression.
-pub(super) fn barrier(expr: Expr) -> Expr {
-    function().call(vec![expr, random()])
-}
-
-pub(super) fn is_barrier(expr: &Expr) -> bool {
-    is_opaque(expr) && matches!(expr, Expr::ScalarFunction(call) if call.args.len() == 2)
 }
 
 impl ScalarUDFImpl for Opaque {
