@@ -4,9 +4,9 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use super::failure::{Failure, Outcome};
-use super::script::statements;
 use super::shell::Shell;
 use super::simulate::{MASSES, write_ensemble};
+use super::splitter::statements;
 
 const SCRIPT: &str = include_str!("../../sql/demo.sql");
 

@@ -22,6 +22,7 @@ mod script;
 mod session;
 mod shell;
 mod simulate;
+mod splitter;
 mod validate;
 
 use std::io::{self, IsTerminal};
@@ -210,7 +211,7 @@ async fn run(arguments: Arguments, matches: &ArgMatches) -> Outcome {
         Some(Command::Executor(arguments)) => cluster::executor(arguments, &shell.options).await,
         None if let Some(path) = &arguments.params => {
             let mut statements: Vec<_> =
-                scripts.iter().flat_map(|text| script::statements(text)).collect();
+                scripts.iter().flat_map(|text| splitter::statements(text)).collect();
             let last = statements.pop().ok_or_else(|| {
                 Failure::Usage("--params needs a statement from -c or -f".to_owned())
             })?;
@@ -222,7 +223,7 @@ async fn run(arguments: Arguments, matches: &ArgMatches) -> Outcome {
         }
         None if !scripts.is_empty() => {
             shell
-                .run_all(scripts.iter().flat_map(|text| script::statements(text)).map(Ok), None)
+                .run_all(scripts.iter().flat_map(|text| splitter::statements(text)).map(Ok), None)
                 .await
         }
         None if io::stdin().is_terminal() => repl::run(&mut shell).await,

@@ -1,133 +1,12 @@
-//! Cuts text into statements as it arrives, so that each one runs before the next is read.
+//! The statements of a script that is still being read.
 
 use std::collections::VecDeque;
 use std::io::BufRead;
 
 use super::failure::{Failure, Outcome};
+use super::splitter::Splitter;
 
-#[derive(Clone, Default, PartialEq)]
-enum Within {
-    #[default]
-    Code,
-    /// Text or a name that ends with this.
-    Quotes(String),
-    /// `E'..'`, in which a backslash escapes.
-    EscapedText,
-    LineComment,
-    /// These nest.
-    BlockComments(usize),
-}
-
-/// Collects text and hands out whole statements.
-#[derive(Default)]
-pub(super) struct Splitter {
-    pending: String,
-    within: Within,
-    /// Whether `pending` holds more than blanks and comments.
-    has_code: bool,
-}
-
-impl Splitter {
-    /// Adds whole lines, and returns the statements that they complete. A command such as `\d`
-    /// ends with its line.
-    pub fn push(&mut self, lines: &str) -> Vec<String> {
-        let (mut statements, mut rest) = (Vec::new(), lines);
-        while let Some(first) = rest.chars().next() {
-            let len = match first {
-                _ if self.within != Within::Code => self.enclosed(rest),
-                ';' => {
-                    statements.extend(self.finish());
-                    rest = &rest[1..];
-                    continue;
-                }
-                '\u{feff}' if !self.has_code => {
-                    rest = &rest[first.len_utf8()..];
-                    continue;
-                }
-                '\\' if !self.has_code => {
-                    let (command, later) =
-                        rest.split_at(rest.find(['\n', '\r']).unwrap_or(rest.len()));
-                    self.pending.clear();
-                    statements.push(command.to_owned());
-                    rest = later;
-                    continue;
-                }
-                _ => self.code(rest, first),
-            };
-            self.pending.push_str(&rest[..len]);
-            rest = &rest[len..];
-        }
-        statements
-    }
-
-    /// Takes a word or a sign, and gives its length.
-    fn code(&mut self, rest: &str, first: char) -> usize {
-        let run = |from: usize, of: fn(char) -> bool| {
-            rest[from..].find(|c| !of(c)).map_or(rest.len(), |len| from + len)
-        };
-        let (within, len) = match rest.as_bytes() {
-            [b'-', b'-', ..] => (Within::LineComment, 2),
-            [b'/', b'*', ..] => (Within::BlockComments(1), 2),
-            [b'e' | b'E', b'\'', ..] => (Within::EscapedText, 2),
-            [b'\'' | b'"' | b'`', ..] => (Within::Quotes(first.into()), 1),
-            [b'$', ..] => match run(1, |c| c.is_alphanumeric() || c == '_') {
-                end if rest[end..].starts_with('$') => {
-                    (Within::Quotes(rest[..=end].into()), end + 1)
-                }
-                end => (Within::Code, end),
-            },
-            _ => (
-                Within::Code,
-                run(0, |c| c.is_alphanumeric() || "_$".contains(c)).max(first.len_utf8()),
-            ),
-        };
-        let is_comment = matches!(within, Within::LineComment | Within::BlockComments(_));
-        self.has_code |= !is_comment && !first.is_whitespace();
-        self.within = within;
-        len
-    }
-
-    /// Takes a character in quotes or a comment, or their end, and gives its length.
-    fn enclosed(&mut self, rest: &str) -> usize {
-        let width = |chars: usize| rest.chars().take(chars).map(char::len_utf8).sum();
-        let (within, len) = match (&self.within, rest.as_bytes()) {
-            (Within::Quotes(end), _) if rest.starts_with(end) => (Within::Code, end.len()),
-            (Within::EscapedText, [b'\\', ..] | [b'\'', b'\'', ..]) => return width(2),
-            (Within::EscapedText, [b'\'', ..]) | (Within::LineComment, [b'\n' | b'\r', ..]) => {
-                (Within::Code, 1)
-            }
-            (Within::BlockComments(1), [b'*', b'/', ..]) => (Within::Code, 2),
-            (Within::BlockComments(depth), [b'*', b'/', ..]) => {
-                (Within::BlockComments(depth - 1), 2)
-            }
-            (Within::BlockComments(depth), [b'/', b'*', ..]) => {
-                (Within::BlockComments(depth + 1), 2)
-            }
-            _ => return width(1),
-        };
-        self.within = within;
-        len
-    }
-
-    /// Whether a statement has begun.
-    pub fn is_open(&self) -> bool {
-        self.has_code || matches!(self.within, Within::BlockComments(_))
-    }
-
-    /// The statement so far, if there is one. The last of a script needs no semicolon.
-    pub fn finish(&mut self) -> Option<String> {
-        let is_open = self.is_open();
-        Some(std::mem::take(self).pending.trim().to_owned()).filter(|_| is_open)
-    }
-}
-
-/// The statements of a whole script.
-pub(crate) fn statements(script: &str) -> Vec<String> {
-    let mut splitter = Splitter::default();
-    splitter.push(script).into_iter().chain(splitter.finish()).collect()
-}
-
-/// The same, each read only when it is asked for.
+/// Each is read only when it is asked for.
 pub(super) fn arriving(mut input: impl BufRead) -> impl Iterator<Item = Outcome<String>> {
     let (mut splitter, mut ready) = (Splitter::default(), VecDeque::new());
     std::iter::from_fn(move || {
@@ -145,34 +24,4 @@ pub(super) fn arriving(mut input: impl BufRead) -> impl Iterator<Item = Outcome<
         }
         ready.pop_front().map(Ok)
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::{Splitter, statements};
-
-    #[test]
-    fn only_a_semicolon_in_code_ends_a_statement() {
-        let mut splitter = Splitter::default();
-        assert_eq!(splitter.push("SELECT ';''' AS \";\" -- it's;\n"), [""; 0]);
-        assert_eq!(
-            splitter.push("/* ; */;; SELECT 2; -- done\n"),
-            ["SELECT ';''' AS \";\" -- it's;\n/* ; */", "SELECT 2"]
-        );
-        assert_eq!(splitter.finish(), None);
-    }
-
-    #[test]
-    fn every_kind_of_quotes_hides_a_semicolon() {
-        let whole = [
-            "$$a;'$$",
-            "$x$ $$; $x$",
-            r"E'\';''\';'",
-            r"date'\'",
-            "a$$b",
-            "$1 + $2",
-            "1 /* /* */ ; */",
-        ];
-        assert_eq!(statements(&whole.join(";")), whole);
-    }
 }

@@ -73,7 +73,10 @@ impl Reply {
 impl Session {
     pub async fn new(options: &Common) -> Outcome<Self> {
         let spills = DiskManagerBuilder::default().with_temp_file_factory(Arc::new(ScratchFiles));
-        let mut runtime = RuntimeEnvBuilder::new().with_disk_manager_builder(spills);
+        // A listing that was kept would hide a folder's new files from later statements.
+        let mut runtime = RuntimeEnvBuilder::new()
+            .with_disk_manager_builder(spills)
+            .with_object_list_cache_limit(0);
         if let Some(bytes) = options.memory_limit {
             runtime = runtime.with_memory_pool(memory::pool(bytes));
         }

@@ -75,7 +75,7 @@ pub(crate) fn plan(
     DataSourceExec::from_data_source(config.build())
 }
 
-fn config_of(plan: &dyn ExecutionPlan) -> Option<&FileScanConfig> {
+pub(super) fn config_of(plan: &dyn ExecutionPlan) -> Option<&FileScanConfig> {
     plan.downcast_ref::<DataSourceExec>()?.data_source().downcast_ref()
 }
 

@@ -4,10 +4,9 @@ import os
 import subprocess
 from pathlib import Path
 
-import boto3
 import pyarrow as pa
 import pytest
-from moto.server import ThreadedMotoServer
+from buckets import moto, serving
 
 
 class Latticeql:
@@ -64,13 +63,5 @@ def workloads():
 
 @pytest.fixture
 def s3(lql):
-    """A client of a fresh S3 server on loopback with the bucket `box`, at which `lql` points."""
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
-    keys = {"aws_access_key_id": "dummy", "aws_secret_access_key": "dummy"}
-    lql.env |= {"AWS_ENDPOINT_URL": endpoint, **{k.upper(): v for k, v in keys.items()}}
-    client = boto3.client("s3", "us-east-1", endpoint_url=endpoint, **keys)
-    client.create_bucket(Bucket="box")
-    yield client
-    server.stop()
+    with moto() as port, serving(lql, port) as bucket:
+        yield bucket

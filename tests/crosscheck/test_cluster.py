@@ -53,8 +53,7 @@ def test_a_store_in_a_bucket_is_reduced_and_exported_by_the_executors(lql, s3, c
     values = np.random.default_rng(1).normal(size=(40, 6))
     data = xr.Dataset({"a": (("t", "x"), values)}, {"t": np.arange(40)})
     data.to_zarr(lql.folder / "s.zarr", encoding={"a": {"chunks": (3, 6)}})
-    for path in filter(os.path.isfile, (lql.folder / "s.zarr").rglob("*")):
-        s3.upload_file(path, "box", str(path.relative_to(lql.folder)))
+    s3.put(lql.folder / "s.zarr", "s.zarr/")
     script = """SELECT avg(a), stddev(a) FROM 's3://box/s.zarr' GROUP BY x ORDER BY x;
         COPY (SELECT * FROM 's3://box/s.zarr') TO 's3://box/out/' STORED AS PARQUET"""
     ran = lql.run(*cluster, "--format", "arrow", "-c", script)
@@ -62,14 +61,14 @@ def test_a_store_in_a_bucket_is_reduced_and_exported_by_the_executors(lql, s3, c
     found = pa.ipc.open_stream(ran.stdout).read_all().columns
     np.testing.assert_allclose(found, [values.mean(0), values.std(0, ddof=1)])
 
-    keys = [item["Key"] for item in s3.list_objects_v2(Bucket="box", Prefix="out/")["Contents"]]
-    files = [s3.get_object(Bucket="box", Key=key)["Body"].read() for key in sorted(keys)]
+    keys = [key for key in s3.keys() if key.startswith("out/")]
+    files = [s3.client.get_object(Bucket="box", Key=key)["Body"].read() for key in keys]
     assert len(files) == 14
     table = pa.concat_tables(pq.read_table(io.BytesIO(file)) for file in files)
     np.testing.assert_array_equal(table["a"], values.ravel())
 
     # A URL with credentials in it is read here, so that they reach no plan.
-    s3.put_object(Bucket="box", Key="v", Body=np.ones(10).tobytes(), ACL="public-read")
+    s3.client.put_object(Bucket="box", Key="v", Body=np.ones(10).tobytes(), ACL="public-read")
     signed = f"{lql.env['AWS_ENDPOINT_URL']}/box/v?sig=hunter2"
     query = f"SELECT sum(vac_exp) FROM read_vevs('{signed}')"
     ran = lql.run(*cluster, "--format", "csv", "-c", f"EXPLAIN {query}; {query}")

@@ -96,11 +96,15 @@ def test_http_without_listing(lql, web):
     assert "variables =>" in lql.error(TOTAL.format(f"{web.url}/bare.zarr", ""))
 
 
-def test_only_a_404_is_an_absent_chunk(lql, web):
+def test_only_a_404_is_an_absent_chunk_by_default(lql, web):
     web.faults = {"s.zarr/a/3.0": [404]}
     assert total(lql, f"{web.url}/s.zarr") == VALUES.sum() - VALUES[3].sum()
+    web.faults = {"s.zarr/a/3.0": [403] * 2}
+    assert "absent_status => 403" in lql.error(TOTAL.format(f"{web.url}/s.zarr", ""))
+    absent = total(lql, f"{web.url}/s.zarr", ", absent_status => 403")
+    assert absent == VALUES.sum() - VALUES[3].sum()
     for fault in (403, 405, 500, "cut"):
-        web.faults = {"s.zarr/a/3.0": [fault] * 100}
+        web.faults = {"s.zarr/a/3.0": [fault] * 1000}
         assert "s.zarr/a/3.0: " in lql.error(TOTAL.format(f"{web.url}/s.zarr", ""))
     for fault in (500, "cut"):
         web.faults = {"s.zarr/a/3.0": [fault]}
@@ -139,6 +143,12 @@ def test_disk_cache_is_bounded_and_never_stale(lql, web, files):
     assert (cache / "mine").exists()
 
 
+def test_caches_tell_the_queries_of_a_url_apart(lql, web):
+    read = TOTAL.format(f"{web.url}/s.zarr?run={{}}", "")
+    lql.results(f"SET latticeql.disk_cache_dir = 'cache'; {read.format(1)}; {read.format(2)}")
+    assert [key for key, _ in web.sent].count("s.zarr/a/1.0") == 2
+
+
 def test_azure_and_google_endpoints(lql, web):
     key = f'{{"gcs_base_url": "{web.url}", "disable_oauth": true, "client_email": "", '
     key += '"private_key": "", "private_key_id": ""}'
@@ -150,16 +160,13 @@ def test_azure_and_google_endpoints(lql, web):
 
 
 def test_s3(lql, files, s3):
-    for path in filter(lambda path: path.is_file(), files.rglob("*")):
-        s3.upload_file(
-            str(path), "box", f"my run/{path.relative_to(files)}", {"ACL": "public-read"}
-        )
+    s3.put(files, "my run/")
     for store in ("s.zarr", "bare.zarr", "s.zarr.zip"):
         assert total(lql, f"s3://box/my run/{store}") == VALUES.sum()
     assert total(lql, "s3://box/my run/s.zarr", ", anonymous => true") == VALUES.sum()
     means = "SELECT avg(correlation) AS mean FROM read_correlators('s3://box/my run/corr.*')"
     rows = lql.table(f"{means} GROUP BY mc_time ORDER BY mc_time")
     assert rows["mean"].to_pylist() == [2, 2, 10, 10]
-    s3.put_object_acl(Bucket="box", Key="my run/s.zarr/a/3.0", ACL="private")
+    s3.client.put_object_acl(Bucket="box", Key="my run/s.zarr/a/3.0", ACL="private")
     error = lql.error(TOTAL.format("s3://box/my run/s.zarr", ", anonymous => true"))
     assert "s.zarr/a/3.0: access denied" in error

@@ -251,6 +251,32 @@ fn a_failing_query_or_a_full_disk_loses_nothing() {
 }
 
 #[test]
+fn a_failing_query_keeps_the_old_file_in_any_format() {
+    let lab = job_lab();
+    for name in ["old.csv", "old.csv.gz", "old.json", "old.arrow"] {
+        lab.write(&format!("kept/{name}"), "old");
+        let format =
+            if name.ends_with("gz") { "STORED AS CSV OPTIONS (compression gzip)" } else { "" };
+        let copy = format!("COPY (SELECT 1 / (mc_time - 11) FROM corr) TO 'kept/{name}' {format}");
+        assert_has(&lab.run(&["-c", JOB_TABLE, "-c", &copy]).err, &["Divide by zero"]);
+        assert_eq!(std::fs::read(lab.path(&format!("kept/{name}"))).unwrap(), b"old");
+    }
+    assert_eq!(lab.path("kept").read_dir().unwrap().count(), 4);
+}
+
+#[test]
+fn a_closed_pipe_that_keeps_an_export_from_running_is_a_failure() {
+    let lab = job_lab();
+    let mut command = lab.command(&["--format", "csv", "-c", JOB_TABLE]);
+    command.args(["-c", "FROM corr; COPY corr TO 'later.parquet'"]);
+    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    drop(child.stdout.take());
+    let ran = Ran::from(child.wait_with_output().unwrap());
+    assert_eq!(ran.status, Some(1));
+    assert_has(&ran.err, &["stdout was closed"]);
+}
+
+#[test]
 fn a_second_appender_is_refused() {
     let lab = job_lab();
     let append = || lab.run(&["-c", JOB_TABLE, "-c", &JOBS[2].0.replace("VALUE", "correlation")]);

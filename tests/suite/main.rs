@@ -4,6 +4,7 @@ mod aggregate_properties;
 mod aggregates;
 mod analysis;
 mod bad_files;
+mod changes;
 #[cfg(feature = "cluster")]
 mod cluster;
 mod command_line;
@@ -11,6 +12,7 @@ mod commands;
 mod embedding;
 mod ensemble;
 mod exports;
+mod limits;
 mod manual;
 mod plots;
 mod prepared;

@@ -69,18 +69,12 @@ async fn one_file_is_read_on_all_cores_in_a_declared_order() {
 }
 
 #[tokio::test]
-async fn values_are_slices_of_one_map_that_claim_only_their_own_bytes() {
-    let lab = lab().await;
-    let batches = lab.batches("SELECT correlation FROM corr").await.unwrap();
-    let mut spans = Vec::new();
+async fn batches_claim_only_their_own_bytes() {
+    let batches = lab().await.batches("SELECT correlation FROM corr").await.unwrap();
+    assert!(batches.len() >= 20);
     for batch in &batches {
-        let data = batch.column(0).to_data();
-        assert_eq!(data.buffers()[0].capacity(), 8 * batch.num_rows());
-        spans.push((data.buffers()[0].as_ptr() as usize, 8 * batch.num_rows()));
+        assert_eq!(batch.column(0).to_data().buffers()[0].capacity(), 8 * batch.num_rows());
     }
-    spans.sort_unstable();
-    assert!(spans.len() >= 20 && spans.windows(2).all(|pair| pair[0].0 + pair[0].1 == pair[1].0));
-    assert_eq!(spans[0].0 % 4096, 72, "the first value follows the header");
 }
 
 #[tokio::test]

@@ -11,7 +11,7 @@ use rustyline::{Context, Result};
 use super::complete::Names;
 use crate::cli::lexer::{Kind, is_keyword, tokens};
 use crate::cli::output::may_colour;
-use crate::cli::script::Splitter;
+use crate::cli::splitter::Splitter;
 
 pub(super) struct Helper(pub Names);
 

@@ -13,8 +13,8 @@ use self::complete::Names;
 use self::editor::Helper;
 use super::failure::{Failure, Outcome, note};
 use super::lexer::conceal;
-use super::script::statements;
 use super::shell::Shell;
+use super::splitter::statements;
 
 const HISTORY_ENTRIES: usize = 5000;
 

@@ -1,7 +1,7 @@
 //! Works around: a sort is left out because the rows are known to be in order, and a later rewrite
 //! forgets that. The plan is then refused with "does not satisfy order requirements".
 //!
-//! The sort is put back. This takes a physical rule, which only a session's builder can add.
+//! The sort is put back.
 
 use std::sync::Arc;
 
@@ -9,21 +9,13 @@ use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{
     ExecutionPlan, ExecutionPlanProperties, replace_children_if_necessary,
 };
 
-/// DataFusion's rules, with this one before the last, which checks the plan.
-pub(crate) fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
-    let mut rules = PhysicalOptimizer::new().rules;
-    rules.insert(rules.len() - 1, Arc::new(RestoreSorts));
-    rules
-}
-
 #[derive(Debug)]
-struct RestoreSorts;
+pub(super) struct RestoreSorts;
 
 impl PhysicalOptimizerRule for RestoreSorts {
     fn name(&self) -> &str {

@@ -2,6 +2,7 @@
 //!
 //! After an upgrade of DataFusion, take a guard out: if `tests/sql/guards.slt` still passes, it can go.
 
+mod changed_files;
 mod clauses;
 mod depth;
 mod expansion;
@@ -23,6 +24,8 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::common::tree_node::Transformed;
 use datafusion::logical_expr::{LogicalPlan, ScalarUDF};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 
 pub(crate) use self::clauses::IgnoredClauses;
 pub(super) use self::clauses::TableClauses;
@@ -30,7 +33,6 @@ pub(crate) use self::depth::check_depth;
 pub(crate) use self::expansion::stop_doubling;
 pub(crate) use self::extremes::Extreme;
 pub(super) use self::intervals::{Intervals, order_by_durations};
-pub(crate) use self::lost_orders::physical_rules;
 use super::rewrite;
 
 /// On an analysed plan, while its expressions still have the names that other nodes know.
@@ -67,6 +69,14 @@ pub(super) fn after_optimizing(plan: LogicalPlan) -> Result<Transformed<LogicalP
             .transform_data(metadata::pin_inputs)
     };
     plan.transform_up_with_subqueries(guard)?.transform_data(metadata::pin_result)
+}
+
+/// DataFusion's rules with ours, which only a session's builder can add. Its last checks the plan.
+pub(crate) fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
+    let mut rules = PhysicalOptimizer::new().rules;
+    rules.insert(rules.len() - 1, Arc::new(lost_orders::RestoreSorts));
+    rules.push(Arc::new(changed_files::WatchFiles));
+    rules
 }
 
 pub(super) fn scalar_functions() -> Vec<Arc<ScalarUDF>> {

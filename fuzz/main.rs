@@ -1,0 +1,84 @@
+//! The fuzz targets, of which `FUZZ_TARGET` names one. See `run`.
+#![no_main]
+
+mod statements;
+mod tables;
+
+use std::sync::LazyLock;
+
+use latticeql::{CorrelatorTable, ZarrTable};
+
+use self::tables::{Files, read};
+
+type Target = fn(&[u8]);
+
+static TARGET: LazyLock<Target> =
+    LazyLock::new(|| match std::env::var("FUZZ_TARGET").unwrap_or_default().as_str() {
+        // Content tells the two apart, so only their seeds differ.
+        "binary" | "text" => correlator_file,
+        "metadata" => store,
+        "times" => time_axis,
+        "codecs" => chunk,
+        "splitter" => statements::split,
+        other => panic!("there is no target '{other}'"),
+    });
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| TARGET(input));
+
+/// A byte that chooses the table, then the file.
+fn correlator_file(input: &[u8]) {
+    let Some((choice, file)) = input.split_first() else { return };
+    let files = Files::new([("file", file)]);
+    let table = match choice % 4 {
+        0 => CorrelatorTable::vevs([files.url("file")]),
+        1 => CorrelatorTable::operators([files.url("file")]),
+        2 => CorrelatorTable::correlators([files.url("file"), files.url("file")]),
+        _ => CorrelatorTable::correlators([files.url("file")]),
+    };
+    let table = table.partial(choice & 4 != 0);
+    let table = if choice & 8 == 0 { table } else { table.nop(2).mc_start(5) };
+    read(table.open(files.session()), &files);
+}
+
+/// Files, each as its name, a line end and its content, with the byte 0xff between them.
+fn store(input: &[u8]) {
+    let files = input.split(|byte| *byte == 0xff).filter_map(first_line);
+    read_store(&Files::new(files));
+}
+
+/// An array's metadata, a line end, and the array's first chunk.
+fn chunk(input: &[u8]) {
+    let Some((document, chunk)) = first_line(input) else { return };
+    let name = if document.contains("node_type") { "zarr.json" } else { ".zarray" };
+    let chunks = ["0", "0.0", "c/0", "c/0/0"].map(|key| (key, chunk));
+    read_store(&Files::new(chunks.into_iter().chain([(name, document.as_bytes())])));
+}
+
+/// Lines with the units, the calendar and the type, then the stored counts.
+fn time_axis(input: &[u8]) {
+    let Some((units, rest)) = first_line(input) else { return };
+    let Some((calendar, rest)) = first_line(rest) else { return };
+    let Some((dtype, counts)) = first_line(rest) else { return };
+    let len = counts.len() / 8;
+    let array = format!(
+        r#"{{"zarr_format": 2, "shape": [{len}], "chunks": [{len}], "dtype": {dtype:?},
+            "order": "C", "fill_value": null, "compressor": null, "filters": null}}"#
+    );
+    let attributes =
+        format!(r#"{{"_ARRAY_DIMENSIONS": ["t"], "units": {units:?}, "calendar": {calendar:?}}}"#);
+    read_store(&Files::new([
+        (".zgroup", br#"{"zarr_format": 2}"#.as_slice()),
+        ("t/.zarray", array.as_bytes()),
+        ("t/.zattrs", attributes.as_bytes()),
+        ("t/0", &counts[..8 * len]),
+    ]));
+}
+
+fn read_store(files: &Files) {
+    read(ZarrTable::new([files.url("")]).open(files.session()), files);
+}
+
+fn first_line(input: &[u8]) -> Option<(&str, &[u8])> {
+    let end = input.iter().position(|byte| *byte == b'\n')?;
+    Some((str::from_utf8(&input[..end]).ok()?, &input[end + 1..]))
+}

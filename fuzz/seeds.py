@@ -1,0 +1,138 @@
+"""Writes each fuzz target's first inputs and its dictionary into a folder."""
+
+import gzip
+import hashlib
+import json
+import re
+import sys
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numcodecs as nc
+import numpy as np
+import xarray as xr
+import zarr
+from zarr.codecs import Crc32cCodec, GzipCodec, ShardingCodec, TransposeCodec
+
+SOURCE = Path(__file__).parents[1] / "src"
+Seeds = Iterator[bytes]
+
+
+def binary() -> Seeds:
+    for choice, values in enumerate([2, 8, 12, 12]):
+        for order in "<>":
+            numbers = np.array([8, 8, 8, 4, 3, 2, 5, 2, 1, *range(2 * values)], f"{order}f8")
+            yield from (bytes([choice + flags]) + numbers.tobytes() for flags in (0, 4, 8))
+
+
+def text() -> Seeds:
+    pairs = "Bin_index Time Op1_index Op2_index Correlation\n1 1 1 1 1.5D-03\n2 1 1 2 0.12-100\n"
+    singles = '# note\r\n"Bin_index";"Op_index";"Vac_exp"\r\n1;1;0,25\r\n2.0;1;NaN\r\n'
+    for choice, table in [(3, pairs), (3, pairs.replace(" ", ",") * 2), (0, singles)]:
+        for content in table.encode(), table.encode("utf-16"), gzip.compress(table.encode()):
+            yield from (bytes([choice + flags]) + content for flags in (0, 4, 8))
+
+
+def metadata() -> Seeds:
+    field = (("t", "x"), np.ones((2, 2), "i2"), {"scale_factor": 0.5, "missing_value": 7})
+    times = ("t", [0, 1], {"units": "days since 2000-01-01", "calendar": "noleap"})
+    letters = (("x", "n"), np.array([[b"a"], [b"b"]]))
+    stores = [xr.Dataset({"a": field}, {"t": times}), xr.Dataset({"s": letters}, {"h": 2.0})]
+    for data in stores:
+        for version, consolidated in [(2, False), (2, True), (3, False), (3, True)]:
+            with tempfile.TemporaryDirectory() as folder:
+                plain = {name: {"compressors": None} for name in data.variables}
+                options: Any = {"zarr_format": version, "consolidated": consolidated}
+                data.to_zarr(folder, encoding=plain, **options)
+                files = [path for path in Path(folder).rglob("*") if path.is_file()]
+                yield b"\xff".join(
+                    f"{path.relative_to(folder)}\n".encode() + compact(path) for path in files
+                )
+
+
+def compact(path: Path) -> bytes:
+    is_json = path.name.startswith((".z", "zarr."))
+    return json.dumps(json.loads(path.read_text())).encode() if is_json else path.read_bytes()
+
+
+def times() -> Seeds:
+    references = ["1-1-1 00:00:0.0", "1970/01/01", "01-JAN-1970 12:00 +05:30", "-4713-01-01T12Z"]
+    calendars = ["standard", "proleptic_gregorian", "julian", "noleap", "360_day"]
+    for dtype in "<i8", "<f8", "<M8[D]", "<m8[10ms]":
+        counts = np.array([-3, 0, 10**6], "<f8" if dtype == "<f8" else "<i8").tobytes()
+        for calendar in calendars:
+            for units in ["hours", *(f"days since {date}" for date in references)]:
+                yield f"{units}\n{calendar}\n{dtype}\n".encode() + counts
+
+
+def codecs() -> Seeds:
+    compressors = [nc.Blosc(), nc.Zstd(), nc.Zlib(), nc.GZip(), nc.BZ2(), nc.LZ4(), nc.LZMA()]
+    compressors += [nc.CRC32(), nc.CRC32C(), nc.Adler32(), nc.Fletcher32(), nc.PCodec()]
+    filters = [nc.Delta("<f8"), nc.Quantize(2, "<f8", "<f4"), nc.AsType("<f2", "<f8")]
+    filters += [nc.FixedScaleOffset(3, 7, "<f8", "<u2"), nc.Shuffle(8), nc.BitRound(5)]
+    old: list[dict[str, Any]] = [{"compressors": own} for own in compressors]
+    old += [{"filters": [own], "order": "F"} for own in filters]
+    old += [{"dtype": "?", "filters": [nc.PackBits()]}]
+    old += [{"dtype": own} for own in (str, "U3", "S3", ">c8", "M8[s]")]
+    inner = ShardingCodec(chunk_shape=(1, 2))
+    new: list[dict[str, Any]] = [
+        {"filters": [TransposeCodec(order=(1, 0))]},
+        {"dtype": str},
+        {"chunks": (1, 2), "shards": (3, 4)},
+        {"serializer": inner, "compressors": GzipCodec()},
+        {"serializer": inner, "compressors": Crc32cCodec()},
+    ]
+    for version, arrays in [(2, old), (3, new)]:
+        for options in arrays:
+            yield first_chunk({"dtype": "<f8", "compressors": None, **options}, version)
+
+
+def first_chunk(options: dict[str, Any], version: Any) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        array = zarr.create_array(folder, shape=(3, 4), zarr_format=version, **options)
+        array[:] = np.arange(1, 13).reshape(3, 4).astype(options["dtype"])
+        document, chunk = (".zarray", "0.0") if version == 2 else ("zarr.json", "c/0/0")
+        return compact(Path(folder, document)) + b"\n" + Path(folder, chunk).read_bytes()
+
+
+def splitter() -> Seeds:
+    yield b"SELECT ';' AS \";\", `a;` -- it's;\n/* /* ; */ */; \\d t\nSELECT $1"
+    yield rb"SELECT $$a;'$$, $x$ $$; $x$, E'\';', U&'a', r'\', x'ab', a$$b; SELECT 1e'';"
+
+
+def dictionary(folder: str) -> list[bytes]:
+    """The short texts that the parsers' source mentions, and numbers at the edges of types."""
+    code = "".join(path.read_text() for path in SOURCE.glob(folder))
+    words = {word.encode() for word in re.findall(r'"([\w./<>|-]{2,24})"', code)}
+    edges = [
+        sign * 2**bits + by for bits in (0, 16, 31, 32, 63) for sign in (1, -1) for by in (0, -1)
+    ]
+    return [*words, *(b"%d" % n for n in edges), *(np.float64(n).tobytes() for n in edges)]
+
+
+TARGETS: list[tuple[Callable[[], Seeds], str]] = [
+    (binary, "formats/correlator/header.rs"),
+    (text, "formats/correlator/text/*.rs"),
+    (metadata, "formats/zarr/*.rs"),
+    (times, "formats/time/*.rs"),
+    (codecs, "formats/zarr/codec/*.rs"),
+    (splitter, "cli/splitter.rs"),
+]
+
+
+def main(work: Path) -> None:
+    warnings.simplefilter("ignore")
+    for seeds, sources in TARGETS:
+        folder = work / seeds.__name__
+        folder.mkdir(parents=True, exist_ok=True)
+        for seed in seeds():
+            (folder / hashlib.sha1(seed).hexdigest()).write_bytes(seed)
+        entries = ("".join(f"\\x{byte:02x}" for byte in word) for word in dictionary(sources))
+        folder.with_suffix(".dict").write_text("".join(f'"{entry}"\n' for entry in entries))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,127 @@
+//! Memory and the size of statements: within a limit the work is done, and beyond it refused.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use crate::ensemble::{SMALL, Shape};
+use crate::stores::Array;
+use crate::support::{Lab, Ran, assert_has};
+
+const LIMIT_MB: f64 = 50.0;
+
+/// Every chunk is a link to one file, so a large array is quick to write.
+fn write_constant(lab: &Lab, path: &str, array: Array, value: f64) {
+    Array { shape: vec![0; array.shape.len()], ..array.clone() }.write(lab, path, |_| 0.0);
+    let name = format!("{path}/.zarray");
+    let mut document: Value =
+        serde_json::from_slice(&std::fs::read(lab.path(&name)).unwrap()).unwrap();
+    document["shape"] = array.shape.clone().into();
+    lab.write(&name, document.to_string());
+    let chunk = value.to_le_bytes().repeat(array.chunks.iter().product());
+    lab.write("chunk", chunk);
+    let counts: Vec<_> =
+        array.shape.iter().zip(&array.chunks).map(|(len, own)| len / own).collect();
+    for index in crate::stores::indices(&counts) {
+        let key = index.iter().map(usize::to_string).collect::<Vec<_>>().join(".");
+        std::fs::hard_link(lab.path("chunk"), lab.path(&format!("{path}/{key}"))).unwrap();
+    }
+    std::fs::remove_file(lab.path("chunk")).unwrap();
+}
+
+/// Runs a statement under the limit, and checks the most anonymous memory that the process had.
+fn within_limit(lab: &Lab, sql: &str) -> Ran {
+    let limit = format!("{LIMIT_MB}M");
+    let mut command = lab.command(&["-q", "--format", "csv", "--memory-limit", &limit, "-c", sql]);
+    let piped = std::process::Stdio::piped;
+    let mut child = command.stdout(piped()).stderr(piped()).spawn().unwrap();
+    let (status, mut peak) = (format!("/proc/{}/status", child.id()), 0.0_f64);
+    while child.try_wait().unwrap().is_none() {
+        let text = std::fs::read_to_string(&status).unwrap_or_default();
+        let kilobytes =
+            text.lines().find_map(|line| line.strip_prefix("RssAnon:")?.strip_suffix("kB"));
+        peak = peak.max(kilobytes.map_or(0.0, |own| own.trim().parse::<f64>().unwrap() / 1024.0));
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    assert!(peak > 0.0 && peak < LIMIT_MB + 150.0, "{peak} MB for {sql}");
+    child.wait_with_output().unwrap().into()
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn differently_chunked_variables_fit_the_limit() {
+    let lab = Lab::new();
+    for (name, chunks, value) in [("a", [1, 400, 400], 2.0), ("b", [100, 25, 25], 3.0)] {
+        let array = Array::new(&["t", "y", "x"], &[100, 400, 400], &chunks, "<f8");
+        write_constant(&lab, &format!("s.zarr/{name}"), array, value);
+    }
+    assert_eq!(within_limit(&lab, "SELECT avg(a * b) AS m FROM 's.zarr'").out, "m\n6.0\n");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn many_partitions_fit_the_limit() {
+    let lab = Lab::new();
+    lab.write("corr.dat", Shape { lt: 2, nop: 1, nbl: 1 }.correlators(1..401, |_| 1.0));
+    let sql = "COPY (FROM read_correlators('corr.dat')) TO 'out/' PARTITIONED BY (mc_time)";
+    assert_eq!(within_limit(&lab, sql).status, Some(0));
+    assert_eq!(lab.path("out").read_dir().unwrap().count(), 400);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_long_coordinate_is_not_loaded_beyond_the_limit() {
+    let lab = Lab::new();
+    write_constant(&lab, "s.zarr/t", Array::new(&["t"], &[1 << 25], &[1 << 16], "<f8"), 4.0);
+    assert_eq!(within_limit(&lab, "SELECT t FROM 's.zarr' LIMIT 1").out, "t\n4.0\n");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_table_beyond_the_limit_is_refused() {
+    let ran = within_limit(&Lab::new(), "CREATE TABLE t AS FROM range(100000000)");
+    assert_eq!(ran.status, Some(1));
+    assert_has(&ran.err, &["--memory-limit"]);
+}
+
+#[tokio::test]
+async fn a_million_groups_decode_each_chunk_once() {
+    let lab = Lab::new();
+    let array = Array::new(&["t", "y", "x"], &[3, 1000, 1000], &[1, 1000, 1000], "<f8");
+    write_constant(&lab, "s.zarr/v", array, 1.0);
+    lab.rows("SET latticeql.cache_bytes = 0").await;
+    let sql = "EXPLAIN ANALYZE SELECT y, x, avg(v), stddev(v) FROM '$DIR/s.zarr' GROUP BY 1, 2";
+    assert_has(&lab.text(sql).await, &["groups of", "chunks_read=3,"]);
+}
+
+/// With each level put into the next, these would have 2^40 terms.
+#[tokio::test]
+async fn nested_projections_are_planned_in_linear_time() {
+    let lab = Lab::new();
+    lab.write("corr.dat", SMALL.correlators(1..2, |_| 0.25));
+    let (mut sql, mut x) =
+        ("SELECT correlation x FROM read_correlators('$DIR/corr.dat')".to_owned(), 0.25);
+    for _ in 0..20 {
+        sql = format!("SELECT y * (1 - y) x FROM (SELECT x * (1 - x) y FROM ({sql}))");
+        x = (0..2).fold(x, |x: f64, _| x * (1.0 - x));
+    }
+    lab.rows("SET datafusion.sql_parser.recursion_limit = 200").await;
+    for query in ["SELECT max(x) FROM (#)", "SELECT x FROM (#) WHERE x > 0 LIMIT 1"] {
+        assert_eq!(lab.text(&query.replace('#', &sql)).await, x.to_string());
+    }
+}
+
+#[test]
+fn a_chain_of_operators_has_a_limit() {
+    let lab = Lab::new();
+    let run = |terms: usize, joint: &str| {
+        lab.write("long.sql", format!("SELECT {} AS n", vec!["1"; terms].join(joint)));
+        lab.run(&["-q", "--format", "csv", "-f", "long.sql"])
+    };
+    assert_eq!(run(300, " + ").out, "n\n300\n");
+    for joint in [" + ", " = 1 OR ", " UNION SELECT "] {
+        let ran = run(30_000, joint);
+        assert_eq!(ran.status, Some(1));
+        assert_has(&ran.err, &["5000 operators at most"]);
+    }
+}
