@@ -54,6 +54,9 @@ pub(super) fn diagnose(ctx: &SessionContext, sql: &str, error: &DataFusionError)
                 culprit = Some(field.name.clone());
             }
         }
+        DataFusionError::ResourcesExhausted(cause) if cause.contains("memory pool") => {
+            text = format!("the statement needs more memory than --memory-limit allows. {cause}");
+        }
         root => {
             let name = text.split('\'').nth(1).unwrap_or_default().to_owned();
             let is_missing = |what: &str| text.starts_with(what) && text.ends_with("' not found");

@@ -122,6 +122,9 @@ fn our_sink(plan: &LogicalPlan, reach: Reach) -> Result<Option<LogicalPlan>> {
                     .try_for_each(|target| inputs.spare(target, false))?;
                 return Ok(None);
             }
+            if copy.input.schema().fields().is_empty() {
+                return plan_err!("the query has no columns to write. Begin it with SELECT *");
+            }
             let input = copy.input.as_ref().clone();
             let (name, copy) =
                 (format!("write {format} to {}", redact(&copy.output_url)), copy.clone());

@@ -59,6 +59,14 @@ def test_a_copy_opens_as_its_source(lql, seed):
     xr.testing.assert_identical(reopened(lql.folder / "o.zarr"), expected)
 
 
+def test_results_are_variables_whatever_their_type(lql):
+    times = np.array(["2000-01-01", "2000-01-02"], "M8[ns]")
+    xr.Dataset({"a": (("t", "x"), np.ones((2, 3)))}, {"t": times}).to_zarr(lql.folder / "s.zarr")
+    lql.results("COPY (SELECT x, count(*) n, max(t) last FROM 's.zarr' GROUP BY x) TO 'o.zarr'")
+    expected = xr.Dataset({"n": ("x", [2] * 3), "last": ("x", [times[1]] * 3)})
+    xr.testing.assert_equal(reopened(lql.folder / "o.zarr"), expected)
+
+
 def test_attributes_follow_the_query(lql):
     mapped = {"units": "mm", "grid_mapping": "crs"}
     xr.Dataset({"a": ("x", [1.0], mapped), "crs": 0}).to_zarr(lql.folder / "s.zarr")

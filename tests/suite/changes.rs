@@ -35,7 +35,9 @@ fn export(from: &str, to: &str) -> String {
         true => "overwrite true, chunks '2,20,20,5'",
         false => "max_row_group_size 20000",
     };
-    format!("COPY (FROM read_correlators('$DIR/{from}')) TO '$DIR/{to}' OPTIONS ({options})")
+    format!(
+        "COPY (SELECT * FROM read_correlators('$DIR/{from}')) TO '$DIR/{to}' OPTIONS ({options})"
+    )
 }
 
 fn overwrite_in_place(lab: &Lab, name: &str, bytes: &[u8]) {
@@ -134,7 +136,7 @@ fn a_truncated_map_ends_the_command_in_words() {
     let file = OpenOptions::new().write(true).open(lab.path("one.dat")).unwrap();
     let ran = run_around(&lab, "read_correlators('one.dat')", || file.set_len(100).unwrap());
     assert_eq!(ran.status, Some(1));
-    assert_has(&ran.err, &["one.dat", "changed"]);
+    assert_has(&ran.err, &["one.dat", "cut short"]);
     assert!(ran.out.lines().all(|line| line == "1.0"));
 }
 

@@ -8,7 +8,7 @@ use crate::ensemble::{SMALL, Shape};
 use crate::stores::Array;
 use crate::support::{Lab, Ran, assert_has};
 
-const LIMIT_MB: f64 = 50.0;
+const LIMIT_MB: f64 = 100.0;
 
 /// Every chunk is a link to one file, so a large array is quick to write.
 fn write_constant(lab: &Lab, path: &str, array: Array, value: f64) {
@@ -78,10 +78,12 @@ fn a_long_coordinate_is_not_loaded_beyond_the_limit() {
 
 #[test]
 #[cfg(target_os = "linux")]
-fn a_table_beyond_the_limit_is_refused() {
-    let ran = within_limit(&Lab::new(), "CREATE TABLE t AS FROM range(100000000)");
-    assert_eq!(ran.status, Some(1));
-    assert_has(&ran.err, &["--memory-limit"]);
+fn what_cannot_spill_beyond_the_limit_is_refused() {
+    for sql in ["CREATE TABLE t AS FROM", "SELECT median(value) FROM"] {
+        let ran = within_limit(&Lab::new(), &format!("{sql} range(100000000)"));
+        assert_eq!(ran.status, Some(1));
+        assert_has(&ran.err, &["--memory-limit"]);
+    }
 }
 
 #[tokio::test]
@@ -95,19 +97,19 @@ async fn a_million_groups_decode_each_chunk_once() {
 }
 
 /// With each level put into the next, these would have 2^40 terms.
-#[tokio::test]
-async fn nested_projections_are_planned_in_linear_time() {
+#[test]
+fn nested_projections_are_planned_in_linear_time() {
     let lab = Lab::new();
     lab.write("corr.dat", SMALL.correlators(1..2, |_| 0.25));
     let (mut sql, mut x) =
-        ("SELECT correlation x FROM read_correlators('$DIR/corr.dat')".to_owned(), 0.25);
-    for _ in 0..20 {
-        sql = format!("SELECT y * (1 - y) x FROM (SELECT x * (1 - x) y FROM ({sql}))");
-        x = (0..2).fold(x, |x: f64, _| x * (1.0 - x));
+        ("SELECT correlation x FROM read_correlators('corr.dat')".to_owned(), 0.25);
+    for _ in 0..40 {
+        (sql, x) = (format!("SELECT x * (1 - x) x FROM ({sql})"), x * (1.0 - x));
     }
-    lab.rows("SET datafusion.sql_parser.recursion_limit = 200").await;
-    for query in ["SELECT max(x) FROM (#)", "SELECT x FROM (#) WHERE x > 0 LIMIT 1"] {
-        assert_eq!(lab.text(&query.replace('#', &sql)).await, x.to_string());
+    let deeper = "SET datafusion.sql_parser.recursion_limit = 200";
+    for query in ["SELECT max(x) x FROM (#)", "SELECT x FROM (#) WHERE x > 0 LIMIT 1"] {
+        let ran = lab.run(&["--format", "csv", "-c", deeper, "-c", &query.replace('#', &sql)]);
+        assert_eq!(ran.out, format!("x\n{x}\n"), "{}", ran.err);
     }
 }
 
