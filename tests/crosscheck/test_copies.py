@@ -63,7 +63,7 @@ def test_results_are_variables_whatever_their_type(lql):
     times = np.array(["2000-01-01", "2000-01-02"], "M8[ns]")
     xr.Dataset({"a": (("t", "x"), np.ones((2, 3)))}, {"t": times}).to_zarr(lql.folder / "s.zarr")
     lql.results("COPY (SELECT x, count(*) n, max(t) last FROM 's.zarr' GROUP BY x) TO 'o.zarr'")
-    expected = xr.Dataset({"n": ("x", [2] * 3), "last": ("x", [times[1]] * 3)})
+    expected = xr.Dataset({"n": ("x", [2] * 3), "last": ("x", [times[1]] * 3)}, {"x": range(3)})
     xr.testing.assert_equal(reopened(lql.folder / "o.zarr"), expected)
 
 
