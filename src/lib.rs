@@ -51,8 +51,10 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `grid` | axes, selections, tiles and reductions |
-//! | `formats` | storage, and bytes to grids and back |
+//! | `errors` | how a problem is worded |
+//! | `storage` | places, remote stores, caches and maps |
+//! | `grid` | axes, selections and tiles, and the operations on grids |
+//! | `formats` | bytes to grids and back |
 //! | `query` | the table provider, the scan, the optimiser rules and prepared statements |
 //! | `export` | `COPY` and `INSERT`, published atomically |
 //! | `validate` | runs the queries in `sql/checks/` |
@@ -61,20 +63,22 @@
 //! | `cluster` | codecs and the planner for Ballista (feature `cluster`) |
 //! | `cli` | the `latticeql` command (feature `cli`) |
 
-// Some internals have no caller but the command line.
-#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
+// Some internals have no caller but the command line or the cluster.
+#![cfg_attr(not(all(feature = "cli", feature = "cluster")), allow(dead_code, unused_imports))]
 
 mod analysis;
 #[cfg(feature = "cli")]
 mod cli;
 #[cfg(feature = "cluster")]
 pub mod cluster;
+mod errors;
 mod export;
 mod formats;
 mod grid;
 #[cfg(feature = "cli")]
 mod measure;
 mod query;
+mod storage;
 mod validate;
 
 use std::sync::Arc;
@@ -117,15 +121,15 @@ fn register_with(ctx: &SessionContext, resources: Resources) -> Result<()> {
     for (keyword, factory) in query::factories() {
         state.table_factories_mut().entry(keyword).or_insert(factory);
     }
-    query::url_tables::register(&mut state, ctx.state_weak_ref())?;
+    query::tables::by_url::register(&mut state, ctx.state_weak_ref())?;
     for aggregate in analysis::aggregates() {
         if !state.aggregate_functions().contains_key(aggregate.name()) {
             state.register_udaf(Arc::new(aggregate))?;
         }
     }
     let functions =
-        [query::functions::read::functions(), validate::functions(), analysis::functions()];
-    query::functions::register(&mut state, functions.concat())?;
+        [query::tables::functions::read::functions(), validate::functions(), analysis::functions()];
+    query::tables::functions::register(&mut state, functions.concat())?;
     // The last planner to be added is asked first, and the last analyser rule runs last.
     query::rules::register(&mut state, resources.reach)?;
     state.add_analyzer_rule(Arc::new(analysis::JoinedSamples));

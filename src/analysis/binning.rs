@@ -13,8 +13,9 @@ use parking_lot::Mutex;
 
 use super::ensemble::Ensemble;
 use crate::query::ComputedTable;
-use crate::query::ours::Reach;
-use crate::query::rewrite::{self, Operand, Origin, Relation, Rule};
+use crate::query::rules::ours::Reach;
+use crate::query::rules::rewrite;
+use crate::query::rules::rewrite::{Operand, Origin, Relation, Rule};
 
 /// Metadata of a `sample` column.
 pub(super) const REBIN_KEY: &str = "latticeql.rebin";

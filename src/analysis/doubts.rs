@@ -4,7 +4,7 @@ use super::numerics::fit::Fit;
 use super::numerics::jackknife;
 use super::spectrum::Correlator;
 use crate::query::Input;
-use crate::query::rewrite::derivation;
+use crate::query::rules::rewrite::derivation;
 
 /// With fewer, the inverse of the covariance is mostly noise, and the error comes out too small.
 const BINS_PER_POINT: usize = 4;

@@ -15,7 +15,7 @@ use futures::future::try_join_all;
 
 use crate::grid::{Layout, Pacer, Tiling, spawned};
 use crate::query::Input;
-use crate::query::grid_rows::GridRows;
+use crate::query::bind::grid_rows::GridRows;
 
 const COLUMNS: [&str; 5] = ["mc_time", "internal1", "internal2", "time", "correlation"];
 
@@ -157,7 +157,6 @@ impl Ensemble {
     }
 
     /// The axis of the bins and their positions along it, if the values are a grid's.
-    #[cfg(feature = "cluster")]
     pub fn bin_positions(&self) -> Option<(usize, &crate::grid::Positions)> {
         let dense = self.dense.as_ref()?;
         dense.columns[0].1.map(|axis| (axis, dense.selection.positions(axis)))

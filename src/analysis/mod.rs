@@ -8,15 +8,12 @@ mod doubts;
 mod ensemble;
 mod numerics;
 mod passes;
-#[cfg(feature = "cluster")]
 mod shares;
 mod spectrum;
 mod sql;
 mod vacuum;
 
 pub(crate) use binning::JoinedSamples;
-#[cfg(feature = "cluster")]
 pub(crate) use shares::PASS;
-#[cfg(feature = "cluster")]
 pub(crate) use sql::CONNECTED;
 pub(crate) use sql::{aggregates, functions};

@@ -6,7 +6,7 @@ use datafusion::common::Result;
 
 use super::ensemble::{Ensemble, Visitor};
 use crate::grid::Meter;
-use crate::query::meter::StatementMeter;
+use crate::query::scan::meter::StatementMeter;
 
 /// The most bytes that the threads' own copies of the sums take.
 const MAX_SUM_BYTES: usize = 64 << 20;
@@ -32,7 +32,6 @@ impl Pass {
     }
 
     pub async fn run(&self, ensemble: &Ensemble) -> Result<Vec<f64>> {
-        #[cfg(feature = "cluster")]
         if let Some(sums) = super::shares::run(self, ensemble).await? {
             return Ok(sums);
         }

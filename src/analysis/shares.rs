@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::ensemble::Ensemble;
 use super::passes::Pass;
 use crate::formats::correlator::Kind;
-use crate::query::shares::{self, Part, Share, Shares, Task};
+use crate::query::shares::{self, Portion, Share, Shares, Task};
 use crate::query::{Batches, Input};
 
 pub(crate) const PASS: Task = Task { name: "pass", run: |share| of_share(share).boxed() };
@@ -61,7 +61,7 @@ pub(super) async fn run(pass: &Pass, ensemble: &Ensemble) -> Result<Option<Vec<f
         Some((axis, bins)) => {
             shares::of_ranks(bins, axis, first_group(share) * rebin..first_group(share + 1) * rebin)
         }
-        None => Part::All,
+        None => Portion::All,
     };
     let (stride, len) = pass.shape(ensemble);
     let arguments = Arguments {

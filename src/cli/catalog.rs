@@ -1,6 +1,5 @@
 //! What the session's tables are: `\d` and `\d table`.
 
-use std::any::Any;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray, UInt64Array};
@@ -10,12 +9,13 @@ use datafusion::common::{Result, TableReference};
 use datafusion::logical_expr::TableType;
 use datafusion::prelude::SessionContext;
 
+use crate::formats::Origin;
 use crate::formats::correlator::FIELDS;
-use crate::formats::storage::Place;
-use crate::formats::zarr::{ATTRIBUTES_KEY, Stores};
+use crate::formats::zarr::ATTRIBUTES_KEY;
 use crate::grid::{Column, Grid, Metadata, Positions};
-use crate::query::view::GridView;
+use crate::query::bind::view::GridView;
 use crate::query::{GridTable, RowTable};
+use crate::storage::Place;
 
 /// Those of the default schema, sorted.
 pub(super) fn table_names(ctx: &SessionContext) -> Vec<String> {
@@ -39,7 +39,7 @@ fn text<T: ToString>(cells: impl IntoIterator<Item = T>) -> ArrayRef {
 }
 
 fn is_zarr(grid: &Grid) -> bool {
-    (grid.source().as_ref() as &dyn Any).is::<Stores>()
+    matches!(Origin::of(grid), Some(Origin::Zarr(_)))
 }
 
 /// In a word, such as `correlators` or `view`.

@@ -10,7 +10,7 @@ use super::output::{Format, parse_max_rows};
 use super::shell::Shell;
 use super::{catalog, help, plot};
 use crate::formats::read_script;
-use crate::formats::storage::Place;
+use crate::storage::Place;
 
 /// Each command's name, arguments and meaning.
 pub(super) const COMMANDS: [(&str, &str, &str); 11] = [

@@ -8,7 +8,7 @@ use unicode_width::UnicodeWidthStr;
 use super::catalog::table_names;
 use super::lexer::{Kind, Token, conceal, is_keyword, keywords, quoted, tokens};
 use super::output::printable;
-use crate::formats::{message, nearest};
+use crate::errors::{did_you_mean, message, nearest};
 
 /// The characters of a long line that are shown on each side of the place.
 const CONTEXT: usize = 60;
@@ -78,7 +78,7 @@ pub(super) fn diagnose(ctx: &SessionContext, sql: &str, error: &DataFusionError)
         }
     }
     if let Some(meant) = meant {
-        text = format!("{}. Did you mean {meant}?", text.trim_end_matches('.'));
+        text = format!("{}.{}", text.trim_end_matches('.'), did_you_mean(meant));
     }
     let may_be_a_name =
         matches!(error.find_root(), DataFusionError::SQL(..) | DataFusionError::SchemaError(..));

@@ -9,8 +9,8 @@ use datafusion::error::DataFusionError;
 use parking_lot::Mutex;
 
 use super::output::printable;
-use crate::formats::message;
-use crate::formats::storage::redact;
+use crate::errors::message;
+use crate::storage::redact;
 
 pub(super) type Outcome<T = ()> = Result<T, Failure>;
 

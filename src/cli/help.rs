@@ -3,7 +3,7 @@
 use datafusion::common::{Result, plan_err};
 use datafusion::execution::SessionState;
 
-use crate::formats::nearest;
+use crate::errors::suggestion;
 
 pub(super) struct Entry {
     pub name: &'static str,
@@ -248,8 +248,8 @@ pub(super) fn page(state: &SessionState, name: &str) -> Result<String> {
     let window = state.window_functions().get(&name).and_then(|own| own.documentation());
     let Some(doc) = scalar.or(aggregate).or(window) else {
         let names = function_names(state).chain(ENTRIES.iter().map(|entry| entry.name));
-        let hint = nearest(&name, names).map(|meant| format!(" Did you mean {meant}?"));
-        return plan_err!("there is no help on '{name}'.{}", hint.unwrap_or_default());
+        let hint = suggestion(&name, names);
+        return plan_err!("there is no help on '{name}'.{hint}");
     };
     let mut page = format!("{}\n\n{}\n", doc.syntax_example, doc.description);
     for (name, meaning) in doc.arguments.iter().flatten() {

@@ -1,6 +1,6 @@
 //! Tokens of SQL that may be unfinished or wrong, which DataFusion's tokenizer refuses.
 
-use crate::formats::storage::redact;
+use crate::storage::redact;
 
 /// The words that are highlighted, completed and suggested.
 const KEYWORDS: &str = "ALL ANALYZE AND ANTI AS ASC BETWEEN BY CASE CAST COPY CREATE CROSS \

@@ -34,9 +34,9 @@ use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand}
 use self::failure::{Failure, Outcome};
 use self::output::Format;
 use self::shell::Shell;
-use crate::formats::nearest;
+use crate::errors::suggestion;
 use crate::formats::options::parse_bytes;
-use crate::formats::storage::{STACK_BYTES, survive_truncation};
+use crate::storage::{STACK_BYTES, survive_truncation};
 
 /// SQL on lattice-QCD correlator files and Zarr stores.
 ///
@@ -237,8 +237,7 @@ fn refuse_misspelt_command(paths: &[String]) -> Outcome {
         return Ok(());
     };
     let command = Arguments::command();
-    let meant = nearest(word, command.get_subcommands().map(clap::Command::get_name));
-    let hint = meant.map(|meant| format!(" Did you mean {meant}?")).unwrap_or_default();
+    let hint = suggestion(word, command.get_subcommands().map(clap::Command::get_name));
     Err(Failure::Usage(format!("'{word}' is neither a command nor a file.{hint}")))
 }
 

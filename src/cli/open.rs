@@ -22,13 +22,13 @@ use super::failure::{Outcome, note};
 use super::lexer::is_keyword;
 use super::output::printable;
 use super::shell::Shell;
+use crate::errors::{message, problem};
 use crate::formats::correlator::{CorrelatorOptions, Kind, list_headers};
 use crate::formats::options::Options;
-use crate::formats::storage::redact;
 use crate::formats::zarr::looks_like_store;
-use crate::formats::{message, problem};
 use crate::query::Format;
 use crate::query::session::storage;
+use crate::storage::redact;
 
 pub(super) async fn run(shell: &Shell, paths: &[String]) -> Outcome {
     let (ctx, mut runs) = (&shell.session.ctx, Vec::new());

@@ -15,7 +15,7 @@ use super::failure::{Failure, Outcome};
 use super::output::Printer;
 use super::shell::Shell;
 use crate::Prepared;
-use crate::formats::message;
+use crate::errors::message;
 
 /// The values of one call, and where they stand.
 pub(super) struct Call {

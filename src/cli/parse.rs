@@ -9,7 +9,7 @@ use datafusion::sql::sqlparser::ast::{
     Select, SelectFlavor, SelectItem, TableFactor, VisitMut, VisitorMut,
 };
 
-use crate::query::guards::{IgnoredClauses, check_depth};
+use crate::query::rules::guards::{IgnoredClauses, check_depth};
 
 pub(super) fn parse(state: &SessionState, sql: &str) -> Result<Statement> {
     check_depth(sql)?;

@@ -8,7 +8,7 @@ use indicatif::{HumanCount, ProgressBar, ProgressDrawTarget, ProgressState, Prog
 use tokio::task::JoinHandle;
 
 use crate::grid::Counter;
-use crate::query::meter::Activity;
+use crate::query::scan::meter::Activity;
 
 /// Quicker statements show none.
 const DELAY: Duration = Duration::from_millis(300);

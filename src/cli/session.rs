@@ -26,10 +26,11 @@ use super::failure::{Outcome, Warnings};
 use super::parse::{parse, prepared_name};
 use super::{Common, cluster, left_out, memory, plot};
 use crate::Prepared;
-use crate::formats::storage::ScratchFiles;
-use crate::query::ours::Reach;
+use crate::query::execute_in_order;
+use crate::query::rules::guards;
+use crate::query::rules::ours::Reach;
 use crate::query::session::{Resources, is_on_cluster, storage};
-use crate::query::{execute_in_order, guards};
+use crate::storage::ScratchFiles;
 
 #[derive(Clone)]
 pub(super) struct Session {

@@ -8,8 +8,8 @@ use super::failure::{Failure, Outcome};
 use super::shell::Shell;
 use crate::formats::correlator::Kind;
 use crate::formats::options::{Options, Value};
-use crate::formats::storage::natural_order;
 use crate::query::{Format, Input};
+use crate::storage::natural_order;
 use crate::validate::{Check, Report, Status, Subject};
 
 #[derive(Args)]

@@ -103,7 +103,7 @@ fn our_aggregate(name: &str) -> Option<Arc<AggregateUDF>> {
     let mut all = crate::analysis::aggregates()
         .into_iter()
         .chain(crate::query::merge_functions())
-        .chain([false, true].map(crate::query::guards::Extreme::function));
+        .chain([false, true].map(crate::query::rules::guards::Extreme::function));
     all.find(|function| function.name() == name).map(Arc::new)
 }
 

@@ -1,6 +1,5 @@
 //! What a plan says of one of our tables, so that another process can open the same one.
 
-use std::any::Any;
 use std::sync::Arc;
 
 use base64::Engine;
@@ -14,11 +13,12 @@ use datafusion_proto::protobuf::LogicalPlanNode;
 use serde::{Deserialize, Serialize};
 
 use super::Codecs;
-use crate::formats::correlator::{BinaryFiles, CorrelatorOptions, Kind};
-use crate::formats::storage::{Address, Place};
-use crate::formats::zarr::{Stores, ZarrOptions};
-use crate::query::shares::{Part, Shares};
+use crate::formats::Origin;
+use crate::formats::correlator::{CorrelatorOptions, Kind};
+use crate::formats::zarr::ZarrOptions;
+use crate::query::shares::{Portion, Shares};
 use crate::query::{ComputedTable, GridTable, RowTable};
+use crate::storage::{Address, Place};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) enum Table {
@@ -29,7 +29,7 @@ pub(super) enum Table {
         task: String,
         arguments: serde_json::Value,
         inputs: Vec<Blob>,
-        parts: Vec<Part>,
+        parts: Vec<Portion>,
         rows: usize,
     },
 }
@@ -105,14 +105,14 @@ pub(super) fn describe(table: &dyn TableProvider, codecs: &Codecs) -> Result<Tab
 
 pub(super) fn files_of(table: &dyn TableProvider) -> Result<Files> {
     let grid = table.downcast_ref::<GridTable>().map(GridTable::grid);
-    let source = grid.as_ref().map(|grid| grid.source().as_ref() as &dyn Any);
+    let origin = grid.as_deref().and_then(Origin::of);
     let (reader, found): (_, Vec<(Place, String)>) = if let Some(rows) =
         table.downcast_ref::<RowTable>()
     {
         (Reader::Correlator(rows.kind, rows.options.clone()), rows.identities())
-    } else if let Some(files) = source.and_then(<dyn Any>::downcast_ref::<BinaryFiles>) {
+    } else if let Some(Origin::Binary(files)) = origin {
         (Reader::Correlator(files.kind, files.options.clone()), files.identities())
-    } else if let Some(stores) = source.and_then(<dyn Any>::downcast_ref::<Stores>) {
+    } else if let Some(Origin::Zarr(stores)) = origin {
         (Reader::Zarr(stores.options.clone()), stores.identities())
     } else {
         return exec_err!(

@@ -31,9 +31,10 @@ use tokio::time::timeout;
 
 use super::link::{Client, Link};
 use super::scan::{under, with_metadata_of};
-use crate::formats::problem;
+use crate::errors::problem;
 use crate::grid::{Counter, Meter};
-use crate::query::parts::{self, Batches, Parts};
+use crate::query::scan::parts;
+use crate::query::scan::parts::{Batches, Parts};
 
 /// How long a job waits while the cluster has no executor.
 const PATIENCE: Duration = Duration::from_secs(10);

@@ -15,8 +15,8 @@ use tokio::time::timeout;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Channel, Endpoint};
 
-use crate::formats::problem;
-use crate::formats::storage::{Background, redact};
+use crate::errors::problem;
+use crate::storage::{Background, redact};
 
 const CONNECT_TIME: Duration = Duration::from_secs(4);
 

@@ -38,7 +38,7 @@ use super::link::Link;
 use super::safety::{Joins, check_expressions, check_operators};
 use super::scan::Described;
 use super::subqueries::with_values;
-use crate::formats::message;
+use crate::errors::message;
 use crate::query::session::{Within, state_of};
 use crate::query::shares::only_table;
 use crate::query::{ComputedTable, GridTable};

@@ -29,7 +29,8 @@ use super::describe::{Blob, Table};
 use super::site::open_table;
 use crate::grid::{Counter, Meter};
 use crate::query::grid_pushdown;
-use crate::query::parts::{self, Batches, Parts, parts_of};
+use crate::query::scan::parts;
+use crate::query::scan::parts::{Batches, Parts, parts_of};
 use crate::query::session::{Resources, Settings, state_of};
 use crate::query::shares::scan_apart;
 

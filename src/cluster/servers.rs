@@ -17,7 +17,7 @@ use tokio::net::{TcpListener, TcpSocket};
 
 use super::Codecs;
 use super::link::Link;
-use crate::formats::problem;
+use crate::errors::problem;
 
 /// A client frees a job's results when it has read them. Those of a lost client go after this long.
 const RESULT_SECONDS: u64 = 24 * 3600;

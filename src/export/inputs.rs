@@ -1,7 +1,5 @@
 //! The files that a statement reads, which it must not write.
 
-use std::any::Any;
-
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::catalog::TableProvider;
 use datafusion::common::Result;
@@ -10,11 +8,10 @@ use datafusion::datasource::listing::ListingTable;
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::LogicalPlan;
 
-use crate::formats::places_of;
-use crate::formats::storage::Place;
-use crate::formats::zarr::Stores;
-use crate::query::ours::is_our_table;
+use crate::formats::Origin;
+use crate::query::rules::ours::is_our_table;
 use crate::query::{ComputedTable, GridTable, RowTable};
+use crate::storage::Place;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Inputs {
@@ -45,7 +42,9 @@ impl Inputs {
             self.is_marked |= is_our_table(table.as_ref());
             self.tables.push((table.schema(), left_out(table.as_ref())));
             if let Some(table) = table.downcast_ref::<GridTable>() {
-                self.places.extend(places_of(&table.grid()));
+                self.places.extend(
+                    Origin::of(&table.grid()).map(Origin::places).unwrap_or_default().to_vec(),
+                );
             } else if let Some(table) = table.downcast_ref::<RowTable>() {
                 self.places.extend(table.places());
             } else if let Some(table) = table.downcast_ref::<ComputedTable>() {
@@ -100,7 +99,9 @@ impl Inputs {
 }
 
 fn left_out(table: &dyn TableProvider) -> Vec<String> {
-    let source = table.downcast_ref::<GridTable>().map(|table| table.grid().source().clone());
-    let stores = source.as_deref().and_then(|source| (source as &dyn Any).downcast_ref::<Stores>());
-    stores.map(Stores::left_out).unwrap_or_default()
+    let grid = table.downcast_ref::<GridTable>().map(GridTable::grid);
+    match grid.as_deref().and_then(Origin::of) {
+        Some(Origin::Zarr(stores)) => stores.left_out(),
+        _ => Vec::new(),
+    }
 }

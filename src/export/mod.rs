@@ -29,12 +29,11 @@ use datafusion::optimizer::AnalyzerRule;
 
 use self::inputs::Inputs;
 use self::output::Output;
-#[cfg(feature = "cluster")]
 pub(crate) use self::parquet::shares::WRITE;
-use crate::formats::storage::{Place, redact};
-use crate::query::ours::Reach;
+use crate::query::rules::ours::Reach;
 use crate::query::session::{is_on_cluster, storage};
 use crate::query::{ComputedTable, GridTable};
+use crate::storage::{Place, redact};
 
 /// Why a cluster's client writes an export by itself.
 pub(crate) const LOCAL_WRITE: &str = "executors write only a folder of Parquet files, without PARTITIONED BY, of the filtered or computed rows of one of latticeql's tables";

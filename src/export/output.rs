@@ -3,7 +3,7 @@
 use datafusion::common::Result;
 
 use super::staging::StagedFile;
-use crate::formats::storage::{Place, Upload};
+use crate::storage::{Place, Upload};
 
 /// A file that does not show until it is finished.
 pub(super) struct Output {

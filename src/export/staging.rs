@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::{NamedTempFile, TempDir};
 
-use crate::formats::storage::{PARTIAL, partial_names, sync_folder};
+use crate::storage::{PARTIAL, partial_names, sync_folder};
 
 /// A destination, with links resolved so that they keep pointing at it.
 struct Destination {

@@ -5,7 +5,7 @@ use std::fmt;
 
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
 
-use super::nearest;
+use crate::errors::suggestion;
 
 /// An option's value. `OPTIONS` gives only text, so every reader below also parses text.
 #[derive(Clone, Debug, PartialEq)]
@@ -145,9 +145,7 @@ impl Options {
     /// Fails if an option was not taken.
     pub fn finish(self) -> Result<()> {
         let Some(unknown) = self.values.keys().next() else { return Ok(()) };
-        let hint = nearest(unknown, self.known.iter().copied())
-            .map(|name| format!(" Did you mean '{name}'?"))
-            .unwrap_or_default();
+        let hint = suggestion(unknown, self.known.iter().copied());
         let known = if self.known.is_empty() { "none".to_owned() } else { self.known.join(", ") };
         plan_err!("{}: unknown option '{unknown}'.{hint} Its options are: {known}", self.owner)
     }

@@ -5,15 +5,22 @@
 //! position, and is always an Arrow value. A format supplies axes, labels and a [`Source`] of
 //! values; selecting, tiling and building rows happen here, once.
 
+mod assemble;
 mod block;
 mod cuts;
-mod gather;
+mod describe;
+pub(crate) mod expression;
 mod keys;
 mod labels;
+mod layout;
+mod meter;
+pub(crate) mod ops;
+mod placement;
 mod positions;
 pub(crate) mod reduce;
 mod selection;
 mod source;
+mod tasks;
 mod tiling;
 
 use std::sync::{Arc, OnceLock};
@@ -21,16 +28,19 @@ use std::sync::{Arc, OnceLock};
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::common::{Result, exec_err};
 
+pub(crate) use assemble::Assembler;
 pub(crate) use block::Block;
 pub(crate) use cuts::Cuts;
-pub(crate) use gather::{Run, Window};
+pub(crate) use describe::describe;
 pub(crate) use keys::Key;
 pub(crate) use labels::{Labels, Sequence};
+pub(crate) use layout::Layout;
+pub(crate) use meter::{Counter, Meter, Unmetered};
+pub(crate) use placement::{Placement, Run};
 pub(crate) use positions::Positions;
 pub(crate) use selection::Selection;
-pub(crate) use source::{
-    Counter, Layout, Meter, Pacer, Reader, Request, Source, Unmetered, spawned,
-};
+pub(crate) use source::{Reader, Request, Source};
+pub(crate) use tasks::{Pacer, spawned};
 pub(crate) use tiling::Tiling;
 
 /// Key-value pairs, as Arrow keeps them on a schema or a field.
@@ -111,7 +121,6 @@ impl Grid {
     }
 
     /// The grid with one more column, which shows the position along an axis.
-    #[cfg(feature = "cluster")]
     pub fn with_positions(&self, axis: usize, name: &str) -> Result<Self> {
         let fields = self.schema.fields().iter().map(|field| field.as_ref().clone());
         let field = Field::new(name, Labels::POSITIONS.data_type(), false);

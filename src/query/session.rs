@@ -9,12 +9,12 @@ use datafusion::common::config::{ConfigEntry, ConfigExtension, ConfigOptions, Ex
 use datafusion::common::{Result, config_datafusion_err, config_err, plan_datafusion_err};
 use datafusion::execution::SessionState;
 
-use super::meter::Activity;
-use super::ours::Reach;
+use super::rules::ours::Reach;
+use super::scan::meter::Activity;
+use crate::errors::problem;
 use crate::formats::options::parse_bytes;
-use crate::formats::problem;
-use crate::formats::storage::{Background, DiskCache, Opened, Storage};
 use crate::formats::zarr::ChunkCache;
+use crate::storage::{Background, DiskCache, Opened, Storage};
 
 /// The variables of `SET latticeql.<name> = ...`.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
@@ -146,7 +146,6 @@ impl Resources {
     }
 
     /// The same threads and caches, with counts of their own.
-    #[cfg(feature = "cluster")]
     pub fn counting_apart(&self) -> Self {
         Self { activity: Arc::default(), ..self.clone() }
     }

@@ -22,7 +22,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::parts::{self, Batches, Parts, parts_of};
+use super::scan::parts;
+use super::scan::parts::{Batches, Parts, parts_of};
 use super::session::{Settings, is_on_cluster, state_of};
 use super::{ComputedTable, GridTable, execute_in_order};
 use crate::grid::{Layout, Meter, Positions, Selection};
@@ -32,7 +33,7 @@ const POSITION: &str = "latticeql position";
 
 /// Which rows of its table a share takes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) enum Part {
+pub(crate) enum Portion {
     All,
     /// Of a grid.
     Positions {
@@ -87,7 +88,7 @@ pub(crate) struct Shares {
     pub arguments: Value,
     /// Optimised plans. The parts are of the first one's only table.
     pub inputs: Vec<LogicalPlan>,
-    pub parts: Vec<Part>,
+    pub parts: Vec<Portion>,
     pub schema: SchemaRef,
     /// About how many there are.
     pub rows: usize,
@@ -100,7 +101,7 @@ pub(crate) fn wanted(state: &SessionState) -> Option<usize> {
 
 /// Cuts a selection into at most `most` parts of whole chunks, along the first axis that has enough
 /// of them, or else along the one that has the most.
-pub(crate) fn cut(selection: &Selection, layout: &Layout, most: usize) -> Vec<Part> {
+pub(crate) fn cut(selection: &Selection, layout: &Layout, most: usize) -> Vec<Portion> {
     let along = |axis: usize| {
         let positions = selection.positions(axis);
         let (mut parts, mut start, mut taken) = (Vec::new(), 0, 0);
@@ -109,7 +110,7 @@ pub(crate) fn cut(selection: &Selection, layout: &Layout, most: usize) -> Vec<Pa
             let last = positions.first_from(start, even).span().end - 1;
             let range = start..layout.cuts[axis].atom(last).end.min(positions.span().end);
             (start, taken) = (range.end, taken + positions.within(range.clone()).len());
-            parts.push(Part::Positions { axis, range });
+            parts.push(Portion::Positions { axis, range });
         }
         parts
     };
@@ -124,9 +125,9 @@ pub(crate) fn cut(selection: &Selection, layout: &Layout, most: usize) -> Vec<Pa
 }
 
 /// The part that holds some of an axis's selected positions, by their ranks.
-pub(crate) fn of_ranks(positions: &Positions, axis: usize, ranks: Range<usize>) -> Part {
+pub(crate) fn of_ranks(positions: &Positions, axis: usize, ranks: Range<usize>) -> Portion {
     let after = |count| positions.first_from(0, count).span().end;
-    Part::Positions { axis, range: after(ranks.start)..after(ranks.end) }
+    Portion::Positions { axis, range: after(ranks.start)..after(ranks.end) }
 }
 
 /// The scan beneath a plan that only filters and projects its rows.
@@ -157,7 +158,7 @@ pub(crate) async fn scan_apart(
         .unwrap_or(plan))
 }
 
-impl Part {
+impl Portion {
     fn select(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
         let narrowed = plan.transform_up(|plan| match plan {
             LogicalPlan::TableScan(scan) => {
@@ -207,7 +208,7 @@ impl Shares {
         task: Task,
         arguments: impl Serialize,
         inputs: &[&LogicalPlan],
-        parts: Vec<Part>,
+        parts: Vec<Portion>,
         schema: SchemaRef,
     ) -> Result<Self> {
         let arguments =
@@ -217,7 +218,7 @@ impl Shares {
     }
 
     pub fn into_plan(self) -> Result<LogicalPlan> {
-        super::unnamed::scan("shares", Arc::new(self))?.build()
+        super::tables::unnamed::scan("shares", Arc::new(self))?.build()
     }
 
     /// The rows of one share after another's.

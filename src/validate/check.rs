@@ -5,7 +5,8 @@ use std::path::Path;
 use datafusion::common::Result;
 
 use super::Status;
-use crate::formats::{problem, read_script};
+use crate::errors::problem;
+use crate::formats::read_script;
 
 macro_rules! built_in {
     ($($name:literal),* $(,)?) => {

@@ -14,10 +14,10 @@ use datafusion::execution::SessionState;
 pub(crate) use self::check::Check;
 pub(crate) use self::report::{Report, Status};
 pub(crate) use self::subject::Subject;
-use crate::formats::nearest;
+use crate::errors::suggestion;
 use crate::formats::options::Value;
-use crate::query::functions::{Argument, Arguments, Function};
 use crate::query::session::Resources;
+use crate::query::tables::functions::{Argument, Arguments, Function};
 use crate::query::{ComputedTable, Input};
 
 pub(crate) fn functions() -> Vec<Function> {
@@ -63,9 +63,7 @@ fn violations(state: &SessionState, mut call: Arguments) -> Result<Arc<dyn Table
         );
     };
     let Some(check) = checks.iter().find(|check| check.name == name) else {
-        let hint = nearest(&name, names())
-            .map(|name| format!(" Did you mean '{name}'?"))
-            .unwrap_or_default();
+        let hint = suggestion(&name, names());
         return plan_err!("violations: there is no check '{name}'.{hint} The checks are: {all}");
     };
     let (correlators, vevs) = Input::from_call(state, &mut call)?;

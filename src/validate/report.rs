@@ -13,7 +13,7 @@ use datafusion::common::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{Check, Subject};
-use crate::formats::{message, problem};
+use crate::errors::{message, problem};
 use crate::grid::spawned;
 
 /// One check is planned, on one core, while others run.

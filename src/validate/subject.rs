@@ -17,10 +17,11 @@ use datafusion::physical_plan::execute_stream;
 use futures::TryStreamExt;
 
 use super::Check;
+use crate::errors::{message, problem};
 use crate::formats::correlator::{Kind, headers_batch};
-use crate::formats::{message, problem};
+use crate::query::Input;
 use crate::query::session::Within;
-use crate::query::{Input, unnamed};
+use crate::query::tables::unnamed;
 
 /// What is being validated, in a session that knows no other tables.
 pub(crate) struct Subject {

@@ -30,7 +30,7 @@ fn files_become_tables_whose_names_need_no_quotes() {
     assert_has(&lab.run(&["absent.dat"]).err, &["absent.dat: no such file"]);
     let ran = lab.run(&["valdate", "corr.dat"]);
     assert_eq!(ran.status, Some(2));
-    assert_has(&ran.err, &["Did you mean validate?"]);
+    assert_has(&ran.err, &["Did you mean 'validate'?"]);
 }
 
 #[test]

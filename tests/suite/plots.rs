@@ -105,7 +105,7 @@ fn odd_results_are_drawn_or_refused_and_never_crash() {
         ("SELECT 1 WHERE false", "", "no rows"),
         ("SELECT -1.0", "OPTIONS (logy true)", "nothing to draw"),
         ("SELECT * FROM range(100000000000)", "", "at most 2097152 rows"),
-        (MASSES, "OPTIONS (y 'vlue')", "Did you mean value?"),
+        (MASSES, "OPTIONS (y 'vlue')", "Did you mean 'value'?"),
         (MASSES, "OPTIONS (width 100000)", "from 300 to 3000"),
         (MASSES, "OPTIONS (ymin 3, ymax 2)", "no range"),
         (

@@ -8,7 +8,7 @@ use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{Accumulator, AggregateUDF, Volatility, create_udaf};
 
 use crate::analysis::numerics::{gamma, jackknife};
-use crate::formats::problem;
+use crate::errors::problem;
 
 /// Each value after its sample's number or its Monte Carlo time.
 type Series = Vec<(i64, Option<f64>)>;

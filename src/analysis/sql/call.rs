@@ -12,10 +12,10 @@ use crate::analysis::binning::{Binning, REBIN_KEY};
 use crate::analysis::doubts;
 use crate::analysis::ensemble::Ensemble;
 use crate::analysis::vacuum::Vacuum;
+use crate::errors::{message, problem};
 use crate::formats::correlator::FIELDS;
-use crate::formats::{message, problem};
-use crate::query::functions::Arguments;
 use crate::query::session::Resources;
+use crate::query::tables::functions::Arguments;
 use crate::query::{Batches, ComputedTable, Input};
 
 pub(super) struct Call {

@@ -15,8 +15,8 @@ use crate::analysis::passes::Sums;
 use crate::analysis::vacuum::Vacuum;
 use crate::grid::Meter;
 use crate::query::Batches;
-use crate::query::functions::Arguments;
-use crate::query::meter::StatementMeter;
+use crate::query::scan::meter::StatementMeter;
+use crate::query::tables::functions::Arguments;
 
 /// A cell's error needs all its bins, so the matrix is taken a few rows at a time.
 const SLAB_BYTES: usize = 32 << 20;
@@ -27,13 +27,10 @@ pub(super) fn connected(
 ) -> Result<Arc<dyn TableProvider>> {
     let samples = arguments.named.take("samples")?.unwrap_or(false);
     let call = Call::new(state, arguments)?;
-    #[cfg(feature = "cluster")]
     let vevs = call.vevs.clone();
     Ok(call.table(no_rows(samples).schema, move |ensemble, vacuum| {
-        #[cfg(feature = "cluster")]
         let vevs = vevs.clone();
         async move {
-            #[cfg(feature = "cluster")]
             if let Some(shares) = shares::of(&ensemble, vevs, samples)? {
                 return shares.run(&ensemble.state).await;
             }
@@ -100,7 +97,6 @@ async fn slab(
 }
 
 /// On a cluster each executor takes some rows of the matrix, since a cell's error needs all its bins.
-#[cfg(feature = "cluster")]
 pub(crate) mod shares {
     use futures::FutureExt;
 
@@ -108,7 +104,7 @@ pub(crate) mod shares {
     use crate::analysis::shares::ensemble_of;
     use crate::formats::correlator::Kind;
     use crate::query::Input;
-    use crate::query::shares::{Part, Share, Shares, Task, wanted};
+    use crate::query::shares::{Portion, Share, Shares, Task, wanted};
 
     pub(crate) const CONNECTED: Task = Task { name: "connected", run: |share| run(share).boxed() };
 
@@ -137,7 +133,7 @@ pub(crate) mod shares {
             CONNECTED,
             arguments,
             &inputs,
-            vec![Part::All; shares],
+            vec![Portion::All; shares],
             no_rows(samples).schema,
         )
         .map(Some)

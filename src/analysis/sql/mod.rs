@@ -7,10 +7,9 @@ mod results;
 mod states;
 
 pub(crate) use aggregates::aggregates;
-#[cfg(feature = "cluster")]
 pub(crate) use connected::shares::CONNECTED;
 
-use crate::query::functions::Function;
+use crate::query::tables::functions::Function;
 
 pub(crate) fn functions() -> Vec<Function> {
     let function = |name, call| Function { name, takes_tables: true, call };

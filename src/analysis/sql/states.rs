@@ -14,7 +14,7 @@ use crate::analysis::doubts;
 use crate::analysis::numerics::fit::fit_samples;
 use crate::analysis::numerics::mass::Variant;
 use crate::analysis::spectrum::{Correlator, Settings, Spectrum};
-use crate::query::functions::Arguments;
+use crate::query::tables::functions::Arguments;
 
 type Table = Result<Arc<dyn TableProvider>>;
 

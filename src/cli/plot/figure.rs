@@ -257,7 +257,7 @@ impl Chart {
             });
             series.push((label(&parts.join(", ")), points.collect::<Vec<_>>()));
         }
-        series.sort_by(|a, b| crate::formats::storage::natural_order(&a.0, &b.0));
+        series.sort_by(|a, b| crate::storage::natural_order(&a.0, &b.0));
         let is_curve = |(_, points): &(String, Vec<Point>)| {
             points.len() > MANY_POINTS && points.is_sorted_by(|a, b| a.x < b.x)
         };

@@ -9,7 +9,7 @@ use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
 
 use super::figure::{Kind, Spec};
-use crate::formats::nearest;
+use crate::errors::suggestion;
 use crate::formats::zarr::COORDINATE_KEY;
 
 /// A key with more values than this makes a heat map, and not a series for each.
@@ -48,8 +48,7 @@ fn find(rows: &RecordBatch, name: &str) -> Result<usize> {
         rows.schema_ref().fields().iter().map(|field| field.name().as_str()).collect();
     let exact = names.iter().position(|own| *own == name);
     exact.or(names.iter().position(|own| own.eq_ignore_ascii_case(name))).ok_or_else(|| {
-        let hint = nearest(name, names.iter().copied()).map(|own| format!(" Did you mean {own}?"));
-        let (hint, all) = (hint.unwrap_or_default(), names.join(", "));
+        let (hint, all) = (suggestion(name, names.iter().copied()), names.join(", "));
         plan_datafusion_err!("there is no column '{name}' to draw.{hint} The columns are: {all}")
     })
 }

@@ -9,7 +9,7 @@ use crate::cli::help::{Entry, function_names};
 use crate::cli::lexer::{Kind, Token, keywords, quoted, tokens};
 use crate::cli::output::printable;
 use crate::cli::plot;
-use crate::formats::storage::{Place, natural_order};
+use crate::storage::{Place, natural_order};
 
 /// The words after which a table comes.
 const BEFORE_TABLE: [&str; 6] = ["from", "join", "copy", "into", "describe", "table"];

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use rand::distr::{Alphanumeric, SampleString};
 
 use crate::export::staging::StagedFolder;
-use crate::formats::storage::{PARTIAL, Place, Undo, sync_folder};
+use crate::storage::{PARTIAL, Place, Undo, sync_folder};
 
 pub(in crate::export) struct Folder {
     target: Place,

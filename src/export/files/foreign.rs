@@ -19,8 +19,8 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, collect}
 use crate::export::output::Output;
 use crate::export::staging::{StagedFolder, check_is_file};
 use crate::export::written_rows;
-use crate::formats::storage::{PARTIAL, Place};
 use crate::query::in_order_plan;
+use crate::storage::{PARTIAL, Place};
 
 const UPLOADED_AT_A_TIME: u64 = 4 << 20;
 

@@ -16,9 +16,9 @@ use self::folder::Folder;
 use self::foreign::Foreign;
 use super::inputs::Inputs;
 use super::parquet::{self, Parquet};
-use crate::formats::storage::Place;
 use crate::query::session::storage;
 use crate::query::{Batches, execute_in_order, plan_of_stream};
+use crate::storage::Place;
 
 /// Partitions whose files are written at once.
 const FILES_AT_ONCE: usize = 2;
@@ -98,7 +98,6 @@ async fn write_folder(
     Layout { keys, kept, .. }: Layout,
     folder: &Folder,
 ) -> Result<usize> {
-    #[cfg(feature = "cluster")]
     if let Format::Parquet(own) = format
         && let Some(count) = parquet::shares::copy(state, copy, own.grid_rows(), folder).await?
     {

@@ -22,8 +22,8 @@ use object_store::path::PathPart;
 
 use crate::export::bytes_of;
 use crate::formats::partitions::NULL_KEY;
-use crate::formats::storage::Scratch;
 use crate::query::Batches;
+use crate::storage::Scratch;
 
 /// Rows are gathered up to this many bytes before they are sorted into stretches.
 const GATHERED_BYTES: usize = 16 << 20;

@@ -31,7 +31,7 @@ use parking_lot::Mutex;
 
 use super::options::WriteOptions;
 use crate::grid::{Block, Positions};
-use crate::query::grid_rows::GridRows;
+use crate::query::bind::grid_rows::GridRows;
 
 /// The rows of a column that are made at a time.
 const PIECE_ROWS: usize = 1 << 16;

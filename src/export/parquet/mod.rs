@@ -2,7 +2,6 @@
 
 mod encode;
 mod options;
-#[cfg(feature = "cluster")]
 pub(super) mod shares;
 
 use std::pin::Pin;
@@ -25,11 +24,11 @@ use self::encode::{Encoder, RowGroup};
 use self::options::WriteOptions;
 use super::bytes_of;
 use super::output::Output;
-use crate::formats::storage::Place;
 use crate::grid::{Layout, Meter, Selection, Tiling, spawned};
-use crate::query::grid_rows::GridRows;
-use crate::query::meter::{StatementMeter, memory_limit};
+use crate::query::bind::grid_rows::GridRows;
+use crate::query::scan::meter::{StatementMeter, memory_limit};
 use crate::query::{Batches, execute_in_order};
+use crate::storage::Place;
 
 /// A file holds 32,767 row groups at most.
 const MAX_ROW_GROUPS: usize = 16_000;
@@ -67,7 +66,6 @@ impl Parquet {
         })
     }
 
-    #[cfg(feature = "cluster")]
     pub fn grid_rows(&self) -> Option<&GridRows> {
         self.rows.as_deref()
     }

@@ -9,7 +9,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::dml::CopyTo;
 
 use crate::formats::{EXPORT_VERSION, EXPORT_VERSION_KEY, partitions};
-use crate::query::grid_rows::GridRows;
+use crate::query::bind::grid_rows::GridRows;
 
 /// Says whether an export has every row of its table, unchanged. For people: no reader relies on it.
 const WHOLE_KEY: &str = "latticeql.whole_table";

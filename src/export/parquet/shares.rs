@@ -23,11 +23,11 @@ use serde::{Deserialize, Serialize};
 use super::Parquet;
 use crate::export::files::folder::Folder;
 use crate::export::written_rows;
-use crate::formats::storage::Address;
-use crate::query::grid_rows::GridRows;
+use crate::query::bind::grid_rows::GridRows;
 use crate::query::session::storage;
-use crate::query::shares::{self, Part, Share, Shares, Task};
+use crate::query::shares::{self, Portion, Share, Shares, Task};
 use crate::query::{Batches, RowTable};
+use crate::storage::Address;
 
 /// A large table gets files of about this many rows, up to [`MAX_FILES`].
 const FILE_ROWS: usize = 1 << 27;
@@ -69,7 +69,7 @@ async fn parts(
     copy: &CopyTo,
     rows: Option<&GridRows>,
     wanted: usize,
-) -> Result<Vec<Part>> {
+) -> Result<Vec<Portion>> {
     if let Some(GridRows { grid, selection, .. }) = rows {
         let layout = grid.layout(&grid.variables(0..grid.schema().fields().len()));
         let most = wanted.max((selection.cells() / FILE_ROWS).min(MAX_FILES));
@@ -84,7 +84,7 @@ async fn parts(
     let Some(table) = table.filter(|table| table.is::<RowTable>()) else { return Ok(Vec::new()) };
     let scan = shares::scan_apart(table.as_ref(), state, None, &[], None).await?;
     let count = scan.output_partitioning().partition_count();
-    Ok((0..count).map(|number| Part::Partition { number, of: wanted }).collect())
+    Ok((0..count).map(|number| Portion::Partition { number, of: wanted }).collect())
 }
 
 /// `None` if the statement is not on a cluster, or cannot be cut into shares.

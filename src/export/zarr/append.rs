@@ -85,7 +85,7 @@ async fn extend(state: &SessionState, grid: &Grid, input: &LogicalPlan) -> Resul
         cells = Cells::of_query(&plain, input, Some(&dims)).await?;
     }
     align(grid, &mut cells)
-        .map_err(|error| extension.root().problem(crate::formats::message(&error)))?;
+        .map_err(|error| extension.root().problem(crate::errors::message(&error)))?;
 
     for array in arrays.iter().filter(|array| array.writer.is_none() && !dims.contains(&array.name))
     {

@@ -13,8 +13,8 @@ use super::spool::Spool;
 use crate::formats::correlator::Kind;
 use crate::formats::zarr::write::ArrayWriter;
 use crate::grid::{Labels, Positions};
-use crate::query::grid_rows::GridRows;
-use crate::query::meter::memory_limit;
+use crate::query::bind::grid_rows::GridRows;
+use crate::query::scan::meter::memory_limit;
 
 #[derive(Clone, Debug)]
 pub(super) struct Dimension {

@@ -12,8 +12,8 @@ use super::gather::Labeller;
 use crate::formats::zarr::COORDINATE_KEY;
 use crate::formats::zarr::write::ArrayWriter;
 use crate::grid::{Labels, Meter, Positions, Selection, spawned};
-use crate::query::grid_rows::GridRows;
-use crate::query::meter::StatementMeter;
+use crate::query::bind::grid_rows::GridRows;
+use crate::query::scan::meter::StatementMeter;
 
 pub(super) struct Dense {
     rows: GridRows,

@@ -18,10 +18,10 @@ use self::cells::Cells;
 use self::options::WriteOptions;
 use super::inputs::Inputs;
 use super::staging::StagedFolder;
-use crate::formats::storage::Place;
 use crate::formats::zarr::Marker;
 use crate::formats::zarr::write::{Content, Draft, NewStore, StoreLock};
 use crate::query::session::storage;
+use crate::storage::Place;
 
 pub(super) async fn copy(state: &SessionState, copy: &CopyTo, inputs: &Inputs) -> Result<usize> {
     let options = WriteOptions::new(&copy.options)?;

@@ -28,10 +28,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::cells::{Dimension, files_in_flight};
 use super::gather::{Gather, Labeller};
-use crate::formats::storage::Scratch;
 use crate::formats::zarr::write::ArrayWriter;
 use crate::grid::{Pacer, spawned};
 use crate::query::{execute_in_order, plan_of_stream};
+use crate::storage::Scratch;
 
 /// The sort's memory when the session has no limit of its own.
 const SORT_BYTES: usize = 192 << 20;
@@ -279,7 +279,7 @@ impl Spool {
                     .1
                     .add(keys.iter().map(cell), &batch.column(1).slice(start, keys.len()))?
                 {
-                    return Err(writer.problem(crate::formats::message(&two_rows(
+                    return Err(writer.problem(crate::errors::message(&two_rows(
                         dimensions,
                         axes,
                         |at| region[at].start + offset(keys[row], at),

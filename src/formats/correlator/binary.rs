@@ -12,7 +12,7 @@ use super::options::Numbering;
 use super::probe::Probe;
 use super::values::{BinaryFile, BinaryFiles};
 use super::{CorrelatorOptions, Header, Kind};
-use crate::formats::problem;
+use crate::errors::problem;
 use crate::grid::{Axis, Column, Grid, Labels, Sequence};
 
 pub(super) fn open(kind: Kind, probes: Vec<Probe>, options: &CorrelatorOptions) -> Result<Grid> {

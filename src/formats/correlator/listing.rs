@@ -12,8 +12,8 @@ use super::options::Numbering;
 use super::parquet::read_schema;
 use super::probe::{Encoding, Probe, probe_all};
 use super::{CorrelatorOptions, FIELDS, Header, Kind, TextFiles};
-use crate::formats::storage::{Place, Storage};
-use crate::formats::{message, problem};
+use crate::errors::{message, problem};
+use crate::storage::{Place, Storage};
 
 /// What is known of one file.
 #[derive(Clone, Debug, Default)]

@@ -22,9 +22,9 @@ pub(crate) use self::parquet::ParquetFiles;
 use self::probe::{Encoding, Probe};
 pub(crate) use self::text::{TextFiles, TextPart};
 pub(crate) use self::values::BinaryFiles;
-use super::storage::Place;
 use super::zarr;
 use crate::grid::Grid;
+use crate::storage::Place;
 
 /// The files of a table, by what they turned out to be.
 pub(crate) enum Opened {

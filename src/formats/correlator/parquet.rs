@@ -12,7 +12,7 @@ use super::header::NBIN;
 use super::probe::Probe;
 use super::{CorrelatorOptions, FileRow, Kind};
 use crate::formats::partitions;
-use crate::formats::storage::{Place, Version};
+use crate::storage::{Place, Version};
 
 pub(super) fn is_parquet(start: &[u8]) -> bool {
     start.starts_with(b"PAR1")
@@ -60,7 +60,7 @@ impl ParquetFiles {
             }
         }
         let (place, schema, exported) =
-            first.ok_or_else(|| crate::formats::problem("the table", "has no files"))?;
+            first.ok_or_else(|| crate::errors::problem("the table", "has no files"))?;
         let metadata = exported.table_metadata(options).map_err(|cause| place.problem(cause))?;
         let files =
             probes.iter().map(|probe| (probe.place.clone(), probe.version.clone())).collect();

@@ -8,7 +8,7 @@ use super::header::HEADER_BYTES;
 use super::parquet::is_parquet;
 use super::text::is_text;
 use crate::formats::signature::foreign_format;
-use crate::formats::storage::{CONCURRENT_REQUESTS, Part, Place, Version};
+use crate::storage::{CONCURRENT_REQUESTS, Part, Place, Version};
 
 #[derive(Clone, Debug)]
 pub(super) struct Probe {
@@ -48,7 +48,6 @@ impl Probe {
         }
     }
 
-    #[cfg(feature = "cluster")]
     pub fn identity(&self) -> (Place, String) {
         (self.place.clone(), self.version.identity())
     }

@@ -19,8 +19,9 @@ use parking_lot::Mutex;
 use super::header::{HEADER_BYTES, NBIN};
 use super::probe::{Probe, probe_all};
 use super::{CorrelatorOptions, FileRow, Header, Kind, binary};
-use crate::formats::storage::{self, Access, CONCURRENT_REQUESTS, Place, Version};
-use crate::grid::{Counter, Grid, Layout, Reader, Request, Run, Selection, Source, Window};
+use crate::grid::{Counter, Grid, Layout, Placement, Reader, Request, Run, Selection, Source};
+use crate::storage;
+use crate::storage::{Access, CONCURRENT_REQUESTS, Place, Version};
 
 /// Maps kept between statements, which saves faulting their pages in again. Linux allows a process
 /// 65,530 maps by default.
@@ -97,7 +98,6 @@ impl BinaryFiles {
         &self.files
     }
 
-    #[cfg(feature = "cluster")]
     pub fn identities(&self) -> Vec<(Place, String)> {
         self.files.iter().map(|file| file.probe.identity()).collect()
     }
@@ -245,8 +245,8 @@ impl BinaryReader {
         let mut values = Vec::new();
         for (number, file) in source.files_of(tile) {
             let covered = |axis| if axis == 0 { file.bins.clone() } else { 0..usize::MAX };
-            let window = Window::new(tile, |axis| (covered(axis), source.strides[axis]));
-            if window.cells() == 0 {
+            let placement = Placement::new(tile, |axis| (covered(axis), source.strides[axis]));
+            if placement.cells() == 0 {
                 continue;
             }
             let path = file.probe.place.local_path();
@@ -257,19 +257,19 @@ impl BinaryReader {
             let swap = file.header.is_big_endian() != cfg!(target_endian = "big");
             if let Some(path) = path.filter(|_| !source.options.no_mmap) {
                 let map = source.map(number, path, self.access)?;
-                self.request.meter.add(Counter::BytesRead, 8 * window.cells());
+                self.request.meter.add(Counter::BytesRead, 8 * placement.cells());
                 if let Some(cells) =
-                    window.contiguous().filter(|cells| cells.len() == tile.cells() && !swap)
+                    placement.contiguous().filter(|cells| cells.len() == tile.cells() && !swap)
                 {
                     let bytes = map.slice(8 * cells.start..8 * cells.end);
                     let buffer = if may_borrow { bytes.into() } else { Buffer::from(&bytes[..]) };
                     return Ok(vec![Arc::new(Float64Array::new(ScalarBuffer::from(buffer), None))]);
                 }
                 values.resize(tile.cells(), 0.0);
-                window.for_each(|run| copy(run, &map, swap, &mut values));
+                placement.for_each(|run| copy(run, &map, swap, &mut values));
             } else {
                 values.resize(tile.cells(), 0.0);
-                self.read_unmapped(file, &window, swap, &mut values).await?;
+                self.read_unmapped(file, &placement, swap, &mut values).await?;
             }
         }
         Ok(vec![Arc::new(Float64Array::from(values))])
@@ -278,7 +278,7 @@ impl BinaryReader {
     async fn read_unmapped(
         &self,
         file: &BinaryFile,
-        window: &Window,
+        placement: &Placement,
         swap: bool,
         values: &mut [f64],
     ) -> Result<()> {
@@ -286,7 +286,7 @@ impl BinaryReader {
         let handle =
             place.local_path().map(|path| self.source.open_file(file, path)).transpose()?;
         let handle = handle.as_ref();
-        let reads = plan_reads(window, if handle.is_some() { LOCAL_GAP } else { REMOTE_GAP });
+        let reads = plan_reads(placement, if handle.is_some() { LOCAL_GAP } else { REMOTE_GAP });
         let mut replies = stream::iter(reads)
             .map(|(cells, runs)| async move {
                 let offset = (HEADER_BYTES + 8 * cells.start) as u64;
@@ -327,7 +327,7 @@ impl BinaryReader {
 }
 
 /// Ranges of stored values to read, each with the runs that it holds.
-fn plan_reads(window: &Window, gap: usize) -> Vec<(Range<usize>, Vec<Run>)> {
+fn plan_reads(placement: &Placement, gap: usize) -> Vec<(Range<usize>, Vec<Run>)> {
     let mut reads: Vec<(Range<usize>, Vec<Run>)> = Vec::new();
     let mut add = |run: Run| {
         let end = run.source + (run.len - 1) * run.source_step + 1;
@@ -342,7 +342,7 @@ fn plan_reads(window: &Window, gap: usize) -> Vec<(Range<usize>, Vec<Run>)> {
             _ => reads.push((run.source..end, vec![run])),
         }
     };
-    window.for_each(|run| {
+    placement.for_each(|run| {
         let most = if run.source_step > gap { 1 } else { MAX_READ_VALUES / run.source_step.max(1) };
         for skipped in (0..run.len).step_by(most) {
             let (source, target) =

@@ -10,7 +10,7 @@ use datafusion::execution::memory_pool::{
 use lru::LruCache;
 use parking_lot::Mutex;
 
-use crate::formats::storage::Version;
+use crate::storage::Version;
 
 /// What an entry takes besides its values.
 const ENTRY_BYTES: usize = 256;

@@ -18,9 +18,9 @@ use super::cf::{Decoding, wrapped};
 use super::element::{Element, Values};
 use super::json;
 use super::metadata::{ArrayInfo, Chunking, Sharding};
-use crate::formats::message;
-use crate::formats::storage::{Part, Place, Version};
+use crate::errors::message;
 use crate::grid::{Counter, Meter};
+use crate::storage::{Part, Place, Version};
 
 /// Shard indexes that one statement keeps.
 const KEPT_INDEXES: NonZeroUsize = NonZeroUsize::new(1024).unwrap();

@@ -10,7 +10,6 @@ use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::assemble::Assembler;
 use super::cf::{Decoding, calendar};
 use super::chunks::{Chunk, Fetcher, StoredArray};
 use super::hierarchy::{Hierarchy, Node, Witness};
@@ -20,9 +19,10 @@ use super::pick::{
     arrays_of, fits, fold_letters, inherit_time_units, largest, named_in, with_exported_dims,
 };
 use super::{MAX_COORDINATE_BYTES, ZarrOptions, borrow};
-use crate::formats::storage::{CONCURRENT_REQUESTS, FolderId, Place};
 use crate::formats::time::CfTime;
-use crate::grid::{Axis, Metadata, Positions, Selection, Window};
+use crate::grid::Assembler;
+use crate::grid::{Axis, Metadata, Placement, Positions, Selection};
+use crate::storage::{CONCURRENT_REQUESTS, FolderId, Place};
 
 /// Metadata of a Zarr table and of each of its arrays' columns: all attributes, as one JSON object.
 pub(crate) const ATTRIBUTES_KEY: &str = "latticeql.attributes";
@@ -160,8 +160,10 @@ impl Dataset {
                 Chunk::Values(values) => (values, 1),
                 Chunk::Fill(value) => (value, 0),
             };
-            values
-                .add(&chunk, &Window::new(&all, |_| (index * step..(index + 1) * step, stride)))?;
+            values.add(
+                &chunk,
+                &Placement::new(&all, |_| (index * step..(index + 1) * step, stride)),
+            )?;
         }
         values.finish()
     }

@@ -14,9 +14,9 @@ use super::MAX_METADATA_BYTES;
 use super::json::{self, Object};
 use super::marker::Marker;
 use super::metadata::ArrayInfo;
-use crate::formats::message;
+use crate::errors::message;
 use crate::formats::signature::{SIGNATURE_BYTES, foreign_format};
-use crate::formats::storage::{CONCURRENT_REQUESTS, Part, Place, Version};
+use crate::storage::{CONCURRENT_REQUESTS, Part, Place, Version};
 
 /// Groups nested deeper than this are taken for a loop of links.
 const MAX_DEPTH: usize = 32;

@@ -13,7 +13,7 @@ use super::cf::calendar;
 use super::chunks::Fetcher;
 use super::dataset::{Dataset, Member};
 use super::{ZarrOptions, json};
-use crate::formats::problem;
+use crate::errors::problem;
 use crate::formats::time::{Calendar, TimeStyle};
 use crate::grid::Axis;
 

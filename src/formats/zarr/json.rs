@@ -7,7 +7,7 @@ use datafusion::common::Result;
 use serde_json::Value;
 
 use super::MAX_METADATA_BYTES;
-use crate::formats::storage::{Part, Place};
+use crate::storage::{Part, Place};
 
 pub(super) type Object = serde_json::Map<String, Value>;
 

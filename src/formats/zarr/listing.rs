@@ -11,8 +11,8 @@ use datafusion::common::Result;
 use super::ZarrOptions;
 use super::hierarchy::{Hierarchy, Node};
 use super::metadata::ArrayInfo;
-use crate::formats::message;
-use crate::formats::storage::Storage;
+use crate::errors::message;
+use crate::storage::Storage;
 
 pub(crate) async fn list_arrays(
     storage: &Storage,

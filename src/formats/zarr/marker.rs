@@ -3,7 +3,7 @@
 use datafusion::common::Result;
 
 use super::dataset::Dataset;
-use crate::formats::storage::{Part, Place};
+use crate::storage::{Part, Place};
 
 pub(super) const MARKER_KEY: &str = ".latticeql-pending";
 

@@ -7,7 +7,6 @@
 //! [`join`] fits stores together, [`table`] makes a grid of them, and [`tiles`] fills the grid's
 //! tiles from chunks, under [`watch`].
 
-mod assemble;
 mod borrow;
 mod cache;
 mod cf;
@@ -38,7 +37,7 @@ pub(crate) use self::marker::Marker;
 pub(crate) use self::stores::Stores;
 pub(crate) use self::table::{LEFT_OUT_KEY, open};
 use super::options::Options;
-use super::storage::Place;
+use crate::storage::Place;
 
 /// The most dimensions of an array.
 const MAX_RANK: usize = 32;
@@ -108,7 +107,7 @@ impl ZarrOptions {
 
 /// Whether a name after `FROM` means a Zarr store.
 pub(crate) fn looks_like_store(name: &str) -> bool {
-    let path = super::storage::redact(name).to_lowercase();
+    let path = crate::storage::redact(name).to_lowercase();
     let is_named = path
         .split('/')
         .any(|part| [".zarr", ".zarr.zip", ".ozx"].iter().any(|end| part.ends_with(end)));

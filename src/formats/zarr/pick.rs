@@ -9,7 +9,7 @@ use super::element::Element;
 use super::hierarchy::{Hierarchy, Node};
 use super::json::Object;
 use super::metadata::ArrayInfo;
-use crate::formats::nearest;
+use crate::errors::suggestion;
 use crate::grid::Axis;
 
 /// The arrays and groups of a group; with `variables`, those and their dimensions' coordinates, with
@@ -40,11 +40,8 @@ pub(super) async fn arrays_of(
         requested.iter().find(|name| arrays.iter().all(|array| array.name() != *name))
     {
         let all = arrays_named(None).await.unwrap_or_default();
-        let hint = nearest(missing, all.iter().map(ArrayInfo::name))
-            .map(|name| format!(". Did you mean '{name}'?"));
-        return Err(store
-            .root
-            .problem(format!("has no variable '{missing}'{}", hint.unwrap_or_default())));
+        let hint = suggestion(missing, all.iter().map(ArrayInfo::name));
+        return Err(store.root.problem(format!("has no variable '{missing}'.{hint}")));
     }
     for array in &arrays {
         array.chunking().map_err(|cause| store.root.child(&array.path).problem(cause))?;

@@ -16,8 +16,8 @@ use super::hierarchy::Witness;
 use super::tiles::{self, MAX_BYTES_IN_FLIGHT};
 use super::watch::Watched;
 use super::{ChunkCache, ZarrOptions, table};
-use crate::formats::storage::{CONCURRENT_REQUESTS, Place};
 use crate::grid::{Axis, Counter, Cuts, Grid, Layout, Reader, Request, Selection, Source};
+use crate::storage::{CONCURRENT_REQUESTS, Place};
 
 /// Variables with different chunks share whole ones only in a large tile. Beyond this many bytes, or
 /// the cells of the largest chunk, a tile cuts through chunks.
@@ -111,7 +111,6 @@ impl Stores {
     }
 
     /// Each store with a digest of the versions of its metadata and coordinates.
-    #[cfg(feature = "cluster")]
     pub fn identities(&self) -> Vec<(Place, String)> {
         use md5::{Digest, Md5};
         let digest = |store: &Store| {

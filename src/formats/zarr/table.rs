@@ -14,9 +14,10 @@ use super::dataset::{Dataset, to_metadata};
 use super::join::Joint;
 use super::stores::{Store, Stores, Variable};
 use super::{ChunkCache, ZarrOptions};
-use crate::formats::storage::Place;
-use crate::formats::{check_export_version, problem};
+use crate::errors::problem;
+use crate::formats::check_export_version;
 use crate::grid::{Axis, Column, Grid, Labels, Unmetered};
+use crate::storage::Place;
 
 /// Metadata of a table: the arrays of its group that are not among its columns.
 pub(crate) const LEFT_OUT_KEY: &str = "latticeql.other_arrays";

@@ -9,13 +9,13 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::assemble::Assembler;
 use super::chunks::{Chunk, Fetcher, StoredArray};
 use super::sharing::SharedChunks;
 use super::stores::Stores;
 use super::watch::Watch;
-use crate::formats::storage::CONCURRENT_REQUESTS;
-use crate::grid::{Pacer, Reader, Request, Selection, Window, spawned};
+use crate::grid::Assembler;
+use crate::grid::{Pacer, Placement, Reader, Request, Selection, spawned};
+use crate::storage::CONCURRENT_REQUESTS;
 
 /// The most bytes of chunks that one tile has in flight.
 pub(super) const MAX_BYTES_IN_FLIGHT: usize = 32 << 20;
@@ -79,35 +79,35 @@ impl ChunkReader {
             .min((MAX_BYTES_IN_FLIGHT / first.chunk_bytes()).max(request.threads))
             .max(1);
         let _held = request.meter.reserve_if_large(in_flight * first.chunk_bytes())?;
-        let mut add = |piece: &Piece, window: Window, chunk: Chunk| match chunk {
-            Chunk::Values(chunk) => values.add(&chunk, &window),
-            Chunk::Fill(value) => values.add(&value, &self.0.window(tile, piece, true)),
+        let mut add = |piece: &Piece, placement: Placement, chunk: Chunk| match chunk {
+            Chunk::Values(chunk) => values.add(&chunk, &placement),
+            Chunk::Fill(value) => values.add(&value, &self.0.placement(tile, piece, true)),
         };
         if in_flight == 1 {
             let mut pacer = Pacer::new();
             for piece in pieces {
-                let window = self.0.window(tile, &piece, false);
-                let chunk = self.0.chunk(&piece, window.cells(), tile.cells()).await?;
-                add(&piece, window, chunk)?;
+                let placement = self.0.placement(tile, &piece, false);
+                let chunk = self.0.chunk(&piece, placement.cells(), tile.cells()).await?;
+                add(&piece, placement, chunk)?;
                 pacer.pace().await;
             }
         } else {
             // Each chunk is a task of its own, so that chunks are decoded on all cores.
             let spawn = |piece: Piece| {
-                let (statement, window, tile_cells) =
-                    (self.0.clone(), self.0.window(tile, &piece, false), tile.cells());
+                let (statement, placement, tile_cells) =
+                    (self.0.clone(), self.0.placement(tile, &piece, false), tile.cells());
                 let task = async move {
                     statement
-                        .chunk(&piece, window.cells(), tile_cells)
+                        .chunk(&piece, placement.cells(), tile_cells)
                         .await
-                        .map(|chunk| (piece, window, chunk))
+                        .map(|chunk| (piece, placement, chunk))
                 };
                 spawned(task)
             };
             let mut chunks = stream::iter(pieces).map(spawn).buffer_unordered(in_flight);
             while let Some(done) = chunks.next().await {
-                let (piece, window, chunk) = done?;
-                add(&piece, window, chunk)?;
+                let (piece, placement, chunk) = done?;
+                add(&piece, placement, chunk)?;
             }
         }
         values.finish()
@@ -174,10 +174,10 @@ impl Statement {
     }
 
     /// The cells of a selection in a chunk, which is one repeated value if `is_fill`.
-    fn window(&self, selection: &Selection, piece: &Piece, is_fill: bool) -> Window {
+    fn placement(&self, selection: &Selection, piece: &Piece, is_fill: bool) -> Placement {
         let stored = &self.source.stores[piece.store].variables[piece.variable];
         let chunk = stored.array.as_ref().map_or(&[][..], StoredArray::chunk);
-        Window::new(selection, |axis| {
+        Placement::new(selection, |axis| {
             let span = self.span(piece.store, axis);
             let Some(dim) = stored.dims[axis] else { return (span, 0) };
             let start = span.start + piece.indices[dim] * chunk[dim];
@@ -201,7 +201,7 @@ impl Statement {
         let total = if tile_cells == selection.cells() {
             cells
         } else {
-            self.window(selection, piece, true).cells()
+            self.placement(selection, piece, true).cells()
         };
         let key = (piece.store, piece.variable, array.number(&piece.indices));
         match (cells < total)

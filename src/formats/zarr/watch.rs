@@ -20,7 +20,7 @@ use serde_json::Value;
 use super::dataset::{Dataset, Member};
 use super::json;
 use super::marker::Marker;
-use crate::formats::storage::{Place, Version};
+use crate::storage::{Place, Version};
 
 /// xarray may write a variable again just before it lengthens the others.
 const WAITS_FOR_GROWTH: [Duration; 3] =

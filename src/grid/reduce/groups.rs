@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::kernels::Rows;
+use super::kernels::GroupMap;
 use crate::grid::{Cuts, Positions, Selection};
 
 /// Positions, and how many come before each of them.
@@ -164,8 +164,8 @@ pub(crate) struct Target<'a> {
 
 impl Target<'_> {
     /// Describes a tile as rows that are as long as they can be.
-    pub fn rows(&self, tile: &Selection) -> Rows {
-        let mut rows = Rows { len: 1, spread: false, groups: vec![0] };
+    pub fn rows(&self, tile: &Selection) -> GroupMap {
+        let mut rows = GroupMap { len: 1, spread: false, groups: vec![0] };
         for axis in tile.free_axes().rev() {
             let (own, (wanted, stride), extent) =
                 (&self.grouping.axes[axis], &self.axes[axis], tile.extent(axis));

@@ -11,7 +11,7 @@ const LANES: usize = 16;
 
 /// Which group each cell of a tile belongs to. The tile is a series of rows of equal length.
 #[derive(Debug)]
-pub(crate) struct Rows {
+pub(crate) struct GroupMap {
     pub len: usize,
     /// The cells of a row go to consecutive groups; otherwise they all go to one.
     pub spread: bool,
@@ -30,7 +30,7 @@ pub(crate) trait Kernel<T> {
 #[multiversion(targets("x86_64+avx512f+avx512vl+avx512dq+avx512bw", "x86_64+avx2"))]
 pub(crate) fn accumulate<T, K: Kernel<T>>(
     kernel: &mut K,
-    rows: &Rows,
+    rows: &GroupMap,
     values: &[T],
     nulls: Option<&NullBuffer>,
 ) {

@@ -8,7 +8,7 @@ use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Float64Type, Int64Type, UInt64Type};
 use datafusion::common::Result;
 
-use super::kernels::{Kernel, Moments, Rows, Totals, accumulate};
+use super::kernels::{GroupMap, Kernel, Moments, Totals, accumulate};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Statistic {
@@ -112,7 +112,7 @@ impl Reducer {
     /// Adds a tile's values. Cells that `mask` leaves out count as NULL.
     pub fn update(
         &mut self,
-        rows: &Rows,
+        rows: &GroupMap,
         values: &ArrayRef,
         mask: Option<&BooleanBuffer>,
     ) -> Result<()> {
@@ -142,7 +142,12 @@ impl Reducer {
         Ok(())
     }
 
-    fn reduce(&mut self, rows: &Rows, values: &ArrayRef, nulls: Option<&NullBuffer>) -> Result<()> {
+    fn reduce(
+        &mut self,
+        rows: &GroupMap,
+        values: &ArrayRef,
+        nulls: Option<&NullBuffer>,
+    ) -> Result<()> {
         let bits: &[i64] = match self.class {
             Class::Float => bytemuck::cast_slice(values.as_primitive::<Float64Type>().values()),
             Class::Signed => values.as_primitive::<Int64Type>().values(),

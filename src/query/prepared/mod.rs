@@ -1,7 +1,7 @@
 //! Statements that are planned once and then called with values.
 
+mod lookup;
 mod parameters;
-mod window;
 
 use std::fmt;
 use std::sync::Arc;
@@ -16,10 +16,10 @@ use datafusion::prelude::SessionContext;
 use datafusion::sql::parser::Statement;
 use futures::{TryStreamExt, stream};
 
+use self::lookup::Lookup;
 use self::parameters::Parameters;
-use self::window::WindowQuery;
 use super::execute_in_order;
-use super::guards::{check_depth, stop_doubling};
+use super::rules::guards::{check_depth, stop_doubling};
 
 /// A statement with parameters `$1`, `$2`, ..., planned and checked once.
 ///
@@ -41,7 +41,7 @@ pub struct Prepared {
     plan: LogicalPlan,
     schema: SchemaRef,
     parameters: Parameters,
-    window: Option<WindowQuery>,
+    window: Option<Lookup>,
 }
 
 impl Prepared {
@@ -69,7 +69,7 @@ impl Prepared {
             return plan_err!("a {} statement cannot be prepared", statement.name());
         }
         let parameters = Parameters::of(&plan, declared)?;
-        let window = WindowQuery::new(&state, &stop_doubling(plan.clone())?.data, &parameters);
+        let window = Lookup::new(&state, &stop_doubling(plan.clone())?.data, &parameters);
         // Corrections may change a column's type. They fail where a parameter has none yet.
         let analyzed =
             state.analyzer().execute_and_check(plan.clone(), state.config_options(), |_, _| {});
@@ -145,7 +145,7 @@ impl Prepared {
 
     /// Makes the next call look at the table's storage again.
     pub(crate) fn expire(&self) {
-        self.window.iter().for_each(WindowQuery::expire);
+        self.window.iter().for_each(Lookup::expire);
     }
 
     pub(crate) fn plan(&self) -> &LogicalPlan {

@@ -8,7 +8,7 @@ use datafusion::common::Result;
 use flate2::write::MultiGzDecoder;
 
 use crate::formats::correlator::probe::Probe;
-use crate::formats::storage::Part;
+use crate::storage::Part;
 
 /// The text that one block answers for.
 pub(super) const BLOCK_BYTES: usize = 1 << 20;

@@ -16,14 +16,14 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::blocks::{BLOCK_BYTES, Block, Input};
 use super::dialect::Dialect;
 use super::rows::{Fault, Parser, Rows};
+use crate::errors::problem;
 use crate::formats::correlator::header::{LT, NBIN, NBL, NOP};
 use crate::formats::correlator::kind::Role;
 use crate::formats::correlator::options::Numbering;
 use crate::formats::correlator::probe::Probe;
 use crate::formats::correlator::{CorrelatorOptions, FileRow, Kind};
-use crate::formats::problem;
-use crate::formats::storage::Place;
 use crate::grid::{Counter, Metadata, Meter, spawned};
+use crate::storage::Place;
 
 /// Weighs text against cells in the progress of a statement.
 const TYPICAL_LINE_BYTES: usize = 32;
@@ -158,7 +158,6 @@ impl TextFiles {
         self.files.iter().map(|file| file.input.probe.place.clone()).collect()
     }
 
-    #[cfg(feature = "cluster")]
     pub fn identities(&self) -> Vec<(Place, String)> {
         self.files.iter().map(|file| file.input.probe.identity()).collect()
     }

@@ -3,7 +3,7 @@
 use bytes::{Buf, Bytes};
 
 use crate::formats::zarr::element::Values;
-use crate::grid::{Positions, Selection, Window};
+use crate::grid::{Placement, Positions, Selection};
 
 /// The `vlen` codecs: a count, then each item after its length.
 pub(super) fn items(mut bytes: Bytes, cells: usize) -> Result<Vec<Bytes>, String> {
@@ -39,7 +39,7 @@ pub(super) fn transpose(
         axes[axis] = (shape[stored], shape[stored + 1..].iter().product());
     }
     let all = Selection::new(axes.iter().map(|(len, _)| Positions::from(0..*len)).collect());
-    let window = Window::new(&all, |axis| (0..axes[axis].0, axes[axis].1));
+    let window = Placement::new(&all, |axis| (0..axes[axis].0, axes[axis].1));
     Ok(match values {
         Values::Packed(bytes) if bytes.is_empty() || !bytes.len().is_multiple_of(all.cells()) => {
             return Err(format!(

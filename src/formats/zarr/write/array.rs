@@ -12,7 +12,7 @@ use super::values::{encode, to_stored};
 use crate::formats::zarr::cf::Decoding;
 use crate::formats::zarr::chunks::{Chunk, Fetcher, StoredArray};
 use crate::formats::zarr::element::Values;
-use crate::grid::{Positions, Run, Selection, Unmetered, Window};
+use crate::grid::{Placement, Positions, Run, Selection, Unmetered};
 
 /// Works in *axes*: the array's dimensions in the table's order, which may not be the array's own.
 pub(crate) struct ArrayWriter {
@@ -159,7 +159,7 @@ impl ArrayWriter {
             return Ok(None);
         }
         let cells: usize = chunk.iter().product();
-        let window = Window::new(region, |axis| {
+        let window = Placement::new(region, |axis| {
             let dim = self.dims[axis];
             (
                 indices[dim] * chunk[dim]..(indices[dim] + 1) * chunk[dim],
@@ -198,7 +198,13 @@ impl ArrayWriter {
 }
 
 /// `base`, `repeat` times over, with the window's cells taken from `values`.
-fn overlay(base: Values, repeat: usize, values: &Values, window: &Window, width: usize) -> Values {
+fn overlay(
+    base: Values,
+    repeat: usize,
+    values: &Values,
+    window: &Placement,
+    width: usize,
+) -> Values {
     match (base, values) {
         (Values::Packed(base), Values::Packed(values)) => {
             let mut chunk = base.repeat(repeat);

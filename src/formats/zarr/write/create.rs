@@ -7,7 +7,6 @@ use datafusion::common::Result;
 use serde_json::{Value, json};
 
 use super::{ArrayWriter, attributes};
-use crate::formats::storage::Place;
 use crate::formats::time::Calendar;
 use crate::formats::zarr::cf::{Decoding, NAN_IS_VALUE};
 use crate::formats::zarr::chunks::StoredArray;
@@ -17,6 +16,7 @@ use crate::formats::zarr::json::{self, Object};
 use crate::formats::zarr::metadata::ArrayInfo;
 use crate::formats::zarr::{CALENDAR_KEY, FILL_KEY};
 use crate::formats::{EXPORT_VERSION, EXPORT_VERSION_KEY};
+use crate::storage::Place;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Compressor {

@@ -5,19 +5,17 @@
 //! replacing the consolidated metadata, which xarray and we read first. A store without any gets it
 //! for that moment.
 
-use std::any::Any;
-
 use datafusion::common::Result;
 use serde_json::{Value, json};
 
 use super::{ArrayWriter, is_store};
-use crate::formats::storage::{Place, Undo};
+use crate::formats::Origin;
 use crate::formats::zarr::dataset::{Dataset, Member};
 use crate::formats::zarr::hierarchy::Hierarchy;
 use crate::formats::zarr::json::{read, write};
-use crate::formats::zarr::stores::Stores;
 use crate::formats::zarr::{Marker, ZarrOptions};
 use crate::grid::Grid;
+use crate::storage::{Place, Undo};
 
 pub(crate) struct Extension<'a> {
     dataset: &'a Dataset,
@@ -37,11 +35,11 @@ impl<'a> Extension<'a> {
     /// Fails unless the grid is of one store, and not of a group within one.
     pub async fn new(grid: &'a Grid) -> Result<Self> {
         let refuse = |cause: &str| {
-            crate::formats::problem(grid.source().name(), format!("cannot be appended to: {cause}"))
+            crate::errors::problem(grid.source().name(), format!("cannot be appended to: {cause}"))
         };
-        let stores: &Stores = (grid.source().as_ref() as &dyn Any)
-            .downcast_ref()
-            .ok_or_else(|| refuse("it is no Zarr store"))?;
+        let Some(Origin::Zarr(stores)) = Origin::of(grid) else {
+            return Err(refuse("it is no Zarr store"));
+        };
         let [store] = &stores.stores[..] else {
             return Err(refuse("the table has several stores. Make one of the last store alone"));
         };

@@ -8,8 +8,8 @@ use datafusion::error::DataFusionError;
 use rustix::process::{Pid, test_kill_process};
 use serde::{Deserialize, Serialize};
 
-use crate::formats::storage::{Part, Place, Undo, Version};
 use crate::formats::zarr::marker::Marker;
+use crate::storage::{Part, Place, Undo, Version};
 
 pub(super) const LOCK_KEY: &str = ".latticeql-lock";
 

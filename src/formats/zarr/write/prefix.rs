@@ -7,9 +7,9 @@ use datafusion::common::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::lock::LOCK_KEY;
-use crate::formats::message;
-use crate::formats::storage::{CONCURRENT_REQUESTS, Place, Undo};
+use crate::errors::message;
 use crate::formats::zarr::marker::{MARKER_KEY, Marker, waiting_room};
+use crate::storage::{CONCURRENT_REQUESTS, Place, Undo};
 
 /// The documents by which a reader opens a group or an array.
 const ENTRANCES: [&str; 4] = ["zarr.json", ".zmetadata", ".zgroup", ".zarray"];

@@ -1,0 +1,45 @@
+//! How a problem is worded.
+
+use std::fmt::Display;
+
+use datafusion::error::DataFusionError;
+
+/// The error for bad input: where, then what.
+pub(crate) fn problem(place: impl Display, cause: impl Display) -> DataFusionError {
+    DataFusionError::Execution(format!("{place}: {cause}"))
+}
+
+/// An error's text without the prefixes that DataFusion puts before it.
+pub(crate) fn message(error: &DataFusionError) -> String {
+    match error.find_root() {
+        DataFusionError::Execution(text) | DataFusionError::Plan(text) => text.clone(),
+        DataFusionError::External(error) => error.to_string(),
+        DataFusionError::SchemaError(error, _) => error.to_string(),
+        DataFusionError::SQL(error, _) => error.to_string(),
+        other => other.strip_backtrace(),
+    }
+}
+
+/// The candidate that a misspelt name most likely meant.
+pub(crate) fn nearest<'a>(
+    name: &str,
+    candidates: impl IntoIterator<Item = &'a str>,
+) -> Option<&'a str> {
+    let name = name.to_lowercase();
+    let scored = candidates.into_iter().map(|candidate| {
+        (strsim::normalized_damerau_levenshtein(&name, &candidate.to_lowercase()), candidate)
+    });
+    scored
+        .filter(|(score, _)| *score >= 0.5)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, best)| best)
+}
+
+/// Follows a full stop. Empty if no candidate is near.
+pub(crate) fn suggestion<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
+    nearest(name, candidates).map(|meant| did_you_mean(format!("'{meant}'"))).unwrap_or_default()
+}
+
+pub(crate) fn did_you_mean(meant: impl Display) -> String {
+    format!(" Did you mean {meant}?")
+}

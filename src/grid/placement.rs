@@ -1,0 +1,157 @@
+//! Walks the cells that a tile takes from a stored array, in runs that can be copied at once.
+
+use std::ops::Range;
+
+use super::{Positions, Selection};
+
+/// `len` cells that lie `source_step` apart in the stored array and `target_step` apart in the tile.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Run {
+    pub source: usize,
+    pub source_step: usize,
+    pub target: usize,
+    pub target_step: usize,
+    pub len: usize,
+}
+
+impl Run {
+    pub fn is_contiguous(&self) -> bool {
+        self.len == 1 || (self.source_step == 1 && self.target_step == 1)
+    }
+
+    /// The `(source, target)` offsets of every cell.
+    pub fn cells(self) -> impl Iterator<Item = (usize, usize)> {
+        (0..self.len)
+            .map(move |n| (self.source + n * self.source_step, self.target + n * self.target_step))
+    }
+
+    pub fn copy<T: Copy>(self, source: &[T], target: &mut [T]) {
+        if self.is_contiguous() {
+            target[self.target..][..self.len].copy_from_slice(&source[self.source..][..self.len]);
+        } else {
+            self.cells().for_each(|(from, to)| target[to] = source[from]);
+        }
+    }
+}
+
+/// The part of a tile that one stored array (a file or a chunk) holds.
+#[derive(Debug)]
+pub(crate) struct Placement {
+    /// Axes with several positions in the placement, merged where their cells follow each other.
+    dims: Vec<Dim>,
+    source: usize,
+    target: usize,
+    cells: usize,
+}
+
+#[derive(Debug)]
+struct Dim {
+    /// Relative to the first selected position.
+    positions: Positions,
+    source_stride: usize,
+    target_stride: usize,
+}
+
+impl Placement {
+    /// `stored(axis)` gives the positions that the array covers along a grid axis and its stride
+    /// there, in cells. A stride of 0 repeats the array along the axis.
+    pub fn new(tile: &Selection, stored: impl Fn(usize) -> (Range<usize>, usize)) -> Self {
+        let mut placement = Self { dims: Vec::new(), source: 0, target: 0, cells: 1 };
+        for axis in tile.free_axes() {
+            let group = || (axis..tile.rank()).filter(|&own| tile.leader(own) == axis).map(&stored);
+            let covered = group().fold(0..usize::MAX, |both, (range, _)| {
+                both.start.max(range.start)..both.end.min(range.end)
+            });
+            let positions = tile.positions(axis).within(covered);
+            placement.cells *= positions.len();
+            if positions.is_empty() {
+                break;
+            }
+            let first = positions.span().start;
+            let target_stride = tile.cells_from(axis + 1);
+            placement.source +=
+                group().map(|(range, by)| (first - range.start) * by).sum::<usize>();
+            placement.target += tile.positions(axis).within(0..first).len() * target_stride;
+            if positions.len() > 1 {
+                let runs = positions.runs().iter().map(|run| run.start - first..run.end - first);
+                let source_stride = group().map(|(_, stride)| stride).sum();
+                placement.push(Dim { positions: runs.collect(), source_stride, target_stride });
+            }
+        }
+        placement
+    }
+
+    fn push(&mut self, inner: Dim) {
+        let len = inner.positions.len();
+        match self.dims.last_mut() {
+            Some(outer)
+                if inner.positions.runs().len() == 1
+                    && outer.source_stride == len * inner.source_stride
+                    && outer.target_stride == len * inner.target_stride =>
+            {
+                let runs = outer.positions.runs().iter().map(|run| run.start * len..run.end * len);
+                *outer = Dim { positions: runs.collect(), ..inner };
+            }
+            _ => self.dims.push(inner),
+        }
+    }
+
+    pub fn cells(&self) -> usize {
+        self.cells
+    }
+
+    /// The stored cells, if they are one unbroken range that comes in the tile's order.
+    pub fn contiguous(&self) -> Option<Range<usize>> {
+        let unbroken = match &self.dims[..] {
+            [] => true,
+            [dim] => dim.source_stride == 1 && dim.positions.runs().len() == 1,
+            _ => false,
+        };
+        unbroken.then_some(self.source..self.source + self.cells)
+    }
+
+    /// Copies cells of `width` bytes each.
+    pub fn copy_bytes(&self, width: usize, source: &[u8], target: &mut [u8]) {
+        fn copy<const WIDTH: usize>(placement: &Placement, source: &[u8], target: &mut [u8]) {
+            let (source, target) = (source.as_chunks::<WIDTH>().0, target.as_chunks_mut().0);
+            placement.for_each(|run| run.copy(source, target));
+        }
+        match width {
+            1 => copy::<1>(self, source, target),
+            2 => copy::<2>(self, source, target),
+            4 => copy::<4>(self, source, target),
+            8 => copy::<8>(self, source, target),
+            _ => self.for_each(|run| {
+                run.cells().for_each(|(from, to)| {
+                    target[to * width..][..width].copy_from_slice(&source[from * width..][..width])
+                });
+            }),
+        }
+    }
+
+    pub fn for_each(&self, mut visit: impl FnMut(Run)) {
+        if self.cells > 0 {
+            walk(&self.dims, self.source, self.target, &mut visit);
+        }
+    }
+}
+
+fn walk(dims: &[Dim], source: usize, mut target: usize, visit: &mut impl FnMut(Run)) {
+    match dims {
+        [] => visit(Run { source, source_step: 1, target, target_step: 1, len: 1 }),
+        [last] => {
+            let (source_step, target_step) = (last.source_stride, last.target_stride);
+            for run in last.positions.runs() {
+                let source = source + run.start * source_step;
+                visit(Run { source, source_step, target, target_step, len: run.len() });
+                target += run.len() * target_step;
+            }
+        }
+        [outer, inner @ ..] => {
+            for position in outer.positions.iter() {
+                walk(inner, source + position * outer.source_stride, target, visit);
+                target += outer.target_stride;
+            }
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! Works around: intervals are compared by months, then days, then nanoseconds, and a duration
+//! becomes an interval of nanoseconds alone. So any duration is less than `INTERVAL '1 day'`. And a
+//! window cannot be ordered by a duration.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, IntervalMonthDayNanoArray};
+use datafusion::arrow::datatypes::{DataType, IntervalMonthDayNano, IntervalUnit};
+use datafusion::common::{DFSchema, Result, ScalarValue, exec_datafusion_err};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+    Volatility, lit,
+};
+
+use crate::formats::time::{DAY, Span};
+use crate::query::rules::rewrite::casts::explicit;
+use crate::query::rules::rewrite::{Operand, Relation, Rule};
+
+pub(crate) struct Intervals;
+
+impl Rule for Intervals {
+    fn operands(&self, relation: Relation, operands: &mut [Operand]) -> Result<bool> {
+        let is_duration = |own: &Operand| matches!(own.data_type(), DataType::Duration(_));
+        let is_interval = |own: &Operand| matches!(own.data_type(), DataType::Interval(_));
+        let is_text = |own: &Operand| own.constant().is_some_and(|own| own.data_type().is_string());
+        let has = |test: &dyn Fn(&Operand) -> bool| operands.iter().any(test);
+        let is_affected = match relation {
+            _ if relation.is_comparison() => {
+                has(&is_interval) || (has(&is_duration) && has(&is_text))
+            }
+            _ if relation.is_choice() => has(&is_interval) && has(&is_duration),
+            _ => false,
+        };
+        if !is_affected || operands.iter().all(|own| is_even(&own.expr)) {
+            return Ok(false);
+        }
+        for operand in
+            operands.iter_mut().filter(|own| is_duration(own) || is_interval(own) || is_text(own))
+        {
+            let value = operand.constant();
+            if value.as_ref().and_then(Span::of).is_some_and(|span| span.months != 0) {
+                log::warn!(
+                    "a month counts as 30 days where lengths of time are compared. Write the interval in days"
+                );
+            }
+            operand.change(|own| function().call(vec![value.map_or(own, lit)]))?;
+        }
+        Ok(true)
+    }
+}
+
+/// Gives a window the instant that lies each duration after 1970.
+pub(crate) fn order_by_durations(expr: &mut Expr, schema: &DFSchema) -> bool {
+    let Expr::WindowFunction(window) = expr else { return false };
+    let Some(key) = window.params.order_by.first_mut() else { return false };
+    let Ok(DataType::Duration(unit)) = key.expr.get_type(schema) else { return false };
+    key.expr =
+        explicit(explicit(key.expr.clone(), &DataType::Int64), &DataType::Timestamp(unit, None));
+    true
+}
+
+/// A length of time as whole days and the rest of a day, which compare as they should.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct EvenInterval(Signature);
+
+pub(super) fn function() -> Arc<ScalarUDF> {
+    Arc::new(EvenInterval(Signature::any(1, Volatility::Immutable)).into())
+}
+
+fn is_even(expr: &Expr) -> bool {
+    matches!(expr, Expr::ScalarFunction(call) if call.func.inner().is::<EvenInterval>())
+}
+
+fn even(lengths: &ArrayRef) -> Result<IntervalMonthDayNanoArray> {
+    let even = |row| {
+        let value = ScalarValue::try_from_array(lengths, row)?;
+        let interval = Span::of(&value).and_then(|span| {
+            let length = i128::from(span.months) * 30 * DAY + span.nanoseconds;
+            let (days, rest) = (length.div_euclid(DAY), length.rem_euclid(DAY));
+            Some(IntervalMonthDayNano::new(0, days.try_into().ok()?, rest as i64))
+        });
+        let invalid =
+            || exec_datafusion_err!("'{value}' is no length of time that can be compared");
+        (!value.is_null()).then(|| interval.ok_or_else(invalid)).transpose()
+    };
+    (0..lengths.len()).map(even).collect()
+}
+
+impl ScalarUDFImpl for EvenInterval {
+    fn name(&self) -> &str {
+        "even_interval"
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.0
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(DataType::Interval(IntervalUnit::MonthDayNano))
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        Ok(ColumnarValue::Array(Arc::new(even(&call.args[0].to_array(call.number_rows)?)?)))
+    }
+}

@@ -1,0 +1,84 @@
+//! Guards against faults of DataFusion 55. Each file says what it works around.
+//!
+//! After an upgrade of DataFusion, take a guard out: if `tests/sql/guards.slt` still passes, it can go.
+
+mod changed_files;
+mod clauses;
+mod depth;
+mod expansion;
+mod extremes;
+mod grouping_sets;
+mod intervals;
+mod lost_orders;
+mod metadata;
+mod null_in_list;
+mod opaque;
+mod order_keys;
+mod projections;
+mod scans;
+mod try_cast;
+mod zeros;
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::common::tree_node::Transformed;
+use datafusion::logical_expr::{LogicalPlan, ScalarUDF};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
+
+pub(crate) use self::clauses::IgnoredClauses;
+pub(crate) use self::clauses::TableClauses;
+pub(crate) use self::depth::check_depth;
+pub(crate) use self::expansion::stop_doubling;
+pub(crate) use self::extremes::Extreme;
+pub(crate) use self::intervals::{Intervals, order_by_durations};
+use super::rewrite;
+
+/// On an analysed plan, while its expressions still have the names that other nodes know.
+pub(crate) fn before_corrections(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    scans::name_apart(plan)?
+        .transform_data(stop_doubling)?
+        .transform_data(|plan| plan.transform_up_with_subqueries(grouping_sets::hide_keys))
+}
+
+pub(crate) fn after_corrections(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    rewrite::apply(
+        plan,
+        &[
+            &zeros::Zeros,
+            &null_in_list::NullInList,
+            &try_cast::TryCasts,
+            &order_keys::DistinctInOrder,
+        ],
+    )
+}
+
+/// After the simplifier, and before projections are merged or a grid takes expressions for its own.
+pub(crate) fn before_projections(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    plan.transform_up_with_subqueries(|plan| {
+        zeros::list_both(plan)?.transform_data(projections::rename_shadows)
+    })
+}
+
+/// These undo what the optimiser's own rules may have brought about.
+pub(crate) fn after_optimizing(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let guard = |plan| {
+        extremes::use_total_order(plan)?
+            .transform_data(order_keys::drop_repeats)?
+            .transform_data(metadata::pin_inputs)
+    };
+    plan.transform_up_with_subqueries(guard)?.transform_data(metadata::pin_result)
+}
+
+/// DataFusion's rules with ours, which only a session's builder can add. Its last checks the plan.
+pub(crate) fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
+    let mut rules = PhysicalOptimizer::new().rules;
+    rules.insert(rules.len() - 1, Arc::new(lost_orders::RestoreSorts));
+    rules.push(Arc::new(changed_files::WatchFiles));
+    rules
+}
+
+pub(crate) fn scalar_functions() -> Vec<Arc<ScalarUDF>> {
+    vec![opaque::function(), intervals::function()]
+}

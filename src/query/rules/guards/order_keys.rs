@@ -1,0 +1,42 @@
+//! Works around two faults of aggregates with an `ORDER BY`: a key that occurs twice is a panic, and
+//! `array_agg(DISTINCT x ORDER BY x DESC)` rises if the rows come sorted by `x`.
+
+use std::collections::HashSet;
+
+use datafusion::common::Result;
+use datafusion::common::tree_node::Transformed;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+
+use super::opaque::{is_opaque, opaque};
+use crate::query::rules::rewrite::{Rule, Scope, map_named};
+
+pub(super) struct DistinctInOrder;
+
+impl Rule for DistinctInOrder {
+    fn expr(&self, expr: &Expr, _: &Scope) -> Result<Option<Expr>> {
+        let Expr::AggregateFunction(call) = expr else { return Ok(None) };
+        let mut call = call.clone();
+        let own = &mut call.params;
+        let ([value, ..], [key]) = (&mut own.args[..], &mut own.order_by[..]) else {
+            return Ok(None);
+        };
+        if !own.distinct || key.expr != *value || is_opaque(value) {
+            return Ok(None);
+        }
+        (key.expr, *value) = (opaque(value), opaque(value));
+        Ok(Some(Expr::AggregateFunction(call)))
+    }
+}
+
+pub(super) fn drop_repeats(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    if !matches!(plan, LogicalPlan::Aggregate(_)) {
+        return Ok(Transformed::no(plan));
+    }
+    map_named(plan, |mut expr| {
+        let Expr::AggregateFunction(call) = &mut expr else { return Ok(Transformed::no(expr)) };
+        let (keys, mut seen) = (&mut call.params.order_by, HashSet::new());
+        let count = keys.len();
+        keys.retain(|key| seen.insert(key.expr.clone().unalias()));
+        Ok(Transformed::new_transformed(expr, seen.len() < count))
+    })
+}

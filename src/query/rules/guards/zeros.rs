@@ -1,0 +1,96 @@
+//! Works around: -0.0 equals 0.0 for operators, joins and groups, but not in `IN`, `CASE`, `nullif`,
+//! tuples, `DISTINCT` aggregates, windows and sorts.
+//!
+//! Adding 0.0 makes the two zeros one. A list of constants gets both instead, so that it can still
+//! select chunks.
+
+use datafusion::arrow::array::AsArray;
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{DataType, Float64Type};
+use datafusion::common::tree_node::Transformed;
+use datafusion::common::{Result, ScalarValue};
+use datafusion::logical_expr::{Expr, LogicalPlan, Operator, lit};
+
+use crate::query::rules::rewrite::{Operand, Origin, Relation, Rule, map_named};
+
+pub(super) struct Zeros;
+
+/// Whether a float is the negative zero, if it is a zero.
+fn zero_sign(value: &ScalarValue) -> Option<bool> {
+    match value {
+        ScalarValue::Float32(Some(zero @ 0.0)) => Some(zero.is_sign_negative()),
+        ScalarValue::Float64(Some(zero @ 0.0)) => Some(zero.is_sign_negative()),
+        _ => None,
+    }
+}
+
+fn may_be_zero(operand: &Operand) -> bool {
+    operand.constant().is_none_or(|value| {
+        value.cast_to(&DataType::Float64).is_ok_and(|value| zero_sign(&value).is_some())
+    })
+}
+
+fn may_be_negative_zero(operand: &Operand) -> bool {
+    let has_none = |origin: &Origin| {
+        let labels = origin.labels().and_then(|labels| cast(&labels, &DataType::Float64).ok());
+        labels.is_some_and(|labels| {
+            let mut labels = labels.as_primitive::<Float64Type>().values().iter();
+            labels.all(|label| label.to_bits() != (-0.0_f64).to_bits())
+        })
+    };
+    match (&operand.expr, operand.constant()) {
+        _ if !operand.data_type().is_floating() => false,
+        (_, Some(value)) => zero_sign(&value) == Some(true),
+        (Expr::BinaryExpr(sum), _)
+            if sum.op == Operator::Plus
+                && sum.right.as_literal().and_then(zero_sign) == Some(false) =>
+        {
+            false
+        }
+        _ => Some(operand.origins()).is_none_or(|all| all.is_empty() || !all.iter().all(has_none)),
+    }
+}
+
+impl Rule for Zeros {
+    fn operands(&self, relation: Relation, operands: &mut [Operand]) -> Result<bool> {
+        if !operands.iter().any(|own| own.data_type().is_floating()) {
+            return Ok(false);
+        }
+        let is_affected = match relation {
+            Relation::Listed if operands[1..].iter().all(|own| !own.expr.any_column_refs()) => {
+                false
+            }
+            Relation::Listed | Relation::Matched => {
+                operands.iter().filter(|own| may_be_zero(own)).count() > 1
+            }
+            Relation::Distinct | Relation::Key { has_peers: true } => true,
+            // The simplifier compares literals by their bits.
+            Relation::Equal | Relation::Ordered => false,
+            _ => return Ok(false),
+        };
+        let mut changed = false;
+        for operand in operands {
+            let is_literal = operand.constant().is_some();
+            if (is_affected || is_literal) && may_be_negative_zero(operand) {
+                let zero = lit(ScalarValue::new_zero(operand.data_type())?);
+                operand.change(|own| if is_literal { zero } else { own + zero })?;
+                changed = true;
+            }
+        }
+        Ok(changed)
+    }
+}
+
+/// The optimiser also makes such lists, of `OR`.
+pub(super) fn list_both(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    map_named(plan, |mut expr| {
+        let Expr::InList(test) = &mut expr else { return Ok(Transformed::no(expr)) };
+        let zeros =
+            || test.list.iter().filter_map(Expr::as_literal).filter(|own| zero_sign(own).is_some());
+        let lone =
+            zeros().next().filter(|first| zeros().all(|own| zero_sign(own) == zero_sign(first)));
+        let Some(lone) = lone else { return Ok(Transformed::no(expr)) };
+        test.list.push(lit(lone.arithmetic_negate()?));
+        Ok(Transformed::yes(expr))
+    })
+}

@@ -1,0 +1,200 @@
+//! Hooks our corrections into each stage of DataFusion's planning.
+//!
+//! | Stage | What happens |
+//! |---|---|
+//! | SQL to plan | Operators get their true types, so that a statement's schema is known early. Views are corrected |
+//! | Before coercion | Stated casts are marked |
+//! | After coercion | Warnings; calendars; types; guards |
+//! | Each pass of the optimiser | Guards |
+
+pub(crate) mod calendar;
+pub(crate) mod guards;
+pub(crate) mod merge;
+pub(crate) mod ours;
+pub(crate) mod recognise;
+pub(crate) mod rewrite;
+pub(crate) mod split;
+pub(crate) mod traps;
+pub(crate) mod types;
+
+use std::sync::Arc;
+
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::Transformed;
+use datafusion::common::{DFSchema, Result};
+use datafusion::execution::{FunctionRegistry, SessionState};
+use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
+use datafusion::logical_expr::planner::{
+    ExprPlanner, PlannedRelation, PlannerResult, RawBinaryExpr, RelationPlanner,
+    RelationPlannerContext, RelationPlanning,
+};
+use datafusion::logical_expr::{Expr, LogicalPlan, Operator, ScalarUDF};
+use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
+use datafusion::optimizer::{AnalyzerRule, OptimizerConfig, OptimizerRule};
+use datafusion::prelude::SessionContext;
+use datafusion::sql::sqlparser::ast::{self, BinaryOperator, TableFactor};
+
+use self::ours::Reach;
+use self::rewrite::casts;
+use self::types::{floats, instants, integers};
+use super::ReduceOnGrid;
+use super::session::Resources;
+
+pub(crate) fn register(state: &mut SessionState, reach: Reach) -> Result<()> {
+    let corrections = Arc::new(Corrections(reach));
+    state.register_expr_planner(corrections.clone())?;
+    state.register_relation_planner(corrections.clone())?;
+    state.register_relation_planner(Arc::new(guards::TableClauses(reach)))?;
+    state.register_function_rewrite(corrections.clone())?;
+    state.add_analyzer_rule(corrections);
+    Ok(())
+}
+
+/// One of ours must come before a rule of DataFusion's, and a session can only append.
+pub(crate) fn register_optimizers(ctx: &SessionContext, resources: &Resources) {
+    let mut rules = ctx.state_ref().read().optimizers().to_vec();
+    rules.iter().for_each(|rule| _ = ctx.remove_optimizer_rule(rule.name()));
+    let step = |name, rewrite| Arc::new(Step { name, rewrite, reach: resources.reach });
+    if let Some(at) = rules.iter().position(|rule| rule.name() == "optimize_projections") {
+        rules.insert(at, step("latticeql_guard_projections", guards::before_projections as _));
+    }
+    rules.push(Arc::new(ReduceOnGrid::new(&*ctx.state_ref().read())));
+    rules.push(step("latticeql_guards", guards::after_optimizing as _));
+    rules.into_iter().for_each(|rule| ctx.add_optimizer_rule(rule));
+}
+
+/// The functions that corrections put into plans. No statement can call them.
+pub(crate) fn scalar_functions() -> Vec<Arc<ScalarUDF>> {
+    [calendar::functions(), guards::scalar_functions()].concat()
+}
+
+#[derive(Debug)]
+struct Corrections(Reach);
+
+fn correct_types(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    rewrite::apply(
+        plan,
+        &[
+            &calendar::Calendars,
+            &floats::SinglePrecision,
+            &instants::Instants,
+            &integers::WideArithmetic,
+            &guards::Intervals,
+        ],
+    )
+}
+
+fn coerced(
+    plan: Transformed<LogicalPlan>,
+    options: &ConfigOptions,
+) -> Result<Transformed<LogicalPlan>> {
+    match plan.transformed {
+        true => plan.map_data(|plan| TypeCoercion::new().analyze(plan, options)),
+        false => Ok(plan),
+    }
+}
+
+impl AnalyzerRule for Corrections {
+    fn name(&self) -> &str {
+        "latticeql_corrections"
+    }
+
+    fn analyze(&self, plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan> {
+        if !self.0.covers(&plan) {
+            return Ok(plan);
+        }
+        traps::warn(&plan)?;
+        let typed = guards::before_corrections(plan)?.transform_data(correct_types)?;
+        let guarded = guards::after_corrections(coerced(typed, options)?.data)?;
+        Ok(coerced(guarded, options)?.data)
+    }
+}
+
+impl FunctionRewrite for Corrections {
+    fn name(&self) -> &str {
+        "latticeql_before_coercion"
+    }
+
+    fn rewrite(
+        &self,
+        mut expr: Expr,
+        schema: &DFSchema,
+        _: &ConfigOptions,
+    ) -> Result<Transformed<Expr>> {
+        casts::mark(&mut expr);
+        let changed = matches!(expr, Expr::WindowFunction(_))
+            && self.0.covers_columns(schema.as_arrow())
+            && guards::order_by_durations(&mut expr, schema);
+        Ok(Transformed::new_transformed(expr, changed))
+    }
+}
+
+impl ExprPlanner for Corrections {
+    fn plan_binary_op(
+        &self,
+        mut raw: RawBinaryExpr,
+        schema: &DFSchema,
+    ) -> Result<PlannerResult<RawBinaryExpr>> {
+        casts::mark(&mut raw.left);
+        casts::mark(&mut raw.right);
+        let op = match raw.op {
+            BinaryOperator::Plus => Operator::Plus,
+            BinaryOperator::Minus => Operator::Minus,
+            BinaryOperator::Multiply => Operator::Multiply,
+            _ => return Ok(PlannerResult::Original(raw)),
+        };
+        let planned = self.0.covers_columns(schema.as_arrow()).then(|| {
+            integers::widened(&raw.left, op, &raw.right, schema)
+                .or_else(|| calendar::arithmetic(&raw.left, op, &raw.right, schema))
+        });
+        Ok(planned.flatten().map_or(PlannerResult::Original(raw), PlannerResult::Planned))
+    }
+}
+
+/// A view was coerced when it was made. It is corrected as it enters a statement, before its casts
+/// would all be marked as stated.
+impl RelationPlanner for Corrections {
+    fn plan_relation(
+        &self,
+        mut relation: TableFactor,
+        context: &mut dyn RelationPlannerContext,
+    ) -> Result<RelationPlanning> {
+        // Planning the view calls this again.
+        let seen = ast::Expr::Identifier("latticeql: corrected".into());
+        let TableFactor::Table { name, args: None, with_hints, .. } = &mut relation else {
+            return Ok(RelationPlanning::Original(Box::new(relation)));
+        };
+        let table = context.object_name_to_table_reference(name.clone());
+        let source = table.and_then(|table| context.context_provider().get_table_source(table));
+        let is_our_view = source
+            .is_ok_and(|source| source.get_logical_plan().is_some_and(|view| self.0.covers(&view)));
+        if !is_our_view || with_hints.contains(&seen) {
+            return Ok(RelationPlanning::Original(Box::new(relation)));
+        }
+        with_hints.push(seen);
+        let plan = correct_types(context.plan(relation)?)?.data;
+        Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, None))))
+    }
+}
+
+/// An optimiser rule for whole statements within our reach.
+#[derive(Debug)]
+struct Step {
+    name: &'static str,
+    rewrite: fn(LogicalPlan) -> Result<Transformed<LogicalPlan>>,
+    reach: Reach,
+}
+
+impl OptimizerRule for Step {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn rewrite(
+        &self,
+        plan: LogicalPlan,
+        _: &dyn OptimizerConfig,
+    ) -> Result<Transformed<LogicalPlan>> {
+        if self.reach.covers(&plan) { (self.rewrite)(plan) } else { Ok(Transformed::no(plan)) }
+    }
+}

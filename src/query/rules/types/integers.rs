@@ -1,0 +1,61 @@
+//! Arithmetic on integer columns is done in 64 bits.
+//!
+//! DataFusion would do it in the columns' own type and wrap, so that 1000 - 3000 is 63536.
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::{DFSchema, Result};
+use datafusion::logical_expr::expr::ScalarFunction;
+use datafusion::logical_expr::{Expr, ExprSchemable, Operator, binary_expr};
+
+use crate::formats::zarr::ATTRIBUTES_KEY;
+use crate::query::rules::rewrite::casts::explicit;
+use crate::query::rules::rewrite::{Rule, Scope};
+
+pub(crate) struct WideArithmetic;
+
+impl Rule for WideArithmetic {
+    fn expr(&self, expr: &Expr, scope: &Scope) -> Result<Option<Expr>> {
+        let schema = &scope.schema;
+        Ok(match expr {
+            Expr::BinaryExpr(it) => widened(&it.left, it.op, &it.right, schema),
+            Expr::Negative(value) => negatable(value, schema).map(|value| -value),
+            Expr::ScalarFunction(ScalarFunction { func, args }) if func.name() == "abs" => args
+                .first()
+                .and_then(|value| negatable(value, schema))
+                .map(|it| func.call(vec![it])),
+            _ => None,
+        })
+    }
+}
+
+/// `None` if the operation cannot wrap, or has no column in it.
+pub(crate) fn widened(left: &Expr, op: Operator, right: &Expr, schema: &DFSchema) -> Option<Expr> {
+    if !matches!(op, Operator::Plus | Operator::Minus | Operator::Multiply) {
+        return None;
+    }
+    // The right side first: it is the short one in a long sum.
+    let integer = |expr: &Expr| expr.get_type(schema).ok().filter(DataType::is_integer);
+    let types = [integer(right).filter(|own| *own != DataType::Int64)?, integer(left)?];
+    let wide = match op {
+        _ if !left.any_column_refs() && !right.any_column_refs() => return None,
+        Operator::Multiply if types == [DataType::UInt32, DataType::UInt32] => DataType::UInt64,
+        _ if types.iter().all(|own| own.primitive_width() < Some(8)) => DataType::Int64,
+        Operator::Minus if types.iter().all(DataType::is_unsigned_integer) => {
+            DataType::Decimal128(20, 0)
+        }
+        _ => return None,
+    };
+    let result = binary_expr(explicit(left.clone(), &wide), op, explicit(right.clone(), &wide));
+    Some(if wide.is_decimal() { explicit(result, &DataType::Int64) } else { result })
+}
+
+/// A type's least value has no negative in it. The index columns of correlators never hold that.
+fn negatable(value: &Expr, schema: &DFSchema) -> Option<Expr> {
+    let field = value.to_field(schema).ok().filter(|_| value.any_column_refs())?.1;
+    let may_wrap = match field.data_type() {
+        DataType::Int8 | DataType::Int16 => true,
+        DataType::Int32 => field.metadata().contains_key(ATTRIBUTES_KEY),
+        _ => false,
+    };
+    may_wrap.then(|| explicit(value.clone(), &DataType::Int64))
+}

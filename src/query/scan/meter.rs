@@ -1,0 +1,77 @@
+//! Counts a statement's work, for `EXPLAIN ANALYZE` and for the session.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use datafusion::catalog::Session;
+use datafusion::common::Result;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
+use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder};
+
+use crate::grid::{Counter, Meter};
+use crate::query::session::Resources;
+
+/// The totals of a session. They only grow, so whoever shows progress takes differences.
+#[derive(Debug, Default)]
+pub(crate) struct Activity([AtomicUsize; Counter::COUNT]);
+
+impl Activity {
+    pub fn get(&self, counter: Counter) -> usize {
+        self.0[counter as usize].load(Ordering::Relaxed)
+    }
+}
+
+/// `usize::MAX` if the session has none.
+pub(crate) fn memory_limit(session: &dyn Session) -> usize {
+    match session.runtime_env().memory_pool.memory_limit() {
+        MemoryLimit::Finite(bytes) => bytes,
+        _ => usize::MAX,
+    }
+}
+
+pub(crate) struct StatementMeter {
+    resources: Arc<Resources>,
+    memory: MemoryReservation,
+    memory_limit: usize,
+    metrics: Option<ExecutionPlanMetricsSet>,
+    /// A counter shows in the plan from its first use on.
+    counts: [OnceLock<Count>; Counter::COUNT],
+}
+
+impl StatementMeter {
+    pub fn new(session: &dyn Session, metrics: Option<ExecutionPlanMetricsSet>) -> Self {
+        let memory = MemoryConsumer::new("latticeql").register(&session.runtime_env().memory_pool);
+        Self {
+            resources: Resources::of(session),
+            memory_limit: memory_limit(session),
+            memory,
+            metrics,
+            counts: Default::default(),
+        }
+    }
+}
+
+impl Meter for StatementMeter {
+    fn add(&self, counter: Counter, amount: usize) {
+        self.resources.activity.0[counter as usize].fetch_add(amount, Ordering::Relaxed);
+        if let Some((metrics, name)) = self.metrics.as_ref().zip(counter.name()) {
+            self.counts[counter as usize]
+                .get_or_init(|| MetricBuilder::new(metrics).global_counter(name))
+                .add(amount);
+        }
+    }
+
+    fn memory_limit(&self) -> usize {
+        self.memory_limit
+    }
+
+    /// The chunk cache gives way to what a statement needs.
+    fn reserve(&self, bytes: usize) -> Result<Option<MemoryReservation>> {
+        let reservation = self.memory.new_empty();
+        reservation.try_grow(bytes).or_else(|_| {
+            self.resources.chunks.clear();
+            reservation.try_grow(bytes)
+        })?;
+        Ok(Some(reservation))
+    }
+}

@@ -1,0 +1,172 @@
+//! The builder of correlator, VEV and operator tables.
+
+use std::sync::Arc;
+
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::Result;
+
+use crate::formats::correlator::{self, CorrelatorOptions, FIELDS, Kind, Opened};
+use crate::query::GridTable;
+use crate::query::session::{Resources, storage};
+use crate::query::tables::rows::{RowFiles, RowTable};
+
+/// Opens correlator, VEV or operator files as a table.
+///
+/// Each method is the option of the same name of `read_correlators`. Paths may be globs, which
+/// expand in natural order, or URLs.
+///
+/// ```no_run
+/// # async fn example() -> latticeql::datafusion::error::Result<()> {
+/// use latticeql::CorrelatorTable;
+/// use latticeql::datafusion::prelude::SessionContext;
+///
+/// let ctx = SessionContext::new();
+/// latticeql::register(&ctx)?;
+/// let table = CorrelatorTable::correlators(["run/corr0RPpR.dat*"]).mc_start(1000).mc_step(20);
+/// ctx.register_table("corr", table.open(&ctx.state()).await?)?;
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct CorrelatorTable {
+    pub(super) kind: Kind,
+    pub(super) paths: Vec<String>,
+    pub(super) options: CorrelatorOptions,
+    pub(super) anonymous: Option<bool>,
+}
+
+macro_rules! header_setters {
+    ($($name:ident),*) => {$(
+        #[doc = concat!("Supplies the header field `", stringify!($name), "` where the files have none. It is an error if they have another value.")]
+        pub fn $name(self, value: u32) -> Self {
+            self.header_field(stringify!($name), value)
+        }
+    )*};
+}
+
+impl CorrelatorTable {
+    fn new(kind: Kind, paths: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        let paths = paths.into_iter().map(Into::into).collect();
+        Self { kind, paths, options: CorrelatorOptions::default(), anonymous: None }
+    }
+
+    /// The table of `read_correlators`.
+    pub fn correlators(paths: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self::new(Kind::Correlators, paths)
+    }
+
+    /// The table of `read_vevs`.
+    pub fn vevs(paths: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self::new(Kind::Vevs, paths)
+    }
+
+    /// The table of `read_operators`.
+    pub fn operators(paths: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self::new(Kind::Operators, paths)
+    }
+
+    /// One distinct label for each bin.
+    pub fn mc_time(mut self, labels: impl IntoIterator<Item = i32>) -> Self {
+        self.options.mc_time = Some(labels.into_iter().collect());
+        self
+    }
+
+    /// The label of the first bin; 1 by default.
+    pub fn mc_start(mut self, start: i32) -> Self {
+        self.options.mc_start = Some(start);
+        self
+    }
+
+    /// The step from one bin's label to the next; 1 by default.
+    pub fn mc_step(mut self, step: i32) -> Self {
+        self.options.mc_step = Some(step);
+        self
+    }
+
+    header_setters!(lx, ly, lz, lt, nc, nbin, bin_size, nop, nbl);
+
+    fn header_field(mut self, name: &str, value: u32) -> Self {
+        let stated = self.options.header.iter_mut().zip(FIELDS);
+        stated.filter(|(_, field)| *field == name).for_each(|(stated, _)| *stated = Some(value));
+        self
+    }
+
+    /// The number of configurations in all bins together, which gives `bin_size`.
+    pub fn num_configs(mut self, configurations: usize) -> Self {
+        self.options.num_configs = Some(configurations);
+        self
+    }
+
+    /// Reads the whole bins of files that are still being written.
+    pub fn partial(mut self, partial: bool) -> Self {
+        self.options.partial = partial;
+        self
+    }
+
+    /// With `false`, copies values instead of mapping the files into memory. Use that where a file
+    /// may be truncated or rewritten during a statement.
+    pub fn mmap(mut self, mmap: bool) -> Self {
+        self.options.no_mmap = !mmap;
+        self
+    }
+
+    /// Adds a `file` column.
+    pub fn filename(mut self, filename: bool) -> Self {
+        self.options.filename = filename;
+        self
+    }
+
+    /// Adds a free label, which exports keep.
+    pub fn metadata(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.options.labels.insert(key.into(), value.into());
+        self
+    }
+
+    /// Whether to send unsigned requests to an object store. By default they are unsigned when the
+    /// environment holds no credentials.
+    pub fn anonymous(mut self, anonymous: bool) -> Self {
+        self.anonymous = Some(anonymous);
+        self
+    }
+
+    /// Finds and checks the files.
+    ///
+    /// # Errors
+    ///
+    /// If no file matches, a file is damaged, or files and options disagree. The error names the
+    /// file and the cause.
+    pub async fn open(&self, session: &dyn Session) -> Result<Arc<dyn TableProvider>> {
+        let storage = storage(session, self.anonymous)?;
+        let (places, chunks) = (
+            correlator::unfold(storage.expand(&self.paths).await?).await?,
+            Resources::of(session).chunks.clone(),
+        );
+        let files = correlator::open(self.kind, places, &self.options, chunks).await?;
+        if let Opened::Grid(grid) = &files {
+            storage.opened.add_source(grid.source());
+        }
+        table_of_files(self.kind, &self.options, files)
+    }
+}
+
+pub(crate) fn table_of_files(
+    kind: Kind,
+    options: &CorrelatorOptions,
+    files: Opened,
+) -> Result<Arc<dyn TableProvider>> {
+    let files = match files {
+        Opened::Grid(grid) => return Ok(Arc::new(GridTable::new(grid))),
+        Opened::Zarr(grid) => return super::exported::table(kind, grid, options.filename),
+        Opened::Text(files) => RowFiles::Text(Arc::new(files)),
+        Opened::Parquet(files) => RowFiles::Parquet(Arc::new(files)),
+    };
+    Ok(Arc::new(RowTable { files, kind, options: options.clone() }))
+}
+
+impl std::fmt::Debug for CorrelatorTable {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        // Paths may hold credentials.
+        f.debug_struct("CorrelatorTable").field("options", &self.options).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,58 @@
+//! Opens tables, from Rust and from SQL.
+
+mod correlator;
+mod exported;
+mod zarr;
+
+use std::sync::Arc;
+
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::Result;
+
+pub use self::correlator::CorrelatorTable;
+pub(crate) use self::correlator::table_of_files;
+pub use self::zarr::ZarrTable;
+use crate::formats::correlator::{CorrelatorOptions, Kind};
+use crate::formats::options::Options;
+use crate::formats::zarr::ZarrOptions;
+
+/// What `read_<name>` and `STORED AS <name>` open.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Format {
+    Correlator(Kind),
+    Zarr,
+}
+
+impl Format {
+    pub fn all() -> impl Iterator<Item = Self> {
+        Kind::ALL.into_iter().map(Self::Correlator).chain([Self::Zarr])
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Correlator(kind) => kind.name(),
+            Self::Zarr => "zarr",
+        }
+    }
+
+    pub async fn open(
+        self,
+        session: &dyn Session,
+        paths: Vec<String>,
+        mut given: Options,
+    ) -> Result<Arc<dyn TableProvider>> {
+        let anonymous = given.take("anonymous")?;
+        match self {
+            Self::Correlator(kind) => {
+                let options = CorrelatorOptions::take_from(&mut given)?;
+                given.finish()?;
+                CorrelatorTable { kind, paths, options, anonymous }.open(session).await
+            }
+            Self::Zarr => {
+                let options = ZarrOptions::take_from(&mut given)?;
+                given.finish()?;
+                ZarrTable { paths, options, anonymous }.open(session).await
+            }
+        }
+    }
+}

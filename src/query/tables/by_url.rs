@@ -1,0 +1,174 @@
+//! `FROM 'x.zarr'`, and `FROM 'x.parquet'` of our exports and of remote files.
+
+use std::any::Any;
+use std::sync::{Arc, Weak};
+
+use async_trait::async_trait;
+use datafusion::catalog::{
+    CatalogProvider, CatalogProviderList, DynamicFileCatalog, SchemaProvider, TableProvider,
+};
+use datafusion::common::{Result, TableReference};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::lit;
+use datafusion::logical_expr::planner::{
+    PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
+};
+use datafusion::sql::sqlparser::ast::TableFactor;
+use parking_lot::RwLock;
+use url::Url;
+
+use super::{reopened, unnamed};
+use crate::formats::zarr::looks_like_store;
+use crate::query::ZarrTable;
+use crate::query::session::storage;
+use crate::storage::{Place, redact};
+
+type Session = Weak<RwLock<SessionState>>;
+
+pub(crate) fn register(state: &mut SessionState, session: Session) -> Result<()> {
+    // With `enable_url_table`, the catalog would take a store for a folder of JSON files, and fail
+    // before any planner is asked. Other catalogs are left alone.
+    let catalogs = state.catalog_list().clone();
+    if (catalogs.as_ref() as &dyn Any).is::<DynamicFileCatalog>() {
+        state.register_catalog_list(Arc::new(StoresFirst { inner: catalogs, session }));
+    }
+    if let Some(factory) = state.table_factories_mut().get_mut("PARQUET") {
+        *factory = Arc::new(reopened::ParquetFactory(factory.clone()));
+    }
+    state.register_relation_planner(Arc::new(StorePlanner))
+}
+
+#[derive(Debug)]
+struct StorePlanner;
+
+impl RelationPlanner for StorePlanner {
+    fn plan_relation(
+        &self,
+        relation: TableFactor,
+        context: &mut dyn RelationPlannerContext,
+    ) -> Result<RelationPlanning> {
+        if let TableFactor::Table { name, alias, args: None, .. } = &relation
+            && let [part] = &name.0[..]
+            && let Some(path) =
+                part.as_ident().filter(|ident| ident.quote_style.is_some()).filter(|ident| {
+                    looks_like_store(&ident.value) || redact(&ident.value) != ident.value
+                })
+        {
+            let (tables, path) = (context.context_provider(), path.value.as_str());
+            let source = match tables.get_table_source(TableReference::bare(path)) {
+                Ok(source) => source,
+                Err(_) if looks_like_store(path) => {
+                    tables.get_table_function_source("read_zarr", vec![lit(path)])?
+                }
+                Err(_) => return Ok(RelationPlanning::Original(Box::new(relation))),
+            };
+            let plan = unnamed::scan_source("zarr", source)?
+                .alias(TableReference::bare(redact(path)))?
+                .build()?;
+            return Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(
+                plan,
+                alias.clone(),
+            ))));
+        }
+        Ok(RelationPlanning::Original(Box::new(relation)))
+    }
+}
+
+/// A level of the catalog that passes everything on, but for the names of stores.
+#[derive(Debug)]
+struct StoresFirst<T: ?Sized> {
+    inner: Arc<T>,
+    session: Session,
+}
+
+impl CatalogProviderList for StoresFirst<dyn CatalogProviderList> {
+    fn register_catalog(
+        &self,
+        name: String,
+        catalog: Arc<dyn CatalogProvider>,
+    ) -> Option<Arc<dyn CatalogProvider>> {
+        self.inner.register_catalog(name, catalog)
+    }
+
+    fn catalog_names(&self) -> Vec<String> {
+        self.inner.catalog_names()
+    }
+
+    fn catalog(&self, name: &str) -> Option<Arc<dyn CatalogProvider>> {
+        Some(Arc::new(StoresFirst {
+            inner: self.inner.catalog(name)?,
+            session: self.session.clone(),
+        }))
+    }
+}
+
+impl CatalogProvider for StoresFirst<dyn CatalogProvider> {
+    fn schema_names(&self) -> Vec<String> {
+        self.inner.schema_names()
+    }
+
+    fn schema(&self, name: &str) -> Option<Arc<dyn SchemaProvider>> {
+        Some(Arc::new(StoresFirst {
+            inner: self.inner.schema(name)?,
+            session: self.session.clone(),
+        }))
+    }
+
+    fn register_schema(
+        &self,
+        name: &str,
+        schema: Arc<dyn SchemaProvider>,
+    ) -> Result<Option<Arc<dyn SchemaProvider>>> {
+        self.inner.register_schema(name, schema)
+    }
+
+    fn deregister_schema(
+        &self,
+        name: &str,
+        cascade: bool,
+    ) -> Result<Option<Arc<dyn SchemaProvider>>> {
+        self.inner.deregister_schema(name, cascade)
+    }
+}
+
+#[async_trait]
+impl SchemaProvider for StoresFirst<dyn SchemaProvider> {
+    fn table_names(&self) -> Vec<String> {
+        self.inner.table_names()
+    }
+
+    async fn table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
+        let session = self.session.upgrade().filter(|_| !self.inner.table_exist(name));
+        let Some(state) = session.map(|session| session.read().clone()) else {
+            return self.inner.table(name).await;
+        };
+        if looks_like_store(name) {
+            return ZarrTable::new([name]).open(&state).await.map(Some);
+        }
+        // DataFusion's own formats find a store only if it has been set up.
+        let known = match Url::parse(name).is_ok() && Place::on_this_machine(name).is_none() {
+            true => storage(&state, None)?.place(name)?.in_registry(state.runtime_env())?,
+            false => None,
+        };
+        let Some(table) = self.inner.table(known.as_deref().unwrap_or(name)).await? else {
+            return Ok(None);
+        };
+        reopened::with_metadata(&state, table).await.map(Some)
+    }
+
+    fn register_table(
+        &self,
+        name: String,
+        table: Arc<dyn TableProvider>,
+    ) -> Result<Option<Arc<dyn TableProvider>>> {
+        self.inner.register_table(name, table)
+    }
+
+    fn deregister_table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
+        self.inner.deregister_table(name)
+    }
+
+    fn table_exist(&self, name: &str) -> bool {
+        self.inner.table_exist(name)
+    }
+}

@@ -1,0 +1,120 @@
+//! A table whose rows are worked out when a statement runs, not when it is planned.
+
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::Result;
+use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
+use datafusion::logical_expr::{Expr, LogicalPlan, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use futures::{StreamExt, stream};
+
+use crate::query::scan::parts::Batches;
+use crate::query::session::state_of;
+
+type Compute = dyn Fn(SessionState) -> Batches + Send + Sync;
+
+/// The computation gets the statement's session, and may run queries of its own in it.
+#[derive(Clone)]
+pub(crate) struct ComputedTable {
+    schema: SchemaRef,
+    compute: Arc<Compute>,
+    /// The queries that it reads.
+    inputs: Vec<LogicalPlan>,
+    /// What its maker wants to find again in a plan.
+    note: Option<Arc<dyn Any + Send + Sync>>,
+}
+
+impl ComputedTable {
+    pub fn new<F>(
+        schema: SchemaRef,
+        compute: impl Fn(SessionState) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<RecordBatch>> + Send + 'static,
+    {
+        Self::streaming(schema, move |state| stream::once(compute(state)).boxed())
+    }
+
+    pub fn streaming(
+        schema: SchemaRef,
+        compute: impl Fn(SessionState) -> Batches + Send + Sync + 'static,
+    ) -> Self {
+        Self { schema, compute: Arc::new(compute), inputs: Vec::new(), note: None }
+    }
+
+    pub fn reading(self, inputs: Vec<LogicalPlan>) -> Self {
+        Self { inputs, ..self }
+    }
+
+    pub fn noting(self, note: Arc<dyn Any + Send + Sync>) -> Self {
+        Self { note: Some(note), ..self }
+    }
+
+    pub fn note<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
+        self.note.clone()?.downcast().ok()
+    }
+
+    pub fn inputs(&self) -> &[LogicalPlan] {
+        &self.inputs
+    }
+}
+
+impl fmt::Debug for ComputedTable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ComputedTable").finish_non_exhaustive()
+    }
+}
+
+#[async_trait]
+impl TableProvider for ComputedTable {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Temporary
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        _: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let bound = Arc::new(Bound { table: self.clone(), state: state_of(session)?.clone() });
+        Ok(Arc::new(StreamingTableExec::try_new(
+            self.schema.clone(),
+            vec![bound],
+            projection,
+            [],
+            false,
+            limit,
+        )?))
+    }
+}
+
+#[derive(Debug)]
+struct Bound {
+    table: ComputedTable,
+    state: SessionState,
+}
+
+impl PartitionStream for Bound {
+    fn schema(&self) -> &SchemaRef {
+        &self.table.schema
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let batches = (self.table.compute)(self.state.clone());
+        Box::pin(RecordBatchStreamAdapter::new(self.table.schema.clone(), batches))
+    }
+}

@@ -1,0 +1,176 @@
+//! The one table provider, for any grid.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use async_trait::async_trait;
+use chrono::{DateTime, Utc};
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::{Result, Statistics};
+use datafusion::logical_expr::utils::conjunction;
+use datafusion::logical_expr::{Aggregate, Expr, TableProviderFilterPushDown, TableType};
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
+use parking_lot::RwLock;
+
+use crate::errors::problem;
+use crate::grid::Grid;
+use crate::grid::expression::{CellExpr, columns_of, compile, is_self_contained};
+use crate::query::bind::filters::{Narrowed, narrow};
+use crate::query::scan::grid::GridScan;
+use crate::query::scan::statistics::statistics;
+use crate::query::session::{Resources, Settings};
+
+/// Declares no constraints: a declared key outlives `UNNEST`, and then gives wrong results.
+#[derive(Debug)]
+pub(crate) struct GridTable {
+    schema: SchemaRef,
+    /// The grid, and when the storage was last seen to match it.
+    grid: RwLock<(Arc<Grid>, SystemTime)>,
+    /// Whether the grid stays as it is, whatever becomes of the storage.
+    is_pinned: bool,
+    /// The aggregate whose groups these are.
+    aggregate: Option<Aggregate>,
+}
+
+impl GridTable {
+    pub fn new(grid: Grid) -> Self {
+        Self { is_pinned: false, ..Self::pinned(Arc::new(grid)) }
+    }
+
+    /// A table for one statement, which has already looked at the storage.
+    pub fn pinned(grid: Arc<Grid>) -> Self {
+        Self {
+            schema: grid.schema().clone(),
+            grid: RwLock::new((grid, SystemTime::now())),
+            is_pinned: true,
+            aggregate: None,
+        }
+    }
+
+    pub fn of_groups(grid: Grid, _aggregate: &Aggregate) -> Self {
+        Self { aggregate: Some(_aggregate.clone()), ..Self::pinned(Arc::new(grid)) }
+    }
+
+    pub fn aggregate(&self) -> Option<&Aggregate> {
+        self.aggregate.as_ref()
+    }
+
+    /// The grid as it was last seen.
+    pub fn grid(&self) -> Arc<Grid> {
+        self.grid.read().0.clone()
+    }
+
+    /// The grid, if the storage has been looked at since a statement began at `start`.
+    pub fn seen_since(&self, start: Option<DateTime<Utc>>) -> Option<Arc<Grid>> {
+        let (grid, when) = self.grid.read().clone();
+        let is_recent =
+            start.is_some_and(|start| SystemTime::from(start) < when && when <= SystemTime::now());
+        (is_recent || self.is_pinned).then_some(grid)
+    }
+
+    /// The grid for a statement that began at `start`. The storage is looked at once in a statement.
+    pub async fn current(&self, start: Option<DateTime<Utc>>) -> Result<Arc<Grid>> {
+        if let Some(grid) = self.seen_since(start) {
+            return Ok(grid);
+        }
+        let (now, seen) = (SystemTime::now(), self.grid());
+        let Some(grid) = seen.source().refresh().await? else {
+            self.grid.write().1 = now;
+            return Ok(seen);
+        };
+        let Some(grid) = grid.with_schema(self.schema.clone()) else {
+            let cause =
+                "its columns have changed since the table was created. Create the table again";
+            return Err(problem(seen.source().name(), cause));
+        };
+        let grid = Arc::new(grid);
+        *self.grid.write() = (grid.clone(), now);
+        Ok(grid)
+    }
+}
+
+#[async_trait]
+impl TableProvider for GridTable {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>> {
+        Ok(filters.iter().copied().map(grid_pushdown).collect())
+    }
+
+    fn statistics(&self) -> Option<Statistics> {
+        let grid = self.grid();
+        let columns: Vec<_> = (0..self.schema.fields().len()).collect();
+        statistics(&grid, &grid.select_all(), &columns).ok()
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        Resources::configured(session)?;
+        let grid = self.current(session.execution_props().query_execution_start_time).await?;
+        let projection =
+            projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
+        if !Settings::pushes_down(session.config_options()) {
+            return plain_plan(session, grid, &projection, filters);
+        }
+        let props = session.execution_props();
+        let Narrowed { mut selection, residual } = narrow(&grid, filters, props)?;
+        let predicate =
+            conjunction(residual).map(|expr| CellExpr::new(&grid, &expr, props)).transpose()?;
+        if let Some(limit) = limit.filter(|_| predicate.is_none()) {
+            selection.truncate(limit);
+        }
+        GridScan::new(session, grid, selection, projection, predicate)?.into_plan(session)
+    }
+}
+
+/// Whether a grid's scan applies a filter by itself.
+pub(crate) fn grid_pushdown(filter: &Expr) -> TableProviderFilterPushDown {
+    match is_self_contained(filter) {
+        true => TableProviderFilterPushDown::Exact,
+        false => TableProviderFilterPushDown::Unsupported,
+    }
+}
+
+/// Every cell, through DataFusion's own filter: the reference for every shortcut.
+fn plain_plan(
+    session: &dyn Session,
+    grid: Arc<Grid>,
+    projection: &[usize],
+    filters: &[Expr],
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let predicate = conjunction(filters.iter().cloned());
+    let mut columns = projection.to_vec();
+    if let Some(predicate) = &predicate {
+        columns.extend(
+            columns_of(&grid, predicate)?.into_iter().filter(|column| !projection.contains(column)),
+        );
+    }
+    let selection = grid.select_all();
+    let scan = GridScan::new(session, grid, selection, columns, None)?.into_plain_plan(session);
+    let Some(predicate) = predicate else { return Ok(scan) };
+    let schema = scan.schema();
+    let filtered =
+        FilterExec::try_new(compile(&predicate, &schema, session.execution_props())?, scan)?;
+    let kept = schema.fields().iter().take(projection.len()).enumerate().map(|(index, field)| {
+        ProjectionExpr::new(Arc::new(Column::new(field.name(), index)), field.name())
+    });
+    Ok(Arc::new(ProjectionExec::try_new(kept, Arc::new(filtered))?))
+}

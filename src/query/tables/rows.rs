@@ -1,0 +1,145 @@
+//! Tables of files that need not be full grids. They promise the planner nothing.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::Result;
+use datafusion::logical_expr::{Expr, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+
+use crate::formats::correlator::{
+    CorrelatorOptions, FileRow, Kind, ParquetFiles, TextFiles, TextPart,
+};
+use crate::grid::Meter;
+use crate::query::scan::parquet::ParquetScan;
+use crate::query::scan::parts;
+use crate::query::scan::parts::{Batches, Parts};
+use crate::storage::Place;
+
+#[derive(Clone, Debug)]
+pub(crate) enum RowFiles {
+    Text(Arc<TextFiles>),
+    Parquet(Arc<ParquetFiles>),
+}
+
+#[derive(Debug)]
+pub(crate) struct RowTable {
+    pub files: RowFiles,
+    /// What the files were opened with.
+    pub kind: Kind,
+    pub options: CorrelatorOptions,
+}
+
+impl RowTable {
+    /// The same rows with a `file` column.
+    pub fn with_filename(&self) -> Self {
+        let options = CorrelatorOptions { filename: true, ..self.options.clone() };
+        Self { files: self.files.clone(), kind: self.kind, options }
+    }
+
+    pub fn identities(&self) -> Vec<(Place, String)> {
+        match &self.files {
+            RowFiles::Text(files) => files.identities(),
+            RowFiles::Parquet(files) => files
+                .files
+                .iter()
+                .map(|(place, version)| (place.clone(), version.identity()))
+                .collect(),
+        }
+    }
+
+    pub fn places(&self) -> Vec<Place> {
+        match &self.files {
+            RowFiles::Text(files) => files.places(),
+            RowFiles::Parquet(files) => {
+                files.files.iter().map(|(place, _)| place.clone()).collect()
+            }
+        }
+    }
+
+    pub fn headers(&self) -> Vec<FileRow> {
+        match &self.files {
+            RowFiles::Text(files) => files.headers(),
+            RowFiles::Parquet(files) => files.headers.clone(),
+        }
+    }
+
+    fn parquet_scan(&self, files: &Arc<ParquetFiles>) -> ParquetScan {
+        ParquetScan::new(files, self.kind, self.options.filename)
+    }
+}
+
+#[async_trait]
+impl TableProvider for RowTable {
+    fn schema(&self) -> SchemaRef {
+        match &self.files {
+            RowFiles::Text(files) => files.schema(self.options.filename),
+            RowFiles::Parquet(files) => self.parquet_scan(files).schema(),
+        }
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let projection =
+            projection.cloned().unwrap_or_else(|| (0..self.schema().fields().len()).collect());
+        let files = match &self.files {
+            RowFiles::Text(files) => files.clone(),
+            RowFiles::Parquet(files) => {
+                return self.parquet_scan(files).plan(session, &projection).await;
+            }
+        };
+        files.verify().await?;
+        let (parts, cores) = (files.parts(), session.config().target_partitions().max(1));
+        let partitions = parts.len().clamp(1, cores);
+        let ranges = (0..partitions)
+            .map(|n| parts.len() * n / partitions..parts.len() * (n + 1) / partitions)
+            .collect();
+        let schema = Arc::new(self.schema().project(&projection)?);
+        let scan = TextScan { files, parts, projection, schema, threads: cores / partitions };
+        Ok(parts::plan(session, Arc::new(scan), ranges, None, Vec::new()))
+    }
+}
+
+#[derive(Debug)]
+struct TextScan {
+    files: Arc<TextFiles>,
+    parts: Vec<TextPart>,
+    projection: Vec<usize>,
+    schema: SchemaRef,
+    threads: usize,
+}
+
+impl Parts for TextScan {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn format(&self) -> &'static str {
+        "text"
+    }
+
+    fn details(&self) -> Vec<String> {
+        vec![format!("source={}", self.files.name())]
+    }
+
+    fn read(self: Arc<Self>, parts: Range<usize>, meter: Arc<dyn Meter>) -> Result<Batches> {
+        self.files.clone().read(
+            self.parts[parts].to_vec(),
+            self.projection.clone(),
+            self.threads,
+            meter,
+        )
+    }
+}

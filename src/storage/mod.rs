@@ -1,0 +1,55 @@
+//! Where bytes are kept: finding files, reading them, and noticing that they changed.
+
+mod address;
+mod archive;
+mod background;
+mod connect;
+mod disk_cache;
+mod local;
+mod mapping;
+mod opened;
+mod paths;
+mod place;
+mod redact;
+mod remote;
+mod scratch;
+mod transport;
+mod undo;
+mod upload;
+mod version;
+mod write;
+
+use std::sync::Arc;
+
+use datafusion::execution::runtime_env::RuntimeEnv;
+
+pub(crate) use address::Address;
+pub(crate) use background::{Background, STACK_BYTES};
+pub(crate) use disk_cache::DiskCache;
+pub(crate) use local::read_exact_at;
+#[cfg(feature = "cli")]
+pub(crate) use mapping::survive_truncation;
+pub(crate) use mapping::{Access, map};
+pub(crate) use opened::Opened;
+pub(crate) use paths::natural_order;
+pub(crate) use place::{Part, Place};
+pub(crate) use redact::redact;
+pub(crate) use scratch::{Scratch, ScratchFiles};
+pub(crate) use undo::Undo;
+pub(crate) use upload::Upload;
+pub(crate) use version::{FolderId, Version};
+pub(crate) use write::{PARTIAL, partial_names, sync_folder};
+
+/// A session's way to its files and object stores.
+#[derive(Clone, Debug)]
+pub(crate) struct Storage {
+    pub runtime: Arc<RuntimeEnv>,
+    pub background: Arc<Background>,
+    pub opened: Arc<Opened>,
+    pub disk: Arc<DiskCache>,
+    /// Whether to send unsigned requests; by default, when the environment holds no credentials.
+    pub anonymous: Option<bool>,
+}
+
+/// Requests that one task keeps in flight to a remote store.
+pub(crate) const CONCURRENT_REQUESTS: usize = 16;

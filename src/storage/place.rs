@@ -1,0 +1,302 @@
+//! A file or folder, wherever it is.
+
+use std::fmt;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use datafusion::common::Result;
+use datafusion::error::DataFusionError;
+use datafusion::execution::runtime_env::RuntimeEnv;
+use url::Url;
+
+use super::archive::Archive;
+use super::remote::Remote;
+use super::{FolderId, Version, local, redact};
+use crate::errors::problem;
+
+/// The address of a file or folder, which need not exist. Displays as the user wrote it, without
+/// credentials.
+#[derive(Clone)]
+pub(crate) struct Place {
+    pub(super) name: String,
+    pub(super) backend: Backend,
+}
+
+#[derive(Clone)]
+pub(super) enum Backend {
+    /// Absolute, so that a change of the working folder does not move the table.
+    Local(PathBuf),
+    Remote(Arc<Remote>, object_store::path::Path),
+    /// A key in an archive; empty for its top.
+    Zip(Arc<Archive>, String),
+}
+
+/// Which bytes of a file to read.
+#[derive(Clone, Debug)]
+pub(crate) enum Part {
+    /// All of it, unless it is larger than this.
+    Whole { limit: u64 },
+    /// Exactly these.
+    Range(Range<u64>),
+}
+
+impl Part {
+    pub(super) fn within(&self, size: u64) -> Result<Range<u64>, String> {
+        match self {
+            Self::Whole { limit } if size <= *limit => Ok(0..size),
+            Self::Whole { limit } => Err(format!("has {size} bytes; the limit is {limit}")),
+            Self::Range(range) if range.end <= size => Ok(range.clone()),
+            Self::Range(range) => {
+                Err(format!("is truncated: it has {size} bytes, and {} are needed", range.end))
+            }
+        }
+    }
+}
+
+/// An item of a folder.
+pub(crate) struct Entry {
+    pub name: String,
+    pub is_folder: bool,
+}
+
+impl Place {
+    pub(super) fn local(name: &str, path: &Path) -> Result<Self> {
+        let path = std::path::absolute(path).map_err(|error| problem(name, error))?;
+        Ok(Self { name: name.to_owned(), backend: Backend::Local(path) })
+    }
+
+    pub(super) fn remote(url: &str, remote: Arc<Remote>, path: object_store::path::Path) -> Self {
+        Self { name: redact(url), backend: Backend::Remote(remote, path) }
+    }
+
+    /// The same name, for errors, on another local path.
+    pub fn moved_to(&self, path: &Path) -> Result<Self> {
+        Self::local(&self.name, path)
+    }
+
+    /// The item at a relative path with `/` between its parts.
+    pub fn child(&self, key: &str) -> Self {
+        if key.is_empty() {
+            return self.clone();
+        }
+        let separator = if self.name.is_empty() || self.name.ends_with('/') { "" } else { "/" };
+        let backend = match &self.backend {
+            Backend::Local(path) => Backend::Local(path.join(key)),
+            Backend::Remote(remote, path) => {
+                let joined = format!("{path}/{key}");
+                let path =
+                    object_store::path::Path::parse(&joined).unwrap_or_else(|_| joined.into());
+                Backend::Remote(remote.clone(), path)
+            }
+            Backend::Zip(archive, folder) => Backend::Zip(
+                archive.clone(),
+                format!("{folder}/{key}").trim_matches('/').to_owned(),
+            ),
+        };
+        Self { name: [&self.name, separator, key].concat(), backend }
+    }
+
+    /// The folder that holds this place.
+    pub fn parent(&self) -> Option<Self> {
+        let above = |path: &str| Some(path.trim_end_matches('/').rsplit_once('/')?.0.to_owned());
+        match &self.backend {
+            Backend::Local(path) => {
+                let folder = path.canonicalize().ok()?.parent()?.to_owned();
+                Some(Self { name: folder.display().to_string(), backend: Backend::Local(folder) })
+            }
+            Backend::Remote(_, path) if path.as_ref().is_empty() => None,
+            Backend::Remote(remote, path) => {
+                let path = above(path.as_ref()).unwrap_or_default();
+                let path = object_store::path::Path::parse(path).ok()?;
+                Some(Self {
+                    name: above(&self.name)?,
+                    backend: Backend::Remote(remote.clone(), path),
+                })
+            }
+            Backend::Zip(..) => None,
+        }
+    }
+
+    pub fn is_in_archive(&self) -> bool {
+        matches!(self.backend, Backend::Zip(..))
+    }
+
+    /// Names a series of places in a few words.
+    pub fn describe(places: &[Self]) -> String {
+        match places {
+            [] => "no files".to_owned(),
+            [only] => only.to_string(),
+            [first, rest @ ..] => format!("{first} and {} more", rest.len()),
+        }
+    }
+
+    /// The last part of the path.
+    pub fn file_name(&self) -> &str {
+        self.name.trim_end_matches('/').rsplit('/').next().unwrap_or_default()
+    }
+
+    pub fn local_path(&self) -> Option<&Path> {
+        match &self.backend {
+            Backend::Local(path) => Some(path),
+            _ => None,
+        }
+    }
+
+    /// The URL under which DataFusion's own readers find a remote file, if it is not the file's own.
+    /// A store with credentials in its URL gets another name, so that other URLs do not use them.
+    pub fn in_registry(&self, runtime: &RuntimeEnv) -> Result<Option<String>> {
+        let (remote, path) = self.in_store()?;
+        if remote.viewpoint.is_empty() {
+            return Ok(None);
+        }
+        let root = format!("latticeql://{:p}", Arc::as_ptr(&remote.store).cast::<()>());
+        let mut url = Url::parse(&root).map_err(|error| self.problem(error))?;
+        runtime.register_object_store(&url, remote.store.clone());
+        if let Ok(mut segments) = url.path_segments_mut() {
+            segments.extend(path.parts()).extend(self.name.ends_with('/').then_some(""));
+        }
+        Ok(Some(url.into()))
+    }
+
+    pub fn is_remote(&self) -> bool {
+        match &self.backend {
+            Backend::Local(_) => false,
+            Backend::Remote(..) => true,
+            Backend::Zip(archive, _) => archive.file.is_remote(),
+        }
+    }
+
+    /// Text that differs between any two places, however they were spelt.
+    pub fn identity(&self) -> String {
+        match &self.backend {
+            Backend::Remote(remote, _) => self.location() + &remote.viewpoint,
+            _ => self.location(),
+        }
+    }
+
+    /// Where it is, whoever asks.
+    pub fn location(&self) -> String {
+        match &self.backend {
+            Backend::Local(path) => path.display().to_string(),
+            Backend::Remote(remote, path) => format!("{}/{path}", remote.origin),
+            Backend::Zip(archive, key) => format!("{}!{key}", archive.file.identity()),
+        }
+    }
+
+    /// Whether this is a file where a folder is expected.
+    pub fn is_zip(&self) -> bool {
+        self.local_path().map_or_else(|| self.name.to_lowercase().ends_with(".zip"), Path::is_file)
+    }
+
+    /// The top folder of the archive that this place is.
+    pub async fn unzip(&self) -> Result<Self> {
+        let archive = Arc::new(Archive::open(self.clone()).await?);
+        Ok(Self { name: self.name.clone(), backend: Backend::Zip(archive, String::new()) })
+    }
+
+    /// An error that names this place.
+    pub fn problem(&self, cause: impl fmt::Display) -> DataFusionError {
+        problem(self, redact(&cause.to_string()))
+    }
+
+    pub(super) fn failed(&self, error: object_store::Error) -> DataFusionError {
+        self.in_store()
+            .map_or_else(|error| error, |(remote, _)| self.problem(remote.explain(&error)))
+    }
+
+    pub(super) fn in_store(&self) -> Result<(&Arc<Remote>, &object_store::path::Path)> {
+        match &self.backend {
+            Backend::Remote(remote, path) => Ok((remote, path)),
+            Backend::Zip(..) => Err(self.problem("a zip archive cannot be written to")),
+            Backend::Local(_) => Err(self.problem("is in no object store")),
+        }
+    }
+
+    /// The same place, below which a file that is forbidden counts as absent.
+    pub fn with_forbidden_absent(mut self) -> Self {
+        if let Backend::Remote(remote, _) = &mut self.backend {
+            Arc::make_mut(remote).is_forbidden_absent = true;
+        }
+        self
+    }
+
+    /// `None` unless this is a folder on this machine.
+    pub fn folder_id(&self) -> Option<FolderId> {
+        Some(FolderId::of(&self.local_path()?.metadata().ok()?))
+    }
+
+    /// On this machine, the version of the nearest folder above, which changes with its list of names.
+    pub fn surroundings(&self) -> Option<Version> {
+        let mut folders = self.local_path()?.ancestors().skip(1);
+        folders.find_map(|folder| folder.metadata().ok()).as_ref().map(Version::of_file)
+    }
+
+    /// `None` only if the file really is absent.
+    pub async fn version(&self) -> Result<Option<Version>> {
+        match &self.backend {
+            Backend::Zip(archive, key) => Ok(archive.version(key)),
+            Backend::Local(path) => local::version(path).map_err(|e| self.problem(e)),
+            Backend::Remote(remote, path) => {
+                remote.version(path).await.map_err(|e| self.problem(e))
+            }
+        }
+    }
+
+    /// `None` only if the file really is absent.
+    pub async fn read(&self, part: &Part) -> Result<Option<(Bytes, Version)>> {
+        match &self.backend {
+            Backend::Zip(archive, key) => archive.read(self, key, part).await,
+            Backend::Local(path) => local::read(path, part).map_err(|e| self.problem(e)),
+            Backend::Remote(remote, path) => {
+                remote.read(path, part).await.map_err(|e| self.problem(e))
+            }
+        }
+    }
+
+    /// Reads from a file that must still be as it was when it was opened.
+    pub async fn read_unchanged(&self, range: Range<u64>, opened: &Version) -> Result<Bytes> {
+        if range.is_empty() {
+            return Ok(Bytes::new());
+        }
+        let is_same = |now: &Version| now.same_but_for_attributes(opened);
+        match self.read(&Part::Range(range)).await {
+            Ok(Some((bytes, now))) if is_same(&now) => Ok(bytes),
+            // Here, a file that has become too short shows by its version.
+            Err(error)
+                if self.is_remote() || self.version().await?.as_ref().is_some_and(is_same) =>
+            {
+                Err(error)
+            }
+            _ => Err(self.changed()),
+        }
+    }
+
+    pub fn changed(&self) -> DataFusionError {
+        self.problem("was changed or removed after the table was created. Create the table again")
+    }
+
+    /// Nothing if the folder is absent.
+    pub async fn entries(&self) -> Result<Vec<Entry>> {
+        match &self.backend {
+            Backend::Zip(archive, key) => Ok(archive.entries(key)),
+            Backend::Local(path) => local::entries(path).map_err(|e| self.problem(e)),
+            Backend::Remote(remote, path) => {
+                remote.entries(path).await.map_err(|e| self.problem(e))
+            }
+        }
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.name.is_empty() { "." } else { &self.name })
+    }
+}
+
+impl fmt::Debug for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

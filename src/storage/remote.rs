@@ -1,0 +1,155 @@
+//! Objects in an object store.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use object_store::path::Path;
+use object_store::{Error, GetOptions, GetRange, ObjectStore, ObjectStoreExt};
+
+use super::place::Entry;
+use super::{DiskCache, Part, Version};
+
+/// The store's client repeats failed requests, but not every reply that breaks off.
+const BODY_ATTEMPTS: u32 = 3;
+
+/// A connected store.
+#[derive(Clone, Debug)]
+pub(crate) struct Remote {
+    pub store: Arc<dyn ObjectStore>,
+    /// Its scheme and host.
+    pub origin: String,
+    /// Tells apart URLs that differ only in what is not shown.
+    pub viewpoint: String,
+    /// A bucket that may not be listed answers 403 for what it does not have.
+    pub is_forbidden_absent: bool,
+    /// `None` for a store in memory.
+    pub disk: Option<Arc<DiskCache>>,
+    /// Whether another process finds the same store at the URL less its credentials.
+    pub is_shared: bool,
+    pub anonymous: Option<bool>,
+    /// Added to the message when access is denied.
+    pub denied_hint: &'static str,
+}
+
+impl Remote {
+    /// Turns "not found" into `None`, and any other failure into its description.
+    fn found<T>(&self, result: Result<T, Error>) -> Result<Option<T>, String> {
+        match result {
+            Ok(value) => Ok(Some(value)),
+            Err(error @ Error::NotFound { .. }) if known_cause(&error).is_none() => Ok(None),
+            Err(Error::PermissionDenied { .. }) if self.is_forbidden_absent => Ok(None),
+            Err(error) => Err(self.explain(&error)),
+        }
+    }
+
+    pub fn explain(&self, error: &Error) -> String {
+        match (known_cause(error), error) {
+            (Some(cause), _) => format!("{cause} ({error})"),
+            (None, Error::PermissionDenied { .. } | Error::Unauthenticated { .. }) => {
+                format!("access denied.{} ({error})", self.denied_hint)
+            }
+            (None, _) => error.to_string(),
+        }
+    }
+
+    pub async fn version(&self, path: &Path) -> Result<Option<Version>, String> {
+        Ok(self.found(self.store.head(path).await)?.as_ref().map(Version::of_object))
+    }
+
+    pub async fn read(&self, path: &Path, part: &Part) -> Result<Option<(Bytes, Version)>, String> {
+        let Some(disk) = &self.disk else { return self.fetch(path, part).await };
+        let key = || match part {
+            Part::Whole { .. } => format!("{}/{path}{}", self.origin, self.viewpoint),
+            Part::Range(range) => format!("{}/{path}{} {range:?}", self.origin, self.viewpoint),
+        };
+        if let Some(kept) = disk.get(key)
+            && let Some(version) = self.version(path).await?
+            && let Some(bytes) = kept.if_of(&version)
+        {
+            return Ok(Some((bytes, version)));
+        }
+        let fetched = self.fetch(path, part).await?;
+        fetched.iter().for_each(|(bytes, version)| disk.put(key, version, bytes));
+        Ok(fetched)
+    }
+
+    async fn fetch(&self, path: &Path, part: &Part) -> Result<Option<(Bytes, Version)>, String> {
+        let mut range = match part {
+            Part::Whole { .. } => None,
+            Part::Range(range) => Some(GetRange::Bounded(range.clone())),
+        };
+        let mut attempt = 1;
+        loop {
+            let options = GetOptions { range: range.clone(), ..Default::default() };
+            let reply = match self.store.get_opts(path, options).await {
+                Err(Error::NotSupported { .. }) if range.is_some() => {
+                    range = None;
+                    continue;
+                }
+                reply => self.found(reply)?,
+            };
+            let Some(reply) = reply else { return Ok(None) };
+            let version = Version::of_object(&reply.meta);
+            let wanted = part.within(version.size)?;
+            let sent = reply.range.clone();
+            if sent != wanted && version.size > MAX_UNRANGED_BYTES {
+                return Err("the server does not answer ranged requests".to_owned());
+            }
+            let failure = match reply.bytes().await {
+                Ok(bytes) if bytes.len() as u64 == sent.end - sent.start => {
+                    let start = (wanted.start - sent.start) as usize;
+                    let end = (wanted.end - sent.start) as usize;
+                    return Ok(Some((bytes.slice(start..end), version)));
+                }
+                Ok(bytes) => format!("the reply broke off after {} bytes", bytes.len()),
+                Err(error) => format!("the reply broke off ({error})"),
+            };
+            if attempt == BODY_ATTEMPTS {
+                return Err(failure);
+            }
+            tokio::time::sleep(Duration::from_millis(100) * attempt).await;
+            attempt += 1;
+        }
+    }
+
+    pub async fn entries(&self, path: &Path) -> Result<Vec<Entry>, String> {
+        let listing = self.found(self.store.list_with_delimiter(Some(path)).await)?;
+        let Some(mut listing) = listing else { return Ok(Vec::new()) };
+        listing.common_prefixes.sort();
+        let folders = listing.common_prefixes.iter().map(|path| (path, true));
+        // Consoles mark a folder by an empty object whose name ends in a slash, which a path drops.
+        let is_marker =
+            |own: &Path| own == path || listing.common_prefixes.binary_search(own).is_ok();
+        let files =
+            listing.objects.iter().filter(|meta| meta.size > 0 || !is_marker(&meta.location));
+        let files = files.map(|meta| (&meta.location, false));
+        let entry = |(path, is_folder): (&Path, bool)| {
+            Some(Entry { name: path.filename()?.to_owned(), is_folder })
+        };
+        Ok(folders.chain(files).filter_map(entry).collect())
+    }
+}
+
+/// What the client cannot do, by the words with which it fails.
+pub(super) fn known_cause(error: &Error) -> Option<&'static str> {
+    const REGION: &str = "the bucket is in another region. Name it in AWS_REGION";
+    const CAUSES: [(&str, &str); 7] = [
+        ("NoSuchBucket", "there is no such bucket"),
+        ("ContainerNotFound", "there is no such container"),
+        ("redirect without LOCATION", REGION),
+        ("AuthorizationHeaderMalformed", REGION),
+        ("?delete", "the server refuses S3's bulk delete, without which nothing can be removed"),
+        (
+            "Content-Length Header missing",
+            "the server sends no Content-Length, as some do that compress or stream their replies. Download the files first",
+        ),
+        // The HTTP store reports this as "not found".
+        ("405 Method", "the server does not allow this kind of request"),
+    ];
+    let text = error.to_string();
+    CAUSES.into_iter().find(|(words, _)| text.contains(words)).map(|(_, cause)| cause)
+}
+
+/// The largest object that is fetched whole for a part of it, from a server that knows no ranges.
+const MAX_UNRANGED_BYTES: u64 = 64 << 20;

@@ -1,0 +1,119 @@
+//! What identifies a file's content without reading it.
+
+use std::fs::Metadata;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use object_store::ObjectMeta;
+
+/// Changes whenever the file does.
+#[derive(Clone, Debug)]
+pub(crate) struct Version {
+    pub size: u64,
+    modified: SystemTime,
+    /// The inode and the time of its last change, which also moves when `modified` is forged.
+    inode: (u64, i64, i64),
+    tag: Option<String>,
+    /// Whether any write after this version was seen is sure to give another.
+    is_settled: bool,
+    /// When the file last changed, by its own machine's clock.
+    written: SystemTime,
+}
+
+/// Tells a folder from one that has taken its name.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct FolderId(u64, Option<SystemTime>);
+
+impl FolderId {
+    pub(super) fn of(metadata: &Metadata) -> Self {
+        Self(Version::of_file(metadata).inode.0, metadata.created().ok())
+    }
+}
+
+impl Version {
+    pub fn of_file(metadata: &Metadata) -> Self {
+        #[cfg(unix)]
+        let inode = {
+            use std::os::unix::fs::MetadataExt;
+            (metadata.ino(), metadata.ctime(), metadata.ctime_nsec())
+        };
+        #[cfg(not(unix))]
+        let inode = (0, 0, 0);
+        let modified = metadata.modified().unwrap_or(UNIX_EPOCH);
+        let changed = Duration::new(inode.1.try_into().unwrap_or(0), inode.2 as u32);
+        let (written, is_settled) = (UNIX_EPOCH + changed, has_settled(modified));
+        Self { size: metadata.len(), modified, inode, tag: None, is_settled, written }
+    }
+
+    pub fn of_object(meta: &ObjectMeta) -> Self {
+        // Stores give the time with more digits in listings than in replies; a tag says it all.
+        let modified = if meta.e_tag.is_some() { UNIX_EPOCH } else { meta.last_modified.into() };
+        let is_settled = meta.e_tag.is_some() || has_settled(modified);
+        let (tag, written) = (meta.e_tag.clone(), meta.last_modified.into());
+        Self { size: meta.size, modified, inode: (0, 0, 0), tag, is_settled, written }
+    }
+
+    pub(super) fn tag(&self) -> Option<&String> {
+        self.tag.as_ref()
+    }
+
+    pub fn written(&self) -> SystemTime {
+        self.written
+    }
+
+    /// A time in the future shows only that two clocks differ.
+    pub fn is_newer_than(&self, time: SystemTime) -> bool {
+        time < self.written && self.written <= SystemTime::now()
+    }
+
+    /// Whether the two differ at most by what `chmod` or a new hard link does.
+    pub fn same_but_for_attributes(&self, other: &Self) -> bool {
+        (self.size, self.modified, self.inode.0, &self.tag)
+            == (other.size, other.modified, other.inode.0, &other.tag)
+    }
+
+    /// Whether `later` could be this file with more bytes appended.
+    pub fn may_have_grown_to(&self, later: &Self) -> bool {
+        self.inode.0 == later.inode.0 && later.size > self.size
+    }
+
+    /// Whether any later write is sure to give another version.
+    pub fn is_settled(&self) -> bool {
+        self.is_settled
+    }
+
+    /// The version of a file of this size within this one.
+    pub(super) fn of_part(&self, size: u64) -> Self {
+        Self { size, ..self.clone() }
+    }
+
+    /// Text that two versions share if they are the same but for attributes, also when two machines
+    /// see them on a shared file system.
+    pub fn identity(&self) -> String {
+        Self { inode: (self.inode.0, 0, 0), ..self.clone() }.fingerprint()
+    }
+
+    /// Text that two versions share if they are equal.
+    pub fn fingerprint(&self) -> String {
+        let modified = self.modified.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
+        format!(
+            "{} {modified} {:?} {}",
+            self.size,
+            self.inode,
+            self.tag.as_deref().unwrap_or_default()
+        )
+    }
+}
+
+impl PartialEq for Version {
+    fn eq(&self, other: &Self) -> bool {
+        self.same_but_for_attributes(other) && self.inode == other.inode
+    }
+}
+
+/// A write in the same tick of the file system's clock would leave the time as it is, and some
+/// servers give no time at all.
+fn has_settled(modified: SystemTime) -> bool {
+    let since_epoch = modified.duration_since(UNIX_EPOCH).unwrap_or_default();
+    let tick = Duration::from_millis(if since_epoch.subsec_nanos() == 0 { 2000 } else { 20 });
+    !since_epoch.is_zero() && modified.elapsed().is_ok_and(|age| age > tick)
+}
