@@ -58,7 +58,8 @@ fn chunk(input: &[u8]) {
 fn time_axis(input: &[u8]) {
     let Some((units, rest)) = first_line(input) else { return };
     let Some((calendar, rest)) = first_line(rest) else { return };
-    let Some((dtype, counts)) = first_line(rest) else { return };
+    let is_number = |(dtype, _): &(&str, _)| !dtype.contains(['S', 'U', 'V']);
+    let Some((dtype, counts)) = first_line(rest).filter(is_number) else { return };
     let len = counts.len() / 8;
     let array = format!(
         r#"{{"zarr_format": 2, "shape": [{len}], "chunks": [{len}], "dtype": {dtype:?},

@@ -83,6 +83,7 @@ def codecs() -> Seeds:
         {"dtype": str},
         {"chunks": (1, 2), "shards": (3, 4)},
         {"serializer": inner, "compressors": GzipCodec()},
+        {"serializer": ShardingCodec(chunk_shape=(3, 2), codecs=[inner])},
         {"serializer": inner, "compressors": Crc32cCodec()},
     ]
     for version, arrays in [(2, old), (3, new)]:

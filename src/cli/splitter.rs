@@ -29,6 +29,12 @@ impl Splitter {
         let (mut statements, mut rest) = (Vec::new(), lines);
         while let Some(first) = rest.chars().next() {
             let len = match first {
+                // DataFusion would read on to the next line feed, and drop the rest of the statement.
+                '\r' if self.within == Within::LineComment && !rest.starts_with("\r\n") => {
+                    self.pending.push('\n');
+                    (self.within, rest) = (Within::Code, &rest[1..]);
+                    continue;
+                }
                 _ if self.within != Within::Code => self.enclosed(rest),
                 ';' => {
                     statements.extend(self.finish());
@@ -71,9 +77,10 @@ impl Splitter {
                 }
                 end => (Within::Code, end),
             },
+            [b'0'..=b'9', ..] => (Within::Code, run(0, |c| c.is_ascii_digit())),
             _ => (
                 Within::Code,
-                run(0, |c| c.is_alphanumeric() || "_$".contains(c)).max(first.len_utf8()),
+                run(0, |c| c.is_alphanumeric() || "_$@#".contains(c)).max(first.len_utf8()),
             ),
         };
         let is_comment = matches!(within, Within::LineComment | Within::BlockComments(_));
@@ -88,7 +95,7 @@ impl Splitter {
         let (within, len) = match (&self.within, rest.as_bytes()) {
             (Within::Quotes(end), _) if rest.starts_with(end) => (Within::Code, end.len()),
             (Within::EscapedText, [b'\\', ..] | [b'\'', b'\'', ..]) => return width(2),
-            (Within::EscapedText, [b'\'', ..]) | (Within::LineComment, [b'\n' | b'\r', ..]) => {
+            (Within::EscapedText, [b'\'', ..]) | (Within::LineComment, [b'\n', ..]) => {
                 (Within::Code, 1)
             }
             (Within::BlockComments(1), [b'*', b'/', ..]) => (Within::Code, 2),
@@ -138,6 +145,11 @@ mod tests {
     }
 
     #[test]
+    fn a_carriage_return_ends_a_comment_for_datafusion_too() {
+        assert_eq!(statements("SELECT 1 -- one\r+ 1; -- two\r"), ["SELECT 1 -- one\n+ 1"]);
+    }
+
+    #[test]
     fn every_kind_of_quotes_hides_a_semicolon() {
         let whole = [
             "$$a;'$$",
@@ -146,6 +158,7 @@ mod tests {
             r"date'\'",
             "a$$b",
             "$1 + $2",
+            "1$$;$$",
             "1 /* /* */ ; */",
         ];
         assert_eq!(statements(&whole.join(";")), whole);

@@ -162,6 +162,20 @@ def test_a_cut_off_chunk_is_named(lql, compressor, shards):
         assert "g.zarr/a/c/1: " in lql.error("SELECT sum(a) FROM 'g.zarr'")
 
 
+@pytest.mark.parametrize("location", ["start", "end"])
+@pytest.mark.parametrize("dtype", ["<i2", "<c8", str])
+def test_a_shard_within_other_codecs(lql, location, dtype):
+    inner = [codecs.VLenUTF8Codec() if dtype is str else codecs.BytesCodec(), codecs.ZstdCodec()]
+    shard = codecs.ShardingCodec(chunk_shape=(2, 3), codecs=inner, index_location=location)
+    options = {"serializer": shard, "compressors": codecs.GzipCodec(), "chunks": (4, 6)}
+    array = zarr.create_array(lql.folder / "a.zarr", shape=(4, 6), dtype=dtype, **options)
+    values = np.arange(24).reshape(4, 6).astype(dtype)
+    values[:2, 3:] = array.fill_value
+    array[:] = values
+    ours = lql.table("SELECT value FROM 'a.zarr'")["value"].to_pylist()
+    assert list(map(plain, ours)) == values.ravel().tolist()
+
+
 def test_stale_consolidated_metadata_can_be_bypassed(lql):
     xr.Dataset({"a": ("x", [1, 2])}).to_zarr(lql.folder / "s.zarr", zarr_format=2)
     zarr.open_array(lql.folder / "s.zarr/a", mode="r+").append(np.array([3]))

@@ -175,6 +175,12 @@ fn bench_reports_finite_figures() {
 }
 
 #[test]
+fn an_operand_that_the_parser_would_misread_is_refused() {
+    let ran = Lab::new().run(&["-c", "SELECT true IS DISTINCT FROM true AND false"]);
+    assert_has(&ran.err, &["in brackets"]);
+}
+
+#[test]
 fn a_sort_that_datafusion_has_lost_is_put_back() {
     let lab = Lab::new();
     crate::sql_files::write_fixtures(&lab);

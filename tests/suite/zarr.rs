@@ -132,3 +132,25 @@ async fn planning_does_not_depend_on_the_number_of_chunks() {
     let batches = lab.batches("SELECT value FROM '$DIR/huge.zarr' LIMIT 1").await.unwrap();
     assert_eq!(batches[0].schema().field(0).metadata()["valid_max"], "Infinity");
 }
+
+/// The chunk's header announces gigabytes of numbers.
+#[test]
+fn a_forged_count_in_pcodec_allocates_nothing() {
+    let lab = Lab::new();
+    let array = r#"{"zarr_format": 2, "shape": [12], "chunks": [12], "dtype": "<f8", "order": "C",
+        "fill_value": 0, "filters": null, "compressor": {"id": "pcodec"}}"#;
+    lab.write("a.zarr/.zarray", array);
+    lab.write(
+        "a.zarr/0",
+        b"pco!\x03\x000\x03\x04\x01\x06\x0b\x00\x00\x13\x03\x10\x00\xc0\xff\x02\0\0\0\0\0(@",
+    );
+    let mut shell = std::process::Command::new("sh");
+    shell.args([
+        "-c",
+        r#"ulimit -d 2000000; exec "$0" -c "FROM 'a.zarr'""#,
+        crate::support::BINARY,
+    ]);
+    let ran = crate::support::Ran::from(shell.current_dir(lab.dir.path()).output().unwrap());
+    assert_eq!(ran.status, Some(1));
+    assert_has(&ran.err, &["a.zarr/0: cannot decode"]);
+}

@@ -276,7 +276,7 @@ impl ArrayInfo {
 }
 
 /// zarr-python gives a dimension of length 0 chunks of length 0.
-fn chunk_shape(value: &Value, shape: &[usize]) -> Result<Vec<usize>, String> {
+pub(super) fn chunk_shape(value: &Value, shape: &[usize]) -> Result<Vec<usize>, String> {
     let fits = |chunk: &Vec<usize>| {
         chunk.len() == shape.len()
             && chunk.iter().zip(shape).all(|(chunk, len)| *chunk > 0 || *len == 0)
@@ -298,7 +298,7 @@ fn check_size(chunk: &[usize], element: Element) -> Result<(), String> {
 }
 
 impl Sharding {
-    fn new(shard: &[usize], inner: &[usize], configuration: &Value) -> Result<Self, String> {
+    pub fn new(shard: &[usize], inner: &[usize], configuration: &Value) -> Result<Self, String> {
         if shard.iter().zip(inner).any(|(shard, inner)| shard % inner != 0) {
             return Err(format!("its inner chunks {inner:?} do not divide its shards {shard:?}"));
         }

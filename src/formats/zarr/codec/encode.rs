@@ -18,7 +18,7 @@ impl Pipeline {
             Step::Filter(_) | Step::Decompress(Compression::Lzma | Compression::RawLzma(_), _) => {
                 Some("a numeric filter or lzma")
             }
-            Step::Whole(_) if self.width.is_none() => {
+            Step::Shard(..) if self.width.is_none() => {
                 Some("strings in a shard within other codecs")
             }
             _ => None,
@@ -63,7 +63,7 @@ impl Pipeline {
                 let shuffled = codec.encode(Cow::Borrowed(&bytes), &one_thread());
                 Ok(shuffled.map_err(|error| error.to_string())?.into_owned().into())
             }
-            Step::Whole(whole) => whole.encode(&bytes),
+            Step::Pcodec(_, whole) | Step::Shard(_, whole) => whole.encode(&bytes),
             // A swap is its own inverse.
             _ => self.apply(step, bytes),
         }

@@ -8,6 +8,8 @@ mod compression;
 mod encode;
 mod filters;
 mod layout;
+mod pcodec;
+mod shard;
 mod whole;
 
 use std::borrow::Cow;
@@ -21,6 +23,7 @@ use zarrs::metadata::v3::MetadataV3;
 use self::checksum::Checksum;
 use self::compression::Compression;
 use self::filters::Filter;
+use self::shard::Shard;
 use self::whole::{Whole, one_thread};
 use super::element::{Element, Values};
 use super::{MAX_CHUNK_BYTES, json as lenient};
@@ -31,7 +34,9 @@ enum Step {
     Decompress(Compression, Value),
     Checksum(Checksum),
     Shuffle(Arc<dyn BytesToBytesCodecTraits>),
-    Whole(Box<Whole>),
+    /// These two with their encoders.
+    Pcodec(Element, Box<Whole>),
+    Shard(Box<Shard>, Box<Whole>),
     /// Reverses the bytes of each word of this width.
     Swap(usize),
     Filter(Filter),
@@ -160,12 +165,16 @@ impl Builder {
             "shuffle" => self.shuffle(configuration).map_err(with_cause)?,
             // Its settings matter only for writing.
             "pcodec" => {
-                self.whole("numcodecs.pcodec", &json!({}), &Value::Null).map_err(with_cause)?
+                let encoder = self.whole("numcodecs.pcodec", &json!({}), &Value::Null);
+                self.steps.push(Step::Pcodec(self.element, encoder.map_err(with_cause)?));
             }
             "sharding_indexed" => {
                 let fill =
                     fill.ok_or_else(|| unsupported(" after a change of values".to_owned()))?;
-                self.whole(name, configuration, fill).map_err(with_cause)?
+                let shard = Shard::new(configuration, self.element, &self.shape, fill)
+                    .map_err(with_cause)?;
+                let encoder = self.whole(name, configuration, fill).map_err(with_cause)?;
+                self.steps.push(Step::Shard(Box::new(shard), encoder));
             }
             _ => return Err(unsupported(String::new())),
         }
@@ -186,10 +195,8 @@ impl Builder {
         Ok(())
     }
 
-    fn whole(&mut self, name: &str, configuration: &Value, fill: &Value) -> Result<(), String> {
-        let whole = Whole::new(metadata(name, configuration)?, self.element, &self.shape, fill)?;
-        self.steps.push(Step::Whole(Box::new(whole)));
-        Ok(())
+    fn whole(&self, name: &str, configuration: &Value, fill: &Value) -> Result<Box<Whole>, String> {
+        Whole::new(metadata(name, configuration)?, self.element, &self.shape, fill).map(Box::new)
     }
 }
 
@@ -217,7 +224,7 @@ impl Pipeline {
                 (Step::Items, Values::Packed(bytes)) => {
                     Values::Items(layout::items(bytes, self.cells)?)
                 }
-                (Step::Whole(whole), Values::Packed(bytes)) => whole.decode(&bytes)?,
+                (Step::Shard(shard, _), Values::Packed(bytes)) => shard.decode(&bytes)?,
                 (step, Values::Packed(bytes)) => Values::Packed(self.apply(step, bytes)?),
                 (_, Values::Items(_)) => {
                     return Err("a codec for numbers is applied to strings".to_owned());
@@ -257,7 +264,8 @@ impl Pipeline {
                 bytes.into()
             }
             Step::Filter(filter) => filter.decode(&bytes, self.max_bytes())?.into(),
-            Step::Items | Step::Transpose { .. } | Step::Whole(_) => bytes,
+            Step::Pcodec(element, _) => pcodec::decode(&bytes, *element, self.cells)?.into(),
+            Step::Items | Step::Transpose { .. } | Step::Shard(..) => bytes,
         })
     }
 }

@@ -1,16 +1,14 @@
-//! From bytes to elements in one go, by zarrs: pcodec, or a shard within other codecs.
+//! From elements to bytes in one go, by zarrs: pcodec, or a shard within other codecs. Its decoders
+//! would trust the sizes that a chunk claims.
 
-use std::borrow::Cow;
 use std::num::NonZeroU64;
 
 use bytes::Bytes;
 use serde_json::Value;
-use zarrs::array::{
-    ArrayBytes, ArrayToBytesCodecTraits, CodecChain, CodecOptions, DataType, FillValue,
-};
+use zarrs::array::{ArrayToBytesCodecTraits, CodecChain, CodecOptions, DataType, FillValue};
 use zarrs::metadata::v3::MetadataV3;
 
-use crate::formats::zarr::element::{Element, Values};
+use crate::formats::zarr::element::Element;
 
 #[derive(Debug)]
 pub(super) struct Whole {
@@ -54,19 +52,6 @@ impl Whole {
             shape: shape.iter().filter_map(|&len| NonZeroU64::new(len as u64)).collect(),
             data_type: DataType::from_metadata(&MetadataV3::new(type_name)).map_err(text)?,
             fill: FillValue::new(element.bytes(fill).ok_or("the fill value does not fit")?),
-        })
-    }
-
-    pub fn decode(&self, bytes: &[u8]) -> Result<Values, String> {
-        let Self { chain, shape, data_type, fill } = self;
-        let decoded = chain.decode(Cow::Borrowed(bytes), shape, data_type, fill, &one_thread());
-        Ok(match decoded.map_err(text)? {
-            ArrayBytes::Fixed(bytes) => Values::Packed(bytes.into_owned().into()),
-            strings => {
-                let (bytes, ends) = strings.into_variable().map_err(text)?.into_parts();
-                let bytes = Bytes::from(bytes.into_owned());
-                Values::Items(ends.windows(2).map(|ends| bytes.slice(ends[0]..ends[1])).collect())
-            }
         })
     }
 

@@ -12,8 +12,8 @@ use datafusion::logical_expr::planner::{
 };
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, lit};
 use datafusion::sql::sqlparser::ast::{
-    GroupByExpr, Query, Select, SelectItem, TableFactor, TableSample, TableSampleKind,
-    TableSampleUnit, VisitorMut,
+    BinaryOperator, Expr, GroupByExpr, Query, Select, SelectItem, TableFactor, TableSample,
+    TableSampleKind, TableSampleUnit, VisitorMut,
 };
 
 use crate::query::rules::ours::Reach;
@@ -113,6 +113,13 @@ impl VisitorMut for IgnoredClauses {
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<&'static str> {
         first([(query.settings.is_some(), "SETTINGS is not supported; write SET")])
+    }
+
+    /// The parser takes all that follows `IS DISTINCT FROM` for its operand.
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<&'static str> {
+        let swallows = matches!(expr, Expr::IsDistinctFrom(_, operand) | Expr::IsNotDistinctFrom(_, operand)
+            if matches!(**operand, Expr::BinaryOp { op: BinaryOperator::And | BinaryOperator::Or, .. }));
+        first([(swallows, "before AND or OR, write (a IS DISTINCT FROM b) in brackets")])
     }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<&'static str> {
