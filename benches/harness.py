@@ -57,6 +57,11 @@ class Bench:
         print(*lines, sep="\n", flush=True)
 
 
+def generators() -> Path:
+    """The folder of the scripts that make the workloads."""
+    return Path(os.environ.get("LATTICEQL_SHARED", "../shared")) / "workloads"
+
+
 def duration(ms: float) -> str:
     return f"{ms / 1000:.3g} s" if ms >= 999.5 else f"{ms:.3g} ms"
 

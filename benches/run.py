@@ -1,7 +1,6 @@
 """Makes the workloads, runs latticeql beside its peers, and prints docs/performance.md's tables."""
 
 import argparse
-import os
 import subprocess
 import sys
 import warnings
@@ -9,12 +8,14 @@ from pathlib import Path
 
 import distributed
 import ensemble
+import everyday
 import exports
 import masses
 import stores
-from harness import Bench
+from harness import Bench, generators
 
 PARTS = {
+    "everyday": everyday.queries,
     "ensemble": ensemble.queries,
     "text": ensemble.text,
     "stores": stores.queries,
@@ -26,11 +27,11 @@ PARTS = {
 }
 
 
-def make_workloads(folder: Path, shared: Path) -> None:
+def make_workloads(folder: Path) -> None:
     for scale in (1, 10):
         target = folder / f"scale{scale}"
         if not (target / "complete").exists():
-            generator = shared / "workloads/make_workloads.py"
+            generator = generators() / "make_workloads.py"
             subprocess.check_call([sys.executable, generator, target, "--scale", str(scale)])
             (target / "complete").touch()
 
@@ -42,7 +43,7 @@ def main() -> None:
     parser.add_argument("--only", choices=PARTS, nargs="+", default=list(PARTS))
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
-    make_workloads(arguments.folder, Path(os.environ.get("LATTICEQL_SHARED", "../shared")))
+    make_workloads(arguments.folder)
     bench = Bench(arguments.binary.resolve(), arguments.folder.resolve())
     for part in arguments.only:
         PARTS[part](bench)

@@ -55,7 +55,7 @@
 //! | `storage` | places, remote stores, caches and maps |
 //! | `grid` | axes, selections and tiles, and the operations on grids |
 //! | `formats` | bytes to grids and back |
-//! | `query` | the table provider, the scan, the optimiser rules and prepared statements |
+//! | `query` | tables, the rules that recognise and bind steps, the scan, and prepared statements |
 //! | `export` | `COPY` and `INSERT`, published atomically |
 //! | `validate` | runs the queries in `sql/checks/` |
 //! | `analysis` | resampling, the GEVP, masses and fits |

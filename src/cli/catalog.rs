@@ -76,7 +76,7 @@ pub(super) async fn list(ctx: &SessionContext) -> Result<RecordBatch> {
 /// A query's columns, then any axes, then any header fields and attributes.
 pub(super) async fn describe(ctx: &SessionContext, query: &str) -> Result<Vec<RecordBatch>> {
     let plan = ctx.state().create_logical_plan(query).await?;
-    let (schema, view) = (plan.schema().inner(), GridView::of(&plan));
+    let (schema, view) = (plan.schema().inner(), GridView::of_stored(&plan));
     let is_stored = |view: &GridView| {
         let all = 0..view.table().schema().fields().len();
         view.filters.is_empty() && view.projection() == Some(all.collect())

@@ -4,6 +4,9 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::ipc::reader::StreamReader;
+use datafusion::arrow::ipc::writer::StreamWriter;
 use datafusion::catalog::TableProvider;
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use datafusion::execution::TaskContext;
@@ -16,15 +19,22 @@ use super::Codecs;
 use crate::formats::Origin;
 use crate::formats::correlator::{CorrelatorOptions, Kind};
 use crate::formats::zarr::ZarrOptions;
+use crate::grid::ops::Listed;
+use crate::query::bind::view::is_grid;
 use crate::query::shares::{Portion, Shares};
-use crate::query::{ComputedTable, GridTable, RowTable};
+use crate::query::{ComputedTable, DerivedTable, GridTable, RowTable};
 use crate::storage::{Address, Place};
+
+/// Ballista's messages hold 16 MB.
+const MAX_ROW_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) enum Table {
     Files(Files),
-    /// The grid of the groups of this aggregate.
-    Groups(Blob),
+    /// The grid that this step gives.
+    Derived(Blob),
+    /// A join's small table, as an Arrow stream.
+    Rows(Blob),
     Shares {
         task: String,
         arguments: serde_json::Value,
@@ -58,6 +68,22 @@ impl Blob {
         Self(BASE64_STANDARD.encode(message.encode_to_vec()))
     }
 
+    fn of_rows(rows: &RecordBatch) -> Result<Self> {
+        let mut writer = StreamWriter::try_new(Vec::new(), rows.schema_ref())?;
+        writer.write(rows)?;
+        let bytes = writer.into_inner()?;
+        match bytes.len() <= MAX_ROW_BYTES {
+            true => Ok(Self(BASE64_STANDARD.encode(bytes))),
+            false => exec_err!("one of its tables is too large to be sent with the plan"),
+        }
+    }
+
+    pub fn rows(&self) -> Result<RecordBatch> {
+        let bytes = BASE64_STANDARD.decode(&self.0).unwrap_or_default();
+        let rows = StreamReader::try_new(&bytes[..], None)?.next().transpose()?;
+        rows.ok_or_else(|| exec_datafusion_err!("the plan is damaged: a table has no rows"))
+    }
+
     pub fn read<T: prost::Message + Default>(&self) -> Result<T> {
         let bytes = BASE64_STANDARD.decode(&self.0).unwrap_or_default();
         T::decode(&bytes[..]).map_err(|error| exec_datafusion_err!("the plan is damaged: {error}"))
@@ -74,17 +100,13 @@ impl Blob {
 }
 
 pub(super) fn is_ours(table: &dyn TableProvider) -> bool {
-    table.is::<GridTable>()
-        || table.is::<RowTable>()
-        || table.is::<Shares>()
-        || table.is::<ComputedTable>()
+    is_grid(table) || table.is::<RowTable>() || table.is::<Shares>() || table.is::<ComputedTable>()
 }
 
 /// The plans that a table's description holds.
 pub(super) fn nested_plans(table: &dyn TableProvider) -> Vec<LogicalPlan> {
-    let groups = table.downcast_ref::<GridTable>().and_then(GridTable::aggregate);
-    let groups = groups.map(|aggregate| vec![LogicalPlan::Aggregate(aggregate.clone())]);
-    groups.or_else(|| Some(table.downcast_ref::<Shares>()?.inputs.clone())).unwrap_or_default()
+    let step = table.downcast_ref::<DerivedTable>().map(|own| vec![own.original().clone()]);
+    step.or_else(|| Some(table.downcast_ref::<Shares>()?.inputs.clone())).unwrap_or_default()
 }
 
 /// Fails, with the reason, if no other process can open the table.
@@ -97,10 +119,14 @@ pub(super) fn describe(table: &dyn TableProvider, codecs: &Codecs) -> Result<Tab
         let (task, arguments, parts) = (task.name.to_owned(), arguments.clone(), parts.clone());
         return Ok(Table::Shares { task, arguments, inputs: plans, parts, rows: *rows });
     }
+    let grid = table.downcast_ref::<GridTable>().map(GridTable::grid);
+    if let Some(rows) = grid.as_deref().and_then(Listed::rows_of) {
+        return Blob::of_rows(rows).map(Table::Rows);
+    }
     plans
         .into_iter()
         .next()
-        .map_or_else(|| files_of(table).map(Table::Files), |plan| Ok(Table::Groups(plan)))
+        .map_or_else(|| files_of(table).map(Table::Files), |plan| Ok(Table::Derived(plan)))
 }
 
 pub(super) fn files_of(table: &dyn TableProvider) -> Result<Files> {

@@ -29,8 +29,8 @@ mod safety;
 mod scan;
 #[cfg(feature = "cli")]
 pub(crate) mod servers;
+mod settle;
 mod site;
-mod subqueries;
 
 use std::sync::Arc;
 

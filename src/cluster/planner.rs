@@ -9,7 +9,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use ballista_core::extension::SessionConfigExt;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Result, exec_err};
 use datafusion::datasource::file_format::parquet::ParquetFormat;
 use datafusion::datasource::listing::ListingTable;
@@ -37,10 +37,12 @@ use super::job::Job;
 use super::link::Link;
 use super::safety::{Joins, check_expressions, check_operators};
 use super::scan::Described;
-use super::subqueries::with_values;
+use super::settle::Settler;
 use crate::errors::message;
+use crate::query::bind::subqueries::with_values;
+use crate::query::bind::view::only_table;
+use crate::query::rules::rewrite::with_inputs;
 use crate::query::session::{Within, state_of};
-use crate::query::shares::only_table;
 use crate::query::{ComputedTable, GridTable};
 
 #[derive(Debug)]
@@ -289,11 +291,6 @@ fn in_place_of(plan: &LogicalPlan, job: Job) -> Result<LogicalPlan> {
     }))
 }
 
-fn with_inputs(plan: LogicalPlan, inputs: Vec<LogicalPlan>) -> Result<LogicalPlan> {
-    let mut inputs = inputs.into_iter();
-    Ok(plan.map_children(|old| Ok(Transformed::yes(inputs.next().unwrap_or(old))))?.data)
-}
-
 fn reads_files(table: &dyn TableProvider) -> bool {
     table.is::<ListingTable>() || (is_ours(table) && !table.is::<ComputedTable>())
 }
@@ -319,6 +316,8 @@ impl QueryPlanner for ClusterPlanner {
         };
         if let Some(statement) = statement {
             let plain = with_values(statement.clone(), &state, runs).await?;
+            let can_send = |table: &dyn TableProvider| self.check(table, &state).is_ok();
+            let plain = Settler { state: &state, can_send: &can_send }.settle(plain).await?;
             *statement = self.split(plain, &state, &mut outcome).await?;
         }
         if let Some(reason) = outcome.reason.filter(|_| !is_within) {

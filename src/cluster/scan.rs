@@ -25,13 +25,16 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
 use super::Codecs;
-use super::describe::{Blob, Table};
+use super::describe::{Blob, Table, describe};
+use super::settle::with_small_tables;
 use super::site::open_table;
 use crate::grid::{Counter, Meter};
+use crate::query::DerivedTable;
 use crate::query::grid_pushdown;
+use crate::query::scan::grid::Wanted;
 use crate::query::scan::parts;
 use crate::query::scan::parts::{Batches, Parts, parts_of};
-use crate::query::session::{Resources, Settings, state_of};
+use crate::query::session::{Resources, Settings, budget, state_of};
 use crate::query::shares::scan_apart;
 
 /// A table by its description. Its scan can be sent to an executor.
@@ -70,7 +73,7 @@ impl TableProvider for Described {
     ) -> Result<Vec<TableProviderFilterPushDown>> {
         let is_grid = match &self.table {
             Table::Files(files) => files.is_grid,
-            Table::Groups(_) => true,
+            Table::Derived(_) | Table::Rows(_) => true,
             Table::Shares { .. } => false,
         };
         let support = |filter: &&Expr| {
@@ -86,12 +89,28 @@ impl TableProvider for Described {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let settings = Settings::of(session.config_options());
+        let planned_memory = Some(budget(session).memory);
+        let (settings, mut described) = (
+            Settings { planned_memory, ..Settings::of(session.config_options()) },
+            self.table.clone(),
+        );
         let (state, table) = match &self.own {
             Some(table) => (state_of(session)?.clone(), table.clone()),
             None => {
                 let state = self.codecs.site.session(&session.task_ctx(), settings.clone())?;
                 let table = open_table(&self.table, self.schema(), &state, &self.codecs).await?;
+                // Ballista's own client sends a step as it was recognised.
+                if let (Some(derived), Table::Derived(step)) =
+                    (table.downcast_ref::<DerivedTable>(), &self.table)
+                {
+                    if let Err(reason) = derived.bound(&state).await?.slice {
+                        let unopened =
+                            DerivedTable::new(step.plan(&session.task_ctx(), &self.codecs)?);
+                        let wanted = Wanted::new(&self.schema, projection, filters, limit);
+                        return unopened.scan_on_rows(&wanted, reason, state_of(session)?).await;
+                    }
+                    described = describe(&with_small_tables(derived, &state).await?, &self.codecs)?;
+                }
                 (state, table)
             }
         };
@@ -108,7 +127,7 @@ impl TableProvider for Described {
             plan.schema()
         };
         let scan = Scan {
-            table: self.table.clone(),
+            table: described,
             table_schema: schema(&self.schema)?,
             projection: projection.cloned(),
             filters: filters.iter().map(encoded).collect::<Result<_>>()?,

@@ -21,9 +21,10 @@ use super::describe::{Blob, Files, Reader, Table, files_of, tables_of, with_tabl
 use super::scan::Described;
 use crate::errors::{message, problem};
 use crate::formats::{correlator, zarr};
+use crate::grid::ops::Listed;
 use crate::query::session::{Resources, Settings, storage};
 use crate::query::shares::{ROWS, Shares, Task};
-use crate::query::{GridTable, groups_table, table_of_files};
+use crate::query::{DerivedTable, GridTable, table_of_files};
 
 const TASKS: [Task; 4] =
     [ROWS, crate::export::WRITE, crate::analysis::PASS, crate::analysis::CONNECTED];
@@ -146,35 +147,33 @@ pub(super) fn open_table<'a>(
     state: &'a SessionState,
     codecs: &'a Codecs,
 ) -> BoxFuture<'a, Result<Arc<dyn TableProvider>>> {
-    let opening =
-        async move {
-            match table {
-                Table::Files(files) => codecs.site.open_files(files, schema, state).await,
-                Table::Groups(aggregate) => {
-                    let groups = groups_table(&open_plan(aggregate, state, codecs).await?, state)?;
-                    let is_same = |groups: &GridTable| groups.schema().fields() == schema.fields();
-                    Ok(Arc::new(groups.filter(is_same).ok_or_else(|| {
-                        internal_datafusion_err!("an executor finds other groups")
-                    })?) as _)
-                }
-                Table::Shares { task, arguments, inputs: plans, parts, rows } => {
-                    let known = TASKS.into_iter().find(|own| own.name == task);
-                    let task = known.ok_or_else(|| internal_datafusion_err!("no task '{task}'"))?;
-                    let mut inputs = Vec::new();
-                    for plan in plans {
-                        inputs.push(open_plan(plan, state, codecs).await?);
-                    }
-                    Ok(Arc::new(Shares {
-                        task,
-                        arguments: arguments.clone(),
-                        inputs,
-                        parts: parts.clone(),
-                        schema,
-                        rows: *rows,
-                    }) as _)
-                }
+    let opening = async move {
+        match table {
+            Table::Files(files) => codecs.site.open_files(files, schema, state).await,
+            Table::Derived(step) => {
+                Ok(Arc::new(DerivedTable::new(open_plan(step, state, codecs).await?)) as _)
             }
-        };
+            Table::Rows(rows) => {
+                Ok(Arc::new(GridTable::pinned(Arc::new(Listed::grid(rows.rows()?, None)?))) as _)
+            }
+            Table::Shares { task, arguments, inputs: plans, parts, rows } => {
+                let known = TASKS.into_iter().find(|own| own.name == task);
+                let task = known.ok_or_else(|| internal_datafusion_err!("no task '{task}'"))?;
+                let mut inputs = Vec::new();
+                for plan in plans {
+                    inputs.push(open_plan(plan, state, codecs).await?);
+                }
+                Ok(Arc::new(Shares {
+                    task,
+                    arguments: arguments.clone(),
+                    inputs,
+                    parts: parts.clone(),
+                    schema,
+                    rows: *rows,
+                }) as _)
+            }
+        }
+    };
     opening.boxed()
 }
 

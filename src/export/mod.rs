@@ -14,7 +14,7 @@ use std::any::Any;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, UInt64Array};
+use datafusion::arrow::array::{AsArray, RecordBatch, UInt64Array};
 use datafusion::arrow::datatypes::UInt64Type;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -31,6 +31,7 @@ use self::inputs::Inputs;
 use self::output::Output;
 pub(crate) use self::parquet::shares::WRITE;
 use crate::query::rules::ours::Reach;
+use crate::query::scan::bytes_of;
 use crate::query::session::{is_on_cluster, storage};
 use crate::query::{ComputedTable, GridTable};
 use crate::storage::{Place, redact};
@@ -57,15 +58,6 @@ pub(crate) fn written_rows(result: &[RecordBatch]) -> u64 {
     let counts =
         result.iter().filter_map(|batch| batch.columns().first()?.as_primitive_opt::<UInt64Type>());
     counts.flat_map(|counts| counts.iter().flatten()).sum()
-}
-
-/// The memory of a batch's own rows, which may be a slice of many more.
-fn bytes_of(batch: &RecordBatch) -> usize {
-    let of_column = |column: &ArrayRef| {
-        let text = column.as_string_view_opt().map_or(0, |views| views.total_buffer_bytes_used());
-        column.to_data().get_slice_memory_size().unwrap_or(0).max(text)
-    };
-    batch.columns().iter().map(of_column).sum()
 }
 
 /// Publishes bytes that were made of a `COPY`'s rows as its file.

@@ -1,9 +1,9 @@
 //! Builds a tile's array from pieces of chunks.
 
 use datafusion::arrow::array::{
-    Array, ArrayData, ArrayRef, UInt64Array, make_array, new_empty_array,
+    Array, ArrayData, ArrayRef, UInt64Array, make_array, new_empty_array, new_null_array,
 };
-use datafusion::arrow::buffer::{MutableBuffer, NullBuffer};
+use datafusion::arrow::buffer::{Buffer, MutableBuffer, NullBuffer};
 use datafusion::arrow::compute::{interleave, take};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
@@ -14,12 +14,16 @@ use super::Placement;
 pub(crate) struct Assembler {
     data_type: DataType,
     cells: usize,
+    /// Whether some cells get no piece, and are NULL.
+    has_gaps: bool,
+    /// Whether a chunk that is the whole tile is copied too, since it may be a slice of a map.
+    copies: bool,
     state: State,
 }
 
 enum State {
     Empty,
-    /// One chunk is the whole tile.
+    /// One chunk has given the whole tile.
     Whole(ArrayRef),
     Primitive {
         values: MutableBuffer,
@@ -34,31 +38,61 @@ enum State {
 
 impl Assembler {
     pub fn new(data_type: DataType, cells: usize) -> Self {
-        Self { data_type, cells, state: State::Empty }
+        Self { data_type, cells, has_gaps: false, copies: false, state: State::Empty }
+    }
+
+    pub fn with_gaps(self, has_gaps: bool) -> Self {
+        Self { has_gaps, ..self }
+    }
+
+    pub fn copying(self, copies: bool) -> Self {
+        Self { copies, ..self }
     }
 
     pub fn add(&mut self, chunk: &ArrayRef, placement: &Placement) -> Result<()> {
         let width = self.data_type.primitive_width();
         if let State::Empty = self.state {
             self.state = match width {
-                _ if placement.contiguous() == Some(0..self.cells) && chunk.len() == self.cells => {
+                _ if !self.copies
+                    && placement.contiguous() == Some(0..self.cells)
+                    && chunk.len() == self.cells =>
+                {
                     State::Whole(chunk.clone())
+                }
+                Some(width @ (4 | 8))
+                    if placement.cells() == self.cells && chunk.null_count() == 0 =>
+                {
+                    let data = chunk.to_data();
+                    let values = match width {
+                        4 => Buffer::from_vec(placement.gather::<u32>(data.buffer(0))),
+                        _ => Buffer::from_vec(placement.gather::<u64>(data.buffer(0))),
+                    };
+                    let data = ArrayData::builder(self.data_type.clone()).len(self.cells);
+                    State::Whole(make_array(data.add_buffer(values).build()?))
                 }
                 Some(width) => State::Primitive {
                     values: MutableBuffer::from_len_zeroed(self.cells * width),
-                    is_valid: None,
+                    is_valid: self.has_gaps.then(|| vec![false; self.cells]),
                 },
-                None => State::Pieces { pieces: Vec::new(), rows: vec![(0, 0); self.cells] },
+                None => State::Pieces {
+                    pieces: Vec::from_iter(
+                        self.has_gaps.then(|| new_null_array(&self.data_type, 1)),
+                    ),
+                    rows: vec![(0, 0); self.cells],
+                },
             };
         }
         match (&mut self.state, width) {
             (State::Primitive { values, is_valid }, Some(width)) => {
                 let data = chunk.to_data();
                 placement.copy_bytes(width, &data.buffers()[0][data.offset() * width..], values);
-                if let Some(nulls) = chunk.nulls().filter(|nulls| nulls.null_count() > 0) {
+                if self.has_gaps || chunk.null_count() > 0 {
+                    let nulls = chunk.nulls();
                     let is_valid = is_valid.get_or_insert_with(|| vec![true; self.cells]);
                     placement.for_each(|run| {
-                        run.cells().for_each(|(from, to)| is_valid[to] = nulls.is_valid(from))
+                        run.cells().for_each(|(from, to)| {
+                            is_valid[to] = nulls.is_none_or(|own| own.is_valid(from))
+                        })
                     });
                 }
             }
@@ -79,6 +113,7 @@ impl Assembler {
 
     pub fn finish(self) -> Result<ArrayRef> {
         Ok(match self.state {
+            State::Empty if self.has_gaps => new_null_array(&self.data_type, self.cells),
             State::Empty => new_empty_array(&self.data_type),
             State::Whole(chunk) => chunk,
             State::Primitive { values, is_valid } => {

@@ -28,18 +28,37 @@ impl Block<'_> {
         schema: &SchemaRef,
         rows: Range<usize>,
     ) -> Result<RecordBatch> {
-        let arrays = columns.iter().map(|&column| self.column(column, rows.clone()));
-        let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
-        let arrays = arrays.collect::<Result<_>>()?;
-        Ok(RecordBatch::try_new_with_options(schema.clone(), arrays, &options)?)
+        batch_of(
+            schema,
+            rows.len(),
+            columns.iter().map(|&column| self.column(column, rows.clone())),
+        )
+    }
+
+    /// The same without a copy, for rows that are used up at once.
+    pub fn view(
+        &self,
+        columns: &[usize],
+        schema: &SchemaRef,
+        rows: Range<usize>,
+    ) -> Result<RecordBatch> {
+        let column = |&column: &usize| match self.grid.column(column) {
+            Column::Value(variable) => Ok(self.variable(*variable)?.slice(rows.start, rows.len())),
+            Column::Index { .. } => self.column(column, rows.clone()),
+        };
+        batch_of(schema, rows.len(), columns.iter().map(column))
+    }
+
+    fn variable(&self, variable: usize) -> Result<&ArrayRef> {
+        let slot = self.variables.iter().position(|own| *own == variable);
+        slot.and_then(|slot| self.values.get(slot))
+            .ok_or_else(|| internal_datafusion_err!("variable not read"))
     }
 
     pub fn column(&self, column: usize, rows: Range<usize>) -> Result<ArrayRef> {
         match self.grid.column(column) {
             Column::Value(variable) => {
-                let slot = self.variables.iter().position(|own| own == variable);
-                let values = slot.and_then(|slot| self.values.get(slot));
-                let values = values.ok_or_else(|| internal_datafusion_err!("variable not read"))?;
+                let values = self.variable(*variable)?;
                 Ok(if rows.len() == values.len() { values.clone() } else { part(values, rows)? })
             }
             Column::Index { axis, labels } => {
@@ -58,6 +77,19 @@ impl Block<'_> {
             }
         }
     }
+}
+
+fn batch_of(
+    schema: &SchemaRef,
+    rows: usize,
+    columns: impl Iterator<Item = Result<ArrayRef>>,
+) -> Result<RecordBatch> {
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    Ok(RecordBatch::try_new_with_options(
+        schema.clone(),
+        columns.collect::<Result<_>>()?,
+        &options,
+    )?)
 }
 
 /// A copy of some rows. A slice would keep the whole block alive, and a sort would charge the

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use super::Positions;
+
 /// Divides an axis into *atoms*, such as chunks, that are read whole or not at all.
 ///
 /// The axis is a series of segments, each with atoms of one length, so the cost of this type does
@@ -32,6 +34,29 @@ impl Cuts {
 
     pub fn longest(&self) -> usize {
         self.segments.iter().map(|(_, step)| *step).max().unwrap_or(1)
+    }
+
+    /// The cuts of an axis that has only some of this one's positions.
+    pub fn select(&self, positions: &Positions) -> Self {
+        if self.regular() == Some(1) || positions.len() == positions.span().end {
+            return self.clone();
+        }
+        let (mut segments, mut rank) = (Vec::<(usize, usize)>::new(), 0);
+        for atom in self.atoms(positions) {
+            let len = positions.within(atom).len();
+            segments.extend(segments.last().is_none_or(|own| own.1 != len).then_some((rank, len)));
+            rank += len;
+        }
+        Self { segments }
+    }
+
+    /// The atoms that hold any of some positions.
+    pub fn atoms<'a>(
+        &'a self,
+        positions: &'a Positions,
+    ) -> impl Iterator<Item = Range<usize>> + 'a {
+        let from = |start| positions.next_from(start).map(|position| self.atom(position));
+        std::iter::successors(from(0), move |atom| from(atom.end))
     }
 
     /// The atom that holds a position. The last one may reach past the end of the axis.

@@ -16,8 +16,10 @@ use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 
+use super::square::for_power_of_two;
 use super::{Block, Grid, Positions};
 
 /// Whether an expression is a function of one row's columns and of nothing else.
@@ -67,9 +69,13 @@ pub(crate) fn compile(
     schema: &SchemaRef,
     props: &ExecutionProps,
 ) -> Result<Arc<dyn PhysicalExpr>> {
+    if let Some(column) = expr.try_as_col() {
+        return Ok(Arc::new(Column::new_with_schema(&column.name, schema)?));
+    }
     let schema = DFSchema::try_from(schema.clone())?;
     let coercer = ExprSimplifier::new(SimplifyContext::builder().build());
     let expr = coercer.coerce(unnormalize_col(expr.clone()), &schema)?;
+    let expr = expr.transform_up(for_power_of_two)?.data;
     create_physical_expr(&expr, &schema, props, &PhysicalPlanningContext::default())
 }
 
@@ -94,18 +100,23 @@ impl CellExpr {
         &self.columns
     }
 
+    pub fn data_type(&self) -> &DataType {
+        &self.data_type
+    }
+
     /// Its value for some of a block's cells.
     pub fn on_block(&self, block: &Block, rows: Range<usize>) -> Result<ArrayRef> {
         self.evaluate(&block.batch(&self.columns, &self.schema, rows)?)
     }
 
-    pub fn data_type(&self) -> &DataType {
-        &self.data_type
-    }
-
-    /// Its value for all of a block's cells. It must not fail on those that `mask` leaves out.
-    pub fn where_passing(&self, block: &Block, mask: Option<&BooleanArray>) -> Result<ArrayRef> {
-        let batch = block.batch(&self.columns, &self.schema, 0..block.tile.cells())?;
+    /// The same. It must not fail on those that `mask` leaves out.
+    pub fn where_passing(
+        &self,
+        block: &Block,
+        rows: Range<usize>,
+        mask: Option<&BooleanArray>,
+    ) -> Result<ArrayRef> {
+        let batch = block.view(&self.columns, &self.schema, rows)?;
         self.evaluate(&batch).or_else(|error| match mask {
             Some(mask) => self.physical.evaluate_selection(&batch, mask)?.into_array(mask.len()),
             None => Err(error),

@@ -79,6 +79,15 @@ impl Labels {
         }
     }
 
+    /// The labels of an axis that has only some of the `len` positions.
+    pub fn select(&self, positions: &Positions, len: usize) -> Result<Self> {
+        if positions.len() == len {
+            Ok(self.clone())
+        } else {
+            self.take(positions).map(Self::from_array)
+        }
+    }
+
     pub fn take(&self, positions: &Positions) -> Result<ArrayRef> {
         Ok(match (self, positions.runs()) {
             (Self::Sequence(sequence), runs) if sequence.wide => {

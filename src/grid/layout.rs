@@ -2,6 +2,8 @@
 
 use super::Cuts;
 
+const MAX_ATOM_BYTES: usize = 16 << 20;
+
 #[derive(Clone, Debug)]
 pub(crate) struct Layout {
     /// One for each axis.
@@ -24,6 +26,12 @@ impl Layout {
     /// The cells of the largest box that is read whole.
     pub fn atom_cells(&self) -> usize {
         self.cuts.iter().fold(1, |cells, cuts| cells.saturating_mul(cuts.longest()))
+    }
+
+    /// Variables with different chunks share whole ones only in a large atom. This cuts through one
+    /// that has more cells than their `largest` chunk, and than fit [`MAX_ATOM_BYTES`].
+    pub fn limit_common_atoms(&mut self, largest: usize) {
+        self.limit_atoms(largest.max(MAX_ATOM_BYTES / self.cell_bytes.max(1)));
     }
 
     /// Cuts through atoms, along the first axes, until one has at most so many cells.

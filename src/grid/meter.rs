@@ -68,3 +68,10 @@ pub(crate) struct Unmetered;
 impl Meter for Unmetered {
     fn add(&self, _: Counter, _: usize) {}
 }
+/// What a statement is planned for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Budget {
+    /// `usize::MAX` if there is no limit.
+    pub memory: usize,
+    pub cores: usize,
+}

@@ -10,16 +10,21 @@ mod block;
 mod cuts;
 mod describe;
 pub(crate) mod expression;
+mod kept;
 mod keys;
 mod labels;
 mod layout;
+mod linked;
+mod mask;
 mod meter;
 pub(crate) mod ops;
 mod placement;
 mod positions;
+mod ranked;
 pub(crate) mod reduce;
 mod selection;
 mod source;
+mod square;
 mod tasks;
 mod tiling;
 
@@ -32,12 +37,16 @@ pub(crate) use assemble::Assembler;
 pub(crate) use block::Block;
 pub(crate) use cuts::Cuts;
 pub(crate) use describe::describe;
+pub(crate) use kept::{Kept, room_to_keep};
 pub(crate) use keys::Key;
 pub(crate) use labels::{Labels, Sequence};
 pub(crate) use layout::Layout;
-pub(crate) use meter::{Counter, Meter, Unmetered};
+pub(crate) use linked::linked;
+pub(crate) use mask::Mask;
+pub(crate) use meter::{Budget, Counter, Meter, Unmetered};
 pub(crate) use placement::{Placement, Run};
 pub(crate) use positions::Positions;
+pub(crate) use ranked::Ranked;
 pub(crate) use selection::Selection;
 pub(crate) use source::{Reader, Request, Source};
 pub(crate) use tasks::{Pacer, spawned};
@@ -51,11 +60,13 @@ pub(crate) type Metadata = std::collections::HashMap<String, String>;
 pub(crate) struct Axis {
     pub name: String,
     pub len: usize,
+    /// If its positions are scattered points of other axes, their names.
+    pub points_of: Vec<String>,
 }
 
 impl Axis {
     pub fn new(name: impl Into<String>, len: usize) -> Self {
-        Self { name: name.into(), len }
+        Self { name: name.into(), len, points_of: Vec::new() }
     }
 }
 
@@ -76,8 +87,8 @@ pub(crate) struct Grid {
     schema: SchemaRef,
     source: Arc<dyn Source>,
     keys: OnceLock<Vec<Vec<Key>>>,
-    /// From this column on, one that follows from a position is a result, such as a count.
-    first_result: usize,
+    /// The columns that are results, such as a count, even if they follow from a position.
+    results: Vec<usize>,
 }
 
 impl Grid {
@@ -95,7 +106,7 @@ impl Grid {
         }
         let (fields, columns): (Vec<_>, _) = columns.into_iter().unzip();
         let schema = Arc::new(Schema::new_with_metadata(fields, metadata));
-        Ok(Self { axes, columns, schema, source, keys: OnceLock::new(), first_result: usize::MAX })
+        Ok(Self { axes, columns, schema, source, keys: OnceLock::new(), results: Vec::new() })
     }
 
     /// The grid under another schema, if that differs in metadata only.
@@ -111,27 +122,30 @@ impl Grid {
         Self { schema: Arc::new(self.schema.as_ref().clone().with_metadata(metadata)), ..self }
     }
 
-    pub fn with_results_from(self, first_result: usize) -> Self {
-        Self { first_result, ..self }
+    pub fn with_results(self, results: Vec<usize>) -> Self {
+        Self { results, ..self }
     }
 
     /// Whether a column says where a cell is, and not what is in it.
     pub fn is_label(&self, column: usize) -> bool {
-        column < self.first_result && self.index(column).is_some()
+        !self.results.contains(&column) && self.index(column).is_some()
+    }
+
+    /// The grid with other names for its columns.
+    pub fn with_names(&self, names: &[String]) -> Self {
+        let fields = self.schema.fields().iter().zip(names);
+        let fields: Vec<_> =
+            fields.map(|(own, name)| own.as_ref().clone().with_name(name)).collect();
+        Self { schema: Arc::new(Schema::new(fields)), ..self.clone() }
     }
 
     /// The grid with one more column, which shows the position along an axis.
-    pub fn with_positions(&self, axis: usize, name: &str) -> Result<Self> {
-        let fields = self.schema.fields().iter().map(|field| field.as_ref().clone());
-        let field = Field::new(name, Labels::POSITIONS.data_type(), false);
-        let positions = (field, Column::Index { axis, labels: Labels::POSITIONS });
-        let columns = fields.zip(self.columns.clone()).chain([positions]).collect();
-        Self::try_new(
-            self.axes.clone(),
-            columns,
-            self.schema.metadata().clone(),
-            self.source.clone(),
-        )
+    pub fn with_positions(&self, axis: usize, name: &str) -> Self {
+        let field = Arc::new(Field::new(name, Labels::POSITIONS.data_type(), false));
+        let fields: Vec<_> = self.schema.fields().iter().cloned().chain([field]).collect();
+        let mut grid = Self { schema: Arc::new(Schema::new(fields)), ..self.clone() };
+        grid.columns.push(Column::Index { axis, labels: Labels::POSITIONS });
+        grid
     }
 
     pub fn axes(&self) -> &[Axis] {

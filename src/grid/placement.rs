@@ -25,8 +25,13 @@ impl Run {
             .map(move |n| (self.source + n * self.source_step, self.target + n * self.target_step))
     }
 
+    #[inline(always)]
     pub fn copy<T: Copy>(self, source: &[T], target: &mut [T]) {
-        if self.is_contiguous() {
+        if self.len == 1 {
+            target[self.target] = source[self.source];
+        } else if (self.source_step, self.target_step) == (0, 1) {
+            target[self.target..][..self.len].fill(source[self.source]);
+        } else if self.is_contiguous() {
             target[self.target..][..self.len].copy_from_slice(&source[self.source..][..self.len]);
         } else {
             self.cells().for_each(|(from, to)| target[to] = source[from]);
@@ -45,7 +50,14 @@ pub(crate) struct Placement {
 }
 
 #[derive(Debug)]
-struct Dim {
+enum Dim {
+    Strided(Strided),
+    /// The `(source, target)` offsets of each position.
+    Listed(Vec<(usize, usize)>),
+}
+
+#[derive(Debug)]
+struct Strided {
     /// Relative to the first selected position.
     positions: Positions,
     source_stride: usize,
@@ -75,24 +87,52 @@ impl Placement {
             if positions.len() > 1 {
                 let runs = positions.runs().iter().map(|run| run.start - first..run.end - first);
                 let source_stride = group().map(|(_, stride)| stride).sum();
-                placement.push(Dim { positions: runs.collect(), source_stride, target_stride });
+                placement.push(Strided { positions: runs.collect(), source_stride, target_stride });
             }
         }
         placement
     }
 
-    fn push(&mut self, inner: Dim) {
+    /// From the `(source, target)` offsets along each axis, of which a cell has the sums. None is
+    /// empty, and the targets rise.
+    pub fn of_offsets(axes: impl Iterator<Item = Vec<(usize, usize)>>) -> Self {
+        let mut placement = Self { dims: Vec::new(), source: 0, target: 0, cells: 1 };
+        for offsets in axes {
+            placement.cells *= offsets.len();
+            let step = |pair: &[(usize, usize)]| {
+                Some((pair[1].0.checked_sub(pair[0].0)?, pair[1].1 - pair[0].1))
+            };
+            let mut steps = offsets.windows(2).map(step);
+            let even = steps
+                .next()
+                .unwrap_or(Some((0, 0)))
+                .filter(|first| steps.all(|own| own == Some(*first)));
+            let Some((source_stride, target_stride)) = even else {
+                placement.dims.push(Dim::Listed(offsets));
+                continue;
+            };
+            placement.source += offsets[0].0;
+            placement.target += offsets[0].1;
+            if offsets.len() > 1 {
+                let positions = Positions::from(0..offsets.len());
+                placement.push(Strided { positions, source_stride, target_stride });
+            }
+        }
+        placement
+    }
+
+    fn push(&mut self, inner: Strided) {
         let len = inner.positions.len();
         match self.dims.last_mut() {
-            Some(outer)
+            Some(Dim::Strided(outer))
                 if inner.positions.runs().len() == 1
                     && outer.source_stride == len * inner.source_stride
                     && outer.target_stride == len * inner.target_stride =>
             {
                 let runs = outer.positions.runs().iter().map(|run| run.start * len..run.end * len);
-                *outer = Dim { positions: runs.collect(), ..inner };
+                *outer = Strided { positions: runs.collect(), ..inner };
             }
-            _ => self.dims.push(inner),
+            _ => self.dims.push(Dim::Strided(inner)),
         }
     }
 
@@ -104,7 +144,7 @@ impl Placement {
     pub fn contiguous(&self) -> Option<Range<usize>> {
         let unbroken = match &self.dims[..] {
             [] => true,
-            [dim] => dim.source_stride == 1 && dim.positions.runs().len() == 1,
+            [Dim::Strided(dim)] => dim.source_stride == 1 && dim.positions.runs().len() == 1,
             _ => false,
         };
         unbroken.then_some(self.source..self.source + self.cells)
@@ -129,6 +169,22 @@ impl Placement {
         }
     }
 
+    /// The cells of a tile that is all in one array. While they come in order, nothing is written twice.
+    pub fn gather<T: Copy + Default>(&self, source: &[T]) -> Vec<T> {
+        let mut target = Vec::with_capacity(self.cells);
+        self.for_each(|run| match run.source_step {
+            _ if run.target != target.len() || run.target_step != 1 => {
+                target.resize(self.cells, T::default());
+                run.copy(source, &mut target);
+            }
+            _ if run.len == 1 => target.push(source[run.source]),
+            0 => target.resize(run.target + run.len, source[run.source]),
+            1 => target.extend_from_slice(&source[run.source..][..run.len]),
+            _ => target.extend(run.cells().map(|(from, _)| source[from])),
+        });
+        target
+    }
+
     pub fn for_each(&self, mut visit: impl FnMut(Run)) {
         if self.cells > 0 {
             walk(&self.dims, self.source, self.target, &mut visit);
@@ -139,7 +195,7 @@ impl Placement {
 fn walk(dims: &[Dim], source: usize, mut target: usize, visit: &mut impl FnMut(Run)) {
     match dims {
         [] => visit(Run { source, source_step: 1, target, target_step: 1, len: 1 }),
-        [last] => {
+        [Dim::Strided(last)] => {
             let (source_step, target_step) = (last.source_stride, last.target_stride);
             for run in last.positions.runs() {
                 let source = source + run.start * source_step;
@@ -147,7 +203,16 @@ fn walk(dims: &[Dim], source: usize, mut target: usize, visit: &mut impl FnMut(R
                 target += run.len() * target_step;
             }
         }
-        [outer, inner @ ..] => {
+        [Dim::Listed(last)] => {
+            for (from, to) in last {
+                let (source, target) = (source + from, target + to);
+                visit(Run { source, source_step: 1, target, target_step: 1, len: 1 });
+            }
+        }
+        [Dim::Listed(outer), inner @ ..] => {
+            outer.iter().for_each(|(from, to)| walk(inner, source + from, target + to, visit));
+        }
+        [Dim::Strided(outer), inner @ ..] => {
             for position in outer.positions.iter() {
                 walk(inner, source + position * outer.source_stride, target, visit);
                 target += outer.target_stride;

@@ -21,10 +21,17 @@ pub(crate) trait Source: Any + Debug + Send + Sync {
 
     /// Looks at the storage again before a statement: `None` if the grid still describes it, a new
     /// grid if the table follows the change, and an error if it cannot.
-    async fn refresh(&self) -> Result<Option<Grid>>;
+    async fn refresh(&self) -> Result<Option<Grid>> {
+        Ok(None)
+    }
 
     /// Whether its values are worked out from another grid's.
     fn is_derived(&self) -> bool {
+        false
+    }
+
+    /// Whether a cell is dear to make again, as a group's total is.
+    fn is_costly(&self) -> bool {
         false
     }
 

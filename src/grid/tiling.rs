@@ -76,10 +76,20 @@ impl Tiling {
 
     pub fn tile(&self, number: usize) -> Selection {
         self.selection.map(|axis, positions| {
-            let later: usize = self.spans[axis + 1..].iter().map(Spans::len).product();
             let spans = &self.spans[axis];
-            positions.within(spans.get(number / later % spans.len()))
+            positions.within(spans.get(number / self.stride(axis) % spans.len()))
         })
+    }
+
+    /// By how much the number grows from one tile to the next along an axis.
+    pub fn stride(&self, axis: usize) -> usize {
+        self.spans[axis + 1..].iter().map(Spans::len).product()
+    }
+
+    /// How many positions each tile has along a free axis.
+    pub fn extents(&self, axis: usize) -> impl Iterator<Item = usize> + '_ {
+        let (spans, positions) = (&self.spans[axis], self.selection.positions(axis));
+        (0..spans.len()).map(|number| positions.within(spans.get(number)).len())
     }
 
     /// At most `parts` consecutive ranges of tile numbers, of about equal length; at least one.

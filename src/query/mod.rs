@@ -13,12 +13,12 @@ pub(crate) mod tables;
 
 pub use prepared::Prepared;
 pub(crate) use rules::merge::merge_functions;
-pub(crate) use rules::recognise::{ReduceOnGrid, groups_table};
 pub(crate) use scan::in_order::{execute_in_order, in_order_plan, plan_of_stream};
 pub(crate) use scan::parts::Batches;
 pub use tables::builders::{CorrelatorTable, ZarrTable};
 pub(crate) use tables::builders::{Format, table_of_files};
 pub(crate) use tables::computed::ComputedTable;
+pub(crate) use tables::derived::DerivedTable;
 pub(crate) use tables::factory::factories;
 pub(crate) use tables::grid::{GridTable, grid_pushdown};
 pub(crate) use tables::input::Input;

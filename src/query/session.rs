@@ -10,10 +10,11 @@ use datafusion::common::{Result, config_datafusion_err, config_err, plan_datafus
 use datafusion::execution::SessionState;
 
 use super::rules::ours::Reach;
-use super::scan::meter::Activity;
+use super::scan::meter::{Activity, memory_limit};
 use crate::errors::problem;
 use crate::formats::options::parse_bytes;
 use crate::formats::zarr::ChunkCache;
+use crate::grid::Budget;
 use crate::storage::{Background, DiskCache, Opened, Storage};
 
 /// The variables of `SET latticeql.<name> = ...`.
@@ -26,6 +27,8 @@ pub(crate) struct Settings {
     pub disk_cache_bytes: usize,
     /// Set by connecting to one, and by no `SET`.
     pub on_cluster: bool,
+    /// The memory limit of a cluster's client. All executors must cut a scan alike, whatever their own.
+    pub planned_memory: Option<usize>,
 }
 
 impl Default for Settings {
@@ -36,6 +39,7 @@ impl Default for Settings {
             disk_cache_dir: String::new(),
             disk_cache_bytes: 4 << 30,
             on_cluster: false,
+            planned_memory: None,
         }
     }
 }
@@ -161,6 +165,15 @@ impl Resources {
             problem(format!("latticeql.disk_cache_dir {}", settings.disk_cache_dir), error)
         })?;
         Ok(resources)
+    }
+}
+
+pub(crate) fn budget(session: &dyn Session) -> Budget {
+    let planned =
+        session.config_options().extensions.get::<Settings>().and_then(|own| own.planned_memory);
+    Budget {
+        memory: planned.unwrap_or_else(|| memory_limit(session)),
+        cores: session.config().target_partitions().max(1),
     }
 }
 

@@ -14,7 +14,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Expr, LogicalPlan, TableScan, TableType, ident, lit};
+use datafusion::logical_expr::{Expr, LogicalPlan, TableScan, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
@@ -25,11 +25,8 @@ use serde_json::Value;
 use super::scan::parts;
 use super::scan::parts::{Batches, Parts, parts_of};
 use super::session::{Settings, is_on_cluster, state_of};
-use super::{ComputedTable, GridTable, execute_in_order};
+use super::{ComputedTable, DerivedTable, GridTable, execute_in_order};
 use crate::grid::{Layout, Meter, Positions, Selection};
-
-/// The column by which a grid's share is selected.
-const POSITION: &str = "latticeql position";
 
 /// Which rows of its table a share takes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -130,17 +127,6 @@ pub(crate) fn of_ranks(positions: &Positions, axis: usize, ranks: Range<usize>) 
     Portion::Positions { axis, range: after(ranks.start)..after(ranks.end) }
 }
 
-/// The scan beneath a plan that only filters and projects its rows.
-pub(crate) fn only_table(plan: &LogicalPlan) -> Option<&TableScan> {
-    match plan {
-        LogicalPlan::TableScan(scan) => Some(scan),
-        LogicalPlan::Projection(_) | LogicalPlan::Filter(_) | LogicalPlan::SubqueryAlias(_) => {
-            only_table(plan.inputs()[0])
-        }
-        _ => None,
-    }
-}
-
 /// A table's scan in as many partitions as the session wants, each of which can run by itself.
 pub(crate) async fn scan_apart(
     table: &dyn TableProvider,
@@ -149,6 +135,10 @@ pub(crate) async fn scan_apart(
     filters: &[Expr],
     limit: Option<usize>,
 ) -> Result<Arc<dyn ExecutionPlan>> {
+    // The partitions of a plan on rows could not.
+    if let Some(derived) = table.downcast_ref::<DerivedTable>() {
+        derived.slice(state).await?;
+    }
     let plan = table.scan(state, projection, filters, limit).await?;
     if parts_of(plan.as_ref()).is_some() {
         return Ok(plan);
@@ -174,14 +164,19 @@ impl Portion {
         match *self {
             Self::All => {}
             Self::Positions { axis, ref range } => {
-                let grid = table
-                    .downcast_ref::<GridTable>()
-                    .ok_or_else(|| internal_datafusion_err!("not a grid"))?;
-                let grid = Arc::new(grid.grid().with_positions(axis, POSITION)?);
-                scan.projection.get_or_insert_with(|| (0..table.schema().fields().len()).collect());
-                scan.source = provider_as_source(Arc::new(GridTable::pinned(grid)));
-                scan.filters.push(ident(POSITION).gt_eq(lit(range.start as i64)));
-                scan.filters.push(ident(POSITION).lt(lit(range.end as i64)));
+                let positions = Positions::from(range.clone());
+                let confined: Arc<dyn TableProvider> = match table.downcast_ref::<DerivedTable>() {
+                    Some(derived) => Arc::new(derived.confined(axis, positions)),
+                    None => {
+                        let stored = table.downcast_ref::<GridTable>();
+                        Arc::new(
+                            stored
+                                .ok_or_else(|| internal_datafusion_err!("not a grid"))?
+                                .confined(axis, positions),
+                        )
+                    }
+                };
+                scan.source = provider_as_source(confined);
             }
             Self::Partition { number, of } => {
                 let schema = table.schema();

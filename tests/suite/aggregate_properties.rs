@@ -5,7 +5,8 @@ use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 
 use crate::ensemble::spelled;
-use crate::support::{Lab, assert_same_rows, block_on, seeded};
+use crate::stores::Array;
+use crate::support::{Lab, assert_same_rows, for_cases};
 use crate::{scan_properties, zarr_properties};
 
 /// A query with `TABLE` and `FILTER_HERE` still to be filled in.
@@ -59,21 +60,24 @@ pub fn aggregate(
     )
 }
 
-async fn assert_same(lab: &Lab, plain: &SessionContext, sql: &str) {
+/// Says whether the grid has made all groups.
+async fn assert_same(lab: &Lab, plain: &SessionContext, sql: &str) -> bool {
     let ours = lab.batches(sql).await.unwrap_or_else(|error| panic!("{sql}: {error}"));
+    let plan = lab.plan(sql).await;
     lab.rows("SET latticeql.pushdown = false").await;
     let others =
         [lab.batches(sql).await.unwrap(), plain.sql(sql).await.unwrap().collect().await.unwrap()];
     for other in others {
         assert_same_rows(sql, &ours, &other);
     }
+    plan.contains("groups of") && !plan.contains("AggregateExec")
 }
 
 pub const CORRELATOR_ARGUMENTS: [&str; 4] =
     ["correlation", "correlation * time", "nullif(correlation % 4, 1)", "mc_time + internal2"];
 pub const STORE_KEYS: [&str; 7] =
     ["t", "x", "y", "t_index", "t % 2", "x_index / 2", "nullif(y, 1)"];
-pub const STORE_ARGUMENTS: [&str; 5] = ["a", "b", "c", "a - c", "b % 7"];
+pub const STORE_ARGUMENTS: [&str; 6] = ["a", "b", "c", "a - c", "power(a - 3, 2)", "b % 7"];
 pub const CORRELATOR_KEYS: [&str; 9] = [
     "mc_time",
     "internal1",
@@ -86,32 +90,25 @@ pub const CORRELATOR_KEYS: [&str; 9] = [
     "time % 2",
 ];
 
-proptest! {
-    #![proptest_config(seeded(200))]
+#[test]
+fn on_correlators() {
+    let query = aggregate(&CORRELATOR_KEYS, &CORRELATOR_ARGUMENTS);
+    let cases = (scan_properties::setup(), query, scan_properties::filter());
+    for_cases(200, 0.3, cases, async |(setup, sql, filter)| {
+        let (lab, plain) = setup.open(spelled).await;
+        assert_same(&lab, &plain, &sql.replace("TABLE", "corr").replace("FILTER_HERE", &filter))
+            .await
+    });
+}
 
-    #[test]
-    fn on_correlators(
-        setup in scan_properties::setup(),
-        sql in aggregate(&CORRELATOR_KEYS, &CORRELATOR_ARGUMENTS),
-        filter in scan_properties::filter(),
-    ) {
-        block_on(async {
-            let (lab, plain) = setup.open(spelled).await;
-            assert_same(&lab, &plain, &sql.replace("TABLE", "corr").replace("FILTER_HERE", &filter)).await;
-        });
-    }
-
-    #[test]
-    fn on_stores(
-        setup in zarr_properties::setup(),
-        sql in aggregate(&STORE_KEYS, &STORE_ARGUMENTS),
-        filter in zarr_properties::filter(),
-    ) {
-        block_on(async {
-            let (lab, plain) = setup.open().await;
-            assert_same(&lab, &plain, &sql.replace("TABLE", "z").replace("FILTER_HERE", &filter)).await;
-        });
-    }
+#[test]
+fn on_stores() {
+    let query = aggregate(&STORE_KEYS, &STORE_ARGUMENTS);
+    let cases = (zarr_properties::setup(), query, zarr_properties::filter());
+    for_cases(200, 0.3, cases, async |(setup, sql, filter)| {
+        let (lab, plain) = setup.open().await;
+        assert_same(&lab, &plain, &sql.replace("TABLE", "z").replace("FILTER_HERE", &filter)).await
+    });
 }
 
 /// The random grids above fit one tile of groups. These have many, and split their cells too.
@@ -134,5 +131,27 @@ async fn with_many_groups() {
             &format!("SELECT {keys}, {calls} FROM corr WHERE internal1 <> 7 GROUP BY {keys}"),
         )
         .await;
+    }
+}
+
+/// One chunk of these is reduced in pieces: of several rows, or of a part of one.
+#[tokio::test]
+async fn with_large_chunks() {
+    let lab = Lab::new();
+    let array = Array::new(&["t", "x", "y"], &[7, 100, 101], &[7, 100, 101], "<f4");
+    let value = |at: &[usize]| {
+        if at[1] == at[2] { f64::NAN } else { ((at[0] + 3 * at[1]) * at[2] % 17) as f64 }
+    };
+    array.write(&lab, "s.zarr/v", value);
+    for keys in ["t", "x", "y", "x, y", "t, y % 3"] {
+        let sql = format!(
+            "SELECT {keys}, sum(v * y), count(v) FROM read_zarr('$DIR/s.zarr') WHERE v <> 3 OR v IS NULL GROUP BY {keys}"
+        );
+        let mut results = Vec::new();
+        for pushdown in [true, false] {
+            lab.rows(&format!("SET latticeql.pushdown = {pushdown}")).await;
+            results.push(lab.batches(&sql).await.unwrap());
+        }
+        assert_same_rows(&sql, &results[0], &results[1]);
     }
 }

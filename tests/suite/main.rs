@@ -12,6 +12,8 @@ mod commands;
 mod embedding;
 mod ensemble;
 mod exports;
+mod join_properties;
+mod joins;
 mod limits;
 mod manual;
 mod plots;

@@ -1,13 +1,16 @@
 //! Sessions, the binary, and results as text.
 
+use std::cell::Cell;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
 use latticeql::datafusion::arrow::array::RecordBatch;
 use latticeql::datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use latticeql::datafusion::error::Result;
+use latticeql::datafusion::physical_plan::displayable;
 use latticeql::datafusion::prelude::{SessionConfig, SessionContext};
-use proptest::test_runner::{Config, RngSeed};
+use proptest::strategy::Strategy;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
 use tempfile::TempDir;
 
 /// A session with a folder of its own, for which `$DIR` stands in SQL.
@@ -61,6 +64,13 @@ impl Lab {
 
     pub async fn text(&self, sql: &str) -> String {
         self.rows(sql).await.join("\n")
+    }
+
+    /// The physical plan of a query.
+    pub async fn plan(&self, sql: &str) -> String {
+        let plan = self.ctx.sql(&self.expand(sql)).await.unwrap().create_physical_plan().await;
+        let plan = plan.unwrap_or_else(|error| panic!("{sql}: {error}"));
+        self.shorten(&displayable(plan.as_ref()).indent(false).to_string())
     }
 
     pub async fn error(&self, sql: &str) -> String {
@@ -154,6 +164,27 @@ pub fn seeded(cases: u32) -> Config {
         max_shrink_iters: 200,
         ..Config::default()
     }
+}
+
+/// Runs a property on seeded cases. It says whether the optimisation ran, as it must in `share` of them.
+pub fn for_cases<S: Strategy>(
+    cases: u32,
+    share: f64,
+    strategy: S,
+    holds: impl AsyncFn(S::Value) -> bool,
+) {
+    let (config, ran) = (seeded(cases), Cell::new(0));
+    let least = share * f64::from(config.cases);
+    let outcome = TestRunner::new(config).run(&strategy, |case| {
+        ran.set(ran.get() + u32::from(block_on(holds(case))));
+        Ok(())
+    });
+    outcome.unwrap_or_else(|error| panic!("{error}"));
+    assert!(
+        f64::from(ran.get()) >= least,
+        "the optimisation ran in {} cases, not {least}",
+        ran.get()
+    );
 }
 
 pub fn repository(path: &str) -> PathBuf {

@@ -76,6 +76,7 @@ impl WriteOptions {
         let is_whole = rows.is_some_and(|rows| {
             let all = (0..rows.grid.schema().fields().len()).map(Some);
             rows.is_dense
+                && !rows.grid.source().is_derived()
                 && rows.selection == rows.grid.select_all()
                 && rows.sources.iter().copied().eq(all)
         });

@@ -24,6 +24,7 @@ use super::Parquet;
 use crate::export::files::folder::Folder;
 use crate::export::written_rows;
 use crate::query::bind::grid_rows::GridRows;
+use crate::query::bind::view::only_table;
 use crate::query::session::storage;
 use crate::query::shares::{self, Portion, Share, Shares, Task};
 use crate::query::{Batches, RowTable};
@@ -80,7 +81,7 @@ async fn parts(
         });
     }
     let plan = state.optimize(&copy.input)?;
-    let table = shares::only_table(&plan).and_then(|scan| source_as_provider(&scan.source).ok());
+    let table = only_table(&plan).and_then(|scan| source_as_provider(&scan.source).ok());
     let Some(table) = table.filter(|table| table.is::<RowTable>()) else { return Ok(Vec::new()) };
     let scan = shares::scan_apart(table.as_ref(), state, None, &[], None).await?;
     let count = scan.output_partitioning().partition_count();

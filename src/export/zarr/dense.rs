@@ -43,14 +43,23 @@ impl Dense {
             .or(result)
     }
 
-    /// The columns that are a grid's dimensions, if each has one.
+    /// The columns that are a grid's dimensions, if each has one. Scattered points keep the dimensions
+    /// that they lie on.
     pub fn usual_dims(rows: &GridRows, names: &[&str]) -> Option<Vec<usize>> {
-        let columns =
-            rows.selection.free_axes().map(|axis| (axis, Self::column_of(rows, names, axis)));
-        columns
-            .filter(|(axis, column)| column.is_some() || rows.selection.extent(*axis) != 1)
-            .map(|(_, column)| column)
-            .collect()
+        let mut columns = Vec::new();
+        for axis in rows.selection.free_axes() {
+            let named = |name: &String| names.iter().position(|own| own == name);
+            let mut own: Vec<_> =
+                rows.grid.axes()[axis].points_of.iter().filter_map(named).collect();
+            if own.is_empty() {
+                own.extend(Self::column_of(rows, names, axis));
+            }
+            if own.is_empty() && rows.selection.extent(axis) != 1 {
+                return None;
+            }
+            columns.extend(own);
+        }
+        Some(columns)
     }
 
     /// `None` if the chosen columns are not the grid's axes in their order, each without repeats.
@@ -60,6 +69,9 @@ impl Dense {
         chosen: Option<&[usize]>,
     ) -> Result<Option<(Self, Vec<Dimension>)>> {
         let pairs: Vec<_> = match chosen {
+            None if rows.grid.axes().iter().any(|axis| !axis.points_of.is_empty()) => {
+                return Ok(None);
+            }
             Some(chosen) => chosen
                 .iter()
                 .filter_map(|&column| Some((rows.columns[column].1?, Some(column))))

@@ -21,7 +21,6 @@ mod listing;
 mod marker;
 mod metadata;
 mod pick;
-mod sharing;
 mod stores;
 mod table;
 mod tiles;

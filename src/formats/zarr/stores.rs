@@ -19,10 +19,6 @@ use super::{ChunkCache, ZarrOptions, table};
 use crate::grid::{Axis, Counter, Cuts, Grid, Layout, Reader, Request, Selection, Source};
 use crate::storage::{CONCURRENT_REQUESTS, Place};
 
-/// Variables with different chunks share whole ones only in a large tile. Beyond this many bytes, or
-/// the cells of the largest chunk, a tile cuts through chunks.
-const MAX_TILE_BYTES: usize = 16 << 20;
-
 /// The stores of one table.
 #[derive(Debug)]
 pub(crate) struct Stores {
@@ -151,7 +147,7 @@ impl Source for Stores {
         let largest = arrays.map(|array| array.chunk().iter().product()).max().unwrap_or(1);
         let mut layout =
             Layout { cuts: cuts.collect(), cell_bytes, min_tile_cells: 1, tiles_in_flight: 1 };
-        layout.limit_atoms(largest.max(MAX_TILE_BYTES / cell_bytes.max(1)));
+        layout.limit_common_atoms(largest);
         if self.places.iter().any(Place::is_remote) {
             let chunk_cells = layout.atom_cells().saturating_mul(CONCURRENT_REQUESTS);
             layout.min_tile_cells = chunk_cells.min(MAX_BYTES_IN_FLIGHT / 4 / cell_bytes.max(1));

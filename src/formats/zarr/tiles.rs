@@ -10,11 +10,10 @@ use datafusion::common::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::chunks::{Chunk, Fetcher, StoredArray};
-use super::sharing::SharedChunks;
 use super::stores::Stores;
 use super::watch::Watch;
 use crate::grid::Assembler;
-use crate::grid::{Pacer, Placement, Reader, Request, Selection, spawned};
+use crate::grid::{Kept, Pacer, Placement, Reader, Request, Selection, spawned};
 use crate::storage::CONCURRENT_REQUESTS;
 
 /// The most bytes of chunks that one tile has in flight.
@@ -22,7 +21,8 @@ pub(super) const MAX_BYTES_IN_FLIGHT: usize = 32 << 20;
 
 pub(super) fn reader(source: Arc<Stores>, request: Request) -> Arc<dyn Reader> {
     let fetcher = Fetcher::new(source.cache.clone(), request.meter.clone());
-    let (shared, watch) = (SharedChunks::default(), Watch::new(*source.seen.lock()));
+    let (shared, watch) =
+        (Kept::new(false, request.meter.clone()), Watch::new(*source.seen.lock()));
     Arc::new(ChunkReader(Arc::new(Statement { source, request, fetcher, shared, watch })))
 }
 
@@ -32,7 +32,8 @@ struct Statement {
     source: Arc<Stores>,
     request: Request,
     fetcher: Fetcher,
-    shared: SharedChunks,
+    /// By store, variable and chunk number.
+    shared: Kept<(usize, usize, u64), Chunk>,
     watch: Watch,
 }
 
@@ -204,12 +205,7 @@ impl Statement {
             self.placement(selection, piece, true).cells()
         };
         let key = (piece.store, piece.variable, array.number(&piece.indices));
-        match (cells < total)
-            .then(|| {
-                self.shared.claim(key, cells, total, array.chunk_bytes(), &*self.request.meter)
-            })
-            .flatten()
-        {
+        match self.shared.claim(key, cells, total, array.chunk_bytes()) {
             Some(shared) => shared.get_or_try_init(fetch).await.cloned(),
             None => fetch().await,
         }

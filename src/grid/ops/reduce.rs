@@ -5,20 +5,20 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::arrow::array::{ArrayRef, BooleanArray, Int64Array, UInt64Array};
-use datafusion::arrow::compute::{and, take};
+use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::grid::describe;
-use crate::grid::expression::{CellExpr, passing};
-use crate::grid::reduce::{Grouping, Reducer, Statistic};
+use crate::grid::expression::CellExpr;
+use crate::grid::reduce::{GroupMap, Grouping, Reducer, Statistic};
 use crate::grid::{
     Block, Column, Grid, Layout, Pacer, Placement, Reader, Request, Selection, Source, Tiling,
     spawned,
 };
+use crate::grid::{Budget, Mask, describe};
 
 /// The bytes of running totals in one tile of groups, so that they stay in a core's own cache.
 const STATE_BYTES: usize = 256 << 10;
@@ -30,20 +30,15 @@ const MAX_STATE_BYTES: usize = 1 << 30;
 /// The cells that are reduced at a time.
 const TILE_CELLS: usize = 32 << 10;
 
-/// What a statement may use.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Budget {
-    pub memory: usize,
-    pub cores: usize,
-}
+/// A tile of large chunks is worked on in such pieces, so that what is computed of it stays in the cache.
+const PIECE_CELLS: usize = 8 << 10;
 
 #[derive(Debug)]
 pub(crate) struct Reduction {
     budget: Budget,
     grid: Arc<Grid>,
     grouping: Grouping,
-    /// What is left of the filters, to be tried on each cell.
-    predicate: Option<CellExpr>,
+    mask: Mask,
     inputs: Vec<Input>,
     outputs: Vec<Output>,
 }
@@ -53,7 +48,7 @@ pub(crate) struct Reduction {
 struct Input {
     written: (Expr, Option<Expr>),
     argument: CellExpr,
-    filter: Option<CellExpr>,
+    filter: Mask,
 }
 
 /// A variable of the grid of groups.
@@ -69,24 +64,16 @@ pub(crate) enum Output {
 }
 
 impl Reduction {
-    pub fn new(
-        grid: Arc<Grid>,
-        grouping: Grouping,
-        predicate: Option<Expr>,
-        budget: Budget,
-        props: &ExecutionProps,
-    ) -> Result<Self> {
-        let predicate =
-            predicate.map(|predicate| CellExpr::new(&grid, &predicate, props)).transpose()?;
-        Ok(Self { budget, grid, grouping, predicate, inputs: Vec::new(), outputs: Vec::new() })
+    pub fn new(grid: Arc<Grid>, grouping: Grouping, mask: Mask, budget: Budget) -> Self {
+        Self { budget, grid, grouping, mask, inputs: Vec::new(), outputs: Vec::new() }
     }
 
     pub fn grouping(&self) -> &Grouping {
         &self.grouping
     }
 
-    pub fn has_predicate(&self) -> bool {
-        self.predicate.is_some()
+    pub fn has_mask(&self) -> bool {
+        !self.mask.is_empty()
     }
 
     pub fn push(&mut self, output: Output) -> Column {
@@ -110,23 +97,15 @@ impl Reduction {
             .position(|input| input.written == written)
             .unwrap_or(self.inputs.len());
         if input == self.inputs.len() {
-            let compile = |expr| CellExpr::new(&self.grid, expr, props);
             self.inputs.push(Input {
-                argument: compile(argument)?,
-                filter: filter.map(compile).transpose()?,
+                argument: CellExpr::new(&self.grid, argument, props)?,
+                filter: Mask::new(&self.grid, filter, props)?,
                 written,
             });
         }
         let accepted = statistic.accepts(self.inputs[input].argument.data_type());
         Ok(accepted
             .then(|| self.push(Output::Reduced { input, statistic, data_type: data_type.clone() })))
-    }
-
-    /// The cells behind some outputs, and their layout; `None` unless they are read from storage.
-    pub fn stored_cells(&self, outputs: &[usize]) -> Option<(&Selection, Layout)> {
-        let needs = self.needs(outputs);
-        let is_read = !needs.is_empty() && !self.grid.source().is_derived();
-        is_read.then(|| (&self.grouping.selection, self.stored(&needs).1))
     }
 
     /// The inputs behind some outputs, each with the statistics that are wanted of it.
@@ -147,10 +126,9 @@ impl Reduction {
     /// The underlying grid's variables that some inputs read, and their layout.
     fn stored(&self, needs: &[(usize, Vec<Statistic>)]) -> (Vec<usize>, Layout) {
         let inputs = needs.iter().map(|(input, _)| &self.inputs[*input]);
-        let exprs = inputs
-            .flat_map(|input| input.filter.iter().chain([&input.argument]))
-            .chain(&self.predicate);
-        let variables = self.grid.variables(exprs.flat_map(CellExpr::columns).copied());
+        let columns =
+            inputs.flat_map(|input| input.filter.columns().chain(input.argument.columns()));
+        let variables = self.grid.variables(columns.chain(self.mask.columns()).copied());
         let layout = self.grid.layout(&variables);
         (variables, layout)
     }
@@ -173,11 +151,8 @@ fn result_bytes(outputs: &[usize]) -> usize {
 #[async_trait]
 impl Source for Reduction {
     fn name(&self) -> String {
-        let predicate = self
-            .predicate
-            .as_ref()
-            .map(|predicate| format!(" where {predicate}"))
-            .unwrap_or_default();
+        let predicate =
+            if self.mask.is_empty() { String::new() } else { format!(" where {}", self.mask) };
         let selection = describe(&self.grid, &self.grouping.selection);
         format!("groups of ({}, selection={selection}{predicate})", self.grid.source().name())
     }
@@ -205,11 +180,11 @@ impl Source for Reduction {
         layout
     }
 
-    async fn refresh(&self) -> Result<Option<Grid>> {
-        Ok(None)
+    fn is_derived(&self) -> bool {
+        true
     }
 
-    fn is_derived(&self) -> bool {
+    fn is_costly(&self) -> bool {
         true
     }
 
@@ -359,7 +334,7 @@ impl Work {
         tiling: Arc<Tiling>,
         tiles: Range<usize>,
     ) -> Result<Vec<Reducer>> {
-        let Reduction { grid, grouping, predicate, inputs, .. } = &*self.reduction;
+        let Reduction { grid, grouping, inputs, .. } = &*self.reduction;
         let new = |(input, statistics): &(usize, Vec<_>)| {
             Reducer::new(inputs[*input].argument.data_type(), statistics, groups.cells())
         };
@@ -375,35 +350,34 @@ impl Work {
         let (mut tiles, mut pacer) =
             (stream::iter(tiles).map(read).buffered(self.layout.tiles_in_flight), Pacer::new());
         while let Some((_held, values, tile)) = tiles.try_next().await? {
-            let (block, rows) = (
-                Block { grid, tile: &tile, variables: &self.variables, values: &values },
-                target.rows(&tile),
-            );
-            let passes = predicate
-                .as_ref()
-                .map(|predicate| passing(&predicate.on_block(&block, 0..tile.cells())?))
-                .transpose()?;
-            for ((input, _), reducer) in self.needs.iter().zip(&mut reducers) {
-                let Input { argument, filter, .. } = &inputs[*input];
-                let mask = match filter {
-                    Some(filter) => {
-                        let own = passing(&filter.where_passing(&block, passes.as_ref())?)?;
-                        Some(
-                            passes
-                                .as_ref()
-                                .map_or_else(|| Ok(own.clone()), |passes| and(passes, &own))?,
-                        )
-                    }
-                    None => passes.clone(),
-                };
-                reducer.update(
-                    &rows,
-                    &argument.where_passing(&block, mask.as_ref())?,
-                    mask.as_ref().map(BooleanArray::values),
-                )?;
+            let block = Block { grid, tile: &tile, variables: &self.variables, values: &values };
+            let map = target.rows(&tile);
+            let pieces = match tile.cells() > 2 * TILE_CELLS {
+                true => map.pieces(PIECE_CELLS),
+                false => vec![(0..tile.cells(), map)],
+            };
+            for (cells, map) in pieces {
+                self.add(&mut reducers, &block, cells, &map)?;
             }
             pacer.pace().await;
         }
         Ok(reducers)
+    }
+
+    fn add(
+        &self,
+        reducers: &mut [Reducer],
+        block: &Block,
+        cells: Range<usize>,
+        map: &GroupMap,
+    ) -> Result<()> {
+        let passes = self.reduction.mask.apply(block, cells.clone(), None)?;
+        for ((input, _), reducer) in self.needs.iter().zip(reducers) {
+            let Input { argument, filter, .. } = &self.reduction.inputs[*input];
+            let mask = filter.apply(block, cells.clone(), passes.clone())?;
+            let values = argument.where_passing(block, cells.clone(), mask.as_ref())?;
+            reducer.update(map, &values, mask.as_ref().map(BooleanArray::values))?;
+        }
+        Ok(())
     }
 }

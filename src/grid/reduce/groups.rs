@@ -3,39 +3,7 @@
 use std::ops::Range;
 
 use super::kernels::GroupMap;
-use crate::grid::{Cuts, Positions, Selection};
-
-/// Positions, and how many come before each of them.
-#[derive(Debug)]
-struct Ranked {
-    positions: Positions,
-    /// For each run.
-    ranks: Vec<usize>,
-}
-
-impl Ranked {
-    fn new(positions: &Positions) -> Self {
-        let ranks = positions
-            .runs()
-            .iter()
-            .scan(0, |next, run| Some(std::mem::replace(next, *next + run.len())));
-        Self { ranks: ranks.collect(), positions: positions.clone() }
-    }
-
-    /// `None` if the position is not among them.
-    fn rank(&self, position: usize) -> Option<usize> {
-        let run = self.positions.runs().partition_point(|run| run.end <= position);
-        Some(self.ranks.get(run)? + position.checked_sub(self.positions.runs()[run].start)?)
-    }
-
-    fn at(&self, ranks: Range<usize>) -> Positions {
-        let run = self.ranks.partition_point(|&rank| rank <= ranks.start) - 1;
-        self.positions.first_from(
-            self.positions.runs()[run].start + ranks.start - self.ranks[run],
-            ranks.len(),
-        )
-    }
-}
+use crate::grid::{Cuts, Positions, Ranked, Selection};
 
 /// The groups along one axis, numbered in the order in which they first appear.
 #[derive(Debug)]

@@ -3,6 +3,8 @@
 //! They are plain loops over a fixed number of lanes, compiled for several instruction sets and
 //! chosen at run time. Every set adds in the same order, and so gives the same bits.
 
+use std::ops::Range;
+
 use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::util::bit_iterator::BitSliceIterator;
 use multiversion::multiversion;
@@ -17,6 +19,27 @@ pub(crate) struct GroupMap {
     pub spread: bool,
     /// The group of each row's first cell.
     pub groups: Vec<usize>,
+}
+
+impl GroupMap {
+    /// The maps of consecutive stretches of the tile, each of at most `cells` cells.
+    pub fn pieces(&self, cells: usize) -> Vec<(Range<usize>, Self)> {
+        let (mut pieces, rows) = (Vec::new(), (cells / self.len).max(1));
+        for (number, groups) in self.groups.chunks(rows).enumerate() {
+            // A long row is cut, and short ones stay together.
+            for skipped in (0..self.len).step_by(cells) {
+                let (start, len) =
+                    (number * rows * self.len + skipped, cells.min(self.len - skipped));
+                let shift = if self.spread { skipped } else { 0 };
+                let groups: Vec<_> = groups.iter().map(|group| group + shift).collect();
+                pieces.push((
+                    start..start + len * groups.len(),
+                    Self { len, spread: self.spread, groups },
+                ));
+            }
+        }
+        pieces
+    }
 }
 
 /// Accumulates values into groups.

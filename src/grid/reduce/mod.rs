@@ -5,4 +5,5 @@ mod kernels;
 mod states;
 
 pub(crate) use groups::{AxisGroups, Grouping};
+pub(crate) use kernels::GroupMap;
 pub(crate) use states::{Reducer, Statistic};

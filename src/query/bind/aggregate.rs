@@ -1,14 +1,20 @@
-//! Builds the grid of an aggregate's groups.
+//! An aggregate of a grid, as the grid of its groups.
+//!
+//! When every grouping expression depends on one axis, the groups are all combinations of each
+//! axis's groups. The keys are its index columns, and the aggregates are its values, worked out by
+//! reducing cells when a tile is read.
+//!
+//! What the axes alone can answer becomes an index column too, and reads nothing: `DISTINCT`,
+//! `count(*)`, and `min`, `max` and `count(DISTINCT ..)` of labels. A search for duplicate keys is
+//! then a filter on such a column, which selects no position.
 
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, Int64Array, UInt32Array};
 use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{Result, ScalarValue};
+use datafusion::common::{Column as ColumnName, Result, ScalarValue};
 use datafusion::logical_expr::execution_props::ExecutionProps;
-use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Aggregate, Expr, ident, lit};
 use datafusion::physical_expr::aggregate::AggregateExprBuilder;
 use datafusion::physical_expr::expressions::Column as PhysicalColumn;
@@ -16,15 +22,19 @@ use datafusion::physical_plan::aggregates::group_values::new_group_values;
 use datafusion::physical_plan::aggregates::order::GroupOrdering;
 
 use super::calls::Call;
-use super::filters::{MAX_EVALUATED_POSITIONS, Narrowed, axis_of, narrow};
-use super::view::GridView;
+use super::filters::{MAX_EVALUATED_POSITIONS, axis_of};
+use super::slice::substitute;
+use super::{Declined, Slice, decline};
 use crate::grid::expression::{CellExpr, columns_of, is_self_contained};
-use crate::grid::ops::reduce::{Budget, Output, Reduction};
+use crate::grid::ops::reduce::{Output, Reduction};
 use crate::grid::reduce::{AxisGroups, Grouping, Statistic};
-use crate::grid::{Axis, Column, Grid, Labels, Positions};
+use crate::grid::{Axis, Budget, Column, Grid, Labels, Mask, Positions};
+use crate::query::tables::unnamed::{unique_fields, unused_name};
 
 /// The extra column that counts a group's cells that pass the filters.
 const PASSING_CELLS: &str = "passing_cells";
+
+const NO_KERNEL: Declined = Declined("an aggregate function has no kernel for grids");
 
 /// An aggregate of labels is worked out group by group, for at most this many.
 const MAX_LABEL_GROUPS: usize = 1 << 12;
@@ -32,108 +42,29 @@ const MAX_LABEL_GROUPS: usize = 1 << 12;
 /// About what it takes to group one position of an axis by one key.
 const BYTES_PER_POSITION: usize = 64;
 
-pub(crate) struct Derived {
-    /// Its first columns are those of the aggregate.
-    pub grid: Grid,
-    /// Which of its rows are groups of the aggregate.
-    pub filter: Option<Expr>,
-}
-
-/// `None` leaves the aggregate to DataFusion.
-pub(crate) fn derive(
-    grid: &Arc<Grid>,
-    view: &GridView,
+pub(super) fn bind(
+    cells: Slice,
     aggregate: &Aggregate,
     budget: Budget,
     props: &ExecutionProps,
-) -> Result<Option<Derived>> {
-    let resolve =
-        |exprs: &[Expr]| exprs.iter().map(|expr| view.resolve(expr)).collect::<Result<Vec<_>>>();
-    let keys = resolve(&aggregate.group_expr)?;
-    let calls: Option<Vec<_>> = resolve(&aggregate.aggr_expr)?.into_iter().map(Call::new).collect();
-    let Some(calls) = calls.filter(|_| keys.iter().chain(&view.filters).all(is_self_contained))
-    else {
-        return Ok(None);
-    };
-    let Narrowed { selection, residual } = narrow(grid, &view.filters, props)?;
-    let key_axes: Option<Vec<_>> =
-        keys.iter().map(|key| axis_of(grid, &selection, key)).collect::<Result<_>>()?;
-    let Some(key_axes) = key_axes.filter(|_| selection.cells() > 0) else { return Ok(None) };
+) -> Result<Slice> {
+    let (keys, calls) = keys_and_calls(&cells, aggregate)?;
+    let (axes, mut columns) = group(&cells, &keys, budget, props)?;
+    let mut fields = unique_fields(aggregate.schema.fields());
+    let shown = fields.iter().map(|field| ident(field.name())).collect();
+    let (mut on_groups, on_cells) = divide_mask(cells.mask, &keys, &calls, &fields)?;
 
-    // The tables that give each position its group cannot spill.
-    let positions: usize = key_axes.iter().map(|&axis| selection.extent(axis)).sum();
-    if positions.saturating_mul(BYTES_PER_POSITION) > (budget.memory / 4).max(16 << 20) {
-        return Ok(None);
-    }
-
-    let mut columns = vec![None; keys.len()];
-    let mut axes = Vec::new();
-    for axis in 0..selection.rank() {
-        let own: Vec<_> = (0..keys.len()).filter(|&key| key_axes[key] == axis).collect();
-        let positions = if selection.is_tied(axis) {
-            &Positions::from(0..1)
-        } else {
-            selection.positions(axis)
-        };
-        let Some((groups, labels)) = group_axis(
-            grid,
-            positions,
-            &own.iter().map(|&key| &keys[key]).collect::<Vec<_>>(),
-            props,
-        ) else {
-            return Ok(None);
-        };
-        own.iter().zip(labels).for_each(|(&key, labels)| {
-            columns[key] = Some(Column::Index { axis, labels: Labels::from_array(labels) })
-        });
-        axes.push(groups);
-    }
-    let mut columns: Vec<_> = columns.into_iter().flatten().collect();
-    // A filter on the keys alone is far cheaper on the groups, if no argument can fail without it.
-    let cannot_fail = calls.iter().all(|call| {
-        call.filter.is_none() && matches!(call.argument, Expr::Column(_) | Expr::Literal(..))
-    });
-    let key_of = |column: &datafusion::common::Column| {
-        keys.iter().position(|key| key.try_as_col() == Some(column))
-    };
-    let (on_groups, residual): (Vec<_>, Vec<_>) = residual.into_iter().partition(|filter| {
-        cannot_fail
-            && !keys.is_empty()
-            && filter.column_refs().into_iter().all(|column| key_of(column).is_some())
-    });
-    // A filter on cells may leave a group without any, and SQL has no such groups.
-    let has_empty_groups = !residual.is_empty() && !keys.is_empty();
-    let mut reduction = Reduction::new(
-        grid.clone(),
-        Grouping { selection, axes },
-        conjunction(residual),
-        budget,
-        props,
-    )?;
-
-    let mut fields: Vec<_> =
-        aggregate.schema.fields().iter().map(|field| field.as_ref().clone()).collect();
+    let Slice { grid, selection, .. } = cells;
+    let group_axes = grid.axes().iter().zip(&axes);
+    let group_axes =
+        group_axes.map(|(own, groups)| Axis { len: groups.sizes().len(), ..own.clone() }).collect();
+    let mask = Mask::new(&grid, &on_cells, props)?;
+    let mut reduction = Reduction::new(grid.clone(), Grouping { selection, axes }, mask, budget);
     for (call, field) in calls.iter().zip(&fields[keys.len()..]) {
-        let from_axes = if reduction.has_predicate() || call.filter.is_some() {
-            None
-        } else {
-            from_axes(&mut reduction, grid, call, props)?
-        };
-        let column = match from_axes {
-            Some(column) => Some(column),
-            None if call.distinct => None,
-            None => reduction.add(
-                call.statistic,
-                &call.argument,
-                call.filter.as_ref(),
-                field.data_type(),
-                props,
-            )?,
-        };
-        let Some(column) = column else { return Ok(None) };
-        columns.push(column);
+        columns.push(result_of(&mut reduction, &grid, call, field.data_type(), props)?);
     }
-    if has_empty_groups {
+    // A mask may leave a group without cells, and SQL has no such groups.
+    if reduction.has_mask() && !keys.is_empty() {
         columns.extend(reduction.add(
             Statistic::Count,
             &lit(true),
@@ -141,40 +72,106 @@ pub(crate) fn derive(
             &DataType::Int64,
             props,
         )?);
-        fields.push(Field::new(PASSING_CELLS, DataType::Int64, false));
+        let name = unused_name(PASSING_CELLS, |name| fields.iter().any(|own| own.name() == name));
+        on_groups.push(ident(&name).gt(lit(0_i64)));
+        fields.push(Field::new(name, DataType::Int64, false));
     }
-    for at in (0..aggregate.schema.fields().len()).rev() {
-        if fields.iter().filter(|other| other.name() == fields[at].name()).count() > 1 {
-            fields[at] = fields[at].clone().with_name(format!("{} #{at}", fields[at].name()));
-        }
+
+    let (results, metadata) =
+        ((keys.len()..fields.len()).collect(), aggregate.schema.metadata().clone());
+    let columns = fields.into_iter().zip(columns).collect();
+    let groups = Grid::try_new(group_axes, columns, metadata, Arc::new(reduction))?;
+    let all = Slice::whole(Arc::new(groups.with_results(results)));
+    Slice { columns: shown, ..all }.filtered(on_groups, props)
+}
+
+/// Both on the grid's columns.
+fn keys_and_calls(cells: &Slice, aggregate: &Aggregate) -> Result<(Vec<Expr>, Vec<Call>)> {
+    let resolve = |expr| cells.resolve(expr, |own| aggregate.input.schema().index_of_column(own));
+    let keys = aggregate.group_expr.iter().map(resolve).collect::<Result<Vec<_>>>()?;
+    if !keys.iter().all(is_self_contained) {
+        return decline("it has grouping sets, or a volatile key");
     }
-    let rename = |expr: Expr| {
-        Ok(expr
-            .try_as_col()
-            .and_then(key_of)
-            .map_or(Transformed::no(expr), |key| Transformed::yes(ident(fields[key].name()))))
+    let call = |expr| Ok(Call::new(resolve(expr)?).ok_or(NO_KERNEL)?);
+    Ok((keys, aggregate.aggr_expr.iter().map(call).collect::<Result<_>>()?))
+}
+
+/// The groups along each axis, and the column of each key.
+fn group(
+    cells: &Slice,
+    keys: &[Expr],
+    budget: Budget,
+    props: &ExecutionProps,
+) -> Result<(Vec<AxisGroups>, Vec<Column>)> {
+    let Slice { grid, selection, .. } = cells;
+    let axis = |key| {
+        Ok(axis_of(grid, selection, key)?
+            .ok_or(Declined("it groups by a value, or by two axes in one key"))?)
     };
-    let on_groups = on_groups
-        .into_iter()
-        .map(|filter| Ok(filter.transform_up(rename)?.data))
-        .collect::<Result<Vec<_>>>()?;
-    let filter = conjunction(
-        on_groups.into_iter().chain(has_empty_groups.then(|| ident(PASSING_CELLS).gt(lit(0_i64)))),
-    );
-    let axes = grid
-        .axes()
-        .iter()
-        .zip(&reduction.grouping().axes)
-        .map(|(axis, groups)| Axis::new(&axis.name, groups.sizes().len()))
-        .collect();
-    let metadata = aggregate.schema.metadata().clone();
-    let grid = Grid::try_new(
-        axes,
-        fields.into_iter().zip(columns).collect(),
-        metadata,
-        Arc::new(reduction),
-    )?;
-    Ok(Some(Derived { grid: grid.with_results_from(keys.len()), filter }))
+    let key_axes = keys.iter().map(axis).collect::<Result<Vec<_>>>()?;
+    if selection.cells() == 0 {
+        return decline("it has no rows");
+    }
+    // The tables that give each position its group cannot spill.
+    let positions: usize = key_axes.iter().map(|&axis| selection.extent(axis)).sum();
+    if positions.saturating_mul(BYTES_PER_POSITION) > (budget.memory / 4).max(16 << 20) {
+        return decline("its keys do not fit the memory limit");
+    }
+
+    let (mut axes, mut columns, one) = (Vec::new(), vec![None; keys.len()], Positions::from(0..1));
+    for axis in 0..selection.rank() {
+        let own: Vec<_> = (0..keys.len()).filter(|&key| key_axes[key] == axis).collect();
+        let exprs: Vec<_> = own.iter().map(|&key| &keys[key]).collect();
+        let positions = if selection.is_tied(axis) { &one } else { selection.positions(axis) };
+        let (groups, labels) = group_axis(grid, positions, &exprs, props)
+            .ok_or(Declined("a key fails on a label, or its axis is too long"))?;
+        for (key, labels) in own.into_iter().zip(labels) {
+            columns[key] = Some(Column::Index { axis, labels: Labels::from_array(labels) });
+        }
+        axes.push(groups);
+    }
+    Ok((axes, columns.into_iter().flatten().collect()))
+}
+
+/// The filters for the groups, on their `fields`, and those for the cells. One on the keys alone is
+/// far cheaper on the groups, if no argument can fail without it.
+fn divide_mask(
+    mask: Vec<Expr>,
+    keys: &[Expr],
+    calls: &[Call],
+    fields: &[Field],
+) -> Result<(Vec<Expr>, Vec<Expr>)> {
+    let cannot_fail = calls.iter().all(|call| {
+        call.filter.is_none() && matches!(call.argument, Expr::Column(_) | Expr::Literal(..))
+    });
+    let key_of = |column: &ColumnName| keys.iter().position(|key| key.try_as_col() == Some(column));
+    let is_on_keys =
+        |filter: &Expr| filter.column_refs().into_iter().all(|own| key_of(own).is_some());
+    let (on_groups, on_cells): (Vec<_>, _) =
+        mask.into_iter().partition(|filter| cannot_fail && !keys.is_empty() && is_on_keys(filter));
+    let field_of =
+        |column: &ColumnName| Ok(ident(fields[key_of(column).unwrap_or_default()].name()));
+    let on_groups = on_groups.iter().map(|filter| substitute(filter, field_of));
+    Ok((on_groups.collect::<Result<_>>()?, on_cells))
+}
+
+fn result_of(
+    reduction: &mut Reduction,
+    grid: &Grid,
+    call: &Call,
+    data_type: &DataType,
+    props: &ExecutionProps,
+) -> Result<Column> {
+    let takes_all_cells = !reduction.has_mask() && call.filter.is_none();
+    if takes_all_cells && let Some(column) = from_axes(reduction, grid, call, props)? {
+        return Ok(column);
+    }
+    if call.distinct {
+        return decline("it counts distinct values");
+    }
+    let column =
+        reduction.add(call.statistic, &call.argument, call.filter.as_ref(), data_type, props)?;
+    Ok(column.ok_or(NO_KERNEL)?)
 }
 
 /// Groups an axis's positions by some keys, and gives each key's value in each group. `None` if the

@@ -18,8 +18,12 @@ pub(crate) struct Narrowed {
     pub residual: Vec<Expr>,
 }
 
-pub(crate) fn narrow(grid: &Grid, filters: &[Expr], props: &ExecutionProps) -> Result<Narrowed> {
-    let mut selection = grid.select_all();
+pub(crate) fn narrow(
+    grid: &Grid,
+    mut selection: Selection,
+    filters: &[Expr],
+    props: &ExecutionProps,
+) -> Result<Narrowed> {
     let mut filters: Vec<_> = filters.iter().flat_map(split_conjunction).collect();
     tie_equal_axes(grid, &mut selection, &mut filters);
 

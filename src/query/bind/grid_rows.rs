@@ -7,9 +7,10 @@ use datafusion::common::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 
-use super::filters::{Narrowed, axis_of, narrow};
-use super::view::GridView;
-use crate::grid::expression::{CellExpr, is_self_contained};
+use super::filters::axis_of;
+use super::view::slice_of;
+use super::{Declined, Slice};
+use crate::grid::expression::CellExpr;
 use crate::grid::{Block, Grid, Reader, Request, Selection};
 use crate::query::scan::meter::StatementMeter;
 use crate::query::session::Settings;
@@ -27,25 +28,19 @@ pub(crate) struct GridRows {
 
 impl GridRows {
     pub async fn of(state: &SessionState, plan: &LogicalPlan) -> Result<Option<Self>> {
-        let view = GridView::of(&state.optimize(plan)?)
-            .filter(|view| view.columns.iter().chain(&view.filters).all(is_self_contained));
-        let Some(view) = view else { return Ok(None) };
-        let props = state.execution_props();
-        let grid = view.table().current(props.query_execution_start_time).await?;
-        let Narrowed { selection, residual } = narrow(&grid, &view.filters, props)?;
+        let Ok(slice) = Declined::catch(slice_of(&state.optimize(plan)?, state).await)? else {
+            return Ok(None);
+        };
+        let sources = slice.columns.iter().map(|expr| slice.source_of(expr)).collect();
+        let (Slice { grid, selection, columns, mask }, props) = (slice, state.execution_props());
         let column = |expr| {
             Ok((
                 CellExpr::new(&grid, expr, props)?,
                 axis_of(&grid, &selection, expr)?.filter(|_| expr.any_column_refs()),
             ))
         };
-        let columns = view.columns.iter().map(column).collect::<Result<_>>()?;
-        let sources = view
-            .columns
-            .iter()
-            .map(|expr| grid.schema().index_of(&expr.try_as_col()?.name).ok())
-            .collect();
-        let is_dense = residual.is_empty()
+        let columns = columns.iter().map(column).collect::<Result<_>>()?;
+        let is_dense = mask.is_empty()
             && selection.cells() > 0
             && Settings::pushes_down(state.config_options());
         Ok(Some(Self { grid, selection, columns, sources, is_dense }))

@@ -3,14 +3,17 @@
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchemaRef, Result};
+use datafusion::common::{Column, DFSchemaRef, Result};
 use datafusion::datasource::source_as_provider;
+use datafusion::execution::SessionState;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::utils::split_conjunction_owned;
-use datafusion::logical_expr::{Expr, LogicalPlan, ident};
+use datafusion::logical_expr::{Expr, LogicalPlan, TableScan, ident};
 
-use crate::query::GridTable;
+use super::slice::substitute;
+use super::{Slice, decline};
+use crate::grid::expression::is_self_contained;
+use crate::query::{DerivedTable, GridTable};
 
 /// A plan's rows as filters and expressions on the unqualified columns of one grid table.
 #[derive(Clone, Debug)]
@@ -30,7 +33,7 @@ impl GridView {
             LogicalPlan::TableScan(scan) if scan.fetch.is_none() => Self {
                 table: source_as_provider(&scan.source)
                     .ok()
-                    .filter(|table| table.is::<GridTable>())?,
+                    .filter(|table| is_grid(table.as_ref()))?,
                 columns: scan
                     .projected_schema
                     .fields()
@@ -56,22 +59,19 @@ impl GridView {
         Some(Self { schema: plan.schema().clone(), ..view })
     }
 
+    /// The same, if the grid is stored.
+    pub fn of_stored(plan: &LogicalPlan) -> Option<Self> {
+        Self::of(plan).filter(|view| view.table.is::<GridTable>())
+    }
+
+    /// For a view that [`Self::of_stored`] has made.
     pub fn table(&self) -> &GridTable {
         self.table.downcast_ref().expect("checked when the view was made")
     }
 
-    /// Turns an expression on the plan's columns into one on the grid's.
+    /// Turns an expression on the plan's columns into one on the table's.
     pub fn resolve(&self, expr: &Expr) -> Result<Expr> {
-        let resolved = expr.clone().transform_up(|expr| {
-            Ok(match expr {
-                Expr::Column(column) => {
-                    Transformed::yes(self.columns[self.schema.index_of_column(&column)?].clone())
-                }
-                Expr::Alias(alias) => Transformed::yes(*alias.expr),
-                other => Transformed::no(other),
-            })
-        });
-        Ok(resolved?.data)
+        substitute(expr, |column| Ok(self.columns[self.schema.index_of_column(column)?].clone()))
     }
 
     /// The grid column that each of the plan's columns is, if none is computed.
@@ -79,4 +79,44 @@ impl GridView {
         let schema = self.table.schema();
         self.columns.iter().map(|expr| schema.index_of(&expr.try_as_col()?.name).ok()).collect()
     }
+}
+
+pub(crate) fn is_grid(table: &dyn TableProvider) -> bool {
+    table.is::<GridTable>() || table.is::<DerivedTable>()
+}
+
+/// The scan beneath a plan that only filters and projects its rows.
+pub(crate) fn only_table(plan: &LogicalPlan) -> Option<&TableScan> {
+    match plan {
+        LogicalPlan::TableScan(scan) => Some(scan),
+        LogicalPlan::Projection(_) | LogicalPlan::Filter(_) | LogicalPlan::SubqueryAlias(_) => {
+            only_table(plan.inputs()[0])
+        }
+        _ => None,
+    }
+}
+
+/// The recognised step that such a plan reads, if any.
+pub(crate) fn step_below(plan: &LogicalPlan) -> Option<LogicalPlan> {
+    let table = source_as_provider(&only_table(plan)?.source).ok()?;
+    Some(table.downcast_ref::<DerivedTable>()?.original().clone())
+}
+
+/// Binds a plan that only filters and projects a grid.
+pub(crate) async fn slice_of(plan: &LogicalPlan, state: &SessionState) -> Result<Slice> {
+    let Some(view) = GridView::of(plan) else { return decline("its input is no grid") };
+    if !view.columns.iter().chain(&view.filters).all(is_self_contained) {
+        return decline("an expression is volatile, or has a subquery");
+    }
+    let all = match view.table.downcast_ref::<DerivedTable>() {
+        Some(derived) => derived.slice(state).await?,
+        None => view.table().slice(state).await?,
+    };
+    let schema = view.table.schema();
+    let resolve = |exprs: &[Expr]| {
+        let number = |column: &Column| Ok(schema.index_of(&column.name)?);
+        exprs.iter().map(|expr| all.resolve(expr, number)).collect::<Result<Vec<_>>>()
+    };
+    let (columns, filters) = (resolve(&view.columns)?, resolve(&view.filters)?);
+    Slice { columns, ..all }.filtered(filters, state.execution_props())
 }

@@ -141,7 +141,7 @@ impl Lookup {
         let mut compared =
             self.conditions.iter().map(|own| own.column).chain(self.order.iter().map(|key| key.0));
         let is_searchable = compared.all(|column| has_usual_order(grid, column));
-        let narrowed = narrow(grid, &self.fixed, &Default::default())
+        let narrowed = narrow(grid, grid.select_all(), &self.fixed, &Default::default())
             .ok()
             .filter(|narrowed| narrowed.residual.is_empty() && is_searchable)?;
         let is_sorted = self.order.is_empty()
@@ -309,7 +309,7 @@ fn optimized(state: &SessionState, grid: &Arc<Grid>, filters: Vec<Expr>) -> Opti
     let scan = unnamed::scan("window", Arc::new(GridTable::pinned(grid.clone()))).ok()?;
     match state.optimize(&scan.filter(filter).ok()?.build().ok()?).ok()? {
         LogicalPlan::EmptyRelation(_) => Some(vec![lit(false)]),
-        plan => Some(GridView::of(&plan)?.filters),
+        plan => Some(GridView::of_stored(&plan)?.filters),
     }
 }
 
@@ -335,7 +335,7 @@ fn as_label(bound: &ScalarValue, column: &Field) -> Option<ScalarValue> {
 fn view_and_order(plan: &LogicalPlan) -> Option<(GridView, Vec<(usize, bool)>)> {
     match plan {
         LogicalPlan::Sort(sort) if sort.fetch.is_none() => {
-            let view = GridView::of(&sort.input)?;
+            let view = GridView::of_stored(&sort.input)?;
             let schema = view.table().grid().schema().clone();
             let key = |key: &SortExpr| {
                 Some((
@@ -357,6 +357,6 @@ fn view_and_order(plan: &LogicalPlan) -> Option<(GridView, Vec<(usize, bool)>)> 
                 .collect::<Option<_>>()?;
             Some((view, order))
         }
-        _ => Some((GridView::of(plan)?, Vec::new())),
+        _ => Some((GridView::of_stored(plan)?, Vec::new())),
     }
 }

@@ -5,17 +5,18 @@
 //! | SQL to plan | Operators get their true types, so that a statement's schema is known early. Views are corrected |
 //! | Before coercion | Stated casts are marked |
 //! | After coercion | Warnings; calendars; types; guards |
-//! | Each pass of the optimiser | Guards |
+//! | Each pass of the optimiser | Guards; steps that give a grid are recognised |
 
 pub(crate) mod calendar;
 pub(crate) mod guards;
 pub(crate) mod merge;
 pub(crate) mod ours;
-pub(crate) mod recognise;
+pub(crate) mod partials;
+mod recognise;
 pub(crate) mod rewrite;
-pub(crate) mod split;
 pub(crate) mod traps;
 pub(crate) mod types;
+mod unions;
 
 use std::sync::Arc;
 
@@ -30,14 +31,15 @@ use datafusion::logical_expr::planner::{
 };
 use datafusion::logical_expr::{Expr, LogicalPlan, Operator, ScalarUDF};
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
-use datafusion::optimizer::{AnalyzerRule, OptimizerConfig, OptimizerRule};
+use datafusion::optimizer::{AnalyzerRule, Optimizer, OptimizerConfig, OptimizerRule};
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionContext;
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, TableFactor};
 
 use self::ours::Reach;
 use self::rewrite::casts;
 use self::types::{floats, instants, integers};
-use super::ReduceOnGrid;
+use super::bind::view::only_table;
 use super::session::Resources;
 
 pub(crate) fn register(state: &mut SessionState, reach: Reach) -> Result<()> {
@@ -58,9 +60,31 @@ pub(crate) fn register_optimizers(ctx: &SessionContext, resources: &Resources) {
     if let Some(at) = rules.iter().position(|rule| rule.name() == "optimize_projections") {
         rules.insert(at, step("latticeql_guard_projections", guards::before_projections as _));
     }
-    rules.push(Arc::new(ReduceOnGrid::new(&*ctx.state_ref().read())));
+    rules.push(Arc::new(recognise::Recognise));
     rules.push(step("latticeql_guards", guards::after_optimizing as _));
     rules.into_iter().for_each(|rule| ctx.add_optimizer_rule(rule));
+}
+
+/// A step is recognised in the optimiser's first pass, and the later ones do not see into it. This
+/// makes up for them, where it is run on rows after all.
+pub(crate) fn optimize_again(plan: LogicalPlan, state: &SessionState) -> Result<LogicalPlan> {
+    // A new `__common_expr_1` would be mistaken for one that the plan has.
+    state.execution_props().alias_generator.update_min_id(1 << 20);
+    let rules = state.optimizers().iter().filter(|rule| rule.name() != recognise::NAME);
+    Optimizer::with_rules(rules.cloned().collect()).optimize(plan, state, |_, _| {})
+}
+
+/// Plans an input or a subquery of a recognised step.
+pub(crate) async fn plan_again(
+    plan: &LogicalPlan,
+    state: &SessionState,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let plan = if only_table(plan).is_some() {
+        plan.clone()
+    } else {
+        optimize_again(plan.clone(), state)?
+    };
+    state.query_planner().create_physical_plan(&plan, state).await
 }
 
 /// The functions that corrections put into plans. No statement can call them.

@@ -7,7 +7,8 @@ use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::LogicalPlan;
 
 use crate::grid::Metadata;
-use crate::query::{ComputedTable, GridTable, RowTable};
+use crate::query::bind::view::is_grid;
+use crate::query::{ComputedTable, RowTable};
 
 /// Which statements of a session get our corrections.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -41,7 +42,7 @@ impl Reach {
 
 /// An export or a copy in memory is known by its metadata.
 pub(crate) fn is_our_table(table: &dyn TableProvider) -> bool {
-    table.is::<GridTable>()
+    is_grid(table)
         || table.is::<RowTable>()
         || table.is::<ComputedTable>()
         || has_our_metadata(&table.schema())

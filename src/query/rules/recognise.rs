@@ -1,42 +1,31 @@
-//! Rewrites an aggregate of a grid into a scan of the grid of its groups.
+//! Replaces each step of a plan that may give a grid by a scan of a [`DerivedTable`].
 //!
-//! When every grouping expression depends on one axis, the groups are all combinations of each
-//! axis's groups: another grid. The keys are its index columns, and the aggregates are its values,
-//! worked out by reducing cells when a tile is read. So filters on the result, its order, and
-//! aggregates of it get all that a stored grid gets.
-//!
-//! What the axes alone can answer becomes an index column too, and reads nothing: `DISTINCT`,
-//! `count(*)`, and `min`, `max` and `count(DISTINCT ..)` of labels. A search for duplicate keys is
-//! then a filter on such a column, which selects no position.
+//! It looks only at the plan's shape. Whether the data fits is found when that table is scanned.
 
 use std::sync::Arc;
 
-use datafusion::catalog::Session;
 use datafusion::common::Result;
-use datafusion::common::tree_node::Transformed;
-use datafusion::logical_expr::execution_props::ExecutionProps;
-use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::datasource::cte_worktable::CteWorkTable;
+use datafusion::datasource::source_as_provider;
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::optimizer::ApplyOrder;
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 
-use super::rewrite::renamed_as;
-use crate::grid::ops::reduce::Budget;
-use crate::query::GridTable;
-use crate::query::bind::aggregate::Derived;
-use crate::query::bind::view::GridView;
-use crate::query::scan::meter::memory_limit;
-use crate::query::session::{Resources, Settings};
-use crate::storage::Background;
+use super::unions;
+use crate::query::DerivedTable;
+use crate::query::bind::view::{is_grid, only_table};
+use crate::query::session::Settings;
+use crate::query::tables::unnamed::in_place_of;
+
+pub(super) const NAME: &str = "latticeql_recognise_grids";
 
 #[derive(Debug)]
-pub(crate) struct ReduceOnGrid {
-    background: Arc<Background>,
-    memory_limit: usize,
-}
+pub(super) struct Recognise;
 
-impl OptimizerRule for ReduceOnGrid {
+impl OptimizerRule for Recognise {
     fn name(&self) -> &str {
-        "latticeql_reduce_on_grid"
+        NAME
     }
 
     fn apply_order(&self) -> Option<ApplyOrder> {
@@ -45,92 +34,67 @@ impl OptimizerRule for ReduceOnGrid {
 
     fn rewrite(
         &self,
-        plan: LogicalPlan,
+        step: LogicalPlan,
         config: &dyn OptimizerConfig,
     ) -> Result<Transformed<LogicalPlan>> {
-        Ok(match &plan {
-            LogicalPlan::Aggregate(aggregate)
-                if let Some(reduced) = self.reduce(aggregate, config)? =>
-            {
-                Transformed::yes(reduced)
-            }
-            _ => Transformed::no(plan),
-        })
-    }
-}
-
-impl ReduceOnGrid {
-    pub fn new(session: &dyn Session) -> Self {
-        Self {
-            background: Resources::of(session).background.clone(),
-            memory_limit: memory_limit(session),
-        }
-    }
-
-    fn derive(
-        &self,
-        aggregate: &Aggregate,
-        config: &dyn OptimizerConfig,
-    ) -> Result<Option<Derived>> {
-        // DataFusion's `PREPARE` optimises with no start time. That plan outlives the grid as it is
-        // now, and is optimised again at each execution.
-        let start = config.query_execution_start_time();
-        let view = GridView::of(&aggregate.input)
-            .filter(|_| start.is_some() && Settings::pushes_down(&config.options()));
-        let Some(view) = view else { return Ok(None) };
-        let grid = match view.table().seen_since(start) {
-            Some(grid) => grid,
-            None => self.background.block_on(view.table().current(start))?,
-        };
-        let mut props = ExecutionProps::new();
-        props.mark_start_execution(config.options());
-        props.query_execution_start_time = start;
-        let cores = config.options().execution.target_partitions.max(1);
-        crate::query::bind::aggregate::derive(
-            &grid,
-            &view,
-            aggregate,
-            Budget { memory: self.memory_limit, cores },
-            &props,
-        )
-    }
-
-    fn reduce(
-        &self,
-        aggregate: &Aggregate,
-        config: &dyn OptimizerConfig,
-    ) -> Result<Option<LogicalPlan>> {
-        let Some(Derived { grid, filter }) = self.derive(aggregate, config)? else {
-            return Ok(None);
-        };
-        if Settings::of(&config.options()).on_cluster
-            && let Some(plan) = super::split::split(aggregate, &grid, &config.options())?
+        // DataFusion's `PREPARE` optimises with no start time, and again at each execution.
+        if config.query_execution_start_time().is_none()
+            || !Settings::pushes_down(&config.options())
         {
-            return Ok(Some(plan));
+            return Ok(Transformed::no(step));
         }
-        let mut plan = crate::query::tables::unnamed::scan(
-            "groups",
-            Arc::new(GridTable::of_groups(grid, aggregate)),
-        )?;
-        if let Some(filter) = filter {
-            plan = plan.filter(filter)?;
+        if let LogicalPlan::Aggregate(aggregate) = &step
+            && let Some(merged) = unions::merged(aggregate)?
+        {
+            return Ok(Transformed::yes(merged));
         }
-        named_as(aggregate, plan.build()?).map(Some)
+        recognised(step)
     }
 }
 
-/// A plan's first columns under the names of an aggregate's.
-pub(super) fn named_as(aggregate: &Aggregate, plan: LogicalPlan) -> Result<LogicalPlan> {
-    let columns = plan.schema().columns().into_iter().map(Expr::Column);
-    renamed_as(&aggregate.schema, columns, Arc::new(plan))
+pub(super) fn recognised(step: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let label = match &step {
+        _ if !step.inputs().into_iter().any(shows_a_grid) => return Ok(Transformed::no(step)),
+        LogicalPlan::Aggregate(_) => "groups",
+        LogicalPlan::Join(_) => "join",
+        LogicalPlan::Filter(_) | LogicalPlan::Projection(_)
+            if has(&step, |expr| matches!(expr, Expr::ScalarSubquery(_)))? =>
+        {
+            "subquery"
+        }
+        _ => return Ok(Transformed::no(step)),
+    };
+    if !can_run_alone(&step)? {
+        return Ok(Transformed::no(step));
+    }
+    let schema = step.schema().clone();
+    in_place_of(&schema, label, Arc::new(DerivedTable::new(step))).map(Transformed::yes)
 }
 
-/// The table that the rule scans in the place of this aggregate.
-pub(crate) fn groups_table(
-    plan: &LogicalPlan,
-    state: &datafusion::execution::SessionState,
-) -> Result<Option<GridTable>> {
-    let LogicalPlan::Aggregate(aggregate) = plan else { return Ok(None) };
-    let rule = ReduceOnGrid::new(state);
-    Ok(rule.derive(aggregate, state)?.map(|derived| GridTable::of_groups(derived.grid, aggregate)))
+/// Whether a plan only filters and projects a grid.
+pub(super) fn shows_a_grid(plan: &LogicalPlan) -> bool {
+    let scan = only_table(plan).filter(|scan| scan.fetch.is_none());
+    scan.and_then(|scan| source_as_provider(&scan.source).ok())
+        .is_some_and(|table| is_grid(table.as_ref()))
+}
+
+fn has(step: &LogicalPlan, test: impl Fn(&Expr) -> bool) -> Result<bool> {
+    let visit = |expr: &Expr| Ok(stop_if(expr.exists(|own| Ok(test(own)))?));
+    Ok(step.apply_expressions(visit)? == TreeNodeRecursion::Stop)
+}
+
+/// Not if it needs an outer query's row, a parameter or a recursion's last rows.
+fn can_run_alone(plan: &LogicalPlan) -> Result<bool> {
+    let reaches_out = |step: &LogicalPlan| {
+        let is_recursive = matches!(step, LogicalPlan::TableScan(scan)
+            if source_as_provider(&scan.source).is_ok_and(|table| table.is::<CteWorkTable>()));
+        let is_open =
+            |expr: &Expr| matches!(expr, Expr::OuterReferenceColumn(..) | Expr::Placeholder(_));
+        Ok(stop_if(is_recursive || has(step, is_open)?))
+    };
+    Ok(plan.apply_with_subqueries(reaches_out)? != TreeNodeRecursion::Stop)
+}
+
+fn stop_if(found: bool) -> TreeNodeRecursion {
+    if found { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue }
 }

@@ -1,91 +1,157 @@
 //! The one scan: the selected cells of any grid, as rows.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
-use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use datafusion::arrow::compute::filter_record_batch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::Session;
-use datafusion::common::Result;
+use datafusion::common::{Column, Result};
 use datafusion::execution::memory_pool::MemoryReservation;
+use datafusion::logical_expr::Expr;
+use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::ExecutionPlan;
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
+use super::hints::{self, Hints};
 use super::parts::{self, Batches, Parts};
 use super::statistics::{orderings, statistics};
-use crate::grid::expression::{CellExpr, passing};
+use crate::grid::expression::{columns_of, compile};
 use crate::grid::{
-    Block, Grid, Layout, Meter, Pacer, Reader, Request, Selection, Tiling, describe,
+    Block, Layout, Mask, Meter, Pacer, Reader, Request, Selection, Tiling, describe,
 };
+use crate::query::bind::{Declined, Slice};
+
+/// What DataFusion asks of a table's scan.
+pub(crate) struct Wanted<'a> {
+    /// The table's.
+    pub schema: &'a SchemaRef,
+    pub projection: Vec<usize>,
+    pub filters: &'a [Expr],
+    pub limit: Option<usize>,
+}
+
+impl<'a> Wanted<'a> {
+    pub fn new(
+        schema: &'a SchemaRef,
+        projection: Option<&Vec<usize>>,
+        filters: &'a [Expr],
+        limit: Option<usize>,
+    ) -> Self {
+        let projection =
+            projection.cloned().unwrap_or_else(|| (0..schema.fields().len()).collect());
+        Self { schema, projection, filters, limit }
+    }
+
+    fn project(&self, slice: Slice) -> Slice {
+        Slice {
+            columns: self.projection.iter().map(|own| slice.columns[*own].clone()).collect(),
+            ..slice
+        }
+    }
+}
 
 #[derive(Debug)]
 pub(crate) struct GridScan {
-    grid: Arc<Grid>,
-    tiling: Tiling,
-    layout: Layout,
-    projection: Vec<usize>,
+    slice: Slice,
     schema: SchemaRef,
     /// Tried on each cell before any other column is made for it.
-    predicate: Option<CellExpr>,
+    mask: Mask,
+    /// The grid's columns that the slice's are made of, their schema, and how.
+    columns: Vec<usize>,
+    stored: SchemaRef,
+    outputs: Vec<Arc<dyn PhysicalExpr>>,
     variables: Vec<usize>,
+    tiling: Tiling,
+    layout: Layout,
     batch_size: usize,
     /// Cores for each partition, when there are fewer partitions than cores.
     threads: usize,
     partitions: usize,
+    /// Under a limit, leaving rows out would let others in.
+    takes_hints: bool,
+    /// Why the operators above work on rows.
+    declined: Option<Arc<Declined>>,
     /// Shared by the partitions of one execution, so that they can share chunks.
     reader: Mutex<Option<Weak<dyn Reader>>>,
 }
 
 impl GridScan {
-    pub fn new(
+    /// A plan that tells the planner the statistics and the order of the rows. `all` are the table's.
+    pub fn plan(
         session: &dyn Session,
-        grid: Arc<Grid>,
-        selection: Selection,
-        projection: Vec<usize>,
-        predicate: Option<CellExpr>,
-    ) -> Result<Self> {
-        let filtered = predicate.iter().flat_map(CellExpr::columns);
-        let variables = grid.variables(projection.iter().chain(filtered).copied());
+        all: Slice,
+        wanted: &Wanted,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let (props, number) =
+            (session.execution_props(), |own: &Column| Ok(wanted.schema.index_of(&own.name)?));
+        let filters =
+            wanted.filters.iter().map(|own| all.resolve(own, number)).collect::<Result<_>>()?;
+        let mut slice =
+            wanted.project(all).filtered(filters, props)?.with_points_gathered(props)?;
+        if let Some(limit) = wanted.limit.filter(|_| slice.mask.is_empty()) {
+            slice.selection.truncate(limit);
+        }
+        let scan =
+            Self { takes_hints: wanted.limit.is_none(), ..Self::new(session, slice, wanted)? };
+        let statistics = statistics(&scan.slice, &scan.schema)?;
+        let orderings = if scan.tiling.is_ordered() {
+            orderings(&scan.slice, &scan.schema)
+        } else {
+            Vec::new()
+        };
+        let partitions = scan.tiling.split(scan.partitions);
+        Ok(parts::plan(session, Arc::new(scan), partitions, Some(statistics), orderings))
+    }
+
+    /// A plan of all rows that promises nothing.
+    pub fn plain_plan(
+        session: &dyn Session,
+        all: Slice,
+        wanted: &Wanted,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let scan = Self::new(session, wanted.project(all), wanted)?;
+        let partitions = scan.tiling.split(scan.partitions);
+        Ok(parts::plan(session, Arc::new(scan), partitions, None, Vec::new()))
+    }
+
+    fn new(session: &dyn Session, slice: Slice, wanted: &Wanted) -> Result<Self> {
+        let (grid, props) = (&slice.grid, session.execution_props());
+        let used =
+            slice.columns.iter().map(|own| columns_of(grid, own)).collect::<Result<Vec<_>>>()?;
+        let columns = Vec::from_iter(used.into_iter().flatten().collect::<BTreeSet<_>>());
+        let (stored, mask) =
+            (Arc::new(grid.schema().project(&columns)?), Mask::new(grid, &slice.mask, props)?);
+        let variables = grid.variables(columns.iter().chain(mask.columns()).copied());
         let layout = grid.layout(&variables);
         let (batch_size, cores) =
             (session.config().batch_size().max(1), session.config().target_partitions().max(1));
-        let tiling = Tiling::ordered(selection, &layout, batch_size);
+        let tiling = Tiling::ordered(slice.selection.clone(), &layout, batch_size);
         let partitions = tiling.len().clamp(1, cores);
         Ok(Self {
-            schema: Arc::new(grid.schema().project(&projection)?),
+            schema: Arc::new(wanted.schema.project(&wanted.projection)?),
+            outputs: slice
+                .columns
+                .iter()
+                .map(|own| compile(own, &stored, props))
+                .collect::<Result<_>>()?,
             threads: cores / partitions,
+            takes_hints: false,
+            declined: session.config().get_extension(),
             reader: Mutex::new(None),
-            grid,
+            slice,
+            mask,
+            columns,
+            stored,
+            variables,
             tiling,
             layout,
-            projection,
-            predicate,
-            variables,
             batch_size,
             partitions,
         })
-    }
-
-    /// A plan that tells the planner the statistics and the order of the rows.
-    pub fn into_plan(self, session: &dyn Session) -> Result<Arc<dyn ExecutionPlan>> {
-        let selection = self.tiling.selection();
-        let statistics = statistics(&self.grid, selection, &self.projection)?;
-        let statistics =
-            if self.predicate.is_some() { statistics.to_inexact() } else { statistics };
-        let orderings = match self.tiling.is_ordered() {
-            true => orderings(&self.grid, selection, &self.projection),
-            false => Vec::new(),
-        };
-        let partitions = self.tiling.split(self.partitions);
-        Ok(parts::plan(session, Arc::new(self), partitions, Some(statistics), orderings))
-    }
-
-    /// A plan that promises nothing.
-    pub fn into_plain_plan(self, session: &dyn Session) -> Arc<dyn ExecutionPlan> {
-        let partitions = self.tiling.split(self.partitions);
-        parts::plan(session, Arc::new(self), partitions, None, Vec::new())
     }
 
     fn shared_reader(&self, meter: Arc<dyn Meter>) -> Result<Arc<dyn Reader>> {
@@ -95,7 +161,7 @@ impl GridScan {
         }
         let (selection, variables) = (self.tiling.selection().clone(), self.variables.clone());
         let request = Request { selection, variables, threads: self.threads, meter };
-        let reader = self.grid.reader(request)?;
+        let reader = self.slice.grid.reader(request)?;
         *slot = Some(Arc::downgrade(&reader));
         Ok(reader)
     }
@@ -107,15 +173,22 @@ impl GridScan {
         values: &[ArrayRef],
         rows: Range<usize>,
     ) -> Result<Option<RecordBatch>> {
-        let block = Block { grid: &self.grid, tile, variables: &self.variables, values };
-        let Some(predicate) = &self.predicate else {
-            return block.batch(&self.projection, &self.schema, rows).map(Some);
-        };
-        let mask = passing(&predicate.on_block(&block, rows.clone())?)?;
-        if mask.true_count() == 0 {
+        if rows.is_empty() {
             return Ok(None);
         }
-        Ok(Some(filter_record_batch(&block.batch(&self.projection, &self.schema, rows)?, &mask)?))
+        let block = Block { grid: &self.slice.grid, tile, variables: &self.variables, values };
+        let passed = self.mask.apply(&block, rows.clone(), None)?;
+        if passed.as_ref().is_some_and(|passed| !passed.has_true()) {
+            return Ok(None);
+        }
+        let stored = block.batch(&self.columns, &self.stored, rows)?;
+        let stored =
+            passed.map_or_else(|| Ok(stored.clone()), |own| filter_record_batch(&stored, &own))?;
+        let column =
+            |own: &Arc<dyn PhysicalExpr>| own.evaluate(&stored)?.into_array(stored.num_rows());
+        let columns = self.outputs.iter().map(column).collect::<Result<_>>()?;
+        let options = RecordBatchOptions::new().with_row_count(Some(stored.num_rows()));
+        Ok(Some(RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)?))
     }
 }
 
@@ -131,23 +204,38 @@ impl Parts for GridScan {
     fn details(&self) -> Vec<String> {
         let selection = self.tiling.selection();
         let mut details = vec![
-            format!("source={}", self.grid.source().name()),
-            format!("selection={}", describe(&self.grid, selection)),
+            format!("source={}", self.slice.grid.source().name()),
+            format!("selection={}", describe(&self.slice.grid, selection)),
             format!("cells={}", selection.cells()),
         ];
-        details.extend(self.predicate.iter().map(|predicate| format!("predicate={predicate}")));
+        details.extend((!self.mask.is_empty()).then(|| format!("predicate={}", self.mask)));
+        details.extend(self.declined.iter().map(|reason| format!("on_rows_because={reason}")));
         details
     }
 
+    fn takes_hint(&self, hint: &Arc<dyn PhysicalExpr>) -> bool {
+        self.takes_hints && hints::is_of_use(&self.slice, hint)
+    }
+
     fn read(self: Arc<Self>, parts: Range<usize>, meter: Arc<dyn Meter>) -> Result<Batches> {
+        self.read_with(parts, meter, Hints::default())
+    }
+
+    fn read_with(
+        self: Arc<Self>,
+        parts: Range<usize>,
+        meter: Arc<dyn Meter>,
+        hints: Hints,
+    ) -> Result<Batches> {
         let reader = self.shared_reader(meter.clone())?;
         let scan = self.clone();
         let read_tile = move |number| {
-            let (tile, reader) = (scan.tiling.tile(number), reader.clone());
+            let tile = hints.prune(&scan.slice, &scan.layout, scan.tiling.tile(number));
+            let reader = reader.clone();
             let held = meter.reserve_if_large(tile.cells() * scan.layout.cell_bytes);
             async move {
                 let held = held?;
-                let values = reader.read(&tile).await?;
+                let values = if tile.cells() > 0 { reader.read(&tile).await? } else { Vec::new() };
                 Result::<_>::Ok((tile, values, held))
             }
         };

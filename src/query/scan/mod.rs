@@ -1,8 +1,12 @@
 //! The rows of a table, as a physical plan.
 
 pub(crate) mod grid;
+mod hints;
 pub(crate) mod in_order;
 pub(crate) mod meter;
 pub(crate) mod parquet;
 pub(crate) mod parts;
+mod size;
 pub(crate) mod statistics;
+
+pub(crate) use size::bytes_of;

@@ -11,7 +11,8 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::Session;
-use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{TreeNodeIterator, TreeNodeRecursion};
 use datafusion::common::{Result, Statistics};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{
@@ -21,12 +22,14 @@ use datafusion::datasource::source::DataSourceExec;
 use datafusion::datasource::table_schema::TableSchema;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::physical_expr::{LexOrdering, PhysicalExpr};
+use datafusion::physical_plan::filter_pushdown::{FilterPushdownPropagation, PushedDown};
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use datafusion::physical_plan::{DisplayFormatType, ExecutionPlan};
 use futures::FutureExt;
 use futures::stream::BoxStream;
 use object_store::ObjectStore;
 
+use super::hints::Hints;
 use super::meter::StatementMeter;
 use crate::grid::{Counter, Meter};
 
@@ -40,6 +43,21 @@ pub(crate) trait Parts: Any + Debug + Send + Sync {
     /// `key=value` items for plans.
     fn details(&self) -> Vec<String>;
     fn read(self: Arc<Self>, parts: Range<usize>, meter: Arc<dyn Meter>) -> Result<Batches>;
+
+    /// Whether a filter on its columns could spare it some reading.
+    fn takes_hint(&self, _hint: &Arc<dyn PhysicalExpr>) -> bool {
+        false
+    }
+
+    /// May leave out rows that do not pass the hints.
+    fn read_with(
+        self: Arc<Self>,
+        parts: Range<usize>,
+        meter: Arc<dyn Meter>,
+        _: Hints,
+    ) -> Result<Batches> {
+        self.read(parts, meter)
+    }
 }
 
 /// A plan with one partition for each range of parts.
@@ -66,7 +84,13 @@ pub(crate) fn plan(
     let groups = groups.collect();
     let metrics = ExecutionPlanMetricsSet::new();
     let meter = Arc::new(StatementMeter::new(session, Some(metrics.clone())));
-    let source = PartSource { schema: parts.schema().into(), parts, metrics, meter };
+    let source = PartSource {
+        schema: parts.schema().into(),
+        parts,
+        metrics,
+        meter,
+        hints: Hints::default(),
+    };
     let config = FileScanConfigBuilder::new(ObjectStoreUrl::local_filesystem(), Arc::new(source))
         .with_file_groups(groups)
         .with_statistics(statistics)
@@ -111,13 +135,18 @@ struct PartSource {
     schema: TableSchema,
     metrics: ExecutionPlanMetricsSet,
     meter: Arc<dyn Meter>,
+    hints: Hints,
 }
 
 impl FileOpener for PartSource {
     fn open(&self, file: PartitionedFile) -> Result<FileOpenFuture> {
         let (start, end) = file.range();
         self.meter.add(Counter::BytesRead, 0);
-        let batches = self.parts.clone().read(start as usize..end as usize, self.meter.clone());
+        let batches = self.parts.clone().read_with(
+            start as usize..end as usize,
+            self.meter.clone(),
+            self.hints.clone(),
+        );
         Ok(std::future::ready(batches).boxed())
     }
 }
@@ -159,10 +188,28 @@ impl FileSource for PartSource {
         false
     }
 
+    fn try_pushdown_filters(
+        &self,
+        filters: Vec<Arc<dyn PhysicalExpr>>,
+        _: &ConfigOptions,
+    ) -> Result<FilterPushdownPropagation<Arc<dyn FileSource>>> {
+        let none = FilterPushdownPropagation::with_parent_pushdown_result(vec![
+            PushedDown::No;
+            filters.len()
+        ]);
+        let mut hinted = self.clone();
+        hinted.hints.0.extend(filters.into_iter().filter(|own| self.parts.takes_hint(own)));
+        Ok(if hinted.hints.0.len() > self.hints.0.len() {
+            none.with_updated_node(Arc::new(hinted))
+        } else {
+            none
+        })
+    }
+
     fn apply_expressions(
         &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+        visit: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
     ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
+        self.hints.0.iter().apply_until_stop(visit)
     }
 }

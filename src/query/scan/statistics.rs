@@ -3,27 +3,25 @@
 use std::sync::Arc;
 
 use datafusion::arrow::compute::SortOptions;
+use datafusion::arrow::datatypes::{FieldRef, Schema};
 use datafusion::common::stats::Precision;
 use datafusion::common::{ColumnStatistics, Result, ScalarValue, Statistics};
 use datafusion::functions_aggregate::min_max::{MaxAccumulator, MinAccumulator};
-use datafusion::logical_expr::Accumulator;
+use datafusion::logical_expr::{Accumulator, Expr};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
 
-use crate::grid::{Grid, Labels, Positions, Selection};
+use crate::grid::{Labels, Positions};
+use crate::query::bind::Slice;
 
 /// Unordered labels are searched for their extremes only up to this many.
 const MAX_SCANNED_LABELS: usize = 1 << 12;
 
-/// Exact statistics of some columns over the selected cells.
-pub(crate) fn statistics(
-    grid: &Grid,
-    selection: &Selection,
-    columns: &[usize],
-) -> Result<Statistics> {
+/// Of a slice's columns, which have this schema. They are exact unless it has a mask.
+pub(crate) fn statistics(slice: &Slice, schema: &Schema) -> Result<Statistics> {
+    let Slice { grid, selection, .. } = slice;
     let rows = selection.cells();
-    let of_column = |&column: &usize| {
-        let field = grid.schema().field(column);
+    let of_column = |(expr, field): (&Expr, &FieldRef)| {
         let mut statistics = ColumnStatistics::new_unknown();
         if !field.is_nullable() {
             statistics.null_count = Precision::Exact(0);
@@ -33,7 +31,9 @@ pub(crate) fn statistics(
         {
             statistics.byte_size = Precision::Exact(bytes);
         }
-        if let Some((axis, labels)) = grid.index(column).filter(|_| rows > 0) {
+        if let Some((axis, labels)) =
+            slice.source_of(expr).and_then(|own| grid.index(own)).filter(|_| rows > 0)
+        {
             let positions = selection.positions(axis);
             if let Some((min, max)) = extremes(labels, positions)? {
                 (statistics.min_value, statistics.max_value) =
@@ -46,10 +46,12 @@ pub(crate) fn statistics(
         }
         Ok(statistics)
     };
-    let column_statistics: Vec<_> = columns.iter().map(of_column).collect::<Result<_>>()?;
+    let column_statistics: Vec<_> =
+        slice.columns.iter().zip(schema.fields()).map(of_column).collect::<Result<_>>()?;
     let total_byte_size =
         column_statistics.iter().fold(Precision::Exact(0), |sum, c| sum.add(&c.byte_size));
-    Ok(Statistics { num_rows: Precision::Exact(rows), total_byte_size, column_statistics })
+    let exact = Statistics { num_rows: Precision::Exact(rows), total_byte_size, column_statistics };
+    Ok(if slice.mask.is_empty() { exact } else { exact.to_inexact() })
 }
 
 fn extremes(labels: &Labels, positions: &Positions) -> Result<Option<(ScalarValue, ScalarValue)>> {
@@ -73,18 +75,14 @@ fn extremes(labels: &Labels, positions: &Positions) -> Result<Option<(ScalarValu
 }
 
 /// The orders of the selected cells, as far as the projected columns show them.
-pub(crate) fn orderings(
-    grid: &Grid,
-    selection: &Selection,
-    projection: &[usize],
-) -> Vec<LexOrdering> {
+pub(crate) fn orderings(slice: &Slice, schema: &Schema) -> Vec<LexOrdering> {
     let sort = |(column, descending): (usize, bool)| {
-        let index = projection.iter().position(|&projected| projected == column)?;
-        let expr = Arc::new(Column::new(grid.schema().field(column).name(), index));
+        let index = slice.columns.iter().position(|own| slice.source_of(own) == Some(column))?;
+        let expr = Arc::new(Column::new(schema.field(index).name(), index));
         Some(PhysicalSortExpr::new(expr, SortOptions { descending, nulls_first: descending }))
     };
     let mut orderings = Vec::new();
-    for key in grid.orderings(selection) {
+    for key in slice.grid.orderings(&slice.selection) {
         let ordering = LexOrdering::new(key.into_iter().map_while(sort));
         orderings.extend(ordering.filter(|ordering| !orderings.contains(ordering)));
     }

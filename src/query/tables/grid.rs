@@ -9,7 +9,7 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{Result, Statistics};
 use datafusion::logical_expr::utils::conjunction;
-use datafusion::logical_expr::{Aggregate, Expr, TableProviderFilterPushDown, TableType};
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::FilterExec;
@@ -17,10 +17,10 @@ use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 use parking_lot::RwLock;
 
 use crate::errors::problem;
-use crate::grid::Grid;
-use crate::grid::expression::{CellExpr, columns_of, compile, is_self_contained};
-use crate::query::bind::filters::{Narrowed, narrow};
-use crate::query::scan::grid::GridScan;
+use crate::grid::expression::{columns_of, compile, is_self_contained};
+use crate::grid::{Grid, Positions};
+use crate::query::bind::Slice;
+use crate::query::scan::grid::{GridScan, Wanted};
 use crate::query::scan::statistics::statistics;
 use crate::query::session::{Resources, Settings};
 
@@ -32,8 +32,8 @@ pub(crate) struct GridTable {
     grid: RwLock<(Arc<Grid>, SystemTime)>,
     /// Whether the grid stays as it is, whatever becomes of the storage.
     is_pinned: bool,
-    /// The aggregate whose groups these are.
-    aggregate: Option<Aggregate>,
+    /// The positions of one axis to which a cluster's task is confined.
+    portion: Option<(usize, Positions)>,
 }
 
 impl GridTable {
@@ -47,16 +47,23 @@ impl GridTable {
             schema: grid.schema().clone(),
             grid: RwLock::new((grid, SystemTime::now())),
             is_pinned: true,
-            aggregate: None,
+            portion: None,
         }
     }
 
-    pub fn of_groups(grid: Grid, _aggregate: &Aggregate) -> Self {
-        Self { aggregate: Some(_aggregate.clone()), ..Self::pinned(Arc::new(grid)) }
+    pub fn confined(&self, axis: usize, positions: Positions) -> Self {
+        Self { portion: Some((axis, positions)), ..Self::pinned(self.grid()) }
     }
 
-    pub fn aggregate(&self) -> Option<&Aggregate> {
-        self.aggregate.as_ref()
+    /// All its rows, for the session's statement.
+    pub async fn slice(&self, session: &dyn Session) -> Result<Slice> {
+        Resources::configured(session)?;
+        let grid = self.current(session.execution_props().query_execution_start_time).await?;
+        Ok(self.slice_of(grid))
+    }
+
+    fn slice_of(&self, grid: Arc<Grid>) -> Slice {
+        Slice::whole(grid).confined(self.portion.as_ref())
     }
 
     /// The grid as it was last seen.
@@ -111,9 +118,7 @@ impl TableProvider for GridTable {
     }
 
     fn statistics(&self) -> Option<Statistics> {
-        let grid = self.grid();
-        let columns: Vec<_> = (0..self.schema.fields().len()).collect();
-        statistics(&grid, &grid.select_all(), &columns).ok()
+        statistics(&self.slice_of(self.grid()), &self.schema).ok()
     }
 
     async fn scan(
@@ -123,21 +128,12 @@ impl TableProvider for GridTable {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        Resources::configured(session)?;
-        let grid = self.current(session.execution_props().query_execution_start_time).await?;
-        let projection =
-            projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
-        if !Settings::pushes_down(session.config_options()) {
-            return plain_plan(session, grid, &projection, filters);
+        let (slice, schema) = (self.slice(session).await?, &self.schema);
+        let wanted = Wanted::new(schema, projection, filters, limit);
+        match Settings::pushes_down(session.config_options()) {
+            true => GridScan::plan(session, slice, &wanted),
+            false => plain_plan(session, slice, &wanted),
         }
-        let props = session.execution_props();
-        let Narrowed { mut selection, residual } = narrow(&grid, filters, props)?;
-        let predicate =
-            conjunction(residual).map(|expr| CellExpr::new(&grid, &expr, props)).transpose()?;
-        if let Some(limit) = limit.filter(|_| predicate.is_none()) {
-            selection.truncate(limit);
-        }
-        GridScan::new(session, grid, selection, projection, predicate)?.into_plan(session)
     }
 }
 
@@ -152,19 +148,23 @@ pub(crate) fn grid_pushdown(filter: &Expr) -> TableProviderFilterPushDown {
 /// Every cell, through DataFusion's own filter: the reference for every shortcut.
 fn plain_plan(
     session: &dyn Session,
-    grid: Arc<Grid>,
-    projection: &[usize],
-    filters: &[Expr],
+    slice: Slice,
+    wanted: &Wanted,
 ) -> Result<Arc<dyn ExecutionPlan>> {
-    let predicate = conjunction(filters.iter().cloned());
-    let mut columns = projection.to_vec();
+    let (projection, predicate) = (&wanted.projection, conjunction(wanted.filters.iter().cloned()));
+    let mut columns = projection.clone();
     if let Some(predicate) = &predicate {
         columns.extend(
-            columns_of(&grid, predicate)?.into_iter().filter(|column| !projection.contains(column)),
+            columns_of(&slice.grid, predicate)?
+                .into_iter()
+                .filter(|column| !projection.contains(column)),
         );
     }
-    let selection = grid.select_all();
-    let scan = GridScan::new(session, grid, selection, columns, None)?.into_plain_plan(session);
+    let scan = GridScan::plain_plan(
+        session,
+        slice,
+        &Wanted::new(wanted.schema, Some(&columns), &[], None),
+    )?;
     let Some(predicate) = predicate else { return Ok(scan) };
     let schema = scan.schema();
     let filtered =

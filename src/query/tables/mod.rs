@@ -3,6 +3,7 @@
 pub(crate) mod builders;
 pub(crate) mod by_url;
 pub(crate) mod computed;
+pub(crate) mod derived;
 pub(crate) mod factory;
 pub(crate) mod functions;
 pub(crate) mod grid;

@@ -1,12 +1,16 @@
 //! Scans of tables that have no name in the catalog.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use datafusion::arrow::datatypes::{Field, FieldRef, Fields};
 use datafusion::catalog::TableProvider;
-use datafusion::common::{Result, TableReference};
+use datafusion::common::{DFSchema, Result, TableReference};
 use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::{LogicalPlanBuilder, TableSource};
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, TableSource};
+
+use crate::query::rules::rewrite::with_names_of;
 
 /// A scan under a name that no other has.
 ///
@@ -21,4 +25,31 @@ pub(crate) fn scan_source(label: &str, table: Arc<dyn TableSource>) -> Result<Lo
 /// [`scan_source`] for a provider.
 pub(crate) fn scan(label: &str, table: Arc<dyn TableProvider>) -> Result<LogicalPlanBuilder> {
     scan_source(label, provider_as_source(table))
+}
+
+/// `name`, with a number after it if that is taken.
+pub(crate) fn unused_name(name: &str, is_taken: impl Fn(&str) -> bool) -> String {
+    let numbered = (1..).map(|number| format!("{name}_{number}"));
+    let mut candidates = std::iter::once(name.to_owned()).chain(numbered);
+    candidates.find(|own| !is_taken(own)).unwrap_or_default()
+}
+
+/// A plan's columns may differ only in their tables' names, and a table's may not.
+pub(crate) fn unique_fields(fields: &Fields) -> Vec<Field> {
+    let mut names = HashSet::new();
+    let rename = |field: &FieldRef| {
+        let name = unused_name(field.name(), |name| names.contains(name));
+        names.insert(name.clone());
+        field.as_ref().clone().with_name(name)
+    };
+    fields.iter().map(rename).collect()
+}
+
+/// A scan that stands in for a plan. The table has the plan's columns, under any names.
+pub(crate) fn in_place_of(
+    plan: &DFSchema,
+    label: &str,
+    table: Arc<dyn TableProvider>,
+) -> Result<LogicalPlan> {
+    with_names_of(plan, scan(label, table)?.build()?)
 }

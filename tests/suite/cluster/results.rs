@@ -12,8 +12,8 @@ use proptest::test_runner::TestRunner;
 use super::{Cluster, PARTITIONS};
 use crate::aggregate_properties::{self as aggregates, aggregate};
 use crate::ensemble::{SMALL, spelled};
-use crate::support::{Lab, assert_has, assert_same_rows, block_on, seeded};
-use crate::{analysis, scan_properties, sql_files, zarr_properties};
+use crate::support::{Lab, assert_has, assert_same_rows, block_on, for_cases, seeded};
+use crate::{analysis, join_properties, joins, scan_properties, sql_files, zarr_properties};
 
 #[tokio::test]
 async fn the_sql_files_pass() {
@@ -90,6 +90,35 @@ fn random_aggregates_give_what_plain_datafusion_gives() {
         Ok(())
     });
     on_stores.unwrap();
+}
+
+#[test]
+fn random_joins_give_what_one_machine_gives() {
+    let cluster = Cluster::start();
+    let cases = (zarr_properties::setup(), join_properties::join(&join_properties::STORE_SIDES));
+    for_cases(40, 0.8, cases, async |(setup, sql)| {
+        let (lab, _) = setup.open().await;
+        let local = lab.batches(&sql).await.unwrap();
+        cluster.connect(&lab).await;
+        let ours = lab.batches(&sql).await.unwrap_or_else(|error| panic!("{sql}: {error}"));
+        assert_same_rows(&sql, &ours, &local);
+        is_one_job(&lab, &sql).await
+    });
+}
+
+#[tokio::test]
+async fn a_joined_grid_is_one_job_without_a_join() {
+    let (cluster, lab) = (Cluster::start(), joins::lab().await);
+    cluster.connect(&lab).await;
+    for (sql, rows, ..) in joins::WORK {
+        assert_eq!(lab.rows(sql).await.join(", "), rows, "{sql}");
+        let plan = lab.text(&format!("EXPLAIN ANALYZE {sql}")).await;
+        assert!(is_one_job(&lab, sql).await && !plan.contains("JoinExec"), "{plan}");
+    }
+    let series = "SELECT id, w.time, v FROM events e JOIN w USING (lat, lon)";
+    lab.rows(&format!("COPY ({series}) TO '$DIR/series/' STORED AS PARQUET")).await;
+    lab.rows("CREATE EXTERNAL TABLE series STORED AS PARQUET LOCATION '$DIR/series/'").await;
+    assert_eq!(lab.text("SELECT count(*), sum(v) FROM series").await, "36 20352.0");
 }
 
 #[tokio::test]
@@ -239,6 +268,7 @@ async fn ballistas_own_client_needs_only_the_codec() {
     for sql in [
         "SELECT blocking, avg(vac_exp) FROM vev WHERE mc_time > 3 GROUP BY 1",
         "SELECT internal, tau_int(vac_exp, mc_time) FROM vev WHERE operator = 2 GROUP BY 1",
+        "SELECT k, sum(vac_exp) FROM vev JOIN (VALUES (1, 7), (3, 8)) t(internal, k) USING (internal) GROUP BY 1",
     ] {
         let rows = ctx.sql(sql).await.unwrap().collect().await.unwrap();
         assert_same_rows(sql, &rows, &lab.batches(sql).await.unwrap());

@@ -18,7 +18,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Subquery};
 
 pub(crate) use self::lineage::{Origin, derivation};
 pub(crate) use self::operands::{Operand, Relation, has_offsets, results};
-pub(crate) use self::schemas::renamed_as;
+pub(crate) use self::schemas::{renamed_as, with_inputs, with_names_of};
 
 /// A correction. Expressions come before their node, and inputs before both.
 pub(crate) trait Rule {

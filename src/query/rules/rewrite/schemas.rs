@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{FieldRef, Fields};
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::{Expr, LogicalPlan, Projection, Union, WriteOp};
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
@@ -60,4 +61,15 @@ pub(crate) fn renamed_as(
         expr => expr.alias_qualified(name.relation, name.name),
     });
     Ok(LogicalPlan::Projection(Projection::try_new(named.collect(), input)?))
+}
+
+/// A plan's first columns under the names of a schema.
+pub(crate) fn with_names_of(names: &DFSchema, plan: LogicalPlan) -> Result<LogicalPlan> {
+    renamed_as(names, plan.schema().columns().into_iter().map(Expr::Column), Arc::new(plan))
+}
+
+/// A step of a plan on other inputs, which have the same columns.
+pub(crate) fn with_inputs(step: LogicalPlan, inputs: Vec<LogicalPlan>) -> Result<LogicalPlan> {
+    let mut inputs = inputs.into_iter();
+    Ok(step.map_children(|old| Ok(Transformed::yes(inputs.next().unwrap_or(old))))?.data)
 }

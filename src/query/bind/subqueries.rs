@@ -1,7 +1,7 @@
 //! Runs scalar subqueries before their statement, whose plan then holds their values.
 //!
-//! DataFusion passes such a value between operators in memory, which tasks do not share. Its other
-//! way, a join, multiplies the rows silently if the subquery has more than one.
+//! A value can select positions, and travels to a cluster's tasks. DataFusion's other way, a join,
+//! multiplies the rows silently if the subquery has more than one.
 
 use std::sync::Arc;
 
@@ -13,8 +13,10 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Subquery, lit};
 use datafusion::physical_plan::execute_stream;
 use futures::TryStreamExt;
 
+use crate::query::rules::plan_again;
+
 /// With `runs` unset, as for `EXPLAIN`, each value is NULL.
-pub(super) async fn with_values(
+pub(crate) async fn with_values(
     plan: LogicalPlan,
     state: &SessionState,
     runs: bool,
@@ -58,7 +60,7 @@ pub(super) async fn with_values(
 }
 
 async fn value_of(query: &Subquery, state: &SessionState) -> Result<Option<ScalarValue>> {
-    let plan = state.query_planner().create_physical_plan(&query.subquery, state).await?;
+    let plan = plan_again(&query.subquery, state).await?;
     let (mut batches, mut value) = (execute_stream(plan, state.task_ctx())?, None);
     while let Some(batch) = batches.try_next().await? {
         for row in 0..batch.num_rows() {

@@ -1,0 +1,146 @@
+//! Reads a reindexed grid. The input is cut into *blocks* along its chunks. Only a block that some
+//! cell names is read, and it is kept until the last such cell has been taken.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::array::ArrayRef;
+use datafusion::common::Result;
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+
+use super::bundles::{Bundle, Slab, Slabs, bundles};
+use super::reindex::Counterparts;
+use crate::grid::{
+    Assembler, Kept, Layout, Pacer, Placement, Reader, Request, Selection, Tiling, spawned,
+};
+
+/// The cells of a block, if the input has no chunks.
+const FLAT_BLOCK_CELLS: usize = 64 << 10;
+
+/// Blocks are read at once up to this many bytes, and from a remote store up to this number.
+const MAX_BYTES_IN_FLIGHT: usize = 32 << 20;
+const REMOTE_BLOCKS_IN_FLIGHT: usize = 16;
+
+pub(super) fn reader(cells: Counterparts, request: Request) -> Result<Arc<dyn Reader>> {
+    let (grid, needed) = (cells.reindex.input.clone(), cells.of(&request.selection));
+    let variables = grid.variables(request.variables.iter().copied());
+    let (layout, is_costly) = (grid.layout(&variables), grid.source().is_costly());
+    let tiling = blocks_of(needed.clone(), &layout, is_costly);
+    let cell_bytes = layout.cell_bytes.max(8 * request.variables.len());
+    let wanted = if layout.tiles_in_flight > 1 { REMOTE_BLOCKS_IN_FLIGHT } else { request.threads };
+    let fitting = MAX_BYTES_IN_FLIGHT / cell_bytes.saturating_mul(layout.atom_cells());
+    let input = grid.reader(Request { selection: needed, variables, ..request.clone() })?;
+    Ok(Arc::new(BlockReader(Arc::new(Blocks {
+        bundles: bundles(&cells.reindex, &request.selection, &tiling),
+        kept: Kept::new(is_costly, request.meter.clone()),
+        in_flight: wanted.min(fitting).max(1),
+        cells,
+        request,
+        input,
+        tiling,
+        cell_bytes,
+    }))))
+}
+
+/// A block of several chunks would read those that no cell names.
+fn blocks_of(needed: Selection, layout: &Layout, is_costly: bool) -> Tiling {
+    match layout.atom_cells() {
+        _ if is_costly => Tiling::new(needed, layout, 1),
+        1 => Tiling::new(needed, &Layout { min_tile_cells: 1, ..layout.clone() }, FLAT_BLOCK_CELLS),
+        _ => Tiling::new(needed, &Layout { min_tile_cells: 1, ..layout.clone() }, 1),
+    }
+}
+
+struct BlockReader(Arc<Blocks>);
+
+struct Blocks {
+    cells: Counterparts,
+    request: Request,
+    input: Arc<dyn Reader>,
+    tiling: Tiling,
+    /// By their last axes.
+    bundles: Vec<Bundle>,
+    kept: Kept<usize, Vec<ArrayRef>>,
+    cell_bytes: usize,
+    in_flight: usize,
+}
+
+/// A block, and the slab of each bundle that a tile takes from it.
+type Piece = Vec<Arc<Slab>>;
+
+#[async_trait]
+impl Reader for BlockReader {
+    async fn read(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
+        let values = self.values(tile, false).await?;
+        self.confirm(tile).await.map(|()| values)
+    }
+
+    async fn peek(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
+        self.values(tile, true).await
+    }
+
+    async fn confirm(&self, cells: &Selection) -> Result<()> {
+        self.0.input.confirm(&self.0.cells.of(cells)).await
+    }
+}
+
+impl BlockReader {
+    async fn values(&self, tile: &Selection, may_borrow: bool) -> Result<Vec<ArrayRef>> {
+        let Blocks { cells, request, bundles, in_flight, .. } = &*self.0;
+        let slabs: Vec<_> = bundles.iter().map(|own| own.slabs(&cells.reindex, tile)).collect();
+        let filled = |own: &Slabs| own.iter().map(|slab| slab.targets.len()).sum::<usize>();
+        let has_gaps = slabs.iter().map(filled).product::<usize>() < tile.cells();
+        let assembler = |&column: &usize| {
+            let data_type = cells.reindex.input.schema().field(column).data_type().clone();
+            Assembler::new(data_type, tile.cells()).with_gaps(has_gaps).copying(!may_borrow)
+        };
+        let mut columns: Vec<_> = request.variables.iter().map(assembler).collect();
+
+        let pieces = combinations(&slabs);
+        let is_parallel = *in_flight > 1 && pieces.len() > 1;
+        let fetch = |piece: Piece| {
+            let work = self.0.clone().fetch(piece);
+            if is_parallel { spawned(work).boxed() } else { work.boxed() }
+        };
+        let mut fetched = stream::iter(pieces).map(fetch).buffer_unordered(*in_flight);
+        let mut pacer = Pacer::new();
+        while let Some((values, placement)) = fetched.try_next().await? {
+            columns
+                .iter_mut()
+                .zip(values)
+                .try_for_each(|(own, block)| own.add(&block, &placement))?;
+            pacer.pace().await;
+        }
+        columns.into_iter().map(Assembler::finish).collect()
+    }
+}
+
+fn combinations(slabs: &[Slabs]) -> Vec<Piece> {
+    slabs.iter().fold(vec![Vec::new()], |heads, own| {
+        let longer = |head: &Piece, slab: &Arc<Slab>| head.iter().chain([slab]).cloned().collect();
+        heads.iter().flat_map(|head| own.iter().map(move |slab| longer(head, slab))).collect()
+    })
+}
+
+impl Blocks {
+    /// A block's values, and where they go in the tile.
+    async fn fetch(self: Arc<Self>, piece: Piece) -> Result<(Vec<ArrayRef>, Placement)> {
+        let number = piece.iter().map(|slab| slab.block).sum();
+        let (block, parts) = (self.tiling.tile(number), || self.bundles.iter().zip(&piece));
+        let placement = Placement::of_offsets(parts().map(|(own, slab)| own.offsets(slab, &block)));
+        let total = parts().map(|(own, slab)| own.uses[&slab.block]).product();
+        let bytes = block.cells() * self.cell_bytes;
+        let read = async || {
+            let values = self.input.peek(&block).await?;
+            self.cells.reindex.columns(&self.request.variables, &block, &values)
+        };
+        let values = match self.kept.claim(number, placement.cells(), total, bytes) {
+            Some(kept) => kept.get_or_try_init(read).await?.clone(),
+            None => {
+                let _held = self.request.meter.reserve_if_large(bytes)?;
+                read().await?
+            }
+        };
+        Ok((values, placement))
+    }
+}

@@ -1,0 +1,170 @@
+//! A grid on other axes: each cell of the result names one cell of the input, or none.
+//!
+//! This shifts, transposes, repeats and picks points. Its variables are the input's columns.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::array::ArrayRef;
+use datafusion::common::Result;
+
+use super::blocks;
+use crate::grid::{
+    Block, Cuts, Grid, Layout, Ranked, Reader, Request, Selection, Source, describe,
+};
+
+/// In a table of ranks, for a cell that has no counterpart. Its values are NULL.
+pub(crate) const NO_RANK: u32 = u32::MAX;
+
+/// Which of an input axis's selected positions a cell of the result takes.
+#[derive(Clone, Debug)]
+pub(crate) enum Lookup {
+    /// The one whose rank is the cell's position along this axis of the result.
+    Same(usize),
+    /// A rank for each combination of positions along some axes of the result, in C order.
+    Table { axes: Vec<usize>, ranks: Vec<u32> },
+}
+
+impl Lookup {
+    /// The axes of the result that it depends on.
+    pub fn axes(&self) -> &[usize] {
+        match self {
+            Self::Same(axis) => std::slice::from_ref(axis),
+            Self::Table { axes, .. } => axes,
+        }
+    }
+
+    pub fn has_gaps(&self) -> bool {
+        matches!(self, Self::Table { ranks, .. } if ranks.contains(&NO_RANK))
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Reindex {
+    pub input: Arc<Grid>,
+    pub selection: Selection,
+    /// For each free axis of the selection, in order.
+    pub lookups: Vec<(usize, Lookup)>,
+    /// The lengths of the result's axes.
+    pub shape: Vec<usize>,
+}
+
+impl Reindex {
+    /// The lookup that moves an axis of the input.
+    pub fn lookup(&self, axis: usize) -> &Lookup {
+        let leader = self.selection.leader(axis);
+        &self.lookups[self.lookups.partition_point(|(own, _)| *own < leader)].1
+    }
+
+    /// Whether the result has the selected cells, each once and in their order.
+    pub fn is_aligned(&self) -> bool {
+        let is_long = |axis: &usize| self.shape[*axis] != 1;
+        let taken = self.lookups.iter().flat_map(|(_, lookup)| lookup.axes()).copied();
+        self.lookups.iter().all(|(_, lookup)| matches!(lookup, Lookup::Same(_)))
+            && taken.filter(is_long).eq((0..self.shape.len()).filter(is_long))
+    }
+
+    /// The values of some variables for a tile of the input, from what was read for it.
+    pub(super) fn columns(
+        &self,
+        columns: &[usize],
+        tile: &Selection,
+        values: &[ArrayRef],
+    ) -> Result<Vec<ArrayRef>> {
+        let variables = self.input.variables(columns.iter().copied());
+        let block = Block { grid: &self.input, tile, variables: &variables, values };
+        columns.iter().map(|&column| block.column(column, 0..tile.cells())).collect()
+    }
+}
+
+impl Source for Reindex {
+    fn name(&self) -> String {
+        let selection = describe(&self.input, &self.selection);
+        let how = if self.is_aligned() { "" } else { "reindexed " };
+        format!("{how}({}, selection={selection})", self.input.source().name())
+    }
+
+    /// An axis that is no input's own stays whole, so that one tile takes all it can from a chunk.
+    fn layout(&self, columns: &[usize]) -> Layout {
+        let variables = self.input.variables(columns.iter().copied());
+        let stored = self.input.layout(&variables);
+        let mut cuts: Vec<_> = self.shape.iter().map(|len| Cuts::segments([(0, *len)])).collect();
+        for (axis, lookup) in &self.lookups {
+            if let Lookup::Same(own) = lookup {
+                cuts[*own] = stored.cuts[*axis].select(self.selection.positions(*axis));
+            }
+        }
+        let cell_bytes = stored.cell_bytes + 8 * columns.len().saturating_sub(variables.len());
+        let mut layout = Layout { cuts, cell_bytes, ..stored };
+        layout.limit_common_atoms(stored.atom_cells());
+        layout
+    }
+
+    fn is_derived(&self) -> bool {
+        true
+    }
+
+    fn is_costly(&self) -> bool {
+        self.input.source().is_costly()
+    }
+
+    fn reader(self: Arc<Self>, request: Request) -> Result<Arc<dyn Reader>> {
+        let cells = Counterparts::new(self);
+        let has_ties = request.selection.free_axes().count() < request.selection.rank();
+        if has_ties || !cells.reindex.is_aligned() {
+            return blocks::reader(cells, request);
+        }
+        let input = cells.reindex.input.reader(Request {
+            selection: cells.of(&request.selection),
+            variables: cells.reindex.input.variables(request.variables.iter().copied()),
+            ..request.clone()
+        })?;
+        Ok(Arc::new(Aligned { cells, columns: request.variables, input }))
+    }
+}
+
+/// Finds the input's cells for those of the result.
+pub(super) struct Counterparts {
+    pub reindex: Arc<Reindex>,
+    /// The selected positions of each axis of the input.
+    selected: Vec<Ranked>,
+}
+
+impl Counterparts {
+    fn new(reindex: Arc<Reindex>) -> Self {
+        let of_axis = |axis| Ranked::new(reindex.selection.positions(axis));
+        Self { selected: (0..reindex.selection.rank()).map(of_axis).collect(), reindex }
+    }
+
+    /// Exactly those along the axes that stay the same, and all along the others.
+    pub fn of(&self, cells: &Selection) -> Selection {
+        self.reindex.selection.map(|axis, all| match self.reindex.lookup(axis) {
+            Lookup::Same(own) => self.selected[axis].select(cells.positions(*own)),
+            Lookup::Table { .. } => all.clone(),
+        })
+    }
+}
+
+/// Passes the input's tiles on without a copy.
+struct Aligned {
+    cells: Counterparts,
+    columns: Vec<usize>,
+    input: Arc<dyn Reader>,
+}
+
+#[async_trait]
+impl Reader for Aligned {
+    async fn read(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
+        let tile = self.cells.of(tile);
+        self.cells.reindex.columns(&self.columns, &tile, &self.input.read(&tile).await?)
+    }
+
+    async fn peek(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
+        let tile = self.cells.of(tile);
+        self.cells.reindex.columns(&self.columns, &tile, &self.input.peek(&tile).await?)
+    }
+
+    async fn confirm(&self, cells: &Selection) -> Result<()> {
+        self.input.confirm(&self.cells.of(cells)).await
+    }
+}

@@ -1,0 +1,104 @@
+//! The variables of several grids, side by side on common axes.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::array::ArrayRef;
+use datafusion::common::Result;
+
+use super::Reindex;
+use crate::grid::{Layout, Reader, Request, Selection, Source};
+
+#[derive(Debug)]
+pub(crate) struct Zip {
+    /// They have the same shape.
+    pub inputs: Vec<Arc<Reindex>>,
+    /// The input and the variable of that which each variable is, sorted.
+    pub variables: Vec<(usize, usize)>,
+}
+
+impl Zip {
+    /// The inputs that have any of some variables, each with its own numbers for them.
+    fn divide(&self, variables: &[usize]) -> Vec<(&Arc<Reindex>, Vec<usize>)> {
+        let wanted: Vec<_> = variables.iter().map(|&own| self.variables[own]).collect();
+        let of_input = |own: &[(usize, usize)]| {
+            (&self.inputs[own[0].0], own.iter().map(|(_, variable)| *variable).collect())
+        };
+        wanted.chunk_by(|a, b| a.0 == b.0).map(of_input).collect()
+    }
+}
+
+impl Source for Zip {
+    fn name(&self) -> String {
+        let names: Vec<_> = self.inputs.iter().map(|input| input.name()).collect();
+        if names.len() == 1 { names.concat() } else { format!("zip of {}", names.join(" and ")) }
+    }
+
+    /// Tiles follow the chunks of the inputs that are read in place, or else of the largest. The others
+    /// keep their blocks from one tile to the next.
+    fn layout(&self, variables: &[usize]) -> Layout {
+        let mut inputs = self.divide(variables);
+        inputs
+            .sort_by_key(|(input, _)| (!input.is_aligned(), usize::MAX - input.selection.cells()));
+        let mut layout = Layout::flat(self.inputs[0].shape.len(), 0);
+        let mut largest = 1;
+        for (number, (input, variables)) in inputs.iter().enumerate() {
+            let own = input.layout(variables);
+            layout.cell_bytes += own.cell_bytes;
+            layout.tiles_in_flight = layout.tiles_in_flight.max(own.tiles_in_flight);
+            if number == 0 || input.is_aligned() {
+                largest = largest.max(own.atom_cells());
+                layout.min_tile_cells = layout.min_tile_cells.max(own.min_tile_cells);
+                let pairs = layout.cuts.iter_mut().zip(own.cuts);
+                pairs
+                    .filter(|(ours, own)| own.longest() > ours.longest())
+                    .for_each(|(ours, own)| *ours = own);
+            }
+        }
+        layout.limit_common_atoms(largest);
+        layout
+    }
+
+    fn is_derived(&self) -> bool {
+        true
+    }
+
+    fn is_costly(&self) -> bool {
+        self.inputs.iter().any(|input| input.is_costly() && input.is_aligned())
+    }
+
+    fn reader(self: Arc<Self>, request: Request) -> Result<Arc<dyn Reader>> {
+        let readers = self.divide(&request.variables).into_iter().map(|(input, variables)| {
+            input.clone().reader(Request { variables, ..request.clone() })
+        });
+        Ok(Arc::new(Readers(readers.collect::<Result<_>>()?)))
+    }
+}
+
+struct Readers(Vec<Arc<dyn Reader>>);
+
+#[async_trait]
+impl Reader for Readers {
+    async fn read(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
+        let mut values = Vec::new();
+        for reader in &self.0 {
+            values.extend(reader.read(tile).await?);
+        }
+        Ok(values)
+    }
+
+    async fn peek(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
+        let mut values = Vec::new();
+        for reader in &self.0 {
+            values.extend(reader.peek(tile).await?);
+        }
+        Ok(values)
+    }
+
+    async fn confirm(&self, cells: &Selection) -> Result<()> {
+        for reader in &self.0 {
+            reader.confirm(cells).await?;
+        }
+        Ok(())
+    }
+}

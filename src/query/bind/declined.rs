@@ -1,0 +1,39 @@
+//! Why a statement leaves the algebra. This travels as an error, and is none.
+
+use std::fmt;
+
+use datafusion::common::{DataFusionError, Result};
+
+/// In a few words, for `EXPLAIN`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Declined(pub &'static str);
+
+impl fmt::Display for Declined {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0)
+    }
+}
+
+impl std::error::Error for Declined {}
+
+impl From<Declined> for DataFusionError {
+    fn from(reason: Declined) -> Self {
+        Self::External(Box::new(reason))
+    }
+}
+
+impl Declined {
+    /// Takes it out of a result, and leaves real errors outside.
+    pub fn catch<T>(result: Result<T>) -> Result<Result<T, Self>> {
+        if let Err(DataFusionError::External(error)) = &result
+            && let Some(reason) = error.downcast_ref()
+        {
+            return Ok(Err(*reason));
+        }
+        result.map(Ok)
+    }
+}
+
+pub(crate) fn decline<T>(reason: &'static str) -> Result<T> {
+    Err(Declined(reason).into())
+}

@@ -1,0 +1,113 @@
+//! Gets a join's inputs as grids. One that is none is run, and becomes a small table.
+
+use std::sync::Arc;
+
+use datafusion::common::{JoinType, NullEquality, Result};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::utils::split_conjunction;
+use datafusion::logical_expr::{Expr, Join, LogicalPlan, Operator, binary_expr};
+
+use super::joining::{Joining, Kind, NO_ROWS, ON_VALUES};
+use super::sides::Sides;
+use super::slice::substitute;
+use super::view::{GridView, slice_of, step_below};
+use super::{Declined, Slice, decline, small};
+use crate::grid::expression::{columns_of, is_self_contained};
+use crate::query::GridTable;
+use crate::query::tables::unnamed::in_place_of;
+
+/// An input that has been run is replaced by its rows.
+pub(super) async fn bind(join: &mut Join, state: &SessionState) -> Result<Slice> {
+    let (kind, is_swapped) = kind_of(join)?;
+    let keys = join.on.iter().flat_map(|(left, right)| [left, right]);
+    if !keys.chain(&join.filter).all(is_self_contained) {
+        return decline("a condition is volatile, or has a subquery");
+    }
+    let left = Declined::catch(slice_of(&join.left, state).await)?;
+    let right = Declined::catch(slice_of(&join.right, state).await)?;
+    let (grid, small) = match (left, right) {
+        (Ok(left), Ok(right)) => {
+            let both = joining(join, [left.clone(), right.clone()], kind, is_swapped)?;
+            match both.side_to_list()?.map(|side| side ^ usize::from(is_swapped)) {
+                Some(side) => (if side == 0 { right } else { left }, side),
+                None => return both.bind(state).await,
+            }
+        }
+        (Err(reason), _) if is_join(&join.left) => return Err(reason.into()),
+        (_, Err(reason)) if is_join(&join.right) => return Err(reason.into()),
+        (Ok(left), Err(_)) => (left, 1),
+        (Err(_), Ok(right)) => (right, 0),
+        (Err(left), Err(right)) => {
+            return Err(if GridView::of(&join.left).is_none() { right } else { left }.into());
+        }
+    };
+    check_grid(join, &grid, 1 - small)?;
+    let input = if small == 0 { &mut join.left } else { &mut join.right };
+    let rows = Arc::new(small::run(input, grid.selection.cells(), state).await?);
+    *input =
+        Arc::new(in_place_of(input.schema(), "rows", Arc::new(GridTable::pinned(rows.clone())))?);
+    let mut slices = [Slice::whole(rows), grid];
+    slices.rotate_left(small);
+    joining(join, slices, kind, is_swapped)?.bind(state).await
+}
+
+/// One that has declined is likely to be large, and would be run again at each level above it.
+fn is_join(input: &LogicalPlan) -> bool {
+    matches!(step_below(input), Some(LogicalPlan::Join(_)))
+}
+
+/// With whether the sides change places, so that the one whose rows are kept comes first.
+fn kind_of(join: &Join) -> Result<(Kind, bool)> {
+    let anti = Kind::Anti { is_null_aware: join.null_aware };
+    Ok(match join.join_type {
+        JoinType::Inner => (Kind::Inner, false),
+        JoinType::Left => (Kind::Left, false),
+        JoinType::Right => (Kind::Left, true),
+        JoinType::LeftSemi => (Kind::Semi, false),
+        JoinType::RightSemi => (Kind::Semi, true),
+        JoinType::LeftAnti => (anti, false),
+        JoinType::RightAnti => (anti, true),
+        JoinType::Full => return decline("it is a full join"),
+        JoinType::LeftMark | JoinType::RightMark => {
+            return decline("a subquery stands within an expression");
+        }
+    })
+}
+
+/// Spares running a table that meets an empty grid, or only its values.
+fn check_grid(join: &Join, grid: &Slice, side: usize) -> Result<()> {
+    if grid.selection.cells() == 0 {
+        return Err(NO_ROWS.into());
+    }
+    let schema = [&join.left, &join.right][side].schema();
+    for (left, right) in &join.on {
+        let key = grid.resolve([left, right][side], |own| schema.index_of_column(own))?;
+        if columns_of(&grid.grid, &key)?.into_iter().all(|own| grid.grid.index(own).is_some()) {
+            return Ok(());
+        }
+    }
+    if join.on.is_empty() { Ok(()) } else { Err(ON_VALUES.into()) }
+}
+
+/// `slices` are the join's left and right input.
+fn joining(join: &Join, mut slices: [Slice; 2], kind: Kind, is_swapped: bool) -> Result<Joining> {
+    slices.rotate_left(usize::from(is_swapped));
+    let sides = Sides::new(slices)?;
+    let [left, right] = [0, 1].map(|side| &sides.0[side ^ usize::from(is_swapped)]);
+    let of_left = |expr| left.resolve(expr, |own| join.left.schema().index_of_column(own));
+    let of_right = |expr| right.resolve(expr, |own| join.right.schema().index_of_column(own));
+    let op = match join.null_equality {
+        NullEquality::NullEqualsNothing => Operator::Eq,
+        NullEquality::NullEqualsNull => Operator::IsNotDistinctFrom,
+    };
+    let keys = join.on.iter().map(|(a, b)| Ok(binary_expr(of_left(a)?, op, of_right(b)?)));
+    let of_either = |expr| {
+        substitute(expr, |own| match join.left.schema().maybe_index_of_column(own) {
+            Some(column) => Ok(left.columns[column].clone()),
+            None => Ok(right.columns[join.right.schema().index_of_column(own)?].clone()),
+        })
+    };
+    let others = join.filter.iter().flat_map(split_conjunction).map(of_either);
+    let conditions = keys.chain(others).collect::<Result<Vec<Expr>>>()?;
+    Joining::new(sides, conditions, kind, is_swapped)
+}

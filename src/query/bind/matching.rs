@@ -1,0 +1,175 @@
+//! Finds the combinations of positions whose labels meet a join's conditions.
+//!
+//! This is a join of the axes alone. They are added a few at a time, through a hash table where an
+//! equality allows it, and each condition is applied as soon as its axes are there.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::datatypes::{Field, Schema};
+use datafusion::common::Result;
+use datafusion::common::utils::normalize_float_zero;
+use datafusion::logical_expr::execution_props::ExecutionProps;
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
+use datafusion::physical_plan::aggregates::group_values::new_group_values;
+use datafusion::physical_plan::aggregates::order::GroupOrdering;
+
+use super::sides::{SideAxis, Sides};
+use super::tuples::{OnTuples, TOO_MANY, Tuples};
+use crate::grid::expression::passing;
+use crate::grid::{Pacer, linked};
+
+/// Pairs are tried this many at a time, and no more than this many in all.
+const BATCH: usize = 1 << 15;
+const MAX_CANDIDATES: usize = 1 << 28;
+
+/// One that uses labels only.
+pub(super) struct Condition {
+    pub expr: Expr,
+    pub axes: Vec<SideAxis>,
+}
+
+pub(super) struct Matcher<'a> {
+    pub sides: &'a Sides,
+    pub props: &'a ExecutionProps,
+    pub most: usize,
+}
+
+impl Matcher<'_> {
+    /// Tuples of all the conditions' axes.
+    pub async fn matches(&self, mut open: Vec<&Condition>) -> Result<Tuples> {
+        let mut tuples = Tuples::all(self.sides, &[], 1)?;
+        for axes in self.steps(&open) {
+            let is_there = |axis: &SideAxis| axes.contains(axis) || tuples.axes.contains(axis);
+            let ready: Vec<_> = open.extract_if(.., |own| own.axes.iter().all(is_there)).collect();
+            tuples =
+                self.extend(&tuples, &Tuples::all(self.sides, &axes, self.most)?, &ready).await?;
+        }
+        Ok(tuples)
+    }
+
+    /// The axes of one side that a condition needs together, those of the smaller side first.
+    fn steps(&self, conditions: &[&Condition]) -> Vec<Vec<SideAxis>> {
+        let of_side = |side: usize| {
+            let own = |condition: &&Condition| {
+                condition.axes.iter().copied().filter(|own| own.side == side).collect()
+            };
+            linked(conditions.iter().map(own))
+        };
+        let mut steps = [of_side(0), of_side(1)];
+        steps.sort_by_key(|own| {
+            own.iter().flatten().map(|axis| self.sides.extent(*axis)).product::<usize>()
+        });
+        steps.concat()
+    }
+
+    /// The pairs of an old and a new tuple that meet some conditions.
+    async fn extend(
+        &self,
+        old: &Tuples,
+        new: &Tuples,
+        conditions: &[&Condition],
+    ) -> Result<Tuples> {
+        let (members, partners) = self.partners(old, new, conditions)?;
+        if partners.iter().map(ExactSizeIterator::len).sum::<usize>() > MAX_CANDIDATES {
+            return Err(TOO_MANY.into());
+        }
+        let tests = conditions.iter().map(|own| OnTuples::new(self.sides, &own.expr, self.props));
+        let tests = tests.collect::<Result<Vec<_>>>()?;
+        let (mut found, mut pacer) = (old.take(&[]).beside(new.take(&[])), Pacer::new());
+        let (mut olds, mut news) = (Vec::new(), Vec::new());
+        for (row, own) in partners.into_iter().enumerate() {
+            news.extend(&members[own]);
+            olds.resize(news.len(), row as u32);
+            if news.len() >= BATCH || row + 1 == old.len {
+                found.extend(&those_passing(old.take(&olds).beside(new.take(&news)), &tests)?);
+                if found.len > self.most {
+                    return Err(TOO_MANY.into());
+                }
+                (olds, news) = (Vec::new(), Vec::new());
+                pacer.pace().await;
+            }
+        }
+        Ok(found)
+    }
+
+    /// The new tuples in some order, and for each old one the range of those that have its keys.
+    fn partners(
+        &self,
+        old: &Tuples,
+        new: &Tuples,
+        conditions: &[&Condition],
+    ) -> Result<(Vec<u32>, Vec<Range<usize>>)> {
+        let (mut old_keys, mut new_keys) = (Vec::new(), Vec::new());
+        for condition in conditions {
+            if let Some((ours, theirs)) = self.key(&condition.expr, old, new)? {
+                old_keys.push(ours);
+                new_keys.push(theirs);
+            }
+        }
+        let mut members: Vec<_> = (0..new.len as u32).collect();
+        if new_keys.is_empty() {
+            return Ok((members, vec![0..new.len; old.len]));
+        }
+        let fields = new_keys.iter().map(|key| Field::new("key", key.data_type().clone(), true));
+        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        let (mut keys, mut of_new, mut of_old) =
+            (new_group_values(schema, &GroupOrdering::None)?, Vec::new(), Vec::new());
+        keys.intern(&new_keys, &mut of_new)?;
+        keys.intern(&old_keys, &mut of_old)?;
+
+        members.sort_by_key(|row| of_new[*row as usize]);
+        let mut starts = vec![0; keys.len() + 1];
+        of_new.iter().for_each(|key| starts[key + 1] += 1);
+        (0..keys.len()).for_each(|key| starts[key + 1] += starts[key]);
+        Ok((members, of_old.into_iter().map(|key| starts[key]..starts[key + 1]).collect()))
+    }
+
+    /// The values of an equality's operands, if one is of the old tuples and one of the new.
+    fn key(
+        &self,
+        condition: &Expr,
+        old: &Tuples,
+        new: &Tuples,
+    ) -> Result<Option<(ArrayRef, ArrayRef)>> {
+        let Some((a, b)) = operands_of_equality(condition) else { return Ok(None) };
+        let is_of = |expr: &Expr, tuples: &Tuples| {
+            let axes = self.sides.axes_of(expr).ok().flatten().unwrap_or_default();
+            !axes.is_empty() && axes.iter().all(|own| tuples.axes.contains(own))
+        };
+        let Some((a, b)) =
+            [(a, b), (b, a)].into_iter().find(|(a, b)| is_of(a, old) && is_of(b, new))
+        else {
+            return Ok(None);
+        };
+        let value = |expr, tuples| {
+            OnTuples::new(self.sides, expr, self.props)?
+                .evaluate(tuples)
+                .map(|own| normalize_float_zero(&own))
+        };
+        let (a, b) = (value(a, old)?, value(b, new)?);
+        Ok((a.data_type() == b.data_type() && !a.data_type().is_nested()).then_some((a, b)))
+    }
+}
+
+pub(super) fn operands_of_equality(condition: &Expr) -> Option<(&Expr, &Expr)> {
+    match condition {
+        Expr::BinaryExpr(BinaryExpr {
+            left,
+            op: Operator::Eq | Operator::IsNotDistinctFrom,
+            right,
+        }) => Some((left, right)),
+        _ => None,
+    }
+}
+
+fn those_passing(mut tuples: Tuples, tests: &[OnTuples]) -> Result<Tuples> {
+    for test in tests {
+        let passes = passing(&test.evaluate(&tuples)?)?;
+        if passes.has_false() {
+            tuples = tuples.take(&Vec::from_iter(passes.values().set_indices_u32()));
+        }
+    }
+    Ok(tuples)
+}

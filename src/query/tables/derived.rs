@@ -1,0 +1,146 @@
+//! One step of a plan, such as an aggregate or a join, as a table that is a grid if its data allows.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use chrono::{DateTime, Utc};
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::{DFSchema, Result, internal_err};
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::expr_rewriter::unnormalize_col;
+use datafusion::logical_expr::utils::conjunction;
+use datafusion::logical_expr::{
+    Expr, LogicalPlan, LogicalPlanBuilder, TableProviderFilterPushDown, TableType,
+};
+use datafusion::physical_plan::ExecutionPlan;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use parking_lot::Mutex;
+
+use super::grid::grid_pushdown;
+use super::unnamed::unique_fields;
+use crate::grid::Positions;
+use crate::query::bind::{Bound, Declined, Slice, bind};
+use crate::query::rules::optimize_again;
+use crate::query::rules::rewrite::with_names_of;
+use crate::query::scan::grid::{GridScan, Wanted};
+use crate::query::session::state_of;
+
+type Start = Option<DateTime<Utc>>;
+
+#[derive(Debug)]
+pub(crate) struct DerivedTable {
+    original: LogicalPlan,
+    schema: SchemaRef,
+    /// The positions of one axis to which a cluster's task is confined.
+    portion: Option<(usize, Positions)>,
+    /// What binding gave for the statement that began then. A step above may ask again.
+    outcome: Mutex<Option<(Start, Arc<Bound>)>>,
+}
+
+impl DerivedTable {
+    pub fn new(original: LogicalPlan) -> Self {
+        let (fields, metadata) =
+            (unique_fields(original.schema().fields()), original.schema().metadata().clone());
+        let schema = Arc::new(Schema::new_with_metadata(fields, metadata));
+        Self { original, schema, portion: None, outcome: Mutex::new(None) }
+    }
+
+    pub fn confined(&self, axis: usize, positions: Positions) -> Self {
+        Self { portion: Some((axis, positions)), ..Self::new(self.original.clone()) }
+    }
+
+    pub fn original(&self) -> &LogicalPlan {
+        &self.original
+    }
+
+    pub fn bound<'a>(&'a self, state: &'a SessionState) -> BoxFuture<'a, Result<Arc<Bound>>> {
+        let start = state.execution_props().query_execution_start_time;
+        let known = self.outcome.lock().clone().filter(|(own, _)| *own == start);
+        let binding = async move {
+            if let Some((_, outcome)) = known {
+                return Ok(outcome);
+            }
+            let outcome = Arc::new(bind(&self.original, state).await?);
+            *self.outcome.lock() = Some((start, outcome.clone()));
+            Ok(outcome)
+        };
+        binding.boxed()
+    }
+
+    /// All its rows, unless it declines.
+    pub async fn slice(&self, state: &SessionState) -> Result<Slice> {
+        Ok(self.bound(state).await?.slice.clone()?.confined(self.portion.as_ref()))
+    }
+
+    /// The original step in the place of a scan, as DataFusion would have planned it.
+    pub fn on_rows(&self, wanted: &Wanted, state: &SessionState) -> Result<LogicalPlan> {
+        if self.portion.is_some() {
+            return internal_err!("a task's part of a grid is no grid");
+        }
+        let names = DFSchema::try_from(self.schema.clone())?;
+        let mut plan = LogicalPlanBuilder::from(with_names_of(&names, self.original.clone())?);
+        if let Some(filter) = conjunction(wanted.filters.iter().cloned().map(unnormalize_col)) {
+            plan = plan.filter(filter)?;
+        }
+        plan = plan.select(wanted.projection.iter().copied())?;
+        if wanted.limit.is_some() {
+            plan = plan.limit(0, wanted.limit)?;
+        }
+        optimize_again(plan.build()?, state)
+    }
+
+    /// The physical rules are left out here. They then see the whole statement, and this part once.
+    pub async fn scan_on_rows(
+        &self,
+        wanted: &Wanted<'_>,
+        reason: Declined,
+        state: &SessionState,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let plan = self.on_rows(wanted, state)?;
+        let mut bare = SessionStateBuilder::new_from_existing(state.clone())
+            .with_physical_optimizer_rules(Vec::new())
+            .build();
+        bare.config_mut().set_extension(Arc::new(reason));
+        bare.query_planner().create_physical_plan(&plan, &bare).await
+    }
+}
+
+#[async_trait]
+impl TableProvider for DerivedTable {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Temporary
+    }
+
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>> {
+        Ok(filters.iter().copied().map(grid_pushdown).collect())
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let (state, wanted) =
+            (state_of(session)?, Wanted::new(&self.schema, projection, filters, limit));
+        match Declined::catch(self.slice(state).await)? {
+            Ok(slice) => GridScan::plan(session, slice, &wanted),
+            Err(reason) => {
+                let settled = self.bound(state).await?.settled.clone();
+                Self { portion: self.portion.clone(), ..Self::new(settled) }
+                    .scan_on_rows(&wanted, reason, state)
+                    .await
+            }
+        }
+    }
+}

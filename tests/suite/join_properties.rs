@@ -1,0 +1,221 @@
+//! Random joins, subqueries, points and unions give what they give with the pushdown off.
+
+use proptest::prelude::*;
+use proptest::sample::{select, subsequence};
+
+use crate::ensemble::spelled;
+use crate::support::{Lab, assert_same_rows, for_cases};
+use crate::{scan_properties, zarr_properties};
+
+/// Every side has the labels `t`, `x` and `y`, in some sense, and the value `v`.
+pub const STORE_SIDES: [&str; 10] = [
+    "SELECT t, x, y, a v FROM z",
+    "SELECT t_index t, x_index x, y, b v FROM z",
+    "SELECT t_index t, x_index x, y, a v FROM z WHERE t_index > 0 AND y <> 1",
+    "SELECT t_index t, y x, x_index y, c v FROM z WHERE a > 3",
+    "SELECT t_index t, nullif(x, 2) x, y, coalesce(a, 1) + b v FROM z",
+    "SELECT t_index t, x_index x, y, b v FROM z WHERE x_index = y",
+    "SELECT t_index % 2 t, x_index x, y, avg(a) v FROM z GROUP BY 1, 2, 3",
+    "SELECT 1 t, x, count(*) y, sum(b) v FROM z WHERE b % 3 > 0 GROUP BY x",
+    "SELECT 0 t, min(x) x, max(y) y, avg(b) v FROM z",
+    "SELECT p.t_index t, p.x_index x, p.y, p.b - q.a v FROM z p
+     JOIN z q ON q.t_index = p.t_index + 1 AND q.x_index = p.x_index AND q.y = p.y",
+];
+
+pub const CORRELATOR_SIDES: [&str; 4] = [
+    "SELECT mc_time t, internal1 x, internal2 y, correlation v FROM corr WHERE time = 1",
+    "SELECT time t, internal2 x, blocking1 y, correlation v FROM corr WHERE mc_time < 3 AND operator1 = 1",
+    "SELECT mc_time t, internal1 x, time y, correlation v FROM corr WHERE internal1 = internal2",
+    "SELECT time t, internal1 x, internal2 y, avg(correlation) v FROM corr GROUP BY 1, 2, 3",
+];
+
+const SAME: [&str; 3] = ["l.t = r.t", "l.x = r.x", "l.y = r.y"];
+
+const OTHER_CONDITIONS: [&str; 14] = [
+    "l.t = r.t + 1",
+    "l.x = r.y",
+    "l.y = r.x",
+    "l.t = r.x + r.y",
+    "l.t + l.y = r.t",
+    "l.t % 2 = r.t",
+    "(l.x IS NOT DISTINCT FROM r.x)",
+    "l.t BETWEEN r.t - 1 AND r.t",
+    "l.y <= r.x",
+    "(l.t = r.t OR l.y = r.y)",
+    "l.v > r.v",
+    "l.t > 1",
+    "r.y < 2",
+    "l.y = r.v",
+];
+
+const OUTER: [&str; 8] = [
+    "SELECT * FROM (#)",
+    "SELECT * FROM (#)",
+    "SELECT * FROM (#) WHERE lx = ry",
+    "SELECT lt, ry, rv FROM (#) WHERE ly < 2 AND lt <> 1",
+    "SELECT lt, lx, ly FROM (#) ORDER BY lt, lx, ly",
+    "SELECT lt, count(*), count(rv), sum(lv * rv), min(rx) FROM (#) GROUP BY lt",
+    "SELECT rx, ly, count(*), max(lv - rv) FROM (#) GROUP BY rx, ly",
+    "SELECT count(*), avg(rv), sum(lt + rt) FROM (#)",
+];
+
+/// With repeated, missing and NULL labels.
+fn small_table() -> impl Strategy<Value = String> {
+    let label = || prop_oneof![8 => (0..5).prop_map(|own: i32| own.to_string()), 1 => Just("NULL".to_owned())];
+    prop::collection::vec([label(), label(), label(), label()], 0..6).prop_map(|rows| {
+        let rows: String = rows.iter().map(|row| format!(", ({})", row.join(", "))).collect();
+        format!("SELECT * FROM (VALUES (1, 1, 1, 2){rows}) small(t, x, y, v)")
+    })
+}
+
+pub fn join(sides: &'static [&'static str]) -> impl Strategy<Value = String> {
+    let grid = || select(sides).prop_map(str::to_owned);
+    let pair = prop_oneof![4 => (grid(), grid()), 2 => (grid(), small_table()), 1 => (small_table(), grid())];
+    let conditions = (subsequence(&SAME[..], 0..=3), subsequence(&OTHER_CONDITIONS[..], 0..=2));
+    let kind = select(
+        &[
+            "JOIN",
+            "JOIN",
+            "JOIN",
+            ",",
+            "LEFT JOIN",
+            "LEFT JOIN",
+            "RIGHT JOIN",
+            "EXISTS",
+            "NOT EXISTS",
+        ][..],
+    );
+    (pair, conditions, kind, select(&OUTER[..])).prop_map(
+        |((l, r), (same, others), kind, outer)| {
+            let on = [vec!["true"], same, others].concat().join(" AND ");
+            let both = "SELECT l.t lt, l.x lx, l.y ly, l.v lv, r.t rt, r.x rx, r.y ry, r.v rv";
+            let joined = match kind {
+                "," => format!("{both} FROM ({l}) l, ({r}) r WHERE {on}"),
+                "EXISTS" | "NOT EXISTS" => {
+                    let left = both.replace("r.", "l.");
+                    format!("{left} FROM ({l}) l WHERE {kind} (SELECT 1 FROM ({r}) r WHERE {on})")
+                }
+                _ => format!("{both} FROM ({l}) l {kind} ({r}) r ON {on}"),
+            };
+            outer.replace('#', &joined)
+        },
+    )
+}
+
+/// Gives the plan.
+async fn assert_same(lab: &Lab, sql: &str) -> String {
+    let (ours, plan) = (lab.batches(sql).await, lab.plan(sql).await);
+    let ours = ours.unwrap_or_else(|error| panic!("{sql}: {error}\n{plan}"));
+    lab.rows("SET latticeql.pushdown = false").await;
+    assert_same_rows(sql, &ours, &lab.batches(sql).await.unwrap());
+    plan
+}
+
+fn is_on_grid(plan: &str) -> bool {
+    plan.contains("file_type=grid") && !plan.contains("JoinExec") && !plan.contains("Subquery")
+}
+
+#[test]
+fn joins_of_stores() {
+    for_cases(300, 0.6, (zarr_properties::setup(), join(&STORE_SIDES)), async |(setup, sql)| {
+        is_on_grid(&assert_same(&setup.open().await.0, &sql).await)
+    });
+}
+
+#[test]
+fn joins_of_correlators() {
+    for_cases(
+        100,
+        0.5,
+        (scan_properties::setup(), join(&CORRELATOR_SIDES)),
+        async |(setup, sql)| is_on_grid(&assert_same(&setup.open(spelled).await.0, &sql).await),
+    );
+}
+
+#[test]
+fn subqueries() {
+    let test = select(
+        &[
+            "t = (SELECT max(t) FROM (#))",
+            "v > (SELECT avg(v) FROM (#)) AND y < (SELECT count(*) FROM (#))",
+            "t IN (SELECT x FROM (#))",
+            "t IN (SELECT t FROM (#) WHERE v > 20)",
+            "x + y IN (SELECT v FROM (#))",
+            "t NOT IN (SELECT x FROM (#))",
+        ][..],
+    );
+    let inner = prop_oneof![select(&STORE_SIDES[..]).prop_map(str::to_owned), small_table()];
+    let cases = (zarr_properties::setup(), select(&STORE_SIDES[..]), test, inner);
+    for_cases(100, 0.5, cases, async |(setup, side, test, inner)| {
+        let sql = format!(
+            "SELECT * FROM ({side}) l WHERE {}",
+            test.replace("(#)", &format!("({inner}) r"))
+        );
+        is_on_grid(&assert_same(&setup.open().await.0, &sql).await)
+    });
+}
+
+#[test]
+fn points() {
+    let columns = subsequence(&["t_index", "x_index", "y", "t", "x"][..], 2..=3).prop_shuffle();
+    let points = prop::collection::vec([0..3, 0..3, 0..3], 2..5);
+    let outer = select(&["SELECT * FROM z", "SELECT count(*), sum(b) FROM z"][..]);
+    let cases = (zarr_properties::setup(), columns, points, any::<bool>(), outer);
+    for_cases(150, 0.05, cases, async |(setup, columns, points, as_tuples, outer)| {
+        let spell = |point: &[i32; 3]| {
+            let parts = columns.iter().zip(point);
+            let part = |(name, own): (_, &i32)| {
+                if as_tuples { own.to_string() } else { format!("{name} = {own}") }
+            };
+            format!(
+                "({})",
+                parts.map(part).collect::<Vec<_>>().join(if as_tuples { ", " } else { " AND " })
+            )
+        };
+        let points: Vec<_> = points.iter().map(spell).collect();
+        let filter = match as_tuples {
+            true => format!("({}) IN ({})", columns.join(", "), points.join(", ")),
+            false => points.join(" OR "),
+        };
+        assert_same(&setup.open().await.0, &format!("{outer} WHERE {filter}"))
+            .await
+            .contains("reindexed")
+    });
+}
+
+#[test]
+fn unions() {
+    let branch =
+        prop_oneof![4 => select(&STORE_SIDES[..]).prop_map(str::to_owned), 1 => small_table()];
+    let query =
+        crate::aggregate_properties::aggregate(&["t", "x", "y", "part", "t % 2"], &["v", "v * y"]);
+    let cases = (zarr_properties::setup(), prop::collection::vec(branch, 2..4), query);
+    for_cases(80, 0.4, cases, async |(setup, branches, query)| {
+        let branches =
+            branches.iter().enumerate().map(|(n, own)| format!("SELECT {n} part, * FROM ({own})"));
+        let union = format!("({})", branches.collect::<Vec<_>>().join(" UNION ALL "));
+        let sql = query.replace("TABLE", &union).replace("FILTER_HERE", "WHERE y <> 2");
+        assert_same(&setup.open().await.0, &sql).await.contains("partial ")
+    });
+}
+
+/// A join on a value stays DataFusion's, and its other key prunes.
+#[test]
+fn dynamic_filters() {
+    let key = select(&["t", "x", "y", "t_index"][..]);
+    for_cases(
+        60,
+        0.1,
+        (zarr_properties::setup(), key, small_table()),
+        async |(setup, key, small)| {
+            let (lab, _) = setup.open().await;
+            let sql = format!(
+                "SELECT z.* FROM ({small}) r JOIN z ON z.{key} = r.t AND random() < 2 + z.b + r.x"
+            );
+            lab.rows("SET latticeql.cache_bytes = 0").await;
+            let pruned = crate::joins::chunks_read(&lab, &sql).await;
+            assert_same(&lab, &sql).await;
+            pruned < crate::joins::chunks_read(&lab, &sql).await
+        },
+    );
+}

@@ -1,0 +1,172 @@
+//! The algebra runs where it should, reads what it must, and says why if it does not run.
+
+use serde_json::json;
+
+use crate::stores::{Array, coordinate};
+use crate::support::{Lab, assert_has};
+
+/// `w` has 12 times, 4 falling latitudes and 6 longitudes, in 6 x 2 x 2 chunks. `f` has forecasts from
+/// 3 starts for 2 leads, which are too high by their lead.
+pub async fn lab() -> Lab {
+    let lab = Lab::new();
+    let truth = |time: usize, at: &[usize]| (100 * time + 10 * at[0] + at[1]) as f64;
+    let count = |len: u32| Vec::from_iter((0..len).map(f64::from));
+    for store in ["w.zarr", "f.zarr"] {
+        coordinate(&lab, store, "lat", "<f4", json!({}), &[0.4, 0.3, 0.2, 0.1]);
+        coordinate(&lab, store, "lon", "<i8", json!({}), &count(6));
+    }
+    coordinate(&lab, "w.zarr", "time", "<i8", json!({}), &count(12));
+    coordinate(&lab, "f.zarr", "init", "<i8", json!({}), &[0.0, 1.0, 4.0]);
+    coordinate(&lab, "f.zarr", "lead", "<i8", json!({}), &[1.0, 2.0]);
+    let array = Array::new(&["time", "lat", "lon"], &[12, 4, 6], &[2, 2, 3], "<f8");
+    array.write(&lab, "w.zarr/v", |at| truth(at[0], &at[1..]));
+    let array = Array::new(&["init", "lead", "lat", "lon"], &[3, 2, 4, 6], &[1, 2, 4, 6], "<f8");
+    array.write(&lab, "f.zarr/v", |at| {
+        truth([0, 1, 4][at[0]] + at[1] + 1, &at[2..]) + at[1] as f64 + 1.0
+    });
+    for sql in [
+        "SET latticeql.cache_bytes = 0",
+        "CREATE EXTERNAL TABLE w STORED AS ZARR LOCATION '$DIR/w.zarr'",
+        "CREATE EXTERNAL TABLE f STORED AS ZARR LOCATION '$DIR/f.zarr'",
+        "CREATE TABLE events (id INT, time INT, lat DOUBLE, lon INT) AS VALUES (1, 11, 0.1, 5), (2, 0, 0.4, 0), (3, 1, 0.3, 1)",
+    ] {
+        lab.rows(sql).await;
+    }
+    lab
+}
+
+pub async fn chunks_read(lab: &Lab, sql: &str) -> usize {
+    let plan = lab.text(&format!("EXPLAIN ANALYZE {sql}")).await;
+    let count = |rest: &str| rest[..rest.find([',', ']']).unwrap()].parse::<usize>().unwrap();
+    plan.split("chunks_read=").skip(1).map(count).sum()
+}
+
+/// Each query with its rows, the chunks that it reads, and its source.
+pub const WORK: [(&str, &str, usize, &str); 11] = [
+    (
+        "SELECT lead, avg(f.v - w.v) FROM f JOIN w ON w.time = init + lead AND w.lat = f.lat AND w.lon = f.lon GROUP BY 1 ORDER BY 1",
+        "1 1.0, 2 2.0",
+        3 + 16,
+        "groups of (zip of (f.zarr, selection=[init: all 3, lead: all 2, lat: all 4, lon: all 6]) and reindexed (w.zarr,",
+    ),
+    (
+        "SELECT max(v - normal) FROM w NATURAL JOIN (SELECT lat, lon, avg(v) normal FROM w GROUP BY 1, 2) n",
+        "550.0",
+        24 + 24,
+        "and reindexed (groups of (w.zarr,",
+    ),
+    (
+        "SELECT min(b.v - a.v), count(*) FROM w a, w b WHERE b.time = a.time + 1 AND a.lat = b.lat AND a.lon = b.lon",
+        "100.0 264",
+        24 + 24,
+        "zip of (w.zarr, selection=[time: 0..10 (11 of 12), lat: all 4, lon: all 6]) and (w.zarr, selection=[time_1: 1..11 (11 of 12),",
+    ),
+    (
+        "SELECT id, v FROM events JOIN w USING (time, lat, lon) ORDER BY id",
+        "1 1135.0, 2 0.0, 3 111.0",
+        2,
+        "zip of (a table, selection=[id: all 3]) and reindexed (w.zarr,",
+    ),
+    (
+        "SELECT id, count(v) FROM events e LEFT JOIN w ON w.lat = e.lat AND w.lon = e.lon + 1 GROUP BY id ORDER BY id",
+        "1 0, 2 12, 3 12",
+        6,
+        "groups of (zip of",
+    ),
+    (
+        "SELECT id, count(v) FROM w JOIN events e ON w.lat >= e.lat AND w.lon <= e.lon WHERE id > 1 GROUP BY id ORDER BY id",
+        "2 12, 3 48",
+        6,
+        "groups of (zip of reindexed (w.zarr,",
+    ),
+    (
+        "SELECT v FROM w WHERE (time, lat, lon) IN ((11, 0.1, 5), (0, 0.4, 0), (1, 0.3, 1), (1, 0.4, 2))",
+        "0.0, 102.0, 111.0, 1135.0",
+        2,
+        "reindexed (w.zarr,",
+    ),
+    (
+        "SELECT sum(v) FROM w WHERE (lat = 0.1 AND lon = 5) OR (lat = 0.4 AND lon = 0) OR (lat = 0.3 AND lon = 1) OR (lat = 0.2 AND lon = 4)",
+        "27240.0",
+        12,
+        "groups of (reindexed (w.zarr,",
+    ),
+    (
+        "SELECT min(v) FROM w JOIN (SELECT time FROM w GROUP BY time HAVING max(v) > 1000) late USING (time)",
+        "1000.0",
+        4,
+        "zip of (w.zarr, selection=[time: 10..11 (2 of 12),",
+    ),
+    (
+        "SELECT min(v) FROM w WHERE time = (SELECT max(time) FROM w)",
+        "1100.0",
+        4,
+        "groups of (w.zarr, selection=[time: 11 (1 of 12),",
+    ),
+    (
+        "SELECT max(v) FROM w WHERE time IN (SELECT init FROM f)",
+        "435.0",
+        8,
+        "groups of ((w.zarr, selection=[time: 0..1 | 4 (3 of 12),",
+    ),
+];
+
+#[tokio::test]
+async fn everyday_work_stays_on_the_grid() {
+    let lab = lab().await;
+    for (sql, rows, chunks, source) in WORK {
+        let plan = lab.plan(sql).await;
+        assert!(!plan.contains("JoinExec") && !plan.contains("AggregateExec"), "{plan}");
+        assert_has(&plan, &[source]);
+        assert_eq!(
+            (lab.rows(sql).await.join(", ").as_str(), chunks_read(&lab, sql).await),
+            (rows, chunks),
+            "{sql}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_plan_says_why_it_works_on_rows() {
+    let lab = lab().await;
+    for (sql, reason) in [
+        ("SELECT * FROM w FULL JOIN events USING (time)", "it is a full join"),
+        ("SELECT * FROM w JOIN events ON v = id", "it joins on values"),
+        ("SELECT * FROM w JOIN range(100000) ON time = value", "the other table is too large"),
+        (
+            "SELECT * FROM w WHERE time NOT IN (SELECT nullif(id, 1) FROM events)",
+            "its NOT IN meets a NULL",
+        ),
+        ("SELECT time, bit_or(lon) FROM w GROUP BY time", "an aggregate function has no kernel"),
+    ] {
+        assert_has(&lab.plan(sql).await, &[&format!("on_rows_because={reason}")]);
+    }
+}
+
+#[tokio::test]
+async fn a_square_is_a_multiplication() {
+    let (lab, sql) = (lab().await, "SELECT count(*) FROM w WHERE power(v - 2, 2) < 5");
+    assert_has(&lab.plan(sql).await, &["square("]);
+    assert_eq!(lab.text(sql).await, "5");
+}
+
+#[tokio::test]
+async fn a_join_on_rows_still_skips_chunks() {
+    let lab = lab().await;
+    let sql = "SELECT count(v) FROM events e JOIN w ON w.time = e.time AND random() < v + id";
+    assert_has(&lab.plan(sql).await, &["HashJoinExec"]);
+    assert_eq!((lab.text(sql).await.as_str(), chunks_read(&lab, sql).await), ("72", 8));
+}
+
+#[tokio::test]
+async fn a_joined_grid_is_exported_with_its_own_axes() {
+    let lab = lab().await;
+    let error = "SELECT init, lead, f.lat, f.lon, f.v - w.v AS error
+                 FROM w JOIN f ON w.time = init + lead AND w.lat = f.lat AND w.lon = f.lon";
+    lab.rows(&format!("COPY ({error}) TO '$DIR/error.zarr'")).await;
+    let dims = "SELECT dims FROM zarr_arrays('$DIR/error.zarr') WHERE path = 'error'";
+    assert_eq!(lab.text(dims).await, "[init, lead, lat, lon]");
+    let column = "SELECT lat, error FROM read_zarr('$DIR/error.zarr') WHERE init = 4 AND lead = 2 AND lon = 1";
+    lab.rows("SET datafusion.execution.target_partitions = 1").await;
+    assert_eq!(lab.rows(column).await, ["0.4 2.0", "0.3 2.0", "0.2 2.0", "0.1 2.0"]);
+}
