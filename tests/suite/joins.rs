@@ -95,7 +95,7 @@ pub const WORK: [(&str, &str, usize, &str); 11] = [
         "SELECT min(v) FROM w JOIN (SELECT time FROM w GROUP BY time HAVING max(v) > 1000) late USING (time)",
         "1000.0",
         4,
-        "zip of (w.zarr, selection=[time: 10..11 (2 of 12),",
+        "groups of ((w.zarr, selection=[time: 10..11 (2 of 12),",
     ),
     (
         "SELECT min(v) FROM w WHERE time = (SELECT max(time) FROM w)",
@@ -141,6 +141,17 @@ async fn a_plan_says_why_it_works_on_rows() {
     ] {
         assert_has(&lab.plan(sql).await, &[&format!("on_rows_because={reason}")]);
     }
+}
+
+#[tokio::test]
+async fn a_small_table_below_a_join_on_rows_is_planned_in_full() {
+    let small =
+        "SELECT init AS k FROM f GROUP BY 1 UNION SELECT time FROM w WHERE time < 2 GROUP BY 1";
+    let inner = format!(
+        "SELECT id, k FROM ({small}) s JOIN w ON k = time JOIN events e ON e.lon = w.lon AND e.lat = w.lat"
+    );
+    let sql = format!("SELECT count(k) FROM ({inner}) i FULL JOIN events USING (id)");
+    assert_eq!(lab().await.text(&sql).await, "9");
 }
 
 #[tokio::test]

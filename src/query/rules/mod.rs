@@ -17,6 +17,7 @@ pub(crate) mod rewrite;
 pub(crate) mod traps;
 pub(crate) mod types;
 mod unions;
+pub(crate) mod unoptimized;
 
 use std::sync::Arc;
 

@@ -7,7 +7,7 @@ use chrono::{DateTime, Utc};
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{DFSchema, Result, internal_err};
-use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::execution::SessionState;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{
@@ -24,6 +24,7 @@ use crate::grid::Positions;
 use crate::query::bind::{Bound, Declined, Slice, bind};
 use crate::query::rules::optimize_again;
 use crate::query::rules::rewrite::with_names_of;
+use crate::query::rules::unoptimized::plan_unoptimized;
 use crate::query::scan::grid::{GridScan, Wanted};
 use crate::query::session::state_of;
 
@@ -99,11 +100,9 @@ impl DerivedTable {
         state: &SessionState,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let plan = self.on_rows(wanted, state)?;
-        let mut bare = SessionStateBuilder::new_from_existing(state.clone())
-            .with_physical_optimizer_rules(Vec::new())
-            .build();
-        bare.config_mut().set_extension(Arc::new(reason));
-        bare.query_planner().create_physical_plan(&plan, &bare).await
+        let mut state = state.clone();
+        state.config_mut().set_extension(Arc::new(reason));
+        plan_unoptimized(&plan, state).await
     }
 }
 
