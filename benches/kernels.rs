@@ -7,7 +7,7 @@ mod kernels;
 use std::hint::black_box;
 
 use criterion::{Criterion, Throughput};
-use kernels::{Moments, Rows, Totals, accumulate};
+use kernels::{GroupMap, Moments, Totals, accumulate};
 
 const CELLS: usize = 17 * 2048;
 
@@ -19,7 +19,7 @@ fn main() {
         ("each into its own", CELLS, true),
         ("by the last axis", 17, true),
     ] {
-        let rows = Rows { len, spread, groups: vec![0; CELLS / len] };
+        let rows = GroupMap { len, spread, groups: vec![0; CELLS / len] };
         let (mut totals, mut moments) = (vec![0.0; len], Moments::new(len));
         let mut sums =
             Totals { totals: &mut totals, identity: 0.0, lift: |x| x, combine: |a, b| a + b };

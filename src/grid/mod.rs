@@ -49,7 +49,7 @@ pub(crate) use positions::Positions;
 pub(crate) use ranked::Ranked;
 pub(crate) use selection::Selection;
 pub(crate) use source::{Reader, Request, Source};
-pub(crate) use tasks::{Pacer, spawned};
+pub(crate) use tasks::{Pacer, run_to_rest, spawned};
 pub(crate) use tiling::Tiling;
 
 /// Key-value pairs, as Arrow keeps them on a schema or a field.

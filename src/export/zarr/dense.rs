@@ -5,13 +5,12 @@ use std::sync::Arc;
 use datafusion::arrow::array::ArrayRef;
 use datafusion::common::{Result, exec_err};
 use datafusion::execution::SessionState;
-use futures::{StreamExt, TryStreamExt, stream};
 
 use super::cells::{Dimension, files_in_flight};
 use super::gather::Labeller;
 use crate::formats::zarr::COORDINATE_KEY;
 use crate::formats::zarr::write::ArrayWriter;
-use crate::grid::{Labels, Meter, Positions, Selection, spawned};
+use crate::grid::{Labels, Meter, Positions, Selection, run_to_rest, spawned};
 use crate::query::bind::grid_rows::GridRows;
 use crate::query::scan::meter::StatementMeter;
 
@@ -214,10 +213,6 @@ impl Dense {
                 }
             })
         };
-        stream::iter(0..writer.file_count())
-            .map(job)
-            .buffer_unordered(in_flight)
-            .try_collect()
-            .await
+        run_to_rest((0..writer.file_count()).map(job), in_flight).await
     }
 }
