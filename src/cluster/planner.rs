@@ -21,7 +21,6 @@ use datafusion::logical_expr::{
 };
 use datafusion::physical_plan::limit::LocalLimitExec;
 use datafusion::physical_plan::projection::ProjectionExec;
-use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion_proto::bytes::{
@@ -232,16 +231,13 @@ impl ClusterPlanner {
     ) -> Result<(Vec<u8>, Option<Joins>)> {
         check_operators(plan)?;
         let codec = self.codecs.physical();
-        let send = |plan: &Arc<dyn ExecutionPlan>| {
-            let bytes = physical_plan_to_bytes_with_extension_codec(plan.clone(), codec.as_ref())?;
-            physical_plan_from_bytes_with_extension_codec(&bytes, &state.task_ctx(), codec.as_ref())
-                .map(|received| (bytes, received))
-        };
-        let (bytes, received) = send(plan)?;
-        // A job never ends if its executors count other operators than the scheduler does.
-        let grows = plan.exists(|own| Ok(own.is::<UnionExec>()))?
-            && size(&send(&received)?.1) != size(&received);
-        if grows || steps(received.as_ref()) != steps(plan.as_ref()) {
+        let bytes = physical_plan_to_bytes_with_extension_codec(plan.clone(), codec.as_ref())?;
+        let received = physical_plan_from_bytes_with_extension_codec(
+            &bytes,
+            &state.task_ctx(),
+            codec.as_ref(),
+        )?;
+        if steps(received.as_ref()) != steps(plan.as_ref()) {
             return exec_err!("its plan cannot be sent unchanged");
         }
         Ok((bytes.into(), Joins::of(&received)?))
@@ -257,10 +253,6 @@ fn steps(plan: &dyn ExecutionPlan) -> String {
     }
     let partitions = plan.output_partitioning().partition_count();
     format!("{} {:?} {partitions} ({})", plan.name(), plan.fetch(), inputs.join(", "))
-}
-
-fn size(plan: &Arc<dyn ExecutionPlan>) -> usize {
-    1 + plan.children().into_iter().map(size).sum::<usize>()
 }
 
 /// How many rows a limit needs, if it takes the first rows of a table in their stored order.

@@ -13,7 +13,9 @@ use datafusion::common::{Result, exec_err};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, PartitionMode};
+use datafusion::physical_plan::placeholder_row::PlaceholderRowExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::{
     ExecutionPlan, ExecutionPlanProperties, StatisticsArgs, StatisticsContext,
 };
@@ -74,6 +76,10 @@ pub(super) fn check_operators(plan: &Arc<dyn ExecutionPlan>) -> Result<()> {
         }
         if plan.is::<RepartitionExec>() && plan.output_ordering().is_some() {
             return exec_err!("Ballista's shuffle would lose an order that the plan relies on");
+        }
+        // The scheduler and the executors count its operators differently, and the job never ends.
+        if plan.is::<UnionExec>() && plan.exists(|own| Ok(own.is::<PlaceholderRowExec>()))? {
+            return exec_err!("Ballista cannot run a union with a SELECT that has no table");
         }
         let aggregates = plan.downcast_ref::<AggregateExec>().map(AggregateExec::aggr_expr);
         if aggregates.unwrap_or_default().iter().any(|call| call.is_reversed()) {
