@@ -147,9 +147,11 @@ fn a_forged_count_in_pcodec_allocates_nothing() {
     let mut shell = std::process::Command::new("sh");
     shell.args([
         "-c",
-        r#"ulimit -d 2000000; exec "$0" -c "FROM 'a.zarr'""#,
+        r#"ulimit -d 4000000; exec "$0" -c "FROM 'a.zarr'""#,
         crate::support::BINARY,
     ]);
+    // The threads' stacks count too.
+    shell.env("TOKIO_WORKER_THREADS", "1");
     let ran = crate::support::Ran::from(shell.current_dir(lab.dir.path()).output().unwrap());
     assert_eq!(ran.status, Some(1));
     assert_has(&ran.err, &["a.zarr/0: cannot decode"]);
