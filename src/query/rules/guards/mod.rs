@@ -9,6 +9,7 @@ mod expansion;
 mod extremes;
 mod grouping_sets;
 mod intervals;
+mod lost_limits;
 mod lost_orders;
 mod metadata;
 mod null_in_list;
@@ -66,6 +67,7 @@ pub(crate) fn after_optimizing(plan: LogicalPlan) -> Result<Transformed<LogicalP
     let guard = |plan| {
         extremes::use_total_order(plan)?
             .transform_data(order_keys::drop_repeats)?
+            .transform_data(lost_limits::restate)?
             .transform_data(metadata::pin_inputs)
     };
     plan.transform_up_with_subqueries(guard)?.transform_data(metadata::pin_result)
