@@ -5,17 +5,18 @@ mod foreign;
 mod partitions;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::dml::CopyTo;
-use futures::{StreamExt, TryStreamExt, stream};
 
 use self::folder::Folder;
 use self::foreign::Foreign;
 use super::inputs::Inputs;
 use super::parquet::{self, Parquet};
+use crate::grid::run_to_rest;
 use crate::query::session::storage;
 use crate::query::{Batches, execute_in_order, plan_of_stream};
 use crate::storage::Place;
@@ -109,12 +110,16 @@ async fn write_folder(
     }
     let rows = execute_in_order(state.create_physical_plan(&copy.input).await?, state.task_ctx())?;
     let schema = Arc::new(rows.schema().project(&kept)?);
+    let total = &AtomicUsize::new(0);
     let partitions = partitions::split(rows, keys, kept).await?.into_iter().map(|partition| {
         let (file, schema) = (folder.next_file(&partition.folder), schema.clone());
-        async move { format.write_rows(state, schema, partition.rows(), &file).await }
+        async move {
+            let count = format.write_rows(state, schema, partition.rows(), &file).await?;
+            total.fetch_add(count, Ordering::Relaxed);
+            Ok(())
+        }
     });
-    let counts = stream::iter(partitions).buffer_unordered(FILES_AT_ONCE).boxed();
-    counts.try_fold(0, async |total, count| Ok(total + count)).await
+    run_to_rest(partitions, FILES_AT_ONCE).await.map(|()| total.load(Ordering::Relaxed))
 }
 
 impl Format {

@@ -207,6 +207,31 @@ impl Spool {
         axes: &[usize],
         writer: Arc<ArrayWriter>,
     ) -> Result<()> {
+        let mut output = Output {
+            data_type: self.schema.field(column).data_type(),
+            running: FuturesUnordered::new(),
+            most: files_in_flight(state, &writer),
+            next: 0,
+            writer,
+        };
+        let mut outcome = self.feed(state, dimensions, column, axes, &mut output).await;
+        // After a failure too, or an upload could arrive after the cleaning up.
+        while let Some(done) = output.running.next().await {
+            outcome = outcome.and(done);
+        }
+        outcome
+    }
+
+    /// Hands a column's values over, one file at a time.
+    async fn feed(
+        &self,
+        state: &SessionState,
+        dimensions: &[Dimension],
+        column: usize,
+        axes: &[usize],
+        output: &mut Output<'_>,
+    ) -> Result<()> {
+        let (writer, data_type) = (output.writer.clone(), output.data_type);
         // A key is a file's number, then a cell's number in the whole file.
         let later = |at: usize, len: &dyn Fn(usize) -> usize| {
             (at..axes.len()).try_fold(1_usize, |cells, axis| cells.checked_mul(len(axis)))
@@ -224,14 +249,6 @@ impl Spool {
                 + position % step * in_file(at + 1)) as u64
         };
         let mut batches = sorted(state, self.keyed(column, axes, weight)?)?;
-        let data_type = self.schema.field(column).data_type();
-        let mut output = Output {
-            writer: writer.clone(),
-            data_type,
-            running: FuturesUnordered::new(),
-            most: files_in_flight(state, &writer),
-            next: 0,
-        };
         let mut current: Option<(usize, Gather)> = None;
         while let Some(batch) = batches.try_next().await? {
             let mut start = 0;
@@ -291,8 +308,7 @@ impl Spool {
         if let Some((done, cells)) = current {
             output.write(done, Some(cells.finish()?)).await?;
         }
-        output.write(writer.file_count(), None).await?;
-        output.running.try_collect().await
+        output.write(writer.file_count(), None).await
     }
 }
 
