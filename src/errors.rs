@@ -4,6 +4,8 @@ use std::fmt::Display;
 
 use datafusion::error::DataFusionError;
 
+pub(crate) const CHANGED: &str = "was changed or removed while the statement ran. Run it again";
+
 /// The error for bad input: where, then what.
 pub(crate) fn problem(place: impl Display, cause: impl Display) -> DataFusionError {
     DataFusionError::Execution(format!("{place}: {cause}"))

@@ -161,7 +161,7 @@ impl Watch {
 }
 
 fn changed(place: &Place) -> DataFusionError {
-    place.problem("was changed or removed while the statement ran. Run it again")
+    place.problem(crate::errors::CHANGED)
 }
 
 /// Our appends set a marker first, and xarray's lengthen an array first. Empty if an array has

@@ -4,16 +4,19 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Float64Array, Int64Array};
 use datafusion::arrow::datatypes::{DataType, FieldRef, Float64Type, Int64Type};
 use datafusion::common::{Result, ScalarValue};
-use datafusion::functions_aggregate::min_max::{MaxAccumulator, MinAccumulator};
+use datafusion::functions_aggregate::min_max::{
+    MaxAccumulator, MinAccumulator, max_udaf, min_udaf,
+};
 use datafusion::functions_aggregate::sum::sum_udaf;
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::{
-    Accumulator, AggregateUDF, AggregateUDFImpl, Signature, Volatility,
+    Accumulator, AggregateUDF, AggregateUDFImpl, EmitTo, GroupsAccumulator, Signature, Volatility,
 };
 
+use super::guards::Extreme;
 use crate::grid::reduce::Statistic;
 
 const FUNCTIONS: [(&str, Statistic); 8] = [
@@ -87,14 +90,38 @@ impl AggregateUDFImpl for Merge {
         Ok(match self.statistic() {
             Statistic::Min => Box::new(MinAccumulator::try_new(args.return_type())?),
             Statistic::Max => Box::new(MaxAccumulator::try_new(args.return_type())?),
-            statistic => Box::new(Totals { statistic, count: 0, first: 0.0, squares: 0.0 }),
+            statistic => Box::new(Totals { statistic, groups: vec![Total::default()] }),
         })
+    }
+
+    fn groups_accumulator_supported(&self, _: AccumulatorArgs) -> bool {
+        true
+    }
+
+    fn create_groups_accumulator(
+        &self,
+        args: AccumulatorArgs,
+    ) -> Result<Box<dyn GroupsAccumulator>> {
+        let is_float = matches!(args.return_type(), DataType::Float32 | DataType::Float64);
+        match self.statistic() {
+            statistic @ (Statistic::Min | Statistic::Max) if is_float => {
+                Extreme::function(statistic == Statistic::Max).create_groups_accumulator(args)
+            }
+            Statistic::Min => min_udaf().create_groups_accumulator(args),
+            Statistic::Max => max_udaf().create_groups_accumulator(args),
+            statistic => Ok(Box::new(Totals { statistic, groups: Vec::new() })),
+        }
     }
 }
 
 #[derive(Debug)]
 struct Totals {
     statistic: Statistic,
+    groups: Vec<Total>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Total {
     count: i64,
     /// The sum for a mean, and the mean for a variance.
     first: f64,
@@ -102,54 +129,118 @@ struct Totals {
     squares: f64,
 }
 
-impl Accumulator for Totals {
-    fn update_batch(&mut self, columns: &[ArrayRef]) -> Result<()> {
+impl Totals {
+    fn add(&mut self, columns: &[ArrayRef], group_of: impl Fn(usize) -> usize) {
         let counts = columns[0].as_primitive::<Int64Type>();
+        let floats: Vec<_> =
+            columns[1..].iter().map(|own| own.as_primitive::<Float64Type>().values()).collect();
         for row in (0..counts.len()).filter(|&row| counts.is_valid(row) && counts.value(row) > 0) {
-            let value = |column: usize| columns[column].as_primitive::<Float64Type>().value(row);
-            let (ours, theirs) = (self.count as f64, counts.value(row) as f64);
-            self.count += counts.value(row);
-            match self.statistic {
-                Statistic::Count => {}
-                Statistic::Mean => self.first += value(1),
+            let total = &mut self.groups[group_of(row)];
+            let (ours, theirs) = (total.count as f64, counts.value(row) as f64);
+            total.count += counts.value(row);
+            match floats[..] {
+                [sums] => total.first += sums[row],
                 // Chan, Golub and LeVeque's pairwise update.
-                _ => {
-                    let (distance, weight) = (value(1) - self.first, theirs / (ours + theirs));
-                    self.squares += theirs * value(2) + distance * (distance * (ours * weight));
-                    self.first += distance * weight;
+                [means, variances] => {
+                    let (distance, weight) = (means[row] - total.first, theirs / (ours + theirs));
+                    total.squares +=
+                        theirs * variances[row] + distance * (distance * (ours * weight));
+                    total.first += distance * weight;
                 }
+                _ => {}
             }
         }
+    }
+
+    fn states(&self, groups: &[Total]) -> Vec<ArrayRef> {
+        let floats = |of: fn(&Total) -> f64| {
+            Arc::new(Float64Array::from_iter_values(groups.iter().map(of))) as ArrayRef
+        };
+        let counts = Arc::new(Int64Array::from_iter_values(groups.iter().map(|own| own.count)));
+        match self.statistic {
+            Statistic::Count => vec![counts],
+            Statistic::Mean => vec![counts, floats(|own| own.first)],
+            _ => {
+                vec![counts, floats(|own| own.first), floats(|own| own.squares / own.count as f64)]
+            }
+        }
+    }
+
+    fn results(&self, groups: &[Total]) -> ArrayRef {
+        let per = |total: f64, count: i64| (count > 0).then(|| total / count as f64);
+        let variance = |own: &Total, of_sample| per(own.squares, own.count - i64::from(of_sample));
+        let result = |own: &Total| match self.statistic {
+            Statistic::Variance { of_sample } => variance(own, of_sample),
+            Statistic::Deviation { of_sample } => variance(own, of_sample).map(f64::sqrt),
+            _ => per(own.first, own.count),
+        };
+        match self.statistic {
+            Statistic::Count => self.states(groups).remove(0),
+            _ => Arc::new(groups.iter().map(result).collect::<Float64Array>()),
+        }
+    }
+}
+
+impl Accumulator for Totals {
+    fn update_batch(&mut self, columns: &[ArrayRef]) -> Result<()> {
+        self.add(columns, |_| 0);
         Ok(())
     }
 
     fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
-        self.update_batch(states)
+        Accumulator::update_batch(self, states)
     }
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {
-        let mut state =
-            vec![self.count.into(), self.first.into(), (self.squares / self.count as f64).into()];
-        state.truncate(match self.statistic {
-            Statistic::Count => 1,
-            Statistic::Mean => 2,
-            _ => 3,
-        });
-        Ok(state)
+        self.states(&self.groups).iter().map(|own| ScalarValue::try_from_array(own, 0)).collect()
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
-        let per = |total: f64, count: i64| (count > 0).then(|| total / count as f64);
-        let variance = |of_sample| per(self.squares, self.count - i64::from(of_sample));
-        Ok(match self.statistic {
-            Statistic::Variance { of_sample } => variance(of_sample).into(),
-            Statistic::Deviation { of_sample } => variance(of_sample).map(f64::sqrt).into(),
-            Statistic::Mean => per(self.first, self.count).into(),
-            _ => self.count.into(),
-        })
+        ScalarValue::try_from_array(&self.results(&self.groups), 0)
     }
 
     fn size(&self) -> usize {
-        size_of_val(self)
+        size_of_val(self) + self.groups.capacity() * size_of::<Total>()
+    }
+}
+
+/// No merge has a `FILTER`.
+impl GroupsAccumulator for Totals {
+    fn update_batch(
+        &mut self,
+        columns: &[ArrayRef],
+        groups: &[usize],
+        _: Option<&BooleanArray>,
+        count: usize,
+    ) -> Result<()> {
+        GroupsAccumulator::merge_batch(self, columns, groups, count)
+    }
+
+    fn merge_batch(&mut self, states: &[ArrayRef], groups: &[usize], count: usize) -> Result<()> {
+        self.groups.resize(count, Total::default());
+        self.add(states, |row| groups[row]);
+        Ok(())
+    }
+
+    fn convert_to_state(
+        &self,
+        columns: &[ArrayRef],
+        _: Option<&BooleanArray>,
+    ) -> Result<Vec<ArrayRef>> {
+        Ok(columns.to_vec())
+    }
+
+    fn state(&mut self, wanted: EmitTo) -> Result<Vec<ArrayRef>> {
+        let groups = wanted.take_needed(&mut self.groups);
+        Ok(self.states(&groups))
+    }
+
+    fn evaluate(&mut self, wanted: EmitTo) -> Result<ArrayRef> {
+        let groups = wanted.take_needed(&mut self.groups);
+        Ok(self.results(&groups))
+    }
+
+    fn size(&self) -> usize {
+        Accumulator::size(self)
     }
 }
