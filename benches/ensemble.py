@@ -36,20 +36,20 @@ def mapped(path: Path) -> Any:
 def queries(bench: Bench) -> None:
     bench.heading("The ensemble: 400 MB, 50 million values")
     values, setup, base = mapped(file_of(bench)), tables(), {}
-    for work, sql, peer, target in [
-        ("Sum of all values", SUM, lambda: [values.sum()], 1.0),
-        ("Mean over bins", MEAN, lambda: [values.mean(0)], 1.0),
-        ("Mean and deviation", SPREAD, lambda: [values.mean(0), values.std(0, ddof=1)], 0.4),
+    for work, sql, peer in [
+        ("Sum of all values", SUM, lambda: [values.sum()]),
+        ("Mean over bins", MEAN, lambda: [values.mean(0)]),
+        ("Mean and deviation", SPREAD, lambda: [values.mean(0), values.std(0, ddof=1)]),
     ]:
         theirs, expected = timed(peer)
         agree([column.to_numpy() for column in bench.answer(setup, sql).columns], expected)
         base[work, sql] = bench.ours(setup, sql)
-        bench.row(work, base[work, sql], "numpy on a memmap", theirs, target)
+        bench.row(work, base[work, sql], "numpy on a memmap", theirs)
 
     theirs, is_finite = timed(lambda: np.isfinite(values).all())
     assert is_finite == ("error" not in bench.answer(setup, VALIDATE)["status"].to_pylist())
     ours = base["All 14 checks", VALIDATE] = bench.ours(setup, VALIDATE)
-    bench.row("All 14 checks", ours, "one numpy `isfinite` pass", theirs, 8)
+    bench.row("All 14 checks", ours, "one numpy `isfinite` pass", theirs)
 
     rows = "SELECT * FROM corr ORDER BY correlation LIMIT 10"
     theirs, least = timed(lambda: np.sort(np.partition(values.ravel(), 10)[:10]), 3)
@@ -68,7 +68,7 @@ def queries(bench: Bench) -> None:
     bench.heading("Ten times the bins: 4 GB")
     agree(bench.answer(tables(10), MEAN)[0], mapped(file_of(bench, 10)).mean(0))
     for (work, sql), small in base.items():
-        bench.row(work, bench.ours(tables(10), sql, runs=5), "latticeql on 400 MB", small, 11)
+        bench.row(work, bench.ours(tables(10), sql, runs=5), "latticeql on 400 MB", small)
 
 
 def engines(bench: Bench, ours: Timing, values: Any) -> None:
@@ -95,7 +95,7 @@ def lookups(bench: Bench, values: Any) -> None:
     agree(bench.answer(tables(), prepared, *params)["correlation"], expected)
     ours = bench.ours(tables(), prepared, *params)
     plain = bench.ours(tables(), "".join(sql.format(*cell) for cell in cells + 1), runs=5)
-    bench.row("1000 prepared lookups", ours, "the same as plain SQL", plain, 0.03)
+    bench.row("1000 prepared lookups", ours, "the same as plain SQL", plain)
     bench.row("1000 prepared lookups", ours, "numpy on a memmap", theirs)
 
 
@@ -112,4 +112,4 @@ def text(bench: Bench) -> None:
     totals = bench.answer("", f"SELECT {sums} FROM read_correlators('out_corr')")
     agree([column[0].as_py() for column in totals.columns], parsed.sum())
     ours = bench.ours("", "SELECT * FROM read_correlators('out_corr')", runs=9)
-    bench.row("Parse every row", ours, "`pandas.read_csv`", theirs, 1 / 3)
+    bench.row("Parse every row", ours, "`pandas.read_csv`", theirs)

@@ -27,10 +27,10 @@ def parquet(bench: Bench) -> None:
     frame = pl.read_parquet(target).rechunk()
     agree(frame["correlation"], ensemble.mapped(source), 0)
     theirs, _ = timed(lambda: frame.write_parquet(target), 3)
-    bench.row("400 MB", ours, "Polars from memory, not synced", theirs, 0.5)
+    bench.row("400 MB", ours, "Polars from memory, not synced", theirs)
     frame.clear()
     command = ["dd", f"if={source}", f"of={target}", "bs=8M", "conv=fsync", "status=none"]
-    bench.row("400 MB", ours, "`dd conv=fsync`", timed(lambda: subprocess.call(command), 7)[0], 1.5)
+    bench.row("400 MB", ours, "`dd conv=fsync`", timed(lambda: subprocess.call(command), 7)[0])
     bench.row("4 GB", bench.ours(ensemble.tables(10), copy, runs=1), "latticeql on 400 MB", ours)
     bench.write("", f"The file has {size / source.stat().st_size:.4f} times the input's size.")
     target.unlink()

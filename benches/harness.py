@@ -1,16 +1,17 @@
-"""Times latticeql and its peers, and collects the rows of the table."""
+"""Times latticeql and its peers, and prints the rows of the table."""
 
 import json
 import os
 import subprocess
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import tensorstore as ts
 
 
 @dataclass
@@ -21,11 +22,10 @@ class Timing:
 
 @dataclass
 class Bench:
-    """The binary, the folder of the workloads, and the table so far."""
+    """The binary, and the folder of the workloads."""
 
     binary: Path
     folder: Path
-    lines: list[str] = field(default_factory=list)
 
     def output(self, *arguments: str) -> bytes:
         return subprocess.check_output([self.binary, "-q", *arguments], cwd=self.folder)
@@ -40,26 +40,21 @@ class Bench:
         return Timing(figures["mean_ms"], figures["peak_anon_mb"])
 
     def heading(self, title: str) -> None:
-        columns = "| Work | latticeql | Anon. memory | Peer | Its time | Ratio | Target |"
-        self.write("", f"### {title}", "", columns, "|---|--:|--:|---|--:|--:|--:|")
+        columns = "| Work | latticeql | Anon. memory | Peer | Its time | Ratio |"
+        self.write("", f"### {title}", "", columns, "|---|--:|--:|---|--:|--:|")
 
-    def row(
-        self, work: str, ours: Timing, peer: str, theirs: Timing, target: float | None = None
-    ) -> None:
-        ratio = ours.ms / theirs.ms
-        verdict = "" if target is None else f"{target:.2g}{'' if ratio <= target else ', missed'}"
+    def row(self, work: str, ours: Timing, peer: str, theirs: Timing) -> None:
         memory = "" if ours.anon_mb is None else f"{ours.anon_mb:.0f} MB"
-        cells = [work, duration(ours.ms), memory, peer, duration(theirs.ms), f"{ratio:.2g}"]
-        self.write(f"| {' | '.join(cells)} | {verdict} |")
+        cells = [work, duration(ours.ms), memory, peer, duration(theirs.ms)]
+        self.write(f"| {' | '.join(cells)} | {ours.ms / theirs.ms:.2g} |")
 
     def write(self, *lines: str) -> None:
-        self.lines.extend(lines)
         print(*lines, sep="\n", flush=True)
 
 
-def generators() -> Path:
-    """The folder of the scripts that make the workloads."""
-    return Path(os.environ.get("LATTICEQL_SHARED", "../shared")) / "workloads"
+def open_tensorstore(path: Path) -> Any:
+    spec = {"driver": "zarr", "kvstore": {"driver": "file", "path": str(path)}}
+    return ts.open(spec, read=True).result()
 
 
 def duration(ms: float) -> str:

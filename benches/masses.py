@@ -5,10 +5,10 @@ from typing import Any
 import ensemble
 import numpy as np
 from harness import Bench, agree, timed
+from make_ensemble import BIN_SIZE, LT
 from scipy import linalg, optimize
 
 FIT = "SELECT value, error FROM fit_mass(corr, vev, ts => 1, tmin => 1, tmax => 5)"
-LT, BIN_SIZE = 32, 20
 
 
 def direct(corr: Any, vev: Any) -> list[float]:
@@ -40,4 +40,4 @@ def fits(bench: Bench) -> None:
         found = bench.answer(ensemble.tables(scale), FIT)
         agree([column[0].as_py() for column in found.columns], expected, 1e-6)
         ours = bench.ours(ensemble.tables(scale), FIT, runs=7)
-        bench.row(size, ours, "numpy and scipy", theirs, 1)
+        bench.row(size, ours, "numpy and scipy", theirs)

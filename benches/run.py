@@ -1,8 +1,6 @@
 """Makes the workloads, runs latticeql beside its peers, and prints docs/performance.md's tables."""
 
 import argparse
-import subprocess
-import sys
 import warnings
 from pathlib import Path
 
@@ -12,28 +10,21 @@ import everyday
 import exports
 import masses
 import stores
-from harness import Bench, generators
+import workloads
+from harness import Bench
 
+# Each part, and the workloads that it reads.
 PARTS = {
-    "everyday": everyday.queries,
-    "ensemble": ensemble.queries,
-    "text": ensemble.text,
-    "stores": stores.queries,
-    "chunks": stores.many_chunks,
-    "masses": masses.fits,
-    "parquet": exports.parquet,
-    "zarr": exports.zarr_matrix,
-    "cluster": distributed.queries,
+    "everyday": (everyday.queries, ["ensemble", "weather"]),
+    "ensemble": (ensemble.queries, ["ensemble", "large_ensemble"]),
+    "text": (ensemble.text, ["ensemble"]),
+    "stores": (stores.queries, ["stores"]),
+    "chunks": (stores.many_chunks, []),
+    "masses": (masses.fits, ["ensemble", "large_ensemble"]),
+    "parquet": (exports.parquet, ["ensemble", "large_ensemble"]),
+    "zarr": (exports.zarr_matrix, []),
+    "cluster": (distributed.queries, ["ensemble", "large_ensemble"]),
 }
-
-
-def make_workloads(folder: Path) -> None:
-    for scale in (1, 10):
-        target = folder / f"scale{scale}"
-        if not (target / "complete").exists():
-            generator = generators() / "make_workloads.py"
-            subprocess.check_call([sys.executable, generator, target, "--scale", str(scale)])
-            (target / "complete").touch()
 
 
 def main() -> None:
@@ -43,10 +34,12 @@ def main() -> None:
     parser.add_argument("--only", choices=PARTS, nargs="+", default=list(PARTS))
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
-    make_workloads(arguments.folder)
+    arguments.folder.mkdir(parents=True, exist_ok=True)
     bench = Bench(arguments.binary.resolve(), arguments.folder.resolve())
     for part in arguments.only:
-        PARTS[part](bench)
+        measure, needed = PARTS[part]
+        workloads.make(bench.folder, *needed)
+        measure(bench)
 
 
 if __name__ == "__main__":

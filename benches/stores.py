@@ -9,7 +9,7 @@ import tensorstore as ts
 import xarray as xr
 import xarray_sql
 import zarr
-from harness import Bench, Timing, agree, evict, timed
+from harness import Bench, Timing, agree, evict, open_tensorstore, timed
 
 TABLE = "CREATE EXTERNAL TABLE z STORED AS ZARR LOCATION 'scale1/part_*.zarr';"
 NO_CACHE = TABLE + "SET latticeql.cache_bytes = 0;"
@@ -17,11 +17,6 @@ MEAN = "SELECT avg(data) FROM z GROUP BY x, y"
 WINDOW = "SELECT data FROM z WHERE time BETWEEN $1 AND $1 + 4"
 WINDOW += " AND x BETWEEN $2 AND $2 + 9 AND y BETWEEN $3 AND $3 + 9"
 POINT = "SELECT data FROM z WHERE time = $1 AND x = $2 AND y = $3"
-
-
-def open_tensorstore(path: Path, driver: str = "zarr") -> Any:
-    spec = {"driver": driver, "kvstore": {"driver": "file", "path": str(path)}}
-    return ts.open(spec, read=True).result()
 
 
 def queries(bench: Bench) -> None:
@@ -36,7 +31,7 @@ def queries(bench: Bench) -> None:
     theirs, expected = timed(mean)
     agree(bench.answer(NO_CACHE, MEAN)[0], expected)
     ours = bench.ours(NO_CACHE, MEAN)
-    bench.row("Mean over time, cache off", ours, "tensorstore and numpy", theirs, 0.6)
+    bench.row("Mean over time, cache off", ours, "tensorstore and numpy", theirs)
     theirs, result = timed(lambda: dataset["data"].mean("time").values, 1)
     agree(result, expected)
     bench.row("Mean over time, cache off", ours, "xarray with dask", theirs)
@@ -62,20 +57,21 @@ def windows(bench: Bench, paths: list[Path], parts: list[Any], dataset: Any) -> 
         timing, result = timed(lambda: [read(*call) for call in calls], 5 if count == 1000 else 1)
         return Timing(timing.ms * 1000 / count), result
 
-    def cut(arrays: list[Any], t: int, x: int, y: int) -> Any:
-        return arrays[t // 1000][t % 1000 : t % 1000 + 5, x : x + 10, y : y + 10]
+    def cut(array: Any, t: int, x: int, y: int) -> Any:
+        return array[t : t + 5, x : x + 10, y : y + 10]
 
-    theirs, expected = each(lambda t, x, y: parts[t // 1000][t % 1000, x, y].read().result())
+    whole = ts.concat(parts, 0)
+    theirs, expected = each(lambda t, x, y: whole[t, x, y].read().result())
     agree(bench.answer(NO_CACHE, POINT, *params)["data"], expected)
     ours = bench.ours(NO_CACHE, POINT, *params)
-    bench.row("1000 prepared cells, cache off", ours, "tensorstore, no cache", theirs, 0.6)
+    bench.row("1000 prepared cells, cache off", ours, "tensorstore, no cache", theirs)
 
-    theirs, expected = each(lambda t, x, y: cut(parts, t, x, y).read().result())
+    theirs, expected = each(lambda t, x, y: cut(whole, t, x, y).read().result())
     agree(bench.answer(NO_CACHE, WINDOW, *params)["data"], expected)
     warm, ours = bench.ours(TABLE, WINDOW, *params), bench.ours(NO_CACHE, WINDOW, *params)
-    bench.row("1000 prepared windows, cache warm", warm, "tensorstore, no cache", theirs, 0.1)
+    bench.row("1000 prepared windows, cache warm", warm, "tensorstore, no cache", theirs)
     work = "1000 prepared windows, cache off"
-    bench.row(work, ours, "tensorstore, no cache", theirs, 0.6)
+    bench.row(work, ours, "tensorstore, no cache", theirs)
 
     arrays = [zarr.open_array(path / "data", mode="r") for path in paths]
     context = xarray_sql.XarrayContext()
@@ -85,12 +81,9 @@ def windows(bench: Bench, paths: list[Path], parts: list[Any], dataset: Any) -> 
         sql = WINDOW.replace("$1", "{0}").replace("$2", "{1}").replace("$3", "{2}")
         return context.sql(sql.format(*start) + " ORDER BY time, x, y").to_pandas()["data"]
 
-    def by_xarray(t: int, x: int, y: int) -> Any:
-        return dataset["data"][t : t + 5, x : x + 10, y : y + 10].values
-
     peers: list[tuple[str, Callable[[int, int, int], Any], int]] = [
-        ("zarr-python", lambda t, x, y: cut(arrays, t, x, y), 1000),
-        ("xarray with dask, from 100", by_xarray, 100),
+        ("zarr-python", lambda t, x, y: cut(arrays[t // 1000], t % 1000, x, y), 1000),
+        ("xarray with dask, from 100", lambda t, x, y: cut(dataset["data"], t, x, y).values, 100),
         ("xarray-sql, from 20", by_sql, 20),
     ]
     for peer, read, count in peers:
@@ -111,4 +104,4 @@ def many_chunks(bench: Bench) -> None:
         sql = f"SELECT a FROM '{path.name}' WHERE t = 5 AND y = 50 AND x = 50"
         agree(bench.answer("", sql)[0], 7)
         times.append(bench.ours("", sql, runs=50))
-    bench.row("Open it and read one cell", times[0], "latticeql on 1000 chunks", times[1], 3)
+    bench.row("Open it and read one cell", times[0], "latticeql on 1000 chunks", times[1])

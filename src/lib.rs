@@ -122,7 +122,7 @@ fn register_with(ctx: &SessionContext, resources: Resources) -> Result<()> {
         state.table_factories_mut().entry(keyword).or_insert(factory);
     }
     query::tables::by_url::register(&mut state, ctx.state_weak_ref())?;
-    for aggregate in analysis::aggregates() {
+    for aggregate in analysis::aggregates().into_iter().chain(query::arg_extremes()) {
         if !state.aggregate_functions().contains_key(aggregate.name()) {
             state.register_udaf(Arc::new(aggregate))?;
         }

@@ -1,11 +1,8 @@
 -- severity: error
 -- optional: vevs
 -- No value is NaN, infinite or NULL, and no index is NULL. (NaN counts as larger than infinity.)
--- A sum shows quickly which bins to search.
-WITH suspects AS (
-  SELECT mc_time FROM correlators GROUP BY mc_time
-  HAVING abs(sum(correlation)) >= 'Infinity'::DOUBLE OR count(correlation) < count(*)
-)
+-- The totals show which bins to search.
+WITH suspects AS (SELECT mc_time FROM bin_totals WHERE abs(total) >= 'Infinity'::DOUBLE OR present < cells)
 SELECT 'correlators' AS source, mc_time, internal1, internal2, time, correlation AS value
 FROM suspects JOIN correlators USING (mc_time)
 WHERE (abs(correlation) >= 'Infinity'::DOUBLE OR correlation IS NULL)

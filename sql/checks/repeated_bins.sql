@@ -4,9 +4,7 @@
 -- by their least value, their greatest and their sum. The sum is rounded to single precision,
 -- because its last digits depend on the order of the rows.
 WITH bins AS (
-  SELECT 'correlators' AS source, mc_time,
-         min(correlation) AS low, max(correlation) AS high, sum(correlation) AS total
-  FROM correlators GROUP BY mc_time
+  SELECT 'correlators' AS source, mc_time, low, high, total FROM bin_totals
   UNION ALL
   SELECT 'vevs', mc_time, min(vac_exp), max(vac_exp), sum(vac_exp) FROM vevs GROUP BY mc_time
 )

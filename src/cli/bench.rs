@@ -1,6 +1,7 @@
 //! `latticeql bench`.
 
 use std::path::PathBuf;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,6 +13,7 @@ use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::LogicalPlan;
 use futures::TryStreamExt;
 
+use super::answers::answers;
 use super::failure::{Failure, Outcome};
 use super::output::Format;
 use super::params;
@@ -81,7 +83,7 @@ pub(super) async fn run(shell: &Shell, arguments: Arguments) -> Outcome {
     if let Some(path) = &arguments.params {
         let statement = shell.session.prepare(&last).await?;
         let calls = params::calls(path, &statement)?.collect::<Outcome<Vec<_>>>()?;
-        prepared = Some((statement, calls, path));
+        prepared = Some((Arc::new(statement), calls, path));
     }
 
     let (most, limit) = match (arguments.runs, arguments.time_limit.map(Duration::from_secs_f64)) {
@@ -104,11 +106,8 @@ pub(super) async fn run(shell: &Shell, arguments: Arguments) -> Outcome {
             returned += drain(shell.session.start(statement, u64::MAX).await?).await?;
         }
         if let Some((statement, calls, path)) = &prepared {
-            for call in calls {
-                let batches = statement
-                    .execute_stream(&call.values)
-                    .await
-                    .map_err(|error| call.failure(path, &error))?;
+            let mut answers = pin!(answers(statement, calls.iter().cloned().map(Ok), path));
+            while let Some((_, batches)) = answers.try_next().await? {
                 returned += drain(Reply { effect: Effect::Rows, batches }).await?;
             }
         }

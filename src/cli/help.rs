@@ -180,6 +180,22 @@ pub(super) const ENTRIES: &[Entry] = &[
         example: "SELECT t, jackknife_error(ln(value), sample) FROM gevp(corr, vev, ts => 1, samples => true) GROUP BY t;",
     },
     Entry {
+        name: "arg_max",
+        positional: "label, value",
+        summary: "An aggregate: the label of the row with the greatest value; of several, the least label.",
+        options: &[],
+        columns: "",
+        example: "SELECT internal, arg_max(mc_time, vac_exp) FROM vev GROUP BY internal;",
+    },
+    Entry {
+        name: "arg_min",
+        positional: "label, value",
+        summary: "An aggregate: the label of the row with the least value; of several, the least label.",
+        options: &[],
+        columns: "",
+        example: "SELECT internal, arg_min(mc_time, vac_exp) FROM vev GROUP BY internal;",
+    },
+    Entry {
         name: "gamma_error",
         positional: "value, mc_time",
         summary: "An aggregate: the error of the mean of a Markov chain, by Wolff's Gamma method.",

@@ -1,5 +1,6 @@
 //! The `latticeql` command: its arguments, and what each of them runs.
 
+mod answers;
 mod bench;
 mod catalog;
 mod cluster;
@@ -216,7 +217,7 @@ async fn run(arguments: Arguments, matches: &ArgMatches) -> Outcome {
                 Failure::Usage("--params needs a statement from -c or -f".to_owned())
             })?;
             shell.run_all(statements.into_iter().map(Ok), Some(&last)).await?;
-            match params::run(&shell, &shell.session.prepare(&last).await?, path).await {
+            match params::run(&shell, &shell.session.prepare(&last).await?.into(), path).await {
                 Err(Failure::ClosedPipe) => Err(shell::closed_before([Ok(last)].into_iter())),
                 outcome => outcome,
             }

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
+use std::pin::pin;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch};
@@ -11,6 +12,7 @@ use datafusion::common::ScalarValue;
 use datafusion::error::DataFusionError;
 use futures::TryStreamExt;
 
+use super::answers::answers;
 use super::failure::{Failure, Outcome};
 use super::output::Printer;
 use super::shell::Shell;
@@ -18,6 +20,7 @@ use crate::Prepared;
 use crate::errors::message;
 
 /// The values of one call, and where they stand.
+#[derive(Clone)]
 pub(super) struct Call {
     pub values: Vec<ScalarValue>,
     line: u64,
@@ -29,7 +32,7 @@ impl Call {
     }
 }
 
-fn is_stdin(path: &Path) -> bool {
+pub(super) fn is_stdin(path: &Path) -> bool {
     path == Path::new("-")
 }
 
@@ -66,7 +69,7 @@ pub(super) fn calls<'a>(
 }
 
 /// Prints the results of all calls as one table, whose first column counts the calls from 0.
-pub(super) async fn run(shell: &Shell, prepared: &Prepared, path: &Path) -> Outcome {
+pub(super) async fn run(shell: &Shell, prepared: &Arc<Prepared>, path: &Path) -> Outcome {
     let with_call = |schema: SchemaRef| {
         let fields = [Arc::new(Field::new("call", DataType::Int64, false))]
             .into_iter()
@@ -75,12 +78,9 @@ pub(super) async fn run(shell: &Shell, prepared: &Prepared, path: &Path) -> Outc
     };
     let start = |schema: SchemaRef| (Printer::new(shell.options.format, schema.clone()), schema);
     let mut output = None;
-    for (number, call) in (0..).zip(calls(path, prepared)?) {
-        let call = call?;
-        let mut batches = prepared
-            .execute_stream(&call.values)
-            .await
-            .map_err(|error| call.failure(path, &error))?;
+    let mut answers = pin!(answers(prepared, calls(path, prepared)?, path));
+    for number in 0.. {
+        let Some((call, mut batches)) = answers.try_next().await? else { break };
         let (printer, schema) = output.get_or_insert_with(|| start(with_call(batches.schema())));
         while let Some(batch) =
             batches.try_next().await.map_err(|error| call.failure(path, &error))?

@@ -2,22 +2,16 @@
 
 use std::ops::ControlFlow;
 
-use datafusion::common::{Result, plan_err};
+use datafusion::common::Result;
 use datafusion::execution::SessionState;
-use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement};
-use datafusion::sql::sqlparser::ast::{
-    Select, SelectFlavor, SelectItem, TableFactor, VisitMut, VisitorMut,
-};
+use datafusion::sql::parser::Statement;
+use datafusion::sql::sqlparser::ast::{Select, SelectFlavor, SelectItem, TableFactor, VisitorMut};
 
-use crate::query::rules::guards::{IgnoredClauses, check_depth};
+use crate::query::rules::guards::{self, visit};
 
 pub(super) fn parse(state: &SessionState, sql: &str) -> Result<Statement> {
-    check_depth(sql)?;
-    let mut statement = state.sql_to_statement(sql, &state.config_options().sql_parser.dialect)?;
+    let mut statement = guards::parse(state, sql)?;
     select_all_by_default(&mut statement);
-    if let ControlFlow::Break(advice) = visit(&mut statement, &mut IgnoredClauses) {
-        return plan_err!("{advice}");
-    }
     // A folder has no ending to take the format from.
     if let Statement::CopyTo(copy) = &mut statement
         && copy.target.ends_with('/')
@@ -31,17 +25,6 @@ pub(super) fn parse(state: &SessionState, sql: &str) -> Result<Statement> {
         copy.stored_as.get_or_insert_with(|| "PARQUET".to_owned());
     }
     Ok(statement)
-}
-
-fn visit<V: VisitorMut>(statement: &mut Statement, visitor: &mut V) -> ControlFlow<V::Break> {
-    match statement {
-        Statement::Statement(statement) => statement.visit(visitor),
-        Statement::CopyTo(CopyToStatement { source: CopyToSource::Query(query), .. }) => {
-            query.visit(visitor)
-        }
-        Statement::Explain(explain) => visit(&mut explain.statement, visitor),
-        _ => ControlFlow::Continue(()),
-    }
 }
 
 /// The tables and table functions that a statement names, as SQL.

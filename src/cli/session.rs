@@ -99,7 +99,7 @@ impl Session {
         let state = self.ctx.state();
         let prepared = Prepared::of_statement(&self.ctx, parse(&state, sql)?).await?;
         if is_on_cluster(&state) && prepared.is_window() {
-            log::warn!("a prepared window is read on this machine, not on the cluster");
+            log::warn!("a prepared lookup is read on this machine, not on the cluster");
         }
         Ok(prepared)
     }

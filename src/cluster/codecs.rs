@@ -103,6 +103,8 @@ fn our_aggregate(name: &str) -> Option<Arc<AggregateUDF>> {
     let mut all = crate::analysis::aggregates()
         .into_iter()
         .chain(crate::query::merge_functions())
+        .chain(crate::query::arg_extremes())
+        .chain(crate::query::rules::guards::Precise::functions())
         .chain([false, true].map(crate::query::rules::guards::Extreme::function));
     all.find(|function| function.name() == name).map(Arc::new)
 }

@@ -117,7 +117,7 @@ pub(super) fn check_expressions(plan: &LogicalPlan, options: &ConfigOptions) -> 
             let params = &call.params;
             let is_plain =
                 params.filter.is_none() && params.null_treatment.is_none() && !params.distinct;
-            match is_plain && SYMMETRIC.contains(&call.fun.name()) {
+            match is_plain && SYMMETRIC.contains(&call.fun.name().trim_start_matches("precise_")) {
                 true => Ok(TreeNodeRecursion::Continue),
                 false => exec_err!("this window function {} cannot be sent", call.fun.name()),
             }

@@ -10,7 +10,7 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::{DFSchema, Result};
 use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{LogicalPlan, TableScan};
+use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
@@ -19,6 +19,7 @@ use crate::grid::Tiling;
 use crate::grid::expression::columns_of;
 use crate::query::DerivedTable;
 use crate::query::bind::Slice;
+use crate::query::bind::calls::Call;
 use crate::query::bind::subqueries::with_values;
 use crate::query::bind::view::{only_table, slice_of};
 use crate::query::rules::partials::Partials;
@@ -88,8 +89,16 @@ impl Settler<'_> {
                 return self.over_shares(step).await;
             }
             let parts = self.cut_cells(&cells, groups)?;
-            let Some(partials) = Partials::of(aggregate).filter(|_| parts.len() > 1) else {
+            if parts.len() < 2 {
                 return Ok(None);
+            }
+            let Some(partials) = Partials::of(aggregate) else {
+                // Ballista shares any function out, from rows.
+                let has_kernel = |own: &Expr| {
+                    Call::new(own.clone().unalias_nested().data)
+                        .is_some_and(|own| own.statistic().is_some() || own.ignores_repeats())
+                };
+                return Ok((!aggregate.aggr_expr.iter().all(has_kernel)).then(|| step.clone()));
             };
             let totals = partials.of_part(aggregate.input.clone())?;
             let shares = Shares {

@@ -42,14 +42,17 @@ impl Block<'_> {
         schema: &SchemaRef,
         rows: Range<usize>,
     ) -> Result<RecordBatch> {
-        let column = |&column: &usize| match self.grid.column(column) {
-            Column::Value(variable) => Ok(self.variable(*variable)?.slice(rows.start, rows.len())),
-            Column::Index { .. } => self.column(column, rows.clone()),
-        };
-        batch_of(schema, rows.len(), columns.iter().map(column))
+        batch_of(schema, rows.len(), columns.iter().map(|own| self.borrowed(*own, rows.clone())))
     }
 
-    fn variable(&self, variable: usize) -> Result<&ArrayRef> {
+    pub(super) fn borrowed(&self, column: usize, rows: Range<usize>) -> Result<ArrayRef> {
+        match self.grid.column(column) {
+            Column::Value(variable) => Ok(self.variable(*variable)?.slice(rows.start, rows.len())),
+            Column::Index { .. } => self.column(column, rows),
+        }
+    }
+
+    pub(super) fn variable(&self, variable: usize) -> Result<&ArrayRef> {
         let slot = self.variables.iter().position(|own| *own == variable);
         slot.and_then(|slot| self.values.get(slot))
             .ok_or_else(|| internal_datafusion_err!("variable not read"))
@@ -79,7 +82,7 @@ impl Block<'_> {
     }
 }
 
-fn batch_of(
+pub(super) fn batch_of(
     schema: &SchemaRef,
     rows: usize,
     columns: impl Iterator<Item = Result<ArrayRef>>,
@@ -102,7 +105,7 @@ fn part(values: &ArrayRef, rows: Range<usize>) -> Result<ArrayRef> {
 }
 
 /// Rows of the endless column that shows each label `repeat` times and then starts over.
-fn expand(labels: &ArrayRef, repeat: usize, rows: Range<usize>) -> Result<ArrayRef> {
+pub(super) fn expand(labels: &ArrayRef, repeat: usize, rows: Range<usize>) -> Result<ArrayRef> {
     let len = rows.len();
     let data = labels.to_data();
     let values = match labels.data_type().primitive_width() {

@@ -19,6 +19,7 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 
+use super::hoisted::Hoisted;
 use super::square::for_power_of_two;
 use super::{Block, Grid, Positions};
 
@@ -86,6 +87,7 @@ pub(crate) struct CellExpr {
     schema: SchemaRef,
     physical: Arc<dyn PhysicalExpr>,
     data_type: DataType,
+    shortcut: Option<Arc<Hoisted>>,
 }
 
 impl CellExpr {
@@ -93,7 +95,22 @@ impl CellExpr {
         let columns = columns_of(grid, expr)?;
         let schema = Arc::new(grid.schema().project(&columns)?);
         let physical = compile(expr, &schema, props)?;
-        Ok(Self { data_type: physical.data_type(&schema)?, physical, columns, schema })
+        Ok(Self {
+            data_type: physical.data_type(&schema)?,
+            physical,
+            columns,
+            schema,
+            shortcut: None,
+        })
+    }
+
+    /// For many cells: a part that does not depend on all axes is evaluated on its own only.
+    pub fn for_cells(grid: &Grid, expr: &Expr, props: &ExecutionProps) -> Result<Self> {
+        let plain = Self::new(grid, expr, props)?;
+        let shortcut = Hoisted::new(grid, expr, props).ok().flatten();
+        let shortcut =
+            shortcut.filter(|own| own.data_type().is_ok_and(|own| own == plain.data_type));
+        Ok(Self { shortcut: shortcut.map(Arc::new), ..plain })
     }
 
     pub fn columns(&self) -> &[usize] {
@@ -116,6 +133,12 @@ impl CellExpr {
         rows: Range<usize>,
         mask: Option<&BooleanArray>,
     ) -> Result<ArrayRef> {
+        // A part may fail where a `CASE` or the mask would have spared it.
+        if let Some(Ok(Some(values))) =
+            self.shortcut.as_ref().map(|own| own.evaluate(block, rows.clone()))
+        {
+            return Ok(values);
+        }
         let batch = block.view(&self.columns, &self.schema, rows)?;
         self.evaluate(&batch).or_else(|error| match mask {
             Some(mask) => self.physical.evaluate_selection(&batch, mask)?.into_array(mask.len()),

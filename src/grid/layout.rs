@@ -12,6 +12,8 @@ pub(crate) struct Layout {
     pub cell_bytes: usize,
     /// Smaller tiles waste requests.
     pub min_tile_cells: usize,
+    /// Larger ones take too much memory, unless they are one atom.
+    pub max_tile_cells: usize,
     /// Tiles that one thread should have in flight, to hide the wait for a remote store.
     pub tiles_in_flight: usize,
 }
@@ -20,7 +22,7 @@ impl Layout {
     /// For values that are at hand in tiles of any shape.
     pub fn flat(rank: usize, cell_bytes: usize) -> Self {
         let cuts = vec![Cuts::anywhere(); rank];
-        Self { cuts, cell_bytes, min_tile_cells: 1, tiles_in_flight: 1 }
+        Self { cuts, cell_bytes, min_tile_cells: 1, max_tile_cells: usize::MAX, tiles_in_flight: 1 }
     }
 
     /// The cells of the largest box that is read whole.

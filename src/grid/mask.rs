@@ -22,7 +22,7 @@ impl Mask {
         filters: impl IntoIterator<Item = &'a Expr>,
         props: &ExecutionProps,
     ) -> Result<Self> {
-        let filters = filters.into_iter().map(|filter| CellExpr::new(grid, filter, props));
+        let filters = filters.into_iter().map(|filter| CellExpr::for_cells(grid, filter, props));
         filters.collect::<Result<_>>().map(Self)
     }
 

@@ -10,6 +10,7 @@ mod block;
 mod cuts;
 mod describe;
 pub(crate) mod expression;
+mod hoisted;
 mod kept;
 mod keys;
 mod labels;
@@ -139,13 +140,29 @@ impl Grid {
         Self { schema: Arc::new(Schema::new(fields)), ..self.clone() }
     }
 
-    /// The grid with one more column, which shows the position along an axis.
-    pub fn with_positions(&self, axis: usize, name: &str) -> Self {
-        let field = Arc::new(Field::new(name, Labels::POSITIONS.data_type(), false));
+    /// The grid with one more column, which follows from the position along an axis and is never NULL.
+    pub fn with_index(&self, axis: usize, name: &str, labels: Labels) -> Self {
+        let field = Arc::new(Field::new(name, labels.data_type(), false));
         let fields: Vec<_> = self.schema.fields().iter().cloned().chain([field]).collect();
         let mut grid = Self { schema: Arc::new(Schema::new(fields)), ..self.clone() };
-        grid.columns.push(Column::Index { axis, labels: Labels::POSITIONS });
+        grid.columns.push(Column::Index { axis, labels });
         grid
+    }
+
+    /// The grid with its last column as a result.
+    pub fn ending_in_a_result(mut self) -> Self {
+        self.results.push(self.columns.len() - 1);
+        self
+    }
+
+    /// The axes along which any of some columns may differ, in order.
+    pub fn axes_of(&self, columns: &[usize]) -> Vec<usize> {
+        let varies = |axis: usize, column: usize| match self.columns[column] {
+            Column::Index { axis: own, .. } => own == axis,
+            Column::Value(variable) => self.source.varies(variable, axis),
+        };
+        let is_used = |axis: &usize| columns.iter().any(|column| varies(*axis, *column));
+        (0..self.axes.len()).filter(|axis| self.axes[*axis].len > 1).filter(is_used).collect()
     }
 
     pub fn axes(&self) -> &[Axis] {

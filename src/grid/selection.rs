@@ -83,6 +83,11 @@ impl Selection {
         }
     }
 
+    /// The smallest selection without ties that has these cells.
+    pub fn untied(&self) -> Self {
+        Self::new((0..self.rank()).map(|axis| self.positions(axis).clone()).collect())
+    }
+
     /// Shrinks to the smallest selection that still starts with the same `cells` cells.
     pub fn truncate(&mut self, cells: usize) {
         if cells >= self.cells() {

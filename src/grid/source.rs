@@ -35,6 +35,11 @@ pub(crate) trait Source: Any + Debug + Send + Sync {
         false
     }
 
+    /// About how many stored cells are read to make one of its own.
+    fn effort(&self) -> usize {
+        1
+    }
+
     /// Whether a variable's values may differ along an axis.
     fn varies(&self, _variable: usize, _axis: usize) -> bool {
         true

@@ -39,7 +39,9 @@ impl Tiling {
         let mut extents = extents(&selection, layout, target);
         if let Some(first) = extents.iter().position(|&extent| extent > 1) {
             let cells = extents[first] * selection.cells_from(first + 1);
-            if cells.saturating_mul(layout.cell_bytes) <= MAX_ORDERED_TILE_BYTES {
+            if cells.saturating_mul(layout.cell_bytes) <= MAX_ORDERED_TILE_BYTES
+                && cells <= layout.max_tile_cells
+            {
                 (first + 1..extents.len()).for_each(|axis| extents[axis] = selection.extent(axis));
             }
         }
@@ -102,7 +104,7 @@ impl Tiling {
 
 /// The positions per tile along each axis: one atom, grown from the last axis towards the first.
 fn extents(selection: &Selection, layout: &Layout, target: usize) -> Vec<usize> {
-    let target = target.max(layout.min_tile_cells);
+    let target = target.max(layout.min_tile_cells).min(layout.max_tile_cells);
     let atom = |axis: usize| layout.cuts[axis].longest().min(selection.extent(axis)).max(1);
     let mut extents: Vec<_> = (0..selection.rank()).map(atom).collect();
     for axis in (0..extents.len()).rev() {

@@ -3,6 +3,7 @@
 //! [`tables`] opens them, [`rules`] rewrites the plans that name them, [`bind`] turns a plan into
 //! operations on the grids as they are now, and [`scan`] makes rows of the result.
 
+mod arg_extremes;
 pub(crate) mod bind;
 mod prepared;
 pub(crate) mod rules;
@@ -11,6 +12,7 @@ pub(crate) mod session;
 pub(crate) mod shares;
 pub(crate) mod tables;
 
+pub(crate) use arg_extremes::arg_extremes;
 pub use prepared::Prepared;
 pub(crate) use rules::merge::merge_functions;
 pub(crate) use scan::in_order::{execute_in_order, in_order_plan, plan_of_stream};

@@ -30,14 +30,49 @@ pub(super) fn version(path: &Path) -> io::Result<Option<Version>> {
     }
 }
 
-pub(super) fn read(path: &Path, part: &Part) -> io::Result<Option<(Bytes, Version)>> {
+/// What the page cache lacks is asked of the disk, and the task's other reads get to ask too before
+/// this one waits. No file stays open meanwhile.
+pub(super) async fn read(path: &Path, part: &Part) -> io::Result<Option<(Bytes, Version)>> {
+    match read_with(path, part, read_cached_at) {
+        Err(error) if error.kind() == ErrorKind::WouldBlock => tokio::task::yield_now().await,
+        done => return done,
+    }
+    read_with(path, part, read_exact_at)
+}
+
+fn read_with(
+    path: &Path,
+    part: &Part,
+    fill: fn(&File, &mut [u8], u64) -> io::Result<()>,
+) -> io::Result<Option<(Bytes, Version)>> {
     let Some(file) = found(path, File::open(path))? else { return Ok(None) };
     let range = part.within(file.metadata()?.len()).map_err(io::Error::other)?;
     let mut bytes = vec![0; (range.end - range.start) as usize];
-    read_exact_at(&file, &mut bytes, range.start)?;
+    fill(&file, &mut bytes, range.start)?;
     // Taken afterwards, so that a write during the read shows in it.
     Ok(Some((bytes.into(), Version::of_file(&file.metadata()?))))
 }
+
+/// Fills `bytes` if that takes no waiting. Otherwise it sets the disk going, and fails with `WouldBlock`.
+#[cfg(target_os = "linux")]
+fn read_cached_at(file: &File, bytes: &mut [u8], offset: u64) -> io::Result<()> {
+    use rustix::fs::{Advice, fadvise};
+    use rustix::io::{Errno, ReadWriteFlags, preadv2};
+
+    match preadv2(file, &mut [io::IoSliceMut::new(bytes)], offset, ReadWriteFlags::NOWAIT) {
+        Ok(len) if len == bytes.len() => Ok(()),
+        Ok(_) | Err(Errno::AGAIN) => {
+            // Only a hint.
+            let _ = fadvise(file, offset, (bytes.len() as u64).try_into().ok(), Advice::WillNeed);
+            Err(ErrorKind::WouldBlock.into())
+        }
+        // Not every file system can tell.
+        Err(_) => read_exact_at(file, bytes, offset),
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+use read_exact_at as read_cached_at;
 
 pub(super) fn entries(path: &Path) -> io::Result<Vec<Entry>> {
     let Some(listing) = found(path, fs::read_dir(path))? else { return Ok(Vec::new()) };

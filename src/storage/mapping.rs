@@ -51,9 +51,13 @@ pub(crate) fn map(
     // Readers look at the file again before they pass on anything made of them. What no check can
     // exclude is another process truncating the file meanwhile, which raises SIGBUS.
     let map = unsafe { MmapOptions::new().len(len).map(file)? };
+    // Only hints. With huge pages a cold file is read in large pieces, in whatever order it is touched.
+    #[cfg(target_os = "linux")]
+    if access == Access::Dense {
+        let _ = map.advise(memmap2::Advice::HugePage);
+    }
     #[cfg(unix)]
     if access == Access::Sparse {
-        // Only a hint.
         let _ = map.advise(memmap2::Advice::Random);
     }
     MAPS.lock().insert(map.as_ptr().addr(), (len, is_lost));

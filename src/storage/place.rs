@@ -248,7 +248,7 @@ impl Place {
     pub async fn read(&self, part: &Part) -> Result<Option<(Bytes, Version)>> {
         match &self.backend {
             Backend::Zip(archive, key) => archive.read(self, key, part).await,
-            Backend::Local(path) => local::read(path, part).map_err(|e| self.problem(e)),
+            Backend::Local(path) => local::read(path, part).await.map_err(|e| self.problem(e)),
             Backend::Remote(remote, path) => {
                 remote.read(path, part).await.map_err(|e| self.problem(e))
             }

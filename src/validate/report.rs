@@ -50,6 +50,7 @@ pub(crate) struct Report(Vec<Finding>);
 
 impl Report {
     pub async fn run(subject: Subject, checks: &[Check]) -> Result<Self> {
+        subject.keep_totals().await?;
         let (subject, checks) = (Arc::new(subject), checks.to_vec());
         let start = |(number, check): (usize, Check)| {
             let subject = subject.clone();
@@ -159,7 +160,7 @@ async fn describe(subject: &Subject, check: &Check, example: &RecordBatch) -> Re
         |name: &str| cells.iter().find(|(own, _)| *own == name).map(|(_, value)| value.as_str());
     let is_of_vevs = match cell("source") {
         Some(source) => source == "vevs",
-        None => !subject.tables_of(check)?.iter().any(|table| table == "correlators"),
+        None => !subject.reads_correlators(check)?,
     };
     let input = if is_of_vevs { subject.vevs.as_ref() } else { Some(&subject.correlators) };
     let files = match input.filter(|_| cells.iter().all(|(name, _)| !name.ends_with("file"))) {

@@ -1,8 +1,9 @@
-//! The tables that checks see: `correlators`, `vevs` and `headers`.
+//! The tables that checks see: `correlators`, `vevs`, `headers` and `bin_totals`.
 
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, BooleanArray, Int32Array, RecordBatch, StringArray};
+use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::datatypes::Schema;
 use datafusion::catalog::{
     CatalogProvider, CatalogProviderList, MemTable, MemoryCatalogProvider,
@@ -20,14 +21,19 @@ use super::Check;
 use crate::errors::{message, problem};
 use crate::formats::correlator::{Kind, headers_batch};
 use crate::query::Input;
+use crate::query::rules::guards::parse;
 use crate::query::session::Within;
 use crate::query::tables::unnamed;
+
+const BIN_TOTALS: &str = "bin_totals";
+const BIN_TOTALS_SQL: &str = include_str!("../../sql/bin_totals.sql");
 
 /// What is being validated, in a session that knows no other tables.
 pub(crate) struct Subject {
     pub state: SessionState,
     pub correlators: Input,
     pub vevs: Option<Input>,
+    tables: Arc<MemorySchemaProvider>,
     has_headers: bool,
 }
 
@@ -40,28 +46,19 @@ impl Subject {
         let headers =
             headers([Some(&correlators), vevs.as_ref()].into_iter().flatten().collect()).await?;
         let has_headers = headers.num_rows() > 0;
-        let view = |input: &Input| {
-            Arc::new(ViewTable::new(input.plan.clone(), None)) as Arc<dyn TableProvider>
-        };
         let no_vevs =
             RecordBatch::new_empty(Arc::new(Schema::new(Kind::Vevs.fields().collect::<Vec<_>>())));
-        let in_memory = |rows: RecordBatch| {
-            let table = Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]])?);
-            Result::<_>::Ok(
-                Arc::new(ViewTable::new(unnamed::scan("rows", table)?.build()?, None)) as _
-            )
-        };
 
-        let tables = MemorySchemaProvider::new();
-        tables.register_table("correlators".to_owned(), view(&correlators))?;
+        let tables = Arc::new(MemorySchemaProvider::new());
+        tables.register_table("correlators".to_owned(), view(correlators.plan.clone()))?;
         tables.register_table(
             "vevs".to_owned(),
-            vevs.as_ref().map_or_else(|| in_memory(no_vevs), |vevs| Ok(view(vevs)))?,
+            vevs.as_ref().map_or_else(|| in_memory(no_vevs), |vevs| Ok(view(vevs.plan.clone())))?,
         )?;
         tables.register_table("headers".to_owned(), in_memory(headers)?)?;
         let (catalog, catalogs) = (MemoryCatalogProvider::new(), MemoryCatalogProviderList::new());
         let names = &state.config_options().catalog;
-        catalog.register_schema(&names.default_schema, Arc::new(tables))?;
+        catalog.register_schema(&names.default_schema, tables.clone())?;
         catalogs.register_catalog(names.default_catalog.clone(), Arc::new(catalog));
         state.register_catalog_list(Arc::new(catalogs));
         state.config_mut().set_extension(Arc::new(Within));
@@ -73,7 +70,7 @@ impl Subject {
         // Planning is much of the work on a grid, and the second pass finishes our rules.
         options.optimizer.max_passes = options.optimizer.max_passes.min(2);
 
-        let subject = Self { state, correlators, vevs, has_headers };
+        let subject = Self { state, correlators, vevs, tables, has_headers };
         let first_row = LogicalPlanBuilder::from(subject.correlators.plan.clone())
             .limit(0, Some(1))?
             .build()?;
@@ -84,11 +81,27 @@ impl Subject {
         Ok(subject)
     }
 
+    /// Makes `bin_totals` a view, for one check.
+    pub async fn offer_totals(&self) -> Result<()> {
+        let plan = self.state.create_logical_plan(BIN_TOTALS_SQL).await?;
+        self.tables.register_table(BIN_TOTALS.to_owned(), view(plan)).map(drop)
+    }
+
+    /// Works `bin_totals` out, once for all checks.
+    pub async fn keep_totals(&self) -> Result<()> {
+        let rows = self.execute(&self.state.create_logical_plan(BIN_TOTALS_SQL).await?).await?;
+        let rows = concat_batches(&rows.schema(), &rows.try_collect::<Vec<_>>().await?)?;
+        self.tables.register_table(BIN_TOTALS.to_owned(), in_memory(rows)?).map(drop)
+    }
+
+    /// Whether a check reads the correlators, or their totals.
+    pub fn reads_correlators(&self, check: &Check) -> Result<bool> {
+        Ok(self.tables_of(check)?.iter().any(|table| table == "correlators" || table == BIN_TOTALS))
+    }
+
     /// The tables that a check's query names.
-    pub fn tables_of(&self, check: &Check) -> Result<Vec<String>> {
-        let statement = self
-            .state
-            .sql_to_statement(&check.sql, &self.state.config_options().sql_parser.dialect);
+    fn tables_of(&self, check: &Check) -> Result<Vec<String>> {
+        let statement = parse(&self.state, &check.sql);
         let tables = self.state.resolve_table_references(
             &statement.map_err(|error| problem(&check.origin, message(&error)))?,
         )?;
@@ -131,11 +144,8 @@ impl Subject {
             .with_allow_ddl(false)
             .with_allow_dml(false)
             .with_allow_statements(false);
-        let plan = self
-            .state
-            .create_logical_plan(sql)
-            .await
-            .map_err(|error| problem(&check.origin, message(&error)))?;
+        let planning = async { self.state.statement_to_plan(parse(&self.state, sql)?).await };
+        let plan = planning.await.map_err(|error| problem(&check.origin, message(&error)))?;
         read_only
             .verify_plan(&plan)
             .map_err(|_| problem(&check.origin, "a check must be a SELECT"))?;
@@ -145,6 +155,15 @@ impl Subject {
     pub async fn execute(&self, plan: &LogicalPlan) -> Result<SendableRecordBatchStream> {
         execute_stream(self.state.create_physical_plan(plan).await?, self.state.task_ctx())
     }
+}
+
+fn view(plan: LogicalPlan) -> Arc<dyn TableProvider> {
+    Arc::new(ViewTable::new(plan, None))
+}
+
+fn in_memory(rows: RecordBatch) -> Result<Arc<dyn TableProvider>> {
+    let table = Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]])?);
+    Ok(view(unnamed::scan("rows", table)?.build()?))
 }
 
 /// The columns of `read_headers`, and three more: the file's `format`, its `position` in its table

@@ -99,7 +99,8 @@ class Statements:
         function = self.pick("sum", "avg", "min", "max", "count", "stddev", "median")
         value = self.value()
         value = f"CAST({value} AS DOUBLE)" if function == "median" else value
-        return self.pick(*[f"{function}({value})"] * 4, "count(*)", f"count(DISTINCT {value})")
+        others = ["count(*)", f"count(DISTINCT {value})", f"covar_pop({value}, v)"]
+        return self.pick(*[f"{function}({value})"] * 6, *others)
 
     def join(self, depth):
         keys = self.some(AXES, 2)
@@ -113,7 +114,9 @@ class Statements:
         along, *others = self.some(AXES)
         partition = f"PARTITION BY {', '.join(others)} " if others else ""
         order = self.pick("", f"ORDER BY {along}", f"ORDER BY {along} DESC")
-        call = f"{self.pick('sum', 'min', 'max')}(v) OVER ({partition}{order})"
+        frames = ["", "", " RANGE 2 PRECEDING", " RANGE BETWEEN 1 FOLLOWING AND 3 FOLLOWING"]
+        frame = self.pick(*frames) if order and along != "y" else ""
+        call = f"{self.pick('sum', 'min', 'max')}(v) OVER ({partition}{order}{frame})"
         return f"(SELECT t, y, x, {call} AS v, w, u FROM {self.relation(depth)} s)"
 
     def relation(self, depth):

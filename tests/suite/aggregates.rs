@@ -1,5 +1,13 @@
 //! Each rule fires where it should, and SQL's semantics hold at the edges.
 
+use std::sync::Arc;
+
+use latticeql::datafusion::arrow::array::{ArrayRef, AsArray};
+use latticeql::datafusion::arrow::datatypes::{DataType, Float64Type, Int64Type};
+use latticeql::datafusion::common::{Result, ScalarValue};
+use latticeql::datafusion::logical_expr::{Accumulator, Volatility, create_udaf};
+
+use crate::aggregate_properties::assert_same;
 use crate::ensemble::{SMALL, Shape};
 use crate::scan::lab;
 use crate::support::{Lab, assert_has};
@@ -105,4 +113,54 @@ async fn nan_and_infinity_behave_in_groups_as_they_do_without() {
         .await,
         expected
     );
+}
+
+/// Counts even numbers.
+#[derive(Debug, Default)]
+struct Evens(i64);
+
+impl Accumulator for Evens {
+    fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
+        let values = values[0].as_primitive::<Float64Type>();
+        self.0 += values.iter().flatten().filter(|value| value % 2.0 == 0.0).count() as i64;
+        Ok(())
+    }
+
+    fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
+        self.0 += states[0].as_primitive::<Int64Type>().iter().flatten().sum::<i64>();
+        Ok(())
+    }
+
+    fn state(&mut self) -> Result<Vec<ScalarValue>> {
+        Ok(vec![self.0.into()])
+    }
+
+    fn evaluate(&mut self) -> Result<ScalarValue> {
+        Ok(self.0.into())
+    }
+
+    fn size(&self) -> usize {
+        size_of::<Self>()
+    }
+}
+
+#[tokio::test]
+async fn aggregates_without_a_kernel_get_their_groups_from_the_grid() {
+    let lab = lab().await;
+    lab.ctx.register_udaf(create_udaf(
+        "evens",
+        vec![DataType::Float64],
+        Arc::new(DataType::Int64),
+        Volatility::Immutable,
+        Arc::new(|_| Ok(Box::new(Evens::default()))),
+        Arc::new(vec![DataType::Int64]),
+    ));
+    for query in [
+        "SELECT time, evens(correlation) FROM corr GROUP BY time",
+        "SELECT evens(correlation) FILTER (WHERE time > 1) FROM corr",
+        "SELECT internal1, time, gamma_error(sin(correlation), mc_time) FROM corr WHERE internal2 = 1 GROUP BY 1, 2",
+    ] {
+        let plan = assert_same(&lab, None, query).await;
+        assert!(plan.contains("source=groups of") && !plan.contains("AggregateExec"), "{plan}");
+    }
 }

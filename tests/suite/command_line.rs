@@ -129,6 +129,27 @@ fn execute_and_params_use_prepared_statements() {
     );
 }
 
+/// Lines from a file are read ahead, and those from stdin one by one.
+#[test]
+fn calls_that_are_read_ahead_answer_in_order_up_to_the_first_failure() {
+    let lab = Lab::new();
+    lab.write("corr.dat", SMALL.correlators(1..4, spelled));
+    let line = |call: usize| {
+        if call == 150 { "2.7\n".to_owned() } else { format!("{}\n", call * call % 5) }
+    };
+    lab.write("calls.csv", (0..200).map(line).collect::<String>());
+    let query =
+        "SELECT correlation FROM read_correlators('corr.dat') WHERE mc_time = $1 AND time = 2";
+    let [ahead, in_turn] = ["calls.csv", "-"].map(|calls| {
+        let mut command = lab.command(&["--format", "csv", "--params", calls, "-c", query]);
+        Ran::from(
+            command.stdin(std::fs::File::open(lab.path("calls.csv")).unwrap()).output().unwrap(),
+        )
+    });
+    assert_eq!((ahead.out.lines().count(), &ahead.out), (1 + 60 * 16, &in_turn.out));
+    assert_has(&ahead.err, &["calls.csv, line 151"]);
+}
+
 #[test]
 fn bench_reports_finite_figures() {
     let lab = Lab::new();
@@ -191,4 +212,19 @@ fn a_sort_that_datafusion_has_lost_is_put_back() {
     let ran = lab.run(&["-q", "--format", "csv", "-c", &sql]);
     let rows: Vec<_> = ran.out.lines().skip(1).collect();
     assert_eq!((rows.len(), &rows[..3]), (16, &["1,4,1,1", "1,4,1,1", "1,3,1,1"][..]));
+}
+
+#[test]
+fn a_window_takes_the_clauses_of_its_base() {
+    let run = |call: &str| {
+        let sql = format!(
+            "SELECT {call} AS s FROM generate_series(1, 6) t(n)
+             WINDOW parity AS (PARTITION BY n % 2), falling AS (Parity ORDER BY n DESC) ORDER BY n"
+        );
+        Lab::new().run(&["-q", "--format", "csv", "-c", &sql])
+    };
+    assert_eq!(run("sum(n) OVER (falling ROWS 1 PRECEDING)").out, "s\n4\n6\n8\n10\n5\n6\n");
+    assert_eq!(run("sum(n) OVER falling").out, "s\n9\n12\n8\n10\n5\n6\n");
+    assert_has(&run("sum(n) OVER (falling ORDER BY n)").err, &["cannot replace", "falling"]);
+    assert_has(&run("sum(n) OVER (lost ORDER BY n)").err, &["lost is not defined"]);
 }

@@ -4,6 +4,9 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use latticeql::datafusion::arrow::compute::concat_batches;
+use latticeql::datafusion::parquet::basic::Encoding;
+use latticeql::datafusion::parquet::file::metadata::{PageIndexPolicy, ParquetMetaDataReader};
+use latticeql::datafusion::parquet::file::page_index::column_index::ColumnIndexMetaData;
 use latticeql::datafusion::parquet::file::reader::{FileReader, SerializedFileReader};
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -11,7 +14,7 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
 use crate::ensemble::{Cell, SMALL, Shape, spelled};
-use crate::support::{BINARY, Lab, Ran, assert_has, block_on, repository, seeded};
+use crate::support::{BINARY, Lab, Ran, assert_has, block_on, for_cases, repository, seeded};
 use crate::{scan_properties, zarr_properties};
 
 const ORDER: &str = "ORDER BY mc_time, internal1, internal2, time";
@@ -75,6 +78,54 @@ proptest! {
             assert_same_table(&lab, "SELECT * FROM out ORDER BY 1, 2, 3", &query("ORDER BY 1, 2, 3")).await;
         });
     }
+}
+
+/// With the pushdown off, the values go through the Parquet library's writer.
+#[test]
+fn copied_pages_have_the_values_and_statistics_of_encoded_ones() {
+    let value = prop_oneof![
+        60 => -9.0..9.0,
+        40 => select(&[0.0, -0.0][..]),
+        1 => select(&[f64::NAN, -f64::NAN, f64::INFINITY, f64::NEG_INFINITY][..]),
+    ];
+    let cases =
+        (prop::collection::vec(value, 96), 1..50, select(&["", ", compression snappy"][..]));
+    for_cases(24, 0.25, cases, async |(values, page_rows, more)| {
+        let lab = Lab::with(1, 8192);
+        lab.write("corr.dat", SMALL.file(2, values));
+        let options = "max_row_group_size 48, write_batch_size 1, data_page_row_count_limit";
+        let write = async |name: &str| {
+            let source = "SELECT * FROM read_correlators('$DIR/corr.dat')";
+            lab.rows(&format!(
+                "COPY ({source}) TO '$DIR/{name}' OPTIONS ({options} {page_rows}{more})"
+            ))
+            .await;
+            let reader =
+                ParquetMetaDataReader::new().with_page_index_policy(PageIndexPolicy::Optional);
+            reader.parse_and_finish(&std::fs::File::open(lab.path(name)).unwrap()).unwrap()
+        };
+        let ours = write("a.parquet").await;
+        lab.rows("SET latticeql.pushdown = false").await;
+        let [ours, plain] = [ours, write("b.parquet").await].map(|file| {
+            let group = |group: usize| {
+                let (column, pages) =
+                    (file.row_group(group).column(8), &file.column_index().unwrap()[group][8]);
+                let starts = file.offset_index().unwrap()[group][8].page_locations().iter();
+                let starts: Vec<_> = starts.map(|page| page.first_row_index).collect();
+                let ranges = match pages {
+                    ColumnIndexMetaData::DOUBLE(own) => Some((own.min_values(), own.max_values())),
+                    _ => None,
+                };
+                format!("{:?} {starts:?} {ranges:?}", column.statistics())
+            };
+            ([group(0), group(1)], file.row_group(0).column(8).encodings().eq([Encoding::PLAIN]))
+        });
+        assert_eq!(ours.0, plain.0);
+        let [a, b] =
+            ["a", "b"].map(|name| format!("SELECT * FROM read_correlators('$DIR/{name}.parquet')"));
+        assert_same_table(&lab, &a, &b).await;
+        ours.1 && !plain.1
+    });
 }
 
 #[tokio::test]

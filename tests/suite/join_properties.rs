@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 
 use crate::ensemble::spelled;
-use crate::support::{Lab, assert_same_rows, for_cases};
+use crate::support::{Lab, for_cases};
 use crate::{scan_properties, zarr_properties};
 
 /// Every side has the labels `t`, `x` and `y`, in some sense, and the value `v`.
@@ -102,13 +102,8 @@ pub fn join(sides: &'static [&'static str]) -> impl Strategy<Value = String> {
     )
 }
 
-/// Gives the plan.
 async fn assert_same(lab: &Lab, sql: &str) -> String {
-    let (ours, plan) = (lab.batches(sql).await, lab.plan(sql).await);
-    let ours = ours.unwrap_or_else(|error| panic!("{sql}: {error}\n{plan}"));
-    lab.rows("SET latticeql.pushdown = false").await;
-    assert_same_rows(sql, &ours, &lab.batches(sql).await.unwrap());
-    plan
+    crate::aggregate_properties::assert_same(lab, None, sql).await
 }
 
 fn is_on_grid(plan: &str) -> bool {

@@ -137,7 +137,12 @@ async fn a_plan_says_why_it_works_on_rows() {
             "SELECT * FROM w WHERE time NOT IN (SELECT nullif(id, 1) FROM events)",
             "its NOT IN meets a NULL",
         ),
-        ("SELECT time, bit_or(lon) FROM w GROUP BY time", "an aggregate function has no kernel"),
+        ("SELECT time, sum(v) FROM w GROUP BY ROLLUP (time)", "it has grouping sets"),
+        (
+            "SELECT rank() OVER (PARTITION BY lat, lon ORDER BY v) FROM w",
+            "a window is ordered by a value",
+        ),
+        ("SELECT lag(v) OVER (ORDER BY time) FROM w", "a window does not run along one axis"),
     ] {
         assert_has(&lab.plan(sql).await, &[&format!("on_rows_because={reason}")]);
     }

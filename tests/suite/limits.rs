@@ -86,6 +86,30 @@ fn what_cannot_spill_beyond_the_limit_is_refused() {
     }
 }
 
+#[test]
+#[cfg(target_os = "linux")]
+fn a_window_holds_one_frame() {
+    let lab = Lab::new();
+    let array = Array::new(&["t", "y", "x"], &[1000, 100, 200], &[4, 100, 200], "<f8");
+    write_constant(&lab, "s.zarr/v", array, 2.0);
+    let sums = "SELECT sum(v) OVER (PARTITION BY y, x ORDER BY t ROWS 9 PRECEDING) s FROM 's.zarr'";
+    assert_eq!(within_limit(&lab, &format!("SELECT max(s) AS m FROM ({sums})")).out, "m\n20.0\n");
+}
+
+/// The values are 0 to 2^21 - 1 in some order, which alone would fill the limit.
+#[test]
+fn a_median_beyond_the_limit_takes_more_passes() {
+    let (lab, count) = (Lab::new(), 1 << 21);
+    let value = |at: &[usize]| (at[0] * 7919 % count) as f64;
+    for (name, dtype) in [("s.zarr/double", "<f8"), ("s.zarr/single", "<f4")] {
+        Array::new(&["t"], &[count], &[count / 64], dtype).write(&lab, name, value);
+    }
+    let sql = "SELECT median(double) a, median(-single) b, percentile_cont(double, 0.25) c,
+               median(floor(double / 1e6)) d FROM 's.zarr'";
+    let ran = lab.run(&["-q", "--format", "csv", "--memory-limit", "16M", "-c", sql]);
+    assert_eq!(ran.out, "a,b,c,d\n1048575.5,-1048575.5,524287.75,1.0\n", "{}", ran.err);
+}
+
 #[tokio::test]
 async fn a_million_groups_decode_each_chunk_once() {
     let lab = Lab::new();

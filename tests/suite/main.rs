@@ -27,5 +27,7 @@ mod support;
 mod text_files;
 mod validation;
 mod warnings;
+mod window_properties;
+mod windows;
 mod zarr;
 mod zarr_properties;

@@ -4,7 +4,7 @@
 //! is encoded once, and its bytes are appended again and again. `mc_time` differs only in its
 //! dictionary, so it too is encoded once, and then relabelled.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -30,6 +30,7 @@ use datafusion::parquet::schema::types::{SchemaDescriptor, Type};
 use parking_lot::Mutex;
 
 use super::options::WriteOptions;
+use super::plain::PlainColumn;
 use crate::grid::{Block, Positions};
 use crate::query::bind::grid_rows::GridRows;
 
@@ -54,12 +55,14 @@ pub(super) struct Encoder {
     factory: ArrowRowGroupWriterFactory,
     /// The field that each Parquet column belongs to.
     fields: Vec<usize>,
+    /// By field.
+    plain: HashMap<usize, PlainColumn>,
     kept: Mutex<VecDeque<(Pattern, Encoded)>>,
 }
 
 enum Chunk {
     Fresh(Box<ArrowColumnChunk>),
-    Kept(Encoded),
+    Encoded(Encoded),
 }
 
 pub(super) struct RowGroup {
@@ -71,15 +74,16 @@ pub(super) struct RowGroup {
 impl RowGroup {
     /// Returns the number of rows.
     pub fn append_to(self, file: &mut File) -> Result<usize, ParquetError> {
-        let size = |chunk: &Chunk| {
-            if let Chunk::Fresh(chunk) = chunk { chunk.close().bytes_written as usize } else { 0 }
+        let size = |chunk: &Chunk| match chunk {
+            Chunk::Fresh(chunk) => chunk.close().bytes_written as usize,
+            Chunk::Encoded(encoded) => encoded.0.len(),
         };
         file.inner_mut().reserve(self.chunks.iter().map(size).sum::<usize>() + (1 << 18));
         let mut group = file.next_row_group()?;
         for chunk in self.chunks {
             match chunk {
                 Chunk::Fresh(chunk) => chunk.append_to_row_group(&mut group)?,
-                Chunk::Kept(kept) => group.append_column(&kept.0, kept.1.clone())?,
+                Chunk::Encoded(own) => group.append_column(&own.0, own.1.clone())?,
             }
         }
         group.close().map(|_| self.rows)
@@ -97,15 +101,21 @@ impl Encoder {
         let properties =
             WriterPropertiesBuilder::try_from(&parquet)?.set_sorting_columns(order).build();
         let options = ArrowWriterOptions::new()
-            .with_properties(properties)
+            .with_properties(properties.clone())
             .with_skip_arrow_metadata(skips_schema);
         let (file, factory) =
             ArrowWriter::try_new_with_options(Vec::new(), schema.clone(), options.clone())?
                 .into_serialized_writer()?;
-        let fields = (0..file.schema_descr().num_columns())
-            .map(|leaf| file.schema_descr().get_column_root_idx(leaf))
+        let leaves = file.schema_descr();
+        let fields: Vec<_> =
+            (0..leaves.num_columns()).map(|leaf| leaves.get_column_root_idx(leaf)).collect();
+        let plain = (fields.iter().zip(leaves.columns()))
+            .filter(|(field, _)| schema.field(**field).data_type() == &DataType::Float64)
+            .filter_map(|(field, leaf)| {
+                Some((*field, PlainColumn::new(leaf.clone(), &properties)?))
+            })
             .collect();
-        Ok(Self { schema, options, factory, fields, kept: Mutex::default() })
+        Ok(Self { schema, options, factory, fields, plain, kept: Mutex::default() })
     }
 
     pub fn new_file(&self) -> Result<File> {
@@ -149,18 +159,24 @@ impl Encoder {
             if let Some(kept) =
                 pattern.as_ref().map(|pattern| self.reuse(pattern, query)).transpose()?.flatten()
             {
-                chunks.push(Chunk::Kept(kept));
+                chunks.push(Chunk::Encoded(kept));
                 continue;
             }
             // Stored values are at hand whole, and a piece of them would be a copy.
-            let step =
-                if axis.is_none() && query.sources[field].is_some() { rows } else { PIECE_ROWS };
+            let is_stored = axis.is_none() && query.sources[field].is_some();
+            if let Some(plain) = self.plain.get(&field).filter(|_| is_stored) {
+                let values = expr.on_block(block, 0..rows)?;
+                let encoded = plain.encode(values.as_primitive::<Float64Type>().values())?;
+                chunks.push(Chunk::Encoded(Arc::new(encoded)));
+                continue;
+            }
+            let step = if is_stored { rows } else { PIECE_ROWS };
             let pieces = (0..rows)
                 .step_by(step)
                 .map(|start| expr.on_block(block, start..rows.min(start + step)));
             for chunk in self.column(field, writers, pieces)? {
                 chunks.push(match &pattern {
-                    Some(pattern) => Chunk::Kept(self.keep(pattern.clone(), chunk)?),
+                    Some(pattern) => Chunk::Encoded(self.keep(pattern.clone(), chunk)?),
                     None => Chunk::Fresh(Box::new(chunk)),
                 });
             }

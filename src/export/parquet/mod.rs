@@ -2,6 +2,7 @@
 
 mod encode;
 mod options;
+mod plain;
 pub(super) mod shares;
 
 use std::pin::Pin;

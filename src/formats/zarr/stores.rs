@@ -145,8 +145,7 @@ impl Source for Stores {
             .filter_map(|&variable| self.stores[0].variables[variable].array.as_ref().ok());
         let cell_bytes: usize = arrays.clone().map(StoredArray::cell_bytes).sum();
         let largest = arrays.map(|array| array.chunk().iter().product()).max().unwrap_or(1);
-        let mut layout =
-            Layout { cuts: cuts.collect(), cell_bytes, min_tile_cells: 1, tiles_in_flight: 1 };
+        let mut layout = Layout { cuts: cuts.collect(), ..Layout::flat(0, cell_bytes) };
         layout.limit_common_atoms(largest);
         if self.places.iter().any(Place::is_remote) {
             let chunk_cells = layout.atom_cells().saturating_mul(CONCURRENT_REQUESTS);

@@ -19,6 +19,9 @@ use crate::storage::CONCURRENT_REQUESTS;
 /// The most bytes of chunks that one tile has in flight.
 pub(super) const MAX_BYTES_IN_FLIGHT: usize = 32 << 20;
 
+/// The same for a tile that one core reads from a local disk.
+const COLD_BYTES_IN_FLIGHT: usize = 1 << 20;
+
 pub(super) fn reader(source: Arc<Stores>, request: Request) -> Arc<dyn Reader> {
     let fetcher = Fetcher::new(source.cache.clone(), request.meter.clone());
     let (shared, watch) =
@@ -80,36 +83,30 @@ impl ChunkReader {
             .min((MAX_BYTES_IN_FLIGHT / first.chunk_bytes()).max(request.threads))
             .max(1);
         let _held = request.meter.reserve_if_large(in_flight * first.chunk_bytes())?;
-        let mut add = |piece: &Piece, placement: Placement, chunk: Chunk| match chunk {
-            Chunk::Values(chunk) => values.add(&chunk, &placement),
-            Chunk::Fill(value) => values.add(&value, &self.0.placement(tile, piece, true)),
-        };
-        if in_flight == 1 {
-            let mut pacer = Pacer::new();
-            for piece in pieces {
-                let placement = self.0.placement(tile, &piece, false);
-                let chunk = self.0.chunk(&piece, placement.cells(), tile.cells()).await?;
-                add(&piece, placement, chunk)?;
-                pacer.pace().await;
+        let fetch = |piece: Piece| {
+            let (statement, placement, tile_cells) =
+                (self.0.clone(), self.0.placement(tile, &piece, false), tile.cells());
+            async move {
+                let chunk = statement.chunk(&piece, placement.cells(), tile_cells).await?;
+                Ok((piece, placement, chunk))
             }
+        };
+        let (pieces, mut pacer) = (stream::iter(pieces).map(fetch), Pacer::new());
+        let mut chunks = if in_flight == 1 {
+            // The next chunk is begun only while this one waits for the disk.
+            pieces
+                .buffer_unordered((COLD_BYTES_IN_FLIGHT / first.chunk_bytes()).clamp(1, 8))
+                .left_stream()
         } else {
             // Each chunk is a task of its own, so that chunks are decoded on all cores.
-            let spawn = |piece: Piece| {
-                let (statement, placement, tile_cells) =
-                    (self.0.clone(), self.0.placement(tile, &piece, false), tile.cells());
-                let task = async move {
-                    statement
-                        .chunk(&piece, placement.cells(), tile_cells)
-                        .await
-                        .map(|chunk| (piece, placement, chunk))
-                };
-                spawned(task)
-            };
-            let mut chunks = stream::iter(pieces).map(spawn).buffer_unordered(in_flight);
-            while let Some(done) = chunks.next().await {
-                let (piece, placement, chunk) = done?;
-                add(&piece, placement, chunk)?;
+            pieces.map(spawned).buffer_unordered(in_flight).right_stream()
+        };
+        while let Some((piece, placement, chunk)) = chunks.try_next().await? {
+            match chunk {
+                Chunk::Values(chunk) => values.add(&chunk, &placement)?,
+                Chunk::Fill(value) => values.add(&value, &self.0.placement(tile, &piece, true))?,
             }
+            pacer.pace().await;
         }
         values.finish()
     }

@@ -3,11 +3,20 @@
 
 mod blocks;
 mod bundles;
+mod cursors;
+mod diagonals;
+mod frames;
 mod listed;
-pub(crate) mod reduce;
+mod reduce;
 mod reindex;
+mod rolling;
+mod tally;
 mod zip;
 
+pub(crate) use frames::Frames;
 pub(crate) use listed::Listed;
+pub(crate) use reduce::Reduction;
 pub(crate) use reindex::{Lookup, NO_RANK, Reindex};
+pub(crate) use rolling::Rolling;
+pub(crate) use tally::Tally;
 pub(crate) use zip::Zip;

@@ -4,21 +4,16 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::arrow::array::{ArrayRef, BooleanArray, Int64Array, UInt64Array};
-use datafusion::arrow::compute::take;
-use datafusion::arrow::datatypes::DataType;
-use datafusion::common::Result;
-use datafusion::logical_expr::Expr;
-use datafusion::logical_expr::execution_props::ExecutionProps;
+use datafusion::arrow::array::ArrayRef;
+use datafusion::common::{DataFusionError, Result};
+use datafusion::execution::memory_pool::MemoryReservation;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::grid::expression::CellExpr;
-use crate::grid::reduce::{GroupMap, Grouping, Reducer, Statistic};
+use super::diagonals::{Diagonals, joined};
+use crate::grid::reduce::{Aggregates, Grouping, Job, Reducer};
 use crate::grid::{
-    Block, Column, Grid, Layout, Pacer, Placement, Reader, Request, Selection, Source, Tiling,
-    spawned,
+    Block, Budget, Layout, Pacer, Reader, Request, Selection, Source, Tiling, describe, spawned,
 };
-use crate::grid::{Budget, Mask, describe};
 
 /// The bytes of running totals in one tile of groups, so that they stay in a core's own cache.
 const STATE_BYTES: usize = 256 << 10;
@@ -27,120 +22,32 @@ const STATE_BYTES: usize = 256 << 10;
 /// bytes if there is none. Beyond, the chunks are read again for each tile.
 const MAX_STATE_BYTES: usize = 1 << 30;
 
+/// Groups that share none are put together up to this many bytes.
+const MAX_GATHERED_BYTES: usize = 8 << 20;
+
 /// The cells that are reduced at a time.
 const TILE_CELLS: usize = 32 << 10;
 
 /// A tile of large chunks is worked on in such pieces, so that what is computed of it stays in the cache.
 const PIECE_CELLS: usize = 8 << 10;
 
+const COLD_TILES_IN_FLIGHT: usize = 6;
+
+/// Its variables are the outputs of its aggregates.
 #[derive(Debug)]
 pub(crate) struct Reduction {
-    budget: Budget,
-    grid: Arc<Grid>,
-    grouping: Grouping,
-    mask: Mask,
-    inputs: Vec<Input>,
-    outputs: Vec<Output>,
-}
-
-/// An aggregate's argument and `FILTER`. Aggregates with the same ones share them.
-#[derive(Debug)]
-struct Input {
-    written: (Expr, Option<Expr>),
-    argument: CellExpr,
-    filter: Mask,
-}
-
-/// A variable of the grid of groups.
-#[derive(Debug)]
-pub(crate) enum Output {
-    /// The number of cells, which needs none of them read.
-    Cells,
-    Reduced {
-        input: usize,
-        statistic: Statistic,
-        data_type: DataType,
-    },
+    pub aggregates: Aggregates,
+    pub grouping: Grouping,
+    pub budget: Budget,
 }
 
 impl Reduction {
-    pub fn new(grid: Arc<Grid>, grouping: Grouping, mask: Mask, budget: Budget) -> Self {
-        Self { budget, grid, grouping, mask, inputs: Vec::new(), outputs: Vec::new() }
-    }
-
-    pub fn grouping(&self) -> &Grouping {
-        &self.grouping
-    }
-
-    pub fn has_mask(&self) -> bool {
-        !self.mask.is_empty()
-    }
-
-    pub fn push(&mut self, output: Output) -> Column {
-        self.outputs.push(output);
-        Column::Value(self.outputs.len() - 1)
-    }
-
-    /// `None` if the statistic cannot be computed for the argument's type.
-    pub fn add(
-        &mut self,
-        statistic: Statistic,
-        argument: &Expr,
-        filter: Option<&Expr>,
-        data_type: &DataType,
-        props: &ExecutionProps,
-    ) -> Result<Option<Column>> {
-        let written = (argument.clone(), filter.cloned());
-        let input = self
-            .inputs
-            .iter()
-            .position(|input| input.written == written)
-            .unwrap_or(self.inputs.len());
-        if input == self.inputs.len() {
-            self.inputs.push(Input {
-                argument: CellExpr::new(&self.grid, argument, props)?,
-                filter: Mask::new(&self.grid, filter, props)?,
-                written,
-            });
-        }
-        let accepted = statistic.accepts(self.inputs[input].argument.data_type());
-        Ok(accepted
-            .then(|| self.push(Output::Reduced { input, statistic, data_type: data_type.clone() })))
-    }
-
-    /// The inputs behind some outputs, each with the statistics that are wanted of it.
-    fn needs(&self, outputs: &[usize]) -> Vec<(usize, Vec<Statistic>)> {
-        let statistics = |wanted: usize| {
-            let of_input = outputs.iter().filter_map(|&output| match self.outputs[output] {
-                Output::Reduced { input, statistic, .. } if input == wanted => Some(statistic),
-                _ => None,
-            });
-            (wanted, of_input.collect::<Vec<_>>())
-        };
-        (0..self.inputs.len())
-            .map(statistics)
-            .filter(|(_, statistics)| !statistics.is_empty())
-            .collect()
-    }
-
-    /// The underlying grid's variables that some inputs read, and their layout.
-    fn stored(&self, needs: &[(usize, Vec<Statistic>)]) -> (Vec<usize>, Layout) {
-        let inputs = needs.iter().map(|(input, _)| &self.inputs[*input]);
-        let columns =
-            inputs.flat_map(|input| input.filter.columns().chain(input.argument.columns()));
-        let variables = self.grid.variables(columns.chain(self.mask.columns()).copied());
-        let layout = self.grid.layout(&variables);
+    /// The underlying grid's variables that some jobs read, and their layout.
+    fn stored(&self, jobs: &[Job]) -> (Vec<usize>, Layout) {
+        let variables = self.aggregates.grid.variables(self.aggregates.columns(jobs));
+        let layout = self.aggregates.grid.layout(&variables);
         (variables, layout)
     }
-}
-
-fn state_bytes(needs: &[(usize, Vec<Statistic>)]) -> usize {
-    needs
-        .iter()
-        .flat_map(|(_, statistics)| statistics)
-        .map(|statistic| statistic.state_bytes())
-        .sum::<usize>()
-        .max(8)
 }
 
 /// For one group: its size, and its outputs.
@@ -151,31 +58,29 @@ fn result_bytes(outputs: &[usize]) -> usize {
 #[async_trait]
 impl Source for Reduction {
     fn name(&self) -> String {
-        let predicate =
-            if self.mask.is_empty() { String::new() } else { format!(" where {}", self.mask) };
-        let selection = describe(&self.grid, &self.grouping.selection);
-        format!("groups of ({}, selection={selection}{predicate})", self.grid.source().name())
+        let Aggregates { grid, mask, .. } = &self.aggregates;
+        let predicate = if mask.is_empty() { String::new() } else { format!(" where {mask}") };
+        let selection = describe(grid, &self.grouping.selection);
+        format!("groups of ({}, selection={selection}{predicate})", grid.source().name())
     }
 
     fn layout(&self, variables: &[usize]) -> Layout {
-        let needs = self.needs(variables);
-        let (cell_bytes, (_, stored)) = (state_bytes(&needs), self.stored(&needs));
-        let cuts: Vec<_> = self
-            .grouping
-            .axes
-            .iter()
-            .zip(&stored.cuts)
-            .map(|(groups, stored)| groups.cuts(stored))
-            .collect();
-        let min_tile_cells = STATE_BYTES / cell_bytes;
-        let mut layout = Layout { cuts, cell_bytes, min_tile_cells, tiles_in_flight: 1 };
-
+        let jobs = self.aggregates.jobs(variables);
+        let cell_bytes = self.aggregates.state_bytes(&jobs, self.grouping.largest());
+        let axes = self.grouping.axes.iter().zip(self.stored(&jobs).1.cuts);
         let Budget { memory, cores } = self.budget;
-        let groups: usize = self.grouping.axes.iter().map(|axis| axis.sizes().len()).product();
+        let mut layout = Layout {
+            cuts: axes.map(|(groups, stored)| groups.cuts(&stored)).collect(),
+            cell_bytes,
+            min_tile_cells: STATE_BYTES / cell_bytes,
+            max_tile_cells: MAX_GATHERED_BYTES.min(memory / 4 / cores).max(STATE_BYTES)
+                / cell_bytes,
+            tiles_in_flight: 1,
+        };
         let room = if memory == usize::MAX { MAX_STATE_BYTES } else { memory / 5 * 4 };
         let fitting = room / (cell_bytes + result_bytes(variables));
-        if layout.atom_cells().saturating_mul(cores).min(groups) > fitting {
-            layout.limit_atoms((fitting / 2 / cores).max(min_tile_cells));
+        if layout.atom_cells().saturating_mul(cores).min(self.grouping.count()) > fitting {
+            layout.limit_atoms((fitting / 2 / cores).max(layout.min_tile_cells));
         }
         layout
     }
@@ -188,10 +93,81 @@ impl Source for Reduction {
         true
     }
 
+    fn effort(&self) -> usize {
+        self.aggregates.grid.source().effort().saturating_mul(self.grouping.largest())
+    }
+
     fn reader(self: Arc<Self>, request: Request) -> Result<Arc<dyn Reader>> {
-        let needs = self.needs(&request.variables);
-        let (variables, layout) = self.stored(&needs);
-        let selection = self.grouping.cells_of(&request.selection);
+        let (jobs, cells) =
+            (self.aggregates.jobs(&request.variables), self.grouping.cells_of(&request.selection));
+        Ok(Arc::new(Diagonals(GroupReader(Pass::new(self, request, jobs, cells)?))))
+    }
+}
+
+/// The first pass, which all tiles of groups share.
+struct GroupReader(Arc<Pass>);
+
+#[async_trait]
+impl Reader for GroupReader {
+    async fn read(&self, groups: &Selection) -> Result<Vec<ArrayRef>> {
+        // How far DataFusion's states grow shows only now. If too far, fewer groups are made at a time.
+        let (mut open, mut parts, mut pass) =
+            (vec![groups.clone()], Vec::new(), Some(self.0.clone()));
+        while let Some(groups) = open.pop() {
+            let pass =
+                pass.take().map_or_else(|| self.0.again(self.0.jobs.clone(), &groups), Ok)?;
+            match (pass.outputs(&groups).await, halves(&groups)) {
+                (Err(error), Some([first, second])) if self.0.has_outgrown(&error) => {
+                    open.extend([second, first])
+                }
+                (outputs, _) => parts.push(outputs?),
+            }
+        }
+        joined(&parts)
+    }
+}
+
+/// In C order.
+fn halves(groups: &Selection) -> Option<[Selection; 2]> {
+    let axis = (0..groups.rank()).find(|axis| groups.extent(*axis) > 1)?;
+    let mut pieces = groups.positions(axis).pieces(groups.extent(axis).div_ceil(2));
+    Some([pieces.next()?, pieces.next()?].map(|positions| {
+        let mut half = groups.clone();
+        half.set(axis, positions);
+        half
+    }))
+}
+
+/// One reading of cells.
+struct Pass {
+    reduction: Arc<Reduction>,
+    request: Request,
+    jobs: Vec<Job>,
+    /// Of the underlying grid.
+    variables: Vec<usize>,
+    layout: Layout,
+    /// `None` without jobs.
+    cells: Option<Arc<dyn Reader>>,
+}
+
+/// Some groups, and how their cells are shared out.
+struct Work {
+    groups: Selection,
+    sizes: Arc<[usize]>,
+    tiling: Tiling,
+    parts: usize,
+}
+
+type States = (Vec<Box<dyn Reducer>>, Option<MemoryReservation>);
+
+impl Pass {
+    fn new(
+        reduction: Arc<Reduction>,
+        request: Request,
+        jobs: Vec<Job>,
+        selection: Selection,
+    ) -> Result<Arc<Self>> {
+        let (variables, layout) = reduction.stored(&jobs);
         let few_tiles = Tiling::new(selection.clone(), &layout, TILE_CELLS).len() < request.threads;
         let threads = if few_tiles { request.threads } else { 1 };
         let stored = Request {
@@ -200,184 +176,155 @@ impl Source for Reduction {
             threads,
             meter: request.meter.clone(),
         };
-        let cells = if needs.is_empty() { None } else { Some(self.grid.reader(stored)?) };
-        Ok(Arc::new(GroupReader(Arc::new(Work {
-            reduction: self,
-            request,
-            needs,
-            variables,
-            layout,
-            cells,
-        }))))
+        let cells =
+            if jobs.is_empty() { None } else { Some(reduction.aggregates.grid.reader(stored)?) };
+        Ok(Arc::new(Self { reduction, request, jobs, variables, layout, cells }))
     }
-}
 
-struct GroupReader(Arc<Work>);
-
-struct Work {
-    reduction: Arc<Reduction>,
-    request: Request,
-    needs: Vec<(usize, Vec<Statistic>)>,
-    /// Of the underlying grid.
-    variables: Vec<usize>,
-    layout: Layout,
-    cells: Option<Arc<dyn Reader>>,
-}
-
-#[async_trait]
-impl Reader for GroupReader {
-    async fn read(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
-        // The groups of a diagonal form no box, so they are read one position at a time.
-        let groups =
-            Selection::new((0..tile.rank()).map(|axis| tile.positions(axis).clone()).collect());
-        if groups.cells() == tile.cells() {
-            return self.read_groups(groups).await;
-        }
-        let free = (0..tile.rank())
-            .find(|&axis| tile.is_tied(axis) && tile.positions(axis).len() > 1)
-            .map_or(0, |axis| tile.leader(axis));
-        let mut columns: Vec<Vec<ArrayRef>> = vec![Vec::new(); self.0.request.variables.len()];
-        let mut rows = vec![0; tile.cells()];
-        let mut done = 0;
-        for positions in tile.positions(free).pieces(1) {
-            let (mut slice, at) = (tile.clone(), positions.span());
-            slice.set(free, positions);
-            columns
-                .iter_mut()
-                .zip(self.read(&slice).await?)
-                .for_each(|(column, values)| column.push(values));
-            Placement::new(tile, |axis| (if axis == free { at.clone() } else { 0..usize::MAX }, 0))
-                .for_each(|run| {
-                    for (_, target) in run.cells() {
-                        rows[target] = done;
-                        done += 1;
-                    }
-                });
-        }
-        let rows = UInt64Array::from(rows);
-        let joined = |parts: &Vec<ArrayRef>| {
-            datafusion::arrow::compute::concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>())
-        };
-        columns.iter().map(|parts| Ok(take(&joined(parts)?, &rows, None)?)).collect()
+    fn again(&self, jobs: Vec<Job>, groups: &Selection) -> Result<Arc<Self>> {
+        Self::new(
+            self.reduction.clone(),
+            self.request.clone(),
+            jobs,
+            self.reduction.grouping.cells_of(groups),
+        )
     }
-}
 
-impl GroupReader {
-    async fn read_groups(&self, groups: Selection) -> Result<Vec<ArrayRef>> {
-        let Work { reduction, request, needs, layout, .. } = &*self.0;
-        let cells = reduction.grouping.cells_of(&groups);
+    fn is_foreign(&self) -> bool {
+        self.jobs.iter().any(|job| job.method.is_foreign())
+    }
+
+    fn has_outgrown(&self, error: &DataFusionError) -> bool {
+        self.is_foreign() && matches!(error.find_root(), DataFusionError::ResourcesExhausted(_))
+    }
+
+    /// From this pass and as many more as it takes.
+    async fn outputs(mut self: Arc<Self>, groups: &Selection) -> Result<Vec<ArrayRef>> {
+        let (sizes, mut done) = (Arc::from(self.reduction.grouping.sizes(groups)), Vec::new());
+        while let Some(reader) = &self.cells {
+            let (work, _held) = self.share_out(groups, &sizes)?;
+            let (reducers, _grown) = self.clone().reduce_all(work.clone()).await?;
+            reader.confirm(work.tiling.selection()).await?;
+            match Aggregates::finish(self.jobs.clone(), reducers, &sizes, &mut done)? {
+                open if open.is_empty() => break,
+                open => self = self.again(open, groups)?,
+            }
+        }
+        let column = |output: &usize| self.reduction.aggregates.column(*output, &done, &sizes);
+        self.request.variables.iter().map(column).collect()
+    }
+
+    fn share_out(
+        &self,
+        groups: &Selection,
+        sizes: &Arc<[usize]>,
+    ) -> Result<(Arc<Work>, Option<MemoryReservation>)> {
+        let Reduction { aggregates, grouping, .. } = &*self.reduction;
+        let cells = grouping.cells_of(groups);
         // Stretches that are long enough by themselves are not copied together.
-        let stretch = cells.cells_from(1);
-        let target = if (TILE_CELLS / 8..TILE_CELLS).contains(&stretch) && !self.0.is_whole(&cells)
-        {
+        let (stretch, later_axes) = (cells.cells_from(1), aggregates.grid.axes().iter().skip(1));
+        let is_cut = stretch < later_axes.map(|axis| axis.len).product();
+        let target = if is_cut && (TILE_CELLS / 8..TILE_CELLS).contains(&stretch) {
             stretch
         } else {
             TILE_CELLS
         };
         // Two parts even when every core has a partition: a core that finishes early takes one over.
-        let parts = request.threads.max(2).min(cells.cells() / groups.cells() / 8);
-        let tiling = Arc::new(Tiling::new(cells, layout, target));
+        let parts = self.request.threads.max(2).min(cells.cells() / groups.cells() / 8);
+        let tiling = Tiling::new(cells, &self.layout, target);
         // Whoever reads a tile has counted one set of totals, as the layout's bytes for its cells.
         let hold = |parts: usize| {
-            let bytes = (parts - 1) * state_bytes(needs) + result_bytes(&request.variables);
-            let held = request.meter.reserve_if_large(groups.cells() * bytes)?;
-            Result::<_>::Ok((tiling.split(parts).into_iter(), held))
+            let bytes = (parts - 1) * aggregates.state_bytes(&self.jobs, 0)
+                + result_bytes(&self.request.variables);
+            self.request.meter.reserve_if_large(groups.cells() * bytes).map(|held| (parts, held))
         };
-        let (mut parts, _held) = hold(parts.clamp(1, tiling.len().max(1))).or_else(|_| hold(1))?;
+        let (parts, held) = hold(parts.clamp(1, tiling.len().max(1))).or_else(|_| hold(1))?;
+        Ok((Arc::new(Work { groups: groups.clone(), sizes: sizes.clone(), tiling, parts }), held))
+    }
 
-        let first = parts.next().unwrap_or_default();
-        let spawn = |tiles| spawned(self.0.clone().reduce(groups.clone(), tiling.clone(), tiles));
-        let reducers = if parts.len() == 0 || needs.is_empty() {
-            self.0.clone().reduce(groups.clone(), tiling.clone(), first).await?
-        } else {
-            let tasks: Vec<_> = [first].into_iter().chain(parts).map(spawn).collect();
-            let mut merged: Vec<Reducer> = Vec::new();
-            for task in tasks {
-                let part = task.await?;
-                match merged.is_empty() {
-                    true => merged = part,
-                    false => {
-                        merged.iter_mut().zip(part).for_each(|(ours, theirs)| ours.merge(theirs))
-                    }
+    async fn reduce_all(
+        self: Arc<Self>,
+        work: Arc<Work>,
+    ) -> Result<(Vec<Box<dyn Reducer>>, Vec<Option<MemoryReservation>>)> {
+        if work.parts == 1 {
+            let (reducers, grown) = self.reduce(work.clone(), 0..work.tiling.len()).await?;
+            return Ok((reducers, vec![grown]));
+        }
+        let spawn = |tiles| spawned(self.clone().reduce(work.clone(), tiles));
+        let (mut merged, mut all_grown) = (Vec::<Box<dyn Reducer>>::new(), Vec::new());
+        for task in Vec::from_iter(work.tiling.split(work.parts).into_iter().map(spawn)) {
+            let (part, grown) = task.await?;
+            match merged.is_empty() {
+                true => merged = part,
+                false => {
+                    merged.iter_mut().zip(part).try_for_each(|(ours, theirs)| ours.merge(theirs))?
                 }
             }
-            merged
-        };
-        if let Some(reader) = &self.0.cells {
-            reader.confirm(tiling.selection()).await?;
+            all_grown.push(grown);
         }
-        let sizes = reduction.grouping.sizes(&groups);
-        let finish = |&output: &usize| match &reduction.outputs[output] {
-            Output::Cells => {
-                Ok(Arc::new(Int64Array::from_iter_values(sizes.iter().map(|size| *size as i64)))
-                    as ArrayRef)
-            }
-            Output::Reduced { input, statistic, data_type } => reducers
-                [needs.partition_point(|(needed, _)| needed < input)]
-            .finish(*statistic, &sizes, data_type),
-        };
-        request.variables.iter().map(finish).collect()
-    }
-}
-
-impl Work {
-    /// Whether all axes but the first are selected whole.
-    fn is_whole(&self, cells: &Selection) -> bool {
-        cells.cells_from(1)
-            == self.reduction.grid.axes().iter().skip(1).map(|axis| axis.len).product::<usize>()
+        Ok((merged, all_grown))
     }
 
-    /// Reduces some tiles of cells into `groups`.
-    async fn reduce(
-        self: Arc<Self>,
-        groups: Selection,
-        tiling: Arc<Tiling>,
-        tiles: Range<usize>,
-    ) -> Result<Vec<Reducer>> {
-        let Reduction { grid, grouping, inputs, .. } = &*self.reduction;
-        let new = |(input, statistics): &(usize, Vec<_>)| {
-            Reducer::new(inputs[*input].argument.data_type(), statistics, groups.cells())
-        };
-        let mut reducers: Vec<_> = self.needs.iter().map(new).collect();
-        let Some(reader) = &self.cells else { return Ok(reducers) };
-        let target = grouping.onto(&groups);
+    /// Small stored tiles are begun while an earlier one waits for the disk, and only then.
+    fn tiles_in_flight(&self) -> usize {
+        let (Reduction { aggregates, budget, .. }, layout) = (&*self.reduction, &self.layout);
+        let is_small = layout.atom_cells().max(layout.min_tile_cells) <= TILE_CELLS
+            && self.bytes_of(TILE_CELLS) <= budget.memory / budget.cores / 64;
+        match is_small && !aggregates.grid.source().is_derived() {
+            true => layout.tiles_in_flight.max(COLD_TILES_IN_FLIGHT),
+            false => layout.tiles_in_flight,
+        }
+    }
+
+    /// The values of so many cells, and the arguments that are made of them.
+    fn bytes_of(&self, cells: usize) -> usize {
+        cells * (self.layout.cell_bytes + 8 * self.jobs.len())
+    }
+
+    /// Reduces some tiles of cells.
+    async fn reduce(self: Arc<Self>, work: Arc<Work>, tiles: Range<usize>) -> Result<States> {
+        let (Reduction { aggregates, grouping, .. }, meter) =
+            (&*self.reduction, &self.request.meter);
+        let (mut reducers, mut grown) =
+            (aggregates.start(&self.jobs, &work.sizes, work.parts)?, None);
+        let Some(reader) = &self.cells else { return Ok((reducers, grown)) };
+        let (target, keeps_values) = (grouping.onto(&work.groups), self.is_foreign());
         let read = |number| {
-            let tile = tiling.tile(number);
-            let bytes = tile.cells() * (self.layout.cell_bytes + 8 * self.needs.len());
-            let held = self.request.meter.reserve_if_large(bytes);
-            async move { Result::<_>::Ok((held?, reader.peek(&tile).await?, tile)) }
+            let tile = work.tiling.tile(number);
+            let held = meter.reserve_if_large(self.bytes_of(tile.cells()));
+            async move {
+                let (held, values) =
+                    (held?, if keeps_values { reader.read(&tile) } else { reader.peek(&tile) });
+                Result::<_>::Ok((held, values.await?, tile))
+            }
         };
         let (mut tiles, mut pacer) =
-            (stream::iter(tiles).map(read).buffered(self.layout.tiles_in_flight), Pacer::new());
+            (stream::iter(tiles).map(read).buffered(self.tiles_in_flight()), Pacer::new());
         while let Some((_held, values, tile)) = tiles.try_next().await? {
-            let block = Block { grid, tile: &tile, variables: &self.variables, values: &values };
+            let block = Block {
+                grid: &aggregates.grid,
+                tile: &tile,
+                variables: &self.variables,
+                values: &values,
+            };
             let map = target.rows(&tile);
             let pieces = match tile.cells() > 2 * TILE_CELLS {
                 true => map.pieces(PIECE_CELLS),
                 false => vec![(0..tile.cells(), map)],
             };
             for (cells, map) in pieces {
-                self.add(&mut reducers, &block, cells, &map)?;
+                let passed = aggregates.mask.apply(&block, cells.clone(), None)?;
+                aggregates.update(
+                    (&self.jobs, &mut reducers),
+                    (&block, cells),
+                    passed.as_ref(),
+                    &map,
+                )?;
             }
+            drop(grown);
+            grown = meter.reserve_if_large(reducers.iter().map(|own| own.growth()).sum())?;
             pacer.pace().await;
         }
-        Ok(reducers)
-    }
-
-    fn add(
-        &self,
-        reducers: &mut [Reducer],
-        block: &Block,
-        cells: Range<usize>,
-        map: &GroupMap,
-    ) -> Result<()> {
-        let passes = self.reduction.mask.apply(block, cells.clone(), None)?;
-        for ((input, _), reducer) in self.needs.iter().zip(reducers) {
-            let Input { argument, filter, .. } = &self.reduction.inputs[*input];
-            let mask = filter.apply(block, cells.clone(), passes.clone())?;
-            let values = argument.where_passing(block, cells.clone(), mask.as_ref())?;
-            reducer.update(map, &values, mask.as_ref().map(BooleanArray::values))?;
-        }
-        Ok(())
+        Ok((reducers, grown))
     }
 }

@@ -95,7 +95,8 @@ impl Source for Reindex {
             }
         }
         let cell_bytes = stored.cell_bytes + 8 * columns.len().saturating_sub(variables.len());
-        let mut layout = Layout { cuts, cell_bytes, ..stored };
+        let max_tile_cells = if self.is_aligned() { stored.max_tile_cells } else { usize::MAX };
+        let mut layout = Layout { cuts, cell_bytes, max_tile_cells, ..stored };
         layout.limit_common_atoms(stored.atom_cells());
         layout
     }
@@ -106,6 +107,10 @@ impl Source for Reindex {
 
     fn is_costly(&self) -> bool {
         self.input.source().is_costly()
+    }
+
+    fn effort(&self) -> usize {
+        self.input.source().effort()
     }
 
     fn reader(self: Arc<Self>, request: Request) -> Result<Arc<dyn Reader>> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::arrow::array::ArrayRef;
 use datafusion::common::Result;
+use futures::future::try_join_all;
 
 use super::Reindex;
 use crate::grid::{Layout, Reader, Request, Selection, Source};
@@ -46,6 +47,9 @@ impl Source for Zip {
             let own = input.layout(variables);
             layout.cell_bytes += own.cell_bytes;
             layout.tiles_in_flight = layout.tiles_in_flight.max(own.tiles_in_flight);
+            if input.is_aligned() {
+                layout.max_tile_cells = layout.max_tile_cells.min(own.max_tile_cells);
+            }
             if number == 0 || input.is_aligned() {
                 largest = largest.max(own.atom_cells());
                 layout.min_tile_cells = layout.min_tile_cells.max(own.min_tile_cells);
@@ -67,6 +71,10 @@ impl Source for Zip {
         self.inputs.iter().any(|input| input.is_costly() && input.is_aligned())
     }
 
+    fn effort(&self) -> usize {
+        self.inputs.iter().map(|input| input.effort()).max().unwrap_or(1)
+    }
+
     fn reader(self: Arc<Self>, request: Request) -> Result<Arc<dyn Reader>> {
         let readers = self.divide(&request.variables).into_iter().map(|(input, variables)| {
             input.clone().reader(Request { variables, ..request.clone() })
@@ -75,24 +83,17 @@ impl Source for Zip {
     }
 }
 
+/// All begin a tile at once, so that each is asked for the tiles in their order.
 struct Readers(Vec<Arc<dyn Reader>>);
 
 #[async_trait]
 impl Reader for Readers {
     async fn read(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
-        let mut values = Vec::new();
-        for reader in &self.0 {
-            values.extend(reader.read(tile).await?);
-        }
-        Ok(values)
+        Ok(try_join_all(self.0.iter().map(|reader| reader.read(tile))).await?.concat())
     }
 
     async fn peek(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
-        let mut values = Vec::new();
-        for reader in &self.0 {
-            values.extend(reader.peek(tile).await?);
-        }
-        Ok(values)
+        Ok(try_join_all(self.0.iter().map(|reader| reader.peek(tile))).await?.concat())
     }
 
     async fn confirm(&self, cells: &Selection) -> Result<()> {

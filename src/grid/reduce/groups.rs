@@ -49,6 +49,11 @@ impl AxisGroups {
         &self.sizes
     }
 
+    /// The group of the selected position with a rank.
+    pub fn of_rank(&self, rank: usize) -> u32 {
+        self.ids.get(rank).copied().unwrap_or_default()
+    }
+
     /// The positions in some groups.
     pub fn members(&self, groups: &Positions) -> Positions {
         if groups.len() == self.sizes.len() {
@@ -104,6 +109,15 @@ impl Grouping {
     /// The cells that belong to some groups, and perhaps to others if those have ties.
     pub fn cells_of(&self, groups: &Selection) -> Selection {
         self.selection.map(|axis, _| self.axes[axis].members(groups.positions(axis)))
+    }
+
+    pub fn count(&self) -> usize {
+        self.axes.iter().map(|axis| axis.sizes.len()).product()
+    }
+
+    /// The cells in the largest group.
+    pub fn largest(&self) -> usize {
+        self.axes.iter().filter_map(|axis| axis.sizes.iter().max()).product()
     }
 
     /// The number of cells in each of some groups.

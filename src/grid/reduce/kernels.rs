@@ -9,7 +9,7 @@ use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::util::bit_iterator::BitSliceIterator;
 use multiversion::multiversion;
 
-const LANES: usize = 16;
+pub(crate) const LANES: usize = 16;
 
 /// Which group each cell of a tile belongs to. The tile is a series of rows of equal length.
 #[derive(Debug)]
@@ -72,6 +72,11 @@ pub(crate) fn accumulate<T, K: Kernel<T>>(
         None => {
             for (&group, values) in each_row {
                 kernel.fold(group, values);
+            }
+        }
+        Some(nulls) if rows.len == 1 => {
+            for cell in nulls.valid_indices() {
+                kernel.spread(rows.groups[cell], &values[cell..=cell]);
             }
         }
         Some(nulls) => {
@@ -142,7 +147,7 @@ impl<T: Copy, A: Total, L: Fn(T) -> A, C: Fn(A, A) -> A> Kernel<T> for Totals<'_
 
 /// Not inlined: its shape would make the compiler split the caller's lanes into narrow vectors.
 #[inline(never)]
-fn across<A: Copy>(mut lanes: [A; LANES], combine: impl Fn(A, A) -> A) -> A {
+pub(crate) fn across<A: Copy>(mut lanes: [A; LANES], combine: impl Fn(A, A) -> A) -> A {
     for width in [8, 4, 2, 1] {
         for lane in 0..width {
             lanes[lane] = combine(lanes[lane], lanes[lane + width]);
@@ -191,17 +196,17 @@ impl Moments {
     }
 }
 
-impl Kernel<f64> for Moments {
+impl<T: Copy + Into<f64>> Kernel<T> for Moments {
     #[inline(always)]
-    fn fold(&mut self, group: usize, values: &[f64]) {
+    fn fold(&mut self, group: usize, values: &[T]) {
         if self.count[group] == 0.0 {
-            self.shift[group] = values[0];
+            self.shift[group] = values[0].into();
         }
         let (shift, (blocks, rest)) = (self.shift[group], values.as_chunks::<LANES>());
         let (mut sums, mut squares) = ([0.0; LANES], [0.0; LANES]);
         for block in blocks {
             for lane in 0..LANES {
-                let deviation = block[lane] - shift;
+                let deviation = block[lane].into() - shift;
                 sums[lane] += deviation;
                 squares[lane] += deviation * deviation;
             }
@@ -209,9 +214,9 @@ impl Kernel<f64> for Moments {
         let add = |a, b| a + b;
         let (mut sum, mut squares) =
             if blocks.is_empty() { (0.0, 0.0) } else { (across(sums, add), across(squares, add)) };
-        for value in rest {
-            sum += value - shift;
-            squares += (value - shift) * (value - shift);
+        for deviation in rest.iter().map(|&value| value.into() - shift) {
+            sum += deviation;
+            squares += deviation * deviation;
         }
         self.count[group] += values.len() as f64;
         self.sum[group] += sum;
@@ -219,11 +224,11 @@ impl Kernel<f64> for Moments {
     }
 
     #[inline(always)]
-    fn spread(&mut self, first_group: usize, values: &[f64]) {
+    fn spread(&mut self, first_group: usize, values: &[T]) {
         let groups = first_group..first_group + values.len();
         let (count, shift) = (&mut self.count[groups.clone()], &mut self.shift[groups.clone()]);
         let (sum, squares) = (&mut self.sum[groups.clone()], &mut self.squares[groups]);
-        for (at, &value) in values.iter().enumerate() {
+        for (at, value) in values.iter().map(|&value| value.into()).enumerate() {
             shift[at] = if count[at] == 0.0 { value } else { shift[at] };
             let deviation = value - shift[at];
             count[at] += 1.0;

@@ -1,9 +1,27 @@
 //! Reductions over a grid's cells, into groups that follow from positions. No cell is hashed.
 
+mod aggregates;
+mod classes;
+mod foreign;
 mod groups;
 mod kernels;
+mod leading;
+mod method;
+mod narrowing;
+mod numbers;
+mod pairs;
+mod quantiles;
+pub(crate) mod queue;
+pub(crate) mod sliding;
 mod states;
 
+pub(crate) use aggregates::{Aggregates, Job};
+pub(crate) use classes::Classes;
+pub(crate) use foreign::Foreign;
 pub(crate) use groups::{AxisGroups, Grouping};
 pub(crate) use kernels::GroupMap;
-pub(crate) use states::{Reducer, Statistic};
+pub(crate) use leading::Leader;
+pub(crate) use method::{Method, Outcome, Reducer};
+pub(crate) use pairs::Paired;
+pub(crate) use quantiles::Quantile;
+pub(crate) use states::Statistic;

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, Float64Array, Int64Array, UInt64Array};
-use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
-use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, Float64Type, Int64Type, UInt64Type};
+use datafusion::arrow::array::{Array, ArrayRef, Float64Array, Int64Array};
+use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer};
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
 
 use super::kernels::{GroupMap, Kernel, Moments, Totals, accumulate};
+use super::method::{Outcome, Reducer, downcast};
+use super::numbers::{Class, Float, left_out, valid_where};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Statistic {
@@ -26,33 +27,6 @@ pub(crate) enum Statistic {
     },
 }
 
-/// How values are held while they are reduced.
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Class {
-    Float,
-    Signed,
-    Unsigned,
-}
-
-impl Class {
-    fn of(data_type: &DataType) -> Option<Self> {
-        match data_type {
-            DataType::Float32 | DataType::Float64 => Some(Self::Float),
-            DataType::UInt64 => Some(Self::Unsigned),
-            DataType::Timestamp(..) | DataType::Duration(_) => Some(Self::Signed),
-            _ => data_type.is_integer().then_some(Self::Signed),
-        }
-    }
-
-    fn data_type(self) -> DataType {
-        match self {
-            Self::Float => DataType::Float64,
-            Self::Signed => DataType::Int64,
-            Self::Unsigned => DataType::UInt64,
-        }
-    }
-}
-
 impl Statistic {
     /// Whether it can be computed here for values of a type.
     pub fn accepts(self, input: &DataType) -> bool {
@@ -64,20 +38,29 @@ impl Statistic {
         }
     }
 
+    /// Of fewer values it is NULL.
+    pub fn least_count(self) -> usize {
+        match self {
+            Self::Count => 0,
+            Self::Variance { of_sample: true } | Self::Deviation { of_sample: true } => 2,
+            _ => 1,
+        }
+    }
+
+    /// A variance or a deviation, from the squared distances of some values from their mean.
+    pub fn of_squares(self, squares: f64, count: usize) -> f64 {
+        let variance =
+            if count < 2 { 0.0 } else { squares / (count + 1 - self.least_count()) as f64 };
+        if let Self::Deviation { .. } = self { variance.sqrt() } else { variance }
+    }
+
     pub fn state_bytes(self) -> usize {
         if matches!(self, Self::Variance { .. } | Self::Deviation { .. }) { 32 } else { 8 }
     }
 }
 
-/// Maps a float's bits to an integer of the same order, in which NaN is the largest value, as it is
-/// in DataFusion's ungrouped `min` and `max`. The map is its own inverse.
-#[inline(always)]
-fn ordered(bits: i64) -> i64 {
-    bits ^ ((bits >> 63).cast_unsigned() >> 1).cast_signed()
-}
-
-/// The running state of some statistics of one input.
-pub(crate) struct Reducer {
+pub(super) struct Statistics {
+    wanted: Vec<Statistic>,
     class: Class,
     groups: usize,
     /// Counted only once there is one.
@@ -85,201 +68,149 @@ pub(crate) struct Reducer {
     float_sums: Option<Vec<f64>>,
     /// These wrap, as DataFusion's do.
     integer_sums: Option<Vec<i64>>,
+    /// As keys.
     least: Option<Vec<i64>>,
     greatest: Option<Vec<i64>>,
     moments: Option<Moments>,
 }
 
-impl Reducer {
-    pub fn new(input: &DataType, statistics: &[Statistic], groups: usize) -> Self {
+impl Statistics {
+    pub fn new(input: &DataType, wanted: &[Statistic], groups: usize) -> Self {
         let class = Class::of(input).unwrap_or(Class::Signed);
-        let sums = statistics.contains(&Statistic::Sum) || statistics.contains(&Statistic::Mean);
+        let sums = wanted.contains(&Statistic::Sum) || wanted.contains(&Statistic::Mean);
         Self {
+            wanted: wanted.to_vec(),
             class,
             groups,
             nulls: None,
             float_sums: (sums && class == Class::Float).then(|| vec![0.0; groups]),
             integer_sums: (sums && class != Class::Float).then(|| vec![0; groups]),
-            least: statistics.contains(&Statistic::Min).then(|| vec![i64::MAX; groups]),
-            greatest: statistics.contains(&Statistic::Max).then(|| vec![i64::MIN; groups]),
-            moments: statistics
-                .iter()
-                .any(|statistic| statistic.state_bytes() > 8)
-                .then(|| Moments::new(groups)),
+            least: wanted.contains(&Statistic::Min).then(|| vec![i64::MAX; groups]),
+            greatest: wanted.contains(&Statistic::Max).then(|| vec![i64::MIN; groups]),
+            moments: wanted.iter().any(|own| own.state_bytes() > 8).then(|| Moments::new(groups)),
         }
     }
 
-    /// Adds a tile's values. Cells that `mask` leaves out count as NULL.
-    pub fn update(
-        &mut self,
-        rows: &GroupMap,
-        values: &ArrayRef,
-        mask: Option<&BooleanBuffer>,
-    ) -> Result<()> {
-        let mask = mask.cloned().map(NullBuffer::new);
-        let nulls = NullBuffer::union(values.logical_nulls().as_ref(), mask.as_ref())
-            .filter(|nulls| nulls.null_count() > 0);
-        if let Some(nulls) = &nulls {
-            let mut counter = NullCounter(self.nulls.get_or_insert_with(|| vec![0; self.groups]));
-            accumulate(
-                &mut counter,
-                rows,
-                &vec![(); nulls.len()],
-                Some(&NullBuffer::new(!nulls.inner())),
-            );
-        }
-        let Self {
-            float_sums: None,
-            integer_sums: None,
-            least: None,
-            greatest: None,
-            moments: None,
-            ..
-        } = self
-        else {
-            return self.reduce(rows, &cast(values, &self.class.data_type())?, nulls.as_ref());
-        };
-        Ok(())
-    }
-
-    fn reduce(
-        &mut self,
-        rows: &GroupMap,
-        values: &ArrayRef,
-        nulls: Option<&NullBuffer>,
-    ) -> Result<()> {
-        let bits: &[i64] = match self.class {
-            Class::Float => bytemuck::cast_slice(values.as_primitive::<Float64Type>().values()),
-            Class::Signed => values.as_primitive::<Int64Type>().values(),
-            Class::Unsigned => bytemuck::cast_slice(values.as_primitive::<UInt64Type>().values()),
-        };
-        let floats: &[f64] = bytemuck::cast_slice(bits);
+    /// A `f32` is widened as it is added, and not in a copy.
+    fn add_floats<T: Float>(&mut self, map: &GroupMap, values: &[T], nulls: Option<&NullBuffer>) {
         if let Some(totals) = &mut self.float_sums {
-            accumulate(
-                &mut Totals { totals, identity: 0.0, lift: |x| x, combine: |a, b| a + b },
-                rows,
-                floats,
-                nulls,
-            );
-        }
-        if let Some(totals) = &mut self.integer_sums {
-            accumulate(
-                &mut Totals { totals, identity: 0, lift: |n| n, combine: i64::wrapping_add },
-                rows,
-                bits,
-                nulls,
-            );
-        }
-        let lift = self.key();
-        if let Some(totals) = &mut self.least {
-            accumulate(
-                &mut Totals { totals, identity: i64::MAX, lift, combine: i64::min },
-                rows,
-                bits,
-                nulls,
-            );
-        }
-        if let Some(totals) = &mut self.greatest {
-            accumulate(
-                &mut Totals { totals, identity: i64::MIN, lift, combine: i64::max },
-                rows,
-                bits,
-                nulls,
-            );
+            let mut sums = Totals { totals, identity: 0.0, lift: T::into, combine: |a, b| a + b };
+            accumulate(&mut sums, map, values, nulls);
         }
         if let Some(moments) = &mut self.moments {
-            accumulate(moments, rows, floats, nulls);
+            accumulate(moments, map, values, nulls);
         }
-        Ok(())
+        self.add_extremes(map, values, nulls, |value: T| f64::key(value.into()));
     }
 
-    /// Between a value's bits and a signed integer of the same order, in either direction.
-    fn key(&self) -> impl Fn(i64) -> i64 + Copy + use<> {
-        let float_mask = if self.class == Class::Float { -1 } else { 0 };
-        let sign = if self.class == Class::Unsigned { i64::MIN } else { 0 };
-        move |bits| bits ^ ((ordered(bits) ^ bits) & float_mask) ^ sign
-    }
-
-    pub fn merge(&mut self, other: Self) {
-        fn merge<T: Copy>(
-            ours: &mut Option<Vec<T>>,
-            theirs: Option<Vec<T>>,
-            combine: impl Fn(T, T) -> T,
-        ) {
-            match (ours.as_mut(), theirs) {
-                (Some(ours), Some(theirs)) => {
-                    ours.iter_mut().zip(theirs).for_each(|(a, b)| *a = combine(*a, b))
-                }
-                (None, theirs) => *ours = theirs,
-                (_, None) => {}
-            }
+    fn add_integers(&mut self, map: &GroupMap, bits: &[i64], nulls: Option<&NullBuffer>) {
+        if let Some(totals) = &mut self.integer_sums {
+            let mut sums = Totals { totals, identity: 0, lift: |n| n, combine: i64::wrapping_add };
+            accumulate(&mut sums, map, bits, nulls);
         }
-        merge(&mut self.nulls, other.nulls, |a, b| a + b);
-        merge(&mut self.float_sums, other.float_sums, |a, b| a + b);
-        merge(&mut self.integer_sums, other.integer_sums, i64::wrapping_add);
-        merge(&mut self.least, other.least, i64::min);
-        merge(&mut self.greatest, other.greatest, i64::max);
-        self.moments.iter_mut().zip(&other.moments).for_each(|(ours, theirs)| ours.merge(theirs));
+        self.add_extremes(map, bits, nulls, self.class.key());
     }
 
-    /// One value for each group, given the number of cells in each.
-    pub fn finish(
-        &self,
-        statistic: Statistic,
-        sizes: &[usize],
-        data_type: &DataType,
-    ) -> Result<ArrayRef> {
+    fn add_extremes<T: Copy>(
+        &mut self,
+        map: &GroupMap,
+        values: &[T],
+        nulls: Option<&NullBuffer>,
+        lift: impl Fn(T) -> i64 + Copy,
+    ) {
+        if let Some(totals) = &mut self.least {
+            let mut least = Totals { totals, identity: i64::MAX, lift, combine: i64::min };
+            accumulate(&mut least, map, values, nulls);
+        }
+        if let Some(totals) = &mut self.greatest {
+            let mut greatest = Totals { totals, identity: i64::MIN, lift, combine: i64::max };
+            accumulate(&mut greatest, map, values, nulls);
+        }
+    }
+
+    fn column(&self, statistic: Statistic, sizes: &[usize]) -> ArrayRef {
         let count =
             |group: usize| sizes[group] - self.nulls.as_ref().map_or(0, |nulls| nulls[group]);
-        let valid = |least: usize| {
-            let valid = NullBuffer::new(BooleanBuffer::collect_bool(self.groups, |group| {
-                count(group) >= least
-            }));
-            Some(valid).filter(|valid| valid.null_count() > 0)
-        };
-        let of_bits = |bits: ScalarBuffer<i64>| -> ArrayRef {
-            match self.class {
-                Class::Float => Arc::new(Float64Array::new(bits.into_inner().into(), valid(1))),
-                Class::Signed => Arc::new(Int64Array::new(bits, valid(1))),
-                Class::Unsigned => Arc::new(UInt64Array::new(bits.into_inner().into(), valid(1))),
-            }
-        };
+        let valid = |least: usize| valid_where(self.groups, |group| count(group) >= least);
         let extreme = |keys: &Option<Vec<i64>>| {
-            of_bits(keys.iter().flat_map(|keys| keys.iter().copied().map(self.key())).collect())
+            let keys = keys.as_deref().unwrap_or_default().iter().copied();
+            self.class.array(keys.map(self.class.key()).collect(), valid(1))
         };
         let sums = self.float_sums.as_deref().unwrap_or_default();
-        let values: ArrayRef = match statistic {
+        match statistic {
             Statistic::Count => Arc::new(Int64Array::from_iter_values(
                 (0..self.groups).map(|group| count(group) as i64),
             )),
-            Statistic::Sum => of_bits(
-                self.integer_sums
-                    .clone()
-                    .unwrap_or_else(|| bytemuck::cast_slice(sums).to_vec())
-                    .into(),
-            ),
+            Statistic::Sum => {
+                let bits = self.integer_sums.as_deref().unwrap_or(bytemuck::cast_slice(sums));
+                self.class.array(bits.to_vec().into(), valid(1))
+            }
             Statistic::Mean => {
                 let means = sums.iter().enumerate().map(|(group, sum)| sum / count(group) as f64);
                 Arc::new(Float64Array::new(means.collect(), valid(1)))
             }
             Statistic::Min => extreme(&self.least),
             Statistic::Max => extreme(&self.greatest),
-            Statistic::Variance { of_sample } | Statistic::Deviation { of_sample } => {
-                let lost = usize::from(of_sample);
-                let of_group = |group| match (&self.moments, count(group)) {
-                    (Some(moments), count @ 2..) => {
-                        moments.deviations(group) / (count - lost) as f64
-                    }
-                    _ => 0.0,
-                };
-                let is_deviation = matches!(statistic, Statistic::Deviation { .. });
-                let values = (0..self.groups)
-                    .map(of_group)
-                    .map(|variance| if is_deviation { variance.sqrt() } else { variance });
-                Arc::new(Float64Array::new(values.collect(), valid(1 + lost)))
+            Statistic::Variance { .. } | Statistic::Deviation { .. } => {
+                let squares =
+                    |group| self.moments.as_ref().map_or(0.0, |own| own.deviations(group));
+                let values =
+                    (0..self.groups).map(|own| statistic.of_squares(squares(own), count(own)));
+                Arc::new(Float64Array::new(values.collect(), valid(statistic.least_count())))
             }
-        };
-        Ok(cast(&values, data_type)?)
+        }
+    }
+}
+
+impl Reducer for Statistics {
+    fn update(
+        &mut self,
+        map: &GroupMap,
+        arguments: &[ArrayRef],
+        mask: Option<&BooleanBuffer>,
+    ) -> Result<()> {
+        let (values, nulls) = (&arguments[0], left_out(arguments, mask));
+        if let Some(nulls) = &nulls {
+            let mut counter = NullCounter(self.nulls.get_or_insert_with(|| vec![0; self.groups]));
+            accumulate(
+                &mut counter,
+                map,
+                &vec![(); nulls.len()],
+                Some(&NullBuffer::new(!nulls.inner())),
+            );
+        }
+        match values.data_type() {
+            _ if self.wanted.iter().all(|own| *own == Statistic::Count) => {}
+            DataType::Float32 => self.add_floats(map, f32::values(values), nulls.as_ref()),
+            DataType::Float64 => self.add_floats(map, f64::values(values), nulls.as_ref()),
+            _ => self.add_integers(map, &self.class.bits(values)?, nulls.as_ref()),
+        }
+        Ok(())
+    }
+
+    fn merge(&mut self, other: Box<dyn Reducer>) -> Result<()> {
+        let other = downcast::<Self>(other)?;
+        merge(&mut self.nulls, other.nulls, |a, b| a + b);
+        merge(&mut self.float_sums, other.float_sums, |a, b| a + b);
+        merge(&mut self.integer_sums, other.integer_sums, i64::wrapping_add);
+        merge(&mut self.least, other.least, i64::min);
+        merge(&mut self.greatest, other.greatest, i64::max);
+        self.moments.iter_mut().zip(&other.moments).for_each(|(ours, theirs)| ours.merge(theirs));
+        Ok(())
+    }
+
+    fn finish(self: Box<Self>, sizes: &[usize]) -> Result<Outcome> {
+        Ok(Outcome::Done(self.wanted.iter().map(|own| self.column(*own, sizes)).collect()))
+    }
+}
+
+fn merge<T: Copy>(ours: &mut Option<Vec<T>>, theirs: Option<Vec<T>>, combine: impl Fn(T, T) -> T) {
+    match (ours.as_mut(), theirs) {
+        (Some(ours), Some(theirs)) => {
+            ours.iter_mut().zip(theirs).for_each(|(a, b)| *a = combine(*a, b))
+        }
+        (None, theirs) => *ours = theirs,
+        (_, None) => {}
     }
 }
 

@@ -10,127 +10,97 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, Int64Array, UInt32Array};
-use datafusion::arrow::compute::take;
-use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::arrow::array::{ArrayRef, Int64Array};
+use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::{Column as ColumnName, Result, ScalarValue};
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::{Aggregate, Expr, ident, lit};
-use datafusion::physical_expr::aggregate::AggregateExprBuilder;
-use datafusion::physical_expr::expressions::Column as PhysicalColumn;
-use datafusion::physical_plan::aggregates::group_values::new_group_values;
-use datafusion::physical_plan::aggregates::order::GroupOrdering;
 
 use super::calls::Call;
-use super::filters::{MAX_EVALUATED_POSITIONS, axis_of};
+use super::filters::axis_of;
+use super::groups::{group, on_axis};
+use super::methods::{add_call, foreign};
 use super::slice::substitute;
 use super::{Declined, Slice, decline};
-use crate::grid::expression::{CellExpr, columns_of, is_self_contained};
-use crate::grid::ops::reduce::{Output, Reduction};
-use crate::grid::reduce::{AxisGroups, Grouping, Statistic};
-use crate::grid::{Axis, Budget, Column, Grid, Labels, Mask, Positions};
+use crate::grid::expression::is_self_contained;
+use crate::grid::ops::Reduction;
+use crate::grid::reduce::{Aggregates, Grouping};
+use crate::grid::{Axis, Budget, Column, Grid, Labels, Mask, Metadata, Positions};
 use crate::query::tables::unnamed::{unique_fields, unused_name};
 
 /// The extra column that counts a group's cells that pass the filters.
 const PASSING_CELLS: &str = "passing_cells";
 
-const NO_KERNEL: Declined = Declined("an aggregate function has no kernel for grids");
-
 /// An aggregate of labels is worked out group by group, for at most this many.
 const MAX_LABEL_GROUPS: usize = 1 << 12;
 
-/// About what it takes to group one position of an axis by one key.
-const BYTES_PER_POSITION: usize = 64;
-
-pub(super) fn bind(
-    cells: Slice,
-    aggregate: &Aggregate,
-    budget: Budget,
-    props: &ExecutionProps,
-) -> Result<Slice> {
-    let (keys, calls) = keys_and_calls(&cells, aggregate)?;
-    let (axes, mut columns) = group(&cells, &keys, budget, props)?;
-    let mut fields = unique_fields(aggregate.schema.fields());
-    let shown = fields.iter().map(|field| ident(field.name())).collect();
-    let (mut on_groups, on_cells) = divide_mask(cells.mask, &keys, &calls, &fields)?;
-
-    let Slice { grid, selection, .. } = cells;
-    let group_axes = grid.axes().iter().zip(&axes);
-    let group_axes =
-        group_axes.map(|(own, groups)| Axis { len: groups.sizes().len(), ..own.clone() }).collect();
-    let mask = Mask::new(&grid, &on_cells, props)?;
-    let mut reduction = Reduction::new(grid.clone(), Grouping { selection, axes }, mask, budget);
-    for (call, field) in calls.iter().zip(&fields[keys.len()..]) {
-        columns.push(result_of(&mut reduction, &grid, call, field.data_type(), props)?);
-    }
-    // A mask may leave a group without cells, and SQL has no such groups.
-    if reduction.has_mask() && !keys.is_empty() {
-        columns.extend(reduction.add(
-            Statistic::Count,
-            &lit(true),
-            None,
-            &DataType::Int64,
-            props,
-        )?);
-        let name = unused_name(PASSING_CELLS, |name| fields.iter().any(|own| own.name() == name));
-        on_groups.push(ident(&name).gt(lit(0_i64)));
-        fields.push(Field::new(name, DataType::Int64, false));
-    }
-
-    let (results, metadata) =
-        ((keys.len()..fields.len()).collect(), aggregate.schema.metadata().clone());
-    let columns = fields.into_iter().zip(columns).collect();
-    let groups = Grid::try_new(group_axes, columns, metadata, Arc::new(reduction))?;
-    let all = Slice::whole(Arc::new(groups.with_results(results)));
-    Slice { columns: shown, ..all }.filtered(on_groups, props)
+/// Keys and calls on a grid's columns.
+pub(super) struct Step {
+    pub keys: Vec<Expr>,
+    pub calls: Vec<Call>,
+    /// Of the keys, and then of the calls.
+    pub fields: Vec<Field>,
+    pub metadata: Metadata,
 }
 
-/// Both on the grid's columns.
-fn keys_and_calls(cells: &Slice, aggregate: &Aggregate) -> Result<(Vec<Expr>, Vec<Call>)> {
-    let resolve = |expr| cells.resolve(expr, |own| aggregate.input.schema().index_of_column(own));
-    let keys = aggregate.group_expr.iter().map(resolve).collect::<Result<Vec<_>>>()?;
-    if !keys.iter().all(is_self_contained) {
-        return decline("it has grouping sets, or a volatile key");
-    }
-    let call = |expr| Ok(Call::new(resolve(expr)?).ok_or(NO_KERNEL)?);
-    Ok((keys, aggregate.aggr_expr.iter().map(call).collect::<Result<_>>()?))
-}
-
-/// The groups along each axis, and the column of each key.
-fn group(
-    cells: &Slice,
-    keys: &[Expr],
-    budget: Budget,
-    props: &ExecutionProps,
-) -> Result<(Vec<AxisGroups>, Vec<Column>)> {
-    let Slice { grid, selection, .. } = cells;
-    let axis = |key| {
-        Ok(axis_of(grid, selection, key)?
-            .ok_or(Declined("it groups by a value, or by two axes in one key"))?)
-    };
-    let key_axes = keys.iter().map(axis).collect::<Result<Vec<_>>>()?;
-    if selection.cells() == 0 {
-        return decline("it has no rows");
-    }
-    // The tables that give each position its group cannot spill.
-    let positions: usize = key_axes.iter().map(|&axis| selection.extent(axis)).sum();
-    if positions.saturating_mul(BYTES_PER_POSITION) > (budget.memory / 4).max(16 << 20) {
-        return decline("its keys do not fit the memory limit");
-    }
-
-    let (mut axes, mut columns, one) = (Vec::new(), vec![None; keys.len()], Positions::from(0..1));
-    for axis in 0..selection.rank() {
-        let own: Vec<_> = (0..keys.len()).filter(|&key| key_axes[key] == axis).collect();
-        let exprs: Vec<_> = own.iter().map(|&key| &keys[key]).collect();
-        let positions = if selection.is_tied(axis) { &one } else { selection.positions(axis) };
-        let (groups, labels) = group_axis(grid, positions, &exprs, props)
-            .ok_or(Declined("a key fails on a label, or its axis is too long"))?;
-        for (key, labels) in own.into_iter().zip(labels) {
-            columns[key] = Some(Column::Index { axis, labels: Labels::from_array(labels) });
+impl Step {
+    pub fn of(cells: &Slice, aggregate: &Aggregate) -> Result<Self> {
+        let resolve =
+            |expr| cells.resolve(expr, |own| aggregate.input.schema().index_of_column(own));
+        let keys = aggregate.group_expr.iter().map(resolve).collect::<Result<Vec<_>>>()?;
+        if !keys.iter().all(is_self_contained) {
+            return decline("a key is volatile, or has a subquery");
         }
-        axes.push(groups);
+        let call = |expr| {
+            Ok(Call::new(resolve(expr)?)
+                .ok_or(Declined("an argument is volatile, or has a subquery"))?)
+        };
+        Ok(Self {
+            keys,
+            calls: aggregate.aggr_expr.iter().map(call).collect::<Result<_>>()?,
+            fields: unique_fields(aggregate.schema.fields()),
+            metadata: aggregate.schema.metadata().clone(),
+        })
     }
-    Ok((axes, columns.into_iter().flatten().collect()))
+
+    /// All groups, with a mask for those that SQL does not have.
+    pub fn bind(
+        self,
+        cells: Slice,
+        budget: Budget,
+        props: &ExecutionProps,
+    ) -> Result<(Slice, Arc<Reduction>)> {
+        let Self { keys, calls, mut fields, metadata } = self;
+        let (axes, mut columns) = group(&cells, &keys, budget, props)?;
+        let shown = fields.iter().map(|field| ident(field.name())).collect();
+        let (mut on_groups, on_cells) = divide_mask(cells.mask, &keys, &calls, &fields)?;
+
+        let Slice { grid, selection, .. } = cells;
+        let group_axes = grid.axes().iter().zip(&axes);
+        let group_axes = group_axes
+            .map(|(own, groups)| Axis { len: groups.sizes().len(), ..own.clone() })
+            .collect();
+        let aggregates = Aggregates::new(grid.clone(), Mask::new(&grid, &on_cells, props)?);
+        let mut reduction =
+            Reduction { aggregates, grouping: Grouping { selection, axes }, budget };
+        for (call, field) in calls.iter().zip(&fields[keys.len()..]) {
+            columns.push(result_of(&mut reduction, call, field.data_type(), props)?);
+        }
+        // A mask may leave a group without cells.
+        if !on_cells.is_empty() && !keys.is_empty() {
+            columns.push(result_of(&mut reduction, &Call::count(), &DataType::Int64, props)?);
+            let name =
+                unused_name(PASSING_CELLS, |name| fields.iter().any(|own| own.name() == name));
+            on_groups.push(ident(&name).gt(lit(0_i64)));
+            fields.push(Field::new(name, DataType::Int64, false));
+        }
+
+        let (results, reduction) = ((keys.len()..fields.len()).collect(), Arc::new(reduction));
+        let columns = fields.into_iter().zip(columns).collect();
+        let groups = Grid::try_new(group_axes, columns, metadata, reduction.clone())?;
+        let all = Slice::whole(Arc::new(groups.with_results(results)));
+        Ok((Slice { columns: shown, mask: on_groups, ..all }, reduction))
+    }
 }
 
 /// The filters for the groups, on their `fields`, and those for the cells. One on the keys alone is
@@ -141,8 +111,11 @@ fn divide_mask(
     calls: &[Call],
     fields: &[Field],
 ) -> Result<(Vec<Expr>, Vec<Expr>)> {
+    let is_plain = |own: &Expr| matches!(own, Expr::Column(_) | Expr::Literal(..));
     let cannot_fail = calls.iter().all(|call| {
-        call.filter.is_none() && matches!(call.argument, Expr::Column(_) | Expr::Literal(..))
+        call.statistic().is_some()
+            && call.filter().is_none()
+            && call.arguments().iter().all(is_plain)
     });
     let key_of = |column: &ColumnName| keys.iter().position(|key| key.try_as_col() == Some(column));
     let is_on_keys =
@@ -157,130 +130,44 @@ fn divide_mask(
 
 fn result_of(
     reduction: &mut Reduction,
-    grid: &Grid,
     call: &Call,
     data_type: &DataType,
     props: &ExecutionProps,
 ) -> Result<Column> {
-    let takes_all_cells = !reduction.has_mask() && call.filter.is_none();
-    if takes_all_cells && let Some(column) = from_axes(reduction, grid, call, props)? {
-        return Ok(column);
+    let Reduction { aggregates, grouping, budget } = reduction;
+    if aggregates.mask.is_empty() && call.filter().is_none() {
+        let from_axes = match call.counts_cells(&aggregates.grid) {
+            true => group_sizes(grouping),
+            false => of_labels(&aggregates.grid, grouping, call, props)?,
+        };
+        if let Some(column) = from_axes {
+            return Ok(column);
+        }
     }
-    if call.distinct {
-        return decline("it counts distinct values");
-    }
-    let column =
-        reduction.add(call.statistic, &call.argument, call.filter.as_ref(), data_type, props)?;
-    Ok(column.ok_or(NO_KERNEL)?)
+    add_call(aggregates, call, data_type, (grouping.largest(), *budget), props).map(Column::Value)
 }
 
-/// Groups an axis's positions by some keys, and gives each key's value in each group. `None` if the
-/// axis is too long, or a key fails on a label, which a filter on cells may be there to prevent.
-fn group_axis(
+/// The column of a call on one axis's labels to which it is all the same how often each occurs.
+fn of_labels(
     grid: &Grid,
-    positions: &Positions,
-    keys: &[&Expr],
-    props: &ExecutionProps,
-) -> Option<(AxisGroups, Vec<ArrayRef>)> {
-    if keys.is_empty() {
-        return Some((AxisGroups::one(positions), Vec::new()));
-    }
-    let values =
-        keys.iter().map(|key| on_axis(grid, key, positions, props)).collect::<Option<Vec<_>>>()?;
-    let never_repeats = |key: &&Expr| {
-        let column = key
-            .try_as_col()
-            .and_then(|column| grid.index(grid.schema().index_of(&column.name).ok()?));
-        column.is_some_and(|(_, labels)| {
-            labels.trend().is_some_and(|trend| trend.strict) && !labels.data_type().is_floating()
-        })
-    };
-    if keys.iter().any(never_repeats) {
-        return Some((AxisGroups::by_key(positions, 0..positions.len()).0, values));
-    }
-    // DataFusion's own grouping decides which labels are equal.
-    let fields: Vec<_> =
-        values.iter().map(|values| Field::new("key", values.data_type().clone(), true)).collect();
-    let mut numbers = Vec::new();
-    new_group_values(Arc::new(Schema::new(fields)), &GroupOrdering::None)
-        .ok()?
-        .intern(&values, &mut numbers)
-        .ok()?;
-    let (groups, firsts) = AxisGroups::by_key(positions, numbers.into_iter());
-    let firsts = UInt32Array::from(firsts);
-    Some((
-        groups,
-        values.iter().map(|values| take(values, &firsts, None).ok()).collect::<Option<_>>()?,
-    ))
-}
-
-fn on_axis(
-    grid: &Grid,
-    expr: &Expr,
-    positions: &Positions,
-    props: &ExecutionProps,
-) -> Option<ArrayRef> {
-    let expr = CellExpr::new(grid, expr, props)
-        .ok()
-        .filter(|_| positions.len() <= MAX_EVALUATED_POSITIONS)?;
-    expr.on_axis(grid, positions).ok()
-}
-
-/// The column of a call that needs no value read.
-fn from_axes(
-    reduction: &mut Reduction,
-    grid: &Grid,
+    grouping: &Grouping,
     call: &Call,
     props: &ExecutionProps,
 ) -> Result<Option<Column>> {
-    let grouping = reduction.grouping();
-    let never_null = match &call.argument {
-        Expr::Literal(value, _) => !value.is_null(),
-        Expr::Column(_) => columns_of(grid, &call.argument)?
-            .iter()
-            .all(|&column| !grid.schema().field(column).is_nullable()),
-        _ => false,
-    };
-    if call.statistic == Statistic::Count && !call.distinct && never_null {
-        return Ok(Some(group_sizes(grouping).unwrap_or_else(|| reduction.push(Output::Cells))));
-    }
-    let Some(axis) =
-        axis_of(grid, &grouping.selection, &call.argument)?.filter(|_| call.ignores_repeats())
-    else {
-        return Ok(None);
-    };
-    let groups = &grouping.axes[axis];
+    let ([argument], true) = (call.arguments(), call.ignores_repeats()) else { return Ok(None) };
+    let Some(axis) = axis_of(grid, &grouping.selection, argument)? else { return Ok(None) };
+    let (groups, function) = (&grouping.axes[axis], foreign(grid, call, props)?.0);
     let of_group = |group: usize| -> Option<ScalarValue> {
-        let values = on_axis(
-            grid,
-            &call.argument,
-            &groups.members(&Positions::from(group..group + 1)),
-            props,
-        )?;
-        let schema = Schema::new(vec![Field::new("label", values.data_type().clone(), true)]);
-        let function = AggregateExprBuilder::new(
-            call.function.clone(),
-            vec![Arc::new(PhysicalColumn::new("label", 0))],
-        );
-        let function = function
-            .schema(Arc::new(schema))
-            .alias("of_labels")
-            .with_distinct(call.distinct)
-            .build()
-            .ok()?;
+        let values =
+            on_axis(grid, argument, &groups.members(&Positions::from(group..group + 1)), props)?;
         let mut accumulator = function.create_accumulator().ok()?;
         accumulator.update_batch(&[values]).ok()?;
         accumulator.evaluate().ok()
     };
     let count = Some(groups.sizes().len()).filter(|count| *count <= MAX_LABEL_GROUPS);
-    let Some(values) = count.and_then(|count| (0..count).map(of_group).collect::<Option<Vec<_>>>())
-    else {
-        return Ok(None);
-    };
-    Ok(Some(Column::Index {
-        axis,
-        labels: Labels::from_array(ScalarValue::iter_to_array(values)?),
-    }))
+    let values = count.and_then(|count| (0..count).map(of_group).collect::<Option<Vec<_>>>());
+    let labels: Option<ArrayRef> = values.map(ScalarValue::iter_to_array).transpose()?;
+    Ok(labels.map(|labels| Column::Index { axis, labels: Labels::from_array(labels) }))
 }
 
 /// `count(*)` as labels, if groups differ in size along one axis at most.

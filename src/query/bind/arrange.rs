@@ -12,7 +12,7 @@ use super::sides::{SideAxis, Sides};
 use super::tuples::Tuples;
 use super::{Declined, Slice, decline};
 use crate::grid::ops::{Lookup, NO_RANK, Reindex, Zip};
-use crate::grid::{Axis, Column, Grid, Labels, Metadata, Positions, Ranked};
+use crate::grid::{Axis, Budget, Column, Grid, Labels, Metadata, Positions, Ranked, room_to_keep};
 use crate::query::tables::unnamed::unused_name;
 
 /// Some axes of the new grid, and the axes of the sides that follow them.
@@ -24,10 +24,15 @@ pub(super) struct Arrangement {
 }
 
 impl Arrangement {
-    fn free(sides: &Sides, own: SideAxis) -> Self {
+    pub fn free(sides: &Sides, own: SideAxis) -> Self {
         let axis =
             Axis { len: sides.extent(own), ..sides.0[own.side].grid.axes()[own.axis].clone() };
         Self { axes: vec![(own, axis)], lookups: vec![(own, Lookup::Same(0))] }
+    }
+
+    pub fn followed_by(mut self, axis: SideAxis, lookup: Lookup) -> Self {
+        self.lookups.push((axis, lookup));
+        self
     }
 
     /// One axis, with a position for each tuple.
@@ -101,7 +106,7 @@ fn used_ranks(ranks: &[u32]) -> Vec<u32> {
 /// The new grid's axes, and each side on them.
 pub(super) struct Arranged {
     axes: Vec<Axis>,
-    pub inputs: Vec<Arc<Reindex>>,
+    inputs: Vec<Arc<Reindex>>,
 }
 
 impl Arranged {
@@ -150,6 +155,21 @@ impl Arranged {
             return decline("an axis is too long");
         }
         Ok(Self { axes, inputs: inputs.into_iter().map(Arc::new).collect() })
+    }
+
+    /// Totals that are read out of their order are kept until their last use.
+    pub fn check_room(&self, budget: Budget) -> Result<()> {
+        let is_too_large = |own: &Arc<Reindex>| {
+            let variables = own.input.variables(0..own.input.schema().fields().len()).len();
+            own.input.source().is_costly()
+                && !own.is_aligned()
+                && own.selection.cells().saturating_mul(8 * variables)
+                    > room_to_keep(true, budget.memory)
+        };
+        match self.inputs.iter().any(is_too_large) {
+            true => decline("an aggregate that it repeats does not fit in memory"),
+            false => Ok(()),
+        }
     }
 
     /// The slice of all its cells. The grid has just the sides' columns that the expressions use.

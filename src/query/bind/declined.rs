@@ -5,7 +5,7 @@ use std::fmt;
 use datafusion::common::{DataFusionError, Result};
 
 /// In a few words, for `EXPLAIN`.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Declined(pub &'static str);
 
 impl fmt::Display for Declined {

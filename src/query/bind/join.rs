@@ -51,7 +51,7 @@ pub(super) async fn bind(join: &mut Join, state: &SessionState) -> Result<Slice>
     joining(join, slices, kind, is_swapped)?.bind(state).await
 }
 
-/// One that has declined is likely to be large, and would be run again at each level above it.
+/// A join that has declined is likely to be large, and would be run again at each level above it.
 fn is_join(input: &LogicalPlan) -> bool {
     matches!(step_below(input), Some(LogicalPlan::Join(_)))
 }

@@ -13,7 +13,7 @@ use super::matching::{Condition, Matcher, operands_of_equality};
 use super::sides::{SideAxis, Sides};
 use super::tuples::{OnTuples, Tuples, most_tuples};
 use super::{Declined, Slice, decline, small};
-use crate::grid::{Axis, Budget, linked, room_to_keep};
+use crate::grid::{Axis, Budget, linked};
 use crate::query::session::budget;
 
 pub(super) const ON_VALUES: Declined = Declined("it joins on values");
@@ -307,16 +307,7 @@ impl Joining {
         budget: Budget,
     ) -> Result<Slice> {
         let arranged = Arranged::new(&self.sides, arrangements, self.leading())?;
-        for input in
-            arranged.inputs.iter().filter(|own| own.input.source().is_costly() && !own.is_aligned())
-        {
-            let variables = input.input.variables(0..input.input.schema().fields().len()).len();
-            if input.selection.cells().saturating_mul(8 * variables)
-                > room_to_keep(true, budget.memory)
-            {
-                return decline("an aggregate that it repeats does not fit in memory");
-            }
-        }
+        arranged.check_room(budget)?;
         columns.rotate_left(usize::from(self.is_swapped));
         let slice = arranged.into_slice(&self.sides, columns.concat(), mask)?;
         // A hash table finds equal values without trying every pair.

@@ -5,27 +5,36 @@
 
 mod aggregate;
 mod arrange;
+mod beside;
+mod by_values;
 pub(crate) mod calls;
 mod declined;
 pub(crate) mod filters;
 pub(crate) mod grid_rows;
+mod groups;
 mod join;
 mod joining;
 mod matching;
+mod methods;
 mod points;
+mod restated;
 pub(crate) mod search;
+mod series;
 mod sides;
 mod slice;
 mod small;
 pub(crate) mod subqueries;
 mod tuples;
 pub(crate) mod view;
+mod window;
 
 use datafusion::common::Result;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{Expr, LogicalPlan};
 
+use self::aggregate::Step;
 pub(crate) use self::declined::{Declined, decline};
+use self::groups::BY_VALUES;
 pub(crate) use self::slice::Slice;
 use self::view::slice_of;
 use super::session::budget;
@@ -44,13 +53,32 @@ pub(crate) async fn bind(step: &LogicalPlan, state: &SessionState) -> Result<Bou
     Ok(Bound { slice: Declined::catch(slice_for(&mut settled, state).await)?, settled })
 }
 
+/// For a step that has declined: a plan that still does most of its work on the grid.
+pub(crate) async fn partly(
+    step: &LogicalPlan,
+    reason: Declined,
+    state: &SessionState,
+) -> Result<LogicalPlan> {
+    match step {
+        LogicalPlan::Aggregate(own) if reason == BY_VALUES => by_values::plan(own, state).await,
+        _ => Err(reason.into()),
+    }
+}
+
 async fn slice_for(step: &mut LogicalPlan, state: &SessionState) -> Result<Slice> {
     let props = state.execution_props();
     match step {
         LogicalPlan::Join(own) => join::bind(own, state).await,
+        LogicalPlan::Aggregate(own) if matches!(own.group_expr[..], [Expr::GroupingSet(_)]) => {
+            decline("it has grouping sets")
+        }
         LogicalPlan::Aggregate(own) => {
             let cells = slice_of(&own.input, state).await?.with_points_gathered(props)?;
-            aggregate::bind(cells, own, budget(state), props)
+            let (groups, _) = Step::of(&cells, own)?.bind(cells, budget(state), props)?;
+            groups.filtered(Vec::new(), props)
+        }
+        LogicalPlan::Window(own) => {
+            window::bind(slice_of(&own.input, state).await?, own, budget(state), props)
         }
         view => slice_of(view, state).await,
     }

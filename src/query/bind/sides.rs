@@ -121,7 +121,7 @@ impl Sides {
     pub fn position(&mut self, own: SideAxis) -> Expr {
         let name = unused_name("position", |name| self.find(name).is_some());
         let grid = &mut self.0[own.side].grid;
-        *grid = Arc::new(grid.with_positions(own.axis, &name));
+        *grid = Arc::new(grid.with_index(own.axis, &name, Labels::POSITIONS));
         ident(name)
     }
 }

@@ -19,7 +19,7 @@ use futures::{TryStreamExt, stream};
 use self::lookup::Lookup;
 use self::parameters::Parameters;
 use super::execute_in_order;
-use super::rules::guards::{check_depth, stop_doubling};
+use super::rules::guards::{parse, stop_doubling};
 
 /// A statement with parameters `$1`, `$2`, ..., planned and checked once.
 ///
@@ -52,13 +52,7 @@ impl Prepared {
     ///
     /// If the statement cannot be planned, or its parameters are not `$1` to `$n` without gaps.
     pub async fn new(ctx: &SessionContext, sql: &str) -> Result<Self> {
-        check_depth(sql)?;
-        let state = ctx.state();
-        Self::of_statement(
-            ctx,
-            state.sql_to_statement(sql, &state.config_options().sql_parser.dialect)?,
-        )
-        .await
+        Self::of_statement(ctx, parse(&ctx.state(), sql)?).await
     }
 
     pub(crate) async fn of_statement(ctx: &SessionContext, statement: Statement) -> Result<Self> {
@@ -141,6 +135,15 @@ impl Prepared {
             execute_in_order(frame.create_physical_plan().await?, context).map(Reply::Stream)
         })
         .await
+    }
+
+    /// The rows of a call, if it is a lookup and succeeds.
+    pub(crate) async fn look_up(&self, values: &[ScalarValue]) -> Option<RecordBatch> {
+        self.window.as_ref()?.read(&self.ctx, &self.parameters.bind(values).ok()?).await.ok()?
+    }
+
+    pub(crate) fn partitions(&self) -> usize {
+        self.ctx.state_ref().read().config().target_partitions()
     }
 
     /// Makes the next call look at the table's storage again.

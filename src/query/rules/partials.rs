@@ -30,14 +30,13 @@ impl<'a> Partials<'a> {
     pub fn of(whole: &'a Aggregate) -> Option<Self> {
         let (mut partials, mut merges) = (Vec::new(), Vec::new());
         for (number, written) in whole.aggr_expr.iter().enumerate() {
-            let written = written.clone().unalias_nested().data;
-            let call = Call::new(written.clone()).filter(|call| !call.distinct)?;
-            let data_type = call.argument.get_type(whole.input.schema()).ok()?;
-            let Expr::AggregateFunction(function) = written else { return None };
-            let needed = match call.statistic {
+            let call = Call::new(written.clone().unalias_nested().data)?;
+            let statistic = call.statistic()?;
+            let data_type = call.arguments()[0].get_type(whole.input.schema()).ok()?;
+            let needed = match statistic {
                 other if !other.accepts(&data_type) => return None,
                 Statistic::Count | Statistic::Sum | Statistic::Min | Statistic::Max => {
-                    vec![call.function]
+                    vec![call.function.clone()]
                 }
                 Statistic::Mean => vec![count::count_udaf(), sum::sum_udaf()],
                 Statistic::Variance { .. } | Statistic::Deviation { .. } => {
@@ -47,11 +46,11 @@ impl<'a> Partials<'a> {
             let mut arguments = Vec::new();
             for func in needed {
                 let name = column(whole.group_expr.len() + partials.len());
-                let partial = AggregateFunction { func, params: function.params.clone() };
+                let partial = AggregateFunction { func, params: call.params.clone() };
                 partials.push(Expr::AggregateFunction(partial).alias(&name));
                 arguments.push(ident(name));
             }
-            merges.push(merging(call.statistic).call(arguments).alias(format!("merged {number}")));
+            merges.push(merging(statistic).call(arguments).alias(format!("merged {number}")));
         }
         whole.group_expr.iter().all(is_self_contained).then_some(Self { whole, partials, merges })
     }

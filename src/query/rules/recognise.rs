@@ -57,6 +57,7 @@ pub(super) fn recognised(step: LogicalPlan) -> Result<Transformed<LogicalPlan>> 
         _ if !step.inputs().into_iter().any(shows_a_grid) => return Ok(Transformed::no(step)),
         LogicalPlan::Aggregate(_) => "groups",
         LogicalPlan::Join(_) => "join",
+        LogicalPlan::Window(_) => "window",
         LogicalPlan::Filter(_) | LogicalPlan::Projection(_)
             if has(&step, |expr| matches!(expr, Expr::ScalarSubquery(_)))? =>
         {

@@ -21,7 +21,7 @@ use parking_lot::Mutex;
 use super::grid::grid_pushdown;
 use super::unnamed::unique_fields;
 use crate::grid::Positions;
-use crate::query::bind::{Bound, Declined, Slice, bind};
+use crate::query::bind::{Bound, Declined, Slice, bind, partly};
 use crate::query::rules::optimize_again;
 use crate::query::rules::rewrite::with_names_of;
 use crate::query::rules::unoptimized::plan_unoptimized;
@@ -96,12 +96,12 @@ impl DerivedTable {
     pub async fn scan_on_rows(
         &self,
         wanted: &Wanted<'_>,
-        reason: Declined,
+        reason: Option<Declined>,
         state: &SessionState,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let plan = self.on_rows(wanted, state)?;
         let mut state = state.clone();
-        state.config_mut().set_extension(Arc::new(reason));
+        reason.into_iter().for_each(|own| state.config_mut().set_extension(Arc::new(own)));
         plan_unoptimized(&plan, state).await
     }
 }
@@ -136,7 +136,11 @@ impl TableProvider for DerivedTable {
             Ok(slice) => GridScan::plan(session, slice, &wanted),
             Err(reason) => {
                 let settled = self.bound(state).await?.settled.clone();
-                Self { portion: self.portion.clone(), ..Self::new(settled) }
+                let (step, reason) = match Declined::catch(partly(&settled, reason, state).await)? {
+                    Ok(merge) => (merge, None),
+                    Err(reason) => (settled, Some(reason)),
+                };
+                Self { portion: self.portion.clone(), ..Self::new(step) }
                     .scan_on_rows(&wanted, reason, state)
                     .await
             }

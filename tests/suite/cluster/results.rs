@@ -7,13 +7,17 @@ use latticeql::cluster::Codecs;
 use latticeql::datafusion::arrow::array::RecordBatch;
 use latticeql::datafusion::prelude::{SessionConfig, SessionContext};
 use object_store::ObjectStoreExt;
+use proptest::prelude::*;
 use proptest::test_runner::TestRunner;
 
 use super::{Cluster, PARTITIONS};
 use crate::aggregate_properties::{self as aggregates, aggregate};
 use crate::ensemble::{SMALL, spelled};
 use crate::support::{Lab, assert_has, assert_same_rows, block_on, for_cases, seeded};
-use crate::{analysis, join_properties, joins, scan_properties, sql_files, zarr_properties};
+use crate::{
+    analysis, join_properties, joins, scan_properties, sql_files, window_properties,
+    zarr_properties,
+};
 
 #[tokio::test]
 async fn the_sql_files_pass() {
@@ -93,10 +97,17 @@ fn random_aggregates_give_what_plain_datafusion_gives() {
 }
 
 #[test]
-fn random_joins_give_what_one_machine_gives() {
+fn random_steps_of_the_algebra_give_what_one_machine_gives() {
     let cluster = Cluster::start();
-    let cases = (zarr_properties::setup(), join_properties::join(&join_properties::STORE_SIDES));
-    for_cases(40, 0.8, cases, async |(setup, sql)| {
+    let by_values = aggregate(&aggregates::VALUE_KEYS, &aggregates::STORE_ARGUMENTS)
+        .prop_map(|sql| sql.replace("TABLE", "z").replace("FILTER_HERE", ""));
+    let query = prop_oneof![
+        2 => join_properties::join(&join_properties::STORE_SIDES),
+        1 => window_properties::query(),
+        1 => aggregates::other_aggregate(),
+        1 => by_values,
+    ];
+    for_cases(100, 0.7, (zarr_properties::setup(), query), async |(setup, sql)| {
         let (lab, _) = setup.open().await;
         let local = lab.batches(&sql).await.unwrap();
         cluster.connect(&lab).await;

@@ -54,9 +54,11 @@ impl Pipeline {
     fn undo(&self, step: &Step, bytes: Bytes) -> Result<Bytes, String> {
         match step {
             Step::Decompress(compression, settings) => {
-                compress(compression, settings, &bytes, self.width.unwrap_or(1))
-                    .map(Bytes::from)
-                    .map_err(|error| error.to_string())
+                let mut packed = compress(compression, settings, &bytes, self.width.unwrap_or(1))
+                    .map_err(|error| error.to_string())?;
+                // It has room for the worst case, which a store in memory would keep.
+                packed.shrink_to_fit();
+                Ok(packed.into())
             }
             Step::Checksum(checksum) => Ok(checksum.encode(&bytes)),
             Step::Shuffle(codec) => {

@@ -17,8 +17,18 @@ use crate::query::rules::rewrite::casts::{constant, explicit, written};
 use crate::query::rules::rewrite::{Operand, Scope, has_offsets, renamed_as, results};
 
 /// Aggregates and window functions that give one of their argument's values.
-const PICKERS: [&str; 8] =
-    ["min", "max", "first_value", "last_value", "nth_value", "any_value", "lag", "lead"];
+const PICKERS: [&str; 10] = [
+    "min",
+    "max",
+    "first_value",
+    "last_value",
+    "nth_value",
+    "any_value",
+    "lag",
+    "lead",
+    "arg_min",
+    "arg_max",
+];
 
 pub(super) fn replace(expr: &Expr, scope: &Scope) -> Result<Option<Expr>> {
     let schema = &scope.schema;

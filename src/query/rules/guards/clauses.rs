@@ -2,8 +2,6 @@
 //!
 //! Sampling is done here. The others are refused.
 
-use std::ops::ControlFlow;
-
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
 use datafusion::functions::math::expr_fn::random;
@@ -11,10 +9,7 @@ use datafusion::logical_expr::planner::{
     PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
 };
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, lit};
-use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, Expr, GroupByExpr, Query, Select, SelectItem, TableFactor, TableSample,
-    TableSampleKind, TableSampleUnit, VisitorMut,
-};
+use datafusion::sql::sqlparser::ast::{TableFactor, TableSample, TableSampleKind, TableSampleUnit};
 
 use crate::query::rules::ours::Reach;
 use crate::query::rules::rewrite::casts::constant;
@@ -103,50 +98,4 @@ fn sampled(
         }
         _ => usage(),
     }
-}
-
-/// Stops, with advice, at a clause that no hook of a session gets to see.
-pub(crate) struct IgnoredClauses;
-
-impl VisitorMut for IgnoredClauses {
-    type Break = &'static str;
-
-    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<&'static str> {
-        first([(query.settings.is_some(), "SETTINGS is not supported; write SET")])
-    }
-
-    /// The parser takes all that follows `IS DISTINCT FROM` for its operand.
-    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<&'static str> {
-        let swallows = matches!(expr, Expr::IsDistinctFrom(_, operand) | Expr::IsNotDistinctFrom(_, operand)
-            if matches!(**operand, Expr::BinaryOp { op: BinaryOperator::And | BinaryOperator::Or, .. }));
-        first([(swallows, "before AND or OR, write (a IS DISTINCT FROM b) in brackets")])
-    }
-
-    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<&'static str> {
-        let (GroupByExpr::All(modifiers) | GroupByExpr::Expressions(_, modifiers)) =
-            &select.group_by;
-        let picks_by_pattern = |item: &SelectItem| match item {
-            SelectItem::Wildcard(star) | SelectItem::QualifiedWildcard(_, star) => {
-                star.opt_ilike.is_some()
-            }
-            _ => false,
-        };
-        first([
-            (select.prewhere.is_some(), "PREWHERE is not supported; write WHERE"),
-            (!select.connect_by.is_empty(), "CONNECT BY is not supported; write WITH RECURSIVE"),
-            (
-                !modifiers.is_empty(),
-                "this form of GROUP BY is not supported; write GROUP BY ROLLUP (..)",
-            ),
-            (
-                select.projection.iter().any(picks_by_pattern),
-                "* ILIKE is not supported; name the columns",
-            ),
-        ])
-    }
-}
-
-fn first<const N: usize>(clauses: [(bool, &'static str); N]) -> ControlFlow<&'static str> {
-    let found = clauses.into_iter().find(|(is_there, _)| *is_there);
-    found.map_or(ControlFlow::Continue(()), |(_, advice)| ControlFlow::Break(advice))
 }

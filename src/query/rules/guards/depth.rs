@@ -40,7 +40,7 @@ impl Level {
     }
 }
 
-pub(crate) fn check_depth(sql: &str) -> Result<()> {
+pub(super) fn check_depth(sql: &str) -> Result<()> {
     if sql.len() <= MAX_DEPTH {
         return Ok(());
     }

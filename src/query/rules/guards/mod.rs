@@ -2,6 +2,7 @@
 //!
 //! After an upgrade of DataFusion, take a guard out: if `tests/sql/guards.slt` still passes, it can go.
 
+mod base_windows;
 mod changed_files;
 mod clauses;
 mod depth;
@@ -15,9 +16,12 @@ mod metadata;
 mod null_in_list;
 mod opaque;
 mod order_keys;
+mod precise;
 mod projections;
 mod scans;
+mod syntax;
 mod try_cast;
+mod window_keys;
 mod zeros;
 
 use std::sync::Arc;
@@ -28,12 +32,12 @@ use datafusion::logical_expr::{LogicalPlan, ScalarUDF};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 
-pub(crate) use self::clauses::IgnoredClauses;
 pub(crate) use self::clauses::TableClauses;
-pub(crate) use self::depth::check_depth;
 pub(crate) use self::expansion::stop_doubling;
 pub(crate) use self::extremes::Extreme;
 pub(crate) use self::intervals::{Intervals, order_by_durations};
+pub(crate) use self::precise::Precise;
+pub(crate) use self::syntax::{parse, visit};
 use super::rewrite;
 
 /// On an analysed plan, while its expressions still have the names that other nodes know.
@@ -66,7 +70,9 @@ pub(crate) fn before_projections(plan: LogicalPlan) -> Result<Transformed<Logica
 pub(crate) fn after_optimizing(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let guard = |plan| {
         extremes::use_total_order(plan)?
+            .transform_data(precise::substitute)?
             .transform_data(order_keys::drop_repeats)?
+            .transform_data(window_keys::unalias)?
             .transform_data(lost_limits::restate)?
             .transform_data(metadata::pin_inputs)
     };

@@ -1,0 +1,73 @@
+//! The answers to many calls of a prepared statement, in their order. Lookups are read ahead on all cores.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+
+use super::failure::{Failure, Outcome};
+use super::params::{Call, is_stdin};
+use crate::Prepared;
+use crate::grid::spawned;
+
+/// A task takes this many calls, and reads them until their rows fill [`BLOCK_BYTES`].
+const BLOCK_CALLS: usize = 32;
+const BLOCK_BYTES: usize = 1 << 20;
+const MAX_TASKS: usize = 8;
+
+/// A call, and its rows if they have been read.
+type Ahead = (Outcome<Call>, Option<RecordBatch>);
+
+/// `path` is the file of the calls.
+pub(super) fn answers<'a>(
+    prepared: &'a Arc<Prepared>,
+    calls: impl Iterator<Item = Outcome<Call>> + 'a,
+    path: &'a Path,
+) -> impl Stream<Item = Outcome<(Call, SendableRecordBatchStream)>> + 'a {
+    // A program that feeds the lines may wait for each answer before it sends the next.
+    let calls = match prepared.is_window() && !is_stdin(path) {
+        true => read_ahead(prepared, calls).left_stream(),
+        false => stream::iter(calls.map(|call| Ok((call, None)))).right_stream(),
+    };
+    calls.and_then(move |(call, rows)| async move {
+        let call = call?;
+        let batches: SendableRecordBatchStream = match rows {
+            Some(rows) => {
+                Box::pin(RecordBatchStreamAdapter::new(rows.schema(), stream::iter([Ok(rows)])))
+            }
+            None => (prepared.execute_stream(&call.values).await)
+                .map_err(|error| call.failure(path, &error))?,
+        };
+        Ok((call, batches))
+    })
+}
+
+fn read_ahead<'a>(
+    prepared: &'a Arc<Prepared>,
+    calls: impl Iterator<Item = Outcome<Call>> + 'a,
+) -> impl Stream<Item = Outcome<Ahead>> + 'a {
+    let tasks = (2 * prepared.partitions()).min(MAX_TASKS);
+    let start = move |block| {
+        let prepared = prepared.clone();
+        spawned(async move { Ok(read_block(&prepared, block).await) })
+    };
+    let blocks = stream::iter(calls).chunks(BLOCK_CALLS).map(start).buffered(tasks);
+    blocks.map_err(Failure::from).map_ok(|block| stream::iter(block).map(Ok)).try_flatten()
+}
+
+/// A call that fails is left for its turn, in which it reports the error.
+async fn read_block(prepared: &Prepared, calls: Vec<Outcome<Call>>) -> Vec<Ahead> {
+    let (mut block, mut bytes) = (Vec::with_capacity(calls.len()), 0);
+    for call in calls {
+        let rows = match &call {
+            Ok(call) if bytes < BLOCK_BYTES => prepared.look_up(&call.values).await,
+            _ => None,
+        };
+        bytes += rows.as_ref().map_or(0, RecordBatch::get_array_memory_size);
+        block.push((call, rows));
+    }
+    block
+}

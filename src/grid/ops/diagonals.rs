@@ -1,0 +1,41 @@
+//! Lets a reader of boxes serve a diagonal, one position at a time.
+
+use async_trait::async_trait;
+use datafusion::arrow::array::{ArrayRef, UInt64Array};
+use datafusion::arrow::compute::{concat, take};
+use datafusion::common::Result;
+
+use crate::grid::{Placement, Reader, Selection};
+
+/// The inner reader sees only tiles without ties.
+pub(super) struct Diagonals<R>(pub R);
+
+#[async_trait]
+impl<R: Reader> Reader for Diagonals<R> {
+    async fn read(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
+        let is_long = |axis: &usize| tile.is_tied(*axis) && tile.positions(*axis).len() > 1;
+        let Some(free) = (0..tile.rank()).find(is_long).map(|axis| tile.leader(axis)) else {
+            return self.0.read(&tile.untied()).await;
+        };
+        let (mut parts, mut rows, mut done) = (Vec::new(), vec![0; tile.cells()], 0);
+        for positions in tile.positions(free).pieces(1) {
+            let (mut slice, at) = (tile.clone(), positions.span());
+            slice.set(free, positions);
+            parts.push(self.read(&slice).await?);
+            let within = |axis| (if axis == free { at.clone() } else { 0..usize::MAX }, 0);
+            Placement::new(tile, within).for_each(|run| {
+                for (_, target) in run.cells() {
+                    (rows[target], done) = (done, done + 1);
+                }
+            });
+        }
+        let rows = UInt64Array::from(rows);
+        joined(&parts)?.iter().map(|column| Ok(take(column, &rows, None)?)).collect()
+    }
+}
+
+/// Each column of some parts, of which there is at least one.
+pub(super) fn joined(parts: &[Vec<ArrayRef>]) -> Result<Vec<ArrayRef>> {
+    let column = |at: usize| Ok(concat(&Vec::from_iter(parts.iter().map(|own| own[at].as_ref())))?);
+    (0..parts[0].len()).map(column).collect()
+}

@@ -1,0 +1,74 @@
+//! A statistic over a frame that moves along one axis. The result has its input's axes, and one variable.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::Result;
+
+use super::diagonals::Diagonals;
+use super::{Frames, cursors};
+use crate::grid::expression::CellExpr;
+use crate::grid::reduce::Statistic;
+use crate::grid::reduce::sliding::bytes_per_lane;
+use crate::grid::{Grid, Layout, Mask, Reader, Request, Selection, Source};
+
+#[derive(Debug)]
+pub(crate) struct Rolling {
+    pub input: Arc<Grid>,
+    pub axis: usize,
+    pub frames: Frames,
+    pub statistic: Statistic,
+    pub argument: CellExpr,
+    /// The cells that it leaves out count as NULL.
+    pub mask: Mask,
+    pub data_type: DataType,
+}
+
+impl Rolling {
+    /// The input's.
+    pub(super) fn variables(&self) -> Vec<usize> {
+        self.input.variables(self.argument.columns().iter().chain(self.mask.columns()).copied())
+    }
+
+    /// The lanes that one core has begun and not ended, when it takes tiles in order.
+    pub(super) fn open_lanes(&self, cells: &Selection) -> usize {
+        let cuts = self.input.layout(&self.variables()).cuts;
+        let before = (0..self.axis).map(|axis| cuts[axis].longest().min(cells.extent(axis)));
+        before.product::<usize>() * cells.cells_from(self.axis + 1)
+    }
+
+    /// What one core holds between tiles.
+    pub fn bytes(&self) -> usize {
+        let lanes = self.open_lanes(&self.input.select_all());
+        lanes.saturating_mul(bytes_per_lane(self.statistic, self.frames.kept()))
+    }
+}
+
+impl Source for Rolling {
+    fn name(&self) -> String {
+        format!(
+            "frames along {} of ({})",
+            self.input.axes()[self.axis].name,
+            self.input.source().name()
+        )
+    }
+
+    /// A cell is held as it was read, as a total that enters, and as one that is noted.
+    fn layout(&self, _: &[usize]) -> Layout {
+        let stored = self.input.layout(&self.variables());
+        Layout { cell_bytes: stored.cell_bytes + bytes_per_lane(self.statistic, 0) * 2, ..stored }
+    }
+
+    fn is_derived(&self) -> bool {
+        true
+    }
+
+    fn effort(&self) -> usize {
+        self.input.source().effort()
+    }
+
+    fn reader(self: Arc<Self>, request: Request) -> Result<Arc<dyn Reader>> {
+        let request = Request { selection: request.selection.untied(), ..request };
+        Ok(Arc::new(Diagonals(cursors::reader(self, request)?)))
+    }
+}

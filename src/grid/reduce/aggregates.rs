@@ -1,0 +1,188 @@
+//! The aggregate calls of one step, on the cells of a grid, whatever makes their groups.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, BooleanArray, Int64Array};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::execution_props::ExecutionProps;
+
+use super::{GroupMap, Method, Outcome, Reducer};
+use crate::grid::expression::CellExpr;
+use crate::grid::{Block, Grid, Mask};
+
+#[derive(Debug)]
+pub(crate) struct Aggregates {
+    pub grid: Arc<Grid>,
+    pub mask: Mask,
+    inputs: Vec<Input>,
+    outputs: Vec<Output>,
+}
+
+/// Arguments and a `FILTER`. Calls with the same ones share them.
+#[derive(Debug)]
+struct Input {
+    written: (Vec<Expr>, Option<Expr>),
+    arguments: Vec<CellExpr>,
+    filter: Mask,
+}
+
+#[derive(Debug)]
+enum Output {
+    /// The number of cells, which needs none of them read.
+    Cells,
+    Reduced {
+        input: usize,
+        method: Method,
+        data_type: DataType,
+    },
+}
+
+/// Some outputs that one reducer makes.
+#[derive(Clone, Debug)]
+pub(crate) struct Job {
+    input: usize,
+    pub method: Method,
+    outputs: Vec<usize>,
+}
+
+impl Aggregates {
+    pub fn new(grid: Arc<Grid>, mask: Mask) -> Self {
+        Self { grid, mask, inputs: Vec::new(), outputs: Vec::new() }
+    }
+
+    /// Gives the output's number, as [`Self::add`] does.
+    pub fn add_cell_count(&mut self) -> usize {
+        self.outputs.push(Output::Cells);
+        self.outputs.len() - 1
+    }
+
+    /// There is at least one argument.
+    pub fn add(
+        &mut self,
+        method: Method,
+        written: (Vec<Expr>, Option<Expr>),
+        data_type: &DataType,
+        props: &ExecutionProps,
+    ) -> Result<usize> {
+        let known = self.inputs.iter().position(|input| input.written == written);
+        if known.is_none() {
+            let arguments = written.0.iter().map(|own| CellExpr::for_cells(&self.grid, own, props));
+            self.inputs.push(Input {
+                arguments: arguments.collect::<Result<_>>()?,
+                filter: Mask::new(&self.grid, &written.1, props)?,
+                written,
+            });
+        }
+        let input = known.unwrap_or(self.inputs.len() - 1);
+        self.outputs.push(Output::Reduced { input, method, data_type: data_type.clone() });
+        Ok(self.outputs.len() - 1)
+    }
+
+    /// What it takes to make some outputs, sorted by input.
+    pub fn jobs(&self, outputs: &[usize]) -> Vec<Job> {
+        let mut jobs = Vec::<Job>::new();
+        for &output in outputs {
+            let Output::Reduced { input, method, .. } = &self.outputs[output] else { continue };
+            match jobs.iter_mut().position(|job| job.input == *input && job.method.absorb(method)) {
+                Some(job) => jobs[job].outputs.push(output),
+                None => {
+                    jobs.push(Job { input: *input, method: method.clone(), outputs: vec![output] })
+                }
+            }
+        }
+        jobs.sort_by_key(|job| job.input);
+        jobs
+    }
+
+    /// The grid's columns that some jobs read.
+    pub fn columns<'a>(&'a self, jobs: &'a [Job]) -> impl Iterator<Item = usize> + 'a {
+        let of_input = |own: &'a Input| {
+            own.filter.columns().chain(own.arguments.iter().flat_map(CellExpr::columns))
+        };
+        jobs.iter()
+            .flat_map(move |job| of_input(&self.inputs[job.input]))
+            .chain(self.mask.columns())
+            .copied()
+    }
+
+    fn type_of(&self, job: &Job) -> &DataType {
+        self.inputs[job.input].arguments[0].data_type()
+    }
+
+    /// The states of a group with so many cells.
+    pub fn state_bytes(&self, jobs: &[Job], cells: usize) -> usize {
+        jobs.iter().map(|job| job.method.bytes(self.type_of(job), cells)).sum::<usize>().max(8)
+    }
+
+    /// For one of some `parts` that share the cells of groups of these sizes.
+    pub fn start(
+        &self,
+        jobs: &[Job],
+        sizes: &Arc<[usize]>,
+        parts: usize,
+    ) -> Result<Vec<Box<dyn Reducer>>> {
+        jobs.iter().map(|job| job.method.start(self.type_of(job), sizes, parts)).collect()
+    }
+
+    /// Adds those of some cells that have `passed` the mask.
+    pub fn update(
+        &self,
+        (jobs, reducers): (&[Job], &mut [Box<dyn Reducer>]),
+        (block, cells): (&Block, Range<usize>),
+        passed: Option<&BooleanArray>,
+        map: &GroupMap,
+    ) -> Result<()> {
+        let mut reducers = reducers.iter_mut();
+        for sharing in jobs.chunk_by(|a, b| a.input == b.input) {
+            let Input { arguments, filter, .. } = &self.inputs[sharing[0].input];
+            let mask = filter.apply(block, cells.clone(), passed.cloned())?;
+            let values =
+                arguments.iter().map(|own| own.where_passing(block, cells.clone(), mask.as_ref()));
+            let values = values.collect::<Result<Vec<_>>>()?;
+            for reducer in reducers.by_ref().take(sharing.len()) {
+                reducer.update(map, &values, mask.as_ref().map(BooleanArray::values))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds the outputs that are done to `done`, and gives the jobs that need another pass.
+    pub fn finish(
+        jobs: Vec<Job>,
+        reducers: Vec<Box<dyn Reducer>>,
+        sizes: &[usize],
+        done: &mut Vec<(usize, ArrayRef)>,
+    ) -> Result<Vec<Job>> {
+        let mut open = Vec::new();
+        for (job, reducer) in jobs.into_iter().zip(reducers) {
+            match reducer.finish(sizes)? {
+                Outcome::Done(columns) => done.extend(job.outputs.into_iter().zip(columns)),
+                Outcome::Again(method) => open.push(Job { method, ..job }),
+            }
+        }
+        Ok(open)
+    }
+
+    /// An output in its own type, once all jobs are done.
+    pub fn column(
+        &self,
+        output: usize,
+        done: &[(usize, ArrayRef)],
+        sizes: &[usize],
+    ) -> Result<ArrayRef> {
+        let Output::Reduced { data_type, .. } = &self.outputs[output] else {
+            return Ok(Arc::new(Int64Array::from_iter_values(
+                sizes.iter().map(|size| *size as i64),
+            )));
+        };
+        let found = done.iter().find(|(own, _)| *own == output);
+        Ok(cast(
+            &found.ok_or_else(|| internal_datafusion_err!("an output is missing"))?.1,
+            data_type,
+        )?)
+    }
+}

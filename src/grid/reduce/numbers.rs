@@ -1,0 +1,136 @@
+//! How the kernels see a column: as floats or as integers, and as keys that sort like its values.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, Float64Array, Int64Array, UInt64Array};
+use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{
+    ArrowNativeType, DataType, Float32Type, Float64Type, Int64Type, UInt64Type,
+};
+use datafusion::common::Result;
+
+/// A *key* is an integer of the same order, in which NaN lies beyond infinity, as it does in DataFusion's sorts.
+pub(super) trait Float: ArrowNativeType + Into<f64> {
+    type Key: Copy + Debug + Ord + Into<i64> + Send + Sync;
+    const KEY_BITS: u32;
+
+    /// Those of an array of this type.
+    fn values(array: &ArrayRef) -> &[Self];
+    fn key(self) -> Self::Key;
+    fn of_key(key: i64) -> f64;
+}
+
+impl Float for f32 {
+    type Key = i32;
+    const KEY_BITS: u32 = 32;
+
+    fn values(array: &ArrayRef) -> &[Self] {
+        array.as_primitive::<Float32Type>().values()
+    }
+
+    #[inline(always)]
+    fn key(self) -> i32 {
+        let bits = self.to_bits().cast_signed();
+        bits ^ ((bits >> 31).cast_unsigned() >> 1).cast_signed()
+    }
+
+    fn of_key(key: i64) -> f64 {
+        Self::from_bits(Self::from_bits(key as u32).key().cast_unsigned()).into()
+    }
+}
+
+impl Float for f64 {
+    type Key = i64;
+    const KEY_BITS: u32 = 64;
+
+    fn values(array: &ArrayRef) -> &[Self] {
+        array.as_primitive::<Float64Type>().values()
+    }
+
+    #[inline(always)]
+    fn key(self) -> i64 {
+        let bits = self.to_bits().cast_signed();
+        bits ^ ((bits >> 63).cast_unsigned() >> 1).cast_signed()
+    }
+
+    fn of_key(key: i64) -> f64 {
+        Self::from_bits(Self::from_bits(key.cast_unsigned()).key().cast_unsigned())
+    }
+}
+
+/// `lift` of each of some floats, as a `f64`.
+pub(super) fn map_floats<T>(values: &ArrayRef, lift: impl Fn(f64) -> T) -> Vec<T> {
+    match values.data_type() {
+        DataType::Float32 => f32::values(values).iter().map(|own| lift((*own).into())).collect(),
+        _ => f64::values(values).iter().map(|own| lift(*own)).collect(),
+    }
+}
+
+/// How values are held while they are reduced.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Class {
+    Float,
+    Signed,
+    Unsigned,
+}
+
+impl Class {
+    pub fn of(data_type: &DataType) -> Option<Self> {
+        match data_type {
+            DataType::Float32 | DataType::Float64 => Some(Self::Float),
+            DataType::UInt64 => Some(Self::Unsigned),
+            DataType::Timestamp(..) | DataType::Duration(_) => Some(Self::Signed),
+            _ => data_type.is_integer().then_some(Self::Signed),
+        }
+    }
+
+    /// Each value in the class's own type of 64 bits.
+    pub fn bits(self, values: &ArrayRef) -> Result<ScalarBuffer<i64>> {
+        let buffer = match self {
+            Self::Float => cast(values, &DataType::Float64)?
+                .as_primitive::<Float64Type>()
+                .values()
+                .inner()
+                .clone(),
+            Self::Signed => {
+                cast(values, &DataType::Int64)?.as_primitive::<Int64Type>().values().inner().clone()
+            }
+            Self::Unsigned => values.as_primitive::<UInt64Type>().values().inner().clone(),
+        };
+        Ok(buffer.into())
+    }
+
+    pub fn array(self, bits: ScalarBuffer<i64>, nulls: Option<NullBuffer>) -> ArrayRef {
+        match self {
+            Self::Float => Arc::new(Float64Array::new(bits.into_inner().into(), nulls)),
+            Self::Signed => Arc::new(Int64Array::new(bits, nulls)),
+            Self::Unsigned => Arc::new(UInt64Array::new(bits.into_inner().into(), nulls)),
+        }
+    }
+
+    /// Between a value's bits and its key, in either direction.
+    pub fn key(self) -> impl Fn(i64) -> i64 + Copy {
+        let float_mask = if self == Self::Float { i64::MAX } else { 0 };
+        let sign = if self == Self::Unsigned { i64::MIN } else { 0 };
+        move |bits| bits ^ ((bits >> 63) & float_mask) ^ sign
+    }
+}
+
+/// The cells that a mask leaves out, or at which any of some columns is NULL.
+pub(super) fn left_out(columns: &[ArrayRef], mask: Option<&BooleanBuffer>) -> Option<NullBuffer> {
+    let union = |all: Option<NullBuffer>, own: &ArrayRef| {
+        NullBuffer::union(all.as_ref(), own.logical_nulls().as_ref())
+    };
+    columns
+        .iter()
+        .fold(mask.cloned().map(NullBuffer::new), union)
+        .filter(|own| own.null_count() > 0)
+}
+
+/// `None` if all of `len` values are.
+pub(super) fn valid_where(len: usize, is_valid: impl FnMut(usize) -> bool) -> Option<NullBuffer> {
+    Some(NullBuffer::new(BooleanBuffer::collect_bool(len, is_valid)))
+        .filter(|own| own.null_count() > 0)
+}

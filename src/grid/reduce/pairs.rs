@@ -1,0 +1,256 @@
+//! Correlation, covariance and regression, from the moments of pairs of values.
+//!
+//! As for a variance, each value is taken less its group's first, so that nothing cancels.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, Float64Array};
+use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::util::bit_iterator::BitSliceIterator;
+use datafusion::common::Result;
+use multiversion::multiversion;
+
+use super::kernels::{GroupMap, LANES, across};
+use super::method::{Outcome, Reducer, downcast};
+use super::numbers::{Float, left_out};
+
+/// A function of the arguments `(y, x)`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Paired {
+    Correlation,
+    Covariance { of_sample: bool },
+    Slope,
+    Intercept,
+    RSquared,
+    Count,
+    MeanX,
+    MeanY,
+    SquaresX,
+    SquaresY,
+    Products,
+}
+
+pub(super) struct Pairs {
+    wanted: Vec<Paired>,
+    count: Vec<f64>,
+    /// Of `x` and `y`.
+    shifts: [Vec<f64>; 2],
+    /// Of `x`, `y`, `x^2`, `y^2` and `x y`.
+    sums: [Vec<f64>; 5],
+}
+
+#[inline(always)]
+fn terms(x: f64, y: f64) -> [f64; 5] {
+    [x, y, x * x, y * y, x * y]
+}
+
+#[multiversion(targets("x86_64+avx512f+avx512vl+avx512dq+avx512bw", "x86_64+avx2"))]
+fn accumulate<X: Float, Y: Float>(
+    pairs: &mut Pairs,
+    map: &GroupMap,
+    x: &[X],
+    y: &[Y],
+    nulls: Option<&NullBuffer>,
+) {
+    for (row, &group) in map.groups.iter().enumerate() {
+        let start = row * map.len;
+        let Some(nulls) = nulls else {
+            pairs.add(map, group, 0..map.len, &x[start..], &y[start..]);
+            continue;
+        };
+        for (first, end) in BitSliceIterator::new(nulls.validity(), nulls.offset() + start, map.len)
+        {
+            pairs.add(map, group, first..end, &x[start..], &y[start..]);
+        }
+    }
+}
+
+impl Pairs {
+    pub fn new(wanted: &[Paired], groups: usize) -> Self {
+        let zeros = |_| vec![0.0; groups];
+        Self {
+            wanted: wanted.to_vec(),
+            count: zeros(0),
+            shifts: std::array::from_fn(zeros),
+            sums: std::array::from_fn(zeros),
+        }
+    }
+
+    /// Some cells of a row that begins in `group`.
+    #[inline(always)]
+    fn add<X: Float, Y: Float>(
+        &mut self,
+        map: &GroupMap,
+        group: usize,
+        cells: Range<usize>,
+        x: &[X],
+        y: &[Y],
+    ) {
+        let (x, y) = (&x[cells.clone()], &y[cells.clone()]);
+        if map.spread { self.spread(group + cells.start, x, y) } else { self.fold(group, x, y) }
+    }
+
+    #[inline(always)]
+    fn fold<X: Float, Y: Float>(&mut self, group: usize, x: &[X], y: &[Y]) {
+        if self.count[group] == 0.0 {
+            (self.shifts[0][group], self.shifts[1][group]) = (shift_for(x[0]), shift_for(y[0]));
+        }
+        let (x0, y0) = (self.shifts[0][group], self.shifts[1][group]);
+        let ((xs, x_rest), (ys, y_rest)) = (x.as_chunks::<LANES>(), y.as_chunks::<LANES>());
+        let mut totals = [0.0; 5];
+        if !xs.is_empty() {
+            let mut lanes = [[0.0; LANES]; 5];
+            for (x, y) in xs.iter().zip(ys) {
+                for lane in 0..LANES {
+                    let terms = terms(x[lane].into() - x0, y[lane].into() - y0);
+                    lanes.iter_mut().zip(terms).for_each(|(own, term)| own[lane] += term);
+                }
+            }
+            totals = lanes.map(|own| across(own, |a, b| a + b));
+        }
+        for (&x, &y) in x_rest.iter().zip(y_rest) {
+            totals
+                .iter_mut()
+                .zip(terms(x.into() - x0, y.into() - y0))
+                .for_each(|(own, term)| *own += term);
+        }
+        self.sums.iter_mut().zip(totals).for_each(|(own, total)| own[group] += total);
+        self.count[group] += x.len() as f64;
+    }
+
+    /// Two loops, since the compiler vectorises none that writes to all these slices.
+    #[inline(always)]
+    fn spread<X: Float, Y: Float>(&mut self, first: usize, x: &[X], y: &[Y]) {
+        let (len, y) = (x.len(), &y[..x.len()]);
+        let count = &mut self.count[first..][..len];
+        let [x0, y0] = self.shifts.each_mut().map(|own| &mut own[first..][..len]);
+        let [sx, sy, sxx, syy, sxy] = self.sums.each_mut().map(|own| &mut own[first..][..len]);
+        shift_if_first(count, x0, y0, x, y);
+        add_terms(sx, sy, sxx, syy, sxy, (x, x0), (y, y0));
+    }
+
+    fn value(&self, function: Paired, group: usize) -> Option<f64> {
+        let (n, [sx, sy, sxx, syy, sxy]) =
+            (self.count[group], self.sums.each_ref().map(|own| own[group]));
+        let (mean_x, mean_y) = (self.shifts[0][group] + sx / n, self.shifts[1][group] + sy / n);
+        // Unlike `max`, this keeps a NaN.
+        let positive = |squares: f64| if squares < 0.0 { 0.0 } else { squares };
+        let (xx, yy, xy) =
+            (positive(sxx - sx * (sx / n)), positive(syy - sy * (sy / n)), sxy - sx * (sy / n));
+        let has_slope = n > 1.0 && xx != 0.0;
+        match function {
+            Paired::Count => Some(n),
+            _ if n == 0.0 => None,
+            // DataFusion's rule.
+            Paired::Correlation if mean_x.is_nan() != mean_y.is_nan() => None,
+            Paired::Correlation if mean_x.is_nan() => Some(f64::NAN),
+            Paired::Correlation => (has_slope && yy != 0.0).then(|| xy / xx.sqrt() / yy.sqrt()),
+            Paired::Covariance { of_sample } => {
+                Some(n - f64::from(of_sample)).filter(|n| *n > 0.0).map(|n| xy / n)
+            }
+            Paired::Slope => has_slope.then(|| xy / xx),
+            Paired::Intercept => has_slope.then(|| mean_y - xy / xx * mean_x),
+            Paired::RSquared => (has_slope && yy != 0.0).then(|| xy / xx * (xy / yy)),
+            Paired::MeanX => Some(mean_x),
+            Paired::MeanY => Some(mean_y),
+            Paired::SquaresX => Some(xx),
+            Paired::SquaresY => Some(yy),
+            Paired::Products => Some(xy),
+        }
+    }
+}
+
+/// A value that is not finite would spoil the mean as a shift.
+#[inline(always)]
+fn shift_for(value: impl Into<f64>) -> f64 {
+    let value = value.into();
+    if value.is_finite() { value } else { 0.0 }
+}
+
+#[inline(always)]
+fn shift_if_first<X: Float, Y: Float>(
+    count: &mut [f64],
+    x0: &mut [f64],
+    y0: &mut [f64],
+    x: &[X],
+    y: &[Y],
+) {
+    for at in 0..count.len() {
+        x0[at] = if count[at] == 0.0 { shift_for(x[at]) } else { x0[at] };
+        y0[at] = if count[at] == 0.0 { shift_for(y[at]) } else { y0[at] };
+        count[at] += 1.0;
+    }
+}
+
+/// As arguments, the sums are known not to overlap.
+#[inline(always)]
+fn add_terms<X: Float, Y: Float>(
+    sx: &mut [f64],
+    sy: &mut [f64],
+    sxx: &mut [f64],
+    syy: &mut [f64],
+    sxy: &mut [f64],
+    (x, x0): (&[X], &[f64]),
+    (y, y0): (&[Y], &[f64]),
+) {
+    for at in 0..sx.len() {
+        let [a, b, aa, bb, ab] = terms(x[at].into() - x0[at], y[at].into() - y0[at]);
+        sx[at] += a;
+        sy[at] += b;
+        sxx[at] += aa;
+        syy[at] += bb;
+        sxy[at] += ab;
+    }
+}
+
+impl Reducer for Pairs {
+    fn update(
+        &mut self,
+        map: &GroupMap,
+        arguments: &[ArrayRef],
+        mask: Option<&BooleanBuffer>,
+    ) -> Result<()> {
+        let (y, x, nulls) = (&arguments[0], &arguments[1], left_out(arguments, mask));
+        let nulls = nulls.as_ref();
+        match [x, y].map(|own| *own.data_type() == DataType::Float32) {
+            [true, true] => accumulate(self, map, f32::values(x), f32::values(y), nulls),
+            [true, false] => accumulate(self, map, f32::values(x), f64::values(y), nulls),
+            [false, true] => accumulate(self, map, f64::values(x), f32::values(y), nulls),
+            [false, false] => accumulate(self, map, f64::values(x), f64::values(y), nulls),
+        }
+        Ok(())
+    }
+
+    fn merge(&mut self, other: Box<dyn Reducer>) -> Result<()> {
+        let other = downcast::<Self>(other)?;
+        for group in (0..self.count.len()).filter(|&group| other.count[group] > 0.0) {
+            if self.count[group] == 0.0 {
+                (0..2).for_each(|at| self.shifts[at][group] = other.shifts[at][group]);
+            }
+            let [dx, dy] = [0, 1].map(|at| other.shifts[at][group] - self.shifts[at][group]);
+            let (n, [sx, sy, sxx, syy, sxy]) =
+                (other.count[group], other.sums.each_ref().map(|own| own[group]));
+            let moved = [
+                sx + n * dx,
+                sy + n * dy,
+                sxx + dx * (2.0 * sx + n * dx),
+                syy + dy * (2.0 * sy + n * dy),
+                sxy + dx * sy + dy * (sx + n * dx),
+            ];
+            self.sums.iter_mut().zip(moved).for_each(|(own, sum)| own[group] += sum);
+            self.count[group] += n;
+        }
+        Ok(())
+    }
+
+    fn finish(self: Box<Self>, sizes: &[usize]) -> Result<Outcome> {
+        let column = |function: &Paired| {
+            Arc::new(Float64Array::from_iter(
+                (0..sizes.len()).map(|group| self.value(*function, group)),
+            )) as ArrayRef
+        };
+        Ok(Outcome::Done(self.wanted.iter().map(column).collect()))
+    }
+}

@@ -1,0 +1,269 @@
+//! Statistics of a frame that slides along an axis, for many *lanes* at once.
+//!
+//! Nothing is ever subtracted: the frame is a queue made of two stacks, each of which only adds. So a sum
+//! is as accurate at the millionth step as at the first, and forgets a NaN that has left the frame.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, Float64Array, Int64Array};
+use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::Result;
+
+use super::Statistic;
+use super::numbers::{Class, left_out, map_floats, valid_where};
+use super::queue::{Queue, Spread, Total};
+
+/// A box of cells in C order: `outer` times `steps` along the axis times `inner`.
+#[derive(Clone, Copy)]
+pub(crate) struct Shape {
+    pub outer: usize,
+    pub steps: usize,
+    pub inner: usize,
+}
+
+impl Shape {
+    /// The cells with `outer` and `steps` exchanged.
+    fn transpose<T: Copy>(self, cells: Vec<T>) -> Vec<T> {
+        if self.outer == 1 || self.steps == 1 {
+            return cells;
+        }
+        let mut turned = Vec::with_capacity(cells.len());
+        for step in 0..self.steps {
+            let rows = cells[step * self.inner..].chunks(self.steps * self.inner);
+            match self.inner {
+                1 => turned.extend(rows.map(|row| row[0])),
+                inner => rows.for_each(|row| turned.extend_from_slice(&row[..inner])),
+            }
+        }
+        turned
+    }
+}
+
+pub(crate) trait Slider: Send {
+    /// Takes the values from which steps will enter. Those that `mask` leaves out count as NULL.
+    fn load(&mut self, values: &ArrayRef, mask: Option<&BooleanBuffer>, shape: Shape)
+    -> Result<()>;
+    fn unload(&mut self);
+    /// One of the loaded steps joins the frame.
+    fn enter(&mut self, step: usize);
+    /// The oldest step goes.
+    fn leave(&mut self);
+    fn clear(&mut self);
+    /// Notes the frame's totals, or those of no values.
+    fn note(&mut self, is_empty: bool);
+    /// The statistic of all that has been noted.
+    fn results(&mut self, shape: Shape) -> ArrayRef;
+}
+
+/// With `forgets` unset, no step can leave, and none is kept.
+pub(crate) fn slider(
+    statistic: Statistic,
+    input: &DataType,
+    lanes: usize,
+    forgets: bool,
+) -> Box<dyn Slider> {
+    let class = Class::of(input).unwrap_or(Class::Signed);
+    let setup = Setup { statistic, class, lanes, forgets };
+    match statistic {
+        Statistic::Count => setup.start::<()>(),
+        Statistic::Sum if class != Class::Float => setup.start::<i64>(),
+        Statistic::Sum | Statistic::Mean => setup.start::<f64>(),
+        Statistic::Min | Statistic::Max => setup.start::<Greatest>(),
+        Statistic::Variance { .. } | Statistic::Deviation { .. } => setup.start::<Spread>(),
+    }
+}
+
+/// What a slider holds for each lane, if so many steps are kept.
+pub(crate) fn bytes_per_lane(statistic: Statistic, steps: usize) -> usize {
+    (2 * steps + 1) * (statistic.state_bytes() + 4)
+}
+
+#[derive(Clone, Copy)]
+struct Setup {
+    statistic: Statistic,
+    class: Class,
+    lanes: usize,
+    forgets: bool,
+}
+
+impl Setup {
+    fn start<T: Summary>(self) -> Box<dyn Slider> {
+        Box::new(Sliding::<T> {
+            setup: self,
+            totals: Queue::new(self.lanes, self.forgets),
+            counts: None,
+            loaded: (Vec::new(), None),
+            noted: (Vec::new(), Vec::new()),
+        })
+    }
+
+    /// A minimum is the maximum of keys that are turned round.
+    fn flip(self) -> i64 {
+        -i64::from(self.statistic == Statistic::Min)
+    }
+}
+
+/// A total that values are turned into, and that a statistic is made of.
+trait Summary: Total {
+    fn of(values: &ArrayRef, setup: Setup) -> Result<Vec<Self>>;
+    fn show(totals: Vec<Self>, counts: &[u32], nulls: Option<NullBuffer>, setup: Setup)
+    -> ArrayRef;
+}
+
+impl Summary for () {
+    fn of(values: &ArrayRef, _: Setup) -> Result<Vec<Self>> {
+        Ok(vec![(); values.len()])
+    }
+
+    fn show(_: Vec<Self>, counts: &[u32], _: Option<NullBuffer>, _: Setup) -> ArrayRef {
+        Arc::new(Int64Array::from_iter_values(counts.iter().map(|own| i64::from(*own))))
+    }
+}
+
+impl Summary for i64 {
+    fn of(values: &ArrayRef, setup: Setup) -> Result<Vec<Self>> {
+        Ok(setup.class.bits(values)?.to_vec())
+    }
+
+    fn show(sums: Vec<Self>, _: &[u32], nulls: Option<NullBuffer>, setup: Setup) -> ArrayRef {
+        setup.class.array(sums.into(), nulls)
+    }
+}
+
+impl Summary for f64 {
+    fn of(values: &ArrayRef, _: Setup) -> Result<Vec<Self>> {
+        Ok(map_floats(values, |own| own))
+    }
+
+    fn show(
+        mut sums: Vec<Self>,
+        counts: &[u32],
+        nulls: Option<NullBuffer>,
+        setup: Setup,
+    ) -> ArrayRef {
+        if setup.statistic == Statistic::Mean {
+            sums.iter_mut()
+                .zip(counts)
+                .for_each(|(sum, count)| *sum /= f64::from(count.cast_signed()));
+        }
+        Arc::new(Float64Array::new(sums.into(), nulls))
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Greatest(i64);
+
+impl Total for Greatest {
+    const NONE: Self = Self(i64::MIN);
+
+    #[inline(always)]
+    fn and(self, other: Self) -> Self {
+        Self(self.0.max(other.0))
+    }
+}
+
+impl Summary for Greatest {
+    fn of(values: &ArrayRef, setup: Setup) -> Result<Vec<Self>> {
+        let (key, flip) = (setup.class.key(), setup.flip());
+        Ok(setup.class.bits(values)?.iter().map(|own| Self(key(*own) ^ flip)).collect())
+    }
+
+    fn show(keys: Vec<Self>, _: &[u32], nulls: Option<NullBuffer>, setup: Setup) -> ArrayRef {
+        let (bits, flip) = (setup.class.key(), setup.flip());
+        setup
+            .class
+            .array(Vec::from_iter(keys.into_iter().map(|own| bits(own.0 ^ flip))).into(), nulls)
+    }
+}
+
+impl Summary for Spread {
+    fn of(values: &ArrayRef, _: Setup) -> Result<Vec<Self>> {
+        Ok(map_floats(values, Self::of_one))
+    }
+
+    fn show(totals: Vec<Self>, _: &[u32], nulls: Option<NullBuffer>, setup: Setup) -> ArrayRef {
+        let values =
+            totals.iter().map(|own| setup.statistic.of_squares(own.squares, own.count as usize));
+        Arc::new(Float64Array::new(values.collect(), nulls))
+    }
+}
+
+/// Its vectors have all lanes of one step, and then those of the next.
+struct Sliding<T> {
+    setup: Setup,
+    totals: Queue<T>,
+    /// Of the values that are not NULL. Until one is, that is the frame's length.
+    counts: Option<Queue<u32>>,
+    /// Totals and counts.
+    loaded: (Vec<T>, Option<Vec<u32>>),
+    noted: (Vec<T>, Vec<u32>),
+}
+
+impl<T: Summary> Slider for Sliding<T> {
+    fn load(
+        &mut self,
+        values: &ArrayRef,
+        mask: Option<&BooleanBuffer>,
+        shape: Shape,
+    ) -> Result<()> {
+        let mut totals = T::of(values, self.setup)?;
+        let mut counts = self.counts.as_ref().map(|_| vec![1; totals.len()]);
+        if let Some(nulls) = left_out(std::slice::from_ref(values), mask) {
+            self.counts.get_or_insert_with(|| self.totals.counting());
+            let counts = counts.get_or_insert_with(|| vec![1; totals.len()]);
+            for (start, end) in (!nulls.inner()).set_slices() {
+                totals[start..end].fill(T::NONE);
+                counts[start..end].fill(0);
+            }
+        }
+        self.loaded = (shape.transpose(totals), counts.map(|own| shape.transpose(own)));
+        Ok(())
+    }
+
+    fn unload(&mut self) {
+        self.loaded = (Vec::new(), None);
+    }
+
+    fn enter(&mut self, step: usize) {
+        let cells = step * self.setup.lanes..(step + 1) * self.setup.lanes;
+        self.totals.push(&self.loaded.0[cells.clone()]);
+        self.counts
+            .iter_mut()
+            .zip(&self.loaded.1)
+            .for_each(|(queue, own)| queue.push(&own[cells.clone()]));
+    }
+
+    fn leave(&mut self) {
+        self.totals.pop();
+        self.counts.iter_mut().for_each(Queue::pop);
+    }
+
+    fn clear(&mut self) {
+        self.totals.clear();
+        self.counts.iter_mut().for_each(Queue::clear);
+    }
+
+    fn note(&mut self, is_empty: bool) {
+        let (totals, counts) = &mut self.noted;
+        let len = counts.len() + self.setup.lanes;
+        if !is_empty {
+            self.totals.append_totals(totals);
+            match &self.counts {
+                Some(queue) => queue.append_totals(counts),
+                None => counts.resize(len, self.totals.len() as u32),
+            }
+        }
+        totals.resize(len, T::NONE);
+        counts.resize(len, 0);
+    }
+
+    fn results(&mut self, shape: Shape) -> ArrayRef {
+        let back = Shape { outer: shape.steps, steps: shape.outer, ..shape };
+        let (totals, counts) = std::mem::take(&mut self.noted);
+        let (counts, least) = (back.transpose(counts), self.setup.statistic.least_count() as u32);
+        let has_nulls = counts.iter().fold(false, |any, own| any | (*own < least));
+        let nulls = has_nulls.then(|| valid_where(counts.len(), |cell| counts[cell] >= least));
+        T::show(back.transpose(totals), &counts, nulls.flatten(), self.setup)
+    }
+}

@@ -1,0 +1,83 @@
+//! Gives a slice one more column, from another grid with the same axes.
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::logical_expr::Expr;
+
+use super::Slice;
+use super::arrange::{Arranged, Arrangement};
+use super::sides::{SideAxis, Sides};
+use super::tuples::Tuples;
+use crate::grid::ops::Lookup;
+use crate::grid::{Budget, Grid};
+
+impl Slice {
+    /// The same rows, from a grid that has just the selected cells.
+    pub(super) fn compacted(self) -> Result<Self> {
+        if self.selection == self.grid.select_all() { Ok(self) } else { self.arranged(Vec::new()) }
+    }
+
+    /// The rows of a compacted slice, with the positions of one axis in another order.
+    pub(super) fn reordered(self, axis: usize, order: Vec<u32>) -> Result<Self> {
+        if order.is_sorted() {
+            return Ok(self);
+        }
+        let own = SideAxis { side: 0, axis };
+        let tuples = Tuples { axes: vec![own], len: order.len(), ranks: vec![order] };
+        let arrangement = Arrangement::listed(tuples, own, self.grid.axes()[axis].clone());
+        self.arranged(vec![arrangement])
+    }
+
+    fn arranged(self, arrangements: Vec<Arrangement>) -> Result<Self> {
+        let sides = Sides(vec![self.clone()]);
+        Arranged::new(&sides, arrangements, 0)?.into_slice(&sides, self.columns, self.mask)
+    }
+}
+
+pub(super) struct Beside {
+    sides: Sides,
+    /// Of the other grid, for each axis.
+    lookups: Vec<Lookup>,
+}
+
+impl Beside {
+    /// `cells` are compacted, and `value` is on the other grid's columns.
+    pub fn new(cells: Slice, other: Arc<Grid>, value: Expr) -> Result<Self> {
+        let lookups = vec![Lookup::Same(0); cells.selection.rank()];
+        Ok(Self {
+            sides: Sides::new([cells, Slice { columns: vec![value], ..Slice::whole(other) }])?,
+            lookups,
+        })
+    }
+
+    /// Each position along an axis takes this one of the other grid, and not its own.
+    pub fn look_up(&mut self, axis: usize, ranks: Vec<u32>) {
+        self.lookups[axis] = Lookup::Table { axes: vec![0], ranks };
+    }
+
+    /// Changes the value, given the other grid's position along an axis.
+    pub fn wrap(
+        &mut self,
+        axis: usize,
+        change: impl FnOnce(Expr, Expr) -> Result<Expr>,
+    ) -> Result<()> {
+        let position = self.sides.position(SideAxis { side: 1, axis });
+        let value = &mut self.sides.0[1].columns[0];
+        *value = change(position, value.clone())?;
+        Ok(())
+    }
+
+    pub fn finish(self, budget: Budget) -> Result<Slice> {
+        let Self { sides, lookups } = self;
+        let arrange = |(axis, lookup)| {
+            let [own, other] = [0, 1].map(|side| SideAxis { side, axis });
+            Arrangement::free(&sides, own).followed_by(other, lookup)
+        };
+        let arranged =
+            Arranged::new(&sides, lookups.into_iter().enumerate().map(arrange).collect(), 0)?;
+        arranged.check_room(budget)?;
+        let columns = sides.0.iter().flat_map(|own| own.columns.clone()).collect();
+        arranged.into_slice(&sides, columns, sides.0[0].mask.clone())
+    }
+}

@@ -1,0 +1,158 @@
+//! An aggregate with keys that are values, as partial totals on the grid and their merge on rows.
+//!
+//! If the keys are the same along most of the reduced axes, as a land mask is along time, the partial
+//! totals are those of each position along the keys' own axes. Otherwise each tile is tallied.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::Field;
+use datafusion::common::{Column as ColumnName, Result, UnnestOptions};
+use datafusion::execution::SessionState;
+use datafusion::functions_aggregate::min_max::min_udaf;
+use datafusion::logical_expr::execution_props::ExecutionProps;
+use datafusion::logical_expr::utils::conjunction;
+use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, LogicalPlanBuilder, ident};
+
+use super::aggregate::Step;
+use super::calls::Call;
+use super::filters::axis_of;
+use super::groups::BY_VALUES;
+use super::methods::add_call;
+use super::restated::with_fields_of;
+use super::slice::substitute;
+use super::view::slice_of;
+use super::{Declined, Slice, decline};
+use crate::grid::expression::{CellExpr, columns_of};
+use crate::grid::ops::Tally;
+use crate::grid::reduce::{Aggregates, Statistic};
+use crate::grid::{Axis, Budget, Column, Grid, Labels, Mask, Metadata};
+use crate::query::GridTable;
+use crate::query::rules::partials::Partials;
+use crate::query::session::budget;
+use crate::query::tables::unnamed::{scan, unused_name};
+
+/// Totals for each position pay if each stands for so many cells.
+const LEAST_CELLS_PER_TOTAL: usize = 32;
+
+/// A plan for an aggregate that has declined with [`BY_VALUES`].
+pub(super) async fn plan(aggregate: &Aggregate, state: &SessionState) -> Result<LogicalPlan> {
+    let partials = Partials::of(aggregate).ok_or(BY_VALUES)?;
+    let totals = partials.of_part(aggregate.input.clone())?;
+    let LogicalPlan::Aggregate(of_part) = &totals else { return Err(BY_VALUES.into()) };
+    let (budget, props) = (budget(state), state.execution_props());
+    let cells = slice_of(&aggregate.input, state).await?.with_points_gathered(props)?;
+    if cells.selection.cells() == 0 {
+        return decline("it has no rows");
+    }
+    let rows = match Declined::catch(by_positions(
+        cells.clone(),
+        Step::of(&cells, of_part)?,
+        budget,
+        props,
+    ))? {
+        Ok(rows) => rows,
+        Err(_) => tallied(Step::of(&cells, of_part)?, cells, budget, props)?,
+    };
+    partials.merge(with_fields_of(&Partials::names_for(&totals)?, rows.build()?)?)
+}
+
+fn by_positions(
+    mut cells: Slice,
+    step: Step,
+    budget: Budget,
+    props: &ExecutionProps,
+) -> Result<LogicalPlanBuilder> {
+    let (mut on_axes, mut used) = (Vec::new(), BTreeSet::new());
+    for key in &step.keys {
+        match axis_of(&cells.grid, &cells.selection, key)? {
+            Some(_) => on_axes.push(key.clone()),
+            None => used.extend(columns_of(&cells.grid, key)?),
+        }
+    }
+    // The columns that the other keys are made of are the same throughout each group.
+    let (mut keys, mut shared) = (on_axes, Vec::new());
+    for &column in &used {
+        let field = cells.grid.schema().field(column);
+        match cells.grid.index(column) {
+            Some(_) => keys.push(ident(field.name())),
+            None if Statistic::Min.accepts(field.data_type()) => shared.push(ident(field.name())),
+            None => return Err(BY_VALUES.into()),
+        }
+    }
+    for axis in cells.grid.axes_of(&Vec::from_iter(used)) {
+        let name = unused_name("position", |name| cells.grid.schema().index_of(name).is_ok());
+        cells.grid = Arc::new(cells.grid.with_index(axis, &name, Labels::POSITIONS));
+        keys.push(ident(name));
+    }
+
+    let known = [keys.clone(), shared.clone()].concat();
+    let type_of = |expr| Ok(CellExpr::new(&cells.grid, expr, props)?.data_type().clone());
+    let of_calls = step.fields[step.keys.len()..].iter().map(|own| Ok(own.data_type().clone()));
+    let types = known.iter().map(type_of).chain(of_calls).collect::<Result<Vec<_>>>()?;
+    let fields = types
+        .into_iter()
+        .enumerate()
+        .map(|(at, own)| Field::new(format!("c{at}"), own, true))
+        .collect();
+    let calls =
+        shared.into_iter().map(|own| Call::plain(min_udaf(), own)).chain(step.calls).collect();
+    let (groups, reduction) =
+        Step { keys, calls, fields, metadata: Metadata::new() }.bind(cells, budget, props)?;
+    if reduction.grouping.selection.cells() / reduction.grouping.count() < LEAST_CELLS_PER_TOTAL {
+        return Err(BY_VALUES.into());
+    }
+
+    let column =
+        |expr: &Expr| known.iter().position(|own| own == expr).map(|at| groups.columns[at].clone());
+    let of_column = |own: &ColumnName| Ok(column(&Expr::Column(own.clone())).ok_or(BY_VALUES)?);
+    let keys =
+        step.keys.iter().map(|key| column(key).map_or_else(|| substitute(key, of_column), Ok));
+    let columns = keys.chain(groups.columns[known.len()..].iter().cloned().map(Ok));
+    let columns = columns
+        .zip(&step.fields)
+        .map(|(own, field)| Ok(own?.alias(field.name())))
+        .collect::<Result<Vec<_>>>()?;
+    let mut rows = scan("totals", Arc::new(GridTable::pinned(groups.grid)))?;
+    if let Some(mask) = conjunction(groups.mask) {
+        rows = rows.filter(mask)?;
+    }
+    rows.project(columns)
+}
+
+fn tallied(
+    step: Step,
+    cells: Slice,
+    budget: Budget,
+    props: &ExecutionProps,
+) -> Result<LogicalPlanBuilder> {
+    let (Slice { grid, selection, mask, .. }, (of_keys, of_calls)) =
+        (cells, step.fields.split_at(step.keys.len()));
+    let mut keys = Vec::new();
+    for (key, field) in step.keys.iter().zip(of_keys) {
+        let own = CellExpr::for_cells(&grid, key, props)?;
+        let is_field = key.try_as_col().is_some()
+            && grid.axes_of(own.columns())
+                == grid.axes_of(&Vec::from_iter(0..grid.schema().fields().len()));
+        if is_field && own.data_type().is_floating() {
+            return decline("it groups by a float that is likely to differ in every row");
+        }
+        keys.push((own, field.data_type().clone()));
+    }
+    let mut aggregates = Aggregates::new(grid.clone(), Mask::new(&grid, &mask, props)?);
+    for (call, field) in step.calls.iter().zip(of_calls) {
+        add_call(&mut aggregates, call, field.data_type(), (selection.cells(), budget), props)?;
+    }
+    let tally = Tally::new(aggregates, step.calls.len(), keys, selection, budget);
+    let list = |(at, own): (usize, &Field)| {
+        (Field::new(format!("c{at}"), Tally::list_of(own.data_type()), false), Column::Value(at))
+    };
+    let (axes, columns) = (
+        vec![Axis::new("tile", tally.tiles())],
+        step.fields.iter().enumerate().map(list).collect(),
+    );
+    let lists = Grid::try_new(axes, columns, Metadata::new(), Arc::new(tally))?;
+    let lists = scan("tally", Arc::new(GridTable::pinned(Arc::new(lists))))?;
+    let columns = lists.schema().columns();
+    lists.unnest_columns_with_options(columns, UnnestOptions::new())
+}

@@ -1,0 +1,86 @@
+//! Works around syntax that is parsed and then ignored, and that no hook of a session gets to see.
+
+use std::ops::ControlFlow;
+
+use datafusion::common::{Result, plan_err};
+use datafusion::execution::SessionState;
+use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement};
+use datafusion::sql::sqlparser::ast::{
+    BinaryOperator, Expr, GroupByExpr, Query, Select, SelectItem, VisitMut, VisitorMut,
+};
+
+use super::base_windows::BaseWindows;
+use super::depth::check_depth;
+
+/// The syntax tree of a user's statement.
+pub(crate) fn parse(state: &SessionState, sql: &str) -> Result<Statement> {
+    check_depth(sql)?;
+    let mut statement = state.sql_to_statement(sql, &state.config_options().sql_parser.dialect)?;
+    if let ControlFlow::Break(advice) = visit(&mut statement, &mut IgnoredClauses) {
+        return plan_err!("{advice}");
+    }
+    match visit(&mut statement, &mut BaseWindows::default()) {
+        ControlFlow::Break(cause) => plan_err!("{cause}"),
+        ControlFlow::Continue(()) => Ok(statement),
+    }
+}
+
+pub(crate) fn visit<V: VisitorMut>(
+    statement: &mut Statement,
+    visitor: &mut V,
+) -> ControlFlow<V::Break> {
+    match statement {
+        Statement::Statement(statement) => statement.visit(visitor),
+        Statement::CopyTo(CopyToStatement { source: CopyToSource::Query(query), .. }) => {
+            query.visit(visitor)
+        }
+        Statement::Explain(explain) => visit(&mut explain.statement, visitor),
+        _ => ControlFlow::Continue(()),
+    }
+}
+
+/// Stops with advice.
+struct IgnoredClauses;
+
+impl VisitorMut for IgnoredClauses {
+    type Break = &'static str;
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<&'static str> {
+        first([(query.settings.is_some(), "SETTINGS is not supported; write SET")])
+    }
+
+    /// The parser takes all that follows `IS DISTINCT FROM` for its operand.
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<&'static str> {
+        let swallows = matches!(expr, Expr::IsDistinctFrom(_, operand) | Expr::IsNotDistinctFrom(_, operand)
+            if matches!(**operand, Expr::BinaryOp { op: BinaryOperator::And | BinaryOperator::Or, .. }));
+        first([(swallows, "before AND or OR, write (a IS DISTINCT FROM b) in brackets")])
+    }
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<&'static str> {
+        let (GroupByExpr::All(modifiers) | GroupByExpr::Expressions(_, modifiers)) =
+            &select.group_by;
+        let picks_by_pattern = |item: &SelectItem| match item {
+            SelectItem::Wildcard(star) | SelectItem::QualifiedWildcard(_, star) => {
+                star.opt_ilike.is_some()
+            }
+            _ => false,
+        };
+        first([
+            (select.prewhere.is_some(), "PREWHERE is not supported; write WHERE"),
+            (!select.connect_by.is_empty(), "CONNECT BY is not supported; write WITH RECURSIVE"),
+            (
+                !modifiers.is_empty(),
+                "this form of GROUP BY is not supported; write GROUP BY ROLLUP (..)",
+            ),
+            (
+                select.projection.iter().any(picks_by_pattern),
+                "* ILIKE is not supported; name the columns",
+            ),
+        ])
+    }
+}
+
+fn first<const N: usize>(clauses: [(bool, &'static str); N]) -> ControlFlow<&'static str> {
+    let found = clauses.into_iter().find(|(is_there, _)| *is_there);
+    found.map_or(ControlFlow::Continue(()), |(_, advice)| ControlFlow::Break(advice))
+}
