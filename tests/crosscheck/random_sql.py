@@ -98,8 +98,8 @@ class Statements:
     def aggregate(self):
         function = self.pick("sum", "avg", "min", "max", "count", "stddev", "median")
         value = self.value()
-        value = f"CAST({value} AS DOUBLE)" if function == "median" else value
         others = ["count(*)", f"count(DISTINCT {value})", f"covar_pop({value}, v)"]
+        value = f"CAST({value} AS DOUBLE)" if function == "median" else value
         return self.pick(*[f"{function}({value})"] * 6, *others)
 
     def join(self, depth):

@@ -139,9 +139,10 @@ fn subqueries() {
             "t NOT IN (SELECT x FROM (#))",
         ][..],
     );
-    let inner = prop_oneof![select(&STORE_SIDES[..]).prop_map(str::to_owned), small_table()];
-    let cases = (zarr_properties::setup(), select(&STORE_SIDES[..]), test, inner);
-    for_cases(100, 0.5, cases, async |(setup, side, test, inner)| {
+    let side =
+        || prop_oneof![2 => select(&STORE_SIDES[..]).prop_map(str::to_owned), 1 => small_table()];
+    let cases = (zarr_properties::setup(), side(), test, side());
+    for_cases(150, 0.3, cases, async |(setup, side, test, inner)| {
         let sql = format!(
             "SELECT * FROM ({side}) l WHERE {}",
             test.replace("(#)", &format!("({inner}) r"))

@@ -186,3 +186,13 @@ async fn a_joined_grid_is_exported_with_its_own_axes() {
     lab.rows("SET datafusion.execution.target_partitions = 1").await;
     assert_eq!(lab.rows(column).await, ["0.4 2.0", "0.3 2.0", "0.2 2.0", "0.1 2.0"]);
 }
+
+#[tokio::test]
+async fn a_small_table_meets_only_the_cells_that_pass_its_subquerys_filter() {
+    let lab = lab().await;
+    for (test, ids) in [("IN", "1"), ("NOT IN", "2, 3")] {
+        let times = "SELECT time FROM w WHERE v > 1000";
+        let sql = format!("SELECT id FROM events WHERE time {test} ({times}) ORDER BY id");
+        assert_eq!(lab.rows(&sql).await.join(", "), ids);
+    }
+}

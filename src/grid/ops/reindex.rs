@@ -109,8 +109,10 @@ impl Source for Reindex {
         self.input.source().is_costly()
     }
 
+    /// A cell that is repeated is made once.
     fn effort(&self) -> usize {
-        self.input.source().effort()
+        let cells = self.shape.iter().product::<usize>().max(self.selection.cells()).max(1);
+        self.input.source().effort().saturating_mul(self.selection.cells()).div_ceil(cells)
     }
 
     fn reader(self: Arc<Self>, request: Request) -> Result<Arc<dyn Reader>> {

@@ -121,6 +121,9 @@ impl Joining {
         if self.is_filter() && !self.on_values.is_empty() {
             return Err(ON_VALUES.into());
         }
+        if self.is_filter() && !self.sides.0[OTHER].mask.is_empty() {
+            return decline("a small table's subquery has a filter that selects no positions");
+        }
         let (budget, props) = (budget(state), state.execution_props());
         let matcher = Matcher { sides: &self.sides, props, most: most_tuples(budget) };
         let mut matches = Vec::new();
