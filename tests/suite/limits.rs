@@ -151,3 +151,16 @@ fn a_chain_of_operators_has_a_limit() {
         assert_has(&ran.err, &["5000 operators at most"]);
     }
 }
+
+#[test]
+fn a_median_beside_its_cells_is_charged_once() {
+    let lab = Lab::new();
+    let array = Array::new(&["t", "y"], &[6000, 24], &[500, 8], "<f8");
+    array.write(&lab, "s.zarr/v", |at| (at[0] + at[1]) as f64);
+    for (keys, most) in [("PARTITION BY y", "2999.5"), ("", "3011.0")] {
+        let sql =
+            format!("SELECT max(a) m FROM (SELECT v - median(v) OVER ({keys}) a FROM 's.zarr')");
+        let ran = lab.run(&["-q", "--format", "csv", "--memory-limit", "100M", "-c", &sql]);
+        assert_eq!(ran.out, format!("m\n{most}\n"), "{}", ran.err);
+    }
+}

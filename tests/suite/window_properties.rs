@@ -10,8 +10,9 @@ use crate::zarr_properties;
 /// The label and the position of each axis.
 const AXES: [(&str, &str); 3] = [("t", "t_index"), ("x", "x_index"), ("y", "y")];
 
-const SOURCES: [&str; 7] = [
+const SOURCES: [&str; 8] = [
     "z",
+    "(SELECT * FROM z WHERE c > 0)",
     "z",
     "z",
     "(SELECT * FROM z WHERE t_index <> 1 AND y < 4)",

@@ -34,6 +34,7 @@ pub(super) fn reader(cells: Counterparts, request: Request) -> Result<Arc<dyn Re
         bundles: bundles(&cells.reindex, &request.selection, &tiling),
         kept: Kept::new(is_costly, request.meter.clone()),
         in_flight: wanted.min(fitting).max(1),
+        kept_bytes: cells.reindex.kept_bytes(&request.variables, &layout),
         cells,
         request,
         input,
@@ -61,7 +62,9 @@ struct Blocks {
     /// By their last axes.
     bundles: Vec<Bundle>,
     kept: Kept<usize, Vec<ArrayRef>>,
+    /// Of a cell while it is read, and afterwards.
     cell_bytes: usize,
+    kept_bytes: usize,
     in_flight: usize,
 }
 
@@ -129,17 +132,15 @@ impl Blocks {
         let (block, parts) = (self.tiling.tile(number), || self.bundles.iter().zip(&piece));
         let placement = Placement::of_offsets(parts().map(|(own, slab)| own.offsets(slab, &block)));
         let total = parts().map(|(own, slab)| own.uses[&slab.block]).product();
-        let bytes = block.cells() * self.cell_bytes;
+        let bytes = block.cells() * self.kept_bytes;
         let read = async || {
+            let _held = self.request.meter.reserve_if_large(block.cells() * self.cell_bytes)?;
             let values = self.input.peek(&block).await?;
             self.cells.reindex.columns(&self.request.variables, &block, &values)
         };
         let values = match self.kept.claim(number, placement.cells(), total, bytes) {
             Some(kept) => kept.get_or_try_init(read).await?.clone(),
-            None => {
-                let _held = self.request.meter.reserve_if_large(bytes)?;
-                read().await?
-            }
+            None => read().await?,
         };
         Ok((values, placement))
     }

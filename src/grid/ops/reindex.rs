@@ -64,6 +64,19 @@ impl Reindex {
             && taken.filter(is_long).eq((0..self.shape.len()).filter(is_long))
     }
 
+    /// One cell of some columns, once it is made. Making a total may take far more.
+    pub(super) fn kept_bytes(&self, columns: &[usize], stored: &Layout) -> usize {
+        let width =
+            |&column: &usize| self.input.schema().field(column).data_type().primitive_width();
+        match self.input.source().is_costly() {
+            true => columns.iter().map(|own| width(own).unwrap_or(32)).sum(),
+            false => {
+                stored.cell_bytes
+                    + 8 * columns.iter().filter(|own| self.input.index(**own).is_some()).count()
+            }
+        }
+    }
+
     /// The values of some variables for a tile of the input, from what was read for it.
     pub(super) fn columns(
         &self,
@@ -94,7 +107,10 @@ impl Source for Reindex {
                 cuts[*own] = stored.cuts[*axis].select(self.selection.positions(*axis));
             }
         }
-        let cell_bytes = stored.cell_bytes + 8 * columns.len().saturating_sub(variables.len());
+        let cell_bytes = match self.is_aligned() {
+            true => stored.cell_bytes + 8 * columns.len().saturating_sub(variables.len()),
+            false => self.kept_bytes(columns, &stored),
+        };
         let max_tile_cells = if self.is_aligned() { stored.max_tile_cells } else { usize::MAX };
         let mut layout = Layout { cuts, cell_bytes, max_tile_cells, ..stored };
         layout.limit_common_atoms(stored.atom_cells());

@@ -31,7 +31,7 @@ use super::calls::Call;
 use super::methods::unwidened;
 use super::series::Series;
 use super::{Declined, Slice, decline};
-use crate::grid::expression::{CellExpr, is_self_contained};
+use crate::grid::expression::{CellExpr, columns_of, is_self_contained};
 use crate::grid::ops::{Frames, Rolling};
 use crate::grid::{Budget, Column, Grid, Labels, Mask, Metadata};
 use crate::query::tables::unnamed::unused_name;
@@ -40,7 +40,6 @@ use crate::query::tables::unnamed::unused_name;
 const MAX_EFFORT: usize = 256;
 
 const NO_KERNEL: Declined = Declined("a window function has no kernel for grids");
-const HAS_GAPS: Declined = Declined("a window counts rows that a filter on values has left");
 
 pub(super) fn bind(
     cells: Slice,
@@ -146,17 +145,16 @@ impl Function<'_> {
         let counts = |bound: &WindowFrameBound| {
             !bound.is_unbounded() && *bound != WindowFrameBound::CurrentRow
         };
-        if !cells.mask.is_empty()
-            && frame.units != WindowFrameUnits::Range
+        let series = self.series(&cells)?;
+        if frame.units != WindowFrameUnits::Range
             && (counts(&frame.start_bound) || counts(&frame.end_bound))
         {
-            return Err(HAS_GAPS.into());
+            check_no_gaps(&cells, series.axis)?;
         }
         let (argument, data_type) = unwidened(&cells.grid, &call.arguments()[0], self.props)?;
         if !statistic.accepts(&data_type) {
             return Err(NO_KERNEL.into());
         }
-        let series = self.series(&cells)?;
         let (axis, frames) = (series.axis, Frames::new(series.frames(frame)?));
         let (order, frames) =
             cheaper_direction(series.order, frames.ok_or(Declined("a window's frames move back"))?);
@@ -198,10 +196,8 @@ impl Function<'_> {
         {
             return Err(NO_KERNEL.into());
         }
-        if !cells.mask.is_empty() {
-            return Err(HAS_GAPS.into());
-        }
         let (function, series) = (function.inner(), self.series(&cells)?);
+        check_no_gaps(&cells, series.axis)?;
         if let Some(shift) = function.downcast_ref::<WindowShift>() {
             let rows = self.whole_number(1)?;
             let rows =
@@ -266,6 +262,16 @@ impl Function<'_> {
         }
         both.finish(self.budget)
     }
+}
+
+/// A mask that is the same all along the axis keeps or drops whole partitions.
+fn check_no_gaps(cells: &Slice, axis: usize) -> Result<()> {
+    for filter in &cells.mask {
+        if cells.grid.axes_of(&columns_of(&cells.grid, filter)?).contains(&axis) {
+            return decline("a window counts rows that a filter on values has left");
+        }
+    }
+    Ok(())
 }
 
 /// The positions in the window's order or against it, with the frames in that order. Against it is cheaper if

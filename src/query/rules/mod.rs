@@ -149,7 +149,8 @@ impl FunctionRewrite for Corrections {
         casts::mark(&mut expr);
         let changed = matches!(expr, Expr::WindowFunction(_))
             && self.0.covers_columns(schema.as_arrow())
-            && guards::order_by_durations(&mut expr, schema);
+            && (guards::order_by_durations(&mut expr, schema)
+                | guards::check_bounds(&mut expr, schema)?);
         Ok(Transformed::new_transformed(expr, changed))
     }
 }

@@ -201,7 +201,8 @@ pub(super) fn keep_through_aggregates(
         let Some((function, value)) = picked(call) else { continue };
         let value = Operand::new(value, scope)?;
         let Some(name) = calendar_of(&value.field) else { continue };
-        let needs_key = ["min", "max"].contains(&function) && !is_plain(&value);
+        let needs_key =
+            ["min", "max", "arg_min", "arg_max"].contains(&function) && !is_plain(&value);
         if needs_key {
             *call = with_argument(call, Operation::Key.call(name, [value.expr.clone()]));
         }

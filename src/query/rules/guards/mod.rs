@@ -8,6 +8,7 @@ mod clauses;
 mod depth;
 mod expansion;
 mod extremes;
+mod frames;
 mod grouping_sets;
 mod intervals;
 mod lost_limits;
@@ -35,6 +36,7 @@ use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 pub(crate) use self::clauses::TableClauses;
 pub(crate) use self::expansion::stop_doubling;
 pub(crate) use self::extremes::Extreme;
+pub(crate) use self::frames::check_bounds;
 pub(crate) use self::intervals::{Intervals, order_by_durations};
 pub(crate) use self::precise::Precise;
 pub(crate) use self::syntax::{parse, visit};
@@ -72,7 +74,7 @@ pub(crate) fn after_optimizing(plan: LogicalPlan) -> Result<Transformed<LogicalP
         extremes::use_total_order(plan)?
             .transform_data(precise::substitute)?
             .transform_data(order_keys::drop_repeats)?
-            .transform_data(window_keys::unalias)?
+            .transform_data(window_keys::split)?
             .transform_data(lost_limits::restate)?
             .transform_data(metadata::pin_inputs)
     };

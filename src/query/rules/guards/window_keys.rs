@@ -1,24 +1,28 @@
-//! Works around: a key that two windows share may get an alias in only one of them, which is a panic
-//! in a debug build.
+//! Works around: all calls of a window step are taken to have the keys of the first. An alias of a common
+//! expression or one of our corrections can make them differ, so such a step is split.
+
+use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::Transformed;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr, Window};
 
-use crate::query::rules::rewrite::map_named;
-
-pub(super) fn unalias(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
-    if !matches!(&plan, LogicalPlan::Window(own) if own.window_expr.len() > 1) {
+pub(super) fn split(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let LogicalPlan::Window(window) = &plan else { return Ok(Transformed::no(plan)) };
+    let runs: Vec<_> = window.window_expr.chunk_by(|a, b| keys_of(a) == keys_of(b)).collect();
+    if runs.len() < 2 {
         return Ok(Transformed::no(plan));
     }
-    map_named(plan, |mut expr| {
-        let Expr::WindowFunction(call) = &mut expr else { return Ok(Transformed::no(expr)) };
-        let (params, mut changed) = (&mut call.params, false);
-        let order = params.order_by.iter_mut().map(|key| &mut key.expr);
-        for key in params.partition_by.iter_mut().chain(order) {
-            let bare = key.clone().unalias_nested();
-            (*key, changed) = (bare.data, changed || bare.transformed);
-        }
-        Ok(Transformed::new_transformed(expr, changed))
-    })
+    let stack = |below, calls: &[Expr]| {
+        Window::try_new(calls.to_vec(), Arc::new(below)).map(LogicalPlan::Window)
+    };
+    runs.into_iter().try_fold(window.input.as_ref().clone(), stack).map(Transformed::yes)
+}
+
+fn keys_of(call: &Expr) -> Option<(&[Expr], &[SortExpr])> {
+    match call {
+        Expr::Alias(alias) => keys_of(&alias.expr),
+        Expr::WindowFunction(own) => Some((&own.params.partition_by, &own.params.order_by)),
+        _ => None,
+    }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Result, ScalarValue};
-use datafusion::logical_expr::expr::{InSubquery, ScalarFunction, SetComparison};
+use datafusion::logical_expr::expr::{InSubquery, ScalarFunction, SetComparison, WindowFunction};
 use datafusion::logical_expr::{
     Expr, ExprSchemable, LogicalPlan, Operator, Projection, SortExpr, Subquery, Union, WindowFrame,
     WindowFrameBound, WindowFrameUnits,
@@ -136,6 +136,16 @@ fn distinct(values: &mut [Expr]) -> impl Iterator<Item = Group<'_>> {
     values.iter_mut().map(|value| (Relation::Distinct, vec![value]))
 }
 
+/// The argument by which a function picks a row.
+fn ranked<'e>(function: &str, arguments: &'e mut [Expr]) -> Vec<Group<'e>> {
+    match (function, arguments) {
+        ("arg_min" | "arg_max", [_, value]) => {
+            vec![(Relation::Key { has_peers: true }, vec![value])]
+        }
+        _ => Vec::new(),
+    }
+}
+
 fn groups(expr: &mut Expr) -> Vec<Group<'_>> {
     match expr {
         Expr::BinaryExpr(binary) => Vec::from_iter(
@@ -168,17 +178,21 @@ fn groups(expr: &mut Expr) -> Vec<Group<'_>> {
             None => Vec::new(),
         },
         Expr::AggregateFunction(call) => {
-            let call = &mut call.params;
-            let is_distinct = call.distinct && call.order_by.is_empty();
-            keys(&mut call.order_by, false)
-                .chain(distinct(&mut call.args).filter(|_| is_distinct))
-                .collect()
+            let (function, call) = (call.func.name(), &mut call.params);
+            let arguments = match call.distinct && call.order_by.is_empty() {
+                true => distinct(&mut call.args).collect(),
+                false => ranked(function, &mut call.args),
+            };
+            keys(&mut call.order_by, false).chain(arguments).collect()
         }
         Expr::WindowFunction(call) => {
-            let call = &mut call.params;
+            let WindowFunction { fun, params: call } = &mut **call;
             let is_plain = !has_offsets(&call.window_frame);
             let order = keys(&mut call.order_by, true).filter(|_| is_plain);
-            distinct(&mut call.partition_by).chain(order).collect()
+            distinct(&mut call.partition_by)
+                .chain(order)
+                .chain(ranked(fun.name(), &mut call.args))
+                .collect()
         }
         _ => Vec::new(),
     }
