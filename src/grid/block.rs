@@ -129,6 +129,11 @@ fn cycle<T: ArrowNativeType>(labels: &[T], repeat: usize, rows: Range<usize>) ->
     let period = (labels.len() * repeat).min(rows.len());
     let mut rank = rows.start / repeat % labels.len().max(1);
     let mut count = repeat - rows.start % repeat;
+    if repeat == 1 {
+        let first = period.min(labels.len() - rank);
+        column.extend_from_slice(&labels[rank..rank + first]);
+        column.extend_from_slice(&labels[..period - first]);
+    }
     while column.len() < period {
         column.resize((column.len() + count).min(period), labels[rank]);
         rank = if rank + 1 == labels.len() { 0 } else { rank + 1 };

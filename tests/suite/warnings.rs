@@ -56,6 +56,7 @@ fn names_that_are_not_what_they_seem() {
         &[
             ("SELECT 2m_temperature FROM 'n.zarr'", &[r#"write "2m_temperature""#]),
             (r#"SELECT "2m_temperature", 2 AS m FROM 'n.zarr'"#, &[]),
+            ("SELECT x + 0 AS x FROM 'n.zarr'", &[]),
         ],
     );
     for (sql, advice) in [

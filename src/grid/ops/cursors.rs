@@ -170,6 +170,7 @@ impl Shared {
         let Rolling { axis, frames, data_type, .. } = &*self.rolling;
         let (mut cursor, mut blocks) = self.begin(&tile, previous).await?;
         let mut pacer = Pacer::new();
+        cursor.slider.expect(tile.extent(*axis));
         for position in Vec::from_iter(tile.positions(*axis).iter()) {
             let wanted = frames.at(position);
             if !wanted.is_empty() {

@@ -1,5 +1,9 @@
 //! A queue that knows the total of what it holds, at the cost of three additions for each entry.
 
+use std::ops::Range;
+
+use multiversion::multiversion;
+
 /// Under an associative operation.
 pub(crate) trait Total: Copy + Send + Sync + 'static {
     const NONE: Self;
@@ -68,26 +72,20 @@ pub(crate) struct Queue<T> {
     lanes: usize,
     /// Unset if no entry will be popped, and none need be kept.
     forgets: bool,
-    len: usize,
-    /// For each of the older entries from `head` on, the total of it and of those after it here.
-    front: Vec<T>,
+    /// The entries from row `head` on, in a ring, so that a new one goes where the cache has just been.
+    ring: Vec<T>,
     head: usize,
-    /// The newer entries, and their total.
-    back: Vec<T>,
+    len: usize,
+    /// So many of the entries are each the total of itself and of the older ones after it.
+    older: usize,
+    /// Of the others, which are as they came.
     total: Vec<T>,
 }
 
 impl<T: Total> Queue<T> {
     pub fn new(lanes: usize, forgets: bool) -> Self {
-        Self {
-            lanes,
-            forgets,
-            len: 0,
-            front: Vec::new(),
-            head: 0,
-            back: Vec::new(),
-            total: vec![T::NONE; lanes],
-        }
+        let total = vec![T::NONE; lanes];
+        Self { lanes, forgets, ring: Vec::new(), head: 0, len: 0, older: 0, total }
     }
 
     pub fn len(&self) -> usize {
@@ -95,61 +93,83 @@ impl<T: Total> Queue<T> {
     }
 
     pub fn bytes(&self) -> usize {
-        (self.front.capacity() + self.back.capacity() + self.lanes) * size_of::<T>()
+        (self.ring.capacity() + self.lanes) * size_of::<T>()
     }
 
     /// A queue with as many entries, which are all 1.
     pub fn counting(&self) -> Queue<u32> {
-        let back = vec![1; if self.forgets { self.len * self.lanes } else { 0 }];
-        Queue {
-            len: self.len,
-            back,
-            total: vec![self.len as u32; self.lanes],
-            ..Queue::new(self.lanes, self.forgets)
-        }
+        let ring = vec![1; if self.forgets { self.len * self.lanes } else { 0 }];
+        let total = vec![self.len as u32; self.lanes];
+        Queue { len: self.len, ring, total, ..Queue::new(self.lanes, self.forgets) }
+    }
+
+    /// Where an entry lies in the ring.
+    fn row(&self, entry: usize) -> Range<usize> {
+        let start = (self.head + entry) * self.lanes;
+        let start = start.checked_sub(self.ring.len()).unwrap_or(start);
+        start..start + self.lanes
     }
 
     pub fn push(&mut self, row: &[T]) {
-        self.total.iter_mut().zip(row).for_each(|(total, own)| *total = total.and(*own));
+        add_to(&mut self.total, row);
         if self.forgets {
-            self.back.extend_from_slice(row);
+            if self.len * self.lanes == self.ring.len() {
+                self.grow();
+            }
+            let place = self.row(self.len);
+            self.ring[place].copy_from_slice(row);
         }
         self.len += 1;
     }
 
-    pub fn pop(&mut self) {
-        if self.head == self.front.len() {
-            self.turn();
-        }
-        (self.head, self.len) = (self.head + self.lanes, self.len - 1);
+    /// A ring that must be turned for it grows by enough to make that rare.
+    #[cold]
+    fn grow(&mut self) {
+        let more = if self.head == 0 { 1 } else { self.len / 8 + 1 };
+        self.ring.rotate_left(std::mem::take(&mut self.head) * self.lanes);
+        self.ring.resize((self.len + more) * self.lanes, T::NONE);
     }
 
-    /// Makes the back the front.
-    fn turn(&mut self) {
-        std::mem::swap(&mut self.front, &mut self.back);
-        let mut rows = self.front.chunks_exact_mut(self.lanes).rev();
-        let mut later = rows.next().unwrap_or_default();
-        for row in rows {
-            row.iter_mut().zip(&*later).for_each(|(own, later)| *own = own.and(*later));
-            later = row;
+    pub fn pop(&mut self) {
+        if self.older == 0 {
+            self.age();
         }
-        self.back.clear();
+        let is_last = (self.head + 1) * self.lanes == self.ring.len();
+        self.head = if is_last { 0 } else { self.head + 1 };
+        (self.older, self.len) = (self.older - 1, self.len - 1);
+    }
+
+    /// Makes all entries older ones. The first is about to go.
+    fn age(&mut self) {
+        for entry in (2..self.len).rev() {
+            let rows = [self.row(entry - 1), self.row(entry)];
+            if let Ok([own, later]) = self.ring.get_disjoint_mut(rows) {
+                add_to(own, later);
+            }
+        }
         self.total.fill(T::NONE);
-        self.head = 0;
+        self.older = self.len;
     }
 
     pub fn clear(&mut self) {
-        self.back.clear();
         self.total.fill(T::NONE);
-        (self.head, self.len) = (self.front.len(), 0);
+        (self.head, self.len, self.older) = (0, 0, 0);
     }
 
     pub fn append_totals(&self, totals: &mut Vec<T>) {
-        match &self.front[self.head..] {
-            [] => totals.extend_from_slice(&self.total),
-            older => {
-                totals.extend(older.iter().zip(&self.total).map(|(older, own)| older.and(*own)))
-            }
+        match self.older {
+            0 => totals.extend_from_slice(&self.total),
+            _ => append_sums(totals, &self.ring[self.row(0)], &self.total),
         }
     }
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+fn add_to<T: Total>(totals: &mut [T], later: &[T]) {
+    totals.iter_mut().zip(later).for_each(|(own, later)| *own = own.and(*later));
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+fn append_sums<T: Total>(sums: &mut Vec<T>, earlier: &[T], later: &[T]) {
+    sums.extend(earlier.iter().zip(later).map(|(earlier, later)| earlier.and(*later)));
 }

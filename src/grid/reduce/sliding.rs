@@ -50,6 +50,8 @@ pub(crate) trait Slider: Send {
     /// The oldest step goes.
     fn leave(&mut self);
     fn clear(&mut self);
+    /// Makes room for so many steps to be noted.
+    fn expect(&mut self, steps: usize);
     /// Notes the frame's totals, or those of no values.
     fn note(&mut self, is_empty: bool);
     /// The statistic of all that has been noted.
@@ -242,6 +244,11 @@ impl<T: Summary> Slider for Sliding<T> {
     fn clear(&mut self) {
         self.totals.clear();
         self.counts.iter_mut().for_each(Queue::clear);
+    }
+
+    fn expect(&mut self, steps: usize) {
+        self.noted.0.reserve_exact(steps * self.setup.lanes);
+        self.noted.1.reserve_exact(steps * self.setup.lanes);
     }
 
     fn note(&mut self, is_empty: bool) {

@@ -13,7 +13,7 @@ use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::logical_expr::Expr;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::ExecutionPlan;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
 use super::hints::{self, Hints};
@@ -21,9 +21,13 @@ use super::parts::{self, Batches, Parts};
 use super::statistics::{orderings, statistics};
 use crate::grid::expression::{columns_of, compile};
 use crate::grid::{
-    Block, Layout, Mask, Meter, Pacer, Reader, Request, Selection, Tiling, describe,
+    Block, Layout, Mask, Meter, Pacer, Reader, Request, Selection, Tiling, describe, spawned,
 };
 use crate::query::bind::{Declined, Slice};
+
+/// A smaller tile is not worth a task. The most is for all partitions together.
+const MIN_AHEAD_BYTES: usize = 256 << 10;
+const MAX_AHEAD_BYTES: usize = 64 << 20;
 
 /// What DataFusion asks of a table's scan.
 pub(crate) struct Wanted<'a> {
@@ -166,6 +170,16 @@ impl GridScan {
         Ok(reader)
     }
 
+    /// Whether another core should decode the next tile. Partitions whose rows are wanted in order take
+    /// turns, which leaves that core idle.
+    fn pays_to_read_ahead(&self, meter: &dyn Meter) -> bool {
+        let bytes = self.tiling.tile(0).cells().saturating_mul(self.layout.cell_bytes);
+        let room = MAX_AHEAD_BYTES.min(meter.memory_limit() / 32) / self.partitions;
+        self.layout.atom_cells() > 1
+            && !self.slice.grid.source().is_derived()
+            && (MIN_AHEAD_BYTES..=room).contains(&bytes)
+    }
+
     /// `None` if no row passes.
     fn batch(
         &self,
@@ -228,19 +242,21 @@ impl Parts for GridScan {
         hints: Hints,
     ) -> Result<Batches> {
         let reader = self.shared_reader(meter.clone())?;
+        let reads_ahead = hints.0.is_empty() && parts.len() > 1 && self.pays_to_read_ahead(&*meter);
+        let in_flight = self.layout.tiles_in_flight.max(1 + usize::from(reads_ahead));
         let scan = self.clone();
         let read_tile = move |number| {
             let tile = hints.prune(&scan.slice, &scan.layout, scan.tiling.tile(number));
             let reader = reader.clone();
             let held = meter.reserve_if_large(tile.cells() * scan.layout.cell_bytes);
-            async move {
+            let reading = async move {
                 let held = held?;
                 let values = if tile.cells() > 0 { reader.read(&tile).await? } else { Vec::new() };
                 Result::<_>::Ok((tile, values, held))
-            }
+            };
+            if reads_ahead { spawned(reading).left_future() } else { reading.right_future() }
         };
-        let tiles =
-            stream::iter(parts).map(read_tile).buffered(self.layout.tiles_in_flight).boxed();
+        let tiles = stream::iter(parts).map(read_tile).buffered(in_flight).boxed();
         let cursor = Cursor { scan: self, tiles, current: None, pacer: Pacer::new() };
         Ok(stream::try_unfold(cursor, Cursor::next).boxed())
     }

@@ -32,8 +32,9 @@ fn last_number(expr: &Expr) -> Option<String> {
 fn column_named(input: &LogicalPlan, name: &str) -> Option<String> {
     let mut found = None;
     let _ = input.apply(|plan| {
-        let mut names = plan.schema().fields().iter().map(|field| field.name());
+        let names = plan.schema().fields().iter().map(|field| field.name());
         found = names
+            .filter(|own| own.starts_with(|first: char| first.is_ascii_digit()))
             .find(|own| {
                 own.trim_start_matches('0').eq_ignore_ascii_case(name.trim_start_matches('0'))
             })
