@@ -107,7 +107,9 @@ impl TableProvider for Described {
                         let unopened =
                             DerivedTable::new(step.plan(&session.task_ctx(), &self.codecs)?);
                         let wanted = Wanted::new(&self.schema, projection, filters, limit);
-                        return unopened.scan_on_rows(&wanted, reason, state_of(session)?).await;
+                        return unopened
+                            .scan_on_rows(&wanted, Some(reason), state_of(session)?)
+                            .await;
                     }
                     described = describe(&with_small_tables(derived, &state).await?, &self.codecs)?;
                 }

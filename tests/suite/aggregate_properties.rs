@@ -224,6 +224,18 @@ fn grouped_by_a_mask() {
     });
 }
 
+#[tokio::test]
+async fn a_key_without_dimensions_has_no_group_if_no_cell_passes() {
+    let lab = Lab::new();
+    Array::new(&["t"], &[80], &[8], "<f8").write(&lab, "s.zarr/v", |at| at[0] as f64);
+    Array::new(&[], &[], &[], "<i8").write(&lab, "s.zarr/run", |_| 7.0);
+    for (least, rows) in [(77, "7 2"), (99, "")] {
+        let source = "read_zarr('$DIR/s.zarr')";
+        let sql = format!("SELECT run, count(*) FROM {source} WHERE v > {least} GROUP BY run");
+        assert_eq!(lab.text(&sql).await, rows);
+    }
+}
+
 /// The function counts the values that it is asked for, which are few if each label is asked once.
 #[test]
 fn expressions_are_evaluated_on_their_own_axes() {

@@ -137,6 +137,10 @@ async fn a_plan_says_why_it_works_on_rows() {
             "SELECT * FROM w WHERE time NOT IN (SELECT nullif(id, 1) FROM events)",
             "its NOT IN meets a NULL",
         ),
+        (
+            "SELECT * FROM w JOIN (SELECT 1 / (id - 1) n FROM events) ON time = n",
+            "an expression fails",
+        ),
         ("SELECT time, sum(v) FROM w GROUP BY ROLLUP (time)", "it has grouping sets"),
         (
             "SELECT rank() OVER (PARTITION BY lat, lon ORDER BY v) FROM w",

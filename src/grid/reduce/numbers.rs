@@ -10,6 +10,7 @@ use datafusion::arrow::datatypes::{
     ArrowNativeType, DataType, Float32Type, Float64Type, Int64Type, UInt64Type,
 };
 use datafusion::common::Result;
+use multiversion::multiversion;
 
 /// A *key* is an integer of the same order, in which NaN lies beyond infinity, as it does in DataFusion's sorts.
 pub(super) trait Float: ArrowNativeType + Into<f64> {
@@ -61,6 +62,7 @@ impl Float for f64 {
 }
 
 /// `lift` of each of some floats, as a `f64`.
+#[multiversion(targets("x86_64+avx2"))]
 pub(super) fn map_floats<T>(values: &ArrayRef, lift: impl Fn(f64) -> T) -> Vec<T> {
     match values.data_type() {
         DataType::Float32 => f32::values(values).iter().map(|own| lift((*own).into())).collect(),

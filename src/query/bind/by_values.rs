@@ -26,7 +26,7 @@ use super::{Declined, Slice, decline};
 use crate::grid::expression::{CellExpr, columns_of};
 use crate::grid::ops::Tally;
 use crate::grid::reduce::{Aggregates, Statistic};
-use crate::grid::{Axis, Budget, Column, Grid, Labels, Mask, Metadata};
+use crate::grid::{Axis, Budget, Column, Grid, Labels, Mask};
 use crate::query::GridTable;
 use crate::query::rules::partials::Partials;
 use crate::query::session::budget;
@@ -86,6 +86,11 @@ fn by_positions(
         keys.push(ident(name));
     }
 
+    // Without keys there would be one group even if no cell passes.
+    if keys.is_empty() && !cells.mask.is_empty() {
+        return Err(BY_VALUES.into());
+    }
+
     let known = [keys.clone(), shared.clone()].concat();
     let type_of = |expr| Ok(CellExpr::new(&cells.grid, expr, props)?.data_type().clone());
     let of_calls = step.fields[step.keys.len()..].iter().map(|own| Ok(own.data_type().clone()));
@@ -98,7 +103,7 @@ fn by_positions(
     let calls =
         shared.into_iter().map(|own| Call::plain(min_udaf(), own)).chain(step.calls).collect();
     let (groups, reduction) =
-        Step { keys, calls, fields, metadata: Metadata::new() }.bind(cells, budget, props)?;
+        Step { keys, calls, fields, metadata: step.metadata }.bind(cells, budget, props)?;
     if reduction.grouping.selection.cells() / reduction.grouping.count() < LEAST_CELLS_PER_TOTAL {
         return Err(BY_VALUES.into());
     }
@@ -151,7 +156,7 @@ fn tallied(
         vec![Axis::new("tile", tally.tiles())],
         step.fields.iter().enumerate().map(list).collect(),
     );
-    let lists = Grid::try_new(axes, columns, Metadata::new(), Arc::new(tally))?;
+    let lists = Grid::try_new(axes, columns, step.metadata, Arc::new(tally))?;
     let lists = scan("tally", Arc::new(GridTable::pinned(Arc::new(lists))))?;
     let columns = lists.schema().columns();
     lists.unnest_columns_with_options(columns, UnnestOptions::new())

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::datatypes::Schema;
-use datafusion::common::Result;
 use datafusion::common::stats::Precision;
+use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::{ExecutionPlanProperties, StatisticsArgs, StatisticsContext};
@@ -44,7 +44,7 @@ pub(super) async fn run(plan: &LogicalPlan, cells: usize, state: &SessionState) 
     }
     let (mut stream, mut batches) = (execute_in_order(physical, state.task_ctx())?, Vec::new());
     let (mut rows, mut bytes) = (0, 0);
-    while let Some(batch) = stream.try_next().await? {
+    while let Some(batch) = stream.try_next().await.map_err(declining)? {
         (rows, bytes) = (rows + batch.num_rows(), bytes + crate::query::scan::bytes_of(&batch));
         if rows > most_rows || bytes > most_bytes {
             return Err(TOO_LARGE.into());
@@ -59,4 +59,14 @@ pub(super) async fn run(plan: &LogicalPlan, cells: usize, state: &SessionState) 
     let columns = concat_batches(&stream.schema(), &batches)?.columns().to_vec();
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
     Listed::grid(RecordBatch::try_new_with_options(Arc::new(schema), columns, &options)?, held)
+}
+
+/// On rows the failing value may never be needed, as when the join's other side turns out empty.
+fn declining(error: DataFusionError) -> DataFusionError {
+    match error.find_root() {
+        DataFusionError::ArrowError(..) => {
+            Declined("an expression fails on the other table").into()
+        }
+        _ => error,
+    }
 }
