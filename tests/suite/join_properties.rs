@@ -211,6 +211,7 @@ fn dynamic_filters() {
             lab.rows("SET latticeql.cache_bytes = 0").await;
             let pruned = crate::joins::chunks_read(&lab, &sql).await;
             assert_same(&lab, &sql).await;
+            lab.rows("SET latticeql.pushdown = false").await;
             pruned < crate::joins::chunks_read(&lab, &sql).await
         },
     );
