@@ -215,6 +215,25 @@ fn a_sort_that_datafusion_has_lost_is_put_back() {
 }
 
 #[test]
+fn a_window_may_be_partitioned_by_a_unique_key_and_more() {
+    let lab = Lab::new();
+    crate::sql_files::write_fixtures(&lab);
+    let sql = "SELECT row_number() OVER (PARTITION BY bin, n ORDER BY top) AS r FROM (
+        SELECT mc_time AS bin, sum(DISTINCT internal) AS n, max(internal) AS top
+        FROM read_vevs('run/avac0.dat') WHERE random() < 2 GROUP BY 1)";
+    let ran = lab.run(&["-q", "--format", "csv", "-c", sql]);
+    assert_eq!(ran.out, "r\n1\n1\n", "{}", ran.err);
+}
+
+#[test]
+fn a_filter_stays_on_its_side_of_a_join_with_equal_names() {
+    let sql = "CREATE TABLE a AS SELECT value AS v FROM range(4);
+        CREATE TABLE b AS SELECT value AS t, value + 1 AS v FROM range(40);
+        SELECT t FROM b RIGHT JOIN (SELECT v FROM a WHERE v < 3) a ON a.v = b.v WHERE coalesce(b.v, 9) = 9";
+    assert_eq!(Lab::new().run(&["-q", "--format", "csv", "-c", sql]).out.lines().count(), 2);
+}
+
+#[test]
 fn a_window_takes_the_clauses_of_its_base() {
     let run = |call: &str| {
         let sql = format!(

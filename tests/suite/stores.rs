@@ -150,6 +150,8 @@ pub fn write_series(lab: &Lab) {
     };
     let count = |len: u32, step: f64| Vec::from_iter((0..len).map(|at| f64::from(at) * step));
     let hours = json!({"units": "hours", "dtype": "timedelta64[ns]"});
+    let since = json!({"units": "hours since 2001-03-29"});
+    series("twice_daily.zarr/time", "time", "<i8", since, &count(6, 12.0));
     series("forecast.zarr/lead", "lead", "<i8", hours, &count(13, 6.0));
     series("forecast.zarr/v", "lead", "<f8", json!({}), &count(13, 1.0));
     for (name, dtype, values) in [

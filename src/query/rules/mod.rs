@@ -48,21 +48,23 @@ pub(crate) fn register(state: &mut SessionState, reach: Reach) -> Result<()> {
     state.register_expr_planner(corrections.clone())?;
     state.register_relation_planner(corrections.clone())?;
     state.register_relation_planner(Arc::new(guards::TableClauses(reach)))?;
+    state.register_relation_planner(Arc::new(guards::TrueDependencies(reach)))?;
     state.register_function_rewrite(corrections.clone())?;
     state.add_analyzer_rule(corrections);
     Ok(())
 }
 
-/// One of ours must come before a rule of DataFusion's, and a session can only append.
+/// Some of ours must come before a rule of DataFusion's, and a session can only append.
 pub(crate) fn register_optimizers(ctx: &SessionContext, resources: &Resources) {
-    let mut rules = ctx.state_ref().read().optimizers().to_vec();
-    rules.iter().for_each(|rule| _ = ctx.remove_optimizer_rule(rule.name()));
-    let step = |name, rewrite| Arc::new(Step { name, rewrite, reach: resources.reach });
-    if let Some(at) = rules.iter().position(|rule| rule.name() == "optimize_projections") {
-        rules.insert(at, step("latticeql_guard_projections", guards::before_projections as _));
-    }
+    let (own, reach) = (ctx.state_ref().read().optimizers().to_vec(), resources.reach);
+    own.iter().for_each(|rule| _ = ctx.remove_optimizer_rule(rule.name()));
+    let mut rules: Vec<_> = own.into_iter().flat_map(|rule| guards::guarded(rule, reach)).collect();
     rules.push(Arc::new(recognise::Recognise));
-    rules.push(step("latticeql_guards", guards::after_optimizing as _));
+    rules.push(Arc::new(Step {
+        name: "latticeql_guards",
+        rewrite: guards::after_optimizing,
+        reach,
+    }));
     rules.into_iter().for_each(|rule| ctx.add_optimizer_rule(rule));
 }
 

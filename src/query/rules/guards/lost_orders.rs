@@ -1,7 +1,8 @@
 //! Works around: a sort is left out because the rows are known to be in order, and a later rewrite
-//! forgets that. The plan is then refused with "does not satisfy order requirements".
+//! forgets that. The plan is then refused with "does not satisfy order requirements". And rows in the
+//! order of a unique key need no sort, but a window "expects PARTITION BY expression to be ordered".
 //!
-//! The sort is put back.
+//! The sort is put back, and the window is told which keys are in order.
 
 use std::sync::Arc;
 
@@ -10,8 +11,9 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, get_ordered_partition_by_indices};
 use datafusion::physical_plan::{
-    ExecutionPlan, ExecutionPlanProperties, replace_children_if_necessary,
+    ExecutionPlan, ExecutionPlanProperties, InputOrderMode, replace_children_if_necessary,
 };
 
 #[derive(Debug)]
@@ -31,7 +33,7 @@ impl PhysicalOptimizerRule for RestoreSorts {
         plan: Arc<dyn ExecutionPlan>,
         _: &ConfigOptions,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(plan.transform_up(sort_inputs)?.data)
+        Ok(plan.transform_up(|plan| sort_inputs(plan)?.transform_data(name_ordered_keys))?.data)
     }
 }
 
@@ -47,4 +49,17 @@ fn sort_inputs(plan: Arc<dyn ExecutionPlan>) -> Result<Transformed<Arc<dyn Execu
         }
     }
     Ok(Transformed::new_transformed(replace_children_if_necessary(plan, inputs)?, changed))
+}
+
+fn name_ordered_keys(plan: Arc<dyn ExecutionPlan>) -> Result<Transformed<Arc<dyn ExecutionPlan>>> {
+    let window = plan.downcast_ref::<BoundedWindowAggExec>();
+    let Some(window) = window.filter(|window| window.partition_by_sort_keys().is_err()) else {
+        return Ok(Transformed::no(plan));
+    };
+    let (calls, input) = (window.window_expr(), window.input());
+    let ordered = get_ordered_partition_by_indices(calls[0].partition_by(), input)?;
+    let (mode, is_shared_out) =
+        (InputOrderMode::PartiallySorted(ordered), !window.partition_keys().is_empty());
+    let window = BoundedWindowAggExec::try_new(calls.to_vec(), input.clone(), mode, is_shared_out)?;
+    Ok(Transformed::yes(Arc::new(window)))
 }

@@ -5,20 +5,25 @@
 mod base_windows;
 mod changed_files;
 mod clauses;
+mod dependencies;
 mod depth;
 mod expansion;
 mod extremes;
 mod frames;
 mod grouping_sets;
 mod intervals;
+mod lone_groups;
 mod lost_limits;
 mod lost_orders;
 mod metadata;
+mod months;
 mod null_in_list;
+mod null_offsets;
 mod opaque;
 mod order_keys;
 mod precise;
 mod projections;
+mod same_names;
 mod scans;
 mod syntax;
 mod try_cast;
@@ -30,17 +35,20 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::common::tree_node::Transformed;
 use datafusion::logical_expr::{LogicalPlan, ScalarUDF};
+use datafusion::optimizer::OptimizerRule;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 
 pub(crate) use self::clauses::TableClauses;
+pub(crate) use self::dependencies::TrueDependencies;
 pub(crate) use self::expansion::stop_doubling;
 pub(crate) use self::extremes::Extreme;
 pub(crate) use self::frames::check_bounds;
 pub(crate) use self::intervals::{Intervals, order_by_durations};
 pub(crate) use self::precise::Precise;
 pub(crate) use self::syntax::{parse, visit};
-use super::rewrite;
+use super::ours::Reach;
+use super::{Step, rewrite};
 
 /// On an analysed plan, while its expressions still have the names that other nodes know.
 pub(crate) fn before_corrections(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
@@ -57,12 +65,33 @@ pub(crate) fn after_corrections(plan: LogicalPlan) -> Result<Transformed<Logical
             &null_in_list::NullInList,
             &try_cast::TryCasts,
             &order_keys::DistinctInOrder,
+            &months::MonthFrames,
+            &null_offsets::NullOffsets,
         ],
     )
 }
 
+type LogicalRule = Arc<dyn OptimizerRule + Send + Sync>;
+
+/// One of the optimiser's rules, after the guards that it needs.
+pub(super) fn guarded(rule: LogicalRule, reach: Reach) -> Vec<LogicalRule> {
+    let step = |name, rewrite| Arc::new(Step { name, rewrite, reach }) as LogicalRule;
+    let mut rules = Vec::new();
+    if rule.name() == "optimize_projections" {
+        rules.push(step("latticeql_guard_projections", before_projections as _));
+    }
+    if dependencies::USERS.contains(&rule.name()) {
+        rules.push(step("latticeql_guard_dependencies", dependencies::drop_false as _));
+    }
+    rules.push(match rule.name() {
+        "push_down_filter" => Arc::new(lone_groups::StopAtGroups { rule, reach }),
+        _ => rule,
+    });
+    rules
+}
+
 /// After the simplifier, and before projections are merged or a grid takes expressions for its own.
-pub(crate) fn before_projections(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+fn before_projections(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     plan.transform_up_with_subqueries(|plan| {
         zeros::list_both(plan)?.transform_data(projections::rename_shadows)
     })
@@ -84,6 +113,9 @@ pub(crate) fn after_optimizing(plan: LogicalPlan) -> Result<Transformed<LogicalP
 /// DataFusion's rules with ours, which only a session's builder can add. Its last checks the plan.
 pub(crate) fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
     let mut rules = PhysicalOptimizer::new().rules;
+    for rule in rules.iter_mut().filter(|rule| rule.name().starts_with("FilterPushdown")) {
+        *rule = Arc::new(same_names::Fenced(rule.clone()));
+    }
     rules.insert(rules.len() - 1, Arc::new(lost_orders::RestoreSorts));
     rules.push(Arc::new(changed_files::WatchFiles));
     rules

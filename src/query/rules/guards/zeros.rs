@@ -1,8 +1,8 @@
 //! Works around: -0.0 equals 0.0 for operators, joins and groups, but not in `IN`, `CASE`, `nullif`,
 //! tuples, `DISTINCT` aggregates, windows and sorts.
 //!
-//! Adding 0.0 makes the two zeros one. A list of constants gets both instead, so that it can still
-//! select chunks.
+//! Subtracting -0.0 makes the two zeros one. So would adding 0.0, but after `WHERE x = 0` that literal may
+//! be replaced by `x`. A list of constants gets both zeros instead, so that it can still select chunks.
 
 use datafusion::arrow::array::AsArray;
 use datafusion::arrow::compute::cast;
@@ -42,8 +42,8 @@ fn may_be_negative_zero(operand: &Operand) -> bool {
         _ if !operand.data_type().is_floating() => false,
         (_, Some(value)) => zero_sign(&value) == Some(true),
         (Expr::BinaryExpr(sum), _)
-            if sum.op == Operator::Plus
-                && sum.right.as_literal().and_then(zero_sign) == Some(false) =>
+            if sum.op == Operator::Minus
+                && sum.right.as_literal().and_then(zero_sign) == Some(true) =>
         {
             false
         }
@@ -72,8 +72,9 @@ impl Rule for Zeros {
         for operand in operands {
             let is_literal = operand.constant().is_some();
             if (is_affected || is_literal) && may_be_negative_zero(operand) {
-                let zero = lit(ScalarValue::new_zero(operand.data_type())?);
-                operand.change(|own| if is_literal { zero } else { own + zero })?;
+                let zero = ScalarValue::new_zero(operand.data_type())?;
+                let negative = lit(zero.arithmetic_negate()?);
+                operand.change(|own| if is_literal { lit(zero) } else { own - negative })?;
                 changed = true;
             }
         }

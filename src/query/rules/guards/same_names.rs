@@ -1,0 +1,71 @@
+//! Works around: a filter that is moved down a physical plan finds its columns by name. Where a join has
+//! two columns of one name, it may end up on the wrong side.
+//!
+//! Such steps are fenced off while filters are moved.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{JoinType, Result};
+use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::output_requirements::OutputRequirementExec;
+use datafusion::physical_plan::joins::HashJoinExec;
+use datafusion::physical_plan::{Distribution, ExecutionPlan};
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+/// A fence is a step that does nothing and lets no filter through. This limit tells it from others.
+const FENCE: Option<usize> = Some(usize::MAX);
+
+/// Around DataFusion's `FilterPushdown`.
+#[derive(Debug)]
+pub(super) struct Fenced(pub Arc<dyn PhysicalOptimizerRule + Send + Sync>);
+
+impl PhysicalOptimizerRule for Fenced {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+
+    fn optimize(&self, plan: Plan, options: &ConfigOptions) -> Result<Plan> {
+        let fenced = plan.transform_up(|step| Ok(put_up(step)))?.data;
+        Ok(self.0.optimize(fenced, options)?.transform_up(|step| Ok(take_down(step)))?.data)
+    }
+}
+
+fn put_up(step: Plan) -> Transformed<Plan> {
+    if !has_twins(&step) && !has_false_partner(&step) {
+        return Transformed::no(step);
+    }
+    let anywhere = Distribution::UnspecifiedDistribution;
+    Transformed::yes(Arc::new(OutputRequirementExec::new(step, None, anywhere, FENCE)))
+}
+
+fn take_down(step: Plan) -> Transformed<Plan> {
+    match step.downcast_ref::<OutputRequirementExec>() {
+        Some(fence) if fence.fetch() == FENCE => Transformed::yes(fence.input()),
+        _ => Transformed::no(step),
+    }
+}
+
+fn has_twins(step: &Plan) -> bool {
+    let (schema, mut names) = (step.schema(), HashSet::new());
+    !schema.fields().iter().all(|field| names.insert(field.name()))
+}
+
+/// A filter on a semi join's key also goes to the other side, to the column of that name.
+fn has_false_partner(step: &Plan) -> bool {
+    let name =
+        |key: &PhysicalExprRef| key.downcast_ref::<Column>().map(|own| own.name().to_owned());
+    step.downcast_ref::<HashJoinExec>().is_some_and(|join| {
+        matches!(join.join_type(), JoinType::LeftSemi | JoinType::RightSemi)
+            && join.on().iter().any(|(left, right)| name(left) != name(right))
+    })
+}
