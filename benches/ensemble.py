@@ -1,11 +1,10 @@
-"""Queries on the correlator ensemble, beside numpy, pandas, DuckDB and Polars."""
+"""Queries on the correlator ensemble, beside numpy, DuckDB and Polars."""
 
 from pathlib import Path
 from typing import Any
 
 import duckdb
 import numpy as np
-import pandas as pd
 import polars as pl
 from harness import Bench, Timing, agree, evict, timed
 
@@ -97,19 +96,3 @@ def lookups(bench: Bench, values: Any) -> None:
     plain = bench.ours(tables(), "".join(sql.format(*cell) for cell in cells + 1), runs=5)
     bench.row("1000 prepared lookups", ours, "the same as plain SQL", plain)
     bench.row("1000 prepared lookups", ours, "numpy on a memmap", theirs)
-
-
-def text(bench: Bench) -> None:
-    bench.heading("Text: 10 million rows")
-    values, path = mapped(file_of(bench)), bench.folder / "out_corr"
-    if not path.exists():
-        b, i, j, t = np.add(np.unravel_index(np.arange(10**7), values.shape), 1)
-        columns = {"Bin_index": b, "Time": t, "Op1_index": i, "Op2_index": j}
-        frame = pl.DataFrame({**columns, "Correlation": values.ravel()[: 10**7]})
-        frame.write_csv(path, separator=" ")
-    theirs, parsed = timed(lambda: pd.read_csv(path, sep=r"\s+"), 5)
-    sums = "sum(mc_time), sum(time), sum(internal1), sum(internal2), sum(correlation)"
-    totals = bench.answer("", f"SELECT {sums} FROM read_correlators('out_corr')")
-    agree([column[0].as_py() for column in totals.columns], parsed.sum())
-    ours = bench.ours("", "SELECT * FROM read_correlators('out_corr')", runs=9)
-    bench.row("Parse every row", ours, "`pandas.read_csv`", theirs)

@@ -39,6 +39,11 @@ class Bench:
         (figures,) = json.loads(self.output("bench", *options))
         return Timing(figures["mean_ms"], figures["peak_anon_mb"])
 
+    def first(self, setup: str, sql: str) -> Timing:
+        """Each run has a process of its own, which has kept nothing."""
+        runs = [self.ours(setup, sql, runs=1) for _ in range(7)]
+        return Timing(middle([run.ms for run in runs]), max(run.anon_mb or 0 for run in runs))
+
     def heading(self, title: str) -> None:
         columns = "| Work | latticeql | Anon. memory | Peer | Its time | Ratio |"
         self.write("", f"### {title}", "", columns, "|---|--:|--:|---|--:|--:|")
@@ -64,15 +69,19 @@ def duration(ms: float) -> str:
 def timed(
     work: Callable[[], Any], runs: int = 9, before: Callable[[], Any] = lambda: None
 ) -> tuple[Timing, Any]:
-    """The mean of the runs between the 20th and 80th percentile, as `latticeql bench` takes it."""
     times, result = [], None
     for _ in range(runs):
         before()
         start = time.perf_counter()
         result = work()
         times.append(1000 * (time.perf_counter() - start))
+    return Timing(middle(times)), result
+
+
+def middle(times: list[float]) -> float:
+    """The mean of the runs between the 20th and 80th percentile, as `latticeql bench` takes it."""
     low, high = np.percentile(times, [20, 80])
-    return Timing(float(np.mean([ms for ms in times if low <= ms <= high] or times))), result
+    return float(np.mean([ms for ms in times if low <= ms <= high] or times))
 
 
 def evict(paths: Iterable[Path]) -> None:

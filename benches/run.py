@@ -9,6 +9,7 @@ import ensemble
 import everyday
 import exports
 import masses
+import stored_rows
 import stores
 import workloads
 from harness import Bench
@@ -17,7 +18,8 @@ from harness import Bench
 PARTS = {
     "everyday": (everyday.queries, ["ensemble", "weather"]),
     "ensemble": (ensemble.queries, ["ensemble", "large_ensemble"]),
-    "text": (ensemble.text, ["ensemble"]),
+    "text": (stored_rows.text, ["ensemble"]),
+    "exported": (stored_rows.exports, ["ensemble"]),
     "stores": (stores.queries, ["stores"]),
     "chunks": (stores.many_chunks, []),
     "masses": (masses.fits, ["ensemble", "large_ensemble"]),

@@ -1,5 +1,6 @@
 //! Any table of correlators as runs of numbers, checked for missing and repeated cells.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -13,9 +14,11 @@ use datafusion::prelude::DataFrame;
 use futures::TryStreamExt;
 use futures::future::try_join_all;
 
-use crate::grid::{Layout, Pacer, Tiling, spawned};
+use super::cells::{Ranks, Walk};
+use crate::grid::{Layout, Pacer, Selection, Tiling, position_of, spawned};
 use crate::query::Input;
 use crate::query::bind::grid_rows::GridRows;
+use crate::query::session::read_often;
 
 const COLUMNS: [&str; 5] = ["mc_time", "internal1", "internal2", "time", "correlation"];
 
@@ -24,11 +27,22 @@ const TILE_CELLS: usize = 32 << 10;
 
 /// Takes the values of an ensemble, in any order.
 pub(super) trait Visitor: Send + 'static {
-    /// Values of one group of bins, from `offset` on in the C order of `[i][j][t]`. They are a
-    /// single cell, or whole rows of `[j][t]`.
+    /// Whole rows of `[j][t]` of one group of bins, from `offset` on in the C order of `[i][j][t]`.
     fn visit(&mut self, group: usize, offset: usize, values: &[f64]);
 
+    fn visit_cell(&mut self, cell: Cell, value: f64);
+
     fn into_sums(self) -> Vec<f64>;
+}
+
+pub(super) struct Cell {
+    pub group: usize,
+    /// In the C order of `[i][j][t]`.
+    pub offset: usize,
+    /// Its `i`, its place in that row, and its `t`.
+    pub row: usize,
+    pub within: usize,
+    pub time: usize,
 }
 
 pub(super) struct Ensemble {
@@ -41,6 +55,8 @@ pub(super) struct Ensemble {
     /// Bins in a group.
     pub rebin: usize,
     dense: Option<Arc<GridRows>>,
+    /// For each index, the rank of each selected position, unless the grid is in the usual order.
+    ranks: Option<Vec<Vec<usize>>>,
 }
 
 /// An index column's values. They must not be NULL.
@@ -73,18 +89,18 @@ pub(super) fn require_finite<'a>(
 }
 
 impl Ensemble {
-    pub async fn open(state: SessionState, input: Input, rebin: usize) -> Result<Self> {
+    pub async fn open(mut state: SessionState, input: Input, rebin: usize) -> Result<Self> {
+        read_often(&mut state);
         let frame = DataFrame::new(state.clone(), input.plan.clone()).select_columns(&COLUMNS)?;
-        let is_in_order = |rows: &GridRows| {
-            let axes: Vec<_> = rows.columns[..4].iter().filter_map(|(_, axis)| *axis).collect();
+        let axes_of =
+            |rows: &GridRows| Vec::from_iter(rows.columns[..4].iter().filter_map(|own| own.1));
+        let has_four_axes = |rows: &GridRows| {
+            let axes = BTreeSet::from_iter(axes_of(rows));
             let cells: usize = axes.iter().map(|&axis| rows.selection.extent(axis)).product();
-            rows.is_dense
-                && axes.len() == 4
-                && axes.is_sorted_by(|a, b| a < b)
-                && cells == rows.selection.cells()
+            rows.is_dense && axes.len() == 4 && cells == rows.selection.cells()
         };
-        let mut dense = GridRows::of(&state, frame.logical_plan()).await?.filter(is_in_order);
-        let mut axes = Vec::new();
+        let mut dense = GridRows::of(&state, frame.logical_plan()).await?.filter(has_four_axes);
+        let (mut axes, mut ranks) = (Vec::new(), Vec::<Vec<_>>::new());
         for (column, name) in COLUMNS[..4].iter().enumerate() {
             let stored = dense.as_ref().and_then(|rows| {
                 Some(
@@ -93,7 +109,7 @@ impl Ensemble {
                         .on_axis(&rows.grid, rows.selection.positions(rows.columns[column].1?)),
                 )
             });
-            let mut labels = match stored {
+            let labels = match stored {
                 Some(labels) => indices(&labels?)?,
                 None => {
                     let distinct =
@@ -105,11 +121,14 @@ impl Ensemble {
                         .concat()
                 }
             };
-            dense = dense.filter(|_| labels.is_sorted_by(|a, b| a < b));
-            labels.sort_unstable();
-            labels.dedup();
-            axes.push(labels);
+            let sorted = Vec::from_iter(BTreeSet::from_iter(labels.iter().copied()));
+            dense = dense.filter(|_| sorted.len() == labels.len());
+            ranks.push(labels.iter().filter_map(|label| position_of(&sorted, *label)).collect());
+            axes.push(sorted);
         }
+        let is_usual = dense.as_ref().is_none_or(|rows| axes_of(rows).is_sorted())
+            && ranks.iter().all(|own| own.is_sorted());
+        let ranks = (!is_usual).then_some(ranks);
         let [bins, operators, sinks, times] = axes.try_into().unwrap_or_default();
         if bins.len() / rebin < 2 {
             return exec_err!(
@@ -143,7 +162,7 @@ impl Ensemble {
                 bins.len()
             );
         }
-        Ok(Self { state, input, bins, operators, times, rebin, dense: dense.map(Arc::new) })
+        Ok(Self { state, input, bins, operators, times, rebin, dense: dense.map(Arc::new), ranks })
     }
 
     /// The bins after rebinning.
@@ -158,7 +177,7 @@ impl Ensemble {
 
     /// The axis of the bins and their positions along it, if the values are a grid's.
     pub fn bin_positions(&self) -> Option<(usize, &crate::grid::Positions)> {
-        let dense = self.dense.as_ref()?;
+        let dense = self.dense.as_ref().filter(|_| self.ranks.is_none())?;
         dense.columns[0].1.map(|axis| (axis, dense.selection.positions(axis)))
     }
 
@@ -175,21 +194,15 @@ impl Ensemble {
         };
         let (bin_axis, row_axis) =
             (dense.columns[0].1.unwrap_or(0), dense.columns[1].1.unwrap_or(1));
-        let mut selection = dense.selection.clone();
-        let all_rows = selection.positions(row_axis).clone();
-        selection.set(
-            row_axis,
-            all_rows.first_from(all_rows.first_from(0, rows.start).span().end, rows.len()),
-        );
-        selection
-            .set(bin_axis, selection.positions(bin_axis).first_from(0, self.groups() * self.rebin));
+        let (selection, walk) =
+            (self.selection(dense, &rows), self.walk(dense, rows.start).map(Arc::new));
         let reader = dense.reader(&self.state, selection.clone(), [4].into_iter())?;
         let (row_len, rebin, layout) =
             (self.row_len(), self.rebin, Layout::flat(selection.rank(), 8));
         let tiling = Arc::new(Tiling::new(selection, &layout, TILE_CELLS.max(row_len)));
         let share = |tiles: Range<usize>| {
-            let (mut visitor, dense, reader, tiling) =
-                (new(), dense.clone(), reader.clone(), tiling.clone());
+            let (mut visitor, dense, reader, tiling, walk) =
+                (new(), dense.clone(), reader.clone(), tiling.clone(), walk.clone());
             spawned(async move {
                 let mut pacer = Pacer::new();
                 for tile in tiles.map(|number| tiling.tile(number)) {
@@ -206,10 +219,14 @@ impl Ensemble {
                             .within(0..tile.positions(axis).span().start)
                             .len()
                     };
-                    for (bin, cells) in
-                        (rank(bin_axis)..).zip(cells.chunks(tile.extent(row_axis) * row_len))
-                    {
-                        visitor.visit(bin / rebin, rank(row_axis) * row_len, cells);
+                    if let Some(walk) = &walk {
+                        walk.visit(&tile, &cells, &mut visitor);
+                    } else {
+                        let bins =
+                            (rank(bin_axis)..).zip(cells.chunks(tile.extent(row_axis) * row_len));
+                        bins.for_each(|(bin, own)| {
+                            visitor.visit(bin / rebin, rank(row_axis) * row_len, own)
+                        });
                     }
                     pacer.pace().await;
                 }
@@ -224,6 +241,40 @@ impl Ensemble {
             total
         });
         Ok(total.unwrap_or_default())
+    }
+
+    /// The cells of some rows `i`, in the bins that are used.
+    fn selection(&self, dense: &GridRows, rows: &Range<usize>) -> Selection {
+        let mut selection = dense.selection.clone();
+        for (index, wanted) in [&(0..self.groups() * self.rebin), rows].into_iter().enumerate() {
+            let axis = dense.columns[index].1.unwrap_or(index);
+            let rank = |number: usize| self.ranks.as_ref().map_or(number, |all| all[index][number]);
+            let all = selection.positions(axis).iter().enumerate();
+            let kept = all.filter(|own| wanted.contains(&rank(own.0))).map(|own| own.1).collect();
+            selection.set(axis, kept);
+        }
+        selection
+    }
+
+    /// `None` if the grid is in the usual order.
+    fn walk(&self, dense: &GridRows, first_row: usize) -> Option<Walk> {
+        let of_index = |(index, ranks): (usize, &Vec<usize>)| {
+            let axis = dense.columns[index].1.unwrap_or(index);
+            Ranks {
+                axis,
+                index,
+                ranks: dense.selection.positions(axis).iter().zip(ranks.clone()).collect(),
+            }
+        };
+        let mut axes: Vec<_> = self.ranks.as_ref()?.iter().enumerate().map(of_index).collect();
+        axes.sort_by_key(|own| own.axis);
+        Some(Walk {
+            axes,
+            rebin: self.rebin,
+            first_row,
+            times: self.times.len(),
+            row_len: self.row_len(),
+        })
     }
 
     async fn visit_rows<V: Visitor>(&self, rows: Range<usize>, mut visitor: V) -> Result<V> {
@@ -246,7 +297,8 @@ impl Ensemble {
             for (row, value) in values(batch.column(4)).iter().enumerate() {
                 let mut cell = 0;
                 for (axis, labels) in axes.iter().zip(&labels) {
-                    cell = cell * axis.len() + position(axis, labels[row]).ok_or_else(changed)?;
+                    cell =
+                        cell * axis.len() + position_of(axis, labels[row]).ok_or_else(changed)?;
                 }
                 if seen.get_bit(cell) {
                     let [bin, i, j, time] = [0, 1, 2, 3].map(|axis| labels[axis][row]);
@@ -256,11 +308,10 @@ impl Ensemble {
                 }
                 seen.set_bit(cell, true);
                 if cell / bin_len / self.rebin < self.groups() {
-                    visitor.visit(
-                        cell / bin_len / self.rebin,
-                        cell % bin_len,
-                        std::slice::from_ref(value),
-                    );
+                    let (group, offset) = (cell / bin_len / self.rebin, cell % bin_len);
+                    let (row, within) = (offset / self.row_len(), offset % self.row_len());
+                    let time = within % self.times.len();
+                    visitor.visit_cell(Cell { group, offset, row, within, time }, *value);
                 }
             }
             count += batch.num_rows();
@@ -277,12 +328,4 @@ impl Ensemble {
 
 fn labels_of(batch: &RecordBatch) -> Result<Vec<Vec<i64>>> {
     batch.columns()[..4].iter().map(indices).collect()
-}
-
-/// Labels mostly count up in ones, which saves the search.
-pub(super) fn position(labels: &[i64], label: i64) -> Option<usize> {
-    let guess = usize::try_from(label.wrapping_sub(labels[0]))
-        .ok()
-        .filter(|&at| labels.get(at) == Some(&label));
-    guess.or_else(|| labels.binary_search(&label).ok())
 }

@@ -4,6 +4,7 @@
 //! through the GEVP, and [`sql`] makes functions of it all.
 
 mod binning;
+mod cells;
 mod doubts;
 mod ensemble;
 mod numerics;

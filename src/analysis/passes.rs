@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 
-use super::ensemble::{Ensemble, Visitor};
+use super::ensemble::{Cell, Ensemble, Visitor};
 use crate::grid::Meter;
 use crate::query::scan::meter::StatementMeter;
 
@@ -78,6 +78,11 @@ impl Visitor for Sums {
             .zip(values)
             .for_each(|(sum, value)| *sum += value);
     }
+
+    #[inline]
+    fn visit_cell(&mut self, cell: Cell, value: f64) {
+        self.sums[cell.group * self.stride + cell.offset] += value;
+    }
 }
 
 struct Projection {
@@ -93,16 +98,19 @@ impl Visitor for Projection {
         self.sums
     }
 
+    #[inline]
+    fn visit_cell(&mut self, Cell { group, row, within, time, .. }: Cell, value: f64) {
+        let (slices, states) = (self.row.len(), self.vectors.len());
+        for (state, vector) in self.vectors.iter().enumerate() {
+            self.sums[(group * states + state) * slices + time] +=
+                vector[row * slices + time] * vector[within] * value;
+        }
+    }
+
     fn visit(&mut self, group: usize, offset: usize, values: &[f64]) {
         let (slices, row_len) = (self.row.len(), self.vectors[0].len());
         let sums = self.sums[group * self.vectors.len() * slices..].chunks_mut(slices);
         for (vector, sums) in self.vectors.iter().zip(sums) {
-            if let [value] = values {
-                let (i, within) = (offset / row_len, offset % row_len);
-                sums[within % slices] +=
-                    vector[i * slices + within % slices] * vector[within] * value;
-                continue;
-            }
             for (left, values) in
                 vector.chunks(slices).skip(offset / row_len).zip(values.chunks(row_len))
             {

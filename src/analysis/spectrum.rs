@@ -10,11 +10,12 @@ use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use faer::{ColRef, Mat};
 
 use super::doubts::VACUUM_ADVICE;
-use super::ensemble::{Ensemble, position, require_finite};
+use super::ensemble::{Ensemble, require_finite};
 use super::numerics::gevp::Basis;
 use super::numerics::jackknife;
 use super::passes::Pass;
 use super::vacuum::Vacuum;
+use crate::grid::position_of;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Settings {
@@ -50,7 +51,7 @@ impl Spectrum {
         let (n, times) = (ensemble.operators.len(), &ensemble.times);
         let last = times[times.len() - 1] - 1;
         let slice = |name: &str, t: i64| {
-            position(times, t + 1).ok_or_else(|| match times[0] - 1 {
+            position_of(times, t + 1).ok_or_else(|| match times[0] - 1 {
                 first if (first..last).contains(&t) => {
                     exec_datafusion_err!("{name} = {t} is missing from the data")
                 }

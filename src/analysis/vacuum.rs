@@ -4,8 +4,9 @@ use datafusion::common::{Result, exec_err};
 use datafusion::prelude::DataFrame;
 use futures::TryStreamExt;
 
-use super::ensemble::{Ensemble, indices, position, require_finite, values};
+use super::ensemble::{Ensemble, indices, require_finite, values};
 use super::numerics::jackknife;
+use crate::grid::position_of;
 use crate::query::Input;
 
 /// For each operator, the jackknife samples of `<V> / sqrt(vev_norm)`: zeros if there are no VEVs.
@@ -32,7 +33,7 @@ impl Vacuum {
                 .zip(indices(batch.column(1))?)
                 .zip(values(batch.column(2)).iter())
             {
-                match (position(bins, mc_time), position(operators, internal)) {
+                match (position_of(bins, mc_time), position_of(operators, internal)) {
                     (None, _) if must_match => {
                         return exec_err!(
                             "the VEVs have a bin mc_time={mc_time} that the correlators lack. Give both the same bins"

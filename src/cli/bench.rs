@@ -49,7 +49,7 @@ pub(super) struct Arguments {
     #[arg(long, value_name = "S", value_parser = not_negative)]
     time_limit: Option<f64>,
 
-    /// Before each run, evict the CPU's caches, the chunk cache and the files' pages
+    /// Before each run, evict the CPU's caches, the session's caches and the files' pages
     #[arg(long)]
     flush_cache: bool,
 
@@ -147,6 +147,7 @@ async fn flush(shell: &Shell, resources: &Resources, sql: &str) -> Outcome {
         })?;
     }
     resources.chunks.clear();
+    resources.shelf.clear();
     resources.opened.release().iter().chain(&paths).try_for_each(|path| evict_pages(path))?;
     Ok(evict_cpu_caches()?)
 }

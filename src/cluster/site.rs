@@ -103,9 +103,11 @@ async fn open(files: &Files, state: &SessionState) -> Result<Arc<dyn TableProvid
         Reader::Zarr(options) => {
             Ok(Arc::new(GridTable::new(zarr::open(places, options, chunks).await?)))
         }
-        Reader::Correlator(kind, options) => {
-            table_of_files(*kind, options, correlator::open(*kind, places, options, chunks).await?)
-        }
+        Reader::Correlator(kind, options) => table_of_files(
+            *kind,
+            options,
+            correlator::open(*kind, places, options, chunks, None).await?,
+        ),
     }
 }
 

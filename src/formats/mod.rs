@@ -3,6 +3,7 @@
 pub(crate) mod correlator;
 pub(crate) mod options;
 mod origin;
+pub(crate) mod parquet;
 pub(crate) mod partitions;
 mod script;
 mod signature;

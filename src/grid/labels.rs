@@ -128,3 +128,12 @@ fn trend_of(array: &ArrayRef) -> Option<Trend> {
     }
     Some(Trend { descending: falls, strict: !repeats })
 }
+
+/// Among rising labels. They mostly count up in ones, which saves the search.
+#[inline]
+pub(crate) fn position_of(labels: &[i64], label: i64) -> Option<usize> {
+    let guess = usize::try_from(label.wrapping_sub(labels[0]))
+        .ok()
+        .filter(|&at| labels.get(at) == Some(&label));
+    guess.or_else(|| labels.binary_search(&label).ok())
+}

@@ -15,7 +15,7 @@ use crate::errors::problem;
 use crate::formats::options::parse_bytes;
 use crate::formats::zarr::ChunkCache;
 use crate::grid::Budget;
-use crate::storage::{Background, DiskCache, Opened, Storage};
+use crate::storage::{Background, DiskCache, Keeper, Opened, Shelf, Storage};
 
 /// The variables of `SET latticeql.<name> = ...`.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
@@ -29,6 +29,8 @@ pub(crate) struct Settings {
     pub on_cluster: bool,
     /// The memory limit of a cluster's client. All executors must cut a scan alike, whatever their own.
     pub planned_memory: Option<usize>,
+    /// Set by validation and the analysis, which read their tables many times.
+    pub reads_often: bool,
 }
 
 impl Default for Settings {
@@ -40,6 +42,7 @@ impl Default for Settings {
             disk_cache_bytes: 4 << 30,
             on_cluster: false,
             planned_memory: None,
+            reads_often: false,
         }
     }
 }
@@ -47,6 +50,14 @@ impl Default for Settings {
 impl Settings {
     pub fn pushes_down(options: &ConfigOptions) -> bool {
         options.extensions.get::<Self>().is_none_or(|settings| settings.pushdown)
+    }
+
+    /// Whether rows may be kept, and proved to be a grid. A proof holds only in the process that has it.
+    pub fn proves(options: &ConfigOptions) -> bool {
+        let is_local = |own: &Self| !own.on_cluster && own.planned_memory.is_none();
+        Self::pushes_down(options)
+            && options.extensions.get::<Self>().is_none_or(is_local)
+            && options.extensions.iter().all(|(prefix, _)| prefix != "ballista")
     }
 
     pub fn of(options: &ConfigOptions) -> Self {
@@ -112,7 +123,7 @@ impl ExtensionOptions for Settings {
             entry(
                 "cache_bytes",
                 self.cache_bytes.to_string(),
-                "Memory for decoded Zarr chunks; 0 turns the cache off",
+                "Memory for decoded Zarr chunks, and as much for parsed text, which spills beyond it",
             ),
             entry(
                 "disk_cache_dir",
@@ -133,6 +144,7 @@ impl ExtensionOptions for Settings {
 pub(crate) struct Resources {
     pub background: Arc<Background>,
     pub chunks: Arc<ChunkCache>,
+    pub shelf: Arc<Shelf>,
     pub activity: Arc<Activity>,
     pub opened: Arc<Opened>,
     pub reach: Reach,
@@ -158,6 +170,7 @@ impl Resources {
     pub fn configured(session: &dyn Session) -> Result<Arc<Self>> {
         let (resources, settings) = (Self::of(session), Settings::of(session.config_options()));
         resources.chunks.configure(settings.cache_bytes, &session.runtime_env().memory_pool);
+        resources.shelf.room.configure(settings.cache_bytes, &session.runtime_env().memory_pool);
         let folder = Some(Path::new(&settings.disk_cache_dir))
             .filter(|_| !settings.disk_cache_dir.is_empty());
         let configured = resources.disk.configure(folder, settings.disk_cache_bytes as u64);
@@ -186,6 +199,19 @@ pub(crate) fn storage(session: &dyn Session, anonymous: Option<bool>) -> Result<
         opened: opened.clone(),
         anonymous,
     })
+}
+
+/// `None` if the session keeps no rows.
+pub(crate) fn keeper(session: &dyn Session) -> Result<Option<Keeper>> {
+    let shelf = Resources::configured(session)?.shelf.clone();
+    let statement = session.execution_props().query_execution_start_time;
+    Ok(Settings::proves(session.config_options()).then_some(Keeper { shelf, statement }))
+}
+
+/// Says that the session's tables are about to be read many times.
+pub(crate) fn read_often(state: &mut SessionState) {
+    let settings = Settings { reads_often: true, ..Settings::of(state.config_options()) };
+    state.config_mut().options_mut().extensions.insert(settings);
 }
 
 /// The session as the type that can plan SQL.

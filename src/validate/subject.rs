@@ -22,7 +22,7 @@ use crate::errors::{message, problem};
 use crate::formats::correlator::{Kind, headers_batch};
 use crate::query::Input;
 use crate::query::rules::guards::parse;
-use crate::query::session::Within;
+use crate::query::session::{Within, read_often};
 use crate::query::tables::unnamed;
 
 const BIN_TOTALS: &str = "bin_totals";
@@ -62,6 +62,7 @@ impl Subject {
         catalogs.register_catalog(names.default_catalog.clone(), Arc::new(catalog));
         state.register_catalog_list(Arc::new(catalogs));
         state.config_mut().set_extension(Arc::new(Within));
+        read_often(&mut state);
         // A check means the same in every session.
         let options = state.config_mut().options_mut();
         options.sql_parser = Default::default();

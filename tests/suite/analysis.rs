@@ -45,7 +45,11 @@ async fn rows_in_any_order_give_what_the_grid_gives() {
             );
             format!("SELECT * FROM {}", call.replace("TABLE", &picked))
         };
-        assert_close(&numbers(&lab, &on("corr")).await, &numbers(&lab, &on("shuffled")).await);
+        let expected = numbers(&lab, &on("corr")).await;
+        for pushdown in [false, true] {
+            lab.rows(&format!("SET latticeql.pushdown = {pushdown}")).await;
+            assert_close(&numbers(&lab, &on("shuffled")).await, &expected);
+        }
     }
 }
 

@@ -179,6 +179,17 @@ async fn a_join_on_rows_still_skips_chunks() {
 }
 
 #[tokio::test]
+async fn a_join_on_rows_does_not_skip_the_other_zero() {
+    let lab = Lab::new();
+    coordinate(&lab, "z.zarr", "x", "<f8", json!({}), &[-1.0, -0.0, 1.0]);
+    Array::new(&["x"], &[3], &[1], "<f8").write(&lab, "z.zarr/v", |_| 1.0);
+    lab.rows("CREATE TABLE keys (x DOUBLE, id INT) AS VALUES (0.0, 1), (1.0, 2)").await;
+    let sql = "SELECT count(v) FROM keys k JOIN read_zarr('$DIR/z.zarr') z ON z.x = k.x AND random() < v + id";
+    assert_has(&lab.plan(sql).await, &["HashJoinExec"]);
+    assert_eq!(lab.text(sql).await, "2");
+}
+
+#[tokio::test]
 async fn a_joined_grid_is_exported_with_its_own_axes() {
     let lab = lab().await;
     let error = "SELECT init, lead, f.lat, f.lon, f.v - w.v AS error

@@ -18,6 +18,8 @@ mod limits;
 mod manual;
 mod plots;
 mod prepared;
+mod proof_properties;
+mod proofs;
 mod scan;
 mod scan_properties;
 mod shared_data;

@@ -49,6 +49,8 @@ async fn the_cache_is_bounded_and_never_stale() {
     lab.rows("SET latticeql.cache_bytes = 1000").await;
     analyze().await;
     assert!((1..=1000).contains(&lab.ctx.runtime_env().memory_pool.reserved()));
+    // A pass over more than fits leaves its first chunks for the next.
+    assert!(!analyze().await.contains("cache_hits=0,"));
 }
 
 #[tokio::test]

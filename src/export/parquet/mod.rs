@@ -25,6 +25,7 @@ use self::encode::{Encoder, RowGroup};
 use self::options::WriteOptions;
 use super::bytes_of;
 use super::output::Output;
+use crate::grid::pieced::is_reordered;
 use crate::grid::{Layout, Meter, Selection, Tiling, spawned};
 use crate::query::bind::grid_rows::GridRows;
 use crate::query::scan::meter::{StatementMeter, memory_limit};
@@ -60,7 +61,7 @@ impl Parquet {
         keys: &[usize],
         kept: &[usize],
     ) -> Result<Self> {
-        let rows = GridRows::of(state, &copy.input).await?;
+        let rows = GridRows::of(state, &copy.input).await?.filter(|rows| !is_reordered(&rows.grid));
         Ok(Self {
             options: WriteOptions::new(state, copy, rows.as_ref(), keys, kept)?,
             rows: rows.map(Arc::new),

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
+use datafusion::datasource::source_as_provider;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 
@@ -14,6 +16,7 @@ use crate::formats::correlator::Kind;
 use crate::formats::zarr::write::ArrayWriter;
 use crate::grid::{Labels, Positions};
 use crate::query::bind::grid_rows::GridRows;
+use crate::query::bind::view::is_grid;
 use crate::query::scan::meter::memory_limit;
 
 #[derive(Clone, Debug)]
@@ -77,7 +80,9 @@ impl Cells {
         {
             return plan_err!("dims names a column twice");
         }
-        let rows = GridRows::of(state, plan).await?;
+        // Correlators that were stored as rows get their usual axes, however those were nested.
+        let is_of_rows = Kind::of_schema(&schema).is_some() && !reads_a_grid(plan)?;
+        let rows = if is_of_rows { None } else { GridRows::of(state, plan).await? };
         let own_axes: Vec<_> = rows
             .iter()
             .flat_map(|rows| (0..names.len()).map(|column| rows.labelled(column)))
@@ -166,6 +171,13 @@ impl Cells {
             CellSource::Rows(spool) => spool.check_unique(state, &self.dimensions).await,
         }
     }
+}
+
+fn reads_a_grid(plan: &LogicalPlan) -> Result<bool> {
+    plan.exists(|step| {
+        Ok(matches!(step, LogicalPlan::TableScan(scan)
+            if source_as_provider(&scan.source).is_ok_and(|table| is_grid(&*table))))
+    })
 }
 
 pub(super) async fn write_labels(writer: &ArrayWriter, labels: &ArrayRef) -> Result<()> {

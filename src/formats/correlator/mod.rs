@@ -20,11 +20,11 @@ pub(crate) use self::listing::{FileRow, headers_batch, list_headers};
 pub(crate) use self::options::CorrelatorOptions;
 pub(crate) use self::parquet::ParquetFiles;
 use self::probe::{Encoding, Probe};
-pub(crate) use self::text::{TextFiles, TextPart};
+pub(crate) use self::text::{TextFiles, TextPart, TextPieces};
 pub(crate) use self::values::BinaryFiles;
 use super::zarr;
 use crate::grid::Grid;
-use crate::storage::Place;
+use crate::storage::{Keeper, Place};
 
 /// The files of a table, by what they turned out to be.
 pub(crate) enum Opened {
@@ -56,6 +56,7 @@ pub(crate) async fn open(
     places: Vec<Place>,
     options: &CorrelatorOptions,
     chunks: std::sync::Arc<zarr::ChunkCache>,
+    keeper: Option<&Keeper>,
 ) -> Result<Opened> {
     if let Some(first) = places.first().filter(|first| {
         first
@@ -77,7 +78,7 @@ pub(crate) async fn open(
     let probes: Vec<_> = probes.into_iter().collect::<Result<_>>()?;
     Ok(match common_encoding(&probes)? {
         Encoding::Binary => Opened::Grid(binary::open(kind, probes, options)?),
-        Encoding::Text => Opened::Text(TextFiles::open(kind, probes, options).await?),
+        Encoding::Text => Opened::Text(TextFiles::open(kind, probes, options, keeper).await?),
         Encoding::Parquet => Opened::Parquet(ParquetFiles::open(kind, probes, options).await?),
     })
 }

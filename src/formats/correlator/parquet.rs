@@ -5,12 +5,12 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::parquet::arrow::parquet_to_arrow_schema;
-use datafusion::parquet::file::metadata::{FooterTail, ParquetMetaDataReader};
 
 use super::exported::Exported;
 use super::header::NBIN;
 use super::probe::Probe;
 use super::{CorrelatorOptions, FileRow, Kind};
+use crate::formats::parquet::{damaged, read_footer};
 use crate::formats::partitions;
 use crate::storage::{Place, Version};
 
@@ -101,20 +101,8 @@ pub(super) async fn read_schema(probe: &Probe) -> Result<(Schema, Vec<ScalarValu
 /// With its metadata, which DataFusion's own reader drops.
 async fn stored_schema(probe: &Probe) -> Result<Schema> {
     let Probe { place, version, .. } = probe;
-    let damaged = |cause: &dyn std::fmt::Display| {
-        place.problem(format!("the Parquet file is damaged or cut off ({cause})"))
-    };
-    let tail_start = version.size.saturating_sub(8);
-    let tail = place.read_unchanged(tail_start..version.size, version).await?;
-    let length =
-        FooterTail::try_from(&tail[..]).map_err(|error| damaged(&error))?.metadata_length();
-    let start = tail_start
-        .checked_sub(length as u64)
-        .ok_or_else(|| damaged(&"its footer is longer than the file"))?;
-    let footer = place.read_unchanged(start..tail_start, version).await?;
-    let metadata =
-        ParquetMetaDataReader::decode_metadata(&footer).map_err(|error| damaged(&error))?;
+    let metadata = read_footer(place, version).await?;
     let file = metadata.file_metadata();
     parquet_to_arrow_schema(file.schema_descr(), file.key_value_metadata())
-        .map_err(|error| damaged(&error))
+        .map_err(|error| damaged(place, error))
 }

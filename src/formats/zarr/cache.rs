@@ -1,6 +1,7 @@
 //! Decoded chunks, kept between statements.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use datafusion::arrow::array::{Array, ArrayRef};
 use datafusion::common::Result;
@@ -81,6 +82,13 @@ impl ChunkCache {
     pub(super) fn hold_labels(&self, bytes: usize) -> Result<Option<MemoryReservation>> {
         let held = self.0.lock().reservation.as_ref().map(MemoryReservation::new_empty);
         held.filter(|_| bytes > 1 << 20).map(|held| held.try_grow(bytes).map(|()| held)).transpose()
+    }
+
+    /// Adds a chunk to the bytes that a pass has met, and says whether all of those fit. If it kept more,
+    /// the pass would push out its own first chunks, which the next pass wants first.
+    pub(super) fn fits_with(&self, met: &AtomicUsize, chunk_bytes: usize) -> bool {
+        let bytes = chunk_bytes + ENTRY_BYTES;
+        met.fetch_add(bytes, Ordering::Relaxed) + bytes <= self.0.lock().capacity
     }
 
     pub fn clear(&self) {

@@ -2,6 +2,7 @@
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use bytes::Bytes;
 use datafusion::arrow::array::{ArrayRef, AsArray};
@@ -133,13 +134,15 @@ type Found = (Chunk, Place, Option<Version>);
 /// Fetches chunks for one statement.
 pub(super) struct Fetcher {
     cache: Arc<ChunkCache>,
+    /// The bytes of the chunks that it has met.
+    swept: AtomicUsize,
     meter: Arc<dyn Meter>,
     shards: Mutex<Option<LruCache<Key, Arc<OnceCell<Shard>>>>>,
 }
 
 impl Fetcher {
     pub fn new(cache: Arc<ChunkCache>, meter: Arc<dyn Meter>) -> Self {
-        Self { cache, meter, shards: Mutex::new(None) }
+        Self { cache, swept: AtomicUsize::new(0), meter, shards: Mutex::new(None) }
     }
 
     /// The chunk with these indices.
@@ -184,6 +187,7 @@ impl Fetcher {
     async fn fetch_stored(&self, array: &StoredArray, indices: &[usize]) -> Result<Found> {
         let key = (array.id, array.number(indices));
         let cached = self.cache.get(key);
+        let is_worth_keeping = self.cache.fits_with(&self.swept, array.chunk_bytes());
         let (place, version, stored, within) = match &array.chunking.shard {
             None => {
                 let place = array.place.child(&array.chunking.key(indices.iter().copied()));
@@ -217,7 +221,9 @@ impl Fetcher {
             }
             None => place.problem(format!("cannot decode this chunk: {cause}{hint}")),
         })?;
-        version.iter().for_each(|version| self.cache.insert(key, version, &values));
+        if let Some(version) = version.as_ref().filter(|_| is_worth_keeping) {
+            self.cache.insert(key, version, &values);
+        }
         Ok((Chunk::Values(values), place, version))
     }
 

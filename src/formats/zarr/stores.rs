@@ -1,6 +1,7 @@
 //! The stores of one table, as the source of its grid.
 
 use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -17,7 +18,7 @@ use super::tiles::{self, MAX_BYTES_IN_FLIGHT};
 use super::watch::Watched;
 use super::{ChunkCache, ZarrOptions, table};
 use crate::grid::{Axis, Counter, Cuts, Grid, Layout, Reader, Request, Selection, Source};
-use crate::storage::{CONCURRENT_REQUESTS, Place};
+use crate::storage::{CONCURRENT_REQUESTS, Place, Stamp, stamp_of};
 
 /// The stores of one table.
 #[derive(Debug)]
@@ -104,6 +105,18 @@ impl Stores {
             dataset,
             member: &dataset.members[variables[variable].member],
         }
+    }
+
+    /// Changes with any chunk of a variable. A store that cannot be listed has none.
+    pub async fn stamp(&self, variable: usize) -> Result<Stamp> {
+        let mut files = Vec::new();
+        for store in &self.stores {
+            let Ok(own) = store.variables[variable].place.matches("**/*").await else {
+                return Ok(None);
+            };
+            files.extend(own.into_iter().filter(|own| !own.local_path().is_some_and(Path::is_dir)));
+        }
+        stamp_of(files).await
     }
 
     /// Each store with a digest of the versions of its metadata and coordinates.

@@ -63,6 +63,11 @@ impl Step {
         })
     }
 
+    pub fn reads(&self, column: &str) -> bool {
+        let mut all = self.keys.iter().chain(self.calls.iter().flat_map(Call::arguments));
+        all.any(|own| own.column_refs().iter().any(|own| own.name == column))
+    }
+
     /// All groups, with a mask for those that SQL does not have.
     pub fn bind(
         self,

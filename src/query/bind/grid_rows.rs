@@ -31,6 +31,7 @@ impl GridRows {
         let Ok(slice) = Declined::catch(slice_of(&state.optimize(plan)?, state).await)? else {
             return Ok(None);
         };
+        let slice = slice.proved_full(state).await?;
         let sources = slice.columns.iter().map(|expr| slice.source_of(expr)).collect();
         let (Slice { grid, selection, columns, mask }, props) = (slice, state.execution_props());
         let column = |expr| {

@@ -16,13 +16,16 @@ mod join;
 mod joining;
 mod matching;
 mod methods;
+mod no_nulls;
 mod points;
+pub(crate) mod proof;
 mod restated;
 pub(crate) mod search;
 mod series;
 mod sides;
 mod slice;
 mod small;
+pub(crate) mod stored_rows;
 pub(crate) mod subqueries;
 mod tuples;
 pub(crate) mod view;
@@ -73,13 +76,21 @@ async fn slice_for(step: &mut LogicalPlan, state: &SessionState) -> Result<Slice
             decline("it has grouping sets")
         }
         LogicalPlan::Aggregate(own) => {
-            let cells = slice_of(&own.input, state).await?.with_points_gathered(props)?;
+            let mut cells = slice_of(&own.input, state).await?;
+            if let Some(column) = cells.column_with_holes()
+                && !Step::of(&cells, own)?.reads(cells.grid.schema().field(column).name())
+            {
+                cells = cells.proved_full(state).await?;
+            }
+            let cells = cells.with_points_gathered(props)?;
             let (groups, _) = Step::of(&cells, own)?.bind(cells, budget(state), props)?;
             groups.filtered(Vec::new(), props)
         }
         LogicalPlan::Window(own) => {
-            window::bind(slice_of(&own.input, state).await?, own, budget(state), props)
+            let cells = slice_of(&own.input, state).await?.proved_full(state).await?;
+            window::bind(cells, own, budget(state), props)
         }
+        LogicalPlan::TableScan(own) => proof::bind(own, state).await,
         view => slice_of(view, state).await,
     }
 }

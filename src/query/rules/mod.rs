@@ -14,6 +14,7 @@ pub(crate) mod ours;
 pub(crate) mod partials;
 mod recognise;
 pub(crate) mod rewrite;
+mod row_scans;
 pub(crate) mod traps;
 pub(crate) mod types;
 mod unions;
@@ -59,6 +60,7 @@ pub(crate) fn register_optimizers(ctx: &SessionContext, resources: &Resources) {
     let (own, reach) = (ctx.state_ref().read().optimizers().to_vec(), resources.reach);
     own.iter().for_each(|rule| _ = ctx.remove_optimizer_rule(rule.name()));
     let mut rules: Vec<_> = own.into_iter().flat_map(|rule| guards::guarded(rule, reach)).collect();
+    rules.push(Arc::new(row_scans::RowScans(reach)));
     rules.push(Arc::new(recognise::Recognise));
     rules.push(Arc::new(Step {
         name: "latticeql_guards",
@@ -73,7 +75,10 @@ pub(crate) fn register_optimizers(ctx: &SessionContext, resources: &Resources) {
 pub(crate) fn optimize_again(plan: LogicalPlan, state: &SessionState) -> Result<LogicalPlan> {
     // A new `__common_expr_1` would be mistaken for one that the plan has.
     state.execution_props().alias_generator.update_min_id(1 << 20);
-    let rules = state.optimizers().iter().filter(|rule| rule.name() != recognise::NAME);
+    let rules = state
+        .optimizers()
+        .iter()
+        .filter(|rule| ![row_scans::NAME, recognise::NAME].contains(&rule.name()));
     Optimizer::with_rules(rules.cloned().collect()).optimize(plan, state, |_, _| {})
 }
 

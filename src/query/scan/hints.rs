@@ -3,8 +3,10 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{RecordBatch, new_null_array};
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, new_null_array};
+use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{DataType, Float64Type};
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{PhysicalExpr, split_conjunction};
 use datafusion::physical_expr_common::physical_expr::{
@@ -75,6 +77,7 @@ fn wanted_positions(
     )
     .ok()?;
     let passes = passing(&term.evaluate(&batch).ok()?.into_array(batch.num_rows()).ok()?).ok()?;
+    let passes = batch.columns().iter().try_fold(passes, with_zeros)?;
     let along = |axis: usize| {
         let (mut is_wanted, stride) = (vec![false; cells.extent(axis)], cells.cells_from(axis + 1));
         passes
@@ -84,4 +87,15 @@ fn wanted_positions(
         (axis, cells.positions(axis).filter(&is_wanted.into()))
     };
     Some(axes.into_iter().map(along).collect())
+}
+
+/// A join takes -0.0 for 0.0, and the list of keys that it sends does not.
+fn with_zeros(passes: BooleanArray, labels: &ArrayRef) -> Option<BooleanArray> {
+    if !labels.data_type().is_floating() {
+        return Some(passes);
+    }
+    let labels = cast(labels, &DataType::Float64).ok()?;
+    let labels = labels.as_primitive::<Float64Type>().values();
+    let zeros = BooleanBuffer::collect_bool(labels.len(), |cell| labels[cell] == 0.0);
+    Some(BooleanArray::new(passes.values() | &zeros, None))
 }

@@ -24,6 +24,7 @@ use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 
 use crate::formats::correlator::{Kind, ParquetFiles};
+use crate::formats::parquet::ParquetFile;
 use crate::storage::{CONCURRENT_REQUESTS, Place, Version};
 
 /// Most footers come with the first request.
@@ -63,21 +64,32 @@ impl ParquetScan {
         all.project(&self.order).map_or_else(|_| all.clone(), Arc::new)
     }
 
+    pub fn files(&self) -> Vec<ParquetFile> {
+        let file = |((place, version), keys): (&(Place, Version), &Vec<ScalarValue>)| {
+            let values = keys.iter().cloned().chain([ScalarValue::from(place.to_string())]);
+            let names = self.columns.table_partition_cols().iter().map(|own| own.name().clone());
+            ParquetFile {
+                place: place.clone(),
+                version: version.clone(),
+                keys: names.zip(values).collect(),
+            }
+        };
+        self.files.files.iter().zip(&self.files.key_values).map(file).collect()
+    }
+
     pub async fn plan(
         self,
         session: &dyn Session,
         projection: &[usize],
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let mut group = Vec::new();
-        for (number, ((place, opened), keys)) in
-            self.files.files.iter().zip(&self.files.key_values).enumerate()
-        {
+        for (number, ParquetFile { place, version, keys }) in self.files().into_iter().enumerate() {
             let now = place.version().await?;
-            now.filter(|now| now.same_but_for_attributes(opened)).ok_or_else(|| place.changed())?;
-            let values = keys.iter().cloned().chain([ScalarValue::from(place.to_string())]);
-            let values = values.take(self.columns.table_partition_cols().len()).collect();
+            now.filter(|now| now.same_but_for_attributes(&version))
+                .ok_or_else(|| place.changed())?;
+            let values = keys.into_iter().map(|(_, value)| value).collect();
             let name = format!("{number}/{}", place.file_name());
-            group.push(PartitionedFile::new(name, opened.size).with_partition_values(values));
+            group.push(PartitionedFile::new(name, version.size).with_partition_values(values));
         }
         let projection = projection.iter().map(|&column| self.order[column]).collect();
         let source = ParquetSource::new(self.columns.clone())

@@ -21,12 +21,14 @@ use parking_lot::Mutex;
 use super::grid::grid_pushdown;
 use super::unnamed::unique_fields;
 use crate::grid::Positions;
+use crate::grid::pieced::is_reordered;
+use crate::query::bind::proof::serves_scan;
 use crate::query::bind::{Bound, Declined, Slice, bind, partly};
 use crate::query::rules::optimize_again;
 use crate::query::rules::rewrite::with_names_of;
 use crate::query::rules::unoptimized::plan_unoptimized;
 use crate::query::scan::grid::{GridScan, Wanted};
-use crate::query::session::state_of;
+use crate::query::session::{Settings, state_of};
 
 type Start = Option<DateTime<Utc>>;
 
@@ -132,7 +134,19 @@ impl TableProvider for DerivedTable {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let (state, wanted) =
             (state_of(session)?, Wanted::new(&self.schema, projection, filters, limit));
+        if let LogicalPlan::TableScan(scan) = &self.original
+            && !serves_scan(scan, &wanted, state).await
+        {
+            return self.scan_on_rows(&wanted, None, state).await;
+        }
         match Declined::catch(self.slice(state).await)? {
+            // Users get the rows of a file in its own order.
+            Ok(slice)
+                if is_reordered(&slice.grid)
+                    && !Settings::of(state.config_options()).reads_often =>
+            {
+                self.scan_on_rows(&wanted, None, state).await
+            }
             Ok(slice) => GridScan::plan(session, slice, &wanted),
             Err(reason) => {
                 let settled = self.bound(state).await?.settled.clone();

@@ -9,15 +9,18 @@ use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Result;
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
+use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::formats::correlator::{
     CorrelatorOptions, FileRow, Kind, ParquetFiles, TextFiles, TextPart,
 };
 use crate::grid::Meter;
+use crate::query::bind::Declined;
 use crate::query::scan::parquet::ParquetScan;
 use crate::query::scan::parts;
 use crate::query::scan::parts::{Batches, Parts};
-use crate::storage::Place;
+use crate::query::session::keeper;
+use crate::storage::{Keeper, Place, Version};
 
 #[derive(Clone, Debug)]
 pub(crate) enum RowFiles {
@@ -40,24 +43,20 @@ impl RowTable {
         Self { files: self.files.clone(), kind: self.kind, options }
     }
 
-    pub fn identities(&self) -> Vec<(Place, String)> {
+    /// The files, as they were opened.
+    pub fn versions(&self) -> Vec<(Place, Version)> {
         match &self.files {
-            RowFiles::Text(files) => files.identities(),
-            RowFiles::Parquet(files) => files
-                .files
-                .iter()
-                .map(|(place, version)| (place.clone(), version.identity()))
-                .collect(),
+            RowFiles::Text(files) => files.versions(),
+            RowFiles::Parquet(files) => files.files.clone(),
         }
     }
 
+    pub fn identities(&self) -> Vec<(Place, String)> {
+        self.versions().into_iter().map(|(place, version)| (place, version.identity())).collect()
+    }
+
     pub fn places(&self) -> Vec<Place> {
-        match &self.files {
-            RowFiles::Text(files) => files.places(),
-            RowFiles::Parquet(files) => {
-                files.files.iter().map(|(place, _)| place.clone()).collect()
-            }
-        }
+        self.versions().into_iter().map(|(place, _)| place).collect()
     }
 
     pub fn headers(&self) -> Vec<FileRow> {
@@ -67,7 +66,7 @@ impl RowTable {
         }
     }
 
-    fn parquet_scan(&self, files: &Arc<ParquetFiles>) -> ParquetScan {
+    pub fn parquet_scan(&self, files: &Arc<ParquetFiles>) -> ParquetScan {
         ParquetScan::new(files, self.kind, self.options.filename)
     }
 }
@@ -107,7 +106,9 @@ impl TableProvider for RowTable {
             .map(|n| parts.len() * n / partitions..parts.len() * (n + 1) / partitions)
             .collect();
         let schema = Arc::new(self.schema().project(&projection)?);
-        let scan = TextScan { files, parts, projection, schema, threads: cores / partitions };
+        let (threads, keeper, declined) =
+            (cores / partitions, keeper(session)?, session.config().get_extension());
+        let scan = TextScan { files, parts, projection, schema, threads, keeper, declined };
         Ok(parts::plan(session, Arc::new(scan), ranges, None, Vec::new()))
     }
 }
@@ -119,6 +120,8 @@ struct TextScan {
     projection: Vec<usize>,
     schema: SchemaRef,
     threads: usize,
+    keeper: Option<Keeper>,
+    declined: Option<Arc<Declined>>,
 }
 
 impl Parts for TextScan {
@@ -131,15 +134,13 @@ impl Parts for TextScan {
     }
 
     fn details(&self) -> Vec<String> {
-        vec![format!("source={}", self.files.name())]
+        let reason = self.declined.iter().map(|reason| format!("on_rows_because={reason}"));
+        [format!("source={}", self.files.name())].into_iter().chain(reason).collect()
     }
 
     fn read(self: Arc<Self>, parts: Range<usize>, meter: Arc<dyn Meter>) -> Result<Batches> {
-        self.files.clone().read(
-            self.parts[parts].to_vec(),
-            self.projection.clone(),
-            self.threads,
-            meter,
-        )
+        let (parts, means) = (self.parts[parts].to_vec(), (self.threads, self.keeper.clone()));
+        let opening = self.files.clone().read(parts, self.projection.clone(), means, meter);
+        Ok(stream::once(opening).try_flatten().boxed())
     }
 }

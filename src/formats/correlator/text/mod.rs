@@ -1,12 +1,17 @@
 //! The text format: a header line, then one row for each value, in any order.
 //!
-//! Nothing says that the rows are unique or complete, so these files are rows and not a grid.
+//! Nothing says that the rows are unique or complete, so these files are rows until they have
+//! been proved to be a grid.
 
 mod blocks;
+mod columns;
 mod dialect;
 mod numbers;
+mod parsed;
+mod pieces;
 mod rows;
 mod table;
 
 pub(super) use dialect::is_text;
+pub(crate) use pieces::TextPieces;
 pub(crate) use table::{TextFiles, TextPart};

@@ -1,29 +1,27 @@
 //! A series of text files as batches with the columns of the binary files.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{
-    ArrayRef, BooleanArray, Float64Array, Int32Array, RecordBatch, RecordBatchOptions, StringArray,
-};
-use datafusion::arrow::compute::filter_record_batch;
+use datafusion::arrow::array::{BooleanArray, RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::Result;
 use datafusion::error::DataFusionError;
 use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
 use super::blocks::{BLOCK_BYTES, Block, Input};
+use super::columns::Columns;
 use super::dialect::Dialect;
+use super::parsed::{Parsed, ParsedBlocks};
 use super::rows::{Fault, Parser, Rows};
 use crate::errors::problem;
-use crate::formats::correlator::header::{LT, NBIN, NBL, NOP};
-use crate::formats::correlator::kind::Role;
+use crate::formats::correlator::header::NBIN;
 use crate::formats::correlator::options::Numbering;
 use crate::formats::correlator::probe::Probe;
 use crate::formats::correlator::{CorrelatorOptions, FileRow, Kind};
-use crate::grid::{Counter, Metadata, Meter, spawned};
-use crate::storage::Place;
+use crate::grid::{Counter, Metadata, Meter, Unmetered, spawned};
+use crate::storage::{Keeper, Place, Version};
 
 /// Weighs text against cells in the progress of a statement.
 const TYPICAL_LINE_BYTES: usize = 32;
@@ -37,13 +35,13 @@ struct TextFile {
 /// The files of one table.
 #[derive(Debug)]
 pub(crate) struct TextFiles {
-    kind: Kind,
     files: Vec<Arc<TextFile>>,
-    fields: [Option<u32>; 9],
+    pub(super) columns: Columns,
     metadata: Metadata,
-    /// The label of each stored bin that is to be read, where options change either.
-    labels: Option<HashMap<i32, i32>>,
 }
+
+/// Parsed blocks, with their file's number.
+type Blocks = BoxStream<'static, Result<(usize, Arc<Parsed>)>>;
 
 /// One block of a seekable file, or all of another.
 #[derive(Clone, Copy, Debug)]
@@ -66,7 +64,23 @@ impl TextFile {
         Ok(Self { input, dialect })
     }
 
-    async fn rows(self: Arc<Self>, block: Block) -> Result<Rows> {
+    async fn parse(
+        self: Arc<Self>,
+        file: usize,
+        block: Block,
+        kept: Arc<ParsedBlocks>,
+    ) -> Result<(usize, Arc<Parsed>)> {
+        let id = kept.id_of(file, &block);
+        if let Some(parsed) = kept.get(id) {
+            return Ok((file, parsed));
+        }
+        let rows = self.rows(block).await?;
+        let parsed = Arc::new(Parsed::new(rows, self.dialect.kind.rank(), kept.locker.get()));
+        kept.put(id, &parsed);
+        Ok((file, parsed))
+    }
+
+    async fn rows(&self, block: Block) -> Result<Rows> {
         let fault =
             match (Parser { dialect: &self.dialect, partial: self.input.partial }).parse(&block) {
                 Ok(rows) => return Ok(rows),
@@ -98,6 +112,7 @@ impl TextFiles {
         kind: Kind,
         probes: Vec<Probe>,
         options: &CorrelatorOptions,
+        keeper: Option<&Keeper>,
     ) -> Result<Self> {
         let mut files = Vec::new();
         for probe in probes {
@@ -107,8 +122,8 @@ impl TextFiles {
             }
             files.push(Arc::new(file));
         }
-        let mut table =
-            Self { kind, files, fields: [None; 9], metadata: Metadata::new(), labels: None };
+        let columns = Columns { kind, fields: [None; 9], labels: None };
+        let mut table = Self { files, columns, metadata: Metadata::new() };
         let relabels =
             options.mc_time.is_some() || options.mc_start.is_some() || options.mc_step.is_some();
         let mut found = [None; 9];
@@ -117,7 +132,7 @@ impl TextFiles {
             || options.num_configs.is_some()
             || options.header[NBIN].is_some()
         {
-            let mut bins = table.count_bins().await?;
+            let mut bins = table.count_bins(keeper).await?;
             if options.partial {
                 let whole = bins.values().max().copied();
                 bins.retain(|_, rows| Some(*rows) == whole);
@@ -130,20 +145,21 @@ impl TextFiles {
                 } else {
                     bins.clone()
                 };
-                table.labels = Some(bins.into_iter().zip(labels).collect());
+                table.columns.labels = Some(bins.into_iter().zip(labels).collect());
             }
         }
-        table.fields = options.complete(found).map_err(|cause| table.problem(cause))?;
-        table.metadata = options.metadata(kind, table.fields);
+        table.columns.fields = options.complete(found).map_err(|cause| table.problem(cause))?;
+        table.metadata = options.metadata(kind, table.columns.fields);
         Ok(table)
     }
 
     /// The rows of each bin. This reads every file once.
-    async fn count_bins(&self) -> Result<BTreeMap<i32, usize>> {
+    async fn count_bins(&self, keeper: Option<&Keeper>) -> Result<BTreeMap<i32, usize>> {
         let mut bins = BTreeMap::new();
-        let mut blocks = self.rows(self.parts(), 4, None);
+        let mut blocks = self.rows(self.parts(), self.kept(keeper).await?, 4, Arc::new(Unmetered));
         while let Some((_, rows)) = blocks.try_next().await? {
-            rows.indices[0]
+            rows.indices(0)?
+                .values()
                 .chunk_by(i32::eq)
                 .for_each(|run| *bins.entry(run[0]).or_default() += run.len());
         }
@@ -158,8 +174,13 @@ impl TextFiles {
         self.files.iter().map(|file| file.input.probe.place.clone()).collect()
     }
 
-    pub fn identities(&self) -> Vec<(Place, String)> {
-        self.files.iter().map(|file| file.input.probe.identity()).collect()
+    pub(super) fn place(&self, file: usize) -> &Place {
+        &self.files[file].input.probe.place
+    }
+
+    pub fn versions(&self) -> Vec<(Place, Version)> {
+        let probes = self.files.iter().map(|file| &file.input.probe);
+        probes.map(|probe| (probe.place.clone(), probe.version.clone())).collect()
     }
 
     pub fn name(&self) -> String {
@@ -169,17 +190,17 @@ impl TextFiles {
     pub fn schema(&self, filename: bool) -> SchemaRef {
         let file = filename.then(|| Field::new("file", DataType::Utf8, false));
         Arc::new(Schema::new_with_metadata(
-            self.kind.fields().chain(file).collect::<Vec<_>>(),
+            self.columns.kind.fields().chain(file).collect::<Vec<_>>(),
             self.metadata.clone(),
         ))
     }
 
     pub fn headers(&self) -> Vec<FileRow> {
-        let mut fields = self.fields;
+        let mut fields = self.columns.fields;
         fields[NBIN].take_if(|_| self.files.len() > 1);
         self.files
             .iter()
-            .map(|file| FileRow::of_rows(&file.input.probe, self.kind, "text", fields))
+            .map(|file| FileRow::of_rows(&file.input.probe, self.columns.kind, "text", fields))
             .collect()
     }
 
@@ -203,131 +224,79 @@ impl TextFiles {
         self.files.iter().enumerate().flat_map(of_file).collect()
     }
 
-    /// The rows of some parts with their file's number, parsed on up to `threads` cores.
-    fn rows(
+    /// The blocks that the session has parsed of the files as they are now.
+    pub(super) async fn kept(&self, keeper: Option<&Keeper>) -> Result<Arc<ParsedBlocks>> {
+        let Some(keeper) = keeper else { return Ok(Arc::default()) };
+        let partial = self.files.iter().any(|file| file.input.partial);
+        let kept: Arc<ParsedBlocks> =
+            keeper.for_files(&self.versions(), &partial.to_string()).await?;
+        kept.locker.get_or_init(|| keeper.locker());
+        Ok(kept)
+    }
+
+    /// The rows of some parts. Those that are not `kept` yet are parsed on up to `threads` cores.
+    pub(super) fn rows(
         &self,
         parts: Vec<TextPart>,
+        kept: Arc<ParsedBlocks>,
         threads: usize,
-        meter: Option<Arc<dyn Meter>>,
-    ) -> BoxStream<'static, Result<(usize, Rows)>> {
+        meter: Arc<dyn Meter>,
+    ) -> Blocks {
+        let open = parts.iter().filter(|part| kept.all_of(part.file, part.block).is_none());
+        meter.add(
+            Counter::WorkPlanned,
+            open.map(|part| self.bytes_of(part) / TYPICAL_LINE_BYTES).sum(),
+        );
         let files = self.files.clone();
         let blocks = stream::iter(parts).flat_map(move |part| {
-            let (file, meter) = (files[part.file].clone(), meter.clone());
-            blocks_of(file.input.clone(), part).map_ok(move |(block, bytes)| {
-                if let Some(meter) = &meter {
-                    meter.add(Counter::BytesRead, bytes);
-                    meter.add(Counter::WorkDone, bytes / TYPICAL_LINE_BYTES);
-                }
-                let parse = file.clone().rows(block);
-                async move {
-                    let rows = match threads {
-                        1 => parse.await?,
-                        _ => spawned(parse).await?,
-                    };
-                    Ok((part.file, rows))
-                }
-            })
+            if let Some(blocks) = kept.all_of(part.file, part.block) {
+                let ready = move |rows| Ok(std::future::ready(Ok((part.file, rows))).boxed());
+                return stream::iter(blocks).map(ready).boxed();
+            }
+            let (file, kept, meter) = (files[part.file].clone(), kept.clone(), meter.clone());
+            let parse = move |(block, bytes)| {
+                meter.add(Counter::BytesRead, bytes);
+                meter.add(Counter::WorkDone, bytes / TYPICAL_LINE_BYTES);
+                let parsing = file.clone().parse(part.file, block, kept.clone());
+                if threads == 1 { parsing.boxed() } else { spawned(parsing).boxed() }
+            };
+            blocks_of(files[part.file].input.clone(), part).map_ok(parse).boxed()
         });
         blocks.try_buffered(threads).boxed()
     }
 
+    fn bytes_of(&self, part: &TextPart) -> usize {
+        let size = self.files[part.file].input.probe.version.size as usize;
+        part.block.map_or(size, |block| BLOCK_BYTES.min(size - block as usize * BLOCK_BYTES))
+    }
+
     /// Some columns of some parts. Column numbers are those of `schema(true)`.
-    pub fn read(
+    pub async fn read(
         self: Arc<Self>,
         parts: Vec<TextPart>,
         projection: Vec<usize>,
-        threads: usize,
+        (threads, keeper): (usize, Option<Keeper>),
         meter: Arc<dyn Meter>,
     ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
         let schema = Arc::new(self.schema(true).project(&projection)?);
-        let size = |part: &TextPart| self.files[part.file].input.probe.version.size as usize;
-        let bytes = |part: &TextPart| {
-            part.block.map_or(size(part), |block| {
-                BLOCK_BYTES.min(size(part) - block as usize * BLOCK_BYTES)
-            })
+        let rows = self.rows(parts, self.kept(keeper.as_ref()).await?, threads, meter.clone());
+        let batch = move |(file, rows): (usize, Arc<Parsed>)| {
+            meter.add(Counter::RowsScanned, rows.len);
+            let wanted = self.wanted(file, &rows)?;
+            let column =
+                |own: &usize| self.columns.column(*own, &rows, wanted.as_ref(), self.place(file));
+            let columns = projection.iter().map(column).collect::<Result<_>>()?;
+            let len = wanted.as_ref().map_or(rows.len, BooleanArray::true_count);
+            let options = RecordBatchOptions::new().with_row_count(Some(len));
+            Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
         };
-        meter.add(
-            Counter::WorkPlanned,
-            parts.iter().map(|part| bytes(part) / TYPICAL_LINE_BYTES).sum(),
-        );
-        let rows = self.rows(parts, threads, Some(meter.clone()));
-        let rows =
-            rows.inspect_ok(move |(_, rows)| meter.add(Counter::RowsScanned, rows.values.len()));
-        Ok(rows
-            .map(move |rows| {
-                rows.and_then(|(file, rows)| self.batch(file, rows, &projection, &schema))
-            })
-            .boxed())
+        Ok(rows.map(move |rows| rows.and_then(&batch)).boxed())
     }
 
-    fn batch(
-        &self,
-        file: usize,
-        mut rows: Rows,
-        projection: &[usize],
-        schema: &SchemaRef,
-    ) -> Result<RecordBatch> {
-        let place = &self.files[file].input.probe.place;
-        self.check_ranges(&rows).map_err(|cause| place.problem(cause))?;
-        let kept = self.labels.as_ref().map(|labels| {
-            let relabel = |bin: &mut i32| labels.get(bin).map(|label| *bin = *label).is_some();
-            BooleanArray::from(rows.indices[0].iter_mut().map(relabel).collect::<Vec<_>>())
-        });
-        let len = rows.values.len();
-        let (indices, values) =
-            (rows.indices.map(Int32Array::from), Float64Array::from(rows.values));
-        let nop = self.fields[NOP].map(i64::from);
-        let derived = |axis: usize, of: &dyn Fn(i64) -> i64| -> Int32Array {
-            indices[axis].unary(|i| (of(i64::from(i) - 1) + 1) as i32)
-        };
-        let column = |&column: &usize| -> ArrayRef {
-            match (self.kind.columns().get(column).map(|(_, role)| *role), nop) {
-                (None, _) => Arc::new(StringArray::new_repeated(place.to_string(), len)),
-                (Some(Role::Value), _) => Arc::new(values.clone()),
-                (Some(Role::Bin), _) => Arc::new(indices[0].clone()),
-                (Some(Role::Blocking(_)), None) => Arc::new(Int32Array::from_value(1, len)),
-                (Some(Role::Blocking(axis)), Some(nop)) => {
-                    Arc::new(derived(axis, &|i| i.div_euclid(nop)))
-                }
-                (Some(Role::Operator(axis)), Some(nop)) => {
-                    Arc::new(derived(axis, &|i| i.rem_euclid(nop)))
-                }
-                (Some(Role::Time(axis) | Role::Internal(axis) | Role::Operator(axis)), _) => {
-                    Arc::new(indices[axis].clone())
-                }
-            }
-        };
-        let options = RecordBatchOptions::new().with_row_count(Some(len));
-        let batch = RecordBatch::try_new_with_options(
-            schema.clone(),
-            projection.iter().map(column).collect(),
-            &options,
-        )?;
-        Ok(if let Some(kept) = kept { filter_record_batch(&batch, &kept)? } else { batch })
-    }
-
-    /// Stated header fields must leave room for the indices in the file.
-    fn check_ranges(&self, rows: &Rows) -> Result<(), String> {
-        let operators = self.fields[NOP]
-            .zip(self.fields[NBL])
-            .map(|(nop, nbl)| i64::from(nop) * i64::from(nbl));
-        for (name, role) in self.kind.columns() {
-            let (axis, stated, most) = match (role, self.fields[LT], operators) {
-                (Role::Time(axis), Some(lt), _) => {
-                    (*axis, format!("lt is {lt}"), i64::from(lt) + 1)
-                }
-                (Role::Internal(axis), _, Some(operators)) => {
-                    (*axis, format!("nop * nbl is {operators}"), operators)
-                }
-                _ => continue,
-            };
-            if let Some(index) =
-                rows.indices[axis].iter().max().filter(|index| i64::from(**index) > most)
-            {
-                return Err(format!("has a row with {name} = {index}, but {stated}"));
-            }
-        }
-        Ok(())
+    /// Checks a block against the options, and says which of its rows are read; `None` for all.
+    pub(super) fn wanted(&self, file: usize, rows: &Parsed) -> Result<Option<BooleanArray>> {
+        self.columns.check_ranges(rows).map_err(|cause| self.place(file).problem(cause))?;
+        self.columns.wanted(rows)
     }
 }
 

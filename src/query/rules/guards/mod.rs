@@ -27,6 +27,7 @@ mod same_names;
 mod scans;
 mod syntax;
 mod try_cast;
+mod unordered_casts;
 mod window_keys;
 mod zeros;
 
@@ -64,6 +65,7 @@ pub(crate) fn after_corrections(plan: LogicalPlan) -> Result<Transformed<Logical
             &zeros::Zeros,
             &null_in_list::NullInList,
             &try_cast::TryCasts,
+            &unordered_casts::UnorderedCasts,
             &order_keys::DistinctInOrder,
             &months::MonthFrames,
             &null_offsets::NullOffsets,

@@ -7,7 +7,7 @@ use datafusion::common::Result;
 
 use crate::formats::correlator::{self, CorrelatorOptions, FIELDS, Kind, Opened};
 use crate::query::GridTable;
-use crate::query::session::{Resources, storage};
+use crate::query::session::{Resources, keeper, storage};
 use crate::query::tables::rows::{RowFiles, RowTable};
 
 /// Opens correlator, VEV or operator files as a table.
@@ -142,7 +142,9 @@ impl CorrelatorTable {
             correlator::unfold(storage.expand(&self.paths).await?).await?,
             Resources::of(session).chunks.clone(),
         );
-        let files = correlator::open(self.kind, places, &self.options, chunks).await?;
+        let files =
+            correlator::open(self.kind, places, &self.options, chunks, keeper(session)?.as_ref())
+                .await?;
         if let Opened::Grid(grid) = &files {
             storage.opened.add_source(grid.source());
         }

@@ -1,0 +1,108 @@
+//! From parsed blocks to the columns of the binary files.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, AsArray, BooleanArray, Int32Array, StringArray};
+use datafusion::arrow::compute::filter;
+use datafusion::arrow::datatypes::Int32Type;
+use datafusion::common::Result;
+
+use super::parsed::Parsed;
+use crate::formats::correlator::Kind;
+use crate::formats::correlator::header::{LT, NBL, NOP};
+use crate::formats::correlator::kind::Role;
+use crate::grid::pieced::Derive;
+use crate::storage::Place;
+
+/// What the options make of the rows.
+#[derive(Debug)]
+pub(super) struct Columns {
+    pub kind: Kind,
+    pub fields: [Option<u32>; 9],
+    /// The label of each stored bin that is to be read, where options change either.
+    pub labels: Option<HashMap<i32, i32>>,
+}
+
+impl Columns {
+    /// The rows of a block that are read; `None` for all.
+    pub fn wanted(&self, rows: &Parsed) -> Result<Option<BooleanArray>> {
+        let Some(labels) = &self.labels else { return Ok(None) };
+        let wanted = for_runs(&rows.indices(0)?, |bin| labels.contains_key(&bin));
+        Ok(wanted.contains(&false).then(|| wanted.into()))
+    }
+
+    /// The column after the kind's own is the file's name.
+    pub fn column(
+        &self,
+        column: usize,
+        rows: &Parsed,
+        wanted: Option<&BooleanArray>,
+        place: &Place,
+    ) -> Result<ArrayRef> {
+        let stored = |axis| Result::<ArrayRef>::Ok(Arc::new(rows.indices(axis)?));
+        let role = self.kind.columns().get(column).map(|(_, role)| *role);
+        let all = match (role, self.derived(column), &self.labels) {
+            (None, ..) => Arc::new(StringArray::new_repeated(place.to_string(), rows.len)),
+            (_, Some((axis, derive)), _) => derive(&stored(axis)?),
+            (Some(Role::Value), ..) => rows.values()?,
+            (Some(Role::Bin), _, Some(labels)) => {
+                let label = |bin| labels.get(&bin).copied().unwrap_or(bin);
+                Arc::new(Int32Array::from(for_runs(&rows.indices(0)?, label)))
+            }
+            _ => stored(column)?,
+        };
+        Ok(wanted.map_or_else(|| Ok(all.clone()), |wanted| filter(&all, wanted))?)
+    }
+
+    /// Blocking levels and operators follow from the index along their axis.
+    pub fn derived(&self, column: usize) -> Option<(usize, Derive)> {
+        let (axis, of): (_, fn(i64, i64) -> i64) =
+            match (self.kind.columns().get(column)?.1, self.fields[NOP]) {
+                (Role::Blocking(axis), None) => (axis, |_, _| 0),
+                (Role::Operator(axis), None) => (axis, |index, _| index),
+                (Role::Blocking(axis), _) => (axis, i64::div_euclid),
+                (Role::Operator(axis), _) => (axis, i64::rem_euclid),
+                _ => return None,
+            };
+        let nop = self.fields[NOP].map_or(1, i64::from);
+        let derive = move |indices: &ArrayRef| -> ArrayRef {
+            let indices = indices.as_primitive::<Int32Type>();
+            Arc::new(Int32Array::from(for_runs(indices, |own| {
+                (of(i64::from(own) - 1, nop) + 1) as i32
+            })))
+        };
+        Some((axis, Box::new(derive)))
+    }
+
+    /// Stated header fields must leave room for the indices in the file.
+    pub fn check_ranges(&self, rows: &Parsed) -> Result<(), String> {
+        let operators = self.fields[NOP]
+            .zip(self.fields[NBL])
+            .map(|(nop, nbl)| i64::from(nop) * i64::from(nbl));
+        for (name, role) in self.kind.columns() {
+            let (axis, stated, most) = match (role, self.fields[LT], operators) {
+                (Role::Time(axis), Some(lt), _) => {
+                    (*axis, format!("lt is {lt}"), i64::from(lt) + 1)
+                }
+                (Role::Internal(axis), _, Some(operators)) => {
+                    (*axis, format!("nop * nbl is {operators}"), operators)
+                }
+                _ => continue,
+            };
+            if let Some(index) = rows.greatest[axis].filter(|index| i64::from(*index) > most) {
+                return Err(format!("has a row with {name} = {index}, but {stated}"));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Maps indices, with one call for each run of equal ones.
+fn for_runs<T: Clone>(indices: &Int32Array, map: impl Fn(i32) -> T) -> Vec<T> {
+    let mut mapped = Vec::with_capacity(indices.len());
+    for run in indices.values().chunk_by(i32::eq) {
+        mapped.resize(mapped.len() + run.len(), map(run[0]));
+    }
+    mapped
+}

@@ -1,0 +1,69 @@
+//! Text files as pieces: all their blocks, parsed and kept.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::array::{ArrayRef, BooleanArray};
+use datafusion::common::Result;
+use futures::TryStreamExt;
+
+use super::parsed::Parsed;
+use super::table::TextFiles;
+use crate::grid::Meter;
+use crate::grid::pieced::{Derive, Pieces};
+use crate::storage::Keeper;
+
+#[derive(Debug)]
+pub(crate) struct TextPieces {
+    files: Arc<TextFiles>,
+    pieces: Vec<Piece>,
+}
+
+#[derive(Debug)]
+struct Piece {
+    file: usize,
+    rows: Arc<Parsed>,
+    wanted: Option<BooleanArray>,
+}
+
+impl Piece {
+    fn len(&self) -> usize {
+        self.wanted.as_ref().map_or(self.rows.len, BooleanArray::true_count)
+    }
+}
+
+impl TextPieces {
+    pub async fn open(
+        files: Arc<TextFiles>,
+        keeper: &Keeper,
+        cores: usize,
+        meter: Arc<dyn Meter>,
+    ) -> Result<Self> {
+        let (kept, mut pieces) = (files.kept(Some(keeper)).await?, Vec::new());
+        let mut blocks = files.rows(files.parts(), kept, 2 * cores, meter);
+        while let Some((file, rows)) = blocks.try_next().await? {
+            if !rows.is_kept {
+                return Err(files.place(file).problem("there is no room to keep its rows"));
+            }
+            let piece = Piece { file, wanted: files.wanted(file, &rows)?, rows };
+            pieces.extend(Some(piece).filter(|piece| piece.len() > 0));
+        }
+        Ok(Self { files, pieces })
+    }
+}
+
+#[async_trait]
+impl Pieces for TextPieces {
+    fn lengths(&self) -> Vec<usize> {
+        self.pieces.iter().map(Piece::len).collect()
+    }
+
+    async fn read(&self, piece: usize, column: usize, _: &dyn Meter) -> Result<ArrayRef> {
+        let Piece { file, rows, wanted } = &self.pieces[piece];
+        self.files.columns.column(column, rows, wanted.as_ref(), self.files.place(*file))
+    }
+
+    fn derived(&self, column: usize) -> Option<(usize, Derive)> {
+        self.files.columns.derived(column)
+    }
+}

@@ -1,0 +1,260 @@
+//! Parquet files as pieces: each row group is one, or several if it is large.
+
+use std::fs::File;
+use std::ops::Range;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{FieldRef, SchemaRef};
+use datafusion::common::{Result, ScalarValue};
+use datafusion::parquet::arrow::ProjectionMask;
+use datafusion::parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ParquetRecordBatchReaderBuilder,
+};
+use datafusion::parquet::errors::{ParquetError, Result as ParquetResult};
+use datafusion::parquet::file::metadata::{FooterTail, ParquetMetaData, ParquetMetaDataReader};
+use datafusion::parquet::file::reader::{ChunkReader, Length};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use crate::grid::pieced::Pieces;
+use crate::grid::{Counter, Meter};
+use crate::storage::{CONCURRENT_REQUESTS, Place, Version};
+
+const PIECE_ROWS: usize = 1 << 20;
+const MAX_PIECES: usize = 1 << 22;
+
+/// A longer column chunk is not worth comparing with others.
+const MAX_COMPARED_BYTES: u64 = 256 << 10;
+
+/// A remote row group is fetched whole for each of its pieces, so it may have only a few.
+const MAX_REMOTE_GROUP_ROWS: usize = 4 * PIECE_ROWS;
+
+pub(crate) fn damaged(
+    place: &Place,
+    cause: impl std::fmt::Display,
+) -> datafusion::error::DataFusionError {
+    place.problem(format!("the Parquet file is damaged or cut off ({cause})"))
+}
+
+pub(crate) async fn read_footer(place: &Place, version: &Version) -> Result<ParquetMetaData> {
+    let tail_start = version.size.saturating_sub(8);
+    let tail = place.read_unchanged(tail_start..version.size, version).await?;
+    let length =
+        FooterTail::try_from(&tail[..]).map_err(|error| damaged(place, error))?.metadata_length();
+    let start = tail_start
+        .checked_sub(length as u64)
+        .ok_or_else(|| damaged(place, "its footer is longer than the file"))?;
+    let footer = place.read_unchanged(start..tail_start, version).await?;
+    ParquetMetaDataReader::decode_metadata(&footer).map_err(|error| damaged(place, error))
+}
+
+/// A file, with the columns that it has in the names of its folders.
+#[derive(Clone, Debug)]
+pub(crate) struct ParquetFile {
+    pub place: Place,
+    pub version: Version,
+    pub keys: Vec<(String, ScalarValue)>,
+}
+
+#[derive(Debug)]
+pub(crate) struct ParquetPieces {
+    schema: SchemaRef,
+    files: Vec<OpenFile>,
+    pieces: Vec<Piece>,
+}
+
+#[derive(Debug)]
+struct OpenFile {
+    file: ParquetFile,
+    footer: ArrowReaderMetadata,
+    /// For each of the table's columns.
+    columns: Vec<Stored>,
+}
+
+#[derive(Debug)]
+enum Stored {
+    /// The number of a field of the file.
+    Field(usize),
+    Key(ScalarValue),
+}
+
+#[derive(Debug)]
+struct Piece {
+    file: usize,
+    group: usize,
+    rows: Range<usize>,
+    is_whole_group: bool,
+}
+
+impl ParquetPieces {
+    /// Fails unless each file has the table's columns, with their types.
+    pub async fn open(schema: SchemaRef, files: Vec<ParquetFile>) -> Result<Self> {
+        let opening = stream::iter(files).map(|file| OpenFile::new(file, schema.clone()));
+        let files: Vec<_> = opening.buffered(CONCURRENT_REQUESTS).try_collect().await?;
+        let mut pieces = Vec::new();
+        for (file, OpenFile { file: ParquetFile { place, .. }, footer, .. }) in
+            files.iter().enumerate()
+        {
+            for (group, metadata) in footer.metadata().row_groups().iter().enumerate() {
+                let len =
+                    usize::try_from(metadata.num_rows()).map_err(|error| damaged(place, error))?;
+                if pieces.len() + len / PIECE_ROWS > MAX_PIECES
+                    || (place.local_path().is_none() && len > MAX_REMOTE_GROUP_ROWS)
+                {
+                    return Err(place.problem("its row groups are too large"));
+                }
+                pieces.extend((0..len).step_by(PIECE_ROWS).map(|start| Piece {
+                    file,
+                    group,
+                    rows: start..len.min(start + PIECE_ROWS),
+                    is_whole_group: len <= PIECE_ROWS,
+                }));
+            }
+        }
+        Ok(Self { schema, files, pieces })
+    }
+}
+
+impl OpenFile {
+    async fn new(file: ParquetFile, schema: SchemaRef) -> Result<Self> {
+        let footer = Arc::new(read_footer(&file.place, &file.version).await?);
+        let footer = ArrowReaderMetadata::try_new(footer, Default::default())
+            .map_err(|error| damaged(&file.place, error))?;
+        let find = |wanted: &FieldRef| {
+            let key = file.keys.iter().find(|(name, _)| name == wanted.name());
+            let field = footer.schema().fields().find(wanted.name()).filter(|(_, own)| {
+                let [own, wanted] = [own, wanted].map(|field| field.data_type());
+                own == wanted || (own.is_string() && wanted.is_string())
+            });
+            let stored =
+                key.map(|own| Stored::Key(own.1.clone())).or(field.map(|own| Stored::Field(own.0)));
+            stored.ok_or_else(|| file.place.problem(format!("lacks the column {wanted}")))
+        };
+        let columns = schema.fields().iter().map(find).collect::<Result<_>>()?;
+        Ok(Self { file, footer, columns })
+    }
+
+    /// The bytes of a field in a row group.
+    fn span(&self, group: usize, field: usize) -> Result<Range<u64>> {
+        let (leaves, group) =
+            (self.footer.parquet_schema(), self.footer.metadata().row_group(group));
+        let chunks = group.columns().iter().enumerate();
+        let chunks = chunks.filter(|(leaf, _)| leaves.get_column_root_idx(*leaf) == field);
+        let spans = chunks.map(|(_, chunk)| {
+            let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset());
+            let start = u64::try_from(start).ok()?;
+            Some(start..start.checked_add(chunk.compressed_size().try_into().ok()?)?)
+        });
+        let span =
+            spans.reduce(|a, b| a.zip(b).map(|(a, b)| a.start.min(b.start)..a.end.max(b.end)));
+        span.flatten().ok_or_else(|| damaged(&self.file.place, "a column lies outside the file"))
+    }
+
+    async fn fetch(&self, span: Range<u64>) -> Result<Bytes> {
+        self.file.place.read_unchanged(span, &self.file.version).await
+    }
+
+    async fn read(&self, piece: &Piece, field: usize, meter: &dyn Meter) -> Result<ArrayRef> {
+        let (ParquetFile { place, version, .. }, span) =
+            (&self.file, self.span(piece.group, field)?);
+        let Some(path) = place.local_path().filter(|_| !piece.is_whole_group) else {
+            let fetched = Fetched { start: span.start, bytes: self.fetch(span).await? };
+            meter.add(Counter::BytesRead, fetched.bytes.len());
+            return self.decode(fetched, piece, field).map_err(|error| damaged(place, error));
+        };
+        let handle = File::open(path).map_err(|error| place.problem(error))?;
+        let values = self.decode(handle, piece, field);
+        let now = place.version().await?;
+        now.filter(|now| now.same_but_for_attributes(version)).ok_or_else(|| place.changed())?;
+        values.map_err(|error| damaged(place, error))
+    }
+
+    fn decode(
+        &self,
+        bytes: impl ChunkReader + 'static,
+        piece: &Piece,
+        field: usize,
+    ) -> ParquetResult<ArrayRef> {
+        let mut reader =
+            ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, self.footer.clone())
+                .with_projection(ProjectionMask::roots(self.footer.parquet_schema(), [field]))
+                .with_row_groups(vec![piece.group])
+                .with_batch_size(piece.rows.len());
+        if !piece.is_whole_group {
+            reader = reader.with_offset(piece.rows.start).with_limit(piece.rows.len());
+        }
+        let batch = reader.build()?.next().transpose()?;
+        let batch = batch.filter(|batch| batch.num_rows() == piece.rows.len());
+        Ok(batch.ok_or_else(|| ParquetError::EOF("rows are missing".to_owned()))?.column(0).clone())
+    }
+}
+
+#[async_trait]
+impl Pieces for ParquetPieces {
+    fn lengths(&self) -> Vec<usize> {
+        self.pieces.iter().map(|piece| piece.rows.len()).collect()
+    }
+
+    async fn read(&self, piece: usize, column: usize, meter: &dyn Meter) -> Result<ArrayRef> {
+        let (piece, wanted) = (&self.pieces[piece], self.schema.field(column));
+        let file = &self.files[piece.file];
+        let values = match &file.columns[column] {
+            Stored::Key(value) => value.to_array_of_size(piece.rows.len())?,
+            Stored::Field(field) => file.read(piece, *field, meter).await?,
+        };
+        if values.null_count() > 0 && !wanted.is_nullable() {
+            return Err(file.file.place.problem(format!("has a NULL in the column {wanted}")));
+        }
+        Ok(cast(&values, wanted.data_type())?)
+    }
+
+    async fn encoded(&self, piece: usize, column: usize) -> Result<Option<Bytes>> {
+        let (piece, first) = (&self.pieces[piece], &self.files[0]);
+        let file = &self.files[piece.file];
+        let is_comparable =
+            piece.is_whole_group && file.footer.parquet_schema() == first.footer.parquet_schema();
+        let (Stored::Field(field), true) = (&file.columns[column], is_comparable) else {
+            return Ok(None);
+        };
+        let span = file.span(piece.group, *field)?;
+        if span.end - span.start > MAX_COMPARED_BYTES {
+            return Ok(None);
+        }
+        Ok(Some([&piece.rows.len().to_le_bytes()[..], &file.fetch(span).await?].concat().into()))
+    }
+}
+
+/// A stretch of a file.
+struct Fetched {
+    start: u64,
+    bytes: Bytes,
+}
+
+impl Fetched {
+    fn within(&self, offset: u64) -> ParquetResult<u64> {
+        offset
+            .checked_sub(self.start)
+            .ok_or_else(|| ParquetError::EOF("a page is misplaced".to_owned()))
+    }
+}
+
+impl Length for Fetched {
+    fn len(&self) -> u64 {
+        self.start + self.bytes.len() as u64
+    }
+}
+
+impl ChunkReader for Fetched {
+    type T = bytes::buf::Reader<Bytes>;
+
+    fn get_read(&self, start: u64) -> ParquetResult<Self::T> {
+        self.bytes.get_read(self.within(start)?)
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> ParquetResult<Bytes> {
+        self.bytes.get_bytes(self.within(start)?, length)
+    }
+}

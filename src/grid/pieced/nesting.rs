@@ -1,0 +1,138 @@
+//! Guesses the order in which rows are nested from where each column first changes, and has that verified.
+
+use datafusion::arrow::array::ArrayRef;
+use datafusion::common::Result;
+
+use super::verify::{Guess, changes, verify};
+use super::{Candidates, Proof, Rows, piece_of, starts_of};
+
+/// A longer axis is hardly one of several.
+pub(super) const MAX_AXIS: usize = 1 << 22;
+
+/// A column can pass for an axis at first sight. So many such are ruled out before giving up.
+const TRIES: usize = 3;
+
+/// A column, and the rows up to its first change.
+type FirstRun = (usize, usize);
+
+/// `None` unless the rows are each cell of a grid once, in C order.
+pub(crate) async fn prove(rows: &Rows, candidates: &Candidates) -> Result<Option<Proof>> {
+    let search = Search { rows, starts: starts_of(&*rows.pieces) };
+    let mut runs = Vec::new();
+    for &column in &candidates.axes {
+        runs.push((column, search.first_run(column, search.len()).await?));
+    }
+    for _ in 0..TRIES {
+        let axes = match candidates.are_known {
+            true => search.all_as_axes(&runs),
+            false => search.some_as_axes(&runs).await?,
+        };
+        let Some(mut guesses) = axes.filter(|all| all.iter().all(|own| own.len <= MAX_AXIS)) else {
+            break;
+        };
+        let rank = guesses.len();
+        guesses.extend(search.further_labels(&guesses, &candidates.labels).await?);
+        match verify(rows, &guesses, rank).await? {
+            Ok(found) => {
+                let axes = guesses[..rank].iter().map(|own| (own.column, own.len)).collect();
+                let labels = guesses.iter().zip(found);
+                let labels = labels.filter_map(|(own, all)| Some((own.column, (own.axis, all?))));
+                return Ok(Some(Proof { axes, labels: labels.collect(), placed: None }));
+            }
+            Err(_) if candidates.are_known => break,
+            Err(wrong) => runs.retain(|(column, _)| *column != wrong),
+        }
+    }
+    Ok(None)
+}
+
+struct Search<'a> {
+    rows: &'a Rows,
+    starts: Vec<usize>,
+}
+
+impl Search<'_> {
+    fn len(&self) -> usize {
+        self.starts[self.starts.len() - 1]
+    }
+
+    /// At most `limit`.
+    async fn first_run(&self, column: usize, limit: usize) -> Result<usize> {
+        let mut first = None;
+        for (piece, &start) in self.starts.iter().enumerate().take_while(|(_, own)| **own < limit) {
+            let values = self.rows.read(piece, column).await?;
+            if **first.get_or_insert_with(|| values.slice(0, 1)) != *values.slice(0, 1) {
+                return Ok(start);
+            }
+            if let Some(last) = changes(&values)?.set_indices().next() {
+                return Ok(limit.min(start + last + 1));
+            }
+        }
+        Ok(limit)
+    }
+
+    async fn value(&self, column: usize, row: usize) -> Result<ArrayRef> {
+        let piece = piece_of(&self.starts, row);
+        Ok(self.rows.read(piece, column).await?.slice(row - self.starts[piece], 1))
+    }
+
+    /// The slower a column changes, the further out its axis is. A constant one keeps its place.
+    fn all_as_axes(&self, runs: &[FirstRun]) -> Option<Vec<Guess>> {
+        let mut order: Vec<_> = runs.iter().copied().filter(|own| own.1 < self.len()).collect();
+        order.sort_by_key(|(_, run)| std::cmp::Reverse(*run));
+        for (place, own) in runs.iter().enumerate().filter(|(_, own)| own.1 == self.len()) {
+            order.insert(place, *own);
+        }
+        let (mut guesses, mut outer) = (Vec::new(), self.len());
+        for (axis, (column, run)) in order.into_iter().enumerate() {
+            let stride = if run == self.len() { outer } else { run };
+            let len = outer.is_multiple_of(stride).then(|| outer / stride)?;
+            guesses.push(Guess { column, axis, stride, len });
+            outer = stride;
+        }
+        (outer == 1).then_some(guesses)
+    }
+
+    /// From the inside out: an axis ends where its labels start over and another column first changes.
+    async fn some_as_axes(&self, runs: &[FirstRun]) -> Result<Option<Vec<Guess>>> {
+        let is_alone = runs.iter().filter(|own| own.1 < self.len()).count() == 1;
+        let (mut chosen, mut stride) = (Vec::new(), 1);
+        while stride < self.len() {
+            let mut found = None;
+            for &(column, _) in runs.iter().filter(|own| own.1 == stride) {
+                let period = self.period(column, stride, runs).await?;
+                if period < self.len() || stride > 1 || is_alone {
+                    found = Some((column, period));
+                    break;
+                }
+            }
+            let Some((column, period)) = found else { return Ok(None) };
+            chosen.push((column, std::mem::replace(&mut stride, period)));
+        }
+        Ok(self.all_as_axes(&chosen).filter(|axes| !axes.is_empty()))
+    }
+
+    async fn period(&self, column: usize, stride: usize, runs: &[FirstRun]) -> Result<usize> {
+        let fits = |run: &usize| run.is_multiple_of(stride) && self.len().is_multiple_of(*run);
+        let ends = runs.iter().map(|own| own.1).filter(|run| stride < *run && *run < self.len());
+        let first = self.value(column, 0).await?;
+        for end in std::collections::BTreeSet::from_iter(ends.filter(fits)) {
+            if *self.value(column, end).await? == *first {
+                return Ok(end);
+            }
+        }
+        Ok(self.len())
+    }
+
+    /// A column can depend only on the axis that moves when it first changes.
+    async fn further_labels(&self, axes: &[Guess], columns: &[usize]) -> Result<Vec<Guess>> {
+        let (mut guesses, outermost) = (Vec::new(), axes.iter().find(|own| own.len > 1));
+        let limit = outermost.map_or(1, |own| own.stride);
+        for &column in columns.iter().filter(|own| axes.iter().all(|axis| axis.column != **own)) {
+            let run = self.first_run(column, limit).await?;
+            let axis = axes.iter().find(|own| own.len > 1 && run.is_multiple_of(own.stride));
+            guesses.extend(axis.map(|axis| Guess { column, ..*axis }));
+        }
+        Ok(guesses)
+    }
+}

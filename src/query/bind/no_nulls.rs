@@ -1,0 +1,78 @@
+//! Drops the mask of a Zarr export, which leaves out cells without a value, if there are none.
+//!
+//! Finding that out takes a pass over the selection, so it is for steps that would read all of it anyway.
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Expr, ident};
+use futures::future::try_join_all;
+use tokio::sync::OnceCell;
+
+use super::Slice;
+use crate::formats::Origin;
+use crate::formats::correlator::Kind;
+use crate::grid::{Pacer, Request, Tiling, spawned};
+use crate::query::scan::meter::StatementMeter;
+use crate::query::session::{budget, keeper};
+
+const TILE_CELLS: usize = 1 << 15;
+
+#[derive(Default)]
+struct IsFull(OnceCell<bool>);
+
+impl Slice {
+    /// The value column, if the mask asks that it is not NULL.
+    pub(super) fn column_with_holes(&self) -> Option<usize> {
+        let name = Kind::of_schema(self.grid.schema())?.value_column();
+        let is_asked = self.mask.contains(&Expr::IsNotNull(Box::new(ident(name))));
+        self.grid.schema().index_of(name).ok().filter(|_| is_asked)
+    }
+
+    pub(super) async fn proved_full(mut self, state: &SessionState) -> Result<Self> {
+        let (Some(column), Some(Origin::Zarr(stores)), Some(keeper)) =
+            (self.column_with_holes(), Origin::of(&self.grid), keeper(state)?)
+        else {
+            return Ok(self);
+        };
+        let [variable] = self.grid.variables([column])[..] else { return Ok(self) };
+        let places = Vec::from_iter(stores.places.iter().map(|own| own.identity()));
+        let name = format!("{places:?} {variable} {:?}", self.selection);
+        let opened = Vec::from_iter(stores.identities().into_iter().map(|own| own.1)).concat();
+        let known: Arc<IsFull> = keeper.get(&name, &opened, stores.stamp(variable)).await?;
+        if *known.0.get_or_try_init(|| self.has_no_nulls(variable, state)).await? {
+            let asked = ident(self.grid.schema().field(column).name()).is_not_null();
+            self.mask.retain(|own| *own != asked);
+        }
+        Ok(self)
+    }
+
+    async fn has_no_nulls(&self, variable: usize, state: &SessionState) -> Result<bool> {
+        let (selection, meter) =
+            (self.selection.clone(), Arc::new(StatementMeter::new(state, None)));
+        let tiling =
+            Arc::new(Tiling::new(selection.clone(), &self.grid.layout(&[variable]), TILE_CELLS));
+        let reader = self.grid.reader(Request {
+            selection,
+            variables: vec![variable],
+            threads: 1,
+            meter,
+        })?;
+        let share = |numbers: std::ops::Range<usize>| {
+            let (reader, tiling, mut pacer) = (reader.clone(), tiling.clone(), Pacer::new());
+            spawned(async move {
+                for tile in numbers.map(|number| tiling.tile(number)) {
+                    if reader.peek(&tile).await?[0].null_count() > 0 {
+                        return Ok(false);
+                    }
+                    pacer.pace().await;
+                }
+                Ok(true)
+            })
+        };
+        let shares = try_join_all(tiling.split(budget(state).cores).into_iter().map(share)).await?;
+        reader.confirm(tiling.selection()).await?;
+        Ok(!shares.contains(&false))
+    }
+}

@@ -1,0 +1,187 @@
+//! Binds a scan of rows, by proving that they are a grid. A proof is kept with the version of the rows.
+
+use std::sync::{Arc, OnceLock, Weak};
+
+use datafusion::arrow::array::Array;
+use datafusion::arrow::datatypes::{DataType, Schema};
+use datafusion::catalog::{MemTable, TableProvider};
+use datafusion::common::{Result, plan_datafusion_err};
+use datafusion::datasource::source_as_provider;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::expr_rewriter::unnormalize_col;
+use datafusion::logical_expr::{TableScan, ident, lit};
+use tokio::sync::OnceCell;
+
+use super::stored_rows::StoredRows;
+use super::{Declined, Slice, decline};
+use crate::formats::correlator::{Kind, TextPieces};
+use crate::formats::parquet::ParquetPieces;
+use crate::formats::zarr::COORDINATE_KEY;
+use crate::grid::Grid;
+use crate::grid::pieced::{Candidates, HAS_ROW, Pieces, Proof, Rows, nesting, placing};
+use crate::query::scan::grid::Wanted;
+use crate::query::scan::meter::StatementMeter;
+use crate::query::session::{Settings, budget, keeper};
+use crate::storage::Keeper;
+
+const NO_GRID: &str = "its rows are no grid";
+
+/// What is known of one version of a table's rows.
+#[derive(Default)]
+struct Findings {
+    /// Of files. A table in memory is not kept alive.
+    pieces: OnceCell<Arc<dyn Pieces>>,
+    arrays: OnceLock<Vec<Weak<dyn Array>>>,
+    in_order: OnceCell<Option<Proof>>,
+    placed: OnceCell<Option<Proof>>,
+}
+
+struct Prover {
+    table: Arc<dyn TableProvider>,
+    stored: StoredRows,
+    keeper: Keeper,
+    findings: Arc<Findings>,
+}
+
+pub(super) async fn bind(scan: &TableScan, state: &SessionState) -> Result<Slice> {
+    let proving = async { Prover::new(scan, state).await?.grid(state).await };
+    // Whoever reads the rows instead meets the same fault, if it needs that part of them.
+    let grid =
+        Declined::catch(proving.await).unwrap_or(Err(Declined("it cannot be read as a grid")))?;
+    let has_holes = grid.schema().fields().len() > scan.source.schema().fields().len();
+    let holes = has_holes.then(|| ident(HAS_ROW).eq(lit(1_u8)));
+    let filters = holes.into_iter().chain(scan.filters.iter().cloned().map(unnormalize_col));
+    let columns = scan.projected_schema.fields().iter().map(|own| ident(own.name())).collect();
+    Slice { columns, ..Slice::whole(Arc::new(grid)) }
+        .filtered(filters.collect(), state.execution_props())
+}
+
+/// Whether to bind a scan that only passes rows on. Files are not read to their end for the sake of their
+/// first rows, or twice for the sake of all.
+pub(crate) async fn serves_scan(
+    scan: &TableScan,
+    wanted: &Wanted<'_>,
+    state: &SessionState,
+) -> bool {
+    let is_filtered = !scan.filters.is_empty() || !wanted.filters.is_empty();
+    let is_repeated = Settings::of(state.config_options()).reads_often;
+    if wanted.limit.is_none() && (is_filtered || is_repeated) {
+        return true;
+    }
+    let prover = Prover::new(scan, state).await;
+    prover.is_ok_and(|own| own.findings.in_order.initialized() || own.table.is::<MemTable>())
+}
+
+impl Prover {
+    async fn new(scan: &TableScan, state: &SessionState) -> Result<Self> {
+        let table = source_as_provider(&scan.source)?;
+        let keeper = keeper(state)?.ok_or_else(|| plan_datafusion_err!("no rows are kept"))?;
+        let stored = StoredRows::of(&*table, state).await?;
+        let findings: Arc<Findings> = stored.kept(&*table, &keeper).await?;
+        findings.arrays.get_or_init(|| stored.arrays());
+        Ok(Self { table, stored, keeper, findings })
+    }
+
+    async fn grid(&self, state: &SessionState) -> Result<Grid> {
+        let rows = self.rows(state).await?;
+        let choices = candidates(&rows);
+        let Some(first) = choices.first().filter(|_| !rows.pieces.lengths().is_empty()) else {
+            return decline(NO_GRID);
+        };
+        let in_order = self.findings.in_order.get_or_try_init(|| in_some_order(&rows, &choices));
+        let proof = match in_order.await? {
+            None if self.findings.placed.initialized()
+                || self.pays_to_place(&rows, first, state) =>
+            {
+                self.findings
+                    .placed
+                    .get_or_try_init(|| placing::prove(&rows, first, &self.keeper))
+                    .await?
+            }
+            None => return decline("its rows are out of order, and too many to sort in memory"),
+            in_order => in_order,
+        };
+        let grid = proof.as_ref().ok_or(Declined(NO_GRID))?.grid(&rows)?;
+        // A column that merely happens to depend on one axis is no coordinate.
+        let is_result = |column: &usize| {
+            let field = rows.schema.field(*column);
+            !first.are_known
+                && !field.metadata().contains_key(COORDINATE_KEY)
+                && grid.axes().iter().all(|axis| axis.name != *field.name())
+        };
+        let results = (0..rows.schema.fields().len()).filter(is_result).collect();
+        Ok(grid.with_results(results))
+    }
+
+    async fn rows(&self, state: &SessionState) -> Result<Rows> {
+        let (schema, cores) = (self.table.schema(), budget(state).cores);
+        let meter = Arc::new(StatementMeter::new(state, None));
+        let open = async || -> Result<Arc<dyn Pieces>> {
+            Ok(match &self.stored {
+                StoredRows::Text(files) => Arc::new(
+                    TextPieces::open(files.clone(), &self.keeper, cores, meter.clone()).await?,
+                ) as Arc<dyn Pieces>,
+                StoredRows::Parquet(files) => {
+                    Arc::new(ParquetPieces::open(schema.clone(), files.clone()).await?)
+                }
+                StoredRows::Memory(batches) => Arc::new(batches.clone()),
+            })
+        };
+        let pieces = match self.stored {
+            StoredRows::Memory(_) => open().await?,
+            _ => self.findings.pieces.get_or_try_init(|| open()).await?.clone(),
+        };
+        Ok(Rows { name: self.stored.name(), schema, pieces, meter, cores })
+    }
+
+    /// A copy on disk is worth making only for many passes.
+    fn pays_to_place(&self, rows: &Rows, candidates: &Candidates, state: &SessionState) -> bool {
+        let axes = if candidates.are_known { &candidates.axes[..] } else { &[] };
+        let width = |own: usize| rows.schema.field(own).data_type().primitive_width().unwrap_or(32);
+        let row_bytes: usize = placing::copied_columns(rows, axes).into_iter().map(width).sum();
+        let bytes = rows.pieces.lengths().iter().sum::<usize>().saturating_mul(row_bytes);
+        Settings::of(state.config_options()).reads_often
+            || bytes <= self.keeper.shelf.room.capacity()
+    }
+}
+
+async fn in_some_order(rows: &Rows, choices: &[Candidates]) -> Result<Option<Proof>> {
+    for candidates in choices {
+        if let Some(proof) = nesting::prove(rows, candidates).await? {
+            return Ok(Some(proof));
+        }
+    }
+    Ok(None)
+}
+
+/// The index columns of a table of correlators, VEVs or operators.
+pub(crate) fn index_columns(schema: &Schema) -> Option<Vec<usize>> {
+    let find = |name| schema.fields().iter().position(|own| own.name().eq_ignore_ascii_case(name));
+    let of_kind =
+        |kind: Kind| find(kind.value_column()).and(kind.index_columns().map(find).collect());
+    Kind::ALL.into_iter().find_map(of_kind)
+}
+
+/// The likeliest first. Names and metadata only say what to try.
+fn candidates(rows: &Rows) -> Vec<Candidates> {
+    let field = |column: &usize| rows.schema.field(*column);
+    let is_plain =
+        |own: &DataType| own.is_primitive() || own.is_string() || *own == DataType::Boolean;
+    let all = (0..rows.schema.fields().len()).filter(|own| rows.pieces.derived(*own).is_none());
+    let all: Vec<_> = all.filter(|own| is_plain(field(own).data_type())).collect();
+    if let Some(axes) =
+        index_columns(&rows.schema).filter(|axes| axes.iter().all(|own| all.contains(own)))
+    {
+        let labels = all.into_iter().filter(|own| !field(own).data_type().is_floating()).collect();
+        return vec![Candidates { axes, are_known: true, labels }];
+    }
+    let marked =
+        all.iter().copied().filter(|own| field(own).metadata().contains_key(COORDINATE_KEY));
+    let mut choices = vec![marked.collect(), all];
+    choices.retain(|own| !own.is_empty());
+    choices.dedup();
+    choices
+        .into_iter()
+        .map(|own| Candidates { axes: own.clone(), are_known: false, labels: own })
+        .collect()
+}
