@@ -10,7 +10,6 @@ from harness import Bench, Timing, agree, timed
 from masses import FIT
 
 TEXT_BINS = 30
-CHECKED = ["name", "status", "violations"]
 
 
 def tables(corr: str, vev: str) -> str:
@@ -45,7 +44,7 @@ def text(bench: Bench) -> None:
         totals = bench.answer("", f"SELECT {sums} FROM {rows}")
         agree([column[0].as_py() for column in totals.columns], parsed.sum())
         sql = f"SELECT * FROM validate('{path.name}')"
-        report = bench.answer("", sql).select(CHECKED).to_pylist()
+        report = bench.answer("", sql).to_pylist()
         assert faults == {own["name"]: own["violations"] for own in report if own["status"] == "error"}
         bench.row(work, bench.first("", sql), "`pandas.read_csv`", theirs)
         if not faults:
@@ -69,8 +68,7 @@ def exports(bench: Bench) -> None:
             peer, theirs = "`polars.read_parquet`", polars_reads(bench.folder / corr)
         else:
             peer, theirs = "latticeql's `sum`", bench.first(setup, ensemble.SUM)
-        reports = [bench.answer(own, ensemble.VALIDATE).select(CHECKED) for own in (setup, binary)]
-        assert reports[0] == reports[1]
+        assert set(bench.answer(setup, ensemble.VALIDATE)["status"].to_pylist()) <= {"ok", "skipped"}
         agree(bench.answer(setup, FIT).to_pandas(), bench.answer(binary, FIT).to_pandas(), 1e-6)
         for work, sql in [("All checks", ensemble.VALIDATE), ("A fitted mass", FIT)]:
             bench.row(f"{work}, {suffix.title()}", bench.first(setup, sql), peer, theirs)

@@ -29,7 +29,8 @@ short_bins AS (
 )
 SELECT mc_time, internal1, internal2, time, 'no such row' AS problem
 FROM (SELECT * FROM short_bins CROSS JOIN expected) wanted
-LEFT ANTI JOIN correlators USING (mc_time, internal1, internal2, time)
+LEFT ANTI JOIN (SELECT * FROM correlators WHERE mc_time IN (SELECT mc_time FROM short_bins)) found
+USING (mc_time, internal1, internal2, time)
 UNION ALL
 SELECT NULL, NULL, NULL, NULL, found || ' bins, but the header says ' || promised.bins
 FROM promised CROSS JOIN (SELECT count(DISTINCT mc_time) AS found FROM correlators)

@@ -5,7 +5,7 @@
 -- whose two tails hold about x^(dof/2) / sqrt(pi (dof + 1/2) (1 - x) / 2), x = dof / (dof + t^2).
 -- A pair is reported if chance would give that in fewer than 0.1% of tables of this size.
 WITH means AS (
-  SELECT internal1, internal2, time, avg(correlation) AS mean FROM correlators GROUP BY 1, 2, 3
+  SELECT internal1, internal2, time, correlation AS mean FROM cell_means
 ),
 -- Most files are symmetric to rounding, and need no errors worked out.
 unequal AS (

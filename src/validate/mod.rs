@@ -70,7 +70,7 @@ fn violations(state: &SessionState, mut call: Arguments) -> Result<Arc<dyn Table
     call.named.finish()?;
     let plan = Resources::of(state).background.block_on(async {
         let subject = Subject::new(state.clone(), correlators, vevs).await?;
-        subject.offer_totals().await?;
+        subject.offer_summaries().await?;
         // No rows would read as a pass.
         match subject.lacks(check).await? {
             Some(reason) => plan_err!("violations: check '{name}' cannot run: it {reason}"),

@@ -50,7 +50,7 @@ pub(crate) struct Report(Vec<Finding>);
 
 impl Report {
     pub async fn run(subject: Subject, checks: &[Check]) -> Result<Self> {
-        subject.keep_totals().await?;
+        subject.keep_summaries().await?;
         let (subject, checks) = (Arc::new(subject), checks.to_vec());
         let start = |(number, check): (usize, Check)| {
             let subject = subject.clone();

@@ -1,4 +1,4 @@
-//! The tables that checks see: `correlators`, `vevs`, `headers` and `bin_totals`.
+//! The tables that checks see: `correlators`, `vevs`, `headers`, and the summaries of the first.
 
 use std::sync::Arc;
 
@@ -14,7 +14,9 @@ use datafusion::datasource::ViewTable;
 use datafusion::execution::context::SQLOptions;
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
-use datafusion::physical_plan::execute_stream;
+use datafusion::physical_plan::{
+    ExecutionPlan, StatisticsArgs, StatisticsContext, collect_partitioned, execute_stream,
+};
 use futures::TryStreamExt;
 
 use super::Check;
@@ -22,11 +24,17 @@ use crate::errors::{message, problem};
 use crate::formats::correlator::{Kind, headers_batch};
 use crate::query::Input;
 use crate::query::rules::guards::parse;
-use crate::query::session::{Within, read_often};
+use crate::query::scan::meter::memory_limit;
+use crate::query::session::{Settings, Within, read_often};
 use crate::query::tables::unnamed;
 
-const BIN_TOTALS: &str = "bin_totals";
-const BIN_TOTALS_SQL: &str = include_str!("../../sql/bin_totals.sql");
+/// Each a table's name and its query.
+const BIN_TOTALS: (&str, &str) = ("bin_totals", include_str!("../../sql/bin_totals.sql"));
+const CELL_MEANS: (&str, &str) = ("cell_means", include_str!("../../sql/cell_means.sql"));
+
+/// Beyond so many, or a sixteenth of the memory limit, each check works the means out for itself.
+const MAX_KEPT_MEANS: usize = 1 << 21;
+const MEAN_BYTES: usize = 24;
 
 /// What is being validated, in a session that knows no other tables.
 pub(crate) struct Subject {
@@ -82,22 +90,46 @@ impl Subject {
         Ok(subject)
     }
 
-    /// Makes `bin_totals` a view, for one check.
-    pub async fn offer_totals(&self) -> Result<()> {
-        let plan = self.state.create_logical_plan(BIN_TOTALS_SQL).await?;
-        self.tables.register_table(BIN_TOTALS.to_owned(), view(plan)).map(drop)
+    /// Makes the summaries views, for one check.
+    pub async fn offer_summaries(&self) -> Result<()> {
+        for (name, sql) in [BIN_TOTALS, CELL_MEANS] {
+            let plan = self.state.create_logical_plan(sql).await?;
+            self.tables.register_table(name.to_owned(), view(plan))?;
+        }
+        Ok(())
     }
 
-    /// Works `bin_totals` out, once for all checks.
-    pub async fn keep_totals(&self) -> Result<()> {
-        let rows = self.execute(&self.state.create_logical_plan(BIN_TOTALS_SQL).await?).await?;
-        let rows = concat_batches(&rows.schema(), &rows.try_collect::<Vec<_>>().await?)?;
-        self.tables.register_table(BIN_TOTALS.to_owned(), in_memory(rows)?).map(drop)
+    /// Works the summaries out, once for all checks.
+    pub async fn keep_summaries(&self) -> Result<()> {
+        self.offer_summaries().await?;
+        self.keep(BIN_TOTALS.0, self.physical(BIN_TOTALS.1).await?).await?;
+        if !Settings::proves(self.state.config_options()) {
+            return Ok(());
+        }
+        let means = self.physical(CELL_MEANS.1).await?;
+        let rows = StatisticsContext::new().compute(&*means, &StatisticsArgs::new())?.num_rows;
+        let most = MAX_KEPT_MEANS.min(memory_limit(&self.state) / 16 / MEAN_BYTES);
+        match rows.get_value().is_some_and(|rows| *rows <= most) {
+            true => self.keep(CELL_MEANS.0, means).await,
+            false => Ok(()),
+        }
     }
 
-    /// Whether a check reads the correlators, or their totals.
+    async fn physical(&self, sql: &str) -> Result<Arc<dyn ExecutionPlan>> {
+        self.state.create_physical_plan(&self.state.create_logical_plan(sql).await?).await
+    }
+
+    async fn keep(&self, name: &str, plan: Arc<dyn ExecutionPlan>) -> Result<()> {
+        let parts = collect_partitioned(plan.clone(), self.state.task_ctx()).await?;
+        let rows = concat_batches(&plan.schema(), parts.iter().flatten())?;
+        self.tables.deregister_table(name)?;
+        self.tables.register_table(name.to_owned(), in_memory(rows)?).map(drop)
+    }
+
+    /// Whether a check reads the correlators, or their summaries.
     pub fn reads_correlators(&self, check: &Check) -> Result<bool> {
-        Ok(self.tables_of(check)?.iter().any(|table| table == "correlators" || table == BIN_TOTALS))
+        let names = ["correlators", BIN_TOTALS.0, CELL_MEANS.0];
+        Ok(self.tables_of(check)?.iter().any(|table| names.contains(&table.as_str())))
     }
 
     /// The tables that a check's query names.

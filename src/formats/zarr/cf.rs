@@ -169,8 +169,10 @@ impl Decoding {
     }
 
     fn mask(&self, values: ArrayRef) -> Result<ArrayRef, ArrowError> {
-        let mut masks = Vec::from_iter(nans(&values).filter(|_| self.nan_is_missing));
-        for mark in &self.missing {
+        let found = nans(&values);
+        let may_occur = |mark: &&ArrayRef| found.is_some() || nans(mark).is_none();
+        let mut masks = Vec::from_iter(found.clone().filter(|_| self.nan_is_missing));
+        for mark in self.missing.iter().filter(may_occur) {
             masks.push(if values.data_type().is_nested() {
                 let compare = make_comparator(&values, mark, SortOptions::default())?;
                 BooleanBuffer::collect_bool(values.len(), |row| compare(row, 0).is_eq())
