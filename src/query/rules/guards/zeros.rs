@@ -11,6 +11,7 @@ use datafusion::common::tree_node::Transformed;
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{Expr, LogicalPlan, Operator, lit};
 
+use crate::grid::expression::is_self_contained;
 use crate::query::rules::rewrite::{Operand, Origin, Relation, Rule, map_named};
 
 pub(super) struct Zeros;
@@ -41,6 +42,7 @@ fn may_be_negative_zero(operand: &Operand) -> bool {
     match (&operand.expr, operand.constant()) {
         _ if !operand.data_type().is_floating() => false,
         (_, Some(value)) => zero_sign(&value) == Some(true),
+        (Expr::Cast(cast), _) if cast.expr.as_literal().is_some_and(|own| own.data_type().is_integer()) => false,
         (Expr::BinaryExpr(sum), _)
             if sum.op == Operator::Minus
                 && sum.right.as_literal().and_then(zero_sign) == Some(true) =>
@@ -71,7 +73,8 @@ impl Rule for Zeros {
         let mut changed = false;
         for operand in operands {
             let is_literal = operand.constant().is_some();
-            if (is_affected || is_literal) && may_be_negative_zero(operand) {
+            let is_folded = !operand.expr.any_column_refs() && is_self_contained(&operand.expr);
+            if (is_affected || is_folded) && may_be_negative_zero(operand) {
                 let zero = ScalarValue::new_zero(operand.data_type())?;
                 let negative = lit(zero.arithmetic_negate()?);
                 operand.change(|own| if is_literal { lit(zero) } else { own - negative })?;
