@@ -12,6 +12,8 @@ CELL = "internal1, internal2, time"
 SUM = "SELECT sum(correlation) FROM corr"
 MEAN = f"SELECT avg(correlation) FROM corr GROUP BY {CELL}"
 SPREAD = f"SELECT avg(correlation), stddev(correlation) FROM corr GROUP BY {CELL}"
+CELL_LOOKUP = "SELECT correlation FROM corr WHERE mc_time = {} AND internal1 = {}"
+CELL_LOOKUP += " AND internal2 = {} AND time = {};"
 VALIDATE = "SELECT * FROM validate(corr, vev)"
 
 
@@ -87,12 +89,10 @@ def engines(bench: Bench, ours: Timing, values: Any) -> None:
 def lookups(bench: Bench, values: Any) -> None:
     cells = np.random.default_rng(0).integers(0, values.shape, (1000, 4))
     np.savetxt(bench.folder / "cells.csv", cells + 1, "%d", ",")
-    sql = "SELECT correlation FROM corr WHERE mc_time = {} AND internal1 = {} AND internal2 = {}"
-    sql += " AND time = {};"
-    prepared, params = sql.format("$1", "$2", "$3", "$4"), ("--params", "cells.csv")
+    prepared, params = CELL_LOOKUP.format("$1", "$2", "$3", "$4"), ("--params", "cells.csv")
     theirs, expected = timed(lambda: [values[b, i, j, t] for b, i, j, t in cells.tolist()])
     agree(bench.answer(tables(), prepared, *params)["correlation"], expected)
     ours = bench.ours(tables(), prepared, *params)
-    plain = bench.ours(tables(), "".join(sql.format(*cell) for cell in cells + 1), runs=5)
+    plain = bench.ours(tables(), "".join(CELL_LOOKUP.format(*cell) for cell in cells + 1), runs=5)
     bench.row("1000 prepared lookups", ours, "the same as plain SQL", plain)
     bench.row("1000 prepared lookups", ours, "numpy on a memmap", theirs)

@@ -9,6 +9,7 @@ import ensemble
 import everyday
 import exports
 import masses
+import package
 import stored_rows
 import stores
 import workloads
@@ -25,6 +26,7 @@ PARTS = {
     "masses": (masses.fits, ["ensemble", "large_ensemble"]),
     "parquet": (exports.parquet, ["ensemble", "large_ensemble"]),
     "zarr": (exports.zarr_matrix, []),
+    "python": (package.from_python, ["ensemble", "stores"]),
     "cluster": (distributed.queries, ["ensemble", "large_ensemble"]),
 }
 

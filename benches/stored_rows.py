@@ -45,7 +45,9 @@ def text(bench: Bench) -> None:
         agree([column[0].as_py() for column in totals.columns], parsed.sum())
         sql = f"SELECT * FROM validate('{path.name}')"
         report = bench.answer("", sql).to_pylist()
-        assert faults == {own["name"]: own["violations"] for own in report if own["status"] == "error"}
+        assert faults == {
+            own["name"]: own["violations"] for own in report if own["status"] == "error"
+        }
         bench.row(work, bench.first("", sql), "`pandas.read_csv`", theirs)
         if not faults:
             every = bench.first("", f"SELECT * FROM {rows}")
@@ -68,7 +70,10 @@ def exports(bench: Bench) -> None:
             peer, theirs = "`polars.read_parquet`", polars_reads(bench.folder / corr)
         else:
             peer, theirs = "latticeql's `sum`", bench.first(setup, ensemble.SUM)
-        assert set(bench.answer(setup, ensemble.VALIDATE)["status"].to_pylist()) <= {"ok", "skipped"}
+        assert set(bench.answer(setup, ensemble.VALIDATE)["status"].to_pylist()) <= {
+            "ok",
+            "skipped",
+        }
         agree(bench.answer(setup, FIT).to_pandas(), bench.answer(binary, FIT).to_pandas(), 1e-6)
         for work, sql in [("All checks", ensemble.VALIDATE), ("A fitted mass", FIT)]:
             bench.row(f"{work}, {suffix.title()}", bench.first(setup, sql), peer, theirs)

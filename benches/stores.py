@@ -44,6 +44,15 @@ def queries(bench: Bench) -> None:
     windows(bench, paths, parts, dataset)
 
 
+def cut(array: Any, t: int, x: int, y: int) -> Any:
+    return array[t : t + 5, x : x + 10, y : y + 10]
+
+
+def by_sql(context: Any, *start: int) -> Any:
+    sql = WINDOW.replace("$1", "{0}").replace("$2", "{1}").replace("$3", "{2}")
+    return context.sql(sql.format(*start) + " ORDER BY time, x, y").to_pandas()["data"]
+
+
 def windows(bench: Bench, paths: list[Path], parts: list[Any], dataset: Any) -> None:
     rng = np.random.default_rng(0)
     starts = rng.integers(0, (996, 141, 141), (1000, 3))
@@ -56,9 +65,6 @@ def windows(bench: Bench, paths: list[Path], parts: list[Any], dataset: Any) -> 
         calls = starts[:count].tolist()
         timing, result = timed(lambda: [read(*call) for call in calls], 5 if count == 1000 else 1)
         return Timing(timing.ms * 1000 / count), result
-
-    def cut(array: Any, t: int, x: int, y: int) -> Any:
-        return array[t : t + 5, x : x + 10, y : y + 10]
 
     whole = ts.concat(parts, 0)
     theirs, expected = each(lambda t, x, y: whole[t, x, y].read().result())
@@ -77,14 +83,10 @@ def windows(bench: Bench, paths: list[Path], parts: list[Any], dataset: Any) -> 
     context = xarray_sql.XarrayContext()
     context.from_dataset("z", dataset)
 
-    def by_sql(*start: int) -> Any:
-        sql = WINDOW.replace("$1", "{0}").replace("$2", "{1}").replace("$3", "{2}")
-        return context.sql(sql.format(*start) + " ORDER BY time, x, y").to_pandas()["data"]
-
     peers: list[tuple[str, Callable[[int, int, int], Any], int]] = [
         ("zarr-python", lambda t, x, y: cut(arrays[t // 1000], t % 1000, x, y), 1000),
         ("xarray with dask, from 100", lambda t, x, y: cut(dataset["data"], t, x, y).values, 100),
-        ("xarray-sql, from 20", by_sql, 20),
+        ("xarray-sql, from 20", lambda t, x, y: by_sql(context, t, x, y), 20),
     ]
     for peer, read, count in peers:
         theirs, result = each(read, count)

@@ -56,12 +56,12 @@
 //! | `grid` | axes, selections and tiles, and the operations on grids |
 //! | `formats` | bytes to grids and back |
 //! | `query` | tables, the rules that recognise and bind steps, the scan, and prepared statements |
-//! | `export` | `COPY` and `INSERT`, published atomically |
+//! | `export` | `COPY` and `INSERT`, published atomically; results as arrays in memory |
 //! | `validate` | runs the queries in `sql/checks/` |
 //! | `analysis` | resampling, the GEVP, masses and fits |
 //! | `measure` | timing and memory statistics (feature `cli`) |
 //! | `cluster` | codecs and the planner for Ballista (feature `cluster`) |
-//! | `cli` | the `latticeql` command (feature `cli`) |
+//! | `cli` | the `latticeql` command, and its session for the Python package (feature `cli`) |
 
 // Some internals have no caller but the command line or the cluster.
 #![cfg_attr(not(all(feature = "cli", feature = "cluster")), allow(dead_code, unused_imports))]
@@ -96,6 +96,11 @@ pub use crate::query::{CorrelatorTable, Prepared, ZarrTable};
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use crate::cli::main as __main;
+
+/// The command's session, for the Python package. Not part of the API.
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub use crate::cli::connection as __connection;
 
 /// Adds latticeql to a session.
 ///

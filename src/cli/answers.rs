@@ -63,7 +63,9 @@ async fn read_block(prepared: &Prepared, calls: Vec<Outcome<Call>>) -> Vec<Ahead
     let (mut block, mut bytes) = (Vec::with_capacity(calls.len()), 0);
     for call in calls {
         let rows = match &call {
-            Ok(call) if bytes < BLOCK_BYTES => prepared.look_up(&call.values).await,
+            Ok(call) if bytes < BLOCK_BYTES => {
+                prepared.look_up(&call.values).await.map(|own| own.0)
+            }
             _ => None,
         };
         bytes += rows.as_ref().map_or(0, RecordBatch::get_array_memory_size);

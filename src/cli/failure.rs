@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, Write};
-use std::process::ExitCode;
 
 use datafusion::arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
@@ -30,15 +29,15 @@ pub(super) enum Failure {
 
 impl Failure {
     /// Prints the cause, and gives the exit status.
-    pub fn report(self) -> ExitCode {
+    pub fn report(self) -> u8 {
         let (text, status) = match self {
             Self::Error(text) => (text, 1),
             Self::Usage(text) => (text, 2),
             Self::Signal(status) => ("cancelled".to_owned(), status),
-            Self::ClosedPipe | Self::Quit => return ExitCode::SUCCESS,
+            Self::ClosedPipe | Self::Quit => return 0,
         };
         note(format_args!("Error: {}", printable(&redact(&text))));
-        ExitCode::from(status)
+        status
     }
 }
 

@@ -1,10 +1,12 @@
 //! The `latticeql` command: its arguments, and what each of them runs.
 
 mod answers;
+mod apart;
 mod bench;
 mod catalog;
 mod cluster;
 mod commands;
+pub mod connection;
 mod demo;
 mod diagnose;
 mod failure;
@@ -26,9 +28,9 @@ mod simulate;
 mod splitter;
 mod validate;
 
+use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
@@ -118,18 +120,16 @@ fn size(text: &str) -> Result<usize, &'static str> {
     parse_bytes(text).filter(|bytes| *bytes > 0).ok_or("expected a size such as 256M or 2G")
 }
 
-/// Runs the command line of this process.
-pub fn main() -> ExitCode {
+/// Runs a command line, whose first word is the program, and gives its exit status.
+pub fn main(words: Vec<OsString>) -> u8 {
     survive_truncation();
-    let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(run_to_the_end);
-    thread.map_or_else(
-        |error| Failure::from(error).report(),
-        |own| own.join().unwrap_or(ExitCode::from(101)),
-    )
+    let thread =
+        std::thread::Builder::new().stack_size(STACK_BYTES).spawn(|| run_to_the_end(words));
+    thread.map_or_else(|error| Failure::from(error).report(), |own| own.join().unwrap_or(101))
 }
 
-fn run_to_the_end() -> ExitCode {
-    let matches = Arguments::command().get_matches();
+fn run_to_the_end(words: Vec<OsString>) -> u8 {
+    let matches = Arguments::command().get_matches_from(words);
     let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     if log::set_logger(&failure::Warnings).is_ok() {
         log::set_max_level(log::LevelFilter::Warn);
@@ -148,10 +148,11 @@ fn run_to_the_end() -> ExitCode {
         runtime.shutdown_timeout(GRACE);
         outcome
     });
-    outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+    outcome.map_or_else(Failure::report, |()| 0)
 }
 
-fn runtime() -> io::Result<tokio::runtime::Runtime> {
+/// Its threads have room to plan a statement.
+pub fn runtime() -> io::Result<tokio::runtime::Runtime> {
     tokio::runtime::Builder::new_multi_thread().thread_stack_size(STACK_BYTES).enable_all().build()
 }
 

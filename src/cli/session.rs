@@ -2,29 +2,25 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::Schema;
 use datafusion::catalog::TableProvider;
 use datafusion::common::{
-    DFSchema, Result, ScalarValue, TableReference, exec_datafusion_err, plan_datafusion_err,
-    plan_err,
+    DFSchema, Result, ScalarValue, TableReference, plan_datafusion_err, plan_err,
 };
 use datafusion::execution::disk_manager::DiskManagerBuilder;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{DdlStatement, Expr, LogicalPlan, Statement};
 use datafusion::physical_plan::EmptyRecordBatchStream;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
-use futures::{TryStreamExt, stream};
+use datafusion::sql::parser::Statement as Parsed;
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, oneshot};
 
 use super::failure::{Outcome, Warnings};
 use super::parse::{parse, prepared_name};
-use super::{Common, cluster, left_out, memory, plot};
+use super::{apart, cluster, left_out, memory, plot};
 use crate::Prepared;
 use crate::query::execute_in_order;
 use crate::query::rules::guards;
@@ -72,13 +68,13 @@ impl Reply {
 }
 
 impl Session {
-    pub async fn new(options: &Common) -> Outcome<Self> {
+    pub async fn new(memory_limit: Option<usize>, cluster: Option<&str>) -> Outcome<Self> {
         let spills = DiskManagerBuilder::default().with_temp_file_factory(Arc::new(ScratchFiles));
         // A listing that was kept would hide a folder's new files from later statements.
         let mut runtime = RuntimeEnvBuilder::new()
             .with_disk_manager_builder(spills)
             .with_object_list_cache_limit(0);
-        if let Some(bytes) = options.memory_limit {
+        if let Some(bytes) = memory_limit {
             runtime = runtime.with_memory_pool(memory::pool(bytes));
         }
         let mut config = SessionConfig::from_env()?.with_information_schema(true);
@@ -89,98 +85,61 @@ impl Session {
             .with_physical_optimizer_rules(guards::physical_rules());
         let ctx = SessionContext::new_with_state(state.build()).enable_url_table();
         crate::register_with(&ctx, Resources::reaching(Reach::Everything))?;
-        if let Some(url) = &options.cluster {
+        if let Some(url) = cluster {
             cluster::connect(&ctx, url).await?;
         }
-        Ok(Self { ctx, memory_limit: options.memory_limit, prepared: Arc::default() })
+        Ok(Self { ctx, memory_limit, prepared: Arc::default() })
     }
 
     pub async fn prepare(&self, sql: &str) -> Result<Prepared> {
-        let state = self.ctx.state();
-        let prepared = Prepared::of_statement(&self.ctx, parse(&state, sql)?).await?;
-        if is_on_cluster(&state) && prepared.is_window() {
+        self.prepare_statement(parse(&self.ctx.state(), sql)?).await
+    }
+
+    async fn prepare_statement(&self, statement: Parsed) -> Result<Prepared> {
+        let prepared = Prepared::of_statement(&self.ctx, statement).await?;
+        if is_on_cluster(&self.ctx.state()) && prepared.is_window() {
             log::warn!("a prepared lookup is read on this machine, not on the cluster");
         }
         Ok(prepared)
     }
 
-    /// Runs a statement on threads of its own, so that the caller can give it up, and run the next, even
-    /// while a step blocks. Dropping the future or the batches cancels it. At most `wanted` rows will be taken.
+    /// On threads of its own. At most `wanted` rows will be taken.
     pub async fn start_apart(&self, sql: &str, wanted: u64) -> Result<Reply> {
         let (session, sql) = (self.clone(), sql.to_owned());
-        let ((announce, started), (sender, receiver)) = (oneshot::channel(), mpsc::channel(2));
-        tokio::task::spawn_blocking(move || {
-            let Ok(runtime) = super::runtime() else { return };
-            let work = async {
-                match session.start(&sql, wanted).await {
-                    Err(error) => drop(announce.send(Err(error))),
-                    Ok(Reply { effect, mut batches }) => {
-                        let _ = announce.send(Ok((effect, batches.schema())));
-                        loop {
-                            let next = batches.try_next().await;
-                            let is_last = !matches!(next, Ok(Some(_)));
-                            if sender.send(next).await.is_err() || is_last {
-                                break;
-                            }
-                        }
-                    }
-                }
-            };
-            runtime.block_on(async {
-                tokio::select! { biased; () = sender.closed() => {}, () = work => {} }
-            });
-            // Lets a failed or cancelled export remove its unfinished files and its lock.
-            let deadline = Instant::now() + super::GRACE;
-            while runtime.metrics().num_alive_tasks() > 0 && Instant::now() < deadline {
-                std::thread::sleep(Duration::from_millis(1));
-            }
-            runtime.shutdown_timeout(deadline.saturating_duration_since(Instant::now()));
-        });
-        let crashed = || exec_datafusion_err!("the statement crashed. Please report this");
-        let mut too_large = Box::pin(memory::exceeded(self.memory_limit));
-        let (effect, schema) = tokio::select! {
-            biased;
-            error = &mut too_large => return Err(error),
-            started = started => started.map_err(|_| crashed())??,
-        };
-        // The end is a message, since a thread that panics closes the channel too.
-        let rows = stream::try_unfold(
-            (receiver, too_large),
-            move |(mut receiver, mut too_large)| async move {
-                let batch: Option<RecordBatch> = tokio::select! {
-                    biased;
-                    error = &mut too_large => return Err(error),
-                    next = receiver.recv() => next.ok_or_else(crashed)??,
-                };
-                Ok(batch.map(|batch| (batch, (receiver, too_large))))
-            },
-        );
-        let batches = Box::pin(RecordBatchStreamAdapter::new(schema, rows));
-        Ok(Reply { effect, batches })
+        apart::reply(async move || session.start(&sql, wanted).await, self.memory_limit).await
     }
 
     pub async fn start(&self, sql: &str, wanted: u64) -> Result<Reply> {
         Warnings::start_statement();
-        match self.dispatch(sql, wanted).await {
+        let state = self.ctx.state();
+        let statement = parse(&state, sql)?;
+        self.explaining(sql, self.dispatch(state, statement, wanted).await).await
+    }
+
+    pub async fn explaining<T>(&self, sql: &str, outcome: Result<T>) -> Result<T> {
+        match outcome {
             Err(error) => {
                 Err(left_out::explain(&self.ctx.state(), sql, &error).await.unwrap_or(error))
             }
-            started => started,
+            done => done,
         }
     }
 
     /// `PREPARE` and `EXECUTE` go to [`Prepared`]: DataFusion's would optimise again at every call,
     /// and bind 2.7 to an integer as 2.
-    async fn dispatch(&self, sql: &str, wanted: u64) -> Result<Reply> {
-        let state = self.ctx.state();
-        let statement = parse(&state, sql)?;
+    pub async fn dispatch(
+        &self,
+        state: SessionState,
+        statement: Parsed,
+        wanted: u64,
+    ) -> Result<Reply> {
         if let Some(name) = prepared_name(&statement) {
             if self.prepared.lock().contains_key(&name) {
                 return plan_err!(
                     "there already is a prepared statement '{name}'. DEALLOCATE it first"
                 );
             }
-            let prepared = self.prepare(sql).await?;
+            let prepared = self.prepare_statement(statement).await?;
             self.prepared.lock().insert(name, Arc::new(prepared));
             return Ok(Reply::done());
         }
@@ -188,6 +147,15 @@ impl Session {
             return Ok(Reply { effect: Effect::Written, batches });
         }
         let plan = state.statement_to_plan(statement).await?;
+        self.execute(state, plan, wanted).await
+    }
+
+    pub async fn execute(
+        &self,
+        state: SessionState,
+        plan: LogicalPlan,
+        wanted: u64,
+    ) -> Result<Reply> {
         // Planning may have blocked for long. If it was cancelled meanwhile, it stops here.
         tokio::task::yield_now().await;
         let unknown = |name: &str| plan_datafusion_err!("there is no prepared statement '{name}'");

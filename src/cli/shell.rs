@@ -41,7 +41,7 @@ pub(super) struct Shell {
 
 impl Shell {
     pub async fn new(options: Common) -> Outcome<Self> {
-        let session = Session::new(&options).await?;
+        let session = Session::new(options.memory_limit, options.cluster.as_deref()).await?;
         Ok(Self { session, timing: !options.quiet, options, depth: 0, last: None })
     }
 

@@ -3,8 +3,11 @@
 //! A session has one Parquet format, and it is the host's. So an analyser rule takes over the
 //! statements that read our tables or write Zarr, and leaves all others to DataFusion.
 
+mod dense;
 mod files;
+mod gather;
 mod inputs;
+pub(crate) mod labelled;
 mod output;
 mod parquet;
 mod staging;

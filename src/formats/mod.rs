@@ -1,6 +1,7 @@
 //! Bytes to grids: what files mean.
 
 pub(crate) mod correlator;
+pub(crate) mod memory;
 pub(crate) mod options;
 mod origin;
 pub(crate) mod parquet;

@@ -65,6 +65,17 @@ async fn exports_and_copies_keep_the_shortcuts() {
 }
 
 #[tokio::test]
+async fn a_dimension_in_the_names_of_folders_is_not_folded_into_another() {
+    let lab = Lab::new();
+    write_weather(&lab);
+    lab.rows("COPY (SELECT time, lat, \"T2M\" FROM read_zarr('$DIR/w_1.zarr') WHERE lat > 0) TO '$DIR/parts/' STORED AS PARQUET PARTITIONED BY (lat)").await;
+    lab.rows("CREATE EXTERNAL TABLE parts STORED AS PARQUET LOCATION '$DIR/parts/'").await;
+    lab.rows("COPY parts TO '$DIR/again.zarr'").await;
+    let shape = "SELECT dims, shape FROM zarr_arrays('$DIR/again.zarr') WHERE path = 'T2M'";
+    assert_eq!(lab.text(shape).await, "[lat, time] [3, 4]");
+}
+
+#[tokio::test]
 async fn a_file_that_changes_is_proved_again() {
     let (lab, mut rows) = (Lab::new(), rows(SMALL, 3));
     let repeats = |name| {

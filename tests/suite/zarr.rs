@@ -47,10 +47,9 @@ async fn the_cache_is_bounded_and_never_stale() {
         assert_eq!(lab.text("SELECT a FROM s WHERE t = 0 AND x = 0").await, format!("{value:?}"));
     }
     lab.rows("SET latticeql.cache_bytes = 1000").await;
-    lab.rows("SET datafusion.execution.target_partitions = 1").await;
     analyze().await;
     assert!((1..=1000).contains(&lab.ctx.runtime_env().memory_pool.reserved()));
-    // A pass over more than fits leaves its first chunks for the next.
+    // A pass over more than fits pushes nothing out.
     assert!(!analyze().await.contains("cache_hits=0,"));
 }
 

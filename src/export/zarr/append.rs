@@ -12,7 +12,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 
 use super::cells::{CellSource, Cells, write_labels};
-use super::gather::Labeller;
+use crate::export::gather::Labeller;
 use crate::export::inputs::Inputs;
 use crate::formats::zarr::write::{ArrayWriter, Extension, GrowingArray, StoreLock};
 use crate::grid::{Block, Grid, Labels, Positions, Request, Unmetered};
@@ -207,7 +207,7 @@ async fn is_unchanged(
     axes: &[usize],
 ) -> Result<bool> {
     let new = match &cells.source {
-        CellSource::Grid(dense) => dense.read(state, column, axes).await?,
+        CellSource::Grid(dense) => dense.read(state, &[column], axes).await?.remove(0),
         CellSource::Rows(spool) => spool.read(&cells.dimensions, column, axes).await?,
     };
     let tile = grid

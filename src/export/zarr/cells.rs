@@ -5,29 +5,20 @@ use std::sync::Arc;
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{Result, plan_datafusion_err, plan_err};
+use datafusion::common::{Result, plan_err};
 use datafusion::datasource::source_as_provider;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 
-use super::dense::Dense;
 use super::spool::Spool;
+use crate::export::dense::{Dense, Dimension, require_unique};
 use crate::formats::correlator::Kind;
 use crate::formats::zarr::write::ArrayWriter;
 use crate::grid::{Labels, Positions};
 use crate::query::bind::grid_rows::GridRows;
+use crate::query::bind::proof::index_columns;
 use crate::query::bind::view::is_grid;
 use crate::query::scan::meter::memory_limit;
-
-#[derive(Clone, Debug)]
-pub(super) struct Dimension {
-    pub name: String,
-    pub len: usize,
-    /// The query's column that shows it.
-    pub column: Option<usize>,
-    /// `None` for plain positions, which need no coordinate.
-    pub labels: Option<ArrayRef>,
-}
 
 pub(super) struct Cells {
     pub schema: SchemaRef,
@@ -52,34 +43,8 @@ impl Cells {
     ) -> Result<Self> {
         let schema = plan.schema().inner().clone();
         let names: Vec<_> = schema.fields().iter().map(|field| field.name().as_str()).collect();
-        if let Some(twice) = names
-            .iter()
-            .enumerate()
-            .find_map(|(at, name)| names[..at].contains(name).then_some(name))
-        {
-            return plan_err!("the query has two columns '{twice}'. Rename one with AS");
-        }
-        let find = |name: &str| {
-            let found = names
-                .iter()
-                .position(|own| *own == name)
-                .or(names.iter().position(|own| own.eq_ignore_ascii_case(name)));
-            found.ok_or_else(|| {
-                plan_datafusion_err!(
-                    "dims names '{name}', but the query's columns are {}",
-                    names.join(", ")
-                )
-            })
-        };
-        let chosen = dims
-            .map(|dims| dims.iter().map(|name| find(name)).collect::<Result<Vec<_>>>())
-            .transpose()?;
-        if chosen
-            .as_ref()
-            .is_some_and(|chosen| (1..chosen.len()).any(|at| chosen[..at].contains(&chosen[at])))
-        {
-            return plan_err!("dims names a column twice");
-        }
+        require_unique(&names)?;
+        let chosen = dims.map(|dims| Dimension::columns_named(dims, &names)).transpose()?;
         // Correlators that were stored as rows get their usual axes, however those were nested.
         let is_of_rows = Kind::of_schema(&schema).is_some() && !reads_a_grid(plan)?;
         let rows = if is_of_rows { None } else { GridRows::of(state, plan).await? };
@@ -89,8 +54,7 @@ impl Cells {
             .collect();
         let usual = match &rows {
             Some(rows) => Dense::usual_dims(rows, &names),
-            None => Kind::of_schema(&schema)
-                .map(|kind| kind.index_columns().filter_map(|name| find(name).ok()).collect()),
+            None => Kind::of_schema(&schema).and(index_columns(&schema)),
         };
         if let Some(rows) = rows.filter(|rows| rows.is_dense)
             && let Some((dense, dimensions)) = Dense::new(rows, &names, chosen.as_deref())?
@@ -157,7 +121,9 @@ impl Cells {
         writer: Arc<ArrayWriter>,
     ) -> Result<()> {
         match &self.source {
-            CellSource::Grid(dense) => dense.clone().write(state, column, axes, writer).await,
+            CellSource::Grid(dense) => {
+                super::dense::write(dense, state, column, axes, writer).await
+            }
             CellSource::Rows(spool) => {
                 spool.write(state, &self.dimensions, column, axes, writer).await
             }

@@ -2,217 +2,45 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::ArrayRef;
-use datafusion::common::{Result, exec_err};
+use datafusion::common::Result;
 use datafusion::execution::SessionState;
 
-use super::cells::{Dimension, files_in_flight};
-use super::gather::Labeller;
-use crate::formats::zarr::COORDINATE_KEY;
+use super::cells::files_in_flight;
+use crate::export::dense::Dense;
 use crate::formats::zarr::write::ArrayWriter;
-use crate::grid::{Labels, Meter, Positions, Selection, run_to_rest, spawned};
-use crate::query::bind::grid_rows::GridRows;
+use crate::grid::{Meter, run_to_rest, spawned};
 use crate::query::scan::meter::StatementMeter;
 
-pub(super) struct Dense {
-    rows: GridRows,
-    /// The grid's axis for each dimension, in rising order.
-    axes: Vec<usize>,
-}
-
-impl Dense {
-    /// The column that names an axis: the one called like it, or else the first that it determines.
-    /// A result does so only for want of any other, and by its name, as in `min(time) AS time`.
-    fn column_of(rows: &GridRows, names: &[&str], axis: usize) -> Option<usize> {
-        let mut own = (0..names.len()).filter(|&column| rows.labelled(column) == Some(axis));
-        let name = rows.grid.axes()[axis].name.as_str();
-        let result = names.iter().position(|own| *own == name).filter(|&column| {
-            rows.columns[column].1 == Some(axis) && rows.selection.extent(axis) > 1
-        });
-        let labels = rows.grid.labels_of(axis).filter(|(column, _)| rows.grid.is_label(*column));
-        let is_key = |&column: &usize| {
-            rows.sources[column]
-                .and_then(|source| rows.grid.index(source))
-                .is_none_or(|(_, labels)| labels.trend().is_some_and(|trend| trend.strict))
-        };
-        own.clone()
-            .find(|&column| names[column] == name)
-            .or(own.clone().find(is_key))
-            .or(own.next().filter(|_| own.next().is_none() && labels.count() == 1))
-            .or(result)
-    }
-
-    /// The columns that are a grid's dimensions, if each has one. Scattered points keep the dimensions
-    /// that they lie on.
-    pub fn usual_dims(rows: &GridRows, names: &[&str]) -> Option<Vec<usize>> {
-        let mut columns = Vec::new();
-        for axis in rows.selection.free_axes() {
-            let named = |name: &String| names.iter().position(|own| own == name);
-            let mut own: Vec<_> =
-                rows.grid.axes()[axis].points_of.iter().filter_map(named).collect();
-            if own.is_empty() {
-                own.extend(Self::column_of(rows, names, axis));
+pub(super) async fn write(
+    dense: &Arc<Dense>,
+    state: &SessionState,
+    column: usize,
+    dimensions: &[usize],
+    writer: Arc<ArrayWriter>,
+) -> Result<()> {
+    let whole: Vec<_> = (0..dimensions.len()).map(|axis| 0..writer.len(axis)).collect();
+    let reader =
+        dense.rows().reader(state, dense.tile(dimensions, &whole), [column].into_iter())?;
+    let in_flight = files_in_flight(state, &writer).min(writer.file_count()).max(1);
+    let _held =
+        StatementMeter::new(state, None).reserve_if_large(in_flight * writer.file_bytes())?;
+    let job = |file: usize| {
+        let (tile, dense, reader, writer) = (
+            dense.tile(dimensions, &writer.region(file)),
+            dense.clone(),
+            reader.clone(),
+            writer.clone(),
+        );
+        spawned(async move {
+            let expr = std::slice::from_ref(&dense.rows().columns[column].0);
+            let values = reader.values(&tile, expr).await?.remove(0);
+            let is_empty = values.logical_null_count() == values.len();
+            if is_empty && writer.may_skip_empty() {
+                Ok(())
+            } else {
+                writer.write(file, &values).await
             }
-            if own.is_empty() && rows.selection.extent(axis) != 1 {
-                return None;
-            }
-            columns.extend(own);
-        }
-        Some(columns)
-    }
-
-    /// `None` if the chosen columns are not the grid's axes in their order, each without repeats.
-    pub fn new(
-        rows: GridRows,
-        names: &[&str],
-        chosen: Option<&[usize]>,
-    ) -> Result<Option<(Self, Vec<Dimension>)>> {
-        let pairs: Vec<_> = match chosen {
-            None if rows.grid.axes().iter().any(|axis| !axis.points_of.is_empty()) => {
-                return Ok(None);
-            }
-            Some(chosen) => chosen
-                .iter()
-                .filter_map(|&column| Some((rows.columns[column].1?, Some(column))))
-                .collect(),
-            None => rows
-                .selection
-                .free_axes()
-                .map(|axis| (axis, Self::column_of(&rows, names, axis)))
-                .collect(),
-        };
-        let pairs: Vec<_> = pairs
-            .into_iter()
-            .filter(|(axis, column)| column.is_some() || rows.selection.extent(*axis) > 1)
-            .collect();
-        let cells: usize = pairs.iter().map(|(axis, _)| rows.selection.extent(*axis)).product();
-        if !pairs.is_sorted_by(|a, b| a.0 < b.0)
-            || cells != rows.selection.cells()
-            || chosen.is_some_and(|chosen| chosen.len() != pairs.len())
-        {
-            return Ok(None);
-        }
-        let mut dimensions = Vec::new();
-        for &(axis, column) in &pairs {
-            let positions = rows.selection.positions(axis);
-            let source = column.and_then(|column| rows.grid.index(rows.sources[column]?));
-            let is_plain = positions.span() == (0..positions.len())
-                && source.is_some_and(|(_, labels)| *labels == Labels::POSITIONS);
-            let labels = column
-                .filter(|_| !is_plain)
-                .map(|column| rows.columns[column].0.on_axis(&rows.grid, positions))
-                .transpose()?;
-            if let Some(labels) = labels.as_ref().filter(|_| chosen.is_some())
-                && Labeller::of(labels)?.len() < labels.len()
-            {
-                return Ok(None);
-            }
-            let mut name = column.map_or_else(
-                || rows.grid.axes()[axis].name.clone(),
-                |column| names[column].to_owned(),
-            );
-            let unloaded =
-                names.iter().position(|own| *own == name).and_then(|own| rows.sources[own]);
-            if unloaded.is_some_and(|own| {
-                rows.grid.index(own).is_none()
-                    && rows.grid.schema().field(own).metadata().contains_key(COORDINATE_KEY)
-            }) && column.is_none()
-            {
-                return exec_err!(
-                    "the coordinate '{name}' is too large to load, and so cannot label a dimension. Raise the memory limit, or name the dims"
-                );
-            }
-            while column.is_none() && names.contains(&name.as_str()) {
-                name.push('_');
-            }
-            dimensions.push(Dimension { name, len: positions.len(), column, labels });
-        }
-        Ok(Some((Self { axes: pairs.iter().map(|(axis, _)| *axis).collect(), rows }, dimensions)))
-    }
-
-    pub fn cells(&self) -> usize {
-        self.rows.selection.cells()
-    }
-
-    /// The dimension that a column labels.
-    pub fn labelled(&self, column: usize) -> Option<usize> {
-        self.axes.iter().position(|axis| Some(*axis) == self.rows.labelled(column))
-    }
-
-    /// A stored variable keeps its own dimensions; anything computed has them all.
-    pub fn varies_along(&self, column: usize) -> Vec<usize> {
-        let GridRows { grid, selection, sources, .. } = &self.rows;
-        let variable = sources[column].and_then(|source| grid.variables([source]).pop());
-        let moves = |axis| {
-            (0..selection.rank()).any(|own| {
-                selection.leader(own) == axis
-                    && variable.is_none_or(|variable| grid.source().varies(variable, own))
-            })
-        };
-        (0..self.axes.len()).filter(|&dimension| moves(self.axes[dimension])).collect()
-    }
-
-    /// The grid's cells for a region of an array over some dimensions.
-    fn tile(&self, dimensions: &[usize], region: &[std::ops::Range<usize>]) -> Selection {
-        self.rows.selection.map(|axis, positions: &Positions| {
-            let ranks = dimensions
-                .iter()
-                .position(|&dimension| self.axes[dimension] == axis)
-                .map_or(0..1, |at| region[at].clone());
-            positions.first_from(positions.first_from(0, ranks.start).span().end, ranks.len())
         })
-    }
-
-    /// All of a column over some dimensions.
-    pub async fn read(
-        &self,
-        state: &SessionState,
-        column: usize,
-        dimensions: &[usize],
-    ) -> Result<ArrayRef> {
-        let whole: Vec<_> = dimensions
-            .iter()
-            .map(|&dimension| 0..self.rows.selection.extent(self.axes[dimension]))
-            .collect();
-        let tile = self.tile(dimensions, &whole);
-        let reader = self.rows.reader(state, tile.clone(), [column].into_iter())?;
-        self.rows.columns[column]
-            .0
-            .on_block(&reader.block(&tile, &reader.read(&tile).await?), 0..tile.cells())
-    }
-
-    pub async fn write(
-        self: Arc<Self>,
-        state: &SessionState,
-        column: usize,
-        dimensions: &[usize],
-        writer: Arc<ArrayWriter>,
-    ) -> Result<()> {
-        let whole: Vec<_> = (0..dimensions.len()).map(|axis| 0..writer.len(axis)).collect();
-        let reader =
-            self.rows.reader(state, self.tile(dimensions, &whole), [column].into_iter())?;
-        let in_flight = files_in_flight(state, &writer).min(writer.file_count()).max(1);
-        let _held =
-            StatementMeter::new(state, None).reserve_if_large(in_flight * writer.file_bytes())?;
-        let job = |file: usize| {
-            let (tile, dense, reader, writer) = (
-                self.tile(dimensions, &writer.region(file)),
-                self.clone(),
-                reader.clone(),
-                writer.clone(),
-            );
-            spawned(async move {
-                let values = dense.rows.columns[column]
-                    .0
-                    .on_block(&reader.block(&tile, &reader.read(&tile).await?), 0..tile.cells())?;
-                let is_empty = values.logical_null_count() == values.len();
-                if is_empty && writer.may_skip_empty() {
-                    Ok(())
-                } else {
-                    writer.write(file, &values).await
-                }
-            })
-        };
-        run_to_rest((0..writer.file_count()).map(job), in_flight).await
-    }
+    };
+    run_to_rest((0..writer.file_count()).map(job), in_flight).await
 }

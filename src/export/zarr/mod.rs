@@ -4,7 +4,6 @@ mod append;
 mod arrays;
 mod cells;
 mod dense;
-mod gather;
 mod options;
 mod spool;
 

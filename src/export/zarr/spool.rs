@@ -26,8 +26,9 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use futures::stream::FuturesUnordered;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::cells::{Dimension, files_in_flight};
-use super::gather::{Gather, Labeller};
+use super::cells::files_in_flight;
+use crate::export::dense::Dimension;
+use crate::export::gather::{Gather, Labeller};
 use crate::formats::zarr::write::ArrayWriter;
 use crate::grid::{Pacer, spawned};
 use crate::query::{execute_in_order, plan_of_stream};

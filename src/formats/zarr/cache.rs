@@ -1,7 +1,6 @@
 //! Decoded chunks, kept between statements.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use datafusion::arrow::array::{Array, ArrayRef};
 use datafusion::common::Result;
@@ -84,11 +83,8 @@ impl ChunkCache {
         held.filter(|_| bytes > 1 << 20).map(|held| held.try_grow(bytes).map(|()| held)).transpose()
     }
 
-    /// Adds a chunk to the bytes that a pass has met, and says whether all of those fit. If it kept more,
-    /// the pass would push out its own first chunks, which the next pass wants first.
-    pub(super) fn fits_with(&self, met: &AtomicUsize, chunk_bytes: usize) -> bool {
-        let bytes = chunk_bytes + ENTRY_BYTES;
-        met.fetch_add(bytes, Ordering::Relaxed) + bytes <= self.0.lock().capacity
+    pub(super) fn can_hold(&self, bytes: usize) -> bool {
+        bytes <= self.0.lock().capacity
     }
 
     pub fn clear(&self) {
@@ -101,14 +97,19 @@ impl ChunkCache {
         self.0.lock().entries.get(&key).cloned()
     }
 
-    pub(super) fn insert(&self, key: Key, version: &Version, values: &ArrayRef) {
+    pub(super) fn insert(&self, key: Key, version: &Version, values: &ArrayRef, may_evict: bool) {
         let mut state = self.0.lock();
         if let Some(((_, old), reservation)) =
             state.entries.pop(&key).zip(state.reservation.as_ref())
         {
             reservation.shrink(size(&old));
         }
-        if size(values) <= state.capacity && version.is_settled() && state.make_room(size(values)) {
+        let taken =
+            state.reservation.as_ref().filter(|_| !may_evict).map_or(0, MemoryReservation::size);
+        if taken + size(values) <= state.capacity
+            && version.is_settled()
+            && state.make_room(size(values))
+        {
             state.entries.put(key, (version.clone(), values.clone()));
         }
     }

@@ -206,7 +206,7 @@ fn first_float(array: &ArrayRef) -> Option<f64> {
 }
 
 /// Where the values are NaN; `None` if nowhere.
-fn nans(values: &ArrayRef) -> Option<BooleanBuffer> {
+pub(crate) fn nans(values: &ArrayRef) -> Option<BooleanBuffer> {
     fn find<T: Copy>(values: &[T], is_nan: impl Fn(T) -> bool) -> Option<BooleanBuffer> {
         // Most chunks have none, and a search without an early exit runs on vector instructions.
         let has_any = values.iter().fold(false, |any, value| any | is_nan(*value));

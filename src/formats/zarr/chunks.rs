@@ -2,7 +2,6 @@
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 
 use bytes::Bytes;
 use datafusion::arrow::array::{ArrayRef, AsArray};
@@ -134,15 +133,20 @@ type Found = (Chunk, Place, Option<Version>);
 /// Fetches chunks for one statement.
 pub(super) struct Fetcher {
     cache: Arc<ChunkCache>,
-    /// The bytes of the chunks that it has met.
-    swept: AtomicUsize,
+    may_evict: bool,
     meter: Arc<dyn Meter>,
     shards: Mutex<Option<LruCache<Key, Arc<OnceCell<Shard>>>>>,
 }
 
 impl Fetcher {
     pub fn new(cache: Arc<ChunkCache>, meter: Arc<dyn Meter>) -> Self {
-        Self { cache, swept: AtomicUsize::new(0), meter, shards: Mutex::new(None) }
+        Self { cache, may_evict: true, meter, shards: Mutex::new(None) }
+    }
+
+    /// A pass over more than fits takes only free room. It would push out its own first chunks, which the
+    /// next pass wants first.
+    pub fn for_pass_over(self, bytes: usize) -> Self {
+        Self { may_evict: self.cache.can_hold(bytes), ..self }
     }
 
     /// The chunk with these indices.
@@ -187,7 +191,6 @@ impl Fetcher {
     async fn fetch_stored(&self, array: &StoredArray, indices: &[usize]) -> Result<Found> {
         let key = (array.id, array.number(indices));
         let cached = self.cache.get(key);
-        let is_worth_keeping = self.cache.fits_with(&self.swept, array.chunk_bytes());
         let (place, version, stored, within) = match &array.chunking.shard {
             None => {
                 let place = array.place.child(&array.chunking.key(indices.iter().copied()));
@@ -221,9 +224,7 @@ impl Fetcher {
             }
             None => place.problem(format!("cannot decode this chunk: {cause}{hint}")),
         })?;
-        if let Some(version) = version.as_ref().filter(|_| is_worth_keeping) {
-            self.cache.insert(key, version, &values);
-        }
+        version.iter().for_each(|own| self.cache.insert(key, own, &values, self.may_evict));
         Ok((Chunk::Values(values), place, version))
     }
 
@@ -299,7 +300,7 @@ impl Fetcher {
                     "the shard is damaged or truncated: its index cannot be read ({cause})"
                 ))
             })?;
-            self.cache.insert(key, &version, &index);
+            self.cache.insert(key, &version, &index, true);
             Ok(Some((version, index)))
         };
         cell.get_or_try_init(read).await.cloned()

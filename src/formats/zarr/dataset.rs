@@ -284,6 +284,12 @@ pub(super) fn to_metadata(attributes: &Object) -> Metadata {
     attributes.iter().map(|(name, value)| (name.clone(), json::text(value))).chain([all]).collect()
 }
 
+/// The same for attributes as Python writes them.
+pub(crate) fn metadata_of_json(attributes: &str) -> Result<Metadata, String> {
+    let attributes = json::parse(attributes.as_bytes())?;
+    attributes.as_object().map(to_metadata).ok_or_else(|| "its attributes are no object".to_owned())
+}
+
 /// Whether an array that names no separator keeps its chunks in folders. Its first chunk shows that,
 /// and on this machine any other does too.
 async fn is_nested(array: &Place, rank: usize) -> bool {

@@ -30,11 +30,14 @@ pub(crate) mod write;
 use datafusion::common::{Result, plan_err};
 
 pub(crate) use self::cache::ChunkCache;
-pub(crate) use self::dataset::{ATTRIBUTES_KEY, CALENDAR_KEY, COORDINATE_KEY, FILL_KEY};
+pub(crate) use self::cf::nans;
+pub(crate) use self::dataset::{
+    ATTRIBUTES_KEY, CALENDAR_KEY, COORDINATE_KEY, FILL_KEY, metadata_of_json,
+};
 pub(crate) use self::listing::list_arrays;
 pub(crate) use self::marker::Marker;
 pub(crate) use self::stores::Stores;
-pub(crate) use self::table::{LEFT_OUT_KEY, open};
+pub(crate) use self::table::{LEFT_OUT_KEY, arrange, open};
 use super::options::Options;
 use crate::storage::Place;
 

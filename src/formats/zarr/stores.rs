@@ -107,6 +107,15 @@ impl Stores {
         }
     }
 
+    /// Those of the first store that can be read.
+    fn arrays(&self, variables: &[usize]) -> impl Iterator<Item = &StoredArray> {
+        variables.iter().filter_map(|own| self.stores[0].variables[*own].array.as_ref().ok())
+    }
+
+    pub(super) fn cell_bytes(&self, variables: &[usize]) -> usize {
+        self.arrays(variables).map(StoredArray::cell_bytes).sum()
+    }
+
     /// Changes with any chunk of a variable. A store that cannot be listed has none.
     pub async fn stamp(&self, variable: usize) -> Result<Stamp> {
         let mut files = Vec::new();
@@ -153,10 +162,8 @@ impl Source for Stores {
                 self.stores.iter().map(|store| longest(store, axis)).max().unwrap_or(1),
             )]),
         });
-        let arrays = variables
-            .iter()
-            .filter_map(|&variable| self.stores[0].variables[variable].array.as_ref().ok());
-        let cell_bytes: usize = arrays.clone().map(StoredArray::cell_bytes).sum();
+        let arrays = self.arrays(variables);
+        let cell_bytes = self.cell_bytes(variables);
         let largest = arrays.map(|array| array.chunk().iter().product()).max().unwrap_or(1);
         let mut layout = Layout { cuts: cuts.collect(), ..Layout::flat(0, cell_bytes) };
         layout.limit_common_atoms(largest);

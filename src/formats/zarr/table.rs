@@ -117,7 +117,7 @@ fn leave_large_coordinates(datasets: &mut [Dataset], mut room: usize) {
 }
 
 /// A column for each dimension, then the other arrays, then the `<dim>_index` columns.
-fn arrange(
+pub(crate) fn arrange(
     mut others: Vec<(Field, Column)>,
     axes: &[Axis],
     indices: bool,

@@ -23,7 +23,8 @@ pub(super) const MAX_BYTES_IN_FLIGHT: usize = 32 << 20;
 const COLD_BYTES_IN_FLIGHT: usize = 1 << 20;
 
 pub(super) fn reader(source: Arc<Stores>, request: Request) -> Arc<dyn Reader> {
-    let fetcher = Fetcher::new(source.cache.clone(), request.meter.clone());
+    let bytes = request.selection.cells().saturating_mul(source.cell_bytes(&request.variables));
+    let fetcher = Fetcher::new(source.cache.clone(), request.meter.clone()).for_pass_over(bytes);
     let (shared, watch) =
         (Kept::new(false, request.meter.clone()), Watch::new(*source.seen.lock()));
     Arc::new(ChunkReader(Arc::new(Statement { source, request, fetcher, shared, watch })))

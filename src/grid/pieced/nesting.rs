@@ -1,6 +1,7 @@
 //! Guesses the order in which rows are nested from where each column first changes, and has that verified.
 
 use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::compute::sort;
 use datafusion::common::Result;
 
 use super::verify::{Guess, changes, verify};
@@ -32,7 +33,14 @@ pub(crate) async fn prove(rows: &Rows, candidates: &Candidates) -> Result<Option
         };
         let rank = guesses.len();
         guesses.extend(search.further_labels(&guesses, &candidates.labels).await?);
-        match verify(rows, &guesses, rank).await? {
+        let mut outcome = verify(rows, &guesses, rank).await?;
+        if let Ok(found) = &outcome
+            && !candidates.are_known
+            && let Some(wrong) = with_repeats(&guesses[..rank], found)?
+        {
+            outcome = Err(wrong);
+        }
+        match outcome {
             Ok(found) => {
                 let axes = guesses[..rank].iter().map(|own| (own.column, own.len)).collect();
                 let labels = guesses.iter().zip(found);
@@ -41,6 +49,16 @@ pub(crate) async fn prove(rows: &Rows, candidates: &Candidates) -> Result<Option
             }
             Err(_) if candidates.are_known => break,
             Err(wrong) => runs.retain(|(column, _)| *column != wrong),
+        }
+    }
+    Ok(None)
+}
+
+/// An axis whose labels repeat is really several, of which the others were not among the candidates.
+fn with_repeats(axes: &[Guess], labels: &[Option<ArrayRef>]) -> Result<Option<usize>> {
+    for (axis, labels) in axes.iter().zip(labels.iter().flatten()) {
+        if changes(&sort(labels, None)?)?.count_set_bits() + 1 < labels.len() {
+            return Ok(Some(axis.column));
         }
     }
     Ok(None)
@@ -101,7 +119,8 @@ impl Search<'_> {
             let mut found = None;
             for &(column, _) in runs.iter().filter(|own| own.1 == stride) {
                 let period = self.period(column, stride, runs).await?;
-                if period < self.len() || stride > 1 || is_alone {
+                // A table of one dimension has it as its first column.
+                if period < self.len() || stride > 1 || is_alone || column == 0 {
                     found = Some((column, period));
                     break;
                 }

@@ -109,11 +109,13 @@ impl Source for Pieced {
     }
 }
 
+type Slot = Arc<OnceCell<ArrayRef>>;
+
 struct PieceReader {
     source: Arc<Pieced>,
     request: Request,
     /// By piece and variable. A core's next tile mostly begins in the piece in which its last one ended.
-    recent: Mutex<LruCache<(usize, usize), Arc<OnceCell<ArrayRef>>>>,
+    recent: Mutex<LruCache<(usize, usize), Slot>>,
 }
 
 #[async_trait]

@@ -15,6 +15,7 @@ use crate::grid::{Block, Grid, Reader, Request, Selection};
 use crate::query::scan::meter::StatementMeter;
 use crate::query::session::Settings;
 
+#[derive(Clone)]
 pub(crate) struct GridRows {
     pub grid: Arc<Grid>,
     pub selection: Selection,
@@ -53,6 +54,16 @@ impl GridRows {
         axis.filter(|_| expr.columns().iter().all(|&own| self.grid.is_label(own)))
     }
 
+    /// Along a free axis. A stored variable keeps its own axes; anything computed has them all.
+    pub fn varies(&self, column: usize, axis: usize) -> bool {
+        let Self { grid, selection, sources, .. } = self;
+        let variable = sources[column].and_then(|source| grid.variables([source]).pop());
+        (0..selection.rank()).any(|own| {
+            selection.leader(own) == axis
+                && variable.is_none_or(|variable| grid.source().varies(variable, own))
+        })
+    }
+
     /// Reads what some of the query's columns need, within `selection`.
     pub fn reader(
         &self,
@@ -60,17 +71,23 @@ impl GridRows {
         selection: Selection,
         columns: impl Iterator<Item = usize>,
     ) -> Result<TileReader> {
-        let variables = self
-            .grid
-            .variables(columns.flat_map(|column| self.columns[column].0.columns().iter().copied()));
+        self.reader_with(state, selection, self.variables(columns), 1)
+    }
+
+    pub(super) fn variables(&self, columns: impl Iterator<Item = usize>) -> Vec<usize> {
+        self.grid.variables(columns.flat_map(|own| self.columns[own].0.columns().iter().copied()))
+    }
+
+    pub(super) fn reader_with(
+        &self,
+        state: &SessionState,
+        selection: Selection,
+        variables: Vec<usize>,
+        threads: usize,
+    ) -> Result<TileReader> {
         let meter = Arc::new(StatementMeter::new(state, None));
-        let reader = self.grid.reader(Request {
-            selection,
-            variables: variables.clone(),
-            threads: 1,
-            meter,
-        })?;
-        Ok(TileReader { grid: self.grid.clone(), reader, variables })
+        let request = Request { selection, variables: variables.clone(), threads, meter };
+        Ok(TileReader { grid: self.grid.clone(), reader: self.grid.reader(request)?, variables })
     }
 }
 
@@ -93,6 +110,12 @@ impl TileReader {
 
     pub async fn confirm(&self, cells: &Selection) -> Result<()> {
         self.reader.confirm(cells).await
+    }
+
+    /// The values of some expressions in a tile.
+    pub async fn values(&self, tile: &Selection, exprs: &[CellExpr]) -> Result<Vec<ArrayRef>> {
+        let stored = self.read(tile).await?;
+        exprs.iter().map(|own| own.on_block(&self.block(tile, &stored), 0..tile.cells())).collect()
     }
 
     pub fn block<'a>(&'a self, tile: &'a Selection, values: &'a [ArrayRef]) -> Block<'a> {

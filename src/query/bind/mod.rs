@@ -29,6 +29,7 @@ pub(crate) mod stored_rows;
 pub(crate) mod subqueries;
 mod tuples;
 pub(crate) mod view;
+mod whole_arrays;
 mod window;
 
 use datafusion::common::Result;

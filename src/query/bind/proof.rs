@@ -116,8 +116,8 @@ impl Prover {
     async fn rows(&self, state: &SessionState) -> Result<Rows> {
         let (schema, cores) = (self.table.schema(), budget(state).cores);
         let meter = Arc::new(StatementMeter::new(state, None));
-        let open = async || -> Result<Arc<dyn Pieces>> {
-            Ok(match &self.stored {
+        let open = async {
+            Result::<Arc<dyn Pieces>>::Ok(match &self.stored {
                 StoredRows::Text(files) => Arc::new(
                     TextPieces::open(files.clone(), &self.keeper, cores, meter.clone()).await?,
                 ) as Arc<dyn Pieces>,
@@ -128,8 +128,8 @@ impl Prover {
             })
         };
         let pieces = match self.stored {
-            StoredRows::Memory(_) => open().await?,
-            _ => self.findings.pieces.get_or_try_init(|| open()).await?.clone(),
+            StoredRows::Memory(_) => open.await?,
+            _ => self.findings.pieces.get_or_try_init(|| open).await?.clone(),
         };
         Ok(Rows { name: self.stored.name(), schema, pieces, meter, cores })
     }

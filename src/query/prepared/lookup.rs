@@ -178,12 +178,12 @@ impl Lookup {
         Ok((grid, selection, true))
     }
 
-    /// `None` if this call has to take the ordinary path.
+    /// The rows and their shape. `None` if this call has to take the ordinary path.
     pub async fn read(
         &self,
         ctx: &SessionContext,
         values: &[ScalarValue],
-    ) -> Result<Option<RecordBatch>> {
+    ) -> Result<Option<(RecordBatch, Vec<usize>)>> {
         if !Settings::pushes_down(ctx.state_ref().read().config_options()) {
             return Ok(None);
         }
@@ -195,15 +195,24 @@ impl Lookup {
             let Some(selection) = selection else { return Ok(None) };
             let variables = grid.variables(self.projection.iter().copied());
             let reads_nothing = selection.cells() == 0 || variables.is_empty();
+            let shape = self.shape(&grid, &selection);
             let rows = self.rows(&grid, selection, variables).await;
             // A failure may mean that the table has changed, and so may rows that are not there.
             if is_fresh || (rows.is_ok() && !reads_nothing) {
-                return rows.map(Some);
+                return rows.map(|rows| Some((rows, shape)));
             }
             self.base.lock().iter_mut().for_each(|(_, checked, _)| {
                 *checked = checked.checked_sub(RECHECK_AFTER).unwrap_or(*checked)
             });
         }
+    }
+
+    /// An axis with one position counts only if a column shows it.
+    fn shape(&self, grid: &Grid, cells: &Selection) -> Vec<usize> {
+        let axes = || self.projection.iter().filter_map(|own| grid.index(*own));
+        let is_shown = |axis: usize| axes().any(|(own, _)| cells.leader(own) == axis);
+        let kept = cells.free_axes().filter(|axis| cells.extent(*axis) != 1 || is_shown(*axis));
+        kept.map(|axis| cells.extent(axis)).collect()
     }
 
     async fn rows(

@@ -121,7 +121,7 @@ impl Prepared {
     async fn call(&self, values: &[ScalarValue]) -> Result<Reply> {
         let values = self.parameters.bind(values)?;
         if let Some(window) = &self.window
-            && let Some(rows) = window.read(&self.ctx, &values).await?
+            && let Some((rows, _)) = window.read(&self.ctx, &values).await?
         {
             return Ok(Reply::Rows(rows));
         }
@@ -137,8 +137,16 @@ impl Prepared {
         .await
     }
 
-    /// The rows of a call, if it is a lookup and succeeds.
-    pub(crate) async fn look_up(&self, values: &[ScalarValue]) -> Option<RecordBatch> {
+    /// The plan of a call.
+    pub(crate) fn bound(&self, values: &[ScalarValue]) -> Result<LogicalPlan> {
+        self.plan.clone().replace_params_with_values(&self.parameters.bind(values)?.into())
+    }
+
+    /// The rows of a call and their shape, if it is a lookup and succeeds.
+    pub(crate) async fn look_up(
+        &self,
+        values: &[ScalarValue],
+    ) -> Option<(RecordBatch, Vec<usize>)> {
         self.window.as_ref()?.read(&self.ctx, &self.parameters.bind(values).ok()?).await.ok()?
     }
 

@@ -62,7 +62,7 @@ impl Parsed {
 fn narrowed(indices: &Int32Array) -> ArrayRef {
     match indices.values().iter().fold(0, |bits, own| bits | *own as u32) {
         ..=0xff => Arc::<UInt8Array>::new(indices.unary(|own| own as u8)),
-        ..=0xffff => Arc::<UInt16Array>::new(indices.unary(|own| own as u16)),
+        0x100..=0xffff => Arc::<UInt16Array>::new(indices.unary(|own| own as u16)),
         _ => Arc::<Int32Array>::new(indices.unary(|own| own)),
     }
 }

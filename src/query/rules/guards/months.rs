@@ -47,12 +47,13 @@ fn is_truncated(key: &Expr) -> bool {
 }
 
 fn check(origins: &[Origin], length: &ScalarValue, is_back: bool) -> Result<()> {
-    let [origin] = origins else { return Ok(log::warn!("{PROBLEM}")) };
-    match origin.labels() {
-        Some(times) if turns_round(&times, length, is_back)? => plan_err!("{PROBLEM}"),
-        Some(_) => Ok(()),
-        None => Ok(log::warn!("{PROBLEM}")),
+    let times = if let [origin] = origins { origin.labels() } else { None };
+    match times {
+        Some(times) if turns_round(&times, length, is_back)? => return plan_err!("{PROBLEM}"),
+        Some(_) => {}
+        None => log::warn!("{PROBLEM}"),
     }
+    Ok(())
 }
 
 fn turns_round(times: &ArrayRef, length: &ScalarValue, is_back: bool) -> Result<bool> {

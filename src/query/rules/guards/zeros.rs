@@ -42,7 +42,11 @@ fn may_be_negative_zero(operand: &Operand) -> bool {
     match (&operand.expr, operand.constant()) {
         _ if !operand.data_type().is_floating() => false,
         (_, Some(value)) => zero_sign(&value) == Some(true),
-        (Expr::Cast(cast), _) if cast.expr.as_literal().is_some_and(|own| own.data_type().is_integer()) => false,
+        (Expr::Cast(cast), _)
+            if cast.expr.as_literal().is_some_and(|own| own.data_type().is_integer()) =>
+        {
+            false
+        }
         (Expr::BinaryExpr(sum), _)
             if sum.op == Operator::Minus
                 && sum.right.as_literal().and_then(zero_sign) == Some(true) =>

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Result, ScalarValue};
+use datafusion::functions_nested::expr_fn::make_array;
 use datafusion::logical_expr::expr::{InSubquery, ScalarFunction, SetComparison, WindowFunction};
 use datafusion::logical_expr::{
     Expr, ExprSchemable, LogicalPlan, Operator, Projection, SortExpr, Subquery, Union, WindowFrame,
@@ -270,7 +271,8 @@ fn offer_parts(relation: Relation, operands: &mut [Operand], rules: &[&dyn Rule]
 /// `x = ANY([..])`.
 fn in_array(call: &mut ScalarFunction, scope: &Scope, rules: &[&dyn Rule]) -> Result<bool> {
     let [array, value] = &mut call.args[..] else { return Ok(false) };
-    let Expr::ScalarFunction(mut items) = written(array, &scope.schema) else { return Ok(false) };
+    let list = spelled_out(written(array, &scope.schema))?;
+    let Expr::ScalarFunction(mut items) = list else { return Ok(false) };
     let is_literal = items.name() == "make_array";
     let group = (Relation::Matched, [value].into_iter().chain(&mut items.args).collect());
     let changed = is_literal && offer_all(vec![group], scope, rules)?;
@@ -278,6 +280,16 @@ fn in_array(call: &mut ScalarFunction, scope: &Scope, rules: &[&dyn Rule]) -> Re
         *array = Expr::ScalarFunction(items);
     }
     Ok(changed)
+}
+
+/// A list that is a parameter's value, as it would be written.
+fn spelled_out(list: Expr) -> Result<Expr> {
+    let Some(ScalarValue::List(own)) = list.as_literal().filter(|own| !own.is_null()) else {
+        return Ok(list);
+    };
+    let items = own.value(0);
+    let item = |at| ScalarValue::try_from_array(&items, at).map(|own| Expr::Literal(own, None));
+    Ok(make_array((0..items.len()).map(item).collect::<Result<_>>()?))
 }
 
 /// The rules see a subquery of many rows as one of a single row.

@@ -1,0 +1,34 @@
+"""Jackknife samples as pyerrors' observables."""
+
+from typing import Any
+
+import numpy as np
+
+from ._native import Error
+
+
+def observables(
+    pyerrors: Any, rows: list[tuple[Any, ...]], sample: int, value: int, name: str
+) -> Any:
+    """`sample` and `value` are the numbers of those columns."""
+    keys = [column for column in range(sample) if column != value]
+    groups: dict[tuple[Any, ...], list[tuple[Any, Any]]] = {}
+    for row in rows:
+        groups.setdefault(tuple(row[key] for key in keys), []).append((row[sample], row[value]))
+
+    def observable(key: tuple[Any, ...]) -> Any:
+        by_number = dict(groups[key])
+        if set(by_number) != set(range(count)) or len(groups[key]) != count:
+            raise Error(
+                f"the rows{f' of {key}' if key else ''} do not have each sample from 0 to"
+                f" {count - 1} once. Put all keys before the column 'sample'"
+            )
+        samples = np.array([by_number[number] for number in range(count)], float)
+        return pyerrors.import_jackknife(samples, name)
+
+    count = 1 + max((row[sample] or 0 for row in rows), default=0)
+    if count < 6:
+        raise Error(f"pyerrors needs at least 5 samples beside sample 0, and there are {count - 1}")
+    if not keys:
+        return observable(())
+    return {key if len(keys) > 1 else key[0]: observable(key) for key in groups}

@@ -1,0 +1,207 @@
+"""Boxes of a grid, as a dataset for training."""
+
+from __future__ import annotations
+
+import collections
+import math
+import operator
+import os
+from typing import TYPE_CHECKING, Any
+
+from . import _journal, _native
+from ._native import Error
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Mapping, Sequence
+
+    from numpy.typing import NDArray
+
+    from ._session import Session
+
+    Item = dict[str, NDArray[Any]]
+
+# One task reads at most so many windows, and about so many cells.
+_BLOCK_WINDOWS = 32
+_BLOCK_CELLS = 1 << 18
+_TASKS = min(2 * (os.cpu_count() or 1), 8)
+
+# The search for windows without a missing value ends after so many in a row that have one.
+_MAX_FAILED_DRAWS = 10_000
+
+
+class Windows:
+    """What `Session.windows` gives: a sequence, each of whose items maps variables to arrays.
+
+    An array has its variable's own dimensions, in the order of `dims`. Iteration reads ahead. The
+    object pickles and survives a fork, so it serves as a torch `Dataset` with workers.
+    """
+
+    dims: tuple[str, ...]
+    """The table's dimensions."""
+
+    variables: tuple[str, ...]
+    """The keys of an item."""
+
+    def __init__(
+        self,
+        session: Session,
+        query: str,
+        size: Mapping[str, int],
+        n: int | None,
+        seed: int | None,
+        stride: int | Mapping[str, int] | None,
+        variables: Sequence[str] | None,
+        skip_missing: bool,
+    ) -> None:
+        self._query, self._session = query, session._copy_for(query)
+        self._folder, grid = os.getcwd(), _bind(session, query)
+        self._bound: tuple[int, _native.Windows] | None = (_native.generation(), grid)
+        self._lengths = dict(grid.dims())
+        self.dims = tuple(self._lengths)
+        self._choose_columns(grid.columns(), variables)
+        self._size = self._along("size", size, list(self._lengths.values()))
+        for dim, length in zip(self.dims, self._size, strict=True):
+            if length > self._lengths[dim]:
+                raise Error(f"size: '{dim}' has only {self._lengths[dim]} positions, not {length}")
+        usual = self._size if n is None else [1] * len(self.dims)
+        steps = (
+            stride
+            if hasattr(stride, "items")
+            else dict.fromkeys(size if stride is not None else (), stride)
+        )
+        self._stride = self._along("stride", steps, usual)
+        self._counts = [
+            (length - own) // step + 1
+            for length, own, step in zip(
+                self._lengths.values(), self._size, self._stride, strict=True
+            )
+        ]
+        # Of all the windows that the stride allows, in C order.
+        self._numbers: Any = range(math.prod(self._counts))
+        if n is not None:
+            self._numbers = self._draw(_whole("n", n, 0), seed, skip_missing)
+        elif skip_missing:
+            self._numbers = self._complete(self._numbers)
+        self._starts: NDArray[Any] | None = None
+
+    @property
+    def starts(self) -> NDArray[Any]:
+        """The first position of each window along each of `dims`, counted from 0."""
+        if self._starts is None:
+            self._starts = self._starts_of(self._numbers)
+            self._starts.flags.writeable = False
+        return self._starts
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __getitem__(self, index: int) -> Item:
+        return self.__getitems__([index])[0]
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Item]:
+        """Several windows at once, as torch asks for a batch."""
+        return list(self._read([self._numbers[operator.index(index)] for index in indices]))
+
+    def __iter__(self) -> Iterator[Item]:
+        return self._read(self._numbers)
+
+    def __repr__(self) -> str:
+        size = ", ".join(f"{dim}: {own}" for dim, own in zip(self.dims, self._size, strict=True))
+        return f"<{len(self)} windows ({size}) of {', '.join(self.variables)}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_bound": None, "_starts": None}
+
+    def _choose_columns(
+        self, columns: list[tuple[str, list[int], bool]], wanted: Sequence[str] | None
+    ) -> None:
+        names = [name for name, _, _ in columns]
+        usual = [name for name, _, is_coordinate in columns if not is_coordinate]
+        self.variables = tuple(
+            usual if wanted is None else [wanted] if isinstance(wanted, str) else wanted
+        )
+        if not self.variables or not set(self.variables) <= set(names):
+            raise Error(f"variables: expected some of {', '.join(names)}, not {self.variables}")
+        self._columns = [names.index(name) for name in self.variables]
+
+    def _along(self, option: str, given: Any, usual: list[int]) -> list[int]:
+        for dim in given:
+            if dim not in self.dims:
+                raise Error(f"{option}: '{dim}' is none of the dimensions, {', '.join(self.dims)}")
+        pairs = zip(self.dims, usual, strict=True)
+        return [_whole(f"{option} of '{dim}'", given.get(dim, own), 1) for dim, own in pairs]
+
+    def _draw(self, count: int, seed: int | None, skip_missing: bool) -> NDArray[Any]:
+        import numpy as np
+
+        random, total = np.random.default_rng(seed), len(self._numbers)
+        found, failed = [np.empty(0, np.int64)], 0
+        while (lacking := count - sum(map(len, found))) > 0:
+            drawn = random.integers(total, size=max(lacking, failed))
+            found.append((self._complete(drawn) if skip_missing else drawn)[:lacking])
+            failed = 0 if len(found[-1]) else failed + len(drawn)
+            if failed >= _MAX_FAILED_DRAWS:
+                raise Error(f"skip_missing: {failed} windows in a row have a missing value")
+        return np.concatenate(found)
+
+    def _complete(self, numbers: Any) -> NDArray[Any]:
+        import numpy as np
+
+        def is_complete(values: NDArray[Any]) -> bool:
+            if values.dtype == object:
+                return all(value is not None for value in values.flat)
+            return not np.isnan(values).any()
+
+        pairs = zip(numbers, self._read(numbers), strict=True)
+        kept = (number for number, item in pairs if all(map(is_complete, item.values())))
+        return np.fromiter(kept, np.int64)
+
+    def _starts_of(self, numbers: Any) -> NDArray[Any]:
+        import numpy as np
+
+        places = np.unravel_index(np.asarray(numbers, np.int64), [1, *self._counts])
+        starts: NDArray[Any] = np.stack(places, 1)[:, 1:] * np.array(self._stride, np.int64)
+        return starts
+
+    def _read(self, numbers: Any) -> Iterator[Item]:
+        grid, width = self._grid(), len(self.variables)
+        most = min(_BLOCK_WINDOWS, _BLOCK_CELLS // math.prod(self._size), len(numbers) // _TASKS)
+        block = max(most, 1)
+        pending: collections.deque[_native.Pending] = collections.deque()
+        firsts = iter(range(0, len(numbers), block))
+        while True:
+            while len(pending) < _TASKS and (first := next(firsts, None)) is not None:
+                starts = self._starts_of(numbers[first : first + block]).tolist()
+                pending.append(grid.start(starts, self._size, self._columns))
+            if not pending:
+                return
+            arrays = pending.popleft().take()
+            for first in range(0, len(arrays), width):
+                yield dict(zip(self.variables, arrays[first : first + width], strict=True))
+
+    def _grid(self) -> _native.Windows:
+        if self._bound is None or self._bound[0] != _native.generation():
+            with _journal.inside(self._folder):
+                grid = _bind(self._session, self._query)
+            names = [name for name, _, _ in grid.columns()]
+            has_columns = all(
+                names[own : own + 1] == [name]
+                for own, name in zip(self._columns, self.variables, strict=True)
+            )
+            if dict(grid.dims()) != self._lengths or not has_columns:
+                raise Error("the table has changed since these windows were made. Make them again")
+            self._bound = (_native.generation(), grid)
+        return self._bound[1]
+
+
+def _bind(session: Session, query: str) -> _native.Windows:
+    found, _, _ = session._open().run(query, ())
+    if found is None:
+        raise Error("windows need a table or a query")
+    return found.windows()
+
+
+def _whole(name: str, value: Any, least: int) -> int:
+    if not hasattr(value, "__index__") or value < least:
+        raise Error(f"{name} must be a whole number of at least {least}, not {value!r}")
+    return operator.index(value)

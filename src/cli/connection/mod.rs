@@ -1,0 +1,230 @@
+//! The command's session, for a program in another language. Its futures need a [`runtime`], and dropping one
+//! cancels its statement.
+
+mod arguments;
+mod query;
+mod syntax;
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::{MemTable, TableProvider};
+use datafusion::common::{Result, ScalarValue};
+use datafusion::error::DataFusionError;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::sql::parser::Statement;
+use futures::FutureExt;
+
+pub use self::arguments::Arguments;
+pub use self::query::Query;
+pub use super::apart::settle;
+use super::diagnose::diagnose;
+use super::failure::Failure;
+use super::parse::parse;
+pub use super::runtime;
+use super::session::{Effect, Reply, Session};
+use super::{apart, cluster, size, splitter};
+use crate::Prepared;
+use crate::errors::message;
+pub use crate::export::labelled::{Array, Labelled, Room, Windows};
+use crate::formats::memory;
+pub use crate::formats::memory::{Strided, Variable};
+use crate::query::GridTable;
+use crate::query::tables::unnamed;
+use crate::storage::{redact, survive_truncation};
+
+/// What the command would print.
+#[derive(Debug)]
+pub struct Message(pub String);
+
+impl From<DataFusionError> for Message {
+    fn from(error: DataFusionError) -> Self {
+        Self(redact(&message(&error)))
+    }
+}
+
+/// A session. Its clones share it.
+#[derive(Clone)]
+pub struct Connection {
+    session: Session,
+    room: Room,
+}
+
+/// What has come of a statement.
+pub enum Ran {
+    /// It has rows.
+    Query(Query),
+    /// It has created or dropped the table with this quoted name, or else changed a setting.
+    Altered(Option<String>),
+    /// It has written rows.
+    Wrote,
+}
+
+/// A statement that is planned once.
+#[derive(Clone)]
+pub struct Callable {
+    connection: Connection,
+    sql: Arc<str>,
+    prepared: Arc<Prepared>,
+}
+
+/// The statements of a script.
+pub fn statements(script: &str) -> Vec<String> {
+    splitter::statements(script)
+}
+
+impl Connection {
+    /// `room` bounds a result that is collected.
+    pub async fn open(
+        memory_limit: Option<&str>,
+        address: Option<&str>,
+        room: Room,
+    ) -> Result<Self, Message> {
+        survive_truncation();
+        let wrong = |name| move |cause| Message(format!("{name}: {cause}"));
+        let memory_limit = memory_limit.map(size).transpose().map_err(wrong("memory_limit"))?;
+        let address = address.map(cluster::address).transpose().map_err(wrong("cluster"))?;
+        match Session::new(memory_limit, address.as_deref()).await {
+            Ok(session) => Ok(Self { session, room }),
+            Err(Failure::Error(text) | Failure::Usage(text)) => Err(Message(redact(&text))),
+            Err(other) => Err(Message(format!("{other:?}"))),
+        }
+    }
+
+    /// Plans a query, and runs any other statement.
+    pub async fn run(&self, sql: &str, arguments: Arguments) -> Result<Ran, Message> {
+        let text = Arc::<str>::from(sql);
+        self.apart(sql, async move |this| {
+            let ran = this.plan_or_run(&text, arguments).await;
+            this.session.explaining(&text, ran).await
+        })
+        .await
+    }
+
+    async fn plan_or_run(&self, sql: &Arc<str>, arguments: Arguments) -> Result<Ran> {
+        let (session, state) = (&self.session, self.session.ctx.state());
+        let mut statement = parse(&state, sql)?;
+        let values = arguments.bind(&mut statement)?;
+        let (table, can_wait) = (syntax::defined_table(&statement), syntax::can_wait(&statement));
+        let reply = if values.is_empty() && !can_wait {
+            session.dispatch(state, statement, u64::MAX).await?
+        } else {
+            let plan = self.plan(statement, &values).await?;
+            if can_wait {
+                return Ok(Ran::Query(Query::of_plan(self, sql, plan)));
+            }
+            session.execute(state, plan, u64::MAX).await?
+        };
+        self.finish(sql, reply, table).await
+    }
+
+    async fn plan(&self, statement: Statement, values: &[ScalarValue]) -> Result<LogicalPlan> {
+        match values {
+            [] => self.session.ctx.state().statement_to_plan(statement).await,
+            _ => Prepared::of_statement(&self.session.ctx, statement).await?.bound(values),
+        }
+    }
+
+    async fn finish(&self, sql: &Arc<str>, reply: Reply, table: Option<String>) -> Result<Ran> {
+        let batches = self.room.collect(reply.batches, Ok).await?;
+        Ok(match reply.effect {
+            Effect::Rows => {
+                let rows = Arc::new(MemTable::try_new(batches[0].schema(), vec![batches])?);
+                Ran::Query(Query::of_plan(self, sql, unnamed::scan("rows", rows)?.build()?))
+            }
+            Effect::Written => Ran::Wrote,
+            Effect::Nothing => Ran::Altered(table),
+        })
+    }
+
+    /// Plans a statement with parameters `$1`, `$2`, ...
+    pub async fn prepare(&self, sql: &str) -> Result<Callable, Message> {
+        let text = Arc::<str>::from(sql);
+        self.apart(sql, async move |this| {
+            let prepared =
+                this.session.explaining(&text, this.session.prepare(&text).await).await?;
+            Ok(Callable { connection: this, sql: text, prepared: Arc::new(prepared) })
+        })
+        .await
+    }
+
+    /// Replaces any table of this name. Names are read as in SQL.
+    pub fn register_rows(
+        &self,
+        name: &str,
+        schema: SchemaRef,
+        batches: Vec<RecordBatch>,
+    ) -> Result<(), Message> {
+        self.register(name, Arc::new(MemTable::try_new(schema, vec![batches])?))
+    }
+
+    /// Replaces any table of this name by a grid over some dimensions.
+    pub fn register_arrays(
+        &self,
+        name: &str,
+        dims: Vec<(String, usize)>,
+        variables: Vec<Variable>,
+        attributes: &str,
+    ) -> Result<(), Message> {
+        self.register(
+            name,
+            Arc::new(GridTable::new(memory::grid(name, dims, variables, attributes)?)),
+        )
+    }
+
+    fn register(&self, name: &str, table: Arc<dyn TableProvider>) -> Result<(), Message> {
+        self.session.ctx.deregister_table(name)?;
+        Ok(self.session.ctx.register_table(name, table).map(drop)?)
+    }
+
+    /// Whether there is a table of this name.
+    pub fn has_table(&self, name: &str) -> bool {
+        self.session.ctx.table_exist(name).unwrap_or(false)
+    }
+
+    /// The rows of a table that is in memory. This needs no runtime, and so works after a fork.
+    pub fn rows_of(&self, name: &str) -> Option<Vec<RecordBatch>> {
+        let name = Some(name).filter(|name| self.has_table(name))?;
+        let table = self.session.ctx.table_provider(name).now_or_never()?.ok()?;
+        let mut batches = vec![RecordBatch::new_empty(table.schema())];
+        for partition in &table.downcast_ref::<MemTable>()?.batches {
+            batches.extend(partition.try_read().ok()?.iter().cloned());
+        }
+        Some(batches)
+    }
+
+    async fn apart<T: Send + 'static>(
+        &self,
+        sql: &str,
+        work: impl AsyncFnOnce(Self) -> Result<T> + Send + 'static,
+    ) -> Result<T, Message> {
+        let this = self.clone();
+        apart::value(async move || work(this).await)
+            .await
+            .map_err(|error| self.message(sql, &error))
+    }
+
+    fn message(&self, sql: &str, error: &DataFusionError) -> Message {
+        Message(redact(&diagnose(&self.session.ctx, sql, error)))
+    }
+}
+
+impl Callable {
+    /// A lookup is read at once. Any other query waits, and any other statement runs.
+    pub async fn call(&self, values: Vec<ScalarValue>) -> Result<Ran, Message> {
+        if let Some(rows) = self.prepared.look_up(&values).await {
+            return Ok(Ran::Query(Query::of_lookup(self.clone(), values, rows)));
+        }
+        let Self { connection, sql, prepared } = self.clone();
+        let call = async move |this: Connection| {
+            let plan = prepared.bound(&values)?;
+            if syntax::can_wait(&parse(&this.session.ctx.state(), &sql)?) {
+                return Ok(Ran::Query(Query::of_plan(&this, &sql, plan)));
+            }
+            let reply = this.session.execute(this.session.ctx.state(), plan, u64::MAX).await?;
+            this.finish(&sql, reply, None).await
+        };
+        Box::pin(connection.apart(&self.sql, call)).await
+    }
+}

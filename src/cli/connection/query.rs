@@ -1,0 +1,126 @@
+//! A query that runs each time that its rows are wanted.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::{Result, ScalarValue};
+use datafusion::logical_expr::LogicalPlan;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::{Callable, Connection, Labelled, Message, Windows};
+use crate::cli::apart;
+use crate::export::labelled::{all_columns, one_column};
+
+/// Its tables are those that it was planned with.
+#[derive(Clone)]
+pub struct Query {
+    connection: Connection,
+    sql: Arc<str>,
+    source: Source,
+}
+
+#[derive(Clone)]
+enum Source {
+    Plan(Arc<LogicalPlan>),
+    /// With its rows and their shape.
+    Lookup(Arc<crate::Prepared>, Vec<ScalarValue>, (RecordBatch, Vec<usize>)),
+}
+
+impl Source {
+    fn plan(&self) -> Result<LogicalPlan> {
+        match self {
+            Self::Plan(plan) => Ok(LogicalPlan::clone(plan)),
+            Self::Lookup(prepared, values, _) => prepared.bound(values),
+        }
+    }
+}
+
+impl Query {
+    pub(super) fn of_plan(connection: &Connection, sql: &Arc<str>, plan: LogicalPlan) -> Self {
+        Self { connection: connection.clone(), sql: sql.clone(), source: Source::Plan(plan.into()) }
+    }
+
+    pub(super) fn of_lookup(
+        Callable { connection, sql, prepared }: Callable,
+        values: Vec<ScalarValue>,
+        rows: (RecordBatch, Vec<usize>),
+    ) -> Self {
+        Self { connection, sql, source: Source::Lookup(prepared, values, rows) }
+    }
+
+    /// The names and the metadata of its columns. Their types may yet be corrected.
+    pub fn schema(&self) -> &SchemaRef {
+        match &self.source {
+            Source::Plan(plan) => plan.schema().inner(),
+            Source::Lookup(.., (rows, _)) => rows.schema_ref(),
+        }
+    }
+
+    /// The rows of a lookup, and their shape.
+    pub fn at_hand(&self) -> Option<&(RecordBatch, Vec<usize>)> {
+        if let Source::Lookup(.., rows) = &self.source { Some(rows) } else { None }
+    }
+
+    /// Its batches as they are made. At most `wanted` rows will be taken.
+    pub async fn stream(
+        &self,
+        wanted: u64,
+    ) -> Result<(SchemaRef, BoxStream<'static, Result<RecordBatch, Message>>), Message> {
+        if let Some((rows, _)) = self.at_hand() {
+            return Ok((rows.schema(), stream::iter([Ok(rows.clone())]).boxed()));
+        }
+        let Self { connection, sql, source } = self.clone();
+        let session = connection.session.clone();
+        let start =
+            async move || session.execute(session.ctx.state(), source.plan()?, wanted).await;
+        let explain = move |error| connection.message(&sql, &error);
+        let batches = apart::reply(start, None).await.map_err(&explain)?.batches;
+        Ok((batches.schema(), batches.map_err(explain).boxed()))
+    }
+
+    /// All its batches. There is at least one.
+    pub async fn collect(&self) -> Result<Vec<RecordBatch>, Message> {
+        if let Some((rows, _)) = self.at_hand() {
+            return Ok(vec![rows.clone()]);
+        }
+        self.with_plan(async |Connection { session, room }, plan| {
+            room.collect(session.execute(session.ctx.state(), plan, u64::MAX).await?.batches, Ok)
+                .await
+        })
+        .await
+    }
+
+    /// A column and its shape.
+    pub async fn column(&self, column: usize) -> Result<(Vec<usize>, ArrayRef), Message> {
+        self.with_plan(async move |Connection { session, room }, plan| {
+            one_column(&session.ctx.state(), &plan, column, room).await
+        })
+        .await
+    }
+
+    /// All columns, as arrays over the named columns or the usual ones.
+    pub async fn arrays(&self, dims: Option<Vec<String>>) -> Result<Labelled, Message> {
+        self.with_plan(async move |Connection { session, room }, plan| {
+            all_columns(&session.ctx.state(), &plan, dims.as_deref(), room).await
+        })
+        .await
+    }
+
+    /// Binds it for reading in boxes.
+    pub async fn windows(&self) -> Result<Windows, Message> {
+        self.with_plan(async |Connection { session, room }, plan| {
+            Windows::new(session.ctx.state(), &plan, room).await
+        })
+        .await
+    }
+
+    async fn with_plan<T: Send + 'static>(
+        &self,
+        work: impl AsyncFnOnce(Connection, LogicalPlan) -> Result<T> + Send + 'static,
+    ) -> Result<T, Message> {
+        let source = self.source.clone();
+        self.connection.apart(&self.sql, async move |own| work(own, source.plan()?).await).await
+    }
+}

@@ -1,0 +1,192 @@
+//! A query's result as arrays over dimensions, in memory.
+//!
+//! A full grid is read as it is ([`of_grid`]), and other rows are put in their cells ([`of_rows`]). An
+//! `ORDER BY` then arranges the dimensions ([`order`]).
+
+mod of_grid;
+mod of_rows;
+mod order;
+mod windows;
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::compute::concat_batches;
+use datafusion::arrow::datatypes::{DataType, FieldRef, Fields};
+use datafusion::common::{Result, exec_err, plan_datafusion_err};
+use datafusion::execution::{SendableRecordBatchStream, SessionState};
+use datafusion::logical_expr::LogicalPlan;
+use futures::TryStreamExt;
+
+use self::order::Unsorted;
+pub use self::windows::Windows;
+use super::dense::{Dimension, require_unique};
+use crate::formats::zarr::COORDINATE_KEY;
+use crate::query::bind::grid_rows::GridRows;
+use crate::query::execute_in_order;
+
+/// Arrays over common dimensions.
+#[derive(Debug)]
+pub struct Labelled {
+    /// Each with its length.
+    pub dims: Vec<(String, usize)>,
+    /// The query's columns, and then the coordinates that it left out.
+    pub arrays: Vec<Array>,
+}
+
+/// Values in C order.
+#[derive(Debug)]
+pub struct Array {
+    /// Its name and metadata.
+    pub field: FieldRef,
+    /// The numbers of its dimensions.
+    pub dims: Vec<usize>,
+    /// Whether it says where a cell is.
+    pub is_coordinate: bool,
+    /// NULL in a cell that has no row.
+    pub values: ArrayRef,
+}
+
+/// Why rows have no shape.
+type Shapeless = String;
+
+struct Job<'a> {
+    state: &'a SessionState,
+    query: Unsorted,
+    /// Its columns, with the calendars that the analyser finds.
+    fields: Fields,
+    /// The dimensions, if the user has named them.
+    chosen: Option<Vec<usize>>,
+    /// If only this column is wanted, over all dimensions.
+    only: Option<usize>,
+    room: Room,
+}
+
+/// The bytes that a result may take.
+#[derive(Clone, Copy, Debug)]
+pub struct Room(pub usize);
+
+impl Room {
+    fn require(self, bytes: usize) -> Result<()> {
+        if bytes <= self.0 {
+            return Ok(());
+        }
+        exec_err!(
+            "the result takes more than the {} MB that there is room for. Select less, stream it, or COPY it to a file",
+            self.0 >> 20
+        )
+    }
+
+    fn require_cells(self, data_type: &DataType, cells: usize) -> Result<()> {
+        self.require(cells.saturating_mul(data_type.primitive_width().unwrap_or(32)))
+    }
+
+    pub(crate) async fn collect(
+        self,
+        mut stream: SendableRecordBatchStream,
+        keep: impl Fn(RecordBatch) -> Result<RecordBatch>,
+    ) -> Result<Vec<RecordBatch>> {
+        let (mut batches, mut bytes) = (vec![keep(RecordBatch::new_empty(stream.schema()))?], 0);
+        while let Some(batch) = stream.try_next().await?.map(&keep).transpose()? {
+            for column in batch.columns() {
+                bytes += column.to_data().get_slice_memory_size()?;
+            }
+            self.require(bytes)?;
+            batches.push(batch);
+        }
+        Ok(batches)
+    }
+}
+
+/// All columns. `dims` names those that are the dimensions.
+pub(crate) async fn all_columns(
+    state: &SessionState,
+    plan: &LogicalPlan,
+    dims: Option<&[String]>,
+    room: Room,
+) -> Result<Labelled> {
+    let query = Unsorted::of(plan)?;
+    require_unique(&query.names())?;
+    let chosen = dims.map(|dims| Dimension::columns_named(dims, &query.names())).transpose()?;
+    let arrays = Job { chosen, ..Job::new(state, query, room)? }.run().await?;
+    arrays.map_err(|cause| plan_datafusion_err!("{cause}"))
+}
+
+/// One column and its shape, which is the number of rows if they have no other.
+pub(crate) async fn one_column(
+    state: &SessionState,
+    plan: &LogicalPlan,
+    column: usize,
+    room: Room,
+) -> Result<(Vec<usize>, ArrayRef)> {
+    let job = Job { only: Some(column), ..Job::new(state, Unsorted::of(plan)?, room)? };
+    if let Ok(Labelled { dims, mut arrays }) = job.run().await? {
+        return Ok((dims.into_iter().map(|(_, len)| len).collect(), arrays.swap_remove(0).values));
+    }
+    let rows = job.rows(plan, &[column]).await?;
+    Ok((vec![rows.num_rows()], rows.column(0).clone()))
+}
+
+impl<'a> Job<'a> {
+    fn new(state: &'a SessionState, query: Unsorted, room: Room) -> Result<Self> {
+        let analyzed = state.analyzer().execute_and_check(
+            query.plan.clone(),
+            state.config_options(),
+            |_, _| {},
+        )?;
+        Ok(Self {
+            state,
+            query,
+            fields: analyzed.schema().fields().clone(),
+            chosen: None,
+            only: None,
+            room,
+        })
+    }
+
+    async fn run(&self) -> Result<Result<Labelled, Shapeless>> {
+        if self.only.is_some() && self.query.is_limited() {
+            return Ok(Err("they are cut off".to_owned()));
+        }
+        let grid = GridRows::of(self.state, &self.query.plan).await?;
+        let found = match of_grid::read(self, grid.as_ref()).await? {
+            Some(found) => Ok(found),
+            None => of_rows::read(self, grid.as_ref()).await?,
+        };
+        found.map_or_else(|cause| Ok(Err(cause)), |found| order::arrange(self, found))
+    }
+
+    /// The columns to read: those that are wanted, and then the sort's keys.
+    fn columns(&self) -> Vec<usize> {
+        let wanted = self.only.map_or(0..self.query.shown, |column| column..column + 1);
+        wanted.chain(self.query.keys.iter().map(|(column, _)| *column)).collect()
+    }
+
+    /// Whether the column with this place in [`Self::columns`] is repeated along every dimension.
+    fn spans_all(&self, place: usize) -> bool {
+        place == 0 && self.only.is_some()
+    }
+
+    fn array(&self, column: usize, dims: Vec<usize>, is_label: bool, values: ArrayRef) -> Array {
+        let field =
+            Arc::new(self.fields[column].as_ref().clone().with_name(self.query.name(column)));
+        let is_coordinate = is_label || field.metadata().contains_key(COORDINATE_KEY);
+        Array { field, dims, is_coordinate, values }
+    }
+
+    async fn rows(&self, plan: &LogicalPlan, columns: &[usize]) -> Result<RecordBatch> {
+        let physical = self.state.create_physical_plan(plan).await?;
+        let stream = execute_in_order(physical, self.state.task_ctx())?;
+        let batches = self.room.collect(stream, |batch| Ok(batch.project(columns)?)).await?;
+        Ok(concat_batches(batches[0].schema_ref(), &batches)?)
+    }
+}
+
+/// The arrays of [`Job::columns`], before they are arranged.
+struct Found {
+    dims: Vec<Dimension>,
+    arrays: Vec<Array>,
+    left_out: Vec<Array>,
+    /// For each dimension, what its positions are sorted by, if they are not in order.
+    usual_order: Vec<Option<ArrayRef>>,
+}

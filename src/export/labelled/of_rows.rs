@@ -1,0 +1,195 @@
+//! The arrays of rows that are no full grid. A cell without a row is NULL.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, UInt64Array};
+use datafusion::arrow::compute::take;
+use datafusion::catalog::TableProvider;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::{Dependency, Result};
+use datafusion::datasource::source_as_provider;
+use datafusion::logical_expr::LogicalPlan;
+
+use super::{Found, Job, Shapeless};
+use crate::export::dense::{Dense, Dimension};
+use crate::export::gather::Labeller;
+use crate::formats::zarr::COORDINATE_KEY;
+use crate::grid::Labels;
+use crate::query::bind::grid_rows::GridRows;
+use crate::query::bind::proof::index_columns;
+use crate::query::{ComputedTable, GridTable};
+
+/// Those of the analysis functions' results.
+const ANALYSIS_KEYS: [&str; 6] = ["internal1", "internal2", "state", "t", "internal", "sample"];
+
+const ADVICE: &str = "Name the columns that are their dimensions, as in dims=['time', 'x']";
+
+/// Dimensions that nobody has asked for may not make a result this much larger, unless it is small.
+const MAX_CELLS_PER_ROW: usize = 1000;
+const SPARE_CELLS: usize = 1 << 22;
+
+pub(super) async fn read(
+    job: &Job<'_>,
+    grid: Option<&GridRows>,
+) -> Result<Result<Found, Shapeless>> {
+    let (names, columns) = (job.query.names(), job.columns());
+    let Some(keys) = job.chosen.clone().or_else(|| usual_dims(job, grid)) else {
+        return Ok(Err(format!("these rows are no grid. {ADVICE}")));
+    };
+    let rows = job.rows(&job.query.plan, &[&keys[..], &columns].concat()).await?;
+    let (mut dims, mut positions) = (Vec::new(), Vec::new());
+    for (column, values) in keys.iter().zip(rows.columns()) {
+        let mut labeller = Labeller::new(values.data_type())?;
+        positions.push(labeller.number(values)?);
+        let (name, labels) = (job.query.name(*column).to_owned(), Some(labeller.labels()?));
+        dims.push(Dimension { name, len: labeller.len(), column: Some(*column), labels });
+    }
+    let cells = dims.iter().fold(1_usize, |all, own| all.saturating_mul(own.len));
+    let listed = Vec::from_iter(dims.iter().map(|own| own.name.as_str())).join(", ");
+    if job.chosen.is_none() && cells > MAX_CELLS_PER_ROW * rows.num_rows() + SPARE_CELLS {
+        return Ok(Err(format!("these rows fill little of the grid of ({listed}). {ADVICE}")));
+    }
+    job.room.require(cells.saturating_mul(16))?;
+    let placing = Placing { dims: &dims, positions, rows: rows.num_rows() };
+    let all = Vec::from_iter(0..dims.len());
+    if placing.rows_in(&all).iter().flatten().count() < rows.num_rows() {
+        return Ok(Err(format!("several rows have the same ({listed}). {ADVICE}")));
+    }
+    // Other dimensions than its own say nothing of how a grid's columns vary.
+    let is_usual = |own: &&GridRows| {
+        Dense::usual_dims(own, &names).is_some_and(|usual| {
+            usual.len() == keys.len() && usual.iter().all(|own| keys.contains(own))
+        })
+    };
+    let (all_of_grid, grid, mut arrays) = (grid, grid.filter(is_usual), Vec::new());
+    for (place, (column, values)) in columns.iter().zip(&rows.columns()[keys.len()..]).enumerate() {
+        let own = if job.spans_all(place) { all.clone() } else { dims_of(*column, &keys, grid) };
+        let is_label =
+            keys.contains(column) || grid.is_some_and(|own| own.labelled(*column).is_some());
+        arrays.push(job.array(*column, own.clone(), is_label, placing.array(&own, values)?));
+    }
+    let (mut left_out, mut usual_order) = (Vec::new(), Vec::new());
+    for (dim, (key, labels)) in
+        keys.iter().zip(dims.iter().flat_map(|own| own.labels.clone())).enumerate()
+    {
+        let is_hidden = job.only.is_none() && *key >= job.query.shown;
+        left_out.extend(is_hidden.then(|| job.array(*key, vec![dim], true, labels.clone())));
+        let axis =
+            axis_of(job, all_of_grid, *key).filter(|own| own.data_type() == labels.data_type());
+        usual_order.push(Some(places_in(axis, labels)?));
+    }
+    Ok(Ok(Found { dims, arrays, left_out, usual_order }))
+}
+
+/// The labels of the axis that a column comes from, by the grid or else by its name in a table.
+fn axis_of(job: &Job, grid: Option<&GridRows>, column: usize) -> Option<ArrayRef> {
+    if let Some((rows, axis)) = grid.and_then(|own| Some((own, own.labelled(column)?))) {
+        // A computed key, such as a month, just rises.
+        rows.sources[column]?;
+        return rows.columns[column].0.on_axis(&rows.grid, rows.selection.positions(axis)).ok();
+    }
+    let name = job.query.stored_name(column);
+    find_in_tables(&job.query.plan, |table| {
+        let grid = table.downcast_ref::<GridTable>()?.grid();
+        match grid.index(grid.schema().index_of(&name).ok()?)?.1 {
+            Labels::Array(labels, _) => Some(labels.clone()),
+            Labels::Sequence(_) => None,
+        }
+    })
+}
+
+/// Where labels stand on an axis that has them all; otherwise the labels themselves.
+fn places_in(axis: Option<ArrayRef>, labels: ArrayRef) -> Result<ArrayRef> {
+    let Some(axis) = axis else { return Ok(labels) };
+    let mut known = Labeller::of(&axis)?;
+    let (count, places) = (known.len(), known.number(&labels)?);
+    let places = UInt64Array::from_iter_values(places.into_iter().map(|own| own as u64));
+    Ok(if known.len() == count { Arc::new(places) } else { labels })
+}
+
+struct Placing<'a> {
+    dims: &'a [Dimension],
+    /// For each dimension and row.
+    positions: Vec<Vec<usize>>,
+    rows: usize,
+}
+
+impl Placing<'_> {
+    /// A row for each cell of some dimensions.
+    fn rows_in(&self, dims: &[usize]) -> Vec<Option<u64>> {
+        let mut rows = vec![None; dims.iter().map(|dim| self.dims[*dim].len).product()];
+        for row in 0..self.rows {
+            let step = |cell, dim: &usize| cell * self.dims[*dim].len + self.positions[*dim][row];
+            rows[dims.iter().fold(0, step)] = Some(row as u64);
+        }
+        rows
+    }
+
+    fn array(&self, dims: &[usize], values: &ArrayRef) -> Result<ArrayRef> {
+        Ok(take(values, &UInt64Array::from(self.rows_in(dims)), None)?)
+    }
+}
+
+/// All dimensions, unless the grid shows that a column is only repeated along some.
+fn dims_of(column: usize, keys: &[usize], grid: Option<&GridRows>) -> Vec<usize> {
+    if let Some(dim) = keys.iter().position(|key| *key == column) {
+        return vec![dim];
+    }
+    let varies = |dim: &usize| {
+        let axis = grid.and_then(|grid| Some((grid, grid.labelled(keys[*dim])?)));
+        axis.is_none_or(|(grid, axis)| {
+            grid.labelled(column).map_or_else(|| grid.varies(column, axis), |own| own == axis)
+        })
+    };
+    (0..keys.len()).filter(varies).collect()
+}
+
+/// The first that there are of: a grid's axes, the keys of groups, and the columns that are known as indices.
+fn usual_dims(job: &Job, grid: Option<&GridRows>) -> Option<Vec<usize>> {
+    let (plan, names) = (&job.query.plan, job.query.names());
+    let (schema, shown) = (plan.schema(), 0..names.len());
+    if let Some(grid) = grid.filter(|own| own.selection.cells() > 0) {
+        return Dense::usual_dims(grid, &names)
+            .or_else(|| Some(in_the_order_of(grid, job.query.groups.clone()?)));
+    }
+    if job.query.groups.is_some() || is_constant(plan) {
+        return Some(job.query.groups.clone().unwrap_or_default());
+    }
+    // A row's number is a key too, and no dimension.
+    let has_window = plan.exists(|step| Ok(matches!(step, LogicalPlan::Window(_)))).ok()?;
+    let keys = schema.functional_dependencies().iter();
+    let unique = keys.filter(|own| own.mode == Dependency::Single && !has_window);
+    let is_marked = |own: &usize| schema.field(*own).metadata().contains_key(COORDINATE_KEY);
+    let is_analysis = find_in_tables(plan, |own| own.is::<ComputedTable>().then_some(())).is_some();
+    let is_key = |own: &usize| is_analysis && ANALYSIS_KEYS.contains(&names[*own]);
+    let mut choices = unique.map(|own| own.source_indices.clone()).chain([
+        index_columns(schema.as_arrow()).unwrap_or_default(),
+        shown.clone().filter(is_marked).collect(),
+        shown.clone().filter(is_key).collect(),
+    ]);
+    choices.find(|keys| !keys.is_empty() && keys.iter().all(|key| shown.contains(key)))
+}
+
+fn in_the_order_of(grid: &GridRows, mut keys: Vec<usize>) -> Vec<usize> {
+    keys.sort_by_key(|key| grid.labelled(*key));
+    keys
+}
+
+/// A `SELECT` without a table.
+fn is_constant(plan: &LogicalPlan) -> bool {
+    matches!(plan.inputs()[..], [LogicalPlan::EmptyRelation(own)] if own.produce_one_row)
+}
+
+fn find_in_tables<T>(
+    plan: &LogicalPlan,
+    find: impl Fn(&dyn TableProvider) -> Option<T>,
+) -> Option<T> {
+    let mut found = None;
+    let _ = plan.apply_with_subqueries(|step| {
+        if let LogicalPlan::TableScan(scan) = step {
+            found = source_as_provider(&scan.source).ok().and_then(|table| find(&*table));
+        }
+        Ok(if found.is_some() { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+    });
+    found
+}

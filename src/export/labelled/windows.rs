@@ -1,0 +1,65 @@
+//! Boxes of a grid's query, by their positions.
+
+use std::ops::Range;
+
+use datafusion::arrow::array::ArrayRef;
+use datafusion::common::{Result, exec_err, plan_datafusion_err};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+
+use super::Room;
+use super::of_grid::dims_of;
+use crate::export::dense::{Dense, require_unique};
+use crate::formats::zarr::COORDINATE_KEY;
+use crate::query::bind::grid_rows::GridRows;
+
+/// A query that is bound once, and then read in many small parts.
+pub struct Windows {
+    /// Each with its length.
+    pub dims: Vec<(String, usize)>,
+    /// Each with its dimensions, and whether it is a coordinate.
+    pub columns: Vec<(String, Vec<usize>, bool)>,
+    dense: Dense,
+    state: SessionState,
+    room: Room,
+}
+
+impl Windows {
+    pub(crate) async fn new(state: SessionState, plan: &LogicalPlan, room: Room) -> Result<Self> {
+        let fields = plan.schema().fields();
+        let names = Vec::from_iter(fields.iter().map(|own| own.name().as_str()));
+        require_unique(&names)?;
+        let rows = GridRows::of(&state, plan).await?.filter(|own| own.is_dense);
+        let dense = rows.map(|rows| Dense::new(rows, &names, None)).transpose()?.flatten();
+        let (dense, dims) = dense.ok_or_else(|| plan_datafusion_err!(
+            "windows need rows that fill a grid: a query with no ORDER BY, LIMIT or condition on values, and with pushdown on. COPY other rows to a Zarr store first"
+        ))?;
+        let column = |column: usize| {
+            let is_coordinate = dense.rows().labelled(column).is_some()
+                || fields[column].metadata().contains_key(COORDINATE_KEY);
+            (names[column].to_owned(), dims_of(&dense, &dims, column), is_coordinate)
+        };
+        let columns = (0..names.len()).map(column).collect();
+        let dims = dims.into_iter().map(|own| (own.name, own.len)).collect();
+        Ok(Self { dims, columns, dense, state, room })
+    }
+
+    /// A column's values over its own dimensions, in a box that has a range for each of all.
+    ///
+    /// # Errors
+    ///
+    /// If the box is not within the grid, or its values cannot be read.
+    pub async fn read(&self, column: usize, ranges: &[Range<usize>]) -> Result<ArrayRef> {
+        let fits =
+            |(range, dim): (&Range<usize>, &(_, usize))| !range.is_empty() && range.end <= dim.1;
+        if ranges.len() != self.dims.len() || !ranges.iter().zip(&self.dims).all(fits) {
+            return exec_err!("the window {ranges:?} is not within {:?}", self.dims);
+        }
+        let (rows, dims) = (self.dense.rows(), &self.columns[column].1);
+        let region = Vec::from_iter(dims.iter().map(|dim| ranges[*dim].clone()));
+        let (tile, expr) = (self.dense.tile(dims, &region), &rows.columns[column].0);
+        self.room.require_cells(expr.data_type(), tile.cells())?;
+        let reader = rows.reader(&self.state, tile.clone(), [column].into_iter())?;
+        Ok(reader.values(&tile, std::slice::from_ref(expr)).await?.remove(0))
+    }
+}
