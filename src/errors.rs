@@ -1,6 +1,8 @@
 //! How a problem is worded.
 
+use std::cell::Cell;
 use std::fmt::Display;
+use std::panic::{self, AssertUnwindSafe};
 
 use datafusion::error::DataFusionError;
 
@@ -44,4 +46,30 @@ pub(crate) fn suggestion<'a>(name: &str, candidates: impl IntoIterator<Item = &'
 
 pub(crate) fn did_you_mean(meant: impl Display) -> String {
     format!(" Did you mean {meant}?")
+}
+
+thread_local! {
+    static IS_CATCHING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs a library on a file's bytes. If they make it panic, they are damaged.
+pub(crate) fn catch_panic<T>(parser: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
+    let was_catching = IS_CATCHING.replace(true);
+    let outcome = panic::catch_unwind(AssertUnwindSafe(parser));
+    IS_CATCHING.set(was_catching);
+    outcome.unwrap_or_else(|_| Err("is damaged: its bytes contradict each other".to_owned()))
+}
+
+/// Keeps what [`catch_panic`] catches off the terminal. The hook is the process's, so a host's is left alone.
+#[cfg(feature = "cli")]
+pub(crate) fn hush_caught_panics() {
+    static ONCE: std::sync::Once = std::sync::Once::new();
+    ONCE.call_once(|| {
+        let usual = panic::take_hook();
+        panic::set_hook(Box::new(move |info| {
+            if !IS_CATCHING.get() {
+                usual(info);
+            }
+        }));
+    });
 }

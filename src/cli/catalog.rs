@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray, UInt64Array};
+use datafusion::arrow::compute::concat;
 use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::catalog::TableProvider;
 use datafusion::common::{Result, TableReference};
@@ -11,11 +12,14 @@ use datafusion::prelude::SessionContext;
 
 use crate::formats::Origin;
 use crate::formats::correlator::FIELDS;
-use crate::formats::zarr::ATTRIBUTES_KEY;
+use crate::formats::zarr::{ATTRIBUTES_KEY, DimensionSet, LEFT_OUT_KEY, Stores};
 use crate::grid::{Column, Grid, Metadata, Positions};
 use crate::query::bind::view::GridView;
 use crate::query::{GridTable, RowTable};
 use crate::storage::Place;
+
+/// Of a store with more columns, half as many are shown.
+const MOST_COLUMNS: usize = 40;
 
 /// Those of the default schema, sorted.
 pub(super) fn table_names(ctx: &SessionContext) -> Vec<String> {
@@ -38,15 +42,15 @@ fn text<T: ToString>(cells: impl IntoIterator<Item = T>) -> ArrayRef {
     Arc::new(StringArray::from_iter_values(cells.into_iter().map(|cell| cell.to_string())))
 }
 
-fn is_zarr(grid: &Grid) -> bool {
-    matches!(Origin::of(grid), Some(Origin::Zarr(_)))
+fn stores(grid: &Grid) -> Option<&Stores> {
+    if let Origin::Zarr(stores) = Origin::of(grid)? { Some(stores) } else { None }
 }
 
 /// In a word, such as `correlators` or `view`.
 pub(super) fn kind_of(table: &dyn TableProvider) -> String {
     let stored = table.schema().metadata().get("latticeql.kind").cloned();
     match table.downcast_ref::<GridTable>() {
-        Some(table) if is_zarr(&table.grid()) => "zarr".to_owned(),
+        Some(table) if let Some(stores) = stores(&table.grid()) => stores.format().to_owned(),
         _ if table.table_type() == TableType::View => "view".to_owned(),
         _ => stored.unwrap_or_else(|| "table".to_owned()),
     }
@@ -73,7 +77,7 @@ pub(super) async fn list(ctx: &SessionContext) -> Result<RecordBatch> {
     ])?)
 }
 
-/// A query's columns, then any axes, then any header fields and attributes.
+/// A query's columns, then any axes, a store's sets of dimensions, and any header fields and attributes.
 pub(super) async fn describe(ctx: &SessionContext, query: &str) -> Result<Vec<RecordBatch>> {
     let plan = ctx.state().create_logical_plan(query).await?;
     let (schema, view) = (plan.schema().inner(), GridView::of_stored(&plan));
@@ -85,7 +89,10 @@ pub(super) async fn describe(ctx: &SessionContext, query: &str) -> Result<Vec<Re
         Some(view) => Some(view.table().current(None).await?),
         None => None,
     };
-    let fields = || schema.fields().iter();
+    let stores = grid.as_deref().and_then(stores);
+    let is_long = stores.is_some() && schema.fields().len() > MOST_COLUMNS;
+    let shown = if is_long { MOST_COLUMNS / 2 } else { schema.fields().len() };
+    let fields = || schema.fields().iter().take(shown);
     let mut columns = vec![
         ("column", text(fields().map(|field| field.name()))),
         ("type", text(fields().map(|field| field.data_type()))),
@@ -94,7 +101,7 @@ pub(super) async fn describe(ctx: &SessionContext, query: &str) -> Result<Vec<Re
         let (axes, chunks): (Vec<_>, Vec<_>) =
             (0..fields().len()).map(|column| placement(grid, column)).unzip();
         columns.push(("axes", text(axes)));
-        columns.extend(is_zarr(grid).then(|| ("chunks", text(chunks))));
+        columns.extend(stores.map(|_| ("chunks", text(chunks))));
     }
     if fields().any(|field| !properties(field.metadata()).is_empty()) {
         let listed = |metadata| {
@@ -103,13 +110,40 @@ pub(super) async fn describe(ctx: &SessionContext, query: &str) -> Result<Vec<Re
         };
         columns.push(("attributes", text(fields().map(|field| listed(field.metadata())))));
     }
+    if is_long {
+        let rest =
+            [format!("… {} more", schema.fields().len() - shown), "DESCRIBE lists all".to_owned()];
+        for (at, (_, cells)) in columns.iter_mut().enumerate() {
+            *cells = concat(&[cells, &text([rest.get(at).map_or("", String::as_str)])])?;
+        }
+    }
     let mut parts = vec![RecordBatch::try_from_iter(columns)?];
     parts.extend(grid.as_deref().map(axes).transpose()?);
+    parts.extend(stores.map(Stores::sets).filter(|all| all.len() > 1).map(sets).transpose()?);
     let (names, values): (Vec<_>, Vec<_>) = properties(schema.metadata()).into_iter().unzip();
     if !names.is_empty() {
         parts.push(RecordBatch::try_from_iter([("field", text(names)), ("value", text(values))])?);
     }
     Ok(parts)
+}
+
+/// Each as the option `dims` takes it, with its first arrays.
+fn sets(all: Vec<DimensionSet>) -> Result<RecordBatch> {
+    const SHOWN: usize = 6;
+    let dims = |set: &DimensionSet| {
+        let quoted: Vec<_> =
+            set.dims.iter().map(|dim| format!("'{}'", dim.replace('\'', "''"))).collect();
+        format!("[{}]", quoted.join(", "))
+    };
+    let arrays = |DimensionSet { arrays, .. }: &DimensionSet| match arrays.len().checked_sub(SHOWN)
+    {
+        Some(more @ 2..) => format!("{} and {more} more", arrays[..SHOWN].join(", ")),
+        _ => arrays.join(", "),
+    };
+    Ok(RecordBatch::try_from_iter([
+        ("dims", text(all.iter().map(dims))),
+        ("arrays", text(all.iter().map(arrays))),
+    ])?)
 }
 
 /// The axes that a column varies along, and its chunks' lengths along them.
@@ -150,7 +184,7 @@ fn axes(grid: &Grid) -> Result<RecordBatch> {
 fn properties(metadata: &Metadata) -> Vec<(&str, &str)> {
     let mut pairs: Vec<_> = metadata
         .iter()
-        .filter(|(key, _)| *key != ATTRIBUTES_KEY)
+        .filter(|(key, _)| *key != ATTRIBUTES_KEY && *key != LEFT_OUT_KEY)
         .map(|(key, value)| (key.trim_start_matches("latticeql."), value.as_str()))
         .collect();
     pairs.sort_by_key(|(key, _)| (FIELDS.iter().position(|own| own == key).unwrap_or(99), *key));

@@ -31,13 +31,31 @@ const FILES: Options = &[
 const GROUP: Options = &[
     ("group", "a group or array within the store"),
     ("consolidated", "false ignores consolidated metadata"),
+    (
+        "allow",
+        "prefixes of local files or of our credentials' stores that remote references may name",
+    ),
     ("absent_status", "403 for a server that forbids the chunks that it does not have"),
 ];
 const ZARR: Options = &[
     ("variables", "a list of the arrays to read"),
-    ("concat_dim", "the dimension along which stores follow each other"),
+    ("dims", "a list of dimensions: the table of the arrays that have them"),
+    (
+        "concat_dim",
+        "the dimension, scalar coordinate or new name along which stores follow each other",
+    ),
+    ("append_dim", "the dimension that INSERT grows; the first by default"),
+    ("longitudes", "-180 or 0 rolls longitudes into the range that begins there"),
+    ("filename", "true adds a column file"),
     ("indices", "true adds 0-based <dim>_index columns"),
     ("decode", "false gives stored values: no masking, scaling or CF times"),
+];
+const POINTS: Options = &[
+    ("method", "'nearest', the default, or 'linear'"),
+    (
+        "tolerance",
+        "the farthest that a point may be from its nearest cell, such as 0.5 or {time: '1 hour'}",
+    ),
 ];
 const CHECKS: Options = &[("checks", "a folder with .sql checks of your own")];
 const ENSEMBLE: Options = &[
@@ -52,6 +70,23 @@ const GEVP: Options = &[
     ("states", "how many states; 1 by default"),
     ("cutoff", "drops directions of C(t0) below this fraction of its largest eigenvalue"),
 ];
+
+const READ_ZARR: Entry = Entry {
+    name: "read_zarr",
+    positional: "PATHS",
+    summary: "Zarr stores or kerchunk references as one table, with a column for each dimension and each variable.",
+    options: &[ZARR, GROUP, STORAGE],
+    columns: "",
+    example: "SELECT * FROM read_zarr('run/vev.zarr', indices => true) WHERE mc_time_index = 0;",
+};
+const LIST_ARRAYS: Entry = Entry {
+    name: "list_arrays",
+    positional: "PATHS",
+    summary: "One row for each array of a Zarr store, or of a NetCDF or HDF5 file.",
+    options: &[GROUP, STORAGE],
+    columns: "path, dims, shape, chunks, dtype, codecs, attributes, problem",
+    example: "SELECT path, shape, chunks FROM list_arrays('run/vev.zarr');",
+};
 
 pub(super) const ENTRIES: &[Entry] = &[
     Entry {
@@ -86,21 +121,23 @@ pub(super) const ENTRIES: &[Entry] = &[
         columns: "file, kind, lx, ly, lz, lt, nc, nbin, bin_size, nop, nbl, first_mc_time, bytes, problem",
         example: "SELECT file, kind, nbin, problem FROM read_headers('run/*.dat*');",
     },
+    READ_ZARR,
     Entry {
-        name: "read_zarr",
-        positional: "PATHS",
-        summary: "Zarr stores as one table, with a column for each dimension and each variable.",
-        options: &[ZARR, GROUP, STORAGE],
-        columns: "",
-        example: "SELECT * FROM read_zarr('run/vev.zarr', indices => true) WHERE mc_time_index = 0;",
+        name: "read_netcdf",
+        summary: "NetCDF or HDF5 files as one table. It reads whatever read_zarr does.",
+        example: "SELECT * FROM read_netcdf('run/vev.zarr', filename => true) LIMIT 3;",
+        ..READ_ZARR
     },
+    Entry { name: "read_hdf5", summary: "Another name of read_netcdf.", ..READ_ZARR },
+    LIST_ARRAYS,
+    Entry { name: "zarr_arrays", summary: "Another name of list_arrays.", ..LIST_ARRAYS },
     Entry {
-        name: "zarr_arrays",
-        positional: "PATHS",
-        summary: "One row for each array of a Zarr store.",
-        options: &[GROUP, STORAGE],
-        columns: "path, dims, shape, chunks, dtype, codecs, attributes, problem",
-        example: "SELECT path, shape, chunks FROM zarr_arrays('run/vev.zarr');",
+        name: "at_points",
+        positional: "GRID, POINTS",
+        summary: "A grid's values at the rows of a table whose columns are named like its coordinates.",
+        options: &[POINTS],
+        columns: "",
+        example: "SELECT * FROM at_points('run/vev.zarr', (SELECT 1.5 AS mc_time), method => 'linear');",
     },
     Entry {
         name: "validate",

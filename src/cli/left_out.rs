@@ -23,7 +23,7 @@ pub(super) async fn explain(
             plan.schema().metadata().get(LEFT_OUT_KEY).into_iter().flat_map(|all| all.split(", "));
         if let Some(name) = arrays.find(|name| name.eq_ignore_ascii_case(field.name())) {
             return Some(plan_datafusion_err!(
-                "there is no column '{name}': the store has that array, but with other dimensions than this table. Read it with read_zarr(.., variables => ['{}'])",
+                "there is no column '{name}': the store has that array, but with other dimensions than this table. Read it with read_zarr(.., variables => ['{}']), or with all of its kind by dims => [..]; \\d lists them",
                 name.replace('\'', "''")
             ));
         }

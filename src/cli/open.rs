@@ -25,7 +25,7 @@ use super::shell::Shell;
 use crate::errors::{message, problem};
 use crate::formats::correlator::{CorrelatorOptions, Kind, list_headers};
 use crate::formats::options::Options;
-use crate::formats::zarr::looks_like_store;
+use crate::formats::zarr::{looks_like_arrays, starts_like_netcdf};
 use crate::query::Format;
 use crate::query::session::storage;
 use crate::storage::redact;
@@ -55,8 +55,11 @@ async fn open(ctx: &SessionContext, path: &str) -> Result<Arc<dyn TableProvider>
     if path.ends_with(".sql") {
         return Err(problem(redact(path), "is a script. Run it with -f"));
     }
-    if looks_like_store(path) || looks_like_store(&format!("./{path}")) {
-        return Format::Zarr.open(&state, paths, Options::new("read_zarr")).await;
+    if looks_like_arrays(&format!("./{path}"))
+        || looks_like_arrays(path)
+        || holds_arrays(&state, path).await
+    {
+        return Format::ZARR.open(&state, paths, Options::new("read_zarr")).await;
     }
     let files =
         list_headers(&storage(&state, None)?, &paths, &CorrelatorOptions::default()).await?;
@@ -73,6 +76,15 @@ async fn open(ctx: &SessionContext, path: &str) -> Result<Arc<dyn TableProvider>
     Format::Correlator(kind.unwrap_or(Kind::Correlators))
         .open(&state, paths, Options::new(""))
         .await
+}
+
+/// By the content of the first file, since models give their output any name.
+async fn holds_arrays(state: &SessionState, path: &str) -> bool {
+    let Ok(storage) = storage(state, None) else { return false };
+    match storage.expand(&[path.to_owned()]).await.as_deref() {
+        Ok([first, ..]) => starts_like_netcdf(first).await,
+        _ => false,
+    }
 }
 
 /// What DataFusion reads by itself, if the name's ending says so.
@@ -106,7 +118,8 @@ async fn of_datafusion(state: &SessionState, path: &str) -> Result<Option<Arc<dy
 
 /// A name that needs no quotes: `run/corr0RPpR.dat.2` gives `corr0rppr_2`.
 fn free_name(path: &str, taken: &[String]) -> String {
-    const ENDINGS: &str = "dat zarr zip gz txt parquet csv tsv json ndjson jsonl arrow";
+    const ENDINGS: &str =
+        "dat zarr zip nc nc4 cdf h5 hdf5 gz txt parquet csv tsv json ndjson jsonl arrow";
     let path = redact(path).to_lowercase();
     let file = path.trim_end_matches(['/', '*']).rsplit('/').next().unwrap_or_default();
     let words = file.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());

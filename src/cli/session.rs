@@ -77,6 +77,7 @@ impl Session {
         if let Some(bytes) = memory_limit {
             runtime = runtime.with_memory_pool(memory::pool(bytes));
         }
+        crate::errors::hush_caught_panics();
         let mut config = SessionConfig::from_env()?.with_information_schema(true);
         config.options_mut().sql_parser.collect_spans = true;
         let state = SessionStateBuilder::new_with_default_features()

@@ -101,12 +101,12 @@ async fn open(files: &Files, state: &SessionState) -> Result<Arc<dyn TableProvid
         files.places.iter().map(|address| storage.place_at(address)).collect::<Result<_>>()?;
     match &files.reader {
         Reader::Zarr(options) => {
-            Ok(Arc::new(GridTable::new(zarr::open(places, options, chunks).await?)))
+            Ok(Arc::new(GridTable::new(zarr::open(places, options, chunks, &storage).await?)))
         }
         Reader::Correlator(kind, options) => table_of_files(
             *kind,
             options,
-            correlator::open(*kind, places, options, chunks, None).await?,
+            correlator::open(*kind, places, options, chunks, &storage, None).await?,
         ),
     }
 }

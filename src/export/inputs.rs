@@ -10,7 +10,7 @@ use datafusion::logical_expr::LogicalPlan;
 
 use crate::formats::Origin;
 use crate::query::rules::ours::is_our_table;
-use crate::query::{ComputedTable, DerivedTable, GridTable, RowTable};
+use crate::query::{ComputedTable, DerivedTable, GridTable, PointsTable, RowTable};
 use crate::storage::Place;
 
 #[derive(Clone, Debug, Default)]
@@ -49,6 +49,8 @@ impl Inputs {
                 self.places.extend(table.places());
             } else if let Some(table) = table.downcast_ref::<ComputedTable>() {
                 table.inputs().iter().try_for_each(|input| self.add(input))?;
+            } else if let Some(table) = table.downcast_ref::<PointsTable>() {
+                table.inputs().into_iter().try_for_each(|input| self.add(input))?;
             } else if let Some(table) = table.downcast_ref::<DerivedTable>() {
                 self.add(table.original())?;
             } else if let Some(table) = table.downcast_ref::<ListingTable>() {

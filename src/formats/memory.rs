@@ -64,7 +64,7 @@ pub(crate) fn grid(
         Arc::new(InMemory { name: format!("arrays of {name}"), axes: all.clone(), variables });
     let columns =
         (0..source.variables.len()).map(|own| source.column(own)).collect::<Result<_>>()?;
-    let columns = arrange(columns, &axes, false).map_err(|cause| problem(name, cause))?;
+    let columns = arrange(columns, &axes, 0, false).map_err(|cause| problem(name, cause))?;
     let metadata = metadata_of_json(attributes).map_err(|cause| problem(name, cause))?;
     Grid::try_new(all, columns, metadata, source)
 }

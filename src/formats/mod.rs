@@ -1,11 +1,15 @@
 //! Bytes to grids: what files mean.
 
+mod codecs;
 pub(crate) mod correlator;
+mod json;
 pub(crate) mod memory;
+mod netcdf;
 pub(crate) mod options;
 mod origin;
 pub(crate) mod parquet;
 pub(crate) mod partitions;
+mod references;
 mod script;
 mod signature;
 pub(crate) mod time;

@@ -1,18 +1,56 @@
-//! Formats that are known by their first bytes, and that no table can be made of.
+//! Formats that are known by their first bytes.
 
-/// How many bytes tell.
-pub(crate) const SIGNATURE_BYTES: u64 = 8;
+use datafusion::common::Result;
 
-/// What to tell someone whose file starts like this.
-pub(crate) fn foreign_format(start: &[u8]) -> Option<String> {
-    let name = match start {
-        [0x89, b'H', b'D', b'F', ..] => "an HDF5 or NetCDF-4",
-        [b'C', b'D', b'F', 1 | 2 | 5, ..] => "a classic NetCDF",
-        [0x0e, 0x03, 0x13, 0x01, ..] => "an HDF4",
-        [b'G', b'R', b'I', b'B', ..] => "a GRIB",
-        _ => return None,
-    };
-    Some(format!(
+use crate::storage::{Place, Version};
+
+const HDF5: &[u8] = b"\x89HDF\r\n\x1a\n";
+
+/// HDF5 may begin after a block of the user's: at 512 bytes, or at any larger power of two.
+const FIRST_BYTES: u64 = 4096 + HDF5.len() as u64;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Signature {
+    Zip,
+    Json,
+    /// NetCDF before version 4.
+    Classic,
+    Hdf5,
+    /// One that no table can be made of, with its article.
+    Foreign(&'static str),
+}
+
+impl Signature {
+    pub fn of(start: &[u8]) -> Option<Self> {
+        let blocks = [0, 512, 1024, 2048, 4096].into_iter().filter_map(|at| start.get(at..));
+        let text = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(start).trim_ascii_start();
+        Some(match start {
+            [b'P', b'K', ..] => Self::Zip,
+            [b'C', b'D', b'F', 1 | 2 | 5, ..] => Self::Classic,
+            [0x0e, 0x03, 0x13, 0x01, ..] => Self::Foreign("an HDF4"),
+            [b'G', b'R', b'I', b'B', ..] => Self::Foreign("a GRIB"),
+            _ if blocks.into_iter().any(|rest| rest.starts_with(HDF5)) => Self::Hdf5,
+            _ if text.starts_with(b"{") => Self::Json,
+            _ => return None,
+        })
+    }
+
+    pub async fn of_file(file: &Place, version: &Version) -> Result<Option<Self>> {
+        let known =
+            Self::of(&file.read_unchanged(0..version.size.min(FIRST_BYTES), version).await?);
+        let later = (13..24).map(|power| 1 << power).take_while(|at| at + 8 <= version.size);
+        for at in later.filter(|_| known.is_none()) {
+            if file.read_unchanged(at..at + 8, version).await? == HDF5 {
+                return Ok(Some(Self::Hdf5));
+            }
+        }
+        Ok(known)
+    }
+}
+
+/// What to tell someone who has a [`Signature::Foreign`] file.
+pub(crate) fn foreign_format(name: &str) -> String {
+    format!(
         "is {name} file, which cannot be read. Convert it first, as with xarray.open_dataset(..).to_zarr(..)"
-    ))
+    )
 }

@@ -50,6 +50,17 @@ impl Cuts {
         Self { segments }
     }
 
+    /// The cuts of an axis of `len` positions that begins at position `by` of this one.
+    pub fn rolled(&self, by: usize, len: usize) -> Self {
+        if self.atom(0).end >= len {
+            return self.clone();
+        }
+        let (mut rolled, late) = (self.select(&(by..len).into()), self.select(&(0..by).into()));
+        let late = late.segments.into_iter().filter(|(start, _)| *start < by);
+        rolled.segments.extend(late.map(|(start, step)| (start + len - by, step)));
+        rolled
+    }
+
     /// The atoms that hold any of some positions.
     pub fn atoms<'a>(
         &'a self,

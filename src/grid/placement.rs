@@ -93,6 +93,24 @@ impl Placement {
         placement
     }
 
+    /// For an array that holds a `whole` box with as many positions along each axis, and no ties.
+    /// `moved(axis, rank)` is the rank there of the tile's position of that rank.
+    pub fn within(
+        tile: &Selection,
+        whole: &Selection,
+        moved: impl Fn(usize, usize) -> usize,
+    ) -> Self {
+        let offsets = |leader: usize| {
+            let axes = (0..tile.rank()).filter(|axis| tile.leader(*axis) == leader);
+            let strides: Vec<_> = axes.map(|axis| (axis, whole.cells_from(axis + 1))).collect();
+            let source =
+                |rank| strides.iter().map(|(axis, stride)| moved(*axis, rank) * stride).sum();
+            let step = tile.cells_from(leader + 1);
+            (0..tile.extent(leader)).map(|rank| (source(rank), rank * step)).collect()
+        };
+        Self::of_offsets(tile.free_axes().map(offsets))
+    }
+
     /// From the `(source, target)` offsets along each axis, of which a cell has the sums. None is
     /// empty, and the targets rise.
     pub fn of_offsets(axes: impl Iterator<Item = Vec<(usize, usize)>>) -> Self {

@@ -24,4 +24,5 @@ pub(crate) use tables::derived::DerivedTable;
 pub(crate) use tables::factory::factories;
 pub(crate) use tables::grid::{GridTable, grid_pushdown};
 pub(crate) use tables::input::Input;
+pub(crate) use tables::points::PointsTable;
 pub(crate) use tables::rows::RowTable;

@@ -2,17 +2,26 @@
 
 use std::cmp::Ordering;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use datafusion::common::{Result, plan_err};
 use glob::{MatchOptions, Pattern};
 use url::Url;
 
+use super::remote::Remote;
 use super::{Place, Storage, redact};
 use crate::errors::problem;
 
 impl Storage {
     /// The place that a path or URL names, with no wildcard expanded.
     pub fn place(&self, text: &str) -> Result<Place> {
+        Self::place_through(text, |url| self.connect(url))
+    }
+
+    pub(super) fn place_through(
+        text: &str,
+        connect: impl FnOnce(&Url) -> Result<Arc<Remote>>,
+    ) -> Result<Place> {
         if let Some(local) = Place::on_this_machine(text) {
             return Ok(local);
         }
@@ -29,7 +38,7 @@ impl Storage {
             }
         };
         let path = path.map_err(|error| invalid(error.to_string()))?;
-        Ok(Place::remote(text, self.connect(&url)?, path))
+        Ok(Place::remote(text, connect(&url)?, path))
     }
 
     /// Every pattern's matches in natural order, pattern after pattern. No match is an error.

@@ -11,9 +11,8 @@ use datafusion::error::DataFusionError;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use url::Url;
 
-use super::archive::Archive;
 use super::remote::Remote;
-use super::{FolderId, Version, local, redact};
+use super::{Container, FolderId, Version, local, redact};
 use crate::errors::problem;
 
 /// The address of a file or folder, which need not exist. Displays as the user wrote it, without
@@ -29,8 +28,8 @@ pub(super) enum Backend {
     /// Absolute, so that a change of the working folder does not move the table.
     Local(PathBuf),
     Remote(Arc<Remote>, object_store::path::Path),
-    /// A key in an archive; empty for its top.
-    Zip(Arc<Archive>, String),
+    /// A key in a container; empty for its top.
+    Within(Arc<dyn Container>, String),
 }
 
 /// Which bytes of a file to read.
@@ -43,7 +42,7 @@ pub(crate) enum Part {
 }
 
 impl Part {
-    pub(super) fn within(&self, size: u64) -> Result<Range<u64>, String> {
+    pub fn within(&self, size: u64) -> Result<Range<u64>, String> {
         match self {
             Self::Whole { limit } if size <= *limit => Ok(0..size),
             Self::Whole { limit } => Err(format!("has {size} bytes; the limit is {limit}")),
@@ -90,8 +89,8 @@ impl Place {
                     object_store::path::Path::parse(&joined).unwrap_or_else(|_| joined.into());
                 Backend::Remote(remote.clone(), path)
             }
-            Backend::Zip(archive, folder) => Backend::Zip(
-                archive.clone(),
+            Backend::Within(container, folder) => Backend::Within(
+                container.clone(),
                 format!("{folder}/{key}").trim_matches('/').to_owned(),
             ),
         };
@@ -115,12 +114,16 @@ impl Place {
                     backend: Backend::Remote(remote.clone(), path),
                 })
             }
-            Backend::Zip(..) => None,
+            Backend::Within(..) => None,
         }
     }
 
-    pub fn is_in_archive(&self) -> bool {
-        matches!(self.backend, Backend::Zip(..))
+    /// What it is an item of, if that is no real folder.
+    pub fn container(&self) -> Option<&dyn Container> {
+        match &self.backend {
+            Backend::Within(container, _) => Some(container.as_ref()),
+            _ => None,
+        }
     }
 
     /// Names a series of places in a few words.
@@ -164,7 +167,7 @@ impl Place {
         match &self.backend {
             Backend::Local(_) => false,
             Backend::Remote(..) => true,
-            Backend::Zip(archive, _) => archive.file.is_remote(),
+            Backend::Within(container, _) => container.is_remote(),
         }
     }
 
@@ -181,19 +184,13 @@ impl Place {
         match &self.backend {
             Backend::Local(path) => path.display().to_string(),
             Backend::Remote(remote, path) => format!("{}/{path}", remote.origin),
-            Backend::Zip(archive, key) => format!("{}!{key}", archive.file.identity()),
+            Backend::Within(container, key) => format!("{}!{key}", container.file().0.identity()),
         }
     }
 
-    /// Whether this is a file where a folder is expected.
-    pub fn is_zip(&self) -> bool {
-        self.local_path().map_or_else(|| self.name.to_lowercase().ends_with(".zip"), Path::is_file)
-    }
-
-    /// The top folder of the archive that this place is.
-    pub async fn unzip(&self) -> Result<Self> {
-        let archive = Arc::new(Archive::open(self.clone()).await?);
-        Ok(Self { name: self.name.clone(), backend: Backend::Zip(archive, String::new()) })
+    /// The top folder of the container that this place is.
+    pub fn opened_as(&self, container: Arc<dyn Container>) -> Self {
+        Self { name: self.name.clone(), backend: Backend::Within(container, String::new()) }
     }
 
     /// An error that names this place.
@@ -209,7 +206,9 @@ impl Place {
     pub(super) fn in_store(&self) -> Result<(&Arc<Remote>, &object_store::path::Path)> {
         match &self.backend {
             Backend::Remote(remote, path) => Ok((remote, path)),
-            Backend::Zip(..) => Err(self.problem("a zip archive cannot be written to")),
+            Backend::Within(container, _) => {
+                Err(self.problem(format!("{} cannot be written to", container.kind())))
+            }
             Backend::Local(_) => Err(self.problem("is in no object store")),
         }
     }
@@ -236,7 +235,7 @@ impl Place {
     /// `None` only if the file really is absent.
     pub async fn version(&self) -> Result<Option<Version>> {
         match &self.backend {
-            Backend::Zip(archive, key) => Ok(archive.version(key)),
+            Backend::Within(container, key) => container.version(self, key).await,
             Backend::Local(path) => local::version(path).map_err(|e| self.problem(e)),
             Backend::Remote(remote, path) => {
                 remote.version(path).await.map_err(|e| self.problem(e))
@@ -247,7 +246,7 @@ impl Place {
     /// `None` only if the file really is absent.
     pub async fn read(&self, part: &Part) -> Result<Option<(Bytes, Version)>> {
         match &self.backend {
-            Backend::Zip(archive, key) => archive.read(self, key, part).await,
+            Backend::Within(container, key) => container.read(self, key, part).await,
             Backend::Local(path) => local::read(path, part).await.map_err(|e| self.problem(e)),
             Backend::Remote(remote, path) => {
                 remote.read(path, part).await.map_err(|e| self.problem(e))
@@ -280,7 +279,7 @@ impl Place {
     /// Nothing if the folder is absent.
     pub async fn entries(&self) -> Result<Vec<Entry>> {
         match &self.backend {
-            Backend::Zip(archive, key) => Ok(archive.entries(key)),
+            Backend::Within(container, key) => container.entries(key).await,
             Backend::Local(path) => local::entries(path).map_err(|e| self.problem(e)),
             Backend::Remote(remote, path) => {
                 remote.entries(path).await.map_err(|e| self.problem(e))

@@ -82,8 +82,14 @@ impl Version {
     }
 
     /// The version of a file of this size within this one.
-    pub(super) fn of_part(&self, size: u64) -> Self {
+    pub fn of_part(&self, size: u64) -> Self {
         Self { size, ..self.clone() }
+    }
+
+    /// The same, for a part that may later be looked for at another `address`.
+    pub fn of_part_at(&self, size: u64, address: impl std::fmt::Display) -> Self {
+        let tag = format!("{} {address}", self.tag.as_deref().unwrap_or_default());
+        Self { tag: Some(tag), ..self.of_part(size) }
     }
 
     /// Text that two versions share if they are the same but for attributes, also when two machines

@@ -12,6 +12,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::{Callable, Connection, Labelled, Message, Windows};
 use crate::cli::apart;
 use crate::export::labelled::{all_columns, one_column};
+use crate::query::rules::attributes;
 
 /// Its tables are those that it was planned with.
 #[derive(Clone)]
@@ -31,7 +32,7 @@ enum Source {
 impl Source {
     fn plan(&self) -> Result<LogicalPlan> {
         match self {
-            Self::Plan(plan) => Ok(LogicalPlan::clone(plan)),
+            Self::Plan(plan) => Ok(attributes::kept(LogicalPlan::clone(plan))?.data),
             Self::Lookup(prepared, values, _) => prepared.bound(values),
         }
     }

@@ -159,6 +159,15 @@ fn name(rows: &RecordBatch, column: usize) -> &str {
     rows.schema_ref().field(column).name()
 }
 
+/// The name with its units, which CF writes as `1` if there are none.
+fn title(rows: &RecordBatch, column: usize) -> String {
+    let units = rows.schema_ref().field(column).metadata().get("units").map(|own| own.trim());
+    match units.filter(|units| !["", "1"].contains(units)) {
+        Some(units) => format!("{} [{units}]", name(rows, column)),
+        None => name(rows, column).to_owned(),
+    }
+}
+
 fn can_show(value: f64, is_log: bool) -> bool {
     value.is_finite() && (value > 0.0 || !is_log)
 }
@@ -204,22 +213,23 @@ impl Chart {
             log::warn!("drawn without a bar, since the error is NULL: {bare} of {} rows", ys.len());
         }
 
-        let x_title = spec.x_title.as_deref().unwrap_or(roles.x.map_or("row", |x| name(rows, x)));
-        let x = Axis::around(x_title, x_unit, spec.log_x, shown.iter().map(|&row| xs[row]), 0.05);
+        let x_title =
+            spec.x_title.clone().or(roles.x.map(|x| title(rows, x))).unwrap_or("row".into());
+        let x = Axis::around(&x_title, x_unit, spec.log_x, shown.iter().map(|&row| xs[row]), 0.05);
         let x = limited(x, spec.x_limits, 'x')?;
         let ends = |row: usize| [-1.0, 0.0, 1.0].map(|side| ys[row] + side * errors[row].abs());
         let within = || shown.iter().copied().filter(|&row| (0.0..=1.0).contains(&x.at(xs[row])));
         if within().next().is_none() {
             return plan_err!("no point lies between xmin and xmax");
         }
-        let y_title = spec.y_title.as_deref().unwrap_or(name(rows, roles.value));
+        let y_title = spec.y_title.clone().unwrap_or(title(rows, roles.value));
         let (least, most) = spec.value_limits;
         let reach = within().flat_map(|row| ends(row).into_iter().chain([ys[row]]));
         let reach = reach
             .filter(|end| !end.is_nan())
             .map(|end| end.max(least.unwrap_or(f64::MIN)).min(most.unwrap_or(f64::MAX)));
         let y = limited(
-            Axis::around(y_title, y_unit, spec.log_value, reach, 0.05),
+            Axis::around(&y_title, y_unit, spec.log_value, reach, 0.05),
             spec.value_limits,
             'y',
         )?;
@@ -271,7 +281,7 @@ impl Chart {
 
 impl Side {
     /// With each row's cell along it. Only values that occur get a cell.
-    fn new(rows: &RecordBatch, column: usize, title: Option<&str>) -> Result<(Self, Vec<usize>)> {
+    fn new(rows: &RecordBatch, column: usize, given: Option<&str>) -> Result<(Self, Vec<usize>)> {
         let (values, unit) = numbers(rows.column(column))?;
         if values.iter().any(|value| value.is_nan()) {
             return plan_err!("a heat map's key '{}' must not be NULL or NaN", name(rows, column));
@@ -291,7 +301,7 @@ impl Side {
             Unit::Real => format!("{:?}", value as f32).trim_end_matches(".0").to_owned(),
         });
         let side =
-            Self { title: label(title.unwrap_or(name(rows, column))), names: names.collect() };
+            Self { title: label(given.unwrap_or(&title(rows, column))), names: names.collect() };
         Ok((side, values.iter().map(|value| distinct.partition_point(|own| own < value)).collect()))
     }
 
@@ -337,8 +347,13 @@ impl Heat {
         let shown = || (0..values.len()).filter(|&row| can_show(values[row], spec.log_value));
         report_left_out(shown().count(), values.len(), spec.log_value)?;
         shown().for_each(|row| cells[lines[row] * width + columns[row]] = values[row]);
-        let colours =
-            Axis::around(name(rows, value), Unit::Real, spec.log_value, cells.iter().copied(), 0.0);
+        let colours = Axis::around(
+            &title(rows, value),
+            Unit::Real,
+            spec.log_value,
+            cells.iter().copied(),
+            0.0,
+        );
         Ok(Self { across, down, colours: limited(colours, spec.value_limits, 'y')?, cells })
     }
 

@@ -1,4 +1,4 @@
-//! `INSERT INTO` a Zarr table: more positions along its first dimension.
+//! `INSERT INTO` a Zarr table: more positions along one dimension.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -65,7 +65,7 @@ async fn extend(state: &SessionState, grid: &Grid, input: &LogicalPlan) -> Resul
     if cells.rows == 0 {
         return Ok(0);
     }
-    let added = cells.dimensions[0].len;
+    let (along, added) = (extension.axis, cells.dimensions[extension.axis].len);
     let arrays = extension.arrays(added).await?;
     let column_of = |array: &GrowingArray| grid.schema().index_of(&array.name);
     let fits = |cells: &Cells, array: &GrowingArray| {
@@ -73,7 +73,7 @@ async fn extend(state: &SessionState, grid: &Grid, input: &LogicalPlan) -> Resul
             .is_ok_and(|column| cells.axes_of(column).iter().all(|axis| array.axes.contains(axis)))
     };
     let in_place = |cells: &Cells| {
-        (1..dims.len()).all(|axis| {
+        (0..dims.len()).filter(|axis| *axis != along).all(|axis| {
             own_labels(grid, axis).is_ok_and(|own| cells.labels(axis).is_ok_and(|new| new == own))
         })
     };
@@ -84,7 +84,7 @@ async fn extend(state: &SessionState, grid: &Grid, input: &LogicalPlan) -> Resul
         plain.config_mut().options_mut().set("latticeql.pushdown", "false")?;
         cells = Cells::of_query(&plain, input, Some(&dims)).await?;
     }
-    align(grid, &mut cells)
+    align(grid, along, &mut cells)
         .map_err(|error| extension.root().problem(crate::errors::message(&error)))?;
 
     for array in arrays.iter().filter(|array| array.writer.is_none() && !dims.contains(&array.name))
@@ -92,25 +92,25 @@ async fn extend(state: &SessionState, grid: &Grid, input: &LogicalPlan) -> Resul
         if !is_unchanged(state, grid, &cells, column_of(array)?, &array.axes).await? {
             let cause = format!(
                 "the new rows have other values of '{}', which has no dimension '{}' to grow along",
-                array.name, dims[0]
+                array.name, dims[along]
             );
             return Err(extension.root().problem(cause));
         }
     }
-    if arrays.iter().all(|array| array.axes.len() < dims.len() || array.name == dims[0]) {
+    if arrays.iter().all(|array| array.axes.len() < dims.len() || array.name == dims[along]) {
         cells.check_unique(state).await?;
     }
     if let Some(writer) =
-        arrays.iter().find(|array| array.name == dims[0]).and_then(|own| own.writer.as_ref())
+        arrays.iter().find(|array| array.name == dims[along]).and_then(|own| own.writer.as_ref())
     {
-        check_stay_apart(writer, &own_labels(grid, 0)?, &cells.labels(0)?)?;
+        check_stay_apart(writer, &own_labels(grid, along)?, &cells.labels(along)?)?;
     }
     let chunks = async {
         for array in arrays {
             let column = column_of(&array)?;
             match array.writer {
-                Some(writer) if array.name == dims[0] => {
-                    write_labels(&writer, &cells.labels(0)?).await?
+                Some(writer) if array.name == dims[along] => {
+                    write_labels(&writer, &cells.labels(along)?).await?
                 }
                 Some(writer) => cells.write(state, column, &array.axes, Arc::new(writer)).await?,
                 None => {}
@@ -147,18 +147,25 @@ fn own_labels(grid: &Grid, axis: usize) -> Result<ArrayRef> {
 }
 
 /// Checks the new labels against the table's, and puts the rows at the table's positions.
-fn align(grid: &Grid, cells: &mut Cells) -> Result<()> {
+fn align(grid: &Grid, along: usize, cells: &mut Cells) -> Result<()> {
     for (axis, own) in grid.axes().iter().enumerate() {
         let (name, new, old) = (&own.name, cells.labels(axis)?, own_labels(grid, axis)?);
         let mut known = Labeller::of(&old)?;
         let (distinct, numbers) = (known.len(), known.number(&new)?);
         let shown = |row: usize| array_value_to_string(&new, row).unwrap_or_default();
         let mut places: Vec<_> = (0..new.len() as u32).collect();
-        if axis == 0 {
+        if axis == along {
             if let Some(row) = numbers.iter().position(|number| *number < distinct) {
-                return exec_err!("it already has {name} = {}. Nothing was appended", shown(row));
+                let hint = match along == 0 && grid.axes().len() > 1 && *new == *old {
+                    true => ". To grow another dimension, name it in the table's option append_dim",
+                    false => "",
+                };
+                return exec_err!(
+                    "it already has {name} = {}. Nothing was appended{hint}",
+                    shown(row)
+                );
             }
-            let labels = grid.index(0).map(|(_, labels)| labels);
+            let labels = grid.index(along).map(|(_, labels)| labels);
             if labels == Some(&Labels::POSITIONS)
                 && *new
                     != *Labels::POSITIONS.take(&Positions::from(own.len..own.len + new.len()))?
@@ -174,8 +181,9 @@ fn align(grid: &Grid, cells: &mut Cells) -> Result<()> {
         } else if *new != *old {
             if let Some(row) = numbers.iter().position(|number| *number >= distinct) {
                 return exec_err!(
-                    "it has no {name} = {}. Only the first dimension can grow",
-                    shown(row)
+                    "it has no {name} = {}. Only '{}' can grow; the table's option append_dim names another",
+                    shown(row),
+                    grid.axes()[along].name
                 );
             }
             if new.len() != own.len {
@@ -191,8 +199,11 @@ fn align(grid: &Grid, cells: &mut Cells) -> Result<()> {
             spool.positions[axis]
                 .iter_mut()
                 .for_each(|position| *position = places[*position as usize]);
-            cells.dimensions[axis].labels =
-                Some(if axis == 0 { take(&new, &UInt32Array::from(places), None)? } else { old });
+            cells.dimensions[axis].labels = Some(if axis == along {
+                take(&new, &UInt32Array::from(places), None)?
+            } else {
+                old
+            });
         }
     }
     Ok(())

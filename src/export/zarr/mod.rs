@@ -29,7 +29,8 @@ pub(super) async fn copy(state: &SessionState, copy: &CopyTo, inputs: &Inputs) -
     }
     let target = storage(state, options.anonymous)?.place(&copy.output_url)?;
     inputs.spare(&target, true)?;
-    if target.is_zip() {
+    let is_named_zip = || target.to_string().to_lowercase().ends_with(".zip");
+    if target.local_path().map_or_else(is_named_zip, |path| path.is_file()) {
         return Err(target.problem("is a file or a zip archive; a store is written as a folder"));
     }
     if target.local_path().is_some_and(|path| !path.exists()) {

@@ -56,6 +56,7 @@ pub(crate) async fn open(
     places: Vec<Place>,
     options: &CorrelatorOptions,
     chunks: std::sync::Arc<zarr::ChunkCache>,
+    storage: &crate::storage::Storage,
     keeper: Option<&Keeper>,
 ) -> Result<Opened> {
     if let Some(first) = places.first().filter(|first| {
@@ -66,7 +67,8 @@ pub(crate) async fn open(
         if !zarr::write::is_store(first).await? {
             return Err(first.problem("is a folder. Name its files, as in 'folder/*'"));
         }
-        let grid = zarr::open(places.clone(), &zarr::ZarrOptions::default(), chunks).await?;
+        let grid =
+            zarr::open(places.clone(), &zarr::ZarrOptions::default(), chunks, storage).await?;
         let exported = exported::Exported::read(grid.schema()).and_then(|exported| {
             exported.expect(kind).and_then(|()| exported.table_metadata(options))
         });

@@ -7,7 +7,7 @@ use futures::{StreamExt, stream};
 use super::header::HEADER_BYTES;
 use super::parquet::is_parquet;
 use super::text::is_text;
-use crate::formats::signature::foreign_format;
+use crate::formats::signature::{Signature, foreign_format};
 use crate::storage::{CONCURRENT_REQUESTS, Part, Place, Version};
 
 #[derive(Clone, Debug)]
@@ -59,9 +59,12 @@ impl Probe {
             0 => (Bytes::new(), version),
             len => place.read(&Part::Range(0..len)).await?.ok_or_else(missing)?,
         };
-        match foreign_format(&start) {
-            Some(cause) => Err(place.problem(cause)),
-            None => Ok(Self { place, version, start }),
+        match Signature::of(&start) {
+            Some(Signature::Foreign(name)) => Err(place.problem(foreign_format(name))),
+            Some(Signature::Classic | Signature::Hdf5) => {
+                Err(place.problem("is a NetCDF or HDF5 file. Read it with read_netcdf"))
+            }
+            _ => Ok(Self { place, version, start }),
         }
     }
 }

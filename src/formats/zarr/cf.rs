@@ -13,6 +13,7 @@ use serde_json::Value;
 
 use super::element::Element;
 use super::json::{self, Object};
+use super::longitudes;
 use crate::formats::time::{CfTime, TimeStyle};
 
 /// An array attribute that says that NaN is a value there, and not a missing one.
@@ -31,6 +32,8 @@ pub(super) struct Decoding {
     /// `scale_factor` and `add_offset`.
     pub packing: Option<(f64, f64)>,
     pub time: Option<CfTime>,
+    /// For longitudes that are wrapped, where their range begins.
+    pub least_longitude: Option<f64>,
     /// A last cast: for booleans stored as integers, and for stores whose types differ.
     pub cast: Option<DataType>,
 }
@@ -44,6 +47,7 @@ impl Decoding {
             nan_is_missing: false,
             packing: None,
             time: None,
+            least_longitude: None,
             cast: None,
         }
     }
@@ -136,11 +140,12 @@ impl Decoding {
 
     pub fn data_type(&self) -> DataType {
         let packed = self.packing.map(|_| DataType::Float64);
-        self.cast
-            .clone()
-            .or(self.time.map(CfTime::data_type))
-            .or(packed)
-            .unwrap_or_else(|| self.element.data_type())
+        self.cast.clone().or(self.time.map(CfTime::data_type)).or(packed).unwrap_or_else(|| {
+            match self.least_longitude {
+                Some(_) => longitudes::wrapped_type(self.element.data_type()),
+                None => self.element.data_type(),
+            }
+        })
     }
 
     pub fn apply(&self, stored: ArrayRef) -> Result<ArrayRef, String> {
@@ -153,6 +158,9 @@ impl Decoding {
                     .as_primitive::<Float64Type>()
                     .unary::<_, Float64Type>(|x| x * scale + offset),
             );
+        }
+        if let Some(least) = self.least_longitude {
+            values = longitudes::wrapped(&values, least).map_err(describe)?;
         }
         if let Some(time) = self.time {
             values = time.decode(&values)?;

@@ -88,7 +88,9 @@ impl StoredArray {
     pub fn number(&self, indices: &[usize]) -> u64 {
         let counts =
             self.shape.iter().zip(&self.chunking.chunk).map(|(len, chunk)| len.div_ceil(*chunk));
-        indices.iter().zip(counts).fold(0, |number, (index, count)| number * count + index) as u64
+        indices.iter().zip(counts).fold(0, |number: usize, (index, count)| {
+            number.wrapping_mul(count).wrapping_add(*index)
+        }) as u64
     }
 
     /// The same array, read in another way. It shares no cache entry with this one.
@@ -216,7 +218,8 @@ impl Fetcher {
         };
         let Some(stored) = stored else { return self.absent(array, place, version) };
         self.meter.add(Counter::ChunksRead, 1);
-        self.meter.add(Counter::BytesRead, stored.len());
+        let whole = version.as_ref().filter(|_| within.is_none());
+        self.meter.add(Counter::BytesRead, whole.map_or(stored.len(), |own| own.size as usize));
         let hint = if place.is_remote() { json::gzip_hint(&stored) } else { "" };
         let values = array.decode(stored).map_err(|cause| match within {
             Some(inner) => {

@@ -18,11 +18,11 @@ use super::metadata::{ArrayInfo, Chunking};
 use super::pick::{
     arrays_of, fits, fold_letters, inherit_time_units, largest, named_in, with_exported_dims,
 };
-use super::{MAX_COORDINATE_BYTES, ZarrOptions, borrow};
+use super::{MAX_COORDINATE_BYTES, ZarrOptions, borrow, root, sets};
 use crate::formats::time::CfTime;
 use crate::grid::Assembler;
 use crate::grid::{Axis, Metadata, Placement, Positions, Selection};
-use crate::storage::{CONCURRENT_REQUESTS, FolderId, Place};
+use crate::storage::{CONCURRENT_REQUESTS, FolderId, Place, Storage};
 
 /// Metadata of a Zarr table and of each of its arrays' columns: all attributes, as one JSON object.
 pub(crate) const ATTRIBUTES_KEY: &str = "latticeql.attributes";
@@ -72,9 +72,9 @@ pub(super) struct Member {
 }
 
 impl Dataset {
-    pub async fn open(place: Place, options: &ZarrOptions) -> Result<Self> {
+    pub async fn open(place: Place, options: &ZarrOptions, storage: &Storage) -> Result<Self> {
         let place = options.apply_to(place)?;
-        let store = Hierarchy::open(place.clone(), options.consolidated).await?;
+        let store = root::open(&place, options, storage).await?;
         let (path, node) = store.start(&options.group).await?;
         let ((mut arrays, groups), attributes, is_single) = match node {
             Node::Array(array) => ((vec![array], Vec::new()), Object::new(), true),
@@ -87,7 +87,11 @@ impl Dataset {
         }
         inherit_time_units(&mut arrays);
         let requested = options.variables.as_deref().filter(|_| !is_single);
-        let main = largest(&arrays, requested).ok_or_else(|| place.problem("has no arrays. zarr_arrays lists its groups' arrays, and `group` picks a group"))?.clone();
+        let main = match &options.dims {
+            Some(dims) => sets::spanning(&arrays, dims),
+            None => largest(&arrays, requested).ok_or_else(|| no_arrays(&groups)),
+        };
+        let main = main.map_err(|cause| place.problem(cause))?.clone();
         let broken = |cause| store.root.child(&main.path).problem(cause);
         let dims: Vec<_> = main
             .dims()
@@ -95,7 +99,8 @@ impl Dataset {
             .zip(main.shape().map_err(broken)?)
             .map(|(name, len)| Axis::new(name, len))
             .collect();
-        let dims = with_exported_dims(dims, &arrays, &attributes, requested.is_some());
+        let is_picked = requested.is_some() || options.dims.is_some();
+        let dims = with_exported_dims(dims, &arrays, &attributes, is_picked);
         if arrays.len() == 1 {
             main.chunking().map_err(broken)?;
         }
@@ -138,24 +143,27 @@ impl Dataset {
         self.members.iter().find(|member| member.name == name)
     }
 
-    /// All values of a 1-dimensional array, as they are stored.
+    /// All values of an array with one dimension or none, as they are stored.
     pub async fn load(&self, member: &Member, fetcher: &Fetcher) -> Result<ArrayRef> {
         let array = &member
             .array_with(|decoding| Decoding::none(decoding.element))
             .map_err(|cause| member.place.problem(cause))?;
-        let (len, step) = (array.shape[0], array.chunking.chunk[0]);
+        let rank = array.chunk().len();
+        let (len, step) = array.chunk().first().map_or((1, 1), |step| (array.shape[0], *step));
         if len == 0 {
             return Ok(new_empty_array(&array.decoding.data_type()));
         }
         let all = Selection::new(vec![Positions::from(0..len)]);
         let mut values = Assembler::new(array.decoding.data_type(), len);
         let fetch = |index: usize| async move {
-            fetcher.fetch(array, &[index]).await.map(|found| (index, found))
+            fetcher.fetch(array, &[index][..rank]).await.map(|found| (index, found))
         };
         let in_flight = ((64 << 20) / array.chunk_bytes()).clamp(1, CONCURRENT_REQUESTS);
         let mut chunks = stream::iter(0..len.div_ceil(step)).map(fetch).buffered(in_flight);
         while let Some((index, (chunk, place, version))) = chunks.try_next().await? {
-            self.witnesses.lock().push((place, version));
+            if place.container().is_none_or(|own| own.points_elsewhere()) {
+                self.witnesses.lock().push((place, version));
+            }
             let (chunk, stride) = match chunk {
                 Chunk::Values(values) => (values, 1),
                 Chunk::Fill(value) => (value, 0),
@@ -167,6 +175,13 @@ impl Dataset {
         }
         values.finish()
     }
+}
+
+fn no_arrays(groups: &[String]) -> String {
+    let example = groups.first().map(|own| format!(", as in group => '{own}'")).unwrap_or_default();
+    format!(
+        "has no arrays. list_arrays lists its groups' arrays, and `group` picks a group{example}"
+    )
 }
 
 impl Member {
@@ -204,9 +219,6 @@ impl Member {
         {
             log::warn!("{place}: {doubt}");
         }
-        let document = store.root.child(&store.key_of(info)).identity();
-        let witness =
-            store.witnesses.lock().iter().find(|(place, _)| place.identity() == document).cloned();
         let (name, dims) = (info.name().to_owned(), info.dims());
         Ok(Self {
             name,
@@ -218,7 +230,7 @@ impl Member {
             access,
             is_coordinate: false,
             is_index: false,
-            witness,
+            witness: store.witness_of(info),
         })
     }
 

@@ -3,19 +3,17 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use datafusion::common::Result;
 use futures::future::{BoxFuture, join_all};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::MAX_METADATA_BYTES;
 use super::json::{self, Object};
 use super::marker::Marker;
 use super::metadata::ArrayInfo;
 use crate::errors::message;
-use crate::formats::signature::{SIGNATURE_BYTES, foreign_format};
+use crate::formats::references::Manifest;
 use crate::storage::{CONCURRENT_REQUESTS, Part, Place, Version};
 
 /// Groups nested deeper than this are taken for a loop of links.
@@ -37,6 +35,7 @@ pub(super) struct Hierarchy {
     pub is_version_2: bool,
     /// Version 2: each document by its key. Version 3: each node's document by its path.
     consolidated: Option<Object>,
+    /// `zarr.json`; or the `.zmetadata` of references.
     root_document: Option<Value>,
     pub witnesses: Arc<Mutex<Vec<Witness>>>,
 }
@@ -49,52 +48,11 @@ fn is_chunk_folder(path: &str) -> bool {
     path.rsplit('/').next() == Some("c")
 }
 
-/// Empty unless the place is a file that can be read.
-async fn first_bytes(place: &Place) -> Bytes {
-    let start = place.read(&Part::Range(0..SIGNATURE_BYTES)).await;
-    start.ok().flatten().map(|(bytes, _)| bytes).unwrap_or_default()
-}
-
 impl Hierarchy {
+    /// Of a folder, or of a folder in a container.
     pub async fn open(place: Place, use_consolidated: bool) -> Result<Self> {
-        if !place.is_zip() {
-            let folder = Self::open_folder(place.clone(), use_consolidated).await;
-            // A remote file does not show by its name that it is one.
-            if folder.is_ok() || !place.is_remote() {
-                return folder;
-            }
-            let start = first_bytes(&place).await;
-            if !start.starts_with(b"PK") && foreign_format(&start).is_none() {
-                return folder;
-            }
-        }
-        match Self::open_archive(&place, use_consolidated).await {
-            Ok(store) => Ok(store),
-            Err(error) => {
-                let foreign = foreign_format(&first_bytes(&place).await);
-                Err(foreign.map_or(error, |cause| place.problem(cause)))
-            }
-        }
-    }
-
-    async fn open_archive(file: &Place, use_consolidated: bool) -> Result<Self> {
-        let version = file.version().await?;
-        let mut root = file.unzip().await?;
-        // An archive made from the store's parent folder has the store as its only item.
-        let mut entries = root.entries().await?;
-        entries.retain(|entry| entry.name != "__MACOSX" && entry.name != ".DS_Store");
-        if let [only] = &entries[..]
-            && only.is_folder
-        {
-            root = root.child(&only.name);
-        }
-        let store = Self::open_folder(root, use_consolidated).await?;
-        store.witnesses.lock().push((file.clone(), version));
-        Ok(store)
-    }
-
-    async fn open_folder(place: Place, use_consolidated: bool) -> Result<Self> {
-        let (root, witnesses) = (place.clone(), Arc::default());
+        let file = place.container().map(|own| (own.file().0.clone(), Some(own.file().1.clone())));
+        let (root, witnesses) = (place.clone(), Arc::new(Mutex::new(Vec::from_iter(file))));
         let mut store =
             Self { root, is_version_2: true, consolidated: None, root_document: None, witnesses };
 
@@ -113,6 +71,9 @@ impl Hierarchy {
             _ => {}
         }
         match found.next() {
+            Some(Ok(Some(document))) if Manifest::is_of_tables(&document) => {
+                return Ok(Self { root_document: Some(document), ..store });
+            }
             Some(Ok(Some(document))) => {
                 store.consolidated = document["metadata"].as_object().cloned()
             }
@@ -132,16 +93,30 @@ impl Hierarchy {
         }
     }
 
+    /// If the folder holds references and no chunks: its `.zmetadata`, with the place and version of that.
+    pub fn list_of_references(&self) -> Option<(&Value, (Place, Version))> {
+        let document = self.root_document.as_ref().filter(|_| self.is_version_2)?;
+        let (file, version) = self.witnesses.lock().last()?.clone();
+        Some((document, (file, version?)))
+    }
+
+    /// A container's file vouches for all its documents.
+    fn witness(&self, document: &Place, version: Option<Version>) {
+        self.witnesses
+            .lock()
+            .extend(document.container().is_none().then(|| (document.clone(), version)));
+    }
+
     async fn fetch(&self, key: &str) -> Result<Option<Value>> {
         let place = self.root.child(key);
-        let Some((bytes, version)) = place.read(&Part::Whole { limit: MAX_METADATA_BYTES }).await?
+        let Some((bytes, version)) = place.read(&Part::Whole { limit: json::MAX_BYTES }).await?
         else {
             if key.ends_with(".zattrs") {
-                self.witnesses.lock().push((place, None));
+                self.witness(&place, None);
             }
             return Ok(None);
         };
-        self.witnesses.lock().push((place.clone(), Some(version)));
+        self.witness(&place, Some(version));
         let document = json::parse(&bytes).map_err(|cause| place.problem(cause))?;
         if document.is_object() {
             Ok(Some(document))
@@ -159,8 +134,14 @@ impl Hierarchy {
         }
     }
 
-    /// The key of the document that an array's description was taken from.
-    pub fn key_of(&self, array: &ArrayInfo) -> String {
+    /// The file that an array's description was taken from.
+    pub fn witness_of(&self, array: &ArrayInfo) -> Option<Witness> {
+        let document = self.root.child(&self.key_of(array));
+        let file = document.container().map_or(&document, |own| own.file().0).identity();
+        self.witnesses.lock().iter().find(|(place, _)| place.identity() == file).cloned()
+    }
+
+    fn key_of(&self, array: &ArrayInfo) -> String {
         match (self.consolidated.is_some(), self.is_version_2) {
             (true, true) => ".zmetadata".to_owned(),
             (true, false) => "zarr.json".to_owned(),
@@ -236,7 +217,10 @@ impl Hierarchy {
             let path = join(group, &name);
             let node = match self.node(&path).await {
                 // Without this array the table might have other dimensions or labels.
-                Err(error) if self.root.is_remote() && !message(&error).contains("JSON") => {
+                Err(error)
+                    if (self.root.is_remote() || self.root.container().is_some())
+                        && !message(&error).contains("JSON") =>
+                {
                     return Err(error);
                 }
                 Err(error) => {
@@ -313,7 +297,7 @@ impl Hierarchy {
             .collect::<Vec<_>>()
             .join("/");
         let node = self.node(&path).await?.ok_or_else(|| {
-            self.root.problem(format!("has no group '{path}'. zarr_arrays lists what it has"))
+            self.root.problem(format!("has no group '{path}'. list_arrays lists what it has"))
         })?;
         Ok((path, node))
     }

@@ -2,17 +2,18 @@
 
 use std::collections::HashMap;
 
-use datafusion::arrow::array::{Array, ArrayRef, make_comparator};
-use datafusion::arrow::compute::{SortOptions, concat, sort_to_indices};
+use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::compute::concat;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
 use datafusion::error::DataFusionError;
 use datafusion::logical_expr::type_coercion::binary::comparison_coercion;
+use futures::{StreamExt, TryStreamExt, stream};
 
 use super::cf::calendar;
 use super::chunks::Fetcher;
 use super::dataset::{Dataset, Member};
-use super::{ZarrOptions, json};
+use super::{STORES_AT_ONCE, ZarrOptions, json, seam};
 use crate::errors::problem;
 use crate::formats::time::{Calendar, TimeStyle};
 use crate::grid::Axis;
@@ -21,15 +22,17 @@ pub(super) struct Joint {
     pub axes: Vec<Axis>,
     /// The axis along which the stores follow each other.
     pub joined: usize,
+    /// Whether that axis is a scalar coordinate that no option has named.
+    pub is_inferred: bool,
     /// The axis and the labels of each index column.
     pub labels: HashMap<String, (usize, ArrayRef)>,
 }
 
 /// An index column, with each store's labels.
-struct Coordinate {
-    name: String,
-    axis: usize,
-    parts: Vec<ArrayRef>,
+pub(super) struct Coordinate {
+    pub name: String,
+    pub axis: usize,
+    pub parts: Vec<ArrayRef>,
 }
 
 impl Joint {
@@ -43,47 +46,51 @@ impl Joint {
         let names: Vec<_> = datasets[0].members.iter().map(|member| member.name.clone()).collect();
         let mut coordinates = Vec::new();
         for name in names {
-            let mut stored = Vec::new();
-            if members(datasets, &name).all(|member| member.is_index) {
-                for (dataset, member) in datasets.iter().zip(members(datasets, &name)) {
-                    stored.push(dataset.load(member, fetcher).await?);
-                }
-            }
-            agree_on_type(datasets, &name, &stored)?;
             warn_of_other_units(datasets, &name);
-            coordinates.extend(Coordinate::decode(datasets, name, stored)?);
+            coordinates.extend(Coordinate::load(datasets, name, fetcher).await?);
         }
-        let joined = joined_axis(datasets, &coordinates, options)?;
+        let added = seam::new_dimension(datasets, &coordinates, options, fetcher).await?;
+        if let Some(name) = &added {
+            datasets.iter_mut().try_for_each(|dataset| seam::add_dimension(dataset, name))?;
+            coordinates.iter_mut().for_each(|coordinate| coordinate.axis += 1);
+            if datasets[0].member(name).is_some() {
+                coordinates.extend(Coordinate::load(datasets, name.clone(), fetcher).await?);
+            }
+        }
+        let joined = if added.is_some() { 0 } else { seam::axis(datasets, &coordinates, options)? };
         let axes = joint_axes(datasets, joined)?;
-        let labels = coordinates.into_iter().map(|coordinate| {
-            let labels = coordinate.labels(datasets, joined)?;
-            Ok((coordinate.name, (coordinate.axis, labels)))
-        });
-        Ok(Self { axes, joined, labels: labels.collect::<Result<_>>()? })
+        let mut labels = HashMap::new();
+        for coordinate in &coordinates {
+            let own = coordinate.labels(datasets, joined)?;
+            labels.insert(coordinate.name.clone(), (coordinate.axis, own));
+        }
+        seam::warn_of_overlap(datasets, &coordinates, joined)?;
+        let is_inferred = added.is_some() && options.concat_dim.is_none();
+        Ok(Self { axes, joined, is_inferred, labels })
     }
 }
 
 impl Coordinate {
-    /// `None` if nothing is stored: the column is no index.
-    fn decode(datasets: &[Dataset], name: String, stored: Vec<ArrayRef>) -> Result<Option<Self>> {
-        let decode = |(member, stored): (&Member, ArrayRef)| {
-            let access = member.access.as_ref().map_err(String::clone);
-            access
-                .and_then(|(_, own)| own.apply(stored))
-                .map_err(|cause| member.place.problem(cause))
-        };
-        let parts: Vec<_> =
-            members(datasets, &name).zip(stored).map(decode).collect::<Result<_>>()?;
+    /// `None` if the column is no index.
+    async fn load(
+        datasets: &mut [Dataset],
+        name: String,
+        fetcher: &Fetcher,
+    ) -> Result<Option<Self>> {
+        let is_index = members(datasets, &name).all(|member| member.is_index);
+        let stored = if is_index { stored(datasets, &name, fetcher).await? } else { Vec::new() };
+        agree_on_type(datasets, &name, &stored)?;
+        let parts = decoded(datasets, &name, stored)?;
         let dim = datasets[0].member(&name).and_then(|member| member.dims.first());
         let axis = datasets[0].dims.iter().position(|axis| Some(&axis.name) == dim);
-        Ok(axis.filter(|_| !parts.is_empty()).map(|axis| Self { name, axis, parts }))
+        Ok(axis.filter(|_| is_index).map(|axis| Self { name, axis, parts }))
     }
 
-    fn first_other(&self) -> Option<usize> {
+    pub fn first_other(&self) -> Option<usize> {
         self.parts.iter().position(|labels| labels != &self.parts[0])
     }
 
-    fn all(&self) -> Result<ArrayRef> {
+    pub fn all(&self) -> Result<ArrayRef> {
         Ok(concat(&self.parts.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
     }
 
@@ -98,19 +105,32 @@ impl Coordinate {
             None => Ok(self.parts[0].clone()),
         }
     }
+}
 
-    /// Whether each store has a stretch of its own. Labels that mingle are those of different grids.
-    fn is_divided(&self) -> Result<bool> {
-        let all = self.all()?;
-        let owners: Vec<_> =
-            self.parts.iter().enumerate().flat_map(|(store, own)| vec![store; own.len()]).collect();
-        let compare = make_comparator(&all, &all, SortOptions::default())?;
-        let order = sort_to_indices(&all, None, None)?;
-        let neighbours = order.values().windows(2).map(|pair| (pair[0] as usize, pair[1] as usize));
-        let seams: Vec<_> = neighbours.filter(|&(a, b)| owners[a] != owners[b]).collect();
-        Ok(seams.iter().all(|&(a, b)| compare(a, b).is_ne())
-            && (seams.len() < self.parts.len() || all.data_type().is_string()))
-    }
+/// Each store's values of an array with one dimension or none.
+pub(super) async fn stored(
+    datasets: &[Dataset],
+    name: &str,
+    fetcher: &Fetcher,
+) -> Result<Vec<ArrayRef>> {
+    let loading: Vec<_> = datasets
+        .iter()
+        .zip(members(datasets, name))
+        .map(|(own, member)| own.load(member, fetcher))
+        .collect();
+    stream::iter(loading).buffered(STORES_AT_ONCE).try_collect().await
+}
+
+pub(super) fn decoded(
+    datasets: &[Dataset],
+    name: &str,
+    stored: Vec<ArrayRef>,
+) -> Result<Vec<ArrayRef>> {
+    let decode = |(member, stored): (&Member, ArrayRef)| {
+        let access = member.access.as_ref().map_err(String::clone);
+        access.and_then(|(_, own)| own.apply(stored)).map_err(|cause| member.place.problem(cause))
+    };
+    members(datasets, name).zip(stored).map(decode).collect()
 }
 
 const ONE_AXIS: &str = "Stores of one table may differ only along concat_dim";
@@ -123,7 +143,7 @@ fn dim_names(dataset: &Dataset) -> String {
     dataset.dims.iter().map(|dim| dim.name.as_str()).collect::<Vec<_>>().join(", ")
 }
 
-fn length(dataset: &Dataset, axis: &Axis) -> Option<usize> {
+pub(super) fn length(dataset: &Dataset, axis: &Axis) -> Option<usize> {
     dataset.dims.iter().find(|dim| dim.name == axis.name).map(|dim| dim.len)
 }
 
@@ -155,31 +175,6 @@ fn check_alike(datasets: &[Dataset]) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// The axis that is named; or the only one that differs, if its labels divide it; or the first.
-fn joined_axis(
-    datasets: &[Dataset],
-    coordinates: &[Coordinate],
-    options: &ZarrOptions,
-) -> Result<usize> {
-    let first = &datasets[0];
-    if let Some(name) = &options.concat_dim {
-        return first.dims.iter().position(|axis| axis.name == *name).ok_or_else(|| {
-            let all = dim_names(first);
-            first.place.problem(format!("has no dimension '{name}' to join along; it has {all}"))
-        });
-    }
-    if first.dims.is_empty() && datasets.len() > 1 {
-        return Err(first.place.problem("has no dimension along which to join stores"));
-    }
-    let differing = coordinates.iter().filter(|coordinate| coordinate.first_other().is_some());
-    let own = differing.clone().find(|own| own.name == first.dims[own.axis].name);
-    let Some(own) = own.filter(|own| own.axis > 0) else { return Ok(0) };
-    let is_alike = |axis: &Axis| datasets.iter().all(|other| length(other, axis) == Some(axis.len));
-    let is_only = differing.clone().all(|other| other.axis == own.axis)
-        && first.dims.iter().all(|axis| axis.name == own.name || is_alike(axis));
-    Ok(if is_only && own.is_divided()? { own.axis } else { 0 })
 }
 
 fn joint_axes(datasets: &[Dataset], joined: usize) -> Result<Vec<Axis>> {

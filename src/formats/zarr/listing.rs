@@ -1,4 +1,4 @@
-//! `zarr_arrays`: one row for each array, unreadable ones included.
+//! `list_arrays`: one row for each array, unreadable ones included.
 
 use std::sync::Arc;
 
@@ -8,9 +8,9 @@ use datafusion::arrow::array::{
 use datafusion::arrow::datatypes::Int64Type;
 use datafusion::common::Result;
 
-use super::ZarrOptions;
-use super::hierarchy::{Hierarchy, Node};
+use super::hierarchy::Node;
 use super::metadata::ArrayInfo;
+use super::{ZarrOptions, root};
 use crate::errors::message;
 use crate::storage::Storage;
 
@@ -23,7 +23,7 @@ pub(crate) async fn list_arrays(
     let mut arrays = Vec::new();
     for place in &places {
         let found = async {
-            let store = Hierarchy::open(place.clone(), options.consolidated).await?;
+            let store = root::open(place, options, storage).await?;
             match store.start(&options.group).await? {
                 (_, Node::Array(array)) => Ok(vec![array]),
                 (path, Node::Group(_)) => store.arrays_below(&path).await,

@@ -13,8 +13,8 @@ pub(crate) enum Marker {
     New,
     /// The store is being replaced by the whole one that waits under this name.
     Replacing(String),
-    /// An append is writing chunks beyond the arrays' ends.
-    Chunks,
+    /// An append is writing chunks beyond the arrays' ends along this dimension; if empty, the first.
+    Chunks(String),
     /// An append is changing the arrays' shapes.
     Shapes,
     /// The same, behind consolidated metadata that is there only for that moment.
@@ -26,7 +26,9 @@ impl Marker {
         let found = store.child(MARKER_KEY).read(&Part::Whole { limit: 4096 }).await?;
         Ok(found.map(|(text, _)| match &*String::from_utf8_lossy(&text) {
             "new" => Self::New,
-            "chunks" => Self::Chunks,
+            text if let Some(dim) = text.strip_prefix("chunks") => {
+                Self::Chunks(dim.trim_start().into())
+            }
             "temporary" => Self::ShapesBehindTemporary,
             text => text
                 .strip_prefix("replacing ")
@@ -38,7 +40,7 @@ impl Marker {
         let text = match self {
             Self::New => "new".to_owned(),
             Self::Replacing(name) => format!("replacing {name}"),
-            Self::Chunks => "chunks".to_owned(),
+            Self::Chunks(dim) => format!("chunks {dim}"),
             Self::Shapes => "append".to_owned(),
             Self::ShapesBehindTemporary => "temporary".to_owned(),
         };
@@ -49,10 +51,15 @@ impl Marker {
         store.child(MARKER_KEY).remove().await
     }
 
-    /// The dimension along which the writer appends.
-    pub(super) fn growing(&self, dataset: &Dataset) -> Option<String> {
-        let is_append = !matches!(self, Self::New | Self::Replacing(_));
-        dataset.dims.first().filter(|_| is_append).map(|dim| dim.name.clone())
+    /// The dimensions along which the writer may be appending.
+    pub(super) fn growing(&self, dataset: &Dataset) -> Vec<String> {
+        let all = dataset.dims.iter().map(|dim| dim.name.clone());
+        match self {
+            Self::New | Self::Replacing(_) => Vec::new(),
+            Self::Chunks(dim) if dim.is_empty() => all.take(1).collect(),
+            Self::Chunks(dim) => vec![dim.clone()],
+            Self::Shapes | Self::ShapesBehindTemporary => all.collect(),
+        }
     }
 
     /// What a user should know about a store that a writer has left unfinished.

@@ -7,6 +7,7 @@ use super::codec::{Builder, Pipeline};
 use super::element::Element;
 use super::json::{self, Object};
 use super::{MAX_CHUNK_BYTES, MAX_RANK, MAX_SHARD_CHUNKS};
+use crate::formats::netcdf::{FILTERS_FIELD, PROBLEM_FIELD};
 
 /// An array as its store describes it. It may be one that cannot be read.
 #[derive(Clone, Debug)]
@@ -59,6 +60,11 @@ impl ArrayInfo {
         self.document.as_ref().map_or(&Value::Null, |document| &document[key])
     }
 
+    /// Why a variable of a NetCDF or HDF5 file cannot be read.
+    pub fn stated_problem(&self) -> Option<&str> {
+        self.field(PROBLEM_FIELD).as_str()
+    }
+
     pub fn is_version_2(&self) -> bool {
         self.field("zarr_format") != 3
     }
@@ -71,7 +77,7 @@ impl ArrayInfo {
 
     pub fn stored_shape(&self) -> Result<Vec<usize>, String> {
         let shape = json::lengths(&self.document.as_ref().map_err(String::clone)?["shape"]);
-        match shape.ok_or("its shape is not a list of lengths")? {
+        match shape.ok_or(self.stated_problem().unwrap_or("its shape is not a list of lengths"))? {
             shape if shape.len() > MAX_RANK => {
                 Err(format!("it has {} dimensions; the limit is {MAX_RANK}", shape.len()))
             }
@@ -150,6 +156,11 @@ impl ArrayInfo {
 
     /// The codecs' names in the order of writing, with those inside a shard after it.
     pub fn codec_names(&self) -> Vec<String> {
+        let undone = self.field(FILTERS_FIELD).as_array().into_iter().flatten();
+        self.own_codec_names().into_iter().chain(undone.map(json::text)).collect()
+    }
+
+    fn own_codec_names(&self) -> Vec<String> {
         fn names(codecs: &Value) -> Vec<String> {
             let of_codec = |(name, configuration): (&str, &Value)| {
                 [vec![name.to_owned()], names(&configuration["codecs"])].concat()
@@ -174,8 +185,8 @@ impl ArrayInfo {
             Element::from_name(name, configuration).map(|element| (element, false))
         } else {
             // zarr-python 3.0 wrote strings with this codec and a type of fixed width.
-            match self.codec_names().first().map(String::as_str) {
-                Some("vlen-utf8") => Some((Element::Text, false)),
+            match self.own_codec_names().first().map(String::as_str) {
+                Some("vlen-utf8" | "json2") => Some((Element::Text, false)),
                 Some("vlen-bytes") => Some((Element::Bytes, false)),
                 codec if self.field("dtype") == "|O" => {
                     let codec = codec.unwrap_or("for objects");
@@ -201,6 +212,7 @@ impl ArrayInfo {
 
     /// Checks everything that can be checked without reading a chunk.
     pub fn chunking(&self) -> Result<Chunking, String> {
+        self.stated_problem().map_or(Ok(()), Err)?;
         let (mut chunk, (element, big_endian)) = (self.stored_chunk()?, self.element()?);
         let fill = self.fill();
         if self.is_version_2() {

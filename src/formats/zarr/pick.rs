@@ -13,7 +13,7 @@ use crate::errors::suggestion;
 use crate::grid::Axis;
 
 /// The arrays and groups of a group; with `variables`, those and their dimensions' coordinates, with
-/// no listing.
+/// no listing. With `dims` too, they get their auxiliary coordinates.
 pub(super) async fn arrays_of(
     store: &Hierarchy,
     group: &str,
@@ -48,6 +48,7 @@ pub(super) async fn arrays_of(
     }
     let mut dims: Vec<_> =
         arrays.iter().flat_map(|array| array.written_names().unwrap_or_default()).collect();
+    dims.extend(options.dims.iter().flat_map(|_| named_in(&arrays, &Object::new(), "coordinates")));
     dims.sort();
     dims.dedup();
     dims.retain(|dim| !requested.contains(dim));
@@ -142,7 +143,9 @@ pub(super) fn largest<'a>(
                 shape.len(),
             )
         });
-        (is_data, size)
+        // Without names, only arrays of its own shape would be columns beside it.
+        let would_block = array.stated_problem().is_some() && array.dimension_names().is_none();
+        (is_data, !would_block, size)
     };
     arrays.iter().rev().max_by_key(rank)
 }

@@ -16,9 +16,10 @@ use super::dataset::Dataset;
 use super::hierarchy::Witness;
 use super::tiles::{self, MAX_BYTES_IN_FLIGHT};
 use super::watch::Watched;
-use super::{ChunkCache, ZarrOptions, table};
-use crate::grid::{Axis, Counter, Cuts, Grid, Layout, Reader, Request, Selection, Source};
-use crate::storage::{CONCURRENT_REQUESTS, Place, Stamp, stamp_of};
+use super::{ChunkCache, DimensionSet, ZarrOptions, table};
+use crate::formats::netcdf;
+use crate::grid::{Axis, Counter, Cuts, Grid, Layout, Reader, Request, Roll, Selection, Source};
+use crate::storage::{CONCURRENT_REQUESTS, Place, Stamp, Storage, stamp_of};
 
 /// The stores of one table.
 #[derive(Debug)]
@@ -26,10 +27,12 @@ pub(crate) struct Stores {
     pub(super) stores: Vec<Store>,
     /// The axis along which they follow each other.
     pub joined: usize,
+    pub(super) roll: Option<Roll>,
     pub rank: usize,
     pub places: Vec<Place>,
     pub options: ZarrOptions,
     pub cache: Arc<ChunkCache>,
+    pub(super) storage: Storage,
     /// When the stores were last seen to be as they are described here.
     pub(super) seen: Mutex<SystemTime>,
     pub(super) _labels: Option<MemoryReservation>,
@@ -85,6 +88,18 @@ impl Stores {
         let Dataset { left_out, groups, .. } = &self.stores[0].dataset;
         let arrays = left_out.iter().map(|array| array.name().to_owned());
         arrays.chain(groups.iter().map(|group| format!("{group}/"))).collect()
+    }
+
+    /// Those of the first store's group, also beyond the table's columns.
+    pub fn sets(&self) -> Vec<DimensionSet> {
+        self.stores[0].dataset.sets()
+    }
+
+    /// In a word.
+    pub fn format(&self) -> &'static str {
+        let container =
+            self.stores[0].dataset.members.first().and_then(|own| own.place.container());
+        if container.is_some_and(|own| own.kind() == netcdf::KIND) { "netcdf" } else { "zarr" }
     }
 
     /// The stores that hold some cells, with their numbers.
@@ -172,7 +187,7 @@ impl Source for Stores {
             layout.min_tile_cells = chunk_cells.min(MAX_BYTES_IN_FLIGHT / 4 / cell_bytes.max(1));
             layout.tiles_in_flight = 2;
         }
-        layout
+        self.roll.into_iter().fold(layout, |layout, roll| roll.layout(layout))
     }
 
     async fn refresh(&self) -> Result<Option<Grid>> {
@@ -192,7 +207,9 @@ impl Source for Stores {
             *self.seen.lock() = now;
             return Ok(None);
         }
-        table::open(self.places.clone(), &self.options, self.cache.clone()).await.map(Some)
+        table::open(self.places.clone(), &self.options, self.cache.clone(), &self.storage)
+            .await
+            .map(Some)
     }
 
     fn varies(&self, variable: usize, axis: usize) -> bool {
@@ -216,6 +233,9 @@ impl Source for Stores {
         }
         request.meter.add(Counter::ChunksRead, 0);
         request.meter.add(Counter::CacheHits, 0);
-        Ok(tiles::reader(self, request))
+        Ok(match self.roll {
+            Some(roll) => roll.reader(request, |stored| tiles::reader(self, stored)),
+            None => tiles::reader(self, request),
+        })
     }
 }

@@ -1,46 +1,114 @@
 //! One grid over one or more stores.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use datafusion::arrow::array::Array;
+use datafusion::arrow::array::{Array, ArrayRef, StringArray};
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::chunks::Fetcher;
 use super::dataset::{Dataset, to_metadata};
-use super::join::Joint;
+use super::join::{Joint, length};
 use super::stores::{Store, Stores, Variable};
-use super::{ChunkCache, ZarrOptions};
+use super::{ChunkCache, STORES_AT_ONCE, ZarrOptions, longitudes};
 use crate::errors::problem;
 use crate::formats::check_export_version;
-use crate::grid::{Axis, Column, Grid, Labels, Unmetered};
-use crate::storage::Place;
+use crate::grid::{Axis, Column, Grid, Labels, Metadata, Roll, Unmetered};
+use crate::storage::{Place, Storage};
 
 /// Metadata of a table: the arrays of its group that are not among its columns.
 pub(crate) const LEFT_OUT_KEY: &str = "latticeql.other_arrays";
+
+/// The most bytes of the labels of `filename => true`.
+const MAX_FILE_LABEL_BYTES: usize = 512 << 20;
 
 pub(crate) async fn open(
     places: Vec<Place>,
     options: &ZarrOptions,
     cache: Arc<ChunkCache>,
+    storage: &Storage,
 ) -> Result<Grid> {
     let seen = SystemTime::now();
-    let opening: Vec<_> =
-        places.iter().map(|place| Dataset::open(place.clone(), options)).collect();
-    let mut datasets: Vec<_> = stream::iter(opening).buffered(8).try_collect().await?;
+    let mut datasets = open_all(&places, options, storage).await?;
     leave_large_coordinates(&mut datasets, cache.room_for_labels());
     let fetcher = Fetcher::new(cache.clone(), Arc::new(Unmetered));
-    let Joint { axes, joined, mut labels } = Joint::of(&mut datasets, options, &fetcher).await?;
+    let Joint { axes, joined, is_inferred, mut labels } =
+        Joint::of(&mut datasets, options, &fetcher).await?;
+    let spans = spans(&datasets, axes.get(joined));
+    let roll = longitudes::roll(&datasets[0], &axes, &mut labels)?;
+    let files = options
+        .filename
+        .then(|| file_labels(&datasets, &spans, roll.filter(|own| own.axis == joined)));
+    let files = files.transpose()?;
+    let all_labels = labels.values().map(|(_, own)| own).chain(&files);
+    let held = cache.hold_labels(all_labels.map(|own| own.get_array_memory_size()).sum())?;
 
-    let held =
-        cache.hold_labels(labels.values().map(|(_, own)| own.get_array_memory_size()).sum())?;
+    let (columns, variables) = columns(&datasets[0], labels);
+    // A scalar coordinate keeps its place, whether or not the stores differ in it.
+    let columns = arrange(columns, &axes, usize::from(is_inferred), options.indices)
+        .and_then(|columns| with_files(columns, joined, files))
+        .map_err(|cause| problem(Place::describe(&places), cause))?;
+    let metadata = metadata(&datasets[0])?;
+    let store = |(dataset, span): (Dataset, Range<usize>)| {
+        let variables = variables
+            .iter()
+            .filter_map(|name| dataset.members.iter().position(|member| member.name == *name))
+            .map(|member| Variable::new(&dataset, member, &axes))
+            .collect();
+        Store { span, variables, dataset }
+    };
+    let source = Stores {
+        stores: datasets.into_iter().zip(spans).map(store).collect(),
+        joined,
+        roll,
+        places,
+        options: options.clone(),
+        cache,
+        storage: storage.clone(),
+        rank: axes.len().max(1),
+        seen: seen.into(),
+        _labels: held,
+    };
+    // A table of scalars has one row.
+    let axes = if axes.is_empty() { vec![Axis::new("", 1)] } else { axes };
+    Grid::try_new(axes, columns, metadata, Arc::new(source))
+}
 
-    let mut columns = Vec::new();
-    let mut variables = Vec::new();
-    for member in &datasets[0].members {
+async fn open_all(
+    places: &[Place],
+    options: &ZarrOptions,
+    storage: &Storage,
+) -> Result<Vec<Dataset>> {
+    let opening: Vec<_> =
+        places.iter().map(|place| Dataset::open(place.clone(), options, storage)).collect();
+    let mut datasets: Vec<_> = stream::iter(opening).buffered(STORES_AT_ONCE).try_collect().await?;
+    if let Some(least) = options.longitudes {
+        datasets.iter_mut().try_for_each(|dataset| longitudes::wrap_all(dataset, least))?;
+    }
+    Ok(datasets)
+}
+
+/// Each store's positions along the joined axis.
+fn spans(datasets: &[Dataset], joined: Option<&Axis>) -> Vec<Range<usize>> {
+    let span = |end: &mut usize, dataset| {
+        let start = *end;
+        *end = start.saturating_add(joined.and_then(|axis| length(dataset, axis)).unwrap_or(1));
+        Some(start..*end)
+    };
+    datasets.iter().scan(0, span).collect()
+}
+
+/// With the names of those that are variables.
+fn columns(
+    dataset: &Dataset,
+    mut labels: HashMap<String, (usize, ArrayRef)>,
+) -> (Vec<(Field, Column)>, Vec<String>) {
+    let (mut columns, mut variables) = (Vec::new(), Vec::new());
+    for member in &dataset.members {
         let (column, is_nullable) = match labels.remove(&member.name) {
             Some((axis, labels)) => {
                 // An append may bring NULLs, but the planner needs to know of none to trust an order.
@@ -55,45 +123,47 @@ pub(crate) async fn open(
         let field = Field::new(&member.name, member.data_type(), is_nullable);
         columns.push((field.with_metadata(member.metadata()), column));
     }
+    (columns, variables)
+}
 
-    let mut metadata = to_metadata(&datasets[0].attributes);
-    metadata.extend((!datasets[0].left_out.is_empty()).then(|| {
-        (
-            LEFT_OUT_KEY.to_owned(),
-            datasets[0].left_out.iter().map(|array| array.name()).collect::<Vec<_>>().join(", "),
-        )
-    }));
-    check_export_version(&metadata).map_err(|cause| datasets[0].place.problem(cause))?;
-    let columns = arrange(columns, &axes, options.indices)
-        .map_err(|cause| problem(Place::describe(&places), cause))?;
-    let mut start = 0;
-    let stores = datasets.into_iter().map(|dataset| {
-        let len = dataset
-            .dims
-            .iter()
-            .find(|dim| axes.get(joined).is_some_and(|axis| axis.name == dim.name))
-            .map_or(1, |dim| dim.len);
-        start += len;
-        let variables = variables
-            .iter()
-            .filter_map(|name| dataset.members.iter().position(|member| member.name == *name))
-            .map(|member| Variable::new(&dataset, member, &axes))
-            .collect();
-        Store { span: start - len..start, variables, dataset }
-    });
-    let source = Stores {
-        stores: stores.collect(),
-        joined,
-        places,
-        options: options.clone(),
-        cache,
-        rank: axes.len().max(1),
-        seen: seen.into(),
-        _labels: held,
-    };
-    // A table of scalars has one row.
-    let axes = if axes.is_empty() { vec![Axis::new("", 1)] } else { axes };
-    Grid::try_new(axes, columns, metadata, Arc::new(source))
+fn metadata(dataset: &Dataset) -> Result<Metadata> {
+    let mut metadata = to_metadata(&dataset.attributes);
+    let left_out: Vec<_> = dataset.left_out.iter().map(|array| array.name()).collect();
+    metadata.extend((!left_out.is_empty()).then(|| (LEFT_OUT_KEY.to_owned(), left_out.join(", "))));
+    check_export_version(&metadata).map_err(|cause| dataset.place.problem(cause))?;
+    Ok(metadata)
+}
+
+/// The store of each position along the joined axis.
+fn file_labels(
+    datasets: &[Dataset],
+    spans: &[Range<usize>],
+    roll: Option<Roll>,
+) -> Result<ArrayRef> {
+    let names: Vec<_> = datasets.iter().map(|dataset| dataset.place.to_string()).collect();
+    let bytes =
+        names.iter().zip(spans).map(|(name, span)| span.len().saturating_mul(name.len() + 4));
+    if bytes.fold(0, usize::saturating_add) > MAX_FILE_LABEL_BYTES {
+        return Err(datasets[0].place.problem("its dimension is too long for filename => true"));
+    }
+    let all =
+        names.iter().zip(spans).flat_map(|(name, span)| std::iter::repeat_n(name, span.len()));
+    let by = roll.map_or(0, |roll| roll.by);
+    Ok(Arc::new(all.clone().skip(by).chain(all.take(by)).map(Some).collect::<StringArray>()))
+}
+
+fn with_files(
+    mut columns: Vec<(Field, Column)>,
+    axis: usize,
+    files: Option<ArrayRef>,
+) -> Result<Vec<(Field, Column)>, String> {
+    let Some(files) = files else { return Ok(columns) };
+    if columns.iter().any(|(field, _)| field.name() == "file") {
+        return Err("already has a column 'file', so filename => true cannot add it".to_owned());
+    }
+    let column = Column::Index { axis, labels: Labels::from_array(files) };
+    columns.push((Field::new("file", DataType::Utf8, false), column));
+    Ok(columns)
 }
 
 /// Coordinates are loaded, the smallest first, while they fit. The others are read like variables.
@@ -116,10 +186,11 @@ fn leave_large_coordinates(datasets: &mut [Dataset], mut room: usize) {
     }
 }
 
-/// A column for each dimension, then the other arrays, then the `<dim>_index` columns.
+/// A column for each dimension from the `first` on, then the other arrays, then the `<dim>_index` columns.
 pub(crate) fn arrange(
     mut others: Vec<(Field, Column)>,
     axes: &[Axis],
+    first: usize,
     indices: bool,
 ) -> Result<Vec<(Field, Column)>, String> {
     let positions = |axis: usize, name: &str| {
@@ -129,12 +200,12 @@ pub(crate) fn arrange(
         )
     };
     let mut columns = Vec::new();
-    for (axis, Axis { name, .. }) in axes.iter().enumerate() {
+    for (axis, Axis { name, .. }) in axes.iter().enumerate().skip(first) {
         let coordinate = others.iter().position(|(field, _)| field.name() == name);
         columns.push(coordinate.map_or_else(|| positions(axis, name), |at| others.remove(at)));
     }
     columns.extend(others);
-    for (axis, Axis { name, .. }) in axes.iter().enumerate().filter(|_| indices) {
+    for (axis, Axis { name, .. }) in axes.iter().enumerate().skip(first).filter(|_| indices) {
         let name = format!("{name}_index");
         if columns.iter().any(|(field, _)| *field.name() == name) {
             return Err(format!("already has an array '{name}', so indices => true cannot add it"));

@@ -63,8 +63,10 @@ impl Watch {
         file: &Place,
         version: Option<&Version>,
     ) -> Result<()> {
-        if file.is_in_archive() {
-            return Ok(());
+        if let Some(container) = file.container() {
+            let is_new =
+                container.points_elsewhere() && version.is_some_and(|own| self.is_new(array, own));
+            return if is_new { Err(changed(file)) } else { Ok(()) };
         }
         if file.is_remote() {
             let mut seen = self.seen.lock();
@@ -168,7 +170,7 @@ fn changed(place: &Place) -> DataFusionError {
 /// changed in any other way.
 async fn growing_dims(dataset: &Dataset) -> Result<Vec<String>> {
     let marker = Marker::read(&dataset.place).await.ok().flatten();
-    let mut growing = Vec::from_iter(marker.and_then(|marker| marker.growing(dataset)));
+    let mut growing = marker.map(|marker| marker.growing(dataset)).unwrap_or_default();
     for member in dataset.members.iter().filter(|member| member.access.is_ok()) {
         let now = json::read(&member.own_document()).await.ok().flatten().unwrap_or_default();
         let (old, new) = (member.info.stored_shape(), json::lengths(&now["shape"]));

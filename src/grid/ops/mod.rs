@@ -1,6 +1,7 @@
 //! Operations that make a grid of other grids. Each is a source with inputs, so its result gets all
 //! that a stored grid gets.
 
+mod blend;
 mod blocks;
 mod bundles;
 mod cursors;
@@ -13,6 +14,7 @@ mod rolling;
 mod tally;
 mod zip;
 
+pub(crate) use blend::{Blend, Blended};
 pub(crate) use frames::Frames;
 pub(crate) use listed::Listed;
 pub(crate) use reduce::Reduction;

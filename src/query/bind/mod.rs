@@ -33,6 +33,7 @@ mod whole_arrays;
 mod window;
 
 use datafusion::common::Result;
+use datafusion::datasource::source_as_provider;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
@@ -41,6 +42,7 @@ pub(crate) use self::declined::{Declined, decline};
 use self::groups::BY_VALUES;
 pub(crate) use self::slice::Slice;
 use self::view::slice_of;
+use super::PointsTable;
 use super::session::budget;
 
 /// One step of a plan, bound.
@@ -91,7 +93,12 @@ async fn slice_for(step: &mut LogicalPlan, state: &SessionState) -> Result<Slice
             let cells = slice_of(&own.input, state).await?.proved_full(state).await?;
             window::bind(cells, own, budget(state), props)
         }
-        LogicalPlan::TableScan(own) => proof::bind(own, state).await,
+        LogicalPlan::TableScan(own) => {
+            match source_as_provider(&own.source)?.downcast_ref::<PointsTable>() {
+                Some(points) => points.slice(own, state).await,
+                None => proof::bind(own, state).await,
+            }
+        }
         view => slice_of(view, state).await,
     }
 }

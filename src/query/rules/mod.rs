@@ -4,9 +4,10 @@
 //! |---|---|
 //! | SQL to plan | Operators get their true types, so that a statement's schema is known early. Views are corrected |
 //! | Before coercion | Stated casts are marked |
-//! | After coercion | Warnings; calendars; types; guards |
+//! | After coercion | Warnings; attributes; calendars; types; guards |
 //! | Each pass of the optimiser | Guards; steps that give a grid are recognised |
 
+pub(crate) mod attributes;
 pub(crate) mod calendar;
 pub(crate) mod guards;
 pub(crate) mod merge;
@@ -136,7 +137,8 @@ impl AnalyzerRule for Corrections {
             return Ok(plan);
         }
         traps::warn(&plan)?;
-        let typed = guards::before_corrections(plan)?.transform_data(correct_types)?;
+        let typed = guards::before_corrections(attributes::kept(plan)?.data)?
+            .transform_data(correct_types)?;
         let guarded = guards::after_corrections(coerced(typed, options)?.data)?;
         Ok(coerced(guarded, options)?.data)
     }

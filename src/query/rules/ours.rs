@@ -8,7 +8,7 @@ use datafusion::logical_expr::LogicalPlan;
 
 use crate::grid::Metadata;
 use crate::query::bind::view::is_grid;
-use crate::query::{ComputedTable, RowTable};
+use crate::query::{ComputedTable, PointsTable, RowTable};
 
 /// Which statements of a session get our corrections.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -45,6 +45,7 @@ pub(crate) fn is_our_table(table: &dyn TableProvider) -> bool {
     is_grid(table)
         || table.is::<RowTable>()
         || table.is::<ComputedTable>()
+        || table.is::<PointsTable>()
         || has_our_metadata(&table.schema())
 }
 

@@ -15,7 +15,7 @@ use crate::query::bind::proof::index_columns;
 use crate::query::bind::stored_rows::is_parquet;
 use crate::query::session::Settings;
 use crate::query::tables::unnamed::in_place_of;
-use crate::query::{DerivedTable, RowTable};
+use crate::query::{DerivedTable, PointsTable, RowTable};
 
 pub(super) const NAME: &str = "latticeql_recognise_rows";
 
@@ -30,7 +30,9 @@ impl RowScans {
             Some(_) => reads_often || self.0.covers_columns(&schema),
             None => !reads_often && has_our_metadata(&schema),
         };
-        table.is::<RowTable>() || (is_ours && (is_parquet(table) || table.is::<MemTable>()))
+        table.is::<RowTable>()
+            || table.is::<PointsTable>()
+            || (is_ours && (is_parquet(table) || table.is::<MemTable>()))
     }
 }
 

@@ -1,4 +1,4 @@
-//! `FROM 'x.zarr'`, and `FROM 'x.parquet'` of our exports and of remote files.
+//! `FROM 'x.zarr'` and `FROM 'x.nc'`, and `FROM 'x.parquet'` of our exports and of remote files.
 
 use std::any::Any;
 use std::sync::{Arc, Weak};
@@ -18,7 +18,7 @@ use parking_lot::RwLock;
 use url::Url;
 
 use super::{reopened, unnamed};
-use crate::formats::zarr::looks_like_store;
+use crate::formats::zarr::looks_like_arrays;
 use crate::query::ZarrTable;
 use crate::query::session::storage;
 use crate::storage::{Place, redact};
@@ -51,13 +51,13 @@ impl RelationPlanner for StorePlanner {
             && let [part] = &name.0[..]
             && let Some(path) =
                 part.as_ident().filter(|ident| ident.quote_style.is_some()).filter(|ident| {
-                    looks_like_store(&ident.value) || redact(&ident.value) != ident.value
+                    looks_like_arrays(&ident.value) || redact(&ident.value) != ident.value
                 })
         {
             let (tables, path) = (context.context_provider(), path.value.as_str());
             let source = match tables.get_table_source(TableReference::bare(path)) {
                 Ok(source) => source,
-                Err(_) if looks_like_store(path) => {
+                Err(_) if looks_like_arrays(path) => {
                     tables.get_table_function_source("read_zarr", vec![lit(path)])?
                 }
                 Err(_) => return Ok(RelationPlanning::Original(Box::new(relation))),
@@ -142,7 +142,7 @@ impl SchemaProvider for StoresFirst<dyn SchemaProvider> {
         let Some(state) = session.map(|session| session.read().clone()) else {
             return self.inner.table(name).await;
         };
-        if looks_like_store(name) {
+        if looks_like_arrays(name) {
             return ZarrTable::new([name]).open(&state).await.map(Some);
         }
         // DataFusion's own formats find a store only if it has been set up.

@@ -11,7 +11,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast, col, lit};
 use datafusion::prelude::DataFrame;
 
-use super::functions::{Argument, Arguments, paths_of};
+use super::functions::Arguments;
 use super::rows::RowTable;
 use crate::formats::Origin;
 use crate::formats::correlator::{FileRow, Kind, header_fields};
@@ -37,28 +37,13 @@ impl Input {
             )
         };
         let mut next = |kind: Kind| {
-            let plan = match call.positional.pop_front() {
-                None => return Ok(None),
-                Some(Argument::Plan(plan)) => *plan,
-                Some(Argument::Table(name)) => {
-                    let schema = state.schema_for_ref(name.clone())?;
-                    let table =
-                        Resources::of(state).background.block_on(schema.table(name.table()))?;
-                    scan_of(table.ok_or_else(|| {
-                        plan_datafusion_err!(
-                            "{function}: table '{name}' not found. A path goes in single quotes"
-                        )
-                    })?)?
-                }
-                Some(Argument::Value(value)) => {
-                    let open = Format::Correlator(kind).open(
-                        state,
-                        paths_of(&value).ok_or_else(usage)?,
-                        Options::new(function),
-                    );
-                    scan_of(Resources::of(state).background.block_on(open)?)?
-                }
+            let Some(argument) = call.positional.pop_front() else { return Ok(None) };
+            let open = async |paths| {
+                Format::Correlator(kind).open(state, paths, Options::new(function)).await
             };
+            let plan =
+                Resources::of(state).background.block_on(argument.plan(function, state, open))?;
+            let plan = plan.ok_or_else(usage)?;
             Self::new(function, kind, plan).map(Some)
         };
         let inputs = (next(Kind::Correlators)?.ok_or_else(usage)?, next(Kind::Vevs)?);

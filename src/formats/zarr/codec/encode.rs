@@ -1,6 +1,5 @@
 //! Applies an array's codecs: the steps of decoding, backwards.
 
-use std::borrow::Cow;
 use std::io::{self, Write};
 
 use bytes::Bytes;
@@ -9,7 +8,8 @@ use zarrs::array::codec::bytes_to_bytes::blosc::{
     BloscCompressionLevel, BloscShuffleMode, blosc_compress_bytes,
 };
 
-use super::{Compression, Pipeline, Step, layout, one_thread};
+use super::{Pipeline, Step, layout};
+use crate::formats::codecs::{Compression, shuffle};
 use crate::formats::zarr::element::Values;
 
 impl Pipeline {
@@ -18,6 +18,7 @@ impl Pipeline {
             Step::Filter(_) | Step::Decompress(Compression::Lzma | Compression::RawLzma(_), _) => {
                 Some("a numeric filter or lzma")
             }
+            Step::JsonItems => Some("strings as JSON"),
             Step::Shard(..) if self.width.is_none() => {
                 Some("strings in a shard within other codecs")
             }
@@ -61,10 +62,7 @@ impl Pipeline {
                 Ok(packed.into())
             }
             Step::Checksum(checksum) => Ok(checksum.encode(&bytes)),
-            Step::Shuffle(codec) => {
-                let shuffled = codec.encode(Cow::Borrowed(&bytes), &one_thread());
-                Ok(shuffled.map_err(|error| error.to_string())?.into_owned().into())
-            }
+            Step::Shuffle(width) => Ok(shuffle(&bytes, *width).into()),
             Step::Pcodec(_, whole) | Step::Shard(_, whole) => whole.encode(&bytes),
             // A swap is its own inverse.
             _ => self.apply(step, bytes),
@@ -112,6 +110,8 @@ fn compress(
             bzip2::Compression::new(level.clamp(1, 9) as u32)
         )),
         Compression::Lz4 => Ok(lz4_flex::compress_prepend_size(bytes)),
-        Compression::Lzma | Compression::RawLzma(_) => Err(io::ErrorKind::Unsupported.into()),
+        Compression::Lzf | Compression::Lzma | Compression::RawLzma(_) => {
+            Err(io::ErrorKind::Unsupported.into())
+        }
     }
 }

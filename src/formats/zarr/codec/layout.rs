@@ -1,7 +1,9 @@
 //! Codecs that only arrange elements.
 
 use bytes::{Buf, Bytes};
+use serde_json::Value;
 
+use crate::formats::json;
 use crate::formats::zarr::element::Values;
 use crate::grid::{Placement, Positions, Selection};
 
@@ -17,6 +19,23 @@ pub(super) fn items(mut bytes: Bytes, cells: usize) -> Result<Vec<Bytes>, String
         (len <= bytes.len()).then(|| bytes.split_to(len))
     };
     (0..count).map(|_| next().ok_or_else(cut_off)).collect()
+}
+
+/// The `json2` codec, with which kerchunk embeds strings: nested lists of them, their type and their shape.
+pub(super) fn json_items(bytes: &[u8], cells: usize) -> Result<Vec<Bytes>, String> {
+    fn leaves(value: &Value) -> Vec<Bytes> {
+        match value {
+            Value::Array(list) => list.iter().flat_map(leaves).collect(),
+            Value::Null => vec![Bytes::new()],
+            leaf => vec![json::text(leaf).into()],
+        }
+    }
+    let list: Vec<Value> = json::parse_as(bytes)?;
+    let items: Vec<_> = list.iter().take(list.len().saturating_sub(2)).flat_map(leaves).collect();
+    match items.len() {
+        count if count == cells => Ok(items),
+        count => Err(format!("it holds {count} strings, but should have {cells}")),
+    }
 }
 
 /// The inverse of [`items`].

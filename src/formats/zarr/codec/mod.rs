@@ -3,8 +3,6 @@
 //! Version 2's compressor and filters and version 3's codecs become one list of steps. No step may
 //! produce more than the chunk can need, so a forged chunk cannot exhaust memory.
 
-mod checksum;
-mod compression;
 mod encode;
 mod filters;
 mod layout;
@@ -12,28 +10,24 @@ mod pcodec;
 mod shard;
 mod whole;
 
-use std::borrow::Cow;
-use std::sync::Arc;
-
 use bytes::Bytes;
 use serde_json::{Value, json};
-use zarrs::array::{BytesRepresentation, BytesToBytesCodecTraits, Codec};
 use zarrs::metadata::v3::MetadataV3;
 
-use self::checksum::Checksum;
-use self::compression::Compression;
 use self::filters::Filter;
 use self::shard::Shard;
-use self::whole::{Whole, one_thread};
+use self::whole::Whole;
 use super::element::{Element, Values};
 use super::{MAX_CHUNK_BYTES, json as lenient};
+use crate::formats::codecs::{Checksum, Compression, swap, unshuffle};
 
 #[derive(Debug)]
 enum Step {
     /// With the settings to write it with.
     Decompress(Compression, Value),
     Checksum(Checksum),
-    Shuffle(Arc<dyn BytesToBytesCodecTraits>),
+    /// With the width of an element.
+    Shuffle(usize),
     /// These two with their encoders.
     Pcodec(Element, Box<Whole>),
     Shard(Box<Shard>, Box<Whole>),
@@ -42,6 +36,8 @@ enum Step {
     Filter(Filter),
     /// Splits into items that each have a length.
     Items,
+    /// The same for a JSON list of strings.
+    JsonItems,
     /// The stored array has this shape, and its axes are these axes of the decoded one.
     Transpose {
         shape: Vec<usize>,
@@ -155,6 +151,7 @@ impl Builder {
             "vlen-utf8" | "vlen-bytes" if self.element.width().is_none() => {
                 self.steps.push(Step::Items)
             }
+            "json2" if self.element == Element::Text => self.steps.push(Step::JsonItems),
             // It loses bits when it writes, and has nothing to undo.
             "bitround" => {}
             "transpose" => self.transpose(match &configuration["order"] {
@@ -162,7 +159,7 @@ impl Builder {
                 order if order == "F" => (0..self.shape.len()).rev().collect(),
                 order => lenient::lengths(order).unwrap_or_default(),
             })?,
-            "shuffle" => self.shuffle(configuration).map_err(with_cause)?,
+            "shuffle" => self.shuffle(configuration),
             // Its settings matter only for writing.
             "pcodec" => {
                 let encoder = self.whole("numcodecs.pcodec", &json!({}), &Value::Null);
@@ -182,17 +179,10 @@ impl Builder {
     }
 
     /// netCDF-C shuffles by the width of the type, and records a width of 0.
-    fn shuffle(&mut self, configuration: &Value) -> Result<(), String> {
+    fn shuffle(&mut self, configuration: &Value) {
         let stated = lenient::float(&configuration["elementsize"]).filter(|size| *size != 0.0);
         let size = stated.map_or(self.element.width().unwrap_or(1), |size| size as usize);
-        if size > 1 {
-            let settings = metadata("numcodecs.shuffle", &json!({"elementsize": size}))?;
-            match Codec::from_metadata(&settings).map_err(|error| error.to_string())? {
-                Codec::BytesToBytes(codec) => self.steps.push(Step::Shuffle(codec)),
-                _ => return Err("it does not work on bytes".to_owned()),
-            }
-        }
-        Ok(())
+        self.steps.extend((size > 1).then_some(Step::Shuffle(size)));
     }
 
     fn whole(&self, name: &str, configuration: &Value, fill: &Value) -> Result<Box<Whole>, String> {
@@ -224,6 +214,9 @@ impl Pipeline {
                 (Step::Items, Values::Packed(bytes)) => {
                     Values::Items(layout::items(bytes, self.cells)?)
                 }
+                (Step::JsonItems, Values::Packed(bytes)) => {
+                    Values::Items(layout::json_items(&bytes, self.cells)?)
+                }
                 (Step::Shard(shard, _), Values::Packed(bytes)) => shard.decode(&bytes)?,
                 (step, Values::Packed(bytes)) => Values::Packed(self.apply(step, bytes)?),
                 (_, Values::Items(_)) => {
@@ -250,22 +243,11 @@ impl Pipeline {
                 .decode(&bytes, self.cells * self.width.unwrap_or(1), self.max_bytes())?
                 .into(),
             Step::Checksum(checksum) => checksum.decode(bytes)?,
-            Step::Shuffle(codec) => {
-                let decoded = codec.decode(
-                    Cow::Borrowed(&bytes),
-                    &BytesRepresentation::UnboundedSize,
-                    &one_thread(),
-                );
-                decoded.map_err(|error| error.to_string())?.into_owned().into()
-            }
-            Step::Swap(word) => {
-                let mut bytes = Vec::from(bytes);
-                bytes.chunks_exact_mut(*word).for_each(<[u8]>::reverse);
-                bytes.into()
-            }
+            Step::Shuffle(width) => unshuffle(&bytes, *width).into(),
+            Step::Swap(word) => swap(bytes, *word),
             Step::Filter(filter) => filter.decode(&bytes, self.max_bytes())?.into(),
             Step::Pcodec(element, _) => pcodec::decode(&bytes, *element, self.cells)?.into(),
-            Step::Items | Step::Transpose { .. } | Step::Shard(..) => bytes,
+            Step::Items | Step::JsonItems | Step::Transpose { .. } | Step::Shard(..) => bytes,
         })
     }
 }

@@ -18,7 +18,7 @@ pub(super) struct Whole {
     fill: FillValue,
 }
 
-pub(super) fn one_thread() -> CodecOptions {
+fn one_thread() -> CodecOptions {
     CodecOptions::default().with_concurrent_target(1)
 }
 

@@ -19,12 +19,16 @@ pub(crate) struct ArrayWriter {
     array: StoredArray,
     /// The array's dimension for each axis.
     dims: Vec<usize>,
-    /// Positions of the first axis that are there already.
-    existing: Option<usize>,
+    /// The dimension that grows, and how many of its positions are there already.
+    existing: Option<(usize, usize)>,
 }
 
 impl ArrayWriter {
-    pub(super) fn new(array: StoredArray, dims: Vec<usize>, existing: Option<usize>) -> Self {
+    pub(super) fn new(
+        array: StoredArray,
+        dims: Vec<usize>,
+        existing: Option<(usize, usize)>,
+    ) -> Self {
         Self { array, dims, existing }
     }
 
@@ -34,7 +38,7 @@ impl ArrayWriter {
 
     /// The first new position along an axis.
     pub fn start(&self, axis: usize) -> usize {
-        self.existing.filter(|_| axis == 0).unwrap_or(0)
+        self.existing.filter(|(dim, _)| *dim == self.dims[axis]).map_or(0, |(_, len)| len)
     }
 
     /// Whether a file that is not written reads as missing values. After an interrupted append,
@@ -183,7 +187,7 @@ impl ArrayWriter {
     /// A chunk's elements byte for byte as they are; or, with `true`, the one that fills it.
     async fn old_elements(&self, indices: &[usize]) -> Result<(Values, bool)> {
         let is_old =
-            |len: usize| indices[self.dims[0]] * self.array.chunking.chunk[self.dims[0]] < len;
+            |(dim, len): (usize, usize)| indices[dim] * self.array.chunking.chunk[dim] < len;
         if self.existing.is_some_and(is_old) {
             let fetcher = Fetcher::new(Arc::default(), Arc::new(Unmetered));
             if let Some(elements) = fetcher.fetch_elements(&self.array, indices).await? {

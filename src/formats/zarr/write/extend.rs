@@ -1,4 +1,4 @@
-//! Lengthens a store along its first dimension.
+//! Lengthens a store along one dimension.
 //!
 //! New chunks lie beyond the arrays' shapes, and a chunk that is filled up keeps its old cells, so
 //! writing them changes nothing that a reader sees. The shapes then change in one step: that of
@@ -14,12 +14,14 @@ use crate::formats::zarr::dataset::{Dataset, Member};
 use crate::formats::zarr::hierarchy::Hierarchy;
 use crate::formats::zarr::json::{read, write};
 use crate::formats::zarr::{Marker, ZarrOptions};
-use crate::grid::Grid;
+use crate::grid::{Axis, Grid};
 use crate::storage::{Place, Undo};
 
 pub(crate) struct Extension<'a> {
     dataset: &'a Dataset,
     options: &'a ZarrOptions,
+    /// The table's axis that grows.
+    pub axis: usize,
 }
 
 /// A column of the table.
@@ -27,8 +29,20 @@ pub(crate) struct GrowingArray {
     pub name: String,
     /// The table's axes that it has.
     pub axes: Vec<usize>,
-    /// `None` if it lacks the first dimension, and so stays as it is.
+    /// `None` if it lacks the dimension that grows, and so stays as it is.
     pub writer: Option<ArrayWriter>,
+}
+
+fn is_stored(dataset: &Dataset, dim: &String) -> bool {
+    dataset.members.iter().any(|member| member.info.dims().contains(dim))
+}
+
+/// That of `append_dim`, or the first.
+fn axis_of(dataset: &Dataset, options: &ZarrOptions) -> Result<usize, String> {
+    let Some(name) = &options.append_dim else { return Ok(0) };
+    let names: Vec<_> = dataset.dims.iter().map(|dim| dim.name.as_str()).collect();
+    let unknown = || format!("append_dim '{name}' is none of its dimensions, {}", names.join(", "));
+    names.iter().position(|own| own == name).ok_or_else(unknown)
 }
 
 impl<'a> Extension<'a> {
@@ -49,14 +63,26 @@ impl<'a> Extension<'a> {
             None => false,
         };
         match () {
-            () if dataset.members.iter().any(|member| member.place.is_in_archive()) => {
-                Err(refuse("it is a zip archive"))
+            () if let Some(container) =
+                dataset.members.iter().find_map(|own| own.place.container()) =>
+            {
+                Err(refuse(&format!("it is {}", container.kind())))
+            }
+            () if options.longitudes.is_some() || options.filename => {
+                Err(refuse("the table has the option longitudes or filename"))
+            }
+            () if options.concat_dim.as_ref().is_some_and(|name| !is_stored(dataset, name)) => {
+                Err(refuse("the store does not have the dimension that concat_dim adds"))
             }
             () if dataset.dims.is_empty() => Err(refuse("it has no dimension")),
             () if is_nested || !options.group.trim_matches('/').is_empty() => {
                 Err(refuse("the table is only a part of its store"))
             }
-            () => Ok(Self { dataset, options }),
+            () => Ok(Self {
+                dataset,
+                options,
+                axis: axis_of(dataset, options).map_err(|cause| refuse(&cause))?,
+            }),
         }
     }
 
@@ -64,8 +90,12 @@ impl<'a> Extension<'a> {
         &self.dataset.place
     }
 
-    fn first_dim(&self, member: &Member) -> Option<usize> {
-        member.dims.iter().position(|dim| *dim == self.dataset.dims[0].name)
+    fn dim(&self) -> &Axis {
+        &self.dataset.dims[self.axis]
+    }
+
+    fn growing_dim(&self, member: &Member) -> Option<usize> {
+        member.dims.iter().position(|dim| *dim == self.dim().name)
     }
 
     fn is_version_2(&self) -> bool {
@@ -76,13 +106,15 @@ impl<'a> Extension<'a> {
         self.dataset.members.iter().all(|member| !member.info.path.is_empty())
     }
 
-    /// Every array along the first dimension must grow, also in the groups below, which inherit it.
+    /// Every array along the dimension must grow, also in the groups below, which inherit it.
     async fn check_others(&self) -> Result<()> {
-        let Dataset { dims, members, place, .. } = self.dataset;
+        let Dataset { members, place, .. } = self.dataset;
         let store = Hierarchy::open(place.clone(), self.options.consolidated).await?;
         let arrays = store.arrays_below("").await?;
         let is_column = |path: &str| members.iter().any(|member| member.info.path == path);
-        match arrays.iter().find(|own| !is_column(&own.path) && own.dims().contains(&dims[0].name))
+        match arrays
+            .iter()
+            .find(|own| !is_column(&own.path) && own.dims().contains(&self.dim().name))
         {
             Some(array) => Err(place.problem(format!(
                 "its array '{}' would have to grow too, but is no column of the table{}",
@@ -121,11 +153,11 @@ impl<'a> Extension<'a> {
             let mut array =
                 member.array_with(Clone::clone).map_err(|cause| member.place.problem(cause))?;
             let mut writer = None;
-            if let Some(dim) = self.first_dim(member) {
+            if let Some(dim) = self.growing_dim(member) {
                 self.check_can_grow(member, was_interrupted).await?;
                 let existing = array.shape[dim];
                 array.shape[dim] += added;
-                writer = Some(ArrayWriter::new(array, own_dims, Some(existing)));
+                writer = Some(ArrayWriter::new(array, own_dims, Some((dim, existing))));
             }
             arrays.push(GrowingArray { name: member.name.clone(), axes, writer });
         }
@@ -136,8 +168,8 @@ impl<'a> Extension<'a> {
         let written = member.info.written_names().unwrap_or_default();
         let own = read(&member.own_document()).await?.unwrap_or_default();
         let checked = match &member.access {
-            _ if written.iter().filter(|name| **name == self.dataset.dims[0].name).count() > 1 => {
-                Err("it has its first dimension twice, and so cannot grow".to_owned())
+            _ if written.iter().filter(|name| **name == self.dim().name).count() > 1 => {
+                Err("it has that dimension twice, and so cannot grow".to_owned())
             }
             _ if member.info.is_folded => Err("it holds text as letters, and so cannot grow".to_owned()),
             _ if !was_interrupted && own["shape"] != *member.info.field("shape") => Err(
@@ -153,15 +185,14 @@ impl<'a> Extension<'a> {
     /// tells readers why chunks change.
     pub async fn grow(&self, added: usize, chunks: impl Future<Output = Result<()>>) -> Result<()> {
         let (root, earlier) = (self.root(), Marker::read(self.root()).await?);
-        let was_interrupted = earlier
-            .as_ref()
-            .is_some_and(|own| own.growing(self.dataset).is_some() && *own != Marker::Chunks);
+        let was_interrupted =
+            matches!(earlier, Some(Marker::Shapes | Marker::ShapesBehindTemporary));
         if was_interrupted {
             chunks.await?;
         } else {
             let own = root.clone();
             let unmark = Undo::new(async move { Marker::remove(&own).await });
-            Marker::Chunks.put(root).await?;
+            Marker::Chunks(self.dim().name.clone()).put(root).await?;
             unmark.unless_ok(chunks.await).await?;
         }
         self.commit(added, earlier == Some(Marker::ShapesBehindTemporary)).await
@@ -170,9 +201,12 @@ impl<'a> Extension<'a> {
     async fn commit(&self, added: usize, was_temporary: bool) -> Result<()> {
         let (root, is_version_2) = (self.root(), self.is_version_2());
         let growing = || {
-            self.dataset.members.iter().filter_map(|member| Some((member, self.first_dim(member)?)))
+            self.dataset
+                .members
+                .iter()
+                .filter_map(|member| Some((member, self.growing_dim(member)?)))
         };
-        let len = json!(self.dataset.dims[0].len + added);
+        let len = json!(self.dim().len + added);
         let summary = root.child(if is_version_2 { ".zmetadata" } else { "zarr.json" });
         let is_group = self.is_group();
         let mut document =

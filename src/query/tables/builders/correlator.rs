@@ -142,9 +142,15 @@ impl CorrelatorTable {
             correlator::unfold(storage.expand(&self.paths).await?).await?,
             Resources::of(session).chunks.clone(),
         );
-        let files =
-            correlator::open(self.kind, places, &self.options, chunks, keeper(session)?.as_ref())
-                .await?;
+        let files = correlator::open(
+            self.kind,
+            places,
+            &self.options,
+            chunks,
+            &storage,
+            keeper(session)?.as_ref(),
+        )
+        .await?;
         if let Opened::Grid(grid) = &files {
             storage.opened.add_source(grid.source());
         }

@@ -20,18 +20,24 @@ use crate::formats::zarr::ZarrOptions;
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Format {
     Correlator(Kind),
-    Zarr,
+    /// Under one of its names. The files' content decides how they are read.
+    Arrays(&'static str),
 }
 
 impl Format {
+    pub const ZARR: Self = Self::Arrays("zarr");
+
     pub fn all() -> impl Iterator<Item = Self> {
-        Kind::ALL.into_iter().map(Self::Correlator).chain([Self::Zarr])
+        Kind::ALL
+            .into_iter()
+            .map(Self::Correlator)
+            .chain(["zarr", "netcdf", "hdf5"].map(Self::Arrays))
     }
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Correlator(kind) => kind.name(),
-            Self::Zarr => "zarr",
+            Self::Arrays(name) => name,
         }
     }
 
@@ -48,7 +54,7 @@ impl Format {
                 given.finish()?;
                 CorrelatorTable { kind, paths, options, anonymous }.open(session).await
             }
-            Self::Zarr => {
+            Self::Arrays(_) => {
                 let options = ZarrOptions::take_from(&mut given)?;
                 given.finish()?;
                 ZarrTable { paths, options, anonymous }.open(session).await

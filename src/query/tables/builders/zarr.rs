@@ -9,7 +9,7 @@ use crate::formats::zarr::{self, ZarrOptions};
 use crate::query::GridTable;
 use crate::query::session::{Resources, storage};
 
-/// Opens one or more Zarr stores as a table.
+/// Opens one or more Zarr stores, NetCDF or HDF5 files or lists of references as a table.
 ///
 /// Each method is the option of the same name of `read_zarr`. Paths may be globs, which expand in
 /// natural order, or URLs.
@@ -35,7 +35,7 @@ pub struct ZarrTable {
 }
 
 impl ZarrTable {
-    /// The table of `read_zarr`.
+    /// The table of `read_zarr` and `read_netcdf`, which tell the formats apart by their content.
     pub fn new(paths: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self {
             paths: paths.into_iter().map(Into::into).collect(),
@@ -56,9 +56,40 @@ impl ZarrTable {
         self
     }
 
+    /// Reads the arrays that have these dimensions, with all that have some of them.
+    pub fn dims(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.options.dims = Some(names.into_iter().map(Into::into).collect());
+        self
+    }
+
     /// The dimension along which several stores follow each other; by default the one that differs.
+    /// It may be a scalar coordinate, or a new name.
     pub fn concat_dim(mut self, name: impl Into<String>) -> Self {
         self.options.concat_dim = Some(name.into());
+        self
+    }
+
+    /// The dimension that `INSERT` grows; by default the first.
+    pub fn append_dim(mut self, name: impl Into<String>) -> Self {
+        self.options.append_dim = Some(name.into());
+        self
+    }
+
+    /// Adds a column `file`.
+    pub fn filename(mut self, filename: bool) -> Self {
+        self.options.filename = filename;
+        self
+    }
+
+    /// Wraps longitudes into the 360 degrees from `least`, which is -180 or 0, and rolls their axis.
+    pub fn longitudes(mut self, least: i32) -> Self {
+        self.options.longitudes = Some(least);
+        self
+    }
+
+    /// Lets a remote list of references name local files, or have credentials sent, below these prefixes.
+    pub fn allow(mut self, prefixes: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.options.allow = prefixes.into_iter().map(Into::into).collect();
         self
     }
 
@@ -101,9 +132,10 @@ impl ZarrTable {
     /// If no store matches, one cannot be read, or two disagree. The error names them and the cause.
     pub async fn open(&self, session: &dyn Session) -> Result<Arc<dyn TableProvider>> {
         let resources = Resources::configured(session)?;
-        let places = storage(session, self.anonymous)?.expand(&self.paths).await?;
+        let storage = storage(session, self.anonymous)?;
+        let places = storage.expand(&self.paths).await?;
         Ok(Arc::new(GridTable::new(
-            zarr::open(places, &self.options, resources.chunks.clone()).await?,
+            zarr::open(places, &self.options, resources.chunks.clone(), &storage).await?,
         )))
     }
 }

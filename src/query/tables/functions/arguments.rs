@@ -1,14 +1,18 @@
 //! The arguments of a call, as a function sees them.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::arrow::util::display::array_value_to_string;
+use datafusion::catalog::TableProvider;
 use datafusion::common::{Result, ScalarValue, TableReference, plan_datafusion_err, plan_err};
+use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use crate::formats::options::{Options, Value};
+use crate::query::tables::unnamed;
 
 /// Names and tables travel as expressions of types that no user writes there.
 pub(super) mod encode {
@@ -36,6 +40,33 @@ pub(crate) enum Argument {
     Value(Value),
     Table(TableReference),
     Plan(Box<LogicalPlan>),
+}
+
+impl Argument {
+    /// The table that it means. `None` for a value that is no path.
+    pub async fn plan(
+        self,
+        function: &str,
+        state: &SessionState,
+        open: impl AsyncFnOnce(Vec<String>) -> Result<Arc<dyn TableProvider>>,
+    ) -> Result<Option<LogicalPlan>> {
+        let table = match self {
+            Self::Plan(plan) => return Ok(Some(*plan)),
+            Self::Table(name) => {
+                let found = state.schema_for_ref(name.clone())?.table(name.table()).await?;
+                found.ok_or_else(|| {
+                    plan_datafusion_err!(
+                        "{function}: table '{name}' not found. A path goes in single quotes"
+                    )
+                })?
+            }
+            Self::Value(value) => {
+                let Some(paths) = paths_of(&value) else { return Ok(None) };
+                open(paths).await?
+            }
+        };
+        unnamed::scan("input", table)?.build().map(Some)
+    }
 }
 
 #[derive(Debug)]
@@ -90,7 +121,7 @@ impl Arguments {
 }
 
 /// Unlike other lists, paths are never split at commas.
-pub(crate) fn paths_of(value: &Value) -> Option<Vec<String>> {
+fn paths_of(value: &Value) -> Option<Vec<String>> {
     let path =
         |value: &Value| if let Value::Scalar(path) = value { Some(path.clone()) } else { None };
     match value {

@@ -14,7 +14,7 @@ use datafusion::catalog::{TableFunctionArgs, TableFunctionImpl, TableProvider};
 use datafusion::common::Result;
 use datafusion::execution::SessionState;
 
-pub(crate) use arguments::{Argument, Arguments, paths_of};
+pub(crate) use arguments::{Argument, Arguments};
 
 /// A table function of ours.
 #[derive(Clone, Copy, Debug)]

@@ -12,6 +12,7 @@ use crate::formats::correlator::{CorrelatorOptions, Kind, list_headers};
 use crate::formats::zarr::{ZarrOptions, list_arrays};
 use crate::query::session::{Resources, storage};
 use crate::query::tables::builders::Format;
+use crate::query::tables::points::at_points;
 
 type Table = Result<Arc<dyn TableProvider>>;
 
@@ -26,8 +27,12 @@ pub(crate) fn functions() -> Vec<Function> {
             open(Format::Correlator(Kind::Operators), state, call)
         }),
         function("read_headers", read_headers),
-        function("read_zarr", |state, call| open(Format::Zarr, state, call)),
-        function("zarr_arrays", zarr_arrays),
+        function("read_zarr", |state, call| open(Format::ZARR, state, call)),
+        function("read_netcdf", |state, call| open(Format::ZARR, state, call)),
+        function("read_hdf5", |state, call| open(Format::ZARR, state, call)),
+        function("list_arrays", arrays),
+        function("zarr_arrays", arrays),
+        Function { name: "at_points", takes_tables: true, call: at_points },
     ]
 }
 
@@ -43,12 +48,9 @@ fn read_headers(state: &SessionState, mut call: Arguments) -> Table {
     table_of(storage.background.block_on(list_headers(&storage, &paths, &options))?)
 }
 
-fn zarr_arrays(state: &SessionState, mut call: Arguments) -> Table {
+fn arrays(state: &SessionState, mut call: Arguments) -> Table {
     let paths = call.paths()?;
-    let group = call.named.take("group")?.unwrap_or_default();
-    let consolidated = call.named.take("consolidated")?.unwrap_or(true);
-    let absent_status = call.named.take("absent_status")?;
-    let options = ZarrOptions { group, consolidated, absent_status, ..ZarrOptions::default() };
+    let options = ZarrOptions::for_listing(&mut call.named)?;
     let storage = storage(state, call.named.take("anonymous")?)?;
     call.named.finish()?;
     table_of(storage.background.block_on(list_arrays(&storage, &paths, &options))?)

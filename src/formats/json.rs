@@ -4,27 +4,34 @@
 //! strings with a mark at their end, so that they can be written back as they were.
 
 use datafusion::common::Result;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::MAX_METADATA_BYTES;
 use crate::storage::{Part, Place};
 
-pub(super) type Object = serde_json::Map<String, Value>;
+pub(crate) type Object = serde_json::Map<String, Value>;
+
+/// The most bytes of a document.
+pub(crate) const MAX_BYTES: u64 = 256 << 20;
 
 const BARE_WORDS: [&str; 3] = ["NaN", "Infinity", "-Infinity"];
 
 /// `None` if the file is absent.
-pub(super) async fn read(place: &Place) -> Result<Option<Value>> {
-    let bytes = place.read(&Part::Whole { limit: MAX_METADATA_BYTES }).await?;
+pub(crate) async fn read(place: &Place) -> Result<Option<Value>> {
+    let bytes = place.read(&Part::Whole { limit: MAX_BYTES }).await?;
     bytes.map(|(bytes, _)| parse(&bytes).map_err(|cause| place.problem(cause))).transpose()
 }
 
-pub(super) async fn write(place: &Place, document: &Value) -> Result<()> {
+pub(crate) async fn write(place: &Place, document: &Value) -> Result<()> {
     let text = respell(format!("{document:#}"), marked, str::to_owned);
     place.put(text.into()).await
 }
 
-pub(super) fn parse(bytes: &[u8]) -> Result<Value, String> {
+pub(crate) fn parse(bytes: &[u8]) -> Result<Value, String> {
+    parse_as(bytes)
+}
+
+pub(crate) fn parse_as<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     serde_json::from_slice(bytes)
         .or_else(|_| serde_json::from_slice(&mark_bare_words(bytes)))
@@ -32,7 +39,7 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Value, String> {
 }
 
 /// For the message about bytes that were not expected to be compressed.
-pub(super) fn gzip_hint(bytes: &[u8]) -> &'static str {
+pub(crate) fn gzip_hint(bytes: &[u8]) -> &'static str {
     match bytes {
         [0x1f, 0x8b, 8, ..] => {
             ". It starts like gzip. If a server sends it with Content-Encoding: gzip, download the store first"
@@ -42,11 +49,11 @@ pub(super) fn gzip_hint(bytes: &[u8]) -> &'static str {
 }
 
 /// Valid JSON, in which a bare word is a string. An escape in it lets [`from_strict`] tell the two apart.
-pub(super) fn to_strict(value: &Value) -> String {
+pub(crate) fn to_strict(value: &Value) -> String {
     respell(value.to_string(), marked, escaped)
 }
 
-pub(super) fn from_strict(text: &str) -> Option<Object> {
+pub(crate) fn from_strict(text: &str) -> Option<Object> {
     serde_json::from_str(&respell(text.to_owned(), escaped, marked)).ok()
 }
 
@@ -87,22 +94,36 @@ fn string(value: &Value) -> Option<&str> {
 }
 
 /// A number, or one of the words that stand for those which JSON lacks.
-pub(super) fn float(value: &Value) -> Option<f64> {
+pub(crate) fn float(value: &Value) -> Option<f64> {
     value.as_f64().or_else(|| string(value)?.parse().ok())
 }
 
+/// The inverse of [`float`].
+pub(crate) fn number(value: f64) -> Value {
+    let word = || match value {
+        f64::INFINITY => "Infinity\0",
+        f64::NEG_INFINITY => "-Infinity\0",
+        _ => "NaN\0",
+    };
+    serde_json::Number::from_f64(value).map_or_else(|| word().into(), Value::Number)
+}
+
+pub(crate) fn one_or_list(values: Vec<Value>) -> Value {
+    <[Value; 1]>::try_from(values).map_or_else(Value::Array, |[only]| only)
+}
+
 /// A list of lengths.
-pub(super) fn lengths(value: &Value) -> Option<Vec<usize>> {
+pub(crate) fn lengths(value: &Value) -> Option<Vec<usize>> {
     value.as_array()?.iter().map(|len| usize::try_from(len.as_i64()?).ok()).collect()
 }
 
 /// The name and configuration of a version 3 extension, which may be given by its name alone.
-pub(super) fn named(value: &Value) -> (&str, &Value) {
+pub(crate) fn named(value: &Value) -> (&str, &Value) {
     (value.as_str().or(value["name"].as_str()).unwrap_or_default(), &value["configuration"])
 }
 
 /// A value for people to read: a string without its quotes.
-pub(super) fn text(value: &Value) -> String {
+pub(crate) fn text(value: &Value) -> String {
     let plain = || respell(value.to_string(), marked, |word| format!("\"{word}\""));
     string(value).map_or_else(plain, str::to_owned)
 }

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use serde_json::Value;
 
 #[derive(Debug)]
-pub(super) struct Checksum {
+pub(crate) struct Checksum {
     sum: fn(&[u8]) -> u32,
     is_first: bool,
 }

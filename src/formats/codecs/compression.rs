@@ -8,13 +8,14 @@ use serde_json::Value;
 use zarrs::array::codec::bytes_to_bytes::blosc::{blosc_decompress_bytes, blosc_validate};
 
 #[derive(Debug)]
-pub(super) enum Compression {
+pub(crate) enum Compression {
     Blosc,
     Zstd,
     Gzip,
     Zlib,
     Bz2,
     Lz4,
+    Lzf,
     Lzma,
     /// Python's `FORMAT_RAW`, with its list of filters.
     RawLzma(Vec<Value>),
@@ -83,6 +84,11 @@ impl Compression {
                 let (len, block) = bytes.split_first_chunk().ok_or_else(|| damaged(&"lz4"))?;
                 lz4_flex::decompress(block, within_limit(u32::from_le_bytes(*len) as usize)?)
                     .map_err(|error| damaged(&error))
+            }
+            Self::Lzf => {
+                let decoded = super::lzf::decompress(bytes, likely.min(limit), limit);
+                let decoded = decoded.ok_or_else(|| damaged(&"lzf"))?;
+                within_limit(decoded.len()).map(|_| decoded)
             }
             Self::Lzma => {
                 let decoder = Stream::new_auto_decoder(MAX_LZMA_MEMORY.into(), 0)

@@ -1,0 +1,128 @@
+//! Reads one chunk of a chunked dataset.
+
+use bytes::Bytes;
+use datafusion::common::Result;
+use hdf5_reader::messages::layout::ChunkIndexing;
+use hdf5_reader::{Dataset, Hdf5File};
+use tokio::sync::OnceCell;
+
+use super::filters::Filters;
+use super::index::{Extent, Index};
+use super::{damaged, open};
+use crate::storage::{Pages, Place, Version};
+
+/// An index of so few chunks is one small node, which is read with the header.
+const FEW_CHUNKS: u64 = 4;
+
+#[derive(Debug)]
+pub(in crate::formats::netcdf) struct Chunked {
+    pub chunk: Vec<usize>,
+    index: Index,
+    extents: OnceCell<Vec<Extent>>,
+    filters: Filters,
+    /// One stored element.
+    fill: Vec<u8>,
+}
+
+impl Chunked {
+    pub(super) fn new(
+        file: &Hdf5File,
+        dataset: &Dataset,
+        (address, kind): (u64, Option<ChunkIndexing>),
+        chunk: &[u32],
+        filters: Filters,
+        fill: Vec<u8>,
+    ) -> Result<Self, String> {
+        let shape = dataset.shape().to_vec();
+        // The newer format appends the width of an element.
+        let chunk = chunk.get(..shape.len()).filter(|own| !own.contains(&0));
+        let chunk = chunk.ok_or_else(|| damaged("the chunks do not fit the shape"))?.to_vec();
+        let max_shape = dataset.max_dims().unwrap_or(&shape).to_vec();
+        let count: u64 =
+            shape.iter().zip(&chunk).map(|(len, own)| len.div_ceil((*own).into())).product();
+        let index = Index { address, kind, shape, max_shape, chunk, width: fill.len() };
+        let is_coordinate = index.shape.len() == 1 && count <= FEW_CHUNKS;
+        Ok(Self {
+            chunk: index.chunk.iter().map(|len| *len as usize).collect(),
+            extents: OnceCell::new_with(is_coordinate.then(|| index.read(file)).transpose()?),
+            index,
+            filters,
+            fill,
+        })
+    }
+
+    pub fn filter_names(&self) -> Vec<&'static str> {
+        self.filters.names()
+    }
+
+    fn chunk_bytes(&self) -> usize {
+        self.chunk.iter().fold(self.fill.len(), |bytes, len| bytes.saturating_mul(*len))
+    }
+
+    async fn extent(&self, file: (&Place, &Version), indices: &[usize]) -> Result<Option<Extent>> {
+        let read = || {
+            let index = self.index.clone();
+            Pages::parse(file, move |pages| index.read(&open(pages)?))
+        };
+        let extents = self.extents.get_or_try_init(read).await?;
+        let number = self.index.number(indices.iter().map(|index| *index as u64));
+        let found =
+            number.and_then(|number| extents.binary_search_by_key(&number, |own| own.number).ok());
+        let with_len = |own: Extent| match own.len {
+            0 => Extent { len: self.chunk_bytes() as u64, ..own },
+            _ => own,
+        };
+        Ok(found.map(|at| with_len(extents[at])))
+    }
+
+    pub async fn stored_size(
+        &self,
+        file: (&Place, &Version),
+        indices: &[usize],
+    ) -> Result<Option<u64>> {
+        Ok(self.extent(file, indices).await?.map(|own| own.len))
+    }
+
+    /// The bytes read, and the stored elements. `place` is the chunk, for errors.
+    pub async fn read(
+        &self,
+        file: (&Place, &Version),
+        place: &Place,
+        indices: &[usize],
+    ) -> Result<Option<(u64, Bytes)>> {
+        let Some(Extent { start, len, skipped, .. }) = self.extent(file, indices).await? else {
+            return Ok(None);
+        };
+        let (end, whole) = (start.saturating_add(len), self.chunk_bytes());
+        if end > file.1.size || len > Filters::most_bytes(whole) as u64 {
+            return Err(place.problem(format!(
+                "is damaged: the index gives this chunk {len} bytes at {start}"
+            )));
+        }
+        let elements =
+            self.filters.undo(file.0.read_unchanged(start..end, file.1).await?, skipped, whole);
+        let elements = elements
+            .map_err(|cause| place.problem(format!("cannot decode this chunk: {cause}")))?;
+        Ok(Some((len, self.filled_beyond_shape(elements, indices))))
+    }
+
+    /// What a chunk holds beyond the dataset's end is undefined, and a longer dimension would show it.
+    fn filled_beyond_shape(&self, elements: Bytes, indices: &[usize]) -> Bytes {
+        let kept = |axis: usize| self.index.shape[axis] as usize - indices[axis] * self.chunk[axis];
+        let is_cut = |axis: &usize| {
+            self.index.max_shape[*axis] == u64::MAX && kept(*axis) < self.chunk[*axis]
+        };
+        if !(0..indices.len()).any(|axis| is_cut(&axis)) {
+            return elements;
+        }
+        let mut elements = Vec::from(elements);
+        for axis in (0..indices.len()).filter(is_cut) {
+            let step = self.chunk[axis + 1..].iter().product::<usize>() * self.fill.len();
+            for slab in elements.chunks_exact_mut(step * self.chunk[axis]) {
+                let beyond = slab[step * kept(axis)..].chunks_exact_mut(self.fill.len());
+                beyond.for_each(|element| element.copy_from_slice(&self.fill));
+            }
+        }
+        elements.into()
+    }
+}

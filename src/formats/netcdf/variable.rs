@@ -1,0 +1,141 @@
+//! One variable of a file: its description as a Zarr array, and its chunks.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use bytes::Bytes;
+use datafusion::common::Result;
+use serde_json::{Value, json};
+
+use super::flat::Flat;
+use super::hdf5::{Chunked, Form};
+use crate::formats::json::Object;
+use crate::storage::{Place, Version};
+
+/// A field of `.zarray`: why the array cannot be read.
+pub(crate) const PROBLEM_FIELD: &str = "latticeql.problem";
+
+/// A field of `.zarray`: the names of the filters that are undone before a chunk is handed over.
+pub(crate) const FILTERS_FIELD: &str = "latticeql.filters";
+
+#[derive(Debug)]
+pub(super) struct Variable {
+    /// `None` if not even that is known.
+    shape: Option<Vec<usize>>,
+    dims: Vec<Option<String>>,
+    pub attributes: Object,
+    values: Result<Values, String>,
+}
+
+#[derive(Debug)]
+pub(super) struct Values {
+    /// As numpy spells it.
+    pub dtype: String,
+    /// As Zarr spells it. It stands for chunks that were never written, and masks nothing.
+    pub fill: Value,
+    pub form: Form,
+    pub layout: Layout,
+}
+
+#[derive(Debug)]
+pub(super) enum Layout {
+    Flat(Flat),
+    Chunked(Box<Chunked>),
+}
+
+impl Variable {
+    pub fn new(
+        shape: &[u64],
+        dims: Vec<Option<String>>,
+        mut attributes: Object,
+        values: impl FnOnce(&[usize]) -> Result<Values, String>,
+    ) -> Self {
+        let times = |cells: i64, len: &u64| cells.checked_mul(i64::try_from(*len).ok()?.max(1));
+        if shape.iter().try_fold(16, times).is_none() {
+            return Self::unreadable(format!("its shape {shape:?} is too large to be true"));
+        }
+        let shape: Vec<_> = shape.iter().map(|len| *len as usize).collect();
+        let values = values(&shape);
+        // Zarr spells bytes in base64.
+        if values.as_ref().is_ok_and(|own| own.dtype.starts_with("|S"))
+            && let Some(Value::String(mark)) = attributes.get_mut("_FillValue")
+        {
+            *mark = BASE64_STANDARD.encode(&mark);
+        }
+        Self { shape: Some(shape), dims, attributes, values }
+    }
+
+    pub fn unreadable(cause: String) -> Self {
+        Self { shape: None, dims: Vec::new(), attributes: Object::new(), values: Err(cause) }
+    }
+
+    /// Its `.zarray`.
+    pub fn document(&self) -> Value {
+        let mut document = json!({
+            "zarr_format": 2,
+            "shape": self.shape,
+            "dimension_names": self.dims,
+            "dimension_separator": ".",
+        });
+        let Values { dtype, fill, form, layout } = match &self.values {
+            Ok(values) => values,
+            Err(cause) => {
+                document[PROBLEM_FIELD] = cause.as_str().into();
+                return document;
+            }
+        };
+        document["chunks"] = layout.chunk().into();
+        (document["dtype"], document["fill_value"]) = (dtype.as_str().into(), fill.clone());
+        if let Layout::Chunked(chunked) = layout {
+            document[FILTERS_FIELD] = chunked.filter_names().into();
+        }
+        if *form == Form::InHeap {
+            document["filters"] = json!([{"id": "vlen-utf8"}]);
+        }
+        document
+    }
+
+    /// The indices in a chunk's key, if there is such a chunk.
+    fn parse_key(&self, key: &str) -> Option<(&Values, Vec<usize>)> {
+        let (values, shape) = (self.values.as_ref().ok()?, self.shape.as_ref()?);
+        let mut indices: Vec<usize> =
+            key.split('.').map(|index| index.parse().ok()).collect::<Option<_>>()?;
+        indices.pop_if(|_| shape.is_empty());
+        let counts = shape.iter().zip(values.layout.chunk()).map(|(len, own)| len.div_ceil(*own));
+        let is_within = counts.zip(&indices).all(|(count, index)| *index < count);
+        (is_within && indices.len() == shape.len()).then_some((values, indices))
+    }
+
+    /// `None` if the chunk was never written.
+    pub async fn stored_size(&self, file: (&Place, &Version), key: &str) -> Result<Option<u64>> {
+        let Some((values, indices)) = self.parse_key(key) else { return Ok(None) };
+        match &values.layout {
+            Layout::Flat(flat) => Ok(flat.stored_size(&indices)),
+            Layout::Chunked(chunked) => chunked.stored_size(file, &indices).await,
+        }
+    }
+
+    /// The size of a chunk in the file, and its elements. `place` is the chunk, for errors.
+    pub async fn chunk(
+        &self,
+        file: (&Place, &Version),
+        place: &Place,
+        key: &str,
+    ) -> Result<Option<(u64, Bytes)>> {
+        let Some((values, indices)) = self.parse_key(key) else { return Ok(None) };
+        let found = match &values.layout {
+            Layout::Flat(flat) => flat.read(file, &indices).await?,
+            Layout::Chunked(chunked) => chunked.read(file, place, &indices).await?,
+        };
+        let Some((size, stored)) = found else { return Ok(None) };
+        Ok(Some((size, values.form.elements(file, stored).await?)))
+    }
+}
+
+impl Layout {
+    fn chunk(&self) -> &[usize] {
+        match self {
+            Self::Flat(flat) => &flat.chunk,
+            Self::Chunked(chunked) => &chunked.chunk,
+        }
+    }
+}

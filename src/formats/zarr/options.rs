@@ -1,0 +1,82 @@
+//! The options of `read_zarr` and `read_netcdf`.
+
+use datafusion::common::{Result, plan_err};
+use serde::{Deserialize, Serialize};
+
+use crate::formats::options::Options;
+use crate::storage::Place;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct ZarrOptions {
+    pub group: String,
+    pub variables: Option<Vec<String>>,
+    pub dims: Option<Vec<String>>,
+    pub concat_dim: Option<String>,
+    pub append_dim: Option<String>,
+    pub indices: bool,
+    pub filename: bool,
+    pub decode: bool,
+    /// The least longitude.
+    pub longitudes: Option<i32>,
+    pub consolidated: bool,
+    /// The HTTP status, beside 404, with which the server answers for a file that it does not have.
+    pub absent_status: Option<u32>,
+    /// Prefixes of what a remote list of references may name.
+    pub allow: Vec<String>,
+}
+
+impl Default for ZarrOptions {
+    fn default() -> Self {
+        Self {
+            group: String::new(),
+            variables: None,
+            dims: None,
+            concat_dim: None,
+            append_dim: None,
+            indices: false,
+            filename: false,
+            decode: true,
+            longitudes: None,
+            consolidated: true,
+            absent_status: None,
+            allow: Vec::new(),
+        }
+    }
+}
+
+impl ZarrOptions {
+    pub fn take_from(options: &mut Options) -> Result<Self> {
+        Ok(Self {
+            variables: options.take("variables")?,
+            dims: options.take("dims")?,
+            concat_dim: options.take("concat_dim")?,
+            append_dim: options.take("append_dim")?,
+            indices: options.take("indices")?.unwrap_or(false),
+            filename: options.take("filename")?.unwrap_or(false),
+            decode: options.take("decode")?.unwrap_or(true),
+            longitudes: options.take("longitudes")?,
+            ..Self::for_listing(options)?
+        })
+    }
+
+    /// Only those that say where the arrays are.
+    pub fn for_listing(options: &mut Options) -> Result<Self> {
+        Ok(Self {
+            group: options.take("group")?.unwrap_or_default(),
+            consolidated: options.take("consolidated")?.unwrap_or(true),
+            absent_status: options.take("absent_status")?,
+            allow: options.take("allow")?.unwrap_or_default(),
+            ..Self::default()
+        })
+    }
+
+    /// The place of a store, read as these options say.
+    pub(super) fn apply_to(&self, store: Place) -> Result<Place> {
+        match self.absent_status {
+            None | Some(404) => Ok(store),
+            Some(403) => Ok(store.with_forbidden_absent()),
+            Some(other) => plan_err!("absent_status may be 403 or 404, and not {other}"),
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! Along which dimension the stores of a table follow each other.
+
+use datafusion::arrow::array::make_comparator;
+use datafusion::arrow::compute::{SortOptions, sort_to_indices};
+use datafusion::arrow::util::display::array_value_to_string;
+use datafusion::common::Result;
+
+use super::ZarrOptions;
+use super::chunks::Fetcher;
+use super::dataset::Dataset;
+use super::join::{Coordinate, decoded, length, stored};
+use crate::errors::nearest;
+use crate::grid::Axis;
+
+/// A dimension that no store has: `concat_dim`, or the one scalar coordinate in which alone they differ.
+pub(super) async fn new_dimension(
+    datasets: &[Dataset],
+    coordinates: &[Coordinate],
+    options: &ZarrOptions,
+    fetcher: &Fetcher,
+) -> Result<Option<String>> {
+    let first = &datasets[0];
+    if let Some(name) = &options.concat_dim {
+        let is_new = first.dims.iter().all(|axis| axis.name != *name);
+        if is_new
+            && first.member(name).is_none()
+            && let Some(meant) = nearest(name, first.dims.iter().map(|axis| axis.name.as_str()))
+        {
+            log::warn!(
+                "{}: concat_dim adds a new dimension '{name}'. Did you mean '{meant}'?",
+                first.place
+            );
+        }
+        return Ok(is_new.then(|| name.clone()));
+    }
+    // Without labels, nothing says that the stores do not continue the first dimension.
+    let is_labelled = |axis: &Axis| coordinates.iter().any(|own| own.name == axis.name);
+    if datasets.len() == 1
+        || !first.dims.first().is_none_or(is_labelled)
+        || !differing_axes(datasets, coordinates).is_empty()
+    {
+        return Ok(None);
+    }
+    let mut differing = Vec::new();
+    for member in first.members.iter().filter(|own| own.is_coordinate) {
+        if datasets.iter().all(|dataset| is_scalar(dataset, &member.name)) {
+            let values =
+                decoded(datasets, &member.name, stored(datasets, &member.name, fetcher).await?);
+            let differs = values.is_ok_and(|all| all.iter().any(|own| own != &all[0]));
+            differing.extend(differs.then(|| member.name.clone()));
+        }
+    }
+    Ok(differing.pop().filter(|_| differing.is_empty()))
+}
+
+fn is_scalar(dataset: &Dataset, name: &str) -> bool {
+    dataset.member(name).is_some_and(|own| own.dims.is_empty() && own.access.is_ok())
+}
+
+/// Puts a dimension of one position first. A scalar of that name becomes its coordinate.
+pub(super) fn add_dimension(dataset: &mut Dataset, name: &str) -> Result<()> {
+    let is_scalar = is_scalar(dataset, name);
+    if let Some(member) = dataset.members.iter_mut().find(|member| member.name == name) {
+        if !is_scalar {
+            let cause =
+                "is neither a dimension nor a scalar that can be read, so it cannot be concat_dim";
+            return Err(member.place.problem(cause));
+        }
+        (member.dims, member.is_coordinate, member.is_index) = (vec![name.to_owned()], true, true);
+    }
+    dataset.dims.insert(0, Axis::new(name, 1));
+    Ok(())
+}
+
+/// Those whose lengths or labels are not the same in all stores.
+fn differing_axes(datasets: &[Dataset], coordinates: &[Coordinate]) -> Vec<usize> {
+    let differs = |(number, axis): &(usize, &Axis)| {
+        datasets.iter().any(|other| length(other, axis) != Some(axis.len))
+            || coordinates.iter().any(|own| own.axis == *number && own.first_other().is_some())
+    };
+    datasets[0].dims.iter().enumerate().filter(differs).map(|(number, _)| number).collect()
+}
+
+/// The axis that is named; or the only one that differs, unless its labels mingle; or the first.
+pub(super) fn axis(
+    datasets: &[Dataset],
+    coordinates: &[Coordinate],
+    options: &ZarrOptions,
+) -> Result<usize> {
+    let Dataset { dims, place, .. } = &datasets[0];
+    if let Some(named) =
+        dims.iter().position(|axis| Some(&axis.name) == options.concat_dim.as_ref())
+    {
+        return Ok(named);
+    }
+    if dims.is_empty() && datasets.len() > 1 {
+        return Err(place
+            .problem("has no dimension along which to join stores. concat_dim names a new one"));
+    }
+    let [only @ (1..)] = differing_axes(datasets, coordinates)[..] else { return Ok(0) };
+    let own = coordinates.iter().find(|own| own.name == dims[only].name);
+    Ok(if own.map_or(Ok(true), is_divided)? { only } else { 0 })
+}
+
+/// Where, with all labels in order, one store's label follows another's.
+struct Change {
+    stores: [usize; 2],
+    /// Among all stores' labels.
+    position: usize,
+    is_same_label: bool,
+}
+
+fn changes(coordinate: &Coordinate) -> Result<Vec<Change>> {
+    let (all, parts) = (coordinate.all()?, coordinate.parts.iter().enumerate());
+    let owners: Vec<_> = parts.flat_map(|(store, own)| vec![store; own.len()]).collect();
+    let compare = make_comparator(&all, &all, SortOptions::default())?;
+    let order = sort_to_indices(&all, None, None)?;
+    let neighbours = order.values().windows(2).map(|pair| (pair[0] as usize, pair[1] as usize));
+    let change = |(a, b): (usize, usize)| Change {
+        stores: [owners[a].min(owners[b]), owners[a].max(owners[b])],
+        position: a,
+        is_same_label: compare(a, b).is_eq(),
+    };
+    Ok(neighbours.filter(|&(a, b)| owners[a] != owners[b]).map(change).collect())
+}
+
+/// Whether each store has a stretch of its own. Labels that mingle are those of different grids.
+fn is_divided(coordinate: &Coordinate) -> Result<bool> {
+    let (changes, parts) = (changes(coordinate)?, &coordinate.parts);
+    Ok(changes.iter().all(|own| !own.is_same_label)
+        && (changes.len() < parts.len() || parts[0].data_type().is_string()))
+}
+
+/// A label that two stores have counts twice in every sum and mean.
+pub(super) fn warn_of_overlap(
+    datasets: &[Dataset],
+    coordinates: &[Coordinate],
+    joined: usize,
+) -> Result<()> {
+    let is_own =
+        |own: &&Coordinate| own.axis == joined && own.name == datasets[0].dims[joined].name;
+    let Some(coordinate) = coordinates.iter().find(is_own).filter(|_| datasets.len() > 1) else {
+        return Ok(());
+    };
+    if let Some(Change { stores, position, .. }) =
+        changes(coordinate)?.iter().find(|own| own.is_same_label)
+    {
+        let advice = match coordinate.first_other() {
+            Some(_) => "filename => true tells them apart",
+            None => "concat_dim => 'member' puts them along a new dimension",
+        };
+        log::warn!(
+            "{} and {} both have {} = {}, so the table has it twice. {advice}",
+            datasets[stores[0]].place,
+            datasets[stores[1]].place,
+            coordinate.name,
+            array_value_to_string(&coordinate.all()?, *position)?
+        );
+    }
+    Ok(())
+}

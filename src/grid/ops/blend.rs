@@ -1,0 +1,203 @@
+//! Values at points, each of which lies between some cells: its *corners*.
+//!
+//! The input has a position for each corner of each point. Bit `k` of a corner's number says whether it
+//! is the farther neighbour along interpolated axis `k`, so corner 0 is the nearest cell.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Float64Array, UInt64Array};
+use datafusion::arrow::compute::{cast, not, nullif, take};
+use datafusion::arrow::datatypes::{DataType, Float64Type};
+use datafusion::common::Result;
+
+use crate::grid::expression::CellExpr;
+use crate::grid::{
+    Assembler, Block, Cuts, Grid, Layout, Mask, Placement, Positions, Reader, Request, Selection,
+    Source,
+};
+
+#[derive(Debug)]
+pub(crate) struct Blend {
+    pub input: Grid,
+    /// That of the points.
+    pub axis: usize,
+    /// For each interpolated axis and each point, the weight of the farther neighbour.
+    pub weights: Vec<Vec<f64>>,
+    /// Whether each point has its cells.
+    pub is_found: Vec<bool>,
+    /// A cell that does not pass counts as NULL.
+    pub mask: Mask,
+    pub variables: Vec<Blended>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Blended {
+    pub value: CellExpr,
+    /// Otherwise the nearest cell's value is taken.
+    pub is_interpolated: bool,
+    /// Those along which it may differ.
+    pub axes: Vec<usize>,
+}
+
+impl Blend {
+    fn corners(&self) -> usize {
+        1 << self.weights.len()
+    }
+
+    /// The input's cells for some of the result's.
+    fn with_corners(&self, cells: &Selection) -> Selection {
+        let runs = cells.positions(self.axis).runs().iter();
+        let runs = runs.map(|run| run.start * self.corners()..run.end * self.corners());
+        let mut corners = cells.clone();
+        corners.set(self.axis, Positions::union(runs.collect()));
+        corners
+    }
+
+    fn needed(&self, variables: &[usize]) -> Vec<usize> {
+        let columns = variables.iter().flat_map(|own| self.variables[*own].value.columns());
+        self.input.variables(columns.chain(self.mask.columns()).copied())
+    }
+
+    /// For each cell of a tile: its point, and the row of its first corner.
+    fn cells(&self, tile: &Selection) -> impl Iterator<Item = (usize, usize)> {
+        let (points, step): (Vec<_>, _) =
+            (tile.positions(self.axis).iter().collect(), tile.cells_from(self.axis + 1));
+        let corners = self.corners();
+        (0..tile.cells() / step.max(1)).flat_map(move |row| {
+            let point = points[row % points.len()];
+            (0..step).map(move |inner| (point, row * corners * step + inner))
+        })
+    }
+
+    /// The corners that count; `None` for all.
+    fn passing(&self, block: &Block) -> Result<Option<BooleanArray>> {
+        let found = self.is_found.contains(&false).then(|| {
+            let (corners, step) =
+                (block.tile.positions(self.axis), block.tile.cells_from(self.axis + 1));
+            let found: Vec<_> =
+                corners.iter().map(|at| self.is_found[at / self.corners()]).collect();
+            (0..block.tile.cells())
+                .map(|cell| found[cell / step % found.len()])
+                .collect::<Vec<_>>()
+                .into()
+        });
+        self.mask.apply(block, 0..block.tile.cells(), found)
+    }
+
+    fn values(
+        &self,
+        variable: &Blended,
+        tile: &Selection,
+        block: &Block,
+        passing: Option<&BooleanArray>,
+    ) -> Result<ArrayRef> {
+        let mut corners = variable.value.where_passing(block, 0..block.tile.cells(), passing)?;
+        if let Some(passing) = passing.filter(|_| !corners.data_type().is_null()) {
+            corners = nullif(&corners, &not(passing)?)?;
+        }
+        if variable.is_interpolated {
+            Ok(Arc::new(self.interpolated(
+                tile,
+                cast(&corners, &DataType::Float64)?.as_primitive::<Float64Type>(),
+            )))
+        } else if self.weights.is_empty() {
+            Ok(corners)
+        } else {
+            let nearest =
+                UInt64Array::from_iter_values(self.cells(tile).map(|(_, row)| row as u64));
+            Ok(take(&corners, &nearest, None)?)
+        }
+    }
+
+    /// Axis by axis, `near + weight * (far - near)`. NULL if any corner is.
+    fn interpolated(&self, tile: &Selection, corners: &Float64Array) -> Float64Array {
+        let (step, mut values) = (tile.cells_from(self.axis + 1), vec![0.0; self.corners()]);
+        let value = |(point, first): (usize, usize)| {
+            for (corner, value) in values.iter_mut().enumerate() {
+                let row = first + corner * step;
+                *value = corners.is_valid(row).then(|| corners.value(row))?;
+            }
+            for (axis, weights) in
+                self.weights.iter().enumerate().rev().filter(|own| own.1[point] > 0.0)
+            {
+                let (near, far) = values.split_at_mut(1 << axis);
+                near.iter_mut()
+                    .zip(far)
+                    .for_each(|(near, far)| *near += weights[point] * (*far - *near));
+            }
+            Some(values[0])
+        };
+        self.cells(tile).map(value).collect()
+    }
+}
+
+impl Source for Blend {
+    fn name(&self) -> String {
+        format!("{} points of {}", self.is_found.len(), self.input.source().name())
+    }
+
+    fn layout(&self, variables: &[usize]) -> Layout {
+        let mut layout = self.input.layout(&self.needed(variables));
+        layout.cuts[self.axis] =
+            Cuts::segments([(0, layout.cuts[self.axis].longest() / self.corners())]);
+        Layout { cell_bytes: layout.cell_bytes * self.corners(), ..layout }
+    }
+
+    fn is_derived(&self) -> bool {
+        true
+    }
+
+    fn is_costly(&self) -> bool {
+        self.input.source().is_costly()
+    }
+
+    fn effort(&self) -> usize {
+        self.input.source().effort().saturating_mul(self.corners())
+    }
+
+    fn varies(&self, variable: usize, axis: usize) -> bool {
+        self.variables[variable].axes.contains(&axis)
+    }
+
+    fn reader(self: Arc<Self>, request: Request) -> Result<Arc<dyn Reader>> {
+        // The corners of a point on a diagonal are not on it.
+        let (wanted, needed) = (request.variables.clone(), self.needed(&request.variables));
+        let selection = self.with_corners(&request.selection.untied());
+        let input =
+            self.input.reader(Request { selection, variables: needed.clone(), ..request })?;
+        Ok(Arc::new(BlendReader { blend: self, wanted, needed, input }))
+    }
+}
+
+struct BlendReader {
+    blend: Arc<Blend>,
+    wanted: Vec<usize>,
+    needed: Vec<usize>,
+    input: Arc<dyn Reader>,
+}
+
+#[async_trait]
+impl Reader for BlendReader {
+    async fn read(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
+        let (blend, whole) = (&self.blend, tile.untied());
+        let corners = blend.with_corners(&whole);
+        let values = self.input.read(&corners).await?;
+        let block =
+            Block { grid: &blend.input, tile: &corners, variables: &self.needed, values: &values };
+        let passing = blend.passing(&block)?;
+        let values =
+            |own: &usize| blend.values(&blend.variables[*own], &whole, &block, passing.as_ref());
+        self.wanted.iter().map(|own| diagonal(tile, &whole, values(own)?)).collect()
+    }
+}
+
+/// A tile's cells among those of the `whole` box around it.
+fn diagonal(tile: &Selection, whole: &Selection, values: ArrayRef) -> Result<ArrayRef> {
+    if tile.cells() == whole.cells() {
+        return Ok(values);
+    }
+    let mut cells = Assembler::new(values.data_type().clone(), tile.cells());
+    cells.add(&values, &Placement::within(tile, whole, |_, rank| rank))?;
+    cells.finish()
+}

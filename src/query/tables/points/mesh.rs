@@ -1,0 +1,61 @@
+//! Finds the nearest cell where several coordinates place it: on the sphere, if they are a latitude and a longitude.
+
+use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::datatypes::Field;
+use datafusion::common::Result;
+
+use super::scale::on_one_scale;
+use super::tree::{Spot, Tree};
+use crate::formats::zarr::{is_latitude, is_longitude};
+
+/// What the search takes for each cell.
+pub(super) const CELL_BYTES: usize = 64;
+
+/// Each coordinate comes with its cells' and the points' values. The tolerance is a distance: on the sphere,
+/// in degrees of arc.
+pub(super) fn find(
+    coordinates: &[(&Field, ArrayRef, ArrayRef)],
+    tolerance: f64,
+) -> Result<Vec<Option<usize>>> {
+    let (mut cells, mut points) = (Vec::new(), Vec::new());
+    for (field, labels, wanted) in coordinates {
+        let [mut labels, mut wanted] = on_one_scale(field, labels, wanted)?;
+        if field.metadata().get("units").is_some_and(|units| units.starts_with("radian")) {
+            labels.iter_mut().chain(&mut wanted).for_each(|own| *own = own.to_degrees());
+        }
+        cells.push(labels);
+        points.push(wanted);
+    }
+    let sphere = latitude_and_longitude(coordinates);
+    let spot = |all: &[Vec<f64>], row: usize| match sphere {
+        Some((latitude, longitude)) => on_sphere(all[latitude][row], all[longitude][row]),
+        None => std::array::from_fn(|at| all.get(at).map_or(0.0, |own| own[row])),
+    };
+    let tree = Tree::new((0..cells[0].len()).map(|row| spot(&cells, row)));
+    let nearest = |row: usize| {
+        let (chord, cell) = tree.nearest(spot(&points, row))?;
+        let distance =
+            if sphere.is_some() { 2.0 * (chord / 2.0).min(1.0).asin().to_degrees() } else { chord };
+        (distance <= tolerance).then_some(cell)
+    };
+    Ok((0..points[0].len()).map(nearest).collect())
+}
+
+/// By their units, or else by their names.
+fn latitude_and_longitude(coordinates: &[(&Field, ArrayRef, ArrayRef)]) -> Option<(usize, usize)> {
+    let [(a, ..), (b, ..)] = coordinates else { return None };
+    let is_named = |field: &Field, part: &str| field.name().to_lowercase().contains(part);
+    let is_pair = |first: &Field, second: &Field| {
+        (is_latitude(first.metadata()) || is_named(first, "lat"))
+            && (is_longitude(second.metadata()) || is_named(second, "lon"))
+    };
+    is_pair(a, b).then_some((0, 1)).or(is_pair(b, a).then_some((1, 0)))
+}
+
+/// Models mark cells without a place by latitudes such as 1e20.
+fn on_sphere(latitude: f64, longitude: f64) -> Spot {
+    let latitude = if latitude.abs() <= 90.001 { latitude } else { f64::NAN };
+    let ((height, radius), (y, x)) =
+        (latitude.to_radians().sin_cos(), longitude.to_radians().sin_cos());
+    [radius * x, radius * y, height]
+}

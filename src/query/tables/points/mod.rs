@@ -1,0 +1,186 @@
+//! `at_points`: a grid's values at the rows of a table.
+//!
+//! [`plan`] says what becomes of each column. [`line`](self::line) finds the points along one coordinate, and
+//! [`mesh`] among cells that several coordinates place. [`sample`] makes the grid of the result.
+
+mod line;
+mod mesh;
+mod plan;
+mod sample;
+mod scale;
+mod tree;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::compute::concat_batches;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::{Result, plan_datafusion_err, plan_err};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::expr_rewriter::unnormalize_col;
+use datafusion::logical_expr::{
+    Expr, LogicalPlan, TableProviderFilterPushDown, TableScan, TableType, ident,
+};
+use datafusion::physical_plan::ExecutionPlan;
+use futures::TryStreamExt;
+
+use self::plan::{Method, Plan};
+use self::scale::Tolerance;
+use super::functions::{Argument, Arguments};
+use super::grid::grid_pushdown;
+use crate::formats::zarr::looks_like_arrays;
+use crate::grid::Grid;
+use crate::query::bind::view::slice_of;
+use crate::query::bind::{Declined, Slice};
+use crate::query::scan::grid::{GridScan, Wanted};
+use crate::query::session::{Resources, read_often, state_of};
+use crate::query::{Format, ZarrTable, execute_in_order};
+
+const MAX_POINTS: usize = 1 << 24;
+
+const USAGE: &str =
+    "at_points: expected a grid and the points: each a table, a (subquery) or a 'path'";
+
+/// It is bound in each statement, and so follows both its tables.
+#[derive(Debug)]
+pub(crate) struct PointsTable {
+    grid: LogicalPlan,
+    points: LogicalPlan,
+    method: Method,
+    tolerance: Tolerance,
+    schema: SchemaRef,
+}
+
+pub(super) fn at_points(
+    state: &SessionState,
+    mut call: Arguments,
+) -> Result<Arc<dyn TableProvider>> {
+    let method = call.named.take("method")?.unwrap_or(Method::Nearest);
+    let tolerance = call.named.take("tolerance")?.unwrap_or_default();
+    let Ok([grid, points]) = <[Argument; 2]>::try_from(Vec::from(call.positional)) else {
+        return plan_err!("{USAGE}");
+    };
+    // The other options are for reading a path.
+    if !matches!(grid, Argument::Value(_)) {
+        call.named.clone().finish()?;
+    }
+    let mut state = state.clone();
+    state.mark_start_execution();
+    Resources::of(&state).background.block_on(async {
+        let grid = grid.plan("at_points", &state, async |paths| {
+            Format::ZARR.open(&state, paths, call.named).await
+        });
+        let points =
+            points.plan("at_points", &state, async |paths| file_of_points(&state, paths).await);
+        let (Some(grid), Some(points)) = (grid.await?, points.await?) else {
+            return plan_err!("{USAGE}");
+        };
+        let columns = state.optimize(&points)?.schema().inner().clone();
+        let schema = bound_plan(&grid, columns, method, &state).await?.schema();
+        Ok(Arc::new(PointsTable { grid, points, method, tolerance, schema }) as _)
+    })
+}
+
+async fn file_of_points(
+    state: &SessionState,
+    paths: Vec<String>,
+) -> Result<Arc<dyn TableProvider>> {
+    let found = match &paths[..] {
+        [path] if !looks_like_arrays(path) => state.schema_for_ref("")?.table(path).await?,
+        _ => Some(ZarrTable::new(paths).open(state).await?),
+    };
+    found.ok_or_else(|| {
+        plan_datafusion_err!("at_points: the points' path names no table that can be read")
+    })
+}
+
+/// Only the algebra can say what is a coordinate, so this uses it even where the pushdown is off.
+async fn bound_plan(
+    grid: &LogicalPlan,
+    points: SchemaRef,
+    method: Method,
+    state: &SessionState,
+) -> Result<Plan> {
+    let mut state = state.clone();
+    state.config_mut().options_mut().set("latticeql.pushdown", "true")?;
+    read_often(&mut state);
+    let grid = state.optimize(grid)?;
+    match Declined::catch(slice_of(&grid, &state).await)? {
+        Ok(cells) => Plan::new(cells, grid.schema().inner(), points, method),
+        Err(reason) => plan_err!(
+            "at_points: the first table is no grid ({reason}). COPY it to a Zarr store first, with OPTIONS (dims '..')"
+        ),
+    }
+}
+
+impl PointsTable {
+    pub fn inputs(&self) -> [&LogicalPlan; 2] {
+        [&self.grid, &self.points]
+    }
+
+    async fn grid(&self, state: &SessionState) -> Result<Arc<Grid>> {
+        let points = self.rows(state).await?;
+        let plan = bound_plan(&self.grid, points.schema(), self.method, state).await?;
+        let grid = sample::grid(&plan, &points, &self.tolerance, state)
+            .await?
+            .with_schema(self.schema.clone());
+        grid.map(Arc::new)
+            .ok_or_else(|| plan_datafusion_err!("at_points: its tables' columns have changed"))
+    }
+
+    async fn rows(&self, state: &SessionState) -> Result<RecordBatch> {
+        let schema = state.optimize(&self.points)?.schema().inner().clone();
+        let mut stream =
+            execute_in_order(state.create_physical_plan(&self.points).await?, state.task_ctx())?;
+        let (mut batches, mut rows) = (Vec::new(), 0);
+        while let Some(batch) = stream.try_next().await? {
+            rows += batch.num_rows();
+            if rows > MAX_POINTS {
+                return plan_err!(
+                    "at_points: there are more than {MAX_POINTS} points. Is the grid the first table?"
+                );
+            }
+            batches.push(batch);
+        }
+        Ok(concat_batches(&schema, &batches)?)
+    }
+
+    /// The rows of a scan of it.
+    pub async fn slice(&self, scan: &TableScan, state: &SessionState) -> Result<Slice> {
+        let columns = scan.projected_schema.fields().iter().map(|own| ident(own.name())).collect();
+        let filters = scan.filters.iter().cloned().map(unnormalize_col).collect();
+        Slice { columns, ..Slice::whole(self.grid(state).await?) }
+            .filtered(filters, state.execution_props())
+    }
+}
+
+#[async_trait]
+impl TableProvider for PointsTable {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Temporary
+    }
+
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>> {
+        Ok(filters.iter().copied().map(grid_pushdown).collect())
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let cells = Slice::whole(self.grid(state_of(session)?).await?);
+        GridScan::plan(session, cells, &Wanted::new(&self.schema, projection, filters, limit))
+    }
+}

@@ -1,0 +1,238 @@
+//! Which of a grid's coordinates the points give, and what becomes of its other columns and axes.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::common::{Result, plan_err};
+use datafusion::logical_expr::Expr;
+
+use super::scale::is_continuous;
+use crate::formats::options::{FromValue, Value};
+use crate::formats::zarr::{COORDINATE_KEY, FILL_KEY, is_latitude, is_longitude};
+use crate::grid::expression::columns_of;
+use crate::grid::{Column, Metadata};
+use crate::query::bind::Slice;
+
+/// Each doubles the cells that a point reads.
+const MAX_INTERPOLATED: usize = 6;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Method {
+    Nearest,
+    Linear,
+}
+
+impl FromValue for Method {
+    fn expected() -> String {
+        "'nearest' or 'linear'".to_owned()
+    }
+
+    fn from_value(value: &Value) -> Option<Self> {
+        match String::from_value(value)?.to_lowercase().as_str() {
+            "nearest" => Some(Self::Nearest),
+            "linear" => Some(Self::Linear),
+            _ => None,
+        }
+    }
+}
+
+/// A column of the grid.
+#[derive(Clone)]
+pub(super) struct Given {
+    pub field: Field,
+    pub expr: Expr,
+    /// The free axes along which it may differ.
+    pub axes: Vec<usize>,
+    /// Whether it follows from the position along them.
+    pub is_label: bool,
+}
+
+/// Coordinates that are searched together, since they share axes.
+pub(super) struct Search {
+    /// Each with the points' column.
+    pub coordinates: Vec<(Given, usize)>,
+    pub axes: Vec<usize>,
+    /// Earlier axes that they were stored along, such as a model's time. They must not change along these.
+    pub steady: Vec<usize>,
+    pub is_interpolated: bool,
+}
+
+pub(super) struct Plan {
+    pub cells: Slice,
+    pub searches: Vec<Search>,
+    pub points: SchemaRef,
+    /// The labels of the axes that stay.
+    pub labels: Vec<Given>,
+    /// With whether each is interpolated.
+    pub variables: Vec<(Given, bool)>,
+    pub metadata: Metadata,
+}
+
+impl Given {
+    fn new(cells: &Slice, field: &Field, expr: &Expr) -> Result<Self> {
+        let (grid, columns) = (&cells.grid, columns_of(&cells.grid, expr)?);
+        let varies = |axis: usize, column: &usize| match *grid.column(*column) {
+            Column::Index { axis: own, .. } => own == axis,
+            Column::Value(variable) => grid.source().varies(variable, axis),
+        };
+        let used =
+            (0..grid.axes().len()).filter(|axis| columns.iter().any(|own| varies(*axis, own)));
+        let mut axes: Vec<_> = used.map(|axis| cells.selection.leader(axis)).collect();
+        axes.sort_unstable();
+        axes.dedup();
+        let is_label = !columns.is_empty() && columns.iter().all(|own| grid.is_label(*own));
+        Ok(Self { field: field.clone(), expr: expr.clone(), axes, is_label })
+    }
+
+    fn is_coordinate(&self) -> bool {
+        let metadata = self.field.metadata();
+        let is_known = metadata.contains_key(COORDINATE_KEY)
+            || is_longitude(metadata)
+            || is_latitude(metadata);
+        !self.axes.is_empty() && (self.is_label || is_known)
+    }
+}
+
+impl Plan {
+    /// `columns` names those of `cells`.
+    pub fn new(cells: Slice, columns: &Schema, points: SchemaRef, method: Method) -> Result<Self> {
+        let given = columns
+            .fields()
+            .iter()
+            .zip(&cells.columns)
+            .map(|(own, expr)| Given::new(&cells, own, expr));
+        let (matched, others) = matched(given.collect::<Result<_>>()?, &points)?;
+        let searches = searches(matched, method)?;
+        let is_searched = |axis: &usize| searches.iter().any(|own| own.axes.contains(axis));
+        let (labels, variables): (Vec<_>, Vec<_>) = others
+            .into_iter()
+            .partition(|own| own.is_label && own.axes.len() == 1 && !is_searched(&own.axes[0]));
+        let is_interpolated = |own: &Given| {
+            let along =
+                |search: &Search| search.is_interpolated && own.axes.contains(&search.axes[0]);
+            own.field.data_type().is_numeric() && searches.iter().any(along)
+        };
+        let variables =
+            variables.into_iter().map(|own| (own.clone(), is_interpolated(&own))).collect();
+        Ok(Self {
+            cells,
+            searches,
+            points,
+            labels,
+            variables,
+            metadata: columns.metadata().clone(),
+        })
+    }
+
+    /// The points' columns, the other dimensions, then the variables.
+    pub fn schema(&self) -> SchemaRef {
+        let variable = |(own, is_interpolated): &(Given, bool)| {
+            let mut field = own.field.clone().with_nullable(true);
+            if *is_interpolated {
+                field.set_data_type(DataType::Float64);
+                field.metadata_mut().remove(FILL_KEY);
+            }
+            field
+        };
+        let points = self.points.fields().iter().map(|own| own.as_ref().clone());
+        let fields = points.chain(self.labels.iter().map(|own| own.field.clone()));
+        let fields: Vec<_> = fields.chain(self.variables.iter().map(variable)).collect();
+        Arc::new(Schema::new_with_metadata(fields, self.metadata.clone()))
+    }
+}
+
+type Matched = Vec<(Given, usize)>;
+
+/// The coordinates that the points give, and the grid's other columns.
+fn matched(all: Vec<Given>, points: &Schema) -> Result<(Matched, Vec<Given>)> {
+    let coordinates =
+        all.iter().filter(|own| own.is_coordinate()).map(|own| own.field.name().as_str());
+    let coordinates = coordinates.collect::<Vec<_>>().join(", ");
+    let (mut matched, mut others) = (Vec::new(), all);
+    for (column, field) in points.fields().iter().enumerate() {
+        let name = field.name();
+        let alike =
+            |own: &Given| own.is_coordinate() && own.field.name().eq_ignore_ascii_case(name);
+        match others
+            .iter()
+            .position(|own| own.field.name() == name)
+            .or(others.iter().position(alike))
+        {
+            Some(at) if others[at].is_coordinate() => matched.push((others.remove(at), column)),
+            Some(_) => {
+                return plan_err!(
+                    "at_points: both tables have '{name}', which is no coordinate of the grid. Rename it in a subquery"
+                );
+            }
+            None => {}
+        }
+    }
+    if matched.is_empty() {
+        return plan_err!(
+            "at_points: no column of the points is named like a coordinate. The grid has: {coordinates}"
+        );
+    }
+    Ok((matched, others))
+}
+
+fn searches(matched: Matched, method: Method) -> Result<Vec<Search>> {
+    let mut groups = Vec::<Matched>::new();
+    for own in matched {
+        let last = own.0.axes.last().copied();
+        match groups.iter_mut().find(|group| group[0].0.axes.last().copied() == last) {
+            Some(group) => group.push(own),
+            None => groups.push(vec![own]),
+        }
+    }
+    let searches =
+        groups.into_iter().map(|group| search(group, method)).collect::<Result<Vec<_>>>()?;
+    for (at, own) in searches.iter().enumerate() {
+        if let Some(other) = searches[..at]
+            .iter()
+            .find(|other| other.axes.iter().any(|axis| own.axes.contains(axis)))
+        {
+            return ambiguous(&[other.coordinates.clone(), own.coordinates.clone()].concat());
+        }
+    }
+    if searches.iter().filter(|own| own.is_interpolated).count() > MAX_INTERPOLATED {
+        return plan_err!("at_points: 'linear' takes at most {MAX_INTERPOLATED} coordinates");
+    }
+    Ok(searches)
+}
+
+fn names(coordinates: &[(Given, usize)]) -> String {
+    coordinates.iter().map(|(own, _)| own.field.name().as_str()).collect::<Vec<_>>().join(", ")
+}
+
+fn ambiguous<T>(coordinates: &[(Given, usize)]) -> Result<T> {
+    plan_err!(
+        "at_points: {} all say where a point is along one dimension. Rename or leave out those that are not meant",
+        names(coordinates)
+    )
+}
+
+fn search(coordinates: Matched, method: Method) -> Result<Search> {
+    let first = &coordinates[0].0;
+    let (steady, axes) = first.axes.split_at(first.axes.len().saturating_sub(coordinates.len()));
+    let is_number =
+        |(own, _): &(Given, usize)| own.field.data_type().is_numeric() && own.axes == first.axes;
+    match coordinates.len() {
+        1 if !first.is_label || first.axes.len() > 1 => {
+            plan_err!(
+                "at_points: '{}' alone does not place a point. Give the grid's other coordinate too",
+                first.field.name()
+            )
+        }
+        2 | 3 if method == Method::Linear && coordinates.iter().all(is_number) => plan_err!(
+            "at_points: 'linear' needs a dimension for each coordinate, and {} share theirs. Use 'nearest'",
+            names(&coordinates)
+        ),
+        count if count == 1 || (count <= 3 && coordinates.iter().all(is_number)) => Ok(Search {
+            is_interpolated: method == Method::Linear && is_continuous(&first.field),
+            axes: axes.to_vec(),
+            steady: steady.to_vec(),
+            coordinates,
+        }),
+        _ => ambiguous(&coordinates),
+    }
+}

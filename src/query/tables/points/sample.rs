@@ -1,0 +1,286 @@
+//! Finds the points' cells, and makes the grid of their values.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, make_comparator, new_empty_array};
+use datafusion::arrow::datatypes::Field;
+use datafusion::common::{Result, plan_err};
+use datafusion::execution::SessionState;
+
+use super::line::{self, Neighbours};
+use super::mesh;
+use super::plan::{Given, Plan, Search};
+use super::scale::Tolerance;
+use crate::grid::expression::CellExpr;
+use crate::grid::ops::{Blend, Blended, Lookup, NO_RANK, Reindex};
+use crate::grid::{Axis, Block, Column, Grid, Labels, Mask, Metadata, Meter, Request, Selection};
+use crate::query::scan::meter::StatementMeter;
+use crate::query::session::budget;
+
+/// The most cells that one search looks at.
+const MAX_CELLS: usize = 1 << 28;
+
+/// For each search and each point. The ranks count the cells of the search's axes in C order.
+type Found = Vec<Vec<Option<Neighbours>>>;
+
+pub(super) async fn grid(
+    plan: &Plan,
+    points: &RecordBatch,
+    tolerance: &Tolerance,
+    state: &SessionState,
+) -> Result<Grid> {
+    let matched = plan.searches.iter().flat_map(|own| &own.coordinates).map(|(own, _)| &own.field);
+    tolerance.check(&matched.collect::<Vec<_>>())?;
+    let mut found = Found::new();
+    for search in &plan.searches {
+        found.push(find(plan, search, points, tolerance, state).await?);
+    }
+    let sampler = Sampler::new(plan, found, points.num_rows());
+    let corners = sampler.corners()?;
+    for search in plan.searches.iter().filter(|own| !own.steady.is_empty()) {
+        sampler.check_steady(search, &corners, state).await?;
+    }
+    sampler.result(corners, points, state)
+}
+
+/// A column's values in some cells.
+async fn read(
+    grid: &Grid,
+    column: &Given,
+    cells: &Selection,
+    state: &SessionState,
+) -> Result<ArrayRef> {
+    let expr = CellExpr::new(grid, &column.expr, state.execution_props())?;
+    if cells.cells() == 0 {
+        return Ok(new_empty_array(expr.data_type()));
+    }
+    let (variables, meter) = (
+        grid.variables(expr.columns().iter().copied()),
+        Arc::new(StatementMeter::new(state, None)),
+    );
+    let request = Request {
+        selection: cells.clone(),
+        variables: variables.clone(),
+        threads: budget(state).cores,
+        meter,
+    };
+    let values = grid.reader(request)?.read(cells).await?;
+    expr.on_block(
+        &Block { grid, tile: cells, variables: &variables, values: &values },
+        0..cells.cells(),
+    )
+}
+
+/// All positions of some axes, at the first of the others.
+fn along(cells: &Selection, axes: &[usize]) -> Selection {
+    cells.map(|axis, all| if axes.contains(&axis) { all.clone() } else { all.first_from(0, 1) })
+}
+
+async fn find(
+    plan: &Plan,
+    search: &Search,
+    points: &RecordBatch,
+    tolerance: &Tolerance,
+    state: &SessionState,
+) -> Result<Vec<Option<Neighbours>>> {
+    let cells = along(&plan.cells.selection, &search.axes);
+    if cells.cells() > MAX_CELLS {
+        return plan_err!(
+            "at_points: a coordinate has {} labels; the limit is {MAX_CELLS}",
+            cells.cells()
+        );
+    }
+    let _held =
+        StatementMeter::new(state, None).reserve_if_large(cells.cells() * mesh::CELL_BYTES)?;
+    let mut all: Vec<(&Field, ArrayRef, ArrayRef)> = Vec::new();
+    for (own, column) in &search.coordinates {
+        all.push((
+            &own.field,
+            read(&plan.cells.grid, own, &cells, state).await?,
+            points.column(*column).clone(),
+        ));
+    }
+    let tolerance = all.iter().map(|own| tolerance.of(own.0)).fold(f64::INFINITY, f64::min);
+    match &all[..] {
+        [(field, labels, points)] => {
+            line::find(field, labels, points, search.is_interpolated, tolerance)
+        }
+        _ => Ok(mesh::find(&all, tolerance)?
+            .into_iter()
+            .map(|own| own.map(Neighbours::only))
+            .collect()),
+    }
+}
+
+struct Sampler<'a> {
+    plan: &'a Plan,
+    found: Found,
+    is_found: Vec<bool>,
+    /// The grid's axis for each of the result's. That of the points stands where the first searched one did.
+    axes: Vec<Option<usize>>,
+    /// The number of the points' axis.
+    own: usize,
+}
+
+impl<'a> Sampler<'a> {
+    fn new(plan: &'a Plan, found: Found, points: usize) -> Self {
+        let is_searched = |axis: &usize| plan.searches.iter().any(|own| own.axes.contains(axis));
+        let all = || plan.cells.selection.free_axes();
+        let own = all().position(|axis| is_searched(&axis)).unwrap_or(0);
+        let mut axes: Vec<_> = all().filter(|axis| !is_searched(axis)).map(Some).collect();
+        axes.insert(own, None);
+        let is_found =
+            (0..points).map(|point| found.iter().all(|own| own[point].is_some())).collect();
+        Self { plan, found, is_found, axes, own }
+    }
+
+    /// The result's axis for one of the grid's.
+    fn axis(&self, stored: usize) -> usize {
+        self.axes.iter().position(|own| *own == Some(stored)).unwrap_or(self.own)
+    }
+
+    /// With so many positions for each point.
+    fn shape(&self, corners: usize) -> Vec<Axis> {
+        let (stored, selection) = (self.plan.cells.grid.axes(), &self.plan.cells.selection);
+        let axis = |own: &Option<usize>| match *own {
+            Some(axis) => Axis { len: selection.extent(axis), ..stored[axis].clone() },
+            None => Axis::new("point", self.is_found.len() * corners),
+        };
+        self.axes.iter().map(axis).collect()
+    }
+
+    fn interpolated(&self) -> impl Iterator<Item = usize> {
+        (0..self.found.len()).filter(|search| self.plan.searches[*search].is_interpolated)
+    }
+
+    /// The grid's columns at each corner of each point.
+    fn corners(&self) -> Result<Grid> {
+        let (input, selection) = (self.plan.cells.grid.clone(), self.plan.cells.selection.clone());
+        let corners = 1 << self.interpolated().count();
+        let lookups =
+            selection.free_axes().map(|axis| (axis, self.lookup(axis, corners))).collect();
+        let fields =
+            input.schema().fields().iter().map(|field| field.as_ref().clone().with_nullable(true));
+        let (columns, axes) = (fields.zip((0..).map(Column::Value)).collect(), self.shape(corners));
+        let shape = axes.iter().map(|axis| axis.len).collect();
+        Grid::try_new(
+            axes,
+            columns,
+            Metadata::new(),
+            Arc::new(Reindex { input, selection, lookups, shape }),
+        )
+    }
+
+    fn lookup(&self, axis: usize, corners: usize) -> Lookup {
+        let (searches, selection) = (&self.plan.searches, &self.plan.cells.selection);
+        let Some(search) = searches.iter().position(|own| own.axes.contains(&axis)) else {
+            return Lookup::Same(self.axis(axis));
+        };
+        let later = searches[search].axes.iter().filter(|own| **own > axis);
+        let step: usize = later.map(|own| selection.extent(*own)).product();
+        let bit = self.interpolated().position(|own| own == search).map_or(0, |at| 1 << at);
+        let rank = |position: usize| {
+            let (point, corner) = (position / corners, position % corners);
+            let found = self.found[search][point].filter(|_| self.is_found[point]);
+            let cell = found.map(|own| if corner & bit == 0 { own.near } else { own.far });
+            cell.map_or(NO_RANK, |cell| (cell / step % selection.extent(axis)) as u32)
+        };
+        Lookup::Table {
+            axes: vec![self.own],
+            ranks: (0..self.is_found.len() * corners).map(rank).collect(),
+        }
+    }
+
+    /// The cells were found at the first position of the steady axes, and must be in the same place at all others.
+    async fn check_steady(
+        &self,
+        search: &Search,
+        corners: &Grid,
+        state: &SessionState,
+    ) -> Result<()> {
+        for (own, _) in &search.coordinates {
+            let stored = along(&self.plan.cells.selection, &search.axes);
+            let steady: Vec<_> = search.steady.iter().map(|axis| self.axis(*axis)).collect();
+            let cells = along(&corners.select_all(), &[&steady[..], &[self.own]].concat());
+            let (first, all) = (
+                read(&self.plan.cells.grid, own, &stored, state).await?,
+                read(corners, own, &cells, state).await?,
+            );
+            if !self.stays(search, &first, &all, &cells)? {
+                let axis = &self.plan.cells.grid.axes()[search.steady[0]].name;
+                return plan_err!(
+                    "at_points: '{}' changes along '{axis}'. Pick one position of that in a subquery",
+                    own.field.name()
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether `all` values in some cells of the corners are those that the search has seen `first`.
+    fn stays(
+        &self,
+        search: &Search,
+        first: &ArrayRef,
+        all: &ArrayRef,
+        cells: &Selection,
+    ) -> Result<bool> {
+        let number = self.plan.searches.iter().position(|own| own.axes == search.axes).unwrap_or(0);
+        let compare = make_comparator(all, first, Default::default())?;
+        let (step, count) = (cells.cells_from(self.own + 1), cells.extent(self.own));
+        Ok((0..all.len()).all(|cell| {
+            let point = cell / step % count * self.is_found.len() / count;
+            let found = self.found[number][point].filter(|_| self.is_found[point]);
+            found.is_none_or(|own| compare(cell, own.near).is_eq())
+        }))
+    }
+
+    fn result(self, corners: Grid, points: &RecordBatch, state: &SessionState) -> Result<Grid> {
+        let (Plan { cells, labels, variables, .. }, props) = (self.plan, state.execution_props());
+        let of_points = |own: &ArrayRef| Column::Index {
+            axis: self.own,
+            labels: Labels::from_array(own.clone()),
+        };
+        let mut columns: Vec<_> = points.columns().iter().map(of_points).collect();
+        for Given { expr, axes, .. } in labels {
+            let (positions, len) =
+                (cells.selection.positions(axes[0]), cells.grid.axes()[axes[0]].len);
+            let labels = match cells.source_of(expr).and_then(|column| cells.grid.index(column)) {
+                Some((axis, labels)) if axis == axes[0] => labels.select(positions, len)?,
+                _ => Labels::from_array(
+                    CellExpr::new(&cells.grid, expr, props)?.on_axis(&cells.grid, positions)?,
+                ),
+            };
+            columns.push(Column::Index { axis: self.axis(axes[0]), labels });
+        }
+        columns.extend((0..variables.len()).map(Column::Value));
+
+        let blended = |(own, is_interpolated): &(Given, bool)| {
+            let is_masked = !cells.mask.is_empty();
+            let axes = (0..self.axes.len()).filter(|axis| {
+                is_masked || self.axes[*axis].is_none_or(|stored| own.axes.contains(&stored))
+            });
+            let value = CellExpr::new(&corners, &own.expr, props)?;
+            Ok(Blended { value, is_interpolated: *is_interpolated, axes: axes.collect() })
+        };
+        let weights = |search: usize| {
+            self.found[search].iter().map(|own| own.map_or(0.0, |it| it.weight)).collect()
+        };
+        let blend = Blend {
+            variables: variables.iter().map(blended).collect::<Result<_>>()?,
+            mask: Mask::new(&corners, &cells.mask, props)?,
+            weights: self.interpolated().map(weights).collect(),
+            is_found: self.is_found.clone(),
+            axis: self.own,
+            input: corners,
+        };
+        let schema = self.plan.schema();
+        let fields = schema.fields().iter().map(|field| field.as_ref().clone());
+        Grid::try_new(
+            self.shape(1),
+            fields.zip(columns).collect(),
+            schema.metadata().clone(),
+            Arc::new(blend),
+        )
+    }
+}

@@ -1,0 +1,166 @@
+//! Labels and points as numbers on one scale, and how far apart they may be.
+
+use std::collections::BTreeMap;
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray};
+use datafusion::arrow::compute::{CastOptions, cast, cast_with_options};
+use datafusion::arrow::datatypes::{DataType, Field, Float64Type, Int64Type, TimeUnit};
+use datafusion::common::{Result, ScalarValue, plan_datafusion_err, plan_err};
+
+use crate::errors::message;
+use crate::formats::options::{FromValue, Value};
+use crate::formats::time::{Calendar, Span, nanoseconds};
+use crate::query::rules::calendar::calendar_of;
+
+fn is_time(field: &Field) -> bool {
+    field.data_type().is_temporal() || calendar_of(field).is_some()
+}
+
+/// Whether there is something between two labels. Others must match exactly.
+pub(super) fn is_continuous(field: &Field) -> bool {
+    field.data_type().is_numeric() || is_time(field)
+}
+
+/// A coordinate's labels and the points' values, with NaN for NULL. Times are in nanoseconds.
+pub(super) fn on_one_scale(
+    field: &Field,
+    labels: &ArrayRef,
+    points: &ArrayRef,
+) -> Result<[Vec<f64>; 2]> {
+    let scaled = || {
+        if !is_time(field) {
+            return Ok([floats(labels)?, floats(points)?]);
+        }
+        let both = [instants(field, labels)?, instants(field, points)?];
+        // Counted from 1970, they would have more digits than a float.
+        let origin = both[0].iter().flatten().next().copied().unwrap_or(0);
+        Ok(both.map(|own| {
+            own.iter().map(|at| at.map_or(f64::NAN, |at| (at - origin) as f64)).collect()
+        }))
+    };
+    scaled().map_err(|error| {
+        plan_datafusion_err!(
+            "at_points: the points' '{}' does not fit the grid's: {}",
+            field.name(),
+            message(&error)
+        )
+    })
+}
+
+pub(super) fn converted(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    Ok(cast_with_options(values, to, &CastOptions { safe: false, ..CastOptions::default() })?)
+}
+
+fn floats(values: &ArrayRef) -> Result<Vec<f64>> {
+    if values.data_type().is_temporal() {
+        return plan_err!("expected numbers, found {}", values.data_type());
+    }
+    let values = converted(values, &DataType::Float64)?;
+    Ok(values.as_primitive::<Float64Type>().iter().map(|own| own.unwrap_or(f64::NAN)).collect())
+}
+
+fn instants(field: &Field, values: &ArrayRef) -> Result<Vec<Option<i128>>> {
+    if let Some(calendar) = calendar_of(field).and_then(Calendar::parse) {
+        let instant = |text: &str| {
+            let missing = || {
+                plan_datafusion_err!("'{text}' is no date of the calendar '{}'", calendar.name())
+            };
+            calendar.instant(text).ok_or_else(missing)
+        };
+        let texts = converted(values, &DataType::Utf8)?;
+        return texts.as_string::<i32>().iter().map(|own| own.map(instant).transpose()).collect();
+    }
+    match (field.data_type(), values.data_type()) {
+        (_, found) if found.is_numeric() => plan_err!("expected times, found {found}"),
+        (DataType::Duration(_), DataType::Duration(unit)) => ticks(values, *unit),
+        (DataType::Duration(_) | DataType::Interval(_), _) => {
+            let length = |row| match ScalarValue::try_from_array(values, row)? {
+                value if value.is_null() => Ok(None),
+                value => fixed_length(&value)
+                    .map(Some)
+                    .ok_or_else(|| plan_datafusion_err!("'{value}' is no duration")),
+            };
+            (0..values.len()).map(length).collect()
+        }
+        (_, DataType::Timestamp(unit, _)) => ticks(values, *unit),
+        _ => ticks(
+            &converted(values, &DataType::Timestamp(TimeUnit::Microsecond, None))?,
+            TimeUnit::Microsecond,
+        ),
+    }
+}
+
+fn ticks(values: &ArrayRef, unit: TimeUnit) -> Result<Vec<Option<i128>>> {
+    let counts = cast(values, &DataType::Int64)?;
+    Ok(counts
+        .as_primitive::<Int64Type>()
+        .iter()
+        .map(|own| Some(i128::from(own?) * nanoseconds(unit)))
+        .collect())
+}
+
+fn fixed_length(value: &ScalarValue) -> Option<i128> {
+    Span::of(value).filter(|span| span.months == 0).map(|span| span.nanoseconds)
+}
+
+#[derive(Clone, Debug)]
+struct Limit {
+    /// `None` for every coordinate of its kind.
+    name: Option<String>,
+    is_time: bool,
+    distance: f64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Tolerance(Vec<Limit>);
+
+impl Limit {
+    fn parse(name: Option<String>, text: &str) -> Option<Self> {
+        let number = text.trim().parse::<f64>().ok();
+        let distance = number.or_else(|| Some(fixed_length(&text.into())? as f64))?;
+        (distance >= 0.0).then_some(Self { name, is_time: number.is_none(), distance })
+    }
+
+    fn applies_to(&self, field: &Field) -> bool {
+        self.name.as_ref().is_none_or(|name| name.eq_ignore_ascii_case(field.name()))
+            && if self.is_time { is_time(field) } else { field.data_type().is_numeric() }
+    }
+}
+
+impl FromValue for Tolerance {
+    fn expected() -> String {
+        "a distance that is not negative, an interval, or both by name, as in {lat: 0.5, time: '1 hour'}".to_owned()
+    }
+
+    fn from_value(value: &Value) -> Option<Self> {
+        if let Value::Scalar(text) = value {
+            return Limit::parse(None, text).map(|limit| Self(vec![limit]));
+        }
+        let named = BTreeMap::<String, String>::from_value(value)?.into_iter();
+        named.map(|(name, text)| Limit::parse(Some(name), &text)).collect::<Option<_>>().map(Self)
+    }
+}
+
+impl Tolerance {
+    pub fn of(&self, field: &Field) -> f64 {
+        self.0.iter().find(|own| own.applies_to(field)).map_or(f64::INFINITY, |own| own.distance)
+    }
+
+    /// A limit that applies to nothing would let every point pass.
+    pub fn check(&self, matched: &[&Field]) -> Result<()> {
+        let Some(idle) =
+            self.0.iter().find(|own| !matched.iter().any(|field| own.applies_to(field)))
+        else {
+            return Ok(());
+        };
+        let (kind, names) = (
+            if idle.is_time { "times" } else { "numbers" },
+            matched.iter().map(|own| own.name().as_str()),
+        );
+        plan_err!(
+            "at_points: the tolerance{} is for a coordinate of {kind}, and the points match {}",
+            idle.name.as_ref().map(|name| format!(" of '{name}'")).unwrap_or_default(),
+            names.collect::<Vec<_>>().join(", ")
+        )
+    }
+}

@@ -1,0 +1,48 @@
+//! A file that stands for a folder: a key in it gives bytes that are there, or a range of a file.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use datafusion::common::Result;
+
+use super::{Entry, Part, Place, Version};
+
+/// Its methods are those of [`Place`]. `place` is the item with that key, for errors.
+#[async_trait]
+pub(crate) trait Container: Debug + Send + Sync {
+    /// With its version when it was opened.
+    fn file(&self) -> (&Place, &Version);
+
+    /// In a few words, such as "a zip archive".
+    fn kind(&self) -> &'static str;
+
+    fn is_remote(&self) -> bool {
+        self.file().0.is_remote()
+    }
+
+    /// Whether an item can change while the file stays as it is.
+    fn points_elsewhere(&self) -> bool {
+        false
+    }
+
+    /// Its size is that of the stored bytes.
+    async fn version(&self, place: &Place, key: &str) -> Result<Option<Version>>;
+
+    async fn read(&self, place: &Place, key: &str, part: &Part)
+    -> Result<Option<(Bytes, Version)>>;
+
+    async fn entries(&self, folder: &str) -> Result<Vec<Entry>>;
+}
+
+/// The items of a folder, among keys with `/` between their parts.
+pub(crate) fn entries_among<T>(keys: &BTreeMap<String, T>, folder: &str) -> Vec<Entry> {
+    let prefix = if folder.is_empty() { String::new() } else { format!("{folder}/") };
+    let below = keys.range(prefix.clone()..).map_while(|(key, _)| key.strip_prefix(&prefix));
+    let mut items: Vec<_> = below
+        .map(|key| key.split_once('/').map_or((key, false), |(name, _)| (name, true)))
+        .collect();
+    items.dedup();
+    items.into_iter().map(|(name, is_folder)| Entry { name: name.to_owned(), is_folder }).collect()
+}

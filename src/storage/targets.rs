@@ -1,0 +1,113 @@
+//! Finds the files that a manifest names, without lending a stranger's manifest the user's rights.
+
+use std::collections::HashMap;
+use std::path::{Component, Path};
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use parking_lot::Mutex;
+use url::{Position, Url};
+
+use super::remote::Remote;
+use super::{Place, Storage, redact};
+
+const UNSIGNED: &str =
+    " No credentials are sent for a remote manifest, unless allow => ['prefix/'] names the place";
+
+pub(crate) struct Targets {
+    storage: Storage,
+    manifest: Place,
+    /// The prefixes for which a remote manifest counts as the user's own.
+    allowed: Vec<String>,
+    /// By their roots and queries, and whether they are trusted.
+    stores: Mutex<HashMap<(String, bool), Arc<Remote>>>,
+}
+
+impl Targets {
+    pub fn new(storage: &Storage, manifest: &Place, allowed: &[String]) -> Self {
+        let (storage, manifest) = (storage.clone(), manifest.clone());
+        Self { storage, manifest, allowed: allowed.to_vec(), stores: Mutex::default() }
+    }
+
+    pub fn place(&self, name: &str) -> Result<Place> {
+        let is_trusted =
+            !self.manifest.is_remote() || self.allowed.iter().any(|own| is_below(name, own));
+        let refusal = || {
+            self.manifest.problem(format!(
+                "is remote, and names {} on this machine. If it may read there, say so with allow => ['prefix/']",
+                redact(name)
+            ))
+        };
+        match Place::on_this_machine(name) {
+            Some(local) if is_trusted => Ok(self.beside_manifest(name).unwrap_or(local)),
+            Some(_) => Err(refusal()),
+            None => Storage::place_through(name, |url| match url.scheme() {
+                "memory" if !is_trusted => Err(refusal()),
+                _ => self.connect(url, is_trusted),
+            }),
+        }
+    }
+
+    /// A relative path starts at the working folder, as it does for fsspec. A manifest that has moved
+    /// with its files finds them too.
+    fn beside_manifest(&self, name: &str) -> Option<Place> {
+        let path = self.manifest.local_path()?.parent()?.join(name);
+        let is_there = !Path::new(name).exists() && path.exists();
+        is_there.then(|| Place::on_this_machine(path.to_str()?)).flatten()
+    }
+
+    fn connect(&self, url: &Url, is_trusted: bool) -> Result<Arc<Remote>> {
+        let root = [&url[..Position::BeforePath], &url[Position::AfterPath..]].concat();
+        let (key, mut stores) = ((root, is_trusted), self.stores.lock());
+        if let Some(known) = stores.get(&key) {
+            return Ok(known.clone());
+        }
+        let remote = match is_trusted {
+            true => self.storage.connect(url)?,
+            false => {
+                let unsigned = Storage { anonymous: Some(true), ..self.storage.clone() };
+                Arc::new(Remote { denied_hint: UNSIGNED, ..(*unsigned.connect(url)?).clone() })
+            }
+        };
+        stores.insert(key, remote.clone());
+        Ok(remote)
+    }
+}
+
+/// By whole parts of the path, so that `s3://data` does not cover `s3://data-elsewhere`.
+fn is_below(name: &str, prefix: &str) -> bool {
+    let (file, folder) = (Place::on_this_machine(name), Place::on_this_machine(prefix));
+    let paths =
+        file.as_ref().and_then(Place::local_path).zip(folder.as_ref().and_then(Place::local_path));
+    if let Some((file, folder)) = paths {
+        let climbs = file.components().any(|part| part == Component::ParentDir);
+        return !prefix.is_empty() && !climbs && file.starts_with(folder);
+    }
+    // Parsing resolves `..`, however it is spelt.
+    let (Ok(url), Ok(root)) = (Url::parse(name), Url::parse(prefix)) else { return false };
+    url[..Position::BeforePath] == root[..Position::BeforePath]
+        && Path::new(url.path()).starts_with(root.path())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_below;
+
+    #[test]
+    fn a_prefix_covers_whole_parts_and_nothing_above() {
+        let covered = [("/d/a.nc", "/d"), ("file:///d/a.nc", "/d/"), ("s3://b/d/a.nc", "s3://b")];
+        assert!(covered.iter().all(|(name, prefix)| is_below(name, prefix)));
+        for (name, prefix) in [
+            ("/data/a.nc", "/d"),
+            ("/d/../e/a.nc", "/d/"),
+            ("a.nc", ""),
+            ("s3://bb/a.nc", "s3://b"),
+            ("s3://b/dd/a.nc", "s3://b/d"),
+            ("http://h/d/%2e%2e/a.nc", "http://h/d/"),
+            ("http://h@other/a.nc", "http://h"),
+            ("/b/a.nc", "s3://b"),
+        ] {
+            assert!(!is_below(name, prefix), "{name} below {prefix}");
+        }
+    }
+}
