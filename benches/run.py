@@ -9,6 +9,7 @@ import ensemble
 import everyday
 import exports
 import masses
+import netcdf
 import package
 import stored_rows
 import stores
@@ -23,6 +24,7 @@ PARTS = {
     "exported": (stored_rows.exports, ["ensemble"]),
     "stores": (stores.queries, ["stores"]),
     "chunks": (stores.many_chunks, []),
+    "netcdf": (netcdf.queries, ["weather"]),
     "masses": (masses.fits, ["ensemble", "large_ensemble"]),
     "parquet": (exports.parquet, ["ensemble", "large_ensemble"]),
     "zarr": (exports.zarr_matrix, []),

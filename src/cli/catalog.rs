@@ -120,6 +120,12 @@ pub(super) async fn describe(ctx: &SessionContext, query: &str) -> Result<Vec<Re
     let mut parts = vec![RecordBatch::try_from_iter(columns)?];
     parts.extend(grid.as_deref().map(axes).transpose()?);
     parts.extend(stores.map(Stores::sets).filter(|all| all.len() > 1).map(sets).transpose()?);
+    let groups = stores.map(Stores::groups).filter(|all| !all.is_empty());
+    parts.extend(
+        groups
+            .map(|all| RecordBatch::try_from_iter([("groups", text([first_few(all)]))]))
+            .transpose()?,
+    );
     let (names, values): (Vec<_>, Vec<_>) = properties(schema.metadata()).into_iter().unzip();
     if !names.is_empty() {
         parts.push(RecordBatch::try_from_iter([("field", text(names)), ("value", text(values))])?);
@@ -129,21 +135,24 @@ pub(super) async fn describe(ctx: &SessionContext, query: &str) -> Result<Vec<Re
 
 /// Each as the option `dims` takes it, with its first arrays.
 fn sets(all: Vec<DimensionSet>) -> Result<RecordBatch> {
-    const SHOWN: usize = 6;
     let dims = |set: &DimensionSet| {
         let quoted: Vec<_> =
             set.dims.iter().map(|dim| format!("'{}'", dim.replace('\'', "''"))).collect();
         format!("[{}]", quoted.join(", "))
     };
-    let arrays = |DimensionSet { arrays, .. }: &DimensionSet| match arrays.len().checked_sub(SHOWN)
-    {
-        Some(more @ 2..) => format!("{} and {more} more", arrays[..SHOWN].join(", ")),
-        _ => arrays.join(", "),
-    };
+    let arrays = all.iter().map(|set| first_few(&set.arrays));
     Ok(RecordBatch::try_from_iter([
         ("dims", text(all.iter().map(dims))),
-        ("arrays", text(all.iter().map(arrays))),
+        ("arrays", text(arrays)),
     ])?)
+}
+
+fn first_few(names: &[String]) -> String {
+    const SHOWN: usize = 6;
+    match names.len().checked_sub(SHOWN) {
+        Some(more @ 2..) => format!("{} and {more} more", names[..SHOWN].join(", ")),
+        _ => names.join(", "),
+    }
 }
 
 /// The axes that a column varies along, and its chunks' lengths along them.

@@ -6,6 +6,7 @@
 use datafusion::common::Result;
 
 use super::dataset::Member;
+use super::element::Element;
 use super::hierarchy::{Hierarchy, Node, join};
 use super::metadata::ArrayInfo;
 use super::{ZarrOptions, looks_like_store};
@@ -63,7 +64,9 @@ async fn inherited(
     options: &ZarrOptions,
 ) -> Result<Option<Member>> {
     for (store, group) in ancestors {
-        let Some(Node::Array(array)) = store.node(&join(group, name)).await? else { continue };
+        let Some(Node::Array(mut array)) = store.node(&join(group, name)).await? else { continue };
+        let is_of_letters = matches!(array.element(), Ok((Element::Chars(1), _)));
+        array.is_folded |= options.decode && is_of_letters && array.dims().len() == 2;
         if array.dims() != [name] || array.shape() != Ok(vec![len]) {
             break;
         }

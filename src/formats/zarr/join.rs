@@ -24,6 +24,8 @@ pub(super) struct Joint {
     pub joined: usize,
     /// Whether that axis is a scalar coordinate that no option has named.
     pub is_inferred: bool,
+    /// The scalar coordinates that are the same in all stores.
+    pub constants: Vec<String>,
     /// The axis and the labels of each index column.
     pub labels: HashMap<String, (usize, ArrayRef)>,
 }
@@ -49,7 +51,8 @@ impl Joint {
             warn_of_other_units(datasets, &name);
             coordinates.extend(Coordinate::load(datasets, name, fetcher).await?);
         }
-        let added = seam::new_dimension(datasets, &coordinates, options, fetcher).await?;
+        let scalars = seam::Scalars::of(datasets, fetcher).await?;
+        let added = seam::new_dimension(datasets, &coordinates, &scalars, options);
         if let Some(name) = &added {
             datasets.iter_mut().try_for_each(|dataset| seam::add_dimension(dataset, name))?;
             coordinates.iter_mut().for_each(|coordinate| coordinate.axis += 1);
@@ -66,7 +69,7 @@ impl Joint {
         }
         seam::warn_of_overlap(datasets, &coordinates, joined)?;
         let is_inferred = added.is_some() && options.concat_dim.is_none();
-        Ok(Self { axes, joined, is_inferred, labels })
+        Ok(Self { axes, joined, is_inferred, constants: scalars.same, labels })
     }
 }
 

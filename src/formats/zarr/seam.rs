@@ -12,13 +12,37 @@ use super::join::{Coordinate, decoded, length, stored};
 use crate::errors::nearest;
 use crate::grid::Axis;
 
+/// The scalar coordinates of several stores.
+#[derive(Default)]
+pub(super) struct Scalars {
+    pub same: Vec<String>,
+    differing: Vec<String>,
+}
+
+impl Scalars {
+    pub async fn of(datasets: &[Dataset], fetcher: &Fetcher) -> Result<Self> {
+        let mut scalars = Self::default();
+        let coordinates =
+            datasets[0].members.iter().filter(|own| own.is_coordinate && datasets.len() > 1);
+        for name in coordinates.map(|own| &own.name) {
+            if datasets.iter().all(|dataset| is_scalar(dataset, name))
+                && let Ok(values) = decoded(datasets, name, stored(datasets, name, fetcher).await?)
+            {
+                let is_same = values.iter().all(|own| own == &values[0]);
+                if is_same { &mut scalars.same } else { &mut scalars.differing }.push(name.clone());
+            }
+        }
+        Ok(scalars)
+    }
+}
+
 /// A dimension that no store has: `concat_dim`, or the one scalar coordinate in which alone they differ.
-pub(super) async fn new_dimension(
+pub(super) fn new_dimension(
     datasets: &[Dataset],
     coordinates: &[Coordinate],
+    scalars: &Scalars,
     options: &ZarrOptions,
-    fetcher: &Fetcher,
-) -> Result<Option<String>> {
+) -> Option<String> {
     let first = &datasets[0];
     if let Some(name) = &options.concat_dim {
         let is_new = first.dims.iter().all(|axis| axis.name != *name);
@@ -31,26 +55,14 @@ pub(super) async fn new_dimension(
                 first.place
             );
         }
-        return Ok(is_new.then(|| name.clone()));
+        return is_new.then(|| name.clone());
     }
+    let [only] = &scalars.differing[..] else { return None };
     // Without labels, nothing says that the stores do not continue the first dimension.
     let is_labelled = |axis: &Axis| coordinates.iter().any(|own| own.name == axis.name);
-    if datasets.len() == 1
-        || !first.dims.first().is_none_or(is_labelled)
-        || !differing_axes(datasets, coordinates).is_empty()
-    {
-        return Ok(None);
-    }
-    let mut differing = Vec::new();
-    for member in first.members.iter().filter(|own| own.is_coordinate) {
-        if datasets.iter().all(|dataset| is_scalar(dataset, &member.name)) {
-            let values =
-                decoded(datasets, &member.name, stored(datasets, &member.name, fetcher).await?);
-            let differs = values.is_ok_and(|all| all.iter().any(|own| own != &all[0]));
-            differing.extend(differs.then(|| member.name.clone()));
-        }
-    }
-    Ok(differing.pop().filter(|_| differing.is_empty()))
+    let is_only = first.dims.first().is_none_or(is_labelled)
+        && differing_axes(datasets, coordinates).is_empty();
+    is_only.then(|| only.clone())
 }
 
 fn is_scalar(dataset: &Dataset, name: &str) -> bool {

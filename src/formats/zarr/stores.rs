@@ -27,6 +27,8 @@ pub(crate) struct Stores {
     pub(super) stores: Vec<Store>,
     /// The axis along which they follow each other.
     pub joined: usize,
+    /// For each variable, whether it is known to be the same in all stores.
+    pub(super) is_constant: Vec<bool>,
     pub(super) roll: Option<Roll>,
     pub rank: usize,
     pub places: Vec<Place>,
@@ -93,6 +95,11 @@ impl Stores {
     /// Those of the first store's group, also beyond the table's columns.
     pub fn sets(&self) -> Vec<DimensionSet> {
         self.stores[0].dataset.sets()
+    }
+
+    /// The paths of the groups within that.
+    pub fn groups(&self) -> &[String] {
+        &self.stores[0].dataset.groups
     }
 
     /// In a word.
@@ -213,7 +220,7 @@ impl Source for Stores {
     }
 
     fn varies(&self, variable: usize, axis: usize) -> bool {
-        (axis == self.joined && self.stores.len() > 1)
+        (axis == self.joined && self.stores.len() > 1 && !self.is_constant[variable])
             || self.stores.iter().any(|store| store.variables[variable].dims[axis].is_some())
     }
 

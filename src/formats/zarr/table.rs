@@ -36,7 +36,7 @@ pub(crate) async fn open(
     let mut datasets = open_all(&places, options, storage).await?;
     leave_large_coordinates(&mut datasets, cache.room_for_labels());
     let fetcher = Fetcher::new(cache.clone(), Arc::new(Unmetered));
-    let Joint { axes, joined, is_inferred, mut labels } =
+    let Joint { axes, joined, is_inferred, constants, mut labels } =
         Joint::of(&mut datasets, options, &fetcher).await?;
     let spans = spans(&datasets, axes.get(joined));
     let roll = longitudes::roll(&datasets[0], &axes, &mut labels)?;
@@ -64,6 +64,7 @@ pub(crate) async fn open(
     let source = Stores {
         stores: datasets.into_iter().zip(spans).map(store).collect(),
         joined,
+        is_constant: variables.iter().map(|name| constants.contains(name)).collect(),
         roll,
         places,
         options: options.clone(),

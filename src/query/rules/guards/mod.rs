@@ -12,6 +12,7 @@ mod extremes;
 mod frames;
 mod grouping_sets;
 mod intervals;
+mod joined_orders;
 mod lone_groups;
 mod lost_limits;
 mod lost_orders;
@@ -25,6 +26,7 @@ mod precise;
 mod projections;
 mod same_names;
 mod scans;
+mod stacked_totals;
 mod syntax;
 mod try_cast;
 mod unordered_casts;
@@ -107,9 +109,13 @@ pub(crate) fn after_optimizing(plan: LogicalPlan) -> Result<Transformed<LogicalP
             .transform_data(order_keys::drop_repeats)?
             .transform_data(window_keys::split)?
             .transform_data(lost_limits::restate)?
+            .transform_data(joined_orders::hide_inputs)?
+            .transform_data(stacked_totals::keep_apart)?
             .transform_data(metadata::pin_inputs)
     };
-    plan.transform_up_with_subqueries(guard)?.transform_data(metadata::pin_result)
+    plan.transform_up_with_subqueries(guard)?
+        .transform_data(joined_orders::hide)?
+        .transform_data(metadata::pin_result)
 }
 
 /// DataFusion's rules with ours, which only a session's builder can add. Its last checks the plan.

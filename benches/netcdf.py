@@ -1,0 +1,65 @@
+"""NetCDF files and `at_points`, beside netCDF4 and xarray."""
+
+from pathlib import Path
+from typing import Any
+
+import netCDF4
+import numpy as np
+import pandas as pd
+import xarray as xr
+from harness import Bench, agree, timed
+
+FILES = 1000
+NO_CACHE = "SET latticeql.cache_bytes = 0;"
+
+
+def write(folder: Path, days: Path) -> None:
+    """The weather's temperature as one compressed file, and its first steps as a file each."""
+    data = xr.open_zarr(folder / "weather.zarr", chunks=None)[["t2m"]].load().drop_encoding()
+    packed = {"zlib": True, "complevel": 4, "shuffle": True}
+    data.to_netcdf(folder / "weather.nc", encoding={"t2m": {**packed, "chunksizes": (8, 121, 240)}})
+    days.mkdir(exist_ok=True)
+    for step in range(FILES):
+        data.isel(time=[step]).to_netcdf(days / f"{step:04}.nc", encoding={"t2m": packed})
+
+
+def mean_over_time(path: Path) -> Any:
+    with netCDF4.Dataset(path) as file:
+        file.set_auto_mask(False)
+        return file["t2m"][:].mean(axis=0, dtype="f8")
+
+
+def series(days: Path) -> Any:
+    with xr.open_mfdataset(sorted(days.glob("*.nc"))) as data:
+        return data.t2m.sel(lat=45, lon=90).values
+
+
+def at_stations(path: Path, stations: pd.DataFrame) -> Any:
+    with xr.open_dataset(path, chunks=None) as data:
+        points = {name: xr.DataArray(stations[name], dims="id") for name in ["lat", "lon"]}
+        return data.t2m.sel(points, method="nearest").values
+
+
+def queries(bench: Bench) -> None:
+    folder = bench.folder / "weather"
+    days = folder / "steps"
+    if not (days / f"{FILES - 1:04}.nc").exists():
+        write(folder, days)
+    bench.heading("NetCDF")
+
+    def compare(work: str, sql: str, peer: str, theirs: tuple[Any, Any]) -> None:
+        agree(np.sort(bench.answer("", sql)["t2m"]), np.sort(theirs[1].ravel()))
+        bench.row(work, bench.first(NO_CACHE, sql), peer, theirs[0])
+
+    mean = f"SELECT lat, lon, avg(t2m) AS t2m FROM '{folder}/weather.nc' GROUP BY lat, lon"
+    theirs = timed(lambda: mean_over_time(folder / "weather.nc"), 5)
+    compare("Mean over time", mean, "netCDF4 and numpy", theirs)
+    point = f"SELECT time, t2m FROM '{days}/*.nc' WHERE lat = 45 AND lon = 90"
+    compare("A point in 1,000 files", point, "`open_mfdataset`", timed(lambda: series(days), 3))
+    rng = np.random.default_rng(0)
+    stations = pd.DataFrame({"lat": rng.uniform(-90, 90, 200), "lon": rng.uniform(0, 358, 200)})
+    stations.to_parquet(folder / "scattered.parquet")
+    for kind, name in [("NetCDF", "weather.nc"), ("Zarr", "weather.zarr")]:
+        sql = f"SELECT lat, lon, time, t2m FROM at_points('{folder / name}', '{folder}/scattered.parquet')"
+        theirs = timed(lambda: at_stations(folder / name, stations), 5)  # noqa: B023
+        compare(f"200 stations, {kind}", sql, "xarray's `sel`", theirs)
