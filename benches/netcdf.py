@@ -60,6 +60,7 @@ def queries(bench: Bench) -> None:
     stations = pd.DataFrame({"lat": rng.uniform(-90, 90, 200), "lon": rng.uniform(0, 358, 200)})
     stations.to_parquet(folder / "scattered.parquet")
     for kind, name in [("NetCDF", "weather.nc"), ("Zarr", "weather.zarr")]:
-        sql = f"SELECT lat, lon, time, t2m FROM at_points('{folder / name}', '{folder}/scattered.parquet')"
+        rows = f"at_points('{folder / name}', '{folder}/scattered.parquet')"
+        sql = f"SELECT lat, lon, time, t2m FROM {rows}"
         theirs = timed(lambda: at_stations(folder / name, stations), 5)  # noqa: B023
         compare(f"200 stations, {kind}", sql, "xarray's `sel`", theirs)

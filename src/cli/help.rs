@@ -128,16 +128,26 @@ pub(super) const ENTRIES: &[Entry] = &[
         example: "SELECT * FROM read_netcdf('run/vev.zarr', filename => true) LIMIT 3;",
         ..READ_ZARR
     },
-    Entry { name: "read_hdf5", summary: "Another name of read_netcdf.", ..READ_ZARR },
+    Entry {
+        name: "read_hdf5",
+        summary: "Another name of read_netcdf.",
+        example: "SELECT * FROM read_hdf5('run/vev.zarr', group => 'vac_exp') LIMIT 3;",
+        ..READ_ZARR
+    },
     LIST_ARRAYS,
-    Entry { name: "zarr_arrays", summary: "Another name of list_arrays.", ..LIST_ARRAYS },
+    Entry {
+        name: "zarr_arrays",
+        summary: "Another name of list_arrays.",
+        example: "SELECT path, dims FROM zarr_arrays('run/vev.zarr');",
+        ..LIST_ARRAYS
+    },
     Entry {
         name: "at_points",
         positional: "GRID, POINTS",
         summary: "A grid's values at the rows of a table whose columns are named like its coordinates.",
         options: &[POINTS],
         columns: "",
-        example: "SELECT * FROM at_points('run/vev.zarr', (SELECT 1.5 AS mc_time), method => 'linear');",
+        example: "WITH grid AS (SELECT * FROM 'run/vev.zarr'), points AS (SELECT 1.5 AS mc_time)\nSELECT * FROM at_points(grid, points, method => 'linear');",
     },
     Entry {
         name: "validate",

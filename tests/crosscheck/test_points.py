@@ -155,7 +155,8 @@ def test_rolled_longitudes_are_what_xarray_sorts(lql, seed):
     rolled = data.assign_coords(lon=(data.lon - least) % 360 + least).sortby("lon", step == 1)
     rows, (low, high) = f"read_zarr('g.zarr', longitudes => {least})", least + np.array([100, 230])
     whole, box, means = lql.results(
-        f"""SELECT * FROM {rows}; SELECT * FROM {rows} WHERE lon BETWEEN {low} AND {high} AND lon <> {least + 195};
+        f"""SELECT * FROM {rows};
+            SELECT * FROM {rows} WHERE lon BETWEEN {low} AND {high} AND lon <> {least + 195};
             SELECT avg(a) AS mean FROM {rows} GROUP BY lon ORDER BY lon"""
     )
     assert_shows(whole, rolled, dims)

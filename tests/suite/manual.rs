@@ -20,6 +20,7 @@ fn every_sql_example_runs() {
         assert_eq!(lab.run(&["demo", "run"]).status, Some(0));
         crate::stores::write_weather(&lab);
         crate::stores::write_series(&lab);
+        crate::stores::write_netcdf(&lab);
         lab.write(
             "out_corr",
             "Bin_index Time Op1_index Op2_index Correlation\n1 1 1 1 0.5\n2 1 1 1 0.25\n",

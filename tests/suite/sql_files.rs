@@ -27,9 +27,7 @@ pub fn write_fixtures(lab: &Lab) {
     lab.write("broken/corr.2", &SMALL.correlators(3..6, spelled)[..1000]);
     lab.write("broken/corr.3", SMALL.correlators(6..7, spelled));
     lab.write("broken/empty", "");
-    for name in ["netcdf/w_1.nc", "netcdf/w_2.nc", "netcdf/w_2.json"] {
-        lab.write(name, std::fs::read(repository("tests/fixtures").join(name)).unwrap());
-    }
+    crate::stores::write_netcdf(lab);
     crate::stores::write_weather(lab);
     crate::stores::write_series(lab);
 }

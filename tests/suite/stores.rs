@@ -173,3 +173,11 @@ pub fn write_series(lab: &Lab) {
         series(&format!("{store}/v"), "time", "<f8", json!({}), &count(days.len() as u32, 1.0));
     }
 }
+
+/// Copies the files of `tests/fixtures/netcdf`.
+pub fn write_netcdf(lab: &Lab) {
+    for name in ["netcdf/w_1.nc", "netcdf/w_2.nc", "netcdf/w_2.json"] {
+        let fixture = crate::support::repository("tests/fixtures").join(name);
+        lab.write(name, std::fs::read(fixture).unwrap());
+    }
+}
