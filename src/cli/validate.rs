@@ -10,7 +10,7 @@ use crate::formats::correlator::Kind;
 use crate::formats::options::{Options, Value};
 use crate::query::{Format, Input};
 use crate::storage::natural_order;
-use crate::validate::{Check, Report, Status, Subject};
+use crate::validate::{Check, Report, Status};
 
 #[derive(Args)]
 pub(super) struct Arguments {
@@ -64,7 +64,7 @@ pub(super) async fn run(shell: &Shell, arguments: Arguments) -> Outcome {
         Some(open(Kind::Vevs, arguments.vevs).await?)
     };
     let progress = shell.progress();
-    let report = Report::run(Subject::new(state, correlators, vevs).await?, &checks).await?;
+    let report = Report::run(state, correlators, vevs, &checks).await?;
     drop(progress);
 
     // The verdict stands even if nobody reads the table.

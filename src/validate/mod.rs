@@ -1,6 +1,7 @@
 //! Validation. Every check is a query in `sql/checks/`; this module only runs them.
 
 mod check;
+mod parts;
 mod report;
 mod subject;
 
@@ -10,14 +11,17 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::{Result, exec_err, plan_err};
 use datafusion::datasource::ViewTable;
 use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Union, lit};
 
 pub(crate) use self::check::Check;
 pub(crate) use self::report::{Report, Status};
-pub(crate) use self::subject::Subject;
+use self::parts::Parts;
+use self::subject::Subject;
 use crate::errors::suggestion;
 use crate::formats::options::Value;
 use crate::query::session::Resources;
 use crate::query::tables::functions::{Argument, Arguments, Function};
+use crate::query::tables::groups::Group;
 use crate::query::{ComputedTable, Input};
 
 pub(crate) fn functions() -> Vec<Function> {
@@ -43,7 +47,7 @@ fn validate(state: &SessionState, mut call: Arguments) -> Result<Arc<dyn TablePr
         let (checks, correlators, vevs) = (checks.clone(), correlators.clone(), vevs.clone());
         async move {
             let report =
-                Report::run(Subject::new(state, correlators, vevs).await?, &checks).await?;
+                Report::run(state, correlators, vevs, &checks).await?;
             match report.summary(Status::Error).filter(|_| fail) {
                 Some(errors) => exec_err!("validation failed: {errors}"),
                 None => report.rows(),
@@ -69,13 +73,28 @@ fn violations(state: &SessionState, mut call: Arguments) -> Result<Arc<dyn Table
     let (correlators, vevs) = Input::from_call(state, &mut call)?;
     call.named.finish()?;
     let plan = Resources::of(state).background.block_on(async {
-        let subject = Subject::new(state.clone(), correlators, vevs).await?;
-        subject.offer_summaries().await?;
-        // No rows would read as a pass.
-        match subject.lacks(check).await? {
-            Some(reason) => plan_err!("violations: check '{name}' cannot run: it {reason}"),
-            None => subject.plan(check, &check.sql).await,
+        let (parts, mut all) = (Parts::of(state.clone(), correlators, vevs).await?, Vec::new());
+        for group in &parts.groups {
+            all.push(Arc::new(violations_in(&parts.subject(group).await?, group, check).await?));
+        }
+        match <[_; 1]>::try_from(all) {
+            Ok([only]) => Ok(Arc::unwrap_or_clone(only)),
+            Err(all) => Union::try_new_with_loose_types(all).map(LogicalPlan::Union),
         }
     })?;
     Ok(Arc::new(ViewTable::new(plan, None)))
+}
+
+/// The check's rows, after the group's columns.
+async fn violations_in(subject: &Subject, group: &Group, check: &Check) -> Result<LogicalPlan> {
+    subject.offer_summaries().await?;
+    // No rows would read as a pass.
+    if let Some(reason) = subject.lacks(check).await? {
+        return plan_err!("violations: {group}check '{}' cannot run: it {reason}", check.name);
+    }
+    let rows = subject.plan(check, &check.sql).await?;
+    let keys = group.0.iter().filter(|(name, _)| !rows.schema().has_column_with_unqualified_name(name));
+    let keys = keys.map(|(name, value)| lit(value.clone()).alias(name));
+    let columns: Vec<_> = keys.chain(rows.schema().columns().into_iter().map(Expr::Column)).collect();
+    if group.0.is_empty() { Ok(rows) } else { LogicalPlanBuilder::from(rows).project(columns)?.build() }
 }

@@ -10,11 +10,14 @@ use datafusion::arrow::compute::{
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::common::Result;
+use datafusion::execution::SessionState;
 use futures::{StreamExt, TryStreamExt, stream};
 
+use super::parts::Parts;
 use super::{Check, Subject};
 use crate::errors::{message, problem};
 use crate::grid::spawned;
+use crate::query::Input;
 
 /// One check is planned, on one core, while others run.
 const CHECKS_AT_ONCE: usize = 3;
@@ -46,10 +49,38 @@ struct Finding {
     detail: Option<String>,
 }
 
+impl Finding {
+    /// Takes in what the check found in another part. The first example stays.
+    fn add(&mut self, other: Self) {
+        let total = self.violations.into_iter().chain(other.violations).reduce(|a, b| a + b);
+        if self.status == Status::Skipped || (self.status == Status::Ok && other.violations > Some(0)) {
+            *self = other;
+        }
+        self.violations = total;
+    }
+}
+
 pub(crate) struct Report(Vec<Finding>);
 
 impl Report {
-    pub async fn run(subject: Subject, checks: &[Check]) -> Result<Self> {
+    pub async fn run(state: SessionState, correlators: Input, vevs: Option<Input>, checks: &[Check]) -> Result<Self> {
+        let (parts, mut all) = (Parts::of(state, correlators, vevs).await?, Vec::<Finding>::new());
+        for group in &parts.groups {
+            let found = Self::of_subject(parts.subject(group).await?, checks).await?;
+            for (number, mut own) in found.into_iter().enumerate() {
+                if own.status != Status::Skipped {
+                    own.detail = own.detail.map(|detail| format!("{group}{detail}"));
+                }
+                match all.get_mut(number) {
+                    Some(earlier) => earlier.add(own),
+                    None => all.push(own),
+                }
+            }
+        }
+        Ok(Self(all))
+    }
+
+    async fn of_subject(subject: Subject, checks: &[Check]) -> Result<Vec<Finding>> {
         subject.keep_summaries().await?;
         let (subject, checks) = (Arc::new(subject), checks.to_vec());
         let start = |(number, check): (usize, Check)| {
@@ -62,7 +93,7 @@ impl Report {
             .map(start)
             .buffer_unordered(CHECKS_AT_ONCE);
         let findings: BTreeMap<_, _> = running.try_collect().await?;
-        Ok(Self(findings.into_values().collect()))
+        Ok(findings.into_values().collect())
     }
 
     pub fn schema() -> SchemaRef {

@@ -45,7 +45,7 @@ impl Exported {
 
     /// The stored metadata, completed by the options.
     pub fn table_metadata(&self, options: &CorrelatorOptions) -> Result<Metadata, String> {
-        if options.mc_time.is_some() || options.mc_start.is_some() || options.mc_step.is_some() {
+        if options.relabels() {
             return Err(
                 "an export keeps its mc_time labels; compute other ones in the query".to_owned()
             );

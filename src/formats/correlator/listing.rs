@@ -7,6 +7,7 @@ use datafusion::arrow::array::{ArrayRef, Int32Array, Int64Array, RecordBatch, St
 use datafusion::common::Result;
 
 use super::exported::Exported;
+use super::foreign::Format;
 use super::header::NBIN;
 use super::options::Numbering;
 use super::parquet::read_schema;
@@ -24,7 +25,7 @@ pub(crate) struct FileRow {
     pub first_mc_time: Option<i32>,
     pub bytes: Option<u64>,
     pub problem: Option<String>,
-    /// `binary`, `text`, `parquet` or `zarr`.
+    /// Such as `binary`, `text`, `parquet` or `zarr`.
     pub format: Option<&'static str>,
 }
 
@@ -56,6 +57,9 @@ pub(crate) async fn list_headers(
     let mut rows = Vec::new();
     for (place, probe) in places.iter().zip(probes) {
         rows.push(match probe {
+            Ok(probe) if let Ok(Some(format)) = Format::of(&probe, options).await => {
+                FileRow::of_rows(&probe, Kind::Correlators, format.name(), options.header)
+            }
             Ok(probe) if probe.encoding() != Encoding::Binary => {
                 describe_rows(probe, options).await
             }

@@ -1,7 +1,8 @@
-//! Lattice-QCD correlator, VEV and operator files: binary, text and exported.
+//! Lattice-QCD correlator, VEV and operator files: binary, text, exported, and those of other programs.
 
 mod binary;
 mod exported;
+mod foreign;
 mod header;
 mod kind;
 mod listing;
@@ -14,6 +15,7 @@ mod values;
 use datafusion::common::Result;
 
 pub(crate) use self::exported::header_fields;
+pub(crate) use self::foreign::{ForeignOptions, Loaded};
 pub(crate) use self::header::{FIELDS, Header};
 pub(crate) use self::kind::Kind;
 pub(crate) use self::listing::{FileRow, headers_batch, list_headers};
@@ -31,8 +33,8 @@ pub(crate) enum Opened {
     Grid(Grid),
     Text(TextFiles),
     Parquet(ParquetFiles),
-    /// An export, in which a cell may be missing.
-    Zarr(Grid),
+    /// A grid in which a cell may be missing, such as an export to Zarr.
+    WithHoles(Grid),
 }
 
 /// Puts the Parquet files below a folder in its place. Any other folder stays, to be refused or read
@@ -67,17 +69,24 @@ pub(crate) async fn open(
         if !zarr::write::is_store(first).await? {
             return Err(first.problem("is a folder. Name its files, as in 'folder/*'"));
         }
+        options.foreign.refuse_all(first)?;
         let grid =
             zarr::open(places.clone(), &zarr::ZarrOptions::default(), chunks, storage).await?;
         let exported = exported::Exported::read(grid.schema()).and_then(|exported| {
             exported.expect(kind).and_then(|()| exported.table_metadata(options))
         });
-        return Ok(Opened::Zarr(
+        return Ok(Opened::WithHoles(
             grid.with_metadata(exported.map_err(|cause| first.problem(cause))?),
         ));
     }
     let probes = probe::probe_all(places).await;
     let probes: Vec<_> = probes.into_iter().collect::<Result<_>>()?;
+    if let Some(first) = probes.first() {
+        if let Some(format) = foreign::Format::of(first, options).await? {
+            return foreign::open(format, kind, &probes, options, storage).await;
+        }
+        options.foreign.refuse_all(&first.place)?;
+    }
     Ok(match common_encoding(&probes)? {
         Encoding::Binary => Opened::Grid(binary::open(kind, probes, options)?),
         Encoding::Text => Opened::Text(TextFiles::open(kind, probes, options, keeper).await?),

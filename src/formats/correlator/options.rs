@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use datafusion::common::Result;
 
 use super::header::{BIN_SIZE, NBIN};
-use super::{FIELDS, Kind};
+use super::{FIELDS, ForeignOptions, Kind};
 use crate::formats::options::Options;
 use crate::grid::Metadata;
 
@@ -24,6 +24,8 @@ pub(crate) struct CorrelatorOptions {
     pub no_mmap: bool,
     pub filename: bool,
     pub labels: BTreeMap<String, String>,
+    #[serde(default)]
+    pub foreign: ForeignOptions,
 }
 
 /// How the user wants the bins numbered.
@@ -44,11 +46,28 @@ impl CorrelatorOptions {
             no_mmap: options.take("mmap")? == Some(false),
             filename: options.take("filename")?.unwrap_or(false),
             labels: options.take("metadata")?.unwrap_or_default(),
+            foreign: ForeignOptions::take_from(options)?,
         };
         for (stated, name) in taken.header.iter_mut().zip(FIELDS) {
             *stated = options.take(name)?;
         }
         Ok(taken)
+    }
+
+    /// Those that a function takes for the paths among its arguments. `None` if none is given.
+    pub fn for_arguments(options: &mut Options) -> Result<Option<Self>> {
+        let taken = Self {
+            mc_time: options.take("mc_time")?,
+            mc_start: options.take("mc_start")?,
+            mc_step: options.take("mc_step")?,
+            foreign: ForeignOptions::take_from(options)?,
+            ..Self::default()
+        };
+        Ok((taken.relabels() || taken.foreign != ForeignOptions::default()).then_some(taken))
+    }
+
+    pub(super) fn relabels(&self) -> bool {
+        self.mc_time.is_some() || self.mc_start.is_some() || self.mc_step.is_some()
     }
 
     /// Checks that `bins` bins get distinct labels that fit `Int32`.

@@ -61,9 +61,7 @@ impl Probe {
         };
         match Signature::of(&start) {
             Some(Signature::Foreign(name)) => Err(place.problem(foreign_format(name))),
-            Some(Signature::Classic | Signature::Hdf5) => {
-                Err(place.problem("is a NetCDF or HDF5 file. Read it with read_netcdf"))
-            }
+            Some(Signature::Classic) => Err(place.problem("is a NetCDF file. Read it with read_netcdf")),
             _ => Ok(Self { place, version, start }),
         }
     }

@@ -2,27 +2,25 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, new_empty_array};
+use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::common::Result;
-use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::cf::{Decoding, calendar};
-use super::chunks::{Chunk, Fetcher, StoredArray};
+use super::chunks::{Fetcher, StoredArray};
 use super::hierarchy::{Hierarchy, Node, Witness};
 use super::json::{self, Object};
 use super::metadata::{ArrayInfo, Chunking};
 use super::pick::{
     arrays_of, fits, fold_letters, inherit_time_units, largest, named_in, with_exported_dims,
 };
-use super::{MAX_COORDINATE_BYTES, ZarrOptions, borrow, root, sets};
+use super::{MAX_COORDINATE_BYTES, ZarrOptions, borrow, root, sets, whole};
 use crate::formats::time::CfTime;
-use crate::grid::Assembler;
-use crate::grid::{Axis, Metadata, Placement, Positions, Selection};
-use crate::storage::{CONCURRENT_REQUESTS, FolderId, Place, Storage};
+use crate::grid::{Axis, Metadata};
+use crate::storage::{FolderId, Place, Storage};
 
 /// Metadata of a Zarr table and of each of its arrays' columns: all attributes, as one JSON object.
 pub(crate) const ATTRIBUTES_KEY: &str = "latticeql.attributes";
@@ -143,37 +141,13 @@ impl Dataset {
         self.members.iter().find(|member| member.name == name)
     }
 
-    /// All values of an array with one dimension or none, as they are stored.
+    /// All values of an array, as they are stored.
     pub async fn load(&self, member: &Member, fetcher: &Fetcher) -> Result<ArrayRef> {
-        let array = &member
-            .array_with(|decoding| Decoding::none(decoding.element))
-            .map_err(|cause| member.place.problem(cause))?;
-        let rank = array.chunk().len();
-        let (len, step) = array.chunk().first().map_or((1, 1), |step| (array.shape[0], *step));
-        if len == 0 {
-            return Ok(new_empty_array(&array.decoding.data_type()));
-        }
-        let all = Selection::new(vec![Positions::from(0..len)]);
-        let mut values = Assembler::new(array.decoding.data_type(), len);
-        let fetch = |index: usize| async move {
-            fetcher.fetch(array, &[index][..rank]).await.map(|found| (index, found))
+        let witness = |place: Place, version| {
+            let may_change = place.container().is_none_or(|own| own.points_elsewhere());
+            self.witnesses.lock().extend(may_change.then_some((place, version)));
         };
-        let in_flight = ((64 << 20) / array.chunk_bytes()).clamp(1, CONCURRENT_REQUESTS);
-        let mut chunks = stream::iter(0..len.div_ceil(step)).map(fetch).buffered(in_flight);
-        while let Some((index, (chunk, place, version))) = chunks.try_next().await? {
-            if place.container().is_none_or(|own| own.points_elsewhere()) {
-                self.witnesses.lock().push((place, version));
-            }
-            let (chunk, stride) = match chunk {
-                Chunk::Values(values) => (values, 1),
-                Chunk::Fill(value) => (value, 0),
-            };
-            values.add(
-                &chunk,
-                &Placement::new(&all, |_| (index * step..(index + 1) * step, stride)),
-            )?;
-        }
-        values.finish()
+        whole::load(member, fetcher, witness).await
     }
 }
 

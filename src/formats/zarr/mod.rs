@@ -28,6 +28,7 @@ mod stores;
 mod table;
 mod tiles;
 mod watch;
+mod whole;
 pub(crate) mod write;
 
 pub(crate) use self::cache::ChunkCache;
@@ -43,6 +44,7 @@ pub(crate) use self::root::starts_like_netcdf;
 pub(crate) use self::sets::DimensionSet;
 pub(crate) use self::stores::Stores;
 pub(crate) use self::table::{LEFT_OUT_KEY, arrange, open};
+pub(crate) use self::whole::{Arrays, Described};
 use super::{json, netcdf};
 
 /// The most dimensions of an array.

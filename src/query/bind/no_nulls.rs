@@ -31,16 +31,18 @@ impl Slice {
     }
 
     pub(super) async fn proved_full(mut self, state: &SessionState) -> Result<Self> {
-        let (Some(column), Some(Origin::Zarr(stores)), Some(keeper)) =
-            (self.column_with_holes(), Origin::of(&self.grid), keeper(state)?)
-        else {
-            return Ok(self);
-        };
+        let Some(column) = self.column_with_holes() else { return Ok(self) };
         let [variable] = self.grid.variables([column])[..] else { return Ok(self) };
-        let places = Vec::from_iter(stores.places.iter().map(|own| own.identity()));
-        let name = format!("{places:?} {variable} {:?}", self.selection);
-        let opened = Vec::from_iter(stores.identities().into_iter().map(|own| own.1)).concat();
-        let known: Arc<IsFull> = keeper.get(&name, &opened, stores.stamp(variable)).await?;
+        let known: Arc<IsFull> = match (Origin::of(&self.grid), keeper(state)?) {
+            (Some(Origin::Zarr(stores)), Some(keeper)) => {
+                let places = Vec::from_iter(stores.places.iter().map(|own| own.identity()));
+                let name = format!("{places:?} {variable} {:?}", self.selection);
+                let opened = Vec::from_iter(stores.identities().into_iter().map(|own| own.1)).concat();
+                keeper.get(&name, &opened, stores.stamp(variable)).await?
+            }
+            (Some(Origin::Loaded(_)), Some(_)) => Arc::default(),
+            _ => return Ok(self),
+        };
         if *known.0.get_or_try_init(|| self.has_no_nulls(variable, state)).await? {
             let asked = ident(self.grid.schema().field(column).name()).is_not_null();
             self.mask.retain(|own| *own != asked);

@@ -11,13 +11,12 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast, col, lit};
 use datafusion::prelude::DataFrame;
 
-use super::functions::Arguments;
+use super::functions::{Argument, Arguments};
 use super::rows::RowTable;
 use crate::formats::Origin;
-use crate::formats::correlator::{FileRow, Kind, header_fields};
-use crate::formats::options::Options;
+use crate::formats::correlator::{CorrelatorOptions, FileRow, Kind, header_fields};
 use crate::query::session::Resources;
-use crate::query::{Format, GridTable};
+use crate::query::{CorrelatorTable, GridTable};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Input {
@@ -36,15 +35,19 @@ impl Input {
                 "{function}: expected the correlators and, if there are any, the VEVs: each a table, a (subquery) or a 'path'"
             )
         };
+        let reading = CorrelatorOptions::for_arguments(&mut call.named)?;
+        if reading.is_some() && !matches!(call.positional.front(), Some(Argument::Value(_))) {
+            return plan_err!("{function}: options for reading go with a 'path'. Give them to read_correlators");
+        }
         let mut next = |kind: Kind| {
             let Some(argument) = call.positional.pop_front() else { return Ok(None) };
-            let open = async |paths| {
-                Format::Correlator(kind).open(state, paths, Options::new(function)).await
-            };
-            let plan =
-                Resources::of(state).background.block_on(argument.plan(function, state, open))?;
-            let plan = plan.ok_or_else(usage)?;
-            Self::new(function, kind, plan).map(Some)
+            let mut options = reading.clone().unwrap_or_default();
+            if kind == Kind::Vevs {
+                options.foreign = Default::default();
+            }
+            let open = async |paths| CorrelatorTable { kind, paths, options, anonymous: None }.open(state).await;
+            let plan = Resources::of(state).background.block_on(argument.plan(function, state, open))?;
+            Self::new(function, kind, plan.ok_or_else(usage)?).map(Some)
         };
         let inputs = (next(Kind::Correlators)?.ok_or_else(usage)?, next(Kind::Vevs)?);
         if call.positional.is_empty() { Ok(inputs) } else { Err(usage()) }

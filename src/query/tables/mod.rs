@@ -8,6 +8,7 @@ pub(crate) mod factory;
 pub(crate) mod functions;
 pub(crate) mod grid;
 pub(crate) mod input;
+pub(crate) mod groups;
 pub(crate) mod points;
 pub(crate) mod reopened;
 pub(crate) mod rows;

@@ -104,6 +104,17 @@ impl Input {
     }
 }
 
+/// A file's text in one piece. It ends soon after `most` bytes.
+pub(in crate::formats::correlator) async fn whole_text(probe: &Probe, most: usize) -> Result<Vec<u8>> {
+    let (mut text, mut blocks) = (Vec::new(), Input { probe: probe.clone(), partial: true }.blocks());
+    while text.len() <= most
+        && let Some(block) = blocks.next().await?
+    {
+        text.extend_from_slice(&block.text[block.own]);
+    }
+    Ok(text)
+}
+
 #[derive(Clone, Copy)]
 enum Encoding {
     Utf8,

@@ -12,6 +12,11 @@ pub(crate) fn is_text(start: &[u8]) -> bool {
         || (!start.is_empty() && !start.contains(&0))
 }
 
+/// Whether a line at the start of a text is a header, or was meant to be one.
+pub(crate) fn has_header(start: &[u8]) -> bool {
+    lines(start).any(|(_, line)| !matches!(Dialect::of_header(&decode(line)), Ok(None)))
+}
+
 /// What a field of a row is.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Slot {
@@ -88,7 +93,7 @@ impl Dialect {
         };
         Err(Kind::ALL.into_iter().find_map(incomplete).unwrap_or_else(|| {
             format!(
-                "this is neither a binary file nor text with a header line such as '{}' or '{}'",
+                "this is neither a binary file nor text with a header line such as '{}' or '{}'. For plain columns, give columns => {{mc_time: 1, t: 2, correlation: 3}}",
                 "Bin_index Time Op1_index Op2_index Correlation", "Bin_index Op_index Vac_exp"
             )
         }))
@@ -159,18 +164,18 @@ pub(super) fn lines(text: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
 }
 
 /// A line without the marks that editors leave: a BOM, or DOS's end of file.
-pub(super) fn decode(line: &[u8]) -> Cow<'_, str> {
+pub(crate) fn decode(line: &[u8]) -> Cow<'_, str> {
     let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
     String::from_utf8_lossy(line.strip_suffix(b"\x1a").unwrap_or(line))
 }
 
-pub(super) fn is_comment(line: &str) -> bool {
+pub(crate) fn is_comment(line: &str) -> bool {
     let line = line.trim_start().trim_start_matches('"');
     line.starts_with(['#', '!', '%']) || line.starts_with("//")
 }
 
 /// The fields of a line, without blanks and quotes around them, and without empty ones at the end.
-pub(super) fn split(line: &str, delimiter: Delimiter) -> Vec<&str> {
+pub(crate) fn split(line: &str, delimiter: Delimiter) -> Vec<&str> {
     let mut is_quoted = false;
     let pieces = line.split(|c: char| {
         is_quoted ^= c == '"';

@@ -12,6 +12,8 @@ mod pieces;
 mod rows;
 mod table;
 
-pub(super) use dialect::is_text;
+pub(super) use blocks::whole_text;
+pub(super) use dialect::{decode, has_header, is_comment, is_text, split};
+pub(super) use numbers::{parse_float, parse_index};
 pub(crate) use pieces::TextPieces;
 pub(crate) use table::{TextFiles, TextPart};

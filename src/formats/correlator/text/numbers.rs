@@ -3,7 +3,7 @@
 /// Reads a field as a float, or says why it is none.
 ///
 /// `decimal_comma` says that the file is known to write `1,5`; without it, `1,234` is ambiguous.
-pub(super) fn parse_float(field: &str, decimal_comma: bool) -> Result<f64, String> {
+pub(crate) fn parse_float(field: &str, decimal_comma: bool) -> Result<f64, String> {
     if let Some(value) = parse_fortran(field.as_bytes()) {
         return Ok(value);
     }
@@ -25,7 +25,7 @@ pub(super) fn parse_float(field: &str, decimal_comma: bool) -> Result<f64, Strin
 }
 
 /// Reads an index. `3.0` is one too: `numpy.savetxt` writes every column as a float.
-pub(super) fn parse_index(field: &str, decimal_comma: bool) -> Result<i32, String> {
+pub(crate) fn parse_index(field: &str, decimal_comma: bool) -> Result<i32, String> {
     // Where the comma marks decimals, `1.000` may be a thousand.
     if decimal_comma && may_group_thousands(&field.replace('.', ",")) {
         return Err(format!("'{field}' is ambiguous: write indices as plain whole numbers"));

@@ -124,8 +124,7 @@ impl TextFiles {
         }
         let columns = Columns { kind, fields: [None; 9], labels: None };
         let mut table = Self { files, columns, metadata: Metadata::new() };
-        let relabels =
-            options.mc_time.is_some() || options.mc_start.is_some() || options.mc_step.is_some();
+        let relabels = options.relabels();
         let mut found = [None; 9];
         if relabels
             || options.partial

@@ -30,10 +30,10 @@ use crate::query::tables::rows::{RowFiles, RowTable};
 #[derive(Clone)]
 #[must_use]
 pub struct CorrelatorTable {
-    pub(super) kind: Kind,
-    pub(super) paths: Vec<String>,
-    pub(super) options: CorrelatorOptions,
-    pub(super) anonymous: Option<bool>,
+    pub(crate) kind: Kind,
+    pub(crate) paths: Vec<String>,
+    pub(crate) options: CorrelatorOptions,
+    pub(crate) anonymous: Option<bool>,
 }
 
 macro_rules! header_setters {
@@ -81,6 +81,30 @@ impl CorrelatorTable {
     /// The step from one bin's label to the next; 1 by default.
     pub fn mc_step(mut self, step: i32) -> Self {
         self.options.mc_step = Some(step);
+        self
+    }
+
+    /// Reads text without a header: `name` is in the column with this `number`, counted from 1.
+    pub fn column(mut self, name: impl Into<String>, number: usize) -> Self {
+        self.options.foreign.columns.get_or_insert_default().insert(name.into(), number.to_string());
+        self
+    }
+
+    /// Makes matrices of arrays or tags, as `{channel}.{operator1}{operator2}` does.
+    pub fn pattern(mut self, pattern: impl Into<String>) -> Self {
+        self.options.foreign.pattern = Some(pattern.into());
+        self
+    }
+
+    /// `real` or `imag`, of complex values.
+    pub fn part(mut self, part: impl Into<String>) -> Self {
+        self.options.foreign.part = Some(part.into());
+        self
+    }
+
+    /// The separation of the first value, in files that do not state it.
+    pub fn first_t(mut self, first: u32) -> Self {
+        self.options.foreign.first_t = Some(first);
         self
     }
 
@@ -165,7 +189,7 @@ pub(crate) fn table_of_files(
 ) -> Result<Arc<dyn TableProvider>> {
     let files = match files {
         Opened::Grid(grid) => return Ok(Arc::new(GridTable::new(grid))),
-        Opened::Zarr(grid) => return super::exported::table(kind, grid, options.filename),
+        Opened::WithHoles(grid) => return super::exported::table(kind, grid, options.filename),
         Opened::Text(files) => RowFiles::Text(Arc::new(files)),
         Opened::Parquet(files) => RowFiles::Parquet(Arc::new(files)),
     };

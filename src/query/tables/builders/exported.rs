@@ -1,4 +1,4 @@
-//! A correlator table that was exported to Zarr.
+//! A correlator table over a grid that may have holes, such as an export to Zarr.
 
 use std::sync::Arc;
 

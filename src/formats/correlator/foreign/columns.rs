@@ -1,0 +1,88 @@
+//! Text without a header, whose columns the user numbers.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::{Element, ForeignOptions, Operator, Series, data_lines};
+use crate::errors::suggestion;
+use crate::formats::correlator::text::{parse_float, parse_index, split};
+
+const NAMES: [&str; 8] = ["mc_time", "t", "time", "correlation", "internal1", "internal2", "channel", "replica"];
+
+/// Where each named column is, from 0.
+struct Places(HashMap<String, usize>);
+
+impl Places {
+    fn new(given: &BTreeMap<String, String>) -> Result<Self, String> {
+        let mut places = HashMap::new();
+        for (name, number) in given {
+            let name = name.to_lowercase().replace("operator", "internal");
+            if !NAMES.contains(&name.as_str()) {
+                let (hint, all) = (suggestion(&name, NAMES), NAMES.join(", "));
+                return Err(format!("columns names '{name}'.{hint} It takes: {all}"));
+            }
+            let place = number.parse::<usize>().ok().and_then(|number| number.checked_sub(1));
+            let place = place.ok_or_else(|| format!("columns gives {name} as '{number}'; they count from 1"))?;
+            if places.values().any(|other| *other == place) {
+                return Err(format!("columns gives column {number} two names"));
+            }
+            places.insert(name, place);
+        }
+        let has = |name| places.contains_key(name);
+        if !has("correlation") || has("t") == has("time") || has("internal1") != has("internal2") {
+            return Err("columns needs correlation, either t or time, and both operators or none".to_owned());
+        }
+        Ok(Self(places))
+    }
+
+    /// One value, as a series of its own.
+    fn row(&self, fields: &[&str]) -> Result<Series, String> {
+        if let Some((name, place)) = self.0.iter().filter(|own| *own.1 >= fields.len()).min() {
+            return Err(format!("{name} is column {}, but there are only {}", place + 1, fields.len()));
+        }
+        let field = |name: &str| self.0.get(name).map(|place| fields[*place]);
+        let index = |name: &str| {
+            field(name).map(|own| parse_index(own, false).map_err(|cause| format!("{name}: {cause}"))).transpose()
+        };
+        let operator = |name: &str| index(name).map(|own| Operator::Number(own.unwrap_or(1)));
+        let time = index("t")?.or(index("time")?.map(|time| time.saturating_sub(1)));
+        Ok(Series {
+            element: Element {
+                channel: field("channel").map(str::to_owned),
+                operators: [operator("internal1")?, operator("internal2")?],
+            },
+            replica: field("replica").map(str::to_owned),
+            bins: index("mc_time")?.map(|bin| vec![bin]),
+            times: Vec::from_iter(time),
+            values: vec![parse_float(field("correlation").unwrap_or_default(), false)?],
+        })
+    }
+}
+
+/// Without `mc_time`, a configuration ends where a time comes again.
+pub(super) fn parse(text: &[u8], options: &ForeignOptions) -> Result<Vec<Series>, String> {
+    let places = Places::new(options.columns.as_ref().unwrap_or(&BTreeMap::new()))?;
+    let Some((first, line)) = data_lines(text).next() else { return Ok(Vec::new()) };
+    let delimiter = [';', ',', '|'].into_iter().find(|own| line.contains(*own));
+    let width = split(&line, delimiter).len();
+    let (mut all, mut latest) = (Vec::<Series>::new(), HashMap::new());
+    for (number, line) in data_lines(text) {
+        let fields = split(&line, delimiter);
+        if fields.len() != width {
+            return Err(format!("the file is ragged: line {number} has {} columns, but line {first} has {width}", fields.len()));
+        }
+        let row = places.row(&fields).map_err(|cause| format!("line {number}: {cause}"))?;
+        let key = (row.element.clone(), row.replica.clone(), row.bins.clone());
+        let continues = |at: &usize| row.bins.is_some() || !all[*at].times.contains(&row.times[0]);
+        match latest.get(&key).copied().filter(continues) {
+            Some(at) => {
+                all[at].times.extend(row.times);
+                all[at].values.extend(row.values);
+            }
+            None => {
+                latest.insert(key, all.len());
+                all.push(row);
+            }
+        }
+    }
+    Ok(all)
+}

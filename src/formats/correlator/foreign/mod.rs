@@ -1,0 +1,201 @@
+//! Correlators as other programs write them. They are small, and are read whole.
+//!
+//! Each format gives [`Series`], and [`table`] lays them out as one grid.
+
+mod columns;
+mod gvar;
+mod hdf5;
+mod loaded;
+mod pattern;
+mod pyerrors;
+mod table;
+
+use std::collections::BTreeMap;
+
+use datafusion::common::Result;
+
+pub(crate) use self::loaded::Loaded;
+use super::probe::{Encoding, Probe};
+use super::text::{decode, has_header, is_comment, whole_text};
+use super::{CorrelatorOptions, Header, Kind, Opened};
+use crate::formats::options::Options;
+use crate::formats::signature::Signature;
+use crate::storage::{Place, Storage};
+
+/// The most bytes of one file's text, and the most values of a table.
+const MAX_TEXT_BYTES: usize = 2 << 30;
+const MAX_VALUES: usize = 1 << 28;
+
+/// The start of a text, by which its format is known.
+const START_BYTES: usize = 64 << 10;
+
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+pub(crate) struct ForeignOptions {
+    /// The number of each named column, from 1.
+    pub columns: Option<BTreeMap<String, String>>,
+    pub pattern: Option<String>,
+    pub part: Option<String>,
+    pub first_t: Option<u32>,
+}
+
+impl ForeignOptions {
+    pub(super) fn take_from(options: &mut Options) -> Result<Self> {
+        Ok(Self {
+            columns: options.take("columns")?,
+            pattern: options.take("pattern")?,
+            part: options.take("part")?,
+            first_t: options.take("first_t")?,
+        })
+    }
+
+    pub(super) fn refuse_all(&self, file: &Place) -> Result<()> {
+        self.refuse_but(&[], file)
+    }
+
+    /// An option that a format has no use for would be ignored in silence.
+    fn refuse_but(&self, usable: &[&str], file: &Place) -> Result<()> {
+        let given = [
+            ("columns", self.columns.is_some(), "text"),
+            ("pattern", self.pattern.is_some(), "HDF5 and gvar's text"),
+            ("part", self.part.as_ref().is_some_and(|own| own != "real"), "HDF5"),
+            ("first_t", self.first_t.is_some_and(|own| own > 0), "files that do not state their times"),
+        ];
+        match given.into_iter().find(|(name, is_given, _)| *is_given && !usable.contains(name)) {
+            Some((name, _, files)) => Err(file.problem(format!("the option {name} is for {files}"))),
+            None => Ok(()),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Format {
+    Gvar,
+    Columns,
+    Pyerrors,
+    Hdf5,
+}
+
+impl Format {
+    /// `None` for a file of one of our own formats.
+    pub async fn of(probe: &Probe, options: &CorrelatorOptions) -> Result<Option<Self>> {
+        let may_be_hdf5 = probe.encoding() != Encoding::Parquet && Header::parse(&probe.start).is_err();
+        if may_be_hdf5 && Signature::of_file(&probe.place, &probe.version).await? == Some(Signature::Hdf5) {
+            return Ok(Some(Self::Hdf5));
+        }
+        if probe.encoding() != Encoding::Text {
+            return Ok(None);
+        }
+        let mut start = whole_text(probe, 0).await?;
+        start.truncate(START_BYTES);
+        Ok(match Signature::of(&start) {
+            _ if options.foreign.columns.is_some() => Some(Self::Columns),
+            Some(Signature::Json) => pyerrors::is_its_start(&start).then_some(Self::Pyerrors),
+            _ => (gvar::is_its_start(&start) && !has_header(&start)).then_some(Self::Gvar),
+        })
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Gvar => "gvar",
+            Self::Columns => "columns",
+            Self::Pyerrors => "pyerrors",
+            Self::Hdf5 => "hdf5",
+        }
+    }
+
+    fn options(self) -> &'static [&'static str] {
+        match self {
+            Self::Gvar => &["pattern", "first_t"],
+            Self::Columns => &["columns"],
+            Self::Pyerrors => &["first_t"],
+            Self::Hdf5 => &["pattern", "part", "first_t"],
+        }
+    }
+}
+
+/// An operator is known by its number or by its name.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Operator {
+    Number(i32),
+    Name(String),
+}
+
+/// Which element of which matrix some values are of.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Element {
+    channel: Option<String>,
+    operators: [Operator; 2],
+}
+
+impl Element {
+    fn single(channel: Option<String>) -> Self {
+        Self { channel, operators: [Operator::Number(1), Operator::Number(1)] }
+    }
+}
+
+/// One element on some configurations.
+struct Series {
+    element: Element,
+    replica: Option<String>,
+    /// `None` if the file does not number its configurations.
+    bins: Option<Vec<i32>>,
+    /// The separations, before `first_t` is added.
+    times: Vec<i32>,
+    /// `[bin][time]`
+    values: Vec<f64>,
+}
+
+pub(super) async fn open(
+    format: Format,
+    kind: Kind,
+    probes: &[Probe],
+    options: &CorrelatorOptions,
+    storage: &Storage,
+) -> Result<Opened> {
+    let first = &probes[0].place;
+    if kind != Kind::Correlators {
+        return Err(first.problem(Kind::Correlators.mistaken_for(kind)));
+    }
+    options.foreign.refuse_but(format.options(), first)?;
+    let (mut files, mut room) = (Vec::new(), MAX_VALUES);
+    for probe in probes {
+        let series = match format {
+            Format::Hdf5 => hdf5::read(&probe.place, &options.foreign, room, storage).await?,
+            _ => of_text(format, probe, &options.foreign).await?,
+        };
+        let left = room.checked_sub(series.iter().map(|own| own.values.len()).sum());
+        room = left.ok_or_else(|| probe.place.problem(too_many_values()))?;
+        files.push(series);
+    }
+    match format {
+        Format::Hdf5 => hdf5::number_by_names(probes, &mut files, options)?,
+        Format::Pyerrors => pyerrors::tell_apart(probes, &mut files),
+        _ => {}
+    }
+    table::grid(probes, files, options, storage)
+}
+
+fn too_many_values() -> String {
+    format!("the table would have more than {MAX_VALUES} values. Read fewer files, or pick arrays with pattern")
+}
+
+async fn of_text(format: Format, probe: &Probe, options: &ForeignOptions) -> Result<Vec<Series>> {
+    let text = whole_text(probe, MAX_TEXT_BYTES).await?;
+    let series = match format {
+        _ if text.len() > MAX_TEXT_BYTES => Err(format!("its text is longer than {} GiB", MAX_TEXT_BYTES >> 30)),
+        Format::Gvar => gvar::parse(&text, options),
+        Format::Columns => columns::parse(&text, options),
+        _ => pyerrors::parse(&text),
+    };
+    let series = series.and_then(|own| if own.is_empty() { Err("it has no values".to_owned()) } else { Ok(own) });
+    series.map_err(|cause| probe.place.problem(cause))
+}
+
+/// The lines that are neither blank nor comments, with their numbers from 1.
+fn data_lines(text: &[u8]) -> impl Iterator<Item = (usize, String)> {
+    let lines = text.split(|byte| *byte == b'\n');
+    let lines = lines.flat_map(|line| line.strip_suffix(b"\r").unwrap_or(line).split(|byte| *byte == b'\r'));
+    let lines = (1..).zip(lines.map(decode)).filter(|(_, line)| !is_comment(line));
+    let bare = lines.map(|(number, line)| (number, line.split('#').next().unwrap_or_default().trim().to_owned()));
+    bare.filter(|(_, line)| !line.is_empty())
+}

@@ -1,0 +1,156 @@
+//! pyerrors' JSON: the means of some observables, and each configuration's deviations from them.
+
+use std::collections::HashSet;
+
+use serde::de::{Error, IgnoredAny};
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+
+use super::{Element, Operator, Series};
+use crate::formats::correlator::probe::Probe;
+use crate::formats::json;
+
+#[derive(Deserialize)]
+struct Document {
+    obsdata: Vec<Entry>,
+}
+
+#[derive(Deserialize)]
+struct Entry {
+    #[serde(rename = "type")]
+    kind: String,
+    #[serde(default)]
+    layout: String,
+    #[serde(default)]
+    tag: Value,
+    value: Vec<Number>,
+    #[serde(default)]
+    data: Vec<Ensemble>,
+    #[serde(default)]
+    cdata: Vec<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+struct Ensemble {
+    id: String,
+    replica: Vec<Replica>,
+}
+
+#[derive(Deserialize)]
+struct Replica {
+    name: String,
+    /// Each row begins with its configuration's number.
+    deltas: Vec<Vec<Number>>,
+}
+
+struct Number(f64);
+
+impl<'a> Deserialize<'a> for Number {
+    fn deserialize<D: Deserializer<'a>>(source: D) -> Result<Self, D::Error> {
+        let value = Value::deserialize(source)?;
+        let number = if value.is_null() { Some(f64::NAN) } else { json::float(&value) };
+        number.map(Self).ok_or_else(|| D::Error::custom(format!("expected a number, found {value}")))
+    }
+}
+
+pub(super) fn is_its_start(start: &[u8]) -> bool {
+    [&b"\"obsdata\""[..], b"\"pyerrors"].iter().any(|word| memchr::memmem::find(start, word).is_some())
+}
+
+/// Several entries are channels, named by their tags or else by their numbers.
+pub(super) fn parse(text: &[u8]) -> Result<Vec<Series>, String> {
+    let entries = json::parse_as::<Document>(text)?.obsdata;
+    let tags: Vec<_> = entries.iter().filter_map(|entry| tag_of(&entry.tag)).collect();
+    let has_tags = tags.iter().collect::<HashSet<_>>().len() == entries.len();
+    let mut all = Vec::new();
+    for (number, entry) in entries.iter().enumerate() {
+        let channel = if has_tags { tags[number].to_owned() } else { number.to_string() };
+        let series = entry.series((entries.len() > 1).then_some(channel));
+        all.extend(series.map_err(|cause| format!("entry {number} of obsdata: {cause}"))?);
+    }
+    Ok(all)
+}
+
+/// A `Corr` keeps its own tag last in a list.
+fn tag_of(tag: &Value) -> Option<&str> {
+    let list = tag.get("tag").unwrap_or(tag);
+    list.as_array().and_then(|all| all.last()).unwrap_or(list).as_str().filter(|own| *own != "None")
+}
+
+impl Entry {
+    /// The numbers of times and of operators.
+    fn shape(&self) -> Result<(usize, usize), String> {
+        let lens = self.layout.split(',').map(str::trim).filter(|len| !len.is_empty());
+        let lens: Vec<usize> = lens.map(|len| len.parse().unwrap_or(0)).collect();
+        let (times, operators) = match lens[..] {
+            [] => (1, 1),
+            [times] | [times, 1] => (times, 1),
+            [rows, columns] if rows == columns => (1, rows),
+            [times, rows, columns] if rows == columns => (times, rows),
+            _ => return Err(format!("the layout '{}' is neither times nor square matrices", self.layout)),
+        };
+        match operators.checked_mul(operators).and_then(|cells| cells.checked_mul(times)) {
+            Some(cells @ 1..) if cells == self.value.len() => Ok((times, operators)),
+            _ => Err(format!("the layout '{}' does not fit its {} values", self.layout, self.value.len())),
+        }
+    }
+
+    fn series(&self, channel: Option<String>) -> Result<Vec<Series>, String> {
+        let ([ensemble], []) = (&self.data[..], &self.cdata[..]) else {
+            let ids: Vec<_> = self.data.iter().map(|own| own.id.as_str()).collect();
+            return Err(format!(
+                "it has no measurements of its own: it depends on the ensembles [{}] and on {} covariance matrices",
+                ids.join(", "),
+                self.cdata.len()
+            ));
+        };
+        let (times, n) = self.shape()?;
+        // A `Corr` has NaN for the times that it lacks.
+        let is_there = |t: &usize| self.kind != "Corr" || !self.value[t * n * n].0.is_nan();
+        let times: Vec<_> = (0..times).filter(is_there).collect();
+        let mut all = Vec::new();
+        for replica in ensemble.replica.iter().filter(|_| !times.is_empty()) {
+            let bins = replica.bins(self.value.len())?;
+            for (i, j) in (0..n).flat_map(|i| (0..n).map(move |j| (i, j))) {
+                let cells = || times.iter().map(|t| (t * n + i) * n + j);
+                let rows = replica.deltas.iter();
+                all.push(Series {
+                    element: Element { channel: channel.clone(), operators: [i, j].map(|own| Operator::Number(own as i32 + 1)) },
+                    replica: Some(replica.name.clone()),
+                    bins: Some(bins.clone()),
+                    times: times.iter().map(|t| *t as i32).collect(),
+                    values: rows.flat_map(|row| cells().map(|at| self.value[at].0 + row[at + 1].0)).collect(),
+                });
+            }
+        }
+        Ok(all)
+    }
+}
+
+impl Replica {
+    fn bins(&self, values: usize) -> Result<Vec<i32>, String> {
+        let bin = |row: &Vec<Number>| match row.split_first() {
+            Some((Number(bin), rest)) if rest.len() == values && f64::from(*bin as i32) == *bin => Ok(*bin as i32),
+            _ => Err(format!("replica '{}' is ragged: each row needs a whole number and {values} deviations", self.name)),
+        };
+        self.deltas.iter().map(bin).collect()
+    }
+}
+
+/// Files of the same configurations hold different observables. Their names then are their channels.
+pub(super) fn tell_apart(probes: &[Probe], files: &mut [Vec<Series>]) {
+    let mut seen = HashSet::new();
+    let firsts = files.iter().flatten().map(|own| (&own.element, &own.replica, own.bins.as_ref().and_then(|all| all.first())));
+    let has_channels = |own: &Vec<Series>| own[0].element.channel.is_some();
+    if firsts.into_iter().all(|own| seen.insert(own)) && files.iter().all(|own| has_channels(own) == has_channels(&files[0])) {
+        return;
+    }
+    let stem = |probe: &Probe| probe.place.file_name().trim_end_matches(".gz").trim_end_matches(".json").to_owned();
+    let are_distinct = probes.iter().map(stem).collect::<HashSet<_>>().len() == probes.len();
+    for (probe, series) in probes.iter().zip(files) {
+        let name = if are_distinct { stem(probe) } else { probe.place.to_string() };
+        for Series { element, .. } in series {
+            element.channel = Some(element.channel.as_ref().map_or(name.clone(), |own| format!("{name}/{own}")));
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! Reads arrays whole, without making a table of them.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, new_empty_array};
+use datafusion::common::Result;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::cf::Decoding;
+use super::chunks::{Chunk, Fetcher};
+use super::dataset::Member;
+use super::hierarchy::Hierarchy;
+use super::metadata::ArrayInfo;
+use super::{ZarrOptions, root};
+use crate::grid::{Assembler, Placement, Positions, Selection, Unmetered};
+use crate::storage::{CONCURRENT_REQUESTS, Place, Storage, Version};
+
+/// All values in C order, as they are stored. `witness` sees the file of each chunk.
+pub(super) async fn load(
+    member: &Member,
+    fetcher: &Fetcher,
+    witness: impl Fn(Place, Option<Version>),
+) -> Result<ArrayRef> {
+    let array = member.array_with(|decoding| Decoding::none(decoding.element));
+    let array = &array.map_err(|cause| member.place.problem(cause))?;
+    let (chunk, data_type) = (array.chunk(), array.decoding.data_type());
+    let shape = &array.shape[..chunk.len()];
+    if shape.contains(&0) {
+        return Ok(new_empty_array(&data_type));
+    }
+    // A scalar has one position.
+    let all = Selection::new(shape.iter().chain(&[1]).map(|len| Positions::from(0..*len)).collect());
+    let counts: Vec<_> = shape.iter().zip(chunk).map(|(len, own)| len.div_ceil(*own)).collect();
+    let fetch = |number: usize| {
+        let index = |dim: usize| number / counts[dim + 1..].iter().product::<usize>() % counts[dim];
+        let indices: Vec<_> = (0..counts.len()).map(index).collect();
+        async move { fetcher.fetch(array, &indices).await.map(|found| (indices, found)) }
+    };
+    let in_flight = ((64 << 20) / array.chunk_bytes()).clamp(1, CONCURRENT_REQUESTS);
+    let mut chunks = stream::iter(0..counts.iter().product()).map(fetch).buffered(in_flight);
+    let mut values = Assembler::new(data_type, all.cells());
+    while let Some((indices, (found, place, version))) = chunks.try_next().await? {
+        witness(place, version);
+        let is_fill = matches!(found, Chunk::Fill(_));
+        let along = |dim: usize| match indices.get(dim) {
+            Some(index) => {
+                let stride = if is_fill { 0 } else { chunk[dim + 1..].iter().product() };
+                (index * chunk[dim]..(index + 1) * chunk[dim], stride)
+            }
+            None => (0..1, 1),
+        };
+        let (Chunk::Values(found) | Chunk::Fill(found)) = found;
+        values.add(&found, &Placement::new(&all, along))?;
+    }
+    values.finish()
+}
+
+/// All arrays of a store, in any of its groups.
+pub(crate) struct Arrays {
+    store: Hierarchy,
+    all: Vec<ArrayInfo>,
+}
+
+pub(crate) struct Described {
+    pub path: String,
+    /// Or why it cannot be read.
+    pub shape: Result<Vec<usize>, String>,
+    pub has_numbers: bool,
+}
+
+impl Arrays {
+    pub async fn open(place: &Place, storage: &Storage) -> Result<Self> {
+        let store = root::open(place, &ZarrOptions::default(), storage).await?;
+        Ok(Self { all: store.arrays_below("").await?, store })
+    }
+
+    pub fn described(&self) -> Vec<Described> {
+        let describe = |own: &ArrayInfo| {
+            let data_type = own.element().map(|(element, _)| element.data_type());
+            Described {
+                path: own.path.clone(),
+                shape: own.chunking().and_then(|_| own.shape()),
+                has_numbers: data_type.is_ok_and(|own| own.is_numeric() || own.is_nested()),
+            }
+        };
+        self.all.iter().map(describe).collect()
+    }
+
+    /// By its number among those described.
+    pub async fn load(&self, number: usize) -> Result<ArrayRef> {
+        let member = Member::new(&self.store, &self.all[number], false).await?;
+        load(&member, &Fetcher::new(Arc::default(), Arc::new(Unmetered)), |_, _| {}).await
+    }
+}

@@ -1,0 +1,76 @@
+//! Divides a function's table into the rows that agree in some columns.
+
+use std::fmt;
+
+use datafusion::arrow::datatypes::{FieldRef, Schema};
+use datafusion::common::{Result, ScalarValue, plan_datafusion_err};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, ident, lit};
+use datafusion::prelude::DataFrame;
+
+use super::input::Input;
+use crate::errors::suggestion;
+
+/// Each column's name and value.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Group(pub Vec<(String, ScalarValue)>);
+
+/// The column of a name in any case, unless the table has it as it is written.
+pub(crate) fn column_named<'a>(schema: &'a Schema, name: &str) -> Option<&'a FieldRef> {
+    let find = |is_it: &dyn Fn(&str) -> bool| schema.fields().iter().find(|own| is_it(own.name()));
+    find(&|own| own == name).or_else(|| find(&|own| own.eq_ignore_ascii_case(name)))
+}
+
+/// The columns that an option names.
+pub(crate) fn columns_named(schema: &Schema, names: &[String], option: &str) -> Result<Vec<FieldRef>> {
+    let column = |name: &String| {
+        column_named(schema, name).cloned().ok_or_else(|| {
+            let hint = suggestion(name, schema.fields().iter().map(|own| own.name().as_str()));
+            plan_datafusion_err!("{option} names '{name}', which is no column of the table.{hint}")
+        })
+    };
+    names.iter().map(column).collect()
+}
+
+impl Group {
+    /// In order. Without columns, the whole table is one.
+    pub async fn all(state: &SessionState, plan: &LogicalPlan, columns: &[FieldRef]) -> Result<Vec<Self>> {
+        if columns.is_empty() {
+            return Ok(vec![Self::default()]);
+        }
+        let keys: Vec<_> = columns.iter().map(|own| ident(own.name())).collect();
+        let distinct = DataFrame::new(state.clone(), plan.clone()).aggregate(keys.clone(), Vec::new())?;
+        let mut all = Vec::new();
+        for batch in distinct.sort_by(keys)?.collect().await? {
+            for row in 0..batch.num_rows() {
+                let pairs = columns.iter().zip(batch.columns());
+                let pairs = pairs.map(|(own, values)| Ok((own.name().clone(), ScalarValue::try_from_array(values, row)?)));
+                all.push(Self(pairs.collect::<Result<_>>()?));
+            }
+        }
+        Ok(all)
+    }
+
+    /// Its rows of a table, by those of its columns that the table has.
+    pub fn rows_of(&self, plan: &LogicalPlan) -> Result<LogicalPlan> {
+        let mut rows = LogicalPlanBuilder::from(plan.clone());
+        for (name, value) in &self.0 {
+            if let Some(column) = column_named(plan.schema().as_arrow(), name).map(|own| ident(own.name())) {
+                rows = rows.filter(if value.is_null() { column.is_null() } else { column.eq(lit(value.clone())) })?;
+            }
+        }
+        rows.build()
+    }
+
+    pub fn of(&self, input: &Input) -> Result<Input> {
+        Ok(Input { kind: input.kind, plan: self.rows_of(&input.plan)? })
+    }
+}
+
+/// What goes before a message about it.
+impl fmt::Display for Group {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let pairs: Vec<_> = self.0.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        if pairs.is_empty() { Ok(()) } else { write!(f, "{}: ", pairs.join(", ")) }
+    }
+}
