@@ -35,13 +35,15 @@ def series(days: Path) -> Any:
 
 
 def at_stations(path: Path, stations: pd.DataFrame) -> Any:
+    """A NetCDF variable is loaded first, since `sel` on the file takes minutes."""
     with xr.open_dataset(path, chunks=None) as data:
+        t2m = data.t2m.load() if path.suffix == ".nc" else data.t2m
         points = {name: xr.DataArray(stations[name], dims="id") for name in ["lat", "lon"]}
-        return data.t2m.sel(points, method="nearest").values
+        return t2m.sel(points, method="nearest").values
 
 
 def queries(bench: Bench) -> None:
-    folder = bench.folder / "weather"
+    folder = bench.folder / "scale1"
     days = folder / "steps"
     if not (days / f"{FILES - 1:04}.nc").exists():
         write(folder, days)

@@ -80,7 +80,7 @@ impl Inputs {
             let lost: Vec<_> = others.iter().filter(|name| !has(name)).cloned().collect();
             if !lost.is_empty() && schema.fields().iter().all(|field| has(field.name())) {
                 log::warn!(
-                    "{target} lacks {}, which the source has beside the table's columns. read_zarr reads them with variables => [..] or group => ..",
+                    "{target} lacks {}, which the source has beside the table's columns. The options dims, variables and group read them",
                     lost.join(", ")
                 );
             }

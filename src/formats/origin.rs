@@ -18,7 +18,8 @@ impl<'a> Origin<'a> {
     /// `None` unless the grid is stored.
     pub fn of(grid: &'a Grid) -> Option<Self> {
         let source = grid.source().as_ref() as &dyn Any;
-        let stored = source.downcast_ref().map(Self::Binary).or(source.downcast_ref().map(Self::Zarr));
+        let stored =
+            source.downcast_ref().map(Self::Binary).or(source.downcast_ref().map(Self::Zarr));
         stored.or(source.downcast_ref().map(Self::Loaded))
     }
 

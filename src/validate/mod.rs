@@ -14,8 +14,8 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Union, lit};
 
 pub(crate) use self::check::Check;
-pub(crate) use self::report::{Report, Status};
 use self::parts::Parts;
+pub(crate) use self::report::{Report, Status};
 use self::subject::Subject;
 use crate::errors::suggestion;
 use crate::formats::options::Value;
@@ -46,8 +46,7 @@ fn validate(state: &SessionState, mut call: Arguments) -> Result<Arc<dyn TablePr
     let table = ComputedTable::new(Report::schema(), move |state| {
         let (checks, correlators, vevs) = (checks.clone(), correlators.clone(), vevs.clone());
         async move {
-            let report =
-                Report::run(state, correlators, vevs, &checks).await?;
+            let report = Report::run(state, correlators, vevs, &checks).await?;
             match report.summary(Status::Error).filter(|_| fail) {
                 Some(errors) => exec_err!("validation failed: {errors}"),
                 None => report.rows(),
@@ -93,8 +92,14 @@ async fn violations_in(subject: &Subject, group: &Group, check: &Check) -> Resul
         return plan_err!("violations: {group}check '{}' cannot run: it {reason}", check.name);
     }
     let rows = subject.plan(check, &check.sql).await?;
-    let keys = group.0.iter().filter(|(name, _)| !rows.schema().has_column_with_unqualified_name(name));
+    let keys =
+        group.0.iter().filter(|(name, _)| !rows.schema().has_column_with_unqualified_name(name));
     let keys = keys.map(|(name, value)| lit(value.clone()).alias(name));
-    let columns: Vec<_> = keys.chain(rows.schema().columns().into_iter().map(Expr::Column)).collect();
-    if group.0.is_empty() { Ok(rows) } else { LogicalPlanBuilder::from(rows).project(columns)?.build() }
+    let columns: Vec<_> =
+        keys.chain(rows.schema().columns().into_iter().map(Expr::Column)).collect();
+    if group.0.is_empty() {
+        Ok(rows)
+    } else {
+        LogicalPlanBuilder::from(rows).project(columns)?.build()
+    }
 }

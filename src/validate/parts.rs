@@ -18,8 +18,10 @@ pub(super) struct Parts {
 impl Parts {
     pub async fn of(state: SessionState, correlators: Input, vevs: Option<Input>) -> Result<Self> {
         let schema = correlators.plan.schema().as_arrow();
-        let columns = ["channel", "replica"].into_iter().filter_map(|name| column_named(schema, name));
-        let groups = Group::all(&state, &correlators.plan, &Vec::from_iter(columns.cloned())).await?;
+        let columns =
+            ["channel", "replica"].into_iter().filter_map(|name| column_named(schema, name));
+        let groups =
+            Group::all(&state, &correlators.plan, &Vec::from_iter(columns.cloned())).await?;
         let groups = if groups.len() > 1 { groups } else { vec![Group::default()] };
         Ok(Self { state, correlators, vevs, groups })
     }

@@ -53,7 +53,9 @@ impl Finding {
     /// Takes in what the check found in another part. The first example stays.
     fn add(&mut self, other: Self) {
         let total = self.violations.into_iter().chain(other.violations).reduce(|a, b| a + b);
-        if self.status == Status::Skipped || (self.status == Status::Ok && other.violations > Some(0)) {
+        if self.status == Status::Skipped
+            || (self.status == Status::Ok && other.violations > Some(0))
+        {
             *self = other;
         }
         self.violations = total;
@@ -63,7 +65,12 @@ impl Finding {
 pub(crate) struct Report(Vec<Finding>);
 
 impl Report {
-    pub async fn run(state: SessionState, correlators: Input, vevs: Option<Input>, checks: &[Check]) -> Result<Self> {
+    pub async fn run(
+        state: SessionState,
+        correlators: Input,
+        vevs: Option<Input>,
+        checks: &[Check],
+    ) -> Result<Self> {
         let (parts, mut all) = (Parts::of(state, correlators, vevs).await?, Vec::<Finding>::new());
         for group in &parts.groups {
             let found = Self::of_subject(parts.subject(group).await?, checks).await?;

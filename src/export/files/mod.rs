@@ -76,6 +76,7 @@ pub(super) async fn copy(state: &SessionState, copy: &CopyTo, inputs: &Inputs) -
     if inputs.has_ours {
         inputs.spare(&target, false)?;
     }
+    inputs.warn_of_left_out(copy.input.schema().as_arrow(), &target);
     let layout = Layout::take_from(state, &mut copy, &target)?;
     let format = if inputs.is_marked && copy.file_type.get_ext() == "parquet" {
         copy.input = parquet::with_storable_types(copy.input)?;

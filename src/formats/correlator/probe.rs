@@ -61,7 +61,9 @@ impl Probe {
         };
         match Signature::of(&start) {
             Some(Signature::Foreign(name)) => Err(place.problem(foreign_format(name))),
-            Some(Signature::Classic) => Err(place.problem("is a NetCDF file. Read it with read_netcdf")),
+            Some(Signature::Classic) => {
+                Err(place.problem("is a NetCDF file. Read it with read_netcdf"))
+            }
             _ => Ok(Self { place, version, start }),
         }
     }

@@ -81,7 +81,8 @@ fn resolved(Document { templates, refs, .. }: Document) -> Result<Listed, String
             Written::Document(object) => Reference::Inline(Value::from(object).to_string().into()),
             Written::Other(_) => return Err(malformed()),
         };
-        Ok((key, reference))
+        // VirtualiZarr gives a scalar's only chunk no name.
+        Ok((if key.ends_with('/') { key + "0" } else { key }, reference))
     };
     refs.into_iter().map(reference).collect()
 }

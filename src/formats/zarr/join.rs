@@ -196,17 +196,19 @@ fn joint_axes(datasets: &[Dataset], joined: usize) -> Result<Vec<Axis>> {
     Ok(axes)
 }
 
-/// Decoding has used up the units of times. Any others are not converted, and nor are calendars.
+/// Decoding has used up the packing, and the units of times. Any others are not converted, and nor are calendars.
 fn warn_of_other_units(datasets: &[Dataset], name: &str) {
     let meaning = |member: &Member| match &member.access {
         Ok((_, own)) if own.time.is_some() && own.data_type().is_string() => {
             let calendar = Calendar::parse(calendar(&member.info.attributes));
             format!("the calendar '{}'", calendar.map_or("", Calendar::name))
         }
-        _ => member.attributes.get("units").map_or_else(
-            || "no units".to_owned(),
-            |units| format!("the units '{}'", json::text(units).trim()),
-        ),
+        _ => {
+            let stated = ["units", "scale_factor", "add_offset"].into_iter().filter_map(|key| {
+                Some(format!("the {key} '{}'", json::text(member.attributes.get(key)?).trim()))
+            });
+            stated.reduce(|a, b| format!("{a} and {b}")).unwrap_or_else(|| "no units".to_owned())
+        }
     };
     let mut all = members(datasets, name);
     if let Some(first) = all.next()

@@ -17,6 +17,13 @@ pub(crate) fn is_longitude(metadata: &Metadata) -> bool {
     points_to(metadata, "east", "longitude")
 }
 
+/// Also by its name, where the units allow it.
+pub(crate) fn may_be_longitude(name: &str, metadata: &Metadata) -> bool {
+    let is_named = ["lon", "longitude"].contains(&name.to_lowercase().as_str());
+    let is_in_degrees = metadata.get("units").is_none_or(|own| own.starts_with("degree"));
+    is_longitude(metadata) || (is_named && is_in_degrees)
+}
+
 pub(crate) fn is_latitude(metadata: &Metadata) -> bool {
     points_to(metadata, "north", "latitude")
 }
@@ -36,10 +43,7 @@ pub(super) fn wrap_all(dataset: &mut Dataset, least: i32) -> Result<()> {
         return plan_err!("longitudes may be -180 or 0, and not {least}");
     }
     let is_one = |member: &&mut Member| {
-        let metadata = member.metadata();
-        let is_named = ["lon", "longitude"].contains(&member.name.to_lowercase().as_str());
-        let is_in_degrees = metadata.get("units").is_none_or(|own| own.starts_with("degree"));
-        member.data_type().is_numeric() && (is_longitude(&metadata) || (is_named && is_in_degrees))
+        member.data_type().is_numeric() && may_be_longitude(&member.name, &member.metadata())
     };
     let mut found = dataset.members.iter_mut().filter(is_one).peekable();
     if found.peek().is_none() {
@@ -61,9 +65,18 @@ pub(super) fn wrapped_type(stored: DataType) -> DataType {
     if stored.is_integer() { DataType::Int64 } else { stored }
 }
 
-/// Those that are in the range keep their bits.
+/// Those that are in the range keep their bits, and the others their decimals: 359.9 becomes -0.1.
 pub(super) fn wrapped(values: &ArrayRef, least: f64) -> Result<ArrayRef, ArrowError> {
-    let turned = |degrees: f64| degrees - 360.0 * ((degrees - least) / 360.0).floor();
+    let is_single = *values.data_type() == DataType::Float32;
+    let turned = |degrees: f64| {
+        let turns = ((degrees - least) / 360.0).floor();
+        if turns == 0.0 {
+            return degrees;
+        }
+        let text = if is_single { (degrees as f32).to_string() } else { degrees.to_string() };
+        let decimals = text.split_once('.').map_or(0, |(_, own)| own.len());
+        format!("{:.decimals$}", degrees - 360.0 * turns).parse().unwrap_or(f64::NAN)
+    };
     let wide = cast(values, &DataType::Float64)?;
     let wide: ArrayRef =
         Arc::new(wide.as_primitive::<Float64Type>().unary::<_, Float64Type>(turned));

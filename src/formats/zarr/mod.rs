@@ -37,7 +37,7 @@ pub(crate) use self::dataset::{
     ATTRIBUTES_KEY, CALENDAR_KEY, COORDINATE_KEY, FILL_KEY, metadata_of_json,
 };
 pub(crate) use self::listing::list_arrays;
-pub(crate) use self::longitudes::{is_latitude, is_longitude};
+pub(crate) use self::longitudes::{is_latitude, is_longitude, may_be_longitude};
 pub(crate) use self::marker::Marker;
 pub(crate) use self::options::ZarrOptions;
 pub(crate) use self::root::starts_like_netcdf;

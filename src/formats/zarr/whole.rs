@@ -29,7 +29,8 @@ pub(super) async fn load(
         return Ok(new_empty_array(&data_type));
     }
     // A scalar has one position.
-    let all = Selection::new(shape.iter().chain(&[1]).map(|len| Positions::from(0..*len)).collect());
+    let all =
+        Selection::new(shape.iter().chain(&[1]).map(|len| Positions::from(0..*len)).collect());
     let counts: Vec<_> = shape.iter().zip(chunk).map(|(len, own)| len.div_ceil(*own)).collect();
     let fetch = |number: usize| {
         let index = |dim: usize| number / counts[dim + 1..].iter().product::<usize>() % counts[dim];

@@ -37,7 +37,8 @@ impl Slice {
             (Some(Origin::Zarr(stores)), Some(keeper)) => {
                 let places = Vec::from_iter(stores.places.iter().map(|own| own.identity()));
                 let name = format!("{places:?} {variable} {:?}", self.selection);
-                let opened = Vec::from_iter(stores.identities().into_iter().map(|own| own.1)).concat();
+                let opened =
+                    Vec::from_iter(stores.identities().into_iter().map(|own| own.1)).concat();
                 keeper.get(&name, &opened, stores.stamp(variable)).await?
             }
             (Some(Origin::Loaded(_)), Some(_)) => Arc::default(),

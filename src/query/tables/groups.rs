@@ -22,7 +22,11 @@ pub(crate) fn column_named<'a>(schema: &'a Schema, name: &str) -> Option<&'a Fie
 }
 
 /// The columns that an option names.
-pub(crate) fn columns_named(schema: &Schema, names: &[String], option: &str) -> Result<Vec<FieldRef>> {
+pub(crate) fn columns_named(
+    schema: &Schema,
+    names: &[String],
+    option: &str,
+) -> Result<Vec<FieldRef>> {
     let column = |name: &String| {
         column_named(schema, name).cloned().ok_or_else(|| {
             let hint = suggestion(name, schema.fields().iter().map(|own| own.name().as_str()));
@@ -34,17 +38,24 @@ pub(crate) fn columns_named(schema: &Schema, names: &[String], option: &str) -> 
 
 impl Group {
     /// In order. Without columns, the whole table is one.
-    pub async fn all(state: &SessionState, plan: &LogicalPlan, columns: &[FieldRef]) -> Result<Vec<Self>> {
+    pub async fn all(
+        state: &SessionState,
+        plan: &LogicalPlan,
+        columns: &[FieldRef],
+    ) -> Result<Vec<Self>> {
         if columns.is_empty() {
             return Ok(vec![Self::default()]);
         }
         let keys: Vec<_> = columns.iter().map(|own| ident(own.name())).collect();
-        let distinct = DataFrame::new(state.clone(), plan.clone()).aggregate(keys.clone(), Vec::new())?;
+        let distinct =
+            DataFrame::new(state.clone(), plan.clone()).aggregate(keys.clone(), Vec::new())?;
         let mut all = Vec::new();
         for batch in distinct.sort_by(keys)?.collect().await? {
             for row in 0..batch.num_rows() {
                 let pairs = columns.iter().zip(batch.columns());
-                let pairs = pairs.map(|(own, values)| Ok((own.name().clone(), ScalarValue::try_from_array(values, row)?)));
+                let pairs = pairs.map(|(own, values)| {
+                    Ok((own.name().clone(), ScalarValue::try_from_array(values, row)?))
+                });
                 all.push(Self(pairs.collect::<Result<_>>()?));
             }
         }
@@ -55,8 +66,14 @@ impl Group {
     pub fn rows_of(&self, plan: &LogicalPlan) -> Result<LogicalPlan> {
         let mut rows = LogicalPlanBuilder::from(plan.clone());
         for (name, value) in &self.0 {
-            if let Some(column) = column_named(plan.schema().as_arrow(), name).map(|own| ident(own.name())) {
-                rows = rows.filter(if value.is_null() { column.is_null() } else { column.eq(lit(value.clone())) })?;
+            if let Some(column) =
+                column_named(plan.schema().as_arrow(), name).map(|own| ident(own.name()))
+            {
+                rows = rows.filter(if value.is_null() {
+                    column.is_null()
+                } else {
+                    column.eq(lit(value.clone()))
+                })?;
             }
         }
         rows.build()

@@ -37,7 +37,9 @@ impl Input {
         };
         let reading = CorrelatorOptions::for_arguments(&mut call.named)?;
         if reading.is_some() && !matches!(call.positional.front(), Some(Argument::Value(_))) {
-            return plan_err!("{function}: options for reading go with a 'path'. Give them to read_correlators");
+            return plan_err!(
+                "{function}: options for reading go with a 'path'. Give them to read_correlators"
+            );
         }
         let mut next = |kind: Kind| {
             let Some(argument) = call.positional.pop_front() else { return Ok(None) };
@@ -45,8 +47,11 @@ impl Input {
             if kind == Kind::Vevs {
                 options.foreign = Default::default();
             }
-            let open = async |paths| CorrelatorTable { kind, paths, options, anonymous: None }.open(state).await;
-            let plan = Resources::of(state).background.block_on(argument.plan(function, state, open))?;
+            let open = async |paths| {
+                CorrelatorTable { kind, paths, options, anonymous: None }.open(state).await
+            };
+            let plan =
+                Resources::of(state).background.block_on(argument.plan(function, state, open))?;
             Self::new(function, kind, plan.ok_or_else(usage)?).map(Some)
         };
         let inputs = (next(Kind::Correlators)?.ok_or_else(usage)?, next(Kind::Vevs)?);

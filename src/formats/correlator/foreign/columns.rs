@@ -6,7 +6,8 @@ use super::{Element, ForeignOptions, Operator, Series, data_lines};
 use crate::errors::suggestion;
 use crate::formats::correlator::text::{parse_float, parse_index, split};
 
-const NAMES: [&str; 8] = ["mc_time", "t", "time", "correlation", "internal1", "internal2", "channel", "replica"];
+const NAMES: [&str; 8] =
+    ["mc_time", "t", "time", "correlation", "internal1", "internal2", "channel", "replica"];
 
 /// Where each named column is, from 0.
 struct Places(HashMap<String, usize>);
@@ -21,7 +22,8 @@ impl Places {
                 return Err(format!("columns names '{name}'.{hint} It takes: {all}"));
             }
             let place = number.parse::<usize>().ok().and_then(|number| number.checked_sub(1));
-            let place = place.ok_or_else(|| format!("columns gives {name} as '{number}'; they count from 1"))?;
+            let place = place
+                .ok_or_else(|| format!("columns gives {name} as '{number}'; they count from 1"))?;
             if places.values().any(|other| *other == place) {
                 return Err(format!("columns gives column {number} two names"));
             }
@@ -29,7 +31,8 @@ impl Places {
         }
         let has = |name| places.contains_key(name);
         if !has("correlation") || has("t") == has("time") || has("internal1") != has("internal2") {
-            return Err("columns needs correlation, either t or time, and both operators or none".to_owned());
+            return Err("columns needs correlation, either t or time, and both operators or none"
+                .to_owned());
         }
         Ok(Self(places))
     }
@@ -37,11 +40,17 @@ impl Places {
     /// One value, as a series of its own.
     fn row(&self, fields: &[&str]) -> Result<Series, String> {
         if let Some((name, place)) = self.0.iter().filter(|own| *own.1 >= fields.len()).min() {
-            return Err(format!("{name} is column {}, but there are only {}", place + 1, fields.len()));
+            return Err(format!(
+                "{name} is column {}, but there are only {}",
+                place + 1,
+                fields.len()
+            ));
         }
         let field = |name: &str| self.0.get(name).map(|place| fields[*place]);
         let index = |name: &str| {
-            field(name).map(|own| parse_index(own, false).map_err(|cause| format!("{name}: {cause}"))).transpose()
+            field(name)
+                .map(|own| parse_index(own, false).map_err(|cause| format!("{name}: {cause}")))
+                .transpose()
         };
         let operator = |name: &str| index(name).map(|own| Operator::Number(own.unwrap_or(1)));
         let time = index("t")?.or(index("time")?.map(|time| time.saturating_sub(1)));
@@ -68,7 +77,10 @@ pub(super) fn parse(text: &[u8], options: &ForeignOptions) -> Result<Vec<Series>
     for (number, line) in data_lines(text) {
         let fields = split(&line, delimiter);
         if fields.len() != width {
-            return Err(format!("the file is ragged: line {number} has {} columns, but line {first} has {width}", fields.len()));
+            return Err(format!(
+                "the file is ragged: line {number} has {} columns, but line {first} has {width}",
+                fields.len()
+            ));
         }
         let row = places.row(&fields).map_err(|cause| format!("line {number}: {cause}"))?;
         let key = (row.element.clone(), row.replica.clone(), row.bins.clone());

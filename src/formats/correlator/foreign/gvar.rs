@@ -51,7 +51,13 @@ pub(super) fn parse(text: &[u8], options: &ForeignOptions) -> Result<Vec<Series>
     }
     let series = |(tag, element): (&String, Option<_>)| {
         let (_, times, values) = found.remove(tag)?;
-        Some(Series { element: element?, replica: None, bins: None, times: (0..times as i32).collect(), values })
+        Some(Series {
+            element: element?,
+            replica: None,
+            bins: None,
+            times: (0..times as i32).collect(),
+            values,
+        })
     };
     Ok(tags.iter().zip(elements(&tags, options.pattern.as_deref())?).filter_map(series).collect())
 }

@@ -13,12 +13,19 @@ use crate::formats::zarr::{Arrays, Described};
 use crate::storage::{Place, Storage};
 
 /// An array `[t]` has no bins until [`number_by_names`] gives it one. `room` counts values.
-pub(super) async fn read(file: &Place, options: &ForeignOptions, mut room: usize, storage: &Storage) -> Result<Vec<Series>> {
+pub(super) async fn read(
+    file: &Place,
+    options: &ForeignOptions,
+    mut room: usize,
+    storage: &Storage,
+) -> Result<Vec<Series>> {
     let arrays = Arrays::open(file, storage).await?;
     let described = arrays.described();
     let paths: Vec<_> = described.iter().map(|own| own.path.clone()).collect();
-    let elements = elements(&paths, options.pattern.as_deref()).map_err(|cause| file.problem(cause))?;
-    let matched: Vec<_> = elements.into_iter().enumerate().filter_map(|(at, own)| Some((at, own?))).collect();
+    let elements =
+        elements(&paths, options.pattern.as_deref()).map_err(|cause| file.problem(cause))?;
+    let matched: Vec<_> =
+        elements.into_iter().enumerate().filter_map(|(at, own)| Some((at, own?))).collect();
     let rank = matched.iter().filter_map(|(at, _)| rank_of(&described[*at])).max();
     let mut all = Vec::new();
     for (at, element) in matched {
@@ -26,7 +33,9 @@ pub(super) async fn read(file: &Place, options: &ForeignOptions, mut room: usize
         let shape = match &own.shape {
             Ok(shape) if rank.is_some() && rank_of(own) == rank => shape,
             // Such as a list of trajectories, or the run's settings.
-            Ok(shape) if options.pattern.is_none() && (shape.len() < 2 || !own.has_numbers) => continue,
+            Ok(shape) if options.pattern.is_none() && (shape.len() < 2 || !own.has_numbers) => {
+                continue;
+            }
             other => {
                 let cause = other.clone().map_or_else(|cause| cause, |shape| {
                     format!("its shape {shape:?} is not that of the correlators, [configuration][t] or [t]")
@@ -38,13 +47,23 @@ pub(super) async fn read(file: &Place, options: &ForeignOptions, mut room: usize
                 continue;
             }
         };
-        room = room.checked_sub(shape.iter().product()).ok_or_else(|| place.problem(too_many_values()))?;
+        room = room
+            .checked_sub(shape.iter().product())
+            .ok_or_else(|| place.problem(too_many_values()))?;
         let values = part_of(&arrays.load(at).await?, options.part.as_deref(), &place)?;
         let times = (0..shape[shape.len() - 1] as i32).collect();
-        all.push(Series { element, replica: None, bins: (shape.len() == 1).then(Vec::new), times, values });
+        all.push(Series {
+            element,
+            replica: None,
+            bins: (shape.len() == 1).then(Vec::new),
+            times,
+            values,
+        });
     }
     match all.is_empty() {
-        true => Err(file.problem("has no array of numbers [configuration][t] or [t]. list_arrays lists what it has")),
+        true => Err(file.problem(
+            "has no array of numbers [configuration][t] or [t]. list_arrays lists what it has",
+        )),
         false => Ok(all),
     }
 }
@@ -61,25 +80,39 @@ fn part_of(values: &ArrayRef, part: Option<&str>, place: &Place) -> Result<Vec<f
         ("real", Some(complex)) => complex.column(0),
         ("imag", Some(complex)) => complex.column(1),
         ("imag", None) => return Err(place.problem("is real, and has no part 'imag'")),
-        (other, _) => return Err(place.problem(format!("part is '{other}'; expected 'real' or 'imag'"))),
+        (other, _) => {
+            return Err(place.problem(format!("part is '{other}'; expected 'real' or 'imag'")));
+        }
     };
     Ok(cast(part, &DataType::Float64)?.as_primitive::<Float64Type>().values().to_vec())
 }
 
 /// A file of one configuration has its number in its path: the last in which the files differ.
-pub(super) fn number_by_names(probes: &[Probe], files: &mut [Vec<Series>], options: &CorrelatorOptions) -> Result<()> {
+pub(super) fn number_by_names(
+    probes: &[Probe],
+    files: &mut [Vec<Series>],
+    options: &CorrelatorOptions,
+) -> Result<()> {
     let is_single = |series: &Vec<Series>| series[0].bins.is_some();
     if let Some(other) = files.iter().position(|own| is_single(own) != is_single(&files[0])) {
-        return Err(probes[other].place.problem(format!("its arrays have another number of dimensions than those of {}", probes[0].place)));
+        return Err(probes[other].place.problem(format!(
+            "its arrays have another number of dimensions than those of {}",
+            probes[0].place
+        )));
     }
-    let numbers: Vec<_> = probes.iter().map(|probe| numbers_in(&probe.place, probes.len() > 1)).collect();
+    let numbers: Vec<_> =
+        probes.iter().map(|probe| numbers_in(&probe.place, probes.len() > 1)).collect();
     let differs = |back: &usize| numbers.iter().any(|own| own.get(*back) != numbers[0].get(*back));
     let back = (0..numbers[0].len()).find(differs).unwrap_or(0);
-    for ((probe, series), own) in probes.iter().zip(files).zip(&numbers).filter(|own| is_single(own.0.1)) {
+    for ((probe, series), own) in
+        probes.iter().zip(files).zip(&numbers).filter(|own| is_single(own.0.1))
+    {
         let bins = match own.get(back).copied().flatten() {
             _ if options.relabels() => None,
             None if probes.len() > 1 => {
-                return Err(probe.place.problem("its name has no number of a configuration. mc_start => 1 counts the files"));
+                return Err(probe.place.problem(
+                    "its name has no number of a configuration. mc_start => 1 counts the files",
+                ));
             }
             number => number.map(|number| vec![number]),
         };
@@ -91,7 +124,15 @@ pub(super) fn number_by_names(probes: &[Probe], files: &mut [Vec<Series>], optio
 /// The last first, without the ending. `None` for one that is too large.
 fn numbers_in(file: &Place, with_folders: bool) -> Vec<Option<i32>> {
     let name = if with_folders { file.to_string() } else { file.file_name().to_owned() };
-    let is_ending = |ending: &str| !ending.contains('/') && ending.starts_with(char::is_alphabetic) && ending.len() <= 4;
-    let stem = name.rsplit_once('.').filter(|(_, ending)| is_ending(ending)).map_or(&*name, |(stem, _)| stem);
-    stem.rsplit(|c: char| !c.is_ascii_digit()).filter(|own| !own.is_empty()).map(|own| own.parse().ok()).collect()
+    let is_ending = |ending: &str| {
+        !ending.contains('/') && ending.starts_with(char::is_alphabetic) && ending.len() <= 4
+    };
+    let stem = name
+        .rsplit_once('.')
+        .filter(|(_, ending)| is_ending(ending))
+        .map_or(&*name, |(stem, _)| stem);
+    stem.rsplit(|c: char| !c.is_ascii_digit())
+        .filter(|own| !own.is_empty())
+        .map(|own| own.parse().ok())
+        .collect()
 }

@@ -58,10 +58,16 @@ impl ForeignOptions {
             ("columns", self.columns.is_some(), "text"),
             ("pattern", self.pattern.is_some(), "HDF5 and gvar's text"),
             ("part", self.part.as_ref().is_some_and(|own| own != "real"), "HDF5"),
-            ("first_t", self.first_t.is_some_and(|own| own > 0), "files that do not state their times"),
+            (
+                "first_t",
+                self.first_t.is_some_and(|own| own > 0),
+                "files that do not state their times",
+            ),
         ];
         match given.into_iter().find(|(name, is_given, _)| *is_given && !usable.contains(name)) {
-            Some((name, _, files)) => Err(file.problem(format!("the option {name} is for {files}"))),
+            Some((name, _, files)) => {
+                Err(file.problem(format!("the option {name} is for {files}")))
+            }
             None => Ok(()),
         }
     }
@@ -78,8 +84,11 @@ pub(super) enum Format {
 impl Format {
     /// `None` for a file of one of our own formats.
     pub async fn of(probe: &Probe, options: &CorrelatorOptions) -> Result<Option<Self>> {
-        let may_be_hdf5 = probe.encoding() != Encoding::Parquet && Header::parse(&probe.start).is_err();
-        if may_be_hdf5 && Signature::of_file(&probe.place, &probe.version).await? == Some(Signature::Hdf5) {
+        let may_be_hdf5 =
+            probe.encoding() != Encoding::Parquet && Header::parse(&probe.start).is_err();
+        if may_be_hdf5
+            && Signature::of_file(&probe.place, &probe.version).await? == Some(Signature::Hdf5)
+        {
             return Ok(Some(Self::Hdf5));
         }
         if probe.encoding() != Encoding::Text {
@@ -176,26 +185,34 @@ pub(super) async fn open(
 }
 
 fn too_many_values() -> String {
-    format!("the table would have more than {MAX_VALUES} values. Read fewer files, or pick arrays with pattern")
+    format!(
+        "the table would have more than {MAX_VALUES} values. Read fewer files, or pick arrays with pattern"
+    )
 }
 
 async fn of_text(format: Format, probe: &Probe, options: &ForeignOptions) -> Result<Vec<Series>> {
     let text = whole_text(probe, MAX_TEXT_BYTES).await?;
     let series = match format {
-        _ if text.len() > MAX_TEXT_BYTES => Err(format!("its text is longer than {} GiB", MAX_TEXT_BYTES >> 30)),
+        _ if text.len() > MAX_TEXT_BYTES => {
+            Err(format!("its text is longer than {} GiB", MAX_TEXT_BYTES >> 30))
+        }
         Format::Gvar => gvar::parse(&text, options),
         Format::Columns => columns::parse(&text, options),
         _ => pyerrors::parse(&text),
     };
-    let series = series.and_then(|own| if own.is_empty() { Err("it has no values".to_owned()) } else { Ok(own) });
+    let series = series
+        .and_then(|own| if own.is_empty() { Err("it has no values".to_owned()) } else { Ok(own) });
     series.map_err(|cause| probe.place.problem(cause))
 }
 
 /// The lines that are neither blank nor comments, with their numbers from 1.
 fn data_lines(text: &[u8]) -> impl Iterator<Item = (usize, String)> {
     let lines = text.split(|byte| *byte == b'\n');
-    let lines = lines.flat_map(|line| line.strip_suffix(b"\r").unwrap_or(line).split(|byte| *byte == b'\r'));
+    let lines = lines
+        .flat_map(|line| line.strip_suffix(b"\r").unwrap_or(line).split(|byte| *byte == b'\r'));
     let lines = (1..).zip(lines.map(decode)).filter(|(_, line)| !is_comment(line));
-    let bare = lines.map(|(number, line)| (number, line.split('#').next().unwrap_or_default().trim().to_owned()));
+    let bare = lines.map(|(number, line)| {
+        (number, line.split('#').next().unwrap_or_default().trim().to_owned())
+    });
     bare.filter(|(_, line)| !line.is_empty())
 }

@@ -9,7 +9,10 @@ use super::{Element, Operator};
 const ADJACENT: [&str; 2] = ["{operator1}{operator2}", "{operator2}{operator1}"];
 
 /// One for each name; `None` where the pattern does not match. Without a pattern, each is a channel.
-pub(super) fn elements(names: &[String], pattern: Option<&str>) -> Result<Vec<Option<Element>>, String> {
+pub(super) fn elements(
+    names: &[String],
+    pattern: Option<&str>,
+) -> Result<Vec<Option<Element>>, String> {
     let Some(pattern) = pattern else {
         return Ok(names.iter().map(|name| Some(Element::single(Some(name.clone())))).collect());
     };
@@ -17,7 +20,10 @@ pub(super) fn elements(names: &[String], pattern: Option<&str>) -> Result<Vec<Op
     let found: Vec<_> = names.iter().map(|name| matcher.captures(name)).collect();
     if found.iter().all(Option::is_none) {
         let more = if names.len() > 4 { ", ..." } else { "" };
-        return Err(format!("the pattern '{pattern}' matches nothing. The names are {}{more}", names[..names.len().min(4)].join(", ")));
+        return Err(format!(
+            "the pattern '{pattern}' matches nothing. The names are {}{more}",
+            names[..names.len().min(4)].join(", ")
+        ));
     }
     let pairs = found.iter().flatten().filter_map(|own| own.name("pair")).map(|own| own.as_str());
     let diagonal: BTreeSet<_> = pairs.filter_map(doubled).collect();
@@ -29,9 +35,13 @@ pub(super) fn elements(names: &[String], pattern: Option<&str>) -> Result<Vec<Op
             _ => return Ok(Element::single(part("channel").map(str::to_owned))),
         };
         operators.rotate_left(usize::from(pattern.contains(ADJACENT[1])));
-        Ok(Element { channel: part("channel").map(str::to_owned), operators: operators.map(|own| Operator::Name(own.to_owned())) })
+        Ok(Element {
+            channel: part("channel").map(str::to_owned),
+            operators: operators.map(|own| Operator::Name(own.to_owned())),
+        })
     };
-    let elements: Result<Vec<_>, String> = found.iter().map(|own| own.as_ref().map(element).transpose()).collect();
+    let elements: Result<Vec<_>, String> =
+        found.iter().map(|own| own.as_ref().map(element).transpose()).collect();
     elements.and_then(|all| check_square(&all).map(|()| all))
 }
 
@@ -46,7 +56,8 @@ fn matcher(pattern: &str) -> Result<Regex, String> {
     ] {
         expression = expression.replace(&regex::escape(written), meaning);
     }
-    let is_sound = !expression.contains(['{', '}']) && pattern.contains("{operator1}") == pattern.contains("{operator2}");
+    let is_sound = !expression.contains(['{', '}'])
+        && pattern.contains("{operator1}") == pattern.contains("{operator2}");
     Regex::new(&format!("^{expression}$")).ok().filter(|_| is_sound).ok_or_else(|| {
         format!("the pattern '{pattern}' may hold {{channel}}, and both {{operator1}} and {{operator2}}, each once")
     })
@@ -60,9 +71,12 @@ fn doubled(pair: &str) -> Option<&str> {
 /// Two names with nothing between them are told apart by the matrix's diagonal.
 fn halves<'a>(pair: &'a str, diagonal: &BTreeSet<&str>) -> Result<[&'a str; 2], String> {
     let splits = (1..pair.len()).filter_map(|at| pair.split_at_checked(at));
-    match splits.filter(|(a, b)| diagonal.contains(a) && diagonal.contains(b)).collect::<Vec<_>>()[..] {
+    match splits.filter(|(a, b)| diagonal.contains(a) && diagonal.contains(b)).collect::<Vec<_>>()[..]
+    {
         [only] => Ok(only.into()),
-        [] => Err(format!("the pattern matches only part of a matrix: '{pair}' is no two operators that are on its diagonal")),
+        [] => Err(format!(
+            "the pattern matches only part of a matrix: '{pair}' is no two operators that are on its diagonal"
+        )),
         _ => Err(format!("'{pair}' can be split into two operators in several ways")),
     }
 }
@@ -78,8 +92,11 @@ fn check_square(elements: &[Option<Element>]) -> Result<(), String> {
         let names: BTreeSet<_> = pairs.iter().flat_map(|(a, b)| [*a, *b]).collect();
         let mut all = names.iter().flat_map(|a| names.iter().map(move |b| (*a, *b)));
         if let Some((a, b)) = all.find(|pair| !pairs.contains(pair)) {
-            let whose = channel.as_ref().map_or("it".to_owned(), |name| format!("channel '{name}'"));
-            return Err(format!("the pattern matches only part of a matrix: {whose} lacks the element ({a}, {b})"));
+            let whose =
+                channel.as_ref().map_or("it".to_owned(), |name| format!("channel '{name}'"));
+            return Err(format!(
+                "the pattern matches only part of a matrix: {whose} lacks the element ({a}, {b})"
+            ));
         }
     }
     Ok(())

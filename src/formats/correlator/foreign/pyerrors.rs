@@ -49,12 +49,16 @@ impl<'a> Deserialize<'a> for Number {
     fn deserialize<D: Deserializer<'a>>(source: D) -> Result<Self, D::Error> {
         let value = Value::deserialize(source)?;
         let number = if value.is_null() { Some(f64::NAN) } else { json::float(&value) };
-        number.map(Self).ok_or_else(|| D::Error::custom(format!("expected a number, found {value}")))
+        number
+            .map(Self)
+            .ok_or_else(|| D::Error::custom(format!("expected a number, found {value}")))
     }
 }
 
 pub(super) fn is_its_start(start: &[u8]) -> bool {
-    [&b"\"obsdata\""[..], b"\"pyerrors"].iter().any(|word| memchr::memmem::find(start, word).is_some())
+    [&b"\"obsdata\""[..], b"\"pyerrors"]
+        .iter()
+        .any(|word| memchr::memmem::find(start, word).is_some())
 }
 
 /// Several entries are channels, named by their tags or else by their numbers.
@@ -87,11 +91,20 @@ impl Entry {
             [times] | [times, 1] => (times, 1),
             [rows, columns] if rows == columns => (1, rows),
             [times, rows, columns] if rows == columns => (times, rows),
-            _ => return Err(format!("the layout '{}' is neither times nor square matrices", self.layout)),
+            _ => {
+                return Err(format!(
+                    "the layout '{}' is neither times nor square matrices",
+                    self.layout
+                ));
+            }
         };
         match operators.checked_mul(operators).and_then(|cells| cells.checked_mul(times)) {
             Some(cells @ 1..) if cells == self.value.len() => Ok((times, operators)),
-            _ => Err(format!("the layout '{}' does not fit its {} values", self.layout, self.value.len())),
+            _ => Err(format!(
+                "the layout '{}' does not fit its {} values",
+                self.layout,
+                self.value.len()
+            )),
         }
     }
 
@@ -115,11 +128,16 @@ impl Entry {
                 let cells = || times.iter().map(|t| (t * n + i) * n + j);
                 let rows = replica.deltas.iter();
                 all.push(Series {
-                    element: Element { channel: channel.clone(), operators: [i, j].map(|own| Operator::Number(own as i32 + 1)) },
+                    element: Element {
+                        channel: channel.clone(),
+                        operators: [i, j].map(|own| Operator::Number(own as i32 + 1)),
+                    },
                     replica: Some(replica.name.clone()),
                     bins: Some(bins.clone()),
                     times: times.iter().map(|t| *t as i32).collect(),
-                    values: rows.flat_map(|row| cells().map(|at| self.value[at].0 + row[at + 1].0)).collect(),
+                    values: rows
+                        .flat_map(|row| cells().map(|at| self.value[at].0 + row[at + 1].0))
+                        .collect(),
                 });
             }
         }
@@ -130,8 +148,13 @@ impl Entry {
 impl Replica {
     fn bins(&self, values: usize) -> Result<Vec<i32>, String> {
         let bin = |row: &Vec<Number>| match row.split_first() {
-            Some((Number(bin), rest)) if rest.len() == values && f64::from(*bin as i32) == *bin => Ok(*bin as i32),
-            _ => Err(format!("replica '{}' is ragged: each row needs a whole number and {values} deviations", self.name)),
+            Some((Number(bin), rest)) if rest.len() == values && f64::from(*bin as i32) == *bin => {
+                Ok(*bin as i32)
+            }
+            _ => Err(format!(
+                "replica '{}' is ragged: each row needs a whole number and {values} deviations",
+                self.name
+            )),
         };
         self.deltas.iter().map(bin).collect()
     }
@@ -140,17 +163,25 @@ impl Replica {
 /// Files of the same configurations hold different observables. Their names then are their channels.
 pub(super) fn tell_apart(probes: &[Probe], files: &mut [Vec<Series>]) {
     let mut seen = HashSet::new();
-    let firsts = files.iter().flatten().map(|own| (&own.element, &own.replica, own.bins.as_ref().and_then(|all| all.first())));
+    let firsts = files
+        .iter()
+        .flatten()
+        .map(|own| (&own.element, &own.replica, own.bins.as_ref().and_then(|all| all.first())));
     let has_channels = |own: &Vec<Series>| own[0].element.channel.is_some();
-    if firsts.into_iter().all(|own| seen.insert(own)) && files.iter().all(|own| has_channels(own) == has_channels(&files[0])) {
+    if firsts.into_iter().all(|own| seen.insert(own))
+        && files.iter().all(|own| has_channels(own) == has_channels(&files[0]))
+    {
         return;
     }
-    let stem = |probe: &Probe| probe.place.file_name().trim_end_matches(".gz").trim_end_matches(".json").to_owned();
+    let stem = |probe: &Probe| {
+        probe.place.file_name().trim_end_matches(".gz").trim_end_matches(".json").to_owned()
+    };
     let are_distinct = probes.iter().map(stem).collect::<HashSet<_>>().len() == probes.len();
     for (probe, series) in probes.iter().zip(files) {
         let name = if are_distinct { stem(probe) } else { probe.place.to_string() };
         for Series { element, .. } in series {
-            element.channel = Some(element.channel.as_ref().map_or(name.clone(), |own| format!("{name}/{own}")));
+            element.channel =
+                Some(element.channel.as_ref().map_or(name.clone(), |own| format!("{name}/{own}")));
         }
     }
 }

@@ -5,7 +5,9 @@ use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, BooleanBufferBuilder, Float64Array, Int32Array, StringArray};
+use datafusion::arrow::array::{
+    Array, BooleanBufferBuilder, Float64Array, Int32Array, StringArray,
+};
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryConsumer;
@@ -57,13 +59,20 @@ impl Series {
     }
 }
 
-pub(super) fn grid(probes: &[Probe], mut files: Vec<Vec<Series>>, options: &CorrelatorOptions, storage: &Storage) -> Result<Opened> {
+pub(super) fn grid(
+    probes: &[Probe],
+    mut files: Vec<Vec<Series>>,
+    options: &CorrelatorOptions,
+    storage: &Storage,
+) -> Result<Opened> {
     let places: Vec<_> = probes.iter().map(|probe| probe.place.clone()).collect();
     let of_table = |cause: String| problem(Place::describe(&places), cause);
     number_bins(&mut files, options).map_err(of_table)?;
     let axes = Axes::of(&files);
-    let cells = axes.cells(files.iter().flatten().map(|own| own.values.len()).sum()).map_err(of_table)?;
-    let held = MemoryConsumer::new("latticeql loaded correlators").register(&storage.runtime.memory_pool);
+    let cells =
+        axes.cells(files.iter().flatten().map(|own| own.values.len()).sum()).map_err(of_table)?;
+    let held =
+        MemoryConsumer::new("latticeql loaded correlators").register(&storage.runtime.memory_pool);
     held.try_grow(8 * cells)?;
     let values = axes.place(&files, &places, cells)?;
 
@@ -73,7 +82,11 @@ pub(super) fn grid(probes: &[Probe], mut files: Vec<Vec<Series>>, options: &Corr
     found[NBIN] = options.num_configs.map(|_| axes.bins.labels.len() as u32);
     let metadata = options.metadata(Kind::Correlators, options.complete(found).map_err(of_table)?);
     let names = ["channel"].into_iter().chain(Kind::Correlators.index_columns());
-    let shown: Vec<_> = names.zip(axes.shape()).map(|(name, len)| Axis::new(name, len)).skip(axes.skipped()).collect();
+    let shown: Vec<_> = names
+        .zip(axes.shape())
+        .map(|(name, len)| Axis::new(name, len))
+        .skip(axes.skipped())
+        .collect();
     let source = Loaded {
         versions: probes.iter().map(|probe| probe.version.clone()).collect(),
         shape: shown.iter().map(|axis| axis.len).collect(),
@@ -102,7 +115,11 @@ fn number_bins(files: &mut [Vec<Series>], options: &CorrelatorOptions) -> Result
         Numbering::Listed(labels) => labels[slot],
         Numbering::Stepped { start, step } => (start + step * slot as i64) as i32,
     };
-    files.iter_mut().flatten().zip(slots).for_each(|(own, slots)| own.bins = Some(slots.map(label).collect()));
+    files
+        .iter_mut()
+        .flatten()
+        .zip(slots)
+        .for_each(|(own, slots)| own.bins = Some(slots.map(label).collect()));
     Ok(())
 }
 
@@ -116,7 +133,9 @@ impl<'a> Axes<'a> {
         };
         Self {
             channels: Along::new(all().map(|own| own.element.channel.as_deref()), by_name),
-            bins: Along::new(all().flat_map(Series::labels), |a, b| by_name(&a.0, &b.0).then(a.1.cmp(&b.1))),
+            bins: Along::new(all().flat_map(Series::labels), |a, b| {
+                by_name(&a.0, &b.0).then(a.1.cmp(&b.1))
+            }),
             operators: Along::new(all().flat_map(|own| &own.element.operators), by_operator),
             times: Along::new(all().flat_map(|own| own.times.iter().copied()), Ord::cmp),
         }
@@ -124,7 +143,13 @@ impl<'a> Axes<'a> {
 
     fn shape(&self) -> [usize; 5] {
         let operators = self.operators.labels.len();
-        [self.channels.labels.len(), self.bins.labels.len(), operators, operators, self.times.labels.len()]
+        [
+            self.channels.labels.len(),
+            self.bins.labels.len(),
+            operators,
+            operators,
+            self.times.labels.len(),
+        ]
     }
 
     /// 1 if there are no channels, and so no axis for them.
@@ -134,7 +159,8 @@ impl<'a> Axes<'a> {
 
     fn cells(&self, values: usize) -> Result<usize, String> {
         let most = (MOST_CELLS_PER_VALUE * values).clamp(1 << 22, MAX_VALUES);
-        let cells = self.shape().into_iter().try_fold(1, usize::checked_mul).filter(|cells| *cells <= most);
+        let cells =
+            self.shape().into_iter().try_fold(1, usize::checked_mul).filter(|cells| *cells <= most);
         cells.ok_or_else(|| {
             let [channels, bins, operators, _, times] = self.shape();
             format!(
@@ -147,12 +173,18 @@ impl<'a> Axes<'a> {
         let (mut values, mut is_there) = (vec![0.0; cells], BooleanBufferBuilder::new(cells));
         is_there.append_n(cells, false);
         let [_, bins, n, _, times] = self.shape();
-        for (own, place) in files.iter().zip(places).flat_map(|(all, place)| all.iter().map(move |own| (own, place))) {
+        for (own, place) in files
+            .iter()
+            .zip(places)
+            .flat_map(|(all, place)| all.iter().map(move |own| (own, place)))
+        {
             let channel = self.channels.positions[&own.element.channel.as_deref()];
-            let [i, j] = own.element.operators.each_ref().map(|operator| self.operators.positions[operator]);
+            let [i, j] =
+                own.element.operators.each_ref().map(|operator| self.operators.positions[operator]);
             let slices: Vec<_> = own.times.iter().map(|t| self.times.positions[t]).collect();
             for (bin, row) in own.labels().zip(own.values.chunks(slices.len())) {
-                let first = (((channel * bins + self.bins.positions[&bin]) * n + i) * n + j) * times;
+                let first =
+                    (((channel * bins + self.bins.positions[&bin]) * n + i) * n + j) * times;
                 for ((slice, value), t) in slices.iter().zip(row).zip(&own.times) {
                     if is_there.get_bit(first + slice) {
                         return Err(place.problem(format!(
@@ -174,33 +206,50 @@ impl<'a> Axes<'a> {
         Column::Index { axis: axis - self.skipped(), labels: Labels::from_array(Arc::new(labels)) }
     }
 
-    fn columns(&self, files: &[Vec<Series>], places: &[Place], has_holes: bool, options: &CorrelatorOptions) -> Result<Vec<(Field, Column)>, String> {
+    fn columns(
+        &self,
+        files: &[Vec<Series>],
+        places: &[Place],
+        has_holes: bool,
+        options: &CorrelatorOptions,
+    ) -> Result<Vec<(Field, Column)>, String> {
         let first = i64::from(options.foreign.first_t.unwrap_or(0)) + 1;
         let times = self.times.labels.iter().map(|t| i32::try_from(first + i64::from(*t)));
-        let times: Vec<_> = times.collect::<Result<_, _>>().map_err(|_| "a time does not fit 32 bits")?;
-        let number = |(operator, rank): (&&Operator, i32)| if let Operator::Number(own) = operator { *own } else { rank };
-        let numbers = Int32Array::from_iter_values(self.operators.labels.iter().zip(1..).map(number));
+        let times: Vec<_> =
+            times.collect::<Result<_, _>>().map_err(|_| "a time does not fit 32 bits")?;
+        let number = |(operator, rank): (&&Operator, i32)| {
+            if let Operator::Number(own) = operator { *own } else { rank }
+        };
+        let numbers =
+            Int32Array::from_iter_values(self.operators.labels.iter().zip(1..).map(number));
         let column = |role: &Role| match *role {
-            Role::Bin => self.index(1, Int32Array::from_iter_values(self.bins.labels.iter().map(|own| own.1))),
+            Role::Bin => self
+                .index(1, Int32Array::from_iter_values(self.bins.labels.iter().map(|own| own.1))),
             Role::Internal(axis) | Role::Operator(axis) => self.index(axis + 1, numbers.clone()),
             Role::Blocking(axis) => self.index(axis + 1, Int32Array::from_value(1, numbers.len())),
             Role::Time(axis) => self.index(axis + 1, Int32Array::from(times.clone())),
             Role::Value => Column::Value(0),
         };
         let usual = Kind::Correlators.fields().zip(Kind::Correlators.columns());
-        let usual = usual.map(|(field, (_, role))| (field.with_nullable(has_holes && *role == Role::Value), column(role)));
+        let usual = usual.map(|(field, (_, role))| {
+            (field.with_nullable(has_holes && *role == Role::Value), column(role))
+        });
         let mut texts = self.names();
         if options.filename {
             texts.insert(0, self.files(files, places).ok_or("neither a configuration nor a channel lies in one file, as filename => true needs")?);
         }
         let texts = texts.into_iter().filter(|(.., labels)| labels.null_count() == 0);
-        let texts = texts.map(|(name, axis, labels)| (Field::new(name, DataType::Utf8, false), self.index(axis, labels)));
+        let texts = texts.map(|(name, axis, labels)| {
+            (Field::new(name, DataType::Utf8, false), self.index(axis, labels))
+        });
         Ok(usual.chain(texts).collect())
     }
 
     /// Each with its axis. Those that the files lack are NULL.
     fn names(&self) -> Vec<(&'static str, usize, StringArray)> {
-        let name = |operator: &&'a Operator| if let Operator::Name(own) = operator { Some(own.as_str()) } else { None };
+        let name = |operator: &&'a Operator| {
+            if let Operator::Name(own) = operator { Some(own.as_str()) } else { None }
+        };
         let operators: StringArray = self.operators.labels.iter().map(name).collect();
         vec![
             ("channel", 0, self.channels.labels.iter().collect()),
@@ -211,16 +260,31 @@ impl<'a> Axes<'a> {
     }
 
     /// The file of each bin, or else of each channel.
-    fn files(&self, files: &[Vec<Series>], places: &[Place]) -> Option<(&'static str, usize, StringArray)> {
+    fn files(
+        &self,
+        files: &[Vec<Series>],
+        places: &[Place],
+    ) -> Option<(&'static str, usize, StringArray)> {
         let along = |axis: usize| {
             let mut owners = vec![None; self.shape()[axis]];
-            for (file, own) in files.iter().enumerate().flat_map(|(file, all)| all.iter().map(move |own| (file, own))) {
+            for (file, own) in files
+                .iter()
+                .enumerate()
+                .flat_map(|(file, all)| all.iter().map(move |own| (file, own)))
+            {
                 let channel = self.channels.positions[&own.element.channel.as_deref()];
-                for position in own.labels().map(|bin| if axis == 0 { channel } else { self.bins.positions[&bin] }) {
+                for position in own
+                    .labels()
+                    .map(|bin| if axis == 0 { channel } else { self.bins.positions[&bin] })
+                {
                     (*owners[position].get_or_insert(file) == file).then_some(())?;
                 }
             }
-            Some(("file", axis, owners.into_iter().map(|file| Some(places[file?].to_string())).collect()))
+            Some((
+                "file",
+                axis,
+                owners.into_iter().map(|file| Some(places[file?].to_string())).collect(),
+            ))
         };
         along(1).or_else(|| along(0))
     }

@@ -105,8 +105,12 @@ impl Input {
 }
 
 /// A file's text in one piece. It ends soon after `most` bytes.
-pub(in crate::formats::correlator) async fn whole_text(probe: &Probe, most: usize) -> Result<Vec<u8>> {
-    let (mut text, mut blocks) = (Vec::new(), Input { probe: probe.clone(), partial: true }.blocks());
+pub(in crate::formats::correlator) async fn whole_text(
+    probe: &Probe,
+    most: usize,
+) -> Result<Vec<u8>> {
+    let (mut text, mut blocks) =
+        (Vec::new(), Input { probe: probe.clone(), partial: true }.blocks());
     while text.len() <= most
         && let Some(block) = blocks.next().await?
     {

@@ -8,13 +8,13 @@ use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, LogicalPlan, Operator};
 
-use crate::formats::zarr::is_longitude;
+use crate::formats::zarr::may_be_longitude;
 use crate::query::rules::rewrite::Scope;
 use crate::query::rules::rewrite::casts::{constant, written};
 
 pub(super) fn warn(plan: &LogicalPlan) {
     let has_one = |input: &&LogicalPlan| {
-        input.schema().fields().iter().any(|own| is_longitude(own.metadata()))
+        input.schema().fields().iter().any(|own| may_be_longitude(own.name(), own.metadata()))
     };
     if !plan.inputs().iter().any(has_one) {
         return;
@@ -44,7 +44,7 @@ fn check(column: &Expr, bound: &Expr, scope: &Scope) -> Option<()> {
     let bound = constant(&written(bound, &scope.schema))?.cast_to(&DataType::Float64).ok()?;
     let ScalarValue::Float64(Some(bound)) = bound else { return None };
     let origin = scope.origins(&written(column, &scope.schema)).pop();
-    let origin = origin.filter(|own| is_longitude(own.field.metadata()))?;
+    let origin = origin.filter(|own| may_be_longitude(own.field.name(), own.field.metadata()))?;
     let labels = cast(&origin.labels()?, &DataType::Float64).ok()?;
     let labels = labels.as_primitive::<Float64Type>();
     let (least, most) = (min(labels)?, max(labels)?);

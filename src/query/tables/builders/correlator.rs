@@ -86,7 +86,11 @@ impl CorrelatorTable {
 
     /// Reads text without a header: `name` is in the column with this `number`, counted from 1.
     pub fn column(mut self, name: impl Into<String>, number: usize) -> Self {
-        self.options.foreign.columns.get_or_insert_default().insert(name.into(), number.to_string());
+        self.options
+            .foreign
+            .columns
+            .get_or_insert_default()
+            .insert(name.into(), number.to_string());
         self
     }
 

@@ -51,6 +51,11 @@ impl Argument {
         open: impl AsyncFnOnce(Vec<String>) -> Result<Arc<dyn TableProvider>>,
     ) -> Result<Option<LogicalPlan>> {
         let table = match self {
+            Self::Plan(plan) if !plan.get_parameter_names()?.is_empty() => {
+                return plan_err!(
+                    "{function}: a table function's subquery cannot have parameters. Filter its result instead"
+                );
+            }
             Self::Plan(plan) => return Ok(Some(*plan)),
             Self::Table(name) => {
                 let found = state.schema_for_ref(name.clone())?.table(name.table()).await?;

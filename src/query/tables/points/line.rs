@@ -8,7 +8,7 @@ use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::common::{Result, plan_err};
 
 use super::scale::{converted, is_continuous, on_one_scale};
-use crate::formats::zarr::is_longitude;
+use crate::formats::zarr::{is_longitude, may_be_longitude};
 
 const TURN: f64 = 360.0;
 
@@ -57,6 +57,7 @@ pub(super) fn find(
     let [numbers, points] = on_one_scale(field, labels, points)?;
     match Line::new(numbers, field) {
         Ok(line) => {
+            line.warn_of_other_convention(field, &points);
             Ok(points.iter().map(|at| line.find(*at, is_interpolated, tolerance)).collect())
         }
         Err(rank) => repeated(rank),
@@ -98,6 +99,24 @@ impl Line {
         let outside =
             Some(gaps[0]).filter(|widest| gaps.get(1).is_none_or(|next| *widest > 1.5 * next));
         Ok(Self { nodes, is_circle: true, outside, is_single_precision })
+    }
+
+    /// Only its units make an axis periodic.
+    fn warn_of_other_convention(&self, field: &Field, points: &[f64]) {
+        let (Some(first), Some(last)) = (self.nodes.first(), self.nodes.last()) else { return };
+        let beyond = |at: f64| (first.0 - at).max(at - last.0).max(0.0);
+        let is_foreign = |at: &&f64| beyond(**at - TURN).min(beyond(**at + TURN)) < beyond(**at);
+        if !self.is_circle
+            && may_be_longitude(field.name(), field.metadata())
+            && let Some(at) = points.iter().find(is_foreign)
+        {
+            log::warn!(
+                "at_points: {at} lies outside '{}', which runs from {} to {}. It has not the units degrees_east, and so does not wrap around",
+                field.name(),
+                first.0 as f32,
+                last.0 as f32
+            );
+        }
     }
 
     fn find(&self, mut at: f64, is_interpolated: bool, tolerance: f64) -> Option<Neighbours> {

@@ -161,7 +161,7 @@ fn matched(all: Vec<Given>, points: &Schema) -> Result<(Matched, Vec<Given>)> {
             Some(at) if others[at].is_coordinate() => matched.push((others.remove(at), column)),
             Some(_) => {
                 return plan_err!(
-                    "at_points: both tables have '{name}', which is no coordinate of the grid. Rename it in a subquery"
+                    "at_points: both tables have '{name}', which is no coordinate along a dimension of the grid. Rename it in a subquery"
                 );
             }
             None => {}
@@ -172,7 +172,23 @@ fn matched(all: Vec<Given>, points: &Schema) -> Result<(Matched, Vec<Given>)> {
             "at_points: no column of the points is named like a coordinate. The grid has: {coordinates}"
         );
     }
+    warn_of_near_names(&others, points);
     Ok((matched, others))
+}
+
+/// Points with `lat` and `longitude` would get every `lon` of the grid.
+fn warn_of_near_names(unmatched: &[Given], points: &Schema) {
+    for own in unmatched.iter().filter(|own| own.is_coordinate()).map(|own| own.field.name()) {
+        let spellings = [&["lon", "long", "lng", "longitude"][..], &["lat", "latitude"]];
+        let is_among = |names: &[&str], name: &str| names.contains(&name.to_lowercase().as_str());
+        let is_alike =
+            |name: &&String| spellings.iter().any(|all| is_among(all, own) && is_among(all, name));
+        if let Some(name) = points.fields().iter().map(|field| field.name()).find(is_alike) {
+            log::warn!(
+                "at_points: the points' '{name}' is not matched to the grid's '{own}'. Rename it in a subquery"
+            );
+        }
+    }
 }
 
 fn searches(matched: Matched, method: Method) -> Result<Vec<Search>> {
