@@ -132,6 +132,11 @@ fn register_with(ctx: &SessionContext, resources: Resources) -> Result<()> {
             state.register_udaf(Arc::new(aggregate))?;
         }
     }
+    for function in analysis::scalar_functions() {
+        if !state.scalar_functions().contains_key(function.name()) {
+            state.register_udf(function)?;
+        }
+    }
     let functions =
         [query::tables::functions::read::functions(), validate::functions(), analysis::functions()];
     query::tables::functions::register(&mut state, functions.concat())?;

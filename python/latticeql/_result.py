@@ -87,6 +87,8 @@ class Result:
         if "sample" not in self.columns:
             raise Error("the result has no column 'sample'. Ask for samples => true")
         sample, value = self._number("sample"), self._number(column)
+        if "latticeql.bootstrap_seed" in self._query.column_metadata()[sample]:
+            raise Error("these are bootstrap samples, and pyerrors needs those of a jackknife")
         return observables(pyerrors, self._query.collect().tuples(), sample, value, name)
 
     def _number(self, column: str) -> int:

@@ -45,6 +45,10 @@ impl Query {
         Ok(self.0.get()?.schema().metadata().clone())
     }
 
+    fn column_metadata(&self) -> PyResult<Vec<Metadata>> {
+        Ok(self.0.get()?.schema().fields().iter().map(|own| own.metadata().clone()).collect())
+    }
+
     fn collect(&self, py: Python) -> PyResult<Rows> {
         wait(py, self.0.get()?.collect()).map(Rows)
     }

@@ -1,24 +1,51 @@
-//! Warns when samples of different binnings are joined, which makes up an error.
+//! Keeps samples of different kinds apart. Joining them, or taking one method's for the other's, makes up an error.
 //!
-//! `rebin` is known beforehand, and stays with a `sample` column that is stored. The bins themselves
+//! `rebin` and the method are known beforehand, and stay with a `sample` column that is stored. The bins themselves
 //! are known only when a table is computed, so joined tables compare them then.
 
 use std::sync::Arc;
 
-use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::common::{Result, plan_err};
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::AnalyzerRule;
 use parking_lot::Mutex;
 
-use super::ensemble::Ensemble;
+use super::data::Sampling;
+use super::numerics::resampling::Method;
+use crate::grid::Metadata;
 use crate::query::ComputedTable;
 use crate::query::rules::ours::Reach;
 use crate::query::rules::rewrite;
-use crate::query::rules::rewrite::{Operand, Origin, Relation, Rule};
+use crate::query::rules::rewrite::{Operand, Origin, Relation, Rule, Scope};
 
 /// Metadata of a `sample` column.
-pub(super) const REBIN_KEY: &str = "latticeql.rebin";
+const REBIN_KEY: &str = "latticeql.rebin";
+const SEED_KEY: &str = "latticeql.bootstrap_seed";
+
+impl Sampling {
+    pub fn metadata(&self) -> Metadata {
+        let seed = self.bootstrap.map(|own| (SEED_KEY.to_owned(), own.seed.to_string()));
+        [(REBIN_KEY.to_owned(), self.rebin.to_string())].into_iter().chain(seed).collect()
+    }
+}
+
+/// The methods of the tables that a `sample` comes from, as far as they say.
+pub(super) fn methods_of(sample: &Expr, scope: &Scope) -> Vec<Method> {
+    let known = scope
+        .origins(sample)
+        .into_iter()
+        .filter(|own| own.field.metadata().contains_key(REBIN_KEY));
+    known
+        .map(|own| {
+            if own.field.metadata().contains_key(SEED_KEY) {
+                Method::Bootstrap
+            } else {
+                Method::Jackknife
+            }
+        })
+        .collect()
+}
 
 const ADVICE: &str = "Sample k then leaves out other bins on each side, and errors from the join are wrong. Give both the same bins and rebin; for independent ensembles, add the errors in quadrature";
 
@@ -33,8 +60,7 @@ pub(super) struct Binning {
 }
 
 impl Binning {
-    pub fn record(&self, ensemble: &Ensemble) {
-        let (rebin, bins) = (ensemble.rebin, &ensemble.bins[..ensemble.groups() * ensemble.rebin]);
+    pub fn record(&self, rebin: usize, bins: &[i64]) {
         *self.known.lock() = Some((rebin, bins.to_vec()));
         let differs = |other: Bins| {
             other.lock().as_ref().is_some_and(|(own, theirs)| *own == rebin && theirs != bins)
@@ -62,6 +88,17 @@ impl Rule for JoinedSamples {
                 "samples with rebin => {ours} are joined to samples with rebin => {theirs}. {ADVICE}"
             );
         }
+        match [left, right].map(|own| own.field.metadata().get(SEED_KEY)) {
+            [Some(_), None] | [None, Some(_)] => {
+                return plan_err!(
+                    "jackknife samples are joined to bootstrap samples. Give both sides the same bootstrap and seed"
+                );
+            }
+            [Some(ours), Some(theirs)] if ours != theirs => log::warn!(
+                "bootstrap samples of seed {ours} are joined to those of seed {theirs}. That is right for independent ensembles only; give one ensemble one seed"
+            ),
+            _ => {}
+        }
         let [left, right] =
             [left, right].map(|own| Vec::from_iter(own.origins().iter().filter_map(Binning::of)));
         for (side, others) in [(&left, &right), (&right, &left)] {
@@ -70,6 +107,23 @@ impl Rule for JoinedSamples {
             });
         }
         Ok(false)
+    }
+
+    fn expr(&self, expr: &Expr, scope: &Scope) -> Result<Option<Expr>> {
+        let (name, arguments) = match expr {
+            Expr::AggregateFunction(call) => (call.func.name(), &call.params.args),
+            Expr::WindowFunction(call) => (call.fun.name(), &call.params.args),
+            _ => return Ok(None),
+        };
+        let (Some(own @ ("jackknife" | "bootstrap")), [_, sample]) =
+            (name.strip_suffix("_error"), &arguments[..])
+        else {
+            return Ok(None);
+        };
+        match methods_of(sample, scope).into_iter().map(Method::name).find(|other| *other != own) {
+            Some(other) => plan_err!("{name}: these are {other} samples. Use {other}_error"),
+            None => Ok(None),
+        }
     }
 }
 

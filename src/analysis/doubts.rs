@@ -1,8 +1,9 @@
 //! Warnings about results that can be computed, and should not be believed.
 
-use super::numerics::fit::Fit;
-use super::numerics::jackknife;
-use super::spectrum::Correlator;
+use super::data::Data;
+use super::numerics::model::Model;
+use super::numerics::resampling::Method;
+use crate::grid::position_of;
 use crate::query::Input;
 use crate::query::rules::rewrite::derivation;
 
@@ -24,39 +25,67 @@ pub(super) fn check_labels(correlators: &Input, vevs: &Input) {
     }
 }
 
-/// A periodic correlator is the same at `t` and at `lt - t`.
-pub(super) fn check_period(correlator: &Correlator, lt: f64) {
-    let differs = |(&t, far): (&i64, &Vec<f64>)| {
-        let mirror = lt as i64 - t;
-        let near = correlator.get(&mirror).filter(|_| mirror < t)?;
-        let gaps: Vec<_> = far.iter().zip(near).map(|(far, near)| far - near).collect();
-        let noise = 6.0 * jackknife::error(&gaps[1..]);
-        (gaps[0].abs() > noise.max(near[0].abs().max(far[0].abs()) / 4.0)).then_some((t, mirror))
-    };
-    if let Some((t, mirror)) = correlator.iter().rev().find_map(differs) {
+pub(super) fn warn_of_left_over(rebin: usize, left: usize, bins: usize) {
+    if left > 0 {
         log::warn!(
-            "the correlator at t = {t} is far from that at t = {mirror}, though with lt = {lt} they are the same distance. Give the whole period as lt, not the last t of folded data"
+            "rebin => {rebin} leaves over the last {left} of {bins} bins, which are not used"
         );
     }
 }
 
-/// `fits` has one for each sample, the full ensemble's first.
-pub(super) fn check_fit(state: i64, fits: &[Fit], points: usize, lt: f64, correlated: bool) {
-    let (Fit { mass, chi2, .. }, bins, dof) = (&fits[0], fits.len() - 1, points - 2);
-    if correlated && bins < BINS_PER_POINT * points {
+/// A periodic correlator is the same at `t` and at `lt - t`, and an antiperiodic one but for its sign. `stored`
+/// gives the samples of a stored separation, before any folding.
+pub(super) fn check_period(data: &Data, stored: impl Fn(usize) -> Option<Vec<f64>>) {
+    let (times, model) = (&data.ensemble.times, data.recipe.model);
+    let Some(lt) = data.recipe.lt.filter(|_| model != Model::Exp) else { return };
+    let differs = |(at, time): (usize, &i64)| {
+        let (t, mirror) = (time - 1, lt as i64 - (time - 1));
+        let (near, far) =
+            (stored(position_of(times, mirror + 1).filter(|_| mirror < t)?)?, stored(at)?);
+        let gaps: Vec<_> =
+            far.iter().zip(&near).map(|(far, near)| model.image() * far - near).collect();
+        let noise = 6.0 * Method::Jackknife.error(data.resampling.jackknife(&gaps));
+        (gaps[0].abs() > noise.max(near[0].abs().max(far[0].abs()) / 4.0)).then_some((t, mirror))
+    };
+    if let Some((t, mirror)) = times.iter().enumerate().rev().find_map(differs) {
         log::warn!(
-            "a correlated fit of {points} points needs about {} bins, and with {bins} its error comes out too small. Use a shorter window, more bins, or correlated => false",
-            BINS_PER_POINT * points
+            "{}the correlator at t = {t} is far from {}that at t = {mirror}, though with lt = {lt} they are the same distance. Give the whole period as lt, not the last t of folded data, and check the model",
+            data.recipe.whose,
+            if model == Model::Sinh { "minus " } else { "" }
         );
     }
-    if mass * lt < 1.0 {
+}
+
+/// For a correlated fit. `remedy` ends the advice.
+pub(super) fn check_bins(data: &Data, points: usize, remedy: &str) {
+    let (bins, needed) = (data.ensemble.groups(), BINS_PER_POINT * points);
+    if bins < needed {
         log::warn!(
-            "state {state} does not decay in the window (m * lt < 1): it is the vacuum, or has no signal there. {VACUUM_ADVICE}; or choose tmin and tmax where effective_mass has a plateau"
+            "{}a correlated fit of {points} points needs about {needed} bins, and with {bins} its error comes out too small. Use a shorter window, more bins, or {remedy}",
+            data.recipe.whose
         );
     }
-    if *chi2 > (CHI2_PER_DOF * dof as f64).max(25.0) {
+}
+
+/// `what` names the state.
+pub(super) fn check_decay(data: &Data, what: &str, mass: f64) {
+    if mass * data.length() < 1.0 {
         log::warn!(
-            "state {state}: chi2 is {chi2:.0} for {dof} degrees of freedom, so the model does not describe the window and the mass is not reliable. Choose tmin and tmax where effective_mass has a plateau, and check lt"
+            "{}{what} does not decay in the window (m * lt < 1): it is the vacuum, or has no signal there. {VACUUM_ADVICE}; or choose tmin and tmax where effective_mass has a plateau",
+            data.recipe.whose
+        );
+    }
+}
+
+pub(super) fn is_absurd(chi2: f64, dof: usize) -> bool {
+    chi2 > (CHI2_PER_DOF * dof as f64).max(25.0)
+}
+
+pub(super) fn check_chi2(data: &Data, what: &str, chi2: f64, dof: usize) {
+    if is_absurd(chi2, dof) {
+        log::warn!(
+            "{}{what}: chi2 is {chi2:.0} for {dof} degrees of freedom, so the model does not describe the window and the mass is not reliable. Choose tmin and tmax where effective_mass has a plateau, and check lt",
+            data.recipe.whose
         );
     }
 }

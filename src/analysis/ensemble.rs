@@ -15,6 +15,7 @@ use futures::TryStreamExt;
 use futures::future::try_join_all;
 
 use super::cells::{Ranks, Walk};
+use super::doubts::warn_of_left_over;
 use crate::grid::{Layout, Pacer, Selection, Tiling, position_of, spawned};
 use crate::query::Input;
 use crate::query::bind::grid_rows::GridRows;
@@ -155,13 +156,7 @@ impl Ensemble {
                 "cells of the correlators are missing. violations('complete_grid', ...) lists them"
             );
         }
-        if !bins.len().is_multiple_of(rebin) {
-            log::warn!(
-                "rebin => {rebin} leaves over the last {} of {} bins, which are not used",
-                bins.len() % rebin,
-                bins.len()
-            );
-        }
+        warn_of_left_over(rebin, bins.len() % rebin, bins.len());
         Ok(Self { state, input, bins, operators, times, rebin, dense: dense.map(Arc::new), ranks })
     }
 

@@ -28,7 +28,7 @@ struct Arguments {
 }
 
 /// A share's correlators.
-pub(super) async fn ensemble_of(share: &Share, rebin: usize) -> Result<Ensemble> {
+async fn ensemble_of(share: &Share, rebin: usize) -> Result<Ensemble> {
     let input = Input { kind: Kind::Correlators, plan: share.inputs[0].clone() };
     Ensemble::open(share.state.clone(), input, rebin).await
 }

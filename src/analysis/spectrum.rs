@@ -1,26 +1,28 @@
 //! The GEVP of an ensemble, in two passes over its values.
 //!
 //! The first gives the mean matrix, and so the vectors. The second projects each bin on them. Being
-//! linear, the projection can come before the jackknife, so no sample of the matrix is ever made.
+//! linear, the projection can come before the resampling, so no sample of the matrix is ever made,
+//! unless each sample is to have vectors of its own.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use datafusion::common::{Result, exec_datafusion_err, exec_err};
+use datafusion::common::Result;
 use faer::{ColRef, Mat};
 
-use super::doubts::VACUUM_ADVICE;
-use super::ensemble::{Ensemble, require_finite};
+use super::data::Data;
+use super::doubts::{self, VACUUM_ADVICE};
+use super::ensemble::require_finite;
+use super::matrices::Matrices;
 use super::numerics::gevp::Basis;
-use super::numerics::jackknife;
+use super::numerics::weights::dot;
 use super::passes::Pass;
-use super::vacuum::Vacuum;
-use crate::grid::position_of;
+use super::times::Slice;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Settings {
-    pub t0: i64,
-    /// `None` solves at each `t > t0`.
+    pub t0: Option<i64>,
+    /// `None` solves at `t0 + 1` for a fit, and otherwise at each `t > t0`.
     pub ts: Option<i64>,
     pub states: usize,
     pub cutoff: Option<f64>,
@@ -28,141 +30,254 @@ pub(super) struct Settings {
     pub is_fitted: bool,
 }
 
-/// For each separation that has any, the jackknife samples of one state's correlator.
+/// For each separation that has any, the samples of one state's correlator.
 pub(super) type Correlator = BTreeMap<i64, Vec<f64>>;
+
+/// A fault of one choice of settings, which need not end a scan.
+pub(super) type Tried<T> = Result<T, String>;
+
+/// The sums over all bins, as `[i][j][t]`.
+pub(super) struct Totals(Vec<f64>);
+
+impl Totals {
+    pub async fn load(data: &Data) -> Result<Self> {
+        let sums = Pass::Total.run(&data.ensemble).await?;
+        require_finite(sums.iter(), "correlators").map(|()| Self(sums))
+    }
+
+    fn mean(&self, data: &Data, i: usize, j: usize, at: usize) -> f64 {
+        let ensemble = &data.ensemble;
+        self.0[i * ensemble.row_len() + j * ensemble.times.len() + at]
+            / (ensemble.groups() * ensemble.rebin) as f64
+    }
+
+    fn matrix(&self, data: &Data, slice: &Slice) -> Mat<f64> {
+        let (n, vevs) = (data.ensemble.operators.len(), &data.vacuum.0);
+        Mat::from_fn(n, n, |i, j| {
+            slice.value(|at| {
+                (self.mean(data, i, j, at) + self.mean(data, j, i, at)) / 2.0
+                    - vevs[i][0] * vevs[j][0]
+            })
+        })
+    }
+}
 
 pub(super) struct Spectrum {
     pub c0: Mat<f64>,
     /// For each separation that was solved at, each state's vector.
     pub vectors: BTreeMap<i64, Vec<Vec<f64>>>,
+    reference: Slice,
     /// The sign of the correlators, which is a convention.
     sign: f64,
     settings: Settings,
 }
 
-impl Spectrum {
-    pub async fn solve(
-        ensemble: &Ensemble,
-        vacuum: &Vacuum,
-        settings: Settings,
-        lt: Option<f64>,
-    ) -> Result<Self> {
-        let Settings { t0, ts, states, cutoff, is_fitted } = settings;
-        let (n, times) = (ensemble.operators.len(), &ensemble.times);
-        let last = times[times.len() - 1] - 1;
-        let slice = |name: &str, t: i64| {
-            position_of(times, t + 1).ok_or_else(|| match times[0] - 1 {
-                first if (first..last).contains(&t) => {
-                    exec_datafusion_err!("{name} = {t} is missing from the data")
-                }
-                first => exec_datafusion_err!(
-                    "{name} = {t} lies outside the data, which has t = {first} to {last}"
-                ),
-            })
-        };
-        let reference = slice("t0", t0)?;
-        let solved: Vec<_> = if let Some(ts) = ts {
-            vec![slice("ts", ts)?]
-        } else {
-            (reference + 1..times.len()).collect()
+impl Settings {
+    /// The separation `t0`, and those at which the vectors are found.
+    fn slices(&mut self, data: &Data) -> Tried<(Slice, Vec<Slice>)> {
+        let t0 = self.t0.unwrap_or_else(|| data.times.usual_t0(data.recipe.model, self.ts));
+        let reference = data.times.named("t0", t0)?;
+        self.ts = self.ts.or(self.is_fitted.then_some(t0 + 1));
+        let solved = match self.ts {
+            Some(ts) if ts <= t0 => {
+                return Err(format!("ts must be larger than t0, which is {t0}"));
+            }
+            Some(ts) => vec![data.times.named("ts", ts)?],
+            None => data.times.independent().filter(|own| own.t > t0).copied().collect(),
         };
         if solved.is_empty() {
-            return exec_err!("the data has no t beyond t0 = {t0}");
+            Err(format!("the data has no t beyond t0 = {t0}"))
+        } else {
+            Ok((reference, solved))
         }
+    }
 
-        let sums = Pass::Total.run(ensemble).await?;
-        require_finite(sums.iter(), "correlators")?;
-        let count = (ensemble.groups() * ensemble.rebin) as f64;
-        let mean = |i: usize, j: usize, t: usize| sums[(i * n + j) * times.len() + t] / count;
-        let sign = if (0..n).all(|i| mean(i, i, reference) < 0.0) { -1.0 } else { 1.0 };
-        let matrix = |t| {
-            Mat::from_fn(n, n, |i, j| {
-                sign * ((mean(i, j, t) + mean(j, i, t)) / 2.0 - vacuum.0[i][0] * vacuum.0[j][0])
-            })
-        };
-
-        let c0 = matrix(reference);
-        let basis = Basis::new(&c0, cutoff).ok_or_else(|| {
-            exec_datafusion_err!("C(t0) is not positive definite at t0 = {t0}. Try cutoff => 1e-6, fewer operators or a smaller t0; with VEVs, check that vev_norm is not too small")
+    fn basis(&self, c0: &Mat<f64>, t0: i64) -> Tried<Basis> {
+        let basis = Basis::new(c0, self.cutoff).ok_or_else(|| {
+            format!("C(t0) is not positive definite at t0 = {t0}. Try cutoff => 1e-6, fewer operators or a smaller t0; with VEVs, check that vev_norm is not too small")
         })?;
-        if cutoff.is_some_and(|cutoff| basis.least < -cutoff) {
+        match self.states > basis.len() {
+            true => Err(format!(
+                "states is {}, but the basis has only {} directions",
+                self.states,
+                basis.len()
+            )),
+            false => Ok(basis),
+        }
+    }
+}
+
+/// Beyond the middle a `sinh` is negative, and the order of its eigenvalues would be reversed.
+fn orientation(data: &Data, t: i64) -> f64 {
+    data.recipe.shape().map_or(1.0, |shape| shape.sign(t as f64))
+}
+
+fn between(vector: &[f64], matrix: &Mat<f64>) -> f64 {
+    let vector = ColRef::from_slice(vector);
+    vector.transpose() * matrix * vector
+}
+
+impl Spectrum {
+    pub fn solve(data: &Data, totals: &Totals, mut settings: Settings) -> Tried<Self> {
+        let (reference, solved) = settings.slices(data)?;
+        let is_negative = |i: usize| reference.value(|at| totals.mean(data, i, i, at)) < 0.0;
+        let sign = if (0..data.ensemble.operators.len()).all(is_negative) { -1.0 } else { 1.0 };
+        let c0 = sign * totals.matrix(data, &reference);
+        let basis = settings.basis(&c0, reference.t)?;
+        if settings.cutoff.is_some_and(|cutoff| basis.least < -cutoff) {
             log::warn!(
-                "C(t0) has a negative eigenvalue of {:.1e} times its largest, more than cutoff allows for noise. Raise cutoff, or check vev_norm",
+                "{}C(t0) has a negative eigenvalue of {:.1e} times its largest, more than cutoff allows for noise. Raise cutoff, or check vev_norm",
+                data.recipe.whose,
                 basis.least
             );
         }
-        if states > basis.len() {
-            return exec_err!(
-                "states is {states}, but the basis has only {} directions",
-                basis.len()
-            );
-        }
         let mut vectors = BTreeMap::new();
-        for slice in solved {
-            let (t, modes) = (
-                times[slice] - 1,
+        for slice in &solved {
+            let matrix = sign * orientation(data, slice.t) * totals.matrix(data, slice);
+            vectors.insert(
+                slice.t,
                 basis
-                    .solve(&matrix(slice), states)
-                    .map_err(|cause| exec_datafusion_err!("{cause}"))?,
+                    .solve(&matrix, settings.states)?
+                    .into_iter()
+                    .map(|(_, vector)| vector)
+                    .collect(),
             );
-            // Stored separations reach half the period at least, if the period itself is unknown.
-            let period = lt.unwrap_or(2.0 * last as f64);
-            let is_flat = |ratio: f64, steps: i64| -ratio.ln() / steps as f64 * period < 1.0;
-            // A correlator may rise next to its source, and decay later.
-            let never_decays = || {
-                let vector = ColRef::from_slice(&modes[0].1);
-                let at = |slice: usize| vector.transpose() * matrix(slice) * vector;
-                (slice + 1..times.len())
-                    .all(|next| is_flat(at(next) / at(slice), times[next] - times[slice]))
-            };
-            if vectors.is_empty() && !is_fitted && is_flat(modes[0].0, t - t0) && never_decays() {
-                log::warn!(
-                    "state 0 does not decay (m * lt < 1), and is probably the vacuum. {VACUUM_ADVICE}"
-                );
-            }
-            vectors.insert(t, modes.into_iter().map(|(_, vector)| vector).collect());
         }
-        Ok(Self { c0, vectors, sign, settings })
+        let spectrum = Self { c0, vectors, reference, sign, settings };
+        if !settings.is_fitted && spectrum.never_decays(data, totals, &solved[0]) {
+            log::warn!(
+                "{}state 0 does not decay (m * lt < 1), and is probably the vacuum. {VACUUM_ADVICE}",
+                data.recipe.whose
+            );
+        }
+        Ok(spectrum)
     }
 
-    /// `v' C(t) v` for each state, with the vectors fixed across samples.
-    pub async fn project(&self, ensemble: &Ensemble, vacuum: &Vacuum) -> Result<Vec<Correlator>> {
-        let (n, times, groups, states) =
-            (ensemble.operators.len(), &ensemble.times, ensemble.groups(), self.settings.states);
-        let at = |time: &i64| self.vectors.get(&self.settings.ts.unwrap_or(time - 1));
-        let of_state = |state: usize| {
+    /// A correlator may rise next to its source, and decay later.
+    fn never_decays(&self, data: &Data, totals: &Totals, solved: &Slice) -> bool {
+        let at = |slice: &Slice| between(&self.vectors[&solved.t][0], &totals.matrix(data, slice));
+        let is_flat = |from: &Slice, to: &Slice| {
+            -(at(to) / at(from)).ln() / (to.t - from.t) as f64 * data.length() < 1.0
+        };
+        is_flat(&self.reference, solved)
+            && data.times.0.iter().filter(|own| own.t > solved.t).all(|next| is_flat(solved, next))
+    }
+
+    /// The separation whose vectors a separation takes.
+    fn source_of(&self, slice: &Slice) -> Option<i64> {
+        Some(self.settings.ts.unwrap_or(slice.lead)).filter(|t| self.vectors.contains_key(t))
+    }
+
+    /// A state's vector at each stored separation that has one.
+    fn stored_vectors(&self, data: &Data, state: usize) -> Vec<Option<&[f64]>> {
+        let mut all = vec![None; data.ensemble.times.len()];
+        for slice in &data.times.0 {
+            all[slice.at] = self.source_of(slice).map(|t| &self.vectors[&t][state][..]);
+        }
+        all
+    }
+
+    /// `v' C(t) v` for each state of each spectrum, with the vectors fixed across samples.
+    pub async fn project(
+        data: &Data,
+        spectra: &[&Self],
+        checks_period: bool,
+    ) -> Result<Vec<Vec<Correlator>>> {
+        let states =
+            spectra.iter().flat_map(|own| (0..own.settings.states).map(move |state| (own, state)));
+        let vectors: Vec<_> = states.map(|(own, state)| own.stored_vectors(data, state)).collect();
+        if vectors.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (n, times) = (data.ensemble.operators.len(), data.ensemble.times.len());
+        let by_operator = |own: &Vec<Option<&[f64]>>| {
             (0..n)
-                .flat_map(|i| {
-                    times.iter().map(move |time| at(time).map_or(0.0, |vectors| vectors[state][i]))
-                })
+                .flat_map(|i| own.iter().map(move |at| at.map_or(0.0, |vector| vector[i])))
                 .collect()
         };
-        let sums =
-            Pass::Project(Arc::new((0..states).map(of_state).collect())).run(ensemble).await?;
-
-        let correlator = |state: usize| {
-            let slices = times
-                .iter()
-                .enumerate()
-                .filter_map(|(slice, time)| Some((slice, time - 1, &at(time)?[state])));
-            let samples = slices.map(|(slice, t, vector)| {
-                let of_group = |group: usize| {
-                    sums[(group * states + state) * times.len() + slice] / ensemble.rebin as f64
-                };
-                let overlap = |sample: usize| {
-                    vector.iter().zip(&vacuum.0).map(|(part, vev)| part * vev[sample]).sum::<f64>()
-                };
-                let raw = jackknife::samples((0..groups).map(of_group));
-                (
-                    t,
-                    raw.into_iter()
-                        .enumerate()
-                        .map(|(sample, raw)| self.sign * (raw - overlap(sample).powi(2)))
-                        .collect(),
-                )
-            });
-            samples.collect()
+        let sums = Pass::Project(Arc::new(vectors.iter().map(by_operator).collect()))
+            .run(&data.ensemble)
+            .await?;
+        let stored = |number: usize, at: usize| {
+            let vector = vectors[number][at]?;
+            let mut samples =
+                data.samples(|group| sums[(group * vectors.len() + number) * times + at]);
+            for (at, sample) in samples.iter_mut().enumerate().filter(|_| data.vevs.is_some()) {
+                *sample -= vector
+                    .iter()
+                    .zip(&data.vacuum.0)
+                    .map(|(part, vev)| part * vev[at])
+                    .sum::<f64>()
+                    .powi(2);
+            }
+            Some(samples)
         };
-        Ok((0..states).map(correlator).collect())
+        if checks_period {
+            doubts::check_period(data, |at| stored(0, at));
+        }
+        let correlator = |number: usize, sign: f64| {
+            let slices = data.times.0.iter().filter(|slice| vectors[number][slice.at].is_some());
+            let samples =
+                |slice: &Slice| slice.samples(|at| stored(number, at).unwrap_or_default());
+            slices
+                .map(|slice| (slice.t, samples(slice).into_iter().map(|own| sign * own).collect()))
+                .collect()
+        };
+        let mut numbers = 0..;
+        Ok(spectra
+            .iter()
+            .map(|own| {
+                numbers
+                    .by_ref()
+                    .take(own.settings.states)
+                    .map(|number| correlator(number, own.sign))
+                    .collect()
+            })
+            .collect())
+    }
+
+    /// The same with the GEVP solved again in every sample.
+    pub fn per_sample(&self, data: &Data, matrices: &Matrices) -> Tried<Vec<Correlator>> {
+        let n = data.ensemble.operators.len();
+        let in_sample = |sample: usize, cause: String| {
+            format!("in {}, {cause}", data.resampling.describe(sample))
+        };
+        let of_slice = |slice: &Slice| {
+            let lower: Vec<Vec<_>> = (0..n)
+                .map(|i| (0..=i).map(|j| matrices.symmetric(data, (i, j), slice)).collect())
+                .collect();
+            (0..data.resampling.len()).map(move |sample| {
+                Mat::from_fn(n, n, |i, j| self.sign * lower[i.max(j)][i.min(j)][sample])
+            })
+        };
+        let basis = |(sample, c0)| {
+            self.settings.basis(&c0, self.reference.t).map_err(|cause| in_sample(sample, cause))
+        };
+        let bases = of_slice(&self.reference).enumerate().map(basis).collect::<Tried<Vec<_>>>()?;
+        let mut correlators = vec![Correlator::new(); self.settings.states];
+        for &t in self.vectors.keys() {
+            let solve = |(matrix, basis): (Mat<f64>, &Basis)| {
+                basis.solve(&(orientation(data, t) * matrix), self.settings.states)
+            };
+            let modes = of_slice(&data.times.named("ts", t)?)
+                .zip(&bases)
+                .map(solve)
+                .collect::<Tried<Vec<_>>>()?;
+            for slice in data.times.0.iter().filter(|own| self.source_of(own) == Some(t)) {
+                for (matrix, modes) in of_slice(slice).zip(&modes) {
+                    for (correlator, (_, vector)) in correlators.iter_mut().zip(modes) {
+                        correlator.entry(slice.t).or_default().push(between(vector, &matrix));
+                    }
+                }
+            }
+        }
+        Ok(correlators)
+    }
+
+    /// `(C(t0) v)_i / sqrt(C_ii(t0))`: how much of each operator is the state, from -1 to 1, however the operators
+    /// are scaled.
+    pub fn overlaps(&self, vector: &[f64]) -> Vec<f64> {
+        let row = |i: usize| Vec::from_iter(self.c0.row(i).iter().copied());
+        (0..vector.len()).map(|i| dot(&row(i), vector) / self.c0[(i, i)].sqrt()).collect()
     }
 }

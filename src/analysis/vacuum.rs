@@ -5,23 +5,24 @@ use datafusion::prelude::DataFrame;
 use futures::TryStreamExt;
 
 use super::ensemble::{Ensemble, indices, require_finite, values};
-use super::numerics::jackknife;
+use super::numerics::resampling::Resampling;
 use crate::grid::position_of;
 use crate::query::Input;
 
-/// For each operator, the jackknife samples of `<V> / sqrt(vev_norm)`: zeros if there are no VEVs.
+/// For each operator, the samples of `<V> / sqrt(vev_norm)`: zeros if there are no VEVs.
 pub(super) struct Vacuum(pub Vec<Vec<f64>>);
 
 impl Vacuum {
     /// With `must_match`, the VEVs may have no other bins than the correlators.
     pub async fn load(
         ensemble: &Ensemble,
+        resampling: &Resampling,
         vevs: Option<&(Input, f64)>,
         must_match: bool,
     ) -> Result<Self> {
         let Ensemble { bins, operators, rebin, .. } = ensemble;
         let Some((vevs, norm)) = vevs else {
-            return Ok(Self(vec![vec![0.0; ensemble.groups() + 1]; operators.len()]));
+            return Ok(Self(vec![vec![0.0; resampling.len()]; operators.len()]));
         };
         let frame = DataFrame::new(ensemble.state.clone(), vevs.plan.clone())
             .select_columns(&["mc_time", "internal", "vac_exp"])?;
@@ -59,7 +60,7 @@ impl Vacuum {
         let cells: Vec<_> = cells.into_iter().flatten().collect();
         require_finite(cells.iter(), "VEVs")?;
         let samples = |bins: &[f64]| {
-            jackknife::samples(
+            resampling.samples(
                 bins.chunks_exact(*rebin)
                     .map(|group| group.iter().sum::<f64>() / *rebin as f64 / norm.sqrt()),
             )

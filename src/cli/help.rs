@@ -66,15 +66,27 @@ const POINTS: Options = &[
     ),
 ];
 const CHECKS: Options = &[("checks", "a folder with .sql checks of your own")];
-const ENSEMBLE: Options = &[
+const BY: Options = &[("by", "a list of columns: each group is analysed by itself")];
+const SAMPLING: Options = &[
     ("rebin", "averages this many neighbouring bins first"),
-    ("lt bin_size", "a header field that the tables lack"),
+    ("bootstrap seed", "so many bootstrap samples in place of the jackknife, and their seed"),
+];
+const ENSEMBLE: Options = &[
+    ("model", "'cosh', the default, 'sinh' or 'exp'"),
+    ("fold", "true averages C(t) and C(lt - t), with a minus for 'sinh'"),
+    ("vectors", "'per_sample' solves the GEVP again in every sample"),
+    (
+        "lt bin_size",
+        "a header field that the tables lack; under by, also {group: 32} or a column's name",
+    ),
     ("vev_norm", "divides <V_i><V_j>; lt * bin_size by default"),
 ];
-const SAMPLES: Options = &[("samples", "true returns every jackknife sample, and no error")];
+const SAMPLES: Options = &[("samples", "true returns every sample, and no error")];
+const WINDOW: Options =
+    &[("tmin tmax", "the first and last separation of the fit; a list scans them")];
 const GEVP: Options = &[
-    ("t0", "the reference separation; 0 by default"),
-    ("ts", "the separation at which the vectors are found"),
+    ("t0", "the reference separation, by default the first; a list scans it"),
+    ("ts", "the separation at which the vectors are found; a list scans it"),
     ("states", "how many states; 1 by default"),
     ("cutoff", "drops directions of C(t0) below this fraction of its largest eigenvalue"),
 ];
@@ -182,7 +194,7 @@ pub(super) const ENTRIES: &[Entry] = &[
         name: "connected",
         positional: "corr [, vev]",
         summary: "The mean correlator matrix less the vacuum, with jackknife errors.",
-        options: &[ENSEMBLE, SAMPLES, LABELS, FOREIGN],
+        options: &[ENSEMBLE, BY, SAMPLING, SAMPLES, LABELS, FOREIGN],
         columns: "internal1, internal2, t, value, error",
         example: "SELECT * FROM connected(corr, vev, rebin => 2) WHERE internal1 = internal2;",
     },
@@ -190,7 +202,7 @@ pub(super) const ENTRIES: &[Entry] = &[
         name: "gevp",
         positional: "corr [, vev]",
         summary: "Each state's correlator, from the generalised eigenvalue problem.",
-        options: &[GEVP, ENSEMBLE, SAMPLES, LABELS, FOREIGN],
+        options: &[GEVP, ENSEMBLE, BY, SAMPLING, SAMPLES, LABELS, FOREIGN],
         columns: "state, t, value, error",
         example: "SELECT * FROM gevp(corr, vev, t0 => 0, ts => 1, states => 2);",
     },
@@ -198,7 +210,7 @@ pub(super) const ENTRIES: &[Entry] = &[
         name: "gevp_vectors",
         positional: "corr [, vev]",
         summary: "The vectors of the generalised eigenvalue problem, and each operator's overlap.",
-        options: &[GEVP, ENSEMBLE, LABELS, FOREIGN],
+        options: &[GEVP, ENSEMBLE, BY, SAMPLING, LABELS, FOREIGN],
         columns: "state, t, internal, blocking, operator, value, overlap",
         example: "SELECT * FROM gevp_vectors(corr, vev, ts => 1) ORDER BY abs(overlap) DESC;",
     },
@@ -207,9 +219,14 @@ pub(super) const ENTRIES: &[Entry] = &[
         positional: "corr [, vev]",
         summary: "Each state's effective mass at each separation; NULL where it is undefined.",
         options: &[
-            &[("variant", "'log' (the default), 'cosh' or 'arccosh'")],
+            &[(
+                "variant",
+                "'log' (the default), 'cosh', 'sinh' or 'arccosh'; a model chooses its own",
+            )],
             GEVP,
             ENSEMBLE,
+            BY,
+            SAMPLING,
             SAMPLES,
             LABELS,
             FOREIGN,
@@ -220,20 +237,105 @@ pub(super) const ENTRIES: &[Entry] = &[
     Entry {
         name: "fit_mass",
         positional: "corr [, vev]",
-        summary: "Fits A (exp(-m t) + exp(-m (lt - t))) to each state, in every jackknife sample.",
+        summary: "Fits A (exp(-m t) + exp(-m (lt - t))), or another model, to each state in every sample.",
         options: &[
-            &[
-                ("tmin tmax", "the first and last separation of the fit"),
-                ("correlated", "true weights by the covariance"),
-            ],
+            WINDOW,
+            &[("correlated", "true weights by the covariance")],
             GEVP,
             ENSEMBLE,
+            BY,
+            SAMPLING,
             SAMPLES,
             LABELS,
             FOREIGN,
         ],
         columns: "state, value, error, amplitude, chi2, dof",
         example: "SELECT * FROM fit_mass(corr, vev, tmin => 1, tmax => 5);",
+    },
+    Entry {
+        name: "fit_states",
+        positional: "corr [, vev]",
+        summary: "A correlated fit of several states with shared energies to a correlator or a matrix.",
+        options: &[
+            WINDOW,
+            &[
+                (
+                    "states oscillating",
+                    "how many states, 1 by default; and how many more with a factor -(-1)^t",
+                ),
+                ("priors", "such as {gap: '0.5(5)', amplitude: '1(1)'}"),
+                (
+                    "svdcut",
+                    "raises the correlation matrix's eigenvalues to this fraction of the largest",
+                ),
+                ("amplitudes", "true adds internal, amplitude and amplitude_error"),
+            ],
+            ENSEMBLE,
+            BY,
+            SAMPLING,
+            SAMPLES,
+            LABELS,
+            FOREIGN,
+        ],
+        columns: "state, oscillating, value, error, chi2, dof, p_value, aic",
+        example: "WITH one AS (SELECT * FROM corr WHERE internal1 = 1 AND internal2 = 1)\nSELECT * FROM fit_states(one, vev, tmin => 1, tmax => 6);",
+    },
+    Entry {
+        name: "resample",
+        positional: "TABLE",
+        summary: "Samples of the mean over mc_time of each other column.",
+        options: &[&[("weight", "a column of weights, for reweighting")], BY, SAMPLING],
+        columns: "",
+        example: "WITH measured AS (SELECT mc_time, internal, vac_exp FROM vev)\nSELECT * FROM resample(measured, by => ['internal']);",
+    },
+    Entry {
+        name: "fit_curve",
+        positional: "POINTS",
+        summary: "Fits an SQL expression to the column value, with its error or its sample and ensemble.",
+        options: &[
+            &[
+                ("model", "such as 'c0 + c1 * a2'; names that are no columns are parameters"),
+                ("at", "a list of places at which to give the curve, in place of the parameters"),
+                ("start", "starting values, such as {c1: 0.5}"),
+                ("correlated", "true weights by the covariance within each ensemble"),
+                ("resampling", "'bootstrap' for such samples from a file that does not say so"),
+            ],
+            BY,
+        ],
+        columns: "parameter, value, error, chi2, dof, p_value",
+        example: "WITH points(a2, value, error) AS (VALUES (0.01, 1.1, 0.1), (0.02, 1.2, 0.1), (0.04, 1.5, 0.1))\nSELECT * FROM fit_curve(points, model => 'c0 + c1 * a2');",
+    },
+    Entry {
+        name: "format_error",
+        positional: "value, error [, digits]",
+        summary: "A value with its error in parentheses, as in 0.41620(12).",
+        options: &[],
+        columns: "",
+        example: "SELECT format_error(0.4162, 0.00012);",
+    },
+    Entry {
+        name: "model_average",
+        positional: "value, aic",
+        summary: "An aggregate: the mean of fits with the weights exp(-aic / 2).",
+        options: &[],
+        columns: "",
+        example: "SELECT model_average(value, aic) FROM fit_mass(corr, vev, tmin => [1, 2], tmax => 5, correlated => true);",
+    },
+    Entry {
+        name: "model_error",
+        positional: "value, error, aic",
+        summary: "An aggregate: the error of model_average, with the spread of the fits.",
+        options: &[],
+        columns: "",
+        example: "SELECT model_error(value, error, aic) FROM fit_mass(corr, vev, tmin => [1, 2], tmax => 5, correlated => true);",
+    },
+    Entry {
+        name: "bootstrap_error",
+        positional: "value, sample",
+        summary: "An aggregate: the error from a quantity's bootstrap samples. It ignores sample 0.",
+        options: &[],
+        columns: "",
+        example: "SELECT t, bootstrap_error(value, sample) FROM gevp(corr, vev, ts => 1, bootstrap => 100, samples => true) GROUP BY t;",
     },
     Entry {
         name: "jackknife_error",
@@ -261,7 +363,7 @@ pub(super) const ENTRIES: &[Entry] = &[
     },
     Entry {
         name: "gamma_error",
-        positional: "value, mc_time",
+        positional: "value, mc_time [, replica]",
         summary: "An aggregate: the error of the mean of a Markov chain, by Wolff's Gamma method.",
         options: &[],
         columns: "",
@@ -269,7 +371,7 @@ pub(super) const ENTRIES: &[Entry] = &[
     },
     Entry {
         name: "tau_int",
-        positional: "value, mc_time",
+        positional: "value, mc_time [, replica]",
         summary: "An aggregate: the integrated autocorrelation time of a Markov chain.",
         options: &[],
         columns: "",

@@ -9,6 +9,7 @@ mod commands;
 pub mod connection;
 mod demo;
 mod diagnose;
+mod documents;
 mod failure;
 mod help;
 mod left_out;

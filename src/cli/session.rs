@@ -20,7 +20,7 @@ use parking_lot::Mutex;
 
 use super::failure::{Outcome, Warnings};
 use super::parse::{parse, prepared_name};
-use super::{apart, cluster, left_out, memory, plot};
+use super::{apart, cluster, documents, left_out, memory};
 use crate::Prepared;
 use crate::query::execute_in_order;
 use crate::query::rules::guards;
@@ -144,7 +144,7 @@ impl Session {
             self.prepared.lock().insert(name, Arc::new(prepared));
             return Ok(Reply::done());
         }
-        if let Some(batches) = plot::copy(&state, &statement).await? {
+        if let Some(batches) = documents::copy(&state, &statement).await? {
             return Ok(Reply { effect: Effect::Written, batches });
         }
         let plan = state.statement_to_plan(statement).await?;

@@ -114,6 +114,7 @@ fn default_scalar(name: &str) -> Option<Arc<ScalarUDF>> {
     SessionStateDefaults::default_scalar_functions()
         .into_iter()
         .chain(crate::query::rules::scalar_functions())
+        .chain(crate::analysis::scalar_functions())
         .find(|function| function.name() == name)
 }
 

@@ -11,42 +11,28 @@ pub struct Estimate {
     pub tau_int: f64,
 }
 
-/// `chain` holds each measurement after its Monte Carlo time, in any order.
+/// Each measurement after its Monte Carlo time.
+pub type Chain = Vec<(i64, f64)>;
+
+/// `replicas` are independent chains, each in any order. As in pyerrors, each deviates from its own mean.
 ///
 /// With the autocorrelation `rho`, `tau(W) = 1/2 + sum(rho(1..=W))`. The window `W` is the first at
 /// which `exp(-W / t) < t / sqrt(W N)`, where `t = S / ln((2 tau + 1) / (2 tau - 1))`.
-pub fn estimate(mut chain: Vec<(i64, f64)>) -> Result<Estimate, String> {
-    if chain.len() < LEAST_MEASUREMENTS {
-        return Err(format!(
-            "the Gamma method needs at least {LEAST_MEASUREMENTS} measurements, found {}",
-            chain.len()
-        ));
-    }
-    chain.sort_by_key(|(time, _)| *time);
-    if let Some(pair) = chain.windows(2).find(|pair| pair[0].0 == pair[1].0) {
-        return Err(format!(
-            "mc_time {} has more than one value. Filter or GROUP BY the other indices",
-            pair[0].0
-        ));
-    }
-    let steps = chain.windows(2).map(|pair| pair[1].0.abs_diff(pair[0].0));
-    let step = steps.clone().min().unwrap_or(1);
-    warn_of_strays(&chain);
-    let span = chain[chain.len() - 1].0.abs_diff(chain[0].0).saturating_add(1);
-    let length = if steps.max() == Some(step) { chain.len() as u64 } else { span / step };
-
-    let n = chain.len() as f64;
-    let mean = chain.iter().map(|(_, value)| value).sum::<f64>() / n;
-    let slots: Vec<_> = chain
-        .iter()
-        .map(|(time, value)| (time.abs_diff(chain[0].0) / step, value - mean))
-        .collect();
+pub fn estimate(mut replicas: Vec<Chain>) -> Result<Estimate, String> {
+    replicas.iter_mut().try_for_each(put_in_order)?;
+    let step = replicas.iter().flat_map(|chain| steps(chain)).min().unwrap_or(1);
+    let length = replicas.iter().map(|chain| length(chain, step)).max().unwrap_or(0);
+    let n = replicas.iter().map(Vec::len).sum::<usize>() as f64;
+    let replicas: Vec<_> = replicas.iter().map(|chain| deviations(chain, step)).collect();
     let gamma = |lag: u64| {
-        let (mut later, mut sum, mut pairs) = (slots.iter().peekable(), 0.0, 0.0_f64);
-        for (slot, deviation) in &slots {
-            while later.next_if(|(other, _)| *other < slot.saturating_add(lag)).is_some() {}
-            if let Some((_, other)) = later.peek().filter(|(other, _)| other - slot == lag) {
-                (sum, pairs) = (sum + deviation * other, pairs + 1.0);
+        let (mut sum, mut pairs) = (0.0, 0.0_f64);
+        for slots in &replicas {
+            let mut later = slots.iter().peekable();
+            for (slot, deviation) in slots {
+                while later.next_if(|(other, _)| *other < slot.saturating_add(lag)).is_some() {}
+                if let Some((_, other)) = later.peek().filter(|(other, _)| other - slot == lag) {
+                    (sum, pairs) = (sum + deviation * other, pairs + 1.0);
+                }
             }
         }
         sum / pairs.max(1.0)
@@ -74,6 +60,42 @@ pub fn estimate(mut chain: Vec<(i64, f64)>) -> Result<Estimate, String> {
             });
         }
     }
+}
+
+fn put_in_order(chain: &mut Chain) -> Result<(), String> {
+    if chain.len() < LEAST_MEASUREMENTS {
+        return Err(format!(
+            "the Gamma method needs at least {LEAST_MEASUREMENTS} measurements in each chain, found {}",
+            chain.len()
+        ));
+    }
+    chain.sort_by_key(|(time, _)| *time);
+    if let Some(pair) = chain.windows(2).find(|pair| pair[0].0 == pair[1].0) {
+        return Err(format!(
+            "mc_time {} has more than one value. Filter or GROUP BY the other indices, or give the replica as a third argument",
+            pair[0].0
+        ));
+    }
+    warn_of_strays(chain);
+    Ok(())
+}
+
+fn steps(chain: &[(i64, f64)]) -> impl Iterator<Item = u64> + Clone {
+    chain.windows(2).map(|pair| pair[1].0.abs_diff(pair[0].0))
+}
+
+/// In steps, with the gaps.
+fn length(chain: &[(i64, f64)], step: u64) -> u64 {
+    match steps(chain).min().filter(|least| steps(chain).max() == Some(*least)) {
+        Some(own) => (chain.len() as u64).saturating_mul(own) / step,
+        None => chain[chain.len() - 1].0.abs_diff(chain[0].0).saturating_add(1) / step,
+    }
+}
+
+/// Each after its number of steps from the first.
+fn deviations(chain: &[(i64, f64)], step: u64) -> Vec<(u64, f64)> {
+    let mean = chain.iter().map(|(_, value)| value).sum::<f64>() / chain.len() as f64;
+    chain.iter().map(|(time, value)| (time.abs_diff(chain[0].0) / step, value - mean)).collect()
 }
 
 /// Lags count in the smallest step. If few steps are that small, the first lags have almost no pairs,

@@ -8,6 +8,8 @@ pub enum Variant {
     Arccosh,
     /// `C(t) / C(t + 1) = cosh(m (t - lt / 2)) / cosh(m (t + 1 - lt / 2))`
     Cosh { lt: f64 },
+    /// The same with `sinh`.
+    Sinh { lt: f64 },
 }
 
 impl Variant {
@@ -19,6 +21,9 @@ impl Variant {
             Self::Arccosh => ((c(t - 1)? + c(t + 1)?) / (2.0 * c(t)?)).acosh(),
             Self::Cosh { lt } => {
                 solve_cosh((t as f64 - lt / 2.0).abs(), (t as f64 + 1.0 - lt / 2.0).abs(), decay)?
+            }
+            Self::Sinh { lt } => {
+                solve_sinh((t as f64 - lt / 2.0).abs(), (t as f64 + 1.0 - lt / 2.0).abs(), decay)?
             }
         };
         mass.is_finite().then_some(mass)
@@ -33,10 +38,23 @@ fn solve_cosh(a: f64, b: f64, decay: f64) -> Option<f64> {
         return None;
     }
     let tail = |x: f64| (-2.0 * x).exp().ln_1p();
-    let (mut low, mut high) = (decay, decay + std::f64::consts::LN_2);
+    Some(bisect(decay, decay + std::f64::consts::LN_2, |m| {
+        m + tail(m * far) - tail(m * near) < decay
+    }))
+}
+
+/// The same for `sinh`, whose ratio is `a / b` without a mass.
+fn solve_sinh(a: f64, b: f64, decay: f64) -> Option<f64> {
+    let (far, near, decay) = if a > b { (a, b, decay) } else { (b, a, -decay) };
+    let tail = |x: f64| (-(-2.0 * x).exp_m1()).ln();
+    (far > near && ((far / near).ln()..f64::INFINITY).contains(&decay))
+        .then(|| bisect(0.0, decay, |m| m + tail(m * far) - tail(m * near) < decay))
+}
+
+fn bisect(mut low: f64, mut high: f64, is_too_low: impl Fn(f64) -> bool) -> f64 {
     for _ in 0..64 {
-        let m = (low + high) / 2.0;
-        if m + tail(m * far) - tail(m * near) < decay { low = m } else { high = m }
+        let middle = (low + high) / 2.0;
+        if is_too_low(middle) { low = middle } else { high = middle }
     }
-    Some(low)
+    low
 }

@@ -1,43 +1,40 @@
-//! `jackknife_error`, `gamma_error` and `tau_int`.
+//! The errors of samples and of Markov chains, and averages over models.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, ListArray};
-use datafusion::arrow::datatypes::{DataType, Float64Type, Int64Type};
-use datafusion::common::{Result, ScalarValue};
-use datafusion::logical_expr::{Accumulator, AggregateUDF, Volatility, create_udaf};
+use datafusion::arrow::datatypes::DataType::{Float64, Int64, Utf8};
+use datafusion::logical_expr::AggregateUDF;
 
-use crate::analysis::numerics::{gamma, jackknife};
-use crate::errors::problem;
+use super::collector::{Rows, aggregate};
+use crate::analysis::numerics::gamma;
+use crate::analysis::numerics::resampling::Method;
 
-/// Each value after its sample's number or its Monte Carlo time.
-type Series = Vec<(i64, Option<f64>)>;
-type Finish = fn(Series) -> Result<Option<f64>, String>;
+type Outcome<T> = Result<Option<T>, String>;
 
-pub(crate) fn aggregates() -> [AggregateUDF; 3] {
-    let aggregate = |name: &'static str, finish: Finish| {
-        let types = vec![DataType::Float64, DataType::Int64];
-        let state = types.iter().map(|item| DataType::new_list(item.clone(), true)).collect();
-        let new = move |_: datafusion::logical_expr::function::AccumulatorArgs| {
-            Ok(Box::new(Collector { name, finish, series: Series::new() }) as _)
-        };
-        create_udaf(
-            name,
-            types,
-            Arc::new(DataType::Float64),
-            Volatility::Immutable,
-            Arc::new(new),
-            Arc::new(state),
-        )
-    };
+pub(crate) fn aggregates() -> [AggregateUDF; 6] {
+    let (samples, chain) = (&[Float64, Int64][..], &[Float64, Int64, Utf8][..]);
     [
-        aggregate("jackknife_error", jackknife_error),
-        aggregate("gamma_error", |series| Ok(of_chain(series)?.map(|estimate| estimate.error))),
-        aggregate("tau_int", |series| Ok(of_chain(series)?.map(|estimate| estimate.tau_int))),
+        aggregate("jackknife_error", &[samples], |rows| of_samples(rows, Method::Jackknife)),
+        aggregate("bootstrap_error", &[samples], |rows| of_samples(rows, Method::Bootstrap)),
+        aggregate("gamma_error", &[samples, chain], |rows| {
+            Ok(of_chains(rows)?.map(|own| own.error))
+        }),
+        aggregate("tau_int", &[samples, chain], |rows| Ok(of_chains(rows)?.map(|own| own.tau_int))),
+        aggregate("model_average", &[&[Float64, Float64]], |rows| {
+            Ok(average(&models(rows)?, |own| Some(own.value)))
+        }),
+        aggregate("model_error", &[&[Float64, Float64, Float64]], model_error),
     ]
 }
 
-fn jackknife_error(mut series: Series) -> Result<Option<f64>, String> {
+/// Each value after its sample's number or its Monte Carlo time.
+fn series(rows: &Rows) -> Result<Vec<(i64, Option<f64>)>, String> {
+    let pairs = rows.labels.iter().flatten().zip(&rows.floats[0]);
+    pairs.map(|(label, value)| Ok((label.ok_or("its second argument is NULL")?, *value))).collect()
+}
+
+fn of_samples(rows: &Rows, method: Method) -> Outcome<f64> {
+    let mut series = series(rows)?;
     series.retain(|(sample, _)| *sample != 0);
     series.sort_by_key(|(sample, _)| *sample);
     match (1..).zip(&series).find(|(expected, (sample, _))| expected != sample) {
@@ -49,70 +46,63 @@ fn jackknife_error(mut series: Series) -> Result<Option<f64>, String> {
             "sample {expected} is missing. Keep every sample, with NULL where its value is undefined"
         )),
         None if series.len() == 1 => {
-            Err("sample 2 is missing: a jackknife has at least two".to_owned())
+            Err(format!("sample 2 is missing: a {} has at least two", method.name()))
         }
-        None => Ok(series
-            .into_iter()
-            .map(|(_, value)| value)
-            .collect::<Option<Vec<_>>>()
-            .filter(|all| !all.is_empty())
-            .map(|all| jackknife::error(&all))),
-    }
-}
-
-/// A NULL is a gap in the chain.
-fn of_chain(series: Series) -> Result<Option<gamma::Estimate>, String> {
-    let chain: Vec<_> =
-        series.into_iter().filter_map(|(time, value)| Some((time, value?))).collect();
-    (!chain.is_empty()).then(|| gamma::estimate(chain)).transpose()
-}
-
-#[derive(Debug)]
-struct Collector {
-    name: &'static str,
-    finish: Finish,
-    series: Series,
-}
-
-impl Accumulator for Collector {
-    fn update_batch(&mut self, columns: &[ArrayRef]) -> Result<()> {
-        for (value, label) in columns[0]
-            .as_primitive::<Float64Type>()
-            .iter()
-            .zip(columns[1].as_primitive::<Int64Type>())
-        {
-            self.series.push((
-                label.ok_or_else(|| problem(self.name, "its second argument is NULL"))?,
-                value,
-            ));
+        None => {
+            let values: Option<Vec<_>> = series.into_iter().map(|(_, value)| value).collect();
+            Ok(values.filter(|all| !all.is_empty()).map(|all| method.error(&all)))
         }
-        Ok(())
     }
+}
 
-    fn state(&mut self) -> Result<Vec<ScalarValue>> {
-        let values = ListArray::from_iter_primitive::<Float64Type, _, _>([Some(
-            self.series.iter().map(|(_, value)| *value),
-        )]);
-        let labels = ListArray::from_iter_primitive::<Int64Type, _, _>([Some(
-            self.series.iter().map(|(label, _)| Some(*label)),
-        )]);
-        Ok([values, labels].map(|list| ScalarValue::List(Arc::new(list))).into())
+/// A NULL is a gap in its chain.
+fn of_chains(rows: &Rows) -> Outcome<gamma::Estimate> {
+    let mut replicas = BTreeMap::<_, Vec<_>>::new();
+    for (row, (time, value)) in series(rows)?.into_iter().enumerate() {
+        let replica = rows
+            .texts
+            .as_ref()
+            .map(|all| all[row].as_ref().ok_or("a replica is NULL"))
+            .transpose()?;
+        if let Some(value) = value {
+            replicas.entry(replica).or_default().push((time, value));
+        }
     }
+    (!replicas.is_empty()).then(|| gamma::estimate(replicas.into_values().collect())).transpose()
+}
 
-    fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
-        let lists = states[0].as_list::<i32>().iter().zip(states[1].as_list::<i32>().iter());
-        lists
-            .filter_map(|(values, labels)| Some([values?, labels?]))
-            .try_for_each(|columns| self.update_batch(&columns))
-    }
+struct Model {
+    value: f64,
+    error: Option<f64>,
+    aic: f64,
+}
 
-    fn evaluate(&mut self) -> Result<ScalarValue> {
-        (self.finish)(self.series.clone())
-            .map(ScalarValue::Float64)
-            .map_err(|cause| problem(self.name, cause))
-    }
+/// A row without a value is a fit that failed.
+fn models(rows: &Rows) -> Result<Vec<Model>, String> {
+    let (values, errors, aics) =
+        (&rows.floats[0], &rows.floats[1], &rows.floats[rows.floats.len() - 1]);
+    let model = |row: usize| {
+        let value = values[row]?;
+        let aic = aics[row].filter(|own| own.is_finite());
+        Some(aic.map(|aic| Model { value, error: errors[row], aic }).ok_or_else(|| {
+            format!("the value {value} has no aic. Only correlated fits have one, and none in a scan of t0 or ts")
+        }))
+    };
+    (0..values.len()).filter_map(model).collect()
+}
 
-    fn size(&self) -> usize {
-        size_of::<Self>() + self.series.capacity() * size_of::<(i64, Option<f64>)>()
-    }
+/// With the weights `exp(-aic / 2)`.
+fn average(models: &[Model], quantity: impl Fn(&Model) -> Option<f64>) -> Option<f64> {
+    let least = models.iter().map(|own| own.aic).reduce(f64::min)?;
+    let weight = |own: &Model| ((least - own.aic) / 2.0).exp();
+    let sum: Option<f64> = models.iter().map(|own| Some(weight(own) * quantity(own)?)).sum();
+    Some(sum? / models.iter().map(weight).sum::<f64>())
+}
+
+/// Its square is the mean of the squared errors plus the variance of the values.
+fn model_error(rows: &Rows) -> Outcome<f64> {
+    let models = models(rows)?;
+    let mean = average(&models, |own| Some(own.value));
+    Ok(average(&models, |own| Some(own.error?.powi(2) + (own.value - mean?).powi(2)))
+        .map(f64::sqrt))
 }

@@ -1,139 +1,219 @@
-//! The arguments that all analysis functions share.
+//! The arguments that all analysis functions of correlators share.
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{FieldRef, Schema, SchemaRef};
-use datafusion::catalog::TableProvider;
+use datafusion::arrow::datatypes::Schema;
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
 use datafusion::execution::SessionState;
-use futures::{StreamExt, TryFutureExt, TryStreamExt};
+use futures::FutureExt;
 
-use crate::analysis::binning::{Binning, REBIN_KEY};
+use super::Table;
+use super::grouped::Grouped;
+use super::headers::{Given, Headers};
+use crate::analysis::binning::Binning;
+use crate::analysis::data::{Data, Recipe, Sampling};
 use crate::analysis::doubts;
-use crate::analysis::ensemble::Ensemble;
-use crate::analysis::vacuum::Vacuum;
-use crate::errors::{message, problem};
-use crate::formats::correlator::FIELDS;
-use crate::query::session::Resources;
+use crate::analysis::numerics::model::Model;
+use crate::analysis::numerics::resampling::Bootstrap;
+use crate::analysis::replicas::Chains;
+use crate::formats::options::{FromValue, Value};
 use crate::query::tables::functions::Arguments;
-use crate::query::{Batches, ComputedTable, Input};
+use crate::query::tables::groups::{Group, column_named};
+use crate::query::{Batches, Input};
+
+const MAX_BOOTSTRAP: usize = 1_000_000;
 
 pub(super) struct Call {
-    pub function: &'static str,
+    grouped: Grouped,
     correlators: Input,
-    /// With their `vev_norm`.
-    pub vevs: Option<(Input, f64)>,
-    rebin: usize,
-    pub lt: Option<f64>,
-    pub nop: Option<i64>,
+    vevs: Option<Input>,
+    pub sampling: Sampling,
+    pub model: Option<Model>,
+    pub fold: bool,
+    /// Whether each sample has vectors of its own.
+    pub per_sample: bool,
+    lt: Option<Given>,
+    bin_size: Option<Given>,
+    vev_norm: Option<f64>,
+}
+
+impl FromValue for Model {
+    fn expected() -> String {
+        "'cosh', 'sinh' or 'exp'".to_owned()
+    }
+
+    fn from_value(value: &Value) -> Option<Self> {
+        match String::from_value(value)?.to_lowercase().as_str() {
+            "cosh" => Some(Self::Cosh),
+            "sinh" => Some(Self::Sinh),
+            "exp" => Some(Self::Exp),
+            _ => None,
+        }
+    }
+}
+
+impl Sampling {
+    pub fn take(call: &mut Arguments) -> Result<Self> {
+        let (function, named) = (call.function, &mut call.named);
+        let rebin = named.take("rebin")?.unwrap_or(1);
+        let bootstrap = match (named.take("bootstrap")?, named.take("seed")?) {
+            _ if rebin == 0 => {
+                return plan_err!("{function}: rebin, lt, bin_size and vev_norm must be positive");
+            }
+            (Some(samples @ 2..=MAX_BOOTSTRAP), seed) => {
+                Some(Bootstrap { samples, seed: seed.unwrap_or(0) })
+            }
+            (Some(_), _) => {
+                return plan_err!(
+                    "{function}: bootstrap is a number of samples, from 2 to {MAX_BOOTSTRAP}"
+                );
+            }
+            (None, Some(_)) => {
+                return plan_err!("{function}: seed goes with bootstrap, as in bootstrap => 1000");
+            }
+            (None, None) => None,
+        };
+        Ok(Self { rebin, bootstrap })
+    }
 }
 
 impl Call {
     /// Takes the last of a call's arguments.
     pub fn new(state: &SessionState, mut call: Arguments) -> Result<Self> {
-        let function = call.function;
-        let (rebin, vev_norm) =
-            (call.named.take("rebin")?.unwrap_or(1), call.named.take::<f64>("vev_norm")?);
-        let (lt, bin_size) = (call.named.take::<u32>("lt")?, call.named.take::<u32>("bin_size")?);
+        let (function, sampling) = (call.function, Sampling::take(&mut call)?);
+        let (lt, bin_size, vev_norm) = (
+            call.named.take("lt")?,
+            call.named.take("bin_size")?,
+            call.named.take::<f64>("vev_norm")?,
+        );
+        let (model, fold) = (call.named.take("model")?, call.named.take("fold")?.unwrap_or(false));
+        let (by, vectors) = (call.named.take("by")?, call.named.take::<String>("vectors")?);
         let (correlators, vevs) = Input::from_call(state, &mut call)?;
         call.named.finish()?;
-        if rebin == 0
-            || lt == Some(0)
-            || bin_size == Some(0)
-            || vev_norm.is_some_and(|norm| norm <= 0.0)
-        {
+        let per_sample = match vectors.map(|own| own.to_lowercase()).as_deref() {
+            None | Some("fixed") => false,
+            Some("per_sample") => true,
+            Some(other) => {
+                return plan_err!(
+                    "{function}: vectors is '{other}'; expected 'fixed' or 'per_sample'"
+                );
+            }
+        };
+        if vev_norm.is_some_and(|norm| norm <= 0.0) {
             return plan_err!("{function}: rebin, lt, bin_size and vev_norm must be positive");
-        }
-        if vev_norm.is_some() && vevs.is_none() {
+        } else if vev_norm.is_some() && vevs.is_none() {
             return plan_err!(
                 "{function}: vev_norm is given, but no VEVs. Pass them as the second argument"
             );
+        } else if fold && model == Some(Model::Exp) {
+            return plan_err!("{function}: fold needs a period, and the model 'exp' has none");
         }
-        let headers = Resources::of(state).background.block_on(async {
-            let of_vevs = if let Some(vevs) = &vevs { vevs.headers().await? } else { Vec::new() };
-            Ok([correlators.headers().await?, of_vevs].concat())
-        })?;
-        let field = |name: &str, given: Option<u32>| {
-            let stored = headers
-                .iter()
-                .filter_map(|row| row.fields[FIELDS.iter().position(|own| *own == name)?]);
-            let mut values = given.into_iter().chain(stored);
-            let first = values.next();
-            match first.zip(values.find(|value| Some(*value) != first)) {
-                Some((one, other)) => plan_err!(
-                    "{function}: {name} is both {one} and {other}. The correlators, the VEVs and the arguments must agree"
-                ),
-                None => Ok(first.map(f64::from)),
-            }
-        };
-        let (lt, bin_size, nop) =
-            (field("lt", lt)?, field("bin_size", bin_size)?, field("nop", None)?);
-        let unknown = || {
-            let name = if lt.is_none() { "lt" } else { "bin_size" };
-            plan_datafusion_err!(
-                "{function}: subtracting the vacuum needs {name}, which these tables do not know. Give lt => .. and bin_size => .. (or num_configs when reading), or vev_norm => .."
-            )
-        };
-        let norm = vev_norm.or(lt.zip(bin_size).map(|(lt, bin_size)| lt * bin_size));
-        let vevs =
-            vevs.map(|vevs| norm.map(|norm| (vevs, norm)).ok_or_else(unknown)).transpose()?;
-        if let Some((vevs, _)) = &vevs {
+        if let Some(vevs) = &vevs {
             doubts::check_labels(&correlators, vevs);
         }
-        Ok(Self { function, correlators, vevs, rebin, lt, nop: nop.map(|nop| nop as i64) })
+        let grouped = Grouped::new(function, correlators.plan.clone(), by)?;
+        Ok(Self {
+            grouped,
+            correlators,
+            vevs,
+            sampling,
+            model,
+            fold,
+            per_sample,
+            lt,
+            bin_size,
+            vev_norm,
+        })
     }
 
-    pub fn period(&self) -> Result<f64> {
-        self.lt.ok_or_else(|| plan_datafusion_err!("{}: this needs the lattice's period, which these tables do not know. Give lt => ..", self.function))
+    pub fn has_groups(&self) -> bool {
+        !self.grouped.by.is_empty()
     }
 
-    /// The table whose rows `work` gives for the ensemble.
+    /// The table whose rows `work` gives for each group.
     pub fn table<F>(
         self,
-        schema: SchemaRef,
-        work: impl Fn(Ensemble, Vacuum) -> F + Send + Sync + 'static,
-    ) -> Arc<dyn TableProvider>
+        schema: &Schema,
+        work: impl Fn(Data) -> F + Send + Sync + 'static,
+    ) -> Table
     where
-        F: Future<Output = Result<Batches>> + Send,
+        F: Future<Output = Result<Batches>> + Send + 'static,
     {
         let inputs = [&self.correlators]
             .into_iter()
-            .chain(self.vevs.iter().map(|(vevs, _)| vevs))
+            .chain(&self.vevs)
             .map(|input| input.plan.clone())
             .collect();
-        let (schema, binning) = (self.with_rebin(&schema), Arc::new(Binning::default()));
-        let (function, shared) = (self.function, Arc::new((self, work, binning.clone())));
-        let labelled = schema.clone();
-        let compute = move |state| {
-            let (shared, labelled) = (shared.clone(), labelled.clone());
-            let batches = async move {
+        let (grouped, binning) = (self.grouped.clone(), Arc::new(Binning::default()));
+        let shared = Arc::new((self, work, binning.clone()));
+        let table = grouped.table(schema, move |state, group| {
+            let shared = shared.clone();
+            let rows = async move {
                 let (call, work, binning) = &*shared;
-                let ensemble = Ensemble::open(state, call.correlators.clone(), call.rebin).await?;
-                binning.record(&ensemble);
-                let last = ensemble.times.last().map_or(0, |time| time - 1);
-                if let Some(lt) = call.lt.filter(|lt| last as f64 > *lt) {
-                    return plan_err!("lt is {lt}, but the data reaches t = {last}");
+                let data = call.open(state, &group).boxed().await?;
+                if !call.has_groups() {
+                    let ensemble = &data.ensemble;
+                    binning.record(
+                        ensemble.rebin,
+                        &ensemble.bins[..ensemble.groups() * ensemble.rebin],
+                    );
                 }
-                // A query may pick bins of the correlators alone. Two whole tables that differ are out of step.
-                let must_match = call.correlators.is_whole_table();
-                let vacuum = Vacuum::load(&ensemble, call.vevs.as_ref(), must_match).await?;
-                work(ensemble, vacuum).await
+                work(data).await
             };
-            batches
-                .try_flatten_stream()
-                .map(move |batch| Ok(batch?.with_schema(labelled.clone())?))
-                .map_err(move |error| problem(function, message(&error)))
-                .boxed()
-        };
-        Arc::new(ComputedTable::streaming(schema, compute).reading(inputs).noting(binning))
+            rows.boxed()
+        });
+        Ok(Arc::new(table?.reading(inputs).noting(binning)))
     }
 
-    fn with_rebin(&self, schema: &Schema) -> SchemaRef {
-        let label = |field: &FieldRef| {
-            let rebin =
-                (field.name() == "sample").then(|| (REBIN_KEY.to_owned(), self.rebin.to_string()));
-            field.as_ref().clone().with_metadata(rebin.into_iter().collect())
+    async fn open(&self, state: SessionState, group: &Group) -> Result<Data> {
+        let mut correlators = group.of(&self.correlators)?;
+        let mut vevs = self.vevs.as_ref().map(|own| group.of(own)).transpose()?;
+        refuse_channels(&state, &correlators, group).await?;
+        let headers = Headers::of(&state, group, &correlators, vevs.as_ref()).await?;
+        let (lt, bin_size) = (
+            headers.field("lt", self.lt.as_ref()).await?,
+            headers.field("bin_size", self.bin_size.as_ref()).await?,
+        );
+        let nop = headers.field("nop", None).await?.map(|nop| nop as i64);
+        if let Some(chains) = Chains::of(&state, &correlators, self.sampling.rebin).await? {
+            (correlators, vevs) =
+                (chains.apply(&correlators)?, vevs.map(|own| chains.apply(&own)).transpose()?);
+        }
+        let unknown = || {
+            let name = if lt.is_none() { "lt" } else { "bin_size" };
+            plan_datafusion_err!(
+                "subtracting the vacuum needs {name}, which these tables do not know. Give lt => .. and bin_size => .. (or num_configs when reading), or vev_norm => .."
+            )
         };
-        Arc::new(Schema::new(schema.fields().iter().map(label).collect::<Vec<_>>()))
+        let norm = self.vev_norm.or(lt.zip(bin_size).map(|(lt, bin_size)| lt * bin_size));
+        let vevs =
+            vevs.map(|vevs| norm.map(|norm| (vevs, norm)).ok_or_else(unknown)).transpose()?;
+        let model = self.model.unwrap_or(Model::Cosh);
+        let recipe = Recipe {
+            sampling: self.sampling,
+            model,
+            fold: self.fold,
+            lt,
+            nop,
+            whose: group.to_string(),
+        };
+        // A query may pick bins of the correlators alone. Two whole tables that differ are out of step.
+        Data::open(state, correlators, vevs, self.correlators.is_whole_table(), recipe).await
+    }
+}
+
+async fn refuse_channels(state: &SessionState, input: &Input, group: &Group) -> Result<()> {
+    let column = column_named(input.plan.schema().as_arrow(), "channel");
+    let Some(column) = column.filter(|own| group.0.iter().all(|key| key.0 != *own.name())) else {
+        return Ok(());
+    };
+    match &Group::all(state, &input.plan, std::slice::from_ref(column)).await?[..] {
+        all @ [first, second, ..] => plan_err!(
+            "the correlators have {} channels, such as '{}' and '{}'. Give by => ['channel'], or select one in a subquery",
+            all.len(),
+            first.0[0].1,
+            second.0[0].1
+        ),
+        _ => Ok(()),
     }
 }

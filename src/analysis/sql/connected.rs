@@ -1,107 +1,74 @@
-//! `connected`: the matrix with the vacuum subtracted inside every jackknife sample.
+//! `connected`: the matrix with the vacuum subtracted inside every sample.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::catalog::TableProvider;
 use datafusion::common::Result;
 use datafusion::execution::SessionState;
 use futures::{StreamExt, TryStreamExt, stream};
 
+use super::Table;
 use super::call::Call;
-use super::results::Results;
-use crate::analysis::ensemble::{Ensemble, require_finite};
-use crate::analysis::numerics::jackknife;
-use crate::analysis::passes::Sums;
-use crate::analysis::vacuum::Vacuum;
-use crate::grid::Meter;
+use super::results::{Results, wants_samples};
+use crate::analysis::data::{Data, Sampling};
+use crate::analysis::matrices::Matrices;
 use crate::query::Batches;
-use crate::query::scan::meter::StatementMeter;
 use crate::query::tables::functions::Arguments;
 
 /// A cell's error needs all its bins, so the matrix is taken a few rows at a time.
 const SLAB_BYTES: usize = 32 << 20;
 
-pub(super) fn connected(
-    state: &SessionState,
-    mut arguments: Arguments,
-) -> Result<Arc<dyn TableProvider>> {
-    let samples = arguments.named.take("samples")?.unwrap_or(false);
+pub(super) fn connected(state: &SessionState, mut arguments: Arguments) -> Table {
+    let samples = wants_samples(&mut arguments)?;
     let call = Call::new(state, arguments)?;
-    let vevs = call.vevs.clone();
-    Ok(call.table(no_rows(samples).schema, move |ensemble, vacuum| {
-        let vevs = vevs.clone();
-        async move {
-            if let Some(shares) = shares::of(&ensemble, vevs, samples)? {
-                return shares.run(&ensemble.state).await;
-            }
-            let rows = 0..ensemble.operators.len();
-            Ok(of_rows(ensemble, vacuum, samples, rows))
+    let schema = no_rows(samples, &call.sampling).schema;
+    call.table(&schema, move |data| async move {
+        if let Some(shares) = shares::of(&data, samples)? {
+            return shares.run(&data.ensemble.state).await;
         }
-    }))
+        let rows = 0..data.ensemble.operators.len();
+        Ok(of_rows(data, samples, rows))
+    })
 }
 
-fn no_rows(samples: bool) -> Results {
-    Results::new(&["internal1", "internal2", "t"], samples, &[])
+fn no_rows(samples: bool, sampling: &Sampling) -> Results {
+    Results::new(&["internal1", "internal2", "t"], samples, sampling, &[])
 }
 
 /// The results for some rows of the matrix.
-fn of_rows(
-    ensemble: Ensemble,
-    vacuum: Vacuum,
-    samples: bool,
-    rows: std::ops::Range<usize>,
-) -> Batches {
-    let (end, step) =
-        (rows.end, (SLAB_BYTES / (8 * ensemble.groups() * ensemble.row_len())).max(1));
-    let shared = Arc::new((ensemble, vacuum, no_rows(samples)));
+fn of_rows(data: Data, samples: bool, rows: Range<usize>) -> Batches {
+    let step = (SLAB_BYTES / (8 * data.ensemble.groups() * data.ensemble.row_len())).max(1);
+    let (end, data) = (rows.end, Arc::new(data));
     let slabs = stream::iter(rows.step_by(step))
-        .then(move |first| slab(shared.clone(), first..end.min(first + step)));
+        .then(move |first| slab(data.clone(), samples, first..end.min(first + step)));
     slabs.try_flatten().boxed()
 }
 
-async fn slab(
-    shared: Arc<(Ensemble, Vacuum, Results)>,
-    rows: std::ops::Range<usize>,
-) -> Result<Batches> {
-    let ensemble = &shared.0;
-    let (n, stride, groups) =
-        (ensemble.operators.len(), rows.len() * ensemble.row_len(), ensemble.groups());
-    let held = StatementMeter::new(&ensemble.state, None).reserve_if_large(8 * groups * stride)?;
-    let sums = ensemble
-        .visit(rows.clone(), 1, || Sums { sums: vec![0.0; groups * stride], stride })
-        .await?;
-    require_finite(sums.iter(), "correlators")?;
-    let all = rows.clone();
+async fn slab(data: Arc<Data>, samples: bool, rows: Range<usize>) -> Result<Batches> {
+    let matrices = Matrices::load(&data, rows.clone()).await?;
+    if data.recipe.fold && rows.start == 0 {
+        matrices.check_period(&data);
+    }
     let of_row = move |i: usize| {
-        let ((ensemble, vacuum, empty), _held) = (&*shared, &held);
-        let mut results = empty.clone();
-        for (cell, (j, time)) in ((i - rows.start) * ensemble.row_len()..)
-            .zip((0..n).flat_map(|j| ensemble.times.iter().map(move |time| (j, time))))
+        let (mut results, operators) =
+            (no_rows(samples, &data.recipe.sampling), &data.ensemble.operators);
+        for (j, slice) in
+            (0..operators.len()).flat_map(|j| data.times.0.iter().map(move |slice| (j, slice)))
         {
-            let mut samples = jackknife::samples(
-                (0..groups).map(|group| sums[group * stride + cell] / ensemble.rebin as f64),
-            );
-            samples
-                .iter_mut()
-                .zip(vacuum.0[i].iter().zip(&vacuum.0[j]))
-                .for_each(|(sample, (a, b))| *sample -= a * b);
-            results.push(
-                &[ensemble.operators[i], ensemble.operators[j], time - 1],
-                &samples,
-                |_| Vec::new(),
-            );
+            let samples = data.shown(&matrices.element(&data, (i, j), slice));
+            results.push(&[operators[i], operators[j], slice.t], &samples, |_| Vec::new());
         }
         results.finish()
     };
-    Ok(stream::iter(all).map(of_row).boxed())
+    Ok(stream::iter(rows).map(of_row).boxed())
 }
 
 /// On a cluster each executor takes some rows of the matrix, since a cell's error needs all its bins.
 pub(crate) mod shares {
     use futures::FutureExt;
 
-    use super::{Batches, Ensemble, Result, Vacuum, no_rows, of_rows};
-    use crate::analysis::shares::ensemble_of;
+    use super::{Batches, Data, Result, no_rows, of_rows};
+    use crate::analysis::data::Recipe;
     use crate::formats::correlator::Kind;
     use crate::query::Input;
     use crate::query::shares::{Portion, Share, Shares, Task, wanted};
@@ -110,42 +77,41 @@ pub(crate) mod shares {
 
     #[derive(serde::Serialize, serde::Deserialize)]
     struct Arguments {
-        rebin: usize,
+        recipe: Recipe,
         samples: bool,
         vev_norm: Option<f64>,
         shares: usize,
     }
 
-    pub(super) fn of(
-        ensemble: &Ensemble,
-        vevs: Option<(Input, f64)>,
-        samples: bool,
-    ) -> Result<Option<Shares>> {
+    pub(super) fn of(data: &Data, samples: bool) -> Result<Option<Shares>> {
+        let ensemble = &data.ensemble;
         let Some(wanted) = wanted(&ensemble.state) else { return Ok(None) };
         // Each share of a table that is no grid would read all of it.
         let shares = ensemble.bin_positions().map_or(1, |_| wanted.min(ensemble.operators.len()));
-        let (vevs, vev_norm) = vevs.unzip();
+        let (vevs, vev_norm) = data.vevs.clone().unzip();
         let inputs: Vec<_> =
             [&ensemble.input].into_iter().chain(&vevs).map(|input| &input.plan).collect();
-        let arguments = Arguments { rebin: ensemble.rebin, samples, vev_norm, shares };
+        let arguments = Arguments { recipe: data.recipe.clone(), samples, vev_norm, shares };
+        let schema = no_rows(samples, &data.recipe.sampling).schema;
         Shares::new(
             &ensemble.state,
             CONNECTED,
             arguments,
             &inputs,
             vec![Portion::All; shares],
-            no_rows(samples).schema,
+            schema,
         )
         .map(Some)
     }
 
     async fn run(share: Share) -> Result<Batches> {
-        let Arguments { rebin, samples, vev_norm, shares } = share.arguments()?;
-        let ensemble = ensemble_of(&share, rebin).await?;
+        let Arguments { recipe, samples, vev_norm, shares } = share.arguments()?;
+        let correlators = Input { kind: Kind::Correlators, plan: share.inputs[0].clone() };
         let vevs = share.inputs.get(1).map(|plan| Input { kind: Kind::Vevs, plan: plan.clone() });
-        let vacuum = Vacuum::load(&ensemble, vevs.zip(vev_norm).as_ref(), false).await?;
+        let data =
+            Data::open(share.state.clone(), correlators, vevs.zip(vev_norm), false, recipe).await?;
         let [start, end] =
-            [share.number, share.number + 1].map(|at| ensemble.operators.len() * at / shares);
-        Ok(of_rows(ensemble, vacuum, samples, start..end))
+            [share.number, share.number + 1].map(|at| data.ensemble.operators.len() * at / shares);
+        Ok(of_rows(data, samples, start..end))
     }
 }

@@ -2,14 +2,25 @@
 
 mod aggregates;
 mod call;
+mod collector;
 mod connected;
+mod curve;
+mod fits;
+mod grouped;
+mod headers;
+mod priors;
+mod resample;
 mod results;
+mod scan;
+mod several;
 mod states;
 
 pub(crate) use aggregates::aggregates;
 pub(crate) use connected::shares::CONNECTED;
 
 use crate::query::tables::functions::Function;
+
+type Table = datafusion::common::Result<std::sync::Arc<dyn datafusion::catalog::TableProvider>>;
 
 pub(crate) fn functions() -> Vec<Function> {
     let function = |name, call| Function { name, takes_tables: true, call };
@@ -18,6 +29,9 @@ pub(crate) fn functions() -> Vec<Function> {
         function("gevp", states::gevp),
         function("gevp_vectors", states::gevp_vectors),
         function("effective_mass", states::effective_mass),
-        function("fit_mass", states::fit_mass),
+        function("fit_mass", fits::fit_mass),
+        function("fit_states", several::fit_states),
+        function("resample", resample::resample),
+        function("fit_curve", curve::fit_curve),
     ]
 }

@@ -2,78 +2,159 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch};
+use datafusion::arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch, StringArray};
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::Result;
 use futures::{StreamExt, stream};
 
-use crate::analysis::numerics::jackknife;
+use crate::analysis::data::{Sampling, failure};
+use crate::analysis::numerics::resampling::Method;
 use crate::query::Batches;
+use crate::query::tables::functions::Arguments;
 
 #[derive(Clone)]
 pub(super) struct Results {
     pub schema: SchemaRef,
-    has_samples: bool,
-    /// The columns before `value`, and the others.
+    pub has_samples: bool,
+    method: Method,
+    /// The columns before `value`, and the other numbers.
     keys: Vec<Vec<i64>>,
     values: Vec<Vec<Option<f64>>>,
+    problems: Option<Vec<Option<String>>>,
+}
+
+pub(super) fn wants_samples(arguments: &mut Arguments) -> Result<bool> {
+    Ok(arguments.named.take("samples")?.unwrap_or(false))
+}
+
+pub(super) fn sample_field(sampling: &Sampling) -> Field {
+    Field::new("sample", DataType::Int32, false).with_metadata(sampling.metadata())
 }
 
 impl Results {
     /// `more` are further columns, with a value in each sample.
-    pub fn new(keys: &[&str], has_samples: bool, more: &[(&str, DataType)]) -> Self {
-        let keys: Vec<_> = keys
-            .iter()
-            .copied()
-            .chain(has_samples.then_some("sample"))
-            .map(|name| Field::new(name, DataType::Int32, false))
-            .collect();
+    pub fn new(keys: &[&str], has_samples: bool, sampling: &Sampling, more: &[&str]) -> Self {
+        let key = |name: &&str| {
+            Field::new(
+                *name,
+                if *name == "oscillating" { DataType::Boolean } else { DataType::Int32 },
+                false,
+            )
+        };
+        let keys: Vec<_> =
+            keys.iter().map(key).chain(has_samples.then(|| sample_field(sampling))).collect();
+        let value = |name: &str| {
+            Field::new(name, if name == "dof" { DataType::Int32 } else { DataType::Float64 }, true)
+        };
         let values = ["value"]
             .into_iter()
             .chain((!has_samples).then_some("error"))
-            .map(|name| (name, DataType::Float64))
-            .chain(more.iter().cloned());
-        let values: Vec<_> =
-            values.map(|(name, data_type)| Field::new(name, data_type, true)).collect();
+            .chain(more.iter().copied());
+        let values: Vec<_> = values.map(value).collect();
         Self {
             has_samples,
+            method: if sampling.bootstrap.is_some() {
+                Method::Bootstrap
+            } else {
+                Method::Jackknife
+            },
             keys: vec![Vec::new(); keys.len()],
             values: vec![Vec::new(); values.len()],
+            problems: None,
             schema: Arc::new(Schema::new([keys, values].concat())),
         }
     }
 
+    /// With a last column `problem`, a failure is a row and no error.
+    pub fn with_problems(self) -> Self {
+        let fields = self.schema.fields().iter().cloned().chain([Arc::new(Field::new(
+            "problem",
+            DataType::Utf8,
+            true,
+        ))]);
+        Self {
+            schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())),
+            problems: Some(Vec::new()),
+            ..self
+        }
+    }
+
+    /// From the full ensemble's value and the samples that are shown.
+    pub fn error(&self, samples: &[f64]) -> f64 {
+        if samples[0].is_nan() { f64::NAN } else { self.method.error(&samples[1..]) }
+    }
+
     /// A quantity's samples, of which NaN stands for an undefined one.
     pub fn push(&mut self, keys: &[i64], samples: &[f64], more: impl Fn(usize) -> Vec<f64>) {
+        self.push_with_error(keys, samples, self.error(samples), more);
+    }
+
+    pub fn push_with_error(
+        &mut self,
+        keys: &[i64],
+        samples: &[f64],
+        error: f64,
+        more: impl Fn(usize) -> Vec<f64>,
+    ) {
         for (sample, value) in
             samples.iter().enumerate().take(if self.has_samples { samples.len() } else { 1 })
         {
-            self.keys
-                .iter_mut()
-                .zip(keys.iter().copied().chain([sample as i64]))
-                .for_each(|(column, key)| column.push(key));
-            let error = (!self.has_samples)
-                .then(|| if value.is_nan() { f64::NAN } else { jackknife::error(&samples[1..]) });
-            let row = [*value].into_iter().chain(error).chain(more(sample));
-            self.values
-                .iter_mut()
-                .zip(row)
-                .for_each(|(column, value)| column.push((!value.is_nan()).then_some(value)));
+            let row = [*value]
+                .into_iter()
+                .chain((!self.has_samples).then_some(error))
+                .chain(more(sample));
+            self.push_row(keys, sample, row, None);
+        }
+    }
+
+    pub fn push_failure(&mut self, keys: &[i64], problem: &str) -> Result<()> {
+        self.problems.as_ref().ok_or_else(|| failure(problem.to_owned()))?;
+        self.push_row(keys, 0, std::iter::repeat(f64::NAN), Some(problem.to_owned()));
+        Ok(())
+    }
+
+    fn push_row(
+        &mut self,
+        keys: &[i64],
+        sample: usize,
+        values: impl Iterator<Item = f64>,
+        problem: Option<String>,
+    ) {
+        self.keys
+            .iter_mut()
+            .zip(keys.iter().copied().chain([sample as i64]))
+            .for_each(|(column, key)| column.push(key));
+        self.values
+            .iter_mut()
+            .zip(values)
+            .for_each(|(column, value)| column.push((!value.is_nan()).then_some(value)));
+        if let Some(problems) = &mut self.problems {
+            problems.push(problem);
         }
     }
 
     pub fn finish(self) -> Result<RecordBatch> {
         let keys = self.keys.into_iter().map(|keys| Arc::new(Int64Array::from(keys)) as ArrayRef);
-        let columns = keys.chain(
-            self.values.into_iter().map(|values| Arc::new(Float64Array::from(values)) as ArrayRef),
-        );
-        let strict = CastOptions { safe: false, ..Default::default() };
-        let columns = columns
-            .zip(self.schema.fields())
-            .map(|(column, field)| cast_with_options(&column, field.data_type(), &strict));
-        Ok(RecordBatch::try_new(self.schema.clone(), columns.collect::<Result<_, _>>()?)?)
+        let values =
+            self.values.into_iter().map(|values| Arc::new(Float64Array::from(values)) as ArrayRef);
+        let columns = keys
+            .chain(values)
+            .chain(self.problems.map(|all| Arc::new(StringArray::from(all)) as ArrayRef));
+        batch_of(&self.schema, columns)
     }
+}
+
+/// The columns get the schema's types.
+pub(super) fn batch_of(
+    schema: &SchemaRef,
+    columns: impl Iterator<Item = ArrayRef>,
+) -> Result<RecordBatch> {
+    let strict = CastOptions { safe: false, ..Default::default() };
+    let columns = columns
+        .zip(schema.fields())
+        .map(|(column, field)| cast_with_options(&column, field.data_type(), &strict));
+    Ok(RecordBatch::try_new(schema.clone(), columns.collect::<Result<_, _>>()?)?)
 }
 
 pub(super) fn one_batch(rows: Result<RecordBatch>) -> Result<Batches> {

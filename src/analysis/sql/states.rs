@@ -1,222 +1,217 @@
-//! The functions that go through the GEVP.
+//! The functions that give the GEVP's states at each separation.
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, Float64Array, Int32Array, RecordBatch};
+use datafusion::arrow::array::{ArrayRef, Float64Array, Int64Array};
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
-use datafusion::catalog::TableProvider;
-use datafusion::common::{Result, exec_datafusion_err, exec_err, plan_err};
+use datafusion::common::{Result, plan_err};
 use datafusion::execution::SessionState;
 
+use super::Table;
 use super::call::Call;
-use super::results::{Results, one_batch};
-use crate::analysis::doubts;
-use crate::analysis::numerics::fit::fit_samples;
+use super::results::{Results, batch_of, one_batch, wants_samples};
+use super::scan::{Pair, Pairs};
+use crate::analysis::data::{Data, failure};
+use crate::analysis::matrices::Matrices;
 use crate::analysis::numerics::mass::Variant;
-use crate::analysis::spectrum::{Correlator, Settings, Spectrum};
+use crate::analysis::numerics::model::Model;
+use crate::analysis::spectrum::{Correlator, Settings, Spectrum, Totals, Tried};
 use crate::query::tables::functions::Arguments;
 
-type Table = Result<Arc<dyn TableProvider>>;
+/// The GEVPs that a call asks for: one for each pair of `t0` and `ts`.
+pub(super) struct Problems {
+    pub pairs: Pairs,
+    pub settings: Settings,
+}
 
-fn settings(arguments: &mut Arguments) -> Result<Settings> {
-    let (function, named) = (arguments.function, &mut arguments.named);
-    let (t0, ts) =
-        (named.take::<u32>("t0")?.map_or(0, i64::from), named.take::<u32>("ts")?.map(i64::from));
-    let settings = Settings {
-        t0,
-        ts,
-        states: named.take("states")?.unwrap_or(1),
-        cutoff: named.take("cutoff")?,
-        is_fitted: false,
-    };
-    match settings {
-        Settings { ts: Some(ts), .. } if ts <= t0 => {
-            plan_err!("{function}: ts must be larger than t0")
+impl Problems {
+    pub fn take(arguments: &mut Arguments, is_fitted: bool) -> Result<Self> {
+        let mut pairs = Pairs::take(arguments, ["t0", "ts"])?;
+        let (function, named) = (arguments.function, &mut arguments.named);
+        let (states, cutoff) = (named.take("states")?.unwrap_or(1), named.take("cutoff")?);
+        let is_sound =
+            |Pair { values: [t0, ts], .. }: &Pair| ts.is_none_or(|ts| ts > t0.unwrap_or(0));
+        if !pairs.all.iter().any(is_sound) {
+            return plan_err!("{function}: ts must be larger than t0");
+        } else if !(1..=1 << 16).contains(&states) {
+            return plan_err!(
+                "{function}: states must be at least 1, and no more than there are operators"
+            );
+        } else if cutoff.is_some_and(|cutoff| !(0.0..1.0).contains(&cutoff)) {
+            return plan_err!("{function}: cutoff is a fraction from 0 to below 1, such as 1e-6");
         }
-        Settings { states: 0, .. } => plan_err!("{function}: states must be at least 1"),
-        Settings { cutoff: Some(cutoff), .. } if !(0.0..1.0).contains(&cutoff) => {
-            plan_err!("{function}: cutoff is a fraction from 0 to below 1, such as 1e-6")
+        // A fit has a row for its problem.
+        pairs.all.retain(|own| is_fitted || is_sound(own));
+        Ok(Self { pairs, settings: Settings { t0: None, ts: None, states, cutoff, is_fitted } })
+    }
+
+    async fn solve(&self, data: &Data) -> Result<Vec<Tried<Spectrum>>> {
+        let totals = Totals::load(data).await?;
+        let solve = |&Pair { values: [t0, ts], .. }: &Pair| {
+            Spectrum::solve(data, &totals, Settings { t0, ts, ..self.settings })
+        };
+        Ok(self.pairs.all.iter().map(solve).collect())
+    }
+
+    /// For each pair, each state's correlator. The data is read twice, however many they are.
+    pub async fn correlators(
+        &self,
+        data: &Data,
+        per_sample: bool,
+        uses_period: bool,
+    ) -> Result<Vec<Tried<Vec<Correlator>>>> {
+        let (spectra, checks_period) = (self.solve(data).await?, uses_period || data.recipe.fold);
+        if per_sample {
+            let matrices = Matrices::whole(data).await?;
+            if checks_period {
+                matrices.check_period(data);
+            }
+            return Ok(spectra.into_iter().map(|own| own?.per_sample(data, &matrices)).collect());
         }
-        _ => Ok(settings),
+        let sound: Vec<_> = spectra.iter().flatten().collect();
+        let mut projected = Spectrum::project(data, &sound, checks_period).await?.into_iter();
+        Ok(spectra
+            .into_iter()
+            .map(|own| own.map(|_| projected.next().unwrap_or_default()))
+            .collect())
     }
 }
 
-/// A table with the rows that `add` makes of each state's correlator.
+/// What is shown of a correlator at one separation, in one sample.
+type Quantity = Box<dyn Fn(&Correlator, i64, usize) -> f64 + Send>;
+
 fn of_states(
     call: Call,
-    settings: Settings,
-    empty: Results,
-    add: impl Fn(&mut Results, i64, &Correlator) -> Result<()> + Copy + Send + Sync + 'static,
+    problems: Problems,
+    samples: bool,
+    uses_period: bool,
+    quantity: impl Fn(&Data) -> Result<Quantity> + Send + Sync + 'static,
 ) -> Table {
-    let lt = call.lt;
-    Ok(call.table(empty.schema.clone(), move |ensemble, vacuum| {
-        let mut results = empty.clone();
+    let empty = Results::new(
+        &[&problems.pairs.keys[..], &["state", "t"]].concat(),
+        samples,
+        &call.sampling,
+        &[],
+    );
+    let (schema, per_sample, shared) =
+        (empty.schema.clone(), call.per_sample, Arc::new((problems, quantity)));
+    call.table(&schema, move |data| {
+        let (mut results, shared) = (empty.clone(), shared.clone());
         async move {
-            let states = Spectrum::solve(&ensemble, &vacuum, settings, lt)
+            let (problems, quantity) = (&shared.0, shared.1(&data)?);
+            for (states, pair) in problems
+                .correlators(&data, per_sample, uses_period)
                 .await?
-                .project(&ensemble, &vacuum)
-                .await?;
-            (0..)
-                .zip(&states)
-                .try_for_each(|(state, correlator)| add(&mut results, state, correlator))?;
+                .into_iter()
+                .zip(&problems.pairs.all)
+            {
+                for (state, correlator) in (0..).zip(&states.map_err(failure)?) {
+                    for &t in correlator.keys() {
+                        let samples: Vec<_> = data
+                            .resampling
+                            .shown()
+                            .map(|sample| quantity(correlator, t, sample))
+                            .collect();
+                        results.push(&[&pair.keys[..], &[state, t]].concat(), &samples, |_| {
+                            Vec::new()
+                        });
+                    }
+                }
+            }
             one_batch(results.finish())
         }
-    }))
-}
-
-fn wants_samples(arguments: &mut Arguments) -> Result<bool> {
-    Ok(arguments.named.take("samples")?.unwrap_or(false))
+    })
 }
 
 pub(super) fn gevp(state: &SessionState, mut arguments: Arguments) -> Table {
-    let (settings, empty) = (
-        settings(&mut arguments)?,
-        Results::new(&["state", "t"], wants_samples(&mut arguments)?, &[]),
-    );
-    of_states(Call::new(state, arguments)?, settings, empty, |results, state, correlator| {
-        correlator
-            .iter()
-            .for_each(|(t, samples)| results.push(&[state, *t], samples, |_| Vec::new()));
-        Ok(())
+    let (problems, samples) =
+        (Problems::take(&mut arguments, false)?, wants_samples(&mut arguments)?);
+    of_states(Call::new(state, arguments)?, problems, samples, false, |_| {
+        Ok(Box::new(|correlator, t, sample| correlator[&t][sample]))
     })
 }
 
 pub(super) fn effective_mass(state: &SessionState, mut arguments: Arguments) -> Table {
-    let (settings, empty) = (
-        settings(&mut arguments)?,
-        Results::new(&["state", "t"], wants_samples(&mut arguments)?, &[]),
-    );
+    let (problems, samples) =
+        (Problems::take(&mut arguments, false)?, wants_samples(&mut arguments)?);
     let name = arguments.named.take::<String>("variant")?.map(|name| name.to_lowercase());
-    let call = Call::new(state, arguments)?;
-    let variant = match name.as_deref() {
-        None | Some("log") => Variant::Log,
-        Some("arccosh") => Variant::Arccosh,
-        Some("cosh") => Variant::Cosh { lt: call.period()? },
-        Some(other) => {
+    let mut call = Call::new(state, arguments)?;
+    let (free, periodic) = match (name.as_deref(), call.model) {
+        (Some("log"), _) | (None, None | Some(Model::Exp)) => (Variant::Log, None),
+        (Some("arccosh"), _) => (Variant::Arccosh, None),
+        (None, model) => (Variant::Log, model),
+        (Some("cosh"), None | Some(Model::Cosh)) => (Variant::Log, Some(Model::Cosh)),
+        (Some("sinh"), None | Some(Model::Sinh)) => (Variant::Log, Some(Model::Sinh)),
+        (Some(own @ ("cosh" | "sinh")), _) => {
+            return plan_err!("effective_mass: the variant '{own}' contradicts the model");
+        }
+        (Some(other), _) => {
             return plan_err!(
-                "effective_mass: variant is '{other}'; expected log, cosh or arccosh"
+                "effective_mass: variant is '{other}'; expected log, cosh, sinh or arccosh"
             );
         }
     };
-    of_states(call, settings, empty, move |results, state, correlator| {
-        if let (Variant::Cosh { lt }, 0) = (variant, state) {
-            doubts::check_period(correlator, lt);
-        }
-        for (&t, samples) in correlator {
-            let mass = |sample: usize| {
-                variant.mass(t, |t| Some(correlator.get(&t)?[sample])).unwrap_or(f64::NAN)
-            };
-            results.push(&[state, t], &(0..samples.len()).map(mass).collect::<Vec<_>>(), |_| {
-                Vec::new()
-            });
-        }
-        Ok(())
+    call.model = call.model.or(periodic);
+    of_states(call, problems, samples, periodic.is_some(), move |data| {
+        let variant = match periodic {
+            Some(Model::Sinh) => Variant::Sinh { lt: data.recipe.period()? },
+            Some(_) => Variant::Cosh { lt: data.recipe.period()? },
+            None => free,
+        };
+        Ok(Box::new(move |correlator, t, sample| {
+            variant.mass(t, |t| Some(correlator.get(&t)?[sample])).unwrap_or(f64::NAN)
+        }))
     })
 }
 
-pub(super) fn fit_mass(state: &SessionState, mut arguments: Arguments) -> Table {
-    let mut settings = settings(&mut arguments)?;
-    (settings.ts, settings.is_fitted) = (settings.ts.or(Some(settings.t0 + 1)), true);
-    let more =
-        [("amplitude", DataType::Float64), ("chi2", DataType::Float64), ("dof", DataType::Int32)];
-    let empty = Results::new(&["state"], wants_samples(&mut arguments)?, &more);
-    let window = arguments.named.take::<u32>("tmin")?.zip(arguments.named.take::<u32>("tmax")?);
-    let correlated = arguments.named.take("correlated")?.unwrap_or(false);
-    let call = Call::new(state, arguments)?;
-    let Some((tmin, tmax)) = window.filter(|(tmin, tmax)| tmin < tmax) else {
-        return plan_err!(
-            "fit_mass: give a window of at least two points, as in tmin => 1, tmax => 5"
-        );
-    };
-    let lt = call.period()?;
-    of_states(call, settings, empty, move |results, state, correlator| {
-        let points = points_in(correlator, tmin.into(), tmax.into())?;
-        if state == 0 {
-            doubts::check_period(correlator, lt);
-        }
-        let fits = fit_samples(&points, lt, correlated)
-            .map_err(|cause| exec_datafusion_err!("state {state}: {cause}"))?;
-        doubts::check_fit(state, &fits, points.len(), lt, correlated);
-        let masses: Vec<_> = fits.iter().map(|fit| fit.mass).collect();
-        results.push(&[state], &masses, |sample| {
-            vec![fits[sample].amplitude, fits[sample].chi2, points.len() as f64 - 2.0]
-        });
-        Ok(())
-    })
-}
-
-/// Each separation from `tmin` to `tmax`, with its samples.
-fn points_in(correlator: &Correlator, tmin: i64, tmax: i64) -> Result<Vec<(f64, &[f64])>> {
-    let [first, last] =
-        [correlator.keys().min(), correlator.keys().max()].map(|t| t.copied().unwrap_or_default());
-    if tmin < first || tmax > last {
-        return exec_err!(
-            "the window {tmin}..{tmax} reaches outside the data, which has {} separations from t = {first} to {last}",
-            correlator.len()
-        );
-    }
-    let point = |t: i64| match correlator.get(&t) {
-        Some(samples) => Ok((t as f64, &samples[..])),
-        None => exec_err!(
-            "the window {tmin}..{tmax} has a hole: the data lacks t = {t} (time = {})",
-            t + 1
-        ),
-    };
-    (tmin..=tmax).map(point).collect()
-}
-
-/// `value` is the vector's component. `overlap` is `(C(t0) v)_i / sqrt(C_ii(t0))`: how much of the
-/// operator is this state, from -1 to 1, however the operators are scaled.
+/// `value` is the vector's component. Its sign makes the largest overlap positive.
 pub(super) fn gevp_vectors(state: &SessionState, mut arguments: Arguments) -> Table {
-    let settings = settings(&mut arguments)?;
-    let call = Call::new(state, arguments)?;
-    let keys = ["state", "t", "internal", "blocking", "operator"]
-        .map(|name| Field::new(name, DataType::Int32, false));
-    let schema = Arc::new(Schema::new(
-        [&keys[..], &["value", "overlap"].map(|name| Field::new(name, DataType::Float64, false))]
-            .concat(),
-    ));
-    let (lt, nop) = (call.lt, call.nop.unwrap_or(i64::MAX));
-    Ok(call.table(schema.clone(), move |ensemble, vacuum| {
-        let schema = schema.clone();
+    let problems = Arc::new(Problems::take(&mut arguments, false)?);
+    let keys =
+        [&problems.pairs.keys[..], &["state", "t", "internal", "blocking", "operator"]].concat();
+    let fields = keys.iter().map(|name| Field::new(*name, DataType::Int32, false));
+    let fields =
+        fields.chain(["value", "overlap"].map(|name| Field::new(name, DataType::Float64, false)));
+    let (schema, key_count) = (Arc::new(Schema::new(fields.collect::<Vec<_>>())), keys.len());
+    Call::new(state, arguments)?.table(&schema.clone(), move |data| {
+        let (schema, problems) = (schema.clone(), problems.clone());
         async move {
-            let Spectrum { c0, vectors, .. } =
-                Spectrum::solve(&ensemble, &vacuum, settings, lt).await?;
             let mut rows = Vec::new();
-            for (state, (&t, vectors)) in (0..settings.states)
-                .flat_map(|state| vectors.iter().map(move |solved| (state, solved)))
+            for (spectrum, pair) in
+                problems.solve(&data).await?.into_iter().zip(&problems.pairs.all)
             {
-                let vector = &vectors[state];
-                let overlap = |i: usize| {
-                    c0.row(i).iter().zip(vector).map(|(c, part)| c * part).sum::<f64>()
-                        / c0[(i, i)].sqrt()
-                };
-                let overlaps: Vec<_> = (0..vector.len()).map(overlap).collect();
-                let sign = overlaps
-                    .iter()
-                    .max_by(|a, b| a.abs().total_cmp(&b.abs()))
-                    .map_or(1.0, |largest| largest.signum());
-                for (i, &internal) in ensemble.operators.iter().enumerate() {
-                    let keys = [
-                        state as i64,
-                        t,
-                        internal,
-                        (internal - 1) / nop + 1,
-                        (internal - 1) % nop + 1,
-                    ];
-                    rows.push((keys, [sign * vector[i], sign * overlaps[i]]));
-                }
+                let own = components(&data, &spectrum.map_err(failure)?, problems.settings.states);
+                rows.extend(
+                    own.into_iter()
+                        .map(|(keys, values)| ([&pair.keys[..], &keys].concat(), values)),
+                );
             }
-            let keys = (0..5).map(|at| {
-                Arc::new(rows.iter().map(|row| row.0[at] as i32).collect::<Int32Array>())
-                    as ArrayRef
+            let keys = (0..key_count).map(|at| {
+                Arc::new(rows.iter().map(|row| row.0[at]).collect::<Int64Array>()) as ArrayRef
             });
             let values = (0..2).map(|at| {
                 Arc::new(rows.iter().map(|row| row.1[at]).collect::<Float64Array>()) as ArrayRef
             });
-            one_batch(
-                RecordBatch::try_new(schema, keys.chain(values).collect()).map_err(Into::into),
-            )
+            one_batch(batch_of(&schema, keys.chain(values)))
         }
-    }))
+    })
+}
+
+fn components(data: &Data, spectrum: &Spectrum, states: usize) -> Vec<([i64; 5], [f64; 2])> {
+    let (nop, mut rows) = (data.recipe.nop.unwrap_or(i64::MAX), Vec::new());
+    for (state, (&t, vectors)) in
+        (0..states).flat_map(|state| spectrum.vectors.iter().map(move |solved| (state, solved)))
+    {
+        let (vector, overlaps) = (&vectors[state], spectrum.overlaps(&vectors[state]));
+        let sign = overlaps
+            .iter()
+            .max_by(|a, b| a.abs().total_cmp(&b.abs()))
+            .map_or(1.0, |largest| largest.signum());
+        for (i, &internal) in data.ensemble.operators.iter().enumerate() {
+            let keys =
+                [state as i64, t, internal, (internal - 1) / nop + 1, (internal - 1) % nop + 1];
+            rows.push((keys, [sign * vector[i], sign * overlaps[i]]));
+        }
+    }
+    rows
 }

@@ -3,6 +3,7 @@
 mod delimited;
 mod fit;
 mod json;
+pub(super) mod latex;
 mod table;
 
 use std::io::{self, BufWriter, IsTerminal, Write};
@@ -24,6 +25,8 @@ pub(super) enum Format {
     Ndjson,
     /// An Arrow IPC stream
     Arrow,
+    /// A LaTeX table, with each error in parentheses after its value
+    Latex,
 }
 
 pub(super) fn parse_max_rows(text: &str) -> Result<usize, &'static str> {
@@ -83,6 +86,7 @@ impl Printer {
                 Format::Tsv => Box::new(delimited::Delimited::new(&schema, b'\t', out)?),
                 Format::Json => Box::new(json::writer::<_, JsonArray>(out)),
                 Format::Ndjson => Box::new(json::writer::<_, LineDelimited>(out)),
+                Format::Latex => Box::new(latex::Latex::new(&schema, out)?),
                 Format::Arrow => Box::new(StreamWriter::try_new(out, &schema)?),
             })
         };

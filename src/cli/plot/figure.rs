@@ -8,6 +8,7 @@ use datafusion::common::{Result, plan_datafusion_err, plan_err};
 
 use super::MAX_ROWS;
 use super::axis::{self, Axis, Unit, label, numbers};
+use super::band;
 use super::roles::{Roles, combinations};
 use crate::formats::options::Options;
 
@@ -31,6 +32,7 @@ pub(super) struct Spec {
     pub value: Option<String>,
     pub error: Option<String>,
     pub series: Option<Vec<String>>,
+    pub band: Option<String>,
     log_x: bool,
     log_value: bool,
     x_limits: (Option<f64>, Option<f64>),
@@ -60,6 +62,7 @@ impl Spec {
             value: given.take("value")?,
             error: given.take("error")?,
             series: given.take("series")?,
+            band: given.take("band")?,
             log_x: given.take("logx")?.unwrap_or(false),
             log_value: given.take("logy")?.or(given.take("log")?).unwrap_or(false),
             x_limits: (given.take("xmin")?, given.take("xmax")?),
@@ -93,6 +96,8 @@ pub(super) struct Chart {
     pub y: Axis,
     /// Each with its name, and its points from left to right.
     pub series: Vec<(String, Vec<Point>)>,
+    /// For each series, the middle and the edges of its band.
+    pub bands: Vec<Vec<Point>>,
     pub is_line: bool,
 }
 
@@ -205,7 +210,12 @@ impl Chart {
         let shows =
             |row: &usize| can_show(xs[*row], spec.log_x) && can_show(ys[*row], spec.log_value);
         let shown: Vec<_> = (0..ys.len()).filter(shows).collect();
-        report_left_out(shown.len(), ys.len(), spec.log_x || spec.log_value)?;
+        let band = band::edges(rows, roles.band)?;
+        let has_band =
+            |row: &usize| can_show(xs[*row], spec.log_x) && can_show(band[*row][1], spec.log_value);
+        let banded: Vec<_> = (0..ys.len()).filter(has_band).collect();
+        let only_banded = banded.iter().filter(|row| ys[**row].is_nan()).count();
+        report_left_out(shown.len(), ys.len() - only_banded, spec.log_x || spec.log_value)?;
 
         let bare =
             shown.iter().filter(|&&row| roles.error.is_some() && errors[row].is_nan()).count();
@@ -215,7 +225,13 @@ impl Chart {
 
         let x_title =
             spec.x_title.clone().or(roles.x.map(|x| title(rows, x))).unwrap_or("row".into());
-        let x = Axis::around(&x_title, x_unit, spec.log_x, shown.iter().map(|&row| xs[row]), 0.05);
+        let x = Axis::around(
+            &x_title,
+            x_unit,
+            spec.log_x,
+            shown.iter().chain(&banded).map(|&row| xs[row]),
+            0.05,
+        );
         let x = limited(x, spec.x_limits, 'x')?;
         let ends = |row: usize| [-1.0, 0.0, 1.0].map(|side| ys[row] + side * errors[row].abs());
         let within = || shown.iter().copied().filter(|&row| (0.0..=1.0).contains(&x.at(xs[row])));
@@ -226,6 +242,12 @@ impl Chart {
         let (least, most) = spec.value_limits;
         let reach = within().flat_map(|row| ends(row).into_iter().chain([ys[row]]));
         let reach = reach
+            .chain(
+                banded
+                    .iter()
+                    .filter(|&&row| (0.0..=1.0).contains(&x.at(xs[row])))
+                    .flat_map(|&row| band[row]),
+            )
             .filter(|end| !end.is_nan())
             .map(|end| end.max(least.unwrap_or(f64::MIN)).min(most.unwrap_or(f64::MAX)));
         let y = limited(
@@ -256,7 +278,12 @@ impl Chart {
                 ))
             };
             let parts = roles.series.iter().map(part).collect::<Result<Vec<_>>>()?;
-            let points = placed.iter().filter(|&&row| members[row] == members[first]).map(|&row| {
+            let own = || placed.iter().filter(|&&row| members[row] == members[first]);
+            let edges = own().filter(|row| has_band(row)).map(|&row| {
+                let [low, middle, high] = band[row].map(|edge| y.at(edge));
+                Point { x: x.at(xs[row]), y: middle, bar: Some((low, high)) }
+            });
+            let points = own().filter(|&&row| !(has_band(&row) && ys[row].is_nan())).map(|&row| {
                 let [low, _, high] = ends(row).map(|end| y.at(end));
                 let bar = (shows(&row) && !errors[row].is_nan()).then_some((low, high));
                 Point {
@@ -265,9 +292,10 @@ impl Chart {
                     bar,
                 }
             });
-            series.push((label(&parts.join(", ")), points.collect::<Vec<_>>()));
+            series.push(((label(&parts.join(", ")), points.collect::<Vec<_>>()), edges.collect()));
         }
-        series.sort_by(|a, b| crate::storage::natural_order(&a.0, &b.0));
+        series.sort_by(|a, b| crate::storage::natural_order(&a.0.0, &b.0.0));
+        let (series, bands): (Vec<_>, Vec<_>) = series.into_iter().unzip();
         let is_curve = |(_, points): &(String, Vec<Point>)| {
             points.len() > MANY_POINTS && points.is_sorted_by(|a, b| a.x < b.x)
         };
@@ -275,7 +303,7 @@ impl Chart {
             spec.kind.map_or(roles.error.is_none() && series.iter().all(is_curve), |kind| {
                 kind == Kind::Line
             });
-        Ok(Self { x, y, series, is_line })
+        Ok(Self { x, y, series, bands, is_line })
     }
 }
 
@@ -319,8 +347,9 @@ impl Heat {
             || spec.x_limits != (None, None)
             || spec.error.is_some()
             || spec.series.is_some()
+            || spec.band.is_some()
         {
-            return plan_err!("a heat map takes no logx, xmin, xmax, error or series");
+            return plan_err!("a heat map takes no logx, xmin, xmax, error, series or band");
         }
         let (across, columns) = Side::new(rows, x, spec.x_title.as_deref())?;
         let (mut down, mut lines) = Side::new(rows, y, spec.y_title.as_deref())?;

@@ -7,7 +7,8 @@ use plotters::coord::Shift;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-use super::figure::{Body, Chart, Figure, Heat, segments};
+use super::band::across;
+use super::figure::{Body, Chart, Figure, Heat, Point, segments};
 
 /// Okabe and Ito's colours, which readers with a colour deficiency can tell apart.
 const COLOURS: [RGBColor; 7] = [
@@ -203,6 +204,27 @@ impl<B: DrawingBackend> Page<B> {
         self.text(y_title, (18.0, self.spot(0.0, 0.5).1), HPos::Center, 19.0, true)
     }
 
+    fn band(&self, band: &[Point], colour: RGBColor) -> Result<()> {
+        let places = (0..=self.width() as u32).map(|pixel| f64::from(pixel) / self.width());
+        let columns: Vec<_> = places
+            .map(|x| {
+                across(band, x).map(|(low, high)| [low, high].map(|y| self.pixel(self.spot(x, y))))
+            })
+            .collect();
+        for run in columns.split(Option::is_none).filter(|run| !run.is_empty()) {
+            let outline = run
+                .iter()
+                .flatten()
+                .map(|own| own[0])
+                .chain(run.iter().flatten().rev().map(|own| own[1]));
+            self.area
+                .draw(&Polygon::new(outline.collect::<Vec<_>>(), colour.mix(0.25).filled()))
+                .map_err(failed)?;
+        }
+        segments(band)
+            .try_for_each(|ends| self.line(&ends.map(|(x, y)| self.spot(x, y)), colour, 1.0))
+    }
+
     fn chart(&mut self, chart: &Chart) -> Result<()> {
         let left = chart.y.ticks((self.height() / 45.0) as usize);
         let legend = room_for(chart.series.iter().map(|(name, _)| name));
@@ -210,6 +232,9 @@ impl<B: DrawingBackend> Page<B> {
         let bottom = chart.x.ticks((self.width() / (room(&chart.x.ticks(8)) + 30.0)) as usize);
         for (at, _) in &left {
             self.line(&[self.spot(0.0, *at), self.spot(1.0, *at)], GRID, 1.0)?;
+        }
+        for (series, band) in chart.bands.iter().enumerate() {
+            self.band(band, COLOURS[series % COLOURS.len()])?;
         }
         let has_bars =
             chart.series.iter().flat_map(|(_, points)| points).any(|point| point.bar.is_some());

@@ -4,34 +4,28 @@
 //! [`axis`] scales, and [`text`] or [`image`] draws them.
 
 mod axis;
+mod band;
 mod figure;
 mod image;
 mod roles;
 mod text;
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt64Array};
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::concat_batches;
 use datafusion::common::{Result, plan_err};
-use datafusion::execution::{SendableRecordBatchStream, SessionState};
-use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::sql::parser::{CopyToStatement, Statement};
-use futures::{TryStreamExt, stream};
+use datafusion::execution::SendableRecordBatchStream;
+use futures::TryStreamExt;
 
 use self::figure::{Figure, Spec};
 use super::lexer::{Kind, tokens};
 use super::output::{may_colour, terminal_size};
-use crate::export::write_whole;
 use crate::formats::options::{Options, Value};
-use crate::query::execute_in_order;
 
 /// The most rows of a plot: a global map at a quarter of a degree fits.
 pub(super) const MAX_ROWS: usize = 1 << 21;
 
 /// The names that [`Spec`] takes, for completion.
-pub(super) const OPTIONS: &str = "kind x y value error series logx logy log xmin xmax ymin ymax title xlabel ylabel width height";
+pub(super) const OPTIONS: &str = "kind x y value error series band logx logy log xmin xmax ymin ymax title xlabel ylabel width height";
 
 /// From `x=t title='A mass' logy`.
 pub(super) fn options_of_command(arguments: &str) -> Result<Options> {
@@ -61,7 +55,9 @@ pub(super) async fn gather(mut batches: SendableRecordBatchStream) -> Result<Rec
     while let Some(batch) = batches.try_next().await? {
         rows += batch.num_rows();
         if rows > MAX_ROWS {
-            return plan_err!("a plot takes at most {MAX_ROWS} rows. Select or average some");
+            return plan_err!(
+                "a plot or a LaTeX table takes at most {MAX_ROWS} rows. Select or average some"
+            );
         }
         all.push(batch);
     }
@@ -76,34 +72,14 @@ pub(super) fn as_text(rows: &RecordBatch, options: Options) -> Result<String> {
     Ok(text::draw(&Figure::new(rows, &spec)?, width, height, may_colour()))
 }
 
-/// Runs a `COPY` to a picture, and gives its count of rows. `None` for any other statement.
-pub(super) async fn copy(
-    state: &SessionState,
-    statement: &Statement,
-) -> Result<Option<SendableRecordBatchStream>> {
-    let Statement::CopyTo(copy) = statement else { return Ok(None) };
-    let ending = copy.target.rsplit_once('.').map(|(_, ending)| ending);
-    let draw = match copy.stored_as.as_deref().or(ending).map(str::to_lowercase).as_deref() {
-        Some("svg") => image::svg,
-        Some("png") => image::png,
-        _ => return Ok(None),
-    };
-    // DataFusion plans the source and the options, for a format that it knows.
-    let as_csv = CopyToStatement { stored_as: Some("CSV".to_owned()), ..copy.clone() };
-    let plan = match state.statement_to_plan(Statement::CopyTo(as_csv)).await? {
-        LogicalPlan::Copy(plan) if plan.partition_by.is_empty() => plan,
-        _ => {
-            return plan_err!(
-                "a picture takes no PARTITIONED BY. The option series splits its rows"
-            );
-        }
-    };
-    let spec = Spec::new(Options::from_clause("COPY to a picture", &plan.options)?, 300..=3000)?;
-    let query = state.create_physical_plan(&plan.input).await?;
-    let rows = gather(execute_in_order(query, state.task_ctx())?).await?;
-    let size = (spec.width.unwrap_or(900), spec.height.unwrap_or(560));
-    write_whole(state, &plan, draw(&Figure::new(&rows, &spec)?, size)?).await?;
-    let count = Arc::new(UInt64Array::from(vec![rows.num_rows() as u64])) as ArrayRef;
-    let count = RecordBatch::try_from_iter([("count", count)])?;
-    Ok(Some(Box::pin(RecordBatchStreamAdapter::new(count.schema(), stream::iter([Ok(count)])))))
+/// Draws rows as the bytes of a file.
+pub(super) type Picture = Box<dyn FnOnce(&RecordBatch) -> Result<Vec<u8>> + Send>;
+
+pub(super) fn picture(is_svg: bool, options: Options) -> Result<Picture> {
+    let spec = Spec::new(options, 300..=3000)?;
+    let (size, draw) = (
+        (spec.width.unwrap_or(900), spec.height.unwrap_or(560)),
+        if is_svg { image::svg } else { image::png },
+    );
+    Ok(Box::new(move |rows| draw(&Figure::new(rows, &spec)?, size)))
 }

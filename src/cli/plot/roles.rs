@@ -8,6 +8,7 @@ use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
 
+use super::band;
 use super::figure::{Kind, Spec};
 use crate::errors::suggestion;
 use crate::formats::zarr::COORDINATE_KEY;
@@ -23,6 +24,7 @@ pub(super) struct Roles {
     pub value: usize,
     pub error: Option<usize>,
     pub series: Vec<usize>,
+    pub band: Option<[usize; 2]>,
     /// The column along a heat map's vertical axis.
     pub y: Option<usize>,
 }
@@ -43,7 +45,7 @@ pub(super) fn combinations(rows: &RecordBatch, columns: &[usize]) -> Result<(Vec
     Ok((encoded.iter().map(number).collect(), seen.len()))
 }
 
-fn find(rows: &RecordBatch, name: &str) -> Result<usize> {
+pub(super) fn find(rows: &RecordBatch, name: &str) -> Result<usize> {
     let names: Vec<_> =
         rows.schema_ref().fields().iter().map(|field| field.name().as_str()).collect();
     let exact = names.iter().position(|own| *own == name);
@@ -75,7 +77,9 @@ impl Roles {
             (_, value) => (None, value.or(y)),
         };
 
-        let is_free = |at: &usize| ![x, y, error].contains(&Some(*at)) && !series.contains(at);
+        let band = spec.band.as_deref().map(|name| band::columns(rows, name)).transpose()?;
+        let is_taken = |at: &usize| series.iter().chain(band.iter().flatten()).any(|own| own == at);
+        let is_free = |at: &usize| ![x, y, error].contains(&Some(*at)) && !is_taken(at);
         let all = || (0..rows.num_columns()).filter(is_free);
         let mut numbers: Vec<_> = all().filter(|&at| data_type(at).is_numeric()).collect();
         if numbers.iter().any(|&at| !is_error(&name(at))) {
@@ -160,7 +164,11 @@ impl Roles {
         let y = match (spec.kind, x, y, &found[..]) {
             (_, Some(_), Some(y), _) => Some(y),
             (Some(Kind::Heatmap), Some(_), None, [.., y]) => Some(*y),
-            (None, Some(x), None, &[y]) if spec.series.is_none() && is_map(x, y)? => Some(y),
+            (None, Some(x), None, &[y])
+                if spec.series.is_none() && band.is_none() && is_map(x, y)? =>
+            {
+                Some(y)
+            }
             (Some(Kind::Heatmap), ..) | (_, _, Some(_), _) => {
                 return plan_err!(
                     "a heat map needs two keys and a value. Name them with x, y and value"
@@ -168,6 +176,13 @@ impl Roles {
             }
             _ => None,
         };
-        Ok(Self { x, value, error, series: if spec.series.is_some() { series } else { found }, y })
+        Ok(Self {
+            x,
+            value,
+            error,
+            series: if spec.series.is_some() { series } else { found },
+            band,
+            y,
+        })
     }
 }

@@ -3,6 +3,7 @@
 use plotters::style::RGBColor;
 use plotters::style::colors::colormaps::ViridisRGB;
 
+use super::band::across;
 use super::figure::{Body, Chart, Figure, Heat, segments};
 
 const MARKS: [char; 8] = ['●', '■', '▲', '◆', '○', '□', '△', '◇'];
@@ -50,6 +51,16 @@ fn of_chart(chart: &Chart, width: usize, height: usize, colour: bool) -> String 
         true => (cell(x, width) + series).saturating_sub(count / 2).min(width - 1),
         false => cell(x, width),
     };
+    for (series, band, at) in chart
+        .bands
+        .iter()
+        .enumerate()
+        .flat_map(|(series, own)| (0..width).map(move |at| (series, own, at)))
+    {
+        if let Some((low, high)) = across(band, (at as f64 + 0.5) / width as f64) {
+            cells[line(high)..=line(low)].iter_mut().for_each(|row| row[at] = paint(series, '░'));
+        }
+    }
     let points = || {
         chart
             .series

@@ -1,0 +1,111 @@
+//! A model that is written in SQL. Its names are the table's columns, or else parameters.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, AsArray, Float64Array, RecordBatch};
+use datafusion::arrow::datatypes::{DataType, Field, Float64Type, Schema, SchemaRef};
+use datafusion::common::{DFSchema, Result, plan_err};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::cast;
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::sql::sqlparser::ast::{self, visit_expressions};
+
+use crate::query::tables::groups::column_named;
+
+pub(in crate::analysis) struct Formula {
+    /// The table's columns that it uses.
+    pub variables: Vec<String>,
+    pub parameters: Vec<String>,
+    /// The variables, then the parameters.
+    schema: SchemaRef,
+    expr: Arc<dyn PhysicalExpr>,
+}
+
+/// Each once, as SQL reads them.
+fn names_in(expr: &ast::Expr) -> Vec<String> {
+    let mut names = Vec::new();
+    let _ = visit_expressions(expr, |part| {
+        if let ast::Expr::Identifier(own) = part {
+            let name = if own.quote_style.is_some() {
+                own.value.clone()
+            } else {
+                own.value.to_lowercase()
+            };
+            names.extend((!names.contains(&name)).then_some(name));
+        }
+        ControlFlow::<()>::Continue(())
+    });
+    names
+}
+
+impl Formula {
+    pub fn new(state: &SessionState, text: &str, table: &Schema) -> Result<Self> {
+        let parsed = state.sql_to_expr(text, &state.config_options().sql_parser.dialect)?;
+        let (used, parameters): (Vec<_>, Vec<_>) =
+            names_in(&parsed).into_iter().partition(|name| column_named(table, name).is_some());
+        let columns: Vec<_> = used.iter().filter_map(|name| column_named(table, name)).collect();
+        if let Some(other) = columns.iter().find(|own| !own.data_type().is_numeric()) {
+            return plan_err!(
+                "its column '{}' holds no numbers. Compute one that does in the subquery",
+                other.name()
+            );
+        } else if parameters.is_empty() {
+            return plan_err!("it has no parameter: all its names are columns");
+        }
+        let fields =
+            used.iter().chain(&parameters).map(|name| Field::new(name, DataType::Float64, false));
+        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        let known = DFSchema::try_from(schema.clone())?;
+        let expr = state.create_physical_expr(
+            cast(state.create_logical_expr(text, &known)?, DataType::Float64),
+            &known,
+        )?;
+        Ok(Self {
+            variables: columns.iter().map(|own| own.name().clone()).collect(),
+            parameters,
+            schema,
+            expr,
+        })
+    }
+
+    /// `points` has each point's variables.
+    pub fn evaluate(&self, points: &[Vec<f64>], parameters: &[f64]) -> Result<Vec<f64>> {
+        let variables = (0..self.variables.len())
+            .map(|at| Float64Array::from_iter_values(points.iter().map(|own| own[at])));
+        let columns = variables
+            .chain(parameters.iter().map(|own| Float64Array::from_value(*own, points.len())));
+        let batch = RecordBatch::try_new(
+            self.schema.clone(),
+            columns.map(|own| Arc::new(own) as ArrayRef).collect(),
+        )?;
+        let values = self.expr.evaluate(&batch)?.into_array(points.len())?;
+        Ok(values.as_primitive::<Float64Type>().iter().map(|own| own.unwrap_or(f64::NAN)).collect())
+    }
+
+    /// NaN where there is none.
+    pub fn values(&self, points: &[Vec<f64>], parameters: &[f64]) -> Vec<f64> {
+        self.evaluate(points, parameters).unwrap_or_else(|_| vec![f64::NAN; points.len()])
+    }
+
+    /// By each parameter, from central differences. Near zero, the step grows until the model feels it.
+    pub fn slopes(&self, points: &[Vec<f64>], parameters: &[f64]) -> Vec<Vec<f64>> {
+        let slope = |at: usize| {
+            let (mut step, mut moved) =
+                ((1e-5 * parameters[at].abs()).max(1e-40), parameters.to_vec());
+            loop {
+                let [above, below] = [step, -step].map(|by| {
+                    moved[at] = parameters[at] + by;
+                    self.values(points, &moved)
+                });
+                let pairs = || above.iter().zip(&below);
+                if step > 1e-2 || pairs().any(|(a, b)| (a - b).abs() > 1e-7 * a.abs().max(b.abs()))
+                {
+                    return pairs().map(|(a, b)| (a - b) / (2.0 * step)).collect();
+                }
+                step *= 100.0;
+            }
+        };
+        (0..parameters.len()).map(slope).collect()
+    }
+}

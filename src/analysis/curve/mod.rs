@@ -1,0 +1,174 @@
+//! Fits an SQL expression to points, for continuum and chiral limits.
+//!
+//! [`formula`] is the expression, and [`points`] reads a table as points with their errors or samples.
+
+pub(super) mod formula;
+pub(super) mod points;
+
+use self::formula::Formula;
+use self::points::{Part, Points};
+use super::numerics::least_squares::{Effort, Minimum, Posterior, Residuals, minimise};
+use super::numerics::resampling::Method;
+use super::numerics::weights::{Flaw, Weights};
+use super::spectrum::Tried;
+
+/// Tried in turn for the parameters that have no start.
+const STARTS: [f64; 5] = [1.0, 0.1, -1.0, 10.0, 0.001];
+
+pub(super) struct Request {
+    pub formula: Formula,
+    pub start: Vec<Option<f64>>,
+    /// The variables at which the curve is wanted, in place of the parameters.
+    pub at: Option<Vec<Vec<f64>>>,
+    pub correlated: bool,
+    pub method: Method,
+}
+
+pub(super) struct Fitted {
+    /// Each value with its error.
+    pub quantities: Vec<(f64, f64)>,
+    pub chi2: f64,
+    pub dof: usize,
+    /// Whether `chi2` has taken all correlations into account.
+    pub is_complete: bool,
+}
+
+struct Curve<'a> {
+    formula: &'a Formula,
+    /// One for each part.
+    weights: &'a [(usize, Weights)],
+    points: Points,
+}
+
+impl Curve<'_> {
+    fn weighted(&self, plain: Vec<f64>) -> Vec<f64> {
+        let mut plain = plain.into_iter();
+        self.weights
+            .iter()
+            .flat_map(|(len, own)| own.apply(plain.by_ref().take(*len).collect()))
+            .collect()
+    }
+}
+
+impl Residuals for Curve<'_> {
+    fn at(&self, parameters: &[f64]) -> Vec<f64> {
+        let model = self.formula.values(&self.points.variables, parameters);
+        self.weighted(
+            model.iter().zip(&self.points.values).map(|(model, value)| model - value).collect(),
+        )
+    }
+
+    fn slopes(&self, parameters: &[f64]) -> Vec<Vec<f64>> {
+        self.formula
+            .slopes(&self.points.variables, parameters)
+            .into_iter()
+            .map(|own| self.weighted(own))
+            .collect()
+    }
+}
+
+impl Request {
+    pub fn fit(&self, parts: &[Part]) -> Tried<Fitted> {
+        let weights = parts.iter().map(|own| self.weights(own)).collect::<Tried<Vec<_>>>()?;
+        let curve = |varied: Option<(usize, usize)>| {
+            let sample = |at: usize| varied.filter(|own| own.0 == at).map_or(0, |own| own.1);
+            let points =
+                Points::joined(parts.iter().enumerate().map(|(at, own)| &own.samples[sample(at)]));
+            Curve { formula: &self.formula, weights: &weights, points }
+        };
+        let (full, names) = (curve(None), self.formula.parameters.join(", "));
+        let count = full.points.values.len();
+        let dof = count
+            .checked_sub(self.start.len())
+            .ok_or_else(|| format!("there are more parameters ({names}) than points ({count})"))?;
+        let best = self.search(&full)?;
+        let posterior = Posterior::new(&full.slopes(&best.parameters)).ok_or_else(|| {
+            format!("the points do not determine all of the parameters {names}. Is a column's name misspelt, or does it need start => {{..}}?")
+        })?;
+        let mut variances = vec![0.0; self.quantities(&best.parameters).len()];
+        for (at, part) in parts.iter().enumerate().filter(|own| own.1.errors.is_none()) {
+            let refit = |sample: usize| match minimise(
+                &curve(Some((at, sample))),
+                &best.parameters,
+                Effort::Full,
+            ) {
+                Minimum { parameters, has_converged: true, .. } => Ok(self.quantities(&parameters)),
+                _ => Err(format!("{}the fit does not converge in sample {sample}", part.whose)),
+            };
+            let samples = (1..part.samples.len()).map(refit).collect::<Tried<Vec<_>>>()?;
+            for (quantity, variance) in variances.iter_mut().enumerate() {
+                *variance += self
+                    .method
+                    .error(&Vec::from_iter(samples.iter().map(|own| own[quantity])))
+                    .powi(2);
+            }
+        }
+        let errors = match parts[0].errors {
+            Some(_) => self.propagated(&best.parameters, &posterior),
+            None => variances.into_iter().map(f64::sqrt).collect(),
+        };
+        let is_complete = self.correlated
+            || parts.iter().all(|own| own.errors.is_some() || own.samples[0].values.len() == 1);
+        Ok(Fitted {
+            quantities: self.quantities(&best.parameters).into_iter().zip(errors).collect(),
+            chi2: best.chi2,
+            dof,
+            is_complete,
+        })
+    }
+
+    /// With the number of the part's points.
+    fn weights(&self, part: &Part) -> Tried<(usize, Weights)> {
+        let values = &part.samples[0].values;
+        let of_point =
+            |point: usize| Vec::from_iter(part.samples[1..].iter().map(|own| own.values[point]));
+        let samples: Vec<_> = (0..values.len()).map(of_point).collect();
+        let weights = match &part.errors {
+            Some(errors) => Weights::new(values, |i, _| errors[i].powi(2), false, None),
+            None => Weights::new(
+                values,
+                |i, j| self.method.covariance(&samples[i], &samples[j]),
+                self.correlated,
+                None,
+            ),
+        };
+        weights.map(|own| (values.len(), own)).map_err(|flaw| match flaw {
+            Flaw::NoError(at) => {
+                format!("{}the point with the value {} has no error", part.whose, values[at])
+            }
+            Flaw::Singular => format!(
+                "{}the covariance of the points is singular. Use correlated => false",
+                part.whose
+            ),
+        })
+    }
+
+    fn search(&self, curve: &Curve) -> Tried<Minimum> {
+        let start = |usual: f64| Vec::from_iter(self.start.iter().map(|own| own.unwrap_or(usual)));
+        let found = STARTS
+            .into_iter()
+            .map(|usual| minimise(curve, &start(usual), Effort::Full))
+            .filter(|own| own.has_converged);
+        // Of minima that are alike, the first.
+        found.reduce(|best, own| if own.chi2 < best.chi2 - 1e-6 { own } else { best }).ok_or_else(|| {
+            let cause = self.formula.evaluate(&curve.points.variables, &start(1.0)).err();
+            cause.map_or("the fit does not converge. Give start => {..}, and check that the model has a value at each point".to_owned(), |own| crate::errors::message(&own))
+        })
+    }
+
+    fn quantities(&self, parameters: &[f64]) -> Vec<f64> {
+        self.at
+            .as_ref()
+            .map_or_else(|| parameters.to_vec(), |at| self.formula.values(at, parameters))
+    }
+
+    fn propagated(&self, parameters: &[f64], posterior: &Posterior) -> Vec<f64> {
+        let Some(at) = &self.at else {
+            return (0..parameters.len()).map(|own| posterior.error_of(own)).collect();
+        };
+        let slopes = self.formula.slopes(at, parameters);
+        (0..at.len())
+            .map(|point| posterior.error(&Vec::from_iter(slopes.iter().map(|own| own[point]))))
+            .collect()
+    }
+}

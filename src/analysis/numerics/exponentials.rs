@@ -1,0 +1,169 @@
+//! The model `C_ij(t) = sum a_in a_jn exp(-E_n t)`, with its priors.
+//!
+//! Each state's parameters are the logarithm of its gap to the state below, and then its amplitudes. So the
+//! energies are positive and in order. The oscillating states come last, and have an order of their own.
+
+use super::least_squares::{Posterior, Residuals};
+use super::model::Shape;
+use super::weights::Weights;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Gaussian {
+    pub mean: f64,
+    pub width: f64,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Priors {
+    /// Of its logarithm.
+    pub gap: Option<Gaussian>,
+    pub amplitude: Option<Gaussian>,
+}
+
+impl Priors {
+    /// How many a state has.
+    pub fn count(&self, operators: usize) -> usize {
+        usize::from(self.gap.is_some()) + operators * usize::from(self.amplitude.is_some())
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct State {
+    pub oscillates: bool,
+    pub energy: f64,
+    pub amplitudes: Vec<f64>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Element {
+    pub i: usize,
+    pub j: usize,
+    pub t: f64,
+}
+
+#[derive(Clone, Copy)]
+pub struct Exponentials<'a> {
+    pub elements: &'a [Element],
+    pub values: &'a [f64],
+    pub weights: &'a Weights,
+    pub shape: Shape,
+    pub priors: Priors,
+    pub operators: usize,
+    /// How many of the states do not oscillate.
+    pub plain: usize,
+}
+
+impl Exponentials<'_> {
+    /// The model for these states, and their parameters.
+    pub fn of(self, mut states: Vec<State>) -> (Self, Vec<f64>) {
+        states.sort_by(|a, b| a.oscillates.cmp(&b.oscillates).then(a.energy.total_cmp(&b.energy)));
+        let model = Self { plain: states.iter().filter(|own| !own.oscillates).count(), ..self };
+        let mut parameters = Vec::new();
+        for (at, own) in states.iter().enumerate() {
+            let below = if model.lowest(at) == at { 0.0 } else { states[at - 1].energy };
+            parameters.push((own.energy - below).max(1e-6).ln());
+            parameters.extend(&own.amplitudes);
+        }
+        (model, parameters)
+    }
+
+    pub fn states(&self, parameters: &[f64]) -> Vec<State> {
+        let mut energy = 0.0;
+        let state = |(at, own): (usize, &[f64])| {
+            energy = own[0].exp() + if self.lowest(at) == at { 0.0 } else { energy };
+            State { oscillates: at >= self.plain, energy, amplitudes: own[1..].to_vec() }
+        };
+        parameters.chunks(self.operators + 1).enumerate().map(state).collect()
+    }
+
+    /// The first state of a state's kind.
+    pub fn lowest(&self, state: usize) -> usize {
+        if state < self.plain { 0 } else { self.plain }
+    }
+
+    /// Each state with errors in place of its values.
+    pub fn errors(&self, parameters: &[f64]) -> Option<Vec<State>> {
+        let (posterior, stride) = (Posterior::new(&self.slopes(parameters))?, self.operators + 1);
+        let errors = |state: usize| {
+            let mut gradient = vec![0.0; parameters.len()];
+            (self.lowest(state)..=state)
+                .for_each(|own| gradient[own * stride] = parameters[own * stride].exp());
+            let amplitudes =
+                (1..stride).map(|at| posterior.error_of(state * stride + at)).collect();
+            State {
+                oscillates: state >= self.plain,
+                energy: posterior.error(&gradient),
+                amplitudes,
+            }
+        };
+        Some((0..parameters.len() / stride).map(errors).collect())
+    }
+
+    /// Without the amplitudes, and its derivative by the energy.
+    pub fn curve(&self, state: &State, t: f64) -> [f64; 2] {
+        let sign = if state.oscillates && t % 2.0 == 0.0 { -1.0 } else { 1.0 };
+        self.shape.at(state.energy, t, 0.0).map(|own| sign * own)
+    }
+
+    /// The model less the data.
+    pub fn excess(&self, states: &[State]) -> Vec<f64> {
+        let excess = |(Element { i, j, t }, value): (&Element, &f64)| {
+            states
+                .iter()
+                .map(|own| own.amplitudes[*i] * own.amplitudes[*j] * self.curve(own, *t)[0])
+                .sum::<f64>()
+                - value
+        };
+        self.elements.iter().zip(self.values).map(excess).collect()
+    }
+
+    /// Each with the number of its parameter.
+    fn priors_of(&self, parameters: &[f64]) -> impl Iterator<Item = (usize, Gaussian)> {
+        let prior = |at: usize| {
+            if at.is_multiple_of(self.operators + 1) {
+                self.priors.gap
+            } else {
+                self.priors.amplitude
+            }
+        };
+        (0..parameters.len()).filter_map(move |at| Some((at, prior(at)?)))
+    }
+}
+
+impl Residuals for Exponentials<'_> {
+    fn at(&self, parameters: &[f64]) -> Vec<f64> {
+        let mut all = self.weights.apply(self.excess(&self.states(parameters)));
+        all.extend(
+            self.priors_of(parameters)
+                .map(|(at, prior)| (parameters[at] - prior.mean) / prior.width),
+        );
+        all
+    }
+
+    fn slopes(&self, parameters: &[f64]) -> Vec<Vec<f64>> {
+        let (states, stride) = (self.states(parameters), self.operators + 1);
+        let mut all = vec![vec![0.0; self.elements.len()]; parameters.len()];
+        for (point, &Element { i, j, t }) in self.elements.iter().enumerate() {
+            for (at, state) in states.iter().enumerate() {
+                let ([value, slope], a) = (self.curve(state, t), &state.amplitudes);
+                all[at * stride + 1 + i][point] += a[j] * value;
+                all[at * stride + 1 + j][point] += a[i] * value;
+                for gap in (self.lowest(at)..=at).map(|own| own * stride) {
+                    all[gap][point] += a[i] * a[j] * slope;
+                }
+            }
+        }
+        let finished = |(at, mut plain): (usize, Vec<f64>)| {
+            if at.is_multiple_of(stride) {
+                let gap = parameters[at].exp();
+                plain.iter_mut().for_each(|own| *own *= gap);
+            }
+            let mut slopes = self.weights.apply(plain);
+            slopes.extend(
+                self.priors_of(parameters).map(|(own, prior)| f64::from(own == at) / prior.width),
+            );
+            slopes
+        };
+        all.into_iter().enumerate().map(finished).collect()
+    }
+}

@@ -1,0 +1,122 @@
+//! The least `chi2` of any model, its parameters' errors and its quality.
+
+use faer::Mat;
+use levenberg_marquardt::{LeastSquaresProblem, LevenbergMarquardt, TerminationReason};
+use nalgebra::storage::Owned;
+use nalgebra::{DMatrix, DVector, Dyn};
+
+use super::gevp::eigen;
+use super::weights::dot;
+
+pub trait Residuals {
+    /// Weighted, so that their squares add up to `chi2`. There are no fewer than parameters.
+    fn at(&self, parameters: &[f64]) -> Vec<f64>;
+
+    /// Their derivatives by each parameter.
+    fn slopes(&self, parameters: &[f64]) -> Vec<Vec<f64>>;
+}
+
+#[derive(Clone)]
+pub struct Minimum {
+    pub parameters: Vec<f64>,
+    pub chi2: f64,
+    pub has_converged: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum Effort {
+    /// Enough to compare starting points.
+    Rough,
+    Full,
+}
+
+pub fn minimise(residuals: &dyn Residuals, start: &[f64], effort: Effort) -> Minimum {
+    let solver = match effort {
+        Effort::Rough => LevenbergMarquardt::new().with_patience(10).with_ftol(1e-5),
+        Effort::Full => LevenbergMarquardt::new().with_patience(500),
+    };
+    let (solved, report) =
+        solver.minimize(Problem { residuals, parameters: DVector::from_column_slice(start) });
+    let chi2 = 2.0 * report.objective_function;
+    let has_ended = report.termination.was_successful()
+        || matches!(report.termination, TerminationReason::NoImprovementPossible(_));
+    Minimum {
+        parameters: solved.parameters.as_slice().to_vec(),
+        chi2: if chi2 < ABSURD { chi2 } else { f64::INFINITY },
+        has_converged: has_ended && chi2 < ABSURD,
+    }
+}
+
+/// Stands for a residual that is not finite, so that the solver steps back and goes on.
+const ABSURD: f64 = 1e100;
+
+struct Problem<'a> {
+    residuals: &'a dyn Residuals,
+    parameters: DVector<f64>,
+}
+
+impl LeastSquaresProblem<f64, Dyn, Dyn> for Problem<'_> {
+    type ResidualStorage = Owned<f64, Dyn>;
+    type JacobianStorage = Owned<f64, Dyn, Dyn>;
+    type ParameterStorage = Owned<f64, Dyn>;
+
+    fn set_params(&mut self, parameters: &DVector<f64>) {
+        self.parameters.copy_from(parameters);
+    }
+
+    fn params(&self) -> DVector<f64> {
+        self.parameters.clone()
+    }
+
+    fn residuals(&self) -> Option<DVector<f64>> {
+        let mut all = self.residuals.at(self.parameters.as_slice());
+        all.iter_mut().filter(|own| !own.is_finite()).for_each(|own| *own = ABSURD);
+        Some(DVector::from_vec(all))
+    }
+
+    fn jacobian(&self) -> Option<DMatrix<f64>> {
+        let slopes = self.residuals.slopes(self.parameters.as_slice());
+        Some(DMatrix::from_vec(slopes.first()?.len(), slopes.len(), slopes.concat()))
+    }
+}
+
+/// The parameters' covariance at a minimum: the inverse of `J' J`.
+pub struct Posterior(Vec<Vec<f64>>);
+
+impl Posterior {
+    /// `None` if the residuals leave a combination of the parameters free.
+    pub fn new(slopes: &[Vec<f64>]) -> Option<Self> {
+        let scales =
+            slopes.iter().map(|own| Some(dot(own, own).sqrt()).filter(|scale| scale.is_normal()));
+        let (scales, n) = (scales.collect::<Option<Vec<_>>>()?, slopes.len());
+        let modes = eigen(&Mat::from_fn(n, n, |i, j| {
+            dot(&slopes[i], &slopes[j]) / (scales[i] * scales[j])
+        }))
+        .ok()?;
+        let scaled = |(value, vector): &(f64, Vec<f64>)| {
+            vector.iter().zip(&scales).map(|(part, scale)| part / (scale * value.sqrt())).collect()
+        };
+        (modes.last()?.0 > 1e-14 * modes[0].0).then(|| Self(modes.iter().map(scaled).collect()))
+    }
+
+    /// Of a quantity with these derivatives by the parameters.
+    pub fn error(&self, gradient: &[f64]) -> f64 {
+        self.0.iter().map(|mode| dot(mode, gradient).powi(2)).sum::<f64>().sqrt()
+    }
+
+    pub fn error_of(&self, parameter: usize) -> f64 {
+        self.0.iter().map(|mode| mode[parameter].powi(2)).sum::<f64>().sqrt()
+    }
+}
+
+/// The chance of a larger `chi2`: the regularised upper gamma function `Q(dof / 2, chi2 / 2)`, which is a finite
+/// sum. NaN without a degree of freedom.
+pub fn p_value(chi2: f64, dof: usize) -> f64 {
+    let (x, offset) = ((chi2 / 2.0).max(f64::MIN_POSITIVE), (dof % 2) as f64 / 2.0);
+    let term = |power: f64| (power * x.ln() - x - libm::lgamma(power + 1.0)).exp();
+    let sum: f64 = (0..dof / 2).map(|k| term(k as f64 + offset)).sum();
+    match dof {
+        0 => f64::NAN,
+        _ => (sum + if offset > 0.0 { libm::erfc(x.sqrt()) } else { 0.0 }).min(1.0),
+    }
+}

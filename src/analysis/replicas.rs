@@ -1,0 +1,120 @@
+//! Puts the bins of several replicas in one order, in which rebinning never spans two of them.
+
+use std::collections::BTreeSet;
+
+use datafusion::arrow::array::{ArrayRef, AsArray};
+use datafusion::arrow::compute::cast as converted;
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::{Result, exec_err};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Expr, LogicalPlanBuilder, case, cast, col, ident, lit};
+use datafusion::prelude::DataFrame;
+
+use super::doubts::warn_of_left_over;
+use super::ensemble::indices;
+use crate::query::Input;
+use crate::query::tables::groups::column_named;
+use crate::storage::natural_order;
+
+/// Where replicas share labels, those of each begin this much after those of the one before.
+const SPACING: i64 = 1_000_000_000_000;
+
+pub(super) struct Chains {
+    /// The replicas in their order; none if the bins keep their labels.
+    relabelled: Vec<String>,
+    /// The label of each bin that is used, in rising order, with its place among those given.
+    pub used: Vec<(i64, usize)>,
+    left_over: Vec<i64>,
+}
+
+/// A column's values as the names of replicas.
+pub(super) fn names(column: &ArrayRef) -> Result<Vec<String>> {
+    if column.logical_null_count() > 0 {
+        return exec_err!("a replica is NULL");
+    }
+    Ok(converted(column, &DataType::Utf8)?
+        .as_string::<i32>()
+        .iter()
+        .flatten()
+        .map(str::to_owned)
+        .collect())
+}
+
+impl Chains {
+    /// `bins` are distinct, and each a replica and an `mc_time`.
+    pub fn new(bins: &[(String, i64)], rebin: usize) -> Result<Self> {
+        let mut replicas =
+            Vec::from_iter(BTreeSet::from_iter(bins.iter().map(|own| own.0.clone())));
+        replicas.sort_by(|a, b| natural_order(a, b));
+        let mut order: Vec<_> = bins.iter().map(|own| own.1).zip(0..).collect();
+        order.sort_unstable();
+        let is_same = |a: &(i64, usize), b: &(i64, usize)| bins[a.1].0 == bins[b.1].0;
+        let are_distinct = order.is_sorted_by(|a, b| a.0 < b.0);
+        if are_distinct && (rebin == 1 || order.chunk_by(is_same).count() == replicas.len()) {
+            replicas.clear();
+        } else if let Some((far, _)) =
+            order.iter().find(|own| own.0.unsigned_abs() >= SPACING as u64 / 2)
+        {
+            return exec_err!("mc_time = {far} is too large for a table with replicas");
+        }
+        for (label, at) in &mut order {
+            *label +=
+                SPACING * replicas.iter().position(|own| *own == bins[*at].0).unwrap_or(0) as i64;
+        }
+        order.sort_unstable();
+        let (mut used, mut left_over) = (Vec::new(), Vec::new());
+        for chain in order.chunk_by(is_same) {
+            let (whole, rest) = chain.split_at(chain.len() - chain.len() % rebin);
+            used.extend(whole);
+            left_over.extend(rest.iter().map(|own| own.0));
+        }
+        warn_of_left_over(rebin, left_over.len(), bins.len());
+        Ok(Self { relabelled: replicas, used, left_over })
+    }
+
+    /// `None` for a table without replicas.
+    pub async fn of(state: &SessionState, input: &Input, rebin: usize) -> Result<Option<Self>> {
+        let Some(replica) = replica_of(input) else { return Ok(None) };
+        let distinct = DataFrame::new(state.clone(), input.plan.clone())
+            .aggregate(vec![replica, col("mc_time")], Vec::new())?;
+        let mut bins = Vec::new();
+        for batch in distinct.collect().await? {
+            bins.extend(names(batch.column(0))?.into_iter().zip(indices(batch.column(1))?));
+        }
+        let are_several = bins.iter().any(|own| own.0 != bins[0].0);
+        are_several.then(|| Self::new(&bins, rebin)).transpose()
+    }
+
+    /// The bins that are used, under their new labels.
+    pub fn apply(&self, input: &Input) -> Result<Input> {
+        let mut rows = LogicalPlanBuilder::from(input.plan.clone());
+        if let [first, others @ ..] = &self.relabelled[..] {
+            let Some(replica) = replica_of(input) else {
+                return exec_err!(
+                    "the correlators' replicas share values of mc_time, so the VEVs need a column replica too"
+                );
+            };
+            let mut offset = case(cast(replica, DataType::Utf8)).when(lit(first), lit(0_i64));
+            for (name, rank) in others.iter().zip(1..) {
+                offset = offset.when(lit(name), lit(rank * SPACING));
+            }
+            let label = (cast(col("mc_time"), DataType::Int64)
+                + offset.otherwise(lit(-SPACING))?)
+            .alias("mc_time");
+            let columns = input.plan.schema().columns().into_iter();
+            rows = rows.project(columns.map(|own| {
+                if own.name == "mc_time" { label.clone() } else { Expr::Column(own) }
+            }))?;
+        }
+        if !self.left_over.is_empty() {
+            rows = rows.filter(
+                col("mc_time").in_list(self.left_over.iter().copied().map(lit).collect(), true),
+            )?;
+        }
+        Ok(Input { kind: input.kind, plan: rows.build()? })
+    }
+}
+
+fn replica_of(input: &Input) -> Option<Expr> {
+    column_named(input.plan.schema().as_arrow(), "replica").map(|own| ident(own.name()))
+}

@@ -1,0 +1,203 @@
+//! `fit_curve`: its arguments and its rows.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, Float64Array, RecordBatch, StringArray};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::common::{Result, plan_datafusion_err, plan_err};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, ident, lit};
+use futures::FutureExt;
+
+use super::Table;
+use super::grouped::Grouped;
+use super::results::{batch_of, one_batch};
+use crate::analysis::binning::methods_of;
+use crate::analysis::curve::formula::Formula;
+use crate::analysis::curve::{Fitted, Request, points};
+use crate::analysis::data::failure;
+use crate::analysis::doubts::is_absurd;
+use crate::analysis::numerics::least_squares::p_value;
+use crate::analysis::numerics::resampling::Method;
+use crate::analysis::spectrum::Tried;
+use crate::errors::message;
+use crate::formats::options::{FromValue, Value};
+use crate::query::rules::rewrite::Scope;
+use crate::query::tables::functions::Arguments;
+use crate::query::tables::groups::column_named;
+
+/// Numbers by name. A bare number has the empty name.
+struct Named(BTreeMap<String, f64>);
+
+impl FromValue for Named {
+    fn expected() -> String {
+        "a number, or numbers by name, as in {x: 1, y: 0.5}".to_owned()
+    }
+
+    fn from_value(value: &Value) -> Option<Self> {
+        let Value::Map(pairs) = value else {
+            return f64::from_value(value).map(|own| Self([(String::new(), own)].into()));
+        };
+        pairs
+            .iter()
+            .map(|(name, own)| Some((name.clone(), f64::from_value(own)?)))
+            .collect::<Option<_>>()
+            .map(Self)
+    }
+}
+
+impl Named {
+    /// In the order of `names`. One name alone may be left out.
+    fn arranged(self, option: &str, names: &[String]) -> Result<Vec<Option<f64>>> {
+        let mut all = vec![None; names.len()];
+        for (given, value) in self.0 {
+            let exact = names
+                .iter()
+                .position(|own| *own == given)
+                .or(names.iter().position(|own| own.eq_ignore_ascii_case(&given)));
+            let Some(at) = exact.or((given.is_empty() && names.len() == 1).then_some(0)) else {
+                return plan_err!(
+                    "fit_curve: {option} takes numbers by these names, as in {{name: 1}}: {}",
+                    names.join(", ")
+                );
+            };
+            all[at] = Some(value);
+        }
+        Ok(all)
+    }
+}
+
+pub(super) fn fit_curve(state: &SessionState, mut arguments: Arguments) -> Table {
+    let named = &mut arguments.named;
+    let (model, start, at) = (
+        named.take::<String>("model")?,
+        named.take::<Named>("start")?,
+        named.take::<Vec<Named>>("at")?,
+    );
+    let (correlated, method) =
+        (named.take("correlated")?.unwrap_or(false), named.take::<String>("resampling")?);
+    let grouped = Grouped::of_call(state, arguments)?;
+    let model = model.ok_or_else(|| {
+        plan_datafusion_err!("fit_curve: give a model, as in model => 'c0 + c1 * a2'")
+    })?;
+    let table = grouped.plan.schema().as_arrow();
+    let has =
+        |name: &str| column_named(table, name).is_some_and(|own| own.data_type().is_numeric());
+    let has_samples = column_named(table, "sample").is_some_and(|own| own.data_type().is_integer());
+    if !has("value") || !(has_samples || (has("error") && !has("sample"))) {
+        return plan_err!("fit_curve: the points need a column value, and either error or sample");
+    }
+    let formula = Formula::new(state, &model, table).map_err(|error| {
+        plan_datafusion_err!("fit_curve: the model '{model}': {}", message(&error))
+    })?;
+    let start = start.unwrap_or(Named(BTreeMap::new())).arranged("start", &formula.parameters)?;
+    let whole = |point: Named| {
+        let all: Option<Vec<_>> = point.arranged("at", &formula.variables)?.into_iter().collect();
+        all.ok_or_else(|| {
+            plan_datafusion_err!(
+                "fit_curve: each point of at needs all of {}",
+                formula.variables.join(", ")
+            )
+        })
+    };
+    let at = at.map(|all| all.into_iter().map(whole).collect::<Result<_>>()).transpose()?;
+    let request =
+        Request { formula, start, at, correlated, method: method_of(&grouped.plan, method)? };
+    let schema = schema_of(&request, !grouped.by.is_empty());
+    let shared = Arc::new((grouped.clone(), request, schema.clone()));
+    let table = grouped.table(&schema, move |state, group| {
+        let shared = shared.clone();
+        let rows = async move {
+            let (grouped, request, schema) = &*shared;
+            let parts = points::parts(&grouped.rows_of(&state, &group).await?, &request.formula.variables);
+            let fitted = parts.map_err(|error| message(&error)).and_then(|parts| request.fit(&parts));
+            match &fitted {
+                Err(problem) if grouped.by.is_empty() => return Err(failure(problem.clone())),
+                Ok(Fitted { chi2, dof, .. }) if is_absurd(*chi2, *dof) => log::warn!(
+                    "fit_curve: {group}chi2 is {chi2:.0} for {dof} degrees of freedom, so the model does not describe the points, or it needs start => {{..}}"
+                ),
+                _ => {}
+            }
+            one_batch(rows_of(request, fitted, schema))
+        };
+        rows.boxed()
+    });
+    Ok(Arc::new(table?))
+}
+
+/// Samples that do not say, such as those of a CSV file, are a jackknife's.
+fn method_of(plan: &LogicalPlan, given: Option<String>) -> Result<Method> {
+    let mut all = match given.map(|own| own.to_lowercase()).as_deref() {
+        None => Vec::new(),
+        Some("jackknife") => vec![Method::Jackknife],
+        Some("bootstrap") => vec![Method::Bootstrap],
+        Some(other) => {
+            return plan_err!(
+                "fit_curve: resampling is '{other}'; expected 'jackknife' or 'bootstrap'"
+            );
+        }
+    };
+    if let Some(sample) = column_named(plan.schema().as_arrow(), "sample") {
+        let above = LogicalPlanBuilder::from(plan.clone()).filter(lit(true))?.build()?;
+        all.extend(methods_of(&ident(sample.name()), &Scope::of(&above)));
+    }
+    all.dedup();
+    match all[..] {
+        [] => Ok(Method::Jackknife),
+        [only] => Ok(only),
+        _ => plan_err!(
+            "fit_curve: the points have both jackknife and bootstrap samples, or others than resampling says"
+        ),
+    }
+}
+
+fn schema_of(request: &Request, has_problems: bool) -> SchemaRef {
+    let keys = match request.at {
+        Some(_) => request
+            .formula
+            .variables
+            .iter()
+            .map(|name| Field::new(name, DataType::Float64, false))
+            .collect(),
+        None => vec![Field::new("parameter", DataType::Utf8, false)],
+    };
+    let number = |name| {
+        Field::new(name, if name == "dof" { DataType::Int32 } else { DataType::Float64 }, true)
+    };
+    let fields = keys.into_iter().chain(["value", "error", "chi2", "dof", "p_value"].map(number));
+    Arc::new(Schema::new(
+        fields
+            .chain(has_problems.then(|| Field::new("problem", DataType::Utf8, true)))
+            .collect::<Vec<_>>(),
+    ))
+}
+
+fn rows_of(request: &Request, fitted: Tried<Fitted>, schema: &SchemaRef) -> Result<RecordBatch> {
+    let Formula { variables, parameters, .. } = &request.formula;
+    let count = request.at.as_ref().map_or(parameters.len(), Vec::len);
+    let numbers = |of: &dyn Fn(usize) -> f64| {
+        Arc::new(Float64Array::from_iter(
+            (0..count).map(|row| Some(of(row)).filter(|own| !own.is_nan())),
+        )) as ArrayRef
+    };
+    let mut columns = match &request.at {
+        Some(points) => (0..variables.len()).map(|at| numbers(&|row| points[row][at])).collect(),
+        None => vec![Arc::new(StringArray::from(parameters.clone())) as ArrayRef],
+    };
+    let row = |row: usize| {
+        let Ok(Fitted { quantities, chi2, dof, is_complete }) = &fitted else {
+            return [f64::NAN; 5];
+        };
+        [
+            quantities[row].0,
+            quantities[row].1,
+            *chi2,
+            *dof as f64,
+            if *is_complete { p_value(*chi2, *dof) } else { f64::NAN },
+        ]
+    };
+    columns.extend((0..5).map(|at| numbers(&|own| row(own)[at])));
+    columns.push(Arc::new(StringArray::from(vec![fitted.as_ref().err().cloned(); count])));
+    batch_of(schema, columns.into_iter())
+}

@@ -1,0 +1,107 @@
+//! `by`: a function's work is done for each group of its table, whose columns lead the result.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::compute::{cast, concat_batches};
+use datafusion::arrow::datatypes::{FieldRef, Schema, SchemaRef};
+use datafusion::common::{Result, plan_datafusion_err, plan_err};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::prelude::DataFrame;
+use futures::future::BoxFuture;
+use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
+
+use crate::errors::{message, problem};
+use crate::query::session::Resources;
+use crate::query::tables::functions::{Argument, Arguments};
+use crate::query::tables::groups::{Group, columns_named};
+use crate::query::{Batches, ComputedTable};
+
+#[derive(Clone)]
+pub(super) struct Grouped {
+    pub function: &'static str,
+    pub plan: LogicalPlan,
+    pub by: Vec<FieldRef>,
+}
+
+impl Grouped {
+    pub fn new(function: &'static str, plan: LogicalPlan, by: Option<Vec<String>>) -> Result<Self> {
+        let by = columns_named(plan.schema().as_arrow(), &by.unwrap_or_default(), "by");
+        Ok(Self {
+            function,
+            by: by.map_err(|error| plan_datafusion_err!("{function}: {}", message(&error)))?,
+            plan,
+        })
+    }
+
+    /// For a function of one table of any kind. Takes the last of its arguments.
+    pub fn of_call(state: &SessionState, mut call: Arguments) -> Result<Self> {
+        let (function, by) = (call.function, call.named.take("by")?);
+        call.named.finish()?;
+        let usage = || plan_datafusion_err!("{function}: expected one table or (subquery)");
+        let [table] = <[Argument; 1]>::try_from(Vec::from(call.positional)).map_err(|_| usage())?;
+        let plan =
+            Resources::of(state)
+                .background
+                .block_on(table.plan(function, state, async |_| Err(usage())))?;
+        Self::new(function, plan.ok_or_else(usage)?, by)
+    }
+
+    pub async fn rows_of(&self, state: &SessionState, group: &Group) -> Result<RecordBatch> {
+        let all = DataFrame::new(state.clone(), group.rows_of(&self.plan)?).collect().await?;
+        Ok(concat_batches(
+            &all.first().map_or_else(|| self.plan.schema().inner().clone(), RecordBatch::schema),
+            &all,
+        )?)
+    }
+
+    /// `work` gives a group's rows, which have the columns of `own`.
+    pub fn table(
+        self,
+        own: &Schema,
+        work: impl Fn(SessionState, Group) -> BoxFuture<'static, Result<Batches>>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Result<ComputedTable> {
+        let Self { function, plan, by } = self;
+        let fields: Vec<_> = by.iter().chain(own.fields()).cloned().collect();
+        if let Some(twice) =
+            by.iter().find(|key| fields.iter().filter(|own| own.name() == key.name()).count() > 1)
+        {
+            return plan_err!(
+                "{function}: with this by, the result would have two columns '{}'. Rename one in a subquery",
+                twice.name()
+            );
+        }
+        let (schema, inputs) = (Arc::new(Schema::new(fields)), vec![plan.clone()]);
+        let shared = Arc::new((plan, by, schema.clone(), work));
+        let compute = move |state: SessionState| {
+            let shared = shared.clone();
+            let all = async move {
+                let groups = Group::all(&state, &shared.0, &shared.1).await?;
+                let of_group = move |group: Group| {
+                    let (schema, whose) = (shared.2.clone(), group.to_string());
+                    let rows = shared.3(state.clone(), group.clone()).try_flatten_stream();
+                    rows.map(move |rows| with_keys(&group, &rows?, &schema))
+                        .map_err(move |error| plan_datafusion_err!("{whose}{}", message(&error)))
+                };
+                Ok(stream::iter(groups).flat_map(of_group))
+            };
+            all.try_flatten_stream()
+                .map_err(move |error| problem(function, message(&error)))
+                .boxed()
+        };
+        Ok(ComputedTable::streaming(schema, compute).reading(inputs))
+    }
+}
+
+fn with_keys(group: &Group, rows: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    let keys = group.0.iter().zip(schema.fields());
+    let keys = keys.map(|((_, value), field)| {
+        Ok(cast(&value.to_array_of_size(rows.num_rows())?, field.data_type())?)
+    });
+    let columns = keys.chain(rows.columns().iter().cloned().map(Ok)).collect::<Result<_>>()?;
+    Ok(RecordBatch::try_new(schema.clone(), columns)?)
+}

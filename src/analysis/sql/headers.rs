@@ -1,0 +1,139 @@
+//! A header field of the tables of one group: as the files, a column or an argument give it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use datafusion::common::{Result, plan_datafusion_err, plan_err};
+use datafusion::execution::SessionState;
+use datafusion::optimizer::Optimizer;
+use datafusion::optimizer::eliminate_filter::EliminateFilter;
+use datafusion::optimizer::propagate_empty_relation::PropagateEmptyRelation;
+use datafusion::optimizer::push_down_filter::PushDownFilter;
+use datafusion::optimizer::simplify_expressions::SimplifyExpressions;
+
+use crate::formats::correlator::{FIELDS, FileRow};
+use crate::formats::options::{FromValue, Value};
+use crate::query::Input;
+use crate::query::tables::groups::{Group, column_named, columns_named};
+
+pub(super) enum Given {
+    ForAll(u32),
+    /// By a value of one of the columns of `by`.
+    ForEach(BTreeMap<String, u32>),
+    Column(String),
+}
+
+impl FromValue for Given {
+    fn expected() -> String {
+        "a whole number, not negative; one for each group, as in {a: 32, b: 48}; or the name of a column".to_owned()
+    }
+
+    fn from_value(value: &Value) -> Option<Self> {
+        match value {
+            Value::Map(pairs) => pairs
+                .iter()
+                .map(|(key, own)| Some((key.clone(), u32::from_value(own)?)))
+                .collect::<Option<_>>()
+                .map(Self::ForEach),
+            Value::Scalar(name) if name.starts_with(char::is_alphabetic) => {
+                Some(Self::Column(name.clone()))
+            }
+            _ => u32::from_value(value).map(Self::ForAll),
+        }
+    }
+}
+
+pub(super) struct Headers<'a> {
+    state: &'a SessionState,
+    group: &'a Group,
+    correlators: &'a Input,
+    rows: Vec<FileRow>,
+}
+
+impl<'a> Headers<'a> {
+    pub async fn of(
+        state: &'a SessionState,
+        group: &'a Group,
+        correlators: &'a Input,
+        vevs: Option<&Input>,
+    ) -> Result<Self> {
+        let mut rows = Vec::new();
+        for input in [correlators].into_iter().chain(vevs) {
+            let pruned =
+                if group.0.is_empty() { None } else { without_other_groups(state, input).ok() };
+            rows.extend(pruned.as_ref().unwrap_or(input).headers().await?);
+        }
+        Ok(Self { state, group, correlators, rows })
+    }
+
+    pub async fn field(&self, name: &str, given: Option<&Given>) -> Result<Option<f64>> {
+        let has_column = !self.group.0.is_empty()
+            && column_named(self.correlators.plan.schema().as_arrow(), name).is_some();
+        let given = match given {
+            Some(Given::ForAll(value)) => vec![*value],
+            Some(Given::ForEach(all)) => vec![self.own_of(name, all)?],
+            Some(Given::Column(column)) => self.in_column(name, column).await?,
+            None if has_column => self.in_column(name, name).await?,
+            None => Vec::new(),
+        };
+        let stored = self
+            .rows
+            .iter()
+            .filter_map(|row| row.fields[FIELDS.iter().position(|own| *own == name)?]);
+        let mut values = given.into_iter().chain(stored);
+        let first = values.next();
+        match first.zip(values.find(|value| Some(*value) != first)) {
+            Some((one, other)) => plan_err!(
+                "{name} is both {one} and {other}. The correlators, the VEVs and the arguments must agree"
+            ),
+            None if first == Some(0) => {
+                plan_err!("rebin, lt, bin_size and vev_norm must be positive")
+            }
+            None => Ok(first.map(f64::from)),
+        }
+    }
+
+    fn own_of(&self, name: &str, all: &BTreeMap<String, u32>) -> Result<u32> {
+        let labels: Vec<_> = self.group.0.iter().map(|(_, value)| value.to_string()).collect();
+        let exact = labels.iter().find_map(|label| all.get(label));
+        let own = exact.or_else(|| labels.iter().find_map(|label| all.get(&label.to_lowercase())));
+        own.copied().ok_or_else(|| {
+            plan_datafusion_err!(
+                "{name} has no entry for this group. Its names are values of the columns of by"
+            )
+        })
+    }
+
+    async fn in_column(&self, name: &str, column: &str) -> Result<Vec<u32>> {
+        let plan = &self.correlators.plan;
+        let all = Group::all(
+            self.state,
+            plan,
+            &columns_named(plan.schema().as_arrow(), &[column.to_owned()], name)?,
+        )
+        .await?;
+        let whole = |own: &Group| {
+            let text = own.0[0].1.to_string();
+            text.parse().map_err(|_| {
+                plan_datafusion_err!("the column '{column}' holds {text}; expected a whole number")
+            })
+        };
+        all.iter().map(whole).collect()
+    }
+}
+
+/// A group's filter empties the other ensembles' branches of a union, whose headers then do not count.
+fn without_other_groups(state: &SessionState, input: &Input) -> Result<Input> {
+    let optimizer = Optimizer::with_rules(vec![
+        Arc::new(PushDownFilter::new()),
+        Arc::new(SimplifyExpressions::new()),
+        Arc::new(EliminateFilter::new()),
+        Arc::new(PropagateEmptyRelation::new()),
+    ]);
+    let plan = state.analyzer().execute_and_check(
+        input.plan.clone(),
+        state.config_options(),
+        |_, _| {},
+    )?;
+    Ok(Input { kind: input.kind, plan: optimizer.optimize(plan, state, |_, _| {})? })
+}
