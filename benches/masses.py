@@ -41,3 +41,8 @@ def fits(bench: Bench) -> None:
         agree([column[0].as_py() for column in found.columns], expected, 1e-6)
         ours = bench.ours(ensemble.tables(scale), FIT, runs=7)
         bench.row(size, ours, "numpy and scipy", theirs)
+    tables = ensemble.tables(1)
+    scan = FIT.replace("tmin => 1, tmax => 5", "tmin => range(1, 4), tmax => range(5, 13)")
+    bench.row(
+        "A scan of 24 windows", bench.ours(tables, scan), "one `fit_mass`", bench.ours(tables, FIT)
+    )

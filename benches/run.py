@@ -11,6 +11,7 @@ import exports
 import masses
 import netcdf
 import package
+import states
 import stored_rows
 import stores
 import workloads
@@ -26,6 +27,7 @@ PARTS = {
     "chunks": (stores.many_chunks, []),
     "netcdf": (netcdf.queries, ["weather"]),
     "masses": (masses.fits, ["ensemble", "large_ensemble"]),
+    "states": (states.fits, []),
     "parquet": (exports.parquet, ["ensemble", "large_ensemble"]),
     "zarr": (exports.zarr_matrix, []),
     "python": (package.from_python, ["ensemble", "stores"]),

@@ -246,3 +246,19 @@ def test_a_description_stays_short(lql):
     assert len(shown.splitlines()) < 50
     assert "['time', 'lat', 'lon']" in shown
     assert "and 295 more" in shown
+
+
+def test_what_a_statement_leaves_out_or_undecoded_gets_a_warning(lql):
+    for step in [1, 2]:
+        data = xr.Dataset(
+            {"x": (("time", "y"), [[4.0, 8.0]]), "other": ("z", [1])}, {"time": [step]}
+        )
+        data.to_netcdf(
+            lql.folder / f"{step}.nc",
+            encoding={"x": {"scale_factor": step, "dtype": "i2", "_FillValue": -1}},
+        )
+    for sql, warning in [
+        ("COPY (FROM '1.nc') TO 'x.parquet'", "lacks other"),
+        ("FROM read_netcdf('*.nc', decode => false)", "scale_factor '2'"),
+    ]:
+        assert warning in lql.run("-c", sql).stderr.decode()

@@ -178,3 +178,23 @@ def test_a_bound_of_the_other_convention_gets_a_warning(lql):
     assert "longitudes => 0" in warning("lon IN (30, 330)", ", longitudes => -180")
     assert warning("lon BETWEEN -10 AND 10", ", longitudes => -180") == ""
     assert warning("lon BETWEEN 0 AND 360 AND lat > -200") == ""
+
+
+def test_points_that_may_be_meant_otherwise_get_a_warning(lql):
+    grid = xr.Dataset(
+        {"x": (("lat", "lon"), np.ones((2, 4)))},
+        {"lat": [0, 1], "lon": np.float32([0, 90, 180, 359.9])},
+    )
+    grid.to_netcdf(lql.folder / "g.nc")
+    for points, warning in [
+        ("-10 AS lon", "does not wrap around"),
+        ("10 AS longitude", "is not matched"),
+    ]:
+        assert (
+            warning
+            in lql.run("-c", f"FROM at_points('g.nc', (SELECT 0 AS lat, {points}))").stderr.decode()
+        )
+    assert (
+        len(lql.table("SELECT x FROM read_netcdf('g.nc', longitudes => -180) WHERE lon = -0.1"))
+        == 2
+    )

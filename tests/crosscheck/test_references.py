@@ -90,3 +90,11 @@ def test_a_remote_manifest_gets_no_files_and_no_credentials(lql, s3):
         signed.clear()
         assert_shows(lql.table(f"SELECT * FROM read_zarr({source})"), DATA, DIMS)
         assert {own for path, own in signed if path.endswith("a.nc")} == {is_trusted}
+
+
+def test_a_scalars_chunk_may_have_no_name(lql):
+    array = {"shape": [], "chunks": [], "dtype": "|u1", "zarr_format": 2, "order": "C"}
+    array |= {"compressor": None, "filters": None, "fill_value": 0}
+    refs = {".zgroup": {"zarr_format": 2}, "height/.zarray": array, "height/": "A"}
+    (lql.folder / "r.json").write_text(json.dumps({"version": 1, "refs": refs}))
+    assert lql.table("SELECT height FROM read_zarr('r.json')")[0].to_pylist() == [65]

@@ -38,6 +38,7 @@ async fn rows_in_any_order_give_what_the_grid_gives() {
         "gevp_vectors(TABLE, vev, ts => 1)",
         "effective_mass(TABLE, vev, ts => 1, variant => 'arccosh', rebin => 20, samples => true)",
         "fit_mass(TABLE, vev, tmin => 1, tmax => 4, correlated => true)",
+        "gevp(TABLE, vev, ts => [1, 2], vectors => 'per_sample', bootstrap => 5, rebin => 10)",
     ] {
         let on = |table| {
             let picked = format!(

@@ -163,3 +163,39 @@ fn the_columns_get_the_roles_that_their_order_and_names_suggest() {
         assert_has(&text, &[&format!("+\n{up}\n"), &format!("  {across}\n"), legend]);
     }
 }
+
+#[test]
+fn a_band_lies_beneath_its_points() {
+    let lab = Lab::new();
+    let rows = "SELECT * FROM (VALUES (1, 1.0, 0.1, NULL, NULL), (2, 2.0, 0.1, 3.0, 1.0), (3, 4.0, 0.1, 3.0, 1.0),
+        (4, NULL, NULL, 3.0, 1.0)) AS m(t, value, error, fit, fit_error)";
+    let picture = svg(&lab, rows, "OPTIONS (band 'fit')");
+    assert!(picture.find("<polygon").unwrap() < picture.find("<circle").unwrap());
+    let outline = picture.lines().find(|line| line.starts_with("<polygon")).unwrap();
+    let corners = outline.split("points=\"").nth(1).unwrap().split('"').next().unwrap();
+    let heights = &attributes(&picture, "circle", "cy")[1..];
+    for corner in corners.split_whitespace() {
+        assert!(heights.contains(&corner.split_once(',').unwrap().1.parse().unwrap()), "{corner}");
+    }
+    let ran = lab.run(&["-q", "-c", rows, "-c", "\\plot band=fit"]);
+    assert!(ran.out.contains('░') && ran.err.is_empty(), "{}", ran.err);
+}
+
+#[test]
+fn latex_merges_errors_and_escapes_text() {
+    let lab = Lab::new();
+    let rows = r"SELECT * FROM (VALUES ('[a_1] 5% \x', 1.54, 0.069, -2e-9, 1e-10), ('&', NULL, NULL, 1.0, NULL))
+        AS m(the_name, value, error, f, f_error)";
+    let expected = r"\begin{tabular}{lrr}
+\hline
+the\_name & value & f \\
+\hline
+{[}a\_1] 5\% \textbackslash{}x & 1.540(69) & $-2.00(10)\times 10^{-9}$ \\
+\& & -- & 1.0 \\
+\hline
+\end{tabular}
+";
+    assert_eq!(lab.run(&["-q", "--format", "latex", "-c", rows]).out, expected);
+    lab.run(&["-c", &format!("COPY ({rows}) TO 't.tex'")]);
+    assert_eq!(std::fs::read_to_string(lab.path("t.tex")).unwrap(), expected);
+}

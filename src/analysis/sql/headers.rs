@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
 use datafusion::execution::SessionState;
+use datafusion::logical_expr::{EmptyRelation, LogicalPlan, lit};
 use datafusion::optimizer::Optimizer;
 use datafusion::optimizer::eliminate_filter::EliminateFilter;
-use datafusion::optimizer::propagate_empty_relation::PropagateEmptyRelation;
 use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::optimizer::simplify_expressions::SimplifyExpressions;
 
@@ -128,12 +129,20 @@ fn without_other_groups(state: &SessionState, input: &Input) -> Result<Input> {
         Arc::new(PushDownFilter::new()),
         Arc::new(SimplifyExpressions::new()),
         Arc::new(EliminateFilter::new()),
-        Arc::new(PropagateEmptyRelation::new()),
     ]);
     let plan = state.analyzer().execute_and_check(
         input.plan.clone(),
         state.config_options(),
         |_, _| {},
     )?;
-    Ok(Input { kind: input.kind, plan: optimizer.optimize(plan, state, |_, _| {})? })
+    let plan = optimizer.optimize(plan, state, |_, _| {})?.transform_up(|plan| {
+        Ok(match plan {
+            LogicalPlan::TableScan(scan) if scan.filters.contains(&lit(false)) => {
+                let empty = EmptyRelation { produce_one_row: false, schema: scan.projected_schema };
+                Transformed::yes(LogicalPlan::EmptyRelation(empty))
+            }
+            other => Transformed::no(other),
+        })
+    });
+    Ok(Input { kind: input.kind, plan: plan?.data })
 }
