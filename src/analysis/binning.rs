@@ -3,6 +3,7 @@
 //! `rebin` and the method are known beforehand, and stay with a `sample` column that is stored. The bins themselves
 //! are known only when a table is computed, so joined tables compare them then.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::common::config::ConfigOptions;
@@ -18,6 +19,7 @@ use crate::query::ComputedTable;
 use crate::query::rules::ours::Reach;
 use crate::query::rules::rewrite;
 use crate::query::rules::rewrite::{Operand, Origin, Relation, Rule, Scope};
+use crate::query::tables::groups::Group;
 
 /// Metadata of a `sample` column.
 const REBIN_KEY: &str = "latticeql.rebin";
@@ -57,16 +59,33 @@ type Bins = Arc<Mutex<Option<(usize, Vec<i64>)>>>;
 pub(super) struct Binning {
     known: Bins,
     partners: Mutex<Vec<Bins>>,
+    /// Under `by`, the bins of each ensemble's latest channel.
+    channels: Mutex<HashMap<String, Vec<i64>>>,
 }
 
 impl Binning {
-    pub fn record(&self, rebin: usize, bins: &[i64]) {
+    pub fn record(&self, group: &Group, rebin: usize, bins: &[i64]) {
+        if !group.0.is_empty() {
+            return self.record_channel(group, bins);
+        }
         *self.known.lock() = Some((rebin, bins.to_vec()));
         let differs = |other: Bins| {
             other.lock().as_ref().is_some_and(|(own, theirs)| *own == rebin && theirs != bins)
         };
         if self.partners.lock().drain(..).any(differs) {
             log::warn!("samples of different bins are joined. {ADVICE}");
+        }
+    }
+
+    /// The samples of one ensemble's channels are asked for in order to be combined.
+    fn record_channel(&self, group: &Group, bins: &[i64]) {
+        let mut ensemble = group.clone();
+        ensemble.0.retain(|(name, _)| !name.eq_ignore_ascii_case("channel"));
+        let known = self.channels.lock().insert(ensemble.to_string(), bins.to_vec());
+        if ensemble.0.len() < group.0.len() && known.is_some_and(|own| own != bins) {
+            log::warn!(
+                "{ensemble}the channels have different bins, so their samples must not be combined. {ADVICE}"
+            );
         }
     }
 

@@ -5,7 +5,7 @@ use datafusion::error::DataFusionError;
 use datafusion::execution::SessionState;
 use serde::{Deserialize, Serialize};
 
-use super::ensemble::Ensemble;
+use super::ensemble::{Ensemble, Unfit};
 use super::numerics::model::{Model, Shape};
 use super::numerics::resampling::{Bootstrap, Resampling};
 use super::times::Times;
@@ -72,7 +72,7 @@ impl Data {
             return plan_err!("lt is {lt}, but the data reaches t = {last}");
         }
         let times = Times::new(&ensemble.times, recipe.fold.then(|| recipe.shape()).transpose()?)
-            .map_err(failure)?;
+            .map_err(Unfit)?;
         let resampling =
             Resampling::new(ensemble.groups(), recipe.sampling.bootstrap).map_err(failure)?;
         let vacuum = Vacuum::load(&ensemble, &resampling, vevs.as_ref(), must_match).await?;

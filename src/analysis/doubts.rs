@@ -1,11 +1,14 @@
 //! Warnings about results that can be computed, and should not be believed.
 
+use datafusion::arrow::datatypes::FieldRef;
+
 use super::data::Data;
 use super::numerics::model::Model;
 use super::numerics::resampling::Method;
 use crate::grid::position_of;
 use crate::query::Input;
 use crate::query::rules::rewrite::derivation;
+use crate::query::tables::groups::column_named;
 
 /// With fewer, the inverse of the covariance is mostly noise, and the error comes out too small.
 const BINS_PER_POINT: usize = 4;
@@ -21,6 +24,17 @@ pub(super) fn check_labels(correlators: &Input, vevs: &Input) {
     if derivation(&correlators.plan, "mc_time") != derivation(&vevs.plan, "mc_time") {
         log::warn!(
             "mc_time is relabelled differently in the correlators and in the VEVs, so bins may meet the wrong VEVs. Relabel both alike; to merge bins, write rebin => .."
+        );
+    }
+}
+
+pub(super) fn check_groups(by: &[FieldRef], vevs: &Input) {
+    if let Some(key) =
+        by.iter().find(|own| column_named(vevs.plan.schema().as_arrow(), own.name()).is_none())
+    {
+        log::warn!(
+            "the VEVs have no column '{}', so all its groups get the same vacuum. Add it to them in a subquery",
+            key.name()
         );
     }
 }

@@ -8,6 +8,7 @@ use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanBufferBuilder, R
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Float64Type, Int64Type};
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
+use datafusion::error::DataFusionError;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{col, lit};
 use datafusion::prelude::DataFrame;
@@ -58,6 +59,35 @@ pub(super) struct Ensemble {
     dense: Option<Arc<GridRows>>,
     /// For each index, the rank of each selected position, unless the grid is in the usual order.
     ranks: Option<Vec<Vec<usize>>>,
+}
+
+/// Sound data that is too little for what is asked. Under `by`, it need not end the other groups' fits.
+#[derive(Debug)]
+pub(super) struct Unfit(pub String);
+
+impl Unfit {
+    pub fn catch<T>(result: Result<T>) -> Result<Result<T, String>> {
+        match result {
+            Err(DataFusionError::External(error)) if error.is::<Self>() => {
+                Ok(Err(error.to_string()))
+            }
+            other => other.map(Ok),
+        }
+    }
+}
+
+impl std::fmt::Display for Unfit {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Unfit {}
+
+impl From<Unfit> for DataFusionError {
+    fn from(unfit: Unfit) -> Self {
+        Self::External(Box::new(unfit))
+    }
 }
 
 /// An index column's values. They must not be NULL.
@@ -132,10 +162,11 @@ impl Ensemble {
         let ranks = (!is_usual).then_some(ranks);
         let [bins, operators, sinks, times] = axes.try_into().unwrap_or_default();
         if bins.len() / rebin < 2 {
-            return exec_err!(
-                "a jackknife needs at least 2 bins, but there are {} (with rebin => {rebin})",
-                bins.len() / rebin
-            );
+            let bins = bins.len() / rebin;
+            return Err(Unfit(format!(
+                "a jackknife needs at least 2 bins, but there are {bins} (with rebin => {rebin})"
+            ))
+            .into());
         }
         if operators != sinks {
             return exec_err!(

@@ -219,7 +219,9 @@ def test_curves_through_errors_and_samples(lql):
     pd.concat(parts).to_parquet(lql.folder / "s.parquet")
     line, covariance = np.polyfit(a2, values, 1, w=1 / errors, cov="unscaled")
     for name in "es":
-        call = f"FROM fit_curve((SELECT * FROM '{name}.parquet'), model => 'c0 + c1 * a2'{{}})".format
+        call = (
+            f"FROM fit_curve((SELECT * FROM '{name}.parquet'), model => 'c0 + c1 * a2'{{}})".format
+        )
         ours = lql.table(call(""))
         assert ours["parameter"].to_pylist() == ["c0", "c1"]
         assert_allclose(
@@ -231,7 +233,7 @@ def test_curves_through_errors_and_samples(lql):
         )
     theirs = optimize.curve_fit(lambda x, a, b: a * np.exp(b * x), a2, values, sigma=errors)[0]
     assert_allclose(
-        lql.table("FROM fit_curve((SELECT * FROM 'e.parquet'), model => 'a * exp(b * a2)')")["value"],
+        lql.table("FROM fit_curve('e.parquet', model => 'a * exp(b * a2)')")["value"],
         theirs,
         1e-5,
     )
@@ -272,3 +274,18 @@ def test_gamma_errors_of_replicas_cover_the_truth(lql):
     pd.DataFrame({"x": chains.ravel()}, index).reset_index().to_parquet(lql.folder / "x.parquet")
     sql = "SELECT abs(avg(x)) < gamma_error(x, mc_time, replica) FROM 'x.parquet' GROUP BY ensemble"
     assert 0.58 < np.mean(lql.table(sql)[0].to_numpy()) < 0.78
+
+
+def test_doubtful_groups_are_reported(lql):
+    values = noisy(11, curve("cosh", 0.4, np.arange(LT)))
+    save(lql, {"a": values, "b": values[:50], "one_bin": values[:1], "short": values[:, :4]})
+    common = f"'c.h5', by => 'channel', lt => {LT}, fold => true, tmin => 1, tmax => 3"
+    for function in ["fit_mass", "fit_states"]:
+        a, b, one_bin, short = lql.table(f"FROM {function}({common})")["problem"].to_pylist()
+        assert a is b is None and "2 bins" in one_bin and "fold needs" in short
+    vevs = "(SELECT value AS mc_time, 1 AS internal, 0.0 AS vac_exp FROM range(1, 61))"
+    for call, warning in [
+        (f"fit_mass({common}, samples => true)", "different bins"),
+        (f"fit_mass({common}, {vevs}, vev_norm => 1)", "no column 'channel'"),
+    ]:
+        assert warning in lql.run("-c", f"FROM {call}").stderr.decode()

@@ -35,7 +35,8 @@ def test_tags_are_channels_of_any_length(lql, saved):
     assert column(lql, "'data'", where="channel = 'pi'") == VALUES.ravel().tolist()
     assert column(lql, "'data'", where="channel = 'rho'") == VALUES[:5, :3].ravel().tolist()
     assert column(lql, "'data', first_t => 2", "time", "channel = 'pi'")[:4] == [3, 4, 5, 6]
-    assert set(lql.table("FROM validate('data')")["status"].to_pylist()) <= {"ok", "skipped"}
+    checks = lql.table("SELECT status FROM validate('data') WHERE name = 'complete_grid'")
+    assert checks[0].to_pylist() == ["ok"]
     lql.results("COPY (FROM read_correlators('data')) TO 'data.parquet'")
     assert column(lql, "'data.parquet'", where="channel = 'rho'") == VALUES[:5, :3].ravel().tolist()
 
@@ -99,3 +100,16 @@ def test_bad_files_name_their_cause(lql):
         (lql.folder / "bad").write_text(text)
         error = lql.error(f"FROM read_correlators('bad'{options})")
         assert "bad" in error and cause in error
+
+
+def test_ensembles_are_no_replicas(lql):
+    for name in "AB":
+        pe.input.json.dump_to_json(pe.Obs([VALUES[:, 0]], [f"{name}|r1"]), str(lql.folder / name))
+    assert set(column(lql, "'*.json.gz'", "channel")) == {"A", "B"}
+
+
+def test_names_with_two_numbers_get_a_warning(lql):
+    for name in ["pion.1000.t13.h5", "pion.1010.t2.h5"]:
+        with h5py.File(lql.folder / name, "w") as file:
+            file["corr"] = VALUES[0]
+    assert b"several numbers" in lql.run("-c", "FROM read_correlators('*.h5')").stderr

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, AsArray, Float64Array, RecordBatch};
 use datafusion::arrow::datatypes::{DataType, Field, Float64Type, Schema, SchemaRef};
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result, plan_err};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::cast;
+use datafusion::logical_expr::{Expr, Operator, cast};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::sql::sqlparser::ast::{self, visit_expressions};
 
@@ -39,6 +40,25 @@ fn names_in(expr: &ast::Expr) -> Vec<String> {
     names
 }
 
+/// Where SQL's arithmetic is not a formula's, `3 / 2` becomes 1.5, and the rest is pointed out.
+fn as_arithmetic(expr: Expr) -> Result<Transformed<Expr>> {
+    match expr {
+        Expr::BinaryExpr(own) if own.op == Operator::BitwiseXor => {
+            plan_err!("^ is no power in SQL. Write power(x, 2)")
+        }
+        Expr::BinaryExpr(own) if own.op == Operator::Divide => {
+            Ok(Transformed::yes(cast(*own.left, DataType::Float64) / *own.right))
+        }
+        Expr::ScalarFunction(ref own) if own.name() == "log" && own.args.len() == 1 => {
+            log::warn!(
+                "fit_curve: log has the base 10 in SQL. Write ln for the natural logarithm, or log10"
+            );
+            Ok(Transformed::no(expr))
+        }
+        other => Ok(Transformed::no(other)),
+    }
+}
+
 impl Formula {
     pub fn new(state: &SessionState, text: &str, table: &Schema) -> Result<Self> {
         let parsed = state.sql_to_expr(text, &state.config_options().sql_parser.dialect)?;
@@ -50,6 +70,8 @@ impl Formula {
                 "its column '{}' holds no numbers. Compute one that does in the subquery",
                 other.name()
             );
+        } else if let Some(own) = used.iter().find(|own| own.eq_ignore_ascii_case("value")) {
+            return plan_err!("it may not use the column '{own}', to which it is fitted");
         } else if parameters.is_empty() {
             return plan_err!("it has no parameter: all its names are columns");
         }
@@ -57,10 +79,8 @@ impl Formula {
             used.iter().chain(&parameters).map(|name| Field::new(name, DataType::Float64, false));
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
         let known = DFSchema::try_from(schema.clone())?;
-        let expr = state.create_physical_expr(
-            cast(state.create_logical_expr(text, &known)?, DataType::Float64),
-            &known,
-        )?;
+        let expr = state.create_logical_expr(text, &known)?.transform_up(as_arithmetic)?.data;
+        let expr = state.create_physical_expr(cast(expr, DataType::Float64), &known)?;
         Ok(Self {
             variables: columns.iter().map(|own| own.name().clone()).collect(),
             parameters,

@@ -5,17 +5,20 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::Schema;
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
 use datafusion::execution::SessionState;
-use futures::FutureExt;
+use futures::future::ready;
+use futures::{FutureExt, TryFutureExt};
 
 use super::Table;
 use super::grouped::Grouped;
 use super::headers::{Given, Headers};
 use crate::analysis::binning::Binning;
-use crate::analysis::data::{Data, Recipe, Sampling};
+use crate::analysis::data::{Data, Recipe, Sampling, failure};
 use crate::analysis::doubts;
+use crate::analysis::ensemble::Unfit;
 use crate::analysis::numerics::model::Model;
 use crate::analysis::numerics::resampling::Bootstrap;
 use crate::analysis::replicas::Chains;
+use crate::analysis::spectrum::Tried;
 use crate::formats::options::{FromValue, Value};
 use crate::query::tables::functions::Arguments;
 use crate::query::tables::groups::{Group, column_named};
@@ -108,10 +111,11 @@ impl Call {
         } else if fold && model == Some(Model::Exp) {
             return plan_err!("{function}: fold needs a period, and the model 'exp' has none");
         }
+        let grouped = Grouped::new(function, correlators.plan.clone(), by)?;
         if let Some(vevs) = &vevs {
             doubts::check_labels(&correlators, vevs);
+            doubts::check_groups(&grouped.by, vevs);
         }
-        let grouped = Grouped::new(function, correlators.plan.clone(), by)?;
         Ok(Self {
             grouped,
             correlators,
@@ -139,21 +143,36 @@ impl Call {
     where
         F: Future<Output = Result<Batches>> + Send + 'static,
     {
+        self.table_of_tries(schema, move |data| {
+            ready(data.map(&work).map_err(failure)).try_flatten()
+        })
+    }
+
+    /// The same for work that can report a group whose data is [`Unfit`].
+    pub fn table_of_tries<F>(
+        self,
+        schema: &Schema,
+        work: impl Fn(Tried<Data>) -> F + Send + Sync + 'static,
+    ) -> Table
+    where
+        F: Future<Output = Result<Batches>> + Send + 'static,
+    {
         let inputs = [&self.correlators]
             .into_iter()
             .chain(&self.vevs)
             .map(|input| input.plan.clone())
             .collect();
         let (grouped, binning) = (self.grouped.clone(), Arc::new(Binning::default()));
+        let has_samples = schema.index_of("sample").is_ok();
         let shared = Arc::new((self, work, binning.clone()));
         let table = grouped.table(schema, move |state, group| {
             let shared = shared.clone();
             let rows = async move {
                 let (call, work, binning) = &*shared;
-                let data = call.open(state, &group).boxed().await?;
-                if !call.has_groups() {
-                    let ensemble = &data.ensemble;
+                let data = Unfit::catch(call.open(state, &group).boxed().await)?;
+                if let (Ok(Data { ensemble, .. }), true) = (&data, has_samples) {
                     binning.record(
+                        &group,
                         ensemble.rebin,
                         &ensemble.bins[..ensemble.groups() * ensemble.rebin],
                     );

@@ -92,6 +92,11 @@ pub(super) fn fit_curve(state: &SessionState, mut arguments: Arguments) -> Table
         plan_datafusion_err!("fit_curve: the model '{model}': {}", message(&error))
     })?;
     let start = start.unwrap_or(Named(BTreeMap::new())).arranged("start", &formula.parameters)?;
+    if at.is_some() && formula.variables.is_empty() {
+        return plan_err!(
+            "fit_curve: the model uses no column, so it is the same everywhere. Leave out at"
+        );
+    }
     let whole = |point: Named| {
         let all: Option<Vec<_>> = point.arranged("at", &formula.variables)?.into_iter().collect();
         all.ok_or_else(|| {

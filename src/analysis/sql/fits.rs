@@ -77,11 +77,32 @@ pub(super) fn fit_mass(state: &SessionState, mut arguments: Arguments) -> Table 
     let empty = if is_scan || call.has_groups() { empty.with_problems() } else { empty };
     let request =
         Arc::new(Request { problems, windows, correlated, per_sample: call.per_sample, empty });
-    call.table(&request.empty.schema.clone(), move |data| request.clone().run(data))
+    call.table_of_tries(&request.empty.schema.clone(), move |data| request.clone().run(data))
 }
 
 impl Request {
-    async fn run(self: Arc<Self>, data: Data) -> Result<Batches> {
+    fn failed(&self, problem: &str) -> Result<Batches> {
+        let mut results = self.empty.clone();
+        for (pair, window) in self
+            .problems
+            .pairs
+            .all
+            .iter()
+            .flat_map(|pair| self.windows.0.all.iter().map(move |own| (pair, own)))
+        {
+            for state in 0..self.problems.settings.states as i64 {
+                results
+                    .push_failure(&[&pair.keys[..], &window.keys, &[state]].concat(), problem)?;
+            }
+        }
+        one_batch(results.finish())
+    }
+
+    async fn run(self: Arc<Self>, data: Tried<Data>) -> Result<Batches> {
+        let data = match data {
+            Ok(data) => data,
+            Err(problem) => return self.failed(&problem),
+        };
         let (shape, mut results, mut most_points) = (data.recipe.shape()?, self.empty.clone(), 0);
         let all = self.problems.correlators(&data, self.per_sample, true).await?;
         for (states, pair) in all.iter().zip(&self.problems.pairs.all) {

@@ -14,6 +14,7 @@ use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 
 use crate::errors::{message, problem};
 use crate::query::session::Resources;
+use crate::query::tables::by_url::table_at;
 use crate::query::tables::functions::{Argument, Arguments};
 use crate::query::tables::groups::{Group, columns_named};
 use crate::query::{Batches, ComputedTable};
@@ -39,12 +40,13 @@ impl Grouped {
     pub fn of_call(state: &SessionState, mut call: Arguments) -> Result<Self> {
         let (function, by) = (call.function, call.named.take("by")?);
         call.named.finish()?;
-        let usage = || plan_datafusion_err!("{function}: expected one table or (subquery)");
+        let usage = || plan_datafusion_err!("{function}: expected one table, (subquery) or 'path'");
         let [table] = <[Argument; 1]>::try_from(Vec::from(call.positional)).map_err(|_| usage())?;
-        let plan =
-            Resources::of(state)
-                .background
-                .block_on(table.plan(function, state, async |_| Err(usage())))?;
+        let plan = Resources::of(state).background.block_on(table.plan(
+            function,
+            state,
+            async |paths| table_at(state, function, paths).await,
+        ))?;
         Self::new(function, plan.ok_or_else(usage)?, by)
     }
 

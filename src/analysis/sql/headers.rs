@@ -68,7 +68,10 @@ impl<'a> Headers<'a> {
     }
 
     pub async fn field(&self, name: &str, given: Option<&Given>) -> Result<Option<f64>> {
-        let has_column = !self.group.0.is_empty()
+        let at = FIELDS.iter().position(|own| *own == name);
+        let stored = self.rows.iter().filter_map(|row| row.fields[at?]);
+        let has_column = (!self.group.0.is_empty() || stored.clone().next().is_none())
+            && name != "nop"
             && column_named(self.correlators.plan.schema().as_arrow(), name).is_some();
         let given = match given {
             Some(Given::ForAll(value)) => vec![*value],
@@ -77,10 +80,6 @@ impl<'a> Headers<'a> {
             None if has_column => self.in_column(name, name).await?,
             None => Vec::new(),
         };
-        let stored = self
-            .rows
-            .iter()
-            .filter_map(|row| row.fields[FIELDS.iter().position(|own| *own == name)?]);
         let mut values = given.into_iter().chain(stored);
         let first = values.next();
         match first.zip(values.find(|value| Some(*value) != first)) {

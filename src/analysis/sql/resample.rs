@@ -19,7 +19,7 @@ use crate::analysis::ensemble::{indices, values};
 use crate::analysis::numerics::resampling::Resampling;
 use crate::analysis::replicas::{self, Chains};
 use crate::query::tables::functions::Arguments;
-use crate::query::tables::groups::{column_named, columns_named};
+use crate::query::tables::groups::{Group, column_named, columns_named};
 
 struct Request {
     grouped: Grouped,
@@ -84,15 +84,17 @@ pub(super) fn resample(state: &SessionState, mut arguments: Arguments) -> Table 
     });
     let table = grouped.table(&schema, move |state, group| {
         let request = request.clone();
-        async move { one_batch(request.samples(&request.grouped.rows_of(&state, &group).await?)) }
-            .boxed()
+        async move {
+            one_batch(request.samples(&group, &request.grouped.rows_of(&state, &group).await?))
+        }
+        .boxed()
     });
     Ok(Arc::new(table?.noting(binning)))
 }
 
 impl Request {
     /// The rows that are used, in the order of the analysis of correlators, so that their samples pair up.
-    fn order(&self, rows: &RecordBatch) -> Result<Vec<usize>> {
+    fn order(&self, group: &Group, rows: &RecordBatch) -> Result<Vec<usize>> {
         let names = self.replica.map_or(Ok(vec![String::new(); rows.num_rows()]), |at| {
             replicas::names(rows.column(at))
         })?;
@@ -107,9 +109,7 @@ impl Request {
         }
         let (labels, order): (Vec<_>, Vec<_>) =
             Chains::new(&bins, self.sampling.rebin)?.used.into_iter().unzip();
-        if self.grouped.by.is_empty() {
-            self.binning.record(self.sampling.rebin, &labels);
-        }
+        self.binning.record(group, self.sampling.rebin, &labels);
         match order.len() / self.sampling.rebin {
             count @ 0..2 => exec_err!(
                 "a jackknife needs at least 2 bins, but there are {count} (with rebin => {})",
@@ -120,8 +120,8 @@ impl Request {
     }
 
     /// `<w x> / <w>` in each sample.
-    fn samples(&self, rows: &RecordBatch) -> Result<RecordBatch> {
-        let (order, rebin) = (self.order(rows)?, self.sampling.rebin);
+    fn samples(&self, group: &Group, rows: &RecordBatch) -> Result<RecordBatch> {
+        let (order, rebin) = (self.order(group, rows)?, self.sampling.rebin);
         let resampling =
             Resampling::new(order.len() / rebin, self.sampling.bootstrap).map_err(failure)?;
         let numbers = |at: usize| {

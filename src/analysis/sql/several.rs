@@ -81,7 +81,7 @@ pub(super) fn fit_states(state: &SessionState, mut arguments: Arguments) -> Tabl
             "fit_states: with priors or svdcut, the samples hold only the statistical part of the error. Without samples, error is the whole"
         );
     }
-    call.table(&request.empty.schema.clone(), move |data| request.clone().run(data))
+    call.table_of_tries(&request.empty.schema.clone(), move |data| request.clone().run(data))
 }
 
 impl Request {
@@ -90,7 +90,30 @@ impl Request {
         self.svdcut.is_some() || self.priors.count(1) > 0
     }
 
-    async fn run(self: Arc<Self>, data: Data) -> Result<Batches> {
+    fn advice(&self) -> String {
+        let priors = if self.priors.count(1) > 0 { "other priors" } else { "priors" };
+        let sign = if self.oscillating > 0 {
+            ". An oscillating state must be negative at even t"
+        } else {
+            ""
+        };
+        format!("Give {priors}, fewer states or a smaller tmin{sign}")
+    }
+
+    fn failed(&self, problem: &str) -> Result<Batches> {
+        let mut results = self.empty.clone();
+        for (keys, _) in self.windows.0.all.iter().flat_map(|window| self.rows(&window.keys, &[1]))
+        {
+            results.push_failure(&keys, problem)?;
+        }
+        one_batch(results.finish())
+    }
+
+    async fn run(self: Arc<Self>, data: Tried<Data>) -> Result<Batches> {
+        let data = match data {
+            Ok(data) => data,
+            Err(problem) => return self.failed(&problem),
+        };
         let (shape, mut results, mut most_points) = (data.recipe.shape()?, self.empty.clone(), 0);
         let mut matrices = None;
         for window in &self.windows.0.all {
@@ -160,7 +183,7 @@ impl Request {
             1.0
         };
         let values = |sample: usize| Vec::from_iter(samples.iter().map(|own| sign * own[sample]));
-        let full = values(0);
+        let (full, advice) = (values(0), self.advice());
         let model = Exponentials {
             elements: &elements,
             values: &full,
@@ -177,7 +200,7 @@ impl Request {
             {
                 true => Ok((states, minimum.chi2)),
                 false => Err(format!(
-                    "the fit does not converge in {}. {ADVICE}",
+                    "the fit does not converge in {}. {advice}",
                     resampling.describe(sample)
                 )),
             }
@@ -186,7 +209,7 @@ impl Request {
         let mut fits = vec![sound(&best, 0)?];
         let posterior = model
             .errors(&best.parameters)
-            .ok_or_else(|| format!("the data do not determine all states. {ADVICE}"))?;
+            .ok_or_else(|| format!("the data do not determine all states. {advice}"))?;
         for sample in
             resampling.shown().skip(1).filter(|_| self.empty.has_samples || !self.has_posterior())
         {
@@ -202,6 +225,23 @@ impl Request {
         Ok(Fitted { samples: fits, posterior, points: elements.len(), dof })
     }
 
+    /// The keys of each row of one window, with the numbers of its state and its operator.
+    fn rows(&self, window: &[i64], operators: &[i64]) -> Vec<(Vec<i64>, (usize, usize))> {
+        let states = (0..self.plain)
+            .map(|own| [own as i64, 0])
+            .chain((0..self.oscillating).map(|own| [own as i64, 1]));
+        let mut rows = Vec::new();
+        for (state, keys) in states.enumerate() {
+            for (i, internal) in
+                operators.iter().enumerate().filter(|own| self.amplitudes || own.0 == 0)
+            {
+                let keys = window.iter().chain(&keys).chain(self.amplitudes.then_some(internal));
+                rows.push((keys.copied().collect(), (state, i)));
+            }
+        }
+        rows
+    }
+
     fn report(
         &self,
         data: &Data,
@@ -209,23 +249,10 @@ impl Request {
         window: &[i64],
         fitted: &Tried<Fitted>,
     ) -> Result<()> {
-        let operators = &data.ensemble.operators;
-        let states = (0..self.plain)
-            .map(|own| [own as i64, 0])
-            .chain((0..self.oscillating).map(|own| [own as i64, 1]));
-        let shown = &operators[..if self.amplitudes { operators.len() } else { 1 }];
-        for (state, keys) in states.enumerate() {
-            for (i, internal) in shown.iter().enumerate() {
-                let keys: Vec<_> = window
-                    .iter()
-                    .chain(&keys)
-                    .chain(self.amplitudes.then_some(internal))
-                    .copied()
-                    .collect();
-                match fitted {
-                    Ok(fitted) => self.push(data, results, &keys, fitted, (state, i)),
-                    Err(problem) => results.push_failure(&keys, problem)?,
-                }
+        for (keys, which) in self.rows(window, &data.ensemble.operators) {
+            match fitted {
+                Ok(fitted) => self.push(data, results, &keys, fitted, which),
+                Err(problem) => results.push_failure(&keys, problem)?,
             }
         }
         if let Ok(fitted) = fitted {
@@ -271,8 +298,6 @@ impl Request {
         });
     }
 }
-
-const ADVICE: &str = "Give priors, fewer states or a smaller tmin";
 
 impl Fitted {
     fn doubt(&self, data: &Data, is_scan: bool) {

@@ -39,7 +39,6 @@ fn transposed(bytes: &[u8], rows: usize, columns: usize) -> Vec<u8> {
 }
 
 /// With the width known, this runs on vector instructions.
-#[expect(clippy::needless_range_loop, reason = "one index into several slices")]
 fn interleaved<const N: usize>(bytes: &[u8]) -> Vec<u8> {
     let count = bytes.len() / N;
     let planes: [&[u8]; N] = std::array::from_fn(|plane| &bytes[plane * count..][..count]);

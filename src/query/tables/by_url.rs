@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use datafusion::catalog::{
     CatalogProvider, CatalogProviderList, DynamicFileCatalog, SchemaProvider, TableProvider,
 };
-use datafusion::common::{Result, TableReference};
+use datafusion::common::{Result, TableReference, plan_datafusion_err};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::lit;
 use datafusion::logical_expr::planner::{
@@ -36,6 +36,20 @@ pub(crate) fn register(state: &mut SessionState, session: Session) -> Result<()>
         *factory = Arc::new(reopened::ParquetFactory(factory.clone()));
     }
     state.register_relation_planner(Arc::new(StorePlanner))
+}
+
+/// What a function's path names, if it may be a table of any kind.
+pub(crate) async fn table_at(
+    state: &SessionState,
+    function: &str,
+    paths: Vec<String>,
+) -> Result<Arc<dyn TableProvider>> {
+    let found = match &paths[..] {
+        [path] if !looks_like_arrays(path) => state.schema_for_ref("")?.table(path).await?,
+        _ => Some(ZarrTable::new(paths).open(state).await?),
+    };
+    found
+        .ok_or_else(|| plan_datafusion_err!("{function}: the path names no table that can be read"))
 }
 
 #[derive(Debug)]

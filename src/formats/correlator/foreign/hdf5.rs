@@ -103,7 +103,17 @@ pub(super) fn number_by_names(
     let numbers: Vec<_> =
         probes.iter().map(|probe| numbers_in(&probe.place, probes.len() > 1)).collect();
     let differs = |back: &usize| numbers.iter().any(|own| own.get(*back) != numbers[0].get(*back));
-    let back = (0..numbers[0].len()).find(differs).unwrap_or(0);
+    let varying: Vec<_> = (0..numbers[0].len()).filter(differs).collect();
+    let back = varying.first().copied().unwrap_or(0);
+    if let ([_, _, ..], Some(Some(number))) = (&varying[..], numbers[0].get(back))
+        && is_single(&files[0])
+        && !options.relabels()
+    {
+        log::warn!(
+            "{}: several numbers differ from file to file, and the last, {number}, is taken for mc_time. mc_start => 1 counts the files in the order of their names",
+            probes[0].place
+        );
+    }
     for ((probe, series), own) in
         probes.iter().zip(files).zip(&numbers).filter(|own| is_single(own.0.1))
     {

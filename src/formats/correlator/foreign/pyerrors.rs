@@ -1,6 +1,6 @@
 //! pyerrors' JSON: the means of some observables, and each configuration's deviations from them.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use serde::de::{Error, IgnoredAny};
 use serde::{Deserialize, Deserializer};
@@ -160,8 +160,37 @@ impl Replica {
     }
 }
 
-/// Files of the same configurations hold different observables. Their names then are their channels.
+/// What is not one observable on the replicas of one ensemble becomes several channels.
 pub(super) fn tell_apart(probes: &[Probe], files: &mut [Vec<Series>]) {
+    by_files(probes, files);
+    by_ensembles(files);
+}
+
+impl Series {
+    /// A replica's name is its ensemble's, up to a bar.
+    fn ensemble(&self) -> String {
+        self.replica.iter().flat_map(|name| name.split('|').next()).collect()
+    }
+
+    fn put_below(&mut self, name: &str) {
+        let own = self.element.channel.as_ref();
+        self.element.channel = Some(own.map_or(name.to_owned(), |own| format!("{name}/{own}")));
+    }
+}
+
+fn by_ensembles(files: &mut [Vec<Series>]) {
+    let mut first = HashMap::new();
+    let is_mixed = files
+        .iter()
+        .flatten()
+        .any(|own| *first.entry(&own.element.channel).or_insert(own.ensemble()) != own.ensemble());
+    for series in files.iter_mut().flatten().filter(|_| is_mixed) {
+        series.put_below(&series.ensemble());
+    }
+}
+
+/// Files of the same configurations hold different observables.
+fn by_files(probes: &[Probe], files: &mut [Vec<Series>]) {
     let mut seen = HashSet::new();
     let firsts = files
         .iter()
@@ -179,9 +208,6 @@ pub(super) fn tell_apart(probes: &[Probe], files: &mut [Vec<Series>]) {
     let are_distinct = probes.iter().map(stem).collect::<HashSet<_>>().len() == probes.len();
     for (probe, series) in probes.iter().zip(files) {
         let name = if are_distinct { stem(probe) } else { probe.place.to_string() };
-        for Series { element, .. } in series {
-            element.channel =
-                Some(element.channel.as_ref().map_or(name.clone(), |own| format!("{name}/{own}")));
-        }
+        series.iter_mut().for_each(|own| own.put_below(&name));
     }
 }

@@ -28,15 +28,15 @@ use futures::TryStreamExt;
 
 use self::plan::{Method, Plan};
 use self::scale::Tolerance;
+use super::by_url::table_at;
 use super::functions::{Argument, Arguments};
 use super::grid::grid_pushdown;
-use crate::formats::zarr::looks_like_arrays;
 use crate::grid::Grid;
 use crate::query::bind::view::slice_of;
 use crate::query::bind::{Declined, Slice};
 use crate::query::scan::grid::{GridScan, Wanted};
 use crate::query::session::{Resources, read_often, state_of};
-use crate::query::{Format, ZarrTable, execute_in_order};
+use crate::query::{Format, execute_in_order};
 
 const MAX_POINTS: usize = 1 << 24;
 
@@ -72,27 +72,14 @@ pub(super) fn at_points(
         let grid = grid.plan("at_points", &state, async |paths| {
             Format::ZARR.open(&state, paths, call.named).await
         });
-        let points =
-            points.plan("at_points", &state, async |paths| file_of_points(&state, paths).await);
+        let points = points
+            .plan("at_points", &state, async |paths| table_at(&state, "at_points", paths).await);
         let (Some(grid), Some(points)) = (grid.await?, points.await?) else {
             return plan_err!("{USAGE}");
         };
         let columns = state.optimize(&points)?.schema().inner().clone();
         let schema = bound_plan(&grid, columns, method, &state).await?.schema();
         Ok(Arc::new(PointsTable { grid, points, method, tolerance, schema }) as _)
-    })
-}
-
-async fn file_of_points(
-    state: &SessionState,
-    paths: Vec<String>,
-) -> Result<Arc<dyn TableProvider>> {
-    let found = match &paths[..] {
-        [path] if !looks_like_arrays(path) => state.schema_for_ref("")?.table(path).await?,
-        _ => Some(ZarrTable::new(paths).open(state).await?),
-    };
-    found.ok_or_else(|| {
-        plan_datafusion_err!("at_points: the points' path names no table that can be read")
     })
 }
 
