@@ -93,6 +93,8 @@ def test_bad_files_name_their_cause(lql):
         ("pi 1 2\npi 3 4\npi 5\n", "", "ragged: 'pi' has 1 values in line 3"),
         ("pi 1 2\npi 3 4\npi 5 x\n", "", "line 3"),
         ("0 1.0\n1 2.0 3\n", ", columns => {t: 1, correlation: 2}", "ragged: line 2"),
+        ("", ", columns => {t: 1, correlation: 2}", "the file is empty"),
+        ("0,1.0\n,\n1,x\n", ", columns => {t: 1, correlation: 2}", "line 3: expected a number"),
         ("0 1.0\n", ", columns => {t: 1, correlation: 3}", "there are only 2"),
         ("0 1.0 1\n0 2.0 1\n", ", columns => {t: 1, correlation: 2, mc_time: 3}", "a second value"),
         ("pi 1 2\npi 3 4\n", ", part => 'imag'", "the option part is for HDF5"),

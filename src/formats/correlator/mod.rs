@@ -81,7 +81,7 @@ pub(crate) async fn open(
     }
     let probes = probe::probe_all(places).await;
     let probes: Vec<_> = probes.into_iter().collect::<Result<_>>()?;
-    if let Some(first) = probes.first() {
+    if let Some(first) = probes.first().filter(|own| !own.start.is_empty()) {
         if let Some(format) = foreign::Format::of(first, options).await? {
             return foreign::open(format, kind, &probes, options, storage).await;
         }

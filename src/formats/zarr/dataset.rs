@@ -154,7 +154,7 @@ impl Dataset {
 fn no_arrays(groups: &[String]) -> String {
     let example = groups.first().map(|own| format!(", as in group => '{own}'")).unwrap_or_default();
     format!(
-        "has no arrays. list_arrays lists its groups' arrays, and `group` picks a group{example}"
+        "has no arrays. In Zarr and HDF5 they may be in groups: list_arrays lists them all, and `group` picks a group{example}"
     )
 }
 

@@ -76,7 +76,9 @@ pub(super) fn parse(text: &[u8], options: &ForeignOptions) -> Result<Vec<Series>
     let (mut all, mut latest) = (Vec::<Series>::new(), HashMap::new());
     for (number, line) in data_lines(text) {
         let fields = split(&line, delimiter);
-        if fields.len() != width {
+        if fields.is_empty() {
+            continue;
+        } else if fields.len() != width {
             return Err(format!(
                 "the file is ragged: line {number} has {} columns, but line {first} has {width}",
                 fields.len()

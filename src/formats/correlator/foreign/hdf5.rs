@@ -62,7 +62,7 @@ pub(super) async fn read(
     }
     match all.is_empty() {
         true => Err(file.problem(
-            "has no array of numbers [configuration][t] or [t]. list_arrays lists what it has",
+            "is HDF5, but has no array of numbers [configuration][t] or [t]. list_arrays lists what it has",
         )),
         false => Ok(all),
     }

@@ -19,6 +19,7 @@ mod lost_orders;
 mod metadata;
 mod months;
 mod null_in_list;
+mod null_keys;
 mod null_offsets;
 mod opaque;
 mod order_keys;
@@ -81,9 +82,16 @@ type LogicalRule = Arc<dyn OptimizerRule + Send + Sync>;
 pub(super) fn guarded(rule: LogicalRule, reach: Reach) -> Vec<LogicalRule> {
     let step = |name, rewrite| Arc::new(Step { name, rewrite, reach }) as LogicalRule;
     let mut rules = Vec::new();
-    if rule.name() == "optimize_projections" {
-        rules.push(step("latticeql_guard_projections", before_projections as _));
-    }
+    rules.extend(match rule.name() {
+        "optimize_projections" => {
+            Some(step("latticeql_guard_projections", before_projections as _))
+        }
+        "extract_equijoin_predicate" => {
+            Some(step("latticeql_guard_null_keys", null_keys::restate as _))
+        }
+        "eliminate_cross_join" => Some(step("latticeql_guard_null_joins", null_keys::fence as _)),
+        _ => None,
+    });
     if dependencies::USERS.contains(&rule.name()) {
         rules.push(step("latticeql_guard_dependencies", dependencies::drop_false as _));
     }
