@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::{Result, plan_err};
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{Expr, LogicalPlan, ident};
 use datafusion::optimizer::AnalyzerRule;
 use parking_lot::Mutex;
 
@@ -34,19 +34,12 @@ impl Sampling {
 
 /// The methods of the tables that a `sample` comes from, as far as they say.
 pub(super) fn methods_of(sample: &Expr, scope: &Scope) -> Vec<Method> {
-    let known = scope
-        .origins(sample)
-        .into_iter()
-        .filter(|own| own.field.metadata().contains_key(REBIN_KEY));
-    known
-        .map(|own| {
-            if own.field.metadata().contains_key(SEED_KEY) {
-                Method::Bootstrap
-            } else {
-                Method::Jackknife
-            }
-        })
-        .collect()
+    scope.origins(sample).iter().filter_map(|own| method_of(own.field.metadata())).collect()
+}
+
+fn method_of(sample: &Metadata) -> Option<Method> {
+    let method = if sample.contains_key(SEED_KEY) { Method::Bootstrap } else { Method::Jackknife };
+    sample.contains_key(REBIN_KEY).then_some(method)
 }
 
 const ADVICE: &str = "Sample k then leaves out other bins on each side, and errors from the join are wrong. Give both the same bins and rebin; for independent ensembles, add the errors in quadrature";
@@ -126,6 +119,24 @@ impl Rule for JoinedSamples {
             });
         }
         Ok(false)
+    }
+
+    /// Inserted samples would take on the table's method.
+    fn node(&self, plan: &LogicalPlan, scope: &Scope) -> Result<Option<LogicalPlan>> {
+        let LogicalPlan::Dml(change) = plan else { return Ok(None) };
+        for field in change.target.schema().fields() {
+            if let Some(own) = method_of(field.metadata())
+                && let Some(other) =
+                    methods_of(&ident(field.name()), scope).iter().find(|other| **other != own)
+            {
+                return plan_err!(
+                    "{} samples are inserted into a table of {} samples",
+                    other.name(),
+                    own.name()
+                );
+            }
+        }
+        Ok(None)
     }
 
     fn expr(&self, expr: &Expr, scope: &Scope) -> Result<Option<Expr>> {
