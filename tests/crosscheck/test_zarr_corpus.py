@@ -11,7 +11,7 @@ import zarr
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-MAY_BE_REFUSED = ("json2", "zfpy", "optional")
+MAY_BE_REFUSED = ("zfpy", "optional")
 
 
 def arrays_in(folder):
@@ -33,6 +33,13 @@ def read_legacy(folder, document):
         place = tuple(slice(i * n, (i + 1) * n) for i, n in zip(index, chunks, strict=True))
         padded[place] = np.frombuffer(data, document["dtype"]).reshape(chunks, order=order)
     return padded[tuple(slice(length) for length in shape)]
+
+
+def read_array(folder):
+    """zarr-python 3 has no JSON codec. The corpus's one such array is a single chunk."""
+    if "json2" in folder.name:
+        return numcodecs.JSON().decode((folder / "0").read_bytes())
+    return zarr.open(folder, mode="r")[...]
 
 
 def assert_same_values(column, expected, name):
@@ -57,7 +64,7 @@ def test_every_array(lql, shared):
             assert refused[0] in lql.error(sql)
             continue
         is_legacy = any(part in str(folder) for part in ("nested_legacy", "re/14", "re/15"))
-        expected = read_legacy(folder, document) if is_legacy else zarr.open(folder, mode="r")[...]
+        expected = read_legacy(folder, document) if is_legacy else read_array(folder)
         assert_same_values(lql.table(sql)["value"], expected, str(folder))
         read += 1
     assert read >= 191
@@ -74,7 +81,7 @@ def test_zipped_stores(lql, shared):
         read = "SELECT value FROM read_zarr('{}', group => '{}', decode => false);"
         tables = lql.results("".join(read.format(path, name) for name in names))
         for name, table in zip(names, tables, strict=True):
-            assert_same_values(table["value"], zarr.open(root / name, mode="r")[...], name)
+            assert_same_values(table["value"], read_array(root / name), name)
 
 
 @pytest.mark.parametrize("version", [2, 3])
