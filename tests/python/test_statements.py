@@ -98,6 +98,8 @@ def test_other_threads_run_meanwhile_and_ctrl_c_cancels():
         time.sleep(0.5)
         signal.raise_signal(signal.SIGINT)
 
+    # A job in a shell's background starts with the signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     result = latticeql.sql(ENDLESS)
     for form in [result.fetchall, result.to_numpy]:
         threading.Thread(target=interrupt).start()
