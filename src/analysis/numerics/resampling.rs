@@ -68,10 +68,6 @@ impl Resampling {
         1 + self.bins + self.counts.len() / self.bins
     }
 
-    pub fn method(&self) -> Method {
-        if self.counts.is_empty() { Method::Jackknife } else { Method::Bootstrap }
-    }
-
     pub fn samples(&self, bins: impl Iterator<Item = f64>) -> Vec<f64> {
         let (mut deviations, n) = (Vec::from_iter(bins), self.bins as f64);
         let mean = deviations.iter().sum::<f64>() / n;
