@@ -39,7 +39,10 @@ async fn the_sql_files_pass_on_s3() {
     assert!(std::env::var("AWS_ENDPOINT_URL").unwrap().starts_with("http://127.0.0.1:"));
     let store = object_store::aws::AmazonS3Builder::from_env().with_bucket_name(&bucket);
     let (store, cluster) = (store.with_allow_http(true).build().unwrap(), Cluster::start());
-    for file in sql_files::files().into_iter().filter(|file| !file.ends_with("export.slt")) {
+    let local = ["export.slt", "references.slt"];
+    for file in
+        sql_files::files().into_iter().filter(|own| !local.iter().any(|name| own.ends_with(name)))
+    {
         let (mut lab, prefix) = (Lab::with(3, 16), file.file_stem().unwrap().to_str().unwrap());
         sql_files::write_fixtures(&lab);
         for path in
