@@ -55,12 +55,14 @@ def windows(bench: Bench, session: Any) -> None:
     batches = xbatcher.BatchGenerator(dataset, SIZE)
     numbers = np.random.default_rng(0).integers(len(batches), size=100).tolist()
 
-    theirs, expected = timed(lambda: [stores.cut(whole, *own).read().result() for own in starts])
+    theirs, expected = timed(
+        lambda: [stores.cut(whole, *start).read().result() for start in starts]
+    )
     agree(found, expected)
     bench.row(work, ours, "tensorstore, no cache", theirs)
     theirs, _ = timed(lambda: [batches[number]["data"].values for number in numbers], 1)
     bench.row(work, ours, "xbatcher, from 100", Timing(theirs.ms * 10))
-    theirs, expected = timed(lambda: [stores.by_sql(context, *own) for own in starts[:20]], 1)
+    theirs, expected = timed(lambda: [stores.by_sql(context, *start) for start in starts[:20]], 1)
     agree(found[:20], expected)
     bench.row(work, ours, "xarray-sql, from 20", Timing(theirs.ms * 50))
 

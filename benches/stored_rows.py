@@ -46,7 +46,7 @@ def text(bench: Bench) -> None:
         sql = f"SELECT * FROM validate('{path.name}')"
         report = bench.answer("", sql).to_pylist()
         assert faults == {
-            own["name"]: own["violations"] for own in report if own["status"] == "error"
+            check["name"]: check["violations"] for check in report if check["status"] == "error"
         }
         bench.row(work, bench.first("", sql), "`pandas.read_csv`", theirs)
         if not faults:

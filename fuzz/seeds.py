@@ -73,10 +73,10 @@ def codecs() -> Seeds:
     compressors += [nc.CRC32(), nc.CRC32C(), nc.Adler32(), nc.Fletcher32(), nc.PCodec()]
     filters = [nc.Delta("<f8"), nc.Quantize(2, "<f8", "<f4"), nc.AsType("<f2", "<f8")]
     filters += [nc.FixedScaleOffset(3, 7, "<f8", "<u2"), nc.Shuffle(8), nc.BitRound(5)]
-    old: list[dict[str, Any]] = [{"compressors": own} for own in compressors]
-    old += [{"filters": [own], "order": "F"} for own in filters]
+    old: list[dict[str, Any]] = [{"compressors": compressor} for compressor in compressors]
+    old += [{"filters": [codec], "order": "F"} for codec in filters]
     old += [{"dtype": "?", "filters": [nc.PackBits()]}]
-    old += [{"dtype": own} for own in (str, "U3", "S3", ">c8", "M8[s]")]
+    old += [{"dtype": dtype} for dtype in (str, "U3", "S3", ">c8", "M8[s]")]
     inner = ShardingCodec(chunk_shape=(1, 2))
     new: list[dict[str, Any]] = [
         {"filters": [TransposeCodec(order=(1, 0))]},

@@ -25,7 +25,7 @@ pub fn split(input: &[u8]) {
     {
         return;
     }
-    let has_code = |part: &&[Token]| part.iter().any(|own| !matches!(own, Token::Whitespace(_)));
+    let has_code = |part: &&[Token]| part.iter().any(|token| !matches!(token, Token::Whitespace(_)));
     let expected = tokens.split(|token| *token == Token::SemiColon).filter(has_code).count();
     assert_eq!(whole.len(), expected, "{whole:?}");
 }
@@ -49,9 +49,9 @@ fn is_supported(token: &Token) -> bool {
 fn is_glued(pair: &[Token]) -> bool {
     let is_open = match &pair[0] {
         Token::Number(digits, is_long) => {
-            *is_long || !digits.bytes().all(|own| own.is_ascii_digit())
+            *is_long || !digits.bytes().all(|byte| byte.is_ascii_digit())
         }
-        own => matches!(own, Token::Placeholder(_)),
+        token => matches!(token, Token::Placeholder(_)),
     };
     is_open && !matches!(pair[1], Token::Whitespace(_) | Token::SemiColon)
 }

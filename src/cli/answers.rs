@@ -1,4 +1,5 @@
-//! The answers to many calls of a prepared statement, in their order. Lookups are read ahead on all cores.
+//! Runs many calls of a prepared statement and yields their results in order. Lookups are read ahead on all
+//! cores.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -19,9 +20,9 @@ const BLOCK_BYTES: usize = 1 << 20;
 const MAX_TASKS: usize = 8;
 
 /// A call, and its rows if they have been read.
-type Ahead = (Outcome<Call>, Option<RecordBatch>);
+type PrefetchedCall = (Outcome<Call>, Option<RecordBatch>);
 
-/// `path` is the file of the calls.
+/// Yields each call with its result. `path` is the file that the calls come from, for error messages.
 pub(super) fn answers<'a>(
     prepared: &'a Arc<Prepared>,
     calls: impl Iterator<Item = Outcome<Call>> + 'a,
@@ -48,7 +49,7 @@ pub(super) fn answers<'a>(
 fn read_ahead<'a>(
     prepared: &'a Arc<Prepared>,
     calls: impl Iterator<Item = Outcome<Call>> + 'a,
-) -> impl Stream<Item = Outcome<Ahead>> + 'a {
+) -> impl Stream<Item = Outcome<PrefetchedCall>> + 'a {
     let tasks = (2 * prepared.partitions()).min(MAX_TASKS);
     let start = move |block| {
         let prepared = prepared.clone();
@@ -58,13 +59,14 @@ fn read_ahead<'a>(
     blocks.map_err(Failure::from).map_ok(|block| stream::iter(block).map(Ok)).try_flatten()
 }
 
-/// A call that fails is left for its turn, in which it reports the error.
-async fn read_block(prepared: &Prepared, calls: Vec<Outcome<Call>>) -> Vec<Ahead> {
+/// Reads the lookups of a block of calls. A call that fails is left unread, and reports its error when its
+/// turn comes.
+async fn read_block(prepared: &Prepared, calls: Vec<Outcome<Call>>) -> Vec<PrefetchedCall> {
     let (mut block, mut bytes) = (Vec::with_capacity(calls.len()), 0);
     for call in calls {
         let rows = match &call {
             Ok(call) if bytes < BLOCK_BYTES => {
-                prepared.look_up(&call.values).await.map(|own| own.0)
+                prepared.look_up(&call.values).await.map(|result| result.0)
             }
             _ => None,
         };

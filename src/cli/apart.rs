@@ -1,5 +1,5 @@
-//! Runs a statement on threads of its own, so that the caller can give it up, and run the next, even while a
-//! step blocks.
+//! Cancellable statements. Each runs on threads of its own, so that the caller can abandon it and run the
+//! next, even while a step blocks.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
@@ -13,17 +13,17 @@ use tokio::sync::{mpsc, oneshot};
 use super::session::Reply;
 use super::{GRACE, memory};
 
-/// The calls of [`value`] whose threads have not ended.
+/// How many calls of [`value`] still have threads running.
 static UNFINISHED: AtomicUsize = AtomicUsize::new(0);
 
 fn crashed() -> DataFusionError {
     exec_datafusion_err!("the statement crashed. Please report this")
 }
 
-/// `kept` is dropped when all is over.
-fn spawn(work: impl AsyncFnOnce() + Send + 'static, kept: impl Send + 'static) {
+/// Runs `work` on a new runtime. `guard` is dropped once that runtime has shut down.
+fn spawn(work: impl AsyncFnOnce() + Send + 'static, guard: impl Send + 'static) {
     tokio::task::spawn_blocking(move || {
-        let (Ok(runtime), _kept) = (super::runtime(), kept) else { return };
+        let (Ok(runtime), _guard) = (super::runtime(), guard) else { return };
         runtime.block_on(work());
         // Lets a failed or cancelled export remove its unfinished files and its lock.
         let deadline = Instant::now() + GRACE;
@@ -34,7 +34,7 @@ fn spawn(work: impl AsyncFnOnce() + Send + 'static, kept: impl Send + 'static) {
     });
 }
 
-/// Dropping the future cancels the work.
+/// Runs `work` on threads of its own and returns its result. Dropping the future cancels the work.
 pub(super) async fn value<T: Send + 'static>(
     work: impl AsyncFnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
@@ -61,7 +61,8 @@ pub fn settle() {
     }
 }
 
-/// Dropping the future or the batches cancels the statement. It fails if the process outgrows `memory_limit`.
+/// Starts a statement on threads of its own and forwards its batches. Dropping the future or the batches
+/// cancels the statement. It fails if the process outgrows `memory_limit`.
 pub(super) async fn reply(
     start: impl AsyncFnOnce() -> Result<Reply> + Send + 'static,
     memory_limit: Option<usize>,

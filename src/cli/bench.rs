@@ -1,4 +1,4 @@
-//! `latticeql bench`.
+//! `latticeql bench`: runs a statement repeatedly, and reports its time, memory and throughput.
 
 use std::path::PathBuf;
 use std::pin::pin;
@@ -86,14 +86,14 @@ pub(super) async fn run(shell: &Shell, arguments: Arguments) -> Outcome {
         prepared = Some((Arc::new(statement), calls, path));
     }
 
-    let (most, limit) = match (arguments.runs, arguments.time_limit.map(Duration::from_secs_f64)) {
+    let (max_runs, time_limit) = match (arguments.runs, arguments.time_limit.map(Duration::from_secs_f64)) {
         (None, None) => (DEFAULT_RUNS, DEFAULT_TIME_LIMIT),
         (runs, limit) => (runs.unwrap_or(u64::MAX), limit.unwrap_or(Duration::MAX)),
     };
     let (sampler, began, mut runs) = (Sampler::start(), Instant::now(), Vec::new());
-    while runs.is_empty() || ((runs.len() as u64) < most && began.elapsed() < limit) {
+    while runs.is_empty() || ((runs.len() as u64) < max_runs && began.elapsed() < time_limit) {
         if arguments.flush_cache {
-            flush(shell, &resources, &last).await?;
+            flush_caches(shell, &resources, &last).await?;
         }
         let counts = || {
             [Counter::RowsScanned, Counter::BytesRead]
@@ -130,7 +130,8 @@ async fn drain(reply: Reply) -> Outcome<usize> {
     Ok(reply.batches.try_fold(0, async |rows, batch| Ok(rows + batch.num_rows())).await?)
 }
 
-async fn flush(shell: &Shell, resources: &Resources, sql: &str) -> Outcome {
+/// Evicts the session's caches, the pages of the statement's files and the CPU's caches.
+async fn flush_caches(shell: &Shell, resources: &Resources, sql: &str) -> Outcome {
     // Planning the statement names the files that it opens itself, and those of DataFusion's tables.
     let mut paths = Vec::new();
     if let Ok(statement) = shell.session.prepare(sql).await {
@@ -152,7 +153,7 @@ async fn flush(shell: &Shell, resources: &Resources, sql: &str) -> Outcome {
     Ok(evict_cpu_caches()?)
 }
 
-/// One row of figures; for people, one row for each figure.
+/// Summarises the runs in one row, or with one row for each figure if the format is `table`.
 fn report(runs: &[Run], cost_per_hour: Option<f64>, format: Format) -> Outcome<RecordBatch> {
     let figures = summarise(runs, cost_per_hour);
     if format == Format::Table {

@@ -1,4 +1,4 @@
-//! What the session's tables are: `\d` and `\d table`.
+//! Lists and describes the session's tables, for `\d` and `\d table`.
 
 use std::sync::Arc;
 
@@ -18,10 +18,10 @@ use crate::query::bind::view::GridView;
 use crate::query::{GridTable, RowTable};
 use crate::storage::Place;
 
-/// Of a store with more columns, half as many are shown.
-const MOST_COLUMNS: usize = 40;
+/// If a store has more columns than this, `\d` shows only half this number.
+const MAX_COLUMNS: usize = 40;
 
-/// Those of the default schema, sorted.
+/// The sorted names of the tables in the default schema.
 pub(super) fn table_names(ctx: &SessionContext) -> Vec<String> {
     let schema = ctx.state_ref().read().schema_for_ref(TableReference::bare(""));
     let mut names = schema.map(|schema| schema.table_names()).unwrap_or_default();
@@ -46,7 +46,7 @@ fn stores(grid: &Grid) -> Option<&Stores> {
     if let Origin::Zarr(stores) = Origin::of(grid)? { Some(stores) } else { None }
 }
 
-/// In a word, such as `correlators` or `view`.
+/// A table's kind in one word, such as `correlators` or `view`.
 pub(super) fn kind_of(table: &dyn TableProvider) -> String {
     let stored = table.schema().metadata().get("latticeql.kind").cloned();
     match table.downcast_ref::<GridTable>() {
@@ -56,14 +56,14 @@ pub(super) fn kind_of(table: &dyn TableProvider) -> String {
     }
 }
 
-/// If it is known without reading.
+/// A table's number of rows, if that is known without reading it.
 pub(super) fn rows_of(table: &dyn TableProvider) -> Option<u64> {
     Some(table.downcast_ref::<GridTable>()?.grid().select_all().cells() as u64)
 }
 
 pub(super) async fn list(ctx: &SessionContext) -> Result<RecordBatch> {
     let tables = tables(ctx).await;
-    let each = || tables.iter().map(|(_, table)| table.as_ref());
+    let providers = || tables.iter().map(|(_, table)| table.as_ref());
     let source = |table: &dyn TableProvider| {
         let grid = table.downcast_ref::<GridTable>().map(|table| table.grid().source().name());
         let rows = table.downcast_ref::<RowTable>().map(|table| Place::describe(&table.places()));
@@ -71,27 +71,28 @@ pub(super) async fn list(ctx: &SessionContext) -> Result<RecordBatch> {
     };
     Ok(RecordBatch::try_from_iter([
         ("table", text(tables.iter().map(|(name, _)| name))),
-        ("kind", text(each().map(kind_of))),
-        ("rows", Arc::new(each().map(rows_of).collect::<UInt64Array>())),
-        ("source", text(each().map(source))),
+        ("kind", text(providers().map(kind_of))),
+        ("rows", Arc::new(providers().map(rows_of).collect::<UInt64Array>())),
+        ("source", text(providers().map(source))),
     ])?)
 }
 
-/// A query's columns, then any axes, a store's sets of dimensions, and any header fields and attributes.
+/// Describes a query in several tables: its columns, then any axes, a store's sets of dimensions, and any
+/// header fields and attributes.
 pub(super) async fn describe(ctx: &SessionContext, query: &str) -> Result<Vec<RecordBatch>> {
     let plan = ctx.state().create_logical_plan(query).await?;
     let (schema, view) = (plan.schema().inner(), GridView::of_stored(&plan));
     let is_stored = |view: &GridView| {
-        let all = 0..view.table().schema().fields().len();
-        view.filters.is_empty() && view.projection() == Some(all.collect())
+        let all_columns = 0..view.table().schema().fields().len();
+        view.filters.is_empty() && view.projection() == Some(all_columns.collect())
     };
     let grid = match view.filter(is_stored) {
         Some(view) => Some(view.table().current(None).await?),
         None => None,
     };
     let stores = grid.as_deref().and_then(stores);
-    let is_long = stores.is_some() && schema.fields().len() > MOST_COLUMNS;
-    let shown = if is_long { MOST_COLUMNS / 2 } else { schema.fields().len() };
+    let is_long = stores.is_some() && schema.fields().len() > MAX_COLUMNS;
+    let shown = if is_long { MAX_COLUMNS / 2 } else { schema.fields().len() };
     let fields = || schema.fields().iter().take(shown);
     let mut columns = vec![
         ("column", text(fields().map(|field| field.name()))),
@@ -99,7 +100,7 @@ pub(super) async fn describe(ctx: &SessionContext, query: &str) -> Result<Vec<Re
     ];
     if let Some(grid) = &grid {
         let (axes, chunks): (Vec<_>, Vec<_>) =
-            (0..fields().len()).map(|column| placement(grid, column)).unzip();
+            (0..fields().len()).map(|column| axes_and_chunks(grid, column)).unzip();
         columns.push(("axes", text(axes)));
         columns.extend(stores.map(|_| ("chunks", text(chunks))));
     }
@@ -118,12 +119,12 @@ pub(super) async fn describe(ctx: &SessionContext, query: &str) -> Result<Vec<Re
         }
     }
     let mut parts = vec![RecordBatch::try_from_iter(columns)?];
-    parts.extend(grid.as_deref().map(axes).transpose()?);
-    parts.extend(stores.map(Stores::sets).filter(|all| all.len() > 1).map(sets).transpose()?);
-    let groups = stores.map(Stores::groups).filter(|all| !all.is_empty());
+    parts.extend(grid.as_deref().map(describe_axes).transpose()?);
+    parts.extend(stores.map(Stores::sets).filter(|sets| sets.len() > 1).map(describe_sets).transpose()?);
+    let groups = stores.map(Stores::groups).filter(|groups| !groups.is_empty());
     parts.extend(
         groups
-            .map(|all| RecordBatch::try_from_iter([("groups", text([first_few(all)]))]))
+            .map(|groups| RecordBatch::try_from_iter([("groups", text([first_few(groups)]))]))
             .transpose()?,
     );
     let (names, values): (Vec<_>, Vec<_>) = properties(schema.metadata()).into_iter().unzip();
@@ -133,16 +134,16 @@ pub(super) async fn describe(ctx: &SessionContext, query: &str) -> Result<Vec<Re
     Ok(parts)
 }
 
-/// Each as the option `dims` takes it, with its first arrays.
-fn sets(all: Vec<DimensionSet>) -> Result<RecordBatch> {
+/// Lists each set of dimensions as the option `dims` takes it, with its first few arrays.
+fn describe_sets(sets: Vec<DimensionSet>) -> Result<RecordBatch> {
     let dims = |set: &DimensionSet| {
         let quoted: Vec<_> =
             set.dims.iter().map(|dim| format!("'{}'", dim.replace('\'', "''"))).collect();
         format!("[{}]", quoted.join(", "))
     };
-    let arrays = all.iter().map(|set| first_few(&set.arrays));
+    let arrays = sets.iter().map(|set| first_few(&set.arrays));
     Ok(RecordBatch::try_from_iter([
-        ("dims", text(all.iter().map(dims))),
+        ("dims", text(sets.iter().map(dims))),
         ("arrays", text(arrays)),
     ])?)
 }
@@ -156,21 +157,21 @@ fn first_few(names: &[String]) -> String {
 }
 
 /// The axes that a column varies along, and its chunks' lengths along them.
-fn placement(grid: &Grid, column: usize) -> (String, String) {
+fn axes_and_chunks(grid: &Grid, column: usize) -> (String, String) {
     match *grid.column(column) {
         Column::Index { axis, .. } => (grid.axes()[axis].name.clone(), String::new()),
         Column::Value(variable) => {
-            let cuts = grid.layout(&[variable]).cuts;
-            let own = (0..cuts.len()).filter(|&axis| grid.source().varies(variable, axis));
-            let (names, lens): (Vec<_>, Vec<_>) = own
-                .map(|axis| (grid.axes()[axis].name.clone(), cuts[axis].longest().to_string()))
+            let chunk_grid = grid.layout(&[variable]).cuts;
+            let varying_axes = (0..chunk_grid.len()).filter(|&axis| grid.source().varies(variable, axis));
+            let (names, lens): (Vec<_>, Vec<_>) = varying_axes
+                .map(|axis| (grid.axes()[axis].name.clone(), chunk_grid[axis].longest().to_string()))
                 .unzip();
             (names.join(", "), lens.join(" x "))
         }
     }
 }
 
-fn axes(grid: &Grid) -> Result<RecordBatch> {
+fn describe_axes(grid: &Grid) -> Result<RecordBatch> {
     let label = |axis: usize, position: Option<usize>| {
         let position = position.filter(|at| *at < grid.axes()[axis].len)?;
         let labels = grid.labels_of(axis).next()?.1.take(&Positions::from(position..position + 1));
@@ -189,13 +190,13 @@ fn axes(grid: &Grid) -> Result<RecordBatch> {
     ])?)
 }
 
-/// Header fields first, in the header's order.
+/// The metadata to show, with the header fields first and in the header's order.
 fn properties(metadata: &Metadata) -> Vec<(&str, &str)> {
     let mut pairs: Vec<_> = metadata
         .iter()
         .filter(|(key, _)| *key != ATTRIBUTES_KEY && *key != LEFT_OUT_KEY)
         .map(|(key, value)| (key.trim_start_matches("latticeql."), value.as_str()))
         .collect();
-    pairs.sort_by_key(|(key, _)| (FIELDS.iter().position(|own| own == key).unwrap_or(99), *key));
+    pairs.sort_by_key(|(key, _)| (FIELDS.iter().position(|field| field == key).unwrap_or(99), *key));
     pairs
 }

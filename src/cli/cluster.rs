@@ -1,4 +1,4 @@
-//! `latticeql scheduler`, `latticeql executor` and `--cluster`.
+//! The cluster's command line: `latticeql scheduler`, `latticeql executor` and `--cluster`.
 
 use std::net::IpAddr;
 use std::path::PathBuf;
@@ -57,7 +57,7 @@ pub(super) struct Executor {
     work_dir: Option<PathBuf>,
 }
 
-/// `HOST:PORT`, with or without `df://` before it.
+/// Parses `HOST:PORT`, with or without `df://` before it.
 pub(super) fn address(text: &str) -> Result<String, &'static str> {
     let address = text.strip_prefix("df://").unwrap_or(text).trim_end_matches('/');
     let is_host = |host: &str| !host.is_empty() && !host.contains(['/', '@', ' ']);
@@ -112,7 +112,7 @@ mod commands {
         Ok(crate::cluster::connect(ctx, address).await?)
     }
 
-    /// On stdout, for a script that has asked for a free port.
+    /// Prints a server's address on stdout, for a script that has asked for a free port.
     fn announce(text: std::fmt::Arguments) {
         let _ = writeln!(io::stdout(), "{text}");
     }

@@ -74,7 +74,7 @@ pub(super) async fn run(shell: &mut Shell, line: &str) -> Outcome {
 }
 
 fn usage(name: &str) -> Outcome {
-    let forms = COMMANDS.iter().filter(|(own, ..)| *own == name);
+    let forms = COMMANDS.iter().filter(|(command, ..)| *command == name);
     let forms: Vec<_> =
         forms.map(|(_, form, meaning)| format!("{name} {form} ({meaning})")).collect();
     Err(Failure::Error(format!("expected {}", forms.join(" or "))))
@@ -103,8 +103,8 @@ async fn include(shell: &mut Shell, argument: &str) -> Outcome {
         Some(token) if matches!(token.kind, Kind::Text | Kind::Name) => token.value(),
         Some(_) => argument.to_owned(),
     };
-    let place = Place::on_this_machine(&path);
-    let Some(file) = place.as_ref().and_then(Place::local_path) else { return usage("\\i") };
+    let location = Place::on_this_machine(&path);
+    let Some(file) = location.as_ref().and_then(Place::local_path) else { return usage("\\i") };
     if shell.depth >= MAX_DEPTH {
         return Err(Failure::Error(format!("{path}: \\i is nested more than {MAX_DEPTH} deep")));
     }

@@ -10,7 +10,8 @@ use super::splitter::statements;
 
 const SCRIPT: &str = include_str!("../../sql/demo.sql");
 
-/// Marks a folder as the demo's own. The demo's files have the names that real ones have.
+/// This file marks a folder that the demo may overwrite. Names cannot tell, since its files are named like
+/// real ones.
 const MARKER: &str = ".latticeql-demo";
 
 pub(super) async fn run(shell: &mut Shell, dir: Option<PathBuf>) -> Outcome {

@@ -1,4 +1,4 @@
-//! A statement's error, with its place in the SQL and the name that was probably meant.
+//! Formats a statement's error, with its position in the SQL and the name that was probably meant.
 
 use datafusion::common::SchemaError;
 use datafusion::error::DataFusionError;
@@ -10,25 +10,25 @@ use super::lexer::{Kind, Token, conceal, is_keyword, keywords, quoted, tokens};
 use super::output::printable;
 use crate::errors::{did_you_mean, message, nearest};
 
-/// The characters of a long line that are shown on each side of the place.
+/// How many characters of a long line are shown on each side of the error.
 const CONTEXT: usize = 60;
 
 pub(super) fn diagnose(ctx: &SessionContext, sql: &str, error: &DataFusionError) -> String {
     let code: Vec<_> = tokens(sql).filter(Token::is_code).collect();
     let mut text = message(error);
-    let mut place = error
+    let mut position = error
         .diagnostic()
         .and_then(|diagnostic| diagnostic.span)
         .and_then(|span| offset(sql, span.start.line, span.start.column));
-    let (mut meant, mut culprit) = (None, None);
+    let (mut suggestion, mut culprit) = (None, None);
     match error.find_root() {
         DataFusionError::SQL(..) => {
-            place = syntax_place(sql, &text).or(code.last().map(|token| token.start));
-            let at = code.iter().rposition(|token| Some(token.start) <= place).unwrap_or(0);
+            position = syntax_error_position(sql, &text).or(code.last().map(|token| token.start));
+            let at = code.iter().rposition(|token| Some(token.start) <= position).unwrap_or(0);
             // A misspelt keyword may pass for an alias, so that the parser stumbles one word later.
             let mut suspects = code.iter().take(at + 1).rev().take(2);
             if let Some((token, keyword)) = suspects.find_map(|t| Some((t, near_keyword(t)?))) {
-                (place, meant) = (Some(token.start), Some(keyword.to_owned()));
+                (position, suggestion) = (Some(token.start), Some(keyword.to_owned()));
             }
             let cause = text.split(" at Line: ").next().unwrap_or_default();
             text = format!("syntax error: {}", cause.trim_start_matches("sql parser error: "));
@@ -43,12 +43,12 @@ pub(super) fn diagnose(ctx: &SessionContext, sql: &str, error: &DataFusionError)
                 for column in valid_fields {
                     names.extend(Some(column.name()).filter(|name| !names.contains(name)));
                 }
-                meant = nearest(field.name(), names.iter().copied()).map(quoted);
+                suggestion = nearest(field.name(), names.iter().copied()).map(quoted);
                 text = format!("there is no column '{}'", field.flat_name());
                 if names.contains(&field.name()) {
                     let same = valid_fields.iter().find(|column| column.name == field.name);
-                    meant = same.map(|column| column.quoted_flat_name());
-                } else if meant.is_none() && !names.is_empty() {
+                    suggestion = same.map(|column| column.quoted_flat_name());
+                } else if suggestion.is_none() && !names.is_empty() {
                     text += &format!(". The columns are: {}", names.join(", "));
                 }
                 culprit = Some(field.name.clone());
@@ -60,16 +60,16 @@ pub(super) fn diagnose(ctx: &SessionContext, sql: &str, error: &DataFusionError)
         root => {
             let name = text.split('\'').nth(1).unwrap_or_default().to_owned();
             let is_missing = |what: &str| text.starts_with(what) && text.ends_with("' not found");
-            let names = &ctx.copied_config().options().catalog.clone();
-            let own = format!("{}.{}.", names.default_catalog, names.default_schema);
-            let name = name.strip_prefix(&own).unwrap_or(&name);
+            let catalog = &ctx.copied_config().options().catalog.clone();
+            let default_prefix = format!("{}.{}.", catalog.default_catalog, catalog.default_schema);
+            let name = name.strip_prefix(&default_prefix).unwrap_or(&name);
             if is_missing("table function '") {
                 let state = ctx.state();
                 let functions = state.table_functions().keys().map(String::as_str);
-                meant = nearest(name, functions).map(str::to_owned);
+                suggestion = nearest(name, functions).map(str::to_owned);
             } else if is_missing("table '") || text.contains(&format!("table '{name}' not found")) {
-                meant = nearest(name, table_names(ctx).iter().map(String::as_str)).map(quoted);
-                text = text.replace(&own, "");
+                suggestion = nearest(name, table_names(ctx).iter().map(String::as_str)).map(quoted);
+                text = text.replace(&default_prefix, "");
                 if name.contains(['/', '*']) || std::path::Path::new(name).exists() {
                     text += ". For correlator files, write read_correlators('path') or read_vevs('path')";
                 }
@@ -77,8 +77,8 @@ pub(super) fn diagnose(ctx: &SessionContext, sql: &str, error: &DataFusionError)
             culprit = matches!(root, DataFusionError::Plan(_)).then(|| name.to_owned());
         }
     }
-    if let Some(meant) = meant {
-        text = format!("{}.{}", text.trim_end_matches('.'), did_you_mean(meant));
+    if let Some(suggestion) = suggestion {
+        text = format!("{}.{}", text.trim_end_matches('.'), did_you_mean(suggestion));
     }
     let may_be_a_name =
         matches!(error.find_root(), DataFusionError::SQL(..) | DataFusionError::SchemaError(..));
@@ -91,13 +91,13 @@ pub(super) fn diagnose(ctx: &SessionContext, sql: &str, error: &DataFusionError)
         );
     }
     let named = |name: String| code.iter().find(|token| token.value().eq_ignore_ascii_case(&name));
-    match place.or(culprit.and_then(named).map(|token| token.start)) {
-        Some(place) => format!("{text}\n{}", point_at(sql, place)),
+    match position.or(culprit.and_then(named).map(|token| token.start)) {
+        Some(position) => format!("{text}\n{}", point_at(sql, position)),
         None => text,
     }
 }
 
-/// A word such as `2m_temperature`, which the parser takes for a number and an alias.
+/// Finds a word such as `2m_temperature`, which the parser takes for a number and an alias.
 fn name_with_digits<'a>(sql: &'a str, token: &Token) -> Option<&'a str> {
     let word = sql[token.start..].split(|c: char| !c.is_alphanumeric() && c != '_').next()?;
     let is_number =
@@ -105,14 +105,14 @@ fn name_with_digits<'a>(sql: &'a str, token: &Token) -> Option<&'a str> {
     (token.kind == Kind::Number && !is_number).then_some(word)
 }
 
-/// Lines and columns count from 1, in characters.
+/// The byte offset of a line and a column, which count from 1. Columns count characters.
 fn offset(sql: &str, line: u64, column: u64) -> Option<usize> {
     let (line, column) = (line.checked_sub(1)? as usize, column.checked_sub(1)? as usize);
     let start = sql.split_inclusive('\n').take(line).map(str::len).sum();
     sql[start..].char_indices().nth(column).map(|(at, _)| start + at)
 }
 
-fn syntax_place(sql: &str, text: &str) -> Option<usize> {
+fn syntax_error_position(sql: &str, text: &str) -> Option<usize> {
     let (line, column) = text.rsplit_once(" at Line: ")?.1.split_once(", Column: ")?;
     let column = column.split(|c: char| !c.is_ascii_digit()).next()?;
     offset(sql, line.parse().ok()?, column.parse().ok()?)
@@ -120,17 +120,17 @@ fn syntax_place(sql: &str, text: &str) -> Option<usize> {
 
 fn near_keyword(token: &Token) -> Option<&'static str> {
     let word = token.text.to_uppercase();
-    let may_be_one = token.kind == Kind::Word && word.len() > 3 && !is_keyword(&word);
+    let may_be_misspelt = token.kind == Kind::Word && word.len() > 3 && !is_keyword(&word);
     let near =
-        keywords().filter(|keyword| may_be_one && strsim::damerau_levenshtein(&word, keyword) == 1);
+        keywords().filter(|keyword| may_be_misspelt && strsim::damerau_levenshtein(&word, keyword) == 1);
     near.max_by_key(|keyword| keyword.len())
 }
 
-/// The line that holds a byte, with its token underlined.
-fn point_at(sql: &str, place: usize) -> String {
-    let start = tokens(sql).map(|token| token.start).take_while(|start| *start <= place).last();
-    let (before, all) = (conceal(&sql[..start.unwrap_or(0)]), conceal(sql));
-    let Some(after) = all.strip_prefix(&before) else { return String::new() };
+/// Shows the line that holds the byte at `position`, with its token underlined.
+fn point_at(sql: &str, position: usize) -> String {
+    let start = tokens(sql).map(|token| token.start).take_while(|start| *start <= position).last();
+    let (before, concealed) = (conceal(&sql[..start.unwrap_or(0)]), conceal(sql));
+    let Some(after) = concealed.strip_prefix(&before) else { return String::new() };
     let shown = |text: &str| printable(&text.replace('\t', " ").replace('\r', ""));
     let left = shown(before.rsplit('\n').next().unwrap_or_default());
     let right = shown(after.lines().next().unwrap_or_default());

@@ -1,4 +1,4 @@
-//! `COPY` to what only the command writes: pictures and LaTeX tables.
+//! `COPY` to pictures and LaTeX tables, which only the command's session writes.
 
 use std::sync::Arc;
 
@@ -17,7 +17,8 @@ use crate::export::write_whole;
 use crate::formats::options::Options;
 use crate::query::execute_in_order;
 
-/// Runs such a `COPY`, and gives its count of rows. `None` for any other statement.
+/// Runs a `COPY` to a picture or a LaTeX table, and returns its row count. Returns `None` for any other
+/// statement.
 pub(super) async fn copy(
     state: &SessionState,
     statement: &Statement,
@@ -47,7 +48,7 @@ pub(super) async fn copy(
         }
         false => Options::from_clause("COPY to LaTeX", &plan.options)?
             .finish()
-            .map(|()| Box::new(table))?,
+            .map(|()| Box::new(latex_table))?,
     };
     let query = state.create_physical_plan(&plan.input).await?;
     let rows = gather(execute_in_order(query, state.task_ctx())?).await?;
@@ -57,7 +58,7 @@ pub(super) async fn copy(
     Ok(Some(Box::pin(RecordBatchStreamAdapter::new(count.schema(), stream::iter([Ok(count)])))))
 }
 
-fn table(rows: &RecordBatch) -> Result<Vec<u8>> {
+fn latex_table(rows: &RecordBatch) -> Result<Vec<u8>> {
     latex::document(rows).map_err(|failure| match failure {
         Failure::Error(cause) => exec_datafusion_err!("{cause}"),
         other => exec_datafusion_err!("{other:?}"),

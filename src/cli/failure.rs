@@ -1,4 +1,4 @@
-//! How a command ends when it does not succeed.
+//! How the command reports failures and warnings, and which exit status each failure gives.
 
 use std::collections::BTreeSet;
 use std::io::{self, Write};
@@ -15,15 +15,15 @@ pub(super) type Outcome<T = ()> = Result<T, Failure>;
 
 #[derive(Debug)]
 pub(super) enum Failure {
-    /// Exit status 1.
+    /// A statement or a check has failed: exit status 1.
     Error(String),
-    /// Exit status 2.
+    /// The command line is wrong: exit status 2.
     Usage(String),
     /// The reader of our output has gone, as `head` does. That is no fault.
     ClosedPipe,
-    /// `\q`.
+    /// The user has left with `\q`.
     Quit,
-    /// Ended by a signal, with this exit status.
+    /// A signal has ended the command, with this exit status.
     Signal(u8),
 }
 
@@ -75,7 +75,8 @@ pub(super) struct Warnings;
 
 static SHOWN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
-/// More than a statement has to say. A server runs no statements, and must not keep all.
+/// The most warnings to remember, which is more than any statement gives. A server starts no statements, so
+/// its set would otherwise grow for ever.
 const MAX_SHOWN: usize = 1000;
 
 impl Warnings {
@@ -94,8 +95,8 @@ impl Warnings {
 
 impl log::Log for Warnings {
     fn enabled(&self, metadata: &log::Metadata) -> bool {
-        let speakers = [env!("CARGO_CRATE_NAME"), "ballista_scheduler", "ballista_executor"];
-        speakers.iter().any(|own| metadata.target().starts_with(own))
+        let crates = [env!("CARGO_CRATE_NAME"), "ballista_scheduler", "ballista_executor"];
+        crates.iter().any(|name| metadata.target().starts_with(name))
     }
 
     fn log(&self, record: &log::Record) {

@@ -1,4 +1,4 @@
-//! `\h`: what each function takes and returns.
+//! The help pages of `\h`: what each SQL function takes and returns.
 
 use datafusion::common::{Result, plan_err};
 use datafusion::execution::SessionState;
@@ -408,13 +408,13 @@ impl Entry {
     }
 }
 
-/// Those that are called in an expression, and not after `FROM`.
+/// The names of the scalar, aggregate and window functions. Table functions are not included.
 pub(super) fn function_names(state: &SessionState) -> impl Iterator<Item = &str> {
     let names = state.scalar_functions().keys().chain(state.aggregate_functions().keys());
     names.chain(state.window_functions().keys()).map(String::as_str)
 }
 
-/// A function's page, or without a name the list of ours.
+/// A function's help page, or the list of latticeql's functions if `name` is empty.
 pub(super) fn page(state: &SessionState, name: &str) -> Result<String> {
     let name = name.trim_end_matches(['(', ')']).to_lowercase();
     if name.is_empty() {
@@ -425,9 +425,9 @@ pub(super) fn page(state: &SessionState, name: &str) -> Result<String> {
     if let Some(entry) = Entry::find(&name) {
         return Ok(entry.page());
     }
-    let scalar = state.scalar_functions().get(&name).and_then(|own| own.documentation());
-    let aggregate = state.aggregate_functions().get(&name).and_then(|own| own.documentation());
-    let window = state.window_functions().get(&name).and_then(|own| own.documentation());
+    let scalar = state.scalar_functions().get(&name).and_then(|function| function.documentation());
+    let aggregate = state.aggregate_functions().get(&name).and_then(|function| function.documentation());
+    let window = state.window_functions().get(&name).and_then(|function| function.documentation());
     let Some(doc) = scalar.or(aggregate).or(window) else {
         let names = function_names(state).chain(ENTRIES.iter().map(|entry| entry.name));
         let hint = suggestion(&name, names);

@@ -1,4 +1,4 @@
-//! Says how to get an array that a store has and its table lacks.
+//! A hint for an unknown column: how to read an array that the store has but its table leaves out.
 
 use datafusion::common::{SchemaError, plan_datafusion_err};
 use datafusion::error::DataFusionError;
@@ -7,7 +7,7 @@ use datafusion::execution::SessionState;
 use super::parse::{parse, tables_in};
 use crate::formats::zarr::LEFT_OUT_KEY;
 
-/// A better error than `error`, if that is about such an array.
+/// Returns a more helpful error if `error` is about an array that a table has left out.
 pub(super) async fn explain(
     state: &SessionState,
     sql: &str,
@@ -20,7 +20,7 @@ pub(super) async fn explain(
             continue;
         };
         let mut arrays =
-            plan.schema().metadata().get(LEFT_OUT_KEY).into_iter().flat_map(|all| all.split(", "));
+            plan.schema().metadata().get(LEFT_OUT_KEY).into_iter().flat_map(|names| names.split(", "));
         if let Some(name) = arrays.find(|name| name.eq_ignore_ascii_case(field.name())) {
             return Some(plan_datafusion_err!(
                 "there is no column '{name}': the store has that array, but with other dimensions than this table. Read it with read_zarr(.., variables => ['{}']), or with all of its kind by dims => [..]; \\d lists them",

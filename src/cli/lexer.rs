@@ -1,4 +1,4 @@
-//! Tokens of SQL that may be unfinished or wrong, which DataFusion's tokenizer refuses.
+//! A lenient SQL lexer. It accepts unfinished or wrong statements, which DataFusion's tokenizer refuses.
 
 use crate::storage::redact;
 
@@ -22,9 +22,9 @@ pub(super) fn is_keyword(word: &str) -> bool {
 pub(super) enum Kind {
     Word,
     Number,
-    /// In single quotes.
+    /// A string literal, in single quotes.
     Text,
-    /// In double quotes.
+    /// An identifier in double quotes or backticks.
     Name,
     Comment,
     Blank,
@@ -43,13 +43,13 @@ impl Token<'_> {
         !matches!(self.kind, Kind::Blank | Kind::Comment)
     }
 
-    /// Whether it is in quotes that have not been closed.
+    /// Whether the token's quotes have not been closed.
     pub fn is_open(&self) -> bool {
         matches!(self.kind, Kind::Text | Kind::Name)
             && self.text.matches(&self.text[..1]).count() % 2 == 1
     }
 
-    /// Without its quotes.
+    /// The token's text without its quotes.
     pub fn value(&self) -> String {
         if !matches!(self.kind, Kind::Text | Kind::Name) {
             return self.text.to_owned();
@@ -59,24 +59,24 @@ impl Token<'_> {
     }
 }
 
-/// Every character is in exactly one token.
+/// Splits SQL into tokens. Every character is in exactly one token.
 pub(super) fn tokens(sql: &str) -> impl Iterator<Item = Token<'_>> {
     let mut start = 0;
     std::iter::from_fn(move || {
         let rest = &sql[start..];
-        let run = |of: fn(char) -> bool| rest.find(|c| !of(c)).unwrap_or(rest.len());
+        let run_len = |belongs: fn(char) -> bool| rest.find(|c| !belongs(c)).unwrap_or(rest.len());
         let (kind, len) = match rest.chars().next()? {
             '\'' => (Kind::Text, quoted_len(rest)),
             '"' | '`' => (Kind::Name, quoted_len(rest)),
-            _ if rest.starts_with("--") => (Kind::Comment, run(|c| c != '\n')),
+            _ if rest.starts_with("--") => (Kind::Comment, run_len(|c| c != '\n')),
             _ if rest.starts_with("/*") => {
                 (Kind::Comment, rest[2..].find("*/").map_or(rest.len(), |at| at + 4))
             }
-            '0'..='9' => (Kind::Number, run(|c| c.is_alphanumeric() || c == '.')),
+            '0'..='9' => (Kind::Number, run_len(|c| c.is_alphanumeric() || c == '.')),
             c if c.is_alphabetic() || c == '_' => {
-                (Kind::Word, run(|c| c.is_alphanumeric() || c == '_'))
+                (Kind::Word, run_len(|c| c.is_alphanumeric() || c == '_'))
             }
-            c if c.is_whitespace() => (Kind::Blank, run(char::is_whitespace)),
+            c if c.is_whitespace() => (Kind::Blank, run_len(char::is_whitespace)),
             c => (Kind::Sign, c.len_utf8()),
         };
         start += len;
@@ -84,7 +84,7 @@ pub(super) fn tokens(sql: &str) -> impl Iterator<Item = Token<'_>> {
     })
 }
 
-/// A doubled quote stands for itself.
+/// The length of the quoted token at the start of `text`. A doubled quote stands for itself.
 fn quoted_len(text: &str) -> usize {
     let (quote, mut end) = (&text[..1], 0);
     while text[end..].starts_with(quote) {
@@ -93,14 +93,14 @@ fn quoted_len(text: &str) -> usize {
     end
 }
 
-/// A name as it has to be written in SQL.
+/// Quotes a name if SQL needs that.
 pub(super) fn quoted(name: &str) -> String {
     let is_plain = name.starts_with(|c: char| !c.is_ascii_digit())
         && name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '_'));
     if is_plain { name.to_owned() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
 }
 
-/// A statement without its credentials: those in URLs, and the values of options such as
+/// Removes a statement's credentials: those in URLs, and the values of options such as
 /// `'aws.secret_access_key'`, which users of other shells may type.
 pub(super) fn conceal(sql: &str) -> String {
     const SECRETS: [&str; 6] =

@@ -11,12 +11,13 @@ use datafusion::execution::memory_pool::{FairSpillPool, MemoryPool};
 
 use crate::measure::Memory;
 
-/// For the program itself, and for buffers that are too small to count.
+/// Memory allowed beyond the limit, for the program itself and for buffers that are too small to count.
 const ALLOWANCE: usize = 110 << 20;
 
-const LOOK_EVERY: Duration = Duration::from_millis(4);
+const POLL_INTERVAL: Duration = Duration::from_millis(4);
 
-/// What sorts and hash tables waste grows with them, and must fit the allowance too.
+/// The memory pool for a limit. A large pool is smaller than its limit, since what sorts and hash tables
+/// waste grows with them and must fit the allowance too.
 pub(super) fn pool(limit: usize) -> Arc<dyn MemoryPool> {
     Arc::new(FairSpillPool::new(limit - (limit / 4).saturating_sub(ALLOWANCE / 2)))
 }
@@ -28,9 +29,9 @@ pub(super) async fn exceeded(limit: Option<usize>) -> DataFusionError {
     let Some((limit, at_start)) = limit.and_then(|limit| Some((limit, used()?))) else {
         return std::future::pending().await;
     };
-    let most = limit.saturating_add(ALLOWANCE).max(at_start + (16 << 20));
-    while used().is_some_and(|used| used <= most) {
-        tokio::time::sleep(LOOK_EVERY).await;
+    let threshold = limit.saturating_add(ALLOWANCE).max(at_start + (16 << 20));
+    while used().is_some_and(|used| used <= threshold) {
+        tokio::time::sleep(POLL_INTERVAL).await;
     }
     resources_datafusion_err!(
         "the statement needs more memory than --memory-limit allows ({} MB). Raise that, or COPY a large result to a file instead of keeping it in a table",

@@ -126,7 +126,7 @@ pub fn main(words: Vec<OsString>) -> u8 {
     survive_truncation();
     let thread =
         std::thread::Builder::new().stack_size(STACK_BYTES).spawn(|| run_to_the_end(words));
-    thread.map_or_else(|error| Failure::from(error).report(), |own| own.join().unwrap_or(101))
+    thread.map_or_else(|error| Failure::from(error).report(), |handle| handle.join().unwrap_or(101))
 }
 
 fn run_to_the_end(words: Vec<OsString>) -> u8 {
@@ -152,7 +152,7 @@ fn run_to_the_end(words: Vec<OsString>) -> u8 {
     outcome.map_or_else(Failure::report, |()| 0)
 }
 
-/// Its threads have room to plan a statement.
+/// Builds a Tokio runtime whose threads have enough stack to plan a statement.
 pub fn runtime() -> io::Result<tokio::runtime::Runtime> {
     tokio::runtime::Builder::new_multi_thread().thread_stack_size(STACK_BYTES).enable_all().build()
 }
@@ -183,7 +183,8 @@ async fn signal(is_interactive: bool) -> u8 {
 }
 
 impl Arguments {
-    /// An executor takes leave of its scheduler first.
+    /// Whether the subcommand handles signals itself. An executor does, to deregister from its scheduler
+    /// first.
     fn handles_signals(&self) -> bool {
         matches!(self.subcommand, Some(Command::Executor(_)))
     }
@@ -246,11 +247,11 @@ fn refuse_misspelt_command(paths: &[String]) -> Outcome {
 
 /// The texts of `-c` and `-f`, in the order in which they were given.
 fn scripts(arguments: &Arguments, matches: &ArgMatches) -> Outcome<Vec<String>> {
-    let places = |id| matches.indices_of(id).into_iter().flatten();
-    let mut scripts: Vec<_> = places("command").zip(arguments.command.iter().cloned()).collect();
-    for (place, path) in places("file").zip(&arguments.file) {
-        scripts.push((place, crate::formats::read_script(path)?));
+    let positions = |id| matches.indices_of(id).into_iter().flatten();
+    let mut scripts: Vec<_> = positions("command").zip(arguments.command.iter().cloned()).collect();
+    for (position, path) in positions("file").zip(&arguments.file) {
+        scripts.push((position, crate::formats::read_script(path)?));
     }
-    scripts.sort_by_key(|(place, _)| *place);
+    scripts.sort_by_key(|(position, _)| *position);
     Ok(scripts.into_iter().map(|(_, script)| script).collect())
 }

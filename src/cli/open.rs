@@ -33,7 +33,7 @@ use crate::storage::redact;
 pub(super) async fn run(shell: &Shell, paths: &[String]) -> Outcome {
     let (ctx, mut runs) = (&shell.session.ctx, Vec::new());
     for path in paths {
-        let (table, name) = (open(ctx, path).await?, free_name(path, &table_names(ctx)));
+        let (table, name) = (open(ctx, path).await?, unused_table_name(path, &table_names(ctx)));
         let rows = rows_of(table.as_ref()).map(|rows| format!(", {rows} rows")).unwrap_or_default();
         let (shown, kind) = (printable(&redact(path)), kind_of(table.as_ref()));
         ctx.register_table(TableReference::bare(name.as_str()), table)?;
@@ -68,7 +68,7 @@ async fn open(ctx: &SessionContext, path: &str) -> Result<Arc<dyn TableProvider>
         cells.is_valid(0).then(|| cells.value(0))
     };
     if first("problem").is_some()
-        && let Some(table) = of_datafusion(&state, path).await?
+        && let Some(table) = open_with_datafusion(&state, path).await?
     {
         return Ok(table);
     }
@@ -78,7 +78,8 @@ async fn open(ctx: &SessionContext, path: &str) -> Result<Arc<dyn TableProvider>
         .await
 }
 
-/// By the content of the first file, since models give their output any name.
+/// Whether `path` names NetCDF or HDF5 files. The first file's content decides, since models give their
+/// output any name.
 async fn holds_arrays(state: &SessionState, path: &str) -> bool {
     let Ok(storage) = storage(state, None) else { return false };
     match storage.expand(&[path.to_owned()]).await.as_deref() {
@@ -87,8 +88,8 @@ async fn holds_arrays(state: &SessionState, path: &str) -> bool {
     }
 }
 
-/// What DataFusion reads by itself, if the name's ending says so.
-async fn of_datafusion(state: &SessionState, path: &str) -> Result<Option<Arc<dyn TableProvider>>> {
+/// Opens a file in one of DataFusion's formats, if its extension names one.
+async fn open_with_datafusion(state: &SessionState, path: &str) -> Result<Option<Arc<dyn TableProvider>>> {
     let name = path.to_lowercase();
     let (name, compression) = match name.strip_suffix(".gz") {
         Some(name) => (name, FileCompressionType::GZIP),
@@ -116,8 +117,8 @@ async fn of_datafusion(state: &SessionState, path: &str) -> Result<Option<Arc<dy
     Ok(Some(Arc::new(ListingTable::try_new(config)?)))
 }
 
-/// A name that needs no quotes: `run/corr0RPpR.dat.2` gives `corr0rppr_2`.
-fn free_name(path: &str, taken: &[String]) -> String {
+/// Derives an unused table name that needs no quotes: `run/corr0RPpR.dat.2` gives `corr0rppr_2`.
+fn unused_table_name(path: &str, taken: &[String]) -> String {
     const ENDINGS: &str =
         "dat zarr zip nc nc4 cdf h5 hdf5 gz txt parquet csv tsv json ndjson jsonl arrow";
     let path = redact(path).to_lowercase();

@@ -19,7 +19,7 @@ use super::shell::Shell;
 use crate::Prepared;
 use crate::errors::message;
 
-/// The values of one call, and where they stand.
+/// The values of one call, and their line in the file.
 #[derive(Clone)]
 pub(super) struct Call {
     pub values: Vec<ScalarValue>,
@@ -40,7 +40,7 @@ fn name(path: &Path) -> String {
     if is_stdin(path) { "stdin".to_owned() } else { path.display().to_string() }
 }
 
-/// The calls, each read when it is asked for.
+/// The calls in a CSV file. Each is read only when it is asked for.
 pub(super) fn calls<'a>(
     path: &'a Path,
     prepared: &'a Prepared,

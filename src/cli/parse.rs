@@ -1,4 +1,4 @@
-//! From a statement's text to its syntax tree.
+//! Parses a statement, and fills in the command's defaults for a bare `FROM` and for `COPY` to a folder.
 
 use std::ops::ControlFlow;
 

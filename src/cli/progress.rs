@@ -10,19 +10,19 @@ use tokio::task::JoinHandle;
 use crate::grid::Counter;
 use crate::query::scan::meter::Activity;
 
-/// Quicker statements show none.
+/// A statement that ends sooner than this shows no bar.
 const DELAY: Duration = Duration::from_millis(300);
 
-/// Follows the session's scans from now until it is dropped.
+/// A progress bar that follows the session's scans until it is dropped.
 pub(super) struct Progress(Option<(ProgressBar, JoinHandle<()>)>);
 
 impl Progress {
-    pub fn start(activity: Arc<Activity>, wanted: bool) -> Self {
+    pub fn start(activity: Arc<Activity>, is_enabled: bool) -> Self {
         let styles = ["{wide_bar} {percent:>3}%  {rate} rows/s  {eta} left", "{spinner} {elapsed}"];
         let [Ok(measured), Ok(unmeasured)] = styles.map(ProgressStyle::with_template) else {
             return Self(None);
         };
-        if !wanted || !io::stderr().is_terminal() {
+        if !is_enabled || !io::stderr().is_terminal() {
             return Self(None);
         }
         let rate = |state: &ProgressState, out: &mut dyn std::fmt::Write| {
@@ -41,7 +41,8 @@ impl Progress {
                 if began.elapsed() < DELAY {
                     continue;
                 }
-                // Only our scans know how much work they have. Any other, or what follows, gets a spinner.
+                // Only our scans know how much work they have. Other scans, and the steps after a scan, get
+                // a spinner.
                 if std::mem::replace(&mut is_measured, done < planned) != is_measured {
                     shown.set_style(if is_measured { &measured } else { &unmeasured }.clone());
                 }
@@ -69,7 +70,7 @@ impl Drop for Progress {
     }
 }
 
-/// Wipes a bar that may be showing, before a message. It comes back with its next step.
+/// Wipes a bar that may be showing, before a message. The bar comes back at its next update.
 pub(super) fn clear_line() {
     if io::stderr().is_terminal() {
         let _ = io::Write::write_all(&mut io::stderr(), b"\r\x1b[2K");

@@ -1,4 +1,4 @@
-//! The statements of a script that is still being read.
+//! Reads a script's statements one at a time, as its text arrives.
 
 use std::collections::VecDeque;
 use std::io::BufRead;
@@ -6,7 +6,7 @@ use std::io::BufRead;
 use super::failure::{Failure, Outcome};
 use super::splitter::Splitter;
 
-/// Each is read only when it is asked for.
+/// The statements of `input`. Each is read only when it is asked for.
 pub(super) fn arriving(mut input: impl BufRead) -> impl Iterator<Item = Outcome<String>> {
     let (mut splitter, mut ready) = (Splitter::default(), VecDeque::new());
     std::iter::from_fn(move || {

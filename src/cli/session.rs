@@ -15,7 +15,7 @@ use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStat
 use datafusion::logical_expr::{DdlStatement, Expr, LogicalPlan, Statement};
 use datafusion::physical_plan::EmptyRecordBatchStream;
 use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
-use datafusion::sql::parser::Statement as Parsed;
+use datafusion::sql::parser::Statement as ParsedStatement;
 use parking_lot::Mutex;
 
 use super::failure::{Outcome, Warnings};
@@ -35,6 +35,7 @@ pub(super) struct Session {
     prepared: Arc<Mutex<HashMap<String, Arc<Prepared>>>>,
 }
 
+/// What a statement yields.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Effect {
     Rows,
@@ -96,7 +97,7 @@ impl Session {
         self.prepare_statement(parse(&self.ctx.state(), sql)?).await
     }
 
-    async fn prepare_statement(&self, statement: Parsed) -> Result<Prepared> {
+    async fn prepare_statement(&self, statement: ParsedStatement) -> Result<Prepared> {
         let prepared = Prepared::of_statement(&self.ctx, statement).await?;
         if is_on_cluster(&self.ctx.state()) && prepared.is_window() {
             log::warn!("a prepared lookup is read on this machine, not on the cluster");
@@ -104,19 +105,20 @@ impl Session {
         Ok(prepared)
     }
 
-    /// On threads of its own. At most `wanted` rows will be taken.
-    pub async fn start_apart(&self, sql: &str, wanted: u64) -> Result<Reply> {
+    /// Starts a cancellable statement on threads of its own. The caller will take at most `max_rows` rows.
+    pub async fn start_apart(&self, sql: &str, max_rows: u64) -> Result<Reply> {
         let (session, sql) = (self.clone(), sql.to_owned());
-        apart::reply(async move || session.start(&sql, wanted).await, self.memory_limit).await
+        apart::reply(async move || session.start(&sql, max_rows).await, self.memory_limit).await
     }
 
-    pub async fn start(&self, sql: &str, wanted: u64) -> Result<Reply> {
+    pub async fn start(&self, sql: &str, max_rows: u64) -> Result<Reply> {
         Warnings::start_statement();
         let state = self.ctx.state();
         let statement = parse(&state, sql)?;
-        self.explaining(sql, self.dispatch(state, statement, wanted).await).await
+        self.explaining(sql, self.dispatch(state, statement, max_rows).await).await
     }
 
+    /// Passes on `outcome`, with a hint if its error is about an array that a table has left out.
     pub async fn explaining<T>(&self, sql: &str, outcome: Result<T>) -> Result<T> {
         match outcome {
             Err(error) => {
@@ -126,13 +128,13 @@ impl Session {
         }
     }
 
-    /// `PREPARE` and `EXECUTE` go to [`Prepared`]: DataFusion's would optimise again at every call,
-    /// and bind 2.7 to an integer as 2.
+    /// Starts a parsed statement. `PREPARE` and `EXECUTE` go to [`Prepared`]: DataFusion's would optimise
+    /// again at every call, and bind 2.7 to an integer as 2.
     pub async fn dispatch(
         &self,
         state: SessionState,
-        statement: Parsed,
-        wanted: u64,
+        statement: ParsedStatement,
+        max_rows: u64,
     ) -> Result<Reply> {
         if let Some(name) = prepared_name(&statement) {
             if self.prepared.lock().contains_key(&name) {
@@ -148,14 +150,14 @@ impl Session {
             return Ok(Reply { effect: Effect::Written, batches });
         }
         let plan = state.statement_to_plan(statement).await?;
-        self.execute(state, plan, wanted).await
+        self.execute(state, plan, max_rows).await
     }
 
     pub async fn execute(
         &self,
         state: SessionState,
         plan: LogicalPlan,
-        wanted: u64,
+        max_rows: u64,
     ) -> Result<Reply> {
         // Planning may have blocked for long. If it was cancelled meanwhile, it stops here.
         tokio::task::yield_now().await;
@@ -165,7 +167,7 @@ impl Session {
             LogicalPlan::Statement(Statement::Execute(call)) => {
                 let prepared = self.prepared.lock().get(&call.name.to_lowercase()).cloned();
                 let prepared = prepared.ok_or_else(|| unknown(&call.name))?;
-                let values = call.parameters.into_iter().map(|expr| value_of(&state, expr));
+                let values = call.parameters.into_iter().map(|expr| evaluate_constant(&state, expr));
                 let values = values.collect::<Result<Vec<_>>>()?;
                 prepared.expire();
                 let batches = prepared.execute_stream(&values).await?;
@@ -177,18 +179,19 @@ impl Session {
             }
             LogicalPlan::Ddl(_) | LogicalPlan::Statement(_) => {
                 set_up_stores(&state, &plan)?;
-                let _kept = Replaced::by(&self.ctx, &plan).await;
+                let _restore_on_failure = ReplacedTable::by(&self.ctx, &plan).await;
                 self.ctx.execute_logical_plan(plan).await?
             }
             _ => {
                 set_up_stores(&state, &plan)?;
                 // A cluster works out all rows before it returns any.
-                let is_plan = matches!(plan, LogicalPlan::Explain(_) | LogicalPlan::Analyze(_));
-                let is_cut = is_on_cluster(&state) && effect == Effect::Rows && !is_plan;
-                // In the state that planned it, so that its files are not looked at a second time.
+                let is_explain = matches!(plan, LogicalPlan::Explain(_) | LogicalPlan::Analyze(_));
+                let needs_limit = is_on_cluster(&state) && effect == Effect::Rows && !is_explain;
+                // Uses the state that planned the statement, so that its files are not looked at a second
+                // time.
                 let frame = DataFrame::new(state, plan);
-                match u32::try_from(wanted) {
-                    Ok(rows) if is_cut => frame.limit(0, Some(rows as usize))?,
+                match u32::try_from(max_rows) {
+                    Ok(rows) if needs_limit => frame.limit(0, Some(rows as usize))?,
                     _ => frame,
                 }
             }
@@ -203,13 +206,13 @@ impl Session {
 
 /// A table that `CREATE OR REPLACE` is about to replace. DataFusion drops it before the new one
 /// exists, so this puts it back if the statement fails or is cancelled.
-struct Replaced<'a> {
+struct ReplacedTable<'a> {
     ctx: &'a SessionContext,
     name: TableReference,
     table: Arc<dyn TableProvider>,
 }
 
-impl<'a> Replaced<'a> {
+impl<'a> ReplacedTable<'a> {
     async fn by(ctx: &'a SessionContext, plan: &LogicalPlan) -> Option<Self> {
         let name = match plan {
             LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(table)) => &table.name,
@@ -222,7 +225,7 @@ impl<'a> Replaced<'a> {
     }
 }
 
-impl Drop for Replaced<'_> {
+impl Drop for ReplacedTable<'_> {
     fn drop(&mut self) {
         if let Ok(false) = self.ctx.table_exist(self.name.clone()) {
             let _ = self.ctx.register_table(self.name.clone(), self.table.clone());
@@ -230,7 +233,7 @@ impl Drop for Replaced<'_> {
     }
 }
 
-/// DataFusion's own formats find a store only if it has been set up.
+/// Registers the object stores that a plan names, since DataFusion's own formats find no others.
 fn set_up_stores(state: &SessionState, plan: &LogicalPlan) -> Result<()> {
     let urls = match plan {
         LogicalPlan::Copy(copy) => std::slice::from_ref(&copy.output_url),
@@ -240,7 +243,7 @@ fn set_up_stores(state: &SessionState, plan: &LogicalPlan) -> Result<()> {
     urls.iter().try_for_each(|url| storage(state, None)?.place(url).map(drop))
 }
 
-fn value_of(state: &SessionState, expr: Expr) -> Result<ScalarValue> {
+fn evaluate_constant(state: &SessionState, expr: Expr) -> Result<ScalarValue> {
     let one_row = RecordBatch::try_from_iter([("", ScalarValue::Null.to_array()?)])?;
     let value = state.create_physical_expr(expr, &DFSchema::empty())?.evaluate(&one_row)?;
     ScalarValue::try_from_array(&value.into_array(1)?, 0)

@@ -22,7 +22,7 @@ use crate::query::session::Resources;
 /// A result is kept for `\plot` up to this many bytes. A larger one is worked out again.
 const KEPT_BYTES: usize = 8 << 20;
 
-/// When a terminal has its rows, the others are counted for this long and up to this many.
+/// Once a terminal has shown its rows, the rest are counted for this long and up to this many.
 const COUNTING_TIME: Duration = Duration::from_millis(100);
 const COUNTED_ROWS: u64 = 100_000;
 
@@ -33,7 +33,7 @@ pub(super) struct Shell {
     pub session: Session,
     pub options: Common,
     pub timing: bool,
-    /// Of scripts that include each other.
+    /// How deeply `\i` is nested at present.
     pub depth: usize,
     /// The last statement that returned rows, and all of them if they were kept.
     last: Option<(String, Option<Vec<RecordBatch>>)>,
@@ -50,7 +50,7 @@ impl Shell {
         self.run_all(script::arriving(input), None).await
     }
 
-    /// `then` is a statement that the caller means to run afterwards.
+    /// Runs statements up to the first that fails. `then` is one that the caller means to run afterwards.
     pub async fn run_all(
         &mut self,
         mut statements: impl Iterator<Item = Outcome<String>>,
@@ -78,7 +78,7 @@ impl Shell {
         Failure::Error(diagnose(&self.session.ctx, sql, error))
     }
 
-    /// Follows the session's work until it is dropped.
+    /// Starts a progress bar, which follows the session's work until it is dropped.
     pub fn progress(&self) -> Progress {
         let resources = Resources::of(&*self.session.ctx.state_ref().read());
         Progress::start(resources.activity.clone(), !self.options.quiet)
@@ -90,14 +90,14 @@ impl Shell {
             return commands::run(self, sql).await;
         }
         let (start, progress) = (Instant::now(), self.progress());
-        let is_cut = self.options.format == Format::Table && io::stdout().is_terminal();
-        let most = Some(self.options.maxrows as u64).filter(|_| is_cut).unwrap_or(u64::MAX);
-        let reply = self.session.start_apart(sql, most.saturating_add(COUNTED_ROWS)).await;
+        let is_truncated = self.options.format == Format::Table && io::stdout().is_terminal();
+        let max_rows = Some(self.options.maxrows as u64).filter(|_| is_truncated).unwrap_or(u64::MAX);
+        let reply = self.session.start_apart(sql, max_rows.saturating_add(COUNTED_ROWS)).await;
         // So that `\plot` does not draw an earlier result in the place of a failed one.
         self.last.take_if(|_| reply.is_err());
         let Reply { effect, batches } = reply.map_err(|error| self.failure(sql, &error))?;
         let summary = if effect == Effect::Rows {
-            self.show(sql, batches, most, progress).await?
+            self.show(sql, batches, max_rows, progress).await?
         } else {
             let result = batches.try_collect::<Vec<_>>().await;
             let result = result.map_err(|error| self.failure(sql, &error))?;
@@ -113,12 +113,12 @@ impl Shell {
         Ok(())
     }
 
-    /// Prints up to `most` rows, and says how many there were.
+    /// Prints up to `max_rows` rows, and says how many there were.
     async fn show(
         &mut self,
         sql: &str,
         mut batches: datafusion::execution::SendableRecordBatchStream,
-        most: u64,
+        max_rows: u64,
         mut progress: Progress,
     ) -> Outcome<String> {
         let (schema, is_terminal) = (batches.schema(), io::stdout().is_terminal());
@@ -128,13 +128,13 @@ impl Shell {
         self.last = None;
         let is_whole = loop {
             let next = match deadline {
-                Some(_) if rows >= most.saturating_add(COUNTED_ROWS) => break false,
+                Some(_) if rows >= max_rows.saturating_add(COUNTED_ROWS) => break false,
                 Some(deadline) => tokio::time::timeout_at(deadline, batches.try_next()).await,
                 None => Ok(batches.try_next().await),
             };
             let Ok(next) = next else { break false };
             let Some(batch) = next.map_err(|error| self.failure(sql, &error))? else { break true };
-            let shown = most.saturating_sub(rows).min(batch.num_rows() as u64) as usize;
+            let shown = max_rows.saturating_sub(rows).min(batch.num_rows() as u64) as usize;
             if is_terminal && printer.may_print(shown) {
                 progress.stop();
             }
@@ -144,7 +144,7 @@ impl Shell {
                 tokio::task::yield_now().await;
             }
             rows += batch.num_rows() as u64;
-            if rows > most {
+            if rows > max_rows {
                 deadline.get_or_insert_with(|| tokio::time::Instant::now() + COUNTING_TIME);
             }
             bytes += batch.get_array_memory_size();
@@ -168,8 +168,8 @@ impl Shell {
     pub async fn last_result(&self) -> Outcome<RecordBatch> {
         match &self.last {
             None => Err(Failure::Error("there is no result to draw. Run a query first".to_owned())),
-            Some((_, Some(rows))) if let Ok(all) = concat_batches(rows[0].schema_ref(), rows) => {
-                Ok(all)
+            Some((_, Some(rows))) if let Ok(batch) = concat_batches(rows[0].schema_ref(), rows) => {
+                Ok(batch)
             }
             Some((sql, _)) => {
                 let _progress = self.progress();
@@ -180,18 +180,18 @@ impl Shell {
     }
 }
 
-/// A reader that has gone is no fault, unless it keeps one of these statements from writing.
+/// The failure for a closed stdout. That is no fault, unless one of the remaining `statements` may write.
 pub(super) fn closed_before(statements: impl Iterator<Item = Outcome<String>>) -> Failure {
-    const LOOKED_AHEAD: usize = 100_000;
+    const MAX_LOOKAHEAD: usize = 100_000;
     let may_write = |sql: &str| {
         let is_write = |word: &str| {
-            ["copy", "insert", "execute"].iter().any(|own| word.eq_ignore_ascii_case(own))
+            ["copy", "insert", "execute"].iter().any(|keyword| word.eq_ignore_ascii_case(keyword))
         };
         sql.starts_with('\\') || tokens(sql).any(|token| is_write(token.text))
     };
     let mut later = statements.enumerate();
     match later
-        .any(|(number, sql)| number == LOOKED_AHEAD || sql.map_or(true, |sql| may_write(&sql)))
+        .any(|(number, sql)| number == MAX_LOOKAHEAD || sql.map_or(true, |sql| may_write(&sql)))
     {
         true => Failure::Error(
             "stdout was closed, so the statements that follow were not run. Some may write files"

@@ -1,4 +1,4 @@
-//! A small ensemble with known masses, for the demo.
+//! Simulates a small ensemble with known masses, for the demo.
 //!
 //! Each state is a free field in time: the periodic Gaussian chain whose two-point function is
 //! `exp(-m t) + exp(-m (lt - t))`. An operator is a mix of the fields, plus a vacuum value and
@@ -81,7 +81,7 @@ fn configuration(model: &[Operator; OPERATORS], rng: &mut StdRng) -> [[f64; LT];
     })
 }
 
-/// Sums over time origins and configurations, as in real files.
+/// One bin's sums over time origins and configurations, as in real files.
 struct Bin {
     correlators: [[[f64; SLICES]; OPERATORS]; OPERATORS],
     vevs: [f64; OPERATORS],

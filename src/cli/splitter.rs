@@ -1,15 +1,16 @@
 //! Cuts text into statements as it arrives, so that each one runs before the next is read.
 
+/// What the splitter is in the middle of.
 #[derive(Clone, Default, PartialEq)]
 enum Within {
     #[default]
     Code,
-    /// Text or a name that ends with this.
+    /// A string or a quoted name, with the delimiter that ends it.
     Quotes(String),
     /// `E'..'`, in which a backslash escapes.
     EscapedText,
     LineComment,
-    /// These nest.
+    /// Block comments nest, and this is their depth.
     BlockComments(usize),
 }
 
@@ -35,7 +36,7 @@ impl Splitter {
                     (self.within, rest) = (Within::Code, &rest[1..]);
                     continue;
                 }
-                _ if self.within != Within::Code => self.enclosed(rest),
+                _ if self.within != Within::Code => self.scan_enclosed(rest),
                 ';' => {
                     statements.extend(self.finish());
                     rest = &rest[1..];
@@ -53,7 +54,7 @@ impl Splitter {
                     rest = later;
                     continue;
                 }
-                _ => self.code(rest, first),
+                _ => self.scan_code(rest, first),
             };
             self.pending.push_str(&rest[..len]);
             rest = &rest[len..];
@@ -61,26 +62,26 @@ impl Splitter {
         statements
     }
 
-    /// Takes a word or a sign, and gives its length.
-    fn code(&mut self, rest: &str, first: char) -> usize {
-        let run = |from: usize, of: fn(char) -> bool| {
-            rest[from..].find(|c| !of(c)).map_or(rest.len(), |len| from + len)
+    /// Consumes a word or a symbol outside quotes and comments, and returns its length.
+    fn scan_code(&mut self, rest: &str, first: char) -> usize {
+        let end_of_run = |from: usize, belongs: fn(char) -> bool| {
+            rest[from..].find(|c| !belongs(c)).map_or(rest.len(), |len| from + len)
         };
         let (within, len) = match rest.as_bytes() {
             [b'-', b'-', ..] => (Within::LineComment, 2),
             [b'/', b'*', ..] => (Within::BlockComments(1), 2),
             [b'e' | b'E', b'\'', ..] => (Within::EscapedText, 2),
             [b'\'' | b'"' | b'`', ..] => (Within::Quotes(first.into()), 1),
-            [b'$', ..] => match run(1, |c| c.is_alphanumeric() || c == '_') {
+            [b'$', ..] => match end_of_run(1, |c| c.is_alphanumeric() || c == '_') {
                 end if rest[end..].starts_with('$') => {
                     (Within::Quotes(rest[..=end].into()), end + 1)
                 }
                 end => (Within::Code, end),
             },
-            [b'0'..=b'9', ..] => (Within::Code, run(0, |c| c.is_ascii_digit())),
+            [b'0'..=b'9', ..] => (Within::Code, end_of_run(0, |c| c.is_ascii_digit())),
             _ => (
                 Within::Code,
-                run(0, |c| c.is_alphanumeric() || "_$@#".contains(c)).max(first.len_utf8()),
+                end_of_run(0, |c| c.is_alphanumeric() || "_$@#".contains(c)).max(first.len_utf8()),
             ),
         };
         let is_comment = matches!(within, Within::LineComment | Within::BlockComments(_));
@@ -89,8 +90,8 @@ impl Splitter {
         len
     }
 
-    /// Takes a character in quotes or a comment, or their end, and gives its length.
-    fn enclosed(&mut self, rest: &str) -> usize {
+    /// Consumes a character in quotes or in a comment, or the closing delimiter, and returns its length.
+    fn scan_enclosed(&mut self, rest: &str) -> usize {
         let width = |chars: usize| rest.chars().take(chars).map(char::len_utf8).sum();
         let (within, len) = match (&self.within, rest.as_bytes()) {
             (Within::Quotes(end), _) if rest.starts_with(end) => (Within::Code, end.len()),
@@ -116,7 +117,7 @@ impl Splitter {
         self.has_code || matches!(self.within, Within::BlockComments(_))
     }
 
-    /// The statement so far, if there is one. The last of a script needs no semicolon.
+    /// Takes the statement so far, if there is one. A script's last statement needs no semicolon.
     pub fn finish(&mut self) -> Option<String> {
         let is_open = self.is_open();
         Some(std::mem::take(self).pending.trim().to_owned()).filter(|_| is_open)

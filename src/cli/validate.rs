@@ -1,4 +1,4 @@
-//! `latticeql validate`.
+//! `latticeql validate`: runs the checks on correlator and VEV files, and fails if one finds an error.
 
 use std::path::PathBuf;
 

@@ -44,7 +44,7 @@ def seaweedfs(folder):
     names = [f"{part}.{port}" for part in parts for port in ("port", "port.grpc")]
     with contextlib.ExitStack() as held:
         sockets = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in names]
-        ports = {name: own.getsockname()[1] for name, own in zip(names, sockets, strict=True)}
+        ports = {name: sock.getsockname()[1] for name, sock in zip(names, sockets, strict=True)}
     flags = {"dir": folder, "ip": "127.0.0.1", "ip.bind": "127.0.0.1", "s3.ip.bind": "127.0.0.1"}
     flags |= {"s3": "true", "s3.port.iceberg": 0, "master.telemetry": "false", **ports}
     flags |= {"master.volumeSizeLimitMB": 64, "volume.max": 16}

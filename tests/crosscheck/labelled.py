@@ -39,7 +39,9 @@ def assert_same(column, expected, rtol=0.0, what=""):
 def assert_shows(table, data, dims, rtol=0.0):
     """Each of the dataset's variables that fits, cell by cell in the order of `dims`."""
     sizes = {dim: data.sizes[dim] for dim in dims}
-    fitting = {name: own for name, own in data.variables.items() if set(own.dims) <= set(dims)}
+    fitting = {
+        name: array for name, array in data.variables.items() if set(array.dims) <= set(dims)
+    }
     assert set(table.column_names) == set(fitting) | set(dims)
     for name, variable in fitting.items():
         assert_same(table[name], variable.set_dims(sizes).transpose(*dims).values, rtol, name)

@@ -22,7 +22,7 @@ def labels(rng, dim, length):
 
 def write_table(rng, path, coords):
     """Writes floats, a mask of fewer dimensions and narrow integers. Gives the store's rows."""
-    shape = [len(own) for own in coords.values()]
+    shape = [len(labels) for labels in coords.values()]
     values = np.where(rng.random(shape) < 0.15, np.nan, rng.integers(-8, 9, shape) / 4)
     variables = {
         "v": (AXES, values.astype(rng.choice(["f4", "f8"]))),
@@ -31,7 +31,7 @@ def write_table(rng, path, coords):
     }
     data = xr.Dataset(variables, coords)
     chunks = {name: tuple(rng.integers(1, 5, data[name].ndim).tolist()) for name in variables}
-    data.to_zarr(path, encoding={name: {"chunks": own} for name, own in chunks.items()})
+    data.to_zarr(path, encoding={name: {"chunks": lengths} for name, lengths in chunks.items()})
     rows = data.to_dataframe(AXES).reset_index().astype({"u": "i8"})
     return pa.Table.from_pandas(rows)
 

@@ -26,9 +26,8 @@ def data(lql, request):
 
 def assert_columns(lql, calls, rest):
     """Each call is worked out on the grid, and has the expected values."""
-    sql = (
-        f"SELECT {', '.join(f'{own} AS c{n}' for n, own in enumerate(calls))} FROM 's.zarr' {rest}"
-    )
+    columns = ", ".join(f"{call} AS c{n}" for n, call in enumerate(calls))
+    sql = f"SELECT {columns} FROM 's.zarr' {rest}"
     assert "on_rows_because" not in str(lql.table(f"EXPLAIN {sql}").to_pylist())
     for (call, expected), ours in zip(calls.items(), lql.table(sql).columns, strict=True):
         np.testing.assert_allclose(ours.to_numpy(), np.ravel(expected), 1e-7, 1e-9, err_msg=call)

@@ -42,11 +42,11 @@ def kill_at_write(lql, bucket, sql, number):
             return None
         # One at a time, so that no write of the dead command comes later.
         with lock:
-            own = next(writes)
-            if own > number:
+            write_number = next(writes)
+            if write_number > number:
                 return 500, [], b""
             reply = request.pass_on()
-            if own == number:
+            if write_number == number:
                 process.kill()
             return reply
 

@@ -25,14 +25,14 @@ def random_dataset(rng):
 
     def array(dims):
         values, encoding = random_variable(rng, [sizes[dim] for dim in dims])
-        own = attributes() if np.asarray(values).dtype.kind not in "mM" else {}
-        return xr.Variable(dims, values, own, encoding)
+        attrs = attributes() if np.asarray(values).dtype.kind not in "mM" else {}
+        return xr.Variable(dims, values, attrs, encoding)
 
     def some_dims():
         return [dim for dim in sizes if rng.random() < 0.6]
 
     labels = {dim: random_coordinate(rng, length) for dim, length in sizes.items()}
-    coordinates = {dim: own for dim, own in labels.items() if own is not None}
+    coordinates = {dim: label for dim, label in labels.items() if label is not None}
     coordinates |= {name: array(some_dims()) for name in ("lat", "height") if rng.random() < 0.6}
     data = xr.Dataset({"a": array(list(sizes)), "b": array(some_dims())}, coordinates, attributes())
     if rng.random() < 0.3:

@@ -15,7 +15,9 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 def numbers(table):
     """The rows as floats, with NaN for NULL."""
-    cells = [[np.nan if v is None else float(v) for v in own.to_pylist()] for own in table.columns]
+    cells = [
+        [np.nan if v is None else float(v) for v in column.to_pylist()] for column in table.columns
+    ]
     return np.array(cells).T
 
 

@@ -75,7 +75,7 @@ def test_a_scan_of_each_model(lql, model, fold):
 def test_the_sinh_mass_is_pyerrors(lql):
     values = noisy(2, curve("sinh", 0.4, np.arange(LT)), size=0.002)
     save(lql, {"pi": values})
-    theirs = pe.Corr([pe.Obs([own], ["run"]) for own in values.T]).m_eff("sinh")
+    theirs = pe.Corr([pe.Obs([chain], ["run"]) for chain in values.T]).m_eff("sinh")
     ours = lql.table(f"FROM effective_mass('c.h5', lt => {LT}, model => 'sinh', ts => 2)")
     times = [1, 2, 5, 6, 9, 12]
     assert_allclose(ours["value"].take(times), [theirs[t].value for t in times], 1e-6)
@@ -210,11 +210,14 @@ def test_curves_through_errors_and_samples(lql):
         jackknife(rng.normal(1 + 3 * x, 0.1, size))
         for x, size in zip(a2, [20, 30, 25, 40], strict=True)
     ]
-    values, errors = [own[0] for own in samples], np.array([error_of(own) for own in samples])
+    values, errors = (
+        [draws[0] for draws in samples],
+        np.array([error_of(draws) for draws in samples]),
+    )
     pd.DataFrame({"a2": a2, "value": values, "error": errors}).to_parquet(lql.folder / "e.parquet")
     parts = [
-        pd.DataFrame({"ensemble": at, "a2": a2[at], "sample": range(len(own)), "value": own})
-        for at, own in enumerate(samples)
+        pd.DataFrame({"ensemble": at, "a2": a2[at], "sample": range(len(draws)), "value": draws})
+        for at, draws in enumerate(samples)
     ]
     pd.concat(parts).to_parquet(lql.folder / "s.parquet")
     line, covariance = np.polyfit(a2, values, 1, w=1 / errors, cov="unscaled")

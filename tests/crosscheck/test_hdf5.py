@@ -28,9 +28,9 @@ def assert_reads(lql, names):
     tables = lql.results(";".join(value(lql, name) for name in names))
     with h5py.File(lql.folder / "f.h5") as file:
         for name, table in zip(names, tables, strict=True):
-            own = file[name]
-            what = f"{own} {own.chunks} {own.maxshape} {own._filters}"
-            assert_same(table["value"], own[()], what=what)
+            dataset = file[name]
+            what = f"{dataset} {dataset.chunks} {dataset.maxshape} {dataset._filters}"
+            assert_same(table["value"], dataset[()], what=what)
 
 
 def random_values(rng, shape):

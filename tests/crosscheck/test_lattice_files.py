@@ -51,7 +51,7 @@ def test_columns_in_any_order(lql):
 
 def test_pyerrors_replicas(lql):
     names, labels = ["A|r1", "A|r2"], [range(1, 7), range(2, 14, 2)]
-    series = [pe.Obs([own, 2 * own], names, idl=labels) for own in VALUES.T]
+    series = [pe.Obs([chain, 2 * chain], names, idl=labels) for chain in VALUES.T]
     for name, saved in [("list", [series]), ("corr", pe.Corr(series)), ("obs", series[0])]:
         pe.input.json.dump_to_json(saved, str(lql.folder / name))
         times = 1 if name == "obs" else 4

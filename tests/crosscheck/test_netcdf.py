@@ -19,8 +19,8 @@ FORMATS = ["NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET", "NETCDF3_64BIT_DATA", "NET
 def assert_reads(lql, path, same=None):
     """Each set of dimensions as a table. xarray reads the file, or one with the `same` values."""
     with xr.open_dataset(same or path) as data:
-        sets = {frozenset(own.dims) for own in data.variables.values()}
-        queries = (f"SELECT * FROM read_netcdf('{path}', dims => {list(own)})" for own in sets)
+        sets = {frozenset(variable.dims) for variable in data.variables.values()}
+        queries = (f"SELECT * FROM read_netcdf('{path}', dims => {list(dims)})" for dims in sets)
         for dims, table in zip(sets, lql.results(";".join(queries)), strict=True):
             assert_shows(table, data, table.column_names[: len(dims)])
 
@@ -171,7 +171,7 @@ def test_damage_is_an_error_that_names_the_file(lql, model):
 
 def test_remote_files_are_read_by_ranges(lql, s3):
     (lql.folder / "up").mkdir()
-    data = weather(4000).assign(noise=lambda own: own.u.expand_dims(member=20, axis=1))
+    data = weather(4000).assign(noise=lambda dataset: dataset.u.expand_dims(member=20, axis=1))
     data.to_netcdf(lql.folder / "up" / "w.nc", encoding={"noise": {"zlib": True}})
     weather().to_netcdf(lql.folder / "up" / "no-ending", format="NETCDF3_64BIT")
     s3.put(lql.folder / "up")
@@ -236,7 +236,9 @@ def test_means_keep_attributes_and_plots_show_units(lql):
     assert rows.field("mean").metadata[b"units"] == b"K"
     lql.results(f"COPY (SELECT lat, lon, mean FROM ({means})) TO 'm.svg'")
     picture = (lql.folder / "m.svg").read_text()
-    assert all(own in picture for own in ["mean [K]", "lat [degrees_north]", "lon [degrees_east]"])
+    assert all(
+        title in picture for title in ["mean [K]", "lat [degrees_north]", "lon [degrees_east]"]
+    )
 
 
 def test_a_description_stays_short(lql):

@@ -16,8 +16,8 @@ EAST, NORTH = {"units": "degrees_east"}, {"units": "degrees_north"}
 
 def save(lql, rng, data):
     chunks = {
-        name: {"chunks": [int(rng.integers(1, n + 1)) for n in own.shape]}
-        for name, own in data.data_vars.items()
+        name: {"chunks": [int(rng.integers(1, n + 1)) for n in variable.shape]}
+        for name, variable in data.data_vars.items()
     }
     data.to_zarr(lql.folder / "g.zarr", encoding=chunks, mode="w")
 
@@ -46,7 +46,7 @@ def test_random_points_are_what_xarray_picks(lql, method, seed):
     every |= {"y": rng.uniform(0, 9, 20), "x": rng.uniform(0, 9, 20)}
     given = {dim: every[dim] for dim in rng.choice(list(every), rng.integers(1, 5), replace=False)}
     pd.DataFrame({"id": range(20), **given}).to_parquet(lql.folder / "p.parquet")
-    points = {dim: xr.DataArray(own, dims="id") for dim, own in given.items()}
+    points = {dim: xr.DataArray(labels, dims="id") for dim, labels in given.items()}
     if method == "nearest":
         expected = data.sel(points, method="nearest").assign_coords(points)
     else:

@@ -80,7 +80,7 @@ def test_a_remote_manifest_gets_no_files_and_no_credentials(lql, s3):
     assert_shows(lql.table(allowed), DATA, DIMS)
 
     signed = []
-    s3.hook = lambda own: signed.append((own.path, "Authorization" in own.headers))
+    s3.hook = lambda request: signed.append((request.path, "Authorization" in request.headers))
     for source, is_trusted in [
         ("'s3://box/remote.json'", False),
         ("'s3://box/remote.json', allow => ['s3://bo']", False),
@@ -89,7 +89,7 @@ def test_a_remote_manifest_gets_no_files_and_no_credentials(lql, s3):
     ]:
         signed.clear()
         assert_shows(lql.table(f"SELECT * FROM read_zarr({source})"), DATA, DIMS)
-        assert {own for path, own in signed if path.endswith("a.nc")} == {is_trusted}
+        assert {is_signed for path, is_signed in signed if path.endswith("a.nc")} == {is_trusted}
 
 
 def test_a_scalars_chunk_may_have_no_name(lql):

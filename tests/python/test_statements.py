@@ -90,7 +90,7 @@ def test_errors_are_the_commands():
 def test_warnings_point_at_the_caller(session):
     with pytest.warns(latticeql.Warning, match="height") as caught:
         session.sql("SELECT sum(height) FROM w").fetchall()
-    assert [own.filename for own in caught] == [__file__]
+    assert [warning.filename for warning in caught] == [__file__]
 
 
 def test_other_threads_run_meanwhile_and_ctrl_c_cancels():

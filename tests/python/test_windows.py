@@ -104,7 +104,7 @@ def test_a_copy_means_what_its_original_meant(weather, folder, monkeypatch):
     session.register("f", weather)
     session.sql("CREATE VIEW old AS SELECT * FROM f; CREATE TABLE copy AS SELECT * FROM f")
     session.register("f", weather + 1)
-    pickles = [pickle.dumps(session.windows(own, SIZE)) for own in ["old", "w.zarr", "copy"]]
+    pickles = [pickle.dumps(session.windows(table, SIZE)) for table in ["old", "w.zarr", "copy"]]
     (weather + 2).to_zarr(folder / "other/w.zarr", consolidated=False)
     monkeypatch.chdir(folder / "other")
     for pickled in pickles:

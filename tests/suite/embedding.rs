@@ -65,8 +65,8 @@ async fn the_host_keeps_all_that_it_has() {
     ctx.register_object_store(&"vault://box".parse().unwrap(), store);
     ctx.register_udtf("connected", ctx.table_function("range").unwrap().function().clone());
     lab.rows("CREATE TABLE own AS VALUES (2, 'two')").await;
-    let own_query = "EXPLAIN COPY (SELECT column2, count(*) FROM own WHERE column1 = 2.0 GROUP BY 1) TO '$DIR/own.parquet'";
-    let (id, own_plan) = (ctx.session_id(), lab.text(own_query).await);
+    let host_query = "EXPLAIN COPY (SELECT column2, count(*) FROM own WHERE column1 = 2.0 GROUP BY 1) TO '$DIR/own.parquet'";
+    let (id, host_plan) = (ctx.session_id(), lab.text(host_query).await);
 
     let sizes = || {
         (
@@ -85,10 +85,10 @@ async fn the_host_keeps_all_that_it_has() {
             == "latticeql.cache_bytes"
             && entry.value.as_deref() == Some("7"))
     );
-    assert_eq!(lab.text(own_query).await, own_plan);
+    assert_eq!(lab.text(host_query).await, host_plan);
     assert_eq!(lab.text("SELECT sum(value) FROM connected(4)").await, "6");
 
-    let calls = || [&rule, &planner].map(|own| own.0.swap(0, Ordering::Relaxed));
+    let calls = || [&rule, &planner].map(|counter| counter.0.swap(0, Ordering::Relaxed));
     calls();
     let joined = "SELECT column2, max(correlation) FROM read_correlators('vault://box/corr.dat') JOIN own ON mc_time = column1 GROUP BY 1";
     assert_eq!(lab.text(joined).await, "two 2443.0");

@@ -61,7 +61,7 @@ const OUTER: [&str; 8] = [
 
 /// With repeated, missing and NULL labels.
 fn small_table() -> impl Strategy<Value = String> {
-    let label = || prop_oneof![8 => (0..5).prop_map(|own: i32| own.to_string()), 1 => Just("NULL".to_owned())];
+    let label = || prop_oneof![8 => (0..5).prop_map(|label: i32| label.to_string()), 1 => Just("NULL".to_owned())];
     prop::collection::vec([label(), label(), label(), label()], 0..6).prop_map(|rows| {
         let rows: String = rows.iter().map(|row| format!(", ({})", row.join(", "))).collect();
         format!("SELECT * FROM (VALUES (1, 1, 1, 2){rows}) small(t, x, y, v)")
@@ -160,8 +160,8 @@ fn points() {
     for_cases(150, 0.05, cases, async |(setup, columns, points, as_tuples, outer)| {
         let spell = |point: &[i32; 3]| {
             let parts = columns.iter().zip(point);
-            let part = |(name, own): (_, &i32)| {
-                if as_tuples { own.to_string() } else { format!("{name} = {own}") }
+            let part = |(name, value): (_, &i32)| {
+                if as_tuples { value.to_string() } else { format!("{name} = {value}") }
             };
             format!(
                 "({})",
@@ -188,7 +188,7 @@ fn unions() {
     let cases = (zarr_properties::setup(), prop::collection::vec(branch, 2..4), query);
     for_cases(80, 0.4, cases, async |(setup, branches, query)| {
         let branches =
-            branches.iter().enumerate().map(|(n, own)| format!("SELECT {n} part, * FROM ({own})"));
+            branches.iter().enumerate().map(|(n, branch)| format!("SELECT {n} part, * FROM ({branch})"));
         let union = format!("({})", branches.collect::<Vec<_>>().join(" UNION ALL "));
         let sql = query.replace("TABLE", &union).replace("FILTER_HERE", "WHERE y <> 2");
         assert_same(&setup.open().await.0, &sql).await.contains("partial ")

@@ -21,7 +21,7 @@ fn write_constant(lab: &Lab, path: &str, array: Array, value: f64) {
     let chunk = value.to_le_bytes().repeat(array.chunks.iter().product());
     lab.write("chunk", chunk);
     let counts: Vec<_> =
-        array.shape.iter().zip(&array.chunks).map(|(len, own)| len / own).collect();
+        array.shape.iter().zip(&array.chunks).map(|(len, chunk_len)| len / chunk_len).collect();
     for index in crate::stores::indices(&counts) {
         let key = index.iter().map(usize::to_string).collect::<Vec<_>>().join(".");
         std::fs::hard_link(lab.path("chunk"), lab.path(&format!("{path}/{key}"))).unwrap();
@@ -40,7 +40,7 @@ fn within_limit(lab: &Lab, sql: &str) -> Ran {
         let text = std::fs::read_to_string(&status).unwrap_or_default();
         let kilobytes =
             text.lines().find_map(|line| line.strip_prefix("RssAnon:")?.strip_suffix("kB"));
-        peak = peak.max(kilobytes.map_or(0.0, |own| own.trim().parse::<f64>().unwrap() / 1024.0));
+        peak = peak.max(kilobytes.map_or(0.0, |text| text.trim().parse::<f64>().unwrap() / 1024.0));
         std::thread::sleep(Duration::from_millis(2));
     }
     assert!(peak > 0.0 && peak < LIMIT_MB + 150.0, "{peak} MB for {sql}");

@@ -97,13 +97,13 @@ fn table(most_damage: usize) -> impl Strategy<Value = Table> {
 
 pub fn text(rows: &[Row]) -> String {
     let mut text = "Bin_index Time Op1_index Op2_index Correlation\n".to_owned();
-    rows.iter().for_each(|([b, i, j, t], own)| writeln!(text, "{b} {t} {i} {j} {own}").unwrap());
+    rows.iter().for_each(|([b, i, j, t], value)| writeln!(text, "{b} {t} {i} {j} {value}").unwrap());
     text
 }
 
 pub fn batch(rows: &[Row]) -> RecordBatch {
-    let index = |axis| Arc::new(Int32Array::from_iter_values(rows.iter().map(|own| own.0[axis])));
-    let values: ArrayRef = Arc::new(Float64Array::from_iter_values(rows.iter().map(|own| own.1)));
+    let index = |axis| Arc::new(Int32Array::from_iter_values(rows.iter().map(|row| row.0[axis])));
+    let values: ArrayRef = Arc::new(Float64Array::from_iter_values(rows.iter().map(|row| row.1)));
     let indices = (0..4).map(|axis| (AXES[axis], index(axis) as ArrayRef));
     RecordBatch::try_from_iter(indices.chain([("correlation", values)])).unwrap()
 }
@@ -128,7 +128,7 @@ impl Table {
             true => -cell[axis],
             false => cell[axis],
         };
-        rows.sort_by_key(|row| Vec::from_iter(self.nesting.iter().map(|own| key(row.0, own))));
+        rows.sort_by_key(|row| Vec::from_iter(self.nesting.iter().map(|level| key(row.0, level))));
         for damage in &self.damage {
             let len = rows.len();
             match damage {
@@ -158,10 +158,10 @@ impl Table {
                 lab.write("c/all.parquet", parquet(&batch(&rows), self.piece))
             }
             Storage::Folders => {
-                for bin in std::collections::BTreeSet::from_iter(rows.iter().map(|own| own.0[0])) {
-                    let own = Vec::from_iter(rows.iter().copied().filter(|own| own.0[0] == bin));
-                    let own = batch(&own).project(&[1, 2, 3, 4]).unwrap();
-                    lab.write(&format!("c/mc_time={bin}/0.parquet"), parquet(&own, self.piece));
+                for bin in std::collections::BTreeSet::from_iter(rows.iter().map(|row| row.0[0])) {
+                    let bin_rows = Vec::from_iter(rows.iter().copied().filter(|row| row.0[0] == bin));
+                    let bin_batch = batch(&bin_rows).project(&[1, 2, 3, 4]).unwrap();
+                    lab.write(&format!("c/mc_time={bin}/0.parquet"), parquet(&bin_batch, self.piece));
                 }
             }
             Storage::Memory => {
@@ -249,7 +249,7 @@ fn the_analysis_gives_the_same_numbers() {
         let lab = table.open().await;
         let calls = ["connected(corr)", "gevp(corr, t0 => 0, ts => 1)"];
         assert_same_both_ways(&lab, &calls.map(|call| format!("SELECT * FROM {call}"))).await;
-        let is_whole = |own: &Damage| matches!(own, Damage::Shuffle(_) | Damage::Swap(..));
+        let is_whole = |damage: &Damage| matches!(damage, Damage::Shuffle(_) | Damage::Swap(..));
         if table.damage.iter().all(is_whole) {
             assert!(!lab.rows("SELECT * FROM connected(corr, rebin => 1)").await.is_empty());
         }

@@ -83,12 +83,12 @@ fn call() -> impl Strategy<Value = String> {
     (function(), argument, shape).prop_map(
         |(function, argument, (along, odd, direction, frame))| {
             let (label, position): (&str, &str) = AXES[along];
-            let others = AXES.iter().filter(|(own, _)| *own != label);
+            let others = AXES.iter().filter(|(other, _)| *other != label);
             let mut keys: Vec<_> =
-                others.map(|own| if odd == 0 { own.0 } else { own.1 }.to_owned()).collect();
+                others.map(|axis| if odd == 0 { axis.0 } else { axis.1 }.to_owned()).collect();
             keys.extend((odd == 1).then(|| format!("{position} % 2")));
             let takes_a_row =
-                ["lag", "lead", "_value", "row_"].iter().any(|own| function.contains(own));
+                ["lag", "lead", "_value", "row_"].iter().any(|name| function.contains(name));
             let order = match takes_a_row || frame.starts_with("ROWS") {
                 true => format!("{label} {direction}, t_index, x_index, y {}", as_rows(&frame)),
                 false => format!("{label} {direction} {frame}"),
@@ -114,7 +114,7 @@ pub fn query() -> impl Strategy<Value = String> {
     let calls = prop::collection::vec(call(), 1..3);
     (calls, select(&SOURCES[..]), select(&OUTER[..])).prop_map(|(calls, source, outer)| {
         let calls: String =
-            calls.iter().enumerate().map(|(n, own)| format!(", {own} w{n}")).collect();
+            calls.iter().enumerate().map(|(n, call)| format!(", {call} w{n}")).collect();
         outer.replace('#', &format!("SELECT t_index, x_index, y{calls} FROM {source} s"))
     })
 }
@@ -124,7 +124,7 @@ fn on_stores() {
     for_cases(400, 0.5, (zarr_properties::setup(), query()), async |(setup, sql)| {
         let (lab, plain) = setup.open().await;
         // DataFusion's own frames keep a NaN, and their variance drifts.
-        let is_sound = !["NaN", "var(", "stddev"].iter().any(|own| sql.contains(own));
+        let is_sound = !["NaN", "var(", "stddev"].iter().any(|word| sql.contains(word));
         let plan = assert_same(&lab, is_sound.then_some(&plain), &sql).await;
         plan.contains("file_type=grid") && !plan.contains("WindowAggExec")
     });

@@ -1,4 +1,4 @@
-//! The values of a statement's parameters. They go into its syntax tree or its plan, and never into its text.
+//! Binds values to a statement's parameters. They go into its syntax tree or its plan, never into its text.
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
@@ -12,24 +12,24 @@ use datafusion::sql::sqlparser::ast::{
 
 use crate::query::rules::guards::visit;
 
-/// Each value with its name or its number from 1.
+/// The values of a statement's parameters, each with its name or its 1-based number.
 #[derive(Debug, Default)]
 pub struct Arguments(pub Vec<(String, ScalarValue)>);
 
 impl Arguments {
-    /// Table functions are called while a statement is planned, so their arguments become literals. The
-    /// other parameters are numbered again, for the values that this gives.
+    /// Replaces the parameters in table functions' arguments by literals, since those functions are called
+    /// during planning. Renumbers the remaining parameters, and returns their values in that order.
     pub(super) fn bind(self, statement: &mut Statement) -> Result<Vec<ScalarValue>> {
         if self.0.is_empty() {
             return Ok(Vec::new());
         }
-        let (mut used, mut left, mut unknown) = (BTreeSet::new(), BTreeSet::new(), None);
+        let (mut used, mut remaining, mut unknown) = (BTreeSet::new(), BTreeSet::new(), None);
         each_parameter(statement, |expr, id, is_argument| {
             let Some(number) = self.number(id) else { return unknown = Some(id.to_owned()) };
             used.insert(number);
             match is_argument {
                 true => *expr = literal(&self.0[number].1),
-                false => _ = left.insert(number),
+                false => _ = remaining.insert(number),
             }
         });
         if let Some(id) = unknown {
@@ -44,10 +44,10 @@ impl Arguments {
             );
         }
         each_parameter(statement, |expr, id, _| {
-            let before = left.iter().take_while(|own| Some(**own) != self.number(id)).count();
+            let before = remaining.iter().take_while(|number| Some(**number) != self.number(id)).count();
             *expr = Expr::value(Value::Placeholder(format!("${}", before + 1)));
         });
-        Ok(left.into_iter().map(|number| self.0[number].1.clone()).collect())
+        Ok(remaining.into_iter().map(|number| self.0[number].1.clone()).collect())
     }
 
     fn number(&self, id: &str) -> Option<usize> {
@@ -70,28 +70,28 @@ fn literal(value: &ScalarValue) -> Expr {
     })
 }
 
-/// Shows each with its id, and whether it is an argument of a table function.
-fn each_parameter(statement: &mut Statement, show: impl FnMut(&mut Expr, &str, bool)) {
-    let _ = visit(statement, &mut Parameters(show));
+/// Calls `callback` with each parameter, its id, and whether it is an argument of a table function.
+fn each_parameter(statement: &mut Statement, callback: impl FnMut(&mut Expr, &str, bool)) {
+    let _ = visit(statement, &mut ParameterVisitor(callback));
 }
 
-struct Parameters<F>(F);
+struct ParameterVisitor<F>(F);
 
-impl<F: FnMut(&mut Expr, &str, bool)> Parameters<F> {
-    fn show(&mut self, expr: &mut Expr, is_argument: bool) {
+impl<F: FnMut(&mut Expr, &str, bool)> ParameterVisitor<F> {
+    fn report_parameters(&mut self, expr: &mut Expr, is_argument: bool) {
         match expr {
-            Expr::Value(own) if let Value::Placeholder(id) = own.value.clone() => {
+            Expr::Value(placeholder) if let Value::Placeholder(id) = placeholder.value.clone() => {
                 self.0(expr, &id, is_argument)
             }
             Expr::Array(list) if is_argument => {
-                list.elem.iter_mut().for_each(|item| self.show(item, true))
+                list.elem.iter_mut().for_each(|item| self.report_parameters(item, true))
             }
             _ => {}
         }
     }
 }
 
-impl<F: FnMut(&mut Expr, &str, bool)> VisitorMut for Parameters<F> {
+impl<F: FnMut(&mut Expr, &str, bool)> VisitorMut for ParameterVisitor<F> {
     type Break = Infallible;
 
     fn pre_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<Infallible> {
@@ -103,14 +103,14 @@ impl<F: FnMut(&mut Expr, &str, bool)> VisitorMut for Parameters<F> {
             | FunctionArg::ExprNamed { arg, .. }
             | FunctionArg::Unnamed(arg)) = argument;
             if let FunctionArgExpr::Expr(expr) = arg {
-                self.show(expr, true);
+                self.report_parameters(expr, true);
             }
         }
         ControlFlow::Continue(())
     }
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Infallible> {
-        self.show(expr, false);
+        self.report_parameters(expr, false);
         ControlFlow::Continue(())
     }
 }

@@ -34,7 +34,7 @@ use crate::query::GridTable;
 use crate::query::tables::unnamed;
 use crate::storage::{redact, survive_truncation};
 
-/// What the command would print.
+/// An error, in the words that the command would print.
 #[derive(Debug)]
 pub struct Message(pub String);
 
@@ -44,24 +44,24 @@ impl From<DataFusionError> for Message {
     }
 }
 
-/// A session. Its clones share it.
+/// A handle to a session. Its clones share that session.
 #[derive(Clone)]
 pub struct Connection {
     session: Session,
     room: Room,
 }
 
-/// What has come of a statement.
+/// The outcome of a statement.
 pub enum Ran {
-    /// It has rows.
+    /// The statement has rows.
     Query(Query),
-    /// It has created or dropped the table with this quoted name, or else changed a setting.
+    /// The statement has created or dropped the table with this quoted name, or else changed a setting.
     Altered(Option<String>),
-    /// It has written rows.
+    /// The statement has written rows.
     Wrote,
 }
 
-/// A statement that is planned once.
+/// A prepared statement, which is planned once and called many times.
 #[derive(Clone)]
 pub struct Callable {
     connection: Connection,
@@ -75,16 +75,16 @@ pub fn statements(script: &str) -> Vec<String> {
 }
 
 impl Connection {
-    /// `room` bounds a result that is collected.
+    /// Opens a session. `room` bounds the size of a result that is collected.
     pub async fn open(
         memory_limit: Option<&str>,
         address: Option<&str>,
         room: Room,
     ) -> Result<Self, Message> {
         survive_truncation();
-        let wrong = |name| move |cause| Message(format!("{name}: {cause}"));
-        let memory_limit = memory_limit.map(size).transpose().map_err(wrong("memory_limit"))?;
-        let address = address.map(cluster::address).transpose().map_err(wrong("cluster"))?;
+        let invalid = |name| move |cause| Message(format!("{name}: {cause}"));
+        let memory_limit = memory_limit.map(size).transpose().map_err(invalid("memory_limit"))?;
+        let address = address.map(cluster::address).transpose().map_err(invalid("cluster"))?;
         match Session::new(memory_limit, address.as_deref()).await {
             Ok(session) => Ok(Self { session, room }),
             Err(Failure::Error(text) | Failure::Usage(text)) => Err(Message(redact(&text))),
@@ -95,9 +95,9 @@ impl Connection {
     /// Plans a query, and runs any other statement.
     pub async fn run(&self, sql: &str, arguments: Arguments) -> Result<Ran, Message> {
         let text = Arc::<str>::from(sql);
-        self.apart(sql, async move |this| {
-            let ran = this.plan_or_run(&text, arguments).await;
-            this.session.explaining(&text, ran).await
+        self.apart(sql, async move |connection| {
+            let ran = connection.plan_or_run(&text, arguments).await;
+            connection.session.explaining(&text, ran).await
         })
         .await
     }
@@ -141,15 +141,15 @@ impl Connection {
     /// Plans a statement with parameters `$1`, `$2`, ...
     pub async fn prepare(&self, sql: &str) -> Result<Callable, Message> {
         let text = Arc::<str>::from(sql);
-        self.apart(sql, async move |this| {
+        self.apart(sql, async move |connection| {
             let prepared =
-                this.session.explaining(&text, this.session.prepare(&text).await).await?;
-            Ok(Callable { connection: this, sql: text, prepared: Arc::new(prepared) })
+                connection.session.explaining(&text, connection.session.prepare(&text).await).await?;
+            Ok(Callable { connection, sql: text, prepared: Arc::new(prepared) })
         })
         .await
     }
 
-    /// Replaces any table of this name. Names are read as in SQL.
+    /// Registers batches as a table, replacing any of this name. Names are read as in SQL.
     pub fn register_rows(
         &self,
         name: &str,
@@ -159,7 +159,7 @@ impl Connection {
         self.register(name, Arc::new(MemTable::try_new(schema, vec![batches])?))
     }
 
-    /// Replaces any table of this name by a grid over some dimensions.
+    /// Registers arrays over some dimensions as a grid, replacing any table of this name.
     pub fn register_arrays(
         &self,
         name: &str,
@@ -199,8 +199,8 @@ impl Connection {
         sql: &str,
         work: impl AsyncFnOnce(Self) -> Result<T> + Send + 'static,
     ) -> Result<T, Message> {
-        let this = self.clone();
-        apart::value(async move || work(this).await)
+        let connection = self.clone();
+        apart::value(async move || work(connection).await)
             .await
             .map_err(|error| self.message(sql, &error))
     }
@@ -211,19 +211,20 @@ impl Connection {
 }
 
 impl Callable {
-    /// A lookup is read at once. Any other query waits, and any other statement runs.
+    /// Calls the statement. A lookup is read at once, any other query is deferred, and any other statement
+    /// runs.
     pub async fn call(&self, values: Vec<ScalarValue>) -> Result<Ran, Message> {
         if let Some(rows) = self.prepared.look_up(&values).await {
             return Ok(Ran::Query(Query::of_lookup(self.clone(), values, rows)));
         }
         let Self { connection, sql, prepared } = self.clone();
-        let call = async move |this: Connection| {
+        let call = async move |connection: Connection| {
             let plan = prepared.bound(&values)?;
-            if syntax::can_wait(&parse(&this.session.ctx.state(), &sql)?) {
-                return Ok(Ran::Query(Query::of_plan(&this, &sql, plan)));
+            if syntax::can_wait(&parse(&connection.session.ctx.state(), &sql)?) {
+                return Ok(Ran::Query(Query::of_plan(&connection, &sql, plan)));
             }
-            let reply = this.session.execute(this.session.ctx.state(), plan, u64::MAX).await?;
-            this.finish(&sql, reply, None).await
+            let reply = connection.session.execute(connection.session.ctx.state(), plan, u64::MAX).await?;
+            connection.finish(&sql, reply, None).await
         };
         Box::pin(connection.apart(&self.sql, call)).await
     }

@@ -1,4 +1,4 @@
-//! A query that runs each time that its rows are wanted.
+//! A lazy query, which runs each time that its rows are wanted.
 
 use std::sync::Arc;
 
@@ -14,22 +14,22 @@ use crate::cli::apart;
 use crate::export::labelled::{all_columns, one_column};
 use crate::query::rules::attributes;
 
-/// Its tables are those that it was planned with.
+/// A planned query. It reads the tables that it was planned with.
 #[derive(Clone)]
 pub struct Query {
     connection: Connection,
     sql: Arc<str>,
-    source: Source,
+    source: QuerySource,
 }
 
 #[derive(Clone)]
-enum Source {
+enum QuerySource {
     Plan(Arc<LogicalPlan>),
-    /// With its rows and their shape.
+    /// A lookup that has been read: its statement, its values, and its rows with their shape.
     Lookup(Arc<crate::Prepared>, Vec<ScalarValue>, (RecordBatch, Vec<usize>)),
 }
 
-impl Source {
+impl QuerySource {
     fn plan(&self) -> Result<LogicalPlan> {
         match self {
             Self::Plan(plan) => Ok(attributes::kept(LogicalPlan::clone(plan))?.data),
@@ -40,7 +40,7 @@ impl Source {
 
 impl Query {
     pub(super) fn of_plan(connection: &Connection, sql: &Arc<str>, plan: LogicalPlan) -> Self {
-        Self { connection: connection.clone(), sql: sql.clone(), source: Source::Plan(plan.into()) }
+        Self { connection: connection.clone(), sql: sql.clone(), source: QuerySource::Plan(plan.into()) }
     }
 
     pub(super) fn of_lookup(
@@ -48,26 +48,26 @@ impl Query {
         values: Vec<ScalarValue>,
         rows: (RecordBatch, Vec<usize>),
     ) -> Self {
-        Self { connection, sql, source: Source::Lookup(prepared, values, rows) }
+        Self { connection, sql, source: QuerySource::Lookup(prepared, values, rows) }
     }
 
-    /// The names and the metadata of its columns. Their types may yet be corrected.
+    /// The names and the metadata of the query's columns. Their types may yet be corrected.
     pub fn schema(&self) -> &SchemaRef {
         match &self.source {
-            Source::Plan(plan) => plan.schema().inner(),
-            Source::Lookup(.., (rows, _)) => rows.schema_ref(),
+            QuerySource::Plan(plan) => plan.schema().inner(),
+            QuerySource::Lookup(.., (rows, _)) => rows.schema_ref(),
         }
     }
 
     /// The rows of a lookup, and their shape.
     pub fn at_hand(&self) -> Option<&(RecordBatch, Vec<usize>)> {
-        if let Source::Lookup(.., rows) = &self.source { Some(rows) } else { None }
+        if let QuerySource::Lookup(.., rows) = &self.source { Some(rows) } else { None }
     }
 
-    /// Its batches as they are made. At most `wanted` rows will be taken.
+    /// Streams the query's batches as they are made. The caller will take at most `max_rows` rows.
     pub async fn stream(
         &self,
-        wanted: u64,
+        max_rows: u64,
     ) -> Result<(SchemaRef, BoxStream<'static, Result<RecordBatch, Message>>), Message> {
         if let Some((rows, _)) = self.at_hand() {
             return Ok((rows.schema(), stream::iter([Ok(rows.clone())]).boxed()));
@@ -75,13 +75,13 @@ impl Query {
         let Self { connection, sql, source } = self.clone();
         let session = connection.session.clone();
         let start =
-            async move || session.execute(session.ctx.state(), source.plan()?, wanted).await;
+            async move || session.execute(session.ctx.state(), source.plan()?, max_rows).await;
         let explain = move |error| connection.message(&sql, &error);
         let batches = apart::reply(start, None).await.map_err(&explain)?.batches;
         Ok((batches.schema(), batches.map_err(explain).boxed()))
     }
 
-    /// All its batches. There is at least one.
+    /// Collects all of the query's batches. There is at least one.
     pub async fn collect(&self) -> Result<Vec<RecordBatch>, Message> {
         if let Some((rows, _)) = self.at_hand() {
             return Ok(vec![rows.clone()]);
@@ -93,7 +93,7 @@ impl Query {
         .await
     }
 
-    /// A column and its shape.
+    /// Reads one column as an array, with its shape.
     pub async fn column(&self, column: usize) -> Result<(Vec<usize>, ArrayRef), Message> {
         self.with_plan(async move |Connection { session, room }, plan| {
             one_column(&session.ctx.state(), &plan, column, room).await
@@ -101,7 +101,7 @@ impl Query {
         .await
     }
 
-    /// All columns, as arrays over the named columns or the usual ones.
+    /// Reads all columns as arrays, whose dimensions are the columns in `dims` or else the usual ones.
     pub async fn arrays(&self, dims: Option<Vec<String>>) -> Result<Labelled, Message> {
         self.with_plan(async move |Connection { session, room }, plan| {
             all_columns(&session.ctx.state(), &plan, dims.as_deref(), room).await
@@ -109,7 +109,7 @@ impl Query {
         .await
     }
 
-    /// Binds it for reading in boxes.
+    /// Binds the query, so that boxes of it can be read.
     pub async fn windows(&self) -> Result<Windows, Message> {
         self.with_plan(async |Connection { session, room }, plan| {
             Windows::new(session.ctx.state(), &plan, room).await
@@ -122,6 +122,6 @@ impl Query {
         work: impl AsyncFnOnce(Connection, LogicalPlan) -> Result<T> + Send + 'static,
     ) -> Result<T, Message> {
         let source = self.source.clone();
-        self.connection.apart(&self.sql, async move |own| work(own, source.plan()?).await).await
+        self.connection.apart(&self.sql, async move |connection| work(connection, source.plan()?).await).await
     }
 }

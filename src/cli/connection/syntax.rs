@@ -1,11 +1,12 @@
-//! What a statement's syntax says about when to run it, and what it leaves behind.
+//! Tells from a statement's syntax whether it can be deferred, and which table it creates or drops.
 
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{self, SetExpr};
 
 use crate::cli::parse::tables_in;
 
-/// Whether it does nothing until its rows are wanted. Validation may be there only to stop a script.
+/// Whether a statement can be deferred until its rows are wanted. A call of `validate` cannot, since it may
+/// be there only to stop a script.
 pub(super) fn can_wait(statement: &Statement) -> bool {
     let Statement::Statement(inner) = statement else { return false };
     let ast::Statement::Query(query) = &**inner else { return false };
@@ -19,7 +20,7 @@ pub(super) fn can_wait(statement: &Statement) -> bool {
     only_reads && !tables_in(statement.clone()).iter().any(validates)
 }
 
-/// The table that it creates or drops, as it is written.
+/// The name of the table that a statement creates or drops, as it is written.
 pub(super) fn defined_table(statement: &Statement) -> Option<String> {
     let name = match statement {
         Statement::CreateExternalTable(table) => &table.name,

@@ -1,4 +1,4 @@
-//! CSV and TSV. Floats get the fewest digits that read back exactly; NULL is an empty field.
+//! Writes CSV and TSV. Floats get the fewest digits that read back exactly; NULL is an empty field.
 
 use std::io::Write;
 

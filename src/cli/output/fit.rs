@@ -25,18 +25,18 @@ pub(super) fn fit(widths: &mut [usize], may_wrap: &[bool], limit: usize) -> Rang
     // Keys come first and the value last, so the columns before the last go first.
     let before_last =
         |count: usize| full.len().saturating_sub(count + 1)..full.len().saturating_sub(1);
-    let most = full.len().saturating_sub(2);
-    let hidden = (0..most).map(before_last).find(|hidden| fits(hidden, NARROWEST_TEXT));
-    let hidden = hidden.unwrap_or_else(|| before_last(most));
+    let max_hidden = full.len().saturating_sub(2);
+    let hidden = (0..max_hidden).map(before_last).find(|hidden| fits(hidden, NARROWEST_TEXT));
+    let hidden = hidden.unwrap_or_else(|| before_last(max_hidden));
     let cap =
         (NARROWEST_TEXT..limit).rev().find(|cap| fits(&hidden, *cap)).unwrap_or(NARROWEST_TEXT);
     (0..full.len()).for_each(|column| widths[column] = capped(column, cap));
     hidden
 }
 
-/// A line in pieces of at most `width` columns, broken after blanks where it has any.
+/// Breaks a line into parts of at most `width` columns, after blanks where it has any.
 pub(super) fn wrap(mut line: &str, width: usize) -> Vec<&str> {
-    let mut pieces = Vec::new();
+    let mut parts = Vec::new();
     loop {
         let mut used = 0;
         let overflow = line.char_indices().find(|(at, c)| {
@@ -45,10 +45,10 @@ pub(super) fn wrap(mut line: &str, width: usize) -> Vec<&str> {
         });
         let Some((end, _)) = overflow else { break };
         let blank = line[..end].rfind(' ').filter(|at| line[..*at].width() > width / 2);
-        let (piece, rest) = line.split_at(blank.map_or(end, |at| at + 1));
-        pieces.push(piece);
+        let (part, rest) = line.split_at(blank.map_or(end, |at| at + 1));
+        parts.push(part);
         line = rest;
     }
-    pieces.push(line);
-    pieces
+    parts.push(line);
+    parts
 }

@@ -1,4 +1,5 @@
-//! JSON. It has no NaN or infinity, so they become strings: `null` would pass them off as missing.
+//! Writes JSON and NDJSON. JSON has no NaN or infinity, so they become strings: `null` would pass them off
+//! as missing.
 
 use std::io::Write;
 use std::sync::Arc;
@@ -21,7 +22,7 @@ pub(super) fn writer<W: Write, F: JsonFormat>(out: W) -> Json<W, F> {
     Json(
         WriterBuilder::new()
             .with_explicit_nulls(true)
-            .with_encoder_factory(Arc::new(Floats))
+            .with_encoder_factory(Arc::new(FloatEncoderFactory))
             .build(out),
     )
 }
@@ -46,9 +47,9 @@ impl<W: Write, F: JsonFormat + 'static> Encoder for Json<W, F> {
 }
 
 #[derive(Debug)]
-struct Floats;
+struct FloatEncoderFactory;
 
-impl EncoderFactory for Floats {
+impl EncoderFactory for FloatEncoderFactory {
     fn make_default_encoder<'a>(
         &self,
         _: &'a FieldRef,

@@ -1,4 +1,4 @@
-//! A LaTeX `tabular`, in which a value and its error are one column. It needs no package.
+//! Writes a LaTeX `tabular`, in which a value and its error are one column. It needs no package.
 
 use std::io::Write;
 
@@ -14,54 +14,55 @@ use crate::cli::failure::Outcome;
 const ERRORS: [&str; 2] = ["error", "err"];
 
 pub(in crate::cli) struct Latex<W: Write> {
-    /// Each column that shows, with that of its errors.
+    /// Each column that is shown, with the column of its errors.
     columns: Vec<(usize, Option<usize>)>,
     out: W,
 }
 
-/// `x_error`, `x_err` or `error_x`; or `error` itself, for `value` or else for the column before it.
+/// Finds the error column of a column `x`: `x_error`, `x_err` or `error_x`. A plain `error` belongs to
+/// `value`, or else to the column before it.
 fn error_of(schema: &Schema, at: usize) -> Option<usize> {
-    let number = |name: &str| {
+    let find_numeric = |name: &str| {
         schema
             .fields()
             .iter()
-            .position(|own| own.name().eq_ignore_ascii_case(name) && own.data_type().is_numeric())
+            .position(|field| field.name().eq_ignore_ascii_case(name) && field.data_type().is_numeric())
     };
     let name = schema.field(at).name();
     let named = ERRORS
         .iter()
-        .find_map(|word| number(&format!("{name}_{word}")).or(number(&format!("{word}_{name}"))));
-    let is_its = |error: &usize| {
-        number("value")
+        .find_map(|word| find_numeric(&format!("{name}_{word}")).or(find_numeric(&format!("{word}_{name}"))));
+    let belongs_to_column = |error: &usize| {
+        find_numeric("value")
             .map_or(*error == at + 1 && !schema.field(at).data_type().is_integer(), |value| {
                 value == at
             })
     };
     named
-        .or(ERRORS.into_iter().find_map(number).filter(is_its))
+        .or(ERRORS.into_iter().find_map(find_numeric).filter(belongs_to_column))
         .filter(|_| schema.field(at).data_type().is_numeric())
 }
 
 fn escaped(text: &str) -> String {
-    let mut all = String::new();
-    for sign in text.chars() {
-        match sign {
-            '&' | '%' | '$' | '#' | '_' | '{' | '}' => all.extend(['\\', sign]),
+    let mut latex = String::new();
+    for character in text.chars() {
+        match character {
+            '&' | '%' | '$' | '#' | '_' | '{' | '}' => latex.extend(['\\', character]),
             // At the start of a row, they would belong to the line break before it.
-            '[' | '*' => all.extend(['{', sign, '}']),
-            '\\' => all += r"\textbackslash{}",
-            '~' => all += r"\textasciitilde{}",
-            '^' => all += r"\textasciicircum{}",
-            '<' => all += r"\textless{}",
-            '>' => all += r"\textgreater{}",
-            '|' => all += r"\textbar{}",
-            _ => all.push(if sign.is_control() { ' ' } else { sign }),
+            '[' | '*' => latex.extend(['{', character, '}']),
+            '\\' => latex += r"\textbackslash{}",
+            '~' => latex += r"\textasciitilde{}",
+            '^' => latex += r"\textasciicircum{}",
+            '<' => latex += r"\textless{}",
+            '>' => latex += r"\textgreater{}",
+            '|' => latex += r"\textbar{}",
+            _ => latex.push(if character.is_control() { ' ' } else { character }),
         }
     }
-    all
+    latex
 }
 
-/// A minus and an exponent need mathematics.
+/// Formats a number, in math mode if it has a minus or an exponent.
 fn number(text: &str) -> String {
     match text.split_once('e') {
         Some((mantissa, exponent)) => format!(r"${mantissa}\times 10^{{{exponent}}}$"),
@@ -78,7 +79,7 @@ fn cell(values: &ArrayRef, errors: Option<&ArrayRef>, row: usize) -> Outcome<Str
             .iter()
             .next()?
     };
-    let merged = errors.and_then(|own| float(values).zip(float(own)));
+    let merged = errors.and_then(|errors| float(values).zip(float(errors)));
     Ok(match merged.map(|(value, error)| with_error(value, error.abs(), 2)) {
         _ if values.logical_nulls().is_some_and(|nulls| nulls.is_null(row)) => "--".to_owned(),
         Some(Ok(text)) => number(&text),
@@ -91,22 +92,22 @@ impl<W: Write> Latex<W> {
     pub fn new(schema: &Schema, mut out: W) -> Outcome<Self> {
         let mut columns: Vec<_> =
             (0..schema.fields().len()).map(|at| (at, error_of(schema, at))).collect();
-        let errors: Vec<_> = columns.iter().filter_map(|own| own.1).collect();
-        columns.retain(|own| !errors.contains(&own.0));
-        let fields = || columns.iter().map(|own| schema.field(own.0));
-        let sides: String =
-            fields().map(|own| if own.data_type().is_numeric() { 'r' } else { 'l' }).collect();
-        let names: Vec<_> = fields().map(|own| escaped(own.name())).collect();
+        let errors: Vec<_> = columns.iter().filter_map(|column| column.1).collect();
+        columns.retain(|column| !errors.contains(&column.0));
+        let fields = || columns.iter().map(|column| schema.field(column.0));
+        let alignments: String =
+            fields().map(|field| if field.data_type().is_numeric() { 'r' } else { 'l' }).collect();
+        let names: Vec<_> = fields().map(|field| escaped(field.name())).collect();
         writeln!(
             out,
-            "\\begin{{tabular}}{{{sides}}}\n\\hline\n{} \\\\\n\\hline",
+            "\\begin{{tabular}}{{{alignments}}}\n\\hline\n{} \\\\\n\\hline",
             names.join(" & ")
         )?;
         Ok(Self { columns, out })
     }
 }
 
-/// A whole table.
+/// Renders `rows` as a whole table.
 pub(in crate::cli) fn document(rows: &RecordBatch) -> Outcome<Vec<u8>> {
     let mut bytes = Vec::new();
     let mut table = Box::new(Latex::new(rows.schema_ref(), &mut bytes)?);
@@ -118,7 +119,7 @@ impl<W: Write> Encoder for Latex<W> {
     fn write(&mut self, batch: &RecordBatch) -> Outcome {
         for row in 0..batch.num_rows() {
             let cells = self.columns.iter().map(|(at, error)| {
-                cell(batch.column(*at), error.map(|own| batch.column(own)), row)
+                cell(batch.column(*at), error.map(|error| batch.column(error)), row)
             });
             writeln!(self.out, "{} \\\\", cells.collect::<Outcome<Vec<_>>>()?.join(" & "))?;
         }

@@ -1,4 +1,4 @@
-//! Prints results, batch by batch.
+//! Prints results batch by batch, in the format that `--format` chooses.
 
 mod delimited;
 mod fit;
@@ -36,7 +36,7 @@ pub(super) fn parse_max_rows(text: &str) -> Result<usize, &'static str> {
     }
 }
 
-/// Columns and lines, if stdout is a terminal.
+/// The terminal's columns and lines, if stdout is one.
 pub(super) fn terminal_size() -> Option<(usize, usize)> {
     let size = rustix::termios::tcgetwinsize(io::stdout()).ok()?;
     Some(if size.ws_col == 0 { (80, 24) } else { (size.ws_col.into(), size.ws_row.into()) })
@@ -48,7 +48,7 @@ pub(super) fn may_colour() -> bool {
     io::stdout().is_terminal() && !is_refused
 }
 
-/// Text from a file must not send commands to the terminal.
+/// Replaces control characters, so that text from a file cannot send commands to the terminal.
 pub(super) fn printable(text: &str) -> String {
     text.replace('\t', "    ").replace(|c: char| c.is_control() && c != '\n', "\u{fffd}")
 }
@@ -61,12 +61,12 @@ trait Encoder {
     fn finish(self: Box<Self>) -> Outcome;
 }
 
-type Start = Box<dyn FnOnce() -> Outcome<Box<dyn Encoder>>>;
+type StartEncoder = Box<dyn FnOnce() -> Outcome<Box<dyn Encoder>>>;
 
 /// Prints one result. Nothing is printed before the first batch, so that a statement that fails at
 /// once leaves no header behind.
 pub(super) struct Printer {
-    start: Option<Start>,
+    start: Option<StartEncoder>,
     encoder: Option<Box<dyn Encoder>>,
     format: Format,
     rows: u64,
@@ -115,7 +115,7 @@ impl Printer {
         self.encoder.as_mut().map_or(Ok(()), |encoder| encoder.flush())
     }
 
-    /// Returns the number of rows.
+    /// Ends the output, and returns the number of rows.
     pub fn finish(mut self) -> Outcome<u64> {
         self.begin()?;
         self.encoder.map_or(Ok(()), Encoder::finish)?;

@@ -1,4 +1,4 @@
-//! A table with borders, for people.
+//! Writes a table with borders, for people to read.
 
 use std::io::Write;
 use std::ops::Range;
@@ -15,7 +15,7 @@ use crate::cli::failure::Outcome;
 /// Column widths follow from this many rows. Later rows stream, and widen a column if they must.
 pub(super) const MEASURED_ROWS: usize = 1000;
 
-/// Floats of other sizes are shown in scientific notation.
+/// Floats whose magnitude is outside this range are shown in scientific notation.
 const PLAIN_FLOATS: Range<f64> = 1e-4..1e9;
 
 pub(super) struct Table<W> {
@@ -26,23 +26,23 @@ pub(super) struct Table<W> {
     may_wrap: Vec<bool>,
     widths: Vec<usize>,
     /// The width of the terminal, and the columns that do not fit it.
-    limit: Option<usize>,
+    terminal_width: Option<usize>,
     hidden: Range<usize>,
     rows: Vec<Vec<String>>,
 }
 
 impl<W: Write> Table<W> {
-    pub fn new(schema: &Schema, limit: Option<usize>, out: W) -> Self {
+    pub fn new(schema: &Schema, terminal_width: Option<usize>, out: W) -> Self {
         let names: Vec<_> = schema.fields().iter().map(|field| printable(field.name())).collect();
         let types = || schema.fields().iter().map(|field| field.data_type());
         Self {
             out,
             has_begun: false,
             is_numeric: types().map(DataType::is_numeric).collect(),
-            may_wrap: types().map(|of| limit.is_some() && !of.is_primitive()).collect(),
+            may_wrap: types().map(|data_type| terminal_width.is_some() && !data_type.is_primitive()).collect(),
             widths: names.iter().map(|name| width(name)).collect(),
             names,
-            limit,
+            terminal_width,
             hidden: 0..0,
             rows: Vec::new(),
         }
@@ -56,8 +56,8 @@ impl<W: Write> Table<W> {
             }
         }
         if !std::mem::replace(&mut self.has_begun, true) {
-            if let Some(limit) = self.limit {
-                self.hidden = fit(&mut self.widths, &self.may_wrap, limit);
+            if let Some(terminal_width) = self.terminal_width {
+                self.hidden = fit(&mut self.widths, &self.may_wrap, terminal_width);
             }
             self.print_rule()?;
             self.print_row(&self.names.clone(), false)?;
@@ -123,14 +123,14 @@ impl<W: Write> Encoder for Table<W> {
     fn finish(mut self: Box<Self>) -> Outcome {
         self.print_rows()?;
         self.print_rule()?;
-        if let Some(limit) = self.limit.filter(|_| !self.hidden.is_empty()) {
+        if let Some(terminal_width) = self.terminal_width.filter(|_| !self.hidden.is_empty()) {
             let (count, names) = (self.hidden.len(), &self.names[self.hidden.clone()]);
             let more = if count > 8 { format!(" and {} more", count - 8) } else { String::new() };
             let text = format!(
                 "No room for {}{more}. \\pset format csv shows all",
                 names[..count.min(8)].join(", ")
             );
-            writeln!(self.out, "{}", wrap(&text, limit).join("\n"))?;
+            writeln!(self.out, "{}", wrap(&text, terminal_width).join("\n"))?;
         }
         Ok(self.out.flush()?)
     }
@@ -150,7 +150,7 @@ fn cells(column: &ArrayRef) -> Outcome<Vec<String>> {
     }
 }
 
-/// With the fewest digits that read back exactly.
+/// Formats a float with the fewest digits that read back exactly.
 fn float<T: Copy + Into<f64> + std::fmt::Debug + std::fmt::LowerExp>(value: Option<T>) -> String {
     match value.map(|value| (value, value.into().abs())) {
         None => "NULL".to_owned(),

@@ -1,4 +1,4 @@
-//! Scales: where a number lies along an axis, and which numbers get a label.
+//! A plot's axes: where a number lies along one, and which numbers get a tick.
 
 use chrono::{DateTime, NaiveDate};
 use datafusion::arrow::array::{ArrayRef, AsArray};
@@ -16,11 +16,11 @@ pub(super) enum Unit {
     Whole,
     /// Seconds since 1970.
     Time,
-    /// The names of 0, 1, 2, ...
+    /// Categories, with the names that 0, 1, 2, ... stand for.
     Names(Vec<String>),
 }
 
-/// One line of text that is safe in a terminal and in XML.
+/// Turns text into one line that is safe in a terminal and in XML.
 pub(super) fn label(text: &str) -> String {
     printable(text).replace(['\n', '\u{fffe}', '\u{ffff}'], " ")
 }
@@ -36,8 +36,8 @@ pub(super) fn numbers(column: &ArrayRef) -> Result<(Vec<f64>, Unit)> {
             .collect())
     };
     Ok(match column.data_type() {
-        own if own.is_integer() => (floats(column, 1.0)?, Unit::Whole),
-        own if own.is_numeric() => (floats(column, 1.0)?, Unit::Real),
+        data_type if data_type.is_integer() => (floats(column, 1.0)?, Unit::Whole),
+        data_type if data_type.is_numeric() => (floats(column, 1.0)?, Unit::Real),
         DataType::Timestamp(..) | DataType::Date32 | DataType::Date64 => {
             let ticks = cast(column, &DataType::Timestamp(TimeUnit::Microsecond, None))?;
             (floats(&cast(&ticks, &DataType::Int64)?, 1e-6)?, Unit::Time)
@@ -60,12 +60,13 @@ pub(super) struct Axis {
     pub title: String,
     unit: Unit,
     is_log: bool,
-    /// The numbers at its start and its end; on a log axis, their logarithms.
+    /// The numbers at the start and the end of the axis; on a log axis, their logarithms.
     ends: (f64, f64),
 }
 
 impl Axis {
-    /// Holds the values that it can show, with `margin` times their span to spare at each end.
+    /// Makes an axis that spans all `values` that it can show, with `margin` times their span to spare at
+    /// each end.
     pub fn around(
         title: &str,
         unit: Unit,
@@ -74,7 +75,7 @@ impl Axis {
         margin: f64,
     ) -> Self {
         let axis = Self { title: label(title), unit, is_log, ends: (0.0, 0.0) };
-        let values = values.map(|value| axis.warp(value)).filter(|value| value.is_finite());
+        let values = values.map(|value| axis.transform(value)).filter(|value| value.is_finite());
         let (low, high) = values.fold((f64::MAX, f64::MIN), |(a, b), x| (a.min(x), b.max(x)));
         let spare = match &axis.unit {
             _ if high - low > (1e-13 * high.abs()).max(1e-300) => margin * high - margin * low,
@@ -84,29 +85,29 @@ impl Axis {
         Self { ends: ((low - spare).max(f64::MIN), (high + spare).min(f64::MAX)), ..axis }
     }
 
-    /// `None` if nothing lies between the new ends.
+    /// Moves the ends to the limits that are given. Returns `None` if nothing lies between the new ends.
     pub fn limited(self, (low, high): (Option<f64>, Option<f64>)) -> Option<Self> {
-        let end = |given: Option<f64>, own| given.map_or(own, |given| self.warp(given));
+        let end = |given: Option<f64>, current| given.map_or(current, |given| self.transform(given));
         let ends = (end(low, self.ends.0), end(high, self.ends.1));
         (ends.0 < ends.1 && ends.0.is_finite()).then_some(Self { ends, ..self })
     }
 
-    fn warp(&self, value: f64) -> f64 {
+    fn transform(&self, value: f64) -> f64 {
         if self.is_log { value.max(0.0).log10() } else { value }
     }
 
-    /// From 0 at the start to 1 at the end.
+    /// A value's position, from 0 at the start of the axis to 1 at its end.
     pub fn at(&self, value: f64) -> f64 {
-        // Halved, so that no difference overflows.
-        (self.warp(value) / 2.0 - self.ends.0 / 2.0) / (self.ends.1 / 2.0 - self.ends.0 / 2.0)
+        // The terms are halved, so that no difference overflows.
+        (self.transform(value) / 2.0 - self.ends.0 / 2.0) / (self.ends.1 / 2.0 - self.ends.0 / 2.0)
     }
 
-    /// About `most` round numbers at most, each with its place and its label.
-    pub fn ticks(&self, most: usize) -> Vec<(f64, String)> {
-        let ((low, high), most) = (self.ends, most.max(3) as f64);
+    /// Up to about `max_ticks` round numbers, each with its position and its label.
+    pub fn ticks(&self, max_ticks: usize) -> Vec<(f64, String)> {
+        let ((low, high), max_ticks) = (self.ends, max_ticks.max(3) as f64);
         if self.is_log && high - low >= 1.0 {
-            let digits: &[i32] = if (high - low) * 3.0 <= most { &[1, 2, 5] } else { &[1] };
-            let step = round_step(((high - low) / most).max(1.0));
+            let digits: &[i32] = if (high - low) * 3.0 <= max_ticks { &[1, 2, 5] } else { &[1] };
+            let step = round_step(((high - low) / max_ticks).max(1.0));
             let powers = multiples(low - 1.0, high, step);
             let ticks =
                 powers.flat_map(|power| digits.iter().map(move |digit| (*digit, power as i32)));
@@ -120,14 +121,14 @@ impl Axis {
         }
         let (low, high) =
             if self.is_log { (10_f64.powf(low), 10_f64.powf(high)) } else { (low, high) };
-        let least = high / most - low / most;
-        if matches!(self.unit, Unit::Time) && least > MONTH / 2.0 {
-            return months(low, high, least).map(|(time, text)| (self.at(time), text)).collect();
+        let min_step = high / max_ticks - low / max_ticks;
+        if matches!(self.unit, Unit::Time) && min_step > MONTH / 2.0 {
+            return months(low, high, min_step).map(|(time, text)| (self.at(time), text)).collect();
         }
         let step = match self.unit {
-            Unit::Real => round_step(least),
-            Unit::Time => time_step(least),
-            _ => round_step(least.max(1.0)),
+            Unit::Real => round_step(min_step),
+            Unit::Time => time_step(min_step),
+            _ => round_step(min_step.max(1.0)),
         };
         let size = low.abs().max(high.abs());
         let text = |value: f64| match &self.unit {
@@ -136,13 +137,13 @@ impl Axis {
                 let digits = value.abs().log10().floor() - step.log10().floor();
                 format!("{value:.*e}", digits.clamp(0.0, 16.0) as usize)
             }
-            _ => self.name_of(value, step),
+            _ => self.tick_label(value, step),
         };
         multiples(low, high, step).map(|value| (self.at(value), text(value))).collect()
     }
 
-    /// A number that is `step` from its neighbours.
-    fn name_of(&self, value: f64, step: f64) -> String {
+    /// The label of a tick that is `step` from its neighbours.
+    fn tick_label(&self, value: f64, step: f64) -> String {
         match &self.unit {
             Unit::Names(names) => {
                 names.get(value as usize).filter(|_| value >= 0.0).cloned().unwrap_or_default()
@@ -169,39 +170,39 @@ fn number(value: f64, step: f64) -> String {
     format!("{:.*}", (-(step.log10() + 1e-9).floor()).clamp(0.0, 17.0) as usize, value + 0.0)
 }
 
-/// The least of 1, 2 and 5 times a power of ten that is at least this.
-fn round_step(least: f64) -> f64 {
-    let power = 10_f64.powf(least.log10().floor());
+/// The smallest step of 1, 2 or 5 times a power of ten that is at least `min_step`.
+fn round_step(min_step: f64) -> f64 {
+    let power = 10_f64.powf(min_step.log10().floor());
     [1.0, 2.0, 5.0]
         .map(|digit| digit * power)
         .into_iter()
-        .find(|step| *step >= least)
+        .find(|step| *step >= min_step)
         .unwrap_or(10.0 * power)
 }
 
-/// In seconds, on average.
+/// The average length of a month, in seconds.
 const MONTH: f64 = 365.25 * 86400.0 / 12.0;
 
-/// Starts of months or years, at least about `least` seconds apart, with their names.
-fn months(low: f64, high: f64, least: f64) -> impl Iterator<Item = (f64, String)> {
-    let few = [1.0, 2.0, 3.0, 6.0].into_iter().find(|step| step * MONTH >= least);
-    let step = few.unwrap_or_else(|| 12.0 * round_step((least / MONTH / 12.0).max(1.0)));
+/// Starts of months or years, at least about `min_step` seconds apart, with their names.
+fn months(low: f64, high: f64, min_step: f64) -> impl Iterator<Item = (f64, String)> {
+    let month_step = [1.0, 2.0, 3.0, 6.0].into_iter().find(|step| step * MONTH >= min_step);
+    let step = month_step.unwrap_or_else(|| 12.0 * round_step((min_step / MONTH / 12.0).max(1.0)));
     let [first, last] = [low, high].map(|time| 1970.0 * 12.0 + time / MONTH);
     let start = move |month: f64| {
         let (year, month) = (month.div_euclid(12.0) as i32, month.rem_euclid(12.0) as u32 + 1);
         let time =
             NaiveDate::from_ymd_opt(year, month, 1)?.and_hms_opt(0, 0, 0)?.and_utc().timestamp()
                 as f64;
-        let name = if few.is_some() { format!("{year}-{month:02}") } else { year.to_string() };
+        let name = if month_step.is_some() { format!("{year}-{month:02}") } else { year.to_string() };
         (low..=high).contains(&time).then_some((time, name))
     };
     multiples(first - 1.0, last + 1.0, step).filter_map(start)
 }
 
-fn time_step(least: f64) -> f64 {
+fn time_step(min_step: f64) -> f64 {
     let steps = [1.0, 10.0, 60.0, 600.0, 3600.0, 10800.0, 21600.0, 43200.0];
-    let days = || 86400.0 * round_step((least / 86400.0).max(1.0));
-    steps.into_iter().find(|step| *step >= least).unwrap_or_else(days)
+    let days = || 86400.0 * round_step((min_step / 86400.0).max(1.0));
+    steps.into_iter().find(|step| *step >= min_step).unwrap_or_else(days)
 }
 
 fn multiples(low: f64, high: f64, step: f64) -> impl Iterator<Item = f64> {

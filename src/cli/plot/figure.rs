@@ -1,4 +1,4 @@
-//! A result as points or as a heat map, apart from how it is drawn.
+//! Turns a result into a figure, a chart of points or a heat map, whichever way it will be drawn.
 
 use std::ops::RangeInclusive;
 
@@ -94,14 +94,14 @@ pub(super) enum Body {
 pub(super) struct Chart {
     pub x: Axis,
     pub y: Axis,
-    /// Each with its name, and its points from left to right.
+    /// Each series' name, and its points from left to right.
     pub series: Vec<(String, Vec<Point>)>,
     /// For each series, the middle and the edges of its band.
     pub bands: Vec<Vec<Point>>,
     pub is_line: bool,
 }
 
-/// Its places along the axes, which lie from 0 to 1 if they show.
+/// A point's positions along the axes. Those from 0 to 1 lie within the frame.
 #[derive(Clone, Copy)]
 pub(super) struct Point {
     pub x: f64,
@@ -118,17 +118,17 @@ impl Point {
 /// The parts of a series' line that lie within the frame.
 pub(super) fn segments(points: &[Point]) -> impl Iterator<Item = [(f64, f64); 2]> {
     points.windows(2).filter_map(|pair| {
-        let (a, b, mut part) = (pair[0], pair[1], (0.0_f64, 1.0_f64));
+        let (a, b, mut visible) = (pair[0], pair[1], (0.0_f64, 1.0_f64));
         for (from, to) in [(a.x, b.x), (a.y, b.y)] {
             if !(to - from).is_finite() || (from == to && !(0.0..=1.0).contains(&from)) {
                 return None;
             } else if from != to {
                 let [low, high] = [0.0, 1.0].map(|edge| (edge - from) / (to - from));
-                part = (part.0.max(low.min(high)), part.1.min(low.max(high)));
+                visible = (visible.0.max(low.min(high)), visible.1.min(low.max(high)));
             }
         }
-        let at = |part: f64| (a.x + part * (b.x - a.x), a.y + part * (b.y - a.y));
-        (part.0 < part.1).then(|| [at(part.0), at(part.1)])
+        let at = |fraction: f64| (a.x + fraction * (b.x - a.x), a.y + fraction * (b.y - a.y));
+        (visible.0 < visible.1).then(|| [at(visible.0), at(visible.1)])
     })
 }
 
@@ -142,7 +142,7 @@ pub(super) struct Heat {
     pub across: Side,
     pub down: Side,
     pub colours: Axis,
-    /// Row after row; NaN where there is none.
+    /// The cells' values, row after row; NaN where there is none.
     cells: Vec<f64>,
 }
 
@@ -164,9 +164,9 @@ fn name(rows: &RecordBatch, column: usize) -> &str {
     rows.schema_ref().field(column).name()
 }
 
-/// The name with its units, which CF writes as `1` if there are none.
+/// A column's name with its units, which CF writes as `1` if there are none.
 fn title(rows: &RecordBatch, column: usize) -> String {
-    let units = rows.schema_ref().field(column).metadata().get("units").map(|own| own.trim());
+    let units = rows.schema_ref().field(column).metadata().get("units").map(|units| units.trim());
     match units.filter(|units| !["", "1"].contains(units)) {
         Some(units) => format!("{} [{units}]", name(rows, column)),
         None => name(rows, column).to_owned(),
@@ -217,10 +217,10 @@ impl Chart {
         let only_banded = banded.iter().filter(|row| ys[**row].is_nan()).count();
         report_left_out(shown.len(), ys.len() - only_banded, spec.log_x || spec.log_value)?;
 
-        let bare =
+        let without_error =
             shown.iter().filter(|&&row| roles.error.is_some() && errors[row].is_nan()).count();
-        if bare > 0 {
-            log::warn!("drawn without a bar, since the error is NULL: {bare} of {} rows", ys.len());
+        if without_error > 0 {
+            log::warn!("drawn without a bar, since the error is NULL: {without_error} of {} rows", ys.len());
         }
 
         let x_title =
@@ -239,7 +239,7 @@ impl Chart {
             return plan_err!("no point lies between xmin and xmax");
         }
         let y_title = spec.y_title.clone().unwrap_or(title(rows, roles.value));
-        let (least, most) = spec.value_limits;
+        let (lower_limit, upper_limit) = spec.value_limits;
         let reach = within().flat_map(|row| ends(row).into_iter().chain([ys[row]]));
         let reach = reach
             .chain(
@@ -249,14 +249,14 @@ impl Chart {
                     .flat_map(|&row| band[row]),
             )
             .filter(|end| !end.is_nan())
-            .map(|end| end.max(least.unwrap_or(f64::MIN)).min(most.unwrap_or(f64::MAX)));
+            .map(|end| end.max(lower_limit.unwrap_or(f64::MIN)).min(upper_limit.unwrap_or(f64::MAX)));
         let y = limited(
             Axis::around(&y_title, y_unit, spec.log_value, reach, 0.05),
             spec.value_limits,
             'y',
         )?;
 
-        let (members, count) = combinations(rows, &roles.series)?;
+        let (series_of_row, count) = combinations(rows, &roles.series)?;
         if count > MAX_SERIES {
             let names: Vec<_> = roles.series.iter().map(|&column| name(rows, column)).collect();
             return plan_err!(
@@ -269,7 +269,7 @@ impl Chart {
             (0..xs.len()).filter(|&row| can_show(xs[row], spec.log_x)).collect();
         placed.sort_by(|a, b| xs[*a].total_cmp(&xs[*b]));
         let mut series = Vec::new();
-        for first in (0..count).filter_map(|number| members.iter().position(|own| *own == number)) {
+        for first in (0..count).filter_map(|number| series_of_row.iter().position(|series| *series == number)) {
             let part = |&column: &usize| {
                 Ok(format!(
                     "{} = {}",
@@ -278,12 +278,12 @@ impl Chart {
                 ))
             };
             let parts = roles.series.iter().map(part).collect::<Result<Vec<_>>>()?;
-            let own = || placed.iter().filter(|&&row| members[row] == members[first]);
-            let edges = own().filter(|row| has_band(row)).map(|&row| {
+            let series_rows = || placed.iter().filter(|&&row| series_of_row[row] == series_of_row[first]);
+            let edges = series_rows().filter(|row| has_band(row)).map(|&row| {
                 let [low, middle, high] = band[row].map(|edge| y.at(edge));
                 Point { x: x.at(xs[row]), y: middle, bar: Some((low, high)) }
             });
-            let points = own().filter(|&&row| !(has_band(&row) && ys[row].is_nan())).map(|&row| {
+            let points = series_rows().filter(|&&row| !(has_band(&row) && ys[row].is_nan())).map(|&row| {
                 let [low, _, high] = ends(row).map(|end| y.at(end));
                 let bar = (shows(&row) && !errors[row].is_nan()).then_some((low, high));
                 Point {
@@ -308,7 +308,8 @@ impl Chart {
 }
 
 impl Side {
-    /// With each row's cell along it. Only values that occur get a cell.
+    /// Makes the side for a key column, and returns each row's cell along it. Only values that occur get a
+    /// cell.
     fn new(rows: &RecordBatch, column: usize, given: Option<&str>) -> Result<(Self, Vec<usize>)> {
         let (values, unit) = numbers(rows.column(column))?;
         if values.iter().any(|value| value.is_nan()) {
@@ -330,13 +331,13 @@ impl Side {
         });
         let side =
             Self { title: label(given.unwrap_or(&title(rows, column))), names: names.collect() };
-        Ok((side, values.iter().map(|value| distinct.partition_point(|own| own < value)).collect()))
+        Ok((side, values.iter().map(|value| distinct.partition_point(|other| other < value)).collect()))
     }
 
-    /// At most `most` names, each with the place of its cell's middle from 0 to 1.
-    pub fn ticks(&self, most: usize) -> Vec<(f64, String)> {
+    /// At most `max_ticks` names, each with the position of its cell's middle from 0 to 1.
+    pub fn ticks(&self, max_ticks: usize) -> Vec<(f64, String)> {
         let len = self.names.len();
-        let names = self.names.iter().enumerate().step_by(len.div_ceil(most.max(1)));
+        let names = self.names.iter().enumerate().step_by(len.div_ceil(max_ticks.max(1)));
         names.map(|(cell, name)| ((cell as f64 + 0.5) / len as f64, name.clone())).collect()
     }
 }
@@ -386,7 +387,7 @@ impl Heat {
         Ok(Self { across, down, colours: limited(colours, spec.value_limits, 'y')?, cells })
     }
 
-    /// The colour, from 0 to 1, of each of `width` by `height` spots. One that covers several cells
+    /// The colour, from 0 to 1, of each of `width` by `height` spots. A spot that covers several cells
     /// shows their mean.
     pub fn shades(&self, width: usize, height: usize) -> Vec<Vec<Option<f64>>> {
         let (columns, lines) = (self.across.names.len(), self.down.names.len());

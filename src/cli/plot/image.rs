@@ -25,10 +25,10 @@ const GRID: RGBColor = RGBColor(228, 228, 228);
 const FONT: &str = "sans-serif";
 
 /// About the width of a character of a label, in pixels.
-const CHARACTER: f64 = 9.0;
+const CHARACTER_WIDTH: f64 = 9.0;
 
 /// The longest label of a tick or a series, in characters.
-const LABEL: usize = 24;
+const MAX_LABEL_LEN: usize = 24;
 
 /// A PNG is drawn this many times larger and then averaged, which smooths its edges.
 const OVERSAMPLING: usize = 3;
@@ -42,7 +42,7 @@ fn failed(error: impl std::fmt::Display) -> datafusion::error::DataFusionError {
 
 pub(super) fn svg(figure: &Figure, (width, height): (usize, usize)) -> Result<Vec<u8>> {
     let mut text = String::new();
-    // A heat map's cells are elements of the file, so that they had better be few.
+    // Each cell of a heat map is an element of the file, so cells are made at least 3 pixels wide.
     draw(figure, SVGBackend::with_string(&mut text, (width as u32, height as u32)), 1, 3.0)?;
     Ok(text.into_bytes())
 }
@@ -77,7 +77,7 @@ fn draw(
     figure: &Figure,
     backend: impl DrawingBackend,
     scale: usize,
-    least_cell: f64,
+    min_cell_size: f64,
 ) -> Result<()> {
     plotters::style::register_font(FONT, FontStyle::Normal, dejavu::sans::regular())
         .map_err(|_| failed("the font is damaged"))?;
@@ -86,25 +86,25 @@ fn draw(
     let (width, height) = area.dim_in_pixel();
     let size = (f64::from(width) / scale, f64::from(height) / scale);
     let top = if figure.title.is_empty() { 18.0 } else { 48.0 };
-    let mut page = Page { area, scale, size, start: (0.0, top), end: (size.0, size.1 - 60.0) };
-    page.text(&figure.title, (size.0 / 2.0, 24.0), HPos::Center, 22.0, false)?;
+    let mut canvas = Canvas { area, scale, size, start: (0.0, top), end: (size.0, size.1 - 60.0) };
+    canvas.text(&figure.title, (size.0 / 2.0, 24.0), HPos::Center, 22.0, false)?;
     match &figure.body {
-        Body::Chart(chart) => page.chart(chart)?,
-        Body::Heat(heat) => page.heat(heat, least_cell)?,
+        Body::Chart(chart) => canvas.chart(chart)?,
+        Body::Heat(heat) => canvas.heat(heat, min_cell_size)?,
     }
-    page.area.present().map_err(failed)
+    canvas.area.present().map_err(failed)
 }
 
-fn room_for<'a>(texts: impl Iterator<Item = &'a String>) -> f64 {
-    texts.map(|text| text.chars().count().min(LABEL)).max().unwrap_or(0) as f64 * CHARACTER
+fn label_width<'a>(texts: impl Iterator<Item = &'a String>) -> f64 {
+    texts.map(|text| text.chars().count().min(MAX_LABEL_LEN)).max().unwrap_or(0) as f64 * CHARACTER_WIDTH
 }
 
-fn room(ticks: &Ticks) -> f64 {
-    room_for(ticks.iter().map(|(_, text)| text))
+fn tick_label_width(ticks: &Ticks) -> f64 {
+    label_width(ticks.iter().map(|(_, text)| text))
 }
 
-/// Takes pixels of the finished picture, from its top left.
-struct Page<B: DrawingBackend> {
+/// The drawing surface. Its methods take coordinates in pixels of the finished picture, from its top left.
+struct Canvas<B: DrawingBackend> {
     area: DrawingArea<B, Shift>,
     scale: f64,
     size: Spot,
@@ -113,12 +113,13 @@ struct Page<B: DrawingBackend> {
     end: Spot,
 }
 
-impl<B: DrawingBackend> Page<B> {
+impl<B: DrawingBackend> Canvas<B> {
     fn pixel(&self, (x, y): Spot) -> (i32, i32) {
         ((x * self.scale).round() as i32, (y * self.scale).round() as i32)
     }
 
-    /// From places along the axes, where (0, 0) is the bottom left of the frame.
+    /// Converts positions along the axes, where (0, 0) is the bottom left of the frame, to the picture's
+    /// coordinates.
     fn spot(&self, x: f64, y: f64) -> Spot {
         (self.start.0 + x * self.width(), self.end.1 - y * self.height())
     }
@@ -159,7 +160,7 @@ impl<B: DrawingBackend> Page<B> {
     }
 
     fn label(&self, text: &str, at: Spot, side: HPos) -> Result<()> {
-        self.text(&text.chars().take(LABEL).collect::<String>(), at, side, 17.0, false)
+        self.text(&text.chars().take(MAX_LABEL_LEN).collect::<String>(), at, side, 17.0, false)
     }
 
     fn mark(&self, series: usize, (x, y): Spot) -> Result<()> {
@@ -182,7 +183,7 @@ impl<B: DrawingBackend> Page<B> {
         .map_err(failed)
     }
 
-    /// The frame, with the ticks and the title of each axis.
+    /// Draws the frame, with the ticks and the title of each axis.
     fn frame(
         &self,
         (x_title, bottom): (&str, &Ticks),
@@ -205,8 +206,8 @@ impl<B: DrawingBackend> Page<B> {
     }
 
     fn band(&self, band: &[Point], colour: RGBColor) -> Result<()> {
-        let places = (0..=self.width() as u32).map(|pixel| f64::from(pixel) / self.width());
-        let columns: Vec<_> = places
+        let positions = (0..=self.width() as u32).map(|pixel| f64::from(pixel) / self.width());
+        let columns: Vec<_> = positions
             .map(|x| {
                 across(band, x).map(|(low, high)| [low, high].map(|y| self.pixel(self.spot(x, y))))
             })
@@ -215,8 +216,8 @@ impl<B: DrawingBackend> Page<B> {
             let outline = run
                 .iter()
                 .flatten()
-                .map(|own| own[0])
-                .chain(run.iter().flatten().rev().map(|own| own[1]));
+                .map(|edges| edges[0])
+                .chain(run.iter().flatten().rev().map(|edges| edges[1]));
             self.area
                 .draw(&Polygon::new(outline.collect::<Vec<_>>(), colour.mix(0.25).filled()))
                 .map_err(failed)?;
@@ -227,9 +228,9 @@ impl<B: DrawingBackend> Page<B> {
 
     fn chart(&mut self, chart: &Chart) -> Result<()> {
         let left = chart.y.ticks((self.height() / 45.0) as usize);
-        let legend = room_for(chart.series.iter().map(|(name, _)| name));
-        self.set_margins(room(&left) + 48.0, legend + 44.0);
-        let bottom = chart.x.ticks((self.width() / (room(&chart.x.ticks(8)) + 30.0)) as usize);
+        let legend = label_width(chart.series.iter().map(|(name, _)| name));
+        self.set_margins(tick_label_width(&left) + 48.0, legend + 44.0);
+        let bottom = chart.x.ticks((self.width() / (tick_label_width(&chart.x.ticks(8)) + 30.0)) as usize);
         for (at, _) in &left {
             self.line(&[self.spot(0.0, *at), self.spot(1.0, *at)], GRID, 1.0)?;
         }
@@ -250,11 +251,11 @@ impl<B: DrawingBackend> Page<B> {
                 |x: f64, y: f64| (self.spot(x, 0.0).0 + shift, self.spot(0.0, y.clamp(0.0, 1.0)).1);
             let colour = COLOURS[series % COLOURS.len()];
             // Millions of points make few different strokes.
-            let whole = |(x, y): Spot| ((3.0 * x).round() / 3.0, (3.0 * y).round() / 3.0);
+            let snap = |(x, y): Spot| ((3.0 * x).round() / 3.0, (3.0 * y).round() / 3.0);
             let strokes = segments(points)
                 .filter(|_| chart.is_line)
-                .map(|ends| ends.map(|(x, y)| whole(spot(x, y))));
-            for stroke in joined(strokes) {
+                .map(|ends| ends.map(|(x, y)| snap(spot(x, y))));
+            for stroke in merge_strokes(strokes) {
                 self.line(&stroke, colour, 1.4)?;
             }
             let mut drawn = HashSet::new();
@@ -294,16 +295,16 @@ impl<B: DrawingBackend> Page<B> {
         self.frame((&chart.x.title, &bottom), (&chart.y.title, &left))
     }
 
-    fn heat(&mut self, heat: &Heat, least_cell: f64) -> Result<()> {
+    fn heat(&mut self, heat: &Heat, min_cell_size: f64) -> Result<()> {
         let left = heat.down.ticks((self.height() / 30.0) as usize);
         let left: Ticks = left.into_iter().map(|(at, text)| (1.0 - at, text)).collect();
         let scale = heat.colours.ticks((self.height() / 50.0) as usize);
-        self.set_margins(room(&left) + 48.0, room(&scale) + 84.0);
+        self.set_margins(tick_label_width(&left) + 48.0, tick_label_width(&scale) + 84.0);
         let bottom = heat
             .across
-            .ticks((self.width() / (room_for(heat.across.names.iter()) + 20.0)) as usize);
-        let columns = heat.across.names.len().min((self.width() / least_cell) as usize);
-        let lines = heat.down.names.len().min((self.height() / least_cell) as usize);
+            .ticks((self.width() / (label_width(heat.across.names.iter()) + 20.0)) as usize);
+        let columns = heat.across.names.len().min((self.width() / min_cell_size) as usize);
+        let lines = heat.down.names.len().min((self.height() / min_cell_size) as usize);
         let corner = |x: usize, y: usize| {
             self.spot(x as f64 / columns as f64, 1.0 - y as f64 / lines as f64)
         };
@@ -331,20 +332,20 @@ impl<B: DrawingBackend> Page<B> {
     }
 }
 
-/// Strokes that look the same: those that touch within one column of pixels become one.
-fn joined(strokes: impl Iterator<Item = [Spot; 2]>) -> Vec<[Spot; 2]> {
-    let mut fewer: Vec<[Spot; 2]> = Vec::new();
+/// Merges strokes that touch within one column of pixels. The result looks the same.
+fn merge_strokes(strokes: impl Iterator<Item = [Spot; 2]>) -> Vec<[Spot; 2]> {
+    let mut merged: Vec<[Spot; 2]> = Vec::new();
     for [a, b] in strokes.filter(|[a, b]| a != b) {
         let (low, high) = (a.1.min(b.1), a.1.max(b.1));
-        match fewer.last_mut() {
+        match merged.last_mut() {
             Some([top, bottom])
                 if [top.0, bottom.0, b.0] == [a.0; 3] && low <= bottom.1 && high >= top.1 =>
             {
                 (top.1, bottom.1) = (top.1.min(low), bottom.1.max(high));
             }
-            _ if a.0 == b.0 => fewer.push([(a.0, low), (a.0, high)]),
-            _ => fewer.push([a, b]),
+            _ if a.0 == b.0 => merged.push([(a.0, low), (a.0, high)]),
+            _ => merged.push([a, b]),
         }
     }
-    fewer
+    merged
 }

@@ -27,20 +27,20 @@ pub(super) const MAX_ROWS: usize = 1 << 21;
 /// The names that [`Spec`] takes, for completion.
 pub(super) const OPTIONS: &str = "kind x y value error series band logx logy log xmin xmax ymin ymax title xlabel ylabel width height";
 
-/// From `x=t title='A mass' logy`.
+/// Parses the arguments of `\plot`, such as `x=t title='A mass' logy`.
 pub(super) fn options_of_command(arguments: &str) -> Result<Options> {
-    let (mut words, mut has_gap, mut after_sign) = (vec![String::new()], false, false);
+    let (mut words, mut has_gap, mut after_equals) = (vec![String::new()], false, false);
     for token in tokens(arguments) {
         if token.kind == Kind::Blank {
             has_gap = true;
             continue;
         }
-        let is_sign = token.text == "=";
+        let is_equals = token.text == "=";
         match words.last_mut() {
-            Some(word) if !has_gap || is_sign || after_sign => word.push_str(&token.value()),
+            Some(word) if !has_gap || is_equals || after_equals => word.push_str(&token.value()),
             _ => words.push(token.value()),
         }
-        (has_gap, after_sign) = (false, is_sign);
+        (has_gap, after_equals) = (false, is_equals);
     }
     let mut options = Options::new("\\plot");
     for word in words.iter().filter(|word| !word.is_empty()) {
@@ -51,7 +51,7 @@ pub(super) fn options_of_command(arguments: &str) -> Result<Options> {
 }
 
 pub(super) async fn gather(mut batches: SendableRecordBatchStream) -> Result<RecordBatch> {
-    let (mut all, mut rows) = (Vec::new(), 0);
+    let (mut collected, mut rows) = (Vec::new(), 0);
     while let Some(batch) = batches.try_next().await? {
         rows += batch.num_rows();
         if rows > MAX_ROWS {
@@ -59,9 +59,9 @@ pub(super) async fn gather(mut batches: SendableRecordBatchStream) -> Result<Rec
                 "a plot or a LaTeX table takes at most {MAX_ROWS} rows. Select or average some"
             );
         }
-        all.push(batch);
+        collected.push(batch);
     }
-    Ok(concat_batches(&all.first().map_or_else(|| batches.schema(), RecordBatch::schema), &all)?)
+    Ok(concat_batches(&collected.first().map_or_else(|| batches.schema(), RecordBatch::schema), &collected)?)
 }
 
 pub(super) fn as_text(rows: &RecordBatch, options: Options) -> Result<String> {

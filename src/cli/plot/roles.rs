@@ -1,4 +1,4 @@
-//! What each column of a result is for in a plot, where the options do not say.
+//! Chooses each column's role in a plot (x, value, error or series) where the options do not say.
 //!
 //! The *keys* are the leading columns that tell the rows apart, and the value follows them.
 
@@ -16,10 +16,11 @@ use crate::formats::zarr::COORDINATE_KEY;
 /// A key with more values than this makes a heat map, and not a series for each.
 const FEW_SERIES: usize = 8;
 
+/// The usual names of the horizontal axis, in order of preference.
 const HORIZONTAL: [&str; 6] = ["t", "lon", "longitude", "x", "time", "mc_time"];
 
 pub(super) struct Roles {
-    /// `None` counts the rows.
+    /// The column along the horizontal axis. `None` puts the row numbers there.
     pub x: Option<usize>,
     pub value: usize,
     pub error: Option<usize>,
@@ -48,10 +49,10 @@ pub(super) fn combinations(rows: &RecordBatch, columns: &[usize]) -> Result<(Vec
 pub(super) fn find(rows: &RecordBatch, name: &str) -> Result<usize> {
     let names: Vec<_> =
         rows.schema_ref().fields().iter().map(|field| field.name().as_str()).collect();
-    let exact = names.iter().position(|own| *own == name);
-    exact.or(names.iter().position(|own| own.eq_ignore_ascii_case(name))).ok_or_else(|| {
-        let (hint, all) = (suggestion(name, names.iter().copied()), names.join(", "));
-        plan_datafusion_err!("there is no column '{name}' to draw.{hint} The columns are: {all}")
+    let exact = names.iter().position(|column| *column == name);
+    exact.or(names.iter().position(|column| column.eq_ignore_ascii_case(name))).ok_or_else(|| {
+        let (hint, listed) = (suggestion(name, names.iter().copied()), names.join(", "));
+        plan_datafusion_err!("there is no column '{name}' to draw.{hint} The columns are: {listed}")
     })
 }
 
@@ -78,10 +79,10 @@ impl Roles {
         };
 
         let band = spec.band.as_deref().map(|name| band::columns(rows, name)).transpose()?;
-        let is_taken = |at: &usize| series.iter().chain(band.iter().flatten()).any(|own| own == at);
+        let is_taken = |at: &usize| series.iter().chain(band.iter().flatten()).any(|taken| taken == at);
         let is_free = |at: &usize| ![x, y, error].contains(&Some(*at)) && !is_taken(at);
-        let all = || (0..rows.num_columns()).filter(is_free);
-        let mut numbers: Vec<_> = all().filter(|&at| data_type(at).is_numeric()).collect();
+        let free_columns = || (0..rows.num_columns()).filter(is_free);
+        let mut numbers: Vec<_> = free_columns().filter(|&at| data_type(at).is_numeric()).collect();
         if numbers.iter().any(|&at| !is_error(&name(at))) {
             numbers.retain(|&at| !is_error(&name(at)));
         }
@@ -91,20 +92,20 @@ impl Roles {
             numbers.retain(|&at| !is_coordinate(at));
         }
         let is_usual_key = |at: usize| HORIZONTAL.contains(&name(at).as_str());
-        let number = |is_it: &dyn Fn(usize) -> bool| numbers.iter().copied().find(|&at| is_it(at));
+        let find_number = |predicate: &dyn Fn(usize) -> bool| numbers.iter().copied().find(|&at| predicate(at));
         let value = value
-            .or(number(&|at| name(at) == "value"))
-            .or(number(&|at| at + 1 < rows.num_columns() && is_error(&name(at + 1))))
+            .or(find_number(&|at| name(at) == "value"))
+            .or(find_number(&|at| at + 1 < rows.num_columns() && is_error(&name(at + 1))))
             // As in `SELECT avg(correlation), time`.
-            .or(number(&|at| data_type(at).is_floating() && name(at).contains('('))
-                .filter(|at| all().skip_while(|own| own <= at).any(is_usual_key)));
+            .or(find_number(&|at| data_type(at).is_floating() && name(at).contains('('))
+                .filter(|at| free_columns().skip_while(|other| other <= at).any(is_usual_key)));
         let is_named = value.is_some();
         let Some(last) = value.or(numbers.last().copied()) else {
             return plan_err!("the result has no column of numbers to draw");
         };
         let mut keys: Vec<_> = x.into_iter().chain(y).chain(series.iter().copied()).collect();
         let (given, mut told_apart) = (keys.len(), combinations(rows, &keys)?.1);
-        for column in all().filter(|&at| {
+        for column in free_columns().filter(|&at| {
             (at < last || (at > last && is_usual_key(at))) && !data_type(at).is_nested()
         }) {
             // A measured number tells all rows apart, but is a key only as the x of a curve.
@@ -128,23 +129,23 @@ impl Roles {
         if !data_type(value).is_numeric() {
             return plan_err!("column '{}' holds no numbers to draw", name(value));
         }
-        let mut errors = all().filter(|&at| at != value && is_error(&name(at)));
-        let is_own = |at: &usize| {
+        let mut errors = free_columns().filter(|&at| at != value && is_error(&name(at)));
+        let belongs_to_value = |at: &usize| {
             data_type(*at).is_numeric() && (*at == value + 1 || name(*at).contains(&name(value)))
         };
-        let error = if spec.error.is_some() { error } else { errors.find(is_own) };
+        let error = if spec.error.is_some() { error } else { errors.find(belongs_to_value) };
 
         let usual =
-            HORIZONTAL.iter().find_map(|own| found.iter().copied().find(|&at| name(at) == *own));
+            HORIZONTAL.iter().find_map(|usual_name| found.iter().copied().find(|&at| name(at) == *usual_name));
         let x =
-            x.or(usual).or(found.last().copied()).or(all().next().filter(|first| *first < value));
+            x.or(usual).or(found.last().copied()).or(free_columns().next().filter(|first| *first < value));
         let is_unused = |at: &usize| {
             data_type(*at).is_floating()
                 && ![x, error, Some(value)].contains(&Some(*at))
                 && !found.contains(at)
                 && !is_coordinate(*at)
         };
-        let unused: Vec<_> = all().filter(is_unused).map(name).collect();
+        let unused: Vec<_> = free_columns().filter(is_unused).map(name).collect();
         if !is_named && !unused.is_empty() {
             log::warn!(
                 "not drawn: {}. The options y, error and series choose columns",

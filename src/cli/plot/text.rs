@@ -1,4 +1,4 @@
-//! Draws a figure in characters.
+//! Draws a figure in characters, for a terminal.
 
 use plotters::style::RGBColor;
 use plotters::style::colors::colormaps::ViridisRGB;
@@ -10,8 +10,8 @@ const MARKS: [char; 8] = ['●', '■', '▲', '◆', '○', '□', '△', '◇'
 const COLOURS: [u8; 7] = [33, 208, 35, 170, 160, 44, 142];
 const SHADES: [char; 5] = ['·', '░', '▒', '▓', '█'];
 
-/// The longest label of a tick.
-const LABEL: usize = 19;
+/// The longest label of a tick, in characters.
+const MAX_LABEL_LEN: usize = 19;
 
 type Ticks = Vec<(f64, String)>;
 
@@ -21,27 +21,27 @@ const OTHER_LINES: usize = 5;
 pub(super) fn draw(figure: &Figure, width: usize, height: usize, colour: bool) -> String {
     let height = height.saturating_sub(OTHER_LINES + usize::from(!figure.title.is_empty())).max(4);
     let picture = match &figure.body {
-        Body::Chart(chart) => of_chart(chart, width, height, colour),
-        Body::Heat(heat) => of_heat(heat, width, height, colour),
+        Body::Chart(chart) => draw_chart(chart, width, height, colour),
+        Body::Heat(heat) => draw_heat_map(heat, width, height, colour),
     };
     if figure.title.is_empty() { picture } else { format!("{}\n{picture}", figure.title) }
 }
 
-fn cell(place: f64, cells: usize) -> usize {
-    ((place * cells as f64) as usize).min(cells - 1)
+fn cell(position: f64, cells: usize) -> usize {
+    ((position * cells as f64) as usize).min(cells - 1)
 }
 
 fn longest(ticks: &Ticks) -> usize {
-    ticks.iter().map(|(_, text)| text.chars().count()).max().unwrap_or(0).min(LABEL)
+    ticks.iter().map(|(_, text)| text.chars().count()).max().unwrap_or(0).min(MAX_LABEL_LEN)
 }
 
-fn of_chart(chart: &Chart, width: usize, height: usize, colour: bool) -> String {
+fn draw_chart(chart: &Chart, width: usize, height: usize, colour: bool) -> String {
     let left: Ticks =
         chart.y.ticks(height / 2).into_iter().map(|(at, text)| (1.0 - at, text)).collect();
     let width = width.saturating_sub(longest(&left) + 2).max(8);
-    let paint = |series: usize, sign: char| match colour {
-        true => format!("\x1b[38;5;{}m{sign}\x1b[0m", COLOURS[series % COLOURS.len()]),
-        false => sign.to_string(),
+    let paint = |series: usize, glyph: char| match colour {
+        true => format!("\x1b[38;5;{}m{glyph}\x1b[0m", COLOURS[series % COLOURS.len()]),
+        false => glyph.to_string(),
     };
     let mut cells = vec![vec![" ".to_owned(); width]; height];
     let (line, count) = (|y: f64| cell(1.0 - y, height), chart.series.len());
@@ -55,7 +55,7 @@ fn of_chart(chart: &Chart, width: usize, height: usize, colour: bool) -> String 
         .bands
         .iter()
         .enumerate()
-        .flat_map(|(series, own)| (0..width).map(move |at| (series, own, at)))
+        .flat_map(|(series, band)| (0..width).map(move |at| (series, band, at)))
     {
         if let Some((low, high)) = across(band, (at as f64 + 0.5) / width as f64) {
             cells[line(high)..=line(low)].iter_mut().for_each(|row| row[at] = paint(series, '░'));
@@ -66,27 +66,27 @@ fn of_chart(chart: &Chart, width: usize, height: usize, colour: bool) -> String 
             .series
             .iter()
             .enumerate()
-            .flat_map(|(n, (_, own))| own.iter().map(move |point| (n, point)))
+            .flat_map(|(n, (_, points))| points.iter().map(move |point| (n, point)))
     };
     for (series, point) in points().filter(|(_, point)| (0.0..=1.0).contains(&point.x)) {
         let Some((low, high)) = point.bar.filter(|(low, high)| *low <= 1.0 && *high >= 0.0) else {
             continue;
         };
         for (at, row) in cells.iter_mut().enumerate().take(line(low) + 1).skip(line(high)) {
-            let sign = match at {
+            let glyph = match at {
                 _ if at == line(high) && high <= 1.0 => '┬',
                 _ if at == line(low) && low >= 0.0 => '┴',
                 _ => '│',
             };
-            row[column(series, point.x)] = paint(series, sign);
+            row[column(series, point.x)] = paint(series, glyph);
         }
     }
-    for (series, (_, own)) in chart.series.iter().enumerate().filter(|_| chart.is_line) {
-        for [a, b] in segments(own) {
+    for (series, (_, points)) in chart.series.iter().enumerate().filter(|_| chart.is_line) {
+        for [a, b] in segments(points) {
             let steps =
                 ((b.0 - a.0) * width as f64).max((b.1 - a.1).abs() * height as f64) as u32 + 1;
-            for part in (0..=steps).map(|step| f64::from(step) / f64::from(steps)) {
-                let (x, y) = (a.0 + part * (b.0 - a.0), a.1 + part * (b.1 - a.1));
+            for fraction in (0..=steps).map(|step| f64::from(step) / f64::from(steps)) {
+                let (x, y) = (a.0 + fraction * (b.0 - a.0), a.1 + fraction * (b.1 - a.1));
                 cells[line(y)][column(series, x)] = paint(series, '·');
             }
         }
@@ -107,11 +107,11 @@ fn of_chart(chart: &Chart, width: usize, height: usize, colour: bool) -> String 
     text
 }
 
-fn of_heat(heat: &Heat, width: usize, height: usize, colour: bool) -> String {
+fn draw_heat_map(heat: &Heat, width: usize, height: usize, colour: bool) -> String {
     let (columns, lines) = (heat.across.names.len(), heat.down.names.len());
-    // Whole characters for each cell, where they fit.
-    let even = |room: usize, cells: usize, most: usize| {
-        if cells <= room { cells * (room / cells).min(most) } else { room }
+    // Each cell gets a whole number of characters, if the cells fit.
+    let even = |room: usize, cells: usize, max_per_cell: usize| {
+        if cells <= room { cells * (room / cells).min(max_per_cell) } else { room }
     };
     let height = even(height, lines, 2);
     let left = heat.down.ticks(height);
@@ -132,11 +132,11 @@ fn of_heat(heat: &Heat, width: usize, height: usize, colour: bool) -> String {
     format!("{text}\n{bar} {}\n{}", heat.colours.title, labels(&heat.colours.ticks(4), 0, 40))
 }
 
-/// Each label under its place, unless it would touch the one before.
+/// A line with each label under its tick, unless it would touch the one before.
 fn labels(ticks: &Ticks, indent: usize, width: usize) -> String {
     let mut line = String::new();
     for (at, text) in ticks {
-        let (text, used): (String, _) = (text.chars().take(LABEL).collect(), line.chars().count());
+        let (text, used): (String, _) = (text.chars().take(MAX_LABEL_LEN).collect(), line.chars().count());
         let len = text.chars().count();
         let start = (indent + cell(*at, width))
             .saturating_sub(len / 2)
@@ -148,7 +148,7 @@ fn labels(ticks: &Ticks, indent: usize, width: usize) -> String {
     line
 }
 
-/// The ticks on the left count from the top.
+/// Adds the axes, ticks and titles around the cells. The ticks on the left count from the top.
 fn framed(
     cells: &[Vec<String>],
     (x_title, bottom): (&str, &Ticks),

@@ -1,4 +1,4 @@
-//! Tab completion.
+//! Tab completion of keywords, tables, columns, functions, options and paths.
 
 use datafusion::prelude::SessionContext;
 use rustyline::completion::Pair;
@@ -20,7 +20,7 @@ const SETTINGS: &str = "format maxrows table csv tsv json ndjson arrow all";
 
 /// The session's names, as they were when the prompt appeared.
 pub(super) struct Names {
-    /// Each with its columns.
+    /// Each table's name, with its columns.
     tables: Vec<(String, Vec<String>)>,
     table_functions: Vec<String>,
     functions: Vec<String>,
@@ -72,7 +72,7 @@ impl Names {
             }
             None => self.words(line, &before, &prefix),
         };
-        let mut words: Vec<_> = words.into_iter().filter(|word| begins(word, &prefix)).collect();
+        let mut words: Vec<_> = words.into_iter().filter(|word| has_prefix(word, &prefix)).collect();
         words.sort();
         words.dedup();
         let pair = |word: String| Pair { display: printable(&word), replacement: printable(&word) };
@@ -112,12 +112,13 @@ impl Names {
         words
     }
 
-    /// Of the tables and functions that the statement names; of all tables if it names none yet.
+    /// The columns of the tables and functions that the statement names; those of all tables if it names
+    /// none yet.
     fn columns(&self, line: &str) -> Vec<String> {
         let named: Vec<_> = tokens(line).map(|token| token.value()).collect();
         let is_named = |table: &str| named.iter().any(|name| name.eq_ignore_ascii_case(table));
-        let of_tables = |all: bool| {
-            let tables = self.tables.iter().filter(move |(table, _)| all || is_named(table));
+        let of_tables = |include_unnamed: bool| {
+            let tables = self.tables.iter().filter(move |(table, _)| include_unnamed || is_named(table));
             tables.flat_map(|(_, columns)| columns.iter().map(|name| quoted(name)))
         };
         let entries = named.iter().filter_map(|name| Entry::find(name));
@@ -127,11 +128,11 @@ impl Names {
     }
 }
 
-fn begins(word: &str, prefix: &str) -> bool {
+fn has_prefix(word: &str, prefix: &str) -> bool {
     word.trim_start_matches('"').to_lowercase().starts_with(&prefix.to_lowercase())
 }
 
-/// Our function whose parenthesis is the innermost open one.
+/// The help entry of the function whose parenthesis is the innermost open one, if it is latticeql's.
 fn enclosing_call(before: &[Token]) -> Option<&'static Entry> {
     let mut open = Vec::new();
     for (at, token) in before.iter().enumerate() {
@@ -147,7 +148,7 @@ fn enclosing_call(before: &[Token]) -> Option<&'static Entry> {
 /// The local files and folders whose paths start with `prefix`.
 fn paths(prefix: &str, escape: fn(String) -> String) -> Vec<Pair> {
     let (folder, start) = prefix.split_at(prefix.rfind('/').map_or(0, |at| at + 1));
-    let entries = Place::on_this_machine(folder).and_then(|at| at.local_path()?.read_dir().ok());
+    let entries = Place::on_this_machine(folder).and_then(|location| location.local_path()?.read_dir().ok());
     let names = entries.into_iter().flatten().flatten().filter_map(|entry| {
         let name = entry.file_name().into_string().ok()?;
         let fits = name.starts_with(start) && !(start.is_empty() && name.starts_with('.'));

@@ -1,4 +1,4 @@
-//! What the line editor asks while a statement is typed: its colours, and whether it is whole.
+//! The line editor's hooks: highlighting, completion, hints, and whether a statement is complete.
 
 use std::borrow::Cow;
 
@@ -15,7 +15,7 @@ use crate::cli::splitter::Splitter;
 
 pub(super) struct Helper(pub Names);
 
-/// What a newcomer tries first, as one of our commands.
+/// Translates what a newcomer tries first, such as `exit` or `.tables`, into a backslash command.
 pub(super) fn as_command(input: &str) -> Option<&'static str> {
     match input.trim().trim_end_matches(';').to_lowercase().as_str() {
         "exit" | "quit" | ".exit" | ".quit" => Some("\\q"),
@@ -71,7 +71,7 @@ impl Completer for Helper {
 impl Hinter for Helper {
     type Hint = Reminder;
 
-    /// The editor has no prompt for further lines, and an empty one would look like a hang.
+    /// Shows a reminder on an empty continuation line, which has no prompt and would look like a hang.
     fn hint(&self, line: &str, cursor: usize, _: &Context) -> Option<Reminder> {
         (cursor == line.len() && line.ends_with('\n')).then_some(Reminder)
     }

@@ -18,7 +18,7 @@ use super::splitter::statements;
 
 const HISTORY_ENTRIES: usize = 5000;
 
-/// `None` keeps no history.
+/// The file that holds the history, or `None` if no history is to be kept.
 fn history_file() -> Option<PathBuf> {
     match std::env::var_os("LATTICEQL_HISTORY") {
         Some(path) => (!path.is_empty()).then(|| path.into()),
@@ -53,14 +53,14 @@ pub(super) async fn run(shell: &mut Shell) -> Outcome {
             Err(error) => return Err(broken(error)),
         };
         editor.add_history_entry(conceal(input.trim())).map_err(broken)?;
-        // Saved at once, so that a killed session loses none.
+        // The history is saved at once, so that a killed session loses none of it.
         if let Some(path) = &history
             && let Err(error) = editor.append_history(path)
         {
             log::warn!("cannot keep the history in {}: {error}", path.display());
             history = None;
         }
-        let all = async {
+        let run_statements = async {
             for statement in statements(editor::as_command(&input).unwrap_or(&input)) {
                 shell.run(&statement).await?;
             }
@@ -69,7 +69,7 @@ pub(super) async fn run(shell: &mut Shell) -> Outcome {
         let outcome = tokio::select! {
             biased;
             _ = tokio::signal::ctrl_c() => Err(Failure::Error("cancelled".to_owned())),
-            outcome = all => outcome,
+            outcome = run_statements => outcome,
         };
         shell.depth = 0;
         match outcome {

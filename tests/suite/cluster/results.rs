@@ -41,7 +41,7 @@ async fn the_sql_files_pass_on_s3() {
     let (store, cluster) = (store.with_allow_http(true).build().unwrap(), Cluster::start());
     let local = ["export.slt", "references.slt"];
     for file in
-        sql_files::files().into_iter().filter(|own| !local.iter().any(|name| own.ends_with(name)))
+        sql_files::files().into_iter().filter(|file| !local.iter().any(|name| file.ends_with(name)))
     {
         let (mut lab, prefix) = (Lab::with(3, 16), file.file_stem().unwrap().to_str().unwrap());
         sql_files::write_fixtures(&lab);
