@@ -1,4 +1,4 @@
-//! Our tables, scans and functions in the plans that Ballista sends about.
+//! The codecs that put our tables, scans and functions into the plans that Ballista sends about.
 
 use std::sync::Arc;
 
@@ -19,10 +19,11 @@ use super::describe::{describe, is_ours};
 use super::scan::{self, Described};
 use super::site::Site;
 
-/// Begins each message of ours. No protobuf message starts with a zero.
+/// The bytes that begin each message of ours. No protobuf message starts with a zero.
 const MARK: &[u8] = b"\0latticeql ";
 
-/// Follows the mark. Another release may cut a table into other parts, which would lose or double rows.
+/// The release, which follows the mark. Another release may cut a table into other parts, which would lose
+/// or double rows.
 const RELEASE: &str = concat!(env!("CARGO_PKG_VERSION"), "\0");
 
 /// The most bytes that a message inflates to.
@@ -40,7 +41,7 @@ pub struct Codecs {
 }
 
 impl Codecs {
-    /// Ours, around Ballista's own.
+    /// Wraps latticeql's codecs around Ballista's own.
     pub fn new() -> Self {
         Self::around(
             Arc::new(BallistaLogicalExtensionCodec::default()),
@@ -48,7 +49,7 @@ impl Codecs {
         )
     }
 
-    /// Ours, around an application's codecs, which get all that is not latticeql's.
+    /// Wraps latticeql's codecs around an application's, which get all that is not latticeql's.
     pub fn around(
         logical: Arc<dyn LogicalExtensionCodec>,
         physical: Arc<dyn PhysicalExtensionCodec>,
@@ -56,12 +57,12 @@ impl Codecs {
         Self { logical, physical, site: Arc::default() }
     }
 
-    /// For `override_logical_codec`, or a client's `with_ballista_logical_extension_codec`.
+    /// The codec for `override_logical_codec`, or a client's `with_ballista_logical_extension_codec`.
     pub fn logical(&self) -> Arc<dyn LogicalExtensionCodec> {
         Arc::new(Codec(self.clone()))
     }
 
-    /// For `override_physical_codec`.
+    /// The codec for `override_physical_codec`.
     pub fn physical(&self) -> Arc<dyn PhysicalExtensionCodec> {
         Arc::new(Codec(self.clone()))
     }
@@ -73,43 +74,45 @@ impl Default for Codecs {
     }
 }
 
-/// As compressed JSON: the paths of thousands of files are nearly alike.
+/// Encodes a message as JSON, compressed because the paths of thousands of files are nearly alike.
 fn encode(message: &impl Serialize, bytes: &mut Vec<u8>) -> Result<()> {
     let json = serde_json::to_vec(message).map_err(|error| internal_datafusion_err!("{error}"))?;
     bytes.extend([MARK, RELEASE.as_bytes(), &zstd::encode_all(&json[..], 1)?].concat());
     Ok(())
 }
 
-/// `None` if the message is another codec's.
+/// Decodes a message of ours; `None` if it is another codec's.
 fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<Option<T>> {
     let Some(marked) = bytes.strip_prefix(MARK) else { return Ok(None) };
-    let other = || {
+    let other_release = || {
         exec_datafusion_err!(
             "the plan is from another release of latticeql than this server's, {}. Use one release for the whole cluster",
             env!("CARGO_PKG_VERSION")
         )
     };
     let (packed, mut json) =
-        (marked.strip_prefix(RELEASE.as_bytes()).ok_or_else(other)?, Vec::new());
+        (marked.strip_prefix(RELEASE.as_bytes()).ok_or_else(other_release)?, Vec::new());
     std::io::copy(
         &mut std::io::Read::take(zstd::Decoder::new(packed)?, MAX_MESSAGE_BYTES),
         &mut json,
     )?;
-    serde_json::from_slice(&json).map_err(|_| other())
+    serde_json::from_slice(&json).map_err(|_| other_release())
 }
 
-/// Ballista looks a function up by its name, and asks the codec for those that it lacks.
+/// Finds one of our aggregates. Ballista looks a function up by its name, and asks the codec for those that
+/// it lacks.
 fn our_aggregate(name: &str) -> Option<Arc<AggregateUDF>> {
-    let mut all = crate::analysis::aggregates()
+    let mut functions = crate::analysis::aggregates()
         .into_iter()
         .chain(crate::query::merge_functions())
         .chain(crate::query::arg_extremes())
         .chain(crate::query::rules::guards::Precise::functions())
         .chain([false, true].map(crate::query::rules::guards::Extreme::function));
-    all.find(|function| function.name() == name).map(Arc::new)
+    functions.find(|function| function.name() == name).map(Arc::new)
 }
 
-/// An executor knows neither DataFusion's functions on lists and structs, nor those of our rules.
+/// Finds a scalar function. An executor knows neither DataFusion's functions on lists and structs, nor
+/// those of our rules.
 fn default_scalar(name: &str) -> Option<Arc<ScalarUDF>> {
     SessionStateDefaults::default_scalar_functions()
         .into_iter()
@@ -125,8 +128,8 @@ struct Codec(Codecs);
 macro_rules! functions {
     ($inner:ident) => {
         fn try_decode_udaf(&self, name: &str, bytes: &[u8]) -> Result<Arc<AggregateUDF>> {
-            let ours = our_aggregate(name).filter(|_| bytes.is_empty());
-            ours.map_or_else(|| self.0.$inner.try_decode_udaf(name, bytes), Ok)
+            let known = our_aggregate(name).filter(|_| bytes.is_empty());
+            known.map_or_else(|| self.0.$inner.try_decode_udaf(name, bytes), Ok)
         }
 
         fn try_encode_udaf(&self, node: &AggregateUDF, bytes: &mut Vec<u8>) -> Result<()> {

@@ -1,4 +1,4 @@
-//! What a plan says of one of our tables, so that another process can open the same one.
+//! Describes one of our tables in a plan, so that another process can open the same one.
 
 use std::sync::Arc;
 
@@ -25,7 +25,7 @@ use crate::query::shares::{Portion, Shares};
 use crate::query::{ComputedTable, DerivedTable, GridTable, RowTable};
 use crate::storage::{Address, Place};
 
-/// Ballista's messages hold 16 MB.
+/// The most bytes of a table that is sent with the plan. Ballista's messages hold 16 MB.
 const MAX_ROW_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -48,7 +48,7 @@ pub(super) enum Table {
 pub(super) struct Files {
     pub reader: Reader,
     pub places: Vec<Address>,
-    /// For each place, text that changes with its content.
+    /// For each location, text that changes with its content.
     pub versions: Vec<String>,
     pub is_grid: bool,
 }
@@ -93,7 +93,7 @@ impl Blob {
         Ok(Self::new(&LogicalPlanNode::try_from_logical_plan(plan, codecs.logical().as_ref())?))
     }
 
-    /// Its tables are described, and not yet open.
+    /// Decodes a logical plan. Its tables are described, and not yet open.
     pub fn plan(&self, ctx: &TaskContext, codecs: &Codecs) -> Result<LogicalPlan> {
         self.read::<LogicalPlanNode>()?.try_into_logical_plan(ctx, codecs.logical().as_ref())
     }
@@ -105,11 +105,11 @@ pub(super) fn is_ours(table: &dyn TableProvider) -> bool {
 
 /// The plans that a table's description holds.
 pub(super) fn nested_plans(table: &dyn TableProvider) -> Vec<LogicalPlan> {
-    let step = table.downcast_ref::<DerivedTable>().map(|own| vec![own.original().clone()]);
+    let step = table.downcast_ref::<DerivedTable>().map(|derived| vec![derived.original().clone()]);
     step.or_else(|| Some(table.downcast_ref::<Shares>()?.inputs.clone())).unwrap_or_default()
 }
 
-/// Fails, with the reason, if no other process can open the table.
+/// Describes a table. Fails, with the reason, if no other process can open it.
 pub(super) fn describe(table: &dyn TableProvider, codecs: &Codecs) -> Result<Table> {
     let plans = nested_plans(table)
         .iter()
@@ -132,7 +132,7 @@ pub(super) fn describe(table: &dyn TableProvider, codecs: &Codecs) -> Result<Tab
 pub(super) fn files_of(table: &dyn TableProvider) -> Result<Files> {
     let grid = table.downcast_ref::<GridTable>().map(GridTable::grid);
     let origin = grid.as_deref().and_then(Origin::of);
-    let (reader, found): (_, Vec<(Place, String)>) = if let Some(rows) =
+    let (reader, identities): (_, Vec<(Place, String)>) = if let Some(rows) =
         table.downcast_ref::<RowTable>()
     {
         (Reader::Correlator(rows.kind, rows.options.clone()), rows.identities())
@@ -145,16 +145,16 @@ pub(super) fn files_of(table: &dyn TableProvider) -> Result<Files> {
             "validation, analysis and exports reach a cluster only from a session of latticeql::cluster::connect, and not from within each other"
         );
     };
-    let address = |(place, _): &(Place, String)| {
-        place.address().ok_or_else(|| {
-            place.problem("is in this process's memory, or its URL holds credentials")
+    let address = |(location, _): &(Place, String)| {
+        location.address().ok_or_else(|| {
+            location.problem("is in this process's memory, or its URL holds credentials")
         })
     };
-    let places = found.iter().map(address).collect::<Result<_>>()?;
+    let locations = identities.iter().map(address).collect::<Result<_>>()?;
     Ok(Files {
         reader,
-        places,
-        versions: found.into_iter().map(|(_, version)| version).collect(),
+        places: locations,
+        versions: identities.into_iter().map(|(_, version)| version).collect(),
         is_grid: grid.is_some(),
     })
 }

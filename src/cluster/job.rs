@@ -1,4 +1,4 @@
-//! A part of a statement that Ballista runs: submitted when its rows are first asked for, and
+//! A job: a part of a statement that Ballista runs. It is submitted when its rows are first asked for, and
 //! cancelled when they no longer are.
 
 use std::collections::HashSet;
@@ -37,13 +37,13 @@ use crate::query::scan::parts;
 use crate::query::scan::parts::{Batches, Parts};
 
 /// How long a job waits while the cluster has no executor.
-const PATIENCE: Duration = Duration::from_secs(10);
+const EXECUTOR_WAIT: Duration = Duration::from_secs(10);
 
 /// How long an executor may be silent while it hands over a result.
 const FETCH_TIME: Duration = Duration::from_secs(20);
 
 /// How long a statement that is given up waits to tell the scheduler.
-const FAREWELL: Duration = Duration::from_millis(500);
+const RELEASE_TIME: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Debug)]
 pub(super) struct Job {
@@ -67,7 +67,7 @@ impl Job {
         let mut settings = config.to_key_value_pairs();
         // An application's own settings may hold credentials, and so may Parquet's keys.
         settings.retain(|pair| {
-            ["datafusion.", "ballista."].iter().any(|own| pair.key.starts_with(own))
+            ["datafusion.", "ballista."].iter().any(|prefix| pair.key.starts_with(prefix))
                 && !pair.key.contains("crypto")
         });
         let (query, session_id) = (Some(Query::PhysicalPlan(encoded)), session_id.to_owned());
@@ -81,14 +81,17 @@ impl Job {
     }
 
     async fn run(self: Arc<Self>, meter: Arc<dyn Meter>) -> Result<Batches> {
-        let mut running = Running::submit(self.link.clone(), self.request.as_ref().clone()).await?;
+        let mut running =
+            RunningJob::submit(self.link.clone(), self.request.as_ref().clone()).await?;
         let mut locations = running.wait().await?;
-        // They come as their tasks have ended. In this order, a scan's rows are in storage order.
-        locations.sort_by_key(|at| at.partition_id.as_ref().map(|id| id.partition_id));
-        let executors: HashSet<_> =
-            locations.iter().filter_map(|at| Some(&at.executor_meta.as_ref()?.id)).collect();
+        // The results come as their tasks have ended. In this order, a scan's rows are in storage order.
+        locations.sort_by_key(|location| location.partition_id.as_ref().map(|id| id.partition_id));
+        let executors: HashSet<_> = locations
+            .iter()
+            .filter_map(|location| Some(&location.executor_meta.as_ref()?.id))
+            .collect();
         meter.add(Counter::Executors, executors.len());
-        let sizes = locations.iter().filter_map(|at| at.partition_stats.as_ref());
+        let sizes = locations.iter().filter_map(|location| location.partition_stats.as_ref());
         meter.add(Counter::ResultBytes, sizes.map(|size| size.num_bytes.max(0) as usize).sum());
         if self.is_analysed {
             running.report(meter.as_ref()).await?;
@@ -189,15 +192,15 @@ impl Parts for Job {
 }
 
 /// A job that the scheduler has accepted.
-struct Running {
+struct RunningJob {
     link: Arc<Link>,
     client: Client,
-    /// Empty once the cluster holds nothing more of it.
+    /// The job's id; empty once the cluster holds nothing more of the job.
     id: String,
     has_ended: bool,
 }
 
-impl Running {
+impl RunningJob {
     async fn submit(link: Arc<Link>, request: ExecuteQueryParams) -> Result<Self> {
         let (mut client, mut request) = (link.client().await?, tonic::Request::new(request));
         ballista_core::version::insert_version_header(request.metadata_mut());
@@ -207,15 +210,15 @@ impl Running {
             }
             refusal => Err(problem(
                 format!("the scheduler at {link} refuses the plan"),
-                failure(&format!("{refusal:?}")),
+                failure_cause(&format!("{refusal:?}")),
             )),
         }
     }
 
-    /// Where the results are.
+    /// Waits for the job to end, and returns where its results are.
     async fn wait(&mut self) -> Result<Vec<PartitionLocation>> {
         let start = Instant::now();
-        let (mut asked, mut staffed) = (start, start);
+        let (mut last_checked, mut last_had_executors) = (start, start);
         loop {
             let request = GetJobStatusParams { job_id: self.id.clone() };
             let status = self.link.call(self.client.get_job_status(request)).await?.status;
@@ -226,9 +229,9 @@ impl Running {
                 }
                 Some(Status::Failed(job)) => {
                     self.id.clear();
-                    return Err(DataFusionError::Execution(failure(&job.error)));
+                    return Err(DataFusionError::Execution(failure_cause(&job.error)));
                 }
-                None if start.elapsed() > PATIENCE => {
+                None if start.elapsed() > EXECUTOR_WAIT => {
                     return exec_err!(
                         "the scheduler at {} has lost the job. Was it restarted?",
                         self.link
@@ -236,11 +239,11 @@ impl Running {
                 }
                 _ => {}
             }
-            if asked.elapsed() > Duration::from_secs(1) {
-                asked = Instant::now();
+            if last_checked.elapsed() > Duration::from_secs(1) {
+                last_checked = Instant::now();
                 if !self.link.lacks_executors().await {
-                    staffed = asked;
-                } else if staffed.elapsed() > PATIENCE {
+                    last_had_executors = last_checked;
+                } else if last_had_executors.elapsed() > EXECUTOR_WAIT {
                     return exec_err!(
                         "the scheduler at {} has no executors. Start some with: latticeql executor --scheduler HOST:PORT",
                         self.link
@@ -254,7 +257,7 @@ impl Running {
         }
     }
 
-    /// Adds what the executors have read, and what they have passed from stage to stage.
+    /// Adds to the meter what the executors have read, and what they have passed from stage to stage.
     async fn report(&mut self, meter: &dyn Meter) -> Result<()> {
         let request = GetJobMetricsParams { job_id: self.id.clone() };
         let stages = self.link.call(self.client.get_job_metrics(request)).await?.stages;
@@ -268,7 +271,7 @@ impl Running {
                     Metric::Count(count) => {
                         let read = Counter::OF_READING
                             .into_iter()
-                            .find(|own| own.name() == Some(&count.name));
+                            .find(|counter| counter.name() == Some(&count.name));
                         read.into_iter()
                             .for_each(|counter| meter.add(counter, count.value as usize));
                     }
@@ -297,22 +300,24 @@ async fn release(link: &Link, client: &mut Client, job_id: String, has_ended: bo
     }
 }
 
-impl Drop for Running {
+impl Drop for RunningJob {
     fn drop(&mut self) {
         if self.id.is_empty() {
             return;
         }
-        // It waits, since the process may be about to end; and the caller's runtime may have.
+        // This blocks, since the process may be about to end; and the caller's runtime may have ended.
         let tell = async {
             release(&self.link, &mut self.link.client().await?, self.id.clone(), self.has_ended)
                 .await
         };
-        let _ = self.link.background.block_on(async { Ok(timeout(FAREWELL, tell).await.is_ok()) });
+        let _ =
+            self.link.background.block_on(async { Ok(timeout(RELEASE_TIME, tell).await.is_ok()) });
     }
 }
 
-/// Ballista passes a task's error on in its `Debug` form, within texts of its own.
-fn failure(text: &str) -> String {
+/// Extracts the cause of a failure. Ballista passes a task's error on in its `Debug` form, within texts of
+/// its own.
+fn failure_cause(text: &str) -> String {
     let marks =
         ["Execution(\"", "Plan(\"", "ResourcesExhausted(\"", "CastError(\"", "ComputeError(\""];
     let quoted = marks.iter().filter_map(|mark| Some(text.find(mark)? + mark.len() - 1)).min();
@@ -323,7 +328,7 @@ fn failure(text: &str) -> String {
         let mut cause = text.rsplit("execution error: ").next().unwrap_or_default().trim();
         let wrappers = ["DataFusionError(", "Shared(", "External(", "ArrowError("];
         while let Some(inner) =
-            wrappers.iter().find_map(|own| cause.strip_prefix(own)?.strip_suffix(')'))
+            wrappers.iter().find_map(|wrapper| cause.strip_prefix(wrapper)?.strip_suffix(')'))
         {
             cause = inner;
         }

@@ -1,4 +1,4 @@
-//! The way to a scheduler. Every call has a deadline, so that a lost one is an error and no hang.
+//! The connection to a scheduler. Every call has a deadline, so that a lost one is an error and no hang.
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ use crate::storage::{Background, redact};
 
 const CONNECT_TIME: Duration = Duration::from_secs(4);
 
-/// A scheduler that is busy planning may answer late.
+/// The deadline of a call. A scheduler that is busy planning may answer late.
 const CALL_TIME: Duration = Duration::from_secs(20);
 
 pub(super) type Client =
@@ -28,7 +28,7 @@ pub(super) type Client =
 
 #[derive(Debug)]
 pub(super) struct Link {
-    /// `HOST:PORT`
+    /// The scheduler's `HOST:PORT`.
     address: String,
     /// Holds the application's TLS and headers, if it has any.
     pub config: SessionConfig,
@@ -42,7 +42,7 @@ impl Display for Link {
 }
 
 impl Link {
-    /// Fails unless a scheduler answers.
+    /// Connects, and fails unless a scheduler answers.
     pub async fn open(
         url: &str,
         config: SessionConfig,
@@ -67,8 +67,8 @@ impl Link {
         let mut endpoint = endpoint
             .map_err(|_| self.lost("expected df://HOST:PORT"))?
             .connect_timeout(CONNECT_TIME);
-        if let Some(own) = self.config.ballista_override_create_grpc_client_endpoint() {
-            endpoint = own.configure_endpoint(endpoint).map_err(|error| self.lost(error))?;
+        if let Some(provider) = self.config.ballista_override_create_grpc_client_endpoint() {
+            endpoint = provider.configure_endpoint(endpoint).map_err(|error| self.lost(error))?;
         }
         let channel = endpoint.connect().await.map_err(|error| self.lost(root_cause(&error)))?;
         let client = SchedulerGrpcClient::with_interceptor(

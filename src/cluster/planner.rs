@@ -167,16 +167,17 @@ impl ClusterPlanner {
             _ => Ok(false),
         })?;
         check_expressions(plan, state.config_options())?;
-        let described = |own: Arc<dyn TableProvider>| {
-            Ok(match self.check(own.as_ref(), state)? {
-                Some(table) => Arc::new(Described::new(table, own, self.codecs.clone())) as _,
-                None => own,
+        let described = |provider: Arc<dyn TableProvider>| {
+            Ok(match self.check(provider.as_ref(), state)? {
+                Some(table) => Arc::new(Described::new(table, provider, self.codecs.clone())) as _,
+                None => provider,
             })
         };
         with_tables(plan.clone(), tables.into_iter().map(described).collect::<Result<_>>()?)
     }
 
-    /// The outer error is the statement's own. The inner one says why the plan cannot be a job.
+    /// Plans a job. The outer error is the statement's own. The inner one says why the plan cannot be a
+    /// job.
     async fn job(
         &self,
         plan: &LogicalPlan,
@@ -223,7 +224,7 @@ impl ClusterPlanner {
         Ok(exec_err!("Ballista cannot distribute one of its joins"))
     }
 
-    /// With its joins as the scheduler will see them.
+    /// Encodes a plan. Also returns the kind of its joins, as the scheduler will see them.
     fn encode(
         &self,
         plan: &Arc<dyn ExecutionPlan>,
@@ -237,7 +238,7 @@ impl ClusterPlanner {
             &state.task_ctx(),
             codec.as_ref(),
         )?;
-        if steps(received.as_ref()) != steps(plan.as_ref()) {
+        if fingerprint(received.as_ref()) != fingerprint(plan.as_ref()) {
             return exec_err!("its plan cannot be sent unchanged");
         }
         Ok((bytes.into(), Joins::of(&received)?))
@@ -245,9 +246,9 @@ impl ClusterPlanner {
 }
 
 /// What must survive the encoding: each operator with its limit and its partitions.
-fn steps(plan: &dyn ExecutionPlan) -> String {
-    let inputs: Vec<_> = plan.children().iter().map(|input| steps(input.as_ref())).collect();
-    // Decoding a union may add some.
+fn fingerprint(plan: &dyn ExecutionPlan) -> String {
+    let inputs: Vec<_> = plan.children().iter().map(|input| fingerprint(input.as_ref())).collect();
+    // Decoding a union may add projections.
     if plan.is::<ProjectionExec>() {
         return inputs.concat();
     }

@@ -1,4 +1,4 @@
-//! Which plans Ballista runs as they are meant.
+//! Checks that Ballista will run a plan as it is meant.
 //!
 //! DataFusion's encoding drops some details of a plan. Ballista's scheduler then cuts it into stages,
 //! and changes some joins without planning the rest again. Each can give wrong rows silently. A plan
@@ -24,24 +24,25 @@ use datafusion::physical_plan::{
 /// its own task has not matched.
 const RIGHT_DRIVEN: [JoinType; 5] = [Inner, Right, RightAnti, RightMark, RightSemi];
 
-/// What the scheduler must be told, so that it leaves every hash join as it is.
+/// The kind of a plan's hash joins. The scheduler must be told it, so that it leaves every one as it is.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Joins {
-    /// Each sends its left side to every task.
+    /// Each join sends its left side to every task.
     Broadcast,
     Partitioned,
 }
 
 impl Joins {
-    /// `None` if they are of both kinds, or one cannot be kept.
+    /// The kind that all hash joins of a plan have; `None` if they are of both kinds, or one cannot be
+    /// kept.
     pub fn of(plan: &Arc<dyn ExecutionPlan>) -> Result<Option<Self>> {
-        let all = |kind: Self| {
+        let if_all_are = |kind: Self| {
             let differs = |plan: &Arc<dyn ExecutionPlan>| {
                 plan.downcast_ref().map_or(Ok(false), |join| Ok(Self::of_join(join)? != Some(kind)))
             };
             plan.exists(differs).map(|differs| (!differs).then_some(kind))
         };
-        Ok(all(Self::Partitioned)?.or(all(Self::Broadcast)?))
+        Ok(if_all_are(Self::Partitioned)?.or(if_all_are(Self::Broadcast)?))
     }
 
     fn of_join(join: &HashJoinExec) -> Result<Option<Self>> {
@@ -78,7 +79,7 @@ pub(super) fn check_operators(plan: &Arc<dyn ExecutionPlan>) -> Result<()> {
             return exec_err!("Ballista's shuffle would lose an order that the plan relies on");
         }
         // The scheduler and the executors count its operators differently, and the job never ends.
-        if plan.is::<UnionExec>() && plan.exists(|own| Ok(own.is::<PlaceholderRowExec>()))? {
+        if plan.is::<UnionExec>() && plan.exists(|node| Ok(node.is::<PlaceholderRowExec>()))? {
             return exec_err!("Ballista cannot run a union with a SELECT that has no table");
         }
         let aggregates = plan.downcast_ref::<AggregateExec>().map(AggregateExec::aggr_expr);

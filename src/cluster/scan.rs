@@ -1,4 +1,4 @@
-//! The scan that travels.
+//! The scan that is sent to executors.
 //!
 //! It says which table is scanned with which columns and filters. An executor plans that scan for
 //! itself, finds the same partitions, and runs those of its task. So a cluster gets every pushdown
@@ -37,23 +37,23 @@ use crate::query::scan::parts::{Batches, Parts, parts_of};
 use crate::query::session::{Resources, Settings, budget, state_of};
 use crate::query::shares::scan_apart;
 
-/// A table by its description. Its scan can be sent to an executor.
+/// A table given by its description. Its scan can be sent to an executor.
 #[derive(Debug)]
 pub(super) struct Described {
     pub table: Table,
     schema: SchemaRef,
     codecs: Codecs,
     /// The table itself, in the process that has described it.
-    own: Option<Arc<dyn TableProvider>>,
+    provider: Option<Arc<dyn TableProvider>>,
 }
 
 impl Described {
-    pub fn new(table: Table, own: Arc<dyn TableProvider>, codecs: Codecs) -> Self {
-        Self { table, schema: own.schema(), codecs, own: Some(own) }
+    pub fn new(table: Table, provider: Arc<dyn TableProvider>, codecs: Codecs) -> Self {
+        Self { table, schema: provider.schema(), codecs, provider: Some(provider) }
     }
 
     pub fn received(table: Table, schema: SchemaRef, codecs: Codecs) -> Self {
-        Self { table, schema, codecs, own: None }
+        Self { table, schema, codecs, provider: None }
     }
 }
 
@@ -94,7 +94,7 @@ impl TableProvider for Described {
             Settings { planned_memory, ..Settings::of(session.config_options()) },
             self.table.clone(),
         );
-        let (state, table) = match &self.own {
+        let (state, table) = match &self.provider {
             Some(table) => (state_of(session)?.clone(), table.clone()),
             None => {
                 let state = self.codecs.site.session(&session.task_ctx(), settings.clone())?;
@@ -123,12 +123,12 @@ impl TableProvider for Described {
             |schema: &Schema| Result::<_>::Ok(Blob::new(&protobuf::Schema::try_from(schema)?));
         let statistics = StatisticsContext::new().compute(plan.as_ref(), &StatisticsArgs::new())?;
         // Ballista's shuffle panics on a union of tables whose metadata differ. Our client adds it again.
-        let output = if self.own.is_some() {
+        let output = if self.provider.is_some() {
             with_metadata_of(&plan.schema(), &Schema::empty())
         } else {
             plan.schema()
         };
-        let scan = Scan {
+        let scan = ScanSpec {
             table: described,
             table_schema: schema(&self.schema)?,
             projection: projection.cloned(),
@@ -146,23 +146,29 @@ impl TableProvider for Described {
             |parts| parts.details(),
         );
         let ranges = parts::one_each(scan.partitions);
-        Sent { scan: Arc::new(scan), schema: output, details, state, codecs: self.codecs.clone() }
-            .plan(ranges)
+        RemoteScan {
+            scan: Arc::new(scan),
+            schema: output,
+            details,
+            state,
+            codecs: self.codecs.clone(),
+        }
+        .plan(ranges)
     }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-struct Scan {
+struct ScanSpec {
     table: Table,
     table_schema: Blob,
     projection: Option<Vec<usize>>,
     filters: Vec<Blob>,
     limit: Option<usize>,
-    /// These decide where the scan is cut.
+    /// These three decide where the scan is cut.
     settings: Settings,
     cores: usize,
     batch_size: usize,
-    /// What planning it gave.
+    /// These three are what planning the scan gave.
     schema: Blob,
     partitions: usize,
     rows: Option<usize>,
@@ -171,7 +177,7 @@ struct Scan {
 /// A scan, and what the optimiser and the scheduler have left of it.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Message {
-    scan: Arc<Scan>,
+    scan: Arc<ScanSpec>,
     partitions: Vec<Range<usize>>,
     fetch: Option<usize>,
 }
@@ -197,7 +203,7 @@ fn schema_in(blob: &Blob) -> Result<SchemaRef> {
 
 impl Message {
     pub fn of(plan: &dyn ExecutionPlan) -> Option<Self> {
-        let sent = (parts_of(plan)?.as_ref() as &dyn Any).downcast_ref::<Sent>()?;
+        let sent = (parts_of(plan)?.as_ref() as &dyn Any).downcast_ref::<RemoteScan>()?;
         Some(Self {
             scan: sent.scan.clone(),
             partitions: parts::ranges_of(plan)?,
@@ -205,7 +211,7 @@ impl Message {
         })
     }
 
-    /// Opens no file, so a scheduler need not see any.
+    /// Turns the message into a plan. It opens no file, so a scheduler need not see any.
     pub fn into_plan(self, task: &TaskContext, codecs: &Codecs) -> Result<Arc<dyn ExecutionPlan>> {
         let Self { scan, partitions, fetch } = self;
         let mut state = codecs.site.session(task, scan.settings.clone())?;
@@ -214,7 +220,7 @@ impl Message {
             .clone()
             .with_target_partitions(scan.cores)
             .with_batch_size(scan.batch_size.max(1));
-        let sent = Sent {
+        let sent = RemoteScan {
             schema: schema_in(&scan.schema)?,
             scan,
             details: Vec::new(),
@@ -227,17 +233,19 @@ impl Message {
     }
 }
 
+/// A scan as an executor runs it: each partition opens the table and plans the scan again.
 #[derive(Debug)]
-struct Sent {
-    scan: Arc<Scan>,
+struct RemoteScan {
+    scan: Arc<ScanSpec>,
     schema: SchemaRef,
     details: Vec<String>,
     state: SessionState,
     codecs: Codecs,
 }
 
-impl Sent {
-    /// It declares no order, since a shuffle would lose one that the plan then relies on.
+impl RemoteScan {
+    /// Makes the scan's plan. It declares no order, since a shuffle would lose one that the plan then
+    /// relies on.
     fn plan(self, partitions: Vec<Range<usize>>) -> Result<Arc<dyn ExecutionPlan>> {
         let (state, statistics) = (self.state.clone(), parts::about(&self.schema, self.scan.rows));
         Ok(parts::plan(&state, Arc::new(self), partitions, Some(statistics), Vec::new()))
@@ -272,7 +280,7 @@ impl Sent {
     }
 }
 
-impl Parts for Sent {
+impl Parts for RemoteScan {
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
     }

@@ -50,7 +50,7 @@ impl Listen {
         Ok((listener, port))
     }
 
-    /// As it stands before `:PORT`.
+    /// The bind address as it is written before `:PORT`.
     fn interface(&self) -> String {
         if self.bind_host.is_ipv6() {
             format!("[{}]", self.bind_host)
@@ -59,7 +59,7 @@ impl Listen {
         }
     }
 
-    /// By which others reach this machine.
+    /// The name by which others reach this machine.
     fn host(&self) -> Result<String> {
         match &self.external_host {
             Some(host) => Ok(host.clone()),
@@ -73,7 +73,7 @@ impl Listen {
     }
 }
 
-/// Serves until the process ends. `ready` gets its address.
+/// Runs a scheduler until the process ends. `ready` gets its address.
 pub(crate) async fn scheduler(
     listen: Listen,
     executor_timeout: u64,
@@ -110,7 +110,7 @@ pub(crate) async fn scheduler(
 
 pub(crate) struct Executor {
     pub listen: Listen,
-    /// `HOST:PORT`
+    /// The scheduler's `HOST:PORT`.
     pub scheduler: String,
     pub task_port: u16,
     pub slots: Option<usize>,

@@ -1,8 +1,9 @@
-//! Decides, in the client, what becomes of each recognised step.
+//! Binds each recognised step in the client first, and decides what becomes of it.
 //!
-//! One that binds travels with its small tables, so that every executor finds the same grid. Any other
+//! A step that binds travels with its small tables, so that every executor finds the same grid. Any other
 //! is put back, for Ballista's own operators. The grid of an aggregate is shared out by groups; if these
-//! are few, its cells are cut into shares instead, and only each share's totals travel.
+//! are few, its cells are cut into the parts of a partitioned task instead, and only each part's totals
+//! travel.
 
 use std::sync::Arc;
 
@@ -34,9 +35,9 @@ pub(super) struct Settler<'a> {
 
 impl Settler<'_> {
     pub fn settle(&self, plan: LogicalPlan) -> BoxFuture<'_, Result<LogicalPlan>> {
-        let settling = async move {
+        let prebinding = async move {
             if let LogicalPlan::TableScan(scan) = plan {
-                return self.settle_scan(scan).await;
+                return self.prebind_scan(scan).await;
             }
             let mut inputs = Vec::new();
             for input in plan.inputs() {
@@ -44,17 +45,17 @@ impl Settler<'_> {
             }
             with_inputs(plan, inputs)
         };
-        settling.boxed()
+        prebinding.boxed()
     }
 
-    async fn settle_scan(&self, scan: TableScan) -> Result<LogicalPlan> {
+    async fn prebind_scan(&self, scan: TableScan) -> Result<LogicalPlan> {
         let table = source_as_provider(&scan.source)?;
-        if let Some(shares) = table.downcast_ref::<Shares>() {
-            let mut shares = shares.clone();
-            for input in &mut shares.inputs {
+        if let Some(task) = table.downcast_ref::<Shares>() {
+            let mut task = task.clone();
+            for input in &mut task.inputs {
                 *input = all_with_small_tables(input.clone(), self.state).await?;
             }
-            return Ok(with_source(scan, Arc::new(shares)));
+            return Ok(with_source(scan, Arc::new(task)));
         }
         let Some(derived) = table.downcast_ref::<DerivedTable>() else {
             return Ok(LogicalPlan::TableScan(scan));
@@ -62,11 +63,11 @@ impl Settler<'_> {
         let bound = derived.bound(self.state).await?;
         let mut on_rows = derived.original().clone();
         if let Ok(slice) = &bound.slice {
-            let settled = with_small_tables(derived, self.state).await?;
-            if (self.can_send)(&settled) {
-                match self.in_shares(settled.original(), slice).await? {
+            let prebound = with_small_tables(derived, self.state).await?;
+            if (self.can_send)(&prebound) {
+                match self.as_partitioned_task(prebound.original(), slice).await? {
                     Some(merge) => on_rows = merge,
-                    None => return Ok(with_source(scan, Arc::new(settled))),
+                    None => return Ok(with_source(scan, Arc::new(prebound))),
                 }
             }
         }
@@ -76,8 +77,9 @@ impl Settler<'_> {
         with_names_of(&scan.projected_schema, self.settle(plan).await?)
     }
 
-    /// `None` unless the step is an aggregate whose grid of `groups` would leave executors idle.
-    fn in_shares<'a>(
+    /// Rewrites an aggregate as a merge of partial totals, or puts it back to run on rows. `None` unless
+    /// the step is an aggregate whose grid of `groups` would leave executors idle.
+    fn as_partitioned_task<'a>(
         &'a self,
         step: &'a LogicalPlan,
         groups: &'a Slice,
@@ -86,7 +88,7 @@ impl Settler<'_> {
             let LogicalPlan::Aggregate(aggregate) = step else { return Ok(None) };
             let cells = slice_of(&aggregate.input, self.state).await?;
             if cells.grid.source().is_costly() {
-                return self.over_shares(step).await;
+                return self.over_partitioned_task(step).await;
             }
             let parts = self.cut_cells(&cells, groups)?;
             if parts.len() < 2 {
@@ -94,14 +96,14 @@ impl Settler<'_> {
             }
             let Some(partials) = Partials::of(aggregate) else {
                 // Ballista shares any function out, from rows.
-                let has_kernel = |own: &Expr| {
-                    Call::new(own.clone().unalias_nested().data)
-                        .is_some_and(|own| own.statistic().is_some() || own.ignores_repeats())
+                let has_kernel = |expr: &Expr| {
+                    Call::new(expr.clone().unalias_nested().data)
+                        .is_some_and(|call| call.statistic().is_some() || call.ignores_repeats())
                 };
                 return Ok((!aggregate.aggr_expr.iter().all(has_kernel)).then(|| step.clone()));
             };
             let totals = partials.of_part(aggregate.input.clone())?;
-            let shares = Shares {
+            let task = Shares {
                 task: ROWS,
                 arguments: serde_json::Value::Null,
                 schema: DFSchema::inner(&Partials::names_for(&totals)?).clone(),
@@ -109,15 +111,15 @@ impl Settler<'_> {
                 rows: groups.selection.cells(),
                 parts,
             };
-            partials.merge(shares.into_plan()?).map(Some)
+            partials.merge(task.into_plan()?).map(Some)
         };
         splitting.boxed()
     }
 
-    /// An aggregate of groups runs on rows, if those groups are made in shares.
-    async fn over_shares(&self, step: &LogicalPlan) -> Result<Option<LogicalPlan>> {
-        let settled = self.settle(step.clone()).await?;
-        Ok(only_table(settled.inputs()[0]).is_none().then_some(settled))
+    /// Puts an aggregate of groups back to run on rows, if those groups are made by a partitioned task.
+    async fn over_partitioned_task(&self, step: &LogicalPlan) -> Result<Option<LogicalPlan>> {
+        let prebound = self.settle(step.clone()).await?;
+        Ok(only_table(prebound.inputs()[0]).is_none().then_some(prebound))
     }
 
     fn cut_cells(&self, cells: &Slice, groups: &Slice) -> Result<Vec<Portion>> {
@@ -136,7 +138,7 @@ impl Settler<'_> {
 }
 
 fn variables_of(slice: &Slice) -> Result<Vec<usize>> {
-    let columns = slice.columns.iter().chain(&slice.mask).map(|own| columns_of(&slice.grid, own));
+    let columns = slice.columns.iter().chain(&slice.mask).map(|expr| columns_of(&slice.grid, expr));
     Ok(slice.grid.variables(columns.collect::<Result<Vec<_>>>()?.concat()))
 }
 
@@ -150,15 +152,15 @@ pub(super) async fn with_small_tables(
     table: &DerivedTable,
     state: &SessionState,
 ) -> Result<DerivedTable> {
-    let settled = table.bound(state).await?.settled.clone();
-    all_with_small_tables(settled, state).await.map(DerivedTable::new)
+    let prebound = table.bound(state).await?.settled.clone();
+    all_with_small_tables(prebound, state).await.map(DerivedTable::new)
 }
 
 fn all_with_small_tables(
     plan: LogicalPlan,
     state: &SessionState,
 ) -> BoxFuture<'_, Result<LogicalPlan>> {
-    let settling = async move {
+    let prebinding = async move {
         let mut tables = tables_of(&plan)?;
         for table in &mut tables {
             if let Some(derived) = table.downcast_ref::<DerivedTable>() {
@@ -167,5 +169,5 @@ fn all_with_small_tables(
         }
         with_tables(plan, tables)
     };
-    settling.boxed()
+    prebinding.boxed()
 }

@@ -29,7 +29,8 @@ use crate::query::{DerivedTable, GridTable, table_of_files};
 const TASKS: [Task; 4] =
     [ROWS, crate::export::WRITE, crate::analysis::PASS, crate::analysis::CONNECTED];
 
-/// The tasks of a job come one after another, and opening thousands of files takes a while.
+/// How many open tables are kept. The tasks of a job come one after another, and opening thousands of files
+/// takes a while.
 const KEPT_TABLES: NonZeroUsize = NonZeroUsize::new(16).unwrap();
 
 type Opened = Arc<OnceCell<Arc<dyn TableProvider>>>;
@@ -97,29 +98,29 @@ impl Site {
 
 async fn open(files: &Files, state: &SessionState) -> Result<Arc<dyn TableProvider>> {
     let (storage, chunks) = (storage(state, None)?, Resources::of(state).chunks.clone());
-    let places =
+    let locations =
         files.places.iter().map(|address| storage.place_at(address)).collect::<Result<_>>()?;
     match &files.reader {
         Reader::Zarr(options) => {
-            Ok(Arc::new(GridTable::new(zarr::open(places, options, chunks, &storage).await?)))
+            Ok(Arc::new(GridTable::new(zarr::open(locations, options, chunks, &storage).await?)))
         }
         Reader::Correlator(kind, options) => table_of_files(
             *kind,
             options,
-            correlator::open(*kind, places, options, chunks, &storage, None).await?,
+            correlator::open(*kind, locations, options, chunks, &storage, None).await?,
         ),
     }
 }
 
-/// The table, fixed as it is now, if that is how it was planned.
+/// Pins a table as it is now, and fails unless that is how it was planned.
 async fn as_planned(
     table: &Arc<dyn TableProvider>,
     planned: &Files,
     schema: SchemaRef,
 ) -> Result<Arc<dyn TableProvider>> {
-    let differs = |place: usize| {
+    let differs = |file: usize| {
         problem(
-            &planned.places[place].name,
+            &planned.places[file].name,
             "an executor sees a different file than the one that the statement was planned on",
         )
     };
@@ -136,9 +137,8 @@ async fn as_planned(
         None => table.clone(),
     };
     let seen = files_of(table.as_ref()).map_err(|_| differs(0))?.versions;
-    match (0..planned.versions.len()).find(|&place| seen.get(place) != planned.versions.get(place))
-    {
-        Some(place) => Err(differs(place)),
+    match (0..planned.versions.len()).find(|&file| seen.get(file) != planned.versions.get(file)) {
+        Some(file) => Err(differs(file)),
         None => Ok(table),
     }
 }
@@ -159,7 +159,7 @@ pub(super) fn open_table<'a>(
                 Ok(Arc::new(GridTable::pinned(Arc::new(Listed::grid(rows.rows()?, None)?))) as _)
             }
             Table::Shares { task, arguments, inputs: plans, parts, rows } => {
-                let known = TASKS.into_iter().find(|own| own.name == task);
+                let known = TASKS.into_iter().find(|candidate| candidate.name == task);
                 let task = known.ok_or_else(|| internal_datafusion_err!("no task '{task}'"))?;
                 let mut inputs = Vec::new();
                 for plan in plans {

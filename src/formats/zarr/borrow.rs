@@ -1,4 +1,4 @@
-//! Labels for dimensions that have no array of their name in the group.
+//! Inherited coordinates: labels for dimensions that have no array of their name in the group.
 //!
 //! A tree from xarray keeps a coordinate once, in the highest group that uses it. And a dimension
 //! that an array has twice has the same labels both times.
@@ -11,7 +11,8 @@ use super::hierarchy::{Hierarchy, Node, join};
 use super::metadata::ArrayInfo;
 use super::{ZarrOptions, looks_like_store};
 
-/// Adds what it finds to `members`. `main` gives the table its dimensions.
+/// Adds the coordinates that the table's dimensions inherit to `members`. `main` is the array that gives
+/// the table its dimensions.
 pub(super) async fn coordinates(
     store: &Hierarchy,
     group: &str,
@@ -44,7 +45,7 @@ pub(super) async fn coordinates(
     Ok(())
 }
 
-/// The groups above a store whose path leads into a tree, the nearest first.
+/// Opens the groups above a store whose path leads into a tree, the nearest first.
 async fn enclosing_stores(store: &Hierarchy, options: &ZarrOptions) -> Vec<Hierarchy> {
     let mut found: Vec<Hierarchy> = Vec::new();
     while let Some(parent) = found.last().unwrap_or(store).root.parent()

@@ -1,4 +1,4 @@
-//! Decoded chunks, kept between statements.
+//! The cache that keeps decoded chunks between statements.
 
 use std::sync::Arc;
 
@@ -12,14 +12,14 @@ use parking_lot::Mutex;
 
 use crate::storage::Version;
 
-/// What an entry takes besides its values.
+/// The memory that an entry takes besides its values.
 const ENTRY_BYTES: usize = 256;
 
-/// A digest of an array's place, metadata and decoding; and a chunk's number in it.
+/// A digest of an array's location, metadata and decoding; and a chunk's number in that array.
 pub(super) type Key = (u128, u64);
 
-/// Drops the least recently used chunks first. Each chunk is kept with the version of the file that
-/// it came from, and its reader compares that with the present one before using it.
+/// A cache that drops the least recently used chunks first. Each chunk is kept with the version of the file
+/// that it came from, and its reader compares that with the present one before using it.
 #[derive(Debug, Default)]
 pub(crate) struct ChunkCache(Mutex<State>);
 
@@ -28,7 +28,7 @@ struct State {
     entries: LruCache<Key, (Version, ArrayRef)>,
     capacity: usize,
     reservation: Option<MemoryReservation>,
-    /// The size of the pool.
+    /// The size of the memory pool.
     limit: usize,
 }
 
@@ -59,7 +59,8 @@ impl State {
 }
 
 impl ChunkCache {
-    /// The cache counts against the pool, and leaves three quarters of a limited one to queries.
+    /// Sets the capacity. The cache counts against the pool, and leaves three quarters of a limited pool to
+    /// queries.
     pub fn configure(&self, bytes: usize, pool: &Arc<dyn MemoryPool>) {
         let mut state = self.0.lock();
         if let MemoryLimit::Finite(limit) = pool.memory_limit() {
@@ -77,10 +78,13 @@ impl ChunkCache {
         (self.0.lock().limit / 3).max(16 << 20)
     }
 
-    /// Counts a table's labels against the pool until the result is dropped. A few go uncounted.
+    /// Counts a table's labels against the pool until the result is dropped. Up to 1 MiB goes uncounted.
     pub(super) fn hold_labels(&self, bytes: usize) -> Result<Option<MemoryReservation>> {
-        let held = self.0.lock().reservation.as_ref().map(MemoryReservation::new_empty);
-        held.filter(|_| bytes > 1 << 20).map(|held| held.try_grow(bytes).map(|()| held)).transpose()
+        let reservation = self.0.lock().reservation.as_ref().map(MemoryReservation::new_empty);
+        reservation
+            .filter(|_| bytes > 1 << 20)
+            .map(|reservation| reservation.try_grow(bytes).map(|()| reservation))
+            .transpose()
     }
 
     pub(super) fn can_hold(&self, bytes: usize) -> bool {

@@ -1,5 +1,5 @@
-//! From stored values to what they mean, by the CF conventions as xarray applies them: mask, then
-//! scale, then read as times.
+//! Decodes stored values by the CF conventions as xarray applies them: mask, then scale, then read as
+//! times.
 
 use std::sync::Arc;
 
@@ -22,6 +22,7 @@ pub(crate) const NAN_IS_VALUE: &str = "latticeql_nan_is_value";
 /// In such an array, the NaN with these bits is the missing value. Other readers see a NaN.
 const MISSING_NAN: &str = "0x7ff800004e554c4c";
 
+/// How an array's stored values become the values of its column.
 #[derive(Clone, Debug)]
 pub(super) struct Decoding {
     /// The stored type, after `_Unsigned`.
@@ -52,8 +53,8 @@ impl Decoding {
         }
     }
 
-    /// Takes the attributes that it applies out of `attributes`. `masking_fill` is the array's fill
-    /// value, where that stands for a missing one.
+    /// Builds the decoding from an array's attributes, and takes those that it applies out of `attributes`.
+    /// `masking_fill` is the array's fill value, where that stands for a missing one.
     pub fn new(
         stored: Element,
         attributes: &mut Object,
@@ -134,8 +135,9 @@ impl Decoding {
 
     /// Like [`Self::apply`], for the value of chunks that were never written.
     pub fn apply_to_fill(&self, fill: ArrayRef) -> Result<ArrayRef, String> {
-        let marks_its_own = !self.nan_is_missing && !self.missing.is_empty();
-        Self { nan_is_missing: self.nan_is_missing || marks_its_own, ..self.clone() }.apply(fill)
+        let has_missing_marker = !self.nan_is_missing && !self.missing.is_empty();
+        Self { nan_is_missing: self.nan_is_missing || has_missing_marker, ..self.clone() }
+            .apply(fill)
     }
 
     pub fn data_type(&self) -> DataType {
@@ -177,9 +179,9 @@ impl Decoding {
     }
 
     fn mask(&self, values: ArrayRef) -> Result<ArrayRef, ArrowError> {
-        let found = nans(&values);
-        let may_occur = |mark: &&ArrayRef| found.is_some() || nans(mark).is_none();
-        let mut masks = Vec::from_iter(found.clone().filter(|_| self.nan_is_missing));
+        let nan_mask = nans(&values);
+        let may_occur = |mark: &&ArrayRef| nan_mask.is_some() || nans(mark).is_none();
+        let mut masks = Vec::from_iter(nan_mask.clone().filter(|_| self.nan_is_missing));
         for mark in self.missing.iter().filter(may_occur) {
             masks.push(if values.data_type().is_nested() {
                 let compare = make_comparator(&values, mark, SortOptions::default())?;
@@ -213,7 +215,7 @@ fn first_float(array: &ArrayRef) -> Option<f64> {
     cast(array, &DataType::Float64).ok()?.as_primitive::<Float64Type>().iter().next()?
 }
 
-/// Where the values are NaN; `None` if nowhere.
+/// Returns a mask of the values that are NaN, or `None` if none is.
 pub(crate) fn nans(values: &ArrayRef) -> Option<BooleanBuffer> {
     fn find<T: Copy>(values: &[T], is_nan: impl Fn(T) -> bool) -> Option<BooleanBuffer> {
         // Most chunks have none, and a search without an early exit runs on vector instructions.

@@ -22,19 +22,20 @@ use crate::errors::message;
 use crate::grid::{Counter, Meter};
 use crate::storage::{Part, Place, Version};
 
-/// Shard indexes that one statement keeps.
+/// The most shard indexes that one statement keeps.
 const KEPT_INDEXES: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 
 /// An array that can be read.
 #[derive(Debug)]
 pub(super) struct StoredArray {
-    /// Its folder, so errors name the store, the array and the chunk.
+    /// The array's folder, so that errors name the store, the array and the chunk.
     pub place: Place,
-    /// As it is stored, with a folded dimension.
+    /// The shape as it is stored, with a folded dimension.
     pub shape: Vec<usize>,
     is_folded: bool,
     pub chunking: Arc<Chunking>,
     pub decoding: Decoding,
+    /// Identifies the array and its decoding in the chunk cache.
     id: u128,
 }
 
@@ -47,19 +48,19 @@ pub(super) enum Chunk {
 
 impl StoredArray {
     pub fn new(
-        place: Place,
+        location: Place,
         info: &ArrayInfo,
         chunking: Arc<Chunking>,
         decoding: Decoding,
     ) -> Result<Self, String> {
         let described = format!(
             "{} {} {decoding:?}",
-            place.identity(),
+            location.identity(),
             info.document.as_ref().map_err(String::clone)?
         );
         let id = u128::from_le_bytes(Md5::digest(described).into());
         Ok(Self {
-            place,
+            place: location,
             shape: info.stored_shape()?,
             is_folded: info.is_folded,
             chunking,
@@ -127,32 +128,32 @@ impl StoredArray {
 }
 
 /// A shard's version and its index of offsets and lengths; `None` if the shard is absent.
-type Shard = Option<(Version, ArrayRef)>;
+type ShardIndex = Option<(Version, ArrayRef)>;
 
 /// A chunk, the file that holds it, and that file's version.
-type Found = (Chunk, Place, Option<Version>);
+type FetchedChunk = (Chunk, Place, Option<Version>);
 
 /// Fetches chunks for one statement.
 pub(super) struct Fetcher {
     cache: Arc<ChunkCache>,
     may_evict: bool,
     meter: Arc<dyn Meter>,
-    shards: Mutex<Option<LruCache<Key, Arc<OnceCell<Shard>>>>>,
+    shard_indexes: Mutex<Option<LruCache<Key, Arc<OnceCell<ShardIndex>>>>>,
 }
 
 impl Fetcher {
     pub fn new(cache: Arc<ChunkCache>, meter: Arc<dyn Meter>) -> Self {
-        Self { cache, may_evict: true, meter, shards: Mutex::new(None) }
+        Self { cache, may_evict: true, meter, shard_indexes: Mutex::new(None) }
     }
 
-    /// A pass over more than fits takes only free room. It would push out its own first chunks, which the
-    /// next pass wants first.
+    /// Prepares for a pass over this many bytes. A pass over more than the cache holds takes only free
+    /// room: it would push out its own first chunks, which the next pass wants first.
     pub fn for_pass_over(self, bytes: usize) -> Self {
         Self { may_evict: self.cache.can_hold(bytes), ..self }
     }
 
-    /// The chunk with these indices.
-    pub async fn fetch(&self, array: &StoredArray, indices: &[usize]) -> Result<Found> {
+    /// Fetches and decodes the chunk with these indices.
+    pub async fn fetch(&self, array: &StoredArray, indices: &[usize]) -> Result<FetchedChunk> {
         match array.chunking.element {
             _ if !array.is_folded => self.fetch_stored(array, indices).await,
             Element::Chars(1) => Box::pin(self.fetch_texts(array, indices)).await,
@@ -161,7 +162,7 @@ impl Fetcher {
     }
 
     /// Joins the letters along the last dimension, which may lie in several chunks.
-    async fn fetch_texts(&self, array: &StoredArray, indices: &[usize]) -> Result<Found> {
+    async fn fetch_texts(&self, array: &StoredArray, indices: &[usize]) -> Result<FetchedChunk> {
         let letters = array.with_decoding(Decoding::none(Element::Raw(1)));
         let (len, step) = (array.shape[indices.len()], array.chunking.chunk[indices.len()]);
         let size = array.chunk().iter().product::<usize>().saturating_mul(len.max(1));
@@ -173,7 +174,7 @@ impl Fetcher {
         }
         let (mut texts, mut file) = (vec![0; size], None);
         for start in (0..len).step_by(step) {
-            let (chunk, place, version) =
+            let (chunk, location, version) =
                 self.fetch_stored(&letters, &[indices, &[start / step]].concat()).await?;
             let (Chunk::Values(chunk) | Chunk::Fill(chunk)) = chunk;
             let stored = chunk.as_binary::<i32>().value_data();
@@ -182,53 +183,55 @@ impl Fetcher {
                     *letter = stored[(row * step + at) % stored.len()];
                 }
             }
-            file.get_or_insert((place, version));
+            file.get_or_insert((location, version));
         }
         let texts = Element::Chars(len.max(1)).to_array(Values::Packed(texts.into()));
         let texts = texts.and_then(|texts| array.decoding.apply(texts));
-        let (place, version) = file.unwrap_or_else(|| (array.place.child("0"), None));
-        Ok((Chunk::Values(texts.map_err(|cause| array.place.problem(cause))?), place, version))
+        let (location, version) = file.unwrap_or_else(|| (array.place.child("0"), None));
+        Ok((Chunk::Values(texts.map_err(|cause| array.place.problem(cause))?), location, version))
     }
 
-    async fn fetch_stored(&self, array: &StoredArray, indices: &[usize]) -> Result<Found> {
+    async fn fetch_stored(&self, array: &StoredArray, indices: &[usize]) -> Result<FetchedChunk> {
         let key = (array.id, array.number(indices));
         let cached = self.cache.get(key);
-        let (place, version, stored, within) = match &array.chunking.shard {
+        let (location, version, stored, inner_number) = match &array.chunking.shard {
             None => {
-                let place = array.place.child(&array.chunking.key(indices.iter().copied()));
+                let location = array.place.child(&array.chunking.key(indices.iter().copied()));
                 if let Some((version, values)) = cached
-                    && place.version().await?.as_ref() == Some(&version)
+                    && location.version().await?.as_ref() == Some(&version)
                 {
                     self.meter.add(Counter::CacheHits, 1);
-                    return Ok((Chunk::Values(values), place, Some(version)));
+                    return Ok((Chunk::Values(values), location, Some(version)));
                 }
-                let (stored, version) = read_chunk(array, &place).await?.unzip();
-                (place, version, stored, None)
+                let (stored, version) = read_chunk(array, &location).await?.unzip();
+                (location, version, stored, None)
             }
             Some(sharding) => {
-                let (place, shard, inner) = self.shard_of(array, sharding, indices).await?;
-                let Some((version, index)) = shard else { return self.absent(array, place, None) };
+                let (location, shard, inner) = self.shard_of(array, sharding, indices).await?;
+                let Some((version, index)) = shard else {
+                    return self.absent(array, location, None);
+                };
                 if let Some((_, values)) = cached.filter(|(cached, _)| *cached == version) {
                     self.meter.add(Counter::CacheHits, 1);
-                    return Ok((Chunk::Values(values), place, Some(version)));
+                    return Ok((Chunk::Values(values), location, Some(version)));
                 }
-                let stored = read_inner(array, &place, &version, &index, inner).await?;
-                (place, Some(version), stored, Some(inner))
+                let stored = read_inner(array, &location, &version, &index, inner).await?;
+                (location, Some(version), stored, Some(inner))
             }
         };
-        let Some(stored) = stored else { return self.absent(array, place, version) };
+        let Some(stored) = stored else { return self.absent(array, location, version) };
         self.meter.add(Counter::ChunksRead, 1);
-        let whole = version.as_ref().filter(|_| within.is_none());
-        self.meter.add(Counter::BytesRead, whole.map_or(stored.len(), |own| own.size as usize));
-        let hint = if place.is_remote() { json::gzip_hint(&stored) } else { "" };
-        let values = array.decode(stored).map_err(|cause| match within {
-            Some(inner) => {
-                place.problem(format!("cannot decode inner chunk {inner} of this shard: {cause}"))
-            }
-            None => place.problem(format!("cannot decode this chunk: {cause}{hint}")),
+        let whole_file = version.as_ref().filter(|_| inner_number.is_none());
+        self.meter
+            .add(Counter::BytesRead, whole_file.map_or(stored.len(), |file| file.size as usize));
+        let hint = if location.is_remote() { json::gzip_hint(&stored) } else { "" };
+        let values = array.decode(stored).map_err(|cause| match inner_number {
+            Some(inner) => location
+                .problem(format!("cannot decode inner chunk {inner} of this shard: {cause}")),
+            None => location.problem(format!("cannot decode this chunk: {cause}{hint}")),
         })?;
-        version.iter().for_each(|own| self.cache.insert(key, own, &values, self.may_evict));
-        Ok((Chunk::Values(values), place, version))
+        version.iter().for_each(|version| self.cache.insert(key, version, &values, self.may_evict));
+        Ok((Chunk::Values(values), location, version))
     }
 
     /// A chunk's elements byte for byte, or `None` if it was never written.
@@ -239,12 +242,12 @@ impl Fetcher {
     ) -> Result<Option<Values>> {
         let stored = match &array.chunking.shard {
             None => {
-                let place = array.place.child(&array.chunking.key(indices.iter().copied()));
-                read_chunk(array, &place).await?.map(|(stored, _)| stored)
+                let location = array.place.child(&array.chunking.key(indices.iter().copied()));
+                read_chunk(array, &location).await?.map(|(stored, _)| stored)
             }
             Some(sharding) => match self.shard_of(array, sharding, indices).await? {
-                (place, Some((version, index)), inner) => {
-                    read_inner(array, &place, &version, &index, inner).await?
+                (location, Some((version, index)), inner) => {
+                    read_inner(array, &location, &version, &index, inner).await?
                 }
                 _ => None,
             },
@@ -261,45 +264,55 @@ impl Fetcher {
         array: &StoredArray,
         sharding: &Sharding,
         indices: &[usize],
-    ) -> Result<(Place, Shard, usize)> {
+    ) -> Result<(Place, ShardIndex, usize)> {
         let pairs = || indices.iter().zip(&sharding.chunks);
-        let place =
+        let location =
             array.place.child(&array.chunking.key(pairs().map(|(index, count)| index / count)));
         let first: Vec<_> = pairs().map(|(index, count)| index - index % count).collect();
         let inner = pairs().fold(0, |number, (index, count)| number * count + index % count);
-        let shard = self.shard(&place, sharding, (!array.id, array.number(&first))).await;
-        Ok((place, shard.map_err(with_absent_hint)?, inner))
+        let shard = self.shard_index(&location, sharding, (!array.id, array.number(&first))).await;
+        Ok((location, shard.map_err(with_absent_hint)?, inner))
     }
 
-    fn absent(&self, array: &StoredArray, place: Place, version: Option<Version>) -> Result<Found> {
+    fn absent(
+        &self,
+        array: &StoredArray,
+        location: Place,
+        version: Option<Version>,
+    ) -> Result<FetchedChunk> {
         self.meter.add(Counter::ChunksAbsent, 1);
-        Ok((array.fill()?, place, version))
+        Ok((array.fill()?, location, version))
     }
 
-    async fn shard(&self, place: &Place, sharding: &Sharding, key: Key) -> Result<Shard> {
+    async fn shard_index(
+        &self,
+        location: &Place,
+        sharding: &Sharding,
+        key: Key,
+    ) -> Result<ShardIndex> {
         let cell = self
-            .shards
+            .shard_indexes
             .lock()
             .get_or_insert_with(|| LruCache::sparse(KEPT_INDEXES))
             .get_or_insert(key, Arc::default)
             .clone();
-        let read = async || -> Result<Shard> {
-            let Some(version) = place.version().await? else { return Ok(None) };
+        let read = async || -> Result<ShardIndex> {
+            let Some(version) = location.version().await? else { return Ok(None) };
             if let Some(cached) = self.cache.get(key).filter(|(cached, _)| *cached == version) {
                 return Ok(Some(cached));
             }
             let start = version.size.checked_sub(sharding.index_bytes);
             let start = start.ok_or_else(|| {
-                place.problem("the shard is truncated: it is shorter than its index")
+                location.problem("the shard is truncated: it is shorter than its index")
             })?;
             let start = if sharding.index_first { 0 } else { start };
             let bytes =
-                read_of_version(place, start..start + sharding.index_bytes, &version).await?;
+                read_of_version(location, start..start + sharding.index_bytes, &version).await?;
             self.meter.add(Counter::BytesRead, bytes.len());
             let index =
                 sharding.index.decode(bytes).and_then(|index| Element::UInt(8).to_array(index));
             let index = index.map_err(|cause| {
-                place.problem(format!(
+                location.problem(format!(
                     "the shard is damaged or truncated: its index cannot be read ({cause})"
                 ))
             })?;
@@ -310,9 +323,9 @@ impl Fetcher {
     }
 }
 
-async fn read_chunk(array: &StoredArray, place: &Place) -> Result<Option<(Bytes, Version)>> {
+async fn read_chunk(array: &StoredArray, location: &Place) -> Result<Option<(Bytes, Version)>> {
     let limit = array.chunking.pipeline.max_bytes() as u64;
-    place.read(&Part::Whole { limit }).await.map_err(with_absent_hint)
+    location.read(&Part::Whole { limit }).await.map_err(with_absent_hint)
 }
 
 fn with_absent_hint(error: DataFusionError) -> DataFusionError {
@@ -325,7 +338,7 @@ fn with_absent_hint(error: DataFusionError) -> DataFusionError {
     }
 }
 
-/// `None` if the inner chunk was never written.
+/// Reads an inner chunk of a shard; `None` if it was never written.
 async fn read_inner(
     array: &StoredArray,
     shard: &Place,
@@ -345,7 +358,7 @@ async fn read_inner(
     read_of_version(shard, start..end, version).await.map(Some)
 }
 
-/// An index is valid only for the version of the shard that it came from.
+/// Reads a range of a shard, and fails unless the shard still has the version that its index came from.
 async fn read_of_version(
     shard: &Place,
     range: std::ops::Range<u64>,

@@ -1,4 +1,4 @@
-//! The dimensions and columns of one store.
+//! A dataset: the dimensions and columns of one store.
 
 use std::sync::Arc;
 
@@ -47,6 +47,7 @@ pub(super) struct Dataset {
     pub left_out: Vec<ArrayInfo>,
     /// The paths of the groups within its group.
     pub groups: Vec<String>,
+    /// The files that were read to open the store, and their versions then.
     pub witnesses: Arc<Mutex<Vec<Witness>>>,
 }
 
@@ -57,39 +58,40 @@ pub(super) struct Member {
     pub info: ArrayInfo,
     pub place: Place,
     pub dims: Vec<String>,
-    /// Those that decoding leaves.
+    /// The attributes that decoding has not used up.
     pub attributes: Object,
-    /// How to read it, or why it cannot be read.
+    /// How to read the array, or why it cannot be read.
     pub access: Result<(Arc<Chunking>, Decoding), String>,
     pub is_coordinate: bool,
-    /// A coordinate along one dimension. It is loaded at once, so that filters on it select chunks.
+    /// Whether it is a coordinate along one dimension that is loaded at once, so that filters on it select
+    /// chunks.
     pub is_index: bool,
-    /// The document that describes it.
+    /// The metadata document that describes the array, and its version.
     pub witness: Option<Witness>,
     pub folder: Option<FolderId>,
 }
 
 impl Dataset {
-    pub async fn open(place: Place, options: &ZarrOptions, storage: &Storage) -> Result<Self> {
-        let place = options.apply_to(place)?;
-        let store = root::open(&place, options, storage).await?;
+    pub async fn open(location: Place, options: &ZarrOptions, storage: &Storage) -> Result<Self> {
+        let location = options.apply_to(location)?;
+        let store = root::open(&location, options, storage).await?;
         let (path, node) = store.start(&options.group).await?;
-        let ((mut arrays, groups), attributes, is_single) = match node {
+        let ((mut arrays, groups), attributes, is_lone_array) = match node {
             Node::Array(array) => ((vec![array], Vec::new()), Object::new(), true),
             Node::Group(attributes) => {
                 (arrays_of(&store, &path, options).await?, attributes, false)
             }
         };
-        if options.decode && !is_single {
+        if options.decode && !is_lone_array {
             fold_letters(&store, &path, options, &mut arrays).await;
         }
         inherit_time_units(&mut arrays);
-        let requested = options.variables.as_deref().filter(|_| !is_single);
+        let requested = options.variables.as_deref().filter(|_| !is_lone_array);
         let main = match &options.dims {
             Some(dims) => sets::spanning(&arrays, dims),
             None => largest(&arrays, requested).ok_or_else(|| no_arrays(&groups)),
         };
-        let main = main.map_err(|cause| place.problem(cause))?.clone();
+        let main = main.map_err(|cause| location.problem(cause))?.clone();
         let broken = |cause| store.root.child(&main.path).problem(cause);
         let dims: Vec<_> = main
             .dims()
@@ -106,17 +108,17 @@ impl Dataset {
         let coordinates = named_in(&arrays, &attributes, "coordinates");
         let (mut members, mut left_out) = (Vec::new(), Vec::new());
         for array in &arrays {
-            if !fits(array, &main, &dims).map_err(|cause| place.problem(cause))? {
+            if !fits(array, &main, &dims).map_err(|cause| location.problem(cause))? {
                 if requested.is_some_and(|names| names.iter().any(|name| name == array.name())) {
-                    let (ours, theirs) = (array.dims().join(", "), main.dims().join(", "));
+                    let (array_dims, main_dims) = (array.dims().join(", "), main.dims().join(", "));
                     let (name, other) = (array.name(), main.name());
-                    return Err(place.problem(format!("'{name}' ({ours}) and '{other}' ({theirs}) do not fit one table. Read them apart and join them")));
+                    return Err(location.problem(format!("'{name}' ({array_dims}) and '{other}' ({main_dims}) do not fit one table. Read them apart and join them")));
                 }
                 left_out.push(array.clone());
                 continue;
             }
             let mut member = Member::new(&store, array, options.decode).await?;
-            if is_single {
+            if is_lone_array {
                 member.name =
                     if dims.iter().any(|dim| dim.name == "value") { "value_" } else { "value" }
                         .to_owned();
@@ -126,7 +128,7 @@ impl Dataset {
             }
             members.push(member);
         }
-        if !is_single {
+        if !is_lone_array {
             borrow::coordinates(&store, &path, &main, options, &mut members).await?;
         }
         if let Some(order) = attributes.get(COLUMNS_KEY).and_then(Value::as_array) {
@@ -134,25 +136,35 @@ impl Dataset {
                 order.iter().position(|name| *name == member.name).unwrap_or(usize::MAX)
             });
         }
-        Ok(Self { place, dims, members, attributes, left_out, groups, witnesses: store.witnesses })
+        Ok(Self {
+            place: location,
+            dims,
+            members,
+            attributes,
+            left_out,
+            groups,
+            witnesses: store.witnesses,
+        })
     }
 
     pub fn member(&self, name: &str) -> Option<&Member> {
         self.members.iter().find(|member| member.name == name)
     }
 
-    /// All values of an array, as they are stored.
+    /// Loads all values of an array, as they are stored.
     pub async fn load(&self, member: &Member, fetcher: &Fetcher) -> Result<ArrayRef> {
-        let witness = |place: Place, version| {
-            let may_change = place.container().is_none_or(|own| own.points_elsewhere());
-            self.witnesses.lock().extend(may_change.then_some((place, version)));
+        let record_version = |location: Place, version| {
+            let may_change =
+                location.container().is_none_or(|container| container.points_elsewhere());
+            self.witnesses.lock().extend(may_change.then_some((location, version)));
         };
-        whole::load(member, fetcher, witness).await
+        whole::load(member, fetcher, record_version).await
     }
 }
 
 fn no_arrays(groups: &[String]) -> String {
-    let example = groups.first().map(|own| format!(", as in group => '{own}'")).unwrap_or_default();
+    let example =
+        groups.first().map(|group| format!(", as in group => '{group}'")).unwrap_or_default();
     format!(
         "has no arrays. In Zarr and HDF5 they may be in groups: list_arrays lists them all, and `group` picks a group{example}"
     )
@@ -160,7 +172,7 @@ fn no_arrays(groups: &[String]) -> String {
 
 impl Member {
     pub async fn new(store: &Hierarchy, info: &ArrayInfo, decode: bool) -> Result<Self> {
-        let place = store.root.child(&info.path);
+        let location = store.root.child(&info.path);
         let mut attributes = info.attributes.clone();
         attributes.shift_remove("_ARRAY_DIMENSIONS");
         let mut chunking = info.chunking();
@@ -168,7 +180,7 @@ impl Member {
             && info.is_version_2()
             && info.field("dimension_separator").is_null()
             && chunking.chunk.len() > 1
-            && is_nested(&place, chunking.chunk.len()).await
+            && is_nested(&location, chunking.chunk.len()).await
         {
             chunking.nest();
         }
@@ -187,18 +199,18 @@ impl Member {
             Ok((Arc::new(chunking), decoding))
         });
         let units = info.attributes.get("units").and_then(Value::as_str).filter(|_| decode);
-        if let Some(doubt) =
+        if let Some(warning) =
             units.and_then(|units| CfTime::doubt(units, calendar(&info.attributes)))
-            && access.as_ref().is_ok_and(|(_, own)| own.element.data_type().is_numeric())
+            && access.as_ref().is_ok_and(|(_, decoding)| decoding.element.data_type().is_numeric())
         {
-            log::warn!("{place}: {doubt}");
+            log::warn!("{location}: {warning}");
         }
         let (name, dims) = (info.name().to_owned(), info.dims());
         Ok(Self {
             name,
-            folder: place.folder_id(),
+            folder: location.folder_id(),
             info: info.clone(),
-            place,
+            place: location,
             dims,
             attributes,
             access,
@@ -222,20 +234,21 @@ impl Member {
         Some(len.saturating_mul(stored.max(decoding.data_type().primitive_width().unwrap_or(32))))
     }
 
+    /// The array's own metadata document, as opposed to the store's consolidated one.
     pub fn own_document(&self) -> Place {
         self.place.child(if self.info.is_version_2() { ".zarray" } else { "zarr.json" })
     }
 
     pub fn array_with(
         &self,
-        decoding: impl FnOnce(&Decoding) -> Decoding,
+        adjust: impl FnOnce(&Decoding) -> Decoding,
     ) -> Result<StoredArray, String> {
-        let (chunking, own) = self.access.as_ref().map_err(String::clone)?;
-        StoredArray::new(self.place.clone(), &self.info, chunking.clone(), decoding(own))
+        let (chunking, decoding) = self.access.as_ref().map_err(String::clone)?;
+        StoredArray::new(self.place.clone(), &self.info, chunking.clone(), adjust(decoding))
     }
 
-    /// An unreadable array has the null type, which every function accepts, so that a query gets as
-    /// far as the error that names the cause.
+    /// The column's type. An unreadable array has the null type, which every function accepts, so that a
+    /// query gets as far as the error that names the cause.
     pub fn data_type(&self) -> DataType {
         self.access.as_ref().map_or(DataType::Null, |(_, decoding)| decoding.data_type())
     }
@@ -252,25 +265,30 @@ impl Member {
         metadata
     }
 
-    /// For integers and strings, which have no missing value of their own.
+    /// The stored value that stands for NULL in integers and strings, which have no missing value of their
+    /// own.
     fn fill_value(&self) -> Option<Value> {
         let (_, decoding) = self.access.as_ref().ok()?;
-        let mark = decoding.missing.first().filter(|own| *own.data_type() == self.data_type())?;
+        let mark = decoding.missing.first().filter(|mark| *mark.data_type() == self.data_type())?;
         let text = array_value_to_string(mark, 0).ok()?;
         match mark.data_type() {
-            own if own.is_integer() => serde_json::from_str(&text).ok(),
-            own => (own.is_string() && decoding.time.is_none()).then(|| text.into()),
+            data_type if data_type.is_integer() => serde_json::from_str(&text).ok(),
+            data_type => (data_type.is_string() && decoding.time.is_none()).then(|| text.into()),
         }
     }
 }
 
 /// Each attribute as text under its own name, and all of them as JSON, which keeps their types.
 pub(super) fn to_metadata(attributes: &Object) -> Metadata {
-    let all = (ATTRIBUTES_KEY.to_owned(), json::to_strict(&attributes.clone().into()));
-    attributes.iter().map(|(name, value)| (name.clone(), json::text(value))).chain([all]).collect()
+    let as_json = (ATTRIBUTES_KEY.to_owned(), json::to_strict(&attributes.clone().into()));
+    attributes
+        .iter()
+        .map(|(name, value)| (name.clone(), json::text(value)))
+        .chain([as_json])
+        .collect()
 }
 
-/// The same for attributes as Python writes them.
+/// Like [`to_metadata`], for attributes in JSON as Python writes it.
 pub(crate) fn metadata_of_json(attributes: &str) -> Result<Metadata, String> {
     let attributes = json::parse(attributes.as_bytes())?;
     attributes.as_object().map(to_metadata).ok_or_else(|| "its attributes are no object".to_owned())

@@ -41,13 +41,14 @@ pub(super) enum Element {
 /// A chunk's elements in C order.
 #[derive(Debug)]
 pub(super) enum Values {
-    /// Of one width, little-endian.
+    /// Elements of one width, little-endian.
     Packed(Bytes),
+    /// Elements that each have a length of their own.
     Items(Vec<Bytes>),
 }
 
 impl Element {
-    /// From numpy's spelling, such as `<f8`; and whether it is big-endian.
+    /// Parses numpy's spelling of a type, such as `<f8`. Also returns whether it is big-endian.
     pub fn from_numpy(spelling: &str) -> Option<(Self, bool)> {
         let code = spelling.trim_start_matches(['<', '>', '|', '=']);
         let (kind, size) = code.split_at_checked(1)?;
@@ -77,7 +78,7 @@ impl Element {
         Some((element, spelling.starts_with('>')))
     }
 
-    /// From a version 3 data type.
+    /// Parses a version 3 data type.
     pub fn from_name(name: &str, configuration: &Value) -> Option<Self> {
         let length = || {
             usize::try_from(configuration["length_bytes"].as_u64()?)
@@ -112,7 +113,7 @@ impl Element {
         })
     }
 
-    /// `None` if each element has a length of its own.
+    /// The width in bytes; `None` if each element has a length of its own.
     pub fn width(self) -> Option<usize> {
         match self {
             Self::Bool => Some(1),
@@ -141,7 +142,7 @@ impl Element {
         self.width().unwrap_or(32)
     }
 
-    /// Halves are widened, exactly, because few SQL functions take them.
+    /// The Arrow type. Half-precision floats are widened, exactly, because few SQL functions take them.
     pub fn data_type(self) -> DataType {
         match self {
             Self::Bool => DataType::Boolean,
@@ -333,12 +334,12 @@ impl Element {
             Some(f64::from_le_bytes(BASE64_STANDARD.decode(value.as_str()?).ok()?.try_into().ok()?))
         };
         let float = json::float(value).or_else(encoded).or(value.as_bool().map(f64::from))?;
-        let whole = value
+        let integer = value
             .as_number()
             .and_then(serde_json::Number::as_i128)
             .or((float.fract() == 0.0).then_some(float as i128));
         let within = |range: std::ops::Range<i128>| {
-            Some(whole.filter(|n| range.contains(n))?.to_le_bytes()[..width].to_vec())
+            Some(integer.filter(|n| range.contains(n))?.to_le_bytes()[..width].to_vec())
         };
         match self {
             Self::Bool => within(0..2),

@@ -19,8 +19,8 @@ use crate::storage::{CONCURRENT_REQUESTS, Part, Place, Version};
 /// Groups nested deeper than this are taken for a loop of links.
 const MAX_DEPTH: usize = 32;
 
-/// What was read to open a table, and its version then (`None`: absent). If one differs later, the
-/// table is opened again.
+/// A file that was read to open a table, and its version then (`None`: absent). If a version differs later,
+/// the table is opened again.
 pub(super) type Witness = (Place, Option<Version>);
 
 #[derive(Debug)]
@@ -33,7 +33,8 @@ pub(super) enum Node {
 pub(super) struct Hierarchy {
     pub root: Place,
     pub is_version_2: bool,
-    /// Version 2: each document by its key. Version 3: each node's document by its path.
+    /// The consolidated metadata. Version 2: each document by its key. Version 3: each node's document by
+    /// its path.
     consolidated: Option<Object>,
     /// `zarr.json`; or the `.zmetadata` of references.
     root_document: Option<Value>,
@@ -49,12 +50,19 @@ fn is_chunk_folder(path: &str) -> bool {
 }
 
 impl Hierarchy {
-    /// Of a folder, or of a folder in a container.
-    pub async fn open(place: Place, use_consolidated: bool) -> Result<Self> {
-        let file = place.container().map(|own| (own.file().0.clone(), Some(own.file().1.clone())));
-        let (root, witnesses) = (place.clone(), Arc::new(Mutex::new(Vec::from_iter(file))));
-        let mut store =
-            Self { root, is_version_2: true, consolidated: None, root_document: None, witnesses };
+    /// Opens the store in a folder, which may be in a container.
+    pub async fn open(location: Place, use_consolidated: bool) -> Result<Self> {
+        let file = location
+            .container()
+            .map(|container| (container.file().0.clone(), Some(container.file().1.clone())));
+        let (root, file_versions) = (location.clone(), Arc::new(Mutex::new(Vec::from_iter(file))));
+        let mut store = Self {
+            root,
+            is_version_2: true,
+            consolidated: None,
+            root_document: None,
+            witnesses: file_versions,
+        };
 
         // A bucket that may not be listed denies what it does not have, so one failure proves nothing.
         let keys = ["zarr.json", if use_consolidated { ".zmetadata" } else { ".zgroup" }];
@@ -82,46 +90,51 @@ impl Hierarchy {
         }
         match (store.node("").await, failure) {
             (Ok(Some(_)), _) => Ok(store),
-            _ if let Some(advice) = Marker::advice(&place).await => Err(place.problem(advice)),
+            _ if let Some(advice) = Marker::advice(&location).await => {
+                Err(location.problem(advice))
+            }
             (_, Some(error)) | (Err(error), None) => Err(error),
-            (Ok(None), None) if place.local_path().is_some_and(|path| !path.exists()) => {
-                Err(place.problem("no such store"))
+            (Ok(None), None) if location.local_path().is_some_and(|path| !path.exists()) => {
+                Err(location.problem("no such store"))
             }
             (Ok(None), None) => {
-                Err(place.problem("this is no Zarr store: it has no zarr.json, .zgroup or .zarray"))
+                Err(location
+                    .problem("this is no Zarr store: it has no zarr.json, .zgroup or .zarray"))
             }
         }
     }
 
-    /// If the folder holds references and no chunks: its `.zmetadata`, with the place and version of that.
+    /// If the folder holds references and no chunks, returns its `.zmetadata` with that file's location and
+    /// version.
     pub fn list_of_references(&self) -> Option<(&Value, (Place, Version))> {
         let document = self.root_document.as_ref().filter(|_| self.is_version_2)?;
         let (file, version) = self.witnesses.lock().last()?.clone();
         Some((document, (file, version?)))
     }
 
-    /// A container's file vouches for all its documents.
-    fn witness(&self, document: &Place, version: Option<Version>) {
+    /// Records the version of a document, unless it is in a container, whose file stands for all its
+    /// documents.
+    fn record_version(&self, document: &Place, version: Option<Version>) {
         self.witnesses
             .lock()
             .extend(document.container().is_none().then(|| (document.clone(), version)));
     }
 
     async fn fetch(&self, key: &str) -> Result<Option<Value>> {
-        let place = self.root.child(key);
-        let Some((bytes, version)) = place.read(&Part::Whole { limit: json::MAX_BYTES }).await?
+        let location = self.root.child(key);
+        let Some((bytes, version)) = location.read(&Part::Whole { limit: json::MAX_BYTES }).await?
         else {
             if key.ends_with(".zattrs") {
-                self.witness(&place, None);
+                self.record_version(&location, None);
             }
             return Ok(None);
         };
-        self.witness(&place, Some(version));
-        let document = json::parse(&bytes).map_err(|cause| place.problem(cause))?;
+        self.record_version(&location, Some(version));
+        let document = json::parse(&bytes).map_err(|cause| location.problem(cause))?;
         if document.is_object() {
             Ok(Some(document))
         } else {
-            Err(place.problem("is not a JSON object"))
+            Err(location.problem("is not a JSON object"))
         }
     }
 
@@ -137,8 +150,9 @@ impl Hierarchy {
     /// The file that an array's description was taken from.
     pub fn witness_of(&self, array: &ArrayInfo) -> Option<Witness> {
         let document = self.root.child(&self.key_of(array));
-        let file = document.container().map_or(&document, |own| own.file().0).identity();
-        self.witnesses.lock().iter().find(|(place, _)| place.identity() == file).cloned()
+        let file =
+            document.container().map_or(&document, |container| container.file().0).identity();
+        self.witnesses.lock().iter().find(|(location, _)| location.identity() == file).cloned()
     }
 
     fn key_of(&self, array: &ArrayInfo) -> String {
@@ -266,14 +280,14 @@ impl Hierarchy {
     /// The documents of all nodes below a group, by the keys that consolidated metadata gives them.
     pub fn documents_below<'a>(&'a self, group: &'a str) -> BoxFuture<'a, Result<Object>> {
         async move {
-            let mut all = Object::new();
+            let mut documents = Object::new();
             for (path, node) in self.members(group, None).await? {
-                all.extend(self.documents_of(&path).await?);
+                documents.extend(self.documents_of(&path).await?);
                 if matches!(node, Node::Group(_)) && path.matches('/').count() < MAX_DEPTH {
-                    all.extend(self.documents_below(&path).await?);
+                    documents.extend(self.documents_below(&path).await?);
                 }
             }
-            Ok(all)
+            Ok(documents)
         }
         .boxed()
     }
@@ -281,12 +295,12 @@ impl Hierarchy {
     pub async fn documents_of(&self, path: &str) -> Result<Object> {
         let names: &[_] =
             if self.is_version_2 { &[".zarray", ".zgroup", ".zattrs"] } else { &["zarr.json"] };
-        let mut all = Object::new();
+        let mut documents = Object::new();
         for name in names {
             let key = if self.is_version_2 { join(path, name) } else { path.to_owned() };
-            all.extend(self.document(path, name).await?.map(|document| (key, document)));
+            documents.extend(self.document(path, name).await?.map(|document| (key, document)));
         }
-        Ok(all)
+        Ok(documents)
     }
 
     /// The node that the option `group` names.

@@ -1,4 +1,4 @@
-//! How the stores of one table fit together: their types, units, axes and labels.
+//! Concatenates the stores of one table: makes their types, units, axes and labels fit together.
 
 use std::collections::HashMap;
 
@@ -18,9 +18,10 @@ use crate::errors::problem;
 use crate::formats::time::{Calendar, TimeStyle};
 use crate::grid::Axis;
 
+/// The axes and labels of the concatenated stores.
 pub(super) struct Joint {
     pub axes: Vec<Axis>,
-    /// The axis along which the stores follow each other.
+    /// The concat axis, along which the stores follow each other.
     pub joined: usize,
     /// Whether that axis is a scalar coordinate that no option has named.
     pub is_inferred: bool,
@@ -38,7 +39,7 @@ pub(super) struct Coordinate {
 }
 
 impl Joint {
-    /// Also gives each array the type that all stores share.
+    /// Concatenates the stores, and gives each array the type that all stores share.
     pub async fn of(
         datasets: &mut [Dataset],
         options: &ZarrOptions,
@@ -52,29 +53,30 @@ impl Joint {
             coordinates.extend(Coordinate::load(datasets, name, fetcher).await?);
         }
         let scalars = seam::Scalars::of(datasets, fetcher).await?;
-        let added = seam::new_dimension(datasets, &coordinates, &scalars, options);
-        if let Some(name) = &added {
+        let new_dim = seam::new_dimension(datasets, &coordinates, &scalars, options);
+        if let Some(name) = &new_dim {
             datasets.iter_mut().try_for_each(|dataset| seam::add_dimension(dataset, name))?;
             coordinates.iter_mut().for_each(|coordinate| coordinate.axis += 1);
             if datasets[0].member(name).is_some() {
                 coordinates.extend(Coordinate::load(datasets, name.clone(), fetcher).await?);
             }
         }
-        let joined = if added.is_some() { 0 } else { seam::axis(datasets, &coordinates, options)? };
-        let axes = joint_axes(datasets, joined)?;
+        let concat_axis =
+            if new_dim.is_some() { 0 } else { seam::axis(datasets, &coordinates, options)? };
+        let axes = joint_axes(datasets, concat_axis)?;
         let mut labels = HashMap::new();
         for coordinate in &coordinates {
-            let own = coordinate.labels(datasets, joined)?;
-            labels.insert(coordinate.name.clone(), (coordinate.axis, own));
+            let values = coordinate.labels(datasets, concat_axis)?;
+            labels.insert(coordinate.name.clone(), (coordinate.axis, values));
         }
-        seam::warn_of_overlap(datasets, &coordinates, joined)?;
-        let is_inferred = added.is_some() && options.concat_dim.is_none();
-        Ok(Self { axes, joined, is_inferred, constants: scalars.same, labels })
+        seam::warn_of_overlap(datasets, &coordinates, concat_axis)?;
+        let is_inferred = new_dim.is_some() && options.concat_dim.is_none();
+        Ok(Self { axes, joined: concat_axis, is_inferred, constants: scalars.same, labels })
     }
 }
 
 impl Coordinate {
-    /// `None` if the column is no index.
+    /// Loads a coordinate from every store; `None` if the column is no index.
     async fn load(
         datasets: &mut [Dataset],
         name: String,
@@ -89,6 +91,7 @@ impl Coordinate {
         Ok(axis.filter(|_| is_index).map(|axis| Self { name, axis, parts }))
     }
 
+    /// The first store whose labels differ from those of store 0.
     pub fn first_other(&self) -> Option<usize> {
         self.parts.iter().position(|labels| labels != &self.parts[0])
     }
@@ -97,10 +100,11 @@ impl Coordinate {
         Ok(concat(&self.parts.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
     }
 
-    /// Every store's labels in turn along the joined axis, and the same in all otherwise.
-    fn labels(&self, datasets: &[Dataset], joined: usize) -> Result<ArrayRef> {
+    /// The table's labels: every store's in turn along the concat axis. Along another axis, all stores must
+    /// have the same.
+    fn labels(&self, datasets: &[Dataset], concat_axis: usize) -> Result<ArrayRef> {
         match self.first_other() {
-            _ if self.axis == joined && self.parts.len() > 1 => self.all(),
+            _ if self.axis == concat_axis && self.parts.len() > 1 => self.all(),
             Some(other) => Err(datasets[other].place.problem(format!(
                 "its coordinate '{}' differs from that of {}. {ONE_AXIS}",
                 self.name, datasets[0].place
@@ -110,7 +114,7 @@ impl Coordinate {
     }
 }
 
-/// Each store's values of an array with one dimension or none.
+/// Loads each store's values of an array with one dimension or none.
 pub(super) async fn stored(
     datasets: &[Dataset],
     name: &str,
@@ -119,7 +123,7 @@ pub(super) async fn stored(
     let loading: Vec<_> = datasets
         .iter()
         .zip(members(datasets, name))
-        .map(|(own, member)| own.load(member, fetcher))
+        .map(|(dataset, member)| dataset.load(member, fetcher))
         .collect();
     stream::iter(loading).buffered(STORES_AT_ONCE).try_collect().await
 }
@@ -131,7 +135,9 @@ pub(super) fn decoded(
 ) -> Result<Vec<ArrayRef>> {
     let decode = |(member, stored): (&Member, ArrayRef)| {
         let access = member.access.as_ref().map_err(String::clone);
-        access.and_then(|(_, own)| own.apply(stored)).map_err(|cause| member.place.problem(cause))
+        access
+            .and_then(|(_, decoding)| decoding.apply(stored))
+            .map_err(|cause| member.place.problem(cause))
     };
     members(datasets, name).zip(stored).map(decode).collect()
 }
@@ -150,11 +156,11 @@ pub(super) fn length(dataset: &Dataset, axis: &Axis) -> Option<usize> {
     dataset.dims.iter().find(|dim| dim.name == axis.name).map(|dim| dim.len)
 }
 
-fn differs(first: &Dataset, other: &Dataset, what: String, theirs: String) -> DataFusionError {
-    other.place.problem(format!("{what}, but {} has {theirs}. {ONE_AXIS}", first.place))
+fn differs(first: &Dataset, other: &Dataset, what: String, expected: String) -> DataFusionError {
+    other.place.problem(format!("{what}, but {} has {expected}. {ONE_AXIS}", first.place))
 }
 
-/// All stores must have the same dimensions and arrays.
+/// Fails unless all stores have the same dimensions and arrays.
 fn check_alike(datasets: &[Dataset]) -> Result<()> {
     let (first, others) =
         datasets.split_first().ok_or_else(|| problem("the table", "has no stores"))?;
@@ -165,27 +171,27 @@ fn check_alike(datasets: &[Dataset]) -> Result<()> {
             let what = format!("has the dimensions {}", dim_names(other));
             return Err(differs(first, other, what, dim_names(first)));
         }
-        for (ours, theirs) in [(first, other), (other, first)] {
+        for (dataset, peer) in [(first, other), (other, first)] {
             let is_shared = |member: &&Member| {
-                theirs
-                    .member(&member.name)
+                peer.member(&member.name)
                     .is_some_and(|twin| !member.is_index || twin.dims == member.dims)
             };
-            if let Some(Member { name, .. }) = ours.members.iter().find(|member| !is_shared(member))
+            if let Some(Member { name, .. }) =
+                dataset.members.iter().find(|member| !is_shared(member))
             {
-                return Err(ours.place.problem(format!("has an array '{name}' that {} does not have. variables => [..] reads those that all have", theirs.place)));
+                return Err(dataset.place.problem(format!("has an array '{name}' that {} does not have. variables => [..] reads those that all have", peer.place)));
             }
         }
     }
     Ok(())
 }
 
-fn joint_axes(datasets: &[Dataset], joined: usize) -> Result<Vec<Axis>> {
+fn joint_axes(datasets: &[Dataset], concat_axis: usize) -> Result<Vec<Axis>> {
     let mut axes = datasets[0].dims.clone();
     for other in &datasets[1..] {
         for (number, axis) in axes.iter_mut().enumerate() {
             let len = length(other, axis).unwrap_or_default();
-            if number == joined {
+            if number == concat_axis {
                 axis.len = axis.len.saturating_add(len);
             } else if len != axis.len {
                 let what = format!("has {len} positions along '{}'", axis.name);
@@ -196,10 +202,11 @@ fn joint_axes(datasets: &[Dataset], joined: usize) -> Result<Vec<Axis>> {
     Ok(axes)
 }
 
-/// Decoding has used up the packing, and the units of times. Any others are not converted, and nor are calendars.
+/// Warns if the stores' units or calendars differ, since these are not converted. Decoding has already used
+/// up the packing, and the units of times.
 fn warn_of_other_units(datasets: &[Dataset], name: &str) {
     let meaning = |member: &Member| match &member.access {
-        Ok((_, own)) if own.time.is_some() && own.data_type().is_string() => {
+        Ok((_, decoding)) if decoding.time.is_some() && decoding.data_type().is_string() => {
             let calendar = Calendar::parse(calendar(&member.info.attributes));
             format!("the calendar '{}'", calendar.map_or("", Calendar::name))
         }
@@ -210,9 +217,9 @@ fn warn_of_other_units(datasets: &[Dataset], name: &str) {
             stated.reduce(|a, b| format!("{a} and {b}")).unwrap_or_else(|| "no units".to_owned())
         }
     };
-    let mut all = members(datasets, name);
-    if let Some(first) = all.next()
-        && let Some(other) = all.find(|other| meaning(other) != meaning(first))
+    let mut arrays = members(datasets, name);
+    if let Some(first) = arrays.next()
+        && let Some(other) = arrays.find(|other| meaning(other) != meaning(first))
     {
         log::warn!(
             "{} has {}, but {} has {}. The values are joined as they are; read the stores apart to convert them",
@@ -224,7 +231,7 @@ fn warn_of_other_units(datasets: &[Dataset], name: &str) {
     }
 }
 
-/// Each store keeps its own units and scaling, but all must decode to one type. `stored` holds each
+/// Makes all stores decode a column to one type; each keeps its own units and scaling. `stored` holds each
 /// store's values if the column is a coordinate.
 fn agree_on_type(datasets: &mut [Dataset], name: &str, stored: &[ArrayRef]) -> Result<()> {
     let mut members: Vec<_> = datasets
@@ -280,11 +287,11 @@ fn common_type(a: &DataType, b: &DataType) -> Option<DataType> {
             comparison_coercion(a, b).filter(DataType::is_integer).or(Some(DataType::Int64))
         }
         _ if a.is_numeric() && b.is_numeric() => Some(DataType::Float64),
-        (DataType::Timestamp(ours, _), DataType::Timestamp(theirs, _)) => {
-            Some(DataType::Timestamp(*ours.max(theirs), None))
+        (DataType::Timestamp(unit_a, _), DataType::Timestamp(unit_b, _)) => {
+            Some(DataType::Timestamp(*unit_a.max(unit_b), None))
         }
-        (DataType::Duration(ours), DataType::Duration(theirs)) => {
-            Some(DataType::Duration(*ours.max(theirs)))
+        (DataType::Duration(unit_a), DataType::Duration(unit_b)) => {
+            Some(DataType::Duration(*unit_a.max(unit_b)))
         }
         _ => None,
     }

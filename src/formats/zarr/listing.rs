@@ -1,4 +1,4 @@
-//! `list_arrays`: one row for each array, unreadable ones included.
+//! The rows of `list_arrays`: one for each array of a store, unreadable ones included.
 
 use std::sync::Arc;
 
@@ -19,11 +19,11 @@ pub(crate) async fn list_arrays(
     patterns: &[String],
     options: &ZarrOptions,
 ) -> Result<RecordBatch> {
-    let places = storage.expand(patterns).await?;
+    let locations = storage.expand(patterns).await?;
     let mut arrays = Vec::new();
-    for place in &places {
+    for location in &locations {
         let found = async {
-            let store = root::open(place, options, storage).await?;
+            let store = root::open(location, options, storage).await?;
             match store.start(&options.group).await? {
                 (_, Node::Array(array)) => Ok(vec![array]),
                 (path, Node::Group(_)) => store.arrays_below(&path).await,
@@ -31,32 +31,34 @@ pub(crate) async fn list_arrays(
         };
         let mut found = match found.await {
             Ok(found) => found,
-            Err(error) if places.len() == 1 && !message(&error).contains("JSON") => {
+            Err(error) if locations.len() == 1 && !message(&error).contains("JSON") => {
                 return Err(error);
             }
             Err(error) => vec![ArrayInfo::new("", Err(message(&error)), Default::default())],
         };
         // Several stores have arrays of the same names.
-        if places.len() > 1 {
-            found.iter_mut().for_each(|array| array.path = place.child(&array.path).to_string());
+        if locations.len() > 1 {
+            found.iter_mut().for_each(|array| array.path = location.child(&array.path).to_string());
         }
         // The listing shows arrays as they are stored.
         arrays.extend(found.into_iter().map(|array| ArrayInfo { is_folded: false, ..array }));
     }
 
     let readable = || arrays.iter().map(|array| Some(array).filter(|array| array.document.is_ok()));
-    let text = |of: fn(&ArrayInfo) -> String| {
-        Arc::new(readable().map(|array| array.map(of)).collect::<StringArray>()) as ArrayRef
+    let text = |property: fn(&ArrayInfo) -> String| {
+        Arc::new(readable().map(|array| array.map(property)).collect::<StringArray>()) as ArrayRef
     };
-    let texts = |of: fn(&ArrayInfo) -> Vec<String>| {
+    let texts = |property: fn(&ArrayInfo) -> Vec<String>| {
         let mut lists = ListBuilder::new(StringBuilder::new());
-        lists.extend(readable().map(|array| array.map(|array| of(array).into_iter().map(Some))));
+        lists.extend(
+            readable().map(|array| array.map(|array| property(array).into_iter().map(Some))),
+        );
         Arc::new(lists.finish()) as ArrayRef
     };
-    let lengths = |of: fn(&ArrayInfo) -> Result<Vec<usize>, String>| {
+    let lengths = |property: fn(&ArrayInfo) -> Result<Vec<usize>, String>| {
         let lists = arrays
             .iter()
-            .map(|array| Some(of(array).ok()?.into_iter().map(|len| Some(len as i64))));
+            .map(|array| Some(property(array).ok()?.into_iter().map(|len| Some(len as i64))));
         Arc::new(ListArray::from_iter_primitive::<Int64Type, _, _>(lists)) as ArrayRef
     };
     let paths =

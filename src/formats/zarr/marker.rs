@@ -1,4 +1,4 @@
-//! The file in which a writer says what it has begun in a store.
+//! The marker file in which a writer says what it has begun in a store.
 
 use datafusion::common::Result;
 
@@ -17,7 +17,7 @@ pub(crate) enum Marker {
     Chunks(String),
     /// An append is changing the arrays' shapes.
     Shapes,
-    /// The same, behind consolidated metadata that is there only for that moment.
+    /// Like `Shapes`, behind consolidated metadata that is there only for that moment.
     ShapesBehindTemporary,
 }
 
@@ -53,12 +53,12 @@ impl Marker {
 
     /// The dimensions along which the writer may be appending.
     pub(super) fn growing(&self, dataset: &Dataset) -> Vec<String> {
-        let all = dataset.dims.iter().map(|dim| dim.name.clone());
+        let dims = dataset.dims.iter().map(|dim| dim.name.clone());
         match self {
             Self::New | Self::Replacing(_) => Vec::new(),
-            Self::Chunks(dim) if dim.is_empty() => all.take(1).collect(),
+            Self::Chunks(dim) if dim.is_empty() => dims.take(1).collect(),
             Self::Chunks(dim) => vec![dim.clone()],
-            Self::Shapes | Self::ShapesBehindTemporary => all.collect(),
+            Self::Shapes | Self::ShapesBehindTemporary => dims.collect(),
         }
     }
 

@@ -12,12 +12,13 @@ use crate::formats::netcdf::{FILTERS_FIELD, PROBLEM_FIELD};
 /// An array as its store describes it. It may be one that cannot be read.
 #[derive(Clone, Debug)]
 pub(super) struct ArrayInfo {
-    /// From the root of the store; empty if the store is this array.
+    /// The path from the root of the store; empty if the store is this array.
     pub path: String,
     /// `.zarray` or `zarr.json`, or why that cannot be read.
     pub document: Result<Value, String>,
     pub attributes: Object,
-    /// Its last dimension is none of a table: it holds the letters of a text, or a scalar.
+    /// Whether the last stored dimension is hidden from tables, because it holds the letters of a text, or
+    /// a scalar.
     pub is_folded: bool,
 }
 
@@ -30,7 +31,7 @@ pub(super) struct Chunking {
     pub pipeline: Pipeline,
     pub shard: Option<Sharding>,
     pub fill: Value,
-    /// Put before a chunk's indices in its key.
+    /// What is put before a chunk's indices in its key.
     prefix: Option<&'static str>,
     separator: String,
 }
@@ -125,7 +126,7 @@ impl ArrayInfo {
         self.dimension_names().unwrap_or_else(unnamed)
     }
 
-    /// Some writers give an unsigned array the fill value of the signed type with the same bits.
+    /// The fill value. Some writers give an unsigned array that of the signed type with the same bits.
     fn fill(&self) -> Value {
         let fill = self.field("fill_value");
         match self.element() {
@@ -157,10 +158,10 @@ impl ArrayInfo {
     /// The codecs' names in the order of writing, with those inside a shard after it.
     pub fn codec_names(&self) -> Vec<String> {
         let undone = self.field(FILTERS_FIELD).as_array().into_iter().flatten();
-        self.own_codec_names().into_iter().chain(undone.map(json::text)).collect()
+        self.declared_codec_names().into_iter().chain(undone.map(json::text)).collect()
     }
 
-    fn own_codec_names(&self) -> Vec<String> {
+    fn declared_codec_names(&self) -> Vec<String> {
         fn names(codecs: &Value) -> Vec<String> {
             let of_codec = |(name, configuration): (&str, &Value)| {
                 [vec![name.to_owned()], names(&configuration["codecs"])].concat()
@@ -185,7 +186,7 @@ impl ArrayInfo {
             Element::from_name(name, configuration).map(|element| (element, false))
         } else {
             // zarr-python 3.0 wrote strings with this codec and a type of fixed width.
-            match self.own_codec_names().first().map(String::as_str) {
+            match self.declared_codec_names().first().map(String::as_str) {
                 Some("vlen-utf8" | "json2") => Some((Element::Text, false)),
                 Some("vlen-bytes") => Some((Element::Bytes, false)),
                 codec if self.field("dtype") == "|O" => {
@@ -257,7 +258,7 @@ impl ArrayInfo {
         Chunking { element, chunk, pipeline, shard, fill, prefix, separator }.checked()
     }
 
-    /// An extension that we do not know may change what the bytes mean.
+    /// Fails for an extension that we do not know, since it may change what the bytes mean.
     fn check_extensions(&self) -> Result<(), String> {
         const KNOWN: [&str; 10] = [
             "zarr_format",
@@ -287,7 +288,8 @@ impl ArrayInfo {
     }
 }
 
-/// zarr-python gives a dimension of length 0 chunks of length 0.
+/// Parses and checks a chunk shape. zarr-python gives a dimension of length 0 chunks of length 0, which
+/// become 1.
 pub(super) fn chunk_shape(value: &Value, shape: &[usize]) -> Result<Vec<usize>, String> {
     let fits = |chunk: &Vec<usize>| {
         chunk.len() == shape.len()
@@ -366,7 +368,7 @@ impl Chunking {
         if key.is_empty() { "0".to_owned() } else { key }
     }
 
-    /// Old version 2 stores could keep chunks in nested folders without saying so.
+    /// Looks for chunks in nested folders, where old version 2 stores could keep them without saying so.
     pub fn nest(&mut self) {
         "/".clone_into(&mut self.separator);
     }

@@ -1,10 +1,11 @@
 //! Zarr stores, version 2 and 3, read as xarray and zarr-python read them.
 //!
-//! From the bottom up: [`root`] finds a store in a folder or in a file, [`hierarchy`] finds its
-//! arrays and [`metadata`] describes each. [`chunks`] fetches a chunk, [`codec`] and [`element`] turn its bytes
-//! into stored values, and [`cf`] into what they mean. [`dataset`] holds the columns that [`pick`] finds in one
-//! store, and the coordinates that [`borrow`] adds. [`join`] fits stores together along the axis that [`seam`]
-//! finds, [`table`] makes a grid of them, and [`tiles`] fills the grid's tiles from chunks, under [`watch`].
+//! From the bottom up: [`root`] finds a store in a folder or in a file, [`hierarchy`] finds its arrays and
+//! [`metadata`] describes each. [`chunks`] fetches a chunk, [`codec`] and [`element`] turn its bytes into
+//! stored values, and [`cf`] into what they mean. [`dataset`] holds the columns that [`pick`] finds in one
+//! store, and the inherited coordinates that [`borrow`] adds. [`join`] concatenates stores along the
+//! dimension that [`seam`] finds, [`table`] makes a grid of them, and [`tiles`] fills the grid's tiles from
+//! chunks, while [`watch`] looks out for changes to a store.
 
 mod borrow;
 mod cache;

@@ -17,7 +17,7 @@ pub(crate) struct ZarrOptions {
     pub indices: bool,
     pub filename: bool,
     pub decode: bool,
-    /// The least longitude.
+    /// Where the range that longitudes are wrapped into begins.
     pub longitudes: Option<i32>,
     pub consolidated: bool,
     /// The HTTP status, beside 404, with which the server answers for a file that it does not have.
@@ -60,7 +60,7 @@ impl ZarrOptions {
         })
     }
 
-    /// Only those that say where the arrays are.
+    /// Takes only the options that say where the arrays are.
     pub fn for_listing(options: &mut Options) -> Result<Self> {
         Ok(Self {
             group: options.take("group")?.unwrap_or_default(),
@@ -71,7 +71,7 @@ impl ZarrOptions {
         })
     }
 
-    /// The place of a store, read as these options say.
+    /// The location of a store, to be read as these options say.
     pub(super) fn apply_to(&self, store: Place) -> Result<Place> {
         match self.absent_status {
             None | Some(404) => Ok(store),

@@ -1,4 +1,4 @@
-//! Which arrays of a group make a table, and which of them gives it its dimensions.
+//! Chooses the arrays of a group that make a table, and the one that gives the table its dimensions.
 
 use datafusion::common::Result;
 use serde_json::Value;
@@ -12,8 +12,8 @@ use super::metadata::ArrayInfo;
 use crate::errors::suggestion;
 use crate::grid::Axis;
 
-/// The arrays and groups of a group; with `variables`, those and their dimensions' coordinates, with
-/// no listing. With `dims` too, they get their auxiliary coordinates.
+/// Finds the arrays and subgroups of a group. With `variables`, it finds those and their dimensions'
+/// coordinates, without a listing. With `dims` too, they get their auxiliary coordinates.
 pub(super) async fn arrays_of(
     store: &Hierarchy,
     group: &str,
@@ -39,8 +39,8 @@ pub(super) async fn arrays_of(
     if let Some(missing) =
         requested.iter().find(|name| arrays.iter().all(|array| array.name() != *name))
     {
-        let all = arrays_named(None).await.unwrap_or_default();
-        let hint = suggestion(missing, all.iter().map(ArrayInfo::name));
+        let available = arrays_named(None).await.unwrap_or_default();
+        let hint = suggestion(missing, available.iter().map(ArrayInfo::name));
         return Err(store.root.problem(format!("has no variable '{missing}'.{hint}")));
     }
     for array in &arrays {
@@ -71,10 +71,10 @@ pub(super) async fn fold_letters(
     if arrays.iter().all(|array| letters_along(array).is_none()) {
         return;
     }
-    let mut all = arrays.to_vec();
+    let mut group_arrays = arrays.to_vec();
     if options.variables.is_some() {
         let everything = ZarrOptions { variables: None, ..options.clone() };
-        all.extend(arrays_of(store, group, &everything).await.unwrap_or_default().0);
+        group_arrays.extend(arrays_of(store, group, &everything).await.unwrap_or_default().0);
     }
     let needs = |other: &ArrayInfo, dim: &String| {
         let mut names = other.written_names().unwrap_or_default();
@@ -82,8 +82,8 @@ pub(super) async fn fold_letters(
         other.name() == dim || names.contains(dim)
     };
     for array in arrays {
-        array.is_folded |=
-            letters_along(array).is_some_and(|dim| !all.iter().any(|other| needs(other, &dim)));
+        array.is_folded |= letters_along(array)
+            .is_some_and(|dim| !group_arrays.iter().any(|other| needs(other, &dim)));
     }
 }
 
@@ -93,11 +93,11 @@ pub(super) fn named_in(arrays: &[ArrayInfo], group: &Object, attribute: &str) ->
         .iter()
         .map(|array| &array.attributes)
         .chain([group])
-        .filter_map(|own| own.get(attribute)?.as_str());
+        .filter_map(|attributes| attributes.get(attribute)?.as_str());
     lists.flat_map(str::split_whitespace).map(str::to_owned).collect()
 }
 
-/// The bounds of a time have its units, without saying so.
+/// Gives the bounds of a time coordinate its units and calendar, which they have without saying so.
 pub(super) fn inherit_time_units(arrays: &mut [ArrayInfo]) {
     let is_time = |attributes: &Object| {
         attributes
@@ -150,7 +150,8 @@ pub(super) fn largest<'a>(
     arrays.iter().rev().max_by_key(rank)
 }
 
-/// An export has every dimension whose coordinate was among its columns, though no variable spans them.
+/// Adds the dimensions of one of our exports that no variable spans: it has every dimension whose
+/// coordinate was among its columns.
 pub(super) fn with_exported_dims(
     dims: Vec<Axis>,
     arrays: &[ArrayInfo],
@@ -159,17 +160,18 @@ pub(super) fn with_exported_dims(
 ) -> Vec<Axis> {
     let columns = group.get(COLUMNS_KEY).and_then(Value::as_array).filter(|_| !is_picked);
     let coordinate = |name: &Value| {
-        let array = arrays.iter().find(|own| *name == own.name() && own.dims() == [own.name()])?;
+        let array =
+            arrays.iter().find(|array| *name == array.name() && array.dims() == [array.name()])?;
         Some(Axis::new(array.name(), *array.shape().ok()?.first()?))
     };
-    let mut all: Vec<_> = columns.into_iter().flatten().filter_map(coordinate).collect();
-    if all.iter().all(|own| dims.iter().any(|dim| dim.name == own.name)) {
+    let mut exported: Vec<_> = columns.into_iter().flatten().filter_map(coordinate).collect();
+    if exported.iter().all(|axis| dims.iter().any(|dim| dim.name == axis.name)) {
         return dims;
     }
     let unlabelled: Vec<_> =
-        dims.into_iter().filter(|dim| all.iter().all(|own| own.name != dim.name)).collect();
-    all.extend(unlabelled);
-    all
+        dims.into_iter().filter(|dim| exported.iter().all(|axis| axis.name != dim.name)).collect();
+    exported.extend(unlabelled);
+    exported
 }
 
 /// Whether an array is a column of the table. An array of unknown shape is, so that it gets noticed.
@@ -182,9 +184,9 @@ pub(super) fn fits(array: &ArrayInfo, main: &ArrayInfo, dims: &[Axis]) -> Result
     for (name, len) in names.iter().zip(shape) {
         match dims.iter().find(|dim| dim.name == *name) {
             Some(dim) if dim.len != len => {
-                let (ours, theirs) = (array.name(), main.name());
+                let (array_name, main_name) = (array.name(), main.name());
                 return Err(format!(
-                    "dimension '{name}' has length {len} in '{ours}', but {} in '{theirs}'. variables => [..] reads arrays that agree",
+                    "dimension '{name}' has length {len} in '{array_name}', but {} in '{main_name}'. variables => [..] reads arrays that agree",
                     dim.len
                 ));
             }

@@ -1,4 +1,4 @@
-//! Finds the store at a place: a folder, or a file that stands for one.
+//! Opens the store at a location: a folder, or a file that stands for one.
 
 use std::sync::Arc;
 
@@ -12,30 +12,31 @@ use crate::formats::signature::{Signature, foreign_format};
 use crate::storage::{Archive, Container, Place, Storage, Targets, Version};
 
 pub(super) async fn open(
-    place: &Place,
+    location: &Place,
     options: &ZarrOptions,
     storage: &Storage,
 ) -> Result<Hierarchy> {
-    let opener = Opener { place, options, storage };
-    let is_file = place.local_path().map_or_else(|| is_named_as_file(place), |path| path.is_file());
-    if is_file && let Some(version) = place.version().await? {
-        return opener.file(Signature::of_file(place, &version).await?, version).await;
+    let opener = Opener { place: location, options, storage };
+    let is_file =
+        location.local_path().map_or_else(|| is_named_as_file(location), |path| path.is_file());
+    if is_file && let Some(version) = location.version().await? {
+        return opener.file(Signature::of_file(location, &version).await?, version).await;
     }
     match opener.folder().await {
         // A remote file need not show by its name that it is one.
-        Err(error) if place.is_remote() && !is_file => match recognised(place).await {
+        Err(error) if location.is_remote() && !is_file => match recognised(location).await {
             Some((signature, version)) => opener.file(Some(signature), version).await,
             None => Err(error),
         },
-        Err(_) if is_named_as_file(place) && place.folder_id().is_none() => {
-            Err(place.problem("no such file"))
+        Err(_) if is_named_as_file(location) && location.folder_id().is_none() => {
+            Err(location.problem("no such file"))
         }
         found => found,
     }
 }
 
-fn is_named_as_file(place: &Place) -> bool {
-    let name = place.to_string().to_lowercase();
+fn is_named_as_file(location: &Place) -> bool {
+    let name = location.to_string().to_lowercase();
     netcdf::has_its_ending(&name) || name.ends_with(".zip") || name.ends_with(".json")
 }
 
@@ -59,16 +60,18 @@ impl Opener<'_> {
         let store = Hierarchy::open(self.place.clone(), self.options.consolidated).await?;
         let Some((document, file)) = store.list_of_references() else { return Ok(store) };
         let manifest = Manifest::from_tables(self.place.clone(), document, file, self.targets());
-        self.within(self.top(manifest.await?)).await
+        self.hierarchy_at(self.container_root(manifest.await?)).await
     }
 
     async fn file(&self, signature: Option<Signature>, version: Version) -> Result<Hierarchy> {
         let file = self.place.clone();
         let top = match signature {
             Some(Signature::Foreign(name)) => return Err(file.problem(foreign_format(name))),
-            Some(Signature::Json) => self.top(Manifest::from_json(file, self.targets()).await?),
-            Some(own @ (Signature::Classic | Signature::Hdf5)) => {
-                self.top(NetcdfFile::open(file, version, own).await?)
+            Some(Signature::Json) => {
+                self.container_root(Manifest::from_json(file, self.targets()).await?)
+            }
+            Some(signature @ (Signature::Classic | Signature::Hdf5)) => {
+                self.container_root(NetcdfFile::open(file, version, signature).await?)
             }
             None if !file.to_string().to_lowercase().ends_with(".zip") => {
                 let cause = match version.size {
@@ -78,26 +81,27 @@ impl Opener<'_> {
                 return Err(file.problem(cause));
             }
             Some(Signature::Zip) | None => {
-                only_folder(self.top(Archive::open(file, version).await?)).await?
+                only_folder(self.container_root(Archive::open(file, version).await?)).await?
             }
         };
-        self.within(top).await
+        self.hierarchy_at(top).await
     }
 
     fn targets(&self) -> Targets {
         Targets::new(self.storage, self.place, &self.options.allow)
     }
 
-    fn top(&self, container: impl Container + 'static) -> Place {
+    fn container_root(&self, container: impl Container + 'static) -> Place {
         self.place.opened_as(Arc::new(container))
     }
 
-    async fn within(&self, top: Place) -> Result<Hierarchy> {
+    async fn hierarchy_at(&self, top: Place) -> Result<Hierarchy> {
         Hierarchy::open(top, self.options.consolidated).await
     }
 }
 
-/// An archive made from the store's parent folder has the store as its only item.
+/// Steps into an archive's only folder. An archive made from the store's parent folder has the store as its
+/// only item.
 async fn only_folder(top: Place) -> Result<Place> {
     let mut entries = top.entries().await?;
     entries.retain(|entry| entry.name != "__MACOSX" && entry.name != ".DS_Store");

@@ -1,4 +1,4 @@
-//! Along which dimension the stores of a table follow each other.
+//! Finds the concat dimension, along which the stores of a table follow each other.
 
 use datafusion::arrow::array::make_comparator;
 use datafusion::arrow::compute::{SortOptions, sort_to_indices};
@@ -23,12 +23,12 @@ impl Scalars {
     pub async fn of(datasets: &[Dataset], fetcher: &Fetcher) -> Result<Self> {
         let mut scalars = Self::default();
         let coordinates =
-            datasets[0].members.iter().filter(|own| own.is_coordinate && datasets.len() > 1);
-        for name in coordinates.map(|own| &own.name) {
+            datasets[0].members.iter().filter(|member| member.is_coordinate && datasets.len() > 1);
+        for name in coordinates.map(|member| &member.name) {
             if datasets.iter().all(|dataset| is_scalar(dataset, name))
                 && let Ok(values) = decoded(datasets, name, stored(datasets, name, fetcher).await?)
             {
-                let is_same = values.iter().all(|own| own == &values[0]);
+                let is_same = values.iter().all(|value| value == &values[0]);
                 if is_same { &mut scalars.same } else { &mut scalars.differing }.push(name.clone());
             }
         }
@@ -36,7 +36,8 @@ impl Scalars {
     }
 }
 
-/// A dimension that no store has: `concat_dim`, or the one scalar coordinate in which alone they differ.
+/// The concat dimension, if no store has it: `concat_dim`, or the one scalar coordinate in which alone the
+/// stores differ.
 pub(super) fn new_dimension(
     datasets: &[Dataset],
     coordinates: &[Coordinate],
@@ -59,14 +60,15 @@ pub(super) fn new_dimension(
     }
     let [only] = &scalars.differing[..] else { return None };
     // Without labels, nothing says that the stores do not continue the first dimension.
-    let is_labelled = |axis: &Axis| coordinates.iter().any(|own| own.name == axis.name);
+    let is_labelled =
+        |axis: &Axis| coordinates.iter().any(|coordinate| coordinate.name == axis.name);
     let is_only = first.dims.first().is_none_or(is_labelled)
         && differing_axes(datasets, coordinates).is_empty();
     is_only.then(|| only.clone())
 }
 
 fn is_scalar(dataset: &Dataset, name: &str) -> bool {
-    dataset.member(name).is_some_and(|own| own.dims.is_empty() && own.access.is_ok())
+    dataset.member(name).is_some_and(|member| member.dims.is_empty() && member.access.is_ok())
 }
 
 /// Puts a dimension of one position first. A scalar of that name becomes its coordinate.
@@ -84,78 +86,84 @@ pub(super) fn add_dimension(dataset: &mut Dataset, name: &str) -> Result<()> {
     Ok(())
 }
 
-/// Those whose lengths or labels are not the same in all stores.
+/// The axes whose lengths or labels are not the same in all stores.
 fn differing_axes(datasets: &[Dataset], coordinates: &[Coordinate]) -> Vec<usize> {
     let differs = |(number, axis): &(usize, &Axis)| {
         datasets.iter().any(|other| length(other, axis) != Some(axis.len))
-            || coordinates.iter().any(|own| own.axis == *number && own.first_other().is_some())
+            || coordinates
+                .iter()
+                .any(|coordinate| coordinate.axis == *number && coordinate.first_other().is_some())
     };
     datasets[0].dims.iter().enumerate().filter(differs).map(|(number, _)| number).collect()
 }
 
-/// The axis that is named; or the only one that differs, unless its labels mingle; or the first.
+/// The concat axis: the one that `concat_dim` names; or the only one that differs, unless its labels
+/// mingle; or the first.
 pub(super) fn axis(
     datasets: &[Dataset],
     coordinates: &[Coordinate],
     options: &ZarrOptions,
 ) -> Result<usize> {
-    let Dataset { dims, place, .. } = &datasets[0];
+    let Dataset { dims, place: location, .. } = &datasets[0];
     if let Some(named) =
         dims.iter().position(|axis| Some(&axis.name) == options.concat_dim.as_ref())
     {
         return Ok(named);
     }
     if dims.is_empty() && datasets.len() > 1 {
-        return Err(place
+        return Err(location
             .problem("has no dimension along which to join stores. concat_dim names a new one"));
     }
     let [only @ (1..)] = differing_axes(datasets, coordinates)[..] else { return Ok(0) };
-    let own = coordinates.iter().find(|own| own.name == dims[only].name);
-    Ok(if own.map_or(Ok(true), is_divided)? { only } else { 0 })
+    let coordinate = coordinates.iter().find(|coordinate| coordinate.name == dims[only].name);
+    Ok(if coordinate.map_or(Ok(true), is_divided)? { only } else { 0 })
 }
 
-/// Where, with all labels in order, one store's label follows another's.
-struct Change {
+/// A point where, with all labels in order, one store's label follows another's.
+struct Boundary {
     stores: [usize; 2],
-    /// Among all stores' labels.
+    /// The earlier label's position among all stores' labels.
     position: usize,
     is_same_label: bool,
 }
 
-fn changes(coordinate: &Coordinate) -> Result<Vec<Change>> {
-    let (all, parts) = (coordinate.all()?, coordinate.parts.iter().enumerate());
-    let owners: Vec<_> = parts.flat_map(|(store, own)| vec![store; own.len()]).collect();
-    let compare = make_comparator(&all, &all, SortOptions::default())?;
-    let order = sort_to_indices(&all, None, None)?;
+fn boundaries(coordinate: &Coordinate) -> Result<Vec<Boundary>> {
+    let (labels, parts) = (coordinate.all()?, coordinate.parts.iter().enumerate());
+    let owners: Vec<_> = parts.flat_map(|(store, part)| vec![store; part.len()]).collect();
+    let compare = make_comparator(&labels, &labels, SortOptions::default())?;
+    let order = sort_to_indices(&labels, None, None)?;
     let neighbours = order.values().windows(2).map(|pair| (pair[0] as usize, pair[1] as usize));
-    let change = |(a, b): (usize, usize)| Change {
+    let boundary = |(a, b): (usize, usize)| Boundary {
         stores: [owners[a].min(owners[b]), owners[a].max(owners[b])],
         position: a,
         is_same_label: compare(a, b).is_eq(),
     };
-    Ok(neighbours.filter(|&(a, b)| owners[a] != owners[b]).map(change).collect())
+    Ok(neighbours.filter(|&(a, b)| owners[a] != owners[b]).map(boundary).collect())
 }
 
-/// Whether each store has a stretch of its own. Labels that mingle are those of different grids.
+/// Whether each store has a stretch of labels of its own. Labels that mingle are those of different grids.
 fn is_divided(coordinate: &Coordinate) -> Result<bool> {
-    let (changes, parts) = (changes(coordinate)?, &coordinate.parts);
-    Ok(changes.iter().all(|own| !own.is_same_label)
-        && (changes.len() < parts.len() || parts[0].data_type().is_string()))
+    let (boundaries, parts) = (boundaries(coordinate)?, &coordinate.parts);
+    Ok(boundaries.iter().all(|boundary| !boundary.is_same_label)
+        && (boundaries.len() < parts.len() || parts[0].data_type().is_string()))
 }
 
-/// A label that two stores have counts twice in every sum and mean.
+/// Warns of a label that two stores have, since it counts twice in every sum and mean.
 pub(super) fn warn_of_overlap(
     datasets: &[Dataset],
     coordinates: &[Coordinate],
-    joined: usize,
+    concat_axis: usize,
 ) -> Result<()> {
-    let is_own =
-        |own: &&Coordinate| own.axis == joined && own.name == datasets[0].dims[joined].name;
-    let Some(coordinate) = coordinates.iter().find(is_own).filter(|_| datasets.len() > 1) else {
+    let labels_concat_axis = |coordinate: &&Coordinate| {
+        coordinate.axis == concat_axis && coordinate.name == datasets[0].dims[concat_axis].name
+    };
+    let Some(coordinate) =
+        coordinates.iter().find(labels_concat_axis).filter(|_| datasets.len() > 1)
+    else {
         return Ok(());
     };
-    if let Some(Change { stores, position, .. }) =
-        changes(coordinate)?.iter().find(|own| own.is_same_label)
+    if let Some(Boundary { stores, position, .. }) =
+        boundaries(coordinate)?.iter().find(|boundary| boundary.is_same_label)
     {
         let advice = match coordinate.first_other() {
             Some(_) => "filename => true tells them apart",

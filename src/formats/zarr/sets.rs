@@ -16,10 +16,11 @@ fn unordered(dims: &[String]) -> BTreeSet<&String> {
     dims.iter().collect()
 }
 
-/// The most dimensions first. A dimension's own coordinate makes no set.
+/// Groups arrays by their dimensions, the most dimensions first. A dimension's own coordinate makes no set.
 fn sets_of<'a>(arrays: impl IntoIterator<Item = &'a ArrayInfo>) -> Vec<DimensionSet> {
     let mut sets = Vec::<DimensionSet>::new();
-    for array in arrays.into_iter().filter(|own| own.shape().is_ok() && own.dims() != [own.name()])
+    for array in
+        arrays.into_iter().filter(|array| array.shape().is_ok() && array.dims() != [array.name()])
     {
         let (dims, name) = (array.dims(), array.name().to_owned());
         match sets.iter_mut().find(|set| unordered(&set.dims) == unordered(&dims)) {
@@ -43,10 +44,11 @@ pub(super) fn spanning<'a>(
     dims: &[String],
 ) -> Result<&'a ArrayInfo, String> {
     const SHOWN: usize = 12;
-    let has_them =
-        |own: &&ArrayInfo| own.shape().is_ok() && unordered(&own.dims()) == unordered(dims);
-    let names: Vec<_> = arrays.iter().filter(has_them).map(|own| own.name().to_owned()).collect();
-    largest(arrays, Some(&names)).filter(has_them).ok_or_else(|| {
+    let has_dims =
+        |array: &&ArrayInfo| array.shape().is_ok() && unordered(&array.dims()) == unordered(dims);
+    let names: Vec<_> =
+        arrays.iter().filter(has_dims).map(|array| array.name().to_owned()).collect();
+    largest(arrays, Some(&names)).filter(has_dims).ok_or_else(|| {
         let listed = |dims: &[String]| format!("({})", dims.join(", "));
         let sets: Vec<_> = sets_of(arrays).iter().map(|set| listed(&set.dims)).collect();
         let more = if sets.len() > SHOWN { ", and more" } else { "" };

@@ -25,7 +25,7 @@ use crate::storage::{CONCURRENT_REQUESTS, Place, Stamp, Storage, stamp_of};
 #[derive(Debug)]
 pub(crate) struct Stores {
     pub(super) stores: Vec<Store>,
-    /// The axis along which they follow each other.
+    /// The concat axis, along which the stores follow each other.
     pub joined: usize,
     /// For each variable, whether it is known to be the same in all stores.
     pub(super) is_constant: Vec<bool>,
@@ -42,7 +42,7 @@ pub(crate) struct Stores {
 
 #[derive(Debug)]
 pub(super) struct Store {
-    /// Its positions along the joined axis.
+    /// The store's positions along the concat axis.
     pub span: Range<usize>,
     pub variables: Vec<Variable>,
     pub dataset: Dataset,
@@ -55,7 +55,7 @@ pub(super) struct Variable {
     pub array: Result<StoredArray, String>,
     /// The array's dimension along each axis of the grid; `None` where it is repeated.
     pub dims: Vec<Option<usize>>,
-    /// Its number in its dataset.
+    /// The array's number among its dataset's members.
     member: usize,
 }
 
@@ -92,21 +92,25 @@ impl Stores {
         arrays.chain(groups.iter().map(|group| format!("{group}/"))).collect()
     }
 
-    /// Those of the first store's group, also beyond the table's columns.
+    /// The sets of dimensions in the first store's group, also beyond the table's columns.
     pub fn sets(&self) -> Vec<DimensionSet> {
         self.stores[0].dataset.sets()
     }
 
-    /// The paths of the groups within that.
+    /// The paths of the groups within the first store's group.
     pub fn groups(&self) -> &[String] {
         &self.stores[0].dataset.groups
     }
 
-    /// In a word.
+    /// The name of the stores' format, in one word.
     pub fn format(&self) -> &'static str {
         let container =
-            self.stores[0].dataset.members.first().and_then(|own| own.place.container());
-        if container.is_some_and(|own| own.kind() == netcdf::KIND) { "netcdf" } else { "zarr" }
+            self.stores[0].dataset.members.first().and_then(|member| member.place.container());
+        if container.is_some_and(|container| container.kind() == netcdf::KIND) {
+            "netcdf"
+        } else {
+            "zarr"
+        }
     }
 
     /// The stores that hold some cells, with their numbers.
@@ -117,7 +121,7 @@ impl Stores {
         let touched = cells.positions(self.joined).span();
         let first = self.stores.partition_point(|store| store.span.end <= touched.start);
         let later = self.stores.iter().enumerate().skip(first);
-        later.take_while(move |(_, own)| own.span.start < touched.end)
+        later.take_while(move |(_, store)| store.span.start < touched.end)
     }
 
     pub(super) fn watched(&self, store: usize, variable: usize) -> Watched<'_> {
@@ -129,23 +133,27 @@ impl Stores {
         }
     }
 
-    /// Those of the first store that can be read.
+    /// The arrays of these variables in the first store, as far as they can be read.
     fn arrays(&self, variables: &[usize]) -> impl Iterator<Item = &StoredArray> {
-        variables.iter().filter_map(|own| self.stores[0].variables[*own].array.as_ref().ok())
+        variables
+            .iter()
+            .filter_map(|variable| self.stores[0].variables[*variable].array.as_ref().ok())
     }
 
     pub(super) fn cell_bytes(&self, variables: &[usize]) -> usize {
         self.arrays(variables).map(StoredArray::cell_bytes).sum()
     }
 
-    /// Changes with any chunk of a variable. A store that cannot be listed has none.
+    /// A stamp that changes with any chunk of a variable. A store that cannot be listed has none.
     pub async fn stamp(&self, variable: usize) -> Result<Stamp> {
         let mut files = Vec::new();
         for store in &self.stores {
-            let Ok(own) = store.variables[variable].place.matches("**/*").await else {
+            let Ok(matches) = store.variables[variable].place.matches("**/*").await else {
                 return Ok(None);
             };
-            files.extend(own.into_iter().filter(|own| !own.local_path().is_some_and(Path::is_dir)));
+            files.extend(
+                matches.into_iter().filter(|file| !file.local_path().is_some_and(Path::is_dir)),
+            );
         }
         stamp_of(files).await
     }
@@ -154,11 +162,12 @@ impl Stores {
     pub fn identities(&self) -> Vec<(Place, String)> {
         use md5::{Digest, Md5};
         let digest = |store: &Store| {
-            let witnesses = store.dataset.witnesses.lock();
-            let line = |(place, version): &Witness| {
-                Some(format!("{place} {}\n", version.as_ref()?.identity()))
+            let file_versions = store.dataset.witnesses.lock();
+            let line = |(location, version): &Witness| {
+                Some(format!("{location} {}\n", version.as_ref()?.identity()))
             };
-            let lines: std::collections::BTreeSet<_> = witnesses.iter().filter_map(line).collect();
+            let lines: std::collections::BTreeSet<_> =
+                file_versions.iter().filter_map(line).collect();
             format!("{:x}", Md5::digest(lines.into_iter().collect::<String>()))
         };
         self.places.iter().cloned().zip(self.stores.iter().map(digest)).collect()
@@ -199,16 +208,16 @@ impl Source for Stores {
 
     async fn refresh(&self) -> Result<Option<Grid>> {
         let now = SystemTime::now();
-        let witnesses: Vec<_> =
+        let file_versions: Vec<_> =
             self.stores.iter().flat_map(|store| store.dataset.witnesses.lock().clone()).collect();
-        let is_unchanged = |(place, version): Witness| async move {
+        let is_unchanged = |(location, version): Witness| async move {
             let was_settled = version.as_ref().is_none_or(|version| version.is_settled());
-            Result::<_>::Ok(was_settled && place.version().await? == version)
+            Result::<_>::Ok(was_settled && location.version().await? == version)
         };
         let checks =
-            stream::iter(witnesses).map(is_unchanged).buffer_unordered(CONCURRENT_REQUESTS);
+            stream::iter(file_versions).map(is_unchanged).buffer_unordered(CONCURRENT_REQUESTS);
         let is_in_place = |store: &Store| {
-            store.dataset.members.iter().all(|own| own.place.folder_id() == own.folder)
+            store.dataset.members.iter().all(|member| member.place.folder_id() == member.folder)
         };
         if checks.try_all(std::future::ready).await? && self.stores.iter().all(is_in_place) {
             *self.seen.lock() = now;

@@ -1,4 +1,4 @@
-//! One grid over one or more stores.
+//! Opens one or more stores as one grid, and lays out its columns.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -27,31 +27,32 @@ pub(crate) const LEFT_OUT_KEY: &str = "latticeql.other_arrays";
 const MAX_FILE_LABEL_BYTES: usize = 512 << 20;
 
 pub(crate) async fn open(
-    places: Vec<Place>,
+    locations: Vec<Place>,
     options: &ZarrOptions,
     cache: Arc<ChunkCache>,
     storage: &Storage,
 ) -> Result<Grid> {
     let seen = SystemTime::now();
-    let mut datasets = open_all(&places, options, storage).await?;
+    let mut datasets = open_all(&locations, options, storage).await?;
     leave_large_coordinates(&mut datasets, cache.room_for_labels());
     let fetcher = Fetcher::new(cache.clone(), Arc::new(Unmetered));
-    let Joint { axes, joined, is_inferred, constants, mut labels } =
+    let Joint { axes, joined: concat_axis, is_inferred, constants, mut labels } =
         Joint::of(&mut datasets, options, &fetcher).await?;
-    let spans = spans(&datasets, axes.get(joined));
+    let spans = spans(&datasets, axes.get(concat_axis));
     let roll = longitudes::roll(&datasets[0], &axes, &mut labels)?;
     let files = options
         .filename
-        .then(|| file_labels(&datasets, &spans, roll.filter(|own| own.axis == joined)));
+        .then(|| file_labels(&datasets, &spans, roll.filter(|roll| roll.axis == concat_axis)));
     let files = files.transpose()?;
-    let all_labels = labels.values().map(|(_, own)| own).chain(&files);
-    let held = cache.hold_labels(all_labels.map(|own| own.get_array_memory_size()).sum())?;
+    let all_labels = labels.values().map(|(_, values)| values).chain(&files);
+    let reservation =
+        cache.hold_labels(all_labels.map(|values| values.get_array_memory_size()).sum())?;
 
     let (columns, variables) = columns(&datasets[0], labels);
     // A scalar coordinate keeps its place, whether or not the stores differ in it.
     let columns = arrange(columns, &axes, usize::from(is_inferred), options.indices)
-        .and_then(|columns| with_files(columns, joined, files))
-        .map_err(|cause| problem(Place::describe(&places), cause))?;
+        .and_then(|columns| with_files(columns, concat_axis, files))
+        .map_err(|cause| problem(Place::describe(&locations), cause))?;
     let metadata = metadata(&datasets[0])?;
     let store = |(dataset, span): (Dataset, Range<usize>)| {
         let variables = variables
@@ -63,16 +64,16 @@ pub(crate) async fn open(
     };
     let source = Stores {
         stores: datasets.into_iter().zip(spans).map(store).collect(),
-        joined,
+        joined: concat_axis,
         is_constant: variables.iter().map(|name| constants.contains(name)).collect(),
         roll,
-        places,
+        places: locations,
         options: options.clone(),
         cache,
         storage: storage.clone(),
         rank: axes.len().max(1),
         seen: seen.into(),
-        _labels: held,
+        _labels: reservation,
     };
     // A table of scalars has one row.
     let axes = if axes.is_empty() { vec![Axis::new("", 1)] } else { axes };
@@ -80,12 +81,14 @@ pub(crate) async fn open(
 }
 
 async fn open_all(
-    places: &[Place],
+    locations: &[Place],
     options: &ZarrOptions,
     storage: &Storage,
 ) -> Result<Vec<Dataset>> {
-    let opening: Vec<_> =
-        places.iter().map(|place| Dataset::open(place.clone(), options, storage)).collect();
+    let opening: Vec<_> = locations
+        .iter()
+        .map(|location| Dataset::open(location.clone(), options, storage))
+        .collect();
     let mut datasets: Vec<_> = stream::iter(opening).buffered(STORES_AT_ONCE).try_collect().await?;
     if let Some(least) = options.longitudes {
         datasets.iter_mut().try_for_each(|dataset| longitudes::wrap_all(dataset, least))?;
@@ -93,17 +96,18 @@ async fn open_all(
     Ok(datasets)
 }
 
-/// Each store's positions along the joined axis.
-fn spans(datasets: &[Dataset], joined: Option<&Axis>) -> Vec<Range<usize>> {
+/// Each store's positions along the concat axis.
+fn spans(datasets: &[Dataset], concat_axis: Option<&Axis>) -> Vec<Range<usize>> {
     let span = |end: &mut usize, dataset| {
         let start = *end;
-        *end = start.saturating_add(joined.and_then(|axis| length(dataset, axis)).unwrap_or(1));
+        *end =
+            start.saturating_add(concat_axis.and_then(|axis| length(dataset, axis)).unwrap_or(1));
         Some(start..*end)
     };
     datasets.iter().scan(0, span).collect()
 }
 
-/// With the names of those that are variables.
+/// Makes a column of each array. Also returns the names of those that are variables.
 fn columns(
     dataset: &Dataset,
     mut labels: HashMap<String, (usize, ArrayRef)>,
@@ -135,7 +139,7 @@ fn metadata(dataset: &Dataset) -> Result<Metadata> {
     Ok(metadata)
 }
 
-/// The store of each position along the joined axis.
+/// The labels of `filename => true`: the store of each position along the concat axis.
 fn file_labels(
     datasets: &[Dataset],
     spans: &[Range<usize>],
@@ -147,10 +151,10 @@ fn file_labels(
     if bytes.fold(0, usize::saturating_add) > MAX_FILE_LABEL_BYTES {
         return Err(datasets[0].place.problem("its dimension is too long for filename => true"));
     }
-    let all =
+    let labels =
         names.iter().zip(spans).flat_map(|(name, span)| std::iter::repeat_n(name, span.len()));
     let by = roll.map_or(0, |roll| roll.by);
-    Ok(Arc::new(all.clone().skip(by).chain(all.take(by)).map(Some).collect::<StringArray>()))
+    Ok(Arc::new(labels.clone().skip(by).chain(labels.take(by)).map(Some).collect::<StringArray>()))
 }
 
 fn with_files(
@@ -167,10 +171,13 @@ fn with_files(
     Ok(columns)
 }
 
-/// Coordinates are loaded, the smallest first, while they fit. The others are read like variables.
+/// Keeps coordinates as indexes, the smallest first, while they fit in `room`. The others are read like
+/// variables.
 fn leave_large_coordinates(datasets: &mut [Dataset], mut room: usize) {
     let mut sizes = HashMap::<String, usize>::new();
-    for member in datasets.iter().flat_map(|dataset| &dataset.members).filter(|own| own.is_index) {
+    for member in
+        datasets.iter().flat_map(|dataset| &dataset.members).filter(|member| member.is_index)
+    {
         let size = sizes.entry(member.name.clone()).or_default();
         *size = size.saturating_add(member.label_bytes().unwrap_or(0));
     }
@@ -181,13 +188,16 @@ fn leave_large_coordinates(datasets: &mut [Dataset], mut room: usize) {
             Some(left) => room = left,
             None => {
                 let members = datasets.iter_mut().flat_map(|dataset| &mut dataset.members);
-                members.filter(|own| own.name == name).for_each(|own| own.is_index = false);
+                members
+                    .filter(|member| member.name == name)
+                    .for_each(|member| member.is_index = false);
             }
         }
     }
 }
 
-/// A column for each dimension from the `first` on, then the other arrays, then the `<dim>_index` columns.
+/// Orders the columns: one for each dimension from the `first` on, then the other arrays, then the
+/// `<dim>_index` columns.
 pub(crate) fn arrange(
     mut others: Vec<(Field, Column)>,
     axes: &[Axis],

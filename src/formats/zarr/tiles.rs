@@ -1,4 +1,4 @@
-//! Fills tiles from the chunks that they touch.
+//! The reader of a table's stores, which fills tiles from the chunks that they touch.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use crate::storage::CONCURRENT_REQUESTS;
 /// The most bytes of chunks that one tile has in flight.
 pub(super) const MAX_BYTES_IN_FLIGHT: usize = 32 << 20;
 
-/// The same for a tile that one core reads from a local disk.
+/// The same limit for a tile that one core reads from a local disk.
 const COLD_BYTES_IN_FLIGHT: usize = 1 << 20;
 
 pub(super) fn reader(source: Arc<Stores>, request: Request) -> Arc<dyn Reader> {
@@ -27,25 +27,25 @@ pub(super) fn reader(source: Arc<Stores>, request: Request) -> Arc<dyn Reader> {
     let fetcher = Fetcher::new(source.cache.clone(), request.meter.clone()).for_pass_over(bytes);
     let (shared, watch) =
         (Kept::new(false, request.meter.clone()), Watch::new(*source.seen.lock()));
-    Arc::new(ChunkReader(Arc::new(Statement { source, request, fetcher, shared, watch })))
+    Arc::new(ChunkReader(Arc::new(ReaderState { source, request, fetcher, shared, watch })))
 }
 
-struct ChunkReader(Arc<Statement>);
+struct ChunkReader(Arc<ReaderState>);
 
-struct Statement {
+struct ReaderState {
     source: Arc<Stores>,
     request: Request,
     fetcher: Fetcher,
-    /// By store, variable and chunk number.
+    /// The chunks that several tiles share, by store, variable and chunk number.
     shared: Kept<(usize, usize, u64), Chunk>,
     watch: Watch,
 }
 
 /// A chunk that a tile touches.
-struct Piece {
+struct ChunkRef {
     store: usize,
     variable: usize,
-    /// Along the array's dimensions.
+    /// The chunk's indices along the array's dimensions.
     indices: Vec<usize>,
 }
 
@@ -72,40 +72,42 @@ impl Reader for ChunkReader {
 
 impl ChunkReader {
     async fn read_variable(&self, tile: &Selection, variable: usize) -> Result<ArrayRef> {
-        let Statement { source, request, .. } = &*self.0;
+        let ReaderState { source, request, .. } = &*self.0;
         let first = source.stores[0].variables[variable].array()?;
         let data_type: DataType = first.decoding.data_type();
         let mut values = Assembler::new(data_type, tile.cells());
-        let pieces = self.0.pieces(tile, variable);
+        let touched = self.0.chunks_touched(tile, variable);
         let is_remote = first.place.is_remote();
         let in_flight = if is_remote { CONCURRENT_REQUESTS } else { request.threads };
         let in_flight = in_flight
-            .min(pieces.len())
+            .min(touched.len())
             .min((MAX_BYTES_IN_FLIGHT / first.chunk_bytes()).max(request.threads))
             .max(1);
         let _held = request.meter.reserve_if_large(in_flight * first.chunk_bytes())?;
-        let fetch = |piece: Piece| {
-            let (statement, placement, tile_cells) =
-                (self.0.clone(), self.0.placement(tile, &piece, false), tile.cells());
+        let fetch = |chunk_ref: ChunkRef| {
+            let (state, placement, tile_cells) =
+                (self.0.clone(), self.0.placement(tile, &chunk_ref, false), tile.cells());
             async move {
-                let chunk = statement.chunk(&piece, placement.cells(), tile_cells).await?;
-                Ok((piece, placement, chunk))
+                let chunk = state.chunk(&chunk_ref, placement.cells(), tile_cells).await?;
+                Ok((chunk_ref, placement, chunk))
             }
         };
-        let (pieces, mut pacer) = (stream::iter(pieces).map(fetch), Pacer::new());
+        let (touched, mut pacer) = (stream::iter(touched).map(fetch), Pacer::new());
         let mut chunks = if in_flight == 1 {
             // The next chunk is begun only while this one waits for the disk.
-            pieces
+            touched
                 .buffer_unordered((COLD_BYTES_IN_FLIGHT / first.chunk_bytes()).clamp(1, 8))
                 .left_stream()
         } else {
             // Each chunk is a task of its own, so that chunks are decoded on all cores.
-            pieces.map(spawned).buffer_unordered(in_flight).right_stream()
+            touched.map(spawned).buffer_unordered(in_flight).right_stream()
         };
-        while let Some((piece, placement, chunk)) = chunks.try_next().await? {
+        while let Some((chunk_ref, placement, chunk)) = chunks.try_next().await? {
             match chunk {
                 Chunk::Values(chunk) => values.add(&chunk, &placement)?,
-                Chunk::Fill(value) => values.add(&value, &self.0.placement(tile, &piece, true))?,
+                Chunk::Fill(value) => {
+                    values.add(&value, &self.0.placement(tile, &chunk_ref, true))?
+                }
             }
             pacer.pace().await;
         }
@@ -113,7 +115,7 @@ impl ChunkReader {
     }
 }
 
-impl Statement {
+impl ReaderState {
     /// The positions that a store covers along an axis.
     fn span(&self, store: usize, axis: usize) -> Range<usize> {
         if axis == self.source.joined {
@@ -123,10 +125,10 @@ impl Statement {
         }
     }
 
-    fn pieces(&self, tile: &Selection, variable: usize) -> Vec<Piece> {
-        let (joined, mut pieces) = (&self.source.joined, Vec::new());
-        for (store, own) in self.source.stores_of(tile) {
-            let stored = &own.variables[variable];
+    fn chunks_touched(&self, tile: &Selection, variable: usize) -> Vec<ChunkRef> {
+        let (concat_axis, mut touched) = (&self.source.joined, Vec::new());
+        for (store, store_data) in self.source.stores_of(tile) {
+            let stored = &store_data.variables[variable];
             let mut indices = vec![vec![0; stored.dims.iter().flatten().count()]];
             for leader in tile.free_axes() {
                 // The array's dimensions that move with this axis, each with its origin and chunk length.
@@ -140,8 +142,8 @@ impl Statement {
                         ))
                     })
                 };
-                let span = if tile.leader(*joined) == leader {
-                    self.span(store, *joined)
+                let span = if tile.leader(*concat_axis) == leader {
+                    self.span(store, *concat_axis)
                 } else {
                     0..usize::MAX
                 };
@@ -167,19 +169,23 @@ impl Statement {
                     .flat_map(|earlier| firsts.iter().map(|&position| at(earlier, position)))
                     .collect();
             }
-            pieces.extend(indices.into_iter().map(|indices| Piece { store, variable, indices }));
+            touched.extend(indices.into_iter().map(|indices| ChunkRef {
+                store,
+                variable,
+                indices,
+            }));
         }
-        pieces
+        touched
     }
 
     /// The cells of a selection in a chunk, which is one repeated value if `is_fill`.
-    fn placement(&self, selection: &Selection, piece: &Piece, is_fill: bool) -> Placement {
-        let stored = &self.source.stores[piece.store].variables[piece.variable];
+    fn placement(&self, selection: &Selection, chunk_ref: &ChunkRef, is_fill: bool) -> Placement {
+        let stored = &self.source.stores[chunk_ref.store].variables[chunk_ref.variable];
         let chunk = stored.array.as_ref().map_or(&[][..], StoredArray::chunk);
         Placement::new(selection, |axis| {
-            let span = self.span(piece.store, axis);
+            let span = self.span(chunk_ref.store, axis);
             let Some(dim) = stored.dims[axis] else { return (span, 0) };
-            let start = span.start + piece.indices[dim] * chunk[dim];
+            let start = span.start + chunk_ref.indices[dim] * chunk[dim];
             (
                 start..span.end.min(start + chunk[dim]),
                 if is_fill { 0 } else { chunk[dim + 1..].iter().product() },
@@ -187,22 +193,26 @@ impl Statement {
         })
     }
 
-    /// A chunk from which a tile of `tile_cells` cells takes `cells`.
-    async fn chunk(&self, piece: &Piece, cells: usize, tile_cells: usize) -> Result<Chunk> {
-        let stored = &self.source.stores[piece.store].variables[piece.variable];
+    /// Fetches a chunk from which a tile of `tile_cells` cells takes `cells`, or shares it with another
+    /// tile.
+    async fn chunk(&self, chunk_ref: &ChunkRef, cells: usize, tile_cells: usize) -> Result<Chunk> {
+        let stored = &self.source.stores[chunk_ref.store].variables[chunk_ref.variable];
         let array = stored.array()?;
         let fetch = async || {
-            let (chunk, file, version) = self.fetcher.fetch(array, &piece.indices).await?;
-            let watched = self.source.watched(piece.store, piece.variable);
-            self.watch.note(watched, &piece.indices, &file, version.as_ref()).await.map(|()| chunk)
+            let (chunk, file, version) = self.fetcher.fetch(array, &chunk_ref.indices).await?;
+            let watched = self.source.watched(chunk_ref.store, chunk_ref.variable);
+            self.watch
+                .note(watched, &chunk_ref.indices, &file, version.as_ref())
+                .await
+                .map(|()| chunk)
         };
         let selection = &self.request.selection;
         let total = if tile_cells == selection.cells() {
             cells
         } else {
-            self.placement(selection, piece, true).cells()
+            self.placement(selection, chunk_ref, true).cells()
         };
-        let key = (piece.store, piece.variable, array.number(&piece.indices));
+        let key = (chunk_ref.store, chunk_ref.variable, array.number(&chunk_ref.indices));
         match self.shared.claim(key, cells, total, array.chunk_bytes()) {
             Some(shared) => shared.get_or_try_init(fetch).await.cloned(),
             None => fetch().await,
@@ -212,7 +222,8 @@ impl Statement {
     async fn confirm(&self, cells: &Selection, at_once: bool) -> Result<()> {
         let mut checks = Vec::new();
         for (store, _) in self.source.stores_of(cells) {
-            let arrays = self.request.variables.iter().map(|&own| self.source.watched(store, own));
+            let arrays =
+                self.request.variables.iter().map(|&variable| self.source.watched(store, variable));
             checks.extend(arrays.map(|array| self.watch.confirm(array, at_once)));
         }
         stream::iter(checks).buffer_unordered(CONCURRENT_REQUESTS).try_collect().await

@@ -38,14 +38,14 @@ pub(super) struct Watched<'a> {
 pub(super) struct Watch {
     /// When the table was last seen to match its stores.
     since: SystemTime,
-    seen: Mutex<HashMap<(usize, usize), Seen>>,
+    seen: Mutex<HashMap<(usize, usize), RemoteReads>>,
     /// For each store that is being appended to, the dimensions that grow.
     growth: Mutex<HashMap<usize, Vec<String>>>,
 }
 
 /// What has been read of a remote array.
 #[derive(Clone, Default)]
-struct Seen {
+struct RemoteReads {
     first: Option<(Place, Version, Vec<usize>)>,
     has_gaps: bool,
 }
@@ -64,8 +64,8 @@ impl Watch {
         version: Option<&Version>,
     ) -> Result<()> {
         if let Some(container) = file.container() {
-            let is_new =
-                container.points_elsewhere() && version.is_some_and(|own| self.is_new(array, own));
+            let is_new = container.points_elsewhere()
+                && version.is_some_and(|version| self.is_new(array, version));
             return if is_new { Err(changed(file)) } else { Ok(()) };
         }
         if file.is_remote() {
@@ -91,11 +91,11 @@ impl Watch {
     /// Fails unless the chunks so far were those of the array that the table has. If they were all
     /// fetched at once, one of them need not be looked at again.
     pub async fn confirm(&self, array: Watched<'_>, at_once: bool) -> Result<()> {
-        let Member { place, folder, witness, .. } = array.member;
-        if !place.is_remote() {
-            return if place.folder_id() == *folder { Ok(()) } else { Err(changed(place)) };
+        let Member { place: location, folder, witness: metadata_version, .. } = array.member;
+        if !location.is_remote() {
+            return if location.folder_id() == *folder { Ok(()) } else { Err(changed(location)) };
         }
-        let Seen { first, has_gaps } =
+        let RemoteReads { first, has_gaps } =
             self.seen.lock().get(&array.key).cloned().unwrap_or_default();
         if let Some((file, version, indices)) = first.filter(|_| !at_once)
             && !self.is_same(array, &file, Some(&version)).await?
@@ -103,19 +103,22 @@ impl Watch {
         {
             return Err(changed(&file));
         }
-        if let Some((document, version)) = witness.as_ref().filter(|_| has_gaps)
+        if let Some((document, version)) = metadata_version.as_ref().filter(|_| has_gaps)
             && !self.is_same(array, document, version.as_ref()).await?
             && self.growth(array).await?.is_empty()
         {
-            return Err(changed(place));
+            return Err(changed(location));
         }
         Ok(())
     }
 
-    /// Where the storage's clock is ahead of ours, its metadata shows that.
+    /// Whether a file was written since the table was last checked. Where the storage's clock is ahead of
+    /// ours, the time of the array's metadata shows that.
     fn is_new(&self, array: Watched, version: &Version) -> bool {
         let described = array.member.witness.as_ref().and_then(|(_, version)| version.as_ref());
-        version.is_newer_than(described.map_or(self.since, |own| own.written().max(self.since)))
+        version.is_newer_than(
+            described.map_or(self.since, |metadata| metadata.written().max(self.since)),
+        )
     }
 
     async fn is_same(
@@ -128,7 +131,8 @@ impl Watch {
         Ok(now.as_ref() == was && now.is_none_or(|now| !self.is_new(array, &now)))
     }
 
-    /// An append fills up the last chunks, and may write again an array that does not grow.
+    /// Whether an append explains a new chunk. An append fills up the last chunks, and may write again an
+    /// array that does not grow.
     async fn is_appended(&self, array: Watched<'_>, indices: &[usize]) -> Result<bool> {
         let Member { dims, info, access, .. } = array.member;
         let (Ok(shape), Ok((chunking, _))) = (info.shape(), access) else { return Ok(false) };
@@ -162,12 +166,12 @@ impl Watch {
     }
 }
 
-fn changed(place: &Place) -> DataFusionError {
-    place.problem(crate::errors::CHANGED)
+fn changed(location: &Place) -> DataFusionError {
+    location.problem(crate::errors::CHANGED)
 }
 
-/// Our appends set a marker first, and xarray's lengthen an array first. Empty if an array has
-/// changed in any other way.
+/// The dimensions that an append is lengthening: ours set a marker first, and xarray's lengthen an array
+/// first. Empty if an array has changed in any other way.
 async fn growing_dims(dataset: &Dataset) -> Result<Vec<String>> {
     let marker = Marker::read(&dataset.place).await.ok().flatten();
     let mut growing = marker.map(|marker| marker.growing(dataset)).unwrap_or_default();

@@ -15,11 +15,12 @@ use super::{ZarrOptions, root};
 use crate::grid::{Assembler, Placement, Positions, Selection, Unmetered};
 use crate::storage::{CONCURRENT_REQUESTS, Place, Storage, Version};
 
-/// All values in C order, as they are stored. `witness` sees the file of each chunk.
+/// Loads all values of an array in C order, as they are stored. `on_file` is called with the file of each
+/// chunk.
 pub(super) async fn load(
     member: &Member,
     fetcher: &Fetcher,
-    witness: impl Fn(Place, Option<Version>),
+    on_file: impl Fn(Place, Option<Version>),
 ) -> Result<ArrayRef> {
     let array = member.array_with(|decoding| Decoding::none(decoding.element));
     let array = &array.map_err(|cause| member.place.problem(cause))?;
@@ -29,9 +30,10 @@ pub(super) async fn load(
         return Ok(new_empty_array(&data_type));
     }
     // A scalar has one position.
-    let all =
+    let selection =
         Selection::new(shape.iter().chain(&[1]).map(|len| Positions::from(0..*len)).collect());
-    let counts: Vec<_> = shape.iter().zip(chunk).map(|(len, own)| len.div_ceil(*own)).collect();
+    let counts: Vec<_> =
+        shape.iter().zip(chunk).map(|(len, chunk_len)| len.div_ceil(*chunk_len)).collect();
     let fetch = |number: usize| {
         let index = |dim: usize| number / counts[dim + 1..].iter().product::<usize>() % counts[dim];
         let indices: Vec<_> = (0..counts.len()).map(index).collect();
@@ -39,9 +41,9 @@ pub(super) async fn load(
     };
     let in_flight = ((64 << 20) / array.chunk_bytes()).clamp(1, CONCURRENT_REQUESTS);
     let mut chunks = stream::iter(0..counts.iter().product()).map(fetch).buffered(in_flight);
-    let mut values = Assembler::new(data_type, all.cells());
-    while let Some((indices, (found, place, version))) = chunks.try_next().await? {
-        witness(place, version);
+    let mut values = Assembler::new(data_type, selection.cells());
+    while let Some((indices, (found, location, version))) = chunks.try_next().await? {
+        on_file(location, version);
         let is_fill = matches!(found, Chunk::Fill(_));
         let along = |dim: usize| match indices.get(dim) {
             Some(index) => {
@@ -51,7 +53,7 @@ pub(super) async fn load(
             None => (0..1, 1),
         };
         let (Chunk::Values(found) | Chunk::Fill(found)) = found;
-        values.add(&found, &Placement::new(&all, along))?;
+        values.add(&found, &Placement::new(&selection, along))?;
     }
     values.finish()
 }
@@ -62,32 +64,34 @@ pub(crate) struct Arrays {
     all: Vec<ArrayInfo>,
 }
 
+/// The path, shape and kind of one of the [`Arrays`].
 pub(crate) struct Described {
     pub path: String,
-    /// Or why it cannot be read.
+    /// The shape, or why the array cannot be read.
     pub shape: Result<Vec<usize>, String>,
     pub has_numbers: bool,
 }
 
 impl Arrays {
-    pub async fn open(place: &Place, storage: &Storage) -> Result<Self> {
-        let store = root::open(place, &ZarrOptions::default(), storage).await?;
+    pub async fn open(location: &Place, storage: &Storage) -> Result<Self> {
+        let store = root::open(location, &ZarrOptions::default(), storage).await?;
         Ok(Self { all: store.arrays_below("").await?, store })
     }
 
     pub fn described(&self) -> Vec<Described> {
-        let describe = |own: &ArrayInfo| {
-            let data_type = own.element().map(|(element, _)| element.data_type());
+        let describe = |array: &ArrayInfo| {
+            let data_type = array.element().map(|(element, _)| element.data_type());
             Described {
-                path: own.path.clone(),
-                shape: own.chunking().and_then(|_| own.shape()),
-                has_numbers: data_type.is_ok_and(|own| own.is_numeric() || own.is_nested()),
+                path: array.path.clone(),
+                shape: array.chunking().and_then(|_| array.shape()),
+                has_numbers: data_type
+                    .is_ok_and(|data_type| data_type.is_numeric() || data_type.is_nested()),
             }
         };
         self.all.iter().map(describe).collect()
     }
 
-    /// By its number among those described.
+    /// Loads an array, given its number in [`Self::described`].
     pub async fn load(&self, number: usize) -> Result<ArrayRef> {
         let member = Member::new(&self.store, &self.all[number], false).await?;
         load(&member, &Fetcher::new(Arc::default(), Arc::new(Unmetered)), |_, _| {}).await

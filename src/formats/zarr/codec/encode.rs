@@ -1,4 +1,4 @@
-//! Applies an array's codecs: the steps of decoding, backwards.
+//! Encodes a chunk with an array's codecs: the steps of decoding, backwards.
 
 use std::io::{self, Write};
 
@@ -24,7 +24,9 @@ impl Pipeline {
             }
             _ => None,
         });
-        obstacle.map_or(Ok(()), |it| Err(format!("it has {it}, which can be read but not written")))
+        obstacle.map_or(Ok(()), |feature| {
+            Err(format!("it has {feature}, which can be read but not written"))
+        })
     }
 
     pub fn encode(&self, mut values: Values) -> Result<Bytes, String> {
@@ -33,7 +35,7 @@ impl Pipeline {
             values = match (step, values) {
                 (Step::Transpose { shape, order }, values) => {
                     let inverse: Vec<_> = (0..order.len())
-                        .filter_map(|axis| order.iter().position(|own| *own == axis))
+                        .filter_map(|axis| order.iter().position(|decoded| *decoded == axis))
                         .collect();
                     layout::transpose(
                         values,
@@ -42,7 +44,7 @@ impl Pipeline {
                     )?
                 }
                 (_, Values::Items(items)) => Values::Packed(layout::join_items(&items)),
-                (step, Values::Packed(bytes)) => Values::Packed(self.undo(step, bytes)?),
+                (step, Values::Packed(bytes)) => Values::Packed(self.encode_step(step, bytes)?),
             };
         }
         if let Values::Packed(bytes) = values {
@@ -52,18 +54,18 @@ impl Pipeline {
         }
     }
 
-    fn undo(&self, step: &Step, bytes: Bytes) -> Result<Bytes, String> {
+    fn encode_step(&self, step: &Step, bytes: Bytes) -> Result<Bytes, String> {
         match step {
             Step::Decompress(compression, settings) => {
                 let mut packed = compress(compression, settings, &bytes, self.width.unwrap_or(1))
                     .map_err(|error| error.to_string())?;
-                // It has room for the worst case, which a store in memory would keep.
+                // The buffer has room for the worst case, which a store in memory would keep.
                 packed.shrink_to_fit();
                 Ok(packed.into())
             }
             Step::Checksum(checksum) => Ok(checksum.encode(&bytes)),
             Step::Shuffle(width) => Ok(shuffle(&bytes, *width).into()),
-            Step::Pcodec(_, whole) | Step::Shard(_, whole) => whole.encode(&bytes),
+            Step::Pcodec(_, encoder) | Step::Shard(_, encoder) => encoder.encode(&bytes),
             // A swap is its own inverse.
             _ => self.apply(step, bytes),
         }

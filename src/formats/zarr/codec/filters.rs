@@ -1,4 +1,4 @@
-//! Filters on numbers, with numpy's arithmetic.
+//! Decodes the filters on numbers, such as `delta` and `fixedscaleoffset`, with numpy's arithmetic.
 
 use half::f16;
 use serde_json::Value;
@@ -10,17 +10,17 @@ use crate::formats::zarr::json;
 const REAL_ONLY: &str = "it applies to real numbers only";
 
 /// A type, and whether it is big-endian.
-type Spelled = (Element, bool);
+type Dtype = (Element, bool);
 
 #[derive(Debug)]
 pub(super) struct Filter {
-    decoded: Spelled,
-    encoded: Spelled,
-    undo: Undo,
+    decoded: Dtype,
+    encoded: Dtype,
+    inverse: Inverse,
 }
 
 #[derive(Debug)]
-enum Undo {
+enum Inverse {
     /// `astype` and `quantize`.
     Cast,
     /// `astype` from one time unit to another.
@@ -32,7 +32,7 @@ enum Undo {
     Round(Vec<(Number, Number)>),
     Delta,
     /// `scale_offset` on integers.
-    WholeScaleOffset {
+    IntegerScaleOffset {
         scale: i128,
         offset: i128,
     },
@@ -46,12 +46,12 @@ enum Undo {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Number {
-    Whole(i128),
+    Integer(i128),
     Float(f64),
 }
 
 impl Filter {
-    /// `None` if the codec is no such filter. `element` is the type that it is given.
+    /// Parses a codec; `None` if it is no such filter. `element` is the type that the codec is given.
     pub fn new(
         name: &str,
         configuration: &Value,
@@ -59,14 +59,14 @@ impl Filter {
     ) -> Result<Option<Self>, String> {
         let number =
             |key: &str| json::float(&configuration[key]).ok_or_else(|| format!("it has no {key}"));
-        let (undo, decoded_key, encoded_key) = match name {
-            "astype" => (Undo::astype(configuration), "decode_dtype", "encode_dtype"),
+        let (inverse, decoded_key, encoded_key) = match name {
+            "astype" => (Inverse::astype(configuration), "decode_dtype", "encode_dtype"),
             "cast_value" => return Self::cast_value(configuration, element).map(Some),
-            "scale_offset" => (Undo::scale_offset(configuration, element)?, "", ""),
-            "quantize" => (Undo::Cast, "dtype", "astype"),
-            "delta" => (Undo::Delta, "dtype", "astype"),
+            "scale_offset" => (Inverse::scale_offset(configuration, element)?, "", ""),
+            "quantize" => (Inverse::Cast, "dtype", "astype"),
+            "delta" => (Inverse::Delta, "dtype", "astype"),
             "fixedscaleoffset" => (
-                Undo::ScaleOffset { scale: number("scale")?, offset: number("offset")? },
+                Inverse::ScaleOffset { scale: number("scale")?, offset: number("offset")? },
                 "dtype",
                 "astype",
             ),
@@ -74,25 +74,25 @@ impl Filter {
             "packbits"
                 if element == Element::Bool && configuration.get("padding_encoding").is_none() =>
             {
-                (Undo::PackBits, "", "")
+                (Inverse::PackBits, "", "")
             }
             _ => return Ok(None),
         };
-        let spelled = |key: &str, default: Spelled| {
-            let spelled = configuration[key].as_str().map_or(Some(default), Element::from_numpy);
-            match spelled {
+        let dtype_of = |key: &str, default: Dtype| {
+            let dtype = configuration[key].as_str().map_or(Some(default), Element::from_numpy);
+            match dtype {
                 Some((Element::Time(_), big_endian)) => Ok((Element::Int(8), big_endian)),
                 Some(
-                    spelled @ (
+                    dtype @ (
                         Element::Bool | Element::Int(_) | Element::UInt(_) | Element::Float(_),
                         _,
                     ),
-                ) => Ok(spelled),
+                ) => Ok(dtype),
                 _ => Err(REAL_ONLY.to_owned()),
             }
         };
-        let decoded = spelled(decoded_key, (element, false))?;
-        Ok(Some(Self { decoded, encoded: spelled(encoded_key, decoded)?, undo }))
+        let decoded = dtype_of(decoded_key, (element, false))?;
+        Ok(Some(Self { decoded, encoded: dtype_of(encoded_key, decoded)?, inverse }))
     }
 
     fn cast_value(configuration: &Value, decoded: Element) -> Result<Self, String> {
@@ -100,8 +100,8 @@ impl Filter {
         let is_real = |element: &Element| {
             matches!(element, Element::Int(_) | Element::UInt(_) | Element::Float(_))
         };
-        let encoded =
-            Element::from_name(name, settings).filter(|own| is_real(own) && is_real(&decoded));
+        let encoded = Element::from_name(name, settings)
+            .filter(|encoded| is_real(encoded) && is_real(&decoded));
         let encoded = encoded.ok_or(REAL_ONLY)?;
         let rounding = &configuration["rounding"];
         if !matches!(decoded, Element::Float(_))
@@ -112,18 +112,18 @@ impl Filter {
         }
         let pairs = configuration["scalar_map"]["decode"].as_array().into_iter().flatten();
         let pairs = pairs.map(|pair| Ok((stated(&pair[0], encoded)?, stated(&pair[1], decoded)?)));
-        let undo = Undo::Round(pairs.collect::<Result<_, String>>()?);
-        Ok(Self { decoded: (decoded, false), encoded: (encoded, false), undo })
+        let inverse = Inverse::Round(pairs.collect::<Result<_, String>>()?);
+        Ok(Self { decoded: (decoded, false), encoded: (encoded, false), inverse })
     }
 
-    pub fn types(&self) -> [Spelled; 2] {
+    pub fn types(&self) -> [Dtype; 2] {
         [self.decoded, self.encoded]
     }
 
-    /// Both sides are little-endian.
+    /// Undoes the filter. Input and output are little-endian.
     pub fn decode(&self, bytes: &[u8], limit: usize) -> Result<Vec<u8>, String> {
         let (from, to) = (self.encoded.0, self.decoded.0);
-        let growth = if matches!(self.undo, Undo::PackBits) { 8 } else { to.weight() };
+        let growth = if matches!(self.inverse, Inverse::PackBits) { 8 } else { to.weight() };
         if !bytes.len().is_multiple_of(from.weight())
             || bytes.len() / from.weight() * growth > limit
         {
@@ -135,15 +135,15 @@ impl Filter {
         let numbers = bytes.chunks_exact(from.weight()).map(|item| read(item, from));
         let mut decoded = Vec::with_capacity(numbers.len() * growth);
         let mut push = |number| write(convert(number, to), to, &mut decoded);
-        match self.undo {
-            Undo::Cast => numbers.for_each(push),
-            Undo::Recount { from, to } => {
+        match self.inverse {
+            Inverse::Cast => numbers.for_each(push),
+            Inverse::Recount { from, to } => {
                 for number in numbers {
-                    let count = from.recount(number.whole() as i64, to);
-                    push(Number::Whole(count.ok_or("a time does not fit its unit")?.into()));
+                    let count = from.recount(number.integer() as i64, to);
+                    push(Number::Integer(count.ok_or("a time does not fit its unit")?.into()));
                 }
             }
-            Undo::Round(ref pairs) => {
+            Inverse::Round(ref pairs) => {
                 let decode = |number: Number| match pairs.iter().find(|pair| pair.0.is(number)) {
                     Some((_, mapped)) => *mapped,
                     None if matches!(to, Element::Float(_)) => number,
@@ -151,14 +151,14 @@ impl Filter {
                 };
                 numbers.map(decode).for_each(push);
             }
-            Undo::WholeScaleOffset { scale, offset } => {
-                numbers.map(|n| Number::Whole(n.whole() / scale + offset)).for_each(push)
+            Inverse::IntegerScaleOffset { scale, offset } => {
+                numbers.map(|n| Number::Integer(n.integer() / scale + offset)).for_each(push)
             }
-            Undo::Delta => {
-                let sums = numbers.scan(Number::Whole(0), |sum, number| {
+            Inverse::Delta => {
+                let sums = numbers.scan(Number::Integer(0), |sum, number| {
                     *sum = convert(
                         match (*sum, convert(number, to)) {
-                            (Number::Whole(a), Number::Whole(b)) => Number::Whole(a + b),
+                            (Number::Integer(a), Number::Integer(b)) => Number::Integer(a + b),
                             (a, b) => Number::Float(a.float() + b.float()),
                         },
                         to,
@@ -167,7 +167,7 @@ impl Filter {
                 });
                 sums.for_each(push);
             }
-            Undo::ScaleOffset { scale, offset } => {
+            Inverse::ScaleOffset { scale, offset } => {
                 // numpy divides floats in their own precision, and integers in double precision.
                 let precision =
                     if matches!(from, Element::Float(_)) { from } else { Element::Float(8) };
@@ -176,7 +176,7 @@ impl Filter {
                     .map(|n| Number::Float(round(round(n.float() / round(scale)) + round(offset))))
                     .for_each(push);
             }
-            Undo::PackBits => {
+            Inverse::PackBits => {
                 let (padding, bits) = bytes.split_first().ok_or("it is empty")?;
                 decoded.extend(
                     bits.iter().flat_map(|byte| (0..8).rev().map(move |bit| byte >> bit & 1)),
@@ -188,7 +188,7 @@ impl Filter {
     }
 }
 
-impl Undo {
+impl Inverse {
     fn astype(configuration: &Value) -> Self {
         let time = |key: &str| match Element::from_numpy(configuration[key].as_str()?)? {
             (Element::Time(time), _) => Some(time),
@@ -202,7 +202,7 @@ impl Undo {
 
     fn scale_offset(configuration: &Value, element: Element) -> Result<Self, String> {
         let setting = |key: &str, default| match &configuration[key] {
-            Value::Null => Ok(Number::Whole(default)),
+            Value::Null => Ok(Number::Integer(default)),
             value => stated(value, element),
         };
         let (scale, offset) = (setting("scale", 1)?, setting("offset", 0)?);
@@ -211,7 +211,7 @@ impl Undo {
             Element::Float(_) => {
                 Ok(Self::ScaleOffset { scale: scale.float(), offset: offset.float() })
             }
-            _ => Ok(Self::WholeScaleOffset { scale: scale.whole(), offset: offset.whole() }),
+            _ => Ok(Self::IntegerScaleOffset { scale: scale.integer(), offset: offset.integer() }),
         }
     }
 }
@@ -230,20 +230,20 @@ impl Number {
     fn rounded(self) -> Self {
         match self {
             Self::Float(float) => Self::Float(float.round_ties_even()),
-            whole => whole,
+            integer => integer,
         }
     }
 
-    fn whole(self) -> i128 {
+    fn integer(self) -> i128 {
         match self {
-            Self::Whole(whole) => whole,
+            Self::Integer(integer) => integer,
             Self::Float(float) => float as i128,
         }
     }
 
     fn float(self) -> f64 {
         match self {
-            Self::Whole(whole) => whole as f64,
+            Self::Integer(integer) => integer as f64,
             Self::Float(float) => float,
         }
     }
@@ -257,20 +257,20 @@ fn read(item: &[u8], element: Element) -> Number {
         Element::Float(2) => Number::Float(f16::from_bits(bits as u16).to_f64()),
         Element::Float(4) => Number::Float(f32::from_bits(bits as u32).into()),
         Element::Float(_) => Number::Float(f64::from_bits(bits)),
-        _ => convert(Number::Whole(bits.into()), element),
+        _ => convert(Number::Integer(bits.into()), element),
     }
 }
 
 /// Rounds or wraps a number to what a type can hold.
 fn convert(number: Number, element: Element) -> Number {
-    let (whole, spare) = (number.whole(), 128 - 8 * element.weight());
+    let (integer, spare) = (number.integer(), 128 - 8 * element.weight());
     match element {
         Element::Float(2) => Number::Float(f16::from_f64(number.float()).to_f64()),
         Element::Float(4) => Number::Float((number.float() as f32).into()),
         Element::Float(_) => Number::Float(number.float()),
-        Element::Bool => Number::Whole((number.float() != 0.0).into()),
-        Element::Int(_) => Number::Whole(whole << spare >> spare),
-        _ => Number::Whole(((whole as u128) << spare >> spare) as i128),
+        Element::Bool => Number::Integer((number.float() != 0.0).into()),
+        Element::Int(_) => Number::Integer(integer << spare >> spare),
+        _ => Number::Integer(((integer as u128) << spare >> spare) as i128),
     }
 }
 
@@ -281,6 +281,6 @@ fn write(number: Number, element: Element, bytes: &mut Vec<u8>) {
         }
         (Number::Float(float), Element::Float(4)) => bytes.extend((float as f32).to_le_bytes()),
         (Number::Float(float), _) => bytes.extend(float.to_le_bytes()),
-        (Number::Whole(whole), _) => bytes.extend(&whole.to_le_bytes()[..element.weight()]),
+        (Number::Integer(integer), _) => bytes.extend(&integer.to_le_bytes()[..element.weight()]),
     }
 }

@@ -1,4 +1,4 @@
-//! Codecs that only arrange elements.
+//! Codecs that only arrange elements: items of variable length, and transposition.
 
 use bytes::{Buf, Bytes};
 use serde_json::Value;
@@ -7,7 +7,7 @@ use crate::formats::json;
 use crate::formats::zarr::element::Values;
 use crate::grid::{Placement, Positions, Selection};
 
-/// The `vlen` codecs: a count, then each item after its length.
+/// Decodes the `vlen` codecs: a count, then each item after its length.
 pub(super) fn items(mut bytes: Bytes, cells: usize) -> Result<Vec<Bytes>, String> {
     let cut_off = || "its strings are cut off".to_owned();
     let count = bytes.try_get_u32_le().map_err(|_| cut_off())? as usize;
@@ -21,7 +21,8 @@ pub(super) fn items(mut bytes: Bytes, cells: usize) -> Result<Vec<Bytes>, String
     (0..count).map(|_| next().ok_or_else(cut_off)).collect()
 }
 
-/// The `json2` codec, with which kerchunk embeds strings: nested lists of them, their type and their shape.
+/// Decodes the `json2` codec, with which kerchunk embeds strings: nested lists of them, their type and
+/// their shape.
 pub(super) fn json_items(bytes: &[u8], cells: usize) -> Result<Vec<Bytes>, String> {
     fn leaves(value: &Value) -> Vec<Bytes> {
         match value {
@@ -57,19 +58,21 @@ pub(super) fn transpose(
     for (stored, &axis) in order.iter().enumerate() {
         axes[axis] = (shape[stored], shape[stored + 1..].iter().product());
     }
-    let all = Selection::new(axes.iter().map(|(len, _)| Positions::from(0..*len)).collect());
-    let window = Placement::new(&all, |axis| (0..axes[axis].0, axes[axis].1));
+    let selection = Selection::new(axes.iter().map(|(len, _)| Positions::from(0..*len)).collect());
+    let window = Placement::new(&selection, |axis| (0..axes[axis].0, axes[axis].1));
     Ok(match values {
-        Values::Packed(bytes) if bytes.is_empty() || !bytes.len().is_multiple_of(all.cells()) => {
+        Values::Packed(bytes)
+            if bytes.is_empty() || !bytes.len().is_multiple_of(selection.cells()) =>
+        {
             return Err(format!(
                 "it decodes to {} bytes, which does not fit its {} elements",
                 bytes.len(),
-                all.cells()
+                selection.cells()
             ));
         }
         Values::Packed(bytes) => {
             let mut target = vec![0; bytes.len()];
-            window.copy_bytes(bytes.len() / all.cells(), &bytes, &mut target);
+            window.copy_bytes(bytes.len() / selection.cells(), &bytes, &mut target);
             Values::Packed(target.into())
         }
         Values::Items(items) => {

@@ -1,4 +1,4 @@
-//! Undoes an array's codecs: from a chunk's bytes to its elements.
+//! Decodes a chunk: undoes an array's codecs, from the chunk's bytes to its elements.
 //!
 //! Version 2's compressor and filters and version 3's codecs become one list of steps. No step may
 //! produce more than the chunk can need, so a forged chunk cannot exhaust memory.
@@ -23,12 +23,12 @@ use crate::formats::codecs::{Checksum, Compression, swap, unshuffle};
 
 #[derive(Debug)]
 enum Step {
-    /// With the settings to write it with.
+    /// Decompresses. The settings are those to write with.
     Decompress(Compression, Value),
     Checksum(Checksum),
-    /// With the width of an element.
+    /// Unshuffles the bytes of elements of this width.
     Shuffle(usize),
-    /// These two with their encoders.
+    /// Decodes pcodec. Like `Shard`, it holds its encoder.
     Pcodec(Element, Box<Whole>),
     Shard(Box<Shard>, Box<Whole>),
     /// Reverses the bytes of each word of this width.
@@ -36,7 +36,7 @@ enum Step {
     Filter(Filter),
     /// Splits into items that each have a length.
     Items,
-    /// The same for a JSON list of strings.
+    /// Splits a JSON list of strings into items.
     JsonItems,
     /// The stored array has this shape, and its axes are these axes of the decoded one.
     Transpose {
@@ -45,7 +45,7 @@ enum Step {
     },
 }
 
-/// The steps in the order of decoding.
+/// The steps of an array's codecs, in the order of decoding.
 #[derive(Debug)]
 pub(super) struct Pipeline {
     steps: Vec<Step>,
@@ -53,7 +53,7 @@ pub(super) struct Pipeline {
     cells: usize,
 }
 
-/// Follows an array through its codecs in the order of encoding.
+/// Builds a [`Pipeline`] by following an array through its codecs in the order of encoding.
 pub(super) struct Builder {
     steps: Vec<Step>,
     decoded: Element,
@@ -162,7 +162,7 @@ impl Builder {
             "shuffle" => self.shuffle(configuration),
             // Its settings matter only for writing.
             "pcodec" => {
-                let encoder = self.whole("numcodecs.pcodec", &json!({}), &Value::Null);
+                let encoder = self.zarrs_encoder("numcodecs.pcodec", &json!({}), &Value::Null);
                 self.steps.push(Step::Pcodec(self.element, encoder.map_err(with_cause)?));
             }
             "sharding_indexed" => {
@@ -170,7 +170,7 @@ impl Builder {
                     fill.ok_or_else(|| unsupported(" after a change of values".to_owned()))?;
                 let shard = Shard::new(configuration, self.element, &self.shape, fill)
                     .map_err(with_cause)?;
-                let encoder = self.whole(name, configuration, fill).map_err(with_cause)?;
+                let encoder = self.zarrs_encoder(name, configuration, fill).map_err(with_cause)?;
                 self.steps.push(Step::Shard(Box::new(shard), encoder));
             }
             _ => return Err(unsupported(String::new())),
@@ -178,14 +178,19 @@ impl Builder {
         Ok(())
     }
 
-    /// netCDF-C shuffles by the width of the type, and records a width of 0.
+    /// Adds a byte shuffle. netCDF-C shuffles by the width of the type, and records a width of 0.
     fn shuffle(&mut self, configuration: &Value) {
         let stated = lenient::float(&configuration["elementsize"]).filter(|size| *size != 0.0);
         let size = stated.map_or(self.element.width().unwrap_or(1), |size| size as usize);
         self.steps.extend((size > 1).then_some(Step::Shuffle(size)));
     }
 
-    fn whole(&self, name: &str, configuration: &Value, fill: &Value) -> Result<Box<Whole>, String> {
+    fn zarrs_encoder(
+        &self,
+        name: &str,
+        configuration: &Value,
+        fill: &Value,
+    ) -> Result<Box<Whole>, String> {
         Whole::new(metadata(name, configuration)?, self.element, &self.shape, fill).map(Box::new)
     }
 }

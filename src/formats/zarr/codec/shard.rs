@@ -1,4 +1,4 @@
-//! A shard within other codecs, which is decoded whole.
+//! Decodes a shard that lies within other codecs, and so must be decoded whole.
 
 use bytes::Bytes;
 use serde_json::Value;
@@ -37,20 +37,20 @@ impl Shard {
 
     pub fn decode(&self, bytes: &Bytes) -> Result<Values, String> {
         let (mut unpacked, count) = (0, self.cells.cells());
-        let mut all = match self.inner.width {
-            Some(_) => Filling::Packed(self.fill.repeat(count)),
-            None => Filling::Items(vec![self.fill.clone(); count]),
+        let mut output = match self.inner.width {
+            Some(_) => Output::Packed(self.fill.repeat(count)),
+            None => Output::Items(vec![self.fill.clone(); count]),
         };
         for (number, stored) in self.inner_chunks(bytes)?.into_iter().enumerate() {
             let Some(stored) = stored else { continue };
-            match (&mut all, self.inner.decode(stored)?, self.placement(number)) {
-                (Filling::Packed(all), Values::Packed(own), at) => {
-                    at.copy_bytes(self.fill.len(), &own, all)
+            match (&mut output, self.inner.decode(stored)?, self.placement(number)) {
+                (Output::Packed(output), Values::Packed(inner), placement) => {
+                    placement.copy_bytes(self.fill.len(), &inner, output)
                 }
-                (Filling::Items(all), Values::Items(own), at) => {
-                    unpacked += own.iter().map(Bytes::len).sum::<usize>();
-                    at.for_each(|run| {
-                        run.cells().for_each(|(from, to)| all[to] = own[from].clone())
+                (Output::Items(output), Values::Items(inner), placement) => {
+                    unpacked += inner.iter().map(Bytes::len).sum::<usize>();
+                    placement.for_each(|run| {
+                        run.cells().for_each(|(from, to)| output[to] = inner[from].clone())
                     });
                 }
                 _ => return Err("its inner codecs do not fit its type".to_owned()),
@@ -59,13 +59,13 @@ impl Shard {
                 return Err("it unpacks to more than a chunk may have".to_owned());
             }
         }
-        Ok(match all {
-            Filling::Packed(bytes) => Values::Packed(bytes.into()),
-            Filling::Items(items) => Values::Items(items),
+        Ok(match output {
+            Output::Packed(bytes) => Values::Packed(bytes.into()),
+            Output::Items(items) => Values::Items(items),
         })
     }
 
-    /// `None` for one that was never written.
+    /// The bytes of each inner chunk; `None` for one that was never written.
     fn inner_chunks(&self, bytes: &Bytes) -> Result<Vec<Option<Bytes>>, String> {
         let (Sharding { index, index_bytes, index_first, .. }, damaged) =
             (&self.sharding, "its shard is damaged or cut off");
@@ -93,7 +93,7 @@ impl Shard {
     }
 }
 
-enum Filling {
+enum Output {
     Packed(Vec<u8>),
     Items(Vec<Bytes>),
 }

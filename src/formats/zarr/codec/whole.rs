@@ -1,5 +1,5 @@
-//! From elements to bytes in one go, by zarrs: pcodec, or a shard within other codecs. Its decoders
-//! would trust the sizes that a chunk claims.
+//! Encodes pcodec, or a shard within other codecs, with zarrs. Its decoders are not used, since they would
+//! trust the sizes that a chunk claims.
 
 use std::num::NonZeroU64;
 

@@ -14,7 +14,8 @@ use crate::formats::zarr::chunks::{Chunk, Fetcher, StoredArray};
 use crate::formats::zarr::element::Values;
 use crate::grid::{Placement, Positions, Run, Selection, Unmetered};
 
-/// Works in *axes*: the array's dimensions in the table's order, which may not be the array's own.
+/// The writer of one array. It works in *axes*: the array's dimensions in the table's order, which may not
+/// be the array's own.
 pub(crate) struct ArrayWriter {
     array: StoredArray,
     /// The array's dimension for each axis.
@@ -57,12 +58,12 @@ impl ArrayWriter {
             * self.array.chunking.element.weight()
     }
 
-    /// The new positions along an axis, counted from the first new one.
+    /// The number of new positions along an axis.
     pub fn len(&self, axis: usize) -> usize {
         self.array.shape[self.dims[axis]] - self.start(axis)
     }
 
-    /// The files that hold new positions along an axis.
+    /// The number of files that hold new positions along an axis.
     pub fn files(&self, axis: usize) -> usize {
         let (start, step) = (self.start(axis), self.file_len(axis));
         if self.len(axis) == 0 { 0 } else { (start + self.len(axis)).div_ceil(step) - start / step }
@@ -89,17 +90,17 @@ impl ArrayWriter {
     pub fn as_stored(&self, labels: &ArrayRef) -> Result<ArrayRef> {
         let decoding = &self.array.decoding;
         let stored = encode(decoding, labels)
-            .and_then(|own| decoding.apply(decoding.element.to_array(own)?));
+            .and_then(|values| decoding.apply(decoding.element.to_array(values)?));
         let stored = stored.map_err(|cause| self.problem(cause))?;
         let Some(time) = decoding.time else { return Ok(stored) };
         let [meant, kept] = [labels, &stored]
-            .map(|own| time.offsets(own).map(|(offsets, _)| offsets).unwrap_or_default());
+            .map(|times| time.offsets(times).map(|(offsets, _)| offsets).unwrap_or_default());
         let is_moved = |(a, b): (&Option<i128>, &Option<i128>)| {
             a.zip(*b).is_some_and(|(a, b)| (a - b).abs() > 1_000_000)
         };
         let Some(row) = meant.iter().zip(&kept).position(is_moved) else { return Ok(stored) };
         let [meant, kept] =
-            [labels, &stored].map(|own| array_value_to_string(own, row).unwrap_or_default());
+            [labels, &stored].map(|times| array_value_to_string(times, row).unwrap_or_default());
         Err(self.problem(format!(
             "its type {} is too coarse for {meant}, which would become {kept}. Nothing was appended; COPY the store first, which keeps times exactly",
             decoding.element.data_type()
@@ -151,7 +152,7 @@ impl ArrayWriter {
         self.array.place.child(&chunking.key(indices.into_iter())).put(bytes).await
     }
 
-    /// A chunk with the region's values over its old ones; `None` if it lies outside the array.
+    /// Encodes a chunk with the region's values over its old ones; `None` if it lies outside the array.
     async fn chunk(
         &self,
         indices: &[usize],
@@ -170,7 +171,7 @@ impl ArrayWriter {
                 chunk[dim + 1..].iter().product(),
             )
         });
-        let whole = match values {
+        let elements = match values {
             Values::Packed(bytes)
                 if window.contiguous() == Some(0..cells) && region.cells() == cells =>
             {
@@ -181,10 +182,10 @@ impl ArrayWriter {
                 overlay(base, if repeat { cells } else { 1 }, values, &window, element.weight())
             }
         };
-        self.array.chunking.pipeline.encode(whole).map(Some).map_err(|cause| self.problem(cause))
+        self.array.chunking.pipeline.encode(elements).map(Some).map_err(|cause| self.problem(cause))
     }
 
-    /// A chunk's elements byte for byte as they are; or, with `true`, the one that fills it.
+    /// A chunk's present elements, byte for byte; or, with `true`, the one element that fills it.
     async fn old_elements(&self, indices: &[usize]) -> Result<(Values, bool)> {
         let is_old =
             |(dim, len): (usize, usize)| indices[dim] * self.array.chunking.chunk[dim] < len;

@@ -21,14 +21,15 @@ const REFERENCES: [&str; 11] = [
     "part_node_count",
 ];
 
-/// Typed ones if it came from Zarr, and otherwise text. Text that a query has changed or added wins.
+/// The attributes in Arrow metadata: typed if they came from Zarr, and otherwise text. Text that a query
+/// has changed or added wins.
 pub(super) fn of(metadata: &Metadata) -> Object {
     let typed = metadata.get(ATTRIBUTES_KEY).and_then(|text| json::from_strict(text));
-    let is_ours = |key: &str| match typed {
+    let is_internal = |key: &str| match typed {
         Some(_) => key.starts_with("latticeql."),
         None => [CALENDAR_KEY, COORDINATE_KEY, FILL_KEY].contains(&key),
     };
-    let mut texts: Vec<_> = metadata.iter().filter(|(key, _)| !is_ours(key)).collect();
+    let mut texts: Vec<_> = metadata.iter().filter(|(key, _)| !is_internal(key)).collect();
     texts.sort();
     let mut attributes = typed.clone().unwrap_or_default();
     for (key, text) in texts {
@@ -42,7 +43,7 @@ pub(super) fn of(metadata: &Metadata) -> Object {
     attributes
 }
 
-/// Takes out what names an array that is not written.
+/// Removes the references to the `lost` arrays, which are not written.
 pub(super) fn drop_references(attributes: &mut Object, lost: &[String]) {
     let is_lost = |word: &str| lost.iter().any(|name| name == word);
     attributes.retain(|key, value| {

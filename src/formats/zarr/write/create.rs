@@ -1,4 +1,4 @@
-//! The metadata of a new store, as xarray would write it.
+//! Creates the metadata of a new store, as xarray would write it.
 
 use std::sync::Arc;
 
@@ -23,12 +23,12 @@ pub(crate) enum Compressor {
     None,
     Zstd(i32),
     Gzip(i32),
-    /// With byte shuffling, around this inner compressor.
+    /// Blosc with byte shuffling, around this inner compressor.
     Blosc(&'static str, i32),
 }
 
 impl Compressor {
-    /// `zstd`, `gzip(9)`, ...
+    /// Parses a name with an optional level: `zstd`, `gzip(9)`, ...
     pub fn parse(text: &str) -> Option<Self> {
         let text = text.trim().to_lowercase();
         let (name, level) =
@@ -73,7 +73,7 @@ pub(crate) struct ArraySpec<'a> {
     pub shape: Vec<usize>,
     pub chunks: Vec<usize>,
     pub shards: Option<Vec<usize>>,
-    /// For integers and strings, which have no missing value of their own.
+    /// What to store for NULL in integers and strings, which have no missing value of their own.
     pub fill_value: Option<&'a str>,
     pub nan_is_value: bool,
     /// The arrays that label its cells, beside its dimensions' own.
@@ -129,10 +129,10 @@ fn stored_type(field: &Field) -> Option<(String, String, Value)> {
             number("complex", 'c', 2 * part.primitive_width()?)
         }
         DataType::Date32 | DataType::Date64 => since("days", "proleptic_gregorian"),
-        DataType::Timestamp(own, _) => since(unit(own).0, "proleptic_gregorian"),
-        DataType::Duration(own) => {
-            counts(json!({"units": unit(own).0, "dtype": format!("timedelta64[{}]", unit(own).1)}))
-        }
+        DataType::Timestamp(time_unit, _) => since(unit(time_unit).0, "proleptic_gregorian"),
+        DataType::Duration(time_unit) => counts(
+            json!({"units": unit(time_unit).0, "dtype": format!("timedelta64[{}]", unit(time_unit).1)}),
+        ),
         _ if let Some(calendar) = field.metadata().get(CALENDAR_KEY)
             && data_type.is_string()
             && Calendar::parse(calendar).is_some() =>
@@ -196,13 +196,13 @@ impl NewStore {
 
     fn describe(&self, spec: &ArraySpec) -> Result<ArrayInfo, String> {
         let data_type = spec.field.data_type();
-        let (name, numpy, own) = stored_type(spec.field)
+        let (name, numpy, type_attributes) = stored_type(spec.field)
             .ok_or_else(|| format!("Zarr has no type for {data_type}. CAST it"))?;
         let element = Element::from_name(&name, &Value::Null).ok_or("its type cannot be stored")?;
         let mut attributes = attributes::of(spec.field.metadata());
         attributes::drop_references(&mut attributes, &self.lost);
-        let is_time = own.get("units").is_some();
-        attributes.extend(own.as_object().cloned().unwrap_or_default());
+        let is_time = type_attributes.get("units").is_some();
+        attributes.extend(type_attributes.as_object().cloned().unwrap_or_default());
         attributes.shift_remove("coordinates");
         attributes.extend(
             (!spec.coordinates.is_empty())
@@ -224,13 +224,13 @@ impl NewStore {
             }
             (Element::Text, Some(text)) => Some(text.into()),
             (Element::Int(_) | Element::UInt(_) | Element::Text, None) if !is_time => {
-                let own = spec
+                let source_fill = spec
                     .field
                     .metadata()
                     .get(FILL_KEY)
                     .and_then(|text| serde_json::from_str(text).ok());
-                own.filter(|own: &Value| {
-                    own.is_string() == (element == Element::Text) && element.scalar(own).is_some()
+                source_fill.filter(|fill: &Value| {
+                    fill.is_string() == (element == Element::Text) && element.scalar(fill).is_some()
                 })
             }
             _ => None,
@@ -311,8 +311,8 @@ impl NewStore {
                 (".zattrs".to_owned(), attributes.into()),
                 (".zgroup".to_owned(), json!({"zarr_format": 2})),
             ]);
-            let all = json!({"zarr_consolidated_format": 1, "metadata": self.documents});
-            self.documents.insert(".zmetadata".to_owned(), all);
+            let consolidated = json!({"zarr_consolidated_format": 1, "metadata": self.documents});
+            self.documents.insert(".zmetadata".to_owned(), consolidated);
         } else {
             let nodes: Object = self
                 .documents
@@ -321,8 +321,9 @@ impl NewStore {
                     (key.trim_end_matches("/zarr.json").to_owned(), document.clone())
                 })
                 .collect();
-            let all = json!({"kind": "inline", "must_understand": false, "metadata": nodes});
-            let root = json!({"zarr_format": 3, "node_type": "group", "attributes": attributes, "consolidated_metadata": all});
+            let consolidated =
+                json!({"kind": "inline", "must_understand": false, "metadata": nodes});
+            let root = json!({"zarr_format": 3, "node_type": "group", "attributes": attributes, "consolidated_metadata": consolidated});
             self.documents.insert("zarr.json".to_owned(), root);
         }
         for (key, document) in &self.documents {

@@ -1,4 +1,4 @@
-//! Lengthens a store along one dimension.
+//! Appends to a store: lengthens it along one dimension.
 //!
 //! New chunks lie beyond the arrays' shapes, and a chunk that is filled up keeps its old cells, so
 //! writing them changes nothing that a reader sees. The shapes then change in one step: that of
@@ -29,7 +29,7 @@ pub(crate) struct GrowingArray {
     pub name: String,
     /// The table's axes that it has.
     pub axes: Vec<usize>,
-    /// `None` if it lacks the dimension that grows, and so stays as it is.
+    /// The writer; `None` if the array lacks the dimension that grows, and so stays as it is.
     pub writer: Option<ArrayWriter>,
 }
 
@@ -37,16 +37,16 @@ fn is_stored(dataset: &Dataset, dim: &String) -> bool {
     dataset.members.iter().any(|member| member.info.dims().contains(dim))
 }
 
-/// That of `append_dim`, or the first.
+/// The axis that grows: that of `append_dim`, or the first.
 fn axis_of(dataset: &Dataset, options: &ZarrOptions) -> Result<usize, String> {
     let Some(name) = &options.append_dim else { return Ok(0) };
     let names: Vec<_> = dataset.dims.iter().map(|dim| dim.name.as_str()).collect();
     let unknown = || format!("append_dim '{name}' is none of its dimensions, {}", names.join(", "));
-    names.iter().position(|own| own == name).ok_or_else(unknown)
+    names.iter().position(|dim| dim == name).ok_or_else(unknown)
 }
 
 impl<'a> Extension<'a> {
-    /// Fails unless the grid is of one store, and not of a group within one.
+    /// Prepares an append. Fails unless the grid is of one store, and not of a group within one.
     pub async fn new(grid: &'a Grid) -> Result<Self> {
         let refuse = |cause: &str| {
             crate::errors::problem(grid.source().name(), format!("cannot be appended to: {cause}"))
@@ -64,7 +64,7 @@ impl<'a> Extension<'a> {
         };
         match () {
             () if let Some(container) =
-                dataset.members.iter().find_map(|own| own.place.container()) =>
+                dataset.members.iter().find_map(|member| member.place.container()) =>
             {
                 Err(refuse(&format!("it is {}", container.kind())))
             }
@@ -106,17 +106,18 @@ impl<'a> Extension<'a> {
         self.dataset.members.iter().all(|member| !member.info.path.is_empty())
     }
 
-    /// Every array along the dimension must grow, also in the groups below, which inherit it.
+    /// Fails unless every array along the dimension is a column. All must grow, also in the groups below,
+    /// which inherit it.
     async fn check_others(&self) -> Result<()> {
-        let Dataset { members, place, .. } = self.dataset;
-        let store = Hierarchy::open(place.clone(), self.options.consolidated).await?;
+        let Dataset { members, place: location, .. } = self.dataset;
+        let store = Hierarchy::open(location.clone(), self.options.consolidated).await?;
         let arrays = store.arrays_below("").await?;
         let is_column = |path: &str| members.iter().any(|member| member.info.path == path);
         match arrays
             .iter()
-            .find(|own| !is_column(&own.path) && own.dims().contains(&self.dim().name))
+            .find(|array| !is_column(&array.path) && array.dims().contains(&self.dim().name))
         {
-            Some(array) => Err(place.problem(format!(
+            Some(array) => Err(location.problem(format!(
                 "its array '{}' would have to grow too, but is no column of the table{}",
                 array.path,
                 if array.path.contains('/') {
@@ -131,25 +132,24 @@ impl<'a> Extension<'a> {
 
     /// The columns, with writers for `added` more positions.
     pub async fn arrays(&self, added: usize) -> Result<Vec<GrowingArray>> {
-        let Dataset { dims, members, place, .. } = self.dataset;
+        let Dataset { dims, members, place: location, .. } = self.dataset;
         if self.is_group() {
             self.check_others().await?;
         }
         let was_interrupted = matches!(
-            Marker::read(place).await?,
+            Marker::read(location).await?,
             Some(Marker::Shapes | Marker::ShapesBehindTemporary)
         );
         if was_interrupted && !self.options.consolidated {
-            return Err(
-                place.problem("an append was interrupted. Repeat it without consolidated => false")
-            );
+            return Err(location
+                .problem("an append was interrupted. Repeat it without consolidated => false"));
         }
         let mut arrays = Vec::new();
         for member in members {
-            let pairs = dims.iter().enumerate().filter_map(|(axis, own)| {
-                Some((axis, member.dims.iter().position(|dim| *dim == own.name)?))
+            let pairs = dims.iter().enumerate().filter_map(|(axis, table_dim)| {
+                Some((axis, member.dims.iter().position(|dim| *dim == table_dim.name)?))
             });
-            let (axes, own_dims) = pairs.unzip();
+            let (axes, array_dims) = pairs.unzip();
             let mut array =
                 member.array_with(Clone::clone).map_err(|cause| member.place.problem(cause))?;
             let mut writer = None;
@@ -157,7 +157,7 @@ impl<'a> Extension<'a> {
                 self.check_can_grow(member, was_interrupted).await?;
                 let existing = array.shape[dim];
                 array.shape[dim] += added;
-                writer = Some(ArrayWriter::new(array, own_dims, Some((dim, existing))));
+                writer = Some(ArrayWriter::new(array, array_dims, Some((dim, existing))));
             }
             arrays.push(GrowingArray { name: member.name.clone(), axes, writer });
         }
@@ -166,13 +166,13 @@ impl<'a> Extension<'a> {
 
     async fn check_can_grow(&self, member: &Member, was_interrupted: bool) -> Result<()> {
         let written = member.info.written_names().unwrap_or_default();
-        let own = read(&member.own_document()).await?.unwrap_or_default();
+        let document = read(&member.own_document()).await?.unwrap_or_default();
         let checked = match &member.access {
             _ if written.iter().filter(|name| **name == self.dim().name).count() > 1 => {
                 Err("it has that dimension twice, and so cannot grow".to_owned())
             }
             _ if member.info.is_folded => Err("it holds text as letters, and so cannot grow".to_owned()),
-            _ if !was_interrupted && own["shape"] != *member.info.field("shape") => Err(
+            _ if !was_interrupted && document["shape"] != *member.info.field("shape") => Err(
                 "the store's consolidated metadata is stale: this array has another shape. Consolidate it again".to_owned(),
             ),
             Ok((chunking, _)) => chunking.pipeline.check_writable(),
@@ -190,8 +190,8 @@ impl<'a> Extension<'a> {
         if was_interrupted {
             chunks.await?;
         } else {
-            let own = root.clone();
-            let unmark = Undo::new(async move { Marker::remove(&own).await });
+            let store = root.clone();
+            let unmark = Undo::new(async move { Marker::remove(&store).await });
             Marker::Chunks(self.dim().name.clone()).put(root).await?;
             unmark.unless_ok(chunks.await).await?;
         }
@@ -207,10 +207,10 @@ impl<'a> Extension<'a> {
                 .filter_map(|member| Some((member, self.growing_dim(member)?)))
         };
         let len = json!(self.dim().len + added);
-        let summary = root.child(if is_version_2 { ".zmetadata" } else { "zarr.json" });
+        let consolidated = root.child(if is_version_2 { ".zmetadata" } else { "zarr.json" });
         let is_group = self.is_group();
         let mut document =
-            read(&summary).await?.unwrap_or_else(|| json!({"zarr_consolidated_format": 1}));
+            read(&consolidated).await?.unwrap_or_else(|| json!({"zarr_consolidated_format": 1}));
         let pointer = if is_version_2 { "/metadata" } else { "/consolidated_metadata/metadata" };
         let is_missing = document.pointer(pointer).is_none();
         let is_temporary = is_missing || was_temporary;
@@ -219,15 +219,16 @@ impl<'a> Extension<'a> {
             marker.put(root).await?;
             if is_missing {
                 self.consolidate(&mut document).await?;
-                write(&summary, &document).await?;
+                write(&consolidated, &document).await?;
             }
         }
         for (member, dim) in growing() {
-            let place = member.own_document();
-            let mut own = read(&place).await?.ok_or_else(|| place.changed())?;
-            *own.pointer_mut(&format!("/shape/{dim}")).ok_or_else(|| place.changed())? =
-                len.clone();
-            write(&place, &own).await?;
+            let location = member.own_document();
+            let mut array_document = read(&location).await?.ok_or_else(|| location.changed())?;
+            *array_document
+                .pointer_mut(&format!("/shape/{dim}"))
+                .ok_or_else(|| location.changed())? = len.clone();
+            write(&location, &array_document).await?;
             let key = if is_version_2 {
                 crate::formats::zarr::hierarchy::join(&member.info.path, ".zarray")
             } else {
@@ -236,14 +237,14 @@ impl<'a> Extension<'a> {
             document
                 .pointer_mut(pointer)
                 .and_then(Value::as_object_mut)
-                .map(|all| all.insert(key, own));
+                .map(|documents| documents.insert(key, array_document));
         }
         match (is_temporary, is_version_2) {
-            (false, _) => write(&summary, &document).await?,
-            (true, true) => summary.remove().await?,
+            (false, _) => write(&consolidated, &document).await?,
+            (true, true) => consolidated.remove().await?,
             (true, false) if is_group => {
                 document.as_object_mut().map(|root| root.shift_remove("consolidated_metadata"));
-                write(&summary, &document).await?;
+                write(&consolidated, &document).await?;
             }
             (true, false) => {}
         }
@@ -253,13 +254,13 @@ impl<'a> Extension<'a> {
     /// Adds the documents of all arrays and groups, as they are now.
     async fn consolidate(&self, document: &mut Value) -> Result<()> {
         let store = Hierarchy::open(self.root().clone(), false).await?;
-        let mut all = store.documents_below("").await?;
+        let mut documents = store.documents_below("").await?;
         if self.is_version_2() {
-            all.extend(store.documents_of("").await?);
-            document["metadata"] = all.into();
+            documents.extend(store.documents_of("").await?);
+            document["metadata"] = documents.into();
         } else {
             document["consolidated_metadata"] =
-                json!({"kind": "inline", "must_understand": false, "metadata": all});
+                json!({"kind": "inline", "must_understand": false, "metadata": documents});
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Keeps two writers out of one store.
+//! The lock that keeps two writers out of one store.
 
 use std::fs::{self, File, TryLockError};
 
@@ -41,7 +41,7 @@ impl StoreLock {
         }
     }
 
-    /// Passes on the result of the work that it has guarded.
+    /// Releases the lock, and passes on the result of the work that it has guarded.
     pub async fn release<T>(self, result: Result<T>) -> Result<T> {
         let released = if let Self::Object(undo) = self { undo.run().await } else { Ok(()) };
         result.and_then(|value| released.map(|()| value))
@@ -74,16 +74,16 @@ impl Holder {
             pid: std::process::id(),
             processes: read("random/boot_id")
                 .zip(namespace)
-                .map(|(boot, own)| format!("{} {}", boot.trim(), own.display())),
+                .map(|(boot, namespace)| format!("{} {}", boot.trim(), namespace.display())),
             token: rand::random(),
         }
     }
 
-    /// That can be known only on its own machine.
-    fn has_ended(&self, us: &Self) -> bool {
+    /// Whether the holder's process has ended, which can be known only on its own machine.
+    fn has_ended(&self, this_process: &Self) -> bool {
         let pid = i32::try_from(self.pid).ok().and_then(Pid::from_raw);
         self.processes.is_some()
-            && self.processes == us.processes
+            && self.processes == this_process.processes
             && pid.is_some_and(|pid| test_kill_process(pid) == Err(rustix::io::Errno::SRCH))
     }
 }
@@ -93,41 +93,47 @@ async fn read(lock: &Place) -> Result<Option<(Bytes, Version)>> {
 }
 
 async fn take_object(root: &Place) -> Result<Undo> {
-    let (lock, us) = (root.child(LOCK_KEY), Holder::new());
-    let ours = Bytes::from(serde_json::to_vec(&us).unwrap_or_default());
+    let (lock, this_process) = (root.child(LOCK_KEY), Holder::new());
+    let claim_bytes = Bytes::from(serde_json::to_vec(&this_process).unwrap_or_default());
     // Made first: a request that fails or is cancelled may have reached the store.
     let release = Undo::new({
-        let (lock, ours) = (lock.clone(), ours.clone());
+        let (lock, claim_bytes) = (lock.clone(), claim_bytes.clone());
         async move {
-            let is_ours = read(&lock).await?.is_some_and(|(text, _)| text == ours);
+            let is_ours = read(&lock).await?.is_some_and(|(text, _)| text == claim_bytes);
             if is_ours { lock.remove().await } else { Ok(()) }
         }
     });
-    match claim(root, &lock, &us, ours).await {
+    match claim(root, &lock, &this_process, claim_bytes).await {
         Ok(()) => Ok(release),
         Err(error) => release.unless_ok(Err(error)).await,
     }
 }
 
-async fn claim(root: &Place, lock: &Place, us: &Holder, ours: Bytes) -> Result<()> {
+async fn claim(
+    root: &Place,
+    lock: &Place,
+    this_process: &Holder,
+    claim_bytes: Bytes,
+) -> Result<()> {
     let (mut stale, mut holder) = (None, None);
     for _ in 0..3 {
-        if lock.put_if(ours.clone(), stale.take().as_ref()).await? {
+        if lock.put_if(claim_bytes.clone(), stale.take().as_ref()).await? {
             return Ok(());
         }
         let Some((text, version)) = read(lock).await? else { continue };
         // A request that was repeated has met its own first attempt.
-        if text == ours {
+        if text == claim_bytes {
             return Ok(());
         }
         holder = serde_json::from_slice::<Holder>(&text).ok();
-        if !holder.as_ref().is_some_and(|holder| holder.has_ended(us)) {
+        if !holder.as_ref().is_some_and(|holder| holder.has_ended(this_process)) {
             break;
         }
         stale = Some(version);
     }
-    let who =
-        holder.map(|own| format!(" (process {} on {})", own.pid, own.host)).unwrap_or_default();
+    let who = holder
+        .map(|holder| format!(" (process {} on {})", holder.pid, holder.host))
+        .unwrap_or_default();
     let state = Marker::advice(root)
         .await
         .map(|advice| format!(". Note that {advice}"))

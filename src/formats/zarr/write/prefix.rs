@@ -12,29 +12,29 @@ use crate::formats::zarr::marker::{MARKER_KEY, Marker, waiting_room};
 use crate::storage::{CONCURRENT_REQUESTS, Place, Undo};
 
 /// The documents by which a reader opens a group or an array.
-const ENTRANCES: [&str; 4] = ["zarr.json", ".zmetadata", ".zgroup", ".zarray"];
+const ENTRY_DOCUMENTS: [&str; 4] = ["zarr.json", ".zmetadata", ".zgroup", ".zarray"];
 
 /// How the names of a writer's own objects start.
-const OWN: &str = ".latticeql-";
+const WRITER_PREFIX: &str = ".latticeql-";
 
 /// What a folder or a prefix holds.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Content {
-    /// Or what is left of a store that was never finished.
+    /// Nothing at all, or what is left of a store that was never finished.
     Nothing,
     Store,
     Other,
 }
 
 impl Content {
-    pub async fn of(place: &Place) -> Result<Self> {
-        let names: Vec<_> = place.entries().await?.into_iter().map(|entry| entry.name).collect();
-        let has = |name: &str| names.iter().any(|own| own == name);
+    pub async fn of(location: &Place) -> Result<Self> {
+        let names: Vec<_> = location.entries().await?.into_iter().map(|entry| entry.name).collect();
+        let has = |name: &str| names.iter().any(|entry| entry == name);
         Ok(match () {
-            () if ENTRANCES.into_iter().any(has) => Self::Store,
+            () if ENTRY_DOCUMENTS.into_iter().any(has) => Self::Store,
             () if has(MARKER_KEY)
-                && place.is_remote()
-                && Marker::read(place).await? == Some(Marker::New) =>
+                && location.is_remote()
+                && Marker::read(location).await? == Some(Marker::New) =>
             {
                 Self::Nothing
             }
@@ -45,9 +45,9 @@ impl Content {
     }
 }
 
-pub(crate) async fn is_store(place: &Place) -> Result<bool> {
-    for key in ENTRANCES.into_iter().chain([MARKER_KEY]) {
-        if place.child(key).version().await?.is_some() {
+pub(crate) async fn is_store(location: &Place) -> Result<bool> {
+    for key in ENTRY_DOCUMENTS.into_iter().chain([MARKER_KEY]) {
+        if location.child(key).version().await?.is_some() {
             return Ok(true);
         }
     }
@@ -77,10 +77,10 @@ impl Draft {
             }
         };
         clear(&root).await?;
-        let own = root.clone();
+        let draft = root.clone();
         let discard = Undo::new(async move {
-            clear(&own).await?;
-            Marker::remove(&own).await
+            clear(&draft).await?;
+            Marker::remove(&draft).await
         });
         if !is_replacement {
             Marker::New.put(target).await?;
@@ -108,8 +108,9 @@ impl Draft {
 }
 
 fn siblings(target: &Place) -> [Place; 2] {
-    [1, 2]
-        .map(|number| waiting_room(target).child(&format!("{OWN}{number}.{}", target.file_name())))
+    [1, 2].map(|number| {
+        waiting_room(target).child(&format!("{WRITER_PREFIX}{number}.{}", target.file_name()))
+    })
 }
 
 async fn replace(target: &Place, new: &Place) -> Result<()> {
@@ -134,15 +135,16 @@ async fn clear(root: &Place) -> Result<()> {
     Ok(())
 }
 
-/// A store's keys in the order of writing: chunks and attributes, then each level's entrances from
+/// A store's keys in the order of writing: chunks and attributes, then each level's entry documents from
 /// the deepest up.
 async fn stages(root: &Place) -> Result<Vec<Vec<String>>> {
     let stage = |key: &String| {
-        let is_entrance = key.rsplit('/').next().is_some_and(|name| ENTRANCES.contains(&name));
-        is_entrance.then(|| std::cmp::Reverse(key.matches('/').count()))
+        let is_entry_document =
+            key.rsplit('/').next().is_some_and(|name| ENTRY_DOCUMENTS.contains(&name));
+        is_entry_document.then(|| std::cmp::Reverse(key.matches('/').count()))
     };
     let mut keys = root.keys().await?;
-    keys.retain(|key| !key.starts_with(OWN));
+    keys.retain(|key| !key.starts_with(WRITER_PREFIX));
     keys.sort_by_key(stage);
     Ok(keys.chunk_by(|a, b| stage(a) == stage(b)).map(<[_]>::to_vec).collect())
 }

@@ -1,4 +1,4 @@
-//! From Arrow values to stored ones: the inverse of [`Decoding`] and of [`Element::to_array`].
+//! Turns Arrow values into stored ones: the inverse of [`Decoding`] and of [`Element::to_array`].
 
 use std::sync::Arc;
 
@@ -83,14 +83,14 @@ fn fill_nulls(decoding: &Decoding, values: ArrayRef) -> Result<ArrayRef, String>
     let Some(nulls) = values.nulls().filter(|nulls| nulls.null_count() > 0) else {
         return Ok(values);
     };
-    let own = match decoding.element {
+    let type_mark = match decoding.element {
         Element::Float(_) | Element::BFloat16 => decoding.element.scalar(&json!("NaN")),
         Element::Complex(_) => decoding.element.scalar(&json!(["NaN", "NaN"])),
         Element::Int(8) if decoding.time.is_some() => decoding.element.scalar(&json!(i64::MIN)),
         Element::Time(_) => return Ok(values),
         _ => None,
     };
-    let mark = decoding.missing.first().cloned().or(own);
+    let mark = decoding.missing.first().cloned().or(type_mark);
     let mark = mark.ok_or("a cell is NULL or has no row, and this type has no missing value of its own. Give a fill_value when the store is created")?;
     let mark = datafusion::arrow::compute::cast(&mark, values.data_type())
         .map_err(|error| error.to_string())?;
@@ -98,7 +98,7 @@ fn fill_nulls(decoding: &Decoding, values: ArrayRef) -> Result<ArrayRef, String>
         .map_err(|error| error.to_string())
 }
 
-/// `values` have the element's own Arrow type.
+/// Turns values of the element's own Arrow type into stored elements.
 pub(super) fn to_stored(element: Element, values: &ArrayRef) -> Result<Values, String> {
     let padded = |items: &mut dyn Iterator<Item = Vec<u8>>| {
         let mut packed = Vec::new();
@@ -147,7 +147,7 @@ pub(super) fn to_stored(element: Element, values: &ArrayRef) -> Result<Values, S
     }))
 }
 
-/// Without a copy.
+/// The bytes of a primitive array, without a copy.
 fn bytes_of(values: &ArrayRef, width: usize) -> Bytes {
     let data = values.to_data();
     Bytes::from_owner(ScalarBuffer::<u8>::new(
