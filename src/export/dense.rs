@@ -15,26 +15,26 @@ use crate::query::bind::grid_rows::GridRows;
 pub(super) struct Dimension {
     pub name: String,
     pub len: usize,
-    /// The query's column that shows it.
+    /// The query's column that shows the dimension's labels.
     pub column: Option<usize>,
-    /// `None` for plain positions, which need no coordinate.
+    /// The labels; `None` for plain positions, which need no coordinate.
     pub labels: Option<ArrayRef>,
 }
 
 impl Dimension {
-    /// The columns that some names mean.
+    /// Finds the columns that `dims` names.
     pub fn columns_named(dims: &[String], names: &[&str]) -> Result<Vec<usize>> {
         let mut columns = Vec::new();
         for name in dims {
-            let exact = names.iter().position(|own| own == name);
-            match exact.or(names.iter().position(|own| own.eq_ignore_ascii_case(name))) {
+            let exact = names.iter().position(|other| other == name);
+            match exact.or(names.iter().position(|other| other.eq_ignore_ascii_case(name))) {
                 Some(column) if columns.contains(&column) => {
                     return plan_err!("dims names a column twice");
                 }
                 Some(column) => columns.push(column),
                 None => {
-                    let all = names.join(", ");
-                    return plan_err!("dims names '{name}', but the query's columns are {all}");
+                    let known = names.join(", ");
+                    return plan_err!("dims names '{name}', but the query's columns are {known}");
                 }
             }
         }
@@ -42,7 +42,7 @@ impl Dimension {
     }
 }
 
-/// Arrays are known by their names alone.
+/// Fails if two columns have one name, since arrays are known by their names alone.
 pub(super) fn require_unique(names: &[&str]) -> Result<()> {
     match names.iter().enumerate().find(|(at, name)| names[..*at].contains(name)) {
         Some((_, twice)) => plan_err!("the query has two columns '{twice}'. Rename one with AS"),
@@ -50,6 +50,7 @@ pub(super) fn require_unique(names: &[&str]) -> Result<()> {
     }
 }
 
+/// A query whose rows fill a grid, and the axes of that grid that are its dimensions.
 pub(super) struct Dense {
     rows: GridRows,
     /// The grid's axis for each dimension, in rising order.
@@ -57,12 +58,13 @@ pub(super) struct Dense {
 }
 
 impl Dense {
-    /// The column that names an axis: the one called like it, or else the first that it determines.
-    /// A result does so only for want of any other, and by its name, as in `min(time) AS time`.
+    /// The column that names an axis: the one called like it, or else the first that it determines. A
+    /// computed result names an axis only if no other column does, and only by its name, as in `min(time)
+    /// AS time`.
     fn column_of(rows: &GridRows, names: &[&str], axis: usize) -> Option<usize> {
-        let mut own = (0..names.len()).filter(|&column| rows.labelled(column) == Some(axis));
+        let mut candidates = (0..names.len()).filter(|&column| rows.labelled(column) == Some(axis));
         let name = rows.grid.axes()[axis].name.as_str();
-        let result = names.iter().position(|own| *own == name).filter(|&column| {
+        let result = names.iter().position(|other| *other == name).filter(|&column| {
             rows.columns[column].1 == Some(axis) && rows.selection.extent(axis) > 1
         });
         let labels = rows.grid.labels_of(axis).filter(|(column, _)| rows.grid.is_label(*column));
@@ -71,10 +73,10 @@ impl Dense {
                 .and_then(|source| rows.grid.index(source))
                 .is_none_or(|(_, labels)| labels.trend().is_some_and(|trend| trend.strict))
         };
-        own.clone()
+        candidates.clone()
             .find(|&column| names[column] == name)
-            .or(own.clone().find(is_key))
-            .or(own.next().filter(|_| own.next().is_none() && labels.count() == 1))
+            .or(candidates.clone().find(is_key))
+            .or(candidates.next().filter(|_| candidates.next().is_none() && labels.count() == 1))
             .or(result)
     }
 
@@ -83,21 +85,22 @@ impl Dense {
     pub fn usual_dims(rows: &GridRows, names: &[&str]) -> Option<Vec<usize>> {
         let mut columns = Vec::new();
         for axis in rows.selection.free_axes() {
-            let named = |name: &String| names.iter().position(|own| own == name);
-            let mut own: Vec<_> =
+            let named = |name: &String| names.iter().position(|other| other == name);
+            let mut axis_columns: Vec<_> =
                 rows.grid.axes()[axis].points_of.iter().filter_map(named).collect();
-            if own.is_empty() {
-                own.extend(Self::column_of(rows, names, axis));
+            if axis_columns.is_empty() {
+                axis_columns.extend(Self::column_of(rows, names, axis));
             }
-            if own.is_empty() && rows.selection.extent(axis) != 1 {
+            if axis_columns.is_empty() && rows.selection.extent(axis) != 1 {
                 return None;
             }
-            columns.extend(own);
+            columns.extend(axis_columns);
         }
         Some(columns)
     }
 
-    /// `None` if the chosen columns are not the grid's axes in their order, each without repeats.
+    /// Finds the dimensions. `None` if the chosen columns are not the grid's axes in their order, each
+    /// without repeats.
     pub fn new(
         rows: GridRows,
         names: &[&str],
@@ -148,10 +151,10 @@ impl Dense {
                 |column| names[column].to_owned(),
             );
             let unloaded =
-                names.iter().position(|own| *own == name).and_then(|own| rows.sources[own]);
-            if unloaded.is_some_and(|own| {
-                rows.grid.index(own).is_none()
-                    && rows.grid.schema().field(own).metadata().contains_key(COORDINATE_KEY)
+                names.iter().position(|other| *other == name).and_then(|column| rows.sources[column]);
+            if unloaded.is_some_and(|source| {
+                rows.grid.index(source).is_none()
+                    && rows.grid.schema().field(source).metadata().contains_key(COORDINATE_KEY)
             }) && column.is_none()
             {
                 return exec_err!(
@@ -185,7 +188,7 @@ impl Dense {
     }
 
     pub fn varies_along(&self, column: usize) -> Vec<usize> {
-        (0..self.axes.len()).filter(|own| self.rows.varies(column, self.axes[*own])).collect()
+        (0..self.axes.len()).filter(|dimension| self.rows.varies(column, self.axes[*dimension])).collect()
     }
 
     /// The grid's cells for a region of an array over some dimensions.
@@ -199,7 +202,7 @@ impl Dense {
         })
     }
 
-    /// All of some columns over some dimensions.
+    /// Reads some columns whole, over some dimensions.
     pub async fn read(
         &self,
         state: &SessionState,

@@ -1,4 +1,4 @@
-//! Puts rows in their places.
+//! Puts rows into the cells of an array: numbers each dimension's labels, and gathers the values.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -17,7 +17,7 @@ use datafusion::physical_plan::aggregates::order::GroupOrdering;
 pub(super) struct Labeller {
     numbers: Box<dyn GroupValues>,
     /// The labels, in the order of their numbers.
-    pieces: Vec<ArrayRef>,
+    arrays: Vec<ArrayRef>,
 }
 
 impl Labeller {
@@ -25,7 +25,7 @@ impl Labeller {
         let schema = Arc::new(Schema::new(vec![Field::new("label", data_type.clone(), true)]));
         Ok(Self {
             numbers: new_group_values(schema, &GroupOrdering::None)?,
-            pieces: vec![new_empty_array(data_type)],
+            arrays: vec![new_empty_array(data_type)],
         })
     }
 
@@ -48,21 +48,21 @@ impl Labeller {
                 .enumerate()
                 .filter(|(_, number)| **number >= known)
                 .for_each(|(row, number)| rows[number - known] = row as u32);
-            self.pieces.push(take(labels, &UInt32Array::from(rows), None)?);
+            self.arrays.push(take(labels, &UInt32Array::from(rows), None)?);
         }
         Ok(numbers)
     }
 
     pub fn labels(&self) -> Result<ArrayRef> {
-        Ok(concat(&self.pieces.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
+        Ok(concat(&self.arrays.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
     }
 }
 
 /// The values of a block of cells, from rows in any order. A cell without a row is NULL.
 pub(super) struct Gather {
-    /// The first is the one NULL.
-    pieces: Vec<ArrayRef>,
-    /// For each cell, its piece and its row in that.
+    /// The values so far. The first array is a single NULL, which all empty cells point to.
+    arrays: Vec<ArrayRef>,
+    /// For each cell, the number of its array and its row in that.
     cells: Vec<(usize, usize)>,
     /// Whether rows may repeat a cell's value, as they do for an array that lacks a dimension.
     allows_repeats: bool,
@@ -71,24 +71,24 @@ pub(super) struct Gather {
 impl Gather {
     pub fn new(data_type: &DataType, cells: usize, allows_repeats: bool) -> Self {
         Self {
-            pieces: vec![new_null_array(data_type, 1)],
+            arrays: vec![new_null_array(data_type, 1)],
             cells: vec![(0, 0); cells],
             allows_repeats,
         }
     }
 
-    /// Returns a row that is for a cell which has one already, if there is such a row.
+    /// Puts values into their cells. If a row conflicts with an earlier one for its cell, returns that row.
     pub fn add(
         &mut self,
         cells: impl Iterator<Item = usize>,
         values: &ArrayRef,
     ) -> Result<Option<usize>> {
-        let (piece, mut fresh, mut repeats) = (self.pieces.len(), Vec::new(), Vec::new());
+        let (array, mut fresh, mut repeats) = (self.arrays.len(), Vec::new(), Vec::new());
         for (row, cell) in cells.enumerate() {
             match self.cells[cell] {
                 _ if self.allows_repeats && values.is_null(row) => {}
                 (0, _) => {
-                    self.cells[cell] = (piece, fresh.len());
+                    self.cells[cell] = (array, fresh.len());
                     fresh.push(row as u32);
                 }
                 earlier if self.allows_repeats => repeats.push((row, earlier)),
@@ -96,15 +96,15 @@ impl Gather {
             }
         }
         if !fresh.is_empty() {
-            self.pieces.push(take(values, &UInt32Array::from(fresh), None)?);
+            self.arrays.push(take(values, &UInt32Array::from(fresh), None)?);
         }
         let mut comparators = HashMap::new();
-        for (row, (piece, earlier)) in repeats {
-            let compare = match comparators.entry(piece) {
+        for (row, (array, earlier)) in repeats {
+            let compare = match comparators.entry(array) {
                 Entry::Occupied(known) => known.into_mut(),
                 Entry::Vacant(slot) => slot.insert(make_comparator(
                     values,
-                    &self.pieces[piece],
+                    &self.arrays[array],
                     SortOptions::default(),
                 )?),
             };
@@ -116,6 +116,6 @@ impl Gather {
     }
 
     pub fn finish(self) -> Result<ArrayRef> {
-        Ok(interleave(&self.pieces.iter().map(AsRef::as_ref).collect::<Vec<_>>(), &self.cells)?)
+        Ok(interleave(&self.arrays.iter().map(AsRef::as_ref).collect::<Vec<_>>(), &self.cells)?)
     }
 }

@@ -17,7 +17,7 @@ use crate::storage::Place;
 pub(super) struct Inputs {
     /// Whether any table is one of ours.
     pub has_ours: bool,
-    /// The same, counting exports and copies in memory.
+    /// Whether any table is one of ours, also counting exports and copies in memory.
     pub is_marked: bool,
     places: Vec<Place>,
     /// Each table, with the arrays and groups of its store that are not among its columns.
@@ -73,7 +73,8 @@ impl Inputs {
         names.filter(|name| result.index_of(name).is_err()).cloned().collect()
     }
 
-    /// A result with all of a table's columns is meant as a copy of its store.
+    /// Warns of a store's arrays that its table leaves out, if the result has all of that table's columns
+    /// and so is meant as a copy of the store.
     pub fn warn_of_left_out(&self, result: &Schema, target: &Place) {
         let has = |name: &String| result.index_of(name).is_ok();
         for (schema, others) in &self.tables {

@@ -52,7 +52,7 @@ pub(crate) fn register(state: &mut SessionState, reach: Reach) -> Result<()> {
     state.add_analyzer_rule(Arc::new(ChooseSink(reach)));
     match state.get_file_format_factory("zarr") {
         Some(_) => Ok(()),
-        None => state.register_file_format(Arc::new(ZarrName), true),
+        None => state.register_file_format(Arc::new(ZarrFormatFactory), true),
     }
 }
 
@@ -89,7 +89,8 @@ impl AnalyzerRule for ChooseSink {
     }
 }
 
-/// A scan of the one-row table of the count, which does the writing when it runs.
+/// Replaces a `COPY` or an `INSERT` of ours by a scan of a one-row table of the count, which does the
+/// writing when it runs.
 fn our_sink(plan: &LogicalPlan, reach: Reach) -> Result<Option<LogicalPlan>> {
     let schema = plan.schema().inner().clone();
     let counted = {
@@ -105,8 +106,8 @@ fn our_sink(plan: &LogicalPlan, reach: Reach) -> Result<Option<LogicalPlan>> {
         LogicalPlan::Copy(copy) => {
             let (inputs, format) = (Inputs::of(&copy.input)?, copy.file_type.get_ext());
             let is_zarr =
-                copy.file_type.as_any().downcast_ref::<DefaultFileType>().is_some_and(|own| {
-                    (own.as_format_factory().as_ref() as &dyn Any).is::<ZarrName>()
+                copy.file_type.as_any().downcast_ref::<DefaultFileType>().is_some_and(|file_type| {
+                    (file_type.as_format_factory().as_ref() as &dyn Any).is::<ZarrFormatFactory>()
                 });
             let is_known = ["parquet", "csv", "json", "arrow"].contains(&format.as_str());
             if !(is_zarr || (is_known && (inputs.is_marked || reach == Reach::Everything))) {
@@ -181,15 +182,15 @@ fn in_storage_order(mut state: SessionState) -> SessionState {
 
 /// Lets the SQL planner accept `STORED AS ZARR` and `.zarr`. The rule above does the writing.
 #[derive(Debug)]
-struct ZarrName;
+struct ZarrFormatFactory;
 
-impl GetExt for ZarrName {
+impl GetExt for ZarrFormatFactory {
     fn get_ext(&self) -> String {
         "zarr".to_owned()
     }
 }
 
-impl FileFormatFactory for ZarrName {
+impl FileFormatFactory for ZarrFormatFactory {
     fn create(
         &self,
         _: &dyn datafusion::catalog::Session,

@@ -1,4 +1,4 @@
-//! One file, local or in an object store, that appears whole or not at all.
+//! Writes one file, local or in an object store, so that it appears whole or not at all.
 
 use datafusion::common::Result;
 
@@ -8,7 +8,7 @@ use crate::storage::{Place, Upload};
 /// A file that does not show until it is finished.
 pub(super) struct Output {
     target: Place,
-    /// Taken while another thread works on it.
+    /// The local file. It is taken out while another thread works on it.
     file: Option<StagedFile>,
     upload: Option<Upload>,
 }
@@ -21,7 +21,7 @@ impl Output {
         Ok(Self { target: target.clone(), file, upload })
     }
 
-    /// Returns the buffer, emptied, for the next bytes: fresh memory is slow to touch.
+    /// Writes bytes, and returns their buffer, emptied, for the next ones: fresh memory is slow to touch.
     pub async fn write(&mut self, mut bytes: Vec<u8>) -> Result<Vec<u8>> {
         match &mut self.upload {
             Some(upload) => upload.write(&bytes).await?,

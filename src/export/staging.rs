@@ -31,7 +31,7 @@ impl Destination {
         Ok(destination)
     }
 
-    /// A writer locks its unfinished version. One that nobody locks was left by a killed job.
+    /// Removes the unfinished versions that killed jobs have left. A live writer locks its version.
     fn remove_abandoned(&self) {
         for entry in self.folder.read_dir().into_iter().flatten().flatten() {
             let name = entry.file_name();
@@ -56,7 +56,7 @@ impl Destination {
     }
 }
 
-/// A file may take the place of nothing, or of another file.
+/// Fails unless the path is free or is a regular file.
 pub(super) fn check_is_file(path: &Path) -> io::Result<()> {
     match path.exists() && !path.is_file() {
         true => Err(io::Error::other("exists and is not a regular file")),
@@ -99,7 +99,7 @@ impl StagedFile {
         self.file.as_file().sync_all()
     }
 
-    /// After [`Self::sync`].
+    /// Renames the file to its destination. Call [`Self::sync`] first.
     pub fn publish(self) -> io::Result<()> {
         self.file.persist(&self.destination.path)?;
         sync_folder(&self.destination.folder)
@@ -126,7 +126,7 @@ impl StagedFolder {
         self.folder.path()
     }
 
-    /// Takes the destination's place. That must be absent or empty, unless `replace` is set.
+    /// Moves the folder to its destination, which must be absent or empty unless `replace` is set.
     pub fn publish(self, replace: bool) -> io::Result<()> {
         let (new, old) = (self.folder.path(), &self.destination.path);
         #[cfg(unix)]
@@ -145,7 +145,7 @@ impl StagedFolder {
         sync_folder(&self.destination.folder)
     }
 
-    /// One file of this folder takes the destination's place.
+    /// Moves one file of this folder to the destination.
     pub fn publish_file(self, file: &Path) -> io::Result<()> {
         self.destination.keep_permissions(file)?;
         File::open(file)?.sync_all()?;

@@ -15,14 +15,14 @@ pub(in crate::export) struct Folder {
     target: Place,
     /// Where the files are written: beside the target on a file system, and in it elsewhere.
     pub root: Place,
-    guard: Guard,
+    cleanup: Cleanup,
     stem: String,
     extension: String,
-    /// Relative to the root.
+    /// The files' names, relative to the root.
     files: Arc<Mutex<Vec<String>>>,
 }
 
-enum Guard {
+enum Cleanup {
     Staged(StagedFolder),
     Remove(Undo),
 }
@@ -30,10 +30,10 @@ enum Guard {
 impl Folder {
     pub fn new(target: &Place, extension: &str) -> Result<Self> {
         let files = Arc::<Mutex<Vec<String>>>::default();
-        let (root, guard) = match target.local_path() {
+        let (root, cleanup) = match target.local_path() {
             Some(path) => {
                 let staged = StagedFolder::new(path).map_err(|error| target.problem(error))?;
-                (target.moved_to(staged.path())?, Guard::Staged(staged))
+                (target.moved_to(staged.path())?, Cleanup::Staged(staged))
             }
             None => {
                 let (root, files) = (target.clone(), files.clone());
@@ -41,14 +41,14 @@ impl Folder {
                     let files = files.lock().clone();
                     root.remove_all(files).await
                 };
-                (target.clone(), Guard::Remove(Undo::new(remove)))
+                (target.clone(), Cleanup::Remove(Undo::new(remove)))
             }
         };
         let stem = Alphanumeric.sample_string(&mut rand::rng(), 16);
         Ok(Self {
             target: target.clone(),
             root,
-            guard,
+            cleanup,
             stem,
             extension: extension.to_owned(),
             files,
@@ -59,7 +59,7 @@ impl Folder {
     /// ends with a slash.
     pub fn next_name(&self, subfolder: &str) -> String {
         let ending =
-            if let Guard::Staged(_) = self.guard { &PARTIAL[1..] } else { &self.extension };
+            if let Cleanup::Staged(_) = self.cleanup { &PARTIAL[1..] } else { &self.extension };
         let mut files = self.files.lock();
         let name = format!("{subfolder}{}_{:04}.{ending}", self.stem, files.len());
         files.push(name.clone());
@@ -72,9 +72,9 @@ impl Folder {
 
     /// Publishes the files if their writing has succeeded, and otherwise removes them.
     pub async fn finish<T>(self, written: Result<T>) -> Result<T> {
-        match (self.guard, self.target.local_path()) {
-            (Guard::Remove(undo), _) => undo.unless_ok(written).await,
-            (Guard::Staged(staged), Some(path)) if written.is_ok() => {
+        match (self.cleanup, self.target.local_path()) {
+            (Cleanup::Remove(undo), _) => undo.unless_ok(written).await,
+            (Cleanup::Staged(staged), Some(path)) if written.is_ok() => {
                 let published = publish(staged, &self.files.lock(), &self.extension, path);
                 published.map_err(|error| self.target.problem(error)).and(written)
             }
@@ -83,7 +83,8 @@ impl Folder {
     }
 }
 
-/// A new folder appears in one step. To one that has files, the new ones are added, each whole.
+/// Publishes the staged files. A new folder appears in one step. To one that has files, the new ones are
+/// added, each whole.
 fn publish(
     staged: StagedFolder,
     files: &[String],
@@ -102,9 +103,9 @@ fn publish(
     if !is_new {
         return Ok(());
     }
-    // What a cluster's lost executor had begun.
+    // Remove the unfinished files of any executor that a cluster has lost.
     for entry in
-        root.read_dir()?.flatten().filter(|own| own.path().to_string_lossy().ends_with(PARTIAL))
+        root.read_dir()?.flatten().filter(|entry| entry.path().to_string_lossy().ends_with(PARTIAL))
     {
         let _ = fs::remove_file(entry.path());
     }

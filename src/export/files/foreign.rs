@@ -1,7 +1,7 @@
-//! One file in a format that DataFusion writes.
+//! Writes one file with DataFusion's writer for its format.
 //!
-//! Its writers finish their file even if the query fails. So they write into a folder of ours, from
-//! which the file is moved or uploaded.
+//! Those writers finish their file even if the query fails. So they write into a folder of ours, from which
+//! the file is moved or uploaded.
 
 use std::io::Read;
 use std::path::Path;
@@ -32,7 +32,7 @@ impl Foreign {
     }
 
     pub fn extension(&self) -> String {
-        let compressed = self.0.compression_type().map(|own| self.0.get_ext_with_compression(&own));
+        let compressed = self.0.compression_type().map(|compression| self.0.get_ext_with_compression(&compression));
         compressed.and_then(Result::ok).unwrap_or_else(|| self.0.get_ext())
     }
 

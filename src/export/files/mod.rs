@@ -21,19 +21,19 @@ use crate::query::session::storage;
 use crate::query::{Batches, execute_in_order, plan_of_stream};
 use crate::storage::Place;
 
-/// Partitions whose files are written at once.
+/// The number of partitions whose files are written at once.
 const FILES_AT_ONCE: usize = 2;
 
-/// Where the rows go, by the options that are no format's own.
-struct Layout {
+/// How the rows are divided among files and folders, by the options that all formats share.
+struct OutputLayout {
     is_folder: bool,
     /// The columns that name folders, and those in the files.
     keys: Vec<usize>,
     kept: Vec<usize>,
 }
 
-impl Layout {
-    /// Takes its options out of the statement.
+impl OutputLayout {
+    /// Reads the layout, and removes its options from the statement.
     fn take_from(state: &SessionState, copy: &mut CopyTo, target: &Place) -> Result<Self> {
         let mut flag = |name: &str| {
             let value = copy
@@ -47,26 +47,26 @@ impl Layout {
         let keeps_keys = flag("execution.keep_partition_by_columns")?
             .unwrap_or(state.config_options().execution.keep_partition_by_columns);
         // As DataFusion decides it: a name without an extension is a folder.
-        let looks_like_one = copy.output_url.ends_with('/')
+        let looks_like_folder = copy.output_url.ends_with('/')
             || !target.file_name().contains('.')
             || target.local_path().is_some_and(|path| path.is_dir());
         let schema = copy.input.schema().as_arrow();
         let keys = copy.partition_by.iter().map(|name| schema.index_of(name));
         let keys = keys.collect::<Result<Vec<_>, _>>()?;
         let kept: Vec<_> =
-            (0..schema.fields().len()).filter(|own| keeps_keys || !keys.contains(own)).collect();
+            (0..schema.fields().len()).filter(|column| keeps_keys || !keys.contains(column)).collect();
         if kept.is_empty() && !keys.is_empty() {
             return plan_err!("PARTITIONED BY names every column, which leaves none for the files");
         }
         Ok(Self {
-            is_folder: !keys.is_empty() || is_single.map_or(looks_like_one, |single| !single),
+            is_folder: !keys.is_empty() || is_single.map_or(looks_like_folder, |single| !single),
             keys,
             kept,
         })
     }
 }
 
-enum Format {
+enum FormatWriter {
     Parquet(Box<Parquet>),
     Foreign(Foreign),
 }
@@ -77,12 +77,12 @@ pub(super) async fn copy(state: &SessionState, copy: &CopyTo, inputs: &Inputs) -
         inputs.spare(&target, false)?;
     }
     inputs.warn_of_left_out(copy.input.schema().as_arrow(), &target);
-    let layout = Layout::take_from(state, &mut copy, &target)?;
+    let layout = OutputLayout::take_from(state, &mut copy, &target)?;
     let format = if inputs.is_marked && copy.file_type.get_ext() == "parquet" {
         copy.input = parquet::with_storable_types(copy.input)?;
-        Format::Parquet(Parquet::new(state, &copy, &layout.keys, &layout.kept).await?.into())
+        FormatWriter::Parquet(Parquet::new(state, &copy, &layout.keys, &layout.kept).await?.into())
     } else {
-        Format::Foreign(Foreign::new(state, &copy)?)
+        FormatWriter::Foreign(Foreign::new(state, &copy)?)
     };
     if !layout.is_folder {
         super::notice_if_on_cluster(state);
@@ -96,12 +96,12 @@ pub(super) async fn copy(state: &SessionState, copy: &CopyTo, inputs: &Inputs) -
 async fn write_folder(
     state: &SessionState,
     copy: &CopyTo,
-    format: &Format,
-    Layout { keys, kept, .. }: Layout,
+    format: &FormatWriter,
+    OutputLayout { keys, kept, .. }: OutputLayout,
     folder: &Folder,
 ) -> Result<usize> {
-    if let Format::Parquet(own) = format
-        && let Some(count) = parquet::shares::copy(state, copy, own.grid_rows(), folder).await?
+    if let FormatWriter::Parquet(writer) = format
+        && let Some(count) = parquet::shares::copy(state, copy, writer.grid_rows(), folder).await?
     {
         return Ok(count);
     }
@@ -123,12 +123,12 @@ async fn write_folder(
     run_to_rest(partitions, FILES_AT_ONCE).await.map(|()| total.load(Ordering::Relaxed))
 }
 
-impl Format {
+impl FormatWriter {
     fn extension(&self) -> String {
         if let Self::Foreign(format) = self { format.extension() } else { "parquet".to_owned() }
     }
 
-    /// With `may_split`, a large result may take several files.
+    /// Writes a query's rows. With `may_split`, a large result may take several files.
     async fn write_query(
         &self,
         state: &SessionState,

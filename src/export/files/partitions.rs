@@ -29,7 +29,7 @@ use crate::storage::Scratch;
 const GATHERED_BYTES: usize = 16 << 20;
 
 pub(super) struct Partition {
-    /// Such as `time=3/`.
+    /// The partition's folder, such as `time=3/`.
     pub folder: String,
     stretches: Vec<Range<u64>>,
     file: Scratch,
@@ -43,7 +43,7 @@ impl Partition {
     }
 }
 
-struct Sorter {
+struct Partitioner {
     keys: Vec<usize>,
     kept: Vec<usize>,
     schema: SchemaRef,
@@ -55,7 +55,8 @@ struct Sorter {
     owners: Vec<usize>,
 }
 
-/// `keys` and `kept` are the columns that name the folders, and those that go into the files.
+/// Splits rows into partitions. `keys` are the columns that name the folders, and `kept` those that go into
+/// the files.
 pub(super) async fn split(
     mut rows: SendableRecordBatchStream,
     keys: Vec<usize>,
@@ -69,7 +70,7 @@ pub(super) async fn split(
             key.data_type()
         );
     }
-    let mut sorter = Sorter {
+    let mut partitioner = Partitioner {
         schema: Arc::new(rows.schema().project(&kept)?),
         numbers: new_group_values(key_schema, &GroupOrdering::None)?,
         keys,
@@ -82,13 +83,13 @@ pub(super) async fn split(
     let mut bytes = 0;
     while let Some(batch) = rows.try_next().await? {
         bytes += bytes_of(&batch) + 12 * batch.num_rows();
-        sorter.add(&batch)?;
+        partitioner.add(&batch)?;
         if bytes >= GATHERED_BYTES {
-            sorter.flush()?;
+            partitioner.flush()?;
             bytes = 0;
         }
     }
-    sorter.flush().map(|()| sorter.partitions)
+    partitioner.flush().map(|()| partitioner.partitions)
 }
 
 /// The types whose values DataFusion finds again from a folder's name.
@@ -117,7 +118,7 @@ fn folder_of(keys: &RecordBatch, row: usize) -> Result<String> {
     Ok(folder)
 }
 
-impl Sorter {
+impl Partitioner {
     fn add(&mut self, batch: &RecordBatch) -> Result<()> {
         let (keys, mut owners) = (batch.project(&self.keys)?, Vec::new());
         self.numbers.intern(keys.columns(), &mut owners)?;
@@ -140,13 +141,13 @@ impl Sorter {
         self.owners.drain(..).zip(0..).for_each(|(owner, row)| members[owner].push(row));
         let options =
             IpcWriteOptions::default().try_with_compression(Some(CompressionType::LZ4_FRAME))?;
-        for (partition, own) in
-            self.partitions.iter_mut().zip(members).filter(|(_, own)| !own.is_empty())
+        for (partition, row_numbers) in
+            self.partitions.iter_mut().zip(members).filter(|(_, row_numbers)| !row_numbers.is_empty())
         {
             let (start, file) = (self.file.len(), BufWriter::new(self.file.clone()));
             let mut writer =
                 StreamWriter::try_new_with_options(file, &self.schema, options.clone())?;
-            writer.write(&compacted(take_record_batch(&rows, &UInt32Array::from(own))?)?)?;
+            writer.write(&compacted(take_record_batch(&rows, &UInt32Array::from(row_numbers))?)?)?;
             writer.into_inner()?.into_inner().map_err(std::io::IntoInnerError::into_error)?;
             partition.stretches.push(start..self.file.len());
         }
@@ -154,7 +155,7 @@ impl Sorter {
     }
 }
 
-/// Views of text hold on to the text of all other rows.
+/// Drops the unused bytes of view columns, which would hold on to the text of all other rows.
 fn compacted(rows: RecordBatch) -> Result<RecordBatch> {
     use datafusion::arrow::array::{ArrayRef, AsArray};
     let compact = |column: &ArrayRef| match column.data_type() {

@@ -28,36 +28,37 @@ use crate::query::execute_in_order;
 /// Arrays over common dimensions.
 #[derive(Debug)]
 pub struct Labelled {
-    /// Each with its length.
+    /// The name and the length of each dimension.
     pub dims: Vec<(String, usize)>,
     /// The query's columns, and then the coordinates that it left out.
     pub arrays: Vec<Array>,
 }
 
-/// Values in C order.
+/// One column as an array over some dimensions, with its values in C order.
 #[derive(Debug)]
 pub struct Array {
-    /// Its name and metadata.
+    /// The array's name and metadata.
     pub field: FieldRef,
     /// The numbers of its dimensions.
     pub dims: Vec<usize>,
-    /// Whether it says where a cell is.
+    /// Whether the array is a coordinate, which says where a cell is.
     pub is_coordinate: bool,
-    /// NULL in a cell that has no row.
+    /// The values, with NULL in a cell that has no row.
     pub values: ArrayRef,
 }
 
 /// Why rows have no shape.
 type Shapeless = String;
 
+/// A query that is to be shaped into arrays, and what is wanted of it.
 struct Job<'a> {
     state: &'a SessionState,
     query: Unsorted,
-    /// Its columns, with the calendars that the analyser finds.
+    /// The query's columns, with the calendars that the analyser finds.
     fields: Fields,
     /// The dimensions, if the user has named them.
     chosen: Option<Vec<usize>>,
-    /// If only this column is wanted, over all dimensions.
+    /// The one column that is wanted, over all dimensions; `None` for all columns.
     only: Option<usize>,
     room: Room,
 }
@@ -98,7 +99,7 @@ impl Room {
     }
 }
 
-/// All columns. `dims` names those that are the dimensions.
+/// Runs a query and returns all its columns as arrays. `dims` names the columns that are the dimensions.
 pub(crate) async fn all_columns(
     state: &SessionState,
     plan: &LogicalPlan,
@@ -112,7 +113,8 @@ pub(crate) async fn all_columns(
     arrays.map_err(|cause| plan_datafusion_err!("{cause}"))
 }
 
-/// One column and its shape, which is the number of rows if they have no other.
+/// Runs a query and returns the shape and the values of one column. The shape is the number of rows if they
+/// have no other.
 pub(crate) async fn one_column(
     state: &SessionState,
     plan: &LogicalPlan,
@@ -162,9 +164,9 @@ impl<'a> Job<'a> {
         wanted.chain(self.query.keys.iter().map(|(column, _)| *column)).collect()
     }
 
-    /// Whether the column with this place in [`Self::columns`] is repeated along every dimension.
-    fn spans_all(&self, place: usize) -> bool {
-        place == 0 && self.only.is_some()
+    /// Whether the column at this position in [`Self::columns`] is repeated along every dimension.
+    fn spans_all(&self, position: usize) -> bool {
+        position == 0 && self.only.is_some()
     }
 
     fn array(&self, column: usize, dims: Vec<usize>, is_label: bool, values: ArrayRef) -> Array {

@@ -1,4 +1,4 @@
-//! The arrays of a query whose rows are all the cells of a grid.
+//! Reads the arrays of a query whose rows are all the cells of a grid.
 
 use std::collections::BTreeMap;
 
@@ -10,9 +10,9 @@ use crate::grid::Labels;
 use crate::query::bind::grid_rows::GridRows;
 
 pub(super) async fn read(job: &Job<'_>, grid: Option<&GridRows>) -> Result<Option<Found>> {
-    let Some(grid) = grid.filter(|own| own.is_dense) else { return Ok(None) };
+    let Some(grid) = grid.filter(|grid| grid.is_dense) else { return Ok(None) };
     let mut chosen = job.chosen.clone();
-    chosen.iter_mut().for_each(|all| all.sort_by_key(|column| grid.columns[*column].1));
+    chosen.iter_mut().for_each(|columns| columns.sort_by_key(|column| grid.columns[*column].1));
     let Some((dense, dims)) = Dense::new(grid.clone(), &job.query.names(), chosen.as_deref())?
     else {
         return Ok(None);
@@ -26,49 +26,49 @@ pub(super) async fn read(job: &Job<'_>, grid: Option<&GridRows>) -> Result<Optio
     }
     let columns = job.columns();
     let mut by_dims = BTreeMap::<Vec<usize>, Vec<usize>>::new();
-    for (place, column) in columns.iter().enumerate() {
-        let own = match job.spans_all(place) {
+    for (position, column) in columns.iter().enumerate() {
+        let array_dims = match job.spans_all(position) {
             true => (0..dims.len()).collect(),
             false => dims_of(&dense, &dims, *column),
         };
-        let cells = own.iter().map(|dim| dims[*dim].len).product();
+        let cells = array_dims.iter().map(|dim| dims[*dim].len).product();
         job.room.require_cells(grid.columns[*column].0.data_type(), cells)?;
-        by_dims.entry(own).or_default().push(place);
+        by_dims.entry(array_dims).or_default().push(position);
     }
     let mut arrays = BTreeMap::new();
-    for (own, places) in by_dims {
-        let together = Vec::from_iter(places.iter().map(|place| columns[*place]));
-        for (place, values) in places.into_iter().zip(dense.read(job.state, &together, &own).await?)
+    for (array_dims, positions) in by_dims {
+        let together = Vec::from_iter(positions.iter().map(|position| columns[*position]));
+        for (position, values) in positions.into_iter().zip(dense.read(job.state, &together, &array_dims).await?)
         {
-            let column = columns[place];
+            let column = columns[position];
             let is_label = grid.labelled(column).is_some() || is_dimension(&dims, column);
-            arrays.insert(place, job.array(column, own.clone(), is_label, values));
+            arrays.insert(position, job.array(column, array_dims.clone(), is_label, values));
         }
     }
-    let left_out = if job.only.is_some() { Vec::new() } else { left_out(&dense, &dims)? };
+    let left_out = if job.only.is_some() { Vec::new() } else { omitted_coordinates(&dense, &dims)? };
     let (usual_order, arrays) = (vec![None; dims.len()], arrays.into_values().collect());
     Ok(Some(Found { dims, arrays, left_out, usual_order }))
 }
 
 fn is_dimension(dims: &[Dimension], column: usize) -> bool {
-    dims.iter().any(|own| own.column == Some(column))
+    dims.iter().any(|dimension| dimension.column == Some(column))
 }
 
 /// The dimensions along which a column is not merely repeated.
 pub(super) fn dims_of(dense: &Dense, dims: &[Dimension], column: usize) -> Vec<usize> {
-    let own = dims.iter().position(|own| own.column == Some(column)).or(dense.labelled(column));
-    own.map_or_else(|| dense.varies_along(column), |dim| vec![dim])
+    let labelled = dims.iter().position(|dimension| dimension.column == Some(column)).or(dense.labelled(column));
+    labelled.map_or_else(|| dense.varies_along(column), |dim| vec![dim])
 }
 
 /// The coordinates of the dimensions that the query has no column for.
-fn left_out(dense: &Dense, dims: &[Dimension]) -> Result<Vec<Array>> {
+fn omitted_coordinates(dense: &Dense, dims: &[Dimension]) -> Result<Vec<Array>> {
     let (GridRows { grid, selection, .. }, mut arrays) = (dense.rows(), Vec::new());
-    for (dim, own) in dims.iter().enumerate().filter(|(_, own)| own.column.is_none()) {
+    for (dim, dimension) in dims.iter().enumerate().filter(|(_, dimension)| dimension.column.is_none()) {
         let (axis, fields) = (dense.axis(dim), grid.schema().fields());
-        let is_its = |(column, labels): &(usize, &Labels)| {
-            *fields[*column].name() == own.name && **labels != Labels::POSITIONS
+        let is_coordinate = |(column, labels): &(usize, &Labels)| {
+            *fields[*column].name() == dimension.name && **labels != Labels::POSITIONS
         };
-        if let Some((column, labels)) = grid.labels_of(axis).find(is_its) {
+        if let Some((column, labels)) = grid.labels_of(axis).find(is_coordinate) {
             let (field, values) = (fields[column].clone(), labels.take(selection.positions(axis))?);
             arrays.push(Array { field, dims: vec![dim], is_coordinate: true, values });
         }

@@ -1,4 +1,4 @@
-//! The arrays of rows that are no full grid. A cell without a row is NULL.
+//! Builds arrays from rows that are no full grid. A cell without a row is NULL.
 
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ use crate::query::bind::grid_rows::GridRows;
 use crate::query::bind::proof::index_columns;
 use crate::query::{ComputedTable, GridTable};
 
-/// Those of the analysis functions' results.
+/// The columns that are dimensions in the results of the analysis functions.
 const ANALYSIS_KEYS: [&str; 6] = ["internal1", "internal2", "state", "t", "internal", "sample"];
 
 const ADVICE: &str = "Name the columns that are their dimensions, as in dims=['time', 'x']";
@@ -44,46 +44,46 @@ pub(super) async fn read(
         let (name, labels) = (job.query.name(*column).to_owned(), Some(labeller.labels()?));
         dims.push(Dimension { name, len: labeller.len(), column: Some(*column), labels });
     }
-    let cells = dims.iter().fold(1_usize, |all, own| all.saturating_mul(own.len));
-    let listed = Vec::from_iter(dims.iter().map(|own| own.name.as_str())).join(", ");
+    let cells = dims.iter().fold(1_usize, |cells, dim| cells.saturating_mul(dim.len));
+    let listed = Vec::from_iter(dims.iter().map(|dim| dim.name.as_str())).join(", ");
     if job.chosen.is_none() && cells > MAX_CELLS_PER_ROW * rows.num_rows() + SPARE_CELLS {
         return Ok(Err(format!("these rows fill little of the grid of ({listed}). {ADVICE}")));
     }
     job.room.require(cells.saturating_mul(16))?;
-    let placing = Placing { dims: &dims, positions, rows: rows.num_rows() };
-    let all = Vec::from_iter(0..dims.len());
-    if placing.rows_in(&all).iter().flatten().count() < rows.num_rows() {
+    let row_positions = RowPositions { dims: &dims, positions, rows: rows.num_rows() };
+    let all_dims = Vec::from_iter(0..dims.len());
+    if row_positions.rows_in(&all_dims).iter().flatten().count() < rows.num_rows() {
         return Ok(Err(format!("several rows have the same ({listed}). {ADVICE}")));
     }
-    // Other dimensions than its own say nothing of how a grid's columns vary.
-    let is_usual = |own: &&GridRows| {
-        Dense::usual_dims(own, &names).is_some_and(|usual| {
-            usual.len() == keys.len() && usual.iter().all(|own| keys.contains(own))
+    // A grid shows how its columns vary only if the dimensions are its own.
+    let is_usual = |grid: &&GridRows| {
+        Dense::usual_dims(grid, &names).is_some_and(|usual| {
+            usual.len() == keys.len() && usual.iter().all(|column| keys.contains(column))
         })
     };
-    let (all_of_grid, grid, mut arrays) = (grid, grid.filter(is_usual), Vec::new());
-    for (place, (column, values)) in columns.iter().zip(&rows.columns()[keys.len()..]).enumerate() {
-        let own = if job.spans_all(place) { all.clone() } else { dims_of(*column, &keys, grid) };
+    let (any_grid, grid, mut arrays) = (grid, grid.filter(is_usual), Vec::new());
+    for (position, (column, values)) in columns.iter().zip(&rows.columns()[keys.len()..]).enumerate() {
+        let array_dims = if job.spans_all(position) { all_dims.clone() } else { dims_of(*column, &keys, grid) };
         let is_label =
-            keys.contains(column) || grid.is_some_and(|own| own.labelled(*column).is_some());
-        arrays.push(job.array(*column, own.clone(), is_label, placing.array(&own, values)?));
+            keys.contains(column) || grid.is_some_and(|grid| grid.labelled(*column).is_some());
+        arrays.push(job.array(*column, array_dims.clone(), is_label, row_positions.array(&array_dims, values)?));
     }
     let (mut left_out, mut usual_order) = (Vec::new(), Vec::new());
     for (dim, (key, labels)) in
-        keys.iter().zip(dims.iter().flat_map(|own| own.labels.clone())).enumerate()
+        keys.iter().zip(dims.iter().flat_map(|dim| dim.labels.clone())).enumerate()
     {
         let is_hidden = job.only.is_none() && *key >= job.query.shown;
         left_out.extend(is_hidden.then(|| job.array(*key, vec![dim], true, labels.clone())));
         let axis =
-            axis_of(job, all_of_grid, *key).filter(|own| own.data_type() == labels.data_type());
-        usual_order.push(Some(places_in(axis, labels)?));
+            axis_of(job, any_grid, *key).filter(|axis| axis.data_type() == labels.data_type());
+        usual_order.push(Some(positions_in(axis, labels)?));
     }
     Ok(Ok(Found { dims, arrays, left_out, usual_order }))
 }
 
 /// The labels of the axis that a column comes from, by the grid or else by its name in a table.
 fn axis_of(job: &Job, grid: Option<&GridRows>, column: usize) -> Option<ArrayRef> {
-    if let Some((rows, axis)) = grid.and_then(|own| Some((own, own.labelled(column)?))) {
+    if let Some((rows, axis)) = grid.and_then(|grid| Some((grid, grid.labelled(column)?))) {
         // A computed key, such as a month, just rises.
         rows.sources[column]?;
         return rows.columns[column].0.on_axis(&rows.grid, rows.selection.positions(axis)).ok();
@@ -98,24 +98,24 @@ fn axis_of(job: &Job, grid: Option<&GridRows>, column: usize) -> Option<ArrayRef
     })
 }
 
-/// Where labels stand on an axis that has them all; otherwise the labels themselves.
-fn places_in(axis: Option<ArrayRef>, labels: ArrayRef) -> Result<ArrayRef> {
+/// The positions of labels on an axis that has them all; otherwise the labels themselves.
+fn positions_in(axis: Option<ArrayRef>, labels: ArrayRef) -> Result<ArrayRef> {
     let Some(axis) = axis else { return Ok(labels) };
     let mut known = Labeller::of(&axis)?;
-    let (count, places) = (known.len(), known.number(&labels)?);
-    let places = UInt64Array::from_iter_values(places.into_iter().map(|own| own as u64));
-    Ok(if known.len() == count { Arc::new(places) } else { labels })
+    let (count, positions) = (known.len(), known.number(&labels)?);
+    let positions = UInt64Array::from_iter_values(positions.into_iter().map(|position| position as u64));
+    Ok(if known.len() == count { Arc::new(positions) } else { labels })
 }
 
-struct Placing<'a> {
+struct RowPositions<'a> {
     dims: &'a [Dimension],
-    /// For each dimension and row.
+    /// For each dimension, the position of every row.
     positions: Vec<Vec<usize>>,
     rows: usize,
 }
 
-impl Placing<'_> {
-    /// A row for each cell of some dimensions.
+impl RowPositions<'_> {
+    /// For each cell of some dimensions, a row that lies in it.
     fn rows_in(&self, dims: &[usize]) -> Vec<Option<u64>> {
         let mut rows = vec![None; dims.iter().map(|dim| self.dims[*dim].len).product()];
         for row in 0..self.rows {
@@ -130,7 +130,7 @@ impl Placing<'_> {
     }
 }
 
-/// All dimensions, unless the grid shows that a column is only repeated along some.
+/// The dimensions of a column's array: all, except those along which the grid shows it to be only repeated.
 fn dims_of(column: usize, keys: &[usize], grid: Option<&GridRows>) -> Vec<usize> {
     if let Some(dim) = keys.iter().position(|key| *key == column) {
         return vec![dim];
@@ -138,17 +138,18 @@ fn dims_of(column: usize, keys: &[usize], grid: Option<&GridRows>) -> Vec<usize>
     let varies = |dim: &usize| {
         let axis = grid.and_then(|grid| Some((grid, grid.labelled(keys[*dim])?)));
         axis.is_none_or(|(grid, axis)| {
-            grid.labelled(column).map_or_else(|| grid.varies(column, axis), |own| own == axis)
+            grid.labelled(column).map_or_else(|| grid.varies(column, axis), |labelled| labelled == axis)
         })
     };
     (0..keys.len()).filter(varies).collect()
 }
 
-/// The first that there are of: a grid's axes, the keys of groups, and the columns that are known as indices.
+/// The default dimensions: a grid's axes, or else the keys of groups, or else the columns that are known as
+/// indices.
 fn usual_dims(job: &Job, grid: Option<&GridRows>) -> Option<Vec<usize>> {
     let (plan, names) = (&job.query.plan, job.query.names());
     let (schema, shown) = (plan.schema(), 0..names.len());
-    if let Some(grid) = grid.filter(|own| own.selection.cells() > 0) {
+    if let Some(grid) = grid.filter(|grid| grid.selection.cells() > 0) {
         return Dense::usual_dims(grid, &names)
             .or_else(|| Some(in_the_order_of(grid, job.query.groups.clone()?)));
     }
@@ -158,11 +159,11 @@ fn usual_dims(job: &Job, grid: Option<&GridRows>) -> Option<Vec<usize>> {
     // A row's number is a key too, and no dimension.
     let has_window = plan.exists(|step| Ok(matches!(step, LogicalPlan::Window(_)))).ok()?;
     let keys = schema.functional_dependencies().iter();
-    let unique = keys.filter(|own| own.mode == Dependency::Single && !has_window);
-    let is_marked = |own: &usize| schema.field(*own).metadata().contains_key(COORDINATE_KEY);
-    let is_analysis = find_in_tables(plan, |own| own.is::<ComputedTable>().then_some(())).is_some();
-    let is_key = |own: &usize| is_analysis && ANALYSIS_KEYS.contains(&names[*own]);
-    let mut choices = unique.map(|own| own.source_indices.clone()).chain([
+    let unique = keys.filter(|dependency| dependency.mode == Dependency::Single && !has_window);
+    let is_marked = |column: &usize| schema.field(*column).metadata().contains_key(COORDINATE_KEY);
+    let is_analysis = find_in_tables(plan, |table| table.is::<ComputedTable>().then_some(())).is_some();
+    let is_key = |column: &usize| is_analysis && ANALYSIS_KEYS.contains(&names[*column]);
+    let mut choices = unique.map(|dependency| dependency.source_indices.clone()).chain([
         index_columns(schema.as_arrow()).unwrap_or_default(),
         shown.clone().filter(is_marked).collect(),
         shown.clone().filter(is_key).collect(),
@@ -175,9 +176,9 @@ fn in_the_order_of(grid: &GridRows, mut keys: Vec<usize>) -> Vec<usize> {
     keys
 }
 
-/// A `SELECT` without a table.
+/// Whether a plan is a `SELECT` without a table.
 fn is_constant(plan: &LogicalPlan) -> bool {
-    matches!(plan.inputs()[..], [LogicalPlan::EmptyRelation(own)] if own.produce_one_row)
+    matches!(plan.inputs()[..], [LogicalPlan::EmptyRelation(empty)] if empty.produce_one_row)
 }
 
 fn find_in_tables<T>(

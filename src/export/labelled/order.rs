@@ -10,8 +10,10 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Sort};
 use super::{Array, Found, Job, Labelled, Shapeless};
 use crate::query::tables::unnamed::unused_name;
 
+/// A query without its `ORDER BY`, and the keys of that sort.
 pub(super) struct Unsorted {
-    /// It has the query's columns, and then any keys of its groups and its sort that are not among them.
+    /// The plan has the query's columns, and then any keys of its groups and its sort that are not among
+    /// them.
     pub plan: LogicalPlan,
     pub shown: usize,
     /// If its rows are groups, the columns of their keys.
@@ -21,9 +23,9 @@ pub(super) struct Unsorted {
 
 impl Unsorted {
     pub fn of(plan: &LogicalPlan) -> Result<Self> {
-        let (mut query, mut sort) = (Outputs::of(plan), &[][..]);
-        if let LogicalPlan::Sort(own @ Sort { fetch: None, .. }) = query.input {
-            (query.input, sort) = (&own.input, &own.expr);
+        let (mut query, mut sort) = (OutputExprs::of(plan), &[][..]);
+        if let LogicalPlan::Sort(node @ Sort { fetch: None, .. }) = query.input {
+            (query.input, sort) = (&node.input, &node.expr);
         }
         let (shown, mut keys) = (query.columns.len(), Vec::new());
         for key in sort {
@@ -44,7 +46,7 @@ impl Unsorted {
         Ok(Self { plan, shown, groups, keys })
     }
 
-    /// Of the query's own columns.
+    /// The names of the columns that the query selects.
     pub fn names(&self) -> Vec<&str> {
         (0..self.shown).map(|column| self.name(column)).collect()
     }
@@ -55,8 +57,8 @@ impl Unsorted {
 
     /// The name that a column has below any alias.
     pub fn stored_name(&self, column: usize) -> String {
-        let expr = Outputs::of(&self.plan).columns.swap_remove(column).unalias();
-        expr.try_as_col().map_or(self.name(column), |own| &own.name).to_owned()
+        let expr = OutputExprs::of(&self.plan).columns.swap_remove(column).unalias();
+        expr.try_as_col().map_or(self.name(column), |stored| &stored.name).to_owned()
     }
 
     pub fn is_limited(&self) -> bool {
@@ -64,16 +66,16 @@ impl Unsorted {
     }
 }
 
-/// A plan as expressions on a step.
-struct Outputs<'a> {
+/// A plan's output columns, as expressions on its input.
+struct OutputExprs<'a> {
     columns: Vec<Expr>,
     input: &'a LogicalPlan,
 }
 
-impl<'a> Outputs<'a> {
+impl<'a> OutputExprs<'a> {
     fn of(plan: &'a LogicalPlan) -> Self {
         match plan {
-            LogicalPlan::Projection(own) => Self { columns: own.expr.clone(), input: &own.input },
+            LogicalPlan::Projection(projection) => Self { columns: projection.expr.clone(), input: &projection.input },
             input => Self {
                 columns: input.schema().columns().into_iter().map(Expr::Column).collect(),
                 input,
@@ -81,11 +83,11 @@ impl<'a> Outputs<'a> {
         }
     }
 
-    /// On the input of a projection that is its own input.
+    /// If the input is a projection, inlines it, so that the expressions are on that projection's input.
     fn merged(self) -> Result<Self> {
         let LogicalPlan::Projection(below) = self.input else { return Ok(self) };
         let inline = |expr: Expr| {
-            let at = expr.try_as_col().and_then(|own| below.schema.maybe_index_of_column(own));
+            let at = expr.try_as_col().and_then(|column| below.schema.maybe_index_of_column(column));
             Ok(at.map_or(Transformed::no(expr), |at| {
                 Transformed::yes(below.expr[at].clone().unalias())
             }))
@@ -101,10 +103,10 @@ impl<'a> Outputs<'a> {
     fn find_or_add(&mut self, expr: &Expr, name: String) -> usize {
         self.columns
             .iter()
-            .position(|own| own.clone().unalias_nested().data == *expr)
+            .position(|column| column.clone().unalias_nested().data == *expr)
             .unwrap_or_else(|| {
                 let is_taken =
-                    |name: &str| self.columns.iter().any(|own| own.qualified_name().1 == name);
+                    |name: &str| self.columns.iter().any(|column| column.qualified_name().1 == name);
                 self.columns.push(expr.clone().alias(unused_name(&name, is_taken)));
                 self.columns.len() - 1
             })
@@ -113,17 +115,17 @@ impl<'a> Outputs<'a> {
 
 fn keys_of_groups(plan: &LogicalPlan) -> Option<Vec<Column>> {
     match plan {
-        LogicalPlan::Filter(own) => keys_of_groups(&own.input),
-        LogicalPlan::Window(own) => keys_of_groups(&own.input),
-        LogicalPlan::Aggregate(own) if !matches!(own.group_expr[..], [Expr::GroupingSet(_)]) => {
-            Some(own.schema.columns()[..own.group_expr.len()].to_vec())
+        LogicalPlan::Filter(filter) => keys_of_groups(&filter.input),
+        LogicalPlan::Window(window) => keys_of_groups(&window.input),
+        LogicalPlan::Aggregate(aggregate) if !matches!(aggregate.group_expr[..], [Expr::GroupingSet(_)]) => {
+            Some(aggregate.schema.columns()[..aggregate.group_expr.len()].to_vec())
         }
         _ => None,
     }
 }
 
-/// A key that depends on one dimension sorts it, and moves it to the front. A lone array that is sorted by
-/// any other key has no shape.
+/// Orders the dimensions and their positions by the `ORDER BY`. A key that depends on one dimension sorts
+/// it, and moves it to the front. A lone array that is sorted by any other key has no shape.
 pub(super) fn arrange(job: &Job, found: Found) -> Result<Result<Labelled, Shapeless>> {
     let Found { dims, mut arrays, left_out, mut usual_order } = found;
     let keys = arrays.split_off(arrays.len() - job.query.keys.len());
@@ -132,12 +134,12 @@ pub(super) fn arrange(job: &Job, found: Found) -> Result<Result<Labelled, Shapel
     }
     let mut ranks = Vec::new();
     for (number, dim) in dims.iter().enumerate() {
-        let own = keys.iter().zip(&job.query.keys).filter(|(key, _)| key.dims == [number]);
-        let own = own.map(|(key, (_, options))| (key.values.clone(), *options));
+        let dim_keys = keys.iter().zip(&job.query.keys).filter(|(key, _)| key.dims == [number]);
+        let dim_keys = dim_keys.map(|(key, (_, options))| (key.values.clone(), *options));
         let by =
-            own.chain(usual_order[number].take().map(|by| (by, SortOptions::new(false, false))));
+            dim_keys.chain(usual_order[number].take().map(|by| (by, SortOptions::new(false, false))));
         let by: Vec<_> =
-            by.map(|(values, own)| SortColumn { values, options: Some(own) }).collect();
+            by.map(|(values, options)| SortColumn { values, options: Some(options) }).collect();
         let (comparator, mut order) =
             (LexicographicalComparator::try_new(&by)?, Vec::from_iter(0..dim.len));
         order.sort_by(|a, b| comparator.compare(*a, *b));
@@ -145,18 +147,19 @@ pub(super) fn arrange(job: &Job, found: Found) -> Result<Result<Labelled, Shapel
     }
     let mut order = Vec::from_iter(0..dims.len());
     order.sort_by_key(|dim| {
-        let place = match &job.chosen {
-            Some(chosen) => chosen.iter().position(|own| Some(*own) == dims[*dim].column),
+        let position = match &job.chosen {
+            Some(chosen) => chosen.iter().position(|column| Some(*column) == dims[*dim].column),
             None => keys.iter().position(|key| key.dims == [*dim]),
         };
-        place.unwrap_or(usize::MAX)
+        position.unwrap_or(usize::MAX)
     });
-    let arrays = arrays.into_iter().chain(left_out).map(|own| arranged(own, &order, &ranks));
+    let arrays = arrays.into_iter().chain(left_out).map(|array| arranged(array, &order, &ranks));
     let dims = order.iter().map(|dim| (dims[*dim].name.clone(), dims[*dim].len)).collect();
     Ok(Ok(Labelled { dims, arrays: arrays.collect::<Result<_>>()? }))
 }
 
-/// `order` has the old dimensions in their new order, and `ranks` the same for the positions of each.
+/// Transposes and sorts an array. `order` has the old dimensions in their new order, and `ranks` the same
+/// for the positions of each.
 fn arranged(array: Array, order: &[usize], ranks: &[Vec<usize>]) -> Result<Array> {
     let dims: Vec<_> = (0..order.len()).filter(|new| array.dims.contains(&order[*new])).collect();
     let old = || dims.iter().map(|new| order[*new]);
@@ -164,8 +167,8 @@ fn arranged(array: Array, order: &[usize], ranks: &[Vec<usize>]) -> Result<Array
         return Ok(Array { dims, ..array });
     }
     let cells = old().fold(vec![0], |cells, dim| {
-        let inner = array.dims.iter().filter(|own| **own > dim);
-        let stride: usize = inner.map(|own| ranks[*own].len()).product();
+        let inner = array.dims.iter().filter(|other| **other > dim);
+        let stride: usize = inner.map(|other| ranks[*other].len()).product();
         let along = |cell: u64| ranks[dim].iter().map(move |at| cell + (at * stride) as u64);
         cells.into_iter().flat_map(along).collect()
     });

@@ -1,4 +1,4 @@
-//! Boxes of a grid's query, by their positions.
+//! Reads boxes of cells, given by their positions, from a query whose rows fill a grid.
 
 use std::ops::Range;
 
@@ -15,9 +15,9 @@ use crate::query::bind::grid_rows::GridRows;
 
 /// A query that is bound once, and then read in many small parts.
 pub struct Windows {
-    /// Each with its length.
+    /// The name and the length of each dimension.
     pub dims: Vec<(String, usize)>,
-    /// Each with its dimensions, and whether it is a coordinate.
+    /// Each column's name, its dimensions, and whether it is a coordinate.
     pub columns: Vec<(String, Vec<usize>, bool)>,
     dense: Dense,
     state: SessionState,
@@ -27,9 +27,9 @@ pub struct Windows {
 impl Windows {
     pub(crate) async fn new(state: SessionState, plan: &LogicalPlan, room: Room) -> Result<Self> {
         let fields = plan.schema().fields();
-        let names = Vec::from_iter(fields.iter().map(|own| own.name().as_str()));
+        let names = Vec::from_iter(fields.iter().map(|field| field.name().as_str()));
         require_unique(&names)?;
-        let rows = GridRows::of(&state, plan).await?.filter(|own| own.is_dense);
+        let rows = GridRows::of(&state, plan).await?.filter(|rows| rows.is_dense);
         let dense = rows.map(|rows| Dense::new(rows, &names, None)).transpose()?.flatten();
         let (dense, dims) = dense.ok_or_else(|| plan_datafusion_err!(
             "windows need rows that fill a grid: a query with no ORDER BY, LIMIT or condition on values, and with pushdown on. COPY other rows to a Zarr store first"
@@ -40,11 +40,12 @@ impl Windows {
             (names[column].to_owned(), dims_of(&dense, &dims, column), is_coordinate)
         };
         let columns = (0..names.len()).map(column).collect();
-        let dims = dims.into_iter().map(|own| (own.name, own.len)).collect();
+        let dims = dims.into_iter().map(|dim| (dim.name, dim.len)).collect();
         Ok(Self { dims, columns, dense, state, room })
     }
 
-    /// A column's values over its own dimensions, in a box that has a range for each of all.
+    /// Reads a column's values over its own dimensions, within a box. `ranges` has an entry for every
+    /// dimension of the query.
     ///
     /// # Errors
     ///

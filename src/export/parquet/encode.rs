@@ -34,11 +34,11 @@ use super::plain::PlainColumn;
 use crate::grid::{Block, Positions};
 use crate::query::bind::grid_rows::GridRows;
 
-/// The rows of a column that are made at a time.
-const PIECE_ROWS: usize = 1 << 16;
+/// The number of a column's rows that are computed at a time.
+const SLICE_ROWS: usize = 1 << 16;
 
-/// Encoded index columns that are kept for use again.
-const KEPT_COLUMNS: usize = 64;
+/// The number of encoded index columns that are cached for reuse.
+const CACHED_COLUMNS: usize = 64;
 
 /// The most labels of a column that is relabelled.
 const MAX_RELABELLED: usize = 1 << 12;
@@ -55,35 +55,35 @@ pub(super) struct Encoder {
     factory: ArrowRowGroupWriterFactory,
     /// The field that each Parquet column belongs to.
     fields: Vec<usize>,
-    /// By field.
+    /// The fast encoder of each field that can have one.
     plain: HashMap<usize, PlainColumn>,
-    kept: Mutex<VecDeque<(Pattern, Encoded)>>,
+    cache: Mutex<VecDeque<(Pattern, Encoded)>>,
 }
 
-enum Chunk {
+enum ColumnChunk {
     Fresh(Box<ArrowColumnChunk>),
     Encoded(Encoded),
 }
 
 pub(super) struct RowGroup {
-    chunks: Vec<Chunk>,
+    chunks: Vec<ColumnChunk>,
     rows: usize,
     _held: Option<MemoryReservation>,
 }
 
 impl RowGroup {
-    /// Returns the number of rows.
+    /// Appends the row group to a file, and returns its number of rows.
     pub fn append_to(self, file: &mut File) -> Result<usize, ParquetError> {
-        let size = |chunk: &Chunk| match chunk {
-            Chunk::Fresh(chunk) => chunk.close().bytes_written as usize,
-            Chunk::Encoded(encoded) => encoded.0.len(),
+        let size = |chunk: &ColumnChunk| match chunk {
+            ColumnChunk::Fresh(chunk) => chunk.close().bytes_written as usize,
+            ColumnChunk::Encoded(encoded) => encoded.0.len(),
         };
         file.inner_mut().reserve(self.chunks.iter().map(size).sum::<usize>() + (1 << 18));
         let mut group = file.next_row_group()?;
         for chunk in self.chunks {
             match chunk {
-                Chunk::Fresh(chunk) => chunk.append_to_row_group(&mut group)?,
-                Chunk::Encoded(own) => group.append_column(&own.0, own.1.clone())?,
+                ColumnChunk::Fresh(chunk) => chunk.append_to_row_group(&mut group)?,
+                ColumnChunk::Encoded(encoded) => group.append_column(&encoded.0, encoded.1.clone())?,
             }
         }
         group.close().map(|_| self.rows)
@@ -115,7 +115,7 @@ impl Encoder {
                 Some((*field, PlainColumn::new(leaf.clone(), &properties)?))
             })
             .collect();
-        Ok(Self { schema, options, factory, fields, plain, kept: Mutex::default() })
+        Ok(Self { schema, options, factory, fields, plain, cache: Mutex::default() })
     }
 
     pub fn new_file(&self) -> Result<File> {
@@ -135,9 +135,9 @@ impl Encoder {
     ) -> Result<RowGroup> {
         let mut chunks = Vec::new();
         for (field, writers) in self.writers()?.into_iter().enumerate() {
-            let pieces = batches.iter().map(|batch| Ok(batch.column(field).clone()));
+            let arrays = batches.iter().map(|batch| Ok(batch.column(field).clone()));
             chunks.extend(
-                self.column(field, writers, pieces)?.into_iter().map(Box::new).map(Chunk::Fresh),
+                self.column(field, writers, arrays)?.into_iter().map(Box::new).map(ColumnChunk::Fresh),
             );
         }
         Ok(RowGroup { chunks, rows: batches.iter().map(RecordBatch::num_rows).sum(), _held: held })
@@ -156,47 +156,47 @@ impl Encoder {
             let pattern = pattern.map(|axis| {
                 (field, block.tile.positions(axis).clone(), block.tile.cells_from(axis + 1), rows)
             });
-            if let Some(kept) =
+            if let Some(encoded) =
                 pattern.as_ref().map(|pattern| self.reuse(pattern, query)).transpose()?.flatten()
             {
-                chunks.push(Chunk::Encoded(kept));
+                chunks.push(ColumnChunk::Encoded(encoded));
                 continue;
             }
-            // Stored values are at hand whole, and a piece of them would be a copy.
+            // Stored values are at hand whole, and a slice of them would be a copy.
             let is_stored = axis.is_none() && query.sources[field].is_some();
             if let Some(plain) = self.plain.get(&field).filter(|_| is_stored) {
                 let values = expr.on_block(block, 0..rows)?;
                 let encoded = plain.encode(values.as_primitive::<Float64Type>().values())?;
-                chunks.push(Chunk::Encoded(Arc::new(encoded)));
+                chunks.push(ColumnChunk::Encoded(Arc::new(encoded)));
                 continue;
             }
-            let step = if is_stored { rows } else { PIECE_ROWS };
-            let pieces = (0..rows)
+            let step = if is_stored { rows } else { SLICE_ROWS };
+            let arrays = (0..rows)
                 .step_by(step)
                 .map(|start| expr.on_block(block, start..rows.min(start + step)));
-            for chunk in self.column(field, writers, pieces)? {
+            for chunk in self.column(field, writers, arrays)? {
                 chunks.push(match &pattern {
-                    Some(pattern) => Chunk::Encoded(self.keep(pattern.clone(), chunk)?),
-                    None => Chunk::Fresh(Box::new(chunk)),
+                    Some(pattern) => ColumnChunk::Encoded(self.cache_chunk(pattern.clone(), chunk)?),
+                    None => ColumnChunk::Fresh(Box::new(chunk)),
                 });
             }
         }
         Ok(RowGroup { chunks, rows, _held: held })
     }
 
-    /// A kept column with this pattern, or one that differs from it in its labels only.
+    /// Finds a cached column with this pattern, or relabels one that differs from it in its labels only.
     fn reuse(&self, pattern: &Pattern, query: &GridRows) -> Result<Option<Encoded>> {
         let shape =
             |(field, positions, repeat, rows): &Pattern| (*field, positions.len(), *repeat, *rows);
-        let mut kept = self.kept.lock();
-        let same = kept.iter().position(|(known, _)| known == pattern);
+        let mut cache = self.cache.lock();
+        let same = cache.iter().position(|(known, _)| known == pattern);
         let similar =
-            same.or_else(|| kept.iter().position(|(known, _)| shape(known) == shape(pattern)));
-        let Some((known, encoded)) = similar.and_then(|at| kept.remove(at)) else {
+            same.or_else(|| cache.iter().position(|(known, _)| shape(known) == shape(pattern)));
+        let Some((known, encoded)) = similar.and_then(|at| cache.remove(at)) else {
             return Ok(None);
         };
-        kept.push_front((known.clone(), encoded.clone()));
-        drop(kept);
+        cache.push_front((known.clone(), encoded.clone()));
+        drop(cache);
         if same.is_some() {
             return Ok(Some(encoded));
         }
@@ -219,14 +219,14 @@ impl Encoder {
         &self,
         field: usize,
         mut writers: Vec<ArrowColumnWriter>,
-        pieces: impl Iterator<Item = Result<ArrayRef>>,
+        arrays: impl Iterator<Item = Result<ArrayRef>>,
     ) -> Result<Vec<ArrowColumnChunk>> {
         let mut has_nan = false;
-        for piece in pieces {
-            let piece = piece?;
-            has_nan |= holds_nan(&piece);
+        for array in arrays {
+            let array = array?;
+            has_nan |= holds_nan(&array);
             for (writer, leaf) in
-                writers.iter_mut().zip(compute_leaves(self.schema.field(field), &piece)?)
+                writers.iter_mut().zip(compute_leaves(self.schema.field(field), &array)?)
             {
                 writer.write(&leaf)?;
             }
@@ -245,8 +245,8 @@ impl Encoder {
         writers.into_iter().map(close).collect()
     }
 
-    /// Gets at a chunk's bytes by writing it as a row group of one column.
-    fn keep(&self, pattern: Pattern, chunk: ArrowColumnChunk) -> Result<Encoded> {
+    /// Caches a column chunk. It gets at the chunk's bytes by writing it as a row group of one column.
+    fn cache_chunk(&self, pattern: Pattern, chunk: ArrowColumnChunk) -> Result<Encoded> {
         let mut close = chunk.close().clone();
         let root = Type::group_type_builder("schema")
             .with_fields(vec![close.metadata.column_descr().self_type_ptr()])
@@ -270,9 +270,9 @@ impl Encoder {
             .map(|(_, offsets): (datafusion::parquet::file::metadata::RowGroupMetaData, _)| offsets)
             .ok_or_else(|| internal_datafusion_err!("a row group was not closed"))?;
         let encoded = Arc::new((bytes.into_inner()?.into(), close));
-        let mut kept = self.kept.lock();
-        kept.truncate(KEPT_COLUMNS);
-        kept.push_front((pattern, encoded.clone()));
+        let mut cache = self.cache.lock();
+        cache.truncate(CACHED_COLUMNS);
+        cache.push_front((pattern, encoded.clone()));
         Ok(encoded)
     }
 }

@@ -44,8 +44,8 @@ const MAX_GROUP_BYTES: usize = 48 << 20;
 /// Row groups are encoded on at most this many cores, which bounds the memory on a large machine.
 const MAX_ENCODERS: usize = 8;
 
-/// Each job starts when it is taken from the stream.
-type Jobs = BoxStream<'static, Result<BoxFuture<'static, Result<RowGroup>>>>;
+/// The encodings of row groups. Each job starts when it is taken from the stream.
+type EncodeJobs = BoxStream<'static, Result<BoxFuture<'static, Result<RowGroup>>>>;
 
 /// How one statement's files are written.
 pub(super) struct Parquet {
@@ -54,7 +54,8 @@ pub(super) struct Parquet {
 }
 
 impl Parquet {
-    /// `keys` are the columns that name folders, and `kept` those in the files.
+    /// Prepares a statement's writer. `keys` are the columns that name folders, and `kept` those in the
+    /// files.
     pub async fn new(
         state: &SessionState,
         copy: &CopyTo,
@@ -80,11 +81,11 @@ impl Parquet {
         may_split: bool,
     ) -> Result<usize> {
         let (encoder, jobs) = match self.rows.clone().filter(|rows| rows.is_dense) {
-            Some(rows) => of_grid(state, rows, &self.options)?,
-            None => of_query(state, query, &self.options).await?,
+            Some(rows) => grid_jobs(state, rows, &self.options)?,
+            None => query_jobs(state, query, &self.options).await?,
         };
         let setting = state.config_options().execution.soft_max_rows_per_output_file.get();
-        let (mut groups, mut count) = (started(state, jobs), 0);
+        let (mut groups, mut count) = (start_jobs(state, jobs), 0);
         loop {
             count += write_file(
                 &encoder,
@@ -106,12 +107,13 @@ impl Parquet {
         file: &Place,
     ) -> Result<usize> {
         let encoder = Arc::new(Encoder::new(&self.options, Vec::new())?);
-        let jobs = of_batches(state, rows, encoder.clone(), &self.options);
-        write_file(&encoder, &mut started(state, jobs), file, usize::MAX).await
+        let jobs = batch_jobs(state, rows, encoder.clone(), &self.options);
+        write_file(&encoder, &mut start_jobs(state, jobs), file, usize::MAX).await
     }
 }
 
-/// Parquet has no timestamps in seconds, and would store bare integers.
+/// Casts times and timestamps in seconds to milliseconds. Parquet has no such types, and would store bare
+/// integers.
 pub(super) fn with_storable_types(query: Arc<LogicalPlan>) -> Result<Arc<LogicalPlan>> {
     let stored = |field: &Field| match field.data_type() {
         DataType::Timestamp(TimeUnit::Second, zone) => {
@@ -127,8 +129,8 @@ pub(super) fn with_storable_types(query: Arc<LogicalPlan>) -> Result<Arc<Logical
     let column = |(table, field): (_, &FieldRef)| {
         let column = Expr::from((table, field));
         let metadata = Some(field.metadata().into());
-        stored(field).map_or(column.clone(), |own| {
-            cast(column, own).alias_with_metadata(field.name(), metadata)
+        stored(field).map_or(column.clone(), |data_type| {
+            cast(column, data_type).alias_with_metadata(field.name(), metadata)
         })
     };
     Ok(Arc::new(LogicalPlan::Projection(Projection::try_new(
@@ -139,13 +141,13 @@ pub(super) fn with_storable_types(query: Arc<LogicalPlan>) -> Result<Arc<Logical
 
 type RowGroups = Peekable<BoxStream<'static, Result<RowGroup>>>;
 
-fn started(state: &SessionState, jobs: Jobs) -> RowGroups {
+fn start_jobs(state: &SessionState, jobs: EncodeJobs) -> RowGroups {
     let fitting = (memory_limit(state) / 4 / MAX_GROUP_BYTES).max(1);
     let encoders = state.config().target_partitions().clamp(1, MAX_ENCODERS).min(fitting);
     jobs.try_buffered(encoders + 1).boxed().peekable()
 }
 
-/// Takes row groups until the file has `enough` rows.
+/// Writes row groups to one file until it has `enough` rows.
 async fn write_file(
     encoder: &Encoder,
     groups: &mut RowGroups,
@@ -171,12 +173,12 @@ fn sorting_column(column: usize, descending: bool, nulls_first: bool) -> Sorting
     SortingColumn { column_idx: column as i32, descending, nulls_first }
 }
 
-/// One row group for each tile, in storage order.
-fn of_grid(
+/// Makes a job for each tile of a grid, in storage order. Each tile becomes a row group.
+fn grid_jobs(
     state: &SessionState,
     rows: Arc<GridRows>,
     options: &WriteOptions,
-) -> Result<(Arc<Encoder>, Jobs)> {
+) -> Result<(Arc<Encoder>, EncodeJobs)> {
     let selection: &Selection = &rows.selection;
     let whole = Some(selection.cells_from(1)).filter(|cells| *cells <= MAX_WHOLE_ROWS).unwrap_or(1);
     let target = options.group_rows.unwrap_or_else(|| {
@@ -195,11 +197,11 @@ fn of_grid(
         orders.rev().max_by_key(|order| order.len().min(selection.rank())).unwrap_or_default(),
     )?);
     let reader = rows.reader(state, selection.clone(), 0..rows.columns.len())?;
-    let (own, meter) = (encoder.clone(), Arc::new(StatementMeter::new(state, None)));
+    let (shared_encoder, meter) = (encoder.clone(), Arc::new(StatementMeter::new(state, None)));
     let count = tiling.len();
     let job = move |number| {
         let (tile, rows, reader, encoder) =
-            (tiling.tile(number), rows.clone(), reader.clone(), own.clone());
+            (tiling.tile(number), rows.clone(), reader.clone(), shared_encoder.clone());
         let held = meter.reserve_if_large(
             8 * tile.cells() * rows.columns.iter().filter(|(_, axis)| axis.is_none()).count(),
         )?;
@@ -212,11 +214,11 @@ fn of_grid(
     Ok((encoder, stream::iter(0..count).map(job).boxed()))
 }
 
-async fn of_query(
+async fn query_jobs(
     state: &SessionState,
     query: &LogicalPlan,
     options: &WriteOptions,
-) -> Result<(Arc<Encoder>, Jobs)> {
+) -> Result<(Arc<Encoder>, EncodeJobs)> {
     let plan = state.create_physical_plan(query).await?;
     let order = plan
         .output_ordering()
@@ -232,32 +234,32 @@ async fn of_query(
     });
     let encoder = Arc::new(Encoder::new(options, order.collect())?);
     let batches = execute_in_order(plan, state.task_ctx())?.boxed();
-    Ok((encoder.clone(), of_batches(state, batches, encoder, options)))
+    Ok((encoder.clone(), batch_jobs(state, batches, encoder, options)))
 }
 
-/// Row groups of the rows as they come.
-fn of_batches(
+/// Makes jobs that encode the rows, as they come, into row groups.
+fn batch_jobs(
     state: &SessionState,
     batches: Batches,
-    own: Arc<Encoder>,
+    encoder: Arc<Encoder>,
     options: &WriteOptions,
-) -> Jobs {
-    let most = options.group_rows.unwrap_or(options.usual_group_rows());
-    let most_bytes = MAX_GROUP_BYTES.min(memory_limit(state) / 8);
+) -> EncodeJobs {
+    let max_rows = options.group_rows.unwrap_or(options.usual_group_rows());
+    let max_bytes = MAX_GROUP_BYTES.min(memory_limit(state) / 8);
     let meter = Arc::new(StatementMeter::new(state, None));
     let batches = batches.fuse();
     let jobs =
         stream::try_unfold((batches, None::<RecordBatch>), move |(mut batches, mut rest)| {
-            let (encoder, meter) = (own.clone(), meter.clone());
+            let (encoder, meter) = (encoder.clone(), meter.clone());
             async move {
                 let (mut group, mut rows, mut bytes) = (Vec::new(), 0, 0);
-                while rows < most && bytes < most_bytes {
+                while rows < max_rows && bytes < max_bytes {
                     let Some(batch) =
                         (if rest.is_some() { rest.take() } else { batches.try_next().await? })
                     else {
                         break;
                     };
-                    let taken = batch.num_rows().min(most - rows);
+                    let taken = batch.num_rows().min(max_rows - rows);
                     rest = (taken < batch.num_rows())
                         .then(|| batch.slice(taken, batch.num_rows() - taken));
                     let batch = batch.slice(0, taken);

@@ -1,5 +1,5 @@
-//! Measured doubles as pages of plain, uncompressed values. Such a page is a copy of their bytes, for
-//! which the general writer takes several times as long.
+//! Encodes measured doubles as Parquet pages of plain, uncompressed values. Such a page is a copy of their
+//! bytes, for which the general writer takes several times as long.
 
 use bytes::Bytes;
 use datafusion::arrow::buffer::ScalarBuffer;
@@ -16,7 +16,7 @@ use datafusion::parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use datafusion::parquet::schema::types::ColumnDescPtr;
 use multiversion::multiversion;
 
-/// More than the header of a page takes.
+/// An upper bound on the size of a page's header.
 const HEADER_BYTES: usize = 64;
 
 pub(super) struct PlainColumn {
@@ -25,7 +25,7 @@ pub(super) struct PlainColumn {
 }
 
 impl PlainColumn {
-    /// `None` if the column or the options ask for more than a copy.
+    /// Returns `None` if the column or the options ask for more than a copy.
     pub fn new(column: ColumnDescPtr, options: &WriterProperties) -> Option<Self> {
         let path = column.path();
         let is_copy = cfg!(target_endian = "little")
@@ -43,15 +43,16 @@ impl PlainColumn {
         is_copy.then_some(Self { column, page_rows })
     }
 
-    /// A column chunk. With a NaN it has no statistics, by which engines would prune that row.
+    /// Encodes a column chunk. With a NaN it gets no statistics, since engines would prune that row by
+    /// them.
     pub fn encode(&self, values: &ScalarBuffer<f64>) -> Result<(Bytes, ColumnCloseResult)> {
         let (rows, pages) = (values.len(), values.len().div_ceil(self.page_rows));
-        let room = values.inner().len() + pages * HEADER_BYTES;
-        let mut bytes = TrackedWrite::new(Vec::with_capacity(room));
+        let capacity = values.inner().len() + pages * HEADER_BYTES;
+        let mut bytes = TrackedWrite::new(Vec::with_capacity(capacity));
         let (mut offsets, mut ranges) = (OffsetIndexBuilder::new(), Vec::new());
         for start in (0..rows).step_by(self.page_rows) {
             let values = values.slice(start, self.page_rows.min(rows - start));
-            ranges.push(range(&values));
+            ranges.push(min_max(&values));
             offsets.append_row_count(values.len() as i64);
             let placed = SerializedPageWriter::new(&mut bytes).write_page(page(values))?;
             offsets.append_offset_and_size(placed.offset as i64, placed.compressed_size as i32);
@@ -64,7 +65,7 @@ impl PlainColumn {
             .set_total_uncompressed_size(bytes.len() as i64);
         let mut column_index = None;
         if let Some(ranges) = ranges.into_iter().collect::<Option<Vec<_>>>() {
-            let (low, high) = range(ranges.as_flattened()).map(<(_, _)>::from).unzip();
+            let (low, high) = min_max(ranges.as_flattened()).map(<(_, _)>::from).unzip();
             let statistics = ValueStatistics::new(low, high, None, Some(0), false);
             metadata =
                 metadata.set_statistics(statistics.with_backwards_compatible_min_max(true).into());
@@ -107,7 +108,7 @@ fn page(values: ScalarBuffer<f64>) -> CompressedPage {
 
 /// The least and the greatest value, with zeros as Parquet wants them; `None` if there is a NaN.
 #[multiversion(targets("x86_64+avx2"))]
-fn range(values: &[f64]) -> Option<[f64; 2]> {
+fn min_max(values: &[f64]) -> Option<[f64; 2]> {
     // As integers these sort like the floats, with NaNs at both ends.
     let flip = |bits: i64| bits ^ (((bits >> 63) as u64) >> 1) as i64;
     let keys = values.iter().map(|value| flip(value.to_bits() as i64));

@@ -1,7 +1,7 @@
-//! A folder of Parquet files on a cluster: each share of the rows is written by its executor.
+//! Writes a folder of Parquet files on a cluster: each executor writes its partition of the rows.
 //!
-//! A share's file has a fixed name and appears in one step, so a share that is run twice, after its
-//! executor was lost, leaves one file. The folder is published only when every share has reported.
+//! A partition's file has a fixed name and appears in one step, so a partition that is run twice, after its
+//! executor was lost, leaves one file. The folder is published only when every partition has reported.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -36,18 +36,19 @@ const MAX_FILES: usize = 4096;
 
 pub(crate) const WRITE: Task = Task { name: "write", run: |share| write(share).boxed() };
 
+/// The task's arguments: where and how the executors write.
 #[derive(Serialize, Deserialize)]
-struct Files {
+struct WriteArguments {
     folder: Address,
-    /// One for each share.
+    /// The name of each partition's file.
     names: Vec<String>,
     options: HashMap<String, String>,
 }
 
 async fn write(share: Share) -> Result<Batches> {
-    let files: Files = share.arguments()?;
+    let files: WriteArguments = share.arguments()?;
     let folder = storage(&share.state, None)?.place_at(&files.folder)?;
-    // Making it would put the file where nobody looks.
+    // Creating a missing folder would put the file where nobody looks.
     if folder.local_path().is_some_and(|path| !path.is_dir()) {
         return Err(folder
             .problem("an executor does not see this folder. It must be on a shared file system"));
@@ -64,7 +65,8 @@ async fn write(share: Share) -> Result<Batches> {
     Ok(stream::iter([Ok(RecordBatch::try_from_iter([("rows", count)])?)]).boxed())
 }
 
-/// Empty unless each row of the query comes from one row of one of our tables.
+/// Divides a query into partitions. There are none unless each of its rows comes from one row of one of our
+/// tables.
 async fn parts(
     state: &SessionState,
     copy: &CopyTo,
@@ -73,11 +75,11 @@ async fn parts(
 ) -> Result<Vec<Portion>> {
     if let Some(GridRows { grid, selection, .. }) = rows {
         let layout = grid.layout(&grid.variables(0..grid.schema().fields().len()));
-        let most = wanted.max((selection.cells() / FILE_ROWS).min(MAX_FILES));
+        let max_files = wanted.max((selection.cells() / FILE_ROWS).min(MAX_FILES));
         return Ok(if selection.cells() == 0 {
             Vec::new()
         } else {
-            shares::cut(selection, &layout, most)
+            shares::cut(selection, &layout, max_files)
         });
     }
     let plan = state.optimize(&copy.input)?;
@@ -88,7 +90,8 @@ async fn parts(
     Ok((0..count).map(|number| Portion::Partition { number, of: wanted }).collect())
 }
 
-/// `None` if the statement is not on a cluster, or cannot be cut into shares.
+/// Has the executors write the folder, and returns the number of rows. `None` if the statement is not on a
+/// cluster, or cannot be partitioned.
 pub(in crate::export) async fn copy(
     state: &SessionState,
     copy: &CopyTo,
@@ -102,7 +105,7 @@ pub(in crate::export) async fn copy(
         return Ok(None);
     }
     let names = parts.iter().map(|_| folder.next_name("")).collect();
-    let files = Files { folder: address, names, options: copy.options.clone() };
+    let files = WriteArguments { folder: address, names, options: copy.options.clone() };
     let schema = Arc::new(Schema::new(vec![Field::new("rows", DataType::UInt64, false)]));
     let shares = Shares::new(state, WRITE, &files, &[&copy.input], parts, schema)?;
     let reports: Vec<_> = shares.run(state).await?.try_collect().await?;

@@ -37,8 +37,8 @@ pub(crate) async fn append(
     lock.release(appended.await).await
 }
 
-/// `INSERT` matches columns by position. A store has no order of its own that users would know, so
-/// a column that lands under another one's name is a mistake, and would go unnoticed.
+/// Fails if a column would land under another one's name. `INSERT` matches columns by position, and a store
+/// has no order of its own that users would know, so that mistake would go unnoticed.
 fn check_column_names(input: &LogicalPlan) -> Result<()> {
     let LogicalPlan::Projection(projection) = input else { return Ok(()) };
     let names: Vec<_> = input.schema().fields().iter().map(|field| field.name().as_str()).collect();
@@ -74,7 +74,7 @@ async fn extend(state: &SessionState, grid: &Grid, input: &LogicalPlan) -> Resul
     };
     let in_place = |cells: &Cells| {
         (0..dims.len()).filter(|axis| *axis != along).all(|axis| {
-            own_labels(grid, axis).is_ok_and(|own| cells.labels(axis).is_ok_and(|new| new == own))
+            stored_labels(grid, axis).is_ok_and(|old| cells.labels(axis).is_ok_and(|new| new == old))
         })
     };
     if matches!(cells.source, CellSource::Grid(_))
@@ -101,9 +101,9 @@ async fn extend(state: &SessionState, grid: &Grid, input: &LogicalPlan) -> Resul
         cells.check_unique(state).await?;
     }
     if let Some(writer) =
-        arrays.iter().find(|array| array.name == dims[along]).and_then(|own| own.writer.as_ref())
+        arrays.iter().find(|array| array.name == dims[along]).and_then(|array| array.writer.as_ref())
     {
-        check_stay_apart(writer, &own_labels(grid, along)?, &cells.labels(along)?)?;
+        check_labels_stay_distinct(writer, &stored_labels(grid, along)?, &cells.labels(along)?)?;
     }
     let chunks = async {
         for array in arrays {
@@ -121,8 +121,9 @@ async fn extend(state: &SessionState, grid: &Grid, input: &LogicalPlan) -> Resul
     extension.grow(added, chunks).await.map(|()| cells.rows)
 }
 
-/// Labels that differ may be one in the coordinate's own type.
-fn check_stay_apart(writer: &ArrayWriter, old: &ArrayRef, new: &ArrayRef) -> Result<()> {
+/// Fails if a new label equals another once it is stored: labels that differ may be one in the coordinate's
+/// own type.
+fn check_labels_stay_distinct(writer: &ArrayWriter, old: &ArrayRef, new: &ArrayRef) -> Result<()> {
     let mut known = Labeller::of(old)?;
     let (first, mut seen) = (known.len(), HashSet::new());
     match known
@@ -138,8 +139,8 @@ fn check_stay_apart(writer: &ArrayWriter, old: &ArrayRef, new: &ArrayRef) -> Res
     }
 }
 
-/// The labels of a table's dimension. Its column comes first.
-fn own_labels(grid: &Grid, axis: usize) -> Result<ArrayRef> {
+/// The labels that a table has along a dimension. The dimensions are its first columns.
+fn stored_labels(grid: &Grid, axis: usize) -> Result<ArrayRef> {
     let (_, labels) = grid.index(axis).ok_or_else(|| {
         exec_datafusion_err!("the coordinate '{}' cannot be read", grid.axes()[axis].name)
     })?;
@@ -148,12 +149,12 @@ fn own_labels(grid: &Grid, axis: usize) -> Result<ArrayRef> {
 
 /// Checks the new labels against the table's, and puts the rows at the table's positions.
 fn align(grid: &Grid, along: usize, cells: &mut Cells) -> Result<()> {
-    for (axis, own) in grid.axes().iter().enumerate() {
-        let (name, new, old) = (&own.name, cells.labels(axis)?, own_labels(grid, axis)?);
+    for (axis, stored) in grid.axes().iter().enumerate() {
+        let (name, new, old) = (&stored.name, cells.labels(axis)?, stored_labels(grid, axis)?);
         let mut known = Labeller::of(&old)?;
         let (distinct, numbers) = (known.len(), known.number(&new)?);
         let shown = |row: usize| array_value_to_string(&new, row).unwrap_or_default();
-        let mut places: Vec<_> = (0..new.len() as u32).collect();
+        let mut positions: Vec<_> = (0..new.len() as u32).collect();
         if axis == along {
             if let Some(row) = numbers.iter().position(|number| *number < distinct) {
                 let hint = match along == 0 && grid.axes().len() > 1 && *new == *old {
@@ -168,15 +169,15 @@ fn align(grid: &Grid, along: usize, cells: &mut Cells) -> Result<()> {
             let labels = grid.index(along).map(|(_, labels)| labels);
             if labels == Some(&Labels::POSITIONS)
                 && *new
-                    != *Labels::POSITIONS.take(&Positions::from(own.len..own.len + new.len()))?
+                    != *Labels::POSITIONS.take(&Positions::from(stored.len..stored.len + new.len()))?
             {
                 return exec_err!(
                     "'{name}' has no coordinate, so the new rows must number it on from {} without gaps",
-                    own.len
+                    stored.len
                 );
             }
             if labels.and_then(Labels::trend).is_some_and(|trend| trend.descending) {
-                places.reverse();
+                positions.reverse();
             }
         } else if *new != *old {
             if let Some(row) = numbers.iter().position(|number| *number >= distinct) {
@@ -186,21 +187,21 @@ fn align(grid: &Grid, along: usize, cells: &mut Cells) -> Result<()> {
                     grid.axes()[along].name
                 );
             }
-            if new.len() != own.len {
+            if new.len() != stored.len {
                 return exec_err!(
                     "the new rows have {} values of '{name}', but the store has {}. They must match",
                     new.len(),
-                    own.len
+                    stored.len
                 );
             }
-            places = numbers.into_iter().map(|number| number as u32).collect();
+            positions = numbers.into_iter().map(|number| number as u32).collect();
         }
         if let CellSource::Rows(spool) = &mut cells.source {
             spool.positions[axis]
                 .iter_mut()
-                .for_each(|position| *position = places[*position as usize]);
+                .for_each(|position| *position = positions[*position as usize]);
             cells.dimensions[axis].labels = Some(if axis == along {
-                take(&new, &UInt32Array::from(places), None)?
+                take(&new, &UInt32Array::from(positions), None)?
             } else {
                 old
             });
@@ -223,7 +224,7 @@ async fn is_unchanged(
     };
     let tile = grid
         .select_all()
-        .map(|axis, all| if axes.contains(&axis) { all.clone() } else { all.first_from(0, 1) });
+        .map(|axis, positions| if axes.contains(&axis) { positions.clone() } else { positions.first_from(0, 1) });
     if tile.cells() == 0 {
         return Ok(true);
     }

@@ -13,23 +13,24 @@ use crate::formats::zarr::COORDINATE_KEY;
 use crate::formats::zarr::write::{ArraySpec, NewStore};
 
 #[derive(Clone, Copy, PartialEq)]
-enum Role {
+enum ArrayRole {
     /// The coordinate of the dimension with this number.
     Dimension(usize),
-    /// These have the number of their column.
+    /// Any other coordinate, with the number of its column.
     Coordinate(usize),
+    /// A data variable, with the number of its column.
     Variable(usize),
 }
 
-struct Array {
+struct PlannedArray {
     field: FieldRef,
-    role: Role,
+    role: ArrayRole,
     axes: Vec<usize>,
 }
 
-impl Array {
+impl PlannedArray {
     fn is_labelled_by(&self, other: &Self) -> bool {
-        matches!((self.role, other.role), (Role::Variable(_), Role::Coordinate(_)))
+        matches!((self.role, other.role), (ArrayRole::Variable(_), ArrayRole::Coordinate(_)))
             && other.axes.iter().all(|axis| self.axes.contains(axis))
     }
 }
@@ -37,7 +38,7 @@ impl Array {
 pub(super) struct Arrays<'a> {
     cells: &'a Cells,
     options: &'a WriteOptions,
-    arrays: Vec<Array>,
+    arrays: Vec<PlannedArray>,
     /// The query's columns, and any that a dimension needs to be found again.
     columns: Schema,
 }
@@ -46,22 +47,22 @@ impl<'a> Arrays<'a> {
     pub fn new(cells: &'a Cells, options: &'a WriteOptions) -> Result<Self> {
         let (dimensions, mut fields) = (&cells.dimensions, cells.schema.fields().to_vec());
         let is_dimension =
-            |column: &usize| dimensions.iter().any(|own| own.column == Some(*column));
+            |column: &usize| dimensions.iter().any(|dimension| dimension.column == Some(*column));
         let other = |column: usize| {
             let field = fields[column].clone();
             let is_coordinate =
                 cells.is_label(column) || field.metadata().contains_key(COORDINATE_KEY);
             let role =
-                if is_coordinate { Role::Coordinate(column) } else { Role::Variable(column) };
-            Array { field, role, axes: cells.axes_of(column) }
+                if is_coordinate { ArrayRole::Coordinate(column) } else { ArrayRole::Variable(column) };
+            PlannedArray { field, role, axes: cells.axes_of(column) }
         };
         let others: Vec<_> =
-            (0..fields.len()).filter(|own| !is_dimension(own)).map(other).collect();
-        let spans_all = |array: &Array| array.axes.len() == dimensions.len();
+            (0..fields.len()).filter(|column| !is_dimension(column)).map(other).collect();
+        let spans_all = |array: &PlannedArray| array.axes.len() == dimensions.len();
         let is_full = dimensions
             .iter()
-            .try_fold(1_usize, |all, own| all.checked_mul(own.len))
-            .is_some_and(|all| all <= cells.rows);
+            .try_fold(1_usize, |count, dimension| count.checked_mul(dimension.len))
+            .is_some_and(|count| count <= cells.rows);
         if !is_full && !others.iter().any(spans_all) {
             return plan_err!(
                 "these rows do not fill their grid, and have no value by which a missing cell would show. Add one, such as 1.0 AS present"
@@ -70,18 +71,18 @@ impl<'a> Arrays<'a> {
 
         // Plain positions need no coordinate if a variable shows that their dimension is there.
         let is_shown =
-            others.iter().any(|own| matches!(own.role, Role::Variable(_)) && spans_all(own));
+            others.iter().any(|array| matches!(array.role, ArrayRole::Variable(_)) && spans_all(array));
         let mut arrays = Vec::new();
-        for (axis, own) in
-            dimensions.iter().enumerate().filter(|(_, own)| own.labels.is_some() || !is_shown)
+        for (axis, dimension) in
+            dimensions.iter().enumerate().filter(|(_, dimension)| dimension.labels.is_some() || !is_shown)
         {
-            let column = own.column.unwrap_or_else(|| {
-                fields.push(Field::new(&own.name, DataType::Int64, false).into());
+            let column = dimension.column.unwrap_or_else(|| {
+                fields.push(Field::new(&dimension.name, DataType::Int64, false).into());
                 fields.len() - 1
             });
-            arrays.push(Array {
+            arrays.push(PlannedArray {
                 field: fields[column].clone(),
-                role: Role::Dimension(axis),
+                role: ArrayRole::Dimension(axis),
                 axes: vec![axis],
             });
         }
@@ -94,17 +95,17 @@ impl<'a> Arrays<'a> {
         })
     }
 
-    fn spec<'s>(&'s self, array: &'s Array) -> ArraySpec<'s> {
-        let (Array { field, role, axes }, dimensions) = (array, &self.cells.dimensions);
+    fn spec<'s>(&'s self, array: &'s PlannedArray) -> ArraySpec<'s> {
+        let (PlannedArray { field, role, axes }, dimensions) = (array, &self.cells.dimensions);
         let shape: Vec<_> = axes.iter().map(|&axis| dimensions[axis].len).collect();
         let width = field.data_type().primitive_width().unwrap_or(16);
         let (chunks, shards) =
-            self.options.chunks(axes, &shape, width, !matches!(role, Role::Variable(_)));
+            self.options.chunks(axes, &shape, width, !matches!(role, ArrayRole::Variable(_)));
         // xarray makes floats of integers that have a fill value.
         let may_be_missing = match role {
-            Role::Dimension(_) => false,
-            Role::Coordinate(_) => field.is_nullable(),
-            Role::Variable(_) => true,
+            ArrayRole::Dimension(_) => false,
+            ArrayRole::Coordinate(_) => field.is_nullable(),
+            ArrayRole::Variable(_) => true,
         };
         let is_measured =
             Kind::of_schema(&self.columns).map(Kind::value_column) == Some(field.name());
@@ -125,10 +126,10 @@ impl<'a> Arrays<'a> {
         let writers = self.arrays.iter().map(|array| store.add(&self.spec(array)));
         let writers = writers.collect::<Result<Vec<_>>>()?;
         let (cells, mut has_checked) = (self.cells, false);
-        for (Array { role, axes, .. }, writer) in self.arrays.iter().zip(writers) {
+        for (PlannedArray { role, axes, .. }, writer) in self.arrays.iter().zip(writers) {
             match *role {
-                Role::Dimension(axis) => write_labels(&writer, &cells.labels(axis)?).await?,
-                Role::Coordinate(column) | Role::Variable(column) => {
+                ArrayRole::Dimension(axis) => write_labels(&writer, &cells.labels(axis)?).await?,
+                ArrayRole::Coordinate(column) | ArrayRole::Variable(column) => {
                     cells.write(state, column, axes, Arc::new(writer)).await?;
                     has_checked |= axes.len() == cells.dimensions.len();
                 }
@@ -137,12 +138,12 @@ impl<'a> Arrays<'a> {
         if !has_checked {
             cells.check_unique(state).await?;
         }
-        let is_unnamed = |array: &&Array| {
-            matches!(array.role, Role::Coordinate(_))
-                && !self.arrays.iter().any(|own| own.is_labelled_by(array))
+        let is_unnamed = |array: &&PlannedArray| {
+            matches!(array.role, ArrayRole::Coordinate(_))
+                && !self.arrays.iter().any(|other| other.is_labelled_by(array))
         };
         let unnamed: Vec<_> =
-            self.arrays.iter().filter(is_unnamed).map(|own| own.field.name().as_str()).collect();
+            self.arrays.iter().filter(is_unnamed).map(|array| array.field.name().as_str()).collect();
         store.finish(&self.columns, &unnamed).await
     }
 }

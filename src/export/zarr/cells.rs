@@ -35,7 +35,8 @@ pub(super) enum CellSource {
 }
 
 impl Cells {
-    /// `dims` names the columns that are the dimensions; a grid and a correlator table know their own.
+    /// Finds a query's dimensions. `dims` names the columns that are such; a grid and a correlator table
+    /// know their own.
     pub async fn of_query(
         state: &SessionState,
         plan: &LogicalPlan,
@@ -48,7 +49,7 @@ impl Cells {
         // Correlators that were stored as rows get their usual axes, however those were nested.
         let is_of_rows = Kind::of_schema(&schema).is_some() && !reads_a_grid(plan)?;
         let rows = if is_of_rows { None } else { GridRows::of(state, plan).await? };
-        let own_axes: Vec<_> = rows
+        let column_axes: Vec<_> = rows
             .iter()
             .flat_map(|rows| (0..names.len()).map(|column| rows.labelled(column)))
             .collect();
@@ -77,7 +78,7 @@ impl Cells {
         let kind = Kind::of_schema(&schema);
         let labelled = |column: usize| {
             let by_grid = |&key: &usize| {
-                own_axes.get(column).is_some_and(|axis| axis.is_some() && *axis == own_axes[key])
+                column_axes.get(column).is_some_and(|axis| axis.is_some() && *axis == column_axes[key])
             };
             let by_kind = |&key: &usize| {
                 kind.is_some_and(|kind| kind.axis_column(names[column]) == Some(names[key]))
@@ -154,8 +155,8 @@ pub(super) async fn write_labels(writer: &ArrayWriter, labels: &ArrayRef) -> Res
     Ok(())
 }
 
-/// Files that are encoded or written at once: enough to keep the cores busy while others wait for
-/// the disk, within a bounded amount of memory.
+/// The number of files that are encoded or written at once: enough to keep the cores busy while others wait
+/// for the disk, within a bounded amount of memory.
 pub(super) fn files_in_flight(state: &SessionState, writer: &ArrayWriter) -> usize {
     ((96 << 20).min(memory_limit(state) / 4) / writer.file_bytes().max(1))
         .clamp(2, (4 * state.config().target_partitions()).max(8))

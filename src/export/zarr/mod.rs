@@ -44,7 +44,7 @@ pub(super) async fn copy(state: &SessionState, copy: &CopyTo, inputs: &Inputs) -
     lock.release(written.await).await
 }
 
-/// Fails if what is there may not be replaced.
+/// Whether there is a store to replace. Fails if what is there may not be replaced.
 async fn must_replace(target: &Place, options: &WriteOptions) -> Result<bool> {
     match Content::of(target).await? {
         Content::Nothing => Ok(false),

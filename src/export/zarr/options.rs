@@ -10,7 +10,8 @@ use crate::formats::zarr::write::Compressor;
 
 const USUAL_CHUNK_BYTES: usize = 4 << 20;
 
-/// A coordinate's chunks are longer than it is, so that appends do not make a file for each label.
+/// The least chunk length of the first dimension's coordinate. It may exceed the coordinate's length, so
+/// that appends do not make a file for each label.
 const LEAST_COORDINATE_CHUNK: usize = 1 << 10;
 
 pub(super) struct WriteOptions {
@@ -106,21 +107,21 @@ impl WriteOptions {
             let least = if axes == [0] { LEAST_COORDINATE_CHUNK } else { 1 };
             return (vec![shape[0].clamp(least, USUAL_CHUNK_BYTES / 8)], None);
         }
-        let own = |lens: &Vec<usize>| axes.iter().map(|&axis| lens[axis]).collect::<Vec<_>>();
-        let shards = self.shards.as_ref().map(own).filter(|_| !axes.is_empty());
-        let chunks = self.chunks.as_ref().map(own).unwrap_or_else(|| {
+        let along_axes = |lens: &Vec<usize>| axes.iter().map(|&axis| lens[axis]).collect::<Vec<_>>();
+        let shards = self.shards.as_ref().map(along_axes).filter(|_| !axes.is_empty());
+        let chunks = self.chunks.as_ref().map(along_axes).unwrap_or_else(|| {
             // Whole along the last dimensions, so that a chunk is one stretch of the storage order.
-            let (mut chunks, mut room) = (vec![1; shape.len()], (self.chunk_bytes / width).max(1));
+            let (mut chunks, mut cells_left) = (vec![1; shape.len()], (self.chunk_bytes / width).max(1));
             for dim in (0..shape.len()).rev() {
                 let whole = shards.as_ref().map_or(shape[dim].max(1), |shards| shards[dim]);
-                let fitting = whole.min(room).max(1);
+                let fitting = whole.min(cells_left).max(1);
                 chunks[dim] = match shards {
                     Some(_) => {
                         (1..=fitting).rev().find(|len| whole.is_multiple_of(*len)).unwrap_or(1)
                     }
                     None => whole.div_ceil(whole.div_ceil(fitting)),
                 };
-                room = if chunks[dim] == whole { room / whole } else { 1 };
+                cells_left = if chunks[dim] == whole { cells_left / whole } else { 1 };
             }
             chunks
         });

@@ -1,4 +1,4 @@
-//! Rows in any order, of any number, to Zarr.
+//! Writes rows to Zarr, in any order and of any number.
 //!
 //! The query runs once, into a temporary file, while its dimensions' labels are collected. Each
 //! array's values are then sorted by chunk, on disk if need be, and written one file at a time.
@@ -49,7 +49,8 @@ pub(super) struct Spool {
 }
 
 impl Spool {
-    /// Each dimension has its distinct labels in rising order.
+    /// Runs a query into a temporary file. Each dimension that is returned has its distinct labels in
+    /// rising order.
     pub async fn new(
         state: &SessionState,
         plan: &LogicalPlan,
@@ -97,13 +98,13 @@ impl Spool {
         for (&column, labeller) in columns.iter().zip(labellers) {
             let labels = labeller.labels()?;
             let order = sort_to_indices(&labels, None, None)?;
-            let mut own = vec![0; labels.len()];
+            let mut by_number = vec![0; labels.len()];
             order
                 .values()
                 .iter()
                 .zip(0..)
-                .for_each(|(&number, position)| own[number as usize] = position);
-            positions.push(own);
+                .for_each(|(&number, position)| by_number[number as usize] = position);
+            positions.push(by_number);
             let name = source.field(column).name().clone();
             dimensions.push(Dimension {
                 name,
@@ -115,7 +116,8 @@ impl Spool {
         Ok((Self { file, schema, rows, columns: columns.to_vec(), positions }, dimensions))
     }
 
-    /// A column's values, each with the sum over some dimensions of `weight(dimension, position)`.
+    /// Streams a column's values, each with a key: the sum over some dimensions of `weight(dimension,
+    /// position)`.
     fn keyed(
         &self,
         column: usize,
@@ -136,7 +138,7 @@ impl Spool {
             Field::new("key", DataType::UInt64, false),
             self.schema.field(column).clone().with_name("value"),
         ]));
-        let (batches, own) =
+        let (batches, keyed_schema) =
             (StreamReader::try_new(self.file.reader(0..self.file.len()), None)?, schema.clone());
         let keyed = batches.map(move |batch| {
             let (batch, mut keys) =
@@ -148,14 +150,14 @@ impl Spool {
                     .for_each(|(key, number)| *key += weights[*number as usize]);
             }
             Ok(RecordBatch::try_new(
-                own.clone(),
+                keyed_schema.clone(),
                 vec![Arc::new(UInt64Array::from(keys)), batch.column(column).clone()],
             )?)
         });
         Ok((schema, stream::iter(keyed).boxed()))
     }
 
-    /// All of a column over some dimensions, in C order.
+    /// Reads a whole column over some dimensions, in C order.
     pub async fn read(
         &self,
         dimensions: &[Dimension],
@@ -182,7 +184,7 @@ impl Spool {
     pub async fn check_unique(&self, state: &SessionState, dimensions: &[Dimension]) -> Result<()> {
         let (axes, lens): (Vec<_>, Vec<_>) =
             dimensions.iter().map(|dimension| dimension.len).enumerate().unzip();
-        lens.iter().try_fold(1_usize, |cells, len| cells.checked_mul(*len)).ok_or_else(too_many)?;
+        lens.iter().try_fold(1_usize, |cells, len| cells.checked_mul(*len)).ok_or_else(too_many_cells)?;
         let stride = |at: usize| lens[at + 1..].iter().product::<usize>();
         let Some(&column) = self.columns.first() else { return Ok(()) };
         let (mut batches, mut last) = (
@@ -194,7 +196,7 @@ impl Spool {
         );
         while let Some(batch) = batches.try_next().await? {
             if let Some(&key) = keys(&batch).iter().find(|key| last.replace(**key) == Some(**key)) {
-                return Err(two_rows(dimensions, &axes, |at| key as usize / stride(at) % lens[at]));
+                return Err(duplicate_cell(dimensions, &axes, |at| key as usize / stride(at) % lens[at]));
             }
         }
         Ok(())
@@ -208,10 +210,10 @@ impl Spool {
         axes: &[usize],
         writer: Arc<ArrayWriter>,
     ) -> Result<()> {
-        let mut output = Output {
+        let mut output = FileQueue {
             data_type: self.schema.field(column).data_type(),
             running: FuturesUnordered::new(),
-            most: files_in_flight(state, &writer),
+            max_running: files_in_flight(state, &writer),
             next: 0,
             writer,
         };
@@ -230,19 +232,19 @@ impl Spool {
         dimensions: &[Dimension],
         column: usize,
         axes: &[usize],
-        output: &mut Output<'_>,
+        output: &mut FileQueue<'_>,
     ) -> Result<()> {
         let (writer, data_type) = (output.writer.clone(), output.data_type);
         // A key is a file's number, then a cell's number in the whole file.
-        let later = |at: usize, len: &dyn Fn(usize) -> usize| {
+        let product_from = |at: usize, len: &dyn Fn(usize) -> usize| {
             (at..axes.len()).try_fold(1_usize, |cells, axis| cells.checked_mul(len(axis)))
         };
         let (in_file, files) = (
-            |at| later(at, &|axis| writer.file_len(axis)).unwrap_or(1),
-            |at| later(at, &|axis| writer.files(axis)),
+            |at| product_from(at, &|axis| writer.file_len(axis)).unwrap_or(1),
+            |at| product_from(at, &|axis| writer.files(axis)),
         );
         let file_cells = in_file(0);
-        files(0).and_then(|files| files.checked_mul(file_cells)).ok_or_else(too_many)?;
+        files(0).and_then(|files| files.checked_mul(file_cells)).ok_or_else(too_many_cells)?;
         let weight = |at: usize, position: usize| {
             let (step, position) =
                 (writer.file_len(at), position + writer.start(at) % writer.file_len(at));
@@ -256,7 +258,7 @@ impl Spool {
             for keys in keys(&batch).chunk_by(|a, b| a / file_cells as u64 == b / file_cells as u64)
             {
                 let file = keys[0] as usize / file_cells;
-                if let Some((done, cells)) = current.take_if(|(own, _)| *own != file) {
+                if let Some((done, cells)) = current.take_if(|(open_file, _)| *open_file != file) {
                     output.write(done, Some(cells.finish()?)).await?;
                 }
                 let region = writer.region(file);
@@ -297,7 +299,7 @@ impl Spool {
                     .1
                     .add(keys.iter().map(cell), &batch.column(1).slice(start, keys.len()))?
                 {
-                    return Err(writer.problem(crate::errors::message(&two_rows(
+                    return Err(writer.problem(crate::errors::message(&duplicate_cell(
                         dimensions,
                         axes,
                         |at| region[at].start + offset(keys[row], at),
@@ -314,15 +316,15 @@ impl Spool {
 }
 
 /// Writes files in rising order, and those between them that have no rows.
-struct Output<'a> {
+struct FileQueue<'a> {
     writer: Arc<ArrayWriter>,
     data_type: &'a DataType,
     running: FuturesUnordered<futures::future::BoxFuture<'static, Result<()>>>,
-    most: usize,
+    max_running: usize,
     next: usize,
 }
 
-impl Output<'_> {
+impl FileQueue<'_> {
     async fn write(&mut self, file: usize, values: Option<ArrayRef>) -> Result<()> {
         let empty = if self.writer.may_skip_empty() { file..file } else { self.next..file };
         let mut pacer = Pacer::new();
@@ -335,7 +337,7 @@ impl Output<'_> {
                 self.writer.clone(),
             );
             self.running.push(Box::pin(spawned(async move { writer.write(file, &values).await })));
-            if self.running.len() >= self.most {
+            if self.running.len() >= self.max_running {
                 self.running.try_next().await?;
             }
             pacer.pace().await;
@@ -366,13 +368,13 @@ fn sorted(
     sort.execute(0, Arc::new(context))
 }
 
-fn too_many() -> datafusion::error::DataFusionError {
+fn too_many_cells() -> datafusion::error::DataFusionError {
     exec_datafusion_err!(
         "these dimensions span more than 2^64 cells. Are they all dimensions, and not values?"
     )
 }
 
-fn two_rows(
+fn duplicate_cell(
     dimensions: &[Dimension],
     axes: &[usize],
     position: impl Fn(usize) -> usize,

@@ -21,11 +21,11 @@ pub(super) fn open(kind: Kind, probes: Vec<Probe>, options: &CorrelatorOptions) 
     let source = Arc::new(BinaryFiles::new(kind, files, places, options.clone()));
     let first = source.files().first().ok_or_else(|| internal_datafusion_err!("no files"))?;
     let header = first.header;
-    let of_table = |cause: String| problem(source.describe(), cause);
+    let table_error = |cause: String| problem(source.describe(), cause);
 
     let bins = source.files().last().map_or(0, |file| file.bins.end);
-    let mc_time = bin_labels(source.files(), options).map_err(of_table)?;
-    let fields = table_fields(source.files(), options).map_err(of_table)?;
+    let mc_time = bin_labels(source.files(), options).map_err(table_error)?;
+    let fields = table_fields(source.files(), options).map_err(table_error)?;
     let lens = std::iter::once(bins).chain(kind.bin_shape(&header));
     let axes =
         kind.columns().iter().zip(lens).map(|((name, _), len)| Axis::new(*name, len)).collect();
@@ -80,8 +80,8 @@ fn check_files(
     Ok(files)
 }
 
-/// A file that is still being written keeps the labels of its missing bins, so that a bin's label
-/// does not change as files grow, and correlators and VEVs stay paired.
+/// The `mc_time` of each bin. A file that is still being written keeps the labels of its missing bins, so
+/// that a bin's label does not change as files grow, and correlators and VEVs stay paired.
 fn bin_labels(files: &[BinaryFile], options: &CorrelatorOptions) -> Result<Labels, String> {
     let promised: usize = files.iter().map(|file| file.header.bins()).sum();
     let present: usize = files.iter().map(|file| file.bins.len()).sum();
@@ -111,9 +111,9 @@ fn table_fields(files: &[BinaryFile], options: &CorrelatorOptions) -> Result<[u3
     let mut fields = files[0].header.fields();
     let total = |bins: usize| u32::try_from(bins).map_err(|_| format!("{bins} bins are too many"));
     let mut stated = options.clone();
-    let of_each_file =
+    let matches_each_file =
         |nbin: &mut u32| files.iter().all(|file| file.header.bins() == *nbin as usize);
-    stated.header[NBIN].take_if(of_each_file);
+    stated.header[NBIN].take_if(matches_each_file);
     fields[NBIN] = total(files.iter().map(|file| file.header.bins()).sum())?;
     stated.complete(fields.map(Some))?;
     fields[NBIN] = total(files.iter().map(|file| file.bins.len()).sum())?;

@@ -85,12 +85,12 @@ impl Header {
         self.fields[LT] as usize
     }
 
-    /// The operators at one blocking level.
+    /// The number of operators at one blocking level.
     pub fn nop(&self) -> usize {
         self.fields[NOP] as usize
     }
 
-    /// The operators at all blocking levels.
+    /// The number of operators at all blocking levels.
     pub fn operators(&self) -> usize {
         self.nop() * self.fields[NBL] as usize
     }
@@ -105,17 +105,17 @@ impl Header {
 
 /// Fails if the fields of a file and of `other` differ in anything but the number of bins.
 pub(super) fn compare(
-    ours: [Option<u32>; 9],
-    theirs: [Option<u32>; 9],
+    fields: [Option<u32>; 9],
+    other_fields: [Option<u32>; 9],
     other: &dyn std::fmt::Display,
 ) -> Result<(), String> {
-    let Some(at) = (0..FIELDS.len()).find(|&at| at != NBIN && ours[at] != theirs[at]) else {
+    let Some(at) = (0..FIELDS.len()).find(|&at| at != NBIN && fields[at] != other_fields[at]) else {
         return Ok(());
     };
-    let [ours, theirs] =
-        [ours[at], theirs[at]].map(|field| field.map_or("unknown".to_owned(), |n| n.to_string()));
+    let [found, expected] =
+        [fields[at], other_fields[at]].map(|field| field.map_or("unknown".to_owned(), |n| n.to_string()));
     Err(format!(
-        "header field {} is {ours} here, but {theirs} in {other}. Files of one table may differ only in nbin",
+        "header field {} is {found} here, but {expected} in {other}. Files of one table may differ only in nbin",
         FIELDS[at]
     ))
 }

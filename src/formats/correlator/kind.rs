@@ -12,7 +12,7 @@ pub(crate) enum Kind {
     Operators,
 }
 
-/// What a column shows. The number is an axis.
+/// What a column holds. A variant's number is the axis that the column labels.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Role {
     Bin,
@@ -26,7 +26,7 @@ pub(crate) enum Role {
 impl Kind {
     pub const ALL: [Self; 3] = [Self::Correlators, Self::Vevs, Self::Operators];
 
-    /// As in `read_<name>`, `STORED AS <name>` and metadata.
+    /// The kind's name in `read_<name>`, `STORED AS <name>` and metadata.
     pub fn name(self) -> &'static str {
         match self {
             Self::Correlators => "correlators",
@@ -35,7 +35,7 @@ impl Kind {
         }
     }
 
-    /// As in "this is ...".
+    /// The phrase that completes "this is ..." in a message.
     pub fn noun(self) -> &'static str {
         match self {
             Self::Correlators => "a correlator file",
@@ -110,7 +110,7 @@ impl Kind {
 
     /// The index column that determines a blocking or operator column.
     pub fn axis_column(self, name: &str) -> Option<&'static str> {
-        match self.columns().iter().find(|(own, _)| *own == name)? {
+        match self.columns().iter().find(|(column, _)| *column == name)? {
             (_, Role::Blocking(axis) | Role::Operator(axis)) => Some(self.columns()[*axis].0),
             _ => None,
         }

@@ -16,7 +16,7 @@ use super::{CorrelatorOptions, FIELDS, Header, Kind, TextFiles};
 use crate::errors::{message, problem};
 use crate::storage::{Place, Storage};
 
-/// What is known of one file.
+/// One row of `read_headers`: what is known of a file.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct FileRow {
     pub file: Option<String>,
@@ -25,12 +25,12 @@ pub(crate) struct FileRow {
     pub first_mc_time: Option<i32>,
     pub bytes: Option<u64>,
     pub problem: Option<String>,
-    /// Such as `binary`, `text`, `parquet` or `zarr`.
+    /// The file's format, such as `binary`, `text`, `parquet` or `zarr`.
     pub format: Option<&'static str>,
 }
 
 impl FileRow {
-    /// A sound file that does not say where its bins start.
+    /// The row of a sound file that does not say where its bins start.
     pub(super) fn of_rows(
         probe: &Probe,
         kind: Kind,
@@ -63,14 +63,14 @@ pub(crate) async fn list_headers(
             Ok(probe) if probe.encoding() != Encoding::Binary => {
                 describe_rows(probe, options).await
             }
-            probe => describe(place, probe, options),
+            probe => describe_binary(place, probe, options),
         });
     }
     number_bins(&mut rows, options).map_err(|cause| problem(Place::describe(&places), cause))?;
     headers_batch(&rows)
 }
 
-/// A text file or an export.
+/// Describes a text file or a Parquet export.
 async fn describe_rows(probe: Probe, options: &CorrelatorOptions) -> FileRow {
     let found = async {
         let (kind, fields) = match probe.encoding() {
@@ -88,12 +88,13 @@ async fn describe_rows(probe: Probe, options: &CorrelatorOptions) -> FileRow {
         Ok((kind, fields)) => FileRow::of_rows(&probe, kind, probe.encoding().name(), fields),
         Err(error) => FileRow {
             bytes: Some(probe.version.size),
-            ..describe(&probe.place, Err(error), options)
+            ..describe_binary(&probe.place, Err(error), options)
         },
     }
 }
 
-fn describe(place: &Place, probe: Result<Probe>, options: &CorrelatorOptions) -> FileRow {
+/// Describes a binary file, or one that could not be read.
+fn describe_binary(place: &Place, probe: Result<Probe>, options: &CorrelatorOptions) -> FileRow {
     let named = Kind::from_name(place.file_name());
     let mut row = FileRow { file: Some(place.to_string()), kind: named, ..Default::default() };
     let checked = probe
@@ -119,7 +120,8 @@ fn describe(place: &Place, probe: Result<Probe>, options: &CorrelatorOptions) ->
     FileRow { problem: checked.err(), ..row }
 }
 
-/// Bins run on across the files of each kind, as far as every header so far could be read.
+/// Sets each row's `first_mc_time`. Bins run on across the files of each kind, as far as every header so
+/// far could be read.
 fn number_bins(rows: &mut [FileRow], options: &CorrelatorOptions) -> Result<(), String> {
     let mut rows: Vec<_> =
         rows.iter_mut().filter(|row| row.format == Some(Encoding::Binary.name())).collect();
@@ -143,8 +145,8 @@ fn number_bins(rows: &mut [FileRow], options: &CorrelatorOptions) -> Result<(), 
 }
 
 pub(crate) fn headers_batch(rows: &[FileRow]) -> Result<RecordBatch> {
-    let text = |of: fn(&FileRow) -> Option<&str>| {
-        Arc::new(rows.iter().map(of).collect::<StringArray>()) as ArrayRef
+    let text = |getter: fn(&FileRow) -> Option<&str>| {
+        Arc::new(rows.iter().map(getter).collect::<StringArray>()) as ArrayRef
     };
     let mut columns = vec![
         ("file", text(|row| row.file.as_deref())),

@@ -28,7 +28,7 @@ use super::zarr;
 use crate::grid::Grid;
 use crate::storage::{Keeper, Place};
 
-/// The files of a table, by what they turned out to be.
+/// A table's files once they are opened, by the format that they turned out to have.
 pub(crate) enum Opened {
     Grid(Grid),
     Text(TextFiles),
@@ -37,8 +37,8 @@ pub(crate) enum Opened {
     WithHoles(Grid),
 }
 
-/// Puts the Parquet files below a folder in its place. Any other folder stays, to be refused or read
-/// as a store.
+/// Replaces each folder by the Parquet files below it. Any other folder stays, to be refused or read as a
+/// store.
 pub(crate) async fn unfold(places: Vec<Place>) -> Result<Vec<Place>> {
     let mut files = Vec::new();
     for place in places {
@@ -81,7 +81,7 @@ pub(crate) async fn open(
     }
     let probes = probe::probe_all(places).await;
     let probes: Vec<_> = probes.into_iter().collect::<Result<_>>()?;
-    if let Some(first) = probes.first().filter(|own| !own.start.is_empty()) {
+    if let Some(first) = probes.first().filter(|probe| !probe.start.is_empty()) {
         if let Some(format) = foreign::Format::of(first, options).await? {
             return foreign::open(format, kind, &probes, options, storage).await;
         }
@@ -94,14 +94,15 @@ pub(crate) async fn open(
     })
 }
 
-/// An empty file is of no format, and is left for the reader of the others to report.
+/// The encoding that all files share. An empty file has none, and is left for the reader of the others to
+/// report.
 fn common_encoding(probes: &[Probe]) -> Result<Encoding> {
     let mut known = probes.iter().filter(|probe| !probe.start.is_empty());
     let Some(first) = known.next() else { return Ok(Encoding::Binary) };
-    let mixed = |place: &Place, ours: Encoding| {
-        let (ours, theirs) = (ours.name(), first.encoding().name());
+    let mixed = |place: &Place, encoding: Encoding| {
+        let (found, expected) = (encoding.name(), first.encoding().name());
         place.problem(format!(
-            "is {ours}, but {} is {theirs}. The files of one table must have one format",
+            "is {found}, but {} is {expected}. The files of one table must have one format",
             first.place
         ))
     };

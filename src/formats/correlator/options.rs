@@ -54,7 +54,8 @@ impl CorrelatorOptions {
         Ok(taken)
     }
 
-    /// Those that a function takes for the paths among its arguments. `None` if none is given.
+    /// Takes the options that a function accepts for the paths among its arguments. `None` if none is
+    /// given.
     pub fn for_arguments(options: &mut Options) -> Result<Option<Self>> {
         let taken = Self {
             mc_time: options.take("mc_time")?,

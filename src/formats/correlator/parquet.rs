@@ -18,7 +18,7 @@ pub(super) fn is_parquet(start: &[u8]) -> bool {
     start.starts_with(b"PAR1")
 }
 
-/// The files of one table. Their rows promise nothing, whatever their metadata says.
+/// The Parquet files of one table. Their rows may repeat or lack cells, whatever their metadata says.
 #[derive(Debug)]
 pub(crate) struct ParquetFiles {
     pub files: Vec<(Place, Version)>,
@@ -52,8 +52,8 @@ impl ParquetFiles {
                 Some((other, columns, _)) if columns.fields() != schema.fields() => {
                     return Err(place.problem(format!("has other columns than {other}")));
                 }
-                Some((other, _, theirs)) => {
-                    super::header::compare(exported.fields, theirs.fields, other)
+                Some((other, _, first_export)) => {
+                    super::header::compare(exported.fields, first_export.fields, other)
                         .map_err(|cause| place.problem(cause))?
                 }
                 None => first = Some((place, schema, exported)),
@@ -74,10 +74,10 @@ impl ParquetFiles {
 pub(super) async fn read_schema(probe: &Probe) -> Result<(Schema, Vec<ScalarValue>)> {
     let (Schema { fields, metadata }, place) = (stored_schema(probe).await?, &probe.place);
     let indices =
-        Kind::ALL.into_iter().flat_map(Kind::fields).filter(|own| own.data_type().is_integer());
+        Kind::ALL.into_iter().flat_map(Kind::fields).filter(|field| field.data_type().is_integer());
     let (mut fields, mut values) = (fields.to_vec(), Vec::new());
     for key in partitions::described(&metadata).into_iter().chain(indices) {
-        let is_stored = fields.iter().any(|own| own.name().eq_ignore_ascii_case(key.name()));
+        let is_stored = fields.iter().any(|field| field.name().eq_ignore_ascii_case(key.name()));
         let Some(text) = partitions::text_in(&place.location(), key.name()).filter(|_| !is_stored)
         else {
             continue;
@@ -98,7 +98,7 @@ pub(super) async fn read_schema(probe: &Probe) -> Result<(Schema, Vec<ScalarValu
     Ok((Schema::new_with_metadata(fields, metadata), values))
 }
 
-/// With its metadata, which DataFusion's own reader drops.
+/// Reads a file's schema with its metadata, which DataFusion's own reader drops.
 async fn stored_schema(probe: &Probe) -> Result<Schema> {
     let Probe { place, version, .. } = probe;
     let metadata = read_footer(place, version).await?;

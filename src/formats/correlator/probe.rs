@@ -14,7 +14,7 @@ use crate::storage::{CONCURRENT_REQUESTS, Part, Place, Version};
 pub(super) struct Probe {
     pub place: Place,
     pub version: Version,
-    /// As much of a binary header's length as the file has.
+    /// The file's first bytes, up to the length of a binary header.
     pub start: Bytes,
 }
 
@@ -37,7 +37,7 @@ impl Encoding {
 }
 
 impl Probe {
-    /// By content, never by name.
+    /// Tells the encoding by the file's content, never by its name.
     pub fn encoding(&self) -> Encoding {
         if is_parquet(&self.start) {
             Encoding::Parquet
@@ -69,7 +69,7 @@ impl Probe {
     }
 }
 
-/// One result for each place, in order. No file stays open.
+/// Probes each location, and returns the results in order. No file stays open.
 pub(super) async fn probe_all(places: Vec<Place>) -> Vec<Result<Probe>> {
     stream::iter(places).map(Probe::new).buffered(CONCURRENT_REQUESTS).collect().await
 }

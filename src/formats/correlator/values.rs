@@ -23,9 +23,9 @@ use crate::grid::{Counter, Grid, Layout, Placement, Reader, Request, Run, Select
 use crate::storage;
 use crate::storage::{Access, CONCURRENT_REQUESTS, Place, Version};
 
-/// Maps kept between statements, which saves faulting their pages in again. Linux allows a process
-/// 65,530 maps by default.
-const KEPT_MAPS: NonZeroUsize = NonZeroUsize::new(512).unwrap();
+/// The number of maps kept between statements, which saves faulting their pages in again. Linux allows a
+/// process 65,530 maps by default.
+const CACHED_MAPS: NonZeroUsize = NonZeroUsize::new(512).unwrap();
 
 /// Without a map, runs this many values apart are read with one call, up to [`MAX_READ_VALUES`].
 const LOCAL_GAP: usize = 512;
@@ -38,19 +38,19 @@ pub(super) struct BinaryFile {
     pub probe: Probe,
     pub header: Header,
     pub bins: Range<usize>,
-    /// Whether a map of it has lost its bytes.
+    /// Whether a memory map of the file has lost its bytes.
     pub is_lost: Arc<AtomicBool>,
 }
 
-/// The files of one table.
+/// The binary files of one table, as the source of a grid.
 #[derive(Debug)]
 pub(crate) struct BinaryFiles {
     pub kind: Kind,
     files: Vec<BinaryFile>,
-    /// All that the patterns matched, with any file that had no header yet.
+    /// Every file that the patterns matched, including any that had no header yet.
     pub places: Vec<Place>,
     pub options: CorrelatorOptions,
-    /// Values from one position to the next, along each axis.
+    /// For each axis, the number of values from one position to the next.
     strides: Vec<usize>,
     maps: Mutex<LruCache<(usize, Access), Bytes>>,
 }
@@ -64,7 +64,7 @@ impl BinaryFiles {
     ) -> Self {
         let shape = files.first().map(|file| kind.bin_shape(&file.header)).unwrap_or_default();
         let strides = (0..=shape.len()).map(|axis| shape[axis..].iter().product()).collect();
-        Self { kind, files, places, options, strides, maps: Mutex::new(LruCache::new(KEPT_MAPS)) }
+        Self { kind, files, places, options, strides, maps: Mutex::new(LruCache::new(CACHED_MAPS)) }
     }
 
     /// One row for each file, with the bins that the table has of it. `grid` is the table's.
@@ -88,8 +88,8 @@ impl BinaryFiles {
     }
 
     fn bin_labels(&self, grid: &Grid) -> Result<ScalarBuffer<i32>> {
-        let all = grid.select_all();
-        let labels = grid.index(0).map(|(_, labels)| labels.take(all.positions(0))).transpose()?;
+        let whole = grid.select_all();
+        let labels = grid.index(0).map(|(_, labels)| labels.take(whole.positions(0))).transpose()?;
         let labels = labels.as_ref().and_then(|labels| labels.as_primitive_opt::<Int32Type>());
         Ok(labels.map(|labels| labels.values().clone()).unwrap_or_default())
     }
@@ -145,7 +145,7 @@ impl BinaryFiles {
         if self.accepts(&file.probe.version, &now) { Ok(handle) } else { Err(place.changed()) }
     }
 
-    /// The values of a file's whole bins.
+    /// Maps the values of a file's whole bins into memory, or reuses an earlier map.
     fn map(&self, number: usize, path: &std::path::Path, access: Access) -> Result<Bytes> {
         let mut maps = self.maps.lock();
         let map = maps.try_get_or_insert((number, access), || {
@@ -158,7 +158,8 @@ impl BinaryFiles {
         map.cloned()
     }
 
-    /// Reading ahead pays unless the selection takes a short stretch from each of few or long bins.
+    /// Chooses how a map is accessed. Reading ahead pays unless the selection takes a short stretch from
+    /// each of few or long bins.
     fn access(&self, selection: &Selection) -> Access {
         let stretch = |axis: usize| {
             selection.positions(axis).span().len().saturating_sub(1) * self.strides[axis]
@@ -212,7 +213,8 @@ struct BinaryReader {
     source: Arc<BinaryFiles>,
     request: Request,
     access: Access,
-    /// A plan may run long after it was made, so each file is looked at again on first use.
+    /// Which files this reader has checked. A plan may run long after it was made, so each file is looked
+    /// at again on first use.
     verified: Vec<AtomicBool>,
 }
 
@@ -227,7 +229,7 @@ impl Reader for BinaryReader {
         self.values(tile, true).await
     }
 
-    /// What is read without a map has been checked already.
+    /// Checks that the mapped files are unchanged. What is read without a map has been checked already.
     async fn confirm(&self, cells: &Selection) -> Result<()> {
         for (number, file) in self.source.files_of(cells) {
             if self.verified[number].load(Ordering::Relaxed) && !self.source.options.no_mmap {
@@ -239,7 +241,7 @@ impl Reader for BinaryReader {
 }
 
 impl BinaryReader {
-    /// With `may_borrow`, the values may be a slice of a map.
+    /// Reads a tile's values. With `may_borrow`, they may be a slice of a map.
     async fn values(&self, tile: &Selection, may_borrow: bool) -> Result<Vec<ArrayRef>> {
         let source = &*self.source;
         let mut values = Vec::new();
@@ -266,7 +268,7 @@ impl BinaryReader {
                     return Ok(vec![Arc::new(Float64Array::new(ScalarBuffer::from(buffer), None))]);
                 }
                 values.resize(tile.cells(), 0.0);
-                placement.for_each(|run| copy(run, &map, swap, &mut values));
+                placement.for_each(|run| copy_run(run, &map, swap, &mut values));
             } else {
                 values.resize(tile.cells(), 0.0);
                 self.read_unmapped(file, &placement, swap, &mut values).await?;
@@ -313,7 +315,7 @@ impl BinaryReader {
         while let Some((start, runs, bytes)) = replies.try_next().await? {
             self.request.meter.add(Counter::BytesRead, bytes.len());
             for run in runs {
-                copy(Run { source: run.source - start, ..run }, &bytes, swap, values);
+                copy_run(Run { source: run.source - start, ..run }, &bytes, swap, values);
             }
         }
         // A file that was rewritten under the read may have given a mix of old and new values.
@@ -343,17 +345,17 @@ fn plan_reads(placement: &Placement, gap: usize) -> Vec<(Range<usize>, Vec<Run>)
         }
     };
     placement.for_each(|run| {
-        let most = if run.source_step > gap { 1 } else { MAX_READ_VALUES / run.source_step.max(1) };
-        for skipped in (0..run.len).step_by(most) {
+        let max_len = if run.source_step > gap { 1 } else { MAX_READ_VALUES / run.source_step.max(1) };
+        for skipped in (0..run.len).step_by(max_len) {
             let (source, target) =
                 (run.source + skipped * run.source_step, run.target + skipped * run.target_step);
-            add(Run { source, target, len: most.min(run.len - skipped), ..run });
+            add(Run { source, target, len: max_len.min(run.len - skipped), ..run });
         }
     });
     reads
 }
 
-fn copy(run: Run, bytes: &[u8], swap: bool, values: &mut [f64]) {
+fn copy_run(run: Run, bytes: &[u8], swap: bool, values: &mut [f64]) {
     let target: &mut [[u8; 8]] = bytemuck::cast_slice_mut(values);
     run.copy(bytes.as_chunks().0, target);
     if swap {

@@ -1,4 +1,4 @@
-//! Text without a header, whose columns the user numbers.
+//! Reads text without a header, whose columns the user numbers.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -10,49 +10,49 @@ const NAMES: [&str; 8] =
     ["mc_time", "t", "time", "correlation", "internal1", "internal2", "channel", "replica"];
 
 /// Where each named column is, from 0.
-struct Places(HashMap<String, usize>);
+struct ColumnPositions(HashMap<String, usize>);
 
-impl Places {
+impl ColumnPositions {
     fn new(given: &BTreeMap<String, String>) -> Result<Self, String> {
-        let mut places = HashMap::new();
+        let mut positions = HashMap::new();
         for (name, number) in given {
             let name = name.to_lowercase().replace("operator", "internal");
             if !NAMES.contains(&name.as_str()) {
-                let (hint, all) = (suggestion(&name, NAMES), NAMES.join(", "));
-                return Err(format!("columns names '{name}'.{hint} It takes: {all}"));
+                let (hint, known) = (suggestion(&name, NAMES), NAMES.join(", "));
+                return Err(format!("columns names '{name}'.{hint} It takes: {known}"));
             }
-            let place = number.parse::<usize>().ok().and_then(|number| number.checked_sub(1));
-            let place = place
+            let position = number.parse::<usize>().ok().and_then(|number| number.checked_sub(1));
+            let position = position
                 .ok_or_else(|| format!("columns gives {name} as '{number}'; they count from 1"))?;
-            if places.values().any(|other| *other == place) {
+            if positions.values().any(|other| *other == position) {
                 return Err(format!("columns gives column {number} two names"));
             }
-            places.insert(name, place);
+            positions.insert(name, position);
         }
-        let has = |name| places.contains_key(name);
+        let has = |name| positions.contains_key(name);
         if !has("correlation") || has("t") == has("time") || has("internal1") != has("internal2") {
             return Err("columns needs correlation, either t or time, and both operators or none"
                 .to_owned());
         }
-        Ok(Self(places))
+        Ok(Self(positions))
     }
 
-    /// One value, as a series of its own.
+    /// Parses a line's fields as a series of one value.
     fn row(&self, fields: &[&str]) -> Result<Series, String> {
-        if let Some((name, place)) = self.0.iter().filter(|own| *own.1 >= fields.len()).min() {
+        if let Some((name, position)) = self.0.iter().filter(|column| *column.1 >= fields.len()).min() {
             return Err(format!(
                 "{name} is column {}, but there are only {}",
-                place + 1,
+                position + 1,
                 fields.len()
             ));
         }
-        let field = |name: &str| self.0.get(name).map(|place| fields[*place]);
+        let field = |name: &str| self.0.get(name).map(|position| fields[*position]);
         let index = |name: &str| {
             field(name)
-                .map(|own| parse_index(own, false).map_err(|cause| format!("{name}: {cause}")))
+                .map(|text| parse_index(text, false).map_err(|cause| format!("{name}: {cause}")))
                 .transpose()
         };
-        let operator = |name: &str| index(name).map(|own| Operator::Number(own.unwrap_or(1)));
+        let operator = |name: &str| index(name).map(|number| Operator::Number(number.unwrap_or(1)));
         let time = index("t")?.or(index("time")?.map(|time| time.saturating_sub(1)));
         Ok(Series {
             element: Element {
@@ -67,13 +67,13 @@ impl Places {
     }
 }
 
-/// Without `mc_time`, a configuration ends where a time comes again.
+/// Gathers the lines into series. Without `mc_time`, a configuration ends where a time comes again.
 pub(super) fn parse(text: &[u8], options: &ForeignOptions) -> Result<Vec<Series>, String> {
-    let places = Places::new(options.columns.as_ref().unwrap_or(&BTreeMap::new()))?;
+    let positions = ColumnPositions::new(options.columns.as_ref().unwrap_or(&BTreeMap::new()))?;
     let Some((first, line)) = data_lines(text).next() else { return Ok(Vec::new()) };
-    let delimiter = [';', ',', '|'].into_iter().find(|own| line.contains(*own));
+    let delimiter = [';', ',', '|'].into_iter().find(|delimiter| line.contains(*delimiter));
     let width = split(&line, delimiter).len();
-    let (mut all, mut latest) = (Vec::<Series>::new(), HashMap::new());
+    let (mut series, mut latest) = (Vec::<Series>::new(), HashMap::new());
     for (number, line) in data_lines(text) {
         let fields = split(&line, delimiter);
         if fields.is_empty() {
@@ -84,19 +84,19 @@ pub(super) fn parse(text: &[u8], options: &ForeignOptions) -> Result<Vec<Series>
                 fields.len()
             ));
         }
-        let row = places.row(&fields).map_err(|cause| format!("line {number}: {cause}"))?;
+        let row = positions.row(&fields).map_err(|cause| format!("line {number}: {cause}"))?;
         let key = (row.element.clone(), row.replica.clone(), row.bins.clone());
-        let continues = |at: &usize| row.bins.is_some() || !all[*at].times.contains(&row.times[0]);
+        let continues = |at: &usize| row.bins.is_some() || !series[*at].times.contains(&row.times[0]);
         match latest.get(&key).copied().filter(continues) {
             Some(at) => {
-                all[at].times.extend(row.times);
-                all[at].values.extend(row.values);
+                series[at].times.extend(row.times);
+                series[at].values.extend(row.values);
             }
             None => {
-                latest.insert(key, all.len());
-                all.push(row);
+                latest.insert(key, series.len());
+                series.push(row);
             }
         }
     }
-    Ok(all)
+    Ok(series)
 }

@@ -1,4 +1,4 @@
-//! gvar's datasets: each line is a tag, and then one configuration's values over time.
+//! Reads gvar's datasets: each line is a tag, and then one configuration's values over time.
 
 use std::collections::HashMap;
 
@@ -22,7 +22,7 @@ pub(super) fn is_its_start(start: &[u8]) -> bool {
         parse_float(tag, true).is_err()
             && !tag.contains([',', ';'])
             && !values.is_empty()
-            && values.iter().all(|own| parse_float(own, false).is_ok())
+            && values.iter().all(|value| parse_float(value, false).is_ok())
     };
     data_lines(start).next().is_some() && data_lines(start).take(2).all(is_tagged)
 }
@@ -32,12 +32,12 @@ pub(super) fn parse(text: &[u8], options: &ForeignOptions) -> Result<Vec<Series>
     let (mut tags, mut found) = (Vec::new(), HashMap::<String, (usize, usize, Vec<f64>)>::new());
     for (number, line) in data_lines(text) {
         let (tag, values) = fields(&line);
-        let values: Result<Vec<_>, _> = values.map(|own| parse_float(own, false)).collect();
+        let values: Result<Vec<_>, _> = values.map(|value| parse_float(value, false)).collect();
         let values = values.map_err(|cause| format!("line {number}: {cause}"))?;
         if values.is_empty() || line.matches('[').count() > 1 {
             return Err(format!("line {number}: expected a tag and one list of numbers"));
         }
-        let (first, times, all) = found.entry(tag.to_owned()).or_insert_with(|| {
+        let (first, times, tag_values) = found.entry(tag.to_owned()).or_insert_with(|| {
             tags.push(tag.to_owned());
             (number, values.len(), Vec::new())
         });
@@ -47,7 +47,7 @@ pub(super) fn parse(text: &[u8], options: &ForeignOptions) -> Result<Vec<Series>
                 values.len()
             ));
         }
-        all.extend(values);
+        tag_values.extend(values);
     }
     let series = |(tag, element): (&String, Option<_>)| {
         let (_, times, values) = found.remove(tag)?;

@@ -1,4 +1,4 @@
-//! HDF5 files: arrays `[configuration][t]`, or arrays `[t]` in one file for each configuration.
+//! Reads HDF5 files: arrays `[configuration][t]`, or arrays `[t]` in one file for each configuration.
 
 use datafusion::arrow::array::{ArrayRef, AsArray};
 use datafusion::arrow::compute::cast;
@@ -12,28 +12,29 @@ use crate::formats::correlator::probe::Probe;
 use crate::formats::zarr::{Arrays, Described};
 use crate::storage::{Place, Storage};
 
-/// An array `[t]` has no bins until [`number_by_names`] gives it one. `room` counts values.
+/// Reads a series from each matching array, and fails beyond `values_left` values. An array `[t]` has no
+/// bins until [`number_by_names`] gives it one.
 pub(super) async fn read(
     file: &Place,
     options: &ForeignOptions,
-    mut room: usize,
+    mut values_left: usize,
     storage: &Storage,
 ) -> Result<Vec<Series>> {
     let arrays = Arrays::open(file, storage).await?;
     let described = arrays.described();
-    let paths: Vec<_> = described.iter().map(|own| own.path.clone()).collect();
+    let paths: Vec<_> = described.iter().map(|array| array.path.clone()).collect();
     let elements =
         elements(&paths, options.pattern.as_deref()).map_err(|cause| file.problem(cause))?;
     let matched: Vec<_> =
-        elements.into_iter().enumerate().filter_map(|(at, own)| Some((at, own?))).collect();
+        elements.into_iter().enumerate().filter_map(|(at, element)| Some((at, element?))).collect();
     let rank = matched.iter().filter_map(|(at, _)| rank_of(&described[*at])).max();
-    let mut all = Vec::new();
+    let mut series = Vec::new();
     for (at, element) in matched {
-        let (own, place) = (&described[at], file.child(&paths[at]));
-        let shape = match &own.shape {
-            Ok(shape) if rank.is_some() && rank_of(own) == rank => shape,
-            // Such as a list of trajectories, or the run's settings.
-            Ok(shape) if options.pattern.is_none() && (shape.len() < 2 || !own.has_numbers) => {
+        let (array, place) = (&described[at], file.child(&paths[at]));
+        let shape = match &array.shape {
+            Ok(shape) if rank.is_some() && rank_of(array) == rank => shape,
+            // An array that is no correlator, such as a list of trajectories or the run's settings.
+            Ok(shape) if options.pattern.is_none() && (shape.len() < 2 || !array.has_numbers) => {
                 continue;
             }
             other => {
@@ -47,12 +48,12 @@ pub(super) async fn read(
                 continue;
             }
         };
-        room = room
+        values_left = values_left
             .checked_sub(shape.iter().product())
             .ok_or_else(|| place.problem(too_many_values()))?;
         let values = part_of(&arrays.load(at).await?, options.part.as_deref(), &place)?;
         let times = (0..shape[shape.len() - 1] as i32).collect();
-        all.push(Series {
+        series.push(Series {
             element,
             replica: None,
             bins: (shape.len() == 1).then(Vec::new),
@@ -60,17 +61,17 @@ pub(super) async fn read(
             values,
         });
     }
-    match all.is_empty() {
+    match series.is_empty() {
         true => Err(file.problem(
             "is HDF5, but has no array of numbers [configuration][t] or [t]. list_arrays lists what it has",
         )),
-        false => Ok(all),
+        false => Ok(series),
     }
 }
 
-/// `None` if it cannot be a correlator.
+/// An array's number of dimensions; `None` if it cannot be a correlator.
 fn rank_of(array: &Described) -> Option<usize> {
-    let shape = array.shape.as_ref().ok().filter(|own| array.has_numbers && !own.contains(&0))?;
+    let shape = array.shape.as_ref().ok().filter(|shape| array.has_numbers && !shape.contains(&0))?;
     Some(shape.len()).filter(|rank| (1..=2).contains(rank))
 }
 
@@ -87,14 +88,15 @@ fn part_of(values: &ArrayRef, part: Option<&str>, place: &Place) -> Result<Vec<f
     Ok(cast(part, &DataType::Float64)?.as_primitive::<Float64Type>().values().to_vec())
 }
 
-/// A file of one configuration has its number in its path: the last in which the files differ.
+/// Numbers files of one configuration each by their paths, taking the last number in which the paths
+/// differ.
 pub(super) fn number_by_names(
     probes: &[Probe],
     files: &mut [Vec<Series>],
     options: &CorrelatorOptions,
 ) -> Result<()> {
     let is_single = |series: &Vec<Series>| series[0].bins.is_some();
-    if let Some(other) = files.iter().position(|own| is_single(own) != is_single(&files[0])) {
+    if let Some(other) = files.iter().position(|series| is_single(series) != is_single(&files[0])) {
         return Err(probes[other].place.problem(format!(
             "its arrays have another number of dimensions than those of {}",
             probes[0].place
@@ -102,7 +104,7 @@ pub(super) fn number_by_names(
     }
     let numbers: Vec<_> =
         probes.iter().map(|probe| numbers_in(&probe.place, probes.len() > 1)).collect();
-    let differs = |back: &usize| numbers.iter().any(|own| own.get(*back) != numbers[0].get(*back));
+    let differs = |back: &usize| numbers.iter().any(|in_path| in_path.get(*back) != numbers[0].get(*back));
     let varying: Vec<_> = (0..numbers[0].len()).filter(differs).collect();
     let back = varying.first().copied().unwrap_or(0);
     if let ([_, _, ..], Some(Some(number))) = (&varying[..], numbers[0].get(back))
@@ -114,10 +116,10 @@ pub(super) fn number_by_names(
             probes[0].place
         );
     }
-    for ((probe, series), own) in
-        probes.iter().zip(files).zip(&numbers).filter(|own| is_single(own.0.1))
+    for ((probe, series), in_path) in
+        probes.iter().zip(files).zip(&numbers).filter(|file| is_single(file.0.1))
     {
-        let bins = match own.get(back).copied().flatten() {
+        let bins = match in_path.get(back).copied().flatten() {
             _ if options.relabels() => None,
             None if probes.len() > 1 => {
                 return Err(probe.place.problem(
@@ -126,12 +128,13 @@ pub(super) fn number_by_names(
             }
             number => number.map(|number| vec![number]),
         };
-        series.iter_mut().for_each(|own| own.bins.clone_from(&bins));
+        series.iter_mut().for_each(|series| series.bins.clone_from(&bins));
     }
     Ok(())
 }
 
-/// The last first, without the ending. `None` for one that is too large.
+/// The numbers in a file's name or path, last first and without the extension. One that is too large is
+/// `None`.
 fn numbers_in(file: &Place, with_folders: bool) -> Vec<Option<i32>> {
     let name = if with_folders { file.to_string() } else { file.file_name().to_owned() };
     let is_ending = |ending: &str| {
@@ -142,7 +145,7 @@ fn numbers_in(file: &Place, with_folders: bool) -> Vec<Option<i32>> {
         .filter(|(_, ending)| is_ending(ending))
         .map_or(&*name, |(stem, _)| stem);
     stem.rsplit(|c: char| !c.is_ascii_digit())
-        .filter(|own| !own.is_empty())
-        .map(|own| own.parse().ok())
+        .filter(|digits| !digits.is_empty())
+        .map(|digits| digits.parse().ok())
         .collect()
 }

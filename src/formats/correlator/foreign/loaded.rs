@@ -1,4 +1,4 @@
-//! The values of such files, in memory.
+//! The source of a grid whose values were read from other programs' files into memory.
 
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ pub(crate) struct Loaded {
     pub places: Vec<Place>,
     pub(super) versions: Vec<Version>,
     pub(super) shape: Vec<usize>,
-    /// In C order, with NULL where no file has the cell.
+    /// The cells' values in C order, with NULL where no file has the cell.
     pub(super) values: ArrayRef,
     pub(super) _held: MemoryReservation,
 }
@@ -32,8 +32,8 @@ impl Source for Loaded {
     }
 
     async fn refresh(&self) -> Result<Option<Grid>> {
-        for (place, read) in self.places.iter().zip(&self.versions) {
-            if !place.version().await?.is_some_and(|now| now.same_but_for_attributes(read)) {
+        for (place, version) in self.places.iter().zip(&self.versions) {
+            if !place.version().await?.is_some_and(|now| now.same_but_for_attributes(version)) {
                 return Err(place.changed());
             }
         }

@@ -1,4 +1,5 @@
-//! Correlators as other programs write them. They are small, and are read whole.
+//! Reads correlators in other programs' formats: gvar, pyerrors, HDF5 and plain columns. The files are
+//! small, and are read whole.
 //!
 //! Each format gives [`Series`], and [`table`] lays them out as one grid.
 
@@ -26,7 +27,7 @@ use crate::storage::{Place, Storage};
 const MAX_TEXT_BYTES: usize = 2 << 30;
 const MAX_VALUES: usize = 1 << 28;
 
-/// The start of a text, by which its format is known.
+/// How much of a text's start is read to recognise its format.
 const START_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -49,18 +50,18 @@ impl ForeignOptions {
     }
 
     pub(super) fn refuse_all(&self, file: &Place) -> Result<()> {
-        self.refuse_but(&[], file)
+        self.refuse_all_but(&[], file)
     }
 
-    /// An option that a format has no use for would be ignored in silence.
-    fn refuse_but(&self, usable: &[&str], file: &Place) -> Result<()> {
+    /// Fails if an option is given that is not `usable`: the format would ignore it in silence.
+    fn refuse_all_but(&self, usable: &[&str], file: &Place) -> Result<()> {
         let given = [
             ("columns", self.columns.is_some(), "text"),
             ("pattern", self.pattern.is_some(), "HDF5 and gvar's text"),
-            ("part", self.part.as_ref().is_some_and(|own| own != "real"), "HDF5"),
+            ("part", self.part.as_ref().is_some_and(|part| part != "real"), "HDF5"),
             (
                 "first_t",
-                self.first_t.is_some_and(|own| own > 0),
+                self.first_t.is_some_and(|t| t > 0),
                 "files that do not state their times",
             ),
         ];
@@ -82,7 +83,7 @@ pub(super) enum Format {
 }
 
 impl Format {
-    /// `None` for a file of one of our own formats.
+    /// Recognises a file's format; `None` if it is one of our own.
     pub async fn of(probe: &Probe, options: &CorrelatorOptions) -> Result<Option<Self>> {
         let may_be_hdf5 =
             probe.encoding() != Encoding::Parquet && Header::parse(&probe.start).is_err();
@@ -142,15 +143,15 @@ impl Element {
     }
 }
 
-/// One element on some configurations.
+/// The values of one matrix element on some configurations.
 struct Series {
     element: Element,
     replica: Option<String>,
-    /// `None` if the file does not number its configurations.
+    /// The configurations' numbers; `None` if the file does not number them.
     bins: Option<Vec<i32>>,
     /// The separations, before `first_t` is added.
     times: Vec<i32>,
-    /// `[bin][time]`
+    /// The values, as `[bin][time]`.
     values: Vec<f64>,
 }
 
@@ -165,15 +166,15 @@ pub(super) async fn open(
     if kind != Kind::Correlators {
         return Err(first.problem(Kind::Correlators.mistaken_for(kind)));
     }
-    options.foreign.refuse_but(format.options(), first)?;
-    let (mut files, mut room) = (Vec::new(), MAX_VALUES);
+    options.foreign.refuse_all_but(format.options(), first)?;
+    let (mut files, mut values_left) = (Vec::new(), MAX_VALUES);
     for probe in probes {
         let series = match format {
-            Format::Hdf5 => hdf5::read(&probe.place, &options.foreign, room, storage).await?,
-            _ => of_text(format, probe, &options.foreign).await?,
+            Format::Hdf5 => hdf5::read(&probe.place, &options.foreign, values_left, storage).await?,
+            _ => read_text(format, probe, &options.foreign).await?,
         };
-        let left = room.checked_sub(series.iter().map(|own| own.values.len()).sum());
-        room = left.ok_or_else(|| probe.place.problem(too_many_values()))?;
+        let left = values_left.checked_sub(series.iter().map(|series| series.values.len()).sum());
+        values_left = left.ok_or_else(|| probe.place.problem(too_many_values()))?;
         files.push(series);
     }
     match format {
@@ -190,7 +191,7 @@ fn too_many_values() -> String {
     )
 }
 
-async fn of_text(format: Format, probe: &Probe, options: &ForeignOptions) -> Result<Vec<Series>> {
+async fn read_text(format: Format, probe: &Probe, options: &ForeignOptions) -> Result<Vec<Series>> {
     let text = whole_text(probe, MAX_TEXT_BYTES).await?;
     let series = match format {
         _ if text.len() > MAX_TEXT_BYTES => {
@@ -201,7 +202,7 @@ async fn of_text(format: Format, probe: &Probe, options: &ForeignOptions) -> Res
         _ => pyerrors::parse(&text),
     };
     let series = series
-        .and_then(|own| if own.is_empty() { Err("it has no values".to_owned()) } else { Ok(own) });
+        .and_then(|series| if series.is_empty() { Err("it has no values".to_owned()) } else { Ok(series) });
     series.map_err(|cause| probe.place.problem(cause))
 }
 

@@ -1,4 +1,4 @@
-//! Which element of which channel's matrix an array's name means.
+//! The option `pattern`, which tells from an array's name its channel and its element of the matrix.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,7 +8,8 @@ use super::{Element, Operator};
 
 const ADJACENT: [&str; 2] = ["{operator1}{operator2}", "{operator2}{operator1}"];
 
-/// One for each name; `None` where the pattern does not match. Without a pattern, each is a channel.
+/// The element that each name means; `None` where the pattern does not match. Without a pattern, each name
+/// is a channel.
 pub(super) fn elements(
     names: &[String],
     pattern: Option<&str>,
@@ -25,24 +26,24 @@ pub(super) fn elements(
             names[..names.len().min(4)].join(", ")
         ));
     }
-    let pairs = found.iter().flatten().filter_map(|own| own.name("pair")).map(|own| own.as_str());
+    let pairs = found.iter().flatten().filter_map(|captures| captures.name("pair")).map(|pair| pair.as_str());
     let diagonal: BTreeSet<_> = pairs.filter_map(doubled).collect();
-    let element = |own: &regex::Captures| {
-        let part = |name| own.name(name).map(|part| part.as_str());
+    let element = |captures: &regex::Captures| {
+        let part = |name| captures.name(name).map(|part| part.as_str());
         let mut operators = match (part("pair"), part("operator1").zip(part("operator2"))) {
-            (Some(pair), _) => halves(pair, &diagonal)?,
+            (Some(pair), _) => split_pair(pair, &diagonal)?,
             (_, Some(both)) => both.into(),
             _ => return Ok(Element::single(part("channel").map(str::to_owned))),
         };
         operators.rotate_left(usize::from(pattern.contains(ADJACENT[1])));
         Ok(Element {
             channel: part("channel").map(str::to_owned),
-            operators: operators.map(|own| Operator::Name(own.to_owned())),
+            operators: operators.map(|name| Operator::Name(name.to_owned())),
         })
     };
     let elements: Result<Vec<_>, String> =
-        found.iter().map(|own| own.as_ref().map(element).transpose()).collect();
-    elements.and_then(|all| check_square(&all).map(|()| all))
+        found.iter().map(|captures| captures.as_ref().map(element).transpose()).collect();
+    elements.and_then(|elements| check_square(&elements).map(|()| elements))
 }
 
 fn matcher(pattern: &str) -> Result<Regex, String> {
@@ -63,12 +64,12 @@ fn matcher(pattern: &str) -> Result<Regex, String> {
     })
 }
 
-/// The name that a text is twice.
+/// The name that a pair repeats, such as `a` for `aa`.
 fn doubled(pair: &str) -> Option<&str> {
     pair.split_at_checked(pair.len() / 2).filter(|(a, b)| a == b).map(|(name, _)| name)
 }
 
-/// Two names with nothing between them are told apart by the matrix's diagonal.
+/// Splits two names that have nothing between them. Both must be on the matrix's diagonal.
 fn halves<'a>(pair: &'a str, diagonal: &BTreeSet<&str>) -> Result<[&'a str; 2], String> {
     let splits = (1..pair.len()).filter_map(|at| pair.split_at_checked(at));
     match splits.filter(|(a, b)| diagonal.contains(a) && diagonal.contains(b)).collect::<Vec<_>>()[..]
@@ -90,8 +91,8 @@ fn check_square(elements: &[Option<Element>]) -> Result<(), String> {
     }
     for (channel, pairs) in channels {
         let names: BTreeSet<_> = pairs.iter().flat_map(|(a, b)| [*a, *b]).collect();
-        let mut all = names.iter().flat_map(|a| names.iter().map(move |b| (*a, *b)));
-        if let Some((a, b)) = all.find(|pair| !pairs.contains(pair)) {
+        let mut expected = names.iter().flat_map(|a| names.iter().map(move |b| (*a, *b)));
+        if let Some((a, b)) = expected.find(|pair| !pairs.contains(pair)) {
             let whose =
                 channel.as_ref().map_or("it".to_owned(), |name| format!("channel '{name}'"));
             return Err(format!(

@@ -1,4 +1,4 @@
-//! pyerrors' JSON: the means of some observables, and each configuration's deviations from them.
+//! Reads pyerrors' JSON: the means of some observables, and each configuration's deviations from them.
 
 use std::collections::{HashMap, HashSet};
 
@@ -61,24 +61,24 @@ pub(super) fn is_its_start(start: &[u8]) -> bool {
         .any(|word| memchr::memmem::find(start, word).is_some())
 }
 
-/// Several entries are channels, named by their tags or else by their numbers.
+/// Parses a document. If it has several entries, each is a channel, named by its tag or else by its number.
 pub(super) fn parse(text: &[u8]) -> Result<Vec<Series>, String> {
     let entries = json::parse_as::<Document>(text)?.obsdata;
     let tags: Vec<_> = entries.iter().filter_map(|entry| tag_of(&entry.tag)).collect();
     let has_tags = tags.iter().collect::<HashSet<_>>().len() == entries.len();
-    let mut all = Vec::new();
+    let mut all_series = Vec::new();
     for (number, entry) in entries.iter().enumerate() {
         let channel = if has_tags { tags[number].to_owned() } else { number.to_string() };
         let series = entry.series((entries.len() > 1).then_some(channel));
-        all.extend(series.map_err(|cause| format!("entry {number} of obsdata: {cause}"))?);
+        all_series.extend(series.map_err(|cause| format!("entry {number} of obsdata: {cause}"))?);
     }
-    Ok(all)
+    Ok(all_series)
 }
 
-/// A `Corr` keeps its own tag last in a list.
+/// The text of an entry's tag. A `Corr` keeps its own tag last in a list.
 fn tag_of(tag: &Value) -> Option<&str> {
     let list = tag.get("tag").unwrap_or(tag);
-    list.as_array().and_then(|all| all.last()).unwrap_or(list).as_str().filter(|own| *own != "None")
+    list.as_array().and_then(|tags| tags.last()).unwrap_or(list).as_str().filter(|tag| *tag != "None")
 }
 
 impl Entry {
@@ -110,7 +110,7 @@ impl Entry {
 
     fn series(&self, channel: Option<String>) -> Result<Vec<Series>, String> {
         let ([ensemble], []) = (&self.data[..], &self.cdata[..]) else {
-            let ids: Vec<_> = self.data.iter().map(|own| own.id.as_str()).collect();
+            let ids: Vec<_> = self.data.iter().map(|ensemble| ensemble.id.as_str()).collect();
             return Err(format!(
                 "it has no measurements of its own: it depends on the ensembles [{}] and on {} covariance matrices",
                 ids.join(", "),
@@ -121,16 +121,16 @@ impl Entry {
         // A `Corr` has NaN for the times that it lacks.
         let is_there = |t: &usize| self.kind != "Corr" || !self.value[t * n * n].0.is_nan();
         let times: Vec<_> = (0..times).filter(is_there).collect();
-        let mut all = Vec::new();
+        let mut all_series = Vec::new();
         for replica in ensemble.replica.iter().filter(|_| !times.is_empty()) {
             let bins = replica.bins(self.value.len())?;
             for (i, j) in (0..n).flat_map(|i| (0..n).map(move |j| (i, j))) {
                 let cells = || times.iter().map(|t| (t * n + i) * n + j);
                 let rows = replica.deltas.iter();
-                all.push(Series {
+                all_series.push(Series {
                     element: Element {
                         channel: channel.clone(),
-                        operators: [i, j].map(|own| Operator::Number(own as i32 + 1)),
+                        operators: [i, j].map(|index| Operator::Number(index as i32 + 1)),
                     },
                     replica: Some(replica.name.clone()),
                     bins: Some(bins.clone()),
@@ -141,7 +141,7 @@ impl Entry {
                 });
             }
         }
-        Ok(all)
+        Ok(all_series)
     }
 }
 
@@ -160,45 +160,46 @@ impl Replica {
     }
 }
 
-/// What is not one observable on the replicas of one ensemble becomes several channels.
+/// Splits the series into several channels unless they are one observable on the replicas of one ensemble.
 pub(super) fn tell_apart(probes: &[Probe], files: &mut [Vec<Series>]) {
-    by_files(probes, files);
-    by_ensembles(files);
+    split_by_file(probes, files);
+    split_by_ensemble(files);
 }
 
 impl Series {
-    /// A replica's name is its ensemble's, up to a bar.
+    /// The name of the series' ensemble, which is its replica's name up to a bar.
     fn ensemble(&self) -> String {
         self.replica.iter().flat_map(|name| name.split('|').next()).collect()
     }
 
-    fn put_below(&mut self, name: &str) {
-        let own = self.element.channel.as_ref();
-        self.element.channel = Some(own.map_or(name.to_owned(), |own| format!("{name}/{own}")));
+    fn prefix_channel(&mut self, name: &str) {
+        let channel = self.element.channel.as_ref();
+        self.element.channel = Some(channel.map_or(name.to_owned(), |inner| format!("{name}/{inner}")));
     }
 }
 
-fn by_ensembles(files: &mut [Vec<Series>]) {
+fn split_by_ensemble(files: &mut [Vec<Series>]) {
     let mut first = HashMap::new();
     let is_mixed = files
         .iter()
         .flatten()
-        .any(|own| *first.entry(&own.element.channel).or_insert(own.ensemble()) != own.ensemble());
+        .any(|series| *first.entry(&series.element.channel).or_insert(series.ensemble()) != series.ensemble());
     for series in files.iter_mut().flatten().filter(|_| is_mixed) {
-        series.put_below(&series.ensemble());
+        series.prefix_channel(&series.ensemble());
     }
 }
 
-/// Files of the same configurations hold different observables.
-fn by_files(probes: &[Probe], files: &mut [Vec<Series>]) {
+/// Gives each file its own channel if files share configurations, since they then hold different
+/// observables, or if only some have channels.
+fn split_by_file(probes: &[Probe], files: &mut [Vec<Series>]) {
     let mut seen = HashSet::new();
     let firsts = files
         .iter()
         .flatten()
-        .map(|own| (&own.element, &own.replica, own.bins.as_ref().and_then(|all| all.first())));
-    let has_channels = |own: &Vec<Series>| own[0].element.channel.is_some();
-    if firsts.into_iter().all(|own| seen.insert(own))
-        && files.iter().all(|own| has_channels(own) == has_channels(&files[0]))
+        .map(|series| (&series.element, &series.replica, series.bins.as_ref().and_then(|bins| bins.first())));
+    let has_channels = |series: &Vec<Series>| series[0].element.channel.is_some();
+    if firsts.into_iter().all(|key| seen.insert(key))
+        && files.iter().all(|series| has_channels(series) == has_channels(&files[0]))
     {
         return;
     }
@@ -208,6 +209,6 @@ fn by_files(probes: &[Probe], files: &mut [Vec<Series>]) {
     let are_distinct = probes.iter().map(stem).collect::<HashSet<_>>().len() == probes.len();
     for (probe, series) in probes.iter().zip(files) {
         let name = if are_distinct { stem(probe) } else { probe.place.to_string() };
-        series.iter_mut().for_each(|own| own.put_below(&name));
+        series.iter_mut().for_each(|series| series.prefix_channel(&name));
     }
 }

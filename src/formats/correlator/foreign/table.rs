@@ -22,18 +22,18 @@ use crate::formats::correlator::{CorrelatorOptions, Kind, Opened};
 use crate::grid::{Axis, Column, Grid, Labels};
 use crate::storage::{Place, Storage, natural_order};
 
-/// Beyond a few million cells, a grid may have so many for each value.
-const MOST_CELLS_PER_VALUE: usize = 32;
+/// A grid of more than a few million cells may have at most this many cells for each value.
+const MAX_CELLS_PER_VALUE: usize = 32;
 
 /// The labels of an axis in their order, and the position of each.
-struct Along<T> {
+struct AxisLabels<T> {
     labels: Vec<T>,
     positions: HashMap<T, usize>,
 }
 
-impl<T: Clone + Eq + Hash> Along<T> {
-    fn new(all: impl Iterator<Item = T>, order: impl Fn(&T, &T) -> Ordering) -> Self {
-        let mut positions: HashMap<_, _> = all.map(|label| (label, 0)).collect();
+impl<T: Clone + Eq + Hash> AxisLabels<T> {
+    fn new(labels: impl Iterator<Item = T>, order: impl Fn(&T, &T) -> Ordering) -> Self {
+        let mut positions: HashMap<_, _> = labels.map(|label| (label, 0)).collect();
         let mut labels: Vec<_> = positions.keys().cloned().collect();
         labels.sort_by(order);
         positions.extend(labels.iter().cloned().zip(0..));
@@ -42,11 +42,11 @@ impl<T: Clone + Eq + Hash> Along<T> {
 }
 
 struct Axes<'a> {
-    channels: Along<Option<&'a str>>,
-    /// Each a replica and a configuration.
-    bins: Along<(Option<&'a str>, i32)>,
-    operators: Along<&'a Operator>,
-    times: Along<i32>,
+    channels: AxisLabels<Option<&'a str>>,
+    /// Each bin is a replica and a configuration's number.
+    bins: AxisLabels<(Option<&'a str>, i32)>,
+    operators: AxisLabels<&'a Operator>,
+    times: AxisLabels<i32>,
 }
 
 fn by_name(a: &Option<&str>, b: &Option<&str>) -> Ordering {
@@ -66,26 +66,26 @@ pub(super) fn grid(
     storage: &Storage,
 ) -> Result<Opened> {
     let places: Vec<_> = probes.iter().map(|probe| probe.place.clone()).collect();
-    let of_table = |cause: String| problem(Place::describe(&places), cause);
-    number_bins(&mut files, options).map_err(of_table)?;
+    let table_error = |cause: String| problem(Place::describe(&places), cause);
+    number_bins(&mut files, options).map_err(table_error)?;
     let axes = Axes::of(&files);
     let cells =
-        axes.cells(files.iter().flatten().map(|own| own.values.len()).sum()).map_err(of_table)?;
+        axes.cells(files.iter().flatten().map(|series| series.values.len()).sum()).map_err(table_error)?;
     let held =
         MemoryConsumer::new("latticeql loaded correlators").register(&storage.runtime.memory_pool);
     held.try_grow(8 * cells)?;
-    let values = axes.place(&files, &places, cells)?;
+    let values = axes.fill_cells(&files, &places, cells)?;
 
     let has_holes = values.null_count() > 0;
-    let columns = axes.columns(&files, &places, has_holes, options).map_err(of_table)?;
+    let columns = axes.columns(&files, &places, has_holes, options).map_err(table_error)?;
     let mut found = [None; 9];
     found[NBIN] = options.num_configs.map(|_| axes.bins.labels.len() as u32);
-    let metadata = options.metadata(Kind::Correlators, options.complete(found).map_err(of_table)?);
+    let metadata = options.metadata(Kind::Correlators, options.complete(found).map_err(table_error)?);
     let names = ["channel"].into_iter().chain(Kind::Correlators.index_columns());
     let shown: Vec<_> = names
         .zip(axes.shape())
         .map(|(name, len)| Axis::new(name, len))
-        .skip(axes.skipped())
+        .skip(axes.omitted_axes())
         .collect();
     let source = Loaded {
         versions: probes.iter().map(|probe| probe.version.clone()).collect(),
@@ -98,17 +98,17 @@ pub(super) fn grid(
     Ok(if has_holes { Opened::WithHoles(grid) } else { Opened::Grid(grid) })
 }
 
-/// Where files do not number their configurations, each element's count on from file to file.
+/// Numbers the configurations where files do not: each element's count runs on from file to file.
 fn number_bins(files: &mut [Vec<Series>], options: &CorrelatorOptions) -> Result<(), String> {
     if files[0][0].bins.is_some() {
         let cause = "these files number their configurations; compute other labels in the query";
         return if options.relabels() { Err(cause.to_owned()) } else { Ok(()) };
     }
     let (mut counts, mut slots) = (HashMap::new(), Vec::new());
-    for own in files.iter().flatten() {
-        let count = counts.entry((&own.element, &own.replica)).or_insert(0);
-        slots.push(*count..*count + own.values.len() / own.times.len());
-        *count += own.values.len() / own.times.len();
+    for series in files.iter().flatten() {
+        let count = counts.entry((&series.element, &series.replica)).or_insert(0);
+        slots.push(*count..*count + series.values.len() / series.times.len());
+        *count += series.values.len() / series.times.len();
     }
     let numbering = options.numbering(counts.into_values().max().unwrap_or(0))?;
     let label = |slot: usize| match numbering {
@@ -119,25 +119,25 @@ fn number_bins(files: &mut [Vec<Series>], options: &CorrelatorOptions) -> Result
         .iter_mut()
         .flatten()
         .zip(slots)
-        .for_each(|(own, slots)| own.bins = Some(slots.map(label).collect()));
+        .for_each(|(series, slots)| series.bins = Some(slots.map(label).collect()));
     Ok(())
 }
 
 impl<'a> Axes<'a> {
     fn of(files: &'a [Vec<Series>]) -> Self {
-        let all = || files.iter().flatten();
+        let series = || files.iter().flatten();
         let by_operator = |a: &&Operator, b: &&Operator| match (a, b) {
             (Operator::Number(a), Operator::Number(b)) => a.cmp(b),
             (Operator::Name(a), Operator::Name(b)) => natural_order(a, b),
             _ => Ordering::Equal,
         };
         Self {
-            channels: Along::new(all().map(|own| own.element.channel.as_deref()), by_name),
-            bins: Along::new(all().flat_map(Series::labels), |a, b| {
+            channels: AxisLabels::new(series().map(|series| series.element.channel.as_deref()), by_name),
+            bins: AxisLabels::new(series().flat_map(Series::labels), |a, b| {
                 by_name(&a.0, &b.0).then(a.1.cmp(&b.1))
             }),
-            operators: Along::new(all().flat_map(|own| &own.element.operators), by_operator),
-            times: Along::new(all().flat_map(|own| own.times.iter().copied()), Ord::cmp),
+            operators: AxisLabels::new(series().flat_map(|series| &series.element.operators), by_operator),
+            times: AxisLabels::new(series().flat_map(|series| series.times.iter().copied()), Ord::cmp),
         }
     }
 
@@ -152,15 +152,15 @@ impl<'a> Axes<'a> {
         ]
     }
 
-    /// 1 if there are no channels, and so no axis for them.
-    fn skipped(&self) -> usize {
+    /// The number of leading axes that the grid omits: 1 if there are no channels, and else 0.
+    fn omitted_axes(&self) -> usize {
         usize::from(self.channels.labels == [None])
     }
 
     fn cells(&self, values: usize) -> Result<usize, String> {
-        let most = (MOST_CELLS_PER_VALUE * values).clamp(1 << 22, MAX_VALUES);
+        let limit = (MAX_CELLS_PER_VALUE * values).clamp(1 << 22, MAX_VALUES);
         let cells =
-            self.shape().into_iter().try_fold(1, usize::checked_mul).filter(|cells| *cells <= most);
+            self.shape().into_iter().try_fold(1, usize::checked_mul).filter(|cells| *cells <= limit);
         cells.ok_or_else(|| {
             let [channels, bins, operators, _, times] = self.shape();
             format!(
@@ -169,23 +169,23 @@ impl<'a> Axes<'a> {
         })
     }
 
-    fn place(&self, files: &[Vec<Series>], places: &[Place], cells: usize) -> Result<Float64Array> {
+    fn fill_cells(&self, files: &[Vec<Series>], places: &[Place], cells: usize) -> Result<Float64Array> {
         let (mut values, mut is_there) = (vec![0.0; cells], BooleanBufferBuilder::new(cells));
         is_there.append_n(cells, false);
         let [_, bins, n, _, times] = self.shape();
-        for (own, place) in files
+        for (series, place) in files
             .iter()
             .zip(places)
-            .flat_map(|(all, place)| all.iter().map(move |own| (own, place)))
+            .flat_map(|(in_file, place)| in_file.iter().map(move |series| (series, place)))
         {
-            let channel = self.channels.positions[&own.element.channel.as_deref()];
+            let channel = self.channels.positions[&series.element.channel.as_deref()];
             let [i, j] =
-                own.element.operators.each_ref().map(|operator| self.operators.positions[operator]);
-            let slices: Vec<_> = own.times.iter().map(|t| self.times.positions[t]).collect();
-            for (bin, row) in own.labels().zip(own.values.chunks(slices.len())) {
+                series.element.operators.each_ref().map(|operator| self.operators.positions[operator]);
+            let slices: Vec<_> = series.times.iter().map(|t| self.times.positions[t]).collect();
+            for (bin, row) in series.labels().zip(series.values.chunks(slices.len())) {
                 let first =
                     (((channel * bins + self.bins.positions[&bin]) * n + i) * n + j) * times;
-                for ((slice, value), t) in slices.iter().zip(row).zip(&own.times) {
+                for ((slice, value), t) in slices.iter().zip(row).zip(&series.times) {
                     if is_there.get_bit(first + slice) {
                         return Err(place.problem(format!(
                             "there is a second value for mc_time = {} at t = {t}. Is a file read twice, or a column that tells them apart not named?",
@@ -197,13 +197,13 @@ impl<'a> Axes<'a> {
                 }
             }
         }
-        let nulls = Some(is_there.finish()).filter(|own| own.count_set_bits() < cells);
+        let nulls = Some(is_there.finish()).filter(|validity| validity.count_set_bits() < cells);
         Ok(Float64Array::new(values.into(), nulls.map(Into::into)))
     }
 
-    /// Along an axis, counted with that of the channels.
+    /// An index column along an axis. `axis` counts that of the channels, even where the grid omits it.
     fn index(&self, axis: usize, labels: impl Array + 'static) -> Column {
-        Column::Index { axis: axis - self.skipped(), labels: Labels::from_array(Arc::new(labels)) }
+        Column::Index { axis: axis - self.omitted_axes(), labels: Labels::from_array(Arc::new(labels)) }
     }
 
     fn columns(
@@ -218,13 +218,13 @@ impl<'a> Axes<'a> {
         let times: Vec<_> =
             times.collect::<Result<_, _>>().map_err(|_| "a time does not fit 32 bits")?;
         let number = |(operator, rank): (&&Operator, i32)| {
-            if let Operator::Number(own) = operator { *own } else { rank }
+            if let Operator::Number(number) = operator { *number } else { rank }
         };
         let numbers =
             Int32Array::from_iter_values(self.operators.labels.iter().zip(1..).map(number));
         let column = |role: &Role| match *role {
             Role::Bin => self
-                .index(1, Int32Array::from_iter_values(self.bins.labels.iter().map(|own| own.1))),
+                .index(1, Int32Array::from_iter_values(self.bins.labels.iter().map(|bin| bin.1))),
             Role::Internal(axis) | Role::Operator(axis) => self.index(axis + 1, numbers.clone()),
             Role::Blocking(axis) => self.index(axis + 1, Int32Array::from_value(1, numbers.len())),
             Role::Time(axis) => self.index(axis + 1, Int32Array::from(times.clone())),
@@ -234,9 +234,9 @@ impl<'a> Axes<'a> {
         let usual = usual.map(|(field, (_, role))| {
             (field.with_nullable(has_holes && *role == Role::Value), column(role))
         });
-        let mut texts = self.names();
+        let mut texts = self.text_columns();
         if options.filename {
-            texts.insert(0, self.files(files, places).ok_or("neither a configuration nor a channel lies in one file, as filename => true needs")?);
+            texts.insert(0, self.file_column(files, places).ok_or("neither a configuration nor a channel lies in one file, as filename => true needs")?);
         }
         let texts = texts.into_iter().filter(|(.., labels)| labels.null_count() == 0);
         let texts = texts.map(|(name, axis, labels)| {
@@ -245,35 +245,35 @@ impl<'a> Axes<'a> {
         Ok(usual.chain(texts).collect())
     }
 
-    /// Each with its axis. Those that the files lack are NULL.
-    fn names(&self) -> Vec<(&'static str, usize, StringArray)> {
+    /// The text columns, each with its name and axis. Those that the files lack are NULL.
+    fn text_columns(&self) -> Vec<(&'static str, usize, StringArray)> {
         let name = |operator: &&'a Operator| {
-            if let Operator::Name(own) = operator { Some(own.as_str()) } else { None }
+            if let Operator::Name(name) = operator { Some(name.as_str()) } else { None }
         };
         let operators: StringArray = self.operators.labels.iter().map(name).collect();
         vec![
             ("channel", 0, self.channels.labels.iter().collect()),
-            ("replica", 1, self.bins.labels.iter().map(|own| own.0).collect()),
+            ("replica", 1, self.bins.labels.iter().map(|bin| bin.0).collect()),
             ("name1", 2, operators.clone()),
             ("name2", 3, operators),
         ]
     }
 
-    /// The file of each bin, or else of each channel.
-    fn files(
+    /// The column `file`: the file of each bin, or else of each channel.
+    fn file_column(
         &self,
         files: &[Vec<Series>],
         places: &[Place],
     ) -> Option<(&'static str, usize, StringArray)> {
         let along = |axis: usize| {
             let mut owners = vec![None; self.shape()[axis]];
-            for (file, own) in files
+            for (file, series) in files
                 .iter()
                 .enumerate()
-                .flat_map(|(file, all)| all.iter().map(move |own| (file, own)))
+                .flat_map(|(file, in_file)| in_file.iter().map(move |series| (file, series)))
             {
-                let channel = self.channels.positions[&own.element.channel.as_deref()];
-                for position in own
+                let channel = self.channels.positions[&series.element.channel.as_deref()];
+                for position in series
                     .labels()
                     .map(|bin| if axis == 0 { channel } else { self.bins.positions[&bin] })
                 {

@@ -10,16 +10,16 @@ use flate2::write::MultiGzDecoder;
 use crate::formats::correlator::probe::Probe;
 use crate::storage::Part;
 
-/// The text that one block answers for.
+/// The bytes of text in a block, without its margins.
 pub(super) const BLOCK_BYTES: usize = 1 << 20;
 
-/// The text that a block also holds on either side of its own, and so the longest line.
+/// The bytes that a block also holds on either side, and so the length of the longest line.
 pub(super) const MARGIN_BYTES: usize = 16 << 10;
 
 /// Bytes of gzip inflated at a time, which cannot make more than 16 MB.
 const INFLATE_STEP: usize = 16 << 10;
 
-/// A stretch of text. The lines that *start* in `own` are this block's.
+/// A stretch of text with its margins. The lines that *start* in `body` are this block's.
 #[derive(Debug)]
 pub(super) struct Block {
     pub text: Bytes,
@@ -56,21 +56,21 @@ impl Input {
         self.read(0..1).await.map(drop)
     }
 
-    /// The block with this number, of a seekable file.
+    /// Reads the block with this number from a seekable file.
     pub async fn block(&self, number: u64) -> Result<Block> {
         let size = self.probe.version.size;
-        let own = number * BLOCK_BYTES as u64..size.min((number + 1) * BLOCK_BYTES as u64);
+        let body = number * BLOCK_BYTES as u64..size.min((number + 1) * BLOCK_BYTES as u64);
         let held =
-            own.start.saturating_sub(MARGIN_BYTES as u64)..size.min(own.end + MARGIN_BYTES as u64);
+            body.start.saturating_sub(MARGIN_BYTES as u64)..size.min(body.end + MARGIN_BYTES as u64);
         Ok(Block {
-            own: (own.start - held.start) as usize..(own.end - held.start) as usize,
+            own: (body.start - held.start) as usize..(body.end - held.start) as usize,
             offset: held.start,
             is_last: held.end == size,
             text: self.read(held).await?,
         })
     }
 
-    /// All blocks, one after the other, of any file.
+    /// Reads all blocks one after the other, which works for any file.
     pub fn blocks(&self) -> Blocks {
         let is_gzip = self.probe.start.starts_with(&[0x1f, 0x8b]);
         Blocks {
@@ -82,7 +82,7 @@ impl Input {
             undecoded: Vec::new(),
             text: Vec::new(),
             offset: 0,
-            own_start: 0,
+            body_start: 0,
             is_drained: false,
         }
     }
@@ -104,14 +104,14 @@ impl Input {
     }
 }
 
-/// A file's text in one piece. It ends soon after `most` bytes.
+/// Reads a file's whole text, but stops soon after `max_bytes`.
 pub(in crate::formats::correlator) async fn whole_text(
     probe: &Probe,
-    most: usize,
+    max_bytes: usize,
 ) -> Result<Vec<u8>> {
     let (mut text, mut blocks) =
         (Vec::new(), Input { probe: probe.clone(), partial: true }.blocks());
-    while text.len() <= most
+    while text.len() <= max_bytes
         && let Some(block) = blocks.next().await?
     {
         text.extend_from_slice(&block.text[block.own]);
@@ -120,7 +120,7 @@ pub(in crate::formats::correlator) async fn whole_text(
 }
 
 #[derive(Clone, Copy)]
-enum Encoding {
+enum Charset {
     Utf8,
     Utf16(fn([u8; 2]) -> u16),
 }
@@ -131,36 +131,36 @@ pub(super) struct Blocks {
     fetched: u64,
     raw: Bytes,
     gzip: Option<MultiGzDecoder<Vec<u8>>>,
-    encoding: Option<Encoding>,
+    encoding: Option<Charset>,
     undecoded: Vec<u8>,
     text: Vec<u8>,
     offset: u64,
-    own_start: usize,
+    body_start: usize,
     is_drained: bool,
 }
 
 impl Blocks {
     pub async fn next(&mut self) -> Result<Option<Block>> {
-        let wanted = self.own_start + BLOCK_BYTES + MARGIN_BYTES;
+        let wanted = self.body_start + BLOCK_BYTES + MARGIN_BYTES;
         while self.text.len() < wanted && !self.is_drained {
             self.fill().await?;
         }
-        let own = self.own_start..self.text.len().min(self.own_start + BLOCK_BYTES);
-        if own.is_empty() {
+        let body = self.body_start..self.text.len().min(self.body_start + BLOCK_BYTES);
+        if body.is_empty() {
             return Ok(None);
         }
         let held = self.text.len().min(wanted);
         let is_last = self.is_drained && held == self.text.len();
         let block = Block {
             text: Bytes::copy_from_slice(&self.text[..held]),
-            own,
+            own: body,
             offset: self.offset,
             is_last,
         };
         let dropped = block.own.end.saturating_sub(MARGIN_BYTES);
         self.text.drain(..dropped);
         self.offset += dropped as u64;
-        self.own_start = block.own.end - dropped;
+        self.body_start = block.own.end - dropped;
         Ok(Some(block))
     }
 
@@ -196,15 +196,15 @@ impl Blocks {
         }
         let encoding = match (self.encoding, &self.undecoded[..]) {
             (Some(known), _) => known,
-            (None, [0xff, 0xfe, ..]) => Encoding::Utf16(u16::from_le_bytes),
-            (None, [0xfe, 0xff, ..]) => Encoding::Utf16(u16::from_be_bytes),
+            (None, [0xff, 0xfe, ..]) => Charset::Utf16(u16::from_le_bytes),
+            (None, [0xfe, 0xff, ..]) => Charset::Utf16(u16::from_be_bytes),
             (None, [] | [_]) if !self.is_drained => return Ok(()),
-            (None, _) => Encoding::Utf8,
+            (None, _) => Charset::Utf8,
         };
         match *self.encoding.insert(encoding) {
-            Encoding::Utf8 => self.text.append(&mut self.undecoded),
+            Charset::Utf8 => self.text.append(&mut self.undecoded),
             // Characters beyond 16 bits can only stand in titles and comments, which are not kept.
-            Encoding::Utf16(unit) => {
+            Charset::Utf16(unit) => {
                 let (units, odd) = self.undecoded.as_chunks();
                 let chars =
                     units.iter().map(|bytes| char::from_u32(unit(*bytes).into()).unwrap_or('?'));

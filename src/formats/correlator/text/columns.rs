@@ -1,4 +1,4 @@
-//! From parsed blocks to the columns of the binary files.
+//! Turns parsed blocks into the columns that a table of binary files has.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use crate::formats::correlator::kind::Role;
 use crate::grid::pieced::Derive;
 use crate::storage::Place;
 
-/// What the options make of the rows.
+/// Makes a table's columns from parsed rows, with the header fields and labels that the options give.
 #[derive(Debug)]
 pub(super) struct Columns {
     pub kind: Kind,
@@ -28,11 +28,11 @@ impl Columns {
     /// The rows of a block that are read; `None` for all.
     pub fn wanted(&self, rows: &Parsed) -> Result<Option<BooleanArray>> {
         let Some(labels) = &self.labels else { return Ok(None) };
-        let wanted = for_runs(&rows.indices(0)?, |bin| labels.contains_key(&bin));
+        let wanted = map_by_runs(&rows.indices(0)?, |bin| labels.contains_key(&bin));
         Ok(wanted.contains(&false).then(|| wanted.into()))
     }
 
-    /// The column after the kind's own is the file's name.
+    /// One column for the wanted rows of a block. The column after the kind's last is the file's name.
     pub fn column(
         &self,
         column: usize,
@@ -42,22 +42,22 @@ impl Columns {
     ) -> Result<ArrayRef> {
         let stored = |axis| Result::<ArrayRef>::Ok(Arc::new(rows.indices(axis)?));
         let role = self.kind.columns().get(column).map(|(_, role)| *role);
-        let all = match (role, self.derived(column), &self.labels) {
+        let unfiltered = match (role, self.derived(column), &self.labels) {
             (None, ..) => Arc::new(StringArray::new_repeated(place.to_string(), rows.len)),
             (_, Some((axis, derive)), _) => derive(&stored(axis)?),
             (Some(Role::Value), ..) => rows.values()?,
             (Some(Role::Bin), _, Some(labels)) => {
                 let label = |bin| labels.get(&bin).copied().unwrap_or(bin);
-                Arc::new(Int32Array::from(for_runs(&rows.indices(0)?, label)))
+                Arc::new(Int32Array::from(map_by_runs(&rows.indices(0)?, label)))
             }
             _ => stored(column)?,
         };
-        Ok(wanted.map_or_else(|| Ok(all.clone()), |wanted| filter(&all, wanted))?)
+        Ok(wanted.map_or_else(|| Ok(unfiltered.clone()), |wanted| filter(&unfiltered, wanted))?)
     }
 
-    /// Blocking levels and operators follow from the index along their axis.
+    /// For a blocking or operator column, its axis and the function that derives it from that axis's index.
     pub fn derived(&self, column: usize) -> Option<(usize, Derive)> {
-        let (axis, of): (_, fn(i64, i64) -> i64) =
+        let (axis, from_index): (_, fn(i64, i64) -> i64) =
             match (self.kind.columns().get(column)?.1, self.fields[NOP]) {
                 (Role::Blocking(axis), None) => (axis, |_, _| 0),
                 (Role::Operator(axis), None) => (axis, |index, _| index),
@@ -68,20 +68,20 @@ impl Columns {
         let nop = self.fields[NOP].map_or(1, i64::from);
         let derive = move |indices: &ArrayRef| -> ArrayRef {
             let indices = indices.as_primitive::<Int32Type>();
-            Arc::new(Int32Array::from(for_runs(indices, |own| {
-                (of(i64::from(own) - 1, nop) + 1) as i32
+            Arc::new(Int32Array::from(map_by_runs(indices, |index| {
+                (from_index(i64::from(index) - 1, nop) + 1) as i32
             })))
         };
         Some((axis, Box::new(derive)))
     }
 
-    /// Stated header fields must leave room for the indices in the file.
+    /// Checks that the stated header fields leave room for the indices in a block.
     pub fn check_ranges(&self, rows: &Parsed) -> Result<(), String> {
         let operators = self.fields[NOP]
             .zip(self.fields[NBL])
             .map(|(nop, nbl)| i64::from(nop) * i64::from(nbl));
         for (name, role) in self.kind.columns() {
-            let (axis, stated, most) = match (role, self.fields[LT], operators) {
+            let (axis, stated, limit) = match (role, self.fields[LT], operators) {
                 (Role::Time(axis), Some(lt), _) => {
                     (*axis, format!("lt is {lt}"), i64::from(lt) + 1)
                 }
@@ -90,7 +90,7 @@ impl Columns {
                 }
                 _ => continue,
             };
-            if let Some(index) = rows.greatest[axis].filter(|index| i64::from(*index) > most) {
+            if let Some(index) = rows.greatest[axis].filter(|index| i64::from(*index) > limit) {
                 return Err(format!("has a row with {name} = {index}, but {stated}"));
             }
         }
@@ -99,7 +99,7 @@ impl Columns {
 }
 
 /// Maps indices, with one call for each run of equal ones.
-fn for_runs<T: Clone>(indices: &Int32Array, map: impl Fn(i32) -> T) -> Vec<T> {
+fn map_by_runs<T: Clone>(indices: &Int32Array, map: impl Fn(i32) -> T) -> Vec<T> {
     let mut mapped = Vec::with_capacity(indices.len());
     for run in indices.values().chunk_by(i32::eq) {
         mapped.resize(mapped.len() + run.len(), map(run[0]));

@@ -26,11 +26,12 @@ pub(super) enum Slot {
     Ignored,
 }
 
-/// Between the fields; `None` for runs of blanks.
+/// The character between fields; `None` for runs of blanks.
 pub(super) type Delimiter = Option<char>;
 
 pub(super) const DELIMITERS: [Delimiter; 5] = [Some(';'), Some(','), Some('\t'), Some('|'), None];
 
+/// How a file lays out its rows.
 #[derive(Clone, Debug)]
 pub(super) struct Dialect {
     pub kind: Kind,
@@ -45,7 +46,7 @@ pub(super) struct Dialect {
 }
 
 impl Dialect {
-    /// Reads the start of a file's text.
+    /// Detects the dialect from the start of a file's text.
     pub fn detect(text: &[u8]) -> Result<Self, String> {
         let mut titles = Vec::new();
         let mut lines = lines(text);
@@ -99,7 +100,7 @@ impl Dialect {
         }))
     }
 
-    /// `None` if the line is no header.
+    /// The dialect that a header line implies; `None` if the line is no header.
     pub fn of_header(line: &str) -> Result<Option<Self>, String> {
         // `numpy.savetxt` writes the header as a comment.
         let line = line.trim_start_matches(['#', '!', '%']);
@@ -109,7 +110,7 @@ impl Dialect {
             let names = split(line, delimiter);
             let fields: Vec<_> =
                 names.iter().map(|name| (slot(kind, name), (*name).to_owned())).collect();
-            let count = |slot| fields.iter().filter(|(own, _)| *own == slot).count();
+            let count = |slot| fields.iter().filter(|(other, _)| *other == slot).count();
             let needed = || (0..kind.rank()).map(Slot::Index).chain([Slot::Value]);
             // A comment that lists the columns among other words is no header.
             let is_prose =
@@ -149,7 +150,7 @@ fn slot(kind: Kind, name: &str) -> Slot {
         "opindex" => "internal",
         other => other,
     };
-    match kind.columns().iter().find(|(own, _)| plain(own) == column) {
+    match kind.columns().iter().find(|(known, _)| plain(known) == column) {
         Some((_, Role::Bin)) => Slot::Index(0),
         Some((_, Role::Time(axis) | Role::Internal(axis))) => Slot::Index(*axis),
         Some((_, Role::Value)) => Slot::Value,
@@ -157,7 +158,7 @@ fn slot(kind: Kind, name: &str) -> Slot {
     }
 }
 
-/// Each line with its offset. CR ends a line too, so CRLF leaves an empty one.
+/// Splits a text into lines, each with its offset. CR ends a line too, so CRLF leaves an empty one.
 pub(super) fn lines(text: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
     text.split(|byte| matches!(byte, b'\n' | b'\r'))
         .scan(0, |next, line| Some((std::mem::replace(next, *next + line.len() + 1), line)))

@@ -1,7 +1,7 @@
 //! The text format: a header line, then one row for each value, in any order.
 //!
-//! Nothing says that the rows are unique or complete, so these files are rows until they have
-//! been proved to be a grid.
+//! Nothing says that the rows are unique or complete, so these files are rows until a grid has been
+//! inferred from them and verified.
 
 mod blocks;
 mod columns;

@@ -1,4 +1,4 @@
-//! Numbers as Fortran, C and spreadsheets write them.
+//! Parses numbers as Fortran, C and spreadsheets write them.
 
 /// Reads a field as a float, or says why it is none.
 ///

@@ -1,4 +1,4 @@
-//! Parsed blocks, and keeping them so that no text is parsed twice.
+//! Parsed blocks, and their cache, so that no text is parsed twice.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -26,31 +26,32 @@ pub(super) struct Parsed {
 }
 
 impl Parsed {
-    /// Without a locker, or if its disk is full, the rows serve only whoever is reading now.
+    /// Stores the rows in the spill store. Without one, or if its disk is full, they serve only whoever is
+    /// reading now.
     pub fn new(mut rows: Rows, rank: usize, locker: Option<&Locker>) -> Self {
         rows.values.shrink_to_fit();
         let (len, indices) = (rows.values.len(), rows.indices.into_iter().take(rank));
         let indices: Vec<_> = indices.map(Int32Array::from).collect();
-        let greatest = indices.iter().map(|own| own.values().iter().copied().max()).collect();
+        let greatest = indices.iter().map(|column| column.values().iter().copied().max()).collect();
         let values: ArrayRef = Arc::new(Float64Array::from(rows.values));
-        let kept = locker.and_then(|locker| {
-            let narrow = indices.iter().map(|own| locker.keep(narrowed(own)).ok());
+        let stored = locker.and_then(|locker| {
+            let narrow = indices.iter().map(|column| locker.keep(narrowed(column)).ok());
             Some((narrow.collect::<Option<_>>()?, locker.keep(values.clone()).ok()?))
         });
-        let is_kept = kept.is_some();
-        let (indices, values) = kept.unwrap_or_else(|| {
-            let indices = indices.into_iter().map(|own| Deposit::loose(Arc::new(own)));
+        let is_kept = stored.is_some();
+        let (indices, values) = stored.unwrap_or_else(|| {
+            let indices = indices.into_iter().map(|column| Deposit::loose(Arc::new(column)));
             (indices.collect(), Deposit::loose(values))
         });
         Self { len, greatest, indices, values, is_kept }
     }
 
     pub fn indices(&self, axis: usize) -> Result<Int32Array> {
-        let kept = self.indices[axis].get()?;
-        Ok(match kept.data_type() {
-            DataType::UInt8 => kept.as_primitive::<UInt8Type>().unary(i32::from),
-            DataType::UInt16 => kept.as_primitive::<UInt16Type>().unary(i32::from),
-            _ => kept.as_primitive::<Int32Type>().clone(),
+        let stored = self.indices[axis].get()?;
+        Ok(match stored.data_type() {
+            DataType::UInt8 => stored.as_primitive::<UInt8Type>().unary(i32::from),
+            DataType::UInt16 => stored.as_primitive::<UInt16Type>().unary(i32::from),
+            _ => stored.as_primitive::<Int32Type>().clone(),
         })
     }
 
@@ -59,11 +60,12 @@ impl Parsed {
     }
 }
 
+/// The indices in the narrowest type that holds them.
 fn narrowed(indices: &Int32Array) -> ArrayRef {
-    match indices.values().iter().fold(0, |bits, own| bits | *own as u32) {
-        ..=0xff => Arc::<UInt8Array>::new(indices.unary(|own| own as u8)),
-        0x100..=0xffff => Arc::<UInt16Array>::new(indices.unary(|own| own as u16)),
-        _ => Arc::<Int32Array>::new(indices.unary(|own| own)),
+    match indices.values().iter().fold(0, |bits, index| bits | *index as u32) {
+        ..=0xff => Arc::<UInt8Array>::new(indices.unary(|index| index as u8)),
+        0x100..=0xffff => Arc::<UInt16Array>::new(indices.unary(|index| index as u16)),
+        _ => Arc::<Int32Array>::new(indices.unary(|index| index)),
     }
 }
 
@@ -75,7 +77,7 @@ pub(super) type BlockId = (usize, u64);
 pub(super) struct ParsedBlocks {
     pub locker: std::sync::OnceLock<Locker>,
     blocks: Mutex<HashMap<BlockId, Arc<Parsed>>>,
-    /// By file, the number of its last block.
+    /// The number of each file's last block.
     last: Mutex<HashMap<usize, u64>>,
 }
 
@@ -92,7 +94,7 @@ impl ParsedBlocks {
         self.blocks.lock().get(&id).cloned()
     }
 
-    /// One block, or all of a file. `None` if any is missing.
+    /// Looks up one block, or all blocks of a file. `None` if any is missing.
     pub fn all_of(&self, file: usize, block: Option<u64>) -> Option<Vec<Arc<Parsed>>> {
         let last = block.or_else(|| self.last.lock().get(&file).copied())?;
         (block.unwrap_or(0)..=last).map(|number| self.get((file, number))).collect()

@@ -1,4 +1,4 @@
-//! Text files as pieces: all their blocks, parsed and kept.
+//! Offers text files to the inference of a grid: each block, parsed and cached, is one piece of the rows.
 
 use std::sync::Arc;
 
@@ -16,17 +16,17 @@ use crate::storage::Keeper;
 #[derive(Debug)]
 pub(crate) struct TextPieces {
     files: Arc<TextFiles>,
-    pieces: Vec<Piece>,
+    pieces: Vec<TextPiece>,
 }
 
 #[derive(Debug)]
-struct Piece {
+struct TextPiece {
     file: usize,
     rows: Arc<Parsed>,
     wanted: Option<BooleanArray>,
 }
 
-impl Piece {
+impl TextPiece {
     fn len(&self) -> usize {
         self.wanted.as_ref().map_or(self.rows.len, BooleanArray::true_count)
     }
@@ -39,13 +39,13 @@ impl TextPieces {
         cores: usize,
         meter: Arc<dyn Meter>,
     ) -> Result<Self> {
-        let (kept, mut pieces) = (files.kept(Some(keeper)).await?, Vec::new());
-        let mut blocks = files.rows(files.parts(), kept, 2 * cores, meter);
+        let (cache, mut pieces) = (files.kept(Some(keeper)).await?, Vec::new());
+        let mut blocks = files.rows(files.parts(), cache, 2 * cores, meter);
         while let Some((file, rows)) = blocks.try_next().await? {
             if !rows.is_kept {
                 return Err(files.place(file).problem("there is no room to keep its rows"));
             }
-            let piece = Piece { file, wanted: files.wanted(file, &rows)?, rows };
+            let piece = TextPiece { file, wanted: files.wanted(file, &rows)?, rows };
             pieces.extend(Some(piece).filter(|piece| piece.len() > 0));
         }
         Ok(Self { files, pieces })
@@ -55,11 +55,11 @@ impl TextPieces {
 #[async_trait]
 impl Pieces for TextPieces {
     fn lengths(&self) -> Vec<usize> {
-        self.pieces.iter().map(Piece::len).collect()
+        self.pieces.iter().map(TextPiece::len).collect()
     }
 
     async fn read(&self, piece: usize, column: usize, _: &dyn Meter) -> Result<ArrayRef> {
-        let Piece { file, rows, wanted } = &self.pieces[piece];
+        let TextPiece { file, rows, wanted } = &self.pieces[piece];
         self.files.columns.column(column, rows, wanted.as_ref(), self.files.place(*file))
     }
 

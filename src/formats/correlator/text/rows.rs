@@ -17,7 +17,7 @@ pub(super) struct Rows {
 /// What is wrong with a line.
 #[derive(Debug)]
 pub(super) struct Fault {
-    /// Of the line, in the file's text.
+    /// Where the line starts in the file's text.
     pub offset: u64,
     /// The 0-based field.
     pub field: usize,
@@ -26,7 +26,7 @@ pub(super) struct Fault {
 
 pub(super) struct Parser<'a> {
     pub dialect: &'a Dialect,
-    /// Leave out a last line that has no line end yet.
+    /// Whether to leave out a last line that has no line end yet.
     pub partial: bool,
 }
 
@@ -75,7 +75,7 @@ impl Parser<'_> {
         Ok(rows)
     }
 
-    /// `None` for a line that holds no row.
+    /// Parses a line that [`quick_row`] did not take. `None` if it holds no row.
     fn careful_row(
         &self,
         block: &Block,
@@ -169,12 +169,12 @@ impl Parser<'_> {
     }
 }
 
-/// Spreadsheets save an empty row as its delimiters.
+/// Whether a line is empty. Spreadsheets save an empty row as its delimiters.
 fn is_blank(line: &str) -> bool {
     line.chars().all(|c| c.is_whitespace() || ",;\"".contains(c))
 }
 
-/// A plain row and the place of its line end; `None` for anything unusual.
+/// Parses a plain row and finds its line end; `None` for anything unusual.
 #[inline]
 fn quick_row(
     text: &[u8],

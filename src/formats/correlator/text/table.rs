@@ -1,4 +1,4 @@
-//! A series of text files as batches with the columns of the binary files.
+//! Reads a series of text files as batches, with the columns that a table of binary files has.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -23,7 +23,7 @@ use crate::formats::correlator::{CorrelatorOptions, FileRow, Kind};
 use crate::grid::{Counter, Metadata, Meter, Unmetered, spawned};
 use crate::storage::{Keeper, Place, Version};
 
-/// Weighs text against cells in the progress of a statement.
+/// The assumed length of a line, which weighs text against cells in the progress of a statement.
 const TYPICAL_LINE_BYTES: usize = 32;
 
 #[derive(Debug)]
@@ -32,7 +32,7 @@ struct TextFile {
     dialect: Dialect,
 }
 
-/// The files of one table.
+/// The text files of one table.
 #[derive(Debug)]
 pub(crate) struct TextFiles {
     files: Vec<Arc<TextFile>>,
@@ -41,9 +41,9 @@ pub(crate) struct TextFiles {
 }
 
 /// Parsed blocks, with their file's number.
-type Blocks = BoxStream<'static, Result<(usize, Arc<Parsed>)>>;
+type ParsedStream = BoxStream<'static, Result<(usize, Arc<Parsed>)>>;
 
-/// One block of a seekable file, or all of another.
+/// A unit of a scan's work: one block of a seekable file, or the whole of any other file.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct TextPart {
     file: usize,
@@ -68,15 +68,15 @@ impl TextFile {
         self: Arc<Self>,
         file: usize,
         block: Block,
-        kept: Arc<ParsedBlocks>,
+        cache: Arc<ParsedBlocks>,
     ) -> Result<(usize, Arc<Parsed>)> {
-        let id = kept.id_of(file, &block);
-        if let Some(parsed) = kept.get(id) {
+        let id = cache.id_of(file, &block);
+        if let Some(parsed) = cache.get(id) {
             return Ok((file, parsed));
         }
         let rows = self.rows(block).await?;
-        let parsed = Arc::new(Parsed::new(rows, self.dialect.kind.rank(), kept.locker.get()));
-        kept.put(id, &parsed);
+        let parsed = Arc::new(Parsed::new(rows, self.dialect.kind.rank(), cache.locker.get()));
+        cache.put(id, &parsed);
         Ok((file, parsed))
     }
 
@@ -140,7 +140,7 @@ impl TextFiles {
             found[NBIN] = u32::try_from(bins.len()).ok();
             if relabels || options.partial {
                 let labels = if relabels {
-                    labels(&bins, options).map_err(|cause| table.problem(cause))?
+                    relabel_bins(&bins, options).map_err(|cause| table.problem(cause))?
                 } else {
                     bins.clone()
                 };
@@ -152,7 +152,7 @@ impl TextFiles {
         Ok(table)
     }
 
-    /// The rows of each bin. This reads every file once.
+    /// Counts the rows of each bin. This reads every file once.
     async fn count_bins(&self, keeper: Option<&Keeper>) -> Result<BTreeMap<i32, usize>> {
         let mut bins = BTreeMap::new();
         let mut blocks = self.rows(self.parts(), self.kept(keeper).await?, 4, Arc::new(Unmetered));
@@ -227,36 +227,37 @@ impl TextFiles {
     pub(super) async fn kept(&self, keeper: Option<&Keeper>) -> Result<Arc<ParsedBlocks>> {
         let Some(keeper) = keeper else { return Ok(Arc::default()) };
         let partial = self.files.iter().any(|file| file.input.partial);
-        let kept: Arc<ParsedBlocks> =
+        let cache: Arc<ParsedBlocks> =
             keeper.for_files(&self.versions(), &partial.to_string()).await?;
-        kept.locker.get_or_init(|| keeper.locker());
-        Ok(kept)
+        cache.locker.get_or_init(|| keeper.locker());
+        Ok(cache)
     }
 
-    /// The rows of some parts. Those that are not `kept` yet are parsed on up to `threads` cores.
+    /// Streams the blocks of some parts. Those that are not in `cache` yet are parsed on up to `threads`
+    /// cores.
     pub(super) fn rows(
         &self,
         parts: Vec<TextPart>,
-        kept: Arc<ParsedBlocks>,
+        cache: Arc<ParsedBlocks>,
         threads: usize,
         meter: Arc<dyn Meter>,
-    ) -> Blocks {
-        let open = parts.iter().filter(|part| kept.all_of(part.file, part.block).is_none());
+    ) -> ParsedStream {
+        let unparsed = parts.iter().filter(|part| cache.all_of(part.file, part.block).is_none());
         meter.add(
             Counter::WorkPlanned,
-            open.map(|part| self.bytes_of(part) / TYPICAL_LINE_BYTES).sum(),
+            unparsed.map(|part| self.bytes_of(part) / TYPICAL_LINE_BYTES).sum(),
         );
         let files = self.files.clone();
         let blocks = stream::iter(parts).flat_map(move |part| {
-            if let Some(blocks) = kept.all_of(part.file, part.block) {
+            if let Some(blocks) = cache.all_of(part.file, part.block) {
                 let ready = move |rows| Ok(std::future::ready(Ok((part.file, rows))).boxed());
                 return stream::iter(blocks).map(ready).boxed();
             }
-            let (file, kept, meter) = (files[part.file].clone(), kept.clone(), meter.clone());
+            let (file, cache, meter) = (files[part.file].clone(), cache.clone(), meter.clone());
             let parse = move |(block, bytes)| {
                 meter.add(Counter::BytesRead, bytes);
                 meter.add(Counter::WorkDone, bytes / TYPICAL_LINE_BYTES);
-                let parsing = file.clone().parse(part.file, block, kept.clone());
+                let parsing = file.clone().parse(part.file, block, cache.clone());
                 if threads == 1 { parsing.boxed() } else { spawned(parsing).boxed() }
             };
             blocks_of(files[part.file].input.clone(), part).map_ok(parse).boxed()
@@ -269,7 +270,7 @@ impl TextFiles {
         part.block.map_or(size, |block| BLOCK_BYTES.min(size - block as usize * BLOCK_BYTES))
     }
 
-    /// Some columns of some parts. Column numbers are those of `schema(true)`.
+    /// Reads some columns of some parts. Column numbers are those of `schema(true)`.
     pub async fn read(
         self: Arc<Self>,
         parts: Vec<TextPart>,
@@ -283,7 +284,7 @@ impl TextFiles {
             meter.add(Counter::RowsScanned, rows.len);
             let wanted = self.wanted(file, &rows)?;
             let column =
-                |own: &usize| self.columns.column(*own, &rows, wanted.as_ref(), self.place(file));
+                |column: &usize| self.columns.column(*column, &rows, wanted.as_ref(), self.place(file));
             let columns = projection.iter().map(column).collect::<Result<_>>()?;
             let len = wanted.as_ref().map_or(rows.len, BooleanArray::true_count);
             let options = RecordBatchOptions::new().with_row_count(Some(len));
@@ -299,7 +300,7 @@ impl TextFiles {
     }
 }
 
-/// Each block with the bytes of the file that it took.
+/// Streams a part's blocks, each with the number of the file's bytes that it took.
 fn blocks_of(input: Input, part: TextPart) -> BoxStream<'static, Result<(Block, usize)>> {
     if let Some(number) = part.block {
         let counted = |block: Block| (block.own.len(), block);
@@ -319,7 +320,7 @@ fn blocks_of(input: Input, part: TextPart) -> BoxStream<'static, Result<(Block, 
 }
 
 /// New labels for the stored bins, which are given in rising order. Gaps stay gaps.
-fn labels(bins: &[i32], options: &CorrelatorOptions) -> Result<Vec<i32>, String> {
+fn relabel_bins(bins: &[i32], options: &CorrelatorOptions) -> Result<Vec<i32>, String> {
     let from_first = |bin: &i32| i64::from(*bin) - i64::from(bins[0]);
     let slots = if options.mc_time.is_some() {
         bins.len()
