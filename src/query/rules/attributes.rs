@@ -1,4 +1,4 @@
-//! A mean, a minimum or a maximum in a result keeps the attributes of its variable, such as its units.
+//! Lets a mean, a minimum or a maximum in a result keep the attributes of its variable, such as its units.
 //!
 //! DataFusion gives an aggregate no metadata, so a projection on top of the statement states them.
 
@@ -11,15 +11,17 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
 use crate::formats::zarr::{ATTRIBUTES_KEY, CALENDAR_KEY, COORDINATE_KEY, FILL_KEY};
 use crate::grid::Metadata;
 
-const KEEPING: [&str; 4] = ["avg", "min", "max", "median"];
+const KEEP_UNITS: [&str; 4] = ["avg", "min", "max", "median"];
 
 pub(crate) fn kept(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     if matches!(plan, LogicalPlan::Copy(_) | LogicalPlan::Analyze(_)) {
         return plan.map_children(kept);
     }
     let lost = |(at, field): (usize, &FieldRef)| {
-        let metadata = field.metadata().is_empty().then(|| of_column(&plan, at)).flatten();
-        metadata.filter(|own| own.get(ATTRIBUTES_KEY).is_some_and(|all| all != "{}"))
+        let metadata = field.metadata().is_empty().then(|| source_metadata(&plan, at)).flatten();
+        metadata.filter(|metadata| {
+            metadata.get(ATTRIBUTES_KEY).is_some_and(|attributes| attributes != "{}")
+        })
     };
     let lost: Vec<_> = plan.schema().fields().iter().enumerate().map(lost).collect();
     if lost.iter().all(Option::is_none) {
@@ -37,29 +39,33 @@ pub(crate) fn kept(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     Ok(Transformed::yes(LogicalPlan::Projection(Projection::try_new(columns, plan.into())?)))
 }
 
-/// The metadata of the variable that a column stands for. Calendars have a rule of their own.
-fn of_column(plan: &LogicalPlan, at: usize) -> Option<Metadata> {
-    let own = plan.schema().fields().get(at)?.metadata();
+/// The metadata of the variable that a column stands for. `None` for dates of a model calendar, which have
+/// a separate rule.
+fn source_metadata(plan: &LogicalPlan, at: usize) -> Option<Metadata> {
+    let metadata = plan.schema().fields().get(at)?.metadata();
     let passed = || Expr::Column(plan.schema().qualified_field(at).into());
     let expr = match plan {
-        _ if !own.is_empty() => {
-            return Some(own.clone()).filter(|_| !own.contains_key(CALENDAR_KEY));
+        _ if !metadata.is_empty() => {
+            return Some(metadata.clone()).filter(|_| !metadata.contains_key(CALENDAR_KEY));
         }
-        LogicalPlan::SubqueryAlias(alias) => return of_column(&alias.input, at),
+        LogicalPlan::SubqueryAlias(alias) => return source_metadata(&alias.input, at),
         LogicalPlan::Union(union) => {
-            let all: Vec<_> = union.inputs.iter().map(|input| of_column(input, at)).collect();
-            return all[0].clone().filter(|_| all.iter().all(|own| *own == all[0]));
+            let branches: Vec<_> =
+                union.inputs.iter().map(|input| source_metadata(input, at)).collect();
+            return branches[0]
+                .clone()
+                .filter(|_| branches.iter().all(|branch| *branch == branches[0]));
         }
-        LogicalPlan::Projection(own) => own.expr[at].clone(),
-        LogicalPlan::Aggregate(own) => {
-            match (at + own.aggr_expr.len()).checked_sub(own.schema.fields().len()) {
-                Some(call) => own.aggr_expr[call].clone(),
-                None => (*grouping_set_to_exprlist(&own.group_expr).ok()?.get(at)?).clone(),
+        LogicalPlan::Projection(projection) => projection.expr[at].clone(),
+        LogicalPlan::Aggregate(aggregate) => {
+            match (at + aggregate.aggr_expr.len()).checked_sub(aggregate.schema.fields().len()) {
+                Some(call) => aggregate.aggr_expr[call].clone(),
+                None => (*grouping_set_to_exprlist(&aggregate.group_expr).ok()?.get(at)?).clone(),
             }
         }
-        LogicalPlan::Window(own) => {
-            let call = at.checked_sub(own.input.schema().fields().len());
-            call.map_or_else(passed, |call| own.window_expr[call].clone())
+        LogicalPlan::Window(window) => {
+            let call = at.checked_sub(window.input.schema().fields().len());
+            call.map_or_else(passed, |call| window.window_expr[call].clone())
         }
         LogicalPlan::Filter(_)
         | LogicalPlan::Sort(_)
@@ -67,21 +73,23 @@ fn of_column(plan: &LogicalPlan, at: usize) -> Option<Metadata> {
         | LogicalPlan::Join(_) => passed(),
         _ => return None,
     };
-    let column = column_in(&expr)?;
+    let column = units_column(&expr)?;
     let source =
-        |input: &LogicalPlan| of_column(input, input.schema().maybe_index_of_column(column)?);
+        |input: &LogicalPlan| source_metadata(input, input.schema().maybe_index_of_column(column)?);
     plan.inputs().into_iter().find_map(source)
 }
 
 /// The column whose units an expression has.
-fn column_in(expr: &Expr) -> Option<&Column> {
+fn units_column(expr: &Expr) -> Option<&Column> {
     let (function, arguments) = match expr {
         Expr::Column(column) => return Some(column),
-        Expr::Alias(alias) => return column_in(&alias.expr),
-        Expr::Cast(cast) if cast.field.data_type().is_floating() => return column_in(&cast.expr),
+        Expr::Alias(alias) => return units_column(&alias.expr),
+        Expr::Cast(cast) if cast.field.data_type().is_floating() => {
+            return units_column(&cast.expr);
+        }
         Expr::AggregateFunction(call) => (call.func.name(), &call.params.args),
         Expr::WindowFunction(call) => (call.fun.name(), &call.params.args),
         _ => return None,
     };
-    column_in(arguments.first().filter(|_| KEEPING.contains(&function))?)
+    units_column(arguments.first().filter(|_| KEEP_UNITS.contains(&function))?)
 }

@@ -1,4 +1,5 @@
-//! Aggregate functions that merge the partial results of shares.
+//! Aggregate functions that merge partial aggregates, such as those of a union's branches or a cluster's
+//! tasks.
 //!
 //! DataFusion's grouped `min` and `max` would not do, since their NaN depends on the order of rows.
 
@@ -32,30 +33,31 @@ const FUNCTIONS: [(&str, Statistic); 8] = [
 
 pub(crate) fn merge_functions() -> impl Iterator<Item = AggregateUDF> {
     let signature = Signature::variadic_any(Volatility::Immutable);
-    (0..FUNCTIONS.len()).map(move |number| Merge { number, signature: signature.clone() }.into())
+    (0..FUNCTIONS.len())
+        .map(move |number| MergeFunction { number, signature: signature.clone() }.into())
 }
 
-/// A mean takes each share's count and sum; a variance its count, mean and population variance;
-/// the others take the share's own result.
+/// The function that merges partial results of a statistic. A mean takes each part's count and sum; a
+/// variance its count, mean and population variance; the others take the part's result.
 pub(crate) fn merging(statistic: Statistic) -> Arc<AggregateUDF> {
-    let own = merge_functions().zip(FUNCTIONS).find(|(_, (_, own))| *own == statistic);
-    own.map_or_else(sum_udaf, |(function, _)| Arc::new(function))
+    let found = merge_functions().zip(FUNCTIONS).find(|(_, (_, merged))| *merged == statistic);
+    found.map_or_else(sum_udaf, |(function, _)| Arc::new(function))
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Merge {
-    /// In [`FUNCTIONS`].
+struct MergeFunction {
+    /// The position in [`FUNCTIONS`].
     number: usize,
     signature: Signature,
 }
 
-impl Merge {
+impl MergeFunction {
     fn statistic(&self) -> Statistic {
         FUNCTIONS[self.number].1
     }
 }
 
-impl AggregateUDFImpl for Merge {
+impl AggregateUDFImpl for MergeFunction {
     fn name(&self) -> &str {
         FUNCTIONS[self.number].0
     }
@@ -90,7 +92,9 @@ impl AggregateUDFImpl for Merge {
         Ok(match self.statistic() {
             Statistic::Min => Box::new(MinAccumulator::try_new(args.return_type())?),
             Statistic::Max => Box::new(MaxAccumulator::try_new(args.return_type())?),
-            statistic => Box::new(Totals { statistic, groups: vec![Total::default()] }),
+            statistic => {
+                Box::new(MergeAccumulator { statistic, groups: vec![GroupState::default()] })
+            }
         })
     }
 
@@ -109,70 +113,78 @@ impl AggregateUDFImpl for Merge {
             }
             Statistic::Min => min_udaf().create_groups_accumulator(args),
             Statistic::Max => max_udaf().create_groups_accumulator(args),
-            statistic => Ok(Box::new(Totals { statistic, groups: Vec::new() })),
+            statistic => Ok(Box::new(MergeAccumulator { statistic, groups: Vec::new() })),
         }
     }
 }
 
 #[derive(Debug)]
-struct Totals {
+struct MergeAccumulator {
     statistic: Statistic,
-    groups: Vec<Total>,
+    groups: Vec<GroupState>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-struct Total {
+struct GroupState {
     count: i64,
     /// The sum for a mean, and the mean for a variance.
-    first: f64,
-    /// Of the distances from the mean.
+    sum_or_mean: f64,
+    /// The sum of the squared distances from the mean.
     squares: f64,
 }
 
-impl Totals {
+impl MergeAccumulator {
     fn add(&mut self, columns: &[ArrayRef], group_of: impl Fn(usize) -> usize) {
         let counts = columns[0].as_primitive::<Int64Type>();
-        let floats: Vec<_> =
-            columns[1..].iter().map(|own| own.as_primitive::<Float64Type>().values()).collect();
+        let floats: Vec<_> = columns[1..]
+            .iter()
+            .map(|column| column.as_primitive::<Float64Type>().values())
+            .collect();
         for row in (0..counts.len()).filter(|&row| counts.is_valid(row) && counts.value(row) > 0) {
             let total = &mut self.groups[group_of(row)];
-            let (ours, theirs) = (total.count as f64, counts.value(row) as f64);
+            let (count, added) = (total.count as f64, counts.value(row) as f64);
             total.count += counts.value(row);
             match floats[..] {
-                [sums] => total.first += sums[row],
+                [sums] => total.sum_or_mean += sums[row],
                 // Chan, Golub and LeVeque's pairwise update.
                 [means, variances] => {
-                    let (distance, weight) = (means[row] - total.first, theirs / (ours + theirs));
+                    let (distance, weight) =
+                        (means[row] - total.sum_or_mean, added / (count + added));
                     total.squares +=
-                        theirs * variances[row] + distance * (distance * (ours * weight));
-                    total.first += distance * weight;
+                        added * variances[row] + distance * (distance * (count * weight));
+                    total.sum_or_mean += distance * weight;
                 }
                 _ => {}
             }
         }
     }
 
-    fn states(&self, groups: &[Total]) -> Vec<ArrayRef> {
-        let floats = |of: fn(&Total) -> f64| {
+    fn states(&self, groups: &[GroupState]) -> Vec<ArrayRef> {
+        let floats = |of: fn(&GroupState) -> f64| {
             Arc::new(Float64Array::from_iter_values(groups.iter().map(of))) as ArrayRef
         };
-        let counts = Arc::new(Int64Array::from_iter_values(groups.iter().map(|own| own.count)));
+        let counts = Arc::new(Int64Array::from_iter_values(groups.iter().map(|total| total.count)));
         match self.statistic {
             Statistic::Count => vec![counts],
-            Statistic::Mean => vec![counts, floats(|own| own.first)],
+            Statistic::Mean => vec![counts, floats(|total| total.sum_or_mean)],
             _ => {
-                vec![counts, floats(|own| own.first), floats(|own| own.squares / own.count as f64)]
+                vec![
+                    counts,
+                    floats(|total| total.sum_or_mean),
+                    floats(|total| total.squares / total.count as f64),
+                ]
             }
         }
     }
 
-    fn results(&self, groups: &[Total]) -> ArrayRef {
+    fn results(&self, groups: &[GroupState]) -> ArrayRef {
         let per = |total: f64, count: i64| (count > 0).then(|| total / count as f64);
-        let variance = |own: &Total, of_sample| per(own.squares, own.count - i64::from(of_sample));
-        let result = |own: &Total| match self.statistic {
-            Statistic::Variance { of_sample } => variance(own, of_sample),
-            Statistic::Deviation { of_sample } => variance(own, of_sample).map(f64::sqrt),
-            _ => per(own.first, own.count),
+        let variance =
+            |total: &GroupState, of_sample| per(total.squares, total.count - i64::from(of_sample));
+        let result = |total: &GroupState| match self.statistic {
+            Statistic::Variance { of_sample } => variance(total, of_sample),
+            Statistic::Deviation { of_sample } => variance(total, of_sample).map(f64::sqrt),
+            _ => per(total.sum_or_mean, total.count),
         };
         match self.statistic {
             Statistic::Count => self.states(groups).remove(0),
@@ -181,7 +193,7 @@ impl Totals {
     }
 }
 
-impl Accumulator for Totals {
+impl Accumulator for MergeAccumulator {
     fn update_batch(&mut self, columns: &[ArrayRef]) -> Result<()> {
         self.add(columns, |_| 0);
         Ok(())
@@ -192,7 +204,10 @@ impl Accumulator for Totals {
     }
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {
-        self.states(&self.groups).iter().map(|own| ScalarValue::try_from_array(own, 0)).collect()
+        self.states(&self.groups)
+            .iter()
+            .map(|state| ScalarValue::try_from_array(state, 0))
+            .collect()
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
@@ -200,12 +215,12 @@ impl Accumulator for Totals {
     }
 
     fn size(&self) -> usize {
-        size_of_val(self) + self.groups.capacity() * size_of::<Total>()
+        size_of_val(self) + self.groups.capacity() * size_of::<GroupState>()
     }
 }
 
-/// No merge has a `FILTER`.
-impl GroupsAccumulator for Totals {
+/// Filters are ignored, since no merge has a `FILTER`.
+impl GroupsAccumulator for MergeAccumulator {
     fn update_batch(
         &mut self,
         columns: &[ArrayRef],
@@ -217,7 +232,7 @@ impl GroupsAccumulator for Totals {
     }
 
     fn merge_batch(&mut self, states: &[ArrayRef], groups: &[usize], count: usize) -> Result<()> {
-        self.groups.resize(count, Total::default());
+        self.groups.resize(count, GroupState::default());
         self.add(states, |row| groups[row]);
         Ok(())
     }

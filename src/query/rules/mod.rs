@@ -4,8 +4,8 @@
 //! |---|---|
 //! | SQL to plan | Operators get their true types, so that a statement's schema is known early. Views are corrected |
 //! | Before coercion | Stated casts are marked |
-//! | After coercion | Warnings; attributes; calendars; types; guards |
-//! | Each pass of the optimiser | Guards; steps that give a grid are recognised |
+//! | After coercion | Lints; attributes; calendars; types; workarounds |
+//! | Each pass of the optimiser | Workarounds; steps that give a grid are recognised |
 
 pub(crate) mod attributes;
 pub(crate) mod calendar;
@@ -56,11 +56,13 @@ pub(crate) fn register(state: &mut SessionState, reach: Reach) -> Result<()> {
     Ok(())
 }
 
-/// Some of ours must come before a rule of DataFusion's, and a session can only append.
+/// Adds our optimiser rules. Some must come before one of DataFusion's and a session can only append, so
+/// all are removed and added again.
 pub(crate) fn register_optimizers(ctx: &SessionContext, resources: &Resources) {
-    let (own, reach) = (ctx.state_ref().read().optimizers().to_vec(), resources.reach);
-    own.iter().for_each(|rule| _ = ctx.remove_optimizer_rule(rule.name()));
-    let mut rules: Vec<_> = own.into_iter().flat_map(|rule| guards::guarded(rule, reach)).collect();
+    let (existing, reach) = (ctx.state_ref().read().optimizers().to_vec(), resources.reach);
+    existing.iter().for_each(|rule| _ = ctx.remove_optimizer_rule(rule.name()));
+    let mut rules: Vec<_> =
+        existing.into_iter().flat_map(|rule| guards::guarded(rule, reach)).collect();
     rules.push(Arc::new(row_scans::RowScans(reach)));
     rules.push(Arc::new(recognise::Recognise));
     rules.push(Arc::new(Step {
@@ -71,8 +73,8 @@ pub(crate) fn register_optimizers(ctx: &SessionContext, resources: &Resources) {
     rules.into_iter().for_each(|rule| ctx.add_optimizer_rule(rule));
 }
 
-/// A step is recognised in the optimiser's first pass, and the later ones do not see into it. This
-/// makes up for them, where it is run on rows after all.
+/// Optimises a recognised step that runs on rows after all. It was recognised in the optimiser's first
+/// pass, and the later ones did not see into it.
 pub(crate) fn optimize_again(plan: LogicalPlan, state: &SessionState) -> Result<LogicalPlan> {
     // A new `__common_expr_1` would be mistaken for one that the plan has.
     state.execution_props().alias_generator.update_min_id(1 << 20);
@@ -139,8 +141,8 @@ impl AnalyzerRule for Corrections {
         traps::warn(&plan)?;
         let typed = guards::before_corrections(attributes::kept(plan)?.data)?
             .transform_data(correct_types)?;
-        let guarded = guards::after_corrections(coerced(typed, options)?.data)?;
-        Ok(coerced(guarded, options)?.data)
+        let corrected = guards::after_corrections(coerced(typed, options)?.data)?;
+        Ok(coerced(corrected, options)?.data)
     }
 }
 
@@ -212,7 +214,7 @@ impl RelationPlanner for Corrections {
     }
 }
 
-/// An optimiser rule for whole statements within our reach.
+/// An optimiser rule that applies a function to each whole statement within our reach.
 #[derive(Debug)]
 struct Step {
     name: &'static str,

@@ -1,4 +1,4 @@
-//! Whether a statement touches one of our tables. Those that do not are the host's affair.
+//! Decides whether a statement touches one of our tables. Other statements are left to the host.
 
 use datafusion::arrow::datatypes::Schema;
 use datafusion::catalog::TableProvider;
@@ -15,7 +15,7 @@ use crate::query::{ComputedTable, PointsTable, RowTable};
 pub(crate) enum Reach {
     #[default]
     OurTables,
-    /// In the command, a user reaches all of DataFusion through us.
+    /// All statements, as in the command, where a user reaches all of DataFusion through us.
     Everything,
 }
 
@@ -34,13 +34,13 @@ impl Reach {
             || matches!(plan.apply_with_subqueries(visit), Ok(TreeNodeRecursion::Stop))
     }
 
-    /// For the steps of planning that see only the columns at hand.
+    /// Like [`Self::covers`], for the steps of planning that see only the columns at hand.
     pub fn covers_columns(self, schema: &Schema) -> bool {
         self == Self::Everything || has_our_metadata(schema)
     }
 }
 
-/// An export or a copy in memory is known by its metadata.
+/// Whether a table is one of ours. An export or a copy in memory is known by its metadata.
 pub(crate) fn is_our_table(table: &dyn TableProvider) -> bool {
     is_grid(table)
         || table.is::<RowTable>()

@@ -1,4 +1,4 @@
-//! An aggregate as partial aggregates of parts of its rows, and their merge.
+//! Splits an aggregate into partial aggregates over parts of its rows, and their merge.
 
 use std::sync::Arc;
 
@@ -26,7 +26,7 @@ fn column(number: usize) -> String {
 }
 
 impl<'a> Partials<'a> {
-    /// `None` unless the totals of parts can be merged.
+    /// Splits an aggregate. `None` unless the totals of parts can be merged.
     pub fn of(whole: &'a Aggregate) -> Option<Self> {
         let (mut partials, mut merges) = (Vec::new(), Vec::new());
         for (number, written) in whole.aggr_expr.iter().enumerate() {
@@ -61,7 +61,7 @@ impl<'a> Partials<'a> {
             .map(LogicalPlan::Aggregate)
     }
 
-    /// Their columns, under the names that the merge knows.
+    /// The columns of a part's totals, under the names that the merge knows.
     pub fn names_for(totals: &LogicalPlan) -> Result<DFSchema> {
         let fields = totals.schema().fields().iter().enumerate();
         let fields = fields.map(|(number, field)| field.as_ref().clone().with_name(column(number)));

@@ -59,7 +59,7 @@ pub(super) fn recognised(step: LogicalPlan) -> Result<Transformed<LogicalPlan>> 
         LogicalPlan::Join(_) => "join",
         LogicalPlan::Window(_) => "window",
         LogicalPlan::Filter(_) | LogicalPlan::Projection(_)
-            if has(&step, |expr| matches!(expr, Expr::ScalarSubquery(_)))? =>
+            if has_expr(&step, |expr| matches!(expr, Expr::ScalarSubquery(_)))? =>
         {
             "subquery"
         }
@@ -79,19 +79,19 @@ pub(super) fn shows_a_grid(plan: &LogicalPlan) -> bool {
         .is_some_and(|table| is_grid(table.as_ref()))
 }
 
-fn has(step: &LogicalPlan, test: impl Fn(&Expr) -> bool) -> Result<bool> {
-    let visit = |expr: &Expr| Ok(stop_if(expr.exists(|own| Ok(test(own)))?));
+fn has_expr(step: &LogicalPlan, test: impl Fn(&Expr) -> bool) -> Result<bool> {
+    let visit = |expr: &Expr| Ok(stop_if(expr.exists(|part| Ok(test(part)))?));
     Ok(step.apply_expressions(visit)? == TreeNodeRecursion::Stop)
 }
 
-/// Not if it needs an outer query's row, a parameter or a recursion's last rows.
+/// Whether a plan needs neither an outer query's row, nor a parameter, nor a recursion's last rows.
 fn can_run_alone(plan: &LogicalPlan) -> Result<bool> {
     let reaches_out = |step: &LogicalPlan| {
         let is_recursive = matches!(step, LogicalPlan::TableScan(scan)
             if source_as_provider(&scan.source).is_ok_and(|table| table.is::<CteWorkTable>()));
         let is_open =
             |expr: &Expr| matches!(expr, Expr::OuterReferenceColumn(..) | Expr::Placeholder(_));
-        Ok(stop_if(is_recursive || has(step, is_open)?))
+        Ok(stop_if(is_recursive || has_expr(step, is_open)?))
     };
     Ok(plan.apply_with_subqueries(reaches_out)? != TreeNodeRecursion::Stop)
 }

@@ -1,4 +1,5 @@
-//! Replaces each scan of rows that may be a grid by a scan of a [`DerivedTable`], which will try to prove it.
+//! Replaces each scan of rows that may be a grid by a scan of a [`DerivedTable`], which will try to infer
+//! that grid.
 
 use std::sync::Arc;
 
@@ -48,7 +49,7 @@ impl OptimizerRule for RowScans {
     ) -> Result<Transformed<LogicalPlan>> {
         // `UPDATE` and `DELETE` look for their conditions in the scan of their table.
         let edits = |plan: &LogicalPlan| {
-            Ok(matches!(plan, LogicalPlan::Dml(own) if !matches!(own.op, WriteOp::Insert(_))))
+            Ok(matches!(plan, LogicalPlan::Dml(write) if !matches!(write.op, WriteOp::Insert(_))))
         };
         let options = config.options();
         if config.query_execution_start_time().is_none()
@@ -63,7 +64,7 @@ impl OptimizerRule for RowScans {
                 if scan.fetch.is_none()
                     && scan.filters.iter().all(is_self_contained)
                     && source_as_provider(&scan.source)
-                        .is_ok_and(|own| self.may_be_a_grid(&*own, reads_often)) =>
+                        .is_ok_and(|table| self.may_be_a_grid(&*table, reads_often)) =>
             {
                 let schema = step.schema().clone();
                 in_place_of(&schema, "rows", Arc::new(DerivedTable::new(step)))

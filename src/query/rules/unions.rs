@@ -11,11 +11,11 @@ use super::rewrite::with_names_of;
 use crate::grid::expression::is_self_contained;
 use crate::query::bind::view::step_below;
 
-/// `None` if there is no such union, or nothing to gain.
+/// The rewritten aggregate. `None` if there is no such union, or nothing to gain.
 pub(super) fn merged(aggregate: &Aggregate) -> Result<Option<LogicalPlan>> {
-    let union =
-        union_below(&aggregate.input).filter(|own| own.inputs.iter().any(|own| has_cells(own)));
-    let Some((union, partials)) = union.and_then(|own| Some((own, Partials::of(aggregate)?)))
+    let union = union_below(&aggregate.input)
+        .filter(|union| union.inputs.iter().any(|branch| has_cells(branch)));
+    let Some((union, partials)) = union.and_then(|union| Some((union, Partials::of(aggregate)?)))
     else {
         return Ok(None);
     };
@@ -24,9 +24,9 @@ pub(super) fn merged(aggregate: &Aggregate) -> Result<Option<LogicalPlan>> {
         let totals = partials.of_part(Arc::new(with_union_replaced(&aggregate.input, rows)?))?;
         with_names_of(&Partials::names_for(&totals)?, recognised(totals)?.data).map(Arc::new)
     };
-    let all =
+    let all_totals =
         Union::try_new_with_loose_types(union.inputs.iter().map(totals).collect::<Result<_>>()?)?;
-    partials.merge(LogicalPlan::Union(all)).map(Some)
+    partials.merge(LogicalPlan::Union(all_totals)).map(Some)
 }
 
 fn union_below(plan: &LogicalPlan) -> Option<&Union> {
@@ -41,7 +41,8 @@ fn union_below(plan: &LogicalPlan) -> Option<&Union> {
     }
 }
 
-/// Groups are few already, and may be the totals that this rewrite has made.
+/// Whether a branch is a grid but no aggregate, whose groups are few already and may be the totals that
+/// this rewrite has made.
 fn has_cells(branch: &LogicalPlan) -> bool {
     shows_a_grid(branch) && !matches!(step_below(branch), Some(LogicalPlan::Aggregate(_)))
 }

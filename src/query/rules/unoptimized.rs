@@ -21,7 +21,7 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionConfig;
 
-/// A plan that must not run before the physical rules have seen it.
+/// Makes a physical plan without the physical rules. It must not run before they have seen it.
 pub(crate) async fn plan_unoptimized(
     plan: &LogicalPlan,
     state: SessionState,
@@ -29,7 +29,7 @@ pub(crate) async fn plan_unoptimized(
     state.query_planner().clone().create_physical_plan(plan, &Unoptimized(state)).await
 }
 
-/// The trait's default for `physical_optimizers` is none.
+/// A session that keeps the trait's default for `physical_optimizers`, which is none.
 struct Unoptimized(SessionState);
 
 macro_rules! pass_on {

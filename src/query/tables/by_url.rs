@@ -1,4 +1,5 @@
-//! `FROM 'x.zarr'` and `FROM 'x.nc'`, and `FROM 'x.parquet'` of our exports and of remote files.
+//! Opens a path that is used as a table's name: `FROM 'x.zarr'` and `FROM 'x.nc'`, and `FROM 'x.parquet'`
+//! of our exports and of remote files.
 
 use std::any::Any;
 use std::sync::{Arc, Weak};
@@ -23,9 +24,9 @@ use crate::query::ZarrTable;
 use crate::query::session::storage;
 use crate::storage::{Place, redact};
 
-type Session = Weak<RwLock<SessionState>>;
+type WeakSession = Weak<RwLock<SessionState>>;
 
-pub(crate) fn register(state: &mut SessionState, session: Session) -> Result<()> {
+pub(crate) fn register(state: &mut SessionState, session: WeakSession) -> Result<()> {
     // With `enable_url_table`, the catalog would take a store for a folder of JSON files, and fail
     // before any planner is asked. Other catalogs are left alone.
     let catalogs = state.catalog_list().clone();
@@ -38,7 +39,7 @@ pub(crate) fn register(state: &mut SessionState, session: Session) -> Result<()>
     state.register_relation_planner(Arc::new(StorePlanner))
 }
 
-/// What a function's path names, if it may be a table of any kind.
+/// Opens the path in a function's argument that may be a table of any kind.
 pub(crate) async fn table_at(
     state: &SessionState,
     function: &str,
@@ -92,7 +93,7 @@ impl RelationPlanner for StorePlanner {
 #[derive(Debug)]
 struct StoresFirst<T: ?Sized> {
     inner: Arc<T>,
-    session: Session,
+    session: WeakSession,
 }
 
 impl CatalogProviderList for StoresFirst<dyn CatalogProviderList> {
@@ -159,7 +160,7 @@ impl SchemaProvider for StoresFirst<dyn SchemaProvider> {
         if looks_like_arrays(name) {
             return ZarrTable::new([name]).open(&state).await.map(Some);
         }
-        // DataFusion's own formats find a store only if it has been set up.
+        // DataFusion's formats find a store only if it has been set up.
         let known = match Url::parse(name).is_ok() && Place::on_this_machine(name).is_none() {
             true => storage(&state, None)?.place(name)?.in_registry(state.runtime_env())?,
             false => None,

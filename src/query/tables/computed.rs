@@ -21,14 +21,14 @@ use crate::query::session::state_of;
 
 type Compute = dyn Fn(SessionState) -> Batches + Send + Sync;
 
-/// The computation gets the statement's session, and may run queries of its own in it.
+/// A table made by a computation, which gets the statement's session and may run queries in it.
 #[derive(Clone)]
 pub(crate) struct ComputedTable {
     schema: SchemaRef,
     compute: Arc<Compute>,
-    /// The queries that it reads.
+    /// The queries that the computation reads.
     inputs: Vec<LogicalPlan>,
-    /// What its maker wants to find again in a plan.
+    /// Any value that the table's maker wants to find again in a plan.
     note: Option<Arc<dyn Any + Send + Sync>>,
 }
 
@@ -90,7 +90,8 @@ impl TableProvider for ComputedTable {
         _: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let bound = Arc::new(Bound { table: self.clone(), state: state_of(session)?.clone() });
+        let bound =
+            Arc::new(ComputedPartition { table: self.clone(), state: state_of(session)?.clone() });
         Ok(Arc::new(StreamingTableExec::try_new(
             self.schema.clone(),
             vec![bound],
@@ -103,12 +104,12 @@ impl TableProvider for ComputedTable {
 }
 
 #[derive(Debug)]
-struct Bound {
+struct ComputedPartition {
     table: ComputedTable,
     state: SessionState,
 }
 
-impl PartitionStream for Bound {
+impl PartitionStream for ComputedPartition {
     fn schema(&self) -> &SchemaRef {
         &self.table.schema
     }

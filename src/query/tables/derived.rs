@@ -30,7 +30,7 @@ use crate::query::rules::unoptimized::plan_unoptimized;
 use crate::query::scan::grid::{GridScan, Wanted};
 use crate::query::session::{Settings, state_of};
 
-type Start = Option<DateTime<Utc>>;
+type StatementStart = Option<DateTime<Utc>>;
 
 #[derive(Debug)]
 pub(crate) struct DerivedTable {
@@ -38,8 +38,8 @@ pub(crate) struct DerivedTable {
     schema: SchemaRef,
     /// The positions of one axis to which a cluster's task is confined.
     portion: Option<(usize, Positions)>,
-    /// What binding gave for the statement that began then. A step above may ask again.
-    outcome: Mutex<Option<(Start, Arc<Bound>)>>,
+    /// The result of binding, with the start of the statement that it is for. A step above may ask again.
+    outcome: Mutex<Option<(StatementStart, Arc<Bound>)>>,
 }
 
 impl DerivedTable {
@@ -60,7 +60,7 @@ impl DerivedTable {
 
     pub fn bound<'a>(&'a self, state: &'a SessionState) -> BoxFuture<'a, Result<Arc<Bound>>> {
         let start = state.execution_props().query_execution_start_time;
-        let known = self.outcome.lock().clone().filter(|(own, _)| *own == start);
+        let known = self.outcome.lock().clone().filter(|(bound_at, _)| *bound_at == start);
         let binding = async move {
             if let Some((_, outcome)) = known {
                 return Ok(outcome);
@@ -72,7 +72,7 @@ impl DerivedTable {
         binding.boxed()
     }
 
-    /// All its rows, unless it declines.
+    /// All the table's rows, unless binding declines.
     pub async fn slice(&self, state: &SessionState) -> Result<Slice> {
         Ok(self.bound(state).await?.slice.clone()?.confined(self.portion.as_ref()))
     }
@@ -94,7 +94,8 @@ impl DerivedTable {
         optimize_again(plan.build()?, state)
     }
 
-    /// The physical rules are left out here. They then see the whole statement, and this part once.
+    /// Plans [`Self::on_rows`] without the physical rules. They later see the whole statement, and so this
+    /// part once.
     pub async fn scan_on_rows(
         &self,
         wanted: &Wanted<'_>,
@@ -103,7 +104,7 @@ impl DerivedTable {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let plan = self.on_rows(wanted, state)?;
         let mut state = state.clone();
-        reason.into_iter().for_each(|own| state.config_mut().set_extension(Arc::new(own)));
+        reason.into_iter().for_each(|reason| state.config_mut().set_extension(Arc::new(reason)));
         plan_unoptimized(&plan, state).await
     }
 }
@@ -140,7 +141,7 @@ impl TableProvider for DerivedTable {
             return self.scan_on_rows(&wanted, None, state).await;
         }
         match Declined::catch(self.slice(state).await)? {
-            // Users get the rows of a file in its own order.
+            // Users get the rows of a file in the file's order.
             Ok(slice)
                 if is_reordered(&slice.grid)
                     && !Settings::of(state.config_options()).reads_often =>
@@ -149,10 +150,11 @@ impl TableProvider for DerivedTable {
             }
             Ok(slice) => GridScan::plan(session, slice, &wanted),
             Err(reason) => {
-                let settled = self.bound(state).await?.settled.clone();
-                let (step, reason) = match Declined::catch(partly(&settled, reason, state).await)? {
+                let prebound = self.bound(state).await?.settled.clone();
+                let (step, reason) = match Declined::catch(partly(&prebound, reason, state).await)?
+                {
                     Ok(merge) => (merge, None),
-                    Err(reason) => (settled, Some(reason)),
+                    Err(reason) => (prebound, Some(reason)),
                 };
                 Self { portion: self.portion.clone(), ..Self::new(step) }
                     .scan_on_rows(&wanted, reason, state)

@@ -1,4 +1,4 @@
-//! `CREATE EXTERNAL TABLE ... STORED AS` our formats.
+//! The factories for `CREATE EXTERNAL TABLE ... STORED AS` one of our formats.
 
 use std::sync::Arc;
 

@@ -24,7 +24,8 @@ use crate::query::scan::grid::{GridScan, Wanted};
 use crate::query::scan::statistics::statistics;
 use crate::query::session::{Resources, Settings};
 
-/// Declares no constraints: a declared key outlives `UNNEST`, and then gives wrong results.
+/// A grid as a table. It declares no constraints: a declared key outlives `UNNEST`, and then gives wrong
+/// results.
 #[derive(Debug)]
 pub(crate) struct GridTable {
     schema: SchemaRef,
@@ -55,7 +56,7 @@ impl GridTable {
         Self { portion: Some((axis, positions)), ..Self::pinned(self.grid()) }
     }
 
-    /// All its rows, for the session's statement.
+    /// All the table's rows, for the session's statement.
     pub async fn slice(&self, session: &dyn Session) -> Result<Slice> {
         Resources::configured(session)?;
         let grid = self.current(session.execution_props().query_execution_start_time).await?;
@@ -145,7 +146,7 @@ pub(crate) fn grid_pushdown(filter: &Expr) -> TableProviderFilterPushDown {
     }
 }
 
-/// Every cell, through DataFusion's own filter: the reference for every shortcut.
+/// A plan that passes every cell through DataFusion's filter: the reference for every shortcut.
 fn plain_plan(
     session: &dyn Session,
     slice: Slice,

@@ -1,4 +1,5 @@
-//! Divides a function's table into the rows that agree in some columns.
+//! Divides a table function's input into groups of rows that agree in some columns, as its option `by`
+//! asks.
 
 use std::fmt;
 
@@ -11,14 +12,16 @@ use datafusion::prelude::DataFrame;
 use super::input::Input;
 use crate::errors::suggestion;
 
-/// Each column's name and value.
+/// One group, as the name and the value of each of its key columns.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Group(pub Vec<(String, ScalarValue)>);
 
-/// The column of a name in any case, unless the table has it as it is written.
+/// The column with exactly this name, or else with this name in another case.
 pub(crate) fn column_named<'a>(schema: &'a Schema, name: &str) -> Option<&'a FieldRef> {
-    let find = |is_it: &dyn Fn(&str) -> bool| schema.fields().iter().find(|own| is_it(own.name()));
-    find(&|own| own == name).or_else(|| find(&|own| own.eq_ignore_ascii_case(name)))
+    let find = |is_match: &dyn Fn(&str) -> bool| {
+        schema.fields().iter().find(|field| is_match(field.name()))
+    };
+    find(&|column| column == name).or_else(|| find(&|column| column.eq_ignore_ascii_case(name)))
 }
 
 /// The columns that an option names.
@@ -29,7 +32,7 @@ pub(crate) fn columns_named(
 ) -> Result<Vec<FieldRef>> {
     let column = |name: &String| {
         column_named(schema, name).cloned().ok_or_else(|| {
-            let hint = suggestion(name, schema.fields().iter().map(|own| own.name().as_str()));
+            let hint = suggestion(name, schema.fields().iter().map(|field| field.name().as_str()));
             plan_datafusion_err!("{option} names '{name}', which is no column of the table.{hint}")
         })
     };
@@ -37,7 +40,7 @@ pub(crate) fn columns_named(
 }
 
 impl Group {
-    /// In order. Without columns, the whole table is one.
+    /// All groups of a table, in order. Without columns, the whole table is one group.
     pub async fn all(
         state: &SessionState,
         plan: &LogicalPlan,
@@ -46,28 +49,28 @@ impl Group {
         if columns.is_empty() {
             return Ok(vec![Self::default()]);
         }
-        let keys: Vec<_> = columns.iter().map(|own| ident(own.name())).collect();
+        let keys: Vec<_> = columns.iter().map(|field| ident(field.name())).collect();
         let distinct =
             DataFrame::new(state.clone(), plan.clone()).aggregate(keys.clone(), Vec::new())?;
-        let mut all = Vec::new();
+        let mut groups = Vec::new();
         for batch in distinct.sort_by(keys)?.collect().await? {
             for row in 0..batch.num_rows() {
                 let pairs = columns.iter().zip(batch.columns());
-                let pairs = pairs.map(|(own, values)| {
-                    Ok((own.name().clone(), ScalarValue::try_from_array(values, row)?))
+                let pairs = pairs.map(|(field, values)| {
+                    Ok((field.name().clone(), ScalarValue::try_from_array(values, row)?))
                 });
-                all.push(Self(pairs.collect::<Result<_>>()?));
+                groups.push(Self(pairs.collect::<Result<_>>()?));
             }
         }
-        Ok(all)
+        Ok(groups)
     }
 
-    /// Its rows of a table, by those of its columns that the table has.
+    /// The group's rows of a table, picked by those key columns that the table has.
     pub fn rows_of(&self, plan: &LogicalPlan) -> Result<LogicalPlan> {
         let mut rows = LogicalPlanBuilder::from(plan.clone());
         for (name, value) in &self.0 {
             if let Some(column) =
-                column_named(plan.schema().as_arrow(), name).map(|own| ident(own.name()))
+                column_named(plan.schema().as_arrow(), name).map(|field| ident(field.name()))
             {
                 rows = rows.filter(if value.is_null() {
                     column.is_null()
@@ -84,7 +87,7 @@ impl Group {
     }
 }
 
-/// What goes before a message about it.
+/// Prints the prefix of a message about the group.
 impl fmt::Display for Group {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let pairs: Vec<_> = self.0.iter().map(|(name, value)| format!("{name}={value}")).collect();

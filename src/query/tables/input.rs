@@ -21,7 +21,7 @@ use crate::query::{CorrelatorTable, GridTable};
 #[derive(Clone, Debug)]
 pub(crate) struct Input {
     pub kind: Kind,
-    /// Has the kind's index columns as integers and its value column as `Float64`, under their
+    /// The rows, with the kind's index columns as integers and its value column as `Float64` under their
     /// usual names, and any other columns of the table.
     pub plan: LogicalPlan,
 }
@@ -98,7 +98,7 @@ impl Input {
             columns.push(converted.alias(name));
         }
         let is_other = |name: &str| {
-            !needed.iter().any(|own| own.eq_ignore_ascii_case(name))
+            !needed.iter().any(|column| column.eq_ignore_ascii_case(name))
                 && schema.fields_with_unqualified_name(name).len() == 1
         };
         columns.extend(
@@ -110,7 +110,10 @@ impl Input {
     /// Whether the rows are all of one table's, as they are stored.
     pub fn is_whole_table(&self) -> bool {
         let is_column = |expr: &Expr| {
-            expr.clone().unalias().try_as_col().is_some_and(|c| c.name == expr.qualified_name().1)
+            expr.clone()
+                .unalias()
+                .try_as_col()
+                .is_some_and(|column| column.name == expr.qualified_name().1)
         };
         let changes_rows = |plan: &LogicalPlan| {
             Ok(match plan {
@@ -173,7 +176,7 @@ impl Input {
     fn keeps_labels(&self) -> bool {
         let relabels = |expr: &Expr| {
             expr.qualified_name().1 == "mc_time"
-                && expr.clone().unalias().try_as_col().is_none_or(|c| c.name != "mc_time")
+                && expr.clone().unalias().try_as_col().is_none_or(|column| column.name != "mc_time")
         };
         let changes = |plan: &LogicalPlan| {
             Ok(
@@ -189,9 +192,10 @@ impl Input {
         state: &SessionState,
         mc_time: Option<i64>,
     ) -> Result<Vec<String>> {
-        let all: Vec<_> = self.headers().await?.into_iter().filter_map(|row| row.file).collect();
-        let Some(mc_time) = mc_time.filter(|_| all.len() > 1 && self.keeps_labels()) else {
-            return Ok(if all.len() == 1 { all } else { Vec::new() });
+        let all_files: Vec<_> =
+            self.headers().await?.into_iter().filter_map(|row| row.file).collect();
+        let Some(mc_time) = mc_time.filter(|_| all_files.len() > 1 && self.keeps_labels()) else {
+            return Ok(if all_files.len() == 1 { all_files } else { Vec::new() });
         };
         let mut files = Vec::new();
         for table in self.tables()? {

@@ -21,7 +21,7 @@ use crate::formats::{EXPORT_VERSION_KEY, partitions};
 use crate::query::rules::calendar::calendar_of;
 use crate::query::rules::ours::has_our_metadata;
 
-/// The session's own factory for `STORED AS PARQUET`.
+/// Wraps the session's factory for `STORED AS PARQUET`.
 #[derive(Debug)]
 pub(crate) struct ParquetFactory(pub Arc<dyn TableProviderFactory>);
 
@@ -41,29 +41,31 @@ impl TableProviderFactory for ParquetFactory {
     }
 }
 
-/// Any other table stays as it is.
+/// Reopens one of our Parquet exports with its metadata. Any other table stays as it is.
 pub(crate) async fn with_metadata(
     session: &dyn Session,
     table: Arc<dyn TableProvider>,
 ) -> Result<Arc<dyn TableProvider>> {
     let Some(listing) = table.downcast_ref::<ListingTable>() else { return Ok(table) };
-    let Some((stored, paths)) = export_in(session, listing).await else { return Ok(table) };
+    let Some((stored, paths)) = export_schema_and_paths(session, listing).await else {
+        return Ok(table);
+    };
     let keys = listing
         .options()
         .table_partition_cols
         .iter()
-        .map(|(name, usual)| key(name, usual, &stored, &paths));
+        .map(|(name, usual)| partition_field(name, usual, &stored, &paths));
     let keys: Vec<_> = keys.collect();
     let types = keys.iter().map(|key| (key.name().clone(), key.data_type().clone())).collect();
     let restore = |field: &FieldRef| {
-        let metadata = stored.field_with_name(field.name()).map(|own| own.metadata().clone());
+        let metadata = stored.field_with_name(field.name()).map(|field| field.metadata().clone());
         field.as_ref().clone().with_metadata(metadata.unwrap_or_default())
     };
-    let all = table.schema();
-    let in_files =
-        &all.fields()[..all.fields().len() - listing.options().table_partition_cols.len()];
+    let table_schema = table.schema();
+    let in_files = &table_schema.fields()
+        [..table_schema.fields().len() - listing.options().table_partition_cols.len()];
     // The rest of the table's metadata describes the whole export, of which this may be a part.
-    let mut metadata = all.metadata().clone();
+    let mut metadata = table_schema.metadata().clone();
     metadata.extend(stored.metadata().clone().remove_entry(EXPORT_VERSION_KEY));
     let schema =
         Schema::new_with_metadata(in_files.iter().map(restore).collect::<Vec<_>>(), metadata);
@@ -77,9 +79,9 @@ pub(crate) async fn with_metadata(
     with_calendars(Arc::new(reopened), &keys)
 }
 
-fn key(name: &str, usual: &DataType, stored: &Schema, paths: &[String]) -> Field {
+fn partition_field(name: &str, usual: &DataType, stored: &Schema, paths: &[String]) -> Field {
     let described =
-        partitions::described(stored.metadata()).into_iter().find(|own| own.name() == name);
+        partitions::described(stored.metadata()).into_iter().find(|field| field.name() == name);
     described.unwrap_or_else(|| {
         let texts: Vec<_> =
             paths.iter().filter_map(|path| partitions::text_in(path, name)).collect();
@@ -87,7 +89,8 @@ fn key(name: &str, usual: &DataType, stored: &Schema, paths: &[String]) -> Field
     })
 }
 
-/// A listing table keeps no metadata for its keys.
+/// Puts a view over a table to restore the calendars of its partition keys, for which a listing table keeps
+/// no metadata.
 fn with_calendars(table: Arc<dyn TableProvider>, keys: &[Field]) -> Result<Arc<dyn TableProvider>> {
     if keys.iter().all(|key| calendar_of(key).is_none()) {
         return Ok(table);
@@ -102,7 +105,7 @@ fn with_calendars(table: Arc<dyn TableProvider>, keys: &[Field]) -> Result<Arc<d
 
 /// The first file's schema and all files' paths, if these are our Parquet. The footer is in
 /// DataFusion's cache by now.
-async fn export_in(
+async fn export_schema_and_paths(
     session: &dyn Session,
     table: &ListingTable,
 ) -> Option<(SchemaRef, Vec<String>)> {

@@ -1,4 +1,5 @@
-//! Tables of files that need not be full grids. They promise the planner nothing.
+//! The table of correlator files in text or Parquet, which need not be full grids. It promises the planner
+//! nothing.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -31,7 +32,7 @@ pub(crate) enum RowFiles {
 #[derive(Debug)]
 pub(crate) struct RowTable {
     pub files: RowFiles,
-    /// What the files were opened with.
+    /// The kind and the options that the files were opened with.
     pub kind: Kind,
     pub options: CorrelatorOptions,
 }
@@ -52,11 +53,14 @@ impl RowTable {
     }
 
     pub fn identities(&self) -> Vec<(Place, String)> {
-        self.versions().into_iter().map(|(place, version)| (place, version.identity())).collect()
+        self.versions()
+            .into_iter()
+            .map(|(location, version)| (location, version.identity()))
+            .collect()
     }
 
     pub fn places(&self) -> Vec<Place> {
-        self.versions().into_iter().map(|(place, _)| place).collect()
+        self.versions().into_iter().map(|(location, _)| location).collect()
     }
 
     pub fn headers(&self) -> Vec<FileRow> {

@@ -31,10 +31,11 @@ pub(crate) fn scan(label: &str, table: Arc<dyn TableProvider>) -> Result<Logical
 pub(crate) fn unused_name(name: &str, is_taken: impl Fn(&str) -> bool) -> String {
     let numbered = (1..).map(|number| format!("{name}_{number}"));
     let mut candidates = std::iter::once(name.to_owned()).chain(numbered);
-    candidates.find(|own| !is_taken(own)).unwrap_or_default()
+    candidates.find(|candidate| !is_taken(candidate)).unwrap_or_default()
 }
 
-/// A plan's columns may differ only in their tables' names, and a table's may not.
+/// Fields with distinct names. A plan's columns may differ only in their tables' names, and a table's may
+/// not.
 pub(crate) fn unique_fields(fields: &Fields) -> Vec<Field> {
     let mut names = HashSet::new();
     let rename = |field: &FieldRef| {

@@ -34,8 +34,13 @@ pub(super) fn replace(expr: &Expr, scope: &Scope) -> Result<Option<Expr>> {
     let schema = &scope.schema;
     Ok(match expr {
         _ if !results(expr).is_empty() => keep_through_choice(expr, scope),
-        Expr::BinaryExpr(it) if matches!(it.op, Operator::Plus | Operator::Minus) => {
-            arithmetic(&written(&it.left, schema), it.op, &written(&it.right, schema), schema)
+        Expr::BinaryExpr(binary) if matches!(binary.op, Operator::Plus | Operator::Minus) => {
+            arithmetic(
+                &written(&binary.left, schema),
+                binary.op,
+                &written(&binary.right, schema),
+                schema,
+            )
         }
         Expr::ScalarFunction(call) => function(call, schema)?,
         Expr::WindowFunction(window) => frame_in_calendar(window, schema)?,
@@ -57,7 +62,7 @@ fn calendar(expr: &Expr, schema: &DFSchema) -> Option<String> {
     }
 }
 
-/// The function, and the value of which it picks one.
+/// For a call of one of [`PICKERS`], the function's name and the argument of which it picks a value.
 fn picked(expr: &Expr) -> Option<(&str, &Expr)> {
     let (name, arguments) = match expr {
         Expr::Alias(alias) => return picked(&alias.expr),
@@ -68,7 +73,7 @@ fn picked(expr: &Expr) -> Option<(&str, &Expr)> {
     Some((name, arguments.first().filter(|_| PICKERS.contains(&name))?))
 }
 
-/// A literal date stays text, which may name a day that only the calendar has.
+/// Prepares a date argument. A literal stays text, which may name a day that only the calendar has.
 fn as_date(expr: &Expr) -> Expr {
     constant(expr).map_or_else(|| expr.clone(), lit)
 }
@@ -82,8 +87,10 @@ pub(crate) fn arithmetic(
     let is_span = |expr: &Expr| {
         matches!(expr.get_type(schema), Ok(DataType::Duration(_) | DataType::Interval(_)))
     };
-    let is_date =
-        |expr: &Expr| expr.get_type(schema).is_ok_and(|own| own.is_string() || own.is_temporal());
+    let is_date = |expr: &Expr| {
+        expr.get_type(schema)
+            .is_ok_and(|data_type| data_type.is_string() || data_type.is_temporal())
+    };
     let name = calendar(left, schema).or_else(|| calendar(right, schema))?;
     let (operation, arguments) = match op {
         Operator::Plus if is_span(right) => (Operation::Add, [left, right]),
@@ -107,7 +114,7 @@ fn function(call: &ScalarFunction, schema: &DFSchema) -> Result<Option<Expr>> {
         _ => return Ok(as_timestamps(call, schema)),
     };
     let mut arguments: Vec<_> =
-        call.args.iter().map(|own| as_date(&written(own, schema))).collect();
+        call.args.iter().map(|argument| as_date(&written(argument, schema))).collect();
     let Some(name) = arguments.get(at).and_then(|date| calendar(date, schema)) else {
         return Ok(None);
     };
@@ -125,7 +132,8 @@ fn function(call: &ScalarFunction, schema: &DFSchema) -> Result<Option<Expr>> {
     }))
 }
 
-/// A function that knows nothing of calendars and needs a timestamp gets the one that prints alike.
+/// Casts the dates in a call to the timestamps that print alike, if the function needs timestamps and knows
+/// nothing of calendars.
 fn as_timestamps(call: &ScalarFunction, schema: &DFSchema) -> Option<Expr> {
     let is_date = |expr: &Expr| {
         matches!(expr, Expr::Column(_) | Expr::ScalarSubquery(_)) || Operation::of(expr).is_some()
@@ -136,27 +144,29 @@ fn as_timestamps(call: &ScalarFunction, schema: &DFSchema) -> Option<Expr> {
         return None;
     }
     let timestamp = DataType::Timestamp(TimeUnit::Nanosecond, None);
-    let cast =
-        |own: &Expr| if is_date(own) { explicit(own.clone(), &timestamp) } else { own.clone() };
+    let cast = |argument: &Expr| {
+        if is_date(argument) { explicit(argument.clone(), &timestamp) } else { argument.clone() }
+    };
     Some(call.func.call(call.args.iter().map(cast).collect()))
 }
 
-/// `CASE`, `coalesce` and their like drop the calendar of what they give.
+/// Restores the calendar that `CASE`, `coalesce` and their like drop from their result.
 fn keep_through_choice(expr: &Expr, scope: &Scope) -> Option<Expr> {
-    let operands = results(expr).into_iter().map(|own| Operand::new(own, scope).ok());
+    let operands = results(expr).into_iter().map(|result| Operand::new(result, scope).ok());
     let operands: Vec<_> = operands.collect::<Option<_>>()?;
     let name = shared_calendar(&operands)?;
     expr.get_type(&scope.schema).ok().filter(DataType::is_string)?;
     Some(match expr {
         Expr::ScalarFunction(call) if ["greatest", "least"].contains(&call.name()) => {
-            let keys = operands.into_iter().map(|own| Operation::Key.call(&name, [own.expr]));
+            let keys =
+                operands.into_iter().map(|operand| Operation::Key.call(&name, [operand.expr]));
             Operation::Unkey.call(&name, [call.func.call(keys.collect())])
         }
         _ => Operation::Text.call(&name, [expr.clone()]),
     })
 }
 
-/// A frame such as `RANGE INTERVAL '2 days' PRECEDING` needs a key that it can count in.
+/// Gives a frame such as `RANGE INTERVAL '2 days' PRECEDING` a timestamp key that it can count in.
 fn frame_in_calendar(window: &WindowFunction, schema: &DFSchema) -> Result<Option<Expr>> {
     let frame = &window.params.window_frame;
     let key = window.params.order_by.first().filter(|_| has_offsets(frame));
@@ -181,7 +191,7 @@ fn frame_in_calendar(window: &WindowFunction, schema: &DFSchema) -> Result<Optio
     Ok(Some(window.into()))
 }
 
-/// The least of some dates is a date of their calendar, which a projection says again.
+/// Adds a projection that restores the calendar of `min(time)` and its like, which DataFusion drops.
 pub(super) fn keep_through_aggregates(
     plan: &LogicalPlan,
     scope: &Scope,
@@ -191,8 +201,8 @@ pub(super) fn keep_through_aggregates(
     }
     let mut new = plan.clone();
     let calls = match &mut new {
-        LogicalPlan::Aggregate(own) => &mut own.aggr_expr,
-        LogicalPlan::Window(own) => &mut own.window_expr,
+        LogicalPlan::Aggregate(aggregate) => &mut aggregate.aggr_expr,
+        LogicalPlan::Window(window) => &mut window.window_expr,
         _ => return Ok(None),
     };
     let mut columns: Vec<_> = plan.schema().columns().into_iter().map(Expr::Column).collect();
@@ -218,8 +228,8 @@ fn with_argument(call: &Expr, value: Expr) -> Expr {
     let name = NamePreserver::new_for_projection().save(call);
     let mut call = call.clone().unalias_nested().data;
     match &mut call {
-        Expr::AggregateFunction(own) => own.params.args[0] = value,
-        Expr::WindowFunction(own) => own.params.args[0] = value,
+        Expr::AggregateFunction(aggregate) => aggregate.params.args[0] = value,
+        Expr::WindowFunction(window) => window.params.args[0] = value,
         _ => {}
     }
     name.restore(call)

@@ -1,4 +1,4 @@
-//! Gives dates that meet one spelling, and an order that holds for any year.
+//! Gives dates that are compared or combined one spelling, and an order that holds for any year.
 //!
 //! Dates are compared as they are written, so a bound need not be a day of the calendar.
 
@@ -12,7 +12,7 @@ use super::operations::{Dates, Operation};
 use crate::formats::time::Calendar;
 use crate::query::rules::rewrite::{Operand, Relation};
 
-/// In the place of a calendar's name, for a column of dates from several.
+/// Stands in for a calendar's name in a column whose dates come from several calendars.
 const MIXED: &str = "mixed";
 
 pub(super) fn align(relation: Relation, operands: &mut [Operand]) -> Result<bool> {
@@ -21,14 +21,15 @@ pub(super) fn align(relation: Relation, operands: &mut [Operand]) -> Result<bool
         changed |= look_through_cast(operand)?;
     }
     let Some(calendar) = shared_calendar(operands) else { return Ok(changed) };
-    let is_date = |own: &Operand| {
-        own.data_type().is_string()
+    let is_date = |operand: &Operand| {
+        operand.data_type().is_string()
             || matches!(
-                own.data_type(),
+                operand.data_type(),
                 DataType::Timestamp(..) | DataType::Date32 | DataType::Date64 | DataType::Null
             )
     };
-    let stays_text = |own: &Operand| own.data_type().is_string() || own.origins().is_empty();
+    let stays_text =
+        |operand: &Operand| operand.data_type().is_string() || operand.origins().is_empty();
     if relation == Relation::Distinct
         || !operands.iter().all(is_date)
         || (relation.is_choice() && !operands.iter().all(stays_text))
@@ -38,18 +39,18 @@ pub(super) fn align(relation: Relation, operands: &mut [Operand]) -> Result<bool
     let is_ordered = matches!(relation, Relation::Ordered | Relation::Key { .. });
     let needs_keys = is_ordered && !operands.iter().all(is_plain);
     for operand in operands {
-        let is_settled = is_canonical(operand)
+        let is_aligned = is_canonical(operand)
             && (!relation.is_choice() || calendar_of(&operand.field) == Some(&calendar));
         let value = operand.constant();
         let spelt = value.as_ref().and_then(plain_label).filter(|_| relation.is_comparison());
         match spelt {
             _ if needs_keys => {
-                operand.change(|own| Operation::Key.call(&calendar, [value.map_or(own, lit)]))?
+                operand.change(|expr| Operation::Key.call(&calendar, [value.map_or(expr, lit)]))?
             }
             Some(label) => operand.change(|_| lit(label))?,
-            None if is_settled => continue,
+            None if is_aligned => continue,
             None => {
-                operand.change(|own| Operation::Text.call(&calendar, [value.map_or(own, lit)]))?
+                operand.change(|expr| Operation::Text.call(&calendar, [value.map_or(expr, lit)]))?
             }
         }
         changed = true;
@@ -57,7 +58,8 @@ pub(super) fn align(relation: Relation, operands: &mut [Operand]) -> Result<bool
     Ok(changed)
 }
 
-/// `CAST(time AS DATE) = '2000-03-01'` must not fail on the February 30 in the column.
+/// Replaces a cast of a model date, so that `CAST(time AS DATE) = '2000-03-01'` does not fail on the
+/// February 30 in the column.
 fn look_through_cast(operand: &mut Operand) -> Result<bool> {
     let Expr::Cast(cast) = &operand.expr else { return Ok(false) };
     let unit = match cast.field.data_type() {
@@ -74,9 +76,9 @@ fn look_through_cast(operand: &mut Operand) -> Result<bool> {
     Ok(true)
 }
 
-/// `None` if no operand has a calendar.
+/// The operands' calendar, [`MIXED`] if they have several, or `None` if they have none.
 pub(super) fn shared_calendar(operands: &[Operand]) -> Option<String> {
-    let mut names = operands.iter().filter_map(|own| calendar_of(&own.field));
+    let mut names = operands.iter().filter_map(|operand| calendar_of(&operand.field));
     let first = names.next()?;
     let is_shared = names.all(|name| Calendar::parse(name) == Calendar::parse(first));
     Some(if is_shared { first } else { MIXED }.to_owned())
@@ -87,12 +89,14 @@ fn is_canonical(operand: &Operand) -> bool {
     let is_stored = || {
         let origins = operand.origins();
         !origins.is_empty()
-            && origins.iter().all(|own| !own.path.is_computed && calendar_of(&own.field).is_some())
+            && origins
+                .iter()
+                .all(|origin| !origin.path.is_computed && calendar_of(&origin.field).is_some())
     };
     calendar_of(&operand.field).is_some() && (Operation::of(&operand.expr).is_some() || is_stored())
 }
 
-/// Whether all of its dates have years of four digits, so that it sorts as the text that it is.
+/// Whether all of an operand's dates have years of four digits, so that they sort as text.
 pub(super) fn is_plain(operand: &Operand) -> bool {
     match operand.constant() {
         Some(value) => value.is_null() || plain_label(&value).is_some(),
@@ -101,7 +105,7 @@ pub(super) fn is_plain(operand: &Operand) -> bool {
                 && operand
                     .origins()
                     .iter()
-                    .all(|own| own.labels().is_some_and(|labels| sorts_as_text(&labels)))
+                    .all(|origin| origin.labels().is_some_and(|labels| sorts_as_text(&labels)))
         }
     }
 }

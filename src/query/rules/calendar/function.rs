@@ -16,9 +16,10 @@ use datafusion::logical_expr::{
 use super::operations::Operation;
 use crate::formats::zarr::CALENDAR_KEY;
 
-/// Takes the calendar's name, a date, and what else the operation needs.
+/// An operation as a scalar function. Its arguments are the calendar's name, a date, and what else the
+/// operation needs.
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Function(Operation, Signature);
+struct CalendarFunction(Operation, Signature);
 
 pub(crate) fn functions() -> Vec<Arc<ScalarUDF>> {
     Operation::ALL.map(|operation| Arc::new(operation.function())).into()
@@ -26,7 +27,7 @@ pub(crate) fn functions() -> Vec<Arc<ScalarUDF>> {
 
 impl Operation {
     fn function(self) -> ScalarUDF {
-        Function(self, Signature::variadic_any(Volatility::Immutable)).into()
+        CalendarFunction(self, Signature::variadic_any(Volatility::Immutable)).into()
     }
 
     pub fn call(self, calendar: &str, arguments: impl IntoIterator<Item = Expr>) -> Expr {
@@ -36,18 +37,19 @@ impl Operation {
     /// The operation that an expression is a call of.
     pub fn of(expr: &Expr) -> Option<Self> {
         let Expr::ScalarFunction(call) = expr else { return None };
-        Some(call.func.inner().downcast_ref::<Function>()?.0)
+        Some(call.func.inner().downcast_ref::<CalendarFunction>()?.0)
     }
 }
 
-impl ScalarUDFImpl for Function {
+impl ScalarUDFImpl for CalendarFunction {
     fn name(&self) -> &str {
         self.0.name()
     }
 
-    /// Arithmetic is replaced before its column has a name.
+    /// Names arithmetic as it was written, since it is replaced before its column has a name.
     fn schema_name(&self, arguments: &[Expr]) -> Result<String> {
-        let names: Vec<_> = arguments.iter().map(|own| own.schema_name().to_string()).collect();
+        let names: Vec<_> =
+            arguments.iter().map(|argument| argument.schema_name().to_string()).collect();
         Ok(match self.0 {
             Operation::Add => names[1..].join(" + "),
             Operation::Subtract | Operation::Between => names[1..].join(" - "),

@@ -1,4 +1,4 @@
-//! What each operation makes of one date.
+//! The operations on dates of model calendars, and how each is evaluated for one date.
 
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::ScalarValue;
@@ -66,7 +66,8 @@ impl Operation {
         }
     }
 
-    /// `arguments` are the calendar's name, a date and the rest. None is NULL.
+    /// Evaluates the operation. `arguments` are the calendar's name, a date and the rest, and none of them
+    /// is NULL.
     pub fn apply(self, arguments: &[ScalarValue]) -> Result<ScalarValue, String> {
         let [name, value, rest @ ..] = arguments else {
             return Err("a date is missing".to_owned());
@@ -171,7 +172,7 @@ impl Dates {
         Ok((self.calendar()?, self.instant(value)?.div_euclid(DAY) as i64))
     }
 
-    /// With the names and meanings of DataFusion's `date_part`.
+    /// A part of a date, with the names and meanings of DataFusion's `date_part`.
     pub fn part(&self, name: &str, value: &ScalarValue) -> Result<f64, String> {
         let Date { year, month, day, clock } = self.date(value)?;
         let in_minute = |unit: i128| (clock % (60 * SECOND) / unit) as i64;
@@ -191,10 +192,12 @@ impl Dates {
             "us" | "usec" | "usecs" | "microsecond" | "microseconds" => in_minute(1000),
             "nanosecond" | "nanoseconds" => in_minute(1),
             "doy" => of_day(Calendar::day_of_year)?,
-            "dow" => of_day(|own, day| Some((own.weekday(day) + 1) % 7))?,
-            "isodow" => of_day(|own, day| Some(own.weekday(day) + 1))?,
-            "w" | "week" | "weeks" => of_day(|own, day| Some(own.iso_week(day)?.1))?,
-            "isoyear" => of_day(|own, day| Some(own.written_year(own.iso_week(day)?.0)))?,
+            "dow" => of_day(|calendar, day| Some((calendar.weekday(day) + 1) % 7))?,
+            "isodow" => of_day(|calendar, day| Some(calendar.weekday(day) + 1))?,
+            "w" | "week" | "weeks" => of_day(|calendar, day| Some(calendar.iso_week(day)?.1))?,
+            "isoyear" => {
+                of_day(|calendar, day| Some(calendar.written_year(calendar.iso_week(day)?.0)))?
+            }
             "epoch" => {
                 let instant = self.instant(value)?;
                 return Ok((instant / SECOND) as f64 + (instant % SECOND) as f64 / 1e9);
@@ -227,7 +230,7 @@ impl Dates {
         })
     }
 
-    /// Months first, as for a timestamp.
+    /// Adds a span `times` times. Months are added first, as for a timestamp.
     fn add(&self, instant: i128, span: Span, times: i64) -> Result<i128, String> {
         let day = self.calendar()?.add_months(instant.div_euclid(DAY) as i64, span.months * times);
         let day = i128::from(day.ok_or(OUT_OF_RANGE)?);
@@ -264,7 +267,8 @@ impl Dates {
         }
     }
 
-    /// The days of the month run at half speed, so that all of them fit into February.
+    /// A Gregorian instant in the date's month. The days run at half speed, so that all of them fit into
+    /// February.
     fn in_month(&self, value: &ScalarValue) -> Result<i128, String> {
         let date = self.date(value)?;
         let start = Calendar::Proleptic.day(date.year, date.month, 1).ok_or(OUT_OF_RANGE)?;

@@ -8,7 +8,8 @@ use datafusion::sql::sqlparser::ast::{
     WindowType,
 };
 
-/// Writes each window out. It holds the `WINDOW` clauses of the queries that are being visited.
+/// Writes out each window that names a base. Holds the `WINDOW` clauses of the queries that are being
+/// visited.
 #[derive(Default)]
 pub(super) struct BaseWindows(Vec<Vec<NamedWindowDefinition>>);
 
@@ -17,7 +18,9 @@ impl VisitorMut for BaseWindows {
 
     /// A query's `ORDER BY` may use the windows of its `SELECT`.
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<String> {
-        self.0.push(query.body.as_select().map(|own| own.named_window.clone()).unwrap_or_default());
+        self.0.push(
+            query.body.as_select().map(|select| select.named_window.clone()).unwrap_or_default(),
+        );
         Continue(())
     }
 
@@ -28,8 +31,9 @@ impl VisitorMut for BaseWindows {
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<String> {
         let written = select.named_window.clone();
-        for (at, NamedWindowDefinition(_, own)) in select.named_window.iter_mut().enumerate() {
-            if let NamedWindowExpr::WindowSpec(window) = own {
+        for (at, NamedWindowDefinition(_, definition)) in select.named_window.iter_mut().enumerate()
+        {
+            if let NamedWindowExpr::WindowSpec(window) = definition {
                 inherit(window, &written[..at])?;
             }
         }
@@ -56,7 +60,8 @@ impl VisitorMut for BaseWindows {
 fn inherit(window: &mut WindowSpec, mut known: &[NamedWindowDefinition]) -> ControlFlow<String> {
     let normalized = |name| IdentNormalizer::default().normalize(name);
     while let Some(name) = window.window_name.take().map(normalized) {
-        let Some(at) = known.iter().position(|own| normalized(own.0.clone()) == name) else {
+        let Some(at) = known.iter().position(|definition| normalized(definition.0.clone()) == name)
+        else {
             return Break(format!("the window {name} is not defined before it is used"));
         };
         let base = match &known[at].1 {

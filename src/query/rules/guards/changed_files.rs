@@ -48,7 +48,7 @@ impl PhysicalOptimizerRule for WatchFiles {
             return Ok(plan);
         }
         let watch = |plan: Arc<dyn ExecutionPlan>| {
-            Ok(match config_of(plan.as_ref()).is_some_and(|scan| !listed(scan).is_empty()) {
+            Ok(match config_of(plan.as_ref()).is_some_and(|scan| !tagged_files(scan).is_empty()) {
                 true => Transformed::yes(UnchangedExec::over(plan)),
                 false => Transformed::no(plan),
             })
@@ -57,8 +57,9 @@ impl PhysicalOptimizerRule for WatchFiles {
     }
 }
 
-/// The files of our own scans have no tag: they check themselves.
-fn listed(scan: &FileScanConfig) -> Vec<ObjectMeta> {
+/// The files of a scan that have an ETag. Those of our scans have none, since these check for changes
+/// themselves.
+fn tagged_files(scan: &FileScanConfig) -> Vec<ObjectMeta> {
     let files = scan.file_groups.iter().flat_map(|group| group.iter());
     let mut tagged: Vec<_> =
         files.map(|file| file.object_meta.clone()).filter(|meta| meta.e_tag.is_some()).collect();
@@ -66,7 +67,7 @@ fn listed(scan: &FileScanConfig) -> Vec<ObjectMeta> {
     tagged
 }
 
-async fn check(scan: &dyn ExecutionPlan, context: &TaskContext) -> Result<()> {
+async fn check_unchanged(scan: &dyn ExecutionPlan, context: &TaskContext) -> Result<()> {
     let Some(scan) = config_of(scan) else { return Ok(()) };
     let store = &context.runtime_env().object_store(&scan.object_store_url)?;
     // Some listings leave the quotes out.
@@ -80,7 +81,11 @@ async fn check(scan: &dyn ExecutionPlan, context: &TaskContext) -> Result<()> {
             Err(error) => Err(error.into()),
         }
     };
-    stream::iter(listed(scan)).map(look).buffer_unordered(CONCURRENT_REQUESTS).try_collect().await
+    stream::iter(tagged_files(scan))
+        .map(look)
+        .buffer_unordered(CONCURRENT_REQUESTS)
+        .try_collect()
+        .await
 }
 
 #[derive(Debug)]
@@ -143,7 +148,7 @@ impl ExecutionPlan for UnchangedExec {
                 && (ended.fetch_add(1, Ordering::SeqCst) + 1).is_multiple_of(partitions);
             // A change explains an error better than the decoder does.
             if is_over || next.is_err() {
-                check(scan.as_ref(), &context).await?;
+                check_unchanged(scan.as_ref(), &context).await?;
             }
             Ok(next?.map(|batch| (batch, (rows, scan, ended, context))))
         });

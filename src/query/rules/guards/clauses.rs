@@ -14,7 +14,7 @@ use datafusion::sql::sqlparser::ast::{TableFactor, TableSample, TableSampleKind,
 use crate::query::rules::ours::Reach;
 use crate::query::rules::rewrite::casts::constant;
 
-/// The clauses that follow a table's name.
+/// Plans or refuses the clauses that follow a table's name.
 #[derive(Debug)]
 pub(crate) struct TableClauses(pub Reach);
 
@@ -38,7 +38,7 @@ impl RelationPlanner for TableClauses {
     }
 }
 
-/// The bare table, its sample and the name of any other clause. `None` if it has none.
+/// The bare table, its sample and the name of any other clause. `None` if the table has no clauses.
 fn without_clauses(
     relation: &TableFactor,
 ) -> Option<(TableFactor, Option<TableSample>, Option<&'static str>)> {
@@ -59,7 +59,9 @@ fn without_clauses(
         return None;
     };
     let sample = sample.take().map(
-        |(TableSampleKind::BeforeTableAlias(own) | TableSampleKind::AfterTableAlias(own))| *own,
+        |(TableSampleKind::BeforeTableAlias(sample) | TableSampleKind::AfterTableAlias(sample))| {
+            *sample
+        },
     );
     Some((bare, sample, ignored))
 }
@@ -82,7 +84,7 @@ fn sampled(
     };
     let amount = constant(&context.sql_to_expr(quantity.value.clone(), &DFSchema::empty())?);
     let Some(Ok(ScalarValue::Float64(Some(amount)))) =
-        amount.map(|own| own.cast_to(&DataType::Float64))
+        amount.map(|amount| amount.cast_to(&DataType::Float64))
     else {
         return usage();
     };

@@ -34,19 +34,19 @@ pub(super) fn drop_false(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> 
         if is_stale && has_any {
             node = node.recompute_schema()?;
         }
-        is_stale |= has_any && mend(&mut node)?;
+        is_stale |= has_any && drop_false_in_node(&mut node)?;
         Ok(Transformed::new_transformed(node, is_stale))
     })?;
     // The optimiser need not go round again for this.
     Ok(Transformed::no(mended.data))
 }
 
-/// Says whether the node had a false dependency.
-fn mend(node: &mut LogicalPlan) -> Result<bool> {
+/// Removes a node's false dependencies, and says whether it had any.
+fn drop_false_in_node(node: &mut LogicalPlan) -> Result<bool> {
     let (kept, schema) = match node {
-        LogicalPlan::Aggregate(own) => (true_ones(own), &mut own.schema),
-        LogicalPlan::Unnest(own) => (Vec::new(), &mut own.schema),
-        LogicalPlan::Distinct(Distinct::On(own)) => (Vec::new(), &mut own.schema),
+        LogicalPlan::Aggregate(aggregate) => (true_dependencies(aggregate), &mut aggregate.schema),
+        LogicalPlan::Unnest(unnest) => (Vec::new(), &mut unnest.schema),
+        LogicalPlan::Distinct(Distinct::On(distinct)) => (Vec::new(), &mut distinct.schema),
         _ => return Ok(false),
     };
     if schema.functional_dependencies()[..] == kept[..] {
@@ -57,8 +57,9 @@ fn mend(node: &mut LogicalPlan) -> Result<bool> {
     Ok(true)
 }
 
-/// Some keys identify a group if they determine the other keys.
-fn true_ones(aggregate: &Aggregate) -> Vec<FunctionalDependence> {
+/// The dependencies of an aggregate that really hold: some keys identify a group only if they determine the
+/// other keys.
+fn true_dependencies(aggregate: &Aggregate) -> Vec<FunctionalDependence> {
     let (input, claimed) = (aggregate.input.schema(), aggregate.schema.functional_dependencies());
     let keys: Vec<_> =
         aggregate.group_expr.iter().map(|key| key.schema_name().to_string()).collect();
@@ -72,14 +73,15 @@ fn true_ones(aggregate: &Aggregate) -> Vec<FunctionalDependence> {
     };
     let mut kept: Vec<_> = claimed.iter().filter(holds).cloned().collect();
     if kept.is_empty() && !claimed.is_empty() {
-        let all = (0..aggregate.schema.fields().len()).collect();
-        let by_all_keys = FunctionalDependence::new((0..keys.len()).collect(), all, true);
+        let all_columns = (0..aggregate.schema.fields().len()).collect();
+        let by_all_keys = FunctionalDependence::new((0..keys.len()).collect(), all_columns, true);
         kept.push(by_all_keys.with_mode(Dependency::Single));
     }
     kept
 }
 
-/// As a statement is planned, whatever seems to depend on a key of `GROUP BY` becomes a key too.
+/// Drops false dependencies while a statement is planned, when whatever seems to depend on a key of `GROUP
+/// BY` becomes a key too.
 #[derive(Debug)]
 pub(crate) struct TrueDependencies(pub Reach);
 
@@ -98,8 +100,8 @@ impl RelationPlanner for TrueDependencies {
     }
 }
 
-/// Planning a relation calls the planner again, so it gets a clause that means nothing. Says whether it
-/// is new, and may be a query.
+/// Marks a relation with a clause that means nothing, since planning it calls this planner again. Says
+/// whether the relation was unmarked and may be a query.
 fn mark_as_seen(relation: &mut TableFactor) -> bool {
     let seen = ast::Expr::Identifier("latticeql: true dependencies".into());
     match relation {

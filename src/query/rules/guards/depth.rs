@@ -10,13 +10,13 @@ use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 
 const MAX_DEPTH: usize = 5000;
 
-/// What stands within one pair of brackets, or one `CASE`.
+/// The depth of what stands within one pair of brackets, or one `CASE`.
 #[derive(Default)]
 struct Level {
     /// In the present expression: its operators, and the depth of its deepest brackets.
     operators: usize,
     inner: usize,
-    /// Of the expressions before it.
+    /// The greatest depth of the earlier expressions.
     deepest: usize,
     /// Unions and joins, which reach across commas.
     links: usize,

@@ -23,7 +23,7 @@ pub(crate) fn stop_doubling(plan: LogicalPlan) -> Result<Transformed<LogicalPlan
 /// How large a plan's columns are when they are written out.
 #[derive(Default)]
 struct Sizes {
-    /// By name. Where several have one name, the largest.
+    /// The sizes by column name. Where several columns have one name, the largest.
     columns: HashMap<String, usize>,
     /// The nodes of the projections below as they stand.
     written: usize,
@@ -33,9 +33,9 @@ fn visit(plan: LogicalPlan) -> Result<(Transformed<LogicalPlan>, Sizes)> {
     let mut sizes = Sizes::default();
     let plan = plan.map_subqueries(stop_doubling)?.transform_data(|plan| {
         plan.map_children(|input| {
-            let (input, own) = visit(input)?;
-            sizes.written = sizes.written.max(own.written);
-            for (name, size) in own.columns {
+            let (input, of_input) = visit(input)?;
+            sizes.written = sizes.written.max(of_input.written);
+            for (name, size) in of_input.columns {
                 let known = sizes.columns.entry(name).or_default();
                 *known = size.max(*known);
             }
@@ -43,9 +43,9 @@ fn visit(plan: LogicalPlan) -> Result<(Transformed<LogicalPlan>, Sizes)> {
         })
     })?;
     let plan = plan.transform_data(|plan| match plan {
-        LogicalPlan::Projection(own) => bounded(own, &mut sizes),
-        LogicalPlan::Unnest(ref own) => {
-            own.exec_columns.iter().for_each(|column| _ = sizes.columns.remove(&column.name));
+        LogicalPlan::Projection(projection) => limit_growth(projection, &mut sizes),
+        LogicalPlan::Unnest(ref unnest) => {
+            unnest.exec_columns.iter().for_each(|column| _ = sizes.columns.remove(&column.name));
             Ok(Transformed::no(plan))
         }
         other => Ok(Transformed::no(other)),
@@ -53,19 +53,21 @@ fn visit(plan: LogicalPlan) -> Result<(Transformed<LogicalPlan>, Sizes)> {
     Ok((plan, sizes))
 }
 
-/// Turns the sizes of a projection's input into its own.
-fn bounded(projection: Projection, sizes: &mut Sizes) -> Result<Transformed<LogicalPlan>> {
-    let (mut own, mut large) = (Sizes { written: sizes.written, ..Sizes::default() }, Vec::new());
+/// Turns the sizes of a projection's input into those of its output, and unnests the columns that grow too
+/// large.
+fn limit_growth(projection: Projection, sizes: &mut Sizes) -> Result<Transformed<LogicalPlan>> {
+    let (mut output, mut large) =
+        (Sizes { written: sizes.written, ..Sizes::default() }, Vec::new());
     for (expr, column) in projection.expr.iter().zip(projection.schema.columns()) {
         let (nodes, size) = measure(expr, sizes)?;
-        own.written += nodes - 1;
-        if size > own.written + MAX_GROWTH {
+        output.written += nodes - 1;
+        if size > output.written + MAX_GROWTH {
             large.push(column);
         } else if size > 1 {
-            own.columns.insert(column.name, size);
+            output.columns.insert(column.name, size);
         }
     }
-    *sizes = own;
+    *sizes = output;
     if large.is_empty() {
         return Ok(Transformed::no(LogicalPlan::Projection(projection)));
     }
@@ -84,7 +86,7 @@ fn measure(expr: &Expr, input: &Sizes) -> Result<(usize, usize)> {
     let (mut nodes, mut size) = (0, 0);
     expr.apply(|part| {
         nodes += 1;
-        size += part.try_as_col().and_then(|own| input.columns.get(&own.name)).unwrap_or(&1);
+        size += part.try_as_col().and_then(|column| input.columns.get(&column.name)).unwrap_or(&1);
         Ok(TreeNodeRecursion::Continue)
     })?;
     Ok((nodes, size))

@@ -1,7 +1,7 @@
 //! Works around: grouped `min` and `max` of floats forget all that came before a NaN, and take the
 //! largest finite number for infinity.
 //!
-//! These two order floats as the ungrouped ones do.
+//! They are replaced by functions that order floats as the ungrouped ones do.
 
 use std::cmp::Ordering;
 use std::sync::Arc;
@@ -24,7 +24,9 @@ use crate::query::rules::rewrite::map_named;
 
 pub(super) fn use_total_order(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let schema = match &plan {
-        LogicalPlan::Aggregate(own) if !own.group_expr.is_empty() => own.input.schema().clone(),
+        LogicalPlan::Aggregate(aggregate) if !aggregate.group_expr.is_empty() => {
+            aggregate.input.schema().clone()
+        }
         _ => return Ok(Transformed::no(plan)),
     };
     map_named(plan, |mut expr| {

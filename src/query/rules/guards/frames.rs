@@ -6,7 +6,8 @@ use datafusion::logical_expr::{Expr, ExprSchemable, WindowFrameBound};
 
 const MAX_ROWS: u64 = u64::MAX >> 2;
 
-/// Before coercion, while a `RANGE` is still text. Says whether it has changed a bound.
+/// Checks a window's bounds before coercion, while a `RANGE` is still text. Says whether it has changed
+/// one.
 pub(crate) fn check_bounds(expr: &mut Expr, schema: &DFSchema) -> Result<bool> {
     let Expr::WindowFunction(window) = expr else { return Ok(false) };
     let key = window.params.order_by.first().and_then(|key| key.expr.get_type(schema).ok());
@@ -26,8 +27,8 @@ pub(crate) fn check_bounds(expr: &mut Expr, schema: &DFSchema) -> Result<bool> {
                 );
             }
             ScalarValue::Utf8(Some(length))
-                if key.as_ref().is_some_and(|own| own.is_temporal())
-                    && length.parse::<f64>().is_ok_and(|own| own != 0.0) =>
+                if key.as_ref().is_some_and(|data_type| data_type.is_temporal())
+                    && length.parse::<f64>().is_ok_and(|number| number != 0.0) =>
             {
                 return plan_err!("a RANGE of times needs a unit, as in INTERVAL '{length} days'");
             }

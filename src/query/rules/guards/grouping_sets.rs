@@ -36,7 +36,7 @@ pub(super) fn hide_keys(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let columns = old.input.schema().columns().into_iter().map(Expr::Column).chain(hidden);
     let input = LogicalPlan::Projection(Projection::try_new(columns.collect(), old.input.clone())?);
     let sets = sets.clone().map_children(|key| {
-        let number = keys.iter().position(|own| **own == key);
+        let number = keys.iter().position(|known| **known == key);
         Ok(Transformed::yes(number.map_or(key, |number| ident(name(number)))))
     })?;
     let new = Aggregate::try_new(input.into(), vec![sets.data], old.aggr_expr.clone())?;

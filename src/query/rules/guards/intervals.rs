@@ -20,9 +20,11 @@ pub(crate) struct Intervals;
 
 impl Rule for Intervals {
     fn operands(&self, relation: Relation, operands: &mut [Operand]) -> Result<bool> {
-        let is_duration = |own: &Operand| matches!(own.data_type(), DataType::Duration(_));
-        let is_interval = |own: &Operand| matches!(own.data_type(), DataType::Interval(_));
-        let is_text = |own: &Operand| own.constant().is_some_and(|own| own.data_type().is_string());
+        let is_duration = |operand: &Operand| matches!(operand.data_type(), DataType::Duration(_));
+        let is_interval = |operand: &Operand| matches!(operand.data_type(), DataType::Interval(_));
+        let is_text = |operand: &Operand| {
+            operand.constant().is_some_and(|value| value.data_type().is_string())
+        };
         let has = |test: &dyn Fn(&Operand) -> bool| operands.iter().any(test);
         let is_affected = match relation {
             _ if relation.is_comparison() => {
@@ -31,11 +33,12 @@ impl Rule for Intervals {
             _ if relation.is_choice() => has(&is_interval) && has(&is_duration),
             _ => false,
         };
-        if !is_affected || operands.iter().all(|own| is_even(&own.expr)) {
+        if !is_affected || operands.iter().all(|operand| is_normalized(&operand.expr)) {
             return Ok(false);
         }
-        for operand in
-            operands.iter_mut().filter(|own| is_duration(own) || is_interval(own) || is_text(own))
+        for operand in operands
+            .iter_mut()
+            .filter(|operand| is_duration(operand) || is_interval(operand) || is_text(operand))
         {
             let value = operand.constant();
             if value.as_ref().and_then(Span::of).is_some_and(|span| span.months != 0) {
@@ -43,13 +46,13 @@ impl Rule for Intervals {
                     "a month counts as 30 days where lengths of time are compared. Write the interval in days"
                 );
             }
-            operand.change(|own| function().call(vec![value.map_or(own, lit)]))?;
+            operand.change(|expr| function().call(vec![value.map_or(expr, lit)]))?;
         }
         Ok(true)
     }
 }
 
-/// Gives a window the instant that lies each duration after 1970.
+/// Replaces a window's key, if it is a duration, by the instant that lies so long after 1970.
 pub(crate) fn order_by_durations(expr: &mut Expr, schema: &DFSchema) -> bool {
     let Expr::WindowFunction(window) = expr else { return false };
     let Some(key) = window.params.order_by.first_mut() else { return false };
@@ -59,20 +62,21 @@ pub(crate) fn order_by_durations(expr: &mut Expr, schema: &DFSchema) -> bool {
     true
 }
 
-/// A length of time as whole days and the rest of a day, which compare as they should.
+/// The function that turns a length of time into whole days and the rest of a day, which compare as they
+/// should.
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct EvenInterval(Signature);
+struct NormalizedInterval(Signature);
 
 pub(super) fn function() -> Arc<ScalarUDF> {
-    Arc::new(EvenInterval(Signature::any(1, Volatility::Immutable)).into())
+    Arc::new(NormalizedInterval(Signature::any(1, Volatility::Immutable)).into())
 }
 
-fn is_even(expr: &Expr) -> bool {
-    matches!(expr, Expr::ScalarFunction(call) if call.func.inner().is::<EvenInterval>())
+fn is_normalized(expr: &Expr) -> bool {
+    matches!(expr, Expr::ScalarFunction(call) if call.func.inner().is::<NormalizedInterval>())
 }
 
-fn even(lengths: &ArrayRef) -> Result<IntervalMonthDayNanoArray> {
-    let even = |row| {
+fn normalize(lengths: &ArrayRef) -> Result<IntervalMonthDayNanoArray> {
+    let normalize = |row| {
         let value = ScalarValue::try_from_array(lengths, row)?;
         let interval = Span::of(&value).and_then(|span| {
             let length = i128::from(span.months) * 30 * DAY + span.nanoseconds;
@@ -83,10 +87,10 @@ fn even(lengths: &ArrayRef) -> Result<IntervalMonthDayNanoArray> {
             || exec_datafusion_err!("'{value}' is no length of time that can be compared");
         (!value.is_null()).then(|| interval.ok_or_else(invalid)).transpose()
     };
-    (0..lengths.len()).map(even).collect()
+    (0..lengths.len()).map(normalize).collect()
 }
 
-impl ScalarUDFImpl for EvenInterval {
+impl ScalarUDFImpl for NormalizedInterval {
     fn name(&self) -> &str {
         "even_interval"
     }
@@ -100,6 +104,6 @@ impl ScalarUDFImpl for EvenInterval {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        Ok(ColumnarValue::Array(Arc::new(even(&call.args[0].to_array(call.number_rows)?)?)))
+        Ok(ColumnarValue::Array(Arc::new(normalize(&call.args[0].to_array(call.number_rows)?)?)))
     }
 }

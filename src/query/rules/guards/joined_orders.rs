@@ -14,7 +14,7 @@ use crate::query::rules::rewrite::renamed_as;
 
 pub(super) fn hide_inputs(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     match &plan {
-        LogicalPlan::Projection(own) if !own.expr.iter().any(shows_a_column) => {
+        LogicalPlan::Projection(projection) if !projection.expr.iter().any(exposes_a_column) => {
             Ok(Transformed::no(plan))
         }
         _ => plan.map_children(hide),
@@ -37,8 +37,10 @@ pub(super) fn hide(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
 fn may_be_in_order(input: &LogicalPlan) -> bool {
     let orders = |step: &LogicalPlan| {
         Ok(match step {
-            LogicalPlan::TableScan(scan) => !source_as_provider(&scan.source).is_ok_and(|own| {
-                own.downcast_ref::<MemTable>().is_some_and(|own| own.sort_order.lock().is_empty())
+            LogicalPlan::TableScan(scan) => !source_as_provider(&scan.source).is_ok_and(|table| {
+                table
+                    .downcast_ref::<MemTable>()
+                    .is_some_and(|memory| memory.sort_order.lock().is_empty())
             }),
             _ => matches!(step, LogicalPlan::Sort(_) | LogicalPlan::Window(_)),
         })
@@ -46,7 +48,7 @@ fn may_be_in_order(input: &LogicalPlan) -> bool {
     !input.schema().fields().is_empty() && input.exists(orders).unwrap_or(true)
 }
 
-fn shows_a_column(expr: &Expr) -> bool {
+fn exposes_a_column(expr: &Expr) -> bool {
     let visit = |part: &Expr| {
         Ok(match part {
             Expr::Column(_) => TreeNodeRecursion::Stop,

@@ -15,7 +15,7 @@ use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 
 use crate::query::rules::ours::Reach;
 
-/// Around DataFusion's `push_down_filter`.
+/// Wraps DataFusion's `push_down_filter`.
 #[derive(Debug)]
 pub(super) struct StopAtGroups {
     pub rule: Arc<dyn OptimizerRule + Send + Sync>,
@@ -43,18 +43,20 @@ impl OptimizerRule for StopAtGroups {
     }
 }
 
-/// Filters in a row are merged and moved in one go.
+/// Whether a filter must stay above its input. Consecutive filters count together, since they are merged
+/// and moved in one go.
 fn must_stay(mut plan: &LogicalPlan) -> bool {
     let mut conditions = Vec::new();
     while let LogicalPlan::Filter(filter) = plan {
         conditions.extend(split_conjunction(&filter.predicate));
         plan = &filter.input;
     }
-    let is_random = conditions.iter().any(|own| own.is_volatile());
+    let is_random = conditions.iter().any(|condition| condition.is_volatile());
     match plan {
         LogicalPlan::Aggregate(aggregate) => {
             let has_lone_group = matches!(aggregate.group_expr[..], [] | [Expr::GroupingSet(_)]);
-            is_random || has_lone_group && conditions.iter().any(|own| !own.any_column_refs())
+            is_random
+                || has_lone_group && conditions.iter().any(|condition| !condition.any_column_refs())
         }
         LogicalPlan::Window(_) | LogicalPlan::Distinct(_) => is_random,
         _ => false,

@@ -27,8 +27,8 @@ pub(super) fn pin_result(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> 
             plan.map_children(pin_result)
         }
         _ if may_differ(&plan) => {
-            let own = plan.schema().clone();
-            pinned(plan, &own).map(Transformed::yes)
+            let schema = plan.schema().clone();
+            pinned(plan, &schema).map(Transformed::yes)
         }
         _ => Ok(Transformed::no(plan)),
     }
@@ -40,7 +40,9 @@ fn may_differ(plan: &LogicalPlan) -> bool {
         | LogicalPlan::Union(_)
         | LogicalPlan::Window(_)
         | LogicalPlan::Unnest(_) => true,
-        LogicalPlan::Aggregate(own) => matches!(own.group_expr[..], [Expr::GroupingSet(_)]),
+        LogicalPlan::Aggregate(aggregate) => {
+            matches!(aggregate.group_expr[..], [Expr::GroupingSet(_)])
+        }
         LogicalPlan::Filter(_)
         | LogicalPlan::Sort(_)
         | LogicalPlan::Limit(_)
@@ -50,10 +52,10 @@ fn may_differ(plan: &LogicalPlan) -> bool {
     }
 }
 
-/// The plan's own columns with the metadata of `wanted`.
+/// A projection of the plan's columns with the metadata of `wanted`.
 fn pinned(plan: LogicalPlan, wanted: &DFSchema) -> Result<LogicalPlan> {
-    let fields = plan.schema().iter().zip(wanted.fields()).map(|((table, own), wanted)| {
-        (table.cloned(), Arc::new(own.as_ref().clone().with_metadata(wanted.metadata().clone())))
+    let fields = plan.schema().iter().zip(wanted.fields()).map(|((table, field), wanted)| {
+        (table.cloned(), Arc::new(field.as_ref().clone().with_metadata(wanted.metadata().clone())))
     });
     let schema = DFSchema::new_with_metadata(fields.collect(), wanted.metadata().clone())?;
     let columns = schema.columns().into_iter().map(Expr::Column).collect();

@@ -1,6 +1,7 @@
-//! Guards against faults of DataFusion 55. Each file says what it works around.
+//! Workarounds for faults of DataFusion 55. Each file says what it works around.
 //!
-//! After an upgrade of DataFusion, take a guard out: if `tests/sql/guards.slt` still passes, it can go.
+//! After an upgrade of DataFusion, take a workaround out: if `tests/sql/guards.slt` still passes, it can
+//! go.
 
 mod base_windows;
 mod changed_files;
@@ -54,7 +55,7 @@ pub(crate) use self::syntax::{parse, visit};
 use super::ours::Reach;
 use super::{Step, rewrite};
 
-/// On an analysed plan, while its expressions still have the names that other nodes know.
+/// The workarounds for an analysed plan whose expressions still have the names that other nodes know.
 pub(crate) fn before_corrections(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     scans::name_apart(plan)?
         .transform_data(stop_doubling)?
@@ -78,7 +79,7 @@ pub(crate) fn after_corrections(plan: LogicalPlan) -> Result<Transformed<Logical
 
 type LogicalRule = Arc<dyn OptimizerRule + Send + Sync>;
 
-/// One of the optimiser's rules, after the guards that it needs.
+/// One of the optimiser's rules, preceded by the workarounds that it needs.
 pub(super) fn guarded(rule: LogicalRule, reach: Reach) -> Vec<LogicalRule> {
     let step = |name, rewrite| Arc::new(Step { name, rewrite, reach }) as LogicalRule;
     let mut rules = Vec::new();
@@ -102,16 +103,16 @@ pub(super) fn guarded(rule: LogicalRule, reach: Reach) -> Vec<LogicalRule> {
     rules
 }
 
-/// After the simplifier, and before projections are merged or a grid takes expressions for its own.
+/// Runs after the simplifier, and before projections are merged or a grid takes over expressions.
 fn before_projections(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     plan.transform_up_with_subqueries(|plan| {
         zeros::list_both(plan)?.transform_data(projections::rename_shadows)
     })
 }
 
-/// These undo what the optimiser's own rules may have brought about.
+/// The workarounds that undo what DataFusion's optimiser rules may have brought about.
 pub(crate) fn after_optimizing(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
-    let guard = |plan| {
+    let work_around = |plan| {
         extremes::use_total_order(plan)?
             .transform_data(precise::substitute)?
             .transform_data(order_keys::drop_repeats)?
@@ -121,12 +122,13 @@ pub(crate) fn after_optimizing(plan: LogicalPlan) -> Result<Transformed<LogicalP
             .transform_data(stacked_totals::keep_apart)?
             .transform_data(metadata::pin_inputs)
     };
-    plan.transform_up_with_subqueries(guard)?
+    plan.transform_up_with_subqueries(work_around)?
         .transform_data(joined_orders::hide)?
         .transform_data(metadata::pin_result)
 }
 
-/// DataFusion's rules with ours, which only a session's builder can add. Its last checks the plan.
+/// DataFusion's physical rules with ours, which only a session's builder can add. DataFusion's last rule
+/// checks the plan.
 pub(crate) fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
     let mut rules = PhysicalOptimizer::new().rules;
     for rule in rules.iter_mut().filter(|rule| rule.name().starts_with("FilterPushdown")) {

@@ -28,7 +28,7 @@ impl Rule for MonthFrames {
                 WindowFrameBound::Following(length) => (length, !key.asc),
                 WindowFrameBound::CurrentRow => continue,
             };
-            if matches!(length, ScalarValue::IntervalMonthDayNano(Some(own)) if own.months != 0)
+            if matches!(length, ScalarValue::IntervalMonthDayNano(Some(span)) if span.months != 0)
                 && matches!(key.expr.get_type(&scope.schema)?, DataType::Timestamp(..))
                 && !is_truncated(&key.expr)
             {
@@ -49,14 +49,14 @@ fn is_truncated(key: &Expr) -> bool {
 fn check(origins: &[Origin], length: &ScalarValue, is_back: bool) -> Result<()> {
     let times = if let [origin] = origins { origin.labels() } else { None };
     match times {
-        Some(times) if turns_round(&times, length, is_back)? => return plan_err!("{PROBLEM}"),
+        Some(times) if bounds_move_back(&times, length, is_back)? => return plan_err!("{PROBLEM}"),
         Some(_) => {}
         None => log::warn!("{PROBLEM}"),
     }
     Ok(())
 }
 
-fn turns_round(times: &ArrayRef, length: &ScalarValue, is_back: bool) -> Result<bool> {
+fn bounds_move_back(times: &ArrayRef, length: &ScalarValue, is_back: bool) -> Result<bool> {
     let shift = if is_back { numeric::sub } else { numeric::add };
     let bounds = shift(&sort(times, None)?, &length.to_scalar()?)?;
     let Some(pairs) = bounds.len().checked_sub(1) else { return Ok(false) };

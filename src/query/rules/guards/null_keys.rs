@@ -8,7 +8,7 @@ use datafusion::common::{NullEquality, Result};
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Join, JoinType, LogicalPlan, Operator, Projection, binary_expr};
 
-/// `None` unless it is an inner join.
+/// Whether an inner join matches NULL keys. `None` for any other node.
 fn matches_nulls(plan: &LogicalPlan) -> Option<bool> {
     let LogicalPlan::Join(Join { join_type: JoinType::Inner, null_equality, .. }) = plan else {
         return None;
@@ -16,7 +16,8 @@ fn matches_nulls(plan: &LogicalPlan) -> Option<bool> {
     Some(*null_equality == NullEquality::NullEqualsNull)
 }
 
-/// Before `extract_equijoin_predicate`, which chooses rightly among conditions that it sees together.
+/// Moves the keys of a join that matches NULLs back into its filter. Runs before
+/// `extract_equijoin_predicate`, which chooses rightly among conditions that it sees together.
 pub(super) fn restate(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     plan.transform_up_with_subqueries(|plan| {
         let is_at_risk = matches_nulls(&plan) == Some(true);
@@ -40,7 +41,8 @@ pub(super) fn restate(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     })
 }
 
-/// Before `eliminate_cross_join`, which does not look through a projection.
+/// Puts a projection between a join or a filter and a join below it, if either matches NULLs. Runs before
+/// `eliminate_cross_join`, which does not look through a projection.
 pub(super) fn fence(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     plan.transform_up_with_subqueries(|plan| {
         let above =

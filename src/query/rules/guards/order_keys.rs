@@ -16,11 +16,11 @@ impl Rule for DistinctInOrder {
     fn expr(&self, expr: &Expr, _: &Scope) -> Result<Option<Expr>> {
         let Expr::AggregateFunction(call) = expr else { return Ok(None) };
         let mut call = call.clone();
-        let own = &mut call.params;
-        let ([value, ..], [key]) = (&mut own.args[..], &mut own.order_by[..]) else {
+        let params = &mut call.params;
+        let ([value, ..], [key]) = (&mut params.args[..], &mut params.order_by[..]) else {
             return Ok(None);
         };
-        if !own.distinct || key.expr != *value || is_opaque(value) {
+        if !params.distinct || key.expr != *value || is_opaque(value) {
             return Ok(None);
         }
         (key.expr, *value) = (opaque(value), opaque(value));

@@ -30,8 +30,10 @@ use crate::query::rules::rewrite::map_named;
 
 pub(super) fn substitute(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let (schema, is_grouped) = match &plan {
-        LogicalPlan::Aggregate(own) => (own.input.schema().clone(), !own.group_expr.is_empty()),
-        LogicalPlan::Window(own) => (own.input.schema().clone(), false),
+        LogicalPlan::Aggregate(aggregate) => {
+            (aggregate.input.schema().clone(), !aggregate.group_expr.is_empty())
+        }
+        LogicalPlan::Window(window) => (window.input.schema().clone(), false),
         _ => return Ok(Transformed::no(plan)),
     };
     map_named(plan, |mut expr| {
@@ -75,7 +77,8 @@ fn in_window(call: &mut WindowFunction, schema: &DFSchema) -> Option<()> {
     Some(())
 }
 
-/// One of DataFusion's functions, without accumulators for groups and with some of ours.
+/// Wraps one of DataFusion's aggregate functions, without its accumulators for groups and with some of
+/// ours.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Precise {
     inner: Arc<AggregateUDF>,
@@ -102,11 +105,18 @@ impl Precise {
     }
 
     fn of(function: &Arc<AggregateUDF>) -> Option<Arc<AggregateUDF>> {
-        Self::all().find(|own| own.inner == *function).map(|own| Arc::new(own.into()))
+        Self::all()
+            .find(|precise| precise.inner == *function)
+            .map(|precise| Arc::new(precise.into()))
     }
 
     pub fn unwrapped(function: &AggregateUDF) -> &dyn AggregateUDFImpl {
-        function.inner().downcast_ref::<Self>().map_or(function, |own| &own.inner).inner().as_ref()
+        function
+            .inner()
+            .downcast_ref::<Self>()
+            .map_or(function, |precise| &precise.inner)
+            .inner()
+            .as_ref()
     }
 
     fn is_percentile(&self) -> bool {
@@ -151,7 +161,7 @@ impl AggregateUDFImpl for Precise {
         else {
             return internal_err!("a percentile is no constant");
         };
-        Ok(Box::new(Percentile {
+        Ok(Box::new(PercentileAccumulator {
             quantile: Quantile::At(*fraction),
             values: Vec::new(),
             data_type: args.return_type().clone(),
@@ -160,22 +170,24 @@ impl AggregateUDFImpl for Precise {
 
     fn create_sliding_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
         match statistic_of(&self.inner) {
-            Some(statistic) => Ok(Box::new(Sliding { statistic, frame: Queue::new(1, true) })),
+            Some(statistic) => {
+                Ok(Box::new(SlidingAccumulator { statistic, frame: Queue::new(1, true) }))
+            }
             None => self.accumulator(args),
         }
     }
 }
 
 #[derive(Debug)]
-struct Sliding {
+struct SlidingAccumulator {
     statistic: Statistic,
     frame: Queue<(f64, Spread)>,
 }
 
-impl Accumulator for Sliding {
+impl Accumulator for SlidingAccumulator {
     fn update_batch(&mut self, columns: &[ArrayRef]) -> Result<()> {
         for value in columns[0].as_primitive::<Float64Type>() {
-            self.frame.push(&[value.map_or(Total::NONE, |own| (own, Spread::of_one(own)))]);
+            self.frame.push(&[value.map_or(Total::NONE, |value| (value, Spread::of_one(value)))]);
         }
         Ok(())
     }
@@ -215,13 +227,13 @@ impl Accumulator for Sliding {
 }
 
 #[derive(Debug)]
-struct Percentile {
+struct PercentileAccumulator {
     quantile: Quantile,
     values: Vec<f64>,
     data_type: DataType,
 }
 
-impl Accumulator for Percentile {
+impl Accumulator for PercentileAccumulator {
     fn update_batch(&mut self, columns: &[ArrayRef]) -> Result<()> {
         self.values.extend(
             cast(&columns[0], &DataType::Float64)?.as_primitive::<Float64Type>().iter().flatten(),

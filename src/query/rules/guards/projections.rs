@@ -20,7 +20,7 @@ pub(super) fn rename_shadows(plan: LogicalPlan) -> Result<Transformed<LogicalPla
     let is_taken = |name: &String| {
         [&inner.schema, inner.input.schema()]
             .iter()
-            .any(|own| own.has_column_with_unqualified_name(name))
+            .any(|schema| schema.has_column_with_unqualified_name(name))
     };
     let (mut exprs, mut renamed) = (inner.expr.clone(), Vec::new());
     for (expr, output) in exprs.iter_mut().zip(inner.schema.columns()) {

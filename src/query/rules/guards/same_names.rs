@@ -21,7 +21,7 @@ type Plan = Arc<dyn ExecutionPlan>;
 /// A fence is a step that does nothing and lets no filter through. This limit tells it from others.
 const FENCE: Option<usize> = Some(usize::MAX);
 
-/// Around DataFusion's `FilterPushdown`.
+/// Wraps DataFusion's `FilterPushdown`.
 #[derive(Debug)]
 pub(super) struct Fenced(pub Arc<dyn PhysicalOptimizerRule + Send + Sync>);
 
@@ -35,35 +35,36 @@ impl PhysicalOptimizerRule for Fenced {
     }
 
     fn optimize(&self, plan: Plan, options: &ConfigOptions) -> Result<Plan> {
-        let fenced = plan.transform_up(|step| Ok(put_up(step)))?.data;
-        Ok(self.0.optimize(fenced, options)?.transform_up(|step| Ok(take_down(step)))?.data)
+        let fenced = plan.transform_up(|step| Ok(add_fence(step)))?.data;
+        Ok(self.0.optimize(fenced, options)?.transform_up(|step| Ok(remove_fence(step)))?.data)
     }
 }
 
-fn put_up(step: Plan) -> Transformed<Plan> {
-    if !has_twins(&step) && !has_false_partner(&step) {
+fn add_fence(step: Plan) -> Transformed<Plan> {
+    if !has_duplicate_names(&step) && !has_renamed_semi_join_key(&step) {
         return Transformed::no(step);
     }
     let anywhere = Distribution::UnspecifiedDistribution;
     Transformed::yes(Arc::new(OutputRequirementExec::new(step, None, anywhere, FENCE)))
 }
 
-fn take_down(step: Plan) -> Transformed<Plan> {
+fn remove_fence(step: Plan) -> Transformed<Plan> {
     match step.downcast_ref::<OutputRequirementExec>() {
         Some(fence) if fence.fetch() == FENCE => Transformed::yes(fence.input()),
         _ => Transformed::no(step),
     }
 }
 
-fn has_twins(step: &Plan) -> bool {
+fn has_duplicate_names(step: &Plan) -> bool {
     let (schema, mut names) = (step.schema(), HashSet::new());
     !schema.fields().iter().all(|field| names.insert(field.name()))
 }
 
-/// A filter on a semi join's key also goes to the other side, to the column of that name.
-fn has_false_partner(step: &Plan) -> bool {
+/// Whether a semi join pairs keys of different names. A filter on its key also goes to the other side, to
+/// the column of the same name.
+fn has_renamed_semi_join_key(step: &Plan) -> bool {
     let name =
-        |key: &PhysicalExprRef| key.downcast_ref::<Column>().map(|own| own.name().to_owned());
+        |key: &PhysicalExprRef| key.downcast_ref::<Column>().map(|column| column.name().to_owned());
     step.downcast_ref::<HashJoinExec>().is_some_and(|join| {
         matches!(join.join_type(), JoinType::LeftSemi | JoinType::RightSemi)
             && join.on().iter().any(|(left, right)| name(left) != name(right))

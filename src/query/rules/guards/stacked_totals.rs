@@ -13,13 +13,17 @@ use crate::query::bind::view::step_below;
 
 pub(super) fn keep_apart(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let has_filter = |call: &Expr| {
-        let is_filtered = |own: &Expr| {
-            Ok(matches!(own, Expr::AggregateFunction(own) if own.params.filter.is_some()))
+        let is_filtered = |expr: &Expr| {
+            Ok(
+                matches!(expr, Expr::AggregateFunction(function) if function.params.filter.is_some()),
+            )
         };
         call.exists(is_filtered).unwrap_or(true)
     };
-    let is_affected = matches!(&plan, LogicalPlan::Aggregate(own)
-        if own.group_expr.is_empty() && own.aggr_expr.iter().any(has_filter) && leads_to_a_total(&own.input));
+    let is_affected = matches!(&plan, LogicalPlan::Aggregate(aggregate)
+        if aggregate.group_expr.is_empty()
+            && aggregate.aggr_expr.iter().any(has_filter)
+            && leads_to_ungrouped_aggregate(&aggregate.input));
     if !is_affected {
         return Ok(Transformed::no(plan));
     }
@@ -34,10 +38,10 @@ pub(super) fn keep_apart(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> 
     })
 }
 
-fn leads_to_a_total(plan: &LogicalPlan) -> bool {
+fn leads_to_ungrouped_aggregate(plan: &LogicalPlan) -> bool {
     match (plan, &plan.inputs()[..]) {
-        (LogicalPlan::Aggregate(own), _) if own.group_expr.is_empty() => true,
-        (_, [only]) => leads_to_a_total(only),
-        _ => step_below(plan).is_some_and(|step| leads_to_a_total(&step)),
+        (LogicalPlan::Aggregate(aggregate), _) if aggregate.group_expr.is_empty() => true,
+        (_, [only]) => leads_to_ungrouped_aggregate(only),
+        _ => step_below(plan).is_some_and(|step| leads_to_ungrouped_aggregate(&step)),
     }
 }

@@ -39,21 +39,21 @@ pub(crate) fn visit<V: VisitorMut>(
     }
 }
 
-/// Stops with advice.
+/// Stops at the first clause that DataFusion would ignore or misread, with advice.
 struct IgnoredClauses;
 
 impl VisitorMut for IgnoredClauses {
     type Break = &'static str;
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<&'static str> {
-        first([(query.settings.is_some(), "SETTINGS is not supported; write SET")])
+        first_advice([(query.settings.is_some(), "SETTINGS is not supported; write SET")])
     }
 
     /// The parser takes all that follows `IS DISTINCT FROM` for its operand.
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<&'static str> {
         let swallows = matches!(expr, Expr::IsDistinctFrom(_, operand) | Expr::IsNotDistinctFrom(_, operand)
             if matches!(**operand, Expr::BinaryOp { op: BinaryOperator::And | BinaryOperator::Or, .. }));
-        first([(swallows, "before AND or OR, write (a IS DISTINCT FROM b) in brackets")])
+        first_advice([(swallows, "before AND or OR, write (a IS DISTINCT FROM b) in brackets")])
     }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<&'static str> {
@@ -65,7 +65,7 @@ impl VisitorMut for IgnoredClauses {
             }
             _ => false,
         };
-        first([
+        first_advice([
             (select.prewhere.is_some(), "PREWHERE is not supported; write WHERE"),
             (!select.connect_by.is_empty(), "CONNECT BY is not supported; write WITH RECURSIVE"),
             (
@@ -80,7 +80,7 @@ impl VisitorMut for IgnoredClauses {
     }
 }
 
-fn first<const N: usize>(clauses: [(bool, &'static str); N]) -> ControlFlow<&'static str> {
+fn first_advice<const N: usize>(clauses: [(bool, &'static str); N]) -> ControlFlow<&'static str> {
     let found = clauses.into_iter().find(|(is_there, _)| *is_there);
     found.map_or(ControlFlow::Continue(()), |(_, advice)| ControlFlow::Break(advice))
 }

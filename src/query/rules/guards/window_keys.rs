@@ -22,7 +22,9 @@ pub(super) fn split(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
 fn keys_of(call: &Expr) -> Option<(&[Expr], &[SortExpr])> {
     match call {
         Expr::Alias(alias) => keys_of(&alias.expr),
-        Expr::WindowFunction(own) => Some((&own.params.partition_by, &own.params.order_by)),
+        Expr::WindowFunction(window) => {
+            Some((&window.params.partition_by, &window.params.order_by))
+        }
         _ => None,
     }
 }

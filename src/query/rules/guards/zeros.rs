@@ -43,7 +43,7 @@ fn may_be_negative_zero(operand: &Operand) -> bool {
         _ if !operand.data_type().is_floating() => false,
         (_, Some(value)) => zero_sign(&value) == Some(true),
         (Expr::Cast(cast), _)
-            if cast.expr.as_literal().is_some_and(|own| own.data_type().is_integer()) =>
+            if cast.expr.as_literal().is_some_and(|literal| literal.data_type().is_integer()) =>
         {
             false
         }
@@ -53,21 +53,24 @@ fn may_be_negative_zero(operand: &Operand) -> bool {
         {
             false
         }
-        _ => Some(operand.origins()).is_none_or(|all| all.is_empty() || !all.iter().all(has_none)),
+        _ => Some(operand.origins())
+            .is_none_or(|origins| origins.is_empty() || !origins.iter().all(has_none)),
     }
 }
 
 impl Rule for Zeros {
     fn operands(&self, relation: Relation, operands: &mut [Operand]) -> Result<bool> {
-        if !operands.iter().any(|own| own.data_type().is_floating()) {
+        if !operands.iter().any(|operand| operand.data_type().is_floating()) {
             return Ok(false);
         }
         let is_affected = match relation {
-            Relation::Listed if operands[1..].iter().all(|own| !own.expr.any_column_refs()) => {
+            Relation::Listed
+                if operands[1..].iter().all(|operand| !operand.expr.any_column_refs()) =>
+            {
                 false
             }
             Relation::Listed | Relation::Matched => {
-                operands.iter().filter(|own| may_be_zero(own)).count() > 1
+                operands.iter().filter(|operand| may_be_zero(operand)).count() > 1
             }
             Relation::Distinct | Relation::Key { has_peers: true } => true,
             // The simplifier compares literals by their bits.
@@ -81,7 +84,7 @@ impl Rule for Zeros {
             if (is_affected || is_folded) && may_be_negative_zero(operand) {
                 let zero = ScalarValue::new_zero(operand.data_type())?;
                 let negative = lit(zero.arithmetic_negate()?);
-                operand.change(|own| if is_literal { lit(zero) } else { own - negative })?;
+                operand.change(|expr| if is_literal { lit(zero) } else { expr - negative })?;
                 changed = true;
             }
         }
@@ -89,14 +92,20 @@ impl Rule for Zeros {
     }
 }
 
-/// The optimiser also makes such lists, of `OR`.
+/// Gives an `IN` list with one zero the other one too. It runs in the optimiser, which also makes such
+/// lists out of `OR`.
 pub(super) fn list_both(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     map_named(plan, |mut expr| {
         let Expr::InList(test) = &mut expr else { return Ok(Transformed::no(expr)) };
-        let zeros =
-            || test.list.iter().filter_map(Expr::as_literal).filter(|own| zero_sign(own).is_some());
-        let lone =
-            zeros().next().filter(|first| zeros().all(|own| zero_sign(own) == zero_sign(first)));
+        let zeros = || {
+            test.list
+                .iter()
+                .filter_map(Expr::as_literal)
+                .filter(|literal| zero_sign(literal).is_some())
+        };
+        let lone = zeros()
+            .next()
+            .filter(|first| zeros().all(|literal| zero_sign(literal) == zero_sign(first)));
         let Some(lone) = lone else { return Ok(Transformed::no(expr)) };
         test.list.push(lit(lone.arithmetic_negate()?));
         Ok(Transformed::yes(expr))

@@ -46,7 +46,9 @@ fn is_widening(from: &DataType, to: &DataType) -> bool {
     match from {
         DataType::Null => true,
         DataType::Float32 => *to == DataType::Float64,
-        DataType::Timestamp(_, zone) => matches!(to, DataType::Timestamp(_, own) if own == zone),
+        DataType::Timestamp(_, zone) => {
+            matches!(to, DataType::Timestamp(_, to_zone) if to_zone == zone)
+        }
         _ if from.is_integer() => {
             to.is_numeric() && (!to.is_integer() || to.primitive_width() > from.primitive_width())
         }
@@ -68,7 +70,7 @@ pub(crate) fn written(expr: &Expr, schema: &DFSchema) -> Expr {
     }
 }
 
-/// Coercion puts a subquery's cast inside it.
+/// A subquery without its added cast, which coercion puts inside it.
 fn written_subquery(query: &Subquery) -> Option<Subquery> {
     let LogicalPlan::Projection(Projection { expr, input, .. }) = query.subquery.as_ref() else {
         return None;

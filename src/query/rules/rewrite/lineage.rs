@@ -54,7 +54,7 @@ impl Origin {
 }
 
 /// Some columns of one node. They are traced together, so that no node is visited twice.
-type Wanted = BTreeMap<usize, Path>;
+type TracedColumns = BTreeMap<usize, Path>;
 
 #[derive(Default)]
 struct Lineage {
@@ -119,7 +119,7 @@ fn follow<'e>(
     alias: Option<&TableReference>,
     found: &mut Lineage,
 ) {
-    let mut wanted = vec![Wanted::new(); inputs.len()];
+    let mut wanted = vec![TracedColumns::new(); inputs.len()];
     let mut want = |column: &Column, path: Path| {
         for (input, wanted) in inputs.iter().zip(&mut wanted) {
             if let Some(at) = input.schema().maybe_index_of_column(column) {
@@ -135,7 +135,7 @@ fn follow<'e>(
             match part {
                 Expr::Column(column) => want(column, path),
                 Expr::ScalarSubquery(query) => {
-                    let first = Wanted::from([(0, Path { is_grouped: true, ..path })]);
+                    let first = TracedColumns::from([(0, Path { is_grouped: true, ..path })]);
                     trace(&query.subquery, first, None, found)
                 }
                 _ => {}
@@ -146,7 +146,12 @@ fn follow<'e>(
     inputs.iter().zip(wanted).for_each(|(input, wanted)| trace(input, wanted, alias, found));
 }
 
-fn trace(plan: &LogicalPlan, wanted: Wanted, alias: Option<&TableReference>, found: &mut Lineage) {
+fn trace(
+    plan: &LogicalPlan,
+    wanted: TracedColumns,
+    alias: Option<&TableReference>,
+    found: &mut Lineage,
+) {
     if wanted.is_empty() {
         return;
     }
@@ -154,8 +159,8 @@ fn trace(plan: &LogicalPlan, wanted: Wanted, alias: Option<&TableReference>, fou
     let mut is_grouped = false;
     let outputs: Vec<Expr> = match plan {
         LogicalPlan::Values(_) | LogicalPlan::EmptyRelation(_) => return,
-        LogicalPlan::SubqueryAlias(own) => {
-            return trace(&own.input, wanted, Some(&own.alias), found);
+        LogicalPlan::SubqueryAlias(aliased) => {
+            return trace(&aliased.input, wanted, Some(&aliased.alias), found);
         }
         LogicalPlan::Union(union) => {
             return union
@@ -163,27 +168,35 @@ fn trace(plan: &LogicalPlan, wanted: Wanted, alias: Option<&TableReference>, fou
                 .iter()
                 .for_each(|input| trace(input, wanted.clone(), alias, found));
         }
-        LogicalPlan::Projection(own) => own.expr.clone(),
-        LogicalPlan::Window(own) => passed(&own.input).chain(own.window_expr.clone()).collect(),
-        LogicalPlan::Aggregate(own) => {
-            is_grouped = true;
-            let mut keys: Vec<_> =
-                grouping_set_to_exprlist(&own.group_expr).into_iter().flatten().cloned().collect();
-            // Grouping sets add a column of their own after the keys.
-            keys.resize(own.schema.fields().len() - own.aggr_expr.len(), Expr::default());
-            [keys, own.aggr_expr.clone()].concat()
+        LogicalPlan::Projection(projection) => projection.expr.clone(),
+        LogicalPlan::Window(window) => {
+            passed(&window.input).chain(window.window_expr.clone()).collect()
         }
-        LogicalPlan::Distinct(own) => {
+        LogicalPlan::Aggregate(aggregate) => {
             is_grouped = true;
-            if let Distinct::On(own) = own {
-                own.select_expr.clone()
+            let mut keys: Vec<_> = grouping_set_to_exprlist(&aggregate.group_expr)
+                .into_iter()
+                .flatten()
+                .cloned()
+                .collect();
+            // Grouping sets add one more column after the keys.
+            keys.resize(
+                aggregate.schema.fields().len() - aggregate.aggr_expr.len(),
+                Expr::default(),
+            );
+            [keys, aggregate.aggr_expr.clone()].concat()
+        }
+        LogicalPlan::Distinct(distinct) => {
+            is_grouped = true;
+            if let Distinct::On(on) = distinct {
+                on.select_expr.clone()
             } else {
                 passed(plan).collect()
             }
         }
-        LogicalPlan::Unnest(own) => {
-            let columns: Vec<_> = passed(&own.input).collect();
-            own.dependency_indices.iter().map(|&at| columns[at].clone()).collect()
+        LogicalPlan::Unnest(unnest) => {
+            let columns: Vec<_> = passed(&unnest.input).collect();
+            unnest.dependency_indices.iter().map(|&at| columns[at].clone()).collect()
         }
         LogicalPlan::Filter(_)
         | LogicalPlan::Sort(_)
@@ -199,7 +212,11 @@ fn trace(plan: &LogicalPlan, wanted: Wanted, alias: Option<&TableReference>, fou
     follow(exprs, &plan.inputs(), alias, found);
 }
 
-fn leaves(plan: &LogicalPlan, wanted: Wanted, alias: Option<&TableReference>) -> Vec<Origin> {
+fn leaves(
+    plan: &LogicalPlan,
+    wanted: TracedColumns,
+    alias: Option<&TableReference>,
+) -> Vec<Origin> {
     let table = match plan {
         LogicalPlan::TableScan(scan) => source_as_provider(&scan.source).ok(),
         _ => None,

@@ -22,7 +22,7 @@ pub(crate) use self::schemas::{renamed_as, with_inputs, with_names_of};
 
 /// A correction. Expressions come before their node, and inputs before both.
 pub(crate) trait Rule {
-    /// Changes values that meet, and says whether it did.
+    /// Changes values that are compared or combined, and says whether it did.
     fn operands(&self, _relation: Relation, _operands: &mut [Operand]) -> Result<bool> {
         Ok(false)
     }
@@ -64,7 +64,7 @@ pub(crate) fn apply(plan: LogicalPlan, rules: &[&dyn Rule]) -> Result<Transforme
     Walk { rules, outer: None }.plan(plan)
 }
 
-/// Every expression of one node, bottom up, with its column's name kept.
+/// Changes every expression of one node, bottom up, and keeps its column's name.
 pub(crate) fn map_named(
     plan: LogicalPlan,
     mut change: impl FnMut(Expr) -> Result<Transformed<Expr>>,
@@ -101,7 +101,8 @@ impl Walk<'_> {
         })
     }
 
-    /// `is_stale` says that the inputs may have other types than the node knows.
+    /// Applies the rules to one node. `is_stale` says that the inputs may have other types than the node
+    /// knows.
     fn node(&self, plan: LogicalPlan, is_stale: bool) -> Result<Transformed<LogicalPlan>> {
         if plan.inputs().is_empty() {
             return Ok(Transformed::no(plan));

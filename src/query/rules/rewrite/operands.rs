@@ -1,4 +1,5 @@
-//! Finds the values that meet: in a comparison however it is spelt, or in one column.
+//! Finds the operands that meet in a comparison, however it is spelt, or in one column, and shows them to
+//! the rules.
 
 use std::sync::Arc;
 
@@ -15,13 +16,14 @@ use datafusion::logical_expr::{
 use super::casts::{constant, written};
 use super::{Origin, Rule, Scope, renamed_as, schemas};
 
+/// How some operands meet.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Relation {
-    /// By an operator or a join.
+    /// They are tested for equality by an operator or a join.
     Equal,
-    /// The first `IN` a list of the others.
+    /// The first is `IN` a list of the others.
     Listed,
-    /// Equal by a function, by `CASE`, or as parts of tuples.
+    /// They are tested for equality by a function, by `CASE`, or as parts of tuples.
     Matched,
     Ordered,
     /// Each may be the result, as in `coalesce`.
@@ -81,7 +83,7 @@ impl<'a> Operand<'a> {
         constant(&self.expr)
     }
 
-    /// The columns of tables that it is made of.
+    /// The columns of tables that the value is made of.
     pub fn origins(&self) -> Vec<Origin> {
         self.scope.origins(&self.expr)
     }
@@ -93,7 +95,7 @@ impl<'a> Operand<'a> {
     }
 }
 
-type Group<'e> = (Relation, Vec<&'e mut Expr>);
+type OperandGroup<'e> = (Relation, Vec<&'e mut Expr>);
 
 /// Whether a frame reaches a distance from the current row's key.
 pub(crate) fn has_offsets(frame: &WindowFrame) -> bool {
@@ -126,19 +128,19 @@ fn first_result(call: &ScalarFunction) -> Option<usize> {
     }
 }
 
-fn keys(keys: &mut [SortExpr], last_has_peers: bool) -> impl Iterator<Item = Group<'_>> {
+fn keys(keys: &mut [SortExpr], last_has_peers: bool) -> impl Iterator<Item = OperandGroup<'_>> {
     let count = keys.len();
     (1..).zip(keys).map(move |(number, key)| {
         (Relation::Key { has_peers: last_has_peers || number < count }, vec![&mut key.expr])
     })
 }
 
-fn distinct(values: &mut [Expr]) -> impl Iterator<Item = Group<'_>> {
+fn distinct(values: &mut [Expr]) -> impl Iterator<Item = OperandGroup<'_>> {
     values.iter_mut().map(|value| (Relation::Distinct, vec![value]))
 }
 
 /// The argument by which a function picks a row.
-fn ranked<'e>(function: &str, arguments: &'e mut [Expr]) -> Vec<Group<'e>> {
+fn ranked<'e>(function: &str, arguments: &'e mut [Expr]) -> Vec<OperandGroup<'e>> {
     match (function, arguments) {
         ("arg_min" | "arg_max", [_, value]) => {
             vec![(Relation::Key { has_peers: true }, vec![value])]
@@ -147,16 +149,20 @@ fn ranked<'e>(function: &str, arguments: &'e mut [Expr]) -> Vec<Group<'e>> {
     }
 }
 
-fn groups(expr: &mut Expr) -> Vec<Group<'_>> {
+fn groups(expr: &mut Expr) -> Vec<OperandGroup<'_>> {
     match expr {
         Expr::BinaryExpr(binary) => Vec::from_iter(
-            Relation::of(binary.op).map(|it| (it, vec![&mut *binary.left, &mut *binary.right])),
+            Relation::of(binary.op)
+                .map(|relation| (relation, vec![&mut *binary.left, &mut *binary.right])),
         ),
-        Expr::Between(it) => {
-            vec![(Relation::Ordered, vec![&mut it.expr, &mut it.low, &mut it.high])]
+        Expr::Between(between) => {
+            vec![(Relation::Ordered, vec![&mut between.expr, &mut between.low, &mut between.high])]
         }
-        Expr::InList(it) => {
-            vec![(Relation::Listed, [&mut *it.expr].into_iter().chain(&mut it.list).collect())]
+        Expr::InList(in_list) => {
+            vec![(
+                Relation::Listed,
+                [&mut *in_list.expr].into_iter().chain(&mut in_list.list).collect(),
+            )]
         }
         Expr::Case(case) => {
             let (mut tested, mut results): (Vec<_>, Vec<_>) = case
@@ -203,21 +209,21 @@ fn groups(expr: &mut Expr) -> Vec<Group<'_>> {
 pub(super) fn of_expr(expr: &mut Expr, scope: &Scope, rules: &[&dyn Rule]) -> Result<bool> {
     match expr {
         Expr::InSubquery(InSubquery { expr, subquery, .. }) => {
-            with_subquery(Relation::Equal, expr, subquery, scope, rules)
+            offer_subquery(Relation::Equal, expr, subquery, scope, rules)
         }
-        Expr::SetComparison(SetComparison { expr, subquery, op, .. }) => with_subquery(
+        Expr::SetComparison(SetComparison { expr, subquery, op, .. }) => offer_subquery(
             Relation::of(*op).unwrap_or(Relation::Ordered),
             expr,
             subquery,
             scope,
             rules,
         ),
-        Expr::ScalarFunction(call) if call.name() == "array_has" => in_array(call, scope, rules),
+        Expr::ScalarFunction(call) if call.name() == "array_has" => offer_array(call, scope, rules),
         _ => offer_all(groups(expr), scope, rules),
     }
 }
 
-/// The same for what a node itself brings together.
+/// Like [`of_expr`], for what a node itself brings together.
 pub(super) fn of_node(plan: &mut LogicalPlan, scope: &Scope, rules: &[&dyn Rule]) -> Result<bool> {
     match plan {
         LogicalPlan::Sort(sort) => offer_all(keys(&mut sort.expr, false).collect(), scope, rules),
@@ -227,13 +233,13 @@ pub(super) fn of_node(plan: &mut LogicalPlan, scope: &Scope, rules: &[&dyn Rule]
             offer_all(pairs.collect(), scope, rules)
         }
         LogicalPlan::Union(union) => {
-            Ok(stack(union, scope, rules)?.map(|new| *plan = new).is_some())
+            Ok(offer_union(union, scope, rules)?.map(|new| *plan = new).is_some())
         }
         _ => Ok(false),
     }
 }
 
-fn offer_all(groups: Vec<Group>, scope: &Scope, rules: &[&dyn Rule]) -> Result<bool> {
+fn offer_all(groups: Vec<OperandGroup>, scope: &Scope, rules: &[&dyn Rule]) -> Result<bool> {
     groups.into_iter().try_fold(false, |changed, (relation, slots)| {
         Ok(changed | offer(relation, slots.into_iter().map(|slot| (slot, scope)).collect(), rules)?)
     })
@@ -253,7 +259,7 @@ fn offer(relation: Relation, slots: Vec<(&mut Expr, &Scope)>, rules: &[&dyn Rule
     Ok(changed)
 }
 
-/// Tuples meet part by part.
+/// Shows the rules the operands part by part, if they are all tuples.
 fn offer_parts(relation: Relation, operands: &mut [Operand], rules: &[&dyn Rule]) -> Result<bool> {
     let tuples = operands.iter_mut().map(|Operand { expr, scope, .. }| match expr {
         Expr::ScalarFunction(call) if call.name() == "struct" => Some((&mut call.args, &**scope)),
@@ -268,8 +274,8 @@ fn offer_parts(relation: Relation, operands: &mut [Operand], rules: &[&dyn Rule]
     })
 }
 
-/// `x = ANY([..])`.
-fn in_array(call: &mut ScalarFunction, scope: &Scope, rules: &[&dyn Rule]) -> Result<bool> {
+/// Shows the rules the operands of `x = ANY([..])`.
+fn offer_array(call: &mut ScalarFunction, scope: &Scope, rules: &[&dyn Rule]) -> Result<bool> {
     let [array, value] = &mut call.args[..] else { return Ok(false) };
     let list = spelled_out(written(array, &scope.schema))?;
     let Expr::ScalarFunction(mut items) = list else { return Ok(false) };
@@ -284,16 +290,17 @@ fn in_array(call: &mut ScalarFunction, scope: &Scope, rules: &[&dyn Rule]) -> Re
 
 /// A list that is a parameter's value, as it would be written.
 fn spelled_out(list: Expr) -> Result<Expr> {
-    let Some(ScalarValue::List(own)) = list.as_literal().filter(|own| !own.is_null()) else {
+    let Some(ScalarValue::List(array)) = list.as_literal().filter(|literal| !literal.is_null())
+    else {
         return Ok(list);
     };
-    let items = own.value(0);
-    let item = |at| ScalarValue::try_from_array(&items, at).map(|own| Expr::Literal(own, None));
+    let items = array.value(0);
+    let item = |at| ScalarValue::try_from_array(&items, at).map(|value| Expr::Literal(value, None));
     Ok(make_array((0..items.len()).map(item).collect::<Result<_>>()?))
 }
 
-/// The rules see a subquery of many rows as one of a single row.
-fn with_subquery(
+/// Shows the rules a value and a subquery of many rows, which they see as a scalar subquery.
+fn offer_subquery(
     relation: Relation,
     value: &mut Expr,
     query: &mut Subquery,
@@ -317,23 +324,23 @@ fn with_subquery(
     Ok(true)
 }
 
-fn stack(union: &Union, scope: &Scope, rules: &[&dyn Rule]) -> Result<Option<LogicalPlan>> {
+fn offer_union(union: &Union, scope: &Scope, rules: &[&dyn Rule]) -> Result<Option<LogicalPlan>> {
     let branch = |plan: &Arc<LogicalPlan>| match plan.as_ref() {
-        LogicalPlan::Projection(own) => (own.expr.clone(), own.input.clone()),
+        LogicalPlan::Projection(projection) => (projection.expr.clone(), projection.input.clone()),
         _ => (plan.schema().columns().into_iter().map(Expr::Column).collect(), plan.clone()),
     };
     let (mut columns, inputs): (Vec<Vec<Expr>>, Vec<_>) = union.inputs.iter().map(branch).unzip();
     let scopes: Vec<_> = inputs.iter().map(|input| Scope::over(&[input], scope.outer)).collect();
     let mut changed = false;
     for at in 0..union.schema.fields().len() {
-        let slots = columns.iter_mut().map(|own| &mut own[at]).zip(&scopes);
+        let slots = columns.iter_mut().map(|exprs| &mut exprs[at]).zip(&scopes);
         changed |= offer(Relation::Stacked, slots.collect(), rules)?;
     }
     if !changed {
         return Ok(None);
     }
-    let branches = columns.into_iter().zip(inputs).map(|(own, input)| {
-        renamed_as(&union.schema, own.into_iter().map(Expr::unalias), input).map(Arc::new)
+    let branches = columns.into_iter().zip(inputs).map(|(exprs, input)| {
+        renamed_as(&union.schema, exprs.into_iter().map(Expr::unalias), input).map(Arc::new)
     });
     schemas::union(branches.collect::<Result<_>>()?).map(Some)
 }

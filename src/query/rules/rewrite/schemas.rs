@@ -1,4 +1,4 @@
-//! Brings a node's schema up to date with its inputs.
+//! Brings a node's schema up to date with its inputs, and gives a plan's columns other names.
 
 use std::sync::Arc;
 
@@ -37,7 +37,11 @@ pub(super) fn union(inputs: Vec<Arc<LogicalPlan>>) -> Result<LogicalPlan> {
 }
 
 fn has_types(plan: &LogicalPlan, wanted: &Fields) -> bool {
-    plan.schema().fields().iter().zip(wanted).all(|(own, it)| own.data_type() == it.data_type())
+    plan.schema()
+        .fields()
+        .iter()
+        .zip(wanted)
+        .all(|(field, target)| field.data_type() == target.data_type())
 }
 
 fn conform(plan: &mut Arc<LogicalPlan>, wanted: &Fields) -> Result<()> {
@@ -57,7 +61,7 @@ pub(crate) fn renamed_as(
     input: Arc<LogicalPlan>,
 ) -> Result<LogicalPlan> {
     let named = names.columns().into_iter().zip(columns).map(|(name, expr)| match expr {
-        Expr::Column(own) if own == name => Expr::Column(own),
+        Expr::Column(column) if column == name => Expr::Column(column),
         expr => expr.alias_qualified(name.relation, name.name),
     });
     Ok(LogicalPlan::Projection(Projection::try_new(named.collect(), input)?))

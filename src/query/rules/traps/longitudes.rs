@@ -1,5 +1,5 @@
-//! A bound of the other convention of longitudes silently leaves cells out: on an axis from 0 to 360,
-//! `BETWEEN -10 AND 10` is only the eastern half of the box.
+//! Warns of a bound in the other convention of longitudes, which silently leaves cells out: on an axis from
+//! 0 to 360, `BETWEEN -10 AND 10` is only the eastern half of the box.
 
 use datafusion::arrow::array::AsArray;
 use datafusion::arrow::compute::{cast, max, min};
@@ -13,10 +13,10 @@ use crate::query::rules::rewrite::Scope;
 use crate::query::rules::rewrite::casts::{constant, written};
 
 pub(super) fn warn(plan: &LogicalPlan) {
-    let has_one = |input: &&LogicalPlan| {
-        input.schema().fields().iter().any(|own| may_be_longitude(own.name(), own.metadata()))
+    let has_longitude = |input: &&LogicalPlan| {
+        input.schema().fields().iter().any(|field| may_be_longitude(field.name(), field.metadata()))
     };
-    if !plan.inputs().iter().any(has_one) {
+    if !plan.inputs().iter().any(has_longitude) {
         return;
     }
     let scope = Scope::of(plan);
@@ -31,11 +31,13 @@ pub(super) fn warn(plan: &LogicalPlan) {
 fn compared(expr: &Expr) -> Vec<(&Expr, &Expr)> {
     use Operator::{Eq, Gt, GtEq, Lt, LtEq};
     match expr {
-        Expr::BinaryExpr(it) if matches!(it.op, Eq | Gt | GtEq | Lt | LtEq) => {
-            vec![(&it.left, &it.right), (&it.right, &it.left)]
+        Expr::BinaryExpr(binary) if matches!(binary.op, Eq | Gt | GtEq | Lt | LtEq) => {
+            vec![(&binary.left, &binary.right), (&binary.right, &binary.left)]
         }
-        Expr::Between(it) => vec![(&it.expr, &it.low), (&it.expr, &it.high)],
-        Expr::InList(it) => it.list.iter().map(|item| (&*it.expr, item)).collect(),
+        Expr::Between(between) => {
+            vec![(&between.expr, &between.low), (&between.expr, &between.high)]
+        }
+        Expr::InList(in_list) => in_list.list.iter().map(|item| (&*in_list.expr, item)).collect(),
         _ => Vec::new(),
     }
 }
@@ -44,15 +46,16 @@ fn check(column: &Expr, bound: &Expr, scope: &Scope) -> Option<()> {
     let bound = constant(&written(bound, &scope.schema))?.cast_to(&DataType::Float64).ok()?;
     let ScalarValue::Float64(Some(bound)) = bound else { return None };
     let origin = scope.origins(&written(column, &scope.schema)).pop();
-    let origin = origin.filter(|own| may_be_longitude(own.field.name(), own.field.metadata()))?;
+    let origin =
+        origin.filter(|origin| may_be_longitude(origin.field.name(), origin.field.metadata()))?;
     let labels = cast(&origin.labels()?, &DataType::Float64).ok()?;
     let labels = labels.as_primitive::<Float64Type>();
     let (least, most) = (min(labels)?, max(labels)?);
     // Between 0 and 180 the two conventions agree.
     let (start, other) = if least < 0.0 { (-180.0, 0) } else { (0.0, -180) };
-    let is_foreign = (least < 0.0 || most > 180.0)
+    let is_other_convention = (least < 0.0 || most > 180.0)
         && !(least.min(start)..=most.max(start + 360.0)).contains(&bound);
-    is_foreign.then(|| {
+    is_other_convention.then(|| {
         log::warn!(
             "the longitude {bound} lies outside '{}', which runs from {} to {} and does not wrap around. Write {} for it, or read the table with longitudes => {other}",
             origin.field.name(),

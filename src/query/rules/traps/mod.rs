@@ -1,4 +1,4 @@
-//! Warnings for statements that are valid, and almost surely not what was meant.
+//! Lints: warnings for statements that are valid, and almost surely not what was meant.
 
 mod longitudes;
 mod names;
@@ -13,8 +13,10 @@ pub(crate) fn warn(plan: &LogicalPlan) -> Result<()> {
         longitudes::warn(plan);
         match plan {
             LogicalPlan::Projection(projection) => names::warn(projection),
-            LogicalPlan::Aggregate(own) => repeats::warn(plan, &own.aggr_expr, &own.group_expr),
-            LogicalPlan::Window(own) => repeats::warn(plan, &own.window_expr, &[]),
+            LogicalPlan::Aggregate(aggregate) => {
+                repeats::warn(plan, &aggregate.aggr_expr, &aggregate.group_expr)
+            }
+            LogicalPlan::Window(window) => repeats::warn(plan, &window.window_expr, &[]),
             _ => {}
         }
         Ok(TreeNodeRecursion::Continue)

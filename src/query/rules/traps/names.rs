@@ -1,4 +1,4 @@
-//! `SELECT 2m_temperature` is the number 2 under the name `m_temperature`.
+//! Warns that `SELECT 2m_temperature` is the number 2 under the name `m_temperature`.
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
@@ -34,9 +34,9 @@ fn column_named(input: &LogicalPlan, name: &str) -> Option<String> {
     let _ = input.apply(|plan| {
         let names = plan.schema().fields().iter().map(|field| field.name());
         found = names
-            .filter(|own| own.starts_with(|first: char| first.is_ascii_digit()))
-            .find(|own| {
-                own.trim_start_matches('0').eq_ignore_ascii_case(name.trim_start_matches('0'))
+            .filter(|column| column.starts_with(|first: char| first.is_ascii_digit()))
+            .find(|column| {
+                column.trim_start_matches('0').eq_ignore_ascii_case(name.trim_start_matches('0'))
             })
             .cloned();
         Ok(if found.is_some() { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })

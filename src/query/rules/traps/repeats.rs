@@ -1,5 +1,5 @@
-//! A variable that lacks one of its table's axes is repeated along it, and a `sum` or a `count`
-//! takes it once for each position there.
+//! Warns of a `sum` or a `count` of a variable that lacks one of its table's axes. The variable is repeated
+//! along that axis, and so taken once for each position there.
 
 use std::sync::Arc;
 
@@ -12,23 +12,29 @@ use crate::query::rules::rewrite::casts::written;
 use crate::query::rules::rewrite::{Origin, Scope};
 
 /// A `sum` or a `count`, and the expressions that stay the same among its rows.
-struct Total<'a> {
+struct SumOrCount<'a> {
     function: &'a str,
     value: &'a Expr,
     fixed: Vec<&'a Expr>,
 }
 
-impl<'a> Total<'a> {
+impl<'a> SumOrCount<'a> {
     fn of(expr: &'a Expr, keys: &'a [Expr]) -> Option<Self> {
         let (function, arguments, is_distinct, filter, keys) = match expr {
             Expr::Alias(alias) => return Self::of(&alias.expr, keys),
             Expr::AggregateFunction(call) => {
-                let own = &call.params;
-                (call.func.name(), &own.args, own.distinct, &own.filter, keys)
+                let params = &call.params;
+                (call.func.name(), &params.args, params.distinct, &params.filter, keys)
             }
             Expr::WindowFunction(call) => {
-                let own = &call.params;
-                (call.fun.name(), &own.args, own.distinct, &own.filter, &own.partition_by[..])
+                let params = &call.params;
+                (
+                    call.fun.name(),
+                    &params.args,
+                    params.distinct,
+                    &params.filter,
+                    &params.partition_by[..],
+                )
             }
             _ => return None,
         };
@@ -41,7 +47,7 @@ impl<'a> Total<'a> {
 }
 
 pub(super) fn warn(plan: &LogicalPlan, calls: &[Expr], keys: &[Expr]) {
-    let totals: Vec<_> = calls.iter().filter_map(|call| Total::of(call, keys)).collect();
+    let totals: Vec<_> = calls.iter().filter_map(|call| SumOrCount::of(call, keys)).collect();
     if totals.is_empty() {
         return;
     }
@@ -49,15 +55,19 @@ pub(super) fn warn(plan: &LogicalPlan, calls: &[Expr], keys: &[Expr]) {
     for total in &totals {
         let origins = scope.origins(total.value);
         let Some((variable, grid)) = variable(&origins) else { continue };
-        let is_repeated = |axis: &usize| origins.iter().all(|own| repeats(own, *axis));
+        let is_repeated = |axis: &usize| origins.iter().all(|origin| repeats(origin, *axis));
         let mut axes: Vec<_> = (0..grid.axes().len()).filter(is_repeated).collect();
         if axes.is_empty() {
             continue;
         }
         let fixed = fixed_columns(plan, total, &scope);
         axes.retain(|&axis| {
-            !fixed.iter().any(|own| is_same_table(own, variable) && axis_of(own) == Some(axis))
-                && !totals.iter().any(|other| weighs(&scope.origins(other.value), variable, axis))
+            !fixed
+                .iter()
+                .any(|origin| is_same_table(origin, variable) && axis_of(origin) == Some(axis))
+                && !totals
+                    .iter()
+                    .any(|other| is_weight_in(&scope.origins(other.value), variable, axis))
         });
         if let Some(&first) = axes.first() {
             let names: Vec<_> = axes.iter().map(|&axis| grid.axes()[axis].name.as_str()).collect();
@@ -74,8 +84,8 @@ pub(super) fn warn(plan: &LogicalPlan, calls: &[Expr], keys: &[Expr]) {
 /// A variable in a value that comes, row for row, from one grid.
 fn variable(origins: &[Origin]) -> Option<(&Origin, Arc<Grid>)> {
     let first = origins.first()?;
-    let is_alike = |own: &Origin| !own.path.is_grouped && is_same_table(own, first);
-    let variable = origins.iter().find(|own| axis_of(own).is_none())?;
+    let is_alike = |origin: &Origin| !origin.path.is_grouped && is_same_table(origin, first);
+    let variable = origins.iter().find(|origin| axis_of(origin).is_none())?;
     Some((variable, variable.grid().filter(|_| origins.iter().all(is_alike))?.0))
 }
 
@@ -91,47 +101,54 @@ fn axis_of(origin: &Origin) -> Option<usize> {
 
 fn repeats(origin: &Origin, axis: usize) -> bool {
     origin.grid().is_some_and(|(grid, column)| match grid.column(column) {
-        Column::Index { axis: own, .. } => *own != axis,
+        Column::Index { axis: indexed, .. } => *indexed != axis,
         Column::Value(variable) => {
             grid.axes()[axis].len > 1 && grid.source().repeats(*variable, axis)
         }
     })
 }
 
-/// In `sum(t * area) / sum(area)`, the area is meant to be repeated.
-fn weighs(other: &[Origin], variable: &Origin, axis: usize) -> bool {
-    other.iter().any(|own| own.field == variable.field)
-        && other.iter().any(|own| !is_same_table(own, variable) || !repeats(own, axis))
+/// Whether another total uses the variable as a weight: in `sum(t * area) / sum(area)`, the area is meant
+/// to be repeated.
+fn is_weight_in(other: &[Origin], variable: &Origin, axis: usize) -> bool {
+    other.iter().any(|origin| origin.field == variable.field)
+        && other.iter().any(|origin| !is_same_table(origin, variable) || !repeats(origin, axis))
 }
 
 /// The sides of the equations that a condition demands.
 fn equated(condition: &Expr) -> Vec<&Expr> {
     let sides = split_conjunction(condition).into_iter().flat_map(|part| match part {
-        Expr::BinaryExpr(it) if matches!(it.op, Operator::Eq | Operator::IsNotDistinctFrom) => {
-            vec![&*it.left, &*it.right]
+        Expr::BinaryExpr(binary)
+            if matches!(binary.op, Operator::Eq | Operator::IsNotDistinctFrom) =>
+        {
+            vec![&*binary.left, &*binary.right]
         }
-        Expr::InList(it) if it.list.len() == 1 && !it.negated => vec![&*it.expr],
-        Expr::Between(it) if it.low == it.high && !it.negated => vec![&*it.expr],
+        Expr::InList(in_list) if in_list.list.len() == 1 && !in_list.negated => {
+            vec![&*in_list.expr]
+        }
+        Expr::Between(between) if between.low == between.high && !between.negated => {
+            vec![&*between.expr]
+        }
         _ => Vec::new(),
     });
     sides.collect()
 }
 
 /// The columns that have one value among the rows of a total, as keys or by an equation.
-fn fixed_columns(plan: &LogicalPlan, total: &Total, scope: &Scope) -> Vec<Origin> {
+fn fixed_columns(plan: &LogicalPlan, total: &SumOrCount, scope: &Scope) -> Vec<Origin> {
     let mut found = Vec::new();
     let mut add = |exprs: Vec<&Expr>, scope: &Scope| {
         let origins =
             exprs.into_iter().flat_map(|expr| scope.origins(&written(expr, &scope.schema)));
-        found.extend(origins.filter(|own| !own.path.is_computed));
+        found.extend(origins.filter(|origin| !origin.path.is_computed));
     };
     add(total.fixed.clone(), scope);
     let _ = plan.apply(|plan| {
         match plan {
-            LogicalPlan::Filter(own) => add(equated(&own.predicate), &Scope::of(plan)),
-            LogicalPlan::Join(own) => {
-                let keys = own.on.iter().flat_map(|(left, right)| [left, right]);
-                add(keys.chain(own.filter.iter().flat_map(equated)).collect(), &Scope::of(plan))
+            LogicalPlan::Filter(filter) => add(equated(&filter.predicate), &Scope::of(plan)),
+            LogicalPlan::Join(join) => {
+                let keys = join.on.iter().flat_map(|(left, right)| [left, right]);
+                add(keys.chain(join.filter.iter().flat_map(equated)).collect(), &Scope::of(plan))
             }
             _ => {}
         }

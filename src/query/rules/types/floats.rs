@@ -1,4 +1,4 @@
-//! A number that is compared with a `Float32` is rounded to one.
+//! Rounds a number that is compared with a `Float32` to a `Float32`.
 //!
 //! DataFusion would widen the `Float32` instead, and then `lat = 0.1` misses the label that prints
 //! as 0.1. Two stored or computed values of our own tables are compared exactly.
@@ -16,7 +16,9 @@ pub(crate) struct SinglePrecision;
 
 impl Rule for SinglePrecision {
     fn operands(&self, relation: Relation, operands: &mut [Operand]) -> Result<bool> {
-        let Some(single) = operands.iter().find(|own| is_single(own)) else { return Ok(false) };
+        let Some(single) = operands.iter().find(|operand| is_single(operand)) else {
+            return Ok(false);
+        };
         if !operands.iter().any(is_wide) {
             return Ok(false);
         }
@@ -27,8 +29,8 @@ impl Rule for SinglePrecision {
             Relation::Either
                 if operands
                     .iter()
-                    .filter(|own| is_wide(own))
-                    .all(|own| is_printed(own, &single)) =>
+                    .filter(|operand| is_wide(operand))
+                    .all(|operand| may_stand_for_single(operand, &single)) =>
             {
                 widen_labels(operands)
             }
@@ -47,15 +49,16 @@ fn is_wide(operand: &Operand) -> bool {
 
 /// The name of the coordinate that a value is.
 fn coordinate(origins: &[Origin]) -> Option<&String> {
-    let is_label =
-        |own: &Origin| !own.path.is_computed && own.field.metadata().contains_key(COORDINATE_KEY);
-    origins.first().filter(|_| origins.iter().all(is_label)).map(|own| own.field.name())
+    let is_label = |origin: &Origin| {
+        !origin.path.is_computed && origin.field.metadata().contains_key(COORDINATE_KEY)
+    };
+    origins.first().filter(|_| origins.iter().all(is_label)).map(|origin| origin.field.name())
 }
 
 /// Whether a wide value may stand for the `Float32` that prints like it: it is in the statement
 /// itself, in someone else's table, or the same coordinate in another store.
-fn is_printed(wide: &Operand, single: &[Origin]) -> bool {
-    let is_ours = |own: &Origin| own.table.as_deref().is_some_and(is_our_table);
+fn may_stand_for_single(wide: &Operand, single: &[Origin]) -> bool {
+    let is_ours = |origin: &Origin| origin.table.as_deref().is_some_and(is_our_table);
     let origins = wide.origins();
     let is_cast = matches!(wide.expr, Expr::Cast(_));
     (origins.is_empty() && !is_cast)
@@ -65,14 +68,14 @@ fn is_printed(wide: &Operand, single: &[Origin]) -> bool {
 
 fn narrow(relation: Relation, single: &[Origin], operands: &mut [Operand]) -> Result<bool> {
     let mut changed = false;
-    for wide in operands.iter_mut().filter(|own| is_wide(own)) {
+    for wide in operands.iter_mut().filter(|operand| is_wide(operand)) {
         match wide.constant() {
             Some(value) => {
                 let Some(value) = rounded(&value) else { continue };
                 wide.change(|_| lit(value))?;
             }
-            None if is_printed(wide, single) => {
-                wide.change(|own| explicit(own, &DataType::Float32))?
+            None if may_stand_for_single(wide, single) => {
+                wide.change(|expr| explicit(expr, &DataType::Float32))?
             }
             None => {
                 if let (Some(name), Expr::Column(other)) = (coordinate(single), &wide.expr)
@@ -91,13 +94,14 @@ fn narrow(relation: Relation, single: &[Origin], operands: &mut [Operand]) -> Re
     Ok(changed)
 }
 
-/// In a column of doubles, a label becomes the double that prints like it.
+/// Turns each `Float32` label that joins a column of doubles into the double that prints like it.
 fn widen_labels(operands: &mut [Operand]) -> Result<bool> {
     let mut changed = false;
-    for label in
-        operands.iter_mut().filter(|own| is_single(own) && coordinate(&own.origins()).is_some())
+    for label in operands
+        .iter_mut()
+        .filter(|operand| is_single(operand) && coordinate(&operand.origins()).is_some())
     {
-        label.change(|own| explicit(explicit(own, &DataType::Utf8), &DataType::Float64))?;
+        label.change(|expr| explicit(explicit(expr, &DataType::Utf8), &DataType::Float64))?;
         changed = true;
     }
     Ok(changed)

@@ -1,4 +1,4 @@
-//! A date that is compared with a timestamp takes that timestamp's unit.
+//! Gives a date that is compared with a timestamp that timestamp's unit.
 //!
 //! DataFusion would turn both into nanoseconds, which overflow before 1678.
 
@@ -15,12 +15,13 @@ pub(crate) struct Instants;
 
 impl Rule for Instants {
     fn operands(&self, relation: Relation, operands: &mut [Operand]) -> Result<bool> {
-        let unit = operands.iter().filter(|own| own.constant().is_none()).find_map(|own| match own
-            .data_type()
-        {
-            DataType::Timestamp(unit, None) if *unit != TimeUnit::Nanosecond => Some(*unit),
-            _ => None,
-        });
+        let unit =
+            operands.iter().filter(|operand| operand.constant().is_none()).find_map(|operand| {
+                match operand.data_type() {
+                    DataType::Timestamp(unit, None) if *unit != TimeUnit::Nanosecond => Some(*unit),
+                    _ => None,
+                }
+            });
         let Some(unit) = unit.filter(|_| relation.is_comparison()) else { return Ok(false) };
         let mut changed = false;
         for operand in operands {

@@ -1,4 +1,4 @@
-//! Arithmetic on integer columns is done in 64 bits.
+//! Widens arithmetic on integer columns to 64 bits.
 //!
 //! DataFusion would do it in the columns' own type and wrap, so that 1000 - 3000 is 63536.
 
@@ -17,29 +17,29 @@ impl Rule for WideArithmetic {
     fn expr(&self, expr: &Expr, scope: &Scope) -> Result<Option<Expr>> {
         let schema = &scope.schema;
         Ok(match expr {
-            Expr::BinaryExpr(it) => widened(&it.left, it.op, &it.right, schema),
+            Expr::BinaryExpr(binary) => widened(&binary.left, binary.op, &binary.right, schema),
             Expr::Negative(value) => negatable(value, schema).map(|value| -value),
             Expr::ScalarFunction(ScalarFunction { func, args }) if func.name() == "abs" => args
                 .first()
                 .and_then(|value| negatable(value, schema))
-                .map(|it| func.call(vec![it])),
+                .map(|wide| func.call(vec![wide])),
             _ => None,
         })
     }
 }
 
-/// `None` if the operation cannot wrap, or has no column in it.
+/// The operation in a wider type. `None` if it cannot wrap, or has no column in it.
 pub(crate) fn widened(left: &Expr, op: Operator, right: &Expr, schema: &DFSchema) -> Option<Expr> {
     if !matches!(op, Operator::Plus | Operator::Minus | Operator::Multiply) {
         return None;
     }
     // The right side first: it is the short one in a long sum.
     let integer = |expr: &Expr| expr.get_type(schema).ok().filter(DataType::is_integer);
-    let types = [integer(right).filter(|own| *own != DataType::Int64)?, integer(left)?];
+    let types = [integer(right).filter(|data_type| *data_type != DataType::Int64)?, integer(left)?];
     let wide = match op {
         _ if !left.any_column_refs() && !right.any_column_refs() => return None,
         Operator::Multiply if types == [DataType::UInt32, DataType::UInt32] => DataType::UInt64,
-        _ if types.iter().all(|own| own.primitive_width() < Some(8)) => DataType::Int64,
+        _ if types.iter().all(|data_type| data_type.primitive_width() < Some(8)) => DataType::Int64,
         Operator::Minus if types.iter().all(DataType::is_unsigned_integer) => {
             DataType::Decimal128(20, 0)
         }
@@ -49,7 +49,8 @@ pub(crate) fn widened(left: &Expr, op: Operator, right: &Expr, schema: &DFSchema
     Some(if wide.is_decimal() { explicit(result, &DataType::Int64) } else { result })
 }
 
-/// A type's least value has no negative in it. The index columns of correlators never hold that.
+/// The value as `Int64`, if it may be its type's least value, whose negative does not fit. The index
+/// columns of correlators never hold that.
 fn negatable(value: &Expr, schema: &DFSchema) -> Option<Expr> {
     let field = value.to_field(schema).ok().filter(|_| value.any_column_refs())?.1;
     let may_wrap = match field.data_type() {

@@ -66,7 +66,7 @@ impl CorrelatorTable {
         Self::new(Kind::Operators, paths)
     }
 
-    /// One distinct label for each bin.
+    /// Gives each bin a distinct label.
     pub fn mc_time(mut self, labels: impl IntoIterator<Item = i32>) -> Self {
         self.options.mc_time = Some(labels.into_iter().collect());
         self
@@ -100,7 +100,7 @@ impl CorrelatorTable {
         self
     }
 
-    /// `real` or `imag`, of complex values.
+    /// Chooses the `real` or the `imag` part of complex values.
     pub fn part(mut self, part: impl Into<String>) -> Self {
         self.options.foreign.part = Some(part.into());
         self
@@ -166,13 +166,13 @@ impl CorrelatorTable {
     /// file and the cause.
     pub async fn open(&self, session: &dyn Session) -> Result<Arc<dyn TableProvider>> {
         let storage = storage(session, self.anonymous)?;
-        let (places, chunks) = (
+        let (locations, chunks) = (
             correlator::unfold(storage.expand(&self.paths).await?).await?,
             Resources::of(session).chunks.clone(),
         );
         let files = correlator::open(
             self.kind,
-            places,
+            locations,
             &self.options,
             chunks,
             &storage,

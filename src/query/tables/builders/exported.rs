@@ -12,8 +12,8 @@ use crate::grid::Grid;
 use crate::query::GridTable;
 use crate::query::tables::unnamed;
 
-/// The store's cells that have a value, with the columns in the usual order. So the table is a full
-/// grid only if its values say so.
+/// A view of the store's cells that have a value, with the columns in the usual order. So the table is a
+/// full grid only if its values say so.
 pub(super) fn table(kind: Kind, grid: Grid, filename: bool) -> Result<Arc<dyn TableProvider>> {
     let (schema, name) = (grid.schema().clone(), grid.source().name());
     let usual: Vec<_> = kind.columns().iter().map(|(name, _)| *name).collect();

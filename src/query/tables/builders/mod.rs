@@ -20,7 +20,7 @@ use crate::formats::zarr::ZarrOptions;
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Format {
     Correlator(Kind),
-    /// Under one of its names. The files' content decides how they are read.
+    /// Zarr, NetCDF or HDF5, with the name that was used. The files' content decides how they are read.
     Arrays(&'static str),
 }
 

@@ -133,9 +133,9 @@ impl ZarrTable {
     pub async fn open(&self, session: &dyn Session) -> Result<Arc<dyn TableProvider>> {
         let resources = Resources::configured(session)?;
         let storage = storage(session, self.anonymous)?;
-        let places = storage.expand(&self.paths).await?;
+        let locations = storage.expand(&self.paths).await?;
         Ok(Arc::new(GridTable::new(
-            zarr::open(places, &self.options, resources.chunks.clone(), &storage).await?,
+            zarr::open(locations, &self.options, resources.chunks.clone(), &storage).await?,
         )))
     }
 }

@@ -14,7 +14,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use crate::formats::options::{Options, Value};
 use crate::query::tables::unnamed;
 
-/// Names and tables travel as expressions of types that no user writes there.
+/// Encodes names and tables as expressions of types that no user writes in a call.
 pub(super) mod encode {
     use std::sync::Arc;
 
@@ -43,7 +43,7 @@ pub(crate) enum Argument {
 }
 
 impl Argument {
-    /// The table that it means. `None` for a value that is no path.
+    /// A plan of the table that the argument means. `None` for a value that is no path.
     pub async fn plan(
         self,
         function: &str,
@@ -125,7 +125,7 @@ impl Arguments {
     }
 }
 
-/// Unlike other lists, paths are never split at commas.
+/// A value as a list of paths. Unlike other lists, paths are never split at commas.
 fn paths_of(value: &Value) -> Option<Vec<String>> {
     let path =
         |value: &Value| if let Value::Scalar(path) = value { Some(path.clone()) } else { None };

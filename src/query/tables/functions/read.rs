@@ -1,4 +1,4 @@
-//! The functions that open files.
+//! The table functions that open files, such as `read_zarr` and `read_correlators`.
 
 use std::sync::Arc;
 

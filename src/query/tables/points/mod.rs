@@ -1,7 +1,7 @@
 //! `at_points`: a grid's values at the rows of a table.
 //!
 //! [`plan`] says what becomes of each column. [`line`](self::line) finds the points along one coordinate, and
-//! [`mesh`] among cells that several coordinates place. [`sample`] makes the grid of the result.
+//! [`mesh`] among cells that several coordinates locate. [`sample`] makes the grid of the result.
 
 mod line;
 mod mesh;
@@ -43,7 +43,7 @@ const MAX_POINTS: usize = 1 << 24;
 const USAGE: &str =
     "at_points: expected a grid and the points: each a table, a (subquery) or a 'path'";
 
-/// It is bound in each statement, and so follows both its tables.
+/// The result of `at_points`. It is bound in each statement, and so follows changes in both its tables.
 #[derive(Debug)]
 pub(crate) struct PointsTable {
     grid: LogicalPlan,
@@ -83,7 +83,8 @@ pub(super) fn at_points(
     })
 }
 
-/// Only the algebra can say what is a coordinate, so this uses it even where the pushdown is off.
+/// Binds the grid and plans the sampling. Only the algebra can say what is a coordinate, so this uses it
+/// even where the pushdown is off.
 async fn bound_plan(
     grid: &LogicalPlan,
     points: SchemaRef,
@@ -134,9 +135,10 @@ impl PointsTable {
         Ok(concat_batches(&schema, &batches)?)
     }
 
-    /// The rows of a scan of it.
+    /// The rows of a scan of this table.
     pub async fn slice(&self, scan: &TableScan, state: &SessionState) -> Result<Slice> {
-        let columns = scan.projected_schema.fields().iter().map(|own| ident(own.name())).collect();
+        let columns =
+            scan.projected_schema.fields().iter().map(|field| ident(field.name())).collect();
         let filters = scan.filters.iter().cloned().map(unnormalize_col).collect();
         Slice { columns, ..Slice::whole(self.grid(state).await?) }
             .filtered(filters, state.execution_props())

@@ -1,4 +1,5 @@
-//! Which of a grid's coordinates the points give, and what becomes of its other columns and axes.
+//! Plans `at_points`: which of a grid's coordinates the points give, and what becomes of its other columns
+//! and axes.
 
 use std::sync::Arc;
 
@@ -13,7 +14,7 @@ use crate::grid::expression::columns_of;
 use crate::grid::{Column, Metadata};
 use crate::query::bind::Slice;
 
-/// Each doubles the cells that a point reads.
+/// The most coordinates to interpolate along. Each doubles the cells that a point reads.
 const MAX_INTERPOLATED: usize = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -41,18 +42,19 @@ impl FromValue for Method {
 pub(super) struct Given {
     pub field: Field,
     pub expr: Expr,
-    /// The free axes along which it may differ.
+    /// The free axes along which the column may differ.
     pub axes: Vec<usize>,
-    /// Whether it follows from the position along them.
+    /// Whether the column follows from the position along those axes.
     pub is_label: bool,
 }
 
 /// Coordinates that are searched together, since they share axes.
 pub(super) struct Search {
-    /// Each with the points' column.
+    /// Each coordinate, with the number of the points' column that matches it.
     pub coordinates: Vec<(Given, usize)>,
     pub axes: Vec<usize>,
-    /// Earlier axes that they were stored along, such as a model's time. They must not change along these.
+    /// Earlier axes that the coordinates were stored along, such as a model's time. They must not change
+    /// along these.
     pub steady: Vec<usize>,
     pub is_interpolated: bool,
 }
@@ -63,7 +65,7 @@ pub(super) struct Plan {
     pub points: SchemaRef,
     /// The labels of the axes that stay.
     pub labels: Vec<Given>,
-    /// With whether each is interpolated.
+    /// The other columns, each with whether it is interpolated.
     pub variables: Vec<(Given, bool)>,
     pub metadata: Metadata,
 }
@@ -72,15 +74,15 @@ impl Given {
     fn new(cells: &Slice, field: &Field, expr: &Expr) -> Result<Self> {
         let (grid, columns) = (&cells.grid, columns_of(&cells.grid, expr)?);
         let varies = |axis: usize, column: &usize| match *grid.column(*column) {
-            Column::Index { axis: own, .. } => own == axis,
+            Column::Index { axis: indexed, .. } => indexed == axis,
             Column::Value(variable) => grid.source().varies(variable, axis),
         };
-        let used =
-            (0..grid.axes().len()).filter(|axis| columns.iter().any(|own| varies(*axis, own)));
+        let used = (0..grid.axes().len())
+            .filter(|axis| columns.iter().any(|column| varies(*axis, column)));
         let mut axes: Vec<_> = used.map(|axis| cells.selection.leader(axis)).collect();
         axes.sort_unstable();
         axes.dedup();
-        let is_label = !columns.is_empty() && columns.iter().all(|own| grid.is_label(*own));
+        let is_label = !columns.is_empty() && columns.iter().all(|column| grid.is_label(*column));
         Ok(Self { field: field.clone(), expr: expr.clone(), axes, is_label })
     }
 
@@ -94,26 +96,28 @@ impl Given {
 }
 
 impl Plan {
-    /// `columns` names those of `cells`.
+    /// Matches the points to the grid. `columns` has a field for each column of `cells`.
     pub fn new(cells: Slice, columns: &Schema, points: SchemaRef, method: Method) -> Result<Self> {
         let given = columns
             .fields()
             .iter()
             .zip(&cells.columns)
-            .map(|(own, expr)| Given::new(&cells, own, expr));
+            .map(|(field, expr)| Given::new(&cells, field, expr));
         let (matched, others) = matched(given.collect::<Result<_>>()?, &points)?;
         let searches = searches(matched, method)?;
-        let is_searched = |axis: &usize| searches.iter().any(|own| own.axes.contains(axis));
-        let (labels, variables): (Vec<_>, Vec<_>) = others
-            .into_iter()
-            .partition(|own| own.is_label && own.axes.len() == 1 && !is_searched(&own.axes[0]));
-        let is_interpolated = |own: &Given| {
+        let is_searched = |axis: &usize| searches.iter().any(|search| search.axes.contains(axis));
+        let (labels, variables): (Vec<_>, Vec<_>) = others.into_iter().partition(|column| {
+            column.is_label && column.axes.len() == 1 && !is_searched(&column.axes[0])
+        });
+        let is_interpolated = |column: &Given| {
             let along =
-                |search: &Search| search.is_interpolated && own.axes.contains(&search.axes[0]);
-            own.field.data_type().is_numeric() && searches.iter().any(along)
+                |search: &Search| search.is_interpolated && column.axes.contains(&search.axes[0]);
+            column.field.data_type().is_numeric() && searches.iter().any(along)
         };
-        let variables =
-            variables.into_iter().map(|own| (own.clone(), is_interpolated(&own))).collect();
+        let variables = variables
+            .into_iter()
+            .map(|column| (column.clone(), is_interpolated(&column)))
+            .collect();
         Ok(Self {
             cells,
             searches,
@@ -126,16 +130,16 @@ impl Plan {
 
     /// The points' columns, the other dimensions, then the variables.
     pub fn schema(&self) -> SchemaRef {
-        let variable = |(own, is_interpolated): &(Given, bool)| {
-            let mut field = own.field.clone().with_nullable(true);
+        let variable = |(column, is_interpolated): &(Given, bool)| {
+            let mut field = column.field.clone().with_nullable(true);
             if *is_interpolated {
                 field.set_data_type(DataType::Float64);
                 field.metadata_mut().remove(FILL_KEY);
             }
             field
         };
-        let points = self.points.fields().iter().map(|own| own.as_ref().clone());
-        let fields = points.chain(self.labels.iter().map(|own| own.field.clone()));
+        let points = self.points.fields().iter().map(|field| field.as_ref().clone());
+        let fields = points.chain(self.labels.iter().map(|column| column.field.clone()));
         let fields: Vec<_> = fields.chain(self.variables.iter().map(variable)).collect();
         Arc::new(Schema::new_with_metadata(fields, self.metadata.clone()))
     }
@@ -144,18 +148,21 @@ impl Plan {
 type Matched = Vec<(Given, usize)>;
 
 /// The coordinates that the points give, and the grid's other columns.
-fn matched(all: Vec<Given>, points: &Schema) -> Result<(Matched, Vec<Given>)> {
-    let coordinates =
-        all.iter().filter(|own| own.is_coordinate()).map(|own| own.field.name().as_str());
+fn matched(columns: Vec<Given>, points: &Schema) -> Result<(Matched, Vec<Given>)> {
+    let coordinates = columns
+        .iter()
+        .filter(|column| column.is_coordinate())
+        .map(|column| column.field.name().as_str());
     let coordinates = coordinates.collect::<Vec<_>>().join(", ");
-    let (mut matched, mut others) = (Vec::new(), all);
+    let (mut matched, mut others) = (Vec::new(), columns);
     for (column, field) in points.fields().iter().enumerate() {
         let name = field.name();
-        let alike =
-            |own: &Given| own.is_coordinate() && own.field.name().eq_ignore_ascii_case(name);
+        let alike = |column: &Given| {
+            column.is_coordinate() && column.field.name().eq_ignore_ascii_case(name)
+        };
         match others
             .iter()
-            .position(|own| own.field.name() == name)
+            .position(|column| column.field.name() == name)
             .or(others.iter().position(alike))
         {
             Some(at) if others[at].is_coordinate() => matched.push((others.remove(at), column)),
@@ -176,16 +183,20 @@ fn matched(all: Vec<Given>, points: &Schema) -> Result<(Matched, Vec<Given>)> {
     Ok((matched, others))
 }
 
-/// Points with `lat` and `longitude` would get every `lon` of the grid.
+/// Warns of other spellings of a coordinate: points with `lat` and `longitude` would get every `lon` of the
+/// grid.
 fn warn_of_near_names(unmatched: &[Given], points: &Schema) {
-    for own in unmatched.iter().filter(|own| own.is_coordinate()).map(|own| own.field.name()) {
+    for coordinate in
+        unmatched.iter().filter(|column| column.is_coordinate()).map(|column| column.field.name())
+    {
         let spellings = [&["lon", "long", "lng", "longitude"][..], &["lat", "latitude"]];
         let is_among = |names: &[&str], name: &str| names.contains(&name.to_lowercase().as_str());
-        let is_alike =
-            |name: &&String| spellings.iter().any(|all| is_among(all, own) && is_among(all, name));
+        let is_alike = |name: &&String| {
+            spellings.iter().any(|names| is_among(names, coordinate) && is_among(names, name))
+        };
         if let Some(name) = points.fields().iter().map(|field| field.name()).find(is_alike) {
             log::warn!(
-                "at_points: the points' '{name}' is not matched to the grid's '{own}'. Rename it in a subquery"
+                "at_points: the points' '{name}' is not matched to the grid's '{coordinate}'. Rename it in a subquery"
             );
         }
     }
@@ -193,31 +204,35 @@ fn warn_of_near_names(unmatched: &[Given], points: &Schema) {
 
 fn searches(matched: Matched, method: Method) -> Result<Vec<Search>> {
     let mut groups = Vec::<Matched>::new();
-    for own in matched {
-        let last = own.0.axes.last().copied();
+    for coordinate in matched {
+        let last = coordinate.0.axes.last().copied();
         match groups.iter_mut().find(|group| group[0].0.axes.last().copied() == last) {
-            Some(group) => group.push(own),
-            None => groups.push(vec![own]),
+            Some(group) => group.push(coordinate),
+            None => groups.push(vec![coordinate]),
         }
     }
     let searches =
         groups.into_iter().map(|group| search(group, method)).collect::<Result<Vec<_>>>()?;
-    for (at, own) in searches.iter().enumerate() {
+    for (at, search) in searches.iter().enumerate() {
         if let Some(other) = searches[..at]
             .iter()
-            .find(|other| other.axes.iter().any(|axis| own.axes.contains(axis)))
+            .find(|other| other.axes.iter().any(|axis| search.axes.contains(axis)))
         {
-            return ambiguous(&[other.coordinates.clone(), own.coordinates.clone()].concat());
+            return ambiguous(&[other.coordinates.clone(), search.coordinates.clone()].concat());
         }
     }
-    if searches.iter().filter(|own| own.is_interpolated).count() > MAX_INTERPOLATED {
+    if searches.iter().filter(|search| search.is_interpolated).count() > MAX_INTERPOLATED {
         return plan_err!("at_points: 'linear' takes at most {MAX_INTERPOLATED} coordinates");
     }
     Ok(searches)
 }
 
 fn names(coordinates: &[(Given, usize)]) -> String {
-    coordinates.iter().map(|(own, _)| own.field.name().as_str()).collect::<Vec<_>>().join(", ")
+    coordinates
+        .iter()
+        .map(|(column, _)| column.field.name().as_str())
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 fn ambiguous<T>(coordinates: &[(Given, usize)]) -> Result<T> {
@@ -230,8 +245,9 @@ fn ambiguous<T>(coordinates: &[(Given, usize)]) -> Result<T> {
 fn search(coordinates: Matched, method: Method) -> Result<Search> {
     let first = &coordinates[0].0;
     let (steady, axes) = first.axes.split_at(first.axes.len().saturating_sub(coordinates.len()));
-    let is_number =
-        |(own, _): &(Given, usize)| own.field.data_type().is_numeric() && own.axes == first.axes;
+    let is_number = |(column, _): &(Given, usize)| {
+        column.field.data_type().is_numeric() && column.axes == first.axes
+    };
     match coordinates.len() {
         1 if !first.is_label || first.axes.len() > 1 => {
             plan_err!(

@@ -20,7 +20,7 @@ use crate::query::session::budget;
 /// The most cells that one search looks at.
 const MAX_CELLS: usize = 1 << 28;
 
-/// For each search and each point. The ranks count the cells of the search's axes in C order.
+/// The neighbours of each point in each search. The ranks count the cells of the search's axes in C order.
 type Found = Vec<Vec<Option<Neighbours>>>;
 
 pub(super) async fn grid(
@@ -29,7 +29,11 @@ pub(super) async fn grid(
     tolerance: &Tolerance,
     state: &SessionState,
 ) -> Result<Grid> {
-    let matched = plan.searches.iter().flat_map(|own| &own.coordinates).map(|(own, _)| &own.field);
+    let matched = plan
+        .searches
+        .iter()
+        .flat_map(|search| &search.coordinates)
+        .map(|(coordinate, _)| &coordinate.field);
     tolerance.check(&matched.collect::<Vec<_>>())?;
     let mut found = Found::new();
     for search in &plan.searches {
@@ -37,7 +41,7 @@ pub(super) async fn grid(
     }
     let sampler = Sampler::new(plan, found, points.num_rows());
     let corners = sampler.corners()?;
-    for search in plan.searches.iter().filter(|own| !own.steady.is_empty()) {
+    for search in plan.searches.iter().filter(|search| !search.steady.is_empty()) {
         sampler.check_steady(search, &corners, state).await?;
     }
     sampler.result(corners, points, state)
@@ -73,7 +77,11 @@ async fn read(
 
 /// All positions of some axes, at the first of the others.
 fn along(cells: &Selection, axes: &[usize]) -> Selection {
-    cells.map(|axis, all| if axes.contains(&axis) { all.clone() } else { all.first_from(0, 1) })
+    cells.map(
+        |axis, positions| {
+            if axes.contains(&axis) { positions.clone() } else { positions.first_from(0, 1) }
+        },
+    )
 }
 
 async fn find(
@@ -92,22 +100,25 @@ async fn find(
     }
     let _held =
         StatementMeter::new(state, None).reserve_if_large(cells.cells() * mesh::CELL_BYTES)?;
-    let mut all: Vec<(&Field, ArrayRef, ArrayRef)> = Vec::new();
-    for (own, column) in &search.coordinates {
-        all.push((
-            &own.field,
-            read(&plan.cells.grid, own, &cells, state).await?,
+    let mut coordinates: Vec<(&Field, ArrayRef, ArrayRef)> = Vec::new();
+    for (coordinate, column) in &search.coordinates {
+        coordinates.push((
+            &coordinate.field,
+            read(&plan.cells.grid, coordinate, &cells, state).await?,
             points.column(*column).clone(),
         ));
     }
-    let tolerance = all.iter().map(|own| tolerance.of(own.0)).fold(f64::INFINITY, f64::min);
-    match &all[..] {
+    let tolerance = coordinates
+        .iter()
+        .map(|coordinate| tolerance.of(coordinate.0))
+        .fold(f64::INFINITY, f64::min);
+    match &coordinates[..] {
         [(field, labels, points)] => {
             line::find(field, labels, points, search.is_interpolated, tolerance)
         }
-        _ => Ok(mesh::find(&all, tolerance)?
+        _ => Ok(mesh::find(&coordinates, tolerance)?
             .into_iter()
-            .map(|own| own.map(Neighbours::only))
+            .map(|cell| cell.map(Neighbours::only))
             .collect()),
     }
 }
@@ -116,33 +127,36 @@ struct Sampler<'a> {
     plan: &'a Plan,
     found: Found,
     is_found: Vec<bool>,
-    /// The grid's axis for each of the result's. That of the points stands where the first searched one did.
+    /// The grid's axis for each of the result's. The points' axis is `None`, and stands where the first
+    /// searched one did.
     axes: Vec<Option<usize>>,
-    /// The number of the points' axis.
-    own: usize,
+    /// The number of the points' axis in the result.
+    point_axis: usize,
 }
 
 impl<'a> Sampler<'a> {
     fn new(plan: &'a Plan, found: Found, points: usize) -> Self {
-        let is_searched = |axis: &usize| plan.searches.iter().any(|own| own.axes.contains(axis));
-        let all = || plan.cells.selection.free_axes();
-        let own = all().position(|axis| is_searched(&axis)).unwrap_or(0);
-        let mut axes: Vec<_> = all().filter(|axis| !is_searched(axis)).map(Some).collect();
-        axes.insert(own, None);
-        let is_found =
-            (0..points).map(|point| found.iter().all(|own| own[point].is_some())).collect();
-        Self { plan, found, is_found, axes, own }
+        let is_searched =
+            |axis: &usize| plan.searches.iter().any(|search| search.axes.contains(axis));
+        let free_axes = || plan.cells.selection.free_axes();
+        let point_axis = free_axes().position(|axis| is_searched(&axis)).unwrap_or(0);
+        let mut axes: Vec<_> = free_axes().filter(|axis| !is_searched(axis)).map(Some).collect();
+        axes.insert(point_axis, None);
+        let is_found = (0..points)
+            .map(|point| found.iter().all(|neighbours| neighbours[point].is_some()))
+            .collect();
+        Self { plan, found, is_found, axes, point_axis }
     }
 
     /// The result's axis for one of the grid's.
     fn axis(&self, stored: usize) -> usize {
-        self.axes.iter().position(|own| *own == Some(stored)).unwrap_or(self.own)
+        self.axes.iter().position(|grid_axis| *grid_axis == Some(stored)).unwrap_or(self.point_axis)
     }
 
-    /// With so many positions for each point.
+    /// The result's axes, with `corners` positions for each point.
     fn shape(&self, corners: usize) -> Vec<Axis> {
         let (stored, selection) = (self.plan.cells.grid.axes(), &self.plan.cells.selection);
-        let axis = |own: &Option<usize>| match *own {
+        let axis = |grid_axis: &Option<usize>| match *grid_axis {
             Some(axis) => Axis { len: selection.extent(axis), ..stored[axis].clone() },
             None => Axis::new("point", self.is_found.len() * corners),
         };
@@ -173,73 +187,76 @@ impl<'a> Sampler<'a> {
 
     fn lookup(&self, axis: usize, corners: usize) -> Lookup {
         let (searches, selection) = (&self.plan.searches, &self.plan.cells.selection);
-        let Some(search) = searches.iter().position(|own| own.axes.contains(&axis)) else {
+        let Some(search) = searches.iter().position(|search| search.axes.contains(&axis)) else {
             return Lookup::Same(self.axis(axis));
         };
-        let later = searches[search].axes.iter().filter(|own| **own > axis);
-        let step: usize = later.map(|own| selection.extent(*own)).product();
-        let bit = self.interpolated().position(|own| own == search).map_or(0, |at| 1 << at);
+        let later = searches[search].axes.iter().filter(|other| **other > axis);
+        let step: usize = later.map(|later_axis| selection.extent(*later_axis)).product();
+        let bit = self.interpolated().position(|number| number == search).map_or(0, |at| 1 << at);
         let rank = |position: usize| {
             let (point, corner) = (position / corners, position % corners);
             let found = self.found[search][point].filter(|_| self.is_found[point]);
-            let cell = found.map(|own| if corner & bit == 0 { own.near } else { own.far });
+            let cell = found
+                .map(|neighbours| if corner & bit == 0 { neighbours.near } else { neighbours.far });
             cell.map_or(NO_RANK, |cell| (cell / step % selection.extent(axis)) as u32)
         };
         Lookup::Table {
-            axes: vec![self.own],
+            axes: vec![self.point_axis],
             ranks: (0..self.is_found.len() * corners).map(rank).collect(),
         }
     }
 
-    /// The cells were found at the first position of the steady axes, and must be in the same place at all others.
+    /// Checks that the cells, which were found at the first position of the steady axes, have the same
+    /// coordinates at all others.
     async fn check_steady(
         &self,
         search: &Search,
         corners: &Grid,
         state: &SessionState,
     ) -> Result<()> {
-        for (own, _) in &search.coordinates {
+        for (coordinate, _) in &search.coordinates {
             let stored = along(&self.plan.cells.selection, &search.axes);
             let steady: Vec<_> = search.steady.iter().map(|axis| self.axis(*axis)).collect();
-            let cells = along(&corners.select_all(), &[&steady[..], &[self.own]].concat());
-            let (first, all) = (
-                read(&self.plan.cells.grid, own, &stored, state).await?,
-                read(corners, own, &cells, state).await?,
+            let cells = along(&corners.select_all(), &[&steady[..], &[self.point_axis]].concat());
+            let (searched, at_corners) = (
+                read(&self.plan.cells.grid, coordinate, &stored, state).await?,
+                read(corners, coordinate, &cells, state).await?,
             );
-            if !self.stays(search, &first, &all, &cells)? {
+            if !self.is_unchanged(search, &searched, &at_corners, &cells)? {
                 let axis = &self.plan.cells.grid.axes()[search.steady[0]].name;
                 return plan_err!(
                     "at_points: '{}' changes along '{axis}'. Pick one position of that in a subquery",
-                    own.field.name()
+                    coordinate.field.name()
                 );
             }
         }
         Ok(())
     }
 
-    /// Whether `all` values in some cells of the corners are those that the search has seen `first`.
-    fn stays(
+    /// Whether a coordinate's values in some cells of the corners are those that the search has seen.
+    fn is_unchanged(
         &self,
         search: &Search,
-        first: &ArrayRef,
-        all: &ArrayRef,
+        searched: &ArrayRef,
+        at_corners: &ArrayRef,
         cells: &Selection,
     ) -> Result<bool> {
-        let number = self.plan.searches.iter().position(|own| own.axes == search.axes).unwrap_or(0);
-        let compare = make_comparator(all, first, Default::default())?;
-        let (step, count) = (cells.cells_from(self.own + 1), cells.extent(self.own));
-        Ok((0..all.len()).all(|cell| {
+        let number =
+            self.plan.searches.iter().position(|other| other.axes == search.axes).unwrap_or(0);
+        let compare = make_comparator(at_corners, searched, Default::default())?;
+        let (step, count) = (cells.cells_from(self.point_axis + 1), cells.extent(self.point_axis));
+        Ok((0..at_corners.len()).all(|cell| {
             let point = cell / step % count * self.is_found.len() / count;
             let found = self.found[number][point].filter(|_| self.is_found[point]);
-            found.is_none_or(|own| compare(cell, own.near).is_eq())
+            found.is_none_or(|neighbours| compare(cell, neighbours.near).is_eq())
         }))
     }
 
     fn result(self, corners: Grid, points: &RecordBatch, state: &SessionState) -> Result<Grid> {
         let (Plan { cells, labels, variables, .. }, props) = (self.plan, state.execution_props());
-        let of_points = |own: &ArrayRef| Column::Index {
-            axis: self.own,
-            labels: Labels::from_array(own.clone()),
+        let of_points = |labels: &ArrayRef| Column::Index {
+            axis: self.point_axis,
+            labels: Labels::from_array(labels.clone()),
         };
         let mut columns: Vec<_> = points.columns().iter().map(of_points).collect();
         for Given { expr, axes, .. } in labels {
@@ -255,23 +272,26 @@ impl<'a> Sampler<'a> {
         }
         columns.extend((0..variables.len()).map(Column::Value));
 
-        let blended = |(own, is_interpolated): &(Given, bool)| {
+        let interpolated = |(variable, is_interpolated): &(Given, bool)| {
             let is_masked = !cells.mask.is_empty();
             let axes = (0..self.axes.len()).filter(|axis| {
-                is_masked || self.axes[*axis].is_none_or(|stored| own.axes.contains(&stored))
+                is_masked || self.axes[*axis].is_none_or(|stored| variable.axes.contains(&stored))
             });
-            let value = CellExpr::new(&corners, &own.expr, props)?;
+            let value = CellExpr::new(&corners, &variable.expr, props)?;
             Ok(Blended { value, is_interpolated: *is_interpolated, axes: axes.collect() })
         };
         let weights = |search: usize| {
-            self.found[search].iter().map(|own| own.map_or(0.0, |it| it.weight)).collect()
+            self.found[search]
+                .iter()
+                .map(|neighbours| neighbours.map_or(0.0, |neighbours| neighbours.weight))
+                .collect()
         };
-        let blend = Blend {
-            variables: variables.iter().map(blended).collect::<Result<_>>()?,
+        let interpolation = Blend {
+            variables: variables.iter().map(interpolated).collect::<Result<_>>()?,
             mask: Mask::new(&corners, &cells.mask, props)?,
             weights: self.interpolated().map(weights).collect(),
             is_found: self.is_found.clone(),
-            axis: self.own,
+            axis: self.point_axis,
             input: corners,
         };
         let schema = self.plan.schema();
@@ -280,7 +300,7 @@ impl<'a> Sampler<'a> {
             self.shape(1),
             fields.zip(columns).collect(),
             schema.metadata().clone(),
-            Arc::new(blend),
+            Arc::new(interpolation),
         )
     }
 }

@@ -1,4 +1,4 @@
-//! Labels and points as numbers on one scale, and how far apart they may be.
+//! Turns labels and points into numbers on one scale, and holds the tolerance for their distance.
 
 use std::collections::BTreeMap;
 
@@ -16,7 +16,7 @@ fn is_time(field: &Field) -> bool {
     field.data_type().is_temporal() || calendar_of(field).is_some()
 }
 
-/// Whether there is something between two labels. Others must match exactly.
+/// Whether a coordinate has values between its labels. Other coordinates must match exactly.
 pub(super) fn is_continuous(field: &Field) -> bool {
     field.data_type().is_numeric() || is_time(field)
 }
@@ -34,8 +34,8 @@ pub(super) fn on_one_scale(
         let both = [instants(field, labels)?, instants(field, points)?];
         // Counted from 1970, they would have more digits than a float.
         let origin = both[0].iter().flatten().next().copied().unwrap_or(0);
-        Ok(both.map(|own| {
-            own.iter().map(|at| at.map_or(f64::NAN, |at| (at - origin) as f64)).collect()
+        Ok(both.map(|times| {
+            times.iter().map(|at| at.map_or(f64::NAN, |at| (at - origin) as f64)).collect()
         }))
     };
     scaled().map_err(|error| {
@@ -56,7 +56,7 @@ fn floats(values: &ArrayRef) -> Result<Vec<f64>> {
         return plan_err!("expected numbers, found {}", values.data_type());
     }
     let values = converted(values, &DataType::Float64)?;
-    Ok(values.as_primitive::<Float64Type>().iter().map(|own| own.unwrap_or(f64::NAN)).collect())
+    Ok(values.as_primitive::<Float64Type>().iter().map(|value| value.unwrap_or(f64::NAN)).collect())
 }
 
 fn instants(field: &Field, values: &ArrayRef) -> Result<Vec<Option<i128>>> {
@@ -68,7 +68,7 @@ fn instants(field: &Field, values: &ArrayRef) -> Result<Vec<Option<i128>>> {
             calendar.instant(text).ok_or_else(missing)
         };
         let texts = converted(values, &DataType::Utf8)?;
-        return texts.as_string::<i32>().iter().map(|own| own.map(instant).transpose()).collect();
+        return texts.as_string::<i32>().iter().map(|text| text.map(instant).transpose()).collect();
     }
     match (field.data_type(), values.data_type()) {
         (_, found) if found.is_numeric() => plan_err!("expected times, found {found}"),
@@ -95,7 +95,7 @@ fn ticks(values: &ArrayRef, unit: TimeUnit) -> Result<Vec<Option<i128>>> {
     Ok(counts
         .as_primitive::<Int64Type>()
         .iter()
-        .map(|own| Some(i128::from(own?) * nanoseconds(unit)))
+        .map(|count| Some(i128::from(count?) * nanoseconds(unit)))
         .collect())
 }
 
@@ -104,17 +104,17 @@ fn fixed_length(value: &ScalarValue) -> Option<i128> {
 }
 
 #[derive(Clone, Debug)]
-struct Limit {
-    /// `None` for every coordinate of its kind.
+struct MaxDistance {
+    /// The coordinate that is limited, or `None` for every coordinate of its kind.
     name: Option<String>,
     is_time: bool,
     distance: f64,
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Tolerance(Vec<Limit>);
+pub(super) struct Tolerance(Vec<MaxDistance>);
 
-impl Limit {
+impl MaxDistance {
     fn parse(name: Option<String>, text: &str) -> Option<Self> {
         let number = text.trim().parse::<f64>().ok();
         let distance = number.or_else(|| Some(fixed_length(&text.into())? as f64))?;
@@ -134,28 +134,34 @@ impl FromValue for Tolerance {
 
     fn from_value(value: &Value) -> Option<Self> {
         if let Value::Scalar(text) = value {
-            return Limit::parse(None, text).map(|limit| Self(vec![limit]));
+            return MaxDistance::parse(None, text).map(|limit| Self(vec![limit]));
         }
         let named = BTreeMap::<String, String>::from_value(value)?.into_iter();
-        named.map(|(name, text)| Limit::parse(Some(name), &text)).collect::<Option<_>>().map(Self)
+        named
+            .map(|(name, text)| MaxDistance::parse(Some(name), &text))
+            .collect::<Option<_>>()
+            .map(Self)
     }
 }
 
 impl Tolerance {
     pub fn of(&self, field: &Field) -> f64 {
-        self.0.iter().find(|own| own.applies_to(field)).map_or(f64::INFINITY, |own| own.distance)
+        self.0
+            .iter()
+            .find(|limit| limit.applies_to(field))
+            .map_or(f64::INFINITY, |limit| limit.distance)
     }
 
-    /// A limit that applies to nothing would let every point pass.
+    /// Refuses a limit that applies to no coordinate, which would let every point pass.
     pub fn check(&self, matched: &[&Field]) -> Result<()> {
         let Some(idle) =
-            self.0.iter().find(|own| !matched.iter().any(|field| own.applies_to(field)))
+            self.0.iter().find(|limit| !matched.iter().any(|field| limit.applies_to(field)))
         else {
             return Ok(());
         };
         let (kind, names) = (
             if idle.is_time { "times" } else { "numbers" },
-            matched.iter().map(|own| own.name().as_str()),
+            matched.iter().map(|field| field.name().as_str()),
         );
         plan_err!(
             "at_points: the tolerance{} is for a coordinate of {kind}, and the points match {}",
