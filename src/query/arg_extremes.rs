@@ -48,13 +48,14 @@ impl AggregateUDFImpl for ArgExtreme {
         first_value_udaf().return_field(&arguments[..1])
     }
 
-    /// In a `GROUP BY` it is an ordered `first_value`, which has the kernels. A call's own `ORDER BY` breaks ties.
+    /// In a `GROUP BY`, the call becomes an ordered `first_value`, which has the kernels. The call's `ORDER
+    /// BY` breaks ties.
     fn simplify(&self) -> Option<AggregateFunctionSimplification> {
         let is_max = self.is_max;
         Some(Box::new(move |call, _| {
             let (label, value) = (call.params.args[0].clone(), call.params.args[1].clone());
-            let present = [&label, &value].map(|own| own.clone().is_not_null());
-            let filter = conjunction(call.params.filter.map(|own| *own).into_iter().chain(present));
+            let present = [&label, &value].map(|argument| argument.clone().is_not_null());
+            let filter = conjunction(call.params.filter.map(|filter| *filter).into_iter().chain(present));
             let keys = [
                 vec![value.sort(!is_max, false)],
                 call.params.order_by,
@@ -73,9 +74,9 @@ impl AggregateUDFImpl for ArgExtreme {
     }
 
     fn state_fields(&self, args: StateFieldsArgs) -> Result<Vec<FieldRef>> {
-        let state = |(own, name): (&FieldRef, &str)| {
+        let state = |(field, name): (&FieldRef, &str)| {
             Arc::new(
-                own.as_ref()
+                field.as_ref()
                     .clone()
                     .with_name(format!("{}[{name}]", args.name))
                     .with_nullable(true),
@@ -87,18 +88,18 @@ impl AggregateUDFImpl for ArgExtreme {
     fn accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
         let null = |at: usize| ScalarValue::try_new_null(args.expr_fields[at].data_type());
         let better = if self.is_max { Ordering::Greater } else { Ordering::Less };
-        Ok(Box::new(Best { better, label: null(0)?, value: null(1)? }))
+        Ok(Box::new(ArgExtremeAccumulator { better, label: null(0)?, value: null(1)? }))
     }
 }
 
 #[derive(Debug)]
-struct Best {
+struct ArgExtremeAccumulator {
     better: Ordering,
     label: ScalarValue,
     value: ScalarValue,
 }
 
-impl Accumulator for Best {
+impl Accumulator for ArgExtremeAccumulator {
     fn update_batch(&mut self, columns: &[ArrayRef]) -> Result<()> {
         for row in 0..columns[0].len() {
             let value = ScalarValue::try_from_array(&columns[1], row)?;

@@ -1,4 +1,4 @@
-//! What a session holds for us: its settings and its resources.
+//! The settings (`SET latticeql.*`) and the shared resources that we keep in a DataFusion session.
 
 use std::any::Any;
 use std::path::Path;
@@ -22,14 +22,15 @@ use crate::storage::{Background, DiskCache, Keeper, Opened, Shelf, Storage};
 pub(crate) struct Settings {
     pub pushdown: bool,
     pub cache_bytes: usize,
-    /// Empty for no disk cache.
+    /// The folder of the disk cache; empty for no disk cache.
     pub disk_cache_dir: String,
     pub disk_cache_bytes: usize,
-    /// Set by connecting to one, and by no `SET`.
+    /// Whether the session runs on a cluster. Connecting to one sets this; `SET` cannot.
     pub on_cluster: bool,
-    /// The memory limit of a cluster's client. All executors must cut a scan alike, whatever their own.
+    /// The memory limit of a cluster's client. All executors must split a scan alike, whatever their own
+    /// limits.
     pub planned_memory: Option<usize>,
-    /// Set by validation and the analysis, which read their tables many times.
+    /// Whether tables will be read many times, as validation and the analysis read them.
     pub reads_often: bool,
 }
 
@@ -52,9 +53,10 @@ impl Settings {
         options.extensions.get::<Self>().is_none_or(|settings| settings.pushdown)
     }
 
-    /// Whether rows may be kept, and proved to be a grid. A proof holds only in the process that has it.
+    /// Whether rows may be cached, and a grid inferred from them. An inferred grid exists only in the
+    /// process that inferred it, which rules out a cluster.
     pub fn proves(options: &ConfigOptions) -> bool {
-        let is_local = |own: &Self| !own.on_cluster && own.planned_memory.is_none();
+        let is_local = |settings: &Self| !settings.on_cluster && settings.planned_memory.is_none();
         Self::pushes_down(options)
             && options.extensions.get::<Self>().is_none_or(is_local)
             && options.extensions.iter().all(|(prefix, _)| prefix != "ballista")
@@ -139,7 +141,7 @@ impl ExtensionOptions for Settings {
     }
 }
 
-/// What the tables of a session share.
+/// The threads, caches and counters that the tables of a session share.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Resources {
     pub background: Arc<Background>,
@@ -156,12 +158,12 @@ impl Resources {
         Self { reach, ..Self::default() }
     }
 
-    /// A table that is opened without `register` gets resources of its own.
+    /// The session's resources. A table that is opened without `register` gets fresh ones.
     pub fn of(session: &dyn Session) -> Arc<Self> {
         session.config().get_extension().unwrap_or_default()
     }
 
-    /// The same threads and caches, with counts of their own.
+    /// A copy that shares the threads and caches, but has separate counters.
     pub fn counting_apart(&self) -> Self {
         Self { activity: Arc::default(), ..self.clone() }
     }
@@ -183,7 +185,7 @@ impl Resources {
 
 pub(crate) fn budget(session: &dyn Session) -> Budget {
     let planned =
-        session.config_options().extensions.get::<Settings>().and_then(|own| own.planned_memory);
+        session.config_options().extensions.get::<Settings>().and_then(|settings| settings.planned_memory);
     Budget {
         memory: planned.unwrap_or_else(|| memory_limit(session)),
         cores: session.config().target_partitions().max(1),
@@ -201,14 +203,14 @@ pub(crate) fn storage(session: &dyn Session, anonymous: Option<bool>) -> Result<
     })
 }
 
-/// `None` if the session keeps no rows.
+/// This statement's handle on the session cache; `None` if the session caches no rows.
 pub(crate) fn keeper(session: &dyn Session) -> Result<Option<Keeper>> {
     let shelf = Resources::configured(session)?.shelf.clone();
     let statement = session.execution_props().query_execution_start_time;
     Ok(Settings::proves(session.config_options()).then_some(Keeper { shelf, statement }))
 }
 
-/// Says that the session's tables are about to be read many times.
+/// Records that the session's tables are about to be read many times.
 pub(crate) fn read_often(state: &mut SessionState) {
     let settings = Settings { reads_often: true, ..Settings::of(state.config_options()) };
     state.config_mut().options_mut().extensions.insert(settings);
@@ -219,7 +221,7 @@ pub(crate) fn state_of(session: &dyn Session) -> Result<&SessionState> {
     session.as_any().downcast_ref().ok_or_else(|| plan_datafusion_err!("this needs a SessionState"))
 }
 
-/// Marks the session in which a statement runs queries of its own. A cluster gives no notices of them.
+/// Marks a session in which a statement runs internal queries. A cluster gives no notices of them.
 pub(crate) struct Within;
 
 pub(crate) fn is_on_cluster(state: &SessionState) -> bool {

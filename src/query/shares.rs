@@ -1,7 +1,7 @@
-//! Work that is cut into shares, so that a cluster can give each to another machine.
+//! Partitioned tasks: work that is split up, so that a cluster can give each partition to another machine.
 //!
-//! A share is a query over a part of one table, and a task that makes few rows of it: partial
-//! totals, or the size of a file that it has written. The shares together are a table.
+//! A partition is a query over a portion of one table, and a task that makes few rows of it: partial
+//! totals, or the size of a file that it has written. The partitions together are a table.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -28,26 +28,26 @@ use super::session::{Settings, is_on_cluster, state_of};
 use super::{ComputedTable, DerivedTable, GridTable, execute_in_order};
 use crate::grid::{Layout, Meter, Positions, Selection};
 
-/// Which rows of its table a share takes.
+/// The rows of its table that one partition takes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Portion {
     All,
-    /// Of a grid.
+    /// A range of positions along one axis of a grid.
     Positions {
         axis: usize,
         range: Range<usize>,
     },
-    /// Of any table's scan, when `of` partitions are asked for.
+    /// One partition of any table's scan, when `of` partitions are asked for.
     Partition {
         number: usize,
         of: usize,
     },
 }
 
-/// What a task gets for one share.
+/// What a task gets for one partition.
 pub(crate) struct Share {
     pub state: SessionState,
-    /// The first reads only the share's part.
+    /// The task's queries. The first reads only this partition's portion.
     pub inputs: Vec<LogicalPlan>,
     pub number: usize,
     arguments: Value,
@@ -61,12 +61,12 @@ impl Share {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Task {
-    /// By which an executor finds it.
+    /// The name by which an executor finds the task.
     pub name: &'static str,
     pub run: fn(Share) -> BoxFuture<'static, Result<Batches>>,
 }
 
-/// Gives the rows of the share's query.
+/// The task that just returns the rows of its query.
 pub(crate) const ROWS: Task = Task {
     name: "query",
     run: |Share { state, inputs, .. }| {
@@ -78,26 +78,26 @@ pub(crate) const ROWS: Task = Task {
     },
 };
 
-/// The rows of all shares, one partition for each.
+/// A task as a table: its rows for all portions, with one partition for each.
 #[derive(Clone, Debug)]
 pub(crate) struct Shares {
     pub task: Task,
     pub arguments: Value,
-    /// Optimised plans. The parts are of the first one's only table.
+    /// Optimised plans. The portions are of the first plan's only table.
     pub inputs: Vec<LogicalPlan>,
     pub parts: Vec<Portion>,
     pub schema: SchemaRef,
-    /// About how many there are.
+    /// An estimate of the number of rows.
     pub rows: usize,
 }
 
-/// How many shares work is to be cut into; `None` unless the session runs on a cluster.
+/// How many partitions to split work into; `None` unless the session runs on a cluster.
 pub(crate) fn wanted(state: &SessionState) -> Option<usize> {
     is_on_cluster(state).then(|| state.config().target_partitions())
 }
 
-/// Cuts a selection into at most `most` parts of whole chunks, along the first axis that has enough
-/// of them, or else along the one that has the most.
+/// Splits a selection into at most `most` portions of whole chunks, along the first axis that has enough of
+/// them, or else along the one that has the most.
 pub(crate) fn cut(selection: &Selection, layout: &Layout, most: usize) -> Vec<Portion> {
     let along = |axis: usize| {
         let positions = selection.positions(axis);
@@ -121,13 +121,13 @@ pub(crate) fn cut(selection: &Selection, layout: &Layout, most: usize) -> Vec<Po
     best
 }
 
-/// The part that holds some of an axis's selected positions, by their ranks.
+/// The portion that holds some of an axis's selected positions, given by their ranks.
 pub(crate) fn of_ranks(positions: &Positions, axis: usize, ranks: Range<usize>) -> Portion {
     let after = |count| positions.first_from(0, count).span().end;
     Portion::Positions { axis, range: after(ranks.start)..after(ranks.end) }
 }
 
-/// A table's scan in as many partitions as the session wants, each of which can run by itself.
+/// Scans a table in as many partitions as the session wants, each of which can run by itself.
 pub(crate) async fn scan_apart(
     table: &dyn TableProvider,
     state: &SessionState,
@@ -135,7 +135,7 @@ pub(crate) async fn scan_apart(
     filters: &[Expr],
     limit: Option<usize>,
 ) -> Result<Arc<dyn ExecutionPlan>> {
-    // The partitions of a plan on rows could not.
+    // A derived table must not decline here: the partitions of a plan on rows cannot run by themselves.
     if let Some(derived) = table.downcast_ref::<DerivedTable>() {
         derived.slice(state).await?;
     }
@@ -149,17 +149,17 @@ pub(crate) async fn scan_apart(
 }
 
 impl Portion {
-    fn select(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+    fn restrict_plan(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
         let narrowed = plan.transform_up(|plan| match plan {
             LogicalPlan::TableScan(scan) => {
-                self.of_scan(scan).map(LogicalPlan::TableScan).map(Transformed::yes)
+                self.restrict_scan(scan).map(LogicalPlan::TableScan).map(Transformed::yes)
             }
             other => Ok(Transformed::no(other)),
         });
         Ok(narrowed?.data)
     }
 
-    fn of_scan(&self, mut scan: TableScan) -> Result<TableScan> {
+    fn restrict_scan(&self, mut scan: TableScan) -> Result<TableScan> {
         let table = source_as_provider(&scan.source)?;
         match *self {
             Self::All => {}
@@ -216,7 +216,7 @@ impl Shares {
         super::tables::unnamed::scan("shares", Arc::new(self))?.build()
     }
 
-    /// The rows of one share after another's.
+    /// Runs the task, and streams the rows of one partition after another's.
     pub async fn run(self, state: &SessionState) -> Result<Batches> {
         let plan = state.query_planner().create_physical_plan(&self.into_plan()?, state).await?;
         Ok(execute_in_order(plan, state.task_ctx())?.boxed())
@@ -251,34 +251,34 @@ impl TableProvider for Shares {
         let schema = Arc::new(self.schema.project(&projection)?);
         let (ranges, statistics) =
             (parts::one_each(self.parts.len()), parts::about(&schema, Some(self.rows)));
-        let scan = Scan { shares: self.clone(), state, projection, schema };
+        let scan = TaskScan { shares: self.clone(), state, projection, schema };
         Ok(parts::plan(session, Arc::new(scan), ranges, Some(statistics), Vec::new()))
     }
 }
 
 #[derive(Debug)]
-struct Scan {
+struct TaskScan {
     shares: Shares,
     state: SessionState,
     projection: Vec<usize>,
     schema: SchemaRef,
 }
 
-impl Scan {
-    async fn share(self: Arc<Self>, number: usize) -> Result<Batches> {
+impl TaskScan {
+    async fn run_partition(self: Arc<Self>, number: usize) -> Result<Batches> {
         let (mut inputs, arguments) = (self.shares.inputs.clone(), self.shares.arguments.clone());
-        inputs[0] = self.shares.parts[number].select(inputs[0].clone())?;
+        inputs[0] = self.shares.parts[number].restrict_plan(inputs[0].clone())?;
         let batches =
             (self.shares.task.run)(Share { state: self.state.clone(), inputs, number, arguments });
         let named = move |batch: Result<RecordBatch>| {
-            let all = RecordBatch::try_new(self.shares.schema.clone(), batch?.columns().to_vec())?;
-            Ok(all.project(&self.projection)?)
+            let unprojected = RecordBatch::try_new(self.shares.schema.clone(), batch?.columns().to_vec())?;
+            Ok(unprojected.project(&self.projection)?)
         };
         Ok(batches.await?.map(named).boxed())
     }
 }
 
-impl Parts for Scan {
+impl Parts for TaskScan {
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
     }
@@ -294,6 +294,6 @@ impl Parts for Scan {
     }
 
     fn read(self: Arc<Self>, parts: Range<usize>, _: Arc<dyn Meter>) -> Result<Batches> {
-        Ok(stream::iter(parts).then(move |number| self.clone().share(number)).try_flatten().boxed())
+        Ok(stream::iter(parts).then(move |number| self.clone().run_partition(number)).try_flatten().boxed())
     }
 }

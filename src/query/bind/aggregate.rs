@@ -1,4 +1,4 @@
-//! An aggregate of a grid, as the grid of its groups.
+//! Binds an aggregate of a grid, as the grid of its groups.
 //!
 //! When every grouping expression depends on one axis, the groups are all combinations of each
 //! axis's groups. The keys are its index columns, and the aggregates are its values, worked out by
@@ -34,11 +34,11 @@ const PASSING_CELLS: &str = "passing_cells";
 /// An aggregate of labels is worked out group by group, for at most this many.
 const MAX_LABEL_GROUPS: usize = 1 << 12;
 
-/// Keys and calls on a grid's columns.
+/// An aggregate's keys and calls, as expressions on a grid's columns.
 pub(super) struct Step {
     pub keys: Vec<Expr>,
     pub calls: Vec<Call>,
-    /// Of the keys, and then of the calls.
+    /// The output fields of the keys, and then of the calls.
     pub fields: Vec<Field>,
     pub metadata: Metadata,
 }
@@ -46,7 +46,7 @@ pub(super) struct Step {
 impl Step {
     pub fn of(cells: &Slice, aggregate: &Aggregate) -> Result<Self> {
         let resolve =
-            |expr| cells.resolve(expr, |own| aggregate.input.schema().index_of_column(own));
+            |expr| cells.resolve(expr, |column| aggregate.input.schema().index_of_column(column));
         let keys = aggregate.group_expr.iter().map(resolve).collect::<Result<Vec<_>>>()?;
         if !keys.iter().all(is_self_contained) {
             return decline("a key is volatile, or has a subquery");
@@ -64,11 +64,11 @@ impl Step {
     }
 
     pub fn reads(&self, column: &str) -> bool {
-        let mut all = self.keys.iter().chain(self.calls.iter().flat_map(Call::arguments));
-        all.any(|own| own.column_refs().iter().any(|own| own.name == column))
+        let mut exprs = self.keys.iter().chain(self.calls.iter().flat_map(Call::arguments));
+        exprs.any(|expr| expr.column_refs().iter().any(|used| used.name == column))
     }
 
-    /// All groups, with a mask for those that SQL does not have.
+    /// Makes the grid of all groups, with a mask for the empty ones, which SQL does not have.
     pub fn bind(
         self,
         cells: Slice,
@@ -78,24 +78,24 @@ impl Step {
         let Self { keys, calls, mut fields, metadata } = self;
         let (axes, mut columns) = group(&cells, &keys, budget, props)?;
         let shown = fields.iter().map(|field| ident(field.name())).collect();
-        let (mut on_groups, on_cells) = divide_mask(cells.mask, &keys, &calls, &fields)?;
+        let (mut on_groups, on_cells) = split_mask(cells.mask, &keys, &calls, &fields)?;
 
         let Slice { grid, selection, .. } = cells;
         let group_axes = grid.axes().iter().zip(&axes);
         let group_axes = group_axes
-            .map(|(own, groups)| Axis { len: groups.sizes().len(), ..own.clone() })
+            .map(|(axis, groups)| Axis { len: groups.sizes().len(), ..axis.clone() })
             .collect();
         let aggregates = Aggregates::new(grid.clone(), Mask::new(&grid, &on_cells, props)?);
         let mut reduction =
             Reduction { aggregates, grouping: Grouping { selection, axes }, budget };
         for (call, field) in calls.iter().zip(&fields[keys.len()..]) {
-            columns.push(result_of(&mut reduction, call, field.data_type(), props)?);
+            columns.push(result_column(&mut reduction, call, field.data_type(), props)?);
         }
         // A mask may leave a group without cells.
         if !on_cells.is_empty() && !keys.is_empty() {
-            columns.push(result_of(&mut reduction, &Call::count(), &DataType::Int64, props)?);
+            columns.push(result_column(&mut reduction, &Call::count(), &DataType::Int64, props)?);
             let name =
-                unused_name(PASSING_CELLS, |name| fields.iter().any(|own| own.name() == name));
+                unused_name(PASSING_CELLS, |name| fields.iter().any(|field| field.name() == name));
             on_groups.push(ident(&name).gt(lit(0_i64)));
             fields.push(Field::new(name, DataType::Int64, false));
         }
@@ -103,20 +103,20 @@ impl Step {
         let (results, reduction) = ((keys.len()..fields.len()).collect(), Arc::new(reduction));
         let columns = fields.into_iter().zip(columns).collect();
         let groups = Grid::try_new(group_axes, columns, metadata, reduction.clone())?;
-        let all = Slice::whole(Arc::new(groups.with_results(results)));
-        Ok((Slice { columns: shown, mask: on_groups, ..all }, reduction))
+        let all_groups = Slice::whole(Arc::new(groups.with_results(results)));
+        Ok((Slice { columns: shown, mask: on_groups, ..all_groups }, reduction))
     }
 }
 
-/// The filters for the groups, on their `fields`, and those for the cells. One on the keys alone is
-/// far cheaper on the groups, if no argument can fail without it.
-fn divide_mask(
+/// Splits a mask into filters for the groups, on their `fields`, and filters for the cells. A filter on the
+/// keys alone is far cheaper on the groups, if no argument can fail without it.
+fn split_mask(
     mask: Vec<Expr>,
     keys: &[Expr],
     calls: &[Call],
     fields: &[Field],
 ) -> Result<(Vec<Expr>, Vec<Expr>)> {
-    let is_plain = |own: &Expr| matches!(own, Expr::Column(_) | Expr::Literal(..));
+    let is_plain = |expr: &Expr| matches!(expr, Expr::Column(_) | Expr::Literal(..));
     let cannot_fail = calls.iter().all(|call| {
         call.statistic().is_some()
             && call.filter().is_none()
@@ -124,7 +124,7 @@ fn divide_mask(
     });
     let key_of = |column: &ColumnName| keys.iter().position(|key| key.try_as_col() == Some(column));
     let is_on_keys =
-        |filter: &Expr| filter.column_refs().into_iter().all(|own| key_of(own).is_some());
+        |filter: &Expr| filter.column_refs().into_iter().all(|column| key_of(column).is_some());
     let (on_groups, on_cells): (Vec<_>, _) =
         mask.into_iter().partition(|filter| cannot_fail && !keys.is_empty() && is_on_keys(filter));
     let field_of =
@@ -133,7 +133,7 @@ fn divide_mask(
     Ok((on_groups.collect::<Result<_>>()?, on_cells))
 }
 
-fn result_of(
+fn result_column(
     reduction: &mut Reduction,
     call: &Call,
     data_type: &DataType,
@@ -143,7 +143,7 @@ fn result_of(
     if aggregates.mask.is_empty() && call.filter().is_none() {
         let from_axes = match call.counts_cells(&aggregates.grid) {
             true => group_sizes(grouping),
-            false => of_labels(&aggregates.grid, grouping, call, props)?,
+            false => aggregate_of_labels(&aggregates.grid, grouping, call, props)?,
         };
         if let Some(column) = from_axes {
             return Ok(column);
@@ -152,8 +152,8 @@ fn result_of(
     add_call(aggregates, call, data_type, (grouping.largest(), *budget), props).map(Column::Value)
 }
 
-/// The column of a call on one axis's labels to which it is all the same how often each occurs.
-fn of_labels(
+/// Computes a call on one axis's labels as an index column, if repeated values do not change its result.
+fn aggregate_of_labels(
     grid: &Grid,
     grouping: &Grouping,
     call: &Call,

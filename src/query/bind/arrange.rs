@@ -1,4 +1,4 @@
-//! Lays the axes of some sides out as those of a new grid, and makes that grid.
+//! Lays out the axes of a join's or a window's sides as the axes of a new grid, and makes that grid.
 
 use std::sync::Arc;
 
@@ -17,17 +17,17 @@ use crate::query::tables::unnamed::unused_name;
 
 /// Some axes of the new grid, and the axes of the sides that follow them.
 pub(super) struct Arrangement {
-    /// Each with the side's axis whose place it takes.
+    /// The new axes, each with the side's axis whose place it takes.
     axes: Vec<(SideAxis, Axis)>,
-    /// The axes of these lookups count within the arrangement.
+    /// How each side's axis follows the new ones. The lookups number the axes within the arrangement.
     lookups: Vec<(SideAxis, Lookup)>,
 }
 
 impl Arrangement {
-    pub fn free(sides: &Sides, own: SideAxis) -> Self {
+    pub fn free(sides: &Sides, side_axis: SideAxis) -> Self {
         let axis =
-            Axis { len: sides.extent(own), ..sides.0[own.side].grid.axes()[own.axis].clone() };
-        Self { axes: vec![(own, axis)], lookups: vec![(own, Lookup::Same(0))] }
+            Axis { len: sides.extent(side_axis), ..sides.0[side_axis.side].grid.axes()[side_axis.axis].clone() };
+        Self { axes: vec![(side_axis, axis)], lookups: vec![(side_axis, Lookup::Same(0))] }
     }
 
     pub fn followed_by(mut self, axis: SideAxis, lookup: Lookup) -> Self {
@@ -35,27 +35,28 @@ impl Arrangement {
         self
     }
 
-    /// One axis, with a position for each tuple.
+    /// An arrangement of one axis, with a position for each tuple.
     pub fn listed(tuples: Tuples, place: SideAxis, axis: Axis) -> Self {
         let lookup = |ranks| Lookup::Table { axes: vec![0], ranks };
         let lookups = tuples.axes.into_iter().zip(tuples.ranks.into_iter().map(lookup)).collect();
         Self { axes: vec![(place, axis)], lookups }
     }
 
-    /// The same, for scattered points of one side's axes.
+    /// Like [`Self::listed`], for scattered points of one side's axes.
     pub fn points(sides: &Sides, tuples: Tuples) -> Self {
-        let points_of = tuples.axes.iter().map(|own| sides.name(*own).to_owned()).collect();
+        let points_of = tuples.axes.iter().map(|axis| sides.name(*axis).to_owned()).collect();
         let (place, axis) = (tuples.axes[0], Axis { points_of, ..Axis::new("point", tuples.len) });
         Self::listed(tuples, place, axis)
     }
 
-    /// The axes of one side, less the positions that no tuple has. The others follow them, and have gaps
-    /// where there is no tuple. `None` unless the tuples differ on that side, and fill `least` of the box.
-    pub fn kept(sides: &Sides, tuples: &Tuples, side: usize, least: f64) -> Option<Self> {
-        let own = tuples.axes_of(side);
-        let used: Vec<_> = own.iter().map(|axis| used_ranks(tuples.along(*axis))).collect();
+    /// Keeps the axes of one side, less the positions that no tuple has. The other side's axes follow them,
+    /// with gaps where there is no tuple. `None` unless the tuples differ on that side, and fill
+    /// `least_filled` of the box.
+    pub fn kept(sides: &Sides, tuples: &Tuples, side: usize, least_filled: f64) -> Option<Self> {
+        let kept_axes = tuples.axes_of(side);
+        let used: Vec<_> = kept_axes.iter().map(|axis| used_ranks(tuples.along(*axis))).collect();
         let cells: usize = used.iter().map(Vec::len).product();
-        if (tuples.len as f64) < least * cells as f64 || !tuples.is_unique(sides, side) {
+        if (tuples.len as f64) < least_filled * cells as f64 || !tuples.is_unique(sides, side) {
             return None;
         }
         let mut rows = vec![NO_RANK; cells];
@@ -63,24 +64,25 @@ impl Arrangement {
             let step = |cell: usize, (axis, used): (&SideAxis, &Vec<u32>)| {
                 cell * used.len() + used.partition_point(|rank| *rank < tuples.along(*axis)[row])
             };
-            rows[own.iter().zip(&used).fold(0, step)] = row as u32;
+            rows[kept_axes.iter().zip(&used).fold(0, step)] = row as u32;
         }
         let others = tuples.of_side(1 - side).take(&rows);
-        let follow = |ranks| Lookup::Table { axes: (0..own.len()).collect(), ranks };
+        let follow = |ranks| Lookup::Table { axes: (0..kept_axes.len()).collect(), ranks };
         let mut lookups: Vec<_> =
             others.axes.into_iter().zip(others.ranks.into_iter().map(follow)).collect();
         let mut axes = Vec::new();
-        for (axis, ranks) in own.iter().copied().zip(used) {
+        for (axis, ranks) in kept_axes.iter().copied().zip(used) {
             axes.push((axis, Axis::new(sides.name(axis), ranks.len())));
             lookups.push((axis, Lookup::Table { axes: vec![axes.len() - 1], ranks }));
         }
         Some(Self { axes, lookups })
     }
 
-    /// Its axes stand where the first of a side's that it has does, unless they are that side's own.
+    /// Moves the new axes to the place of the first axis of `side` in the arrangement, unless they already
+    /// are axes of that side.
     fn placed_by(mut self, side: usize) -> Self {
-        let first = self.lookups.iter().map(|(own, _)| *own).filter(|own| own.side == side).min();
-        for (place, _) in self.axes.iter_mut().filter(|(own, _)| own.side != side) {
+        let first = self.lookups.iter().map(|(axis, _)| *axis).filter(|axis| axis.side == side).min();
+        for (place, _) in self.axes.iter_mut().filter(|(axis, _)| axis.side != side) {
             *place = first.unwrap_or(*place);
         }
         self
@@ -88,11 +90,11 @@ impl Arrangement {
 
     /// An axis of a side that has no counterpart somewhere.
     pub fn gap(&self) -> Option<SideAxis> {
-        self.lookups.iter().find(|(_, lookup)| lookup.has_gaps()).map(|(own, _)| *own)
+        self.lookups.iter().find(|(_, lookup)| lookup.has_gaps()).map(|(axis, _)| *axis)
     }
 
     pub fn has(&self, axis: SideAxis) -> bool {
-        self.lookups.iter().any(|(own, _)| *own == axis)
+        self.lookups.iter().any(|(candidate, _)| *candidate == axis)
     }
 }
 
@@ -110,23 +112,23 @@ pub(super) struct Arranged {
 }
 
 impl Arranged {
-    /// The axes of the `leading` side come last and in their order, so that it is read as it is stored.
-    /// An axis that is in no arrangement stays as it is.
+    /// Combines the arrangements. The axes of the `leading` side come last and in their order, so that it
+    /// is read as it is stored. An axis that is in no arrangement stays as it is.
     pub fn new(sides: &Sides, mut arrangements: Vec<Arrangement>, leading: usize) -> Result<Self> {
         for axis in (0..sides.0.len()).flat_map(|side| sides.free_axes(side)) {
-            if !arrangements.iter().any(|own| own.has(axis)) {
+            if !arrangements.iter().any(|arrangement| arrangement.has(axis)) {
                 arrangements.push(Arrangement::free(sides, axis));
             }
         }
         let (mut axes, mut lookups) = (Vec::new(), Vec::new());
-        for own in arrangements.into_iter().map(|own| own.placed_by(leading)) {
+        for arrangement in arrangements.into_iter().map(|arrangement| arrangement.placed_by(leading)) {
             lookups
-                .extend(own.lookups.into_iter().map(|(axis, lookup)| (axis, axes.len(), lookup)));
-            axes.extend(own.axes);
+                .extend(arrangement.lookups.into_iter().map(|(axis, lookup)| (axis, axes.len(), lookup)));
+            axes.extend(arrangement.axes);
         }
         let mut order: Vec<_> = (0..axes.len()).collect();
         order.sort_by_key(|at| (axes[*at].0.side == leading, axes[*at].0.axis));
-        let number = |at: usize| order.iter().position(|own| *own == at).unwrap_or_default();
+        let number = |at: usize| order.iter().position(|index| *index == at).unwrap_or_default();
         let axes = with_unique_names(order.iter().map(|at| axes[*at].1.clone()));
 
         let shape: Vec<_> = axes.iter().map(|axis| axis.len).collect();
@@ -137,10 +139,10 @@ impl Arranged {
             shape: shape.clone(),
         };
         let mut inputs: Vec<_> = sides.0.iter().map(empty).collect();
-        lookups.sort_by_key(|(own, ..)| *own);
-        for (own, first, lookup) in lookups {
+        lookups.sort_by_key(|(side_axis, ..)| *side_axis);
+        for (side_axis, first, lookup) in lookups {
             let outputs = lookup.axes().iter().map(|at| number(first + at)).collect();
-            add_lookup(&mut inputs[own.side], own.axis, lookup, outputs);
+            add_lookup(&mut inputs[side_axis.side], side_axis.axis, lookup, outputs);
         }
         let is_too_long = |input: &Reindex| {
             let is_long = |(axis, _): &(usize, Lookup)| {
@@ -149,7 +151,7 @@ impl Arranged {
             let is_cut = |(axis, _): &&(usize, Lookup)| {
                 input.selection.extent(*axis) < input.input.axes()[*axis].len
             };
-            input.lookups.iter().filter(|own| !input.is_aligned() || is_cut(own)).any(is_long)
+            input.lookups.iter().filter(|lookup| !input.is_aligned() || is_cut(lookup)).any(is_long)
         };
         if inputs.iter().any(is_too_long) {
             return decline("an axis is too long");
@@ -157,13 +159,14 @@ impl Arranged {
         Ok(Self { axes, inputs: inputs.into_iter().map(Arc::new).collect() })
     }
 
-    /// Totals that are read out of their order are kept until their last use.
+    /// Declines if totals that are read out of their order do not fit in memory: they are kept until their
+    /// last use.
     pub fn check_room(&self, budget: Budget) -> Result<()> {
-        let is_too_large = |own: &Arc<Reindex>| {
-            let variables = own.input.variables(0..own.input.schema().fields().len()).len();
-            own.input.source().is_costly()
-                && !own.is_aligned()
-                && own.selection.cells().saturating_mul(8 * variables)
+        let is_too_large = |reindex: &Arc<Reindex>| {
+            let variables = reindex.input.variables(0..reindex.input.schema().fields().len()).len();
+            reindex.input.source().is_costly()
+                && !reindex.is_aligned()
+                && reindex.selection.cells().saturating_mul(8 * variables)
                     > room_to_keep(true, budget.memory)
         };
         match self.inputs.iter().any(is_too_large) {
@@ -172,9 +175,10 @@ impl Arranged {
         }
     }
 
-    /// The slice of all its cells. The grid has just the sides' columns that the expressions use.
+    /// Makes the grid, and returns the slice of all its cells. It has just the sides' columns that the
+    /// expressions use.
     pub fn into_slice(self, sides: &Sides, columns: Vec<Expr>, mask: Vec<Expr>) -> Result<Slice> {
-        let (mut own, mut variables, mut results) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut grid_columns, mut variables, mut results) = (Vec::new(), Vec::new(), Vec::new());
         for (side, column) in sides.columns_of(columns.iter().chain(&mask))? {
             let input = &self.inputs[side];
             let (field, index) =
@@ -183,30 +187,30 @@ impl Arranged {
                 (Some(_), Some((axis, _))) => input.lookup(axis).has_gaps(),
                 _ => input.lookups.iter().any(|(_, lookup)| lookup.has_gaps()),
             };
-            results.extend((!input.input.is_label(column)).then_some(own.len()));
+            results.extend((!input.input.is_label(column)).then_some(grid_columns.len()));
             let column = index.unwrap_or_else(|| {
                 variables.push((side, column));
                 Column::Value(variables.len() - 1)
             });
             let is_nullable = field.is_nullable() || has_gaps;
-            own.push((field.with_nullable(is_nullable), column));
+            grid_columns.push((field.with_nullable(is_nullable), column));
         }
         let source = Arc::new(Zip { inputs: self.inputs, variables });
-        let grid = Grid::try_new(self.axes, own, Metadata::new(), source)
+        let grid = Grid::try_new(self.axes, grid_columns, Metadata::new(), source)
             .map_err(|_| Declined("it has too many rows"))?;
         Ok(Slice { columns, mask, ..Slice::whole(Arc::new(grid.with_results(results))) })
     }
 }
 
 fn with_unique_names(axes: impl Iterator<Item = Axis>) -> Vec<Axis> {
-    axes.fold(Vec::new(), |mut all: Vec<Axis>, axis| {
-        let name = unused_name(&axis.name, |name| all.iter().any(|own| own.name == name));
-        all.push(Axis { name, ..axis });
-        all
+    axes.fold(Vec::new(), |mut named: Vec<Axis>, axis| {
+        let name = unused_name(&axis.name, |name| named.iter().any(|other| other.name == name));
+        named.push(Axis { name, ..axis });
+        named
     })
 }
 
-/// A table whose ranks rise is a selection, and needs no lookup.
+/// Adds a lookup to an input. A table of rising ranks becomes a selection instead.
 fn add_lookup(input: &mut Reindex, axis: usize, lookup: Lookup, outputs: Vec<usize>) {
     let lookup = match (lookup, &outputs[..]) {
         (Lookup::Same(_), _) => Lookup::Same(outputs[0]),
@@ -225,10 +229,10 @@ fn add_lookup(input: &mut Reindex, axis: usize, lookup: Lookup, outputs: Vec<usi
 
 /// An input's column as labels of the new grid, if it follows one axis there too.
 fn index_of(input: &Reindex, column: usize) -> Result<Option<Column>> {
-    let Some((own, labels)) = input.input.index(column) else { return Ok(None) };
-    let positions = input.selection.positions(own);
-    let (axis, labels) = match input.lookup(own) {
-        Lookup::Same(axis) => (*axis, labels.select(positions, input.input.axes()[own].len)?),
+    let Some((input_axis, labels)) = input.input.index(column) else { return Ok(None) };
+    let positions = input.selection.positions(input_axis);
+    let (axis, labels) = match input.lookup(input_axis) {
+        Lookup::Same(axis) => (*axis, labels.select(positions, input.input.axes()[input_axis].len)?),
         Lookup::Table { axes, ranks } if let [axis] = axes[..] => {
             let ranks = ranks.iter().map(|rank| Some(*rank).filter(|rank| *rank != NO_RANK));
             (

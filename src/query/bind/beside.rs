@@ -13,19 +13,19 @@ use crate::grid::ops::Lookup;
 use crate::grid::{Budget, Grid};
 
 impl Slice {
-    /// The same rows, from a grid that has just the selected cells.
+    /// Returns the same rows, from a grid that has just the selected cells.
     pub(super) fn compacted(self) -> Result<Self> {
         if self.selection == self.grid.select_all() { Ok(self) } else { self.arranged(Vec::new()) }
     }
 
-    /// The rows of a compacted slice, with the positions of one axis in another order.
+    /// Puts the positions of one axis of a compacted slice in another order.
     pub(super) fn reordered(self, axis: usize, order: Vec<u32>) -> Result<Self> {
         if order.is_sorted() {
             return Ok(self);
         }
-        let own = SideAxis { side: 0, axis };
-        let tuples = Tuples { axes: vec![own], len: order.len(), ranks: vec![order] };
-        let arrangement = Arrangement::listed(tuples, own, self.grid.axes()[axis].clone());
+        let side_axis = SideAxis { side: 0, axis };
+        let tuples = Tuples { axes: vec![side_axis], len: order.len(), ranks: vec![order] };
+        let arrangement = Arrangement::listed(tuples, side_axis, self.grid.axes()[axis].clone());
         self.arranged(vec![arrangement])
     }
 
@@ -37,12 +37,13 @@ impl Slice {
 
 pub(super) struct Beside {
     sides: Sides,
-    /// Of the other grid, for each axis.
+    /// The lookup into the other grid, for each axis.
     lookups: Vec<Lookup>,
 }
 
 impl Beside {
-    /// `cells` are compacted, and `value` is on the other grid's columns.
+    /// Starts to add `value`, an expression on the other grid's columns, to `cells`, which must be
+    /// compacted.
     pub fn new(cells: Slice, other: Arc<Grid>, value: Expr) -> Result<Self> {
         let lookups = vec![Lookup::Same(0); cells.selection.rank()];
         Ok(Self {
@@ -51,7 +52,8 @@ impl Beside {
         })
     }
 
-    /// Each position along an axis takes this one of the other grid, and not its own.
+    /// Makes each position along an axis read the other grid at the given rank, and not at the same
+    /// position.
     pub fn look_up(&mut self, axis: usize, ranks: Vec<u32>) {
         self.lookups[axis] = Lookup::Table { axes: vec![0], ranks };
     }
@@ -71,13 +73,13 @@ impl Beside {
     pub fn finish(self, budget: Budget) -> Result<Slice> {
         let Self { sides, lookups } = self;
         let arrange = |(axis, lookup)| {
-            let [own, other] = [0, 1].map(|side| SideAxis { side, axis });
-            Arrangement::free(&sides, own).followed_by(other, lookup)
+            let [first, other] = [0, 1].map(|side| SideAxis { side, axis });
+            Arrangement::free(&sides, first).followed_by(other, lookup)
         };
         let arranged =
             Arranged::new(&sides, lookups.into_iter().enumerate().map(arrange).collect(), 0)?;
         arranged.check_room(budget)?;
-        let columns = sides.0.iter().flat_map(|own| own.columns.clone()).collect();
+        let columns = sides.0.iter().flat_map(|slice| slice.columns.clone()).collect();
         arranged.into_slice(&sides, columns, sides.0[0].mask.clone())
     }
 }

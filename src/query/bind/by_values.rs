@@ -1,7 +1,7 @@
-//! An aggregate with keys that are values, as partial totals on the grid and their merge on rows.
+//! Plans an aggregate whose keys are values, as partial totals on the grid and their merge on rows.
 //!
 //! If the keys are the same along most of the reduced axes, as a land mask is along time, the partial
-//! totals are those of each position along the keys' own axes. Otherwise each tile is tallied.
+//! totals are those of each position along the keys' own axes. Otherwise each tile gets a hash aggregate.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -32,7 +32,7 @@ use crate::query::rules::partials::Partials;
 use crate::query::session::budget;
 use crate::query::tables::unnamed::{scan, unused_name};
 
-/// Totals for each position pay if each stands for so many cells.
+/// Totals for each position pay if each stands for at least so many cells.
 const LEAST_CELLS_PER_TOTAL: usize = 32;
 
 /// A plan for an aggregate that has declined with [`BY_VALUES`].
@@ -52,7 +52,7 @@ pub(super) async fn plan(aggregate: &Aggregate, state: &SessionState) -> Result<
         props,
     ))? {
         Ok(rows) => rows,
-        Err(_) => tallied(Step::of(&cells, of_part)?, cells, budget, props)?,
+        Err(_) => by_hash_aggregate(Step::of(&cells, of_part)?, cells, budget, props)?,
     };
     partials.merge(with_fields_of(&Partials::names_for(&totals)?, rows.build()?)?)
 }
@@ -93,15 +93,15 @@ fn by_positions(
 
     let known = [keys.clone(), shared.clone()].concat();
     let type_of = |expr| Ok(CellExpr::new(&cells.grid, expr, props)?.data_type().clone());
-    let of_calls = step.fields[step.keys.len()..].iter().map(|own| Ok(own.data_type().clone()));
+    let of_calls = step.fields[step.keys.len()..].iter().map(|field| Ok(field.data_type().clone()));
     let types = known.iter().map(type_of).chain(of_calls).collect::<Result<Vec<_>>>()?;
     let fields = types
         .into_iter()
         .enumerate()
-        .map(|(at, own)| Field::new(format!("c{at}"), own, true))
+        .map(|(at, data_type)| Field::new(format!("c{at}"), data_type, true))
         .collect();
     let calls =
-        shared.into_iter().map(|own| Call::plain(min_udaf(), own)).chain(step.calls).collect();
+        shared.into_iter().map(|expr| Call::plain(min_udaf(), expr)).chain(step.calls).collect();
     let (groups, reduction) =
         Step { keys, calls, fields, metadata: step.metadata }.bind(cells, budget, props)?;
     if reduction.grouping.selection.cells() / reduction.grouping.count() < LEAST_CELLS_PER_TOTAL {
@@ -109,14 +109,14 @@ fn by_positions(
     }
 
     let column =
-        |expr: &Expr| known.iter().position(|own| own == expr).map(|at| groups.columns[at].clone());
-    let of_column = |own: &ColumnName| Ok(column(&Expr::Column(own.clone())).ok_or(BY_VALUES)?);
+        |expr: &Expr| known.iter().position(|candidate| candidate == expr).map(|at| groups.columns[at].clone());
+    let of_column = |name: &ColumnName| Ok(column(&Expr::Column(name.clone())).ok_or(BY_VALUES)?);
     let keys =
         step.keys.iter().map(|key| column(key).map_or_else(|| substitute(key, of_column), Ok));
     let columns = keys.chain(groups.columns[known.len()..].iter().cloned().map(Ok));
     let columns = columns
         .zip(&step.fields)
-        .map(|(own, field)| Ok(own?.alias(field.name())))
+        .map(|(expr, field)| Ok(expr?.alias(field.name())))
         .collect::<Result<Vec<_>>>()?;
     let mut rows = scan("totals", Arc::new(GridTable::pinned(groups.grid)))?;
     if let Some(mask) = conjunction(groups.mask) {
@@ -125,7 +125,7 @@ fn by_positions(
     rows.project(columns)
 }
 
-fn tallied(
+fn by_hash_aggregate(
     step: Step,
     cells: Slice,
     budget: Budget,
@@ -135,22 +135,22 @@ fn tallied(
         (cells, step.fields.split_at(step.keys.len()));
     let mut keys = Vec::new();
     for (key, field) in step.keys.iter().zip(of_keys) {
-        let own = CellExpr::for_cells(&grid, key, props)?;
+        let expr = CellExpr::for_cells(&grid, key, props)?;
         let is_field = key.try_as_col().is_some()
-            && grid.axes_of(own.columns())
+            && grid.axes_of(expr.columns())
                 == grid.axes_of(&Vec::from_iter(0..grid.schema().fields().len()));
-        if is_field && own.data_type().is_floating() {
+        if is_field && expr.data_type().is_floating() {
             return decline("it groups by a float that is likely to differ in every row");
         }
-        keys.push((own, field.data_type().clone()));
+        keys.push((expr, field.data_type().clone()));
     }
     let mut aggregates = Aggregates::new(grid.clone(), Mask::new(&grid, &mask, props)?);
     for (call, field) in step.calls.iter().zip(of_calls) {
         add_call(&mut aggregates, call, field.data_type(), (selection.cells(), budget), props)?;
     }
     let tally = Tally::new(aggregates, step.calls.len(), keys, selection, budget);
-    let list = |(at, own): (usize, &Field)| {
-        (Field::new(format!("c{at}"), Tally::list_of(own.data_type()), false), Column::Value(at))
+    let list = |(at, field): (usize, &Field)| {
+        (Field::new(format!("c{at}"), Tally::list_of(field.data_type()), false), Column::Value(at))
     };
     let (axes, columns) = (
         vec![Axis::new("tile", tally.tiles())],

@@ -24,7 +24,7 @@ use crate::grid::expression::is_self_contained;
 use crate::grid::reduce::{Leader, Paired, Quantile, Statistic};
 use crate::query::rules::guards::{Extreme, Precise};
 
-/// One call, whose expressions depend on nothing but a row's columns.
+/// A call of an aggregate function, whose expressions depend on nothing but a row's columns.
 #[derive(Clone, Debug)]
 pub(crate) struct Call {
     pub function: Arc<AggregateUDF>,
@@ -63,8 +63,8 @@ impl Call {
         self.params.filter.as_deref()
     }
 
-    /// The function without the guard around it, unless it takes distinct values.
-    fn of_all_values(&self) -> Option<&dyn AggregateUDFImpl> {
+    /// The function without our workaround around it; `None` for a `DISTINCT` call.
+    fn non_distinct_function(&self) -> Option<&dyn AggregateUDFImpl> {
         (!self.params.distinct).then(|| Precise::unwrapped(&self.function))
     }
 
@@ -75,7 +75,7 @@ impl Call {
     }
 
     pub fn paired(&self) -> Option<Paired> {
-        Some(match self.of_all_values()? {
+        Some(match self.non_distinct_function()? {
             function if function.is::<Correlation>() => Paired::Correlation,
             function if function.is::<CovarianceSample>() => Paired::Covariance { of_sample: true },
             function if function.is::<CovariancePopulation>() => {
@@ -97,21 +97,21 @@ impl Call {
     }
 
     pub fn quantile(&self) -> Option<Quantile> {
-        match (self.of_all_values()?, self.arguments()) {
+        match (self.non_distinct_function()?, self.arguments()) {
             (function, _) if function.is::<Median>() => Some(Quantile::Median),
             (function, [_, Expr::Literal(ScalarValue::Float64(Some(fraction @ 0.0..=1.0)), _)])
                 if function.is::<PercentileCont>() =>
             {
-                let falls = self.params.order_by.first().is_some_and(|key| !key.asc);
-                Some(Quantile::At(if falls { 1.0 - fraction } else { *fraction }))
+                let is_descending = self.params.order_by.first().is_some_and(|key| !key.asc);
+                Some(Quantile::At(if is_descending { 1.0 - fraction } else { *fraction }))
             }
             _ => None,
         }
     }
 
-    /// If it takes the first or the last row of an order.
+    /// Which row the call picks, if it takes the first or the last row of an order.
     pub fn leader(&self) -> Option<Leader> {
-        let (function, key) = (self.of_all_values()?, self.params.order_by.first()?);
+        let (function, key) = (self.non_distinct_function()?, self.params.order_by.first()?);
         let is_last = function.is::<LastValue>();
         (is_last || function.is::<FirstValue>()).then_some(Leader {
             is_greatest: key.asc == is_last,
@@ -126,13 +126,13 @@ impl Call {
                 || matches!(self.statistic(), Some(Statistic::Min | Statistic::Max)))
     }
 
-    /// Whether it counts something that is never NULL.
+    /// Whether the call counts something that is never NULL.
     pub fn counts_cells(&self, grid: &Grid) -> bool {
         self.statistic() == Some(Statistic::Count)
             && match &self.arguments()[0] {
                 Expr::Literal(value, _) => !value.is_null(),
                 Expr::Column(column) => {
-                    grid.schema().field_with_name(&column.name).is_ok_and(|own| !own.is_nullable())
+                    grid.schema().field_with_name(&column.name).is_ok_and(|field| !field.is_nullable())
                 }
                 _ => false,
             }

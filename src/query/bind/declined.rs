@@ -1,10 +1,10 @@
-//! Why a statement leaves the algebra. This travels as an error, and is none.
+//! `Declined`: why a step cannot run on grids. It travels as an error, but is not a failure.
 
 use std::fmt;
 
 use datafusion::common::{DataFusionError, Result};
 
-/// In a few words, for `EXPLAIN`.
+/// The reason in a few words, for `EXPLAIN`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Declined(pub &'static str);
 
@@ -23,7 +23,7 @@ impl From<Declined> for DataFusionError {
 }
 
 impl Declined {
-    /// Takes it out of a result, and leaves real errors outside.
+    /// Moves a `Declined` into the inner result, and leaves real errors in the outer one.
     pub fn catch<T>(result: Result<T>) -> Result<Result<T, Self>> {
         if let Err(DataFusionError::External(error)) = &result
             && let Some(reason) = error.downcast_ref()

@@ -1,4 +1,4 @@
-//! Translates filters into a selection. This is the only place that does.
+//! Translates filters on labels into a selection.
 
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::execution_props::ExecutionProps;
@@ -9,7 +9,7 @@ use super::search::search;
 use crate::grid::expression::{CellExpr, columns_of, passing};
 use crate::grid::{Grid, Positions, Selection};
 
-/// A predicate that no search answers is tried on each position, but not on more than this many.
+/// A predicate that no binary search answers is tried on each position, but not on more than this many.
 pub(crate) const MAX_EVALUATED_POSITIONS: usize = 1 << 24;
 
 /// The cells that may pass, and the filters that still have to be tried on each of them.
@@ -31,7 +31,7 @@ pub(crate) fn narrow(
     let mut unsearched = Vec::new();
     for filter in filters {
         let axis = axis_of(grid, &selection, filter)?;
-        match axis.zip(axis.and_then(|_| searched(grid, filter))) {
+        match axis.zip(axis.and_then(|_| positions_by_search(grid, filter))) {
             Some((axis, positions)) => selection.restrict(axis, &positions),
             None => unsearched.push((filter, axis)),
         }
@@ -39,7 +39,7 @@ pub(crate) fn narrow(
     let mut residual = Vec::new();
     for (filter, axis) in unsearched {
         // A predicate that fails on some label may be fine on the rows that other filters leave.
-        let tried = axis.and_then(|axis| evaluated(grid, filter, selection.positions(axis), props));
+        let tried = axis.and_then(|axis| positions_by_evaluation(grid, filter, selection.positions(axis), props));
         match axis.zip(tried) {
             Some((axis, positions)) => selection.set(axis, positions),
             None => residual.push(filter.clone()),
@@ -60,8 +60,7 @@ fn column_number(grid: &Grid, expr: &Expr) -> Option<usize> {
     grid.schema().index_of(&expr.try_as_col()?.name).ok()
 }
 
-/// Replaces equalities that make two axes stand at the same position, such as
-/// `internal1 = internal2`, by a tie.
+/// Ties two axes if equalities, such as `internal1 = internal2`, make them stand at the same position.
 fn tie_equal_axes(grid: &Grid, selection: &mut Selection, filters: &mut Vec<&Expr>) {
     // The two axes and the earlier one's column, if both columns show the same labels.
     let twins = |filter: &Expr| {
@@ -69,8 +68,8 @@ fn tie_equal_axes(grid: &Grid, selection: &mut Selection, filters: &mut Vec<&Exp
             return None;
         };
         let (left, right) = (column_number(grid, left)?, column_number(grid, right)?);
-        let ((a, ours), (b, theirs)) = (grid.index(left)?, grid.index(right)?);
-        let alike = a != b && grid.axes()[a].len == grid.axes()[b].len && ours == theirs;
+        let ((a, left_labels), (b, right_labels)) = (grid.index(left)?, grid.index(right)?);
+        let alike = a != b && grid.axes()[a].len == grid.axes()[b].len && left_labels == right_labels;
         alike.then_some(((a.min(b), a.max(b)), if a < b { left } else { right }))
     };
     let equalities: Vec<_> = filters.iter().filter_map(|filter| twins(filter)).collect();
@@ -80,14 +79,14 @@ fn tie_equal_axes(grid: &Grid, selection: &mut Selection, filters: &mut Vec<&Exp
         if grid
             .keys(a)
             .iter()
-            .any(|key| key.iter().all(|&(c, _)| is_equated(axes, c) && !is_float(c)))
+            .any(|key| key.iter().all(|&(column, _)| is_equated(axes, column) && !is_float(column)))
         {
             selection.tie(a, b);
         }
     }
 }
 
-fn searched(grid: &Grid, filter: &Expr) -> Option<Positions> {
+fn positions_by_search(grid: &Grid, filter: &Expr) -> Option<Positions> {
     let compare = |column: &Expr, op, value: &Expr| {
         let (axis, labels) = grid.index(column_number(grid, column)?)?;
         let value: &ScalarValue = value.as_literal()?;
@@ -98,8 +97,8 @@ fn searched(grid: &Grid, filter: &Expr) -> Option<Positions> {
     };
     match filter {
         Expr::BinaryExpr(BinaryExpr { left, op, right }) => match op {
-            Operator::And => Some(searched(grid, left)?.intersect(&searched(grid, right)?)),
-            Operator::Or => Some(union(vec![searched(grid, left)?, searched(grid, right)?])),
+            Operator::And => Some(positions_by_search(grid, left)?.intersect(&positions_by_search(grid, right)?)),
+            Operator::Or => Some(union(vec![positions_by_search(grid, left)?, positions_by_search(grid, right)?])),
             _ => compare(left, *op, right).or_else(|| compare(right, op.swap()?, left)),
         },
         Expr::Between(between) if !between.negated => {
@@ -114,7 +113,7 @@ fn searched(grid: &Grid, filter: &Expr) -> Option<Positions> {
     }
 }
 
-fn evaluated(
+fn positions_by_evaluation(
     grid: &Grid,
     filter: &Expr,
     positions: &Positions,

@@ -1,4 +1,4 @@
-//! A query's rows as the cells of a grid, when the plan proves that they are.
+//! Reads a query's result tile by tile as the cells of a grid, if its plan binds to one.
 
 use std::sync::Arc;
 
@@ -21,7 +21,7 @@ pub(crate) struct GridRows {
     pub selection: Selection,
     /// For each of the query's columns: its value, and the one axis that it depends on, if so.
     pub columns: Vec<(CellExpr, Option<usize>)>,
-    /// The grid's column that each of them is, if it is not computed.
+    /// The grid column that each of the query's columns is, if it is not computed.
     pub sources: Vec<Option<usize>>,
     /// Whether the rows are all the selected cells, and may be read as such.
     pub is_dense: bool,
@@ -48,23 +48,24 @@ impl GridRows {
         Ok(Some(Self { grid, selection, columns, sources, is_dense }))
     }
 
-    /// The axis along which a column says where a cell is.
+    /// The axis that a column labels, if it is made only of that axis's labels.
     pub fn labelled(&self, column: usize) -> Option<usize> {
         let (expr, axis) = &self.columns[column];
-        axis.filter(|_| expr.columns().iter().all(|&own| self.grid.is_label(own)))
+        axis.filter(|_| expr.columns().iter().all(|&source| self.grid.is_label(source)))
     }
 
-    /// Along a free axis. A stored variable keeps its own axes; anything computed has them all.
+    /// Whether a column varies along a free axis. A stored variable keeps its own axes; anything computed
+    /// has them all.
     pub fn varies(&self, column: usize, axis: usize) -> bool {
         let Self { grid, selection, sources, .. } = self;
         let variable = sources[column].and_then(|source| grid.variables([source]).pop());
-        (0..selection.rank()).any(|own| {
-            selection.leader(own) == axis
-                && variable.is_none_or(|variable| grid.source().varies(variable, own))
+        (0..selection.rank()).any(|grid_axis| {
+            selection.leader(grid_axis) == axis
+                && variable.is_none_or(|variable| grid.source().varies(variable, grid_axis))
         })
     }
 
-    /// Reads what some of the query's columns need, within `selection`.
+    /// Makes a reader of what some of the query's columns need, within `selection`.
     pub fn reader(
         &self,
         state: &SessionState,
@@ -75,7 +76,7 @@ impl GridRows {
     }
 
     pub(super) fn variables(&self, columns: impl Iterator<Item = usize>) -> Vec<usize> {
-        self.grid.variables(columns.flat_map(|own| self.columns[own].0.columns().iter().copied()))
+        self.grid.variables(columns.flat_map(|column| self.columns[column].0.columns().iter().copied()))
     }
 
     pub(super) fn reader_with(
@@ -115,7 +116,7 @@ impl TileReader {
     /// The values of some expressions in a tile.
     pub async fn values(&self, tile: &Selection, exprs: &[CellExpr]) -> Result<Vec<ArrayRef>> {
         let stored = self.read(tile).await?;
-        exprs.iter().map(|own| own.on_block(&self.block(tile, &stored), 0..tile.cells())).collect()
+        exprs.iter().map(|expr| expr.on_block(&self.block(tile, &stored), 0..tile.cells())).collect()
     }
 
     pub fn block<'a>(&'a self, tile: &'a Selection, values: &'a [ArrayRef]) -> Block<'a> {

@@ -22,7 +22,7 @@ pub(super) const BY_VALUES: Declined = Declined("it groups by a value, or by two
 /// About what it takes to group one position of an axis by one key.
 const BYTES_PER_POSITION: usize = 64;
 
-/// Tables with an entry for each position cannot spill.
+/// Declines unless a table with an entry for each position fits in memory, since it cannot spill.
 pub(super) fn check_room(positions: usize, budget: Budget) -> Result<()> {
     match positions.saturating_mul(BYTES_PER_POSITION) > (budget.memory / 4).max(16 << 20) {
         true => decline("its keys do not fit the memory limit"),
@@ -45,14 +45,14 @@ pub(super) fn group(
     }
     check_room(key_axes.iter().map(|&axis| selection.extent(axis)).sum(), budget)?;
 
-    let (mut axes, mut columns, one) = (Vec::new(), vec![None; keys.len()], Positions::from(0..1));
+    let (mut axes, mut columns, first_position) = (Vec::new(), vec![None; keys.len()], Positions::from(0..1));
     for axis in 0..selection.rank() {
-        let own: Vec<_> = (0..keys.len()).filter(|&key| key_axes[key] == axis).collect();
-        let exprs: Vec<_> = own.iter().map(|&key| &keys[key]).collect();
-        let positions = if selection.is_tied(axis) { &one } else { selection.positions(axis) };
+        let axis_keys: Vec<_> = (0..keys.len()).filter(|&key| key_axes[key] == axis).collect();
+        let exprs: Vec<_> = axis_keys.iter().map(|&key| &keys[key]).collect();
+        let positions = if selection.is_tied(axis) { &first_position } else { selection.positions(axis) };
         let (groups, labels) = group_axis(grid, positions, &exprs, props)
             .ok_or(Declined("a key fails on a label, or its axis is too long"))?;
-        for (key, labels) in own.into_iter().zip(labels) {
+        for (key, labels) in axis_keys.into_iter().zip(labels) {
             columns[key] = Some(Column::Index { axis, labels: Labels::from_array(labels) });
         }
         axes.push(groups);

@@ -1,4 +1,4 @@
-//! Gets a join's inputs as grids. One that is none is run, and becomes a small table.
+//! Binds a join: gets both inputs as grids. An input that is no grid is run, and becomes a small table.
 
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ use crate::grid::expression::{columns_of, is_self_contained};
 use crate::query::GridTable;
 use crate::query::tables::unnamed::in_place_of;
 
-/// An input that has been run is replaced by its rows.
+/// Binds a join. An input that had to be run is replaced in `join` by its rows.
 pub(super) async fn bind(join: &mut Join, state: &SessionState) -> Result<Slice> {
     let (kind, is_swapped) = kind_of(join)?;
     let keys = join.on.iter().flat_map(|(left, right)| [left, right]);
@@ -27,10 +27,10 @@ pub(super) async fn bind(join: &mut Join, state: &SessionState) -> Result<Slice>
     let right = Declined::catch(slice_of(&join.right, state).await)?;
     let (grid, small) = match (left, right) {
         (Ok(left), Ok(right)) => {
-            let both = joining(join, [left.clone(), right.clone()], kind, is_swapped)?;
-            match both.side_to_list()?.map(|side| side ^ usize::from(is_swapped)) {
+            let grid_join = resolve_join(join, [left.clone(), right.clone()], kind, is_swapped)?;
+            match grid_join.side_to_list()?.map(|side| side ^ usize::from(is_swapped)) {
                 Some(side) => (if side == 0 { right } else { left }, side),
-                None => return both.bind(state).await,
+                None => return grid_join.bind(state).await,
             }
         }
         (Err(reason), _) if is_join(&join.left) => return Err(reason.into()),
@@ -48,15 +48,16 @@ pub(super) async fn bind(join: &mut Join, state: &SessionState) -> Result<Slice>
         Arc::new(in_place_of(input.schema(), "rows", Arc::new(GridTable::pinned(rows.clone())))?);
     let mut slices = [Slice::whole(rows), grid];
     slices.rotate_left(small);
-    joining(join, slices, kind, is_swapped)?.bind(state).await
+    resolve_join(join, slices, kind, is_swapped)?.bind(state).await
 }
 
-/// A join that has declined is likely to be large, and would be run again at each level above it.
+/// Whether an input is itself a join. One that has declined is likely to be large, and would be run again
+/// at each level above it.
 fn is_join(input: &LogicalPlan) -> bool {
     matches!(step_below(input), Some(LogicalPlan::Join(_)))
 }
 
-/// With whether the sides change places, so that the one whose rows are kept comes first.
+/// The kind of a join, and whether its sides are swapped so that the side whose rows are kept comes first.
 fn kind_of(join: &Join) -> Result<(Kind, bool)> {
     let anti = Kind::Anti { is_null_aware: join.null_aware };
     Ok(match join.join_type {
@@ -74,37 +75,37 @@ fn kind_of(join: &Join) -> Result<(Kind, bool)> {
     })
 }
 
-/// Spares running a table that meets an empty grid, or only its values.
+/// Declines before the small table is run, if the grid is empty or is joined only by its values.
 fn check_grid(join: &Join, grid: &Slice, side: usize) -> Result<()> {
     if grid.selection.cells() == 0 {
         return Err(NO_ROWS.into());
     }
     let schema = [&join.left, &join.right][side].schema();
     for (left, right) in &join.on {
-        let key = grid.resolve([left, right][side], |own| schema.index_of_column(own))?;
-        if columns_of(&grid.grid, &key)?.into_iter().all(|own| grid.grid.index(own).is_some()) {
+        let key = grid.resolve([left, right][side], |column| schema.index_of_column(column))?;
+        if columns_of(&grid.grid, &key)?.into_iter().all(|column| grid.grid.index(column).is_some()) {
             return Ok(());
         }
     }
     if join.on.is_empty() { Ok(()) } else { Err(ON_VALUES.into()) }
 }
 
-/// `slices` are the join's left and right input.
-fn joining(join: &Join, mut slices: [Slice; 2], kind: Kind, is_swapped: bool) -> Result<Joining> {
+/// Resolves a join's conditions on `slices`, which are its left and right input.
+fn resolve_join(join: &Join, mut slices: [Slice; 2], kind: Kind, is_swapped: bool) -> Result<Joining> {
     slices.rotate_left(usize::from(is_swapped));
     let sides = Sides::new(slices)?;
     let [left, right] = [0, 1].map(|side| &sides.0[side ^ usize::from(is_swapped)]);
-    let of_left = |expr| left.resolve(expr, |own| join.left.schema().index_of_column(own));
-    let of_right = |expr| right.resolve(expr, |own| join.right.schema().index_of_column(own));
+    let of_left = |expr| left.resolve(expr, |column| join.left.schema().index_of_column(column));
+    let of_right = |expr| right.resolve(expr, |column| join.right.schema().index_of_column(column));
     let op = match join.null_equality {
         NullEquality::NullEqualsNothing => Operator::Eq,
         NullEquality::NullEqualsNull => Operator::IsNotDistinctFrom,
     };
     let keys = join.on.iter().map(|(a, b)| Ok(binary_expr(of_left(a)?, op, of_right(b)?)));
     let of_either = |expr| {
-        substitute(expr, |own| match join.left.schema().maybe_index_of_column(own) {
+        substitute(expr, |column| match join.left.schema().maybe_index_of_column(column) {
             Some(column) => Ok(left.columns[column].clone()),
-            None => Ok(right.columns[join.right.schema().index_of_column(own)?].clone()),
+            None => Ok(right.columns[join.right.schema().index_of_column(column)?].clone()),
         })
     };
     let others = join.filter.iter().flat_map(split_conjunction).map(of_either);

@@ -20,10 +20,11 @@ pub(super) const ON_VALUES: Declined = Declined("it joins on values");
 
 pub(super) const NO_ROWS: Declined = Declined("a side has no rows");
 
-/// A side with a mask is listed only if that ties no more than so many cells of the other together.
+/// A side with a mask is run as a small table only if that ties at most so many cells of the other
+/// together.
 const MAX_TIED_CELLS: usize = 1 << 20;
 
-/// Several axes are kept if their tuples fill this much of their box, and else become one.
+/// Several tied axes stay separate if their tuples fill this much of their box, and else become one axis.
 const LEAST_FILLED: f64 = 0.5;
 
 /// The side whose rows a left, semi or anti join keeps, and the other.
@@ -35,7 +36,7 @@ pub(super) enum Kind {
     Inner,
     Left,
     Semi,
-    /// `NOT IN` has no rows if it meets a NULL.
+    /// An anti join. A null-aware one, `NOT IN`, has no rows if it meets a NULL.
     Anti {
         is_null_aware: bool,
     },
@@ -56,7 +57,7 @@ impl Joining {
         for expr in conditions {
             // A left join's condition on its kept side alone removes no position.
             let may_match = |axes: &Vec<SideAxis>| {
-                axes.iter().any(|own| own.side == OTHER || kind != Kind::Left)
+                axes.iter().any(|axis| axis.side == OTHER || kind != Kind::Left)
             };
             match sides.axes_of(&expr)?.filter(may_match) {
                 Some(axes) => on_labels.push(Condition { expr, axes }),
@@ -66,14 +67,14 @@ impl Joining {
         Ok(Self { sides, kind, is_swapped, on_labels, on_values })
     }
 
-    fn is_filter(&self) -> bool {
+    fn is_semi_or_anti(&self) -> bool {
         matches!(self.kind, Kind::Semi | Kind::Anti { .. })
     }
 
-    /// A side that is better run as a small table, all of whose columns are labels.
+    /// The side, if any, that is better run as a small table, all of whose columns are labels.
     pub fn side_to_list(&self) -> Result<Option<usize>> {
         let sides = &self.sides;
-        if self.is_filter() {
+        if self.is_semi_or_anti() {
             let is_plain = self.on_values.is_empty() && sides.0[OTHER].mask.is_empty();
             return Ok((!is_plain && !sides.is_small_table(OTHER)).then_some(OTHER));
         }
@@ -85,14 +86,14 @@ impl Joining {
         let side = if sides.cells(KEPT) < sides.cells(OTHER) { KEPT } else { OTHER };
         for condition in self.on_values.iter().filter(|_| sides.cells(side) <= small::MAX_ROWS) {
             let columns = sides.columns_of([condition])?;
-            let (own, others): (Vec<_>, Vec<_>) =
-                columns.into_iter().partition(|own| own.0 == side);
+            let (on_side, on_other_side): (Vec<_>, Vec<_>) =
+                columns.into_iter().partition(|column| column.0 == side);
             let is_label = |column: &(usize, usize)| sides.index(*column).is_some();
             let selects = operands_of_equality(condition).is_some() || self.on_labels.is_empty();
             if selects
-                && !own.iter().all(is_label)
-                && !others.is_empty()
-                && others.iter().all(is_label)
+                && !on_side.iter().all(is_label)
+                && !on_other_side.is_empty()
+                && on_other_side.iter().all(is_label)
             {
                 return Ok(Some(side));
             }
@@ -106,9 +107,9 @@ impl Joining {
         let (sides, other) = (&self.sides, 1 - side);
         let used = sides.columns_of(&sides.0[side].mask)?;
         let factor = if sides.0[other].grid.source().is_costly() { 1 } else { 16 };
-        let is_tied = |axis: &SideAxis| self.on_labels.iter().any(|own| own.axes.contains(axis));
+        let is_tied = |axis: &SideAxis| self.on_labels.iter().any(|condition| condition.axes.contains(axis));
         let tied: usize =
-            sides.free_axes(other).filter(is_tied).map(|own| sides.extent(own)).product();
+            sides.free_axes(other).filter(is_tied).map(|axis| sides.extent(axis)).product();
         Ok(used.into_iter().any(|column| sides.index(column).is_none())
             && sides.cells(side) <= small::MAX_ROWS.min(sides.cells(other) / factor)
             && tied <= MAX_TIED_CELLS)
@@ -118,26 +119,26 @@ impl Joining {
         if self.sides.cells(KEPT) == 0 || self.sides.cells(OTHER) == 0 {
             return Err(NO_ROWS.into());
         }
-        if self.is_filter() && !self.on_values.is_empty() {
+        if self.is_semi_or_anti() && !self.on_values.is_empty() {
             return Err(ON_VALUES.into());
         }
-        if self.is_filter() && !self.sides.0[OTHER].mask.is_empty() {
+        if self.is_semi_or_anti() && !self.sides.0[OTHER].mask.is_empty() {
             return decline("a small table's subquery has a filter that selects no positions");
         }
         let (budget, props) = (budget(state), state.execution_props());
         let matcher = Matcher { sides: &self.sides, props, most: most_tuples(budget) };
         let mut matches = Vec::new();
-        for axes in linked(self.on_labels.iter().map(|own| own.axes.clone())) {
-            let conditions = self.on_labels.iter().filter(|own| axes.contains(&own.axes[0]));
+        for axes in linked(self.on_labels.iter().map(|condition| condition.axes.clone())) {
+            let conditions = self.on_labels.iter().filter(|condition| axes.contains(&condition.axes[0]));
             matches.push(matcher.matches(conditions.collect()).await?);
         }
         if self.kind == (Kind::Anti { is_null_aware: true }) {
             self.check_no_nulls(&matcher)?;
         }
         let slice = match self.kind {
-            Kind::Inner => self.inner(matches, budget)?,
-            Kind::Left => self.left(matches, budget)?,
-            Kind::Semi | Kind::Anti { .. } => self.filter(matches, budget)?,
+            Kind::Inner => self.bind_inner(matches, budget)?,
+            Kind::Left => self.bind_left(matches, budget)?,
+            Kind::Semi | Kind::Anti { .. } => self.bind_semi_or_anti(matches, budget)?,
         };
         slice.filtered(Vec::new(), props)
     }
@@ -147,13 +148,13 @@ impl Joining {
             let (a, b) = operands_of_equality(&condition.expr)
                 .ok_or(Declined("its NOT IN is correlated"))?;
             for key in [a, b] {
-                let all = Tuples::all(
+                let tuples = Tuples::all(
                     &self.sides,
                     &self.sides.axes_of(key)?.unwrap_or_default(),
                     matcher.most,
                 )?;
                 if OnTuples::new(&self.sides, key, matcher.props)?
-                    .evaluate(&all)?
+                    .evaluate(&tuples)?
                     .logical_null_count()
                     > 0
                 {
@@ -165,54 +166,55 @@ impl Joining {
     }
 
     /// The larger side, which is read in its own order.
-    fn leading(&self) -> usize {
+    fn larger_side(&self) -> usize {
         if self.sides.cells(OTHER) > self.sides.cells(KEPT) { OTHER } else { KEPT }
     }
 
-    fn inner(mut self, matches: Vec<Tuples>, budget: Budget) -> Result<Slice> {
-        let arrangements: Vec<_> = matches.into_iter().map(|own| self.arrange_inner(own)).collect();
+    fn bind_inner(mut self, matches: Vec<Tuples>, budget: Budget) -> Result<Slice> {
+        let arrangements: Vec<_> = matches.into_iter().map(|tuples| self.arrange_inner(tuples)).collect();
         let gaps = arrangements.iter().filter_map(Arrangement::gap);
         let mut mask: Vec<_> = gaps.map(|axis| self.sides.position(axis).is_not_null()).collect();
-        mask.extend(self.sides.0.iter().flat_map(|own| &own.mask).chain(&self.on_values).cloned());
-        let columns = self.sides.0.iter().map(|own| own.columns.clone()).collect();
+        mask.extend(self.sides.0.iter().flat_map(|slice| &slice.mask).chain(&self.on_values).cloned());
+        let columns = self.sides.0.iter().map(|slice| slice.columns.clone()).collect();
         self.finish(arrangements, columns, mask, budget)
     }
 
-    /// A small table's columns are labels along a list of tuples, and can then be grouped by.
+    /// Lays out an inner join's tuples. A small table's columns become labels along a list of tuples, and
+    /// can then be grouped by.
     fn arrange_inner(&self, tuples: Tuples) -> Arrangement {
-        let (sides, order) = (&self.sides, [self.leading(), 1 - self.leading()]);
+        let (sides, order) = (&self.sides, [self.larger_side(), 1 - self.larger_side()]);
         let count = |side: usize| tuples.axes_of(side).len();
         let kept =
             order.into_iter().filter(|side| count(*side) > 1 && !sides.is_small_table(1 - side));
-        let least = if tuples.axes.iter().all(|own| own.side == tuples.axes[0].side) {
+        let least_filled = if tuples.axes.iter().all(|axis| axis.side == tuples.axes[0].side) {
             1.0
         } else {
             LEAST_FILLED
         };
         if let Some(kept) =
-            kept.into_iter().find_map(|side| Arrangement::kept(sides, &tuples, side, least))
+            kept.into_iter().find_map(|side| Arrangement::kept(sides, &tuples, side, least_filled))
         {
             return kept;
         }
         let side = order.into_iter().find(|side| count(*side) == 1);
-        self.listed(tuples.sorted(sides, side.unwrap_or(order[0])), order)
+        self.arrange_as_list(tuples.sorted(sides, side.unwrap_or(order[0])), order)
     }
 
-    /// The axis is named after one on which the tuples differ.
-    fn listed(&self, tuples: Tuples, order: [usize; 2]) -> Arrangement {
+    /// Makes one axis of the tuples, named after an axis on which they all differ.
+    fn arrange_as_list(&self, tuples: Tuples, order: [usize; 2]) -> Arrangement {
         let named = order.into_iter().find_map(|side| match tuples.axes_of(side)[..] {
             [axis] if tuples.is_unique(&self.sides, side) => Some(axis),
             _ => None,
         });
-        let axis = Axis::new(named.map_or("row", |own| self.sides.name(own)), tuples.len);
+        let axis = Axis::new(named.map_or("row", |axis| self.sides.name(axis)), tuples.len);
         let place = order.into_iter().find_map(|side| tuples.axes_of(side).first().copied());
         let place = place.unwrap_or(tuples.axes[0]);
         Arrangement::listed(tuples, place, axis)
     }
 
-    /// Every kept cell gets a tuple. One without a match must give one row, not one for each of the other
-    /// side's remaining positions.
-    fn left(mut self, matches: Vec<Tuples>, budget: Budget) -> Result<Slice> {
+    /// Binds a left join, in which every cell of the kept side gets a tuple. A cell without a match must
+    /// give one row, not one for each of the other side's remaining positions.
+    fn bind_left(mut self, matches: Vec<Tuples>, budget: Budget) -> Result<Slice> {
         let (mut arrangements, mut repeating) = (Vec::new(), Vec::new());
         for mut tuples in matches {
             let missing = tuples.missing(&self.sides, KEPT, most_tuples(budget))?;
@@ -221,16 +223,16 @@ impl Joining {
             repeating.push(!tuples.is_unique(&self.sides, KEPT));
             let kept = (tuples.axes_of(KEPT).len() > 1)
                 .then(|| Arrangement::kept(&self.sides, &tuples, KEPT, 1.0));
-            arrangements.push(kept.flatten().unwrap_or_else(|| self.listed_left(tuples)));
+            arrangements.push(kept.flatten().unwrap_or_else(|| self.arrange_left_as_list(tuples)));
         }
         let is_spare = |axis: &SideAxis| {
-            self.sides.extent(*axis) > 1 && !arrangements.iter().any(|own| own.has(*axis))
+            self.sides.extent(*axis) > 1 && !arrangements.iter().any(|arrangement| arrangement.has(*axis))
         };
         let spare: Vec<_> = self.sides.free_axes(OTHER).filter(is_spare).collect();
         let gaps: Vec<_> = arrangements
             .iter()
             .enumerate()
-            .filter_map(|(at, own)| Some((at, own.gap()?)))
+            .filter_map(|(at, arrangement)| Some((at, arrangement.gap()?)))
             .collect();
         let on_values: Vec<_> =
             self.sides.0[OTHER].mask.iter().chain(&self.on_values).cloned().collect();
@@ -256,9 +258,9 @@ impl Joining {
             .chain(once.map(|(found, first)| found.or(first)));
         let mask = mask.collect();
         let is_null_anyway = |column: &Expr| {
-            let own = self.sides.0[OTHER].source_of(column).filter(|_| on_values.is_empty());
-            own.is_some_and(|own| {
-                let axis = self.sides.index((OTHER, own)).map(|(axis, _)| axis);
+            let source = self.sides.0[OTHER].source_of(column).filter(|_| on_values.is_empty());
+            source.is_some_and(|source| {
+                let axis = self.sides.index((OTHER, source)).map(|(axis, _)| axis);
                 axis.is_none_or(|axis| gaps.iter().all(|(at, _)| arrangements[*at].has(axis)))
             })
         };
@@ -274,13 +276,13 @@ impl Joining {
         self.finish(arrangements, columns, mask, budget)
     }
 
-    fn listed_left(&self, tuples: Tuples) -> Arrangement {
-        self.listed(tuples.sorted(&self.sides, KEPT), [KEPT, KEPT])
+    fn arrange_left_as_list(&self, tuples: Tuples) -> Arrangement {
+        self.arrange_as_list(tuples.sorted(&self.sides, KEPT), [KEPT, KEPT])
     }
 
-    /// A semi or an anti join takes positions from the kept side, and nothing from the other.
-    fn filter(mut self, matches: Vec<Tuples>, budget: Budget) -> Result<Slice> {
-        let mut kept: Vec<_> = matches.iter().map(|own| own.distinct(&self.sides, KEPT)).collect();
+    /// Binds a semi or an anti join, which takes positions from the kept side, and nothing from the other.
+    fn bind_semi_or_anti(mut self, matches: Vec<Tuples>, budget: Budget) -> Result<Slice> {
+        let mut kept: Vec<_> = matches.iter().map(|tuples| tuples.distinct(&self.sides, KEPT)).collect();
         if self.kind != Kind::Semi {
             let [matched] = &kept[..] else {
                 return decline("an anti join has separate conditions");
@@ -288,20 +290,20 @@ impl Joining {
             kept = vec![matched.missing(&self.sides, KEPT, most_tuples(budget))?];
         }
         // Conditions on the other side alone hold for every cell, or for none.
-        let never = kept.iter().any(|own| own.axes.is_empty() && own.len == 0).then(|| lit(false));
+        let never = kept.iter().any(|tuples| tuples.axes.is_empty() && tuples.len == 0).then(|| lit(false));
         let arrange = |tuples: Tuples| {
             Arrangement::kept(&self.sides, &tuples, KEPT, 1.0)
                 .unwrap_or_else(|| Arrangement::points(&self.sides, tuples))
         };
         let arrangements =
-            kept.into_iter().filter(|own| !own.axes.is_empty()).map(arrange).collect();
+            kept.into_iter().filter(|tuples| !tuples.axes.is_empty()).map(arrange).collect();
         self.sides.0.truncate(1);
         let Slice { columns, mask, .. } = self.sides.0[KEPT].clone();
         let arranged = Arranged::new(&self.sides, arrangements, KEPT)?;
         arranged.into_slice(&self.sides, columns, mask.into_iter().chain(never).collect())
     }
 
-    /// `columns` are those of each side.
+    /// Makes the joined slice. `columns` holds the columns of each side.
     fn finish(
         &self,
         arrangements: Vec<Arrangement>,
@@ -309,13 +311,13 @@ impl Joining {
         mask: Vec<Expr>,
         budget: Budget,
     ) -> Result<Slice> {
-        let arranged = Arranged::new(&self.sides, arrangements, self.leading())?;
+        let arranged = Arranged::new(&self.sides, arrangements, self.larger_side())?;
         arranged.check_room(budget)?;
         columns.rotate_left(usize::from(self.is_swapped));
         let slice = arranged.into_slice(&self.sides, columns.concat(), mask)?;
         // A hash table finds equal values without trying every pair.
-        let has_grown = slice.selection.cells() > self.sides.cells(self.leading());
-        if has_grown && self.on_values.iter().any(|own| operands_of_equality(own).is_some()) {
+        let has_grown = slice.selection.cells() > self.sides.cells(self.larger_side());
+        if has_grown && self.on_values.iter().any(|condition| operands_of_equality(condition).is_some()) {
             return Err(ON_VALUES.into());
         }
         Ok(slice)

@@ -20,11 +20,11 @@ use super::tuples::{OnTuples, TOO_MANY, Tuples};
 use crate::grid::expression::passing;
 use crate::grid::{Pacer, linked};
 
-/// Pairs are tried this many at a time, and no more than this many in all.
-const BATCH: usize = 1 << 15;
+/// Pairs are tried `PAIRS_PER_BATCH` at a time, and no more than `MAX_CANDIDATES` in all.
+const PAIRS_PER_BATCH: usize = 1 << 15;
 const MAX_CANDIDATES: usize = 1 << 28;
 
-/// One that uses labels only.
+/// A join condition that uses labels only.
 pub(super) struct Condition {
     pub expr: Expr,
     pub axes: Vec<SideAxis>,
@@ -37,29 +37,30 @@ pub(super) struct Matcher<'a> {
 }
 
 impl Matcher<'_> {
-    /// Tuples of all the conditions' axes.
-    pub async fn matches(&self, mut open: Vec<&Condition>) -> Result<Tuples> {
+    /// The tuples, on all the conditions' axes, that meet the conditions.
+    pub async fn matches(&self, mut pending: Vec<&Condition>) -> Result<Tuples> {
         let mut tuples = Tuples::all(self.sides, &[], 1)?;
-        for axes in self.steps(&open) {
+        for axes in self.steps(&pending) {
             let is_there = |axis: &SideAxis| axes.contains(axis) || tuples.axes.contains(axis);
-            let ready: Vec<_> = open.extract_if(.., |own| own.axes.iter().all(is_there)).collect();
+            let ready: Vec<_> = pending.extract_if(.., |condition| condition.axes.iter().all(is_there)).collect();
             tuples =
                 self.extend(&tuples, &Tuples::all(self.sides, &axes, self.most)?, &ready).await?;
         }
         Ok(tuples)
     }
 
-    /// The axes of one side that a condition needs together, those of the smaller side first.
+    /// The order in which axes are added: sets of one side's axes that a condition needs together, those of
+    /// the smaller side first.
     fn steps(&self, conditions: &[&Condition]) -> Vec<Vec<SideAxis>> {
         let of_side = |side: usize| {
-            let own = |condition: &&Condition| {
-                condition.axes.iter().copied().filter(|own| own.side == side).collect()
+            let axes_on_side = |condition: &&Condition| {
+                condition.axes.iter().copied().filter(|axis| axis.side == side).collect()
             };
-            linked(conditions.iter().map(own))
+            linked(conditions.iter().map(axes_on_side))
         };
         let mut steps = [of_side(0), of_side(1)];
-        steps.sort_by_key(|own| {
-            own.iter().flatten().map(|axis| self.sides.extent(*axis)).product::<usize>()
+        steps.sort_by_key(|sets| {
+            sets.iter().flatten().map(|axis| self.sides.extent(*axis)).product::<usize>()
         });
         steps.concat()
     }
@@ -75,15 +76,15 @@ impl Matcher<'_> {
         if partners.iter().map(ExactSizeIterator::len).sum::<usize>() > MAX_CANDIDATES {
             return Err(TOO_MANY.into());
         }
-        let tests = conditions.iter().map(|own| OnTuples::new(self.sides, &own.expr, self.props));
+        let tests = conditions.iter().map(|condition| OnTuples::new(self.sides, &condition.expr, self.props));
         let tests = tests.collect::<Result<Vec<_>>>()?;
         let (mut found, mut pacer) = (old.take(&[]).beside(new.take(&[])), Pacer::new());
         let (mut olds, mut news) = (Vec::new(), Vec::new());
-        for (row, own) in partners.into_iter().enumerate() {
-            news.extend(&members[own]);
+        for (row, range) in partners.into_iter().enumerate() {
+            news.extend(&members[range]);
             olds.resize(news.len(), row as u32);
-            if news.len() >= BATCH || row + 1 == old.len {
-                found.extend(&those_passing(old.take(&olds).beside(new.take(&news)), &tests)?);
+            if news.len() >= PAIRS_PER_BATCH || row + 1 == old.len {
+                found.extend(&tuples_passing(old.take(&olds).beside(new.take(&news)), &tests)?);
                 if found.len > self.most {
                     return Err(TOO_MANY.into());
                 }
@@ -103,9 +104,9 @@ impl Matcher<'_> {
     ) -> Result<(Vec<u32>, Vec<Range<usize>>)> {
         let (mut old_keys, mut new_keys) = (Vec::new(), Vec::new());
         for condition in conditions {
-            if let Some((ours, theirs)) = self.key(&condition.expr, old, new)? {
-                old_keys.push(ours);
-                new_keys.push(theirs);
+            if let Some((old_key, new_key)) = self.key(&condition.expr, old, new)? {
+                old_keys.push(old_key);
+                new_keys.push(new_key);
             }
         }
         let mut members: Vec<_> = (0..new.len as u32).collect();
@@ -136,7 +137,7 @@ impl Matcher<'_> {
         let Some((a, b)) = operands_of_equality(condition) else { return Ok(None) };
         let is_of = |expr: &Expr, tuples: &Tuples| {
             let axes = self.sides.axes_of(expr).ok().flatten().unwrap_or_default();
-            !axes.is_empty() && axes.iter().all(|own| tuples.axes.contains(own))
+            !axes.is_empty() && axes.iter().all(|axis| tuples.axes.contains(axis))
         };
         let Some((a, b)) =
             [(a, b), (b, a)].into_iter().find(|(a, b)| is_of(a, old) && is_of(b, new))
@@ -146,7 +147,7 @@ impl Matcher<'_> {
         let value = |expr, tuples| {
             OnTuples::new(self.sides, expr, self.props)?
                 .evaluate(tuples)
-                .map(|own| normalize_float_zero(&own))
+                .map(|values| normalize_float_zero(&values))
         };
         let (a, b) = (value(a, old)?, value(b, new)?);
         Ok((a.data_type() == b.data_type() && !a.data_type().is_nested()).then_some((a, b)))
@@ -164,7 +165,7 @@ pub(super) fn operands_of_equality(condition: &Expr) -> Option<(&Expr, &Expr)> {
     }
 }
 
-fn those_passing(mut tuples: Tuples, tests: &[OnTuples]) -> Result<Tuples> {
+fn tuples_passing(mut tuples: Tuples, tests: &[OnTuples]) -> Result<Tuples> {
     for test in tests {
         let passes = passing(&test.evaluate(&tuples)?)?;
         if passes.has_false() {

@@ -1,4 +1,5 @@
-//! Chooses how a call is reduced: by a kernel if it has one for its types, and else by its own accumulator.
+//! Chooses how an aggregate call is reduced: by a kernel if there is one for its types, and else by its
+//! accumulator.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -22,7 +23,8 @@ use crate::grid::{Budget, Grid};
 /// About what it takes to keep and sort a row.
 const BYTES_PER_SORTED_ROW: usize = 128;
 
-/// Gives the output's number. No group has more than `largest` cells.
+/// Adds a call to `aggregates`, and returns the number of its output. No group has more than `largest`
+/// cells.
 pub(super) fn add_call(
     aggregates: &mut Aggregates,
     call: &Call,
@@ -34,10 +36,10 @@ pub(super) fn add_call(
     if aggregates.mask.is_empty() && filter.is_none() && call.counts_cells(&grid) {
         return Ok(aggregates.add_cell_count());
     }
-    let narrow = call.arguments().iter().map(|own| unwidened(&grid, own, props));
+    let narrow = call.arguments().iter().map(|argument| unwidened(&grid, argument, props));
     let (mut arguments, types): (Vec<_>, Vec<_>) = narrow.collect::<Result<_>>()?;
-    let are_floats = types.iter().all(|own| matches!(own, DataType::Float32 | DataType::Float64));
-    let method = if let Some(statistic) = call.statistic().filter(|own| own.accepts(&types[0])) {
+    let are_floats = types.iter().all(|data_type| matches!(data_type, DataType::Float32 | DataType::Float64));
+    let method = if let Some(statistic) = call.statistic().filter(|statistic| statistic.accepts(&types[0])) {
         Method::Statistics(vec![statistic])
     } else if let Some(paired) = call.paired().filter(|_| are_floats) {
         Method::Pairs(vec![paired])
@@ -45,7 +47,7 @@ pub(super) fn add_call(
         arguments.truncate(1);
         Method::quantile(quantile, largest, budget)
     } else {
-        return add_foreign(aggregates, call, data_type, (largest, budget), props);
+        return add_accumulator(aggregates, call, data_type, (largest, budget), props);
     };
     aggregates.add(method, (arguments, filter), data_type, props)
 }
@@ -69,7 +71,7 @@ pub(super) fn unwidened(
     }
 }
 
-fn add_foreign(
+fn add_accumulator(
     aggregates: &mut Aggregates,
     call: &Call,
     data_type: &DataType,
@@ -87,7 +89,7 @@ fn add_foreign(
         return decline("an aggregate's sorted rows do not fit the memory limit");
     }
     let keys =
-        keys_of(call).into_iter().take(function.0.order_bys().len()).map(|key| key.expr.clone());
+        order_keys(call).into_iter().take(function.0.order_bys().len()).map(|key| key.expr.clone());
     let arguments: Vec<_> = call.arguments().iter().cloned().chain(keys).collect();
     let method = match call.leader() {
         Some(leader)
@@ -102,8 +104,8 @@ fn add_foreign(
     aggregates.add(method, (arguments, filter), data_type, props)
 }
 
-/// A key that occurs twice would be a panic.
-fn keys_of(call: &Call) -> Vec<&SortExpr> {
+/// The call's `ORDER BY` keys without repeats. A key that occurs twice would cause a panic.
+fn order_keys(call: &Call) -> Vec<&SortExpr> {
     let mut seen = HashSet::new();
     call.params.order_by.iter().filter(|key| seen.insert(&key.expr)).collect()
 }
@@ -121,7 +123,7 @@ pub(super) fn foreign(grid: &Grid, call: &Call, props: &ExecutionProps) -> Resul
     )
     .schema(grid.schema().clone())
     .alias(call.function.name())
-    .order_by(keys_of(call).into_iter().map(key).collect::<Result<_>>()?)
+    .order_by(order_keys(call).into_iter().map(key).collect::<Result<_>>()?)
     .with_distinct(call.params.distinct)
     .with_ignore_nulls(call.params.null_treatment == Some(NullTreatment::IgnoreNulls));
     Ok(Foreign(Arc::new(function.build()?)))

@@ -45,7 +45,7 @@ use self::view::slice_of;
 use super::PointsTable;
 use super::session::budget;
 
-/// One step of a plan, bound.
+/// The outcome of binding one step of a plan.
 #[derive(Debug)]
 pub(crate) struct Bound {
     pub slice: Result<Slice, Declined>,
@@ -59,14 +59,14 @@ pub(crate) async fn bind(step: &LogicalPlan, state: &SessionState) -> Result<Bou
     Ok(Bound { slice: Declined::catch(slice_for(&mut settled, state).await)?, settled })
 }
 
-/// For a step that has declined: a plan that still does most of its work on the grid.
+/// Finds a plan that still does most of its work on the grid, for a step that has declined.
 pub(crate) async fn partly(
     step: &LogicalPlan,
     reason: Declined,
     state: &SessionState,
 ) -> Result<LogicalPlan> {
     match step {
-        LogicalPlan::Aggregate(own) if reason == BY_VALUES => by_values::plan(own, state).await,
+        LogicalPlan::Aggregate(aggregate) if reason == BY_VALUES => by_values::plan(aggregate, state).await,
         _ => Err(reason.into()),
     }
 }
@@ -74,29 +74,29 @@ pub(crate) async fn partly(
 async fn slice_for(step: &mut LogicalPlan, state: &SessionState) -> Result<Slice> {
     let props = state.execution_props();
     match step {
-        LogicalPlan::Join(own) => join::bind(own, state).await,
-        LogicalPlan::Aggregate(own) if matches!(own.group_expr[..], [Expr::GroupingSet(_)]) => {
+        LogicalPlan::Join(join) => join::bind(join, state).await,
+        LogicalPlan::Aggregate(aggregate) if matches!(aggregate.group_expr[..], [Expr::GroupingSet(_)]) => {
             decline("it has grouping sets")
         }
-        LogicalPlan::Aggregate(own) => {
-            let mut cells = slice_of(&own.input, state).await?;
+        LogicalPlan::Aggregate(aggregate) => {
+            let mut cells = slice_of(&aggregate.input, state).await?;
             if let Some(column) = cells.column_with_holes()
-                && !Step::of(&cells, own)?.reads(cells.grid.schema().field(column).name())
+                && !Step::of(&cells, aggregate)?.reads(cells.grid.schema().field(column).name())
             {
                 cells = cells.proved_full(state).await?;
             }
             let cells = cells.with_points_gathered(props)?;
-            let (groups, _) = Step::of(&cells, own)?.bind(cells, budget(state), props)?;
+            let (groups, _) = Step::of(&cells, aggregate)?.bind(cells, budget(state), props)?;
             groups.filtered(Vec::new(), props)
         }
-        LogicalPlan::Window(own) => {
-            let cells = slice_of(&own.input, state).await?.proved_full(state).await?;
-            window::bind(cells, own, budget(state), props)
+        LogicalPlan::Window(window) => {
+            let cells = slice_of(&window.input, state).await?.proved_full(state).await?;
+            window::bind(cells, window, budget(state), props)
         }
-        LogicalPlan::TableScan(own) => {
-            match source_as_provider(&own.source)?.downcast_ref::<PointsTable>() {
-                Some(points) => points.slice(own, state).await,
-                None => proof::bind(own, state).await,
+        LogicalPlan::TableScan(scan) => {
+            match source_as_provider(&scan.source)?.downcast_ref::<PointsTable>() {
+                Some(points) => points.slice(scan, state).await,
+                None => proof::bind(scan, state).await,
             }
         }
         view => slice_of(view, state).await,

@@ -1,4 +1,4 @@
-//! Drops the mask of a Zarr export, which leaves out cells without a value, if there are none.
+//! Drops a Zarr export's mask, which leaves out cells without a value, if every cell has one.
 //!
 //! Finding that out takes a pass over the selection, so it is for steps that would read all of it anyway.
 
@@ -23,11 +23,11 @@ const TILE_CELLS: usize = 1 << 15;
 struct IsFull(OnceCell<bool>);
 
 impl Slice {
-    /// The value column, if the mask asks that it is not NULL.
+    /// The value column, if the mask requires that it is not NULL.
     pub(super) fn column_with_holes(&self) -> Option<usize> {
         let name = Kind::of_schema(self.grid.schema())?.value_column();
-        let is_asked = self.mask.contains(&Expr::IsNotNull(Box::new(ident(name))));
-        self.grid.schema().index_of(name).ok().filter(|_| is_asked)
+        let is_required = self.mask.contains(&Expr::IsNotNull(Box::new(ident(name))));
+        self.grid.schema().index_of(name).ok().filter(|_| is_required)
     }
 
     pub(super) async fn proved_full(mut self, state: &SessionState) -> Result<Self> {
@@ -35,18 +35,18 @@ impl Slice {
         let [variable] = self.grid.variables([column])[..] else { return Ok(self) };
         let known: Arc<IsFull> = match (Origin::of(&self.grid), keeper(state)?) {
             (Some(Origin::Zarr(stores)), Some(keeper)) => {
-                let places = Vec::from_iter(stores.places.iter().map(|own| own.identity()));
-                let name = format!("{places:?} {variable} {:?}", self.selection);
+                let locations = Vec::from_iter(stores.places.iter().map(|location| location.identity()));
+                let name = format!("{locations:?} {variable} {:?}", self.selection);
                 let opened =
-                    Vec::from_iter(stores.identities().into_iter().map(|own| own.1)).concat();
+                    Vec::from_iter(stores.identities().into_iter().map(|identity| identity.1)).concat();
                 keeper.get(&name, &opened, stores.stamp(variable)).await?
             }
             (Some(Origin::Loaded(_)), Some(_)) => Arc::default(),
             _ => return Ok(self),
         };
         if *known.0.get_or_try_init(|| self.has_no_nulls(variable, state)).await? {
-            let asked = ident(self.grid.schema().field(column).name()).is_not_null();
-            self.mask.retain(|own| *own != asked);
+            let is_not_null = ident(self.grid.schema().field(column).name()).is_not_null();
+            self.mask.retain(|filter| *filter != is_not_null);
         }
         Ok(self)
     }
@@ -62,7 +62,7 @@ impl Slice {
             threads: 1,
             meter,
         })?;
-        let share = |numbers: std::ops::Range<usize>| {
+        let check_tiles = |numbers: std::ops::Range<usize>| {
             let (reader, tiling, mut pacer) = (reader.clone(), tiling.clone(), Pacer::new());
             spawned(async move {
                 for tile in numbers.map(|number| tiling.tile(number)) {
@@ -74,8 +74,8 @@ impl Slice {
                 Ok(true)
             })
         };
-        let shares = try_join_all(tiling.split(budget(state).cores).into_iter().map(share)).await?;
+        let are_full = try_join_all(tiling.split(budget(state).cores).into_iter().map(check_tiles)).await?;
         reader.confirm(tiling.selection()).await?;
-        Ok(!shares.contains(&false))
+        Ok(!are_full.contains(&false))
     }
 }

@@ -20,17 +20,18 @@ use crate::grid::{Positions, Ranked, Selection};
 const MAX_POINTS: usize = 1 << 20;
 
 impl Slice {
-    /// The same rows in the same order, from fewer cells.
+    /// Gathers the points that the mask names into one axis. The rows and their order stay, with fewer
+    /// cells.
     pub fn with_points_gathered(mut self, props: &ExecutionProps) -> Result<Self> {
         for terms in Vec::from_iter(self.mask.iter().filter_map(alternatives)) {
             let narrowed = |term: Expr| {
                 Ok(narrow(&self.grid, self.selection.clone(), &[term], props)?.selection)
             };
             let mut boxes = terms.into_iter().map(narrowed).collect::<Result<Vec<_>>>()?;
-            boxes.retain(|own| own.cells() > 0);
+            boxes.retain(|cells| cells.cells() > 0);
             let union = |axis, _: &Positions| {
                 Positions::union(
-                    boxes.iter().flat_map(|own| own.positions(axis).runs()).cloned().collect(),
+                    boxes.iter().flat_map(|cells| cells.positions(axis).runs()).cloned().collect(),
                 )
             };
             self.selection = self.selection.map(union);
@@ -42,28 +43,29 @@ impl Slice {
         Ok(self)
     }
 
-    /// `None` unless the boxes leave out most cells of the selection, which is their hull.
+    /// The slice of the points in some boxes; `None` unless these leave out most cells of the selection,
+    /// which is their hull.
     fn points_in(&self, boxes: &[Selection]) -> Result<Option<Self>> {
-        let all = &self.selection;
+        let hull = &self.selection;
         let is_cut =
-            |axis: &usize| boxes.iter().any(|own| own.positions(*axis) != all.positions(*axis));
-        let cut: Vec<_> = all.free_axes().filter(is_cut).collect();
+            |axis: &usize| boxes.iter().any(|cells| cells.positions(*axis) != hull.positions(*axis));
+        let cut: Vec<_> = hull.free_axes().filter(is_cut).collect();
         let [first, .., last] = cut[..] else { return Ok(None) };
-        // With the axes between them, or the rows would come in another order.
-        let axes = all.free_axes().filter(|axis| (first..=last).contains(axis));
+        // The axes between the cut ones are included, or the rows would come in another order.
+        let axes = hull.free_axes().filter(|axis| (first..=last).contains(axis));
         let axes: Vec<_> = axes.map(|axis| SideAxis { side: 0, axis }).collect();
         let count = |cells: &Selection| {
-            axes.iter().map(|own| cells.positions(own.axis).len()).product::<usize>()
+            axes.iter().map(|axis| cells.positions(axis.axis).len()).product::<usize>()
         };
-        if boxes.iter().map(count).fold(0, usize::saturating_add) > MAX_POINTS.min(count(all) / 2) {
+        if boxes.iter().map(count).fold(0, usize::saturating_add) > MAX_POINTS.min(count(hull) / 2) {
             return Ok(None);
         }
         let sides = Sides(vec![self.clone()]);
-        let ranked: Vec<_> = axes.iter().map(|own| Ranked::new(all.positions(own.axis))).collect();
+        let ranked: Vec<_> = axes.iter().map(|axis| Ranked::new(hull.positions(axis.axis))).collect();
         let mut points = Tuples::unmatched(axes.clone(), 0);
-        for own in boxes {
+        for cells in boxes {
             let ranks = |(axis, ranked): (&SideAxis, &Ranked)| {
-                own.positions(axis.axis)
+                cells.positions(axis.axis)
                     .iter()
                     .filter_map(|at| Some(ranked.rank(at)? as u32))
                     .collect()
@@ -82,7 +84,7 @@ impl Slice {
     }
 }
 
-/// Conditions of which one holds wherever a filter does. `None` unless it lists points.
+/// Conditions of which one holds wherever a filter does; `None` unless the filter lists points.
 fn alternatives(filter: &Expr) -> Option<Vec<Expr>> {
     let mut terms = Vec::new();
     for term in split_binary(filter, Operator::Or) {
@@ -95,13 +97,13 @@ fn alternatives(filter: &Expr) -> Option<Vec<Expr>> {
                     test.list.iter().map(|value| equal_to(&parts, value).unwrap_or(lit(true))),
                 );
             }
-            term => terms.extend(conjunction(split_conjunction(term).into_iter().map(spelled_out))),
+            term => terms.extend(conjunction(split_conjunction(term).into_iter().map(expand_tuple_equality))),
         }
     }
     Some(terms).filter(|terms| terms[..] != [filter.clone()])
 }
 
-fn spelled_out(condition: &Expr) -> Expr {
+fn expand_tuple_equality(condition: &Expr) -> Expr {
     match condition {
         Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) => {
             parts_of_tuple(left).and_then(|parts| equal_to(&parts, right))
@@ -116,10 +118,10 @@ fn parts_of_tuple(expr: &Expr) -> Option<Vec<Expr>> {
         Expr::ScalarFunction(call) if call.func.inner().is::<StructFunc>() => {
             Some(call.args.clone())
         }
-        Expr::Cast(own) if let DataType::Struct(fields) = own.field.data_type() => {
+        Expr::Cast(outer) if let DataType::Struct(fields) = outer.field.data_type() => {
             let is_in_order =
                 fields.iter().enumerate().all(|(at, field)| *field.name() == format!("c{at}"));
-            let parts = parts_of_tuple(&own.expr).filter(|_| is_in_order)?;
+            let parts = parts_of_tuple(&outer.expr).filter(|_| is_in_order)?;
             Some(
                 parts
                     .into_iter()
@@ -132,13 +134,14 @@ fn parts_of_tuple(expr: &Expr) -> Option<Vec<Expr>> {
     }
 }
 
-/// Within tuples NULL may equal NULL, so such a part is left open.
+/// The condition that a tuple's parts equal those of a literal. Within tuples NULL may equal NULL, so such
+/// a part is left open.
 fn equal_to(parts: &[Expr], value: &Expr) -> Option<Expr> {
     let ScalarValue::Struct(value) = value.as_literal()? else { return None };
-    let values = value.columns().iter().map(|own| ScalarValue::try_from_array(own, 0).ok());
+    let values = value.columns().iter().map(|column| ScalarValue::try_from_array(column, 0).ok());
     let known = parts
         .iter()
         .zip(values)
-        .filter_map(|(part, own)| Some(part.clone().eq(lit(own.filter(|own| !own.is_null())?))));
+        .filter_map(|(part, literal)| Some(part.clone().eq(lit(literal.filter(|literal| !literal.is_null())?))));
     conjunction(known).filter(|_| value.is_valid(0))
 }

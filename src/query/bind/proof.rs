@@ -1,4 +1,5 @@
-//! Binds a scan of rows, by proving that they are a grid. A proof is kept with the version of the rows.
+//! Binds a scan of rows, by inferring the grid that they form. The result is cached under the version of
+//! the rows.
 
 use std::sync::{Arc, OnceLock, Weak};
 
@@ -28,30 +29,30 @@ const NO_GRID: &str = "its rows are no grid";
 
 /// What is known of one version of a table's rows.
 #[derive(Default)]
-struct Findings {
-    /// Of files. A table in memory is not kept alive.
+struct CachedInference {
+    /// The pieces of the table's files. A table in memory has none here, so that it is not kept alive.
     pieces: OnceCell<Arc<dyn Pieces>>,
     arrays: OnceLock<Vec<Weak<dyn Array>>>,
     in_order: OnceCell<Option<Proof>>,
     placed: OnceCell<Option<Proof>>,
 }
 
-struct Prover {
+struct GridInference {
     table: Arc<dyn TableProvider>,
     stored: StoredRows,
     keeper: Keeper,
-    findings: Arc<Findings>,
+    cached: Arc<CachedInference>,
 }
 
 pub(super) async fn bind(scan: &TableScan, state: &SessionState) -> Result<Slice> {
-    let proving = async { Prover::new(scan, state).await?.grid(state).await };
-    // Whoever reads the rows instead meets the same fault, if it needs that part of them.
+    let inferring = async { GridInference::new(scan, state).await?.grid(state).await };
+    // A plan that reads the rows instead meets the same error, if it needs that part of them.
     let grid =
-        Declined::catch(proving.await).unwrap_or(Err(Declined("it cannot be read as a grid")))?;
+        Declined::catch(inferring.await).unwrap_or(Err(Declined("it cannot be read as a grid")))?;
     let has_holes = grid.schema().fields().len() > scan.source.schema().fields().len();
     let holes = has_holes.then(|| ident(HAS_ROW).eq(lit(1_u8)));
     let filters = holes.into_iter().chain(scan.filters.iter().cloned().map(unnormalize_col));
-    let columns = scan.projected_schema.fields().iter().map(|own| ident(own.name())).collect();
+    let columns = scan.projected_schema.fields().iter().map(|field| ident(field.name())).collect();
     Slice { columns, ..Slice::whole(Arc::new(grid)) }
         .filtered(filters.collect(), state.execution_props())
 }
@@ -68,18 +69,18 @@ pub(crate) async fn serves_scan(
     if wanted.limit.is_none() && (is_filtered || is_repeated) {
         return true;
     }
-    let prover = Prover::new(scan, state).await;
-    prover.is_ok_and(|own| own.findings.in_order.initialized() || own.table.is::<MemTable>())
+    let inference = GridInference::new(scan, state).await;
+    inference.is_ok_and(|inference| inference.cached.in_order.initialized() || inference.table.is::<MemTable>())
 }
 
-impl Prover {
+impl GridInference {
     async fn new(scan: &TableScan, state: &SessionState) -> Result<Self> {
         let table = source_as_provider(&scan.source)?;
         let keeper = keeper(state)?.ok_or_else(|| plan_datafusion_err!("no rows are kept"))?;
         let stored = StoredRows::of(&*table, state).await?;
-        let findings: Arc<Findings> = stored.kept(&*table, &keeper).await?;
-        findings.arrays.get_or_init(|| stored.arrays());
-        Ok(Self { table, stored, keeper, findings })
+        let cached: Arc<CachedInference> = stored.kept(&*table, &keeper).await?;
+        cached.arrays.get_or_init(|| stored.arrays());
+        Ok(Self { table, stored, keeper, cached })
     }
 
     async fn grid(&self, state: &SessionState) -> Result<Grid> {
@@ -88,12 +89,12 @@ impl Prover {
         let Some(first) = choices.first().filter(|_| !rows.pieces.lengths().is_empty()) else {
             return decline(NO_GRID);
         };
-        let in_order = self.findings.in_order.get_or_try_init(|| in_some_order(&rows, &choices));
-        let proof = match in_order.await? {
-            None if self.findings.placed.initialized()
+        let in_order = self.cached.in_order.get_or_try_init(|| infer_from_ordered_rows(&rows, &choices));
+        let inferred = match in_order.await? {
+            None if self.cached.placed.initialized()
                 || self.pays_to_place(&rows, first, state) =>
             {
-                self.findings
+                self.cached
                     .placed
                     .get_or_try_init(|| placing::prove(&rows, first, &self.keeper))
                     .await?
@@ -101,7 +102,7 @@ impl Prover {
             None => return decline("its rows are out of order, and too many to sort in memory"),
             in_order => in_order,
         };
-        let grid = proof.as_ref().ok_or(Declined(NO_GRID))?.grid(&rows)?;
+        let grid = inferred.as_ref().ok_or(Declined(NO_GRID))?.grid(&rows)?;
         // A column that merely happens to depend on one axis is no coordinate.
         let is_result = |column: &usize| {
             let field = rows.schema.field(*column);
@@ -129,15 +130,16 @@ impl Prover {
         };
         let pieces = match self.stored {
             StoredRows::Memory(_) => open.await?,
-            _ => self.findings.pieces.get_or_try_init(|| open).await?.clone(),
+            _ => self.cached.pieces.get_or_try_init(|| open).await?.clone(),
         };
         Ok(Rows { name: self.stored.name(), schema, pieces, meter, cores })
     }
 
-    /// A copy on disk is worth making only for many passes.
+    /// Whether to copy unordered rows into their cells. A copy on disk is worth making only for many
+    /// passes.
     fn pays_to_place(&self, rows: &Rows, candidates: &Candidates, state: &SessionState) -> bool {
         let axes = if candidates.are_known { &candidates.axes[..] } else { &[] };
-        let width = |own: usize| rows.schema.field(own).data_type().primitive_width().unwrap_or(32);
+        let width = |column: usize| rows.schema.field(column).data_type().primitive_width().unwrap_or(32);
         let row_bytes: usize = placing::copied_columns(rows, axes).into_iter().map(width).sum();
         let bytes = rows.pieces.lengths().iter().sum::<usize>().saturating_mul(row_bytes);
         Settings::of(state.config_options()).reads_often
@@ -145,10 +147,10 @@ impl Prover {
     }
 }
 
-async fn in_some_order(rows: &Rows, choices: &[Candidates]) -> Result<Option<Proof>> {
+async fn infer_from_ordered_rows(rows: &Rows, choices: &[Candidates]) -> Result<Option<Proof>> {
     for candidates in choices {
-        if let Some(proof) = nesting::prove(rows, candidates).await? {
-            return Ok(Some(proof));
+        if let Some(inferred) = nesting::prove(rows, candidates).await? {
+            return Ok(Some(inferred));
         }
     }
     Ok(None)
@@ -156,32 +158,32 @@ async fn in_some_order(rows: &Rows, choices: &[Candidates]) -> Result<Option<Pro
 
 /// The index columns of a table of correlators, VEVs or operators.
 pub(crate) fn index_columns(schema: &Schema) -> Option<Vec<usize>> {
-    let find = |name| schema.fields().iter().position(|own| own.name().eq_ignore_ascii_case(name));
+    let find = |name| schema.fields().iter().position(|field| field.name().eq_ignore_ascii_case(name));
     let of_kind =
         |kind: Kind| find(kind.value_column()).and(kind.index_columns().map(find).collect());
     Kind::ALL.into_iter().find_map(of_kind)
 }
 
-/// The likeliest first. Names and metadata only say what to try.
+/// The sets of columns that may be the axes, likeliest first. Names and metadata only say what to try.
 fn candidates(rows: &Rows) -> Vec<Candidates> {
     let field = |column: &usize| rows.schema.field(*column);
     let is_plain =
-        |own: &DataType| own.is_primitive() || own.is_string() || *own == DataType::Boolean;
-    let all = (0..rows.schema.fields().len()).filter(|own| rows.pieces.derived(*own).is_none());
-    let all: Vec<_> = all.filter(|own| is_plain(field(own).data_type())).collect();
+        |data_type: &DataType| data_type.is_primitive() || data_type.is_string() || *data_type == DataType::Boolean;
+    let plain = (0..rows.schema.fields().len()).filter(|column| rows.pieces.derived(*column).is_none());
+    let plain: Vec<_> = plain.filter(|column| is_plain(field(column).data_type())).collect();
     if let Some(axes) =
-        index_columns(&rows.schema).filter(|axes| axes.iter().all(|own| all.contains(own)))
+        index_columns(&rows.schema).filter(|axes| axes.iter().all(|column| plain.contains(column)))
     {
-        let labels = all.into_iter().filter(|own| !field(own).data_type().is_floating()).collect();
+        let labels = plain.into_iter().filter(|column| !field(column).data_type().is_floating()).collect();
         return vec![Candidates { axes, are_known: true, labels }];
     }
     let marked =
-        all.iter().copied().filter(|own| field(own).metadata().contains_key(COORDINATE_KEY));
-    let mut choices = vec![marked.collect(), all];
-    choices.retain(|own| !own.is_empty());
+        plain.iter().copied().filter(|column| field(column).metadata().contains_key(COORDINATE_KEY));
+    let mut choices = vec![marked.collect(), plain];
+    choices.retain(|columns| !columns.is_empty());
     choices.dedup();
     choices
         .into_iter()
-        .map(|own| Candidates { axes: own.clone(), are_known: false, labels: own })
+        .map(|columns| Candidates { axes: columns.clone(), are_known: false, labels: columns })
         .collect()
 }

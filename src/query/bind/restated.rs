@@ -1,5 +1,5 @@
-//! Gives a plan's columns the fields of another plan's. Behind a list or a grid of totals, DataFusion
-//! no longer knows that a key is never NULL, nor its metadata.
+//! Gives a plan's columns the nullability and metadata of another plan's. Behind a list or a grid of
+//! totals, DataFusion no longer knows that a key is never NULL, nor its metadata.
 
 use std::sync::Arc;
 
@@ -21,6 +21,7 @@ pub(super) fn with_fields_of(schema: &DFSchema, plan: LogicalPlan) -> Result<Log
     renamed_as(schema, columns, Arc::new(plan))
 }
 
+/// The identity function, with a given field as its result.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Restated(FieldRef, Signature);
 

@@ -50,7 +50,8 @@ pub(crate) fn search(
     })
 }
 
-/// Sorting tells the two zeros apart; whether a comparison does is left to DataFusion.
+/// Whether a value is a float zero. Sorting tells the two zeros apart; whether a comparison does is left to
+/// DataFusion.
 fn is_float_zero(value: &ScalarValue) -> bool {
     matches!(value, ScalarValue::Float32(Some(0.0)) | ScalarValue::Float64(Some(0.0)))
         || matches!(value, ScalarValue::Float16(Some(half)) if half.to_f32() == 0.0)

@@ -1,4 +1,4 @@
-//! The order in which a window sees the positions of its axis, and what it sees from each.
+//! A window's partitions, order, frames and ranks along its axis.
 //!
 //! A partition may span only that one axis. So all that depends on labels is worked out once, along it.
 
@@ -19,19 +19,19 @@ use super::{Declined, Slice, decline};
 use crate::grid::Budget;
 use crate::grid::ops::NO_RANK;
 
-/// A *row* is a place in the window's order.
+/// The positions of a window's axis, partitioned and sorted. A *row* is a place in that order.
 pub(super) struct Series {
     pub axis: usize,
     /// The position of each row.
     pub order: Vec<u32>,
     /// The rows of each partition.
     partitions: Vec<Range<usize>>,
-    /// For each row.
+    /// The `ORDER BY` keys, with a value for each row.
     keys: Vec<SortColumn>,
 }
 
 impl Series {
-    /// The slice has all of its grid's cells.
+    /// Partitions and sorts the window's axis. The slice must have all of its grid's cells.
     pub fn new(
         cells: &Slice,
         window: &WindowFunctionParams,
@@ -63,8 +63,8 @@ impl Series {
                 options,
             });
         }
-        let (comparator, partition) = (LexicographicalComparator::try_new(&keys)?, |own: &u32| {
-            groups[axis].of_rank(*own as usize)
+        let (comparator, partition) = (LexicographicalComparator::try_new(&keys)?, |position: &u32| {
+            groups[axis].of_rank(*position as usize)
         });
         let mut order: Vec<_> = (0..selection.extent(axis) as u32).collect();
         order.sort_by(|a, b| {
@@ -99,11 +99,11 @@ impl Series {
         Ok(frames)
     }
 
-    /// For each row, the one so many later in its partition.
+    /// For each row, the row `by` places later in its partition.
     pub fn shifted(&self, by: i64) -> impl Iterator<Item = Option<usize>> {
         self.partitions.iter().flat_map(move |rows| {
             rows.clone().map(move |row| {
-                row.checked_add_signed(by as isize).filter(|own| rows.contains(own))
+                row.checked_add_signed(by as isize).filter(|target| rows.contains(target))
             })
         })
     }
@@ -126,14 +126,14 @@ impl Series {
         }))
     }
 
-    /// What each row has, by position.
+    /// Reorders one value for each row into one for each position.
     pub fn by_position<T: Copy + Default>(&self, of_rows: impl Iterator<Item = T>) -> Vec<T> {
-        let mut all = vec![T::default(); self.order.len()];
-        self.order.iter().zip(of_rows).for_each(|(position, own)| all[*position as usize] = own);
-        all
+        let mut values = vec![T::default(); self.order.len()];
+        self.order.iter().zip(of_rows).for_each(|(position, value)| values[*position as usize] = value);
+        values
     }
 
-    /// For each position, that of the row which its own row takes.
+    /// For each position, the position whose value it takes, given the row that each row takes.
     pub fn lookup(&self, taken: impl Iterator<Item = Option<usize>>) -> Vec<u32> {
         self.by_position(taken.map(|row| row.map_or(NO_RANK, |row| self.order[row])))
     }

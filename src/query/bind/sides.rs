@@ -1,4 +1,4 @@
-//! The slices that a new grid is made of, with names that differ across them.
+//! The input slices of a new grid, such as a join's two sides, with column names that differ across them.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -35,7 +35,7 @@ impl Sides {
             let names: Vec<_> = schema.fields().iter().map(unused).collect();
             let renamed = |exprs: &[Expr]| {
                 let of =
-                    |expr| substitute(expr, |own| Ok(ident(&names[schema.index_of(&own.name)?])));
+                    |expr| substitute(expr, |column| Ok(ident(&names[schema.index_of(&column.name)?])));
                 exprs.iter().map(of).collect::<Result<Vec<_>>>()
             };
             let (columns, mask) = (renamed(&slice.columns)?, renamed(&slice.mask)?);
@@ -49,15 +49,15 @@ impl Sides {
         slices.into_iter().map(rename).collect::<Result<_>>().map(Self)
     }
 
-    /// The side and the column there that has a name.
+    /// The side that has a column of this name, and the column's number there.
     fn find(&self, name: &str) -> Option<(usize, usize)> {
-        let within = |(side, own): (usize, &Slice)| {
-            Some((side, own.grid.schema().column_with_name(name)?.0))
+        let within = |(side, slice): (usize, &Slice)| {
+            Some((side, slice.grid.schema().column_with_name(name)?.0))
         };
         self.0.iter().enumerate().find_map(within)
     }
 
-    /// The side and column of each that some expressions use, sorted.
+    /// The columns that some expressions use, as sorted pairs of a side and a column.
     pub fn columns_of<'a>(
         &self,
         exprs: impl IntoIterator<Item = &'a Expr>,
@@ -85,7 +85,7 @@ impl Sides {
 
     /// The axes that an expression depends on, sorted; `None` if it uses a value.
     pub fn axes_of(&self, expr: &Expr) -> Result<Option<Vec<SideAxis>>> {
-        let axes = self.columns_of([expr])?.into_iter().map(|own| Some(self.index(own)?.0));
+        let axes = self.columns_of([expr])?.into_iter().map(|column| Some(self.index(column)?.0));
         Ok(axes.collect::<Option<Vec<_>>>().map(|mut axes| {
             axes.sort_unstable();
             axes.dedup();
@@ -97,16 +97,16 @@ impl Sides {
         self.0[side].selection.free_axes().map(move |axis| SideAxis { side, axis })
     }
 
-    pub fn positions(&self, own: SideAxis) -> &Positions {
-        self.0[own.side].selection.positions(own.axis)
+    pub fn positions(&self, axis: SideAxis) -> &Positions {
+        self.0[axis.side].selection.positions(axis.axis)
     }
 
-    pub fn extent(&self, own: SideAxis) -> usize {
-        self.positions(own).len()
+    pub fn extent(&self, axis: SideAxis) -> usize {
+        self.positions(axis).len()
     }
 
-    pub fn name(&self, own: SideAxis) -> &str {
-        &self.0[own.side].grid.axes()[own.axis].name
+    pub fn name(&self, axis: SideAxis) -> &str {
+        &self.0[axis.side].grid.axes()[axis.axis].name
     }
 
     pub fn cells(&self, side: usize) -> usize {
@@ -117,11 +117,11 @@ impl Sides {
         Listed::rows_of(&self.0[side].grid).is_some()
     }
 
-    /// A new column with the position along an axis. It is NULL where a cell has no counterpart.
-    pub fn position(&mut self, own: SideAxis) -> Expr {
+    /// Adds a column with the position along an axis. It is NULL where a cell has no counterpart.
+    pub fn position(&mut self, axis: SideAxis) -> Expr {
         let name = unused_name("position", |name| self.find(name).is_some());
-        let grid = &mut self.0[own.side].grid;
-        *grid = Arc::new(grid.with_index(own.axis, &name, Labels::POSITIONS));
+        let grid = &mut self.0[axis.side].grid;
+        *grid = Arc::new(grid.with_index(axis.axis, &name, Labels::POSITIONS));
         ident(name)
     }
 }

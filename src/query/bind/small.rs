@@ -25,12 +25,12 @@ use crate::query::tables::unnamed::unique_fields;
 pub(super) const MAX_ROWS: usize = 1 << 22;
 const MAX_BYTES: usize = 256 << 20;
 
-/// Above this many rows, it must also have fewer than the grid has cells.
+/// Above this many rows, a small table must also have fewer rows than the grid has cells.
 const ALWAYS_SMALL: usize = 1 << 16;
 
 const TOO_LARGE: Declined = Declined("the other table is too large");
 
-/// `cells` are those of the grid that it is joined with.
+/// Runs a plan, and returns its rows as a grid. `cells` is the size of the grid that it is joined with.
 pub(super) async fn run(plan: &LogicalPlan, cells: usize, state: &SessionState) -> Result<Grid> {
     let most_rows = cells.clamp(ALWAYS_SMALL, MAX_ROWS);
     let most_bytes = MAX_BYTES.min(budget(state).memory / 8);
@@ -44,7 +44,7 @@ pub(super) async fn run(plan: &LogicalPlan, cells: usize, state: &SessionState) 
     }
     let (mut stream, mut batches) = (execute_in_order(physical, state.task_ctx())?, Vec::new());
     let (mut rows, mut bytes) = (0, 0);
-    while let Some(batch) = stream.try_next().await.map_err(declining)? {
+    while let Some(batch) = stream.try_next().await.map_err(decline_if_expression_failed)? {
         (rows, bytes) = (rows + batch.num_rows(), bytes + crate::query::scan::bytes_of(&batch));
         if rows > most_rows || bytes > most_bytes {
             return Err(TOO_LARGE.into());
@@ -61,8 +61,9 @@ pub(super) async fn run(plan: &LogicalPlan, cells: usize, state: &SessionState) 
     Listed::grid(RecordBatch::try_new_with_options(Arc::new(schema), columns, &options)?, held)
 }
 
-/// On rows the failing value may never be needed, as when the join's other side turns out empty.
-fn declining(error: DataFusionError) -> DataFusionError {
+/// Declines for an expression's error. On rows the failing value may never be needed, as when the join's
+/// other side turns out empty.
+fn decline_if_expression_failed(error: DataFusionError) -> DataFusionError {
     match error.find_root() {
         DataFusionError::ArrowError(..) => {
             Declined("an expression fails on the other table").into()

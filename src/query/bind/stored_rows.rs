@@ -28,11 +28,11 @@ pub(super) enum StoredRows {
 pub(crate) fn is_parquet(table: &dyn TableProvider) -> bool {
     table
         .downcast_ref::<ListingTable>()
-        .is_some_and(|own| own.options().format.is::<ParquetFormat>())
+        .is_some_and(|listing| listing.options().format.is::<ParquetFormat>())
 }
 
 impl StoredRows {
-    /// As they are for this statement.
+    /// A table's files or batches, as they are for this statement.
     pub async fn of(table: &dyn TableProvider, state: &SessionState) -> Result<Self> {
         if let Some(table) = table.downcast_ref::<RowTable>() {
             return Ok(match &table.files {
@@ -44,8 +44,8 @@ impl StoredRows {
             return listed_files(table, state).await.map(Self::Parquet);
         }
         let mut batches = Vec::new();
-        for partition in table.downcast_ref::<MemTable>().iter().flat_map(|own| &own.batches) {
-            batches.extend(partition.read().await.iter().filter(|own| own.num_rows() > 0).cloned());
+        for partition in table.downcast_ref::<MemTable>().iter().flat_map(|memory| &memory.batches) {
+            batches.extend(partition.read().await.iter().filter(|batch| batch.num_rows() > 0).cloned());
         }
         Ok(Self::Memory(batches))
     }
@@ -54,18 +54,18 @@ impl StoredRows {
         match self {
             Self::Text(files) => files.name(),
             Self::Parquet(files) => {
-                Place::describe(&Vec::from_iter(files.iter().map(|own| own.place.clone())))
+                Place::describe(&Vec::from_iter(files.iter().map(|file| file.place.clone())))
             }
             Self::Memory(_) => "a table in memory".to_owned(),
         }
     }
 
-    /// What the session has kept for this version of the rows.
+    /// The session cache's entry for this version of the rows.
     pub async fn kept<T>(&self, table: &dyn TableProvider, keeper: &Keeper) -> Result<Arc<T>>
     where
         T: Default + Send + Sync + 'static,
     {
-        let mut reading = format!("{:?}", table.downcast_ref::<RowTable>().map(|own| &own.options));
+        let mut reading = format!("{:?}", table.downcast_ref::<RowTable>().map(|rows| &rows.options));
         for field in table.schema().fields() {
             let _ =
                 write!(reading, "{:?} {} {}", field.name(), field.data_type(), field.is_nullable());
@@ -73,11 +73,11 @@ impl StoredRows {
         match self {
             Self::Text(files) => keeper.for_files(&files.versions(), &reading).await,
             Self::Parquet(files) => {
-                let versions = files.iter().map(|own| (own.place.clone(), own.version.clone()));
+                let versions = files.iter().map(|file| (file.place.clone(), file.version.clone()));
                 keeper.for_files(&Vec::from_iter(versions), &reading).await
             }
             Self::Memory(_) => {
-                let addresses = self.arrays().into_iter().map(|own| own.as_ptr().addr());
+                let addresses = self.arrays().into_iter().map(|array| array.as_ptr().addr());
                 let (name, version) =
                     (format!("{table:p}"), format!("{:?}", Vec::from_iter(addresses)));
                 keeper.get(&name, &reading, std::future::ready(Ok(Some(checksum(&version))))).await
@@ -85,7 +85,8 @@ impl StoredRows {
         }
     }
 
-    /// An array never changes, and no other gets its address while these are held.
+    /// Weak references to the arrays in memory. An array never changes, and no other gets its address while
+    /// these are held.
     pub fn arrays(&self) -> Vec<Weak<dyn Array>> {
         let Self::Memory(batches) = self else { return Vec::new() };
         batches.iter().flat_map(RecordBatch::columns).map(Arc::downgrade).collect()
@@ -102,7 +103,7 @@ async fn listed_files(table: &ListingTable, state: &SessionState) -> Result<Vec<
     let root = if path.scheme() == "file" { "/" } else { root.as_str() };
     let file = |listed: PartitionedFile| async move {
         let place = storage.place(&format!("{root}{}", listed.path()))?;
-        let version = place.version().await?.filter(|own| own.size == listed.object_meta.size);
+        let version = place.version().await?.filter(|version| version.size == listed.object_meta.size);
         let Some(version) = version else { return decline("its files are changing") };
         let names = table.options().table_partition_cols.iter().map(|(name, _)| name.clone());
         Ok(ParquetFile { place, version, keys: names.zip(listed.partition_values).collect() })

@@ -15,7 +15,8 @@ use futures::TryStreamExt;
 
 use crate::query::rules::plan_again;
 
-/// With `runs` unset, as for `EXPLAIN`, each value is NULL.
+/// Replaces each uncorrelated scalar subquery by its value, or by NULL if `runs` is unset, as for
+/// `EXPLAIN`.
 pub(crate) async fn with_values(
     plan: LogicalPlan,
     state: &SessionState,
@@ -46,7 +47,7 @@ pub(crate) async fn with_values(
     let replace = |expr: Expr| {
         let found = values
             .iter()
-            .find(|(own, _)| matches!(&expr, Expr::ScalarSubquery(query) if Arc::ptr_eq(&query.subquery, &own.subquery)));
+            .find(|(known, _)| matches!(&expr, Expr::ScalarSubquery(query) if Arc::ptr_eq(&query.subquery, &known.subquery)));
         Ok(found.map_or(Transformed::no(expr), |(_, value)| Transformed::yes(lit(value.clone()))))
     };
     let replaced = plan.transform_up(|plan| {

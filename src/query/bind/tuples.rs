@@ -18,7 +18,8 @@ use crate::grid::ops::NO_RANK;
 
 pub(super) const TOO_MANY: Declined = Declined("too many labels match");
 
-/// With their labels and what is made of them, tuples take about 64 bytes each.
+/// How many tuples fit the budget. With their labels and what is made of them, they take about 64 bytes
+/// each.
 pub(super) fn most_tuples(budget: Budget) -> usize {
     (budget.memory / 4 / 64).clamp(1 << 16, 1 << 24)
 }
@@ -32,12 +33,12 @@ pub(super) struct Tuples {
 }
 
 impl Tuples {
-    /// All combinations, in C order. Of no axes there is one.
+    /// All combinations of the axes' selected positions, in C order. Without axes there is one empty tuple.
     pub fn all(sides: &Sides, axes: &[SideAxis], most: usize) -> Result<Self> {
-        let len = axes.iter().try_fold(1_usize, |len, own| len.checked_mul(sides.extent(*own)));
+        let len = axes.iter().try_fold(1_usize, |len, axis| len.checked_mul(sides.extent(*axis)));
         len.filter(|len| *len <= most).ok_or(TOO_MANY)?;
         let ranks: Vec<_> =
-            axes.iter().map(|own| (0..sides.extent(*own) as u32).collect()).collect();
+            axes.iter().map(|axis| (0..sides.extent(*axis) as u32).collect()).collect();
         Ok(Self::combining(axes.to_vec(), &ranks))
     }
 
@@ -58,17 +59,17 @@ impl Tuples {
     }
 
     pub fn along(&self, axis: SideAxis) -> &[u32] {
-        self.axes.iter().position(|own| *own == axis).map_or(&[], |at| &self.ranks[at])
+        self.axes.iter().position(|candidate| *candidate == axis).map_or(&[], |at| &self.ranks[at])
     }
 
-    /// In the order of the side's own.
+    /// The axes that belong to one side, in that side's order.
     pub fn axes_of(&self, side: usize) -> Vec<SideAxis> {
-        let mut axes: Vec<_> = self.axes.iter().copied().filter(|own| own.side == side).collect();
+        let mut axes: Vec<_> = self.axes.iter().copied().filter(|axis| axis.side == side).collect();
         axes.sort_unstable();
         axes
     }
 
-    /// A row of [`NO_RANK`] gives a tuple without a counterpart.
+    /// The tuples with these row numbers. A row number of [`NO_RANK`] gives a tuple without a counterpart.
     pub fn take(&self, rows: &[u32]) -> Self {
         let of = |ranks: &Vec<u32>| {
             rows.iter().map(|row| *ranks.get(*row as usize).unwrap_or(&NO_RANK)).collect()
@@ -80,33 +81,33 @@ impl Tuples {
         }
     }
 
-    /// With the axes of as many other tuples.
+    /// Widens the tuples by the axes of as many other tuples.
     pub fn beside(mut self, other: Self) -> Self {
         self.axes.extend(other.axes);
         self.ranks.extend(other.ranks);
         self
     }
 
-    /// Adds tuples of the same axes, in any order of those.
+    /// Appends tuples that have the same axes, in any order.
     pub fn extend(&mut self, other: &Self) {
         self.axes
             .iter()
             .zip(&mut self.ranks)
-            .for_each(|(axis, own)| own.extend(other.along(*axis)));
+            .for_each(|(axis, ranks)| ranks.extend(other.along(*axis)));
         self.len += other.len;
     }
 
-    /// Only one side's axes.
+    /// The tuples on only one side's axes.
     pub fn of_side(&self, side: usize) -> Self {
         let axes = self.axes_of(side);
         Self {
-            ranks: axes.iter().map(|own| self.along(*own).to_vec()).collect(),
+            ranks: axes.iter().map(|axis| self.along(*axis).to_vec()).collect(),
             axes,
             len: self.len,
         }
     }
 
-    /// Each tuple's place among all combinations of one side's axes.
+    /// Each tuple's index among all combinations of one side's axes.
     pub fn numbers(&self, sides: &Sides, side: usize) -> Vec<usize> {
         let mut numbers = vec![0; self.len];
         for axis in self.axes_of(side) {
@@ -144,10 +145,10 @@ impl Tuples {
 
     /// The combinations of one side's axes that do not occur.
     pub fn missing(&self, sides: &Sides, side: usize, most: usize) -> Result<Self> {
-        let all = Self::all(sides, &self.axes_of(side), most)?;
-        let mut occurs = vec![false; all.len];
+        let combinations = Self::all(sides, &self.axes_of(side), most)?;
+        let mut occurs = vec![false; combinations.len];
         self.numbers(sides, side).into_iter().for_each(|number| occurs[number] = true);
-        Ok(all.take(&Vec::from_iter((0..all.len as u32).filter(|row| !occurs[*row as usize]))))
+        Ok(combinations.take(&Vec::from_iter((0..combinations.len as u32).filter(|row| !occurs[*row as usize]))))
     }
 }
 
@@ -175,7 +176,8 @@ impl OnTuples {
         })
     }
 
-    /// A mask may be there to spare the expression the labels on which it fails.
+    /// The expression's value for each tuple. A failure declines, since a mask may be there to spare the
+    /// expression the labels on which it fails.
     pub fn evaluate(&self, tuples: &Tuples) -> Result<ArrayRef> {
         let column = |(axis, labels): &(SideAxis, ArrayRef)| {
             take(labels, &UInt32Array::from(tuples.along(*axis).to_vec()), None)

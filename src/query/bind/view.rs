@@ -19,15 +19,15 @@ use crate::query::{DerivedTable, GridTable};
 #[derive(Clone, Debug)]
 pub(crate) struct GridView {
     table: Arc<dyn TableProvider>,
-    /// One for each column of the plan.
+    /// The expression for each column of the plan.
     pub columns: Vec<Expr>,
-    /// The innermost first.
+    /// The plan's filters, innermost first.
     pub filters: Vec<Expr>,
     schema: DFSchemaRef,
 }
 
 impl GridView {
-    /// `None` if the plan does anything else to the rows.
+    /// The view of a plan; `None` if the plan does more than filter and project a grid.
     pub fn of(plan: &LogicalPlan) -> Option<Self> {
         let view = match plan {
             LogicalPlan::TableScan(scan) if scan.fetch.is_none() => Self {
@@ -59,12 +59,12 @@ impl GridView {
         Some(Self { schema: plan.schema().clone(), ..view })
     }
 
-    /// The same, if the grid is stored.
+    /// Like [`Self::of`], but only for a stored grid.
     pub fn of_stored(plan: &LogicalPlan) -> Option<Self> {
         Self::of(plan).filter(|view| view.table.is::<GridTable>())
     }
 
-    /// For a view that [`Self::of_stored`] has made.
+    /// The stored table of a view that [`Self::of_stored`] has made.
     pub fn table(&self) -> &GridTable {
         self.table.downcast_ref().expect("checked when the view was made")
     }
@@ -96,7 +96,7 @@ pub(crate) fn only_table(plan: &LogicalPlan) -> Option<&TableScan> {
     }
 }
 
-/// The recognised step that such a plan reads, if any.
+/// The recognised step beneath a plan that only filters and projects its rows, if there is one.
 pub(crate) fn step_below(plan: &LogicalPlan) -> Option<LogicalPlan> {
     let table = source_as_provider(&only_table(plan)?.source).ok()?;
     Some(table.downcast_ref::<DerivedTable>()?.original().clone())
@@ -108,15 +108,15 @@ pub(crate) async fn slice_of(plan: &LogicalPlan, state: &SessionState) -> Result
     if !view.columns.iter().chain(&view.filters).all(is_self_contained) {
         return decline("an expression is volatile, or has a subquery");
     }
-    let all = match view.table.downcast_ref::<DerivedTable>() {
+    let table_slice = match view.table.downcast_ref::<DerivedTable>() {
         Some(derived) => derived.slice(state).await?,
         None => view.table().slice(state).await?,
     };
     let schema = view.table.schema();
     let resolve = |exprs: &[Expr]| {
         let number = |column: &Column| Ok(schema.index_of(&column.name)?);
-        exprs.iter().map(|expr| all.resolve(expr, number)).collect::<Result<Vec<_>>>()
+        exprs.iter().map(|expr| table_slice.resolve(expr, number)).collect::<Result<Vec<_>>>()
     };
     let (columns, filters) = (resolve(&view.columns)?, resolve(&view.filters)?);
-    Slice { columns, ..all }.filtered(filters, state.execution_props())
+    Slice { columns, ..table_slice }.filtered(filters, state.execution_props())
 }

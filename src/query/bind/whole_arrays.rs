@@ -15,7 +15,7 @@ use crate::query::session::budget;
 const TILE_CELLS: usize = 1 << 15;
 
 impl GridRows {
-    /// In the C order of `cells`.
+    /// Reads each column's values for `cells`, in C order.
     pub async fn gather(
         &self,
         state: &SessionState,
@@ -24,12 +24,12 @@ impl GridRows {
     ) -> Result<Vec<ArrayRef>> {
         let (variables, cores) = (self.variables(columns.iter().copied()), budget(state).cores);
         let tiling = Tiling::new(cells.clone(), &self.grid.layout(&variables), TILE_CELLS);
-        let (shares, tiling) = (tiling.split(cores), Arc::new(tiling));
-        let reader = self.reader_with(state, cells.clone(), variables, cores / shares.len())?;
-        let exprs: Arc<[_]> = columns.iter().map(|own| self.columns[*own].0.clone()).collect();
-        let arrays = exprs.iter().map(|own| Assembler::new(own.data_type().clone(), cells.cells()));
+        let (ranges, tiling) = (tiling.split(cores), Arc::new(tiling));
+        let reader = self.reader_with(state, cells.clone(), variables, cores / ranges.len())?;
+        let exprs: Arc<[_]> = columns.iter().map(|column| self.columns[*column].0.clone()).collect();
+        let arrays = exprs.iter().map(|expr| Assembler::new(expr.data_type().clone(), cells.cells()));
         let arrays = Arc::new(Mutex::new(Vec::from_iter(arrays)));
-        let share = |numbers: std::ops::Range<usize>| {
+        let read_tiles = |numbers: std::ops::Range<usize>| {
             let (reader, tiling, exprs, arrays) =
                 (reader.clone(), tiling.clone(), exprs.clone(), arrays.clone());
             spawned(async move {
@@ -45,17 +45,18 @@ impl GridRows {
                 Ok(())
             })
         };
-        try_join_all(shares.into_iter().map(share)).await?;
+        try_join_all(ranges.into_iter().map(read_tiles)).await?;
         std::mem::take(&mut *arrays.lock()).into_iter().map(Assembler::finish).collect()
     }
 }
 
-/// Positions are counted among the selected ones, of which a tile has a stretch along each axis.
-fn placement_in(all: &Selection, tile: &Selection) -> Placement {
-    let ranks = (0..all.rank()).map(|axis| Positions::from(0..all.extent(axis)));
+/// Where a tile lies within `selection`. Positions are counted among the selected ones, of which a tile has
+/// a stretch along each axis.
+fn placement_in(selection: &Selection, tile: &Selection) -> Placement {
+    let ranks = (0..selection.rank()).map(|axis| Positions::from(0..selection.extent(axis)));
     Placement::new(&Selection::new(ranks.collect()), |axis| {
-        let before = all.positions(axis).within(0..tile.positions(axis).span().start);
-        let first = if all.is_tied(axis) { 0 } else { before.len() };
+        let before = selection.positions(axis).within(0..tile.positions(axis).span().start);
+        let first = if selection.is_tied(axis) { 0 } else { before.len() };
         (first..first + tile.extent(axis), tile.cells_from(axis + 1))
     })
 }

@@ -1,4 +1,4 @@
-//! Window functions of a grid, each as one more column of it.
+//! Binds window functions of a grid, each as one more column of it.
 //!
 //! | Function | Is |
 //! |---|---|
@@ -36,7 +36,8 @@ use crate::grid::ops::{Frames, Rolling};
 use crate::grid::{Budget, Column, Grid, Labels, Mask, Metadata};
 use crate::query::tables::unnamed::unused_name;
 
-/// Each function reads its input again. From so many stored cells for each row on, sorting the rows is cheaper.
+/// The most stored cells that a row may take to make. Each function reads its input again, so beyond this,
+/// sorting the rows is cheaper.
 const MAX_EFFORT: usize = 256;
 
 const NO_KERNEL: Declined = Declined("a window function has no kernel for grids");
@@ -57,25 +58,25 @@ pub(super) fn bind(
     for (expr, field) in
         window.window_expr.iter().zip(&window.schema.fields()[input.fields().len()..])
     {
-        let Expr::WindowFunction(call) = cells.resolve(expr, |own| input.index_of_column(own))?
+        let Expr::WindowFunction(call) = cells.resolve(expr, |column| input.index_of_column(column))?
         else {
             return Err(NO_KERNEL.into());
         };
         cells =
-            Function { call: *call, data_type: field.data_type(), budget, props }.add_to(cells)?;
+            WindowCall { call: *call, data_type: field.data_type(), budget, props }.add_to(cells)?;
     }
     Ok(cells)
 }
 
-/// One call, on the columns of a slice that has all of its grid's cells.
-struct Function<'a> {
+/// A window function's call, on the columns of a slice that has all of its grid's cells.
+struct WindowCall<'a> {
     call: WindowFunction,
     data_type: &'a DataType,
     budget: Budget,
     props: &'a ExecutionProps,
 }
 
-impl Function<'_> {
+impl WindowCall<'_> {
     fn add_to(&self, cells: Slice) -> Result<Slice> {
         let WindowFunctionParams {
             args,
@@ -92,7 +93,7 @@ impl Function<'_> {
         }
         let function = match &self.call.fun {
             WindowFunctionDefinition::WindowUDF(function) => {
-                return self.add_of_rows(cells, function);
+                return self.add_row_function(cells, function);
             }
             WindowFunctionDefinition::AggregateUDF(function) => function.clone(),
         };
@@ -108,8 +109,8 @@ impl Function<'_> {
         let is_whole =
             window_frame.start_bound.is_unbounded() && window_frame.end_bound.is_unbounded();
         match is_whole && (order_by.is_empty() || call.statistic().is_some()) {
-            true => self.add_of_partition(cells, call),
-            false => self.add_of_frame(cells, &call),
+            true => self.add_partition_aggregate(cells, call),
+            false => self.add_frame_aggregate(cells, &call),
         }
     }
 
@@ -117,29 +118,29 @@ impl Function<'_> {
         Series::new(cells, &self.call.params, self.budget, self.props)
     }
 
-    fn add_of_partition(&self, cells: Slice, call: Call) -> Result<Slice> {
+    fn add_partition_aggregate(&self, cells: Slice, call: Call) -> Result<Slice> {
         let keys = self.call.params.partition_by.clone();
         let type_of =
-            |key| CellExpr::new(&cells.grid, key, self.props).map(|own| own.data_type().clone());
+            |key| CellExpr::new(&cells.grid, key, self.props).map(|expr| expr.data_type().clone());
         let types = keys.iter().map(type_of).chain([Ok(self.data_type.clone())]);
         let fields =
-            types.enumerate().map(|(at, own)| Ok(Field::new(format!("total_{at}"), own?, true)));
+            types.enumerate().map(|(at, data_type)| Ok(Field::new(format!("total_{at}"), data_type?, true)));
         let fields = fields.collect::<Result<Vec<Field>>>()?;
         let step = Step { keys, calls: vec![call], fields, metadata: Metadata::new() };
         let (mut totals, reduction) = step.bind(cells.clone(), self.budget, self.props)?;
         let total = totals.columns.pop().ok_or(NO_KERNEL)?;
-        let mut both = Beside::new(cells, totals.grid, total)?;
+        let mut combined = Beside::new(cells, totals.grid, total)?;
         for (axis, groups) in reduction.grouping.axes.iter().enumerate() {
             let len = reduction.grouping.selection.extent(axis);
             if groups.sizes().len() < len {
                 super::groups::check_room(len, self.budget)?;
-                both.look_up(axis, (0..len).map(|position| groups.of_rank(position)).collect());
+                combined.look_up(axis, (0..len).map(|position| groups.of_rank(position)).collect());
             }
         }
-        both.finish(self.budget)
+        combined.finish(self.budget)
     }
 
-    fn add_of_frame(&self, cells: Slice, call: &Call) -> Result<Slice> {
+    fn add_frame_aggregate(&self, cells: Slice, call: &Call) -> Result<Slice> {
         let statistic = call.statistic().ok_or(NO_KERNEL)?;
         let frame = &self.call.params.window_frame;
         let counts = |bound: &WindowFrameBound| {
@@ -187,8 +188,8 @@ impl Function<'_> {
         Beside::new(cells, Arc::new(grid), ident("rolling"))?.finish(self.budget)
     }
 
-    /// A function that numbers rows, or takes the value of another.
-    fn add_of_rows(&self, cells: Slice, function: &WindowUDF) -> Result<Slice> {
+    /// Adds a function that numbers rows, or takes the value of another row.
+    fn add_row_function(&self, cells: Slice, function: &WindowUDF) -> Result<Slice> {
         let params = &self.call.params;
         if params.distinct
             || params.filter.is_some()
@@ -199,18 +200,18 @@ impl Function<'_> {
         let (function, series) = (function.inner(), self.series(&cells)?);
         check_no_gaps(&cells, series.axis)?;
         if let Some(shift) = function.downcast_ref::<WindowShift>() {
-            let rows = self.whole_number(1)?;
+            let rows = self.integer_argument(1)?;
             let rows =
                 if *shift.kind() == WindowShiftKind::Lag { rows.saturating_neg() } else { rows };
-            return self.add_taken(cells, series.axis, series.lookup(series.shifted(rows)));
+            return self.add_value_at(cells, series.axis, series.lookup(series.shifted(rows)));
         }
         if let Some(nth) = function.downcast_ref::<NthValue>() {
-            let number = if *nth.kind() == NthValueKind::Last { -1 } else { self.whole_number(1)? };
+            let number = if *nth.kind() == NthValueKind::Last { -1 } else { self.integer_argument(1)? };
             let skipped = number.unsigned_abs().checked_sub(1).ok_or(NO_KERNEL)? as usize;
             let frames = series.frames(&params.window_frame)?.into_iter();
             let rows = frames
-                .map(|mut own| if number > 0 { own.nth(skipped) } else { own.nth_back(skipped) });
-            return self.add_taken(
+                .map(|mut frame| if number > 0 { frame.nth(skipped) } else { frame.nth_back(skipped) });
+            return self.add_value_at(
                 cells,
                 series.axis,
                 series.lookup(rows.map(|row| row.map(|row| row as usize))),
@@ -221,7 +222,7 @@ impl Function<'_> {
             .iter()
             .position(|name| is_known && *name == function.name());
         let kind = kind.ok_or(NO_KERNEL)?;
-        let numbers = UInt64Array::from(series.by_position(series.numbers()?.map(|own| own[kind])));
+        let numbers = UInt64Array::from(series.by_position(series.numbers()?.map(|numbers| numbers[kind])));
         let name = unused_name(function.name(), |name| cells.grid.schema().index_of(name).is_ok());
         let grid = cells.grid.with_index(series.axis, &name, Labels::from_array(Arc::new(numbers)));
         Ok(Slice {
@@ -231,40 +232,41 @@ impl Function<'_> {
         })
     }
 
-    /// A constant argument, or 1 if there is none.
-    fn whole_number(&self, at: usize) -> Result<i64> {
+    /// The value of a constant integer argument, or 1 if the call does not have it.
+    fn integer_argument(&self, at: usize) -> Result<i64> {
         let Some(argument) = self.call.params.args.get(at) else { return Ok(1) };
-        let value = argument.as_literal().filter(|own| own.data_type().is_integer());
-        match value.and_then(|own| own.cast_to(&DataType::Int64).ok()) {
+        let value = argument.as_literal().filter(|literal| literal.data_type().is_integer());
+        match value.and_then(|literal| literal.cast_to(&DataType::Int64).ok()) {
             Some(ScalarValue::Int64(Some(number))) => Ok(number),
             _ => Err(NO_KERNEL.into()),
         }
     }
 
-    /// The first argument at other positions along an axis, or the third where there is none.
-    fn add_taken(&self, cells: Slice, axis: usize, positions: Vec<u32>) -> Result<Slice> {
+    /// Adds the first argument's value at other positions along an axis, or the third argument where there
+    /// is no such position.
+    fn add_value_at(&self, cells: Slice, axis: usize, positions: Vec<u32>) -> Result<Slice> {
         let arguments = &self.call.params.args;
         let default = arguments.get(2).map_or(Some(&ScalarValue::Null), Expr::as_literal);
-        let default = default.and_then(|own| own.cast_to(self.data_type).ok()).ok_or(NO_KERNEL)?;
+        let default = default.and_then(|literal| literal.cast_to(self.data_type).ok()).ok_or(NO_KERNEL)?;
         let mut value = arguments.first().ok_or(NO_KERNEL)?.clone();
         if CellExpr::new(&cells.grid, &value, self.props)?.data_type() != self.data_type {
             value = cast(value, self.data_type.clone());
         }
         // Where there is no such position, values are NULL anyway, and so are the labels of that axis.
-        let follows = |column| cells.grid.index(column).is_none_or(|(own, _)| own == axis);
+        let follows = |column| cells.grid.index(column).is_none_or(|(column_axis, _)| column_axis == axis);
         let is_null_anyway = default.is_null() && cells.source_of(&value).is_some_and(follows);
-        let mut both = Beside::new(cells.clone(), cells.grid, value)?;
-        both.look_up(axis, positions);
+        let mut combined = Beside::new(cells.clone(), cells.grid, value)?;
+        combined.look_up(axis, positions);
         if !is_null_anyway {
-            both.wrap(axis, |position, value| {
+            combined.wrap(axis, |position, value| {
                 when(position.is_not_null(), value).otherwise(lit(default))
             })?;
         }
-        both.finish(self.budget)
+        combined.finish(self.budget)
     }
 }
 
-/// A mask that is the same all along the axis keeps or drops whole partitions.
+/// Declines if the mask varies along the axis. A mask that does not keeps or drops whole partitions.
 fn check_no_gaps(cells: &Slice, axis: usize) -> Result<()> {
     for filter in &cells.mask {
         if cells.grid.axes_of(&columns_of(&cells.grid, filter)?).contains(&axis) {
@@ -279,7 +281,7 @@ fn check_no_gaps(cells: &Slice, axis: usize) -> Result<()> {
 fn cheaper_direction(order: Vec<u32>, frames: Frames) -> (Vec<u32>, Frames) {
     let reversed: Vec<_> = order.iter().rev().copied().collect();
     let cost = |order: &[u32], frames: &Frames| (frames.kept() > 0, !order.is_sorted());
-    match frames.mirrored().filter(|own| cost(&reversed, own) < cost(&order, &frames)) {
+    match frames.mirrored().filter(|mirrored| cost(&reversed, mirrored) < cost(&order, &frames)) {
         Some(mirrored) => (reversed, mirrored),
         None => (order, frames),
     }

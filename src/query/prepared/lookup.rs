@@ -1,4 +1,4 @@
-//! The fast path: from a call's values straight to a selection and its rows.
+//! The fast path of a prepared window query: from a call's values straight to a selection and its rows.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -45,25 +45,25 @@ pub(super) struct Lookup {
     order: Vec<(usize, bool)>,
     /// Filters without parameters.
     fixed: Vec<Expr>,
-    conditions: Vec<Condition>,
-    /// One column for each parameter.
+    conditions: Vec<Comparison>,
+    /// The schema of a call's values, with one column for each parameter.
     arguments: SchemaRef,
     meter: Arc<dyn Meter>,
-    base: Mutex<Option<Base>>,
+    base: Mutex<Option<CheckedGrid>>,
 }
 
 /// A grid, when it was last checked, and its cells that pass the fixed filters: `None` if this
 /// query is no window on it.
-type Base = (Arc<Grid>, Instant, Option<Arc<Selection>>);
+type CheckedGrid = (Arc<Grid>, Instant, Option<Arc<Selection>>);
 
-/// `column <op> bound`, for any of the bounds.
-struct Condition {
+/// The condition that `column <op> bound` holds for any of the bounds.
+struct Comparison {
     column: usize,
     op: Operator,
-    bounds: Vec<Bound>,
+    bounds: Vec<ComparedValue>,
 }
 
-enum Bound {
+enum ComparedValue {
     Parameter(usize),
     Constant(ScalarValue),
     Computed(Arc<dyn PhysicalExpr>),
@@ -117,9 +117,9 @@ impl Lookup {
                 .filter(|&column| grid.index(column).is_some())?;
             let bounds = bounds
                 .iter()
-                .map(|bound| Bound::new(state, bound, &self.arguments))
+                .map(|bound| ComparedValue::new(state, bound, &self.arguments))
                 .collect::<Option<_>>()?;
-            self.conditions.push(Condition { column, op, bounds });
+            self.conditions.push(Comparison { column, op, bounds });
             Some(())
         };
         use Operator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
@@ -139,7 +139,7 @@ impl Lookup {
 
     fn base_selection(&self, grid: &Grid) -> Option<Arc<Selection>> {
         let mut compared =
-            self.conditions.iter().map(|own| own.column).chain(self.order.iter().map(|key| key.0));
+            self.conditions.iter().map(|condition| condition.column).chain(self.order.iter().map(|key| key.0));
         let is_searchable = compared.all(|column| has_usual_order(grid, column));
         let narrowed = narrow(grid, grid.select_all(), &self.fixed, &Default::default())
             .ok()
@@ -178,7 +178,7 @@ impl Lookup {
         Ok((grid, selection, true))
     }
 
-    /// The rows and their shape. `None` if this call has to take the ordinary path.
+    /// Reads a call's rows, with their shape; `None` if the call has to take the ordinary path.
     pub async fn read(
         &self,
         ctx: &SessionContext,
@@ -207,10 +207,11 @@ impl Lookup {
         }
     }
 
-    /// An axis with one position counts only if a column shows it.
+    /// The lengths of the result's dimensions. One of length 1 is kept only if the query selects its
+    /// column.
     fn shape(&self, grid: &Grid, cells: &Selection) -> Vec<usize> {
-        let axes = || self.projection.iter().filter_map(|own| grid.index(*own));
-        let is_shown = |axis: usize| axes().any(|(own, _)| cells.leader(own) == axis);
+        let axes = || self.projection.iter().filter_map(|column| grid.index(*column));
+        let is_shown = |axis: usize| axes().any(|(column_axis, _)| cells.leader(column_axis) == axis);
         let kept = cells.free_axes().filter(|axis| cells.extent(*axis) != 1 || is_shown(*axis));
         kept.map(|axis| cells.extent(axis)).collect()
     }
@@ -240,14 +241,14 @@ impl Lookup {
 
     fn select(&self, grid: &Grid, base: &Selection, values: &[ScalarValue]) -> Option<Selection> {
         let (mut selection, mut arguments) = (base.clone(), None);
-        for Condition { column, op, bounds } in &self.conditions {
+        for Comparison { column, op, bounds } in &self.conditions {
             let (field, (axis, labels)) = (grid.schema().field(*column), grid.index(*column)?);
             let mut matches = Vec::new();
             for bound in bounds {
                 let value = match bound {
-                    Bound::Parameter(number) => as_label(&values[*number], field),
-                    Bound::Constant(value) => as_label(value, field),
-                    Bound::Computed(expr) => {
+                    ComparedValue::Parameter(number) => as_label(&values[*number], field),
+                    ComparedValue::Constant(value) => as_label(value, field),
+                    ComparedValue::Computed(expr) => {
                         if arguments.is_none() {
                             let arrays = values
                                 .iter()
@@ -290,7 +291,7 @@ impl Lookup {
     }
 }
 
-impl Bound {
+impl ComparedValue {
     fn new(state: &SessionState, expr: &Expr, arguments: &SchemaRef) -> Option<Self> {
         match expr {
             Expr::Placeholder(placeholder) => number(&placeholder.id).map(Self::Parameter),
@@ -298,8 +299,8 @@ impl Bound {
             _ if expr.any_column_refs() => None,
             _ => {
                 let as_column = |expr| {
-                    Ok(if let Expr::Placeholder(own) = &expr {
-                        Transformed::yes(ident(&own.id))
+                    Ok(if let Expr::Placeholder(placeholder) = &expr {
+                        Transformed::yes(ident(&placeholder.id))
                     } else {
                         Transformed::no(expr)
                     })
@@ -312,7 +313,7 @@ impl Bound {
     }
 }
 
-/// Filters on a grid as any other statement would apply them.
+/// Optimises filters on a grid, as any other statement would.
 fn optimized(state: &SessionState, grid: &Arc<Grid>, filters: Vec<Expr>) -> Option<Vec<Expr>> {
     let Some(filter) = conjunction(filters) else { return Some(Vec::new()) };
     let scan = unnamed::scan("window", Arc::new(GridTable::pinned(grid.clone()))).ok()?;
@@ -322,13 +323,14 @@ fn optimized(state: &SessionState, grid: &Arc<Grid>, filters: Vec<Expr>) -> Opti
     }
 }
 
-/// Dates of a model calendar sort as text only while their years have four digits.
+/// Whether a column's labels compare as stored. Dates of a model calendar sort as text only while their
+/// years have four digits.
 fn has_usual_order(grid: &Grid, column: usize) -> bool {
     calendar_of(grid.schema().field(column)).is_none()
         || matches!(grid.index(column), Some((_, Labels::Array(labels, _))) if sorts_as_text(labels))
 }
 
-/// A bound in its column's own type, if comparing the two there is what any statement does.
+/// Converts a bound to its column's type, if any other statement would compare the two in that type.
 fn as_label(bound: &ScalarValue, column: &Field) -> Option<ScalarValue> {
     match column.data_type() {
         _ if calendar_of(column).is_some() => plain_label(bound),
@@ -340,7 +342,7 @@ fn as_label(bound: &ScalarValue, column: &Field) -> Option<ScalarValue> {
     }
 }
 
-/// The view beneath a plan, which may have a sort in it.
+/// The view beneath a plan, and the plan's `ORDER BY` if it has one.
 fn view_and_order(plan: &LogicalPlan) -> Option<(GridView, Vec<(usize, bool)>)> {
     match plan {
         LogicalPlan::Sort(sort) if sort.fetch.is_none() => {

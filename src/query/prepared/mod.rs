@@ -137,7 +137,7 @@ impl Prepared {
         .await
     }
 
-    /// The plan of a call.
+    /// The plan with a call's values in place of its parameters.
     pub(crate) fn bound(&self, values: &[ScalarValue]) -> Result<LogicalPlan> {
         self.plan.clone().replace_params_with_values(&self.parameters.bind(values)?.into())
     }

@@ -17,9 +17,9 @@ pub(super) struct Parameters(Vec<Parameter>);
 
 #[derive(Clone, Debug, Default)]
 struct Parameter {
-    /// Declared, or that of a column beside it. A value must fit this.
+    /// The declared type, or that of a column beside the parameter. A value must fit this.
     required: Option<DataType>,
-    /// That of a literal beside it, as in `$1 + 4`. A value of another type keeps its own.
+    /// The type of a literal beside the parameter, as in `$1 + 4`. A value of another type keeps its own.
     likely: Option<DataType>,
 }
 
@@ -132,7 +132,8 @@ impl Parameters {
         self.0.iter().zip(values).enumerate().map(bind).collect()
     }
 
-    /// An empty field is NULL. Text for a parameter of no type is a number if it reads as one.
+    /// Parses a field of text as a parameter's value. An empty field is NULL. Text for a parameter of no
+    /// type is a number if it reads as one.
     pub fn parse(&self, number: usize, text: &str) -> ScalarValue {
         let required = self.0.get(number).and_then(|parameter| parameter.required.as_ref());
         let number = || {

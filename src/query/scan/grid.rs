@@ -1,4 +1,4 @@
-//! The one scan: the selected cells of any grid, as rows.
+//! The scan that every grid shares: it makes rows of the selected cells.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -25,13 +25,13 @@ use crate::grid::{
 };
 use crate::query::bind::{Declined, Slice};
 
-/// A smaller tile is not worth a task. The most is for all partitions together.
+/// Limits on reading ahead. A smaller tile is not worth a task; the maximum is for all partitions together.
 const MIN_AHEAD_BYTES: usize = 256 << 10;
 const MAX_AHEAD_BYTES: usize = 64 << 20;
 
 /// What DataFusion asks of a table's scan.
 pub(crate) struct Wanted<'a> {
-    /// The table's.
+    /// The whole table's schema.
     pub schema: &'a SchemaRef,
     pub projection: Vec<usize>,
     pub filters: &'a [Expr],
@@ -52,7 +52,7 @@ impl<'a> Wanted<'a> {
 
     fn project(&self, slice: Slice) -> Slice {
         Slice {
-            columns: self.projection.iter().map(|own| slice.columns[*own].clone()).collect(),
+            columns: self.projection.iter().map(|column| slice.columns[*column].clone()).collect(),
             ..slice
         }
     }
@@ -62,9 +62,10 @@ impl<'a> Wanted<'a> {
 pub(crate) struct GridScan {
     slice: Slice,
     schema: SchemaRef,
-    /// Tried on each cell before any other column is made for it.
+    /// The filters, tried on each cell before any other column is made for it.
     mask: Mask,
-    /// The grid's columns that the slice's are made of, their schema, and how.
+    /// The grid columns that the outputs are made of. `stored` is their schema, and `outputs` are evaluated
+    /// on it.
     columns: Vec<usize>,
     stored: SchemaRef,
     outputs: Vec<Arc<dyn PhysicalExpr>>,
@@ -75,27 +76,28 @@ pub(crate) struct GridScan {
     /// Cores for each partition, when there are fewer partitions than cores.
     threads: usize,
     partitions: usize,
-    /// Under a limit, leaving rows out would let others in.
+    /// Whether dynamic filters may skip chunks. Under a limit, leaving rows out would let others in.
     takes_hints: bool,
     /// Why the operators above work on rows.
     declined: Option<Arc<Declined>>,
-    /// Shared by the partitions of one execution, so that they can share chunks.
+    /// The reader that the partitions of one execution share, so that they can share chunks.
     reader: Mutex<Option<Weak<dyn Reader>>>,
 }
 
 impl GridScan {
-    /// A plan that tells the planner the statistics and the order of the rows. `all` are the table's.
+    /// A plan that tells the planner the statistics and the order of the rows. `table` has all of the
+    /// table's rows.
     pub fn plan(
         session: &dyn Session,
-        all: Slice,
+        table: Slice,
         wanted: &Wanted,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let (props, number) =
-            (session.execution_props(), |own: &Column| Ok(wanted.schema.index_of(&own.name)?));
+            (session.execution_props(), |column: &Column| Ok(wanted.schema.index_of(&column.name)?));
         let filters =
-            wanted.filters.iter().map(|own| all.resolve(own, number)).collect::<Result<_>>()?;
+            wanted.filters.iter().map(|filter| table.resolve(filter, number)).collect::<Result<_>>()?;
         let mut slice =
-            wanted.project(all).filtered(filters, props)?.with_points_gathered(props)?;
+            wanted.project(table).filtered(filters, props)?.with_points_gathered(props)?;
         if let Some(limit) = wanted.limit.filter(|_| slice.mask.is_empty()) {
             slice.selection.truncate(limit);
         }
@@ -111,13 +113,13 @@ impl GridScan {
         Ok(parts::plan(session, Arc::new(scan), partitions, Some(statistics), orderings))
     }
 
-    /// A plan of all rows that promises nothing.
+    /// A plan of all rows, which declares neither statistics nor an order.
     pub fn plain_plan(
         session: &dyn Session,
-        all: Slice,
+        table: Slice,
         wanted: &Wanted,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let scan = Self::new(session, wanted.project(all), wanted)?;
+        let scan = Self::new(session, wanted.project(table), wanted)?;
         let partitions = scan.tiling.split(scan.partitions);
         Ok(parts::plan(session, Arc::new(scan), partitions, None, Vec::new()))
     }
@@ -125,7 +127,7 @@ impl GridScan {
     fn new(session: &dyn Session, slice: Slice, wanted: &Wanted) -> Result<Self> {
         let (grid, props) = (&slice.grid, session.execution_props());
         let used =
-            slice.columns.iter().map(|own| columns_of(grid, own)).collect::<Result<Vec<_>>>()?;
+            slice.columns.iter().map(|expr| columns_of(grid, expr)).collect::<Result<Vec<_>>>()?;
         let columns = Vec::from_iter(used.into_iter().flatten().collect::<BTreeSet<_>>());
         let (stored, mask) =
             (Arc::new(grid.schema().project(&columns)?), Mask::new(grid, &slice.mask, props)?);
@@ -140,7 +142,7 @@ impl GridScan {
             outputs: slice
                 .columns
                 .iter()
-                .map(|own| compile(own, &stored, props))
+                .map(|expr| compile(expr, &stored, props))
                 .collect::<Result<_>>()?,
             threads: cores / partitions,
             takes_hints: false,
@@ -180,7 +182,7 @@ impl GridScan {
             && (MIN_AHEAD_BYTES..=room).contains(&bytes)
     }
 
-    /// `None` if no row passes.
+    /// Makes a batch of some rows of a tile; `None` if no row passes the mask.
     fn batch(
         &self,
         tile: &Selection,
@@ -197,9 +199,9 @@ impl GridScan {
         }
         let stored = block.batch(&self.columns, &self.stored, rows)?;
         let stored =
-            passed.map_or_else(|| Ok(stored.clone()), |own| filter_record_batch(&stored, &own))?;
+            passed.map_or_else(|| Ok(stored.clone()), |passed| filter_record_batch(&stored, &passed))?;
         let column =
-            |own: &Arc<dyn PhysicalExpr>| own.evaluate(&stored)?.into_array(stored.num_rows());
+            |output: &Arc<dyn PhysicalExpr>| output.evaluate(&stored)?.into_array(stored.num_rows());
         let columns = self.outputs.iter().map(column).collect::<Result<_>>()?;
         let options = RecordBatchOptions::new().with_row_count(Some(stored.num_rows()));
         Ok(Some(RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)?))

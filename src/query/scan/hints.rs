@@ -17,23 +17,23 @@ use crate::grid::expression::passing;
 use crate::grid::{Block, Layout, Positions, Selection};
 use crate::query::bind::Slice;
 
-/// Filters on a scan's own columns.
+/// Dynamic filters on a scan's output columns.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Hints(pub Vec<Arc<dyn PhysicalExpr>>);
 
 pub(super) fn is_of_use(slice: &Slice, hint: &Arc<dyn PhysicalExpr>) -> bool {
     let is_dynamic = snapshot_generation(hint) != 0;
-    is_dynamic && collect_columns(hint).iter().any(|own| labels_of(slice, own.index()).is_some())
+    is_dynamic && collect_columns(hint).iter().any(|column| index_column(slice, column.index()).is_some())
 }
 
 /// The grid's column and free axis, if a column of the scan is an index column.
-fn labels_of(slice: &Slice, column: usize) -> Option<(usize, usize)> {
+fn index_column(slice: &Slice, column: usize) -> Option<(usize, usize)> {
     let source = slice.source_of(slice.columns.get(column)?)?;
     Some((source, slice.selection.leader(slice.grid.index(source)?.0)))
 }
 
 impl Hints {
-    /// A tile less the atoms in which no cell can pass.
+    /// Removes from a tile the chunks in which no cell can pass.
     pub(super) fn prune(&self, slice: &Slice, layout: &Layout, mut tile: Selection) -> Selection {
         for hint in self.0.iter().filter_map(|hint| snapshot_physical_expr(hint.clone()).ok()) {
             for term in split_conjunction(&hint) {
@@ -55,18 +55,18 @@ fn wanted_positions(
 ) -> Option<Vec<(usize, Positions)>> {
     let used = collect_columns(term)
         .into_iter()
-        .map(|own| Some((own.index(), labels_of(slice, own.index())?)));
+        .map(|column| Some((column.index(), index_column(slice, column.index())?)));
     let used = used.collect::<Option<Vec<_>>>()?;
     let axes: Vec<_> =
-        tile.free_axes().filter(|axis| used.iter().any(|(_, own)| own.1 == *axis)).collect();
+        tile.free_axes().filter(|axis| used.iter().any(|(_, labels)| labels.1 == *axis)).collect();
     let cells =
-        tile.map(|axis, all| if axes.contains(&axis) { all.clone() } else { all.first_from(0, 1) });
+        tile.map(|axis, positions| if axes.contains(&axis) { positions.clone() } else { positions.first_from(0, 1) });
     if axes.is_empty() || cells.cells() == 0 || (axes.len() > 1 && cells.cells() > tile.cells() / 4)
     {
         return None;
     }
     let block = Block { grid: &slice.grid, tile: &cells, variables: &[], values: &[] };
-    let column = |at: usize| match used.iter().find(|(own, _)| *own == at) {
+    let column = |at: usize| match used.iter().find(|(index, _)| *index == at) {
         Some((_, (source, _))) => {
             Some((at.to_string(), block.column(*source, 0..cells.cells()).ok()?))
         }
@@ -89,7 +89,7 @@ fn wanted_positions(
     Some(axes.into_iter().map(along).collect())
 }
 
-/// A join takes -0.0 for 0.0, and the list of keys that it sends does not.
+/// Lets every float zero pass. A join takes -0.0 for 0.0, and the list of keys that it sends does not.
 fn with_zeros(passes: BooleanArray, labels: &ArrayRef) -> Option<BooleanArray> {
     if !labels.data_type().is_floating() {
         return Some(passes);

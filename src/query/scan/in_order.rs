@@ -60,10 +60,10 @@ fn limit_in_order(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>
     let [input] = plan.children()[..] else { return Ok(plan) };
     if plan.is::<CoalescePartitionsExec>() && passes_rows_on(input) {
         // Under a limit, the optimiser has let the partitions take over each other's parts.
-        let own = input.clone().transform_up(|plan| {
+        let ordered = input.clone().transform_up(|plan| {
             Ok(plan.with_preserve_order(true).map_or(Transformed::no(plan), Transformed::yes))
         });
-        return Ok(Arc::new(GlobalLimitExec::new(in_order_plan(own?.data)?, 0, plan.fetch())));
+        return Ok(Arc::new(GlobalLimitExec::new(in_order_plan(ordered?.data)?, 0, plan.fetch())));
     }
     if !(plan.is::<GlobalLimitExec>() || plan.is::<ProjectionExec>()) {
         return Ok(plan);
@@ -110,6 +110,7 @@ fn plan_of(once: Once) -> Result<Arc<dyn ExecutionPlan>> {
 
 type Start = Box<dyn FnOnce(Arc<TaskContext>) -> Result<Batches> + Send>;
 
+/// A partition that can be executed only once.
 struct Once {
     schema: SchemaRef,
     start: Mutex<Option<Start>>,

@@ -11,7 +11,7 @@ use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricB
 use crate::grid::{Counter, Meter};
 use crate::query::session::Resources;
 
-/// The totals of a session. They only grow, so whoever shows progress takes differences.
+/// The counters of a session. They only grow, so whoever shows progress takes differences.
 #[derive(Debug, Default)]
 pub(crate) struct Activity([AtomicUsize; Counter::COUNT]);
 
@@ -21,7 +21,7 @@ impl Activity {
     }
 }
 
-/// `usize::MAX` if the session has none.
+/// The session's memory limit; `usize::MAX` if it has none.
 pub(crate) fn memory_limit(session: &dyn Session) -> usize {
     match session.runtime_env().memory_pool.memory_limit() {
         MemoryLimit::Finite(bytes) => bytes,
@@ -34,7 +34,7 @@ pub(crate) struct StatementMeter {
     memory: MemoryReservation,
     memory_limit: usize,
     metrics: Option<ExecutionPlanMetricsSet>,
-    /// A counter shows in the plan from its first use on.
+    /// The plan's metric for each counter, which shows from its first use on.
     counts: [OnceLock<Count>; Counter::COUNT],
 }
 
@@ -65,7 +65,7 @@ impl Meter for StatementMeter {
         self.memory_limit
     }
 
-    /// The chunk cache gives way to what a statement needs.
+    /// Reserves memory. The chunk cache gives way to what a statement needs.
     fn reserve(&self, bytes: usize) -> Result<Option<MemoryReservation>> {
         let reservation = self.memory.new_empty();
         reservation.try_grow(bytes).or_else(|_| {

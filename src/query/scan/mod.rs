@@ -1,4 +1,4 @@
-//! The rows of a table, as a physical plan.
+//! Physical plans that scan a table's rows.
 
 pub(crate) mod grid;
 mod hints;

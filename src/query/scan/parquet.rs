@@ -27,7 +27,7 @@ use crate::formats::correlator::{Kind, ParquetFiles};
 use crate::formats::parquet::ParquetFile;
 use crate::storage::{CONCURRENT_REQUESTS, Place, Version};
 
-/// Most footers come with the first request.
+/// How much of a file's end the first request fetches, which holds most footers.
 const FOOTER_BYTES: usize = 64 << 10;
 
 #[derive(Debug)]
@@ -35,39 +35,39 @@ pub(crate) struct ParquetScan {
     files: Arc<ParquetFiles>,
     /// The stored columns, those in the folders' names, and the file's name.
     columns: TableSchema,
-    /// Which of them each of the table's columns is.
+    /// For each of the table's columns, its index in `columns`.
     order: Vec<usize>,
 }
 
 impl ParquetScan {
-    /// An export that already has a `file` column keeps it.
+    /// With `filename`, the scan adds a `file` column, unless the export already has one.
     pub fn new(files: &Arc<ParquetFiles>, kind: Kind, filename: bool) -> Self {
         let mut keys = files.keys.clone();
-        let has_file = files.schema.fields().iter().chain(&keys).any(|own| own.name() == "file");
+        let has_file = files.schema.fields().iter().chain(&keys).any(|field| field.name() == "file");
         keys.extend(
             (filename && !has_file).then(|| Arc::new(Field::new("file", DataType::Utf8, false))),
         );
         let columns =
             TableSchema::builder(files.schema.clone()).with_table_partition_cols(keys).build();
-        let all = columns.table_schema().fields();
-        let mut order: Vec<_> = (0..all.len()).collect();
+        let fields = columns.table_schema().fields();
+        let mut order: Vec<_> = (0..fields.len()).collect();
         if !files.keys.is_empty() {
             let usual =
-                |at: &usize| kind.columns().iter().position(|(name, _)| name == all[*at].name());
+                |at: &usize| kind.columns().iter().position(|(name, _)| name == fields[*at].name());
             order.sort_by_key(|at| usual(at).unwrap_or(usize::MAX));
         }
         Self { files: files.clone(), columns, order }
     }
 
     pub fn schema(&self) -> SchemaRef {
-        let all = self.columns.table_schema();
-        all.project(&self.order).map_or_else(|_| all.clone(), Arc::new)
+        let unordered = self.columns.table_schema();
+        unordered.project(&self.order).map_or_else(|_| unordered.clone(), Arc::new)
     }
 
     pub fn files(&self) -> Vec<ParquetFile> {
         let file = |((place, version), keys): (&(Place, Version), &Vec<ScalarValue>)| {
             let values = keys.iter().cloned().chain([ScalarValue::from(place.to_string())]);
-            let names = self.columns.table_partition_cols().iter().map(|own| own.name().clone());
+            let names = self.columns.table_partition_cols().iter().map(|field| field.name().clone());
             ParquetFile {
                 place: place.clone(),
                 version: version.clone(),
@@ -116,13 +116,13 @@ impl ParquetFileReaderFactory for ParquetScan {
         let opened = number.and_then(|number| self.files.files.get(number)).cloned();
         let (place, version) =
             opened.ok_or_else(|| internal_datafusion_err!("no such file in the table"))?;
-        Ok(Box::new(Unchanged(place, version)))
+        Ok(Box::new(UnchangedFile(place, version)))
     }
 }
 
-struct Unchanged(Place, Version);
+struct UnchangedFile(Place, Version);
 
-impl Unchanged {
+impl UnchangedFile {
     fn read(&self, range: Range<u64>) -> BoxFuture<'_, ParquetResult<Bytes>> {
         self.0
             .read_unchanged(range, &self.1)
@@ -131,7 +131,7 @@ impl Unchanged {
     }
 }
 
-impl AsyncFileReader for Unchanged {
+impl AsyncFileReader for UnchangedFile {
     fn get_bytes(&mut self, range: Range<u64>) -> BoxFuture<'_, ParquetResult<Bytes>> {
         self.read(range)
     }

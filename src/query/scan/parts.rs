@@ -1,7 +1,7 @@
 //! Presents a scan to DataFusion as a file scan.
 //!
-//! A cluster gives each task its share only of a `FileScanConfig`; it would run all of any other
-//! leaf in every task. So each partition here is one "file", whose byte range is a range of parts.
+//! A cluster splits only a `FileScanConfig` among its tasks; it would run all of any other leaf in every
+//! task. So each partition here is one "file", whose byte range is a range of parts.
 
 use std::any::Any;
 use std::fmt::{self, Debug};
@@ -38,18 +38,18 @@ pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
 /// Rows that come in numbered parts, any range of which can be read by itself.
 pub(crate) trait Parts: Any + Debug + Send + Sync {
     fn schema(&self) -> SchemaRef;
-    /// One word for plans.
+    /// The one word that `EXPLAIN` shows as the file type.
     fn format(&self) -> &'static str;
-    /// `key=value` items for plans.
+    /// The `key=value` items that `EXPLAIN` shows.
     fn details(&self) -> Vec<String>;
     fn read(self: Arc<Self>, parts: Range<usize>, meter: Arc<dyn Meter>) -> Result<Batches>;
 
-    /// Whether a filter on its columns could spare it some reading.
+    /// Whether a dynamic filter on the scan's columns could spare it some reading.
     fn takes_hint(&self, _hint: &Arc<dyn PhysicalExpr>) -> bool {
         false
     }
 
-    /// May leave out rows that do not pass the hints.
+    /// Like [`Self::read`], but may leave out rows that do not pass the dynamic filters.
     fn read_with(
         self: Arc<Self>,
         parts: Range<usize>,
@@ -108,7 +108,7 @@ pub(crate) fn parts_of(plan: &dyn ExecutionPlan) -> Option<&Arc<dyn Parts>> {
     Some(&config_of(plan)?.file_source().downcast_ref::<PartSource>()?.parts)
 }
 
-/// The parts of each partition that is left of one of our plans.
+/// The range of parts in each partition that one of our plans still has.
 pub(crate) fn ranges_of(plan: &dyn ExecutionPlan) -> Option<Vec<Range<usize>>> {
     let range = |group: &FileGroup| match group.files() {
         [file] => Some(file.range().0 as usize..file.range().1 as usize),
@@ -198,7 +198,7 @@ impl FileSource for PartSource {
             filters.len()
         ]);
         let mut hinted = self.clone();
-        hinted.hints.0.extend(filters.into_iter().filter(|own| self.parts.takes_hint(own)));
+        hinted.hints.0.extend(filters.into_iter().filter(|filter| self.parts.takes_hint(filter)));
         Ok(if hinted.hints.0.len() > self.hints.0.len() {
             none.with_updated_node(Arc::new(hinted))
         } else {

@@ -1,4 +1,4 @@
-//! How much memory rows take.
+//! Measures the memory that a batch's rows take.
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 

@@ -1,4 +1,4 @@
-//! What the planner may know about a selection without reading it.
+//! The statistics and orderings that a grid scan gives the planner, without reading any values.
 
 use std::sync::Arc;
 
@@ -17,7 +17,7 @@ use crate::query::bind::Slice;
 /// Unordered labels are searched for their extremes only up to this many.
 const MAX_SCANNED_LABELS: usize = 1 << 12;
 
-/// Of a slice's columns, which have this schema. They are exact unless it has a mask.
+/// The statistics of a slice's columns, which have this schema. They are exact unless it has a mask.
 pub(crate) fn statistics(slice: &Slice, schema: &Schema) -> Result<Statistics> {
     let Slice { grid, selection, .. } = slice;
     let rows = selection.cells();
@@ -32,7 +32,7 @@ pub(crate) fn statistics(slice: &Slice, schema: &Schema) -> Result<Statistics> {
             statistics.byte_size = Precision::Exact(bytes);
         }
         if let Some((axis, labels)) =
-            slice.source_of(expr).and_then(|own| grid.index(own)).filter(|_| rows > 0)
+            slice.source_of(expr).and_then(|column| grid.index(column)).filter(|_| rows > 0)
         {
             let positions = selection.positions(axis);
             if let Some((min, max)) = extremes(labels, positions)? {
@@ -49,7 +49,7 @@ pub(crate) fn statistics(slice: &Slice, schema: &Schema) -> Result<Statistics> {
     let column_statistics: Vec<_> =
         slice.columns.iter().zip(schema.fields()).map(of_column).collect::<Result<_>>()?;
     let total_byte_size =
-        column_statistics.iter().fold(Precision::Exact(0), |sum, c| sum.add(&c.byte_size));
+        column_statistics.iter().fold(Precision::Exact(0), |sum, column| sum.add(&column.byte_size));
     let exact = Statistics { num_rows: Precision::Exact(rows), total_byte_size, column_statistics };
     Ok(if slice.mask.is_empty() { exact } else { exact.to_inexact() })
 }
@@ -77,7 +77,7 @@ fn extremes(labels: &Labels, positions: &Positions) -> Result<Option<(ScalarValu
 /// The orders of the selected cells, as far as the projected columns show them.
 pub(crate) fn orderings(slice: &Slice, schema: &Schema) -> Vec<LexOrdering> {
     let sort = |(column, descending): (usize, bool)| {
-        let index = slice.columns.iter().position(|own| slice.source_of(own) == Some(column))?;
+        let index = slice.columns.iter().position(|expr| slice.source_of(expr) == Some(column))?;
         let expr = Arc::new(Column::new(schema.field(index).name(), index));
         Some(PhysicalSortExpr::new(expr, SortOptions { descending, nulls_first: descending }))
     };
