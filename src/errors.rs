@@ -1,4 +1,4 @@
-//! How a problem is worded.
+//! Helpers for error messages: naming where a problem is, suggesting names, and catching panics.
 
 use std::cell::Cell;
 use std::fmt::Display;
@@ -8,9 +8,9 @@ use datafusion::error::DataFusionError;
 
 pub(crate) const CHANGED: &str = "was changed or removed while the statement ran. Run it again";
 
-/// The error for bad input: where, then what.
-pub(crate) fn problem(place: impl Display, cause: impl Display) -> DataFusionError {
-    DataFusionError::Execution(format!("{place}: {cause}"))
+/// Makes the error for bad input, which says where the problem is and then what it is.
+pub(crate) fn problem(location: impl Display, cause: impl Display) -> DataFusionError {
+    DataFusionError::Execution(format!("{location}: {cause}"))
 }
 
 /// An error's text without the prefixes that DataFusion puts before it.
@@ -39,7 +39,7 @@ pub(crate) fn nearest<'a>(
         .map(|(_, best)| best)
 }
 
-/// Follows a full stop. Empty if no candidate is near.
+/// A "Did you mean ..?" to put after a full stop, or nothing if no candidate is near.
 pub(crate) fn suggestion<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
     nearest(name, candidates).map(|meant| did_you_mean(format!("'{meant}'"))).unwrap_or_default()
 }
@@ -52,7 +52,7 @@ thread_local! {
     static IS_CATCHING: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Runs a library on a file's bytes. If they make it panic, they are damaged.
+/// Runs a library's parser on a file's bytes, and reports a panic as damage to the file.
 pub(crate) fn catch_panic<T>(parser: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
     let was_catching = IS_CATCHING.replace(true);
     let outcome = panic::catch_unwind(AssertUnwindSafe(parser));
@@ -60,15 +60,16 @@ pub(crate) fn catch_panic<T>(parser: impl FnOnce() -> Result<T, String>) -> Resu
     outcome.unwrap_or_else(|_| Err("is damaged: its bytes contradict each other".to_owned()))
 }
 
-/// Keeps what [`catch_panic`] catches off the terminal. The hook is the process's, so a host's is left alone.
+/// Keeps the panics that [`catch_panic`] catches off the terminal. The panic hook belongs to the whole
+/// process, so only the command sets it.
 #[cfg(feature = "cli")]
 pub(crate) fn hush_caught_panics() {
     static ONCE: std::sync::Once = std::sync::Once::new();
     ONCE.call_once(|| {
-        let usual = panic::take_hook();
+        let previous_hook = panic::take_hook();
         panic::set_hook(Box::new(move |info| {
             if !IS_CATCHING.get() {
-                usual(info);
+                previous_hook(info);
             }
         }));
     });

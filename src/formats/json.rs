@@ -1,4 +1,4 @@
-//! JSON as Python writes it.
+//! Reads and writes JSON as Python writes it.
 //!
 //! Python writes `NaN` and `Infinity` as bare words, which JSON forbids. In a [`Value`] they are
 //! strings with a mark at their end, so that they can be written back as they were.
@@ -11,20 +11,20 @@ use crate::storage::{Part, Place};
 
 pub(crate) type Object = serde_json::Map<String, Value>;
 
-/// The most bytes of a document.
+/// The size limit of a document.
 pub(crate) const MAX_BYTES: u64 = 256 << 20;
 
 const BARE_WORDS: [&str; 3] = ["NaN", "Infinity", "-Infinity"];
 
-/// `None` if the file is absent.
-pub(crate) async fn read(place: &Place) -> Result<Option<Value>> {
-    let bytes = place.read(&Part::Whole { limit: MAX_BYTES }).await?;
-    bytes.map(|(bytes, _)| parse(&bytes).map_err(|cause| place.problem(cause))).transpose()
+/// Reads a document, or gives `None` if the file is absent.
+pub(crate) async fn read(location: &Place) -> Result<Option<Value>> {
+    let bytes = location.read(&Part::Whole { limit: MAX_BYTES }).await?;
+    bytes.map(|(bytes, _)| parse(&bytes).map_err(|cause| location.problem(cause))).transpose()
 }
 
-pub(crate) async fn write(place: &Place, document: &Value) -> Result<()> {
+pub(crate) async fn write(location: &Place, document: &Value) -> Result<()> {
     let text = respell(format!("{document:#}"), marked, str::to_owned);
-    place.put(text.into()).await
+    location.put(text.into()).await
 }
 
 pub(crate) fn parse(bytes: &[u8]) -> Result<Value, String> {
@@ -38,7 +38,7 @@ pub(crate) fn parse_as<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
         .map_err(|error| format!("is not valid JSON ({error}){}", gzip_hint(bytes)))
 }
 
-/// For the message about bytes that were not expected to be compressed.
+/// A hint to add to an error if the bytes turn out to start like gzip.
 pub(crate) fn gzip_hint(bytes: &[u8]) -> &'static str {
     match bytes {
         [0x1f, 0x8b, 8, ..] => {
@@ -48,7 +48,8 @@ pub(crate) fn gzip_hint(bytes: &[u8]) -> &'static str {
     }
 }
 
-/// Valid JSON, in which a bare word is a string. An escape in it lets [`from_strict`] tell the two apart.
+/// Writes valid JSON, in which a bare word is a string. An escape in it lets [`from_strict`] tell the two
+/// apart.
 pub(crate) fn to_strict(value: &Value) -> String {
     respell(value.to_string(), marked, escaped)
 }
@@ -87,13 +88,13 @@ fn mark_bare_words(mut bytes: &[u8]) -> Vec<u8> {
     quoted
 }
 
-/// A string, or a bare word.
+/// The text of a string or of a bare word.
 fn string(value: &Value) -> Option<&str> {
     let text = value.as_str()?;
     Some(text.strip_suffix('\0').filter(|word| BARE_WORDS.contains(word)).unwrap_or(text))
 }
 
-/// A number, or one of the words that stand for those which JSON lacks.
+/// Reads a number, or one of the words for NaN and the infinities.
 pub(crate) fn float(value: &Value) -> Option<f64> {
     value.as_f64().or_else(|| string(value)?.parse().ok())
 }
@@ -112,17 +113,17 @@ pub(crate) fn one_or_list(values: Vec<Value>) -> Value {
     <[Value; 1]>::try_from(values).map_or_else(Value::Array, |[only]| only)
 }
 
-/// A list of lengths.
+/// Reads a list of lengths, such as a shape.
 pub(crate) fn lengths(value: &Value) -> Option<Vec<usize>> {
     value.as_array()?.iter().map(|len| usize::try_from(len.as_i64()?).ok()).collect()
 }
 
-/// The name and configuration of a version 3 extension, which may be given by its name alone.
+/// The name and configuration of a Zarr version 3 extension, which may be given by its name alone.
 pub(crate) fn named(value: &Value) -> (&str, &Value) {
     (value.as_str().or(value["name"].as_str()).unwrap_or_default(), &value["configuration"])
 }
 
-/// A value for people to read: a string without its quotes.
+/// Formats a value for people to read: a string loses its quotes.
 pub(crate) fn text(value: &Value) -> String {
     let plain = || respell(value.to_string(), marked, |word| format!("\"{word}\""));
     string(value).map_or_else(plain, str::to_owned)

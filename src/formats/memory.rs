@@ -23,29 +23,29 @@ pub struct Variable {
     pub name: String,
     /// The numbers of its dimensions.
     pub dims: Vec<usize>,
-    /// One, or the real and the imaginary part.
+    /// The values: one array, or the real and the imaginary part.
     pub parts: Vec<Strided>,
-    /// Whether it says where a value is.
+    /// Whether it is a coordinate rather than a data variable.
     pub is_coordinate: bool,
-    /// A JSON object.
+    /// Its attributes, as a JSON object.
     pub attributes: String,
-    /// If it holds dates as text.
+    /// Its calendar, if it holds dates as text.
     pub calendar: Option<String>,
 }
 
 /// Values in any order of their dimensions, and either direction.
 #[derive(Debug)]
 pub struct Strided {
-    /// From the lowest address to the highest.
+    /// The buffer, from the lowest address to the highest.
     pub values: ArrayRef,
-    /// In values, for each dimension.
+    /// The stride of each dimension, counted in values.
     pub strides: Vec<isize>,
     /// Whether the values are bytes that stand for booleans.
     pub is_boolean: bool,
 }
 
 #[derive(Debug)]
-struct InMemory {
+struct MemorySource {
     name: String,
     axes: Vec<Axis>,
     variables: Vec<Variable>,
@@ -59,33 +59,33 @@ pub(crate) fn grid(
 ) -> Result<Grid> {
     let axes: Vec<_> = dims.into_iter().map(|(name, len)| Axis::new(name, len)).collect();
     // A table of scalars has one row.
-    let all = if axes.is_empty() { vec![Axis::new("", 1)] } else { axes.clone() };
+    let grid_axes = if axes.is_empty() { vec![Axis::new("", 1)] } else { axes.clone() };
     let source =
-        Arc::new(InMemory { name: format!("arrays of {name}"), axes: all.clone(), variables });
+        Arc::new(MemorySource { name: format!("arrays of {name}"), axes: grid_axes.clone(), variables });
     let columns =
-        (0..source.variables.len()).map(|own| source.column(own)).collect::<Result<_>>()?;
+        (0..source.variables.len()).map(|variable| source.column(variable)).collect::<Result<_>>()?;
     let columns = arrange(columns, &axes, 0, false).map_err(|cause| problem(name, cause))?;
     let metadata = metadata_of_json(attributes).map_err(|cause| problem(name, cause))?;
-    Grid::try_new(all, columns, metadata, source)
+    Grid::try_new(grid_axes, columns, metadata, source)
 }
 
-impl InMemory {
+impl MemorySource {
     fn column(&self, number: usize) -> Result<(Field, Column)> {
         let variable = &self.variables[number];
         let mut metadata = metadata_of_json(&variable.attributes)
             .map_err(|cause| problem(&variable.name, cause))?;
         metadata.extend(variable.is_coordinate.then(|| (COORDINATE_KEY.into(), "true".into())));
-        metadata.extend(variable.calendar.clone().map(|own| (CALENDAR_KEY.into(), own)));
+        metadata.extend(variable.calendar.clone().map(|calendar| (CALENDAR_KEY.into(), calendar)));
         let axis = Some(&variable.dims)
             .filter(|dims| variable.is_coordinate && dims.len() == 1)
             .map(|dims| dims[0]);
-        // A variable is read in no cells, for its type.
-        let extent = |own: usize| match axis {
-            Some(axis) if axis == own => self.axes[own].len,
+        // Only a coordinate's values are loaded. Any other variable is read in no cells, for its type.
+        let extent = |dim: usize| match axis {
+            Some(axis) if axis == dim => self.axes[dim].len,
             _ => usize::from(axis.is_some()),
         };
         let cells = Selection::new(
-            (0..self.axes.len()).map(|own| Positions::from(0..extent(own))).collect(),
+            (0..self.axes.len()).map(|dim| Positions::from(0..extent(dim))).collect(),
         );
         let values = self.values(number, &cells, false)?;
         let is_nullable = axis.is_none() || values.null_count() > 0;
@@ -122,7 +122,7 @@ impl InMemory {
 
     fn placement(&self, dims: &[usize], strides: &[isize], tile: &Selection) -> Placement {
         let along = |axis: usize| {
-            dims.iter().zip(strides).filter(move |(dim, _)| **dim == axis).map(|own| *own.1)
+            dims.iter().zip(strides).filter(move |(dim, _)| **dim == axis).map(|pair| *pair.1)
         };
         if tile.cells() == 0 || strides.iter().all(|stride| *stride >= 0) {
             let stride = |axis| along(axis).map(isize::unsigned_abs).sum();
@@ -135,16 +135,16 @@ impl InMemory {
             along(axis).map(|stride| steps(stride) * stride.unsigned_abs()).sum()
         };
         Placement::of_offsets(tile.free_axes().map(|axis| {
-            let tied = || (0..tile.rank()).filter(move |own| tile.leader(*own) == axis);
+            let tied = || (0..tile.rank()).filter(move |tied_axis| tile.leader(*tied_axis) == axis);
             let cell = |(rank, position)| {
-                (tied().map(|own| offset(own, position)).sum(), rank * tile.cells_from(axis + 1))
+                (tied().map(|tied_axis| offset(tied_axis, position)).sum(), rank * tile.cells_from(axis + 1))
             };
             tile.positions(axis).iter().enumerate().map(cell).collect()
         }))
     }
 }
 
-/// NaN and NaT are missing values.
+/// Turns NaN and NaT into NULL.
 fn masked(values: ArrayRef) -> Result<ArrayRef> {
     let missing = match values.data_type() {
         DataType::Timestamp(..) | DataType::Duration(_) => {
@@ -155,17 +155,17 @@ fn masked(values: ArrayRef) -> Result<ArrayRef> {
         }
         _ => nans(&values),
     };
-    Ok(missing.map_or(Ok(values.clone()), |own| nullif(&values, &BooleanArray::new(own, None)))?)
+    Ok(missing.map_or(Ok(values.clone()), |mask| nullif(&values, &BooleanArray::new(mask, None)))?)
 }
 
-impl Source for InMemory {
+impl Source for MemorySource {
     fn name(&self) -> String {
         self.name.clone()
     }
 
     fn layout(&self, variables: &[usize]) -> Layout {
-        let parts = variables.iter().flat_map(|own| &self.variables[*own].parts);
-        let bytes = parts.map(|own| own.values.data_type().primitive_width().unwrap_or(32));
+        let parts = variables.iter().flat_map(|variable| &self.variables[*variable].parts);
+        let bytes = parts.map(|part| part.values.data_type().primitive_width().unwrap_or(32));
         Layout::flat(self.axes.len(), bytes.sum())
     }
 
@@ -183,7 +183,7 @@ impl Source for InMemory {
 }
 
 #[async_trait]
-impl Reader for (Arc<InMemory>, Vec<usize>) {
+impl Reader for (Arc<MemorySource>, Vec<usize>) {
     async fn read(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
         self.1.iter().map(|variable| self.0.values(*variable, tile, false)).collect()
     }

@@ -1,4 +1,4 @@
-//! Bytes to grids: what files mean.
+//! File formats: each turns stored bytes into a grid or into rows.
 
 mod codecs;
 pub(crate) mod correlator;

@@ -29,7 +29,7 @@ impl fmt::Display for Value {
 
 /// A type that an option can have.
 pub(crate) trait FromValue: Sized {
-    /// Completes "expected ...".
+    /// Describes the type, to complete "expected ..." in an error.
     fn expected() -> String;
     fn from_value(value: &Value) -> Option<Self>;
 }
@@ -113,7 +113,7 @@ impl Options {
         Self { owner: owner.into(), values: BTreeMap::new(), known: Vec::new() }
     }
 
-    /// From an `OPTIONS` clause, where DataFusion has put `format.` before each plain key.
+    /// Reads an `OPTIONS` clause, where DataFusion has put `format.` before each plain key.
     pub fn from_clause<'a>(
         owner: impl Into<String>,
         clause: impl IntoIterator<Item = (&'a String, &'a String)>,

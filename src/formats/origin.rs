@@ -1,4 +1,4 @@
-//! The files that a grid comes from.
+//! Finds the files that a stored grid comes from, whatever their format.
 
 use std::any::Any;
 
@@ -15,7 +15,7 @@ pub(crate) enum Origin<'a> {
 }
 
 impl<'a> Origin<'a> {
-    /// `None` unless the grid is stored.
+    /// The grid's origin, or `None` if the grid is not stored in files.
     pub fn of(grid: &'a Grid) -> Option<Self> {
         let source = grid.source().as_ref() as &dyn Any;
         let stored =

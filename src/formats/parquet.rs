@@ -1,4 +1,4 @@
-//! Parquet files as pieces: each row group is one, or several if it is large.
+//! Reads Parquet files as pieces of rows: each row group is one piece, or several if it is large.
 
 use std::fs::File;
 use std::ops::Range;
@@ -33,22 +33,22 @@ const MAX_COMPARED_BYTES: u64 = 256 << 10;
 const MAX_REMOTE_GROUP_ROWS: usize = 4 * PIECE_ROWS;
 
 pub(crate) fn damaged(
-    place: &Place,
+    location: &Place,
     cause: impl std::fmt::Display,
 ) -> datafusion::error::DataFusionError {
-    place.problem(format!("the Parquet file is damaged or cut off ({cause})"))
+    location.problem(format!("the Parquet file is damaged or cut off ({cause})"))
 }
 
-pub(crate) async fn read_footer(place: &Place, version: &Version) -> Result<ParquetMetaData> {
+pub(crate) async fn read_footer(location: &Place, version: &Version) -> Result<ParquetMetaData> {
     let tail_start = version.size.saturating_sub(8);
-    let tail = place.read_unchanged(tail_start..version.size, version).await?;
+    let tail = location.read_unchanged(tail_start..version.size, version).await?;
     let length =
-        FooterTail::try_from(&tail[..]).map_err(|error| damaged(place, error))?.metadata_length();
+        FooterTail::try_from(&tail[..]).map_err(|error| damaged(location, error))?.metadata_length();
     let start = tail_start
         .checked_sub(length as u64)
-        .ok_or_else(|| damaged(place, "its footer is longer than the file"))?;
-    let footer = place.read_unchanged(start..tail_start, version).await?;
-    ParquetMetaDataReader::decode_metadata(&footer).map_err(|error| damaged(place, error))
+        .ok_or_else(|| damaged(location, "its footer is longer than the file"))?;
+    let footer = location.read_unchanged(start..tail_start, version).await?;
+    ParquetMetaDataReader::decode_metadata(&footer).map_err(|error| damaged(location, error))
 }
 
 /// A file, with the columns that it has in the names of its folders.
@@ -63,26 +63,26 @@ pub(crate) struct ParquetFile {
 pub(crate) struct ParquetPieces {
     schema: SchemaRef,
     files: Vec<OpenFile>,
-    pieces: Vec<Piece>,
+    pieces: Vec<RowGroupPiece>,
 }
 
 #[derive(Debug)]
 struct OpenFile {
     file: ParquetFile,
     footer: ArrowReaderMetadata,
-    /// For each of the table's columns.
-    columns: Vec<Stored>,
+    /// Where the file has each of the table's columns.
+    columns: Vec<ColumnSource>,
 }
 
 #[derive(Debug)]
-enum Stored {
+enum ColumnSource {
     /// The number of a field of the file.
     Field(usize),
     Key(ScalarValue),
 }
 
 #[derive(Debug)]
-struct Piece {
+struct RowGroupPiece {
     file: usize,
     group: usize,
     rows: Range<usize>,
@@ -95,18 +95,18 @@ impl ParquetPieces {
         let opening = stream::iter(files).map(|file| OpenFile::new(file, schema.clone()));
         let files: Vec<_> = opening.buffered(CONCURRENT_REQUESTS).try_collect().await?;
         let mut pieces = Vec::new();
-        for (file, OpenFile { file: ParquetFile { place, .. }, footer, .. }) in
+        for (file, OpenFile { file: ParquetFile { place: location, .. }, footer, .. }) in
             files.iter().enumerate()
         {
             for (group, metadata) in footer.metadata().row_groups().iter().enumerate() {
                 let len =
-                    usize::try_from(metadata.num_rows()).map_err(|error| damaged(place, error))?;
+                    usize::try_from(metadata.num_rows()).map_err(|error| damaged(location, error))?;
                 if pieces.len() + len / PIECE_ROWS > MAX_PIECES
-                    || (place.local_path().is_none() && len > MAX_REMOTE_GROUP_ROWS)
+                    || (location.local_path().is_none() && len > MAX_REMOTE_GROUP_ROWS)
                 {
-                    return Err(place.problem("its row groups are too large"));
+                    return Err(location.problem("its row groups are too large"));
                 }
-                pieces.extend((0..len).step_by(PIECE_ROWS).map(|start| Piece {
+                pieces.extend((0..len).step_by(PIECE_ROWS).map(|start| RowGroupPiece {
                     file,
                     group,
                     rows: start..len.min(start + PIECE_ROWS),
@@ -125,12 +125,12 @@ impl OpenFile {
             .map_err(|error| damaged(&file.place, error))?;
         let find = |wanted: &FieldRef| {
             let key = file.keys.iter().find(|(name, _)| name == wanted.name());
-            let field = footer.schema().fields().find(wanted.name()).filter(|(_, own)| {
-                let [own, wanted] = [own, wanted].map(|field| field.data_type());
-                own == wanted || (own.is_string() && wanted.is_string())
+            let field = footer.schema().fields().find(wanted.name()).filter(|(_, field)| {
+                let [stored_type, wanted_type] = [field, wanted].map(|field| field.data_type());
+                stored_type == wanted_type || (stored_type.is_string() && wanted_type.is_string())
             });
             let stored =
-                key.map(|own| Stored::Key(own.1.clone())).or(field.map(|own| Stored::Field(own.0)));
+                key.map(|key| ColumnSource::Key(key.1.clone())).or(field.map(|field| ColumnSource::Field(field.0)));
             stored.ok_or_else(|| file.place.problem(format!("lacks the column {wanted}")))
         };
         let columns = schema.fields().iter().map(find).collect::<Result<_>>()?;
@@ -157,25 +157,25 @@ impl OpenFile {
         self.file.place.read_unchanged(span, &self.file.version).await
     }
 
-    async fn read(&self, piece: &Piece, field: usize, meter: &dyn Meter) -> Result<ArrayRef> {
-        let (ParquetFile { place, version, .. }, span) =
+    async fn read(&self, piece: &RowGroupPiece, field: usize, meter: &dyn Meter) -> Result<ArrayRef> {
+        let (ParquetFile { place: location, version, .. }, span) =
             (&self.file, self.span(piece.group, field)?);
-        let Some(path) = place.local_path().filter(|_| !piece.is_whole_group) else {
-            let fetched = Fetched { start: span.start, bytes: self.fetch(span).await? };
+        let Some(path) = location.local_path().filter(|_| !piece.is_whole_group) else {
+            let fetched = FetchedRange { start: span.start, bytes: self.fetch(span).await? };
             meter.add(Counter::BytesRead, fetched.bytes.len());
-            return self.decode(fetched, piece, field).map_err(|error| damaged(place, error));
+            return self.decode(fetched, piece, field).map_err(|error| damaged(location, error));
         };
-        let handle = File::open(path).map_err(|error| place.problem(error))?;
+        let handle = File::open(path).map_err(|error| location.problem(error))?;
         let values = self.decode(handle, piece, field);
-        let now = place.version().await?;
-        now.filter(|now| now.same_but_for_attributes(version)).ok_or_else(|| place.changed())?;
-        values.map_err(|error| damaged(place, error))
+        let now = location.version().await?;
+        now.filter(|now| now.same_but_for_attributes(version)).ok_or_else(|| location.changed())?;
+        values.map_err(|error| damaged(location, error))
     }
 
     fn decode(
         &self,
         bytes: impl ChunkReader + 'static,
-        piece: &Piece,
+        piece: &RowGroupPiece,
         field: usize,
     ) -> ParquetResult<ArrayRef> {
         let mut reader =
@@ -202,8 +202,8 @@ impl Pieces for ParquetPieces {
         let (piece, wanted) = (&self.pieces[piece], self.schema.field(column));
         let file = &self.files[piece.file];
         let values = match &file.columns[column] {
-            Stored::Key(value) => value.to_array_of_size(piece.rows.len())?,
-            Stored::Field(field) => file.read(piece, *field, meter).await?,
+            ColumnSource::Key(value) => value.to_array_of_size(piece.rows.len())?,
+            ColumnSource::Field(field) => file.read(piece, *field, meter).await?,
         };
         if values.null_count() > 0 && !wanted.is_nullable() {
             return Err(file.file.place.problem(format!("has a NULL in the column {wanted}")));
@@ -216,7 +216,7 @@ impl Pieces for ParquetPieces {
         let file = &self.files[piece.file];
         let is_comparable =
             piece.is_whole_group && file.footer.parquet_schema() == first.footer.parquet_schema();
-        let (Stored::Field(field), true) = (&file.columns[column], is_comparable) else {
+        let (ColumnSource::Field(field), true) = (&file.columns[column], is_comparable) else {
             return Ok(None);
         };
         let span = file.span(piece.group, *field)?;
@@ -227,13 +227,13 @@ impl Pieces for ParquetPieces {
     }
 }
 
-/// A stretch of a file.
-struct Fetched {
+/// A range of a file that has been fetched into memory.
+struct FetchedRange {
     start: u64,
     bytes: Bytes,
 }
 
-impl Fetched {
+impl FetchedRange {
     fn within(&self, offset: u64) -> ParquetResult<u64> {
         offset
             .checked_sub(self.start)
@@ -241,13 +241,13 @@ impl Fetched {
     }
 }
 
-impl Length for Fetched {
+impl Length for FetchedRange {
     fn len(&self) -> u64 {
         self.start + self.bytes.len() as u64
     }
 }
 
-impl ChunkReader for Fetched {
+impl ChunkReader for FetchedRange {
     type T = bytes::buf::Reader<Bytes>;
 
     fn get_read(&self, start: u64) -> ParquetResult<Self::T> {

@@ -1,4 +1,4 @@
-//! Columns that a Parquet file has in its folders' names, as in `time=3/`.
+//! Hive partition columns, which a Parquet file has in its folders' names, as in `time=3/`.
 
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use percent_encoding::percent_decode_str;
@@ -8,12 +8,12 @@ use crate::grid::Metadata;
 /// What Hive, Spark, pyarrow and DuckDB call the folder of NULL.
 pub(crate) const NULL_KEY: &str = "__HIVE_DEFAULT_PARTITION__";
 
-/// Metadata of an export's files: the name, type and metadata of each such column, as JSON.
+/// The key, in an exported file's metadata, of each partition column's name, type and metadata, as JSON.
 const COLUMNS_KEY: &str = "latticeql.partition_columns";
 
 pub(crate) fn describe(keys: &Schema) -> Option<(String, String)> {
     let columns =
-        keys.fields().iter().map(|own| (own.name(), own.data_type().to_string(), own.metadata()));
+        keys.fields().iter().map(|field| (field.name(), field.data_type().to_string(), field.metadata()));
     let text = serde_json::to_string(&columns.collect::<Vec<_>>()).ok();
     text.filter(|_| !keys.fields().is_empty()).map(|text| (COLUMNS_KEY.to_owned(), text))
 }
@@ -34,11 +34,11 @@ pub(crate) fn text_in(path: &str, column: &str) -> Option<String> {
     folders.filter_map(|part| Some(part.strip_prefix(column)?.strip_prefix('=')?.to_owned())).next()
 }
 
-/// The type of numbers that are spelt exactly so, if there is one.
+/// The numeric type that prints its values exactly as these texts, if there is one.
 pub(crate) fn type_of(texts: &[String]) -> Option<DataType> {
     fn spell<T: std::str::FromStr + ToString>(texts: &[String]) -> bool {
         texts.iter().all(|text| {
-            text == NULL_KEY || text.parse::<T>().is_ok_and(|own| own.to_string() == *text)
+            text == NULL_KEY || text.parse::<T>().is_ok_and(|number| number.to_string() == *text)
         })
     }
     let types = [

@@ -1,4 +1,4 @@
-//! Files of SQL.
+//! Reads a file of SQL statements.
 
 use std::fmt::Display;
 

@@ -1,4 +1,4 @@
-//! Formats that are known by their first bytes.
+//! Recognises a file's format by its first bytes.
 
 use datafusion::common::Result;
 
@@ -6,7 +6,8 @@ use crate::storage::{Place, Version};
 
 const HDF5: &[u8] = b"\x89HDF\r\n\x1a\n";
 
-/// HDF5 may begin after a block of the user's: at 512 bytes, or at any larger power of two.
+/// The bytes that are read first. HDF5 may begin after a user block: at 512 bytes, or at any larger power
+/// of two.
 const FIRST_BYTES: u64 = 4096 + HDF5.len() as u64;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -16,7 +17,7 @@ pub(crate) enum Signature {
     /// NetCDF before version 4.
     Classic,
     Hdf5,
-    /// One that no table can be made of, with its article.
+    /// A format that cannot be read, named with its article.
     Foreign(&'static str),
 }
 

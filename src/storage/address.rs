@@ -1,4 +1,4 @@
-//! A place as text, by which another machine finds it.
+//! A serialisable form of a location, by which another machine of a cluster finds it.
 
 use datafusion::common::Result;
 use serde::{Deserialize, Serialize};
@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 use super::place::Backend;
 use super::{Place, Storage};
 
-/// Holds no credentials: each machine takes its own from its environment.
+/// A location as text. It holds no credentials: each machine takes them from its environment.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Address {
-    /// As the user wrote it, for messages and the `file` column.
+    /// The name as the user wrote it, for messages and the `file` column.
     pub name: String,
     /// An absolute path or a URL.
     location: String,
@@ -17,7 +17,8 @@ pub(crate) struct Address {
 }
 
 impl Place {
-    /// `None` if it is in this process's memory, or cannot be named without credentials.
+    /// The location's address, or `None` if it is in this process's memory or cannot be named without
+    /// credentials.
     pub fn address(&self) -> Option<Address> {
         let (location, anonymous) = match &self.backend {
             Backend::Local(path) => (path.to_str()?.to_owned(), None),

@@ -1,4 +1,4 @@
-//! The files in a zip archive, each read by its own range so that many can be read at once.
+//! Reads the files in a zip archive, each by its byte range, so that many can be read at once.
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -80,12 +80,12 @@ impl Container for Archive {
 
     async fn read(
         &self,
-        place: &Place,
+        location: &Place,
         key: &str,
         part: &Part,
     ) -> Result<Option<(Bytes, Version)>> {
         let Some(member) = self.members.get(key) else { return Ok(None) };
-        let range = part.within(member.size).map_err(|cause| place.problem(cause))?;
+        let range = part.within(member.size).map_err(|cause| location.problem(cause))?;
         let fetch = |start: u64, len: u64| {
             self.file.read_unchanged(start..start.saturating_add(len), &self.version)
         };
@@ -94,7 +94,7 @@ impl Container for Archive {
         let start = member.header_start + LOCAL_HEADER_BYTES + length(26) + length(28);
         let version = self.version.of_part(member.size);
         let whole = match member.method {
-            _ if member.is_encrypted => return Err(place.problem("is encrypted")),
+            _ if member.is_encrypted => return Err(location.problem("is encrypted")),
             CompressionMethod::STORE if range != (0..member.size) => {
                 return Ok(Some((fetch(start.saturating_add(range.start), range.end - range.start).await?, version)));
             }
@@ -102,15 +102,15 @@ impl Container for Archive {
             CompressionMethod::DEFLATE if member.size <= 2 << 30 => {
                 let (stored, mut whole) = (fetch(start, member.stored_size).await?, Vec::new());
                 let inflated = flate2::bufread::DeflateDecoder::new(&stored[..]).take(member.size).read_to_end(&mut whole);
-                inflated.map_err(|error| place.problem(format!("is damaged in the archive ({error})")))?;
+                inflated.map_err(|error| location.problem(format!("is damaged in the archive ({error})")))?;
                 whole.into()
             }
-            method => return Err(place.problem(format!("is packed with {method}; only stored files, and deflated ones up to 2 GiB, can be read"))),
+            method => return Err(location.problem(format!("is packed with {method}; only stored files, and deflated ones up to 2 GiB, can be read"))),
         };
         let mut crc = flate2::Crc::new();
         crc.update(&whole);
         if crc.sum() != member.crc || whole.len() as u64 != member.size {
-            return Err(place.problem("is damaged: its checksum in the archive does not match"));
+            return Err(location.problem("is damaged: its checksum in the archive does not match"));
         }
         Ok(Some((whole.slice(range.start as usize..range.end as usize), version)))
     }

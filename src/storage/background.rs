@@ -1,4 +1,4 @@
-//! A runtime of our own, for network connections and for planning steps that have to block.
+//! A separate Tokio runtime, for network connections and for planning steps that have to block.
 
 use std::future::Future;
 
@@ -6,11 +6,11 @@ use datafusion::common::{Result, exec_datafusion_err};
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Handle, Runtime};
 
-/// For a thread that plans statements. Expressions are walked recursively, and an unoptimised build
-/// has far larger frames. Only what is touched takes memory.
+/// The stack size of a thread that plans statements. Expressions are walked recursively, and an unoptimised
+/// build has far larger frames. Only what is touched takes memory.
 pub(crate) const STACK_BYTES: usize = if cfg!(debug_assertions) { 192 << 20 } else { 48 << 20 };
 
-/// Started on first use and stopped with the session.
+/// A runtime that is started on first use and stopped with the session.
 #[derive(Debug, Default)]
 pub(crate) struct Background(Mutex<Option<Runtime>>);
 

@@ -18,7 +18,8 @@ use super::transport::Connector;
 use super::{Storage, redact};
 use crate::errors::problem;
 
-/// A cloud's variables: those that hold or lead to credentials, and those that ask for none.
+/// A cloud's environment variables: those that hold or lead to credentials, and those that ask for unsigned
+/// requests.
 struct Cloud {
     credentials: &'static [&'static str],
     unsigned: &'static [&'static str],
@@ -61,8 +62,8 @@ const AZURE: Cloud = Cloud {
 };
 
 impl Cloud {
-    /// Without credentials the clients would wait for a cloud's metadata service, which most
-    /// machines do not have; so that has to be asked for.
+    /// Whether to send unsigned requests. Without credentials the clients would wait for a cloud's metadata
+    /// service, which most machines do not have; so that service has to be asked for.
     fn is_anonymous(&self, option: Option<bool>) -> bool {
         let value = |name: &&str| std::env::var(name).ok().filter(|value| !value.is_empty());
         let is_yes =
@@ -104,7 +105,7 @@ impl Storage {
         Ok(Arc::new(Remote {
             store,
             origin,
-            viewpoint: viewpoint(url),
+            viewpoint: credentials_digest(url),
             is_forbidden_absent: false,
             disk,
             denied_hint,
@@ -123,7 +124,7 @@ impl Storage {
         };
         let retry = RetryConfig {
             backoff: BackoffConfig { max_backoff: Duration::from_secs(2), ..Default::default() },
-            // The time ends the attempts.
+            // Only the timeout ends the attempts.
             max_retries: 1000,
             retry_timeout: Duration::from_secs(20),
         };
@@ -170,15 +171,15 @@ impl Storage {
     }
 }
 
-/// A user or a query may make a server answer otherwise. The digest keeps them secret.
-fn viewpoint(url: &Url) -> String {
+/// A digest of the URL's user and query, which may change a server's answers but must stay secret.
+fn credentials_digest(url: &Url) -> String {
     match (url.username(), url.query().unwrap_or_default()) {
         ("", "") => String::new(),
         (user, query) => format!(" {:x}", Md5::digest(format!("{user}?{query}"))),
     }
 }
 
-/// Whoever sets an `http://` endpoint means it.
+/// Whether an endpoint is `http://`. Whoever configures one means to allow plain HTTP.
 fn is_plain_http(endpoint: Option<String>) -> bool {
     endpoint.is_some_and(|endpoint| endpoint.starts_with("http://"))
 }

@@ -1,4 +1,4 @@
-//! A file that stands for a folder: a key in it gives bytes that are there, or a range of a file.
+//! The trait for a file that stands for a folder: a zip archive, a NetCDF file or a list of references.
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
@@ -9,13 +9,15 @@ use datafusion::common::Result;
 
 use super::{Entry, Part, Place, Version};
 
-/// Its methods are those of [`Place`]. `place` is the item with that key, for errors.
+/// A file whose keys each give bytes that it holds, or a range of another file.
+///
+/// The methods mirror those of [`Place`]. `location` is the item with that key, for errors.
 #[async_trait]
 pub(crate) trait Container: Debug + Send + Sync {
-    /// With its version when it was opened.
+    /// The container's file, with the version that it had when it was opened.
     fn file(&self) -> (&Place, &Version);
 
-    /// In a few words, such as "a zip archive".
+    /// What the container is, in a few words, such as "a zip archive".
     fn kind(&self) -> &'static str;
 
     fn is_remote(&self) -> bool {
@@ -27,10 +29,10 @@ pub(crate) trait Container: Debug + Send + Sync {
         false
     }
 
-    /// Its size is that of the stored bytes.
-    async fn version(&self, place: &Place, key: &str) -> Result<Option<Version>>;
+    /// An item's version, whose size is that of the stored bytes.
+    async fn version(&self, location: &Place, key: &str) -> Result<Option<Version>>;
 
-    async fn read(&self, place: &Place, key: &str, part: &Part)
+    async fn read(&self, location: &Place, key: &str, part: &Part)
     -> Result<Option<(Bytes, Version)>>;
 
     async fn entries(&self, folder: &str) -> Result<Vec<Entry>>;

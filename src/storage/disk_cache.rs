@@ -1,4 +1,4 @@
-//! Bytes from remote stores, kept in a local folder.
+//! An LRU cache, in a local folder, of bytes from remote stores.
 
 use std::fs;
 use std::io::{self, Write};
@@ -12,12 +12,12 @@ use parking_lot::Mutex;
 use super::Version;
 
 /// Only files with this ending are ever removed.
-const ENDING: &str = ".lqcache";
+const EXTENSION: &str = ".lqcache";
 
 /// Each file starts with a digest of its object's version, and a checksum of its bytes.
 const HEADER_BYTES: usize = 20;
 
-/// Off until it is given a folder. A failure to read or write it only costs a request.
+/// The cache is off until it is given a folder. A failure to read or write it only costs a request.
 #[derive(Debug, Default)]
 pub(crate) struct DiskCache(Mutex<Option<Folder>>);
 
@@ -30,9 +30,9 @@ struct Folder {
 }
 
 /// Bytes that are valid if the object still has the version that they came from.
-pub(super) struct Kept(Bytes);
+pub(super) struct CachedBytes(Bytes);
 
-impl Kept {
+impl CachedBytes {
     pub fn if_of(self, version: &Version) -> Option<Bytes> {
         let (header, bytes) = (self.0.get(..HEADER_BYTES)?, self.0.slice(HEADER_BYTES..));
         (header == header_of(version, &bytes)).then_some(bytes)
@@ -46,7 +46,7 @@ fn header_of(version: &Version, bytes: &[u8]) -> Vec<u8> {
 }
 
 fn file_name(key: &str) -> String {
-    format!("{:x}{ENDING}", Md5::digest(key))
+    format!("{:x}{EXTENSION}", Md5::digest(key))
 }
 
 impl Folder {
@@ -56,7 +56,7 @@ impl Folder {
         for entry in path.read_dir()?.flatten() {
             if let (Ok(name), Ok(metadata)) = (entry.file_name().into_string(), entry.metadata()) {
                 files.extend(
-                    name.ends_with(ENDING)
+                    name.ends_with(EXTENSION)
                         .then(|| (metadata.modified().ok(), name, metadata.len())),
                 );
             }
@@ -95,13 +95,13 @@ impl DiskCache {
         Ok(())
     }
 
-    pub(super) fn get(&self, key: impl FnOnce() -> String) -> Option<Kept> {
+    pub(super) fn get(&self, key: impl FnOnce() -> String) -> Option<CachedBytes> {
         let path = self.0.lock().as_mut().map(|folder| {
             let name = file_name(&key());
             folder.sizes.promote(&name);
             folder.path.join(name)
         });
-        fs::read(path?).ok().map(|bytes| Kept(bytes.into()))
+        fs::read(path?).ok().map(|bytes| CachedBytes(bytes.into()))
     }
 
     pub(super) fn put(&self, key: impl FnOnce() -> String, version: &Version, bytes: &[u8]) {
@@ -115,7 +115,7 @@ impl DiskCache {
         let Some(path) = path.filter(|_| version.is_settled()) else { return };
         let name = file_name(&key());
         let write = || -> io::Result<()> {
-            let mut file = tempfile::Builder::new().suffix(ENDING).tempfile_in(&path)?;
+            let mut file = tempfile::Builder::new().suffix(EXTENSION).tempfile_in(&path)?;
             file.write_all(&header_of(version, bytes))?;
             file.write_all(bytes)?;
             file.persist(path.join(&name))?;

@@ -1,4 +1,4 @@
-//! Files on this machine.
+//! Reads and lists files on this machine.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -30,8 +30,8 @@ pub(super) fn version(path: &Path) -> io::Result<Option<Version>> {
     }
 }
 
-/// What the page cache lacks is asked of the disk, and the task's other reads get to ask too before
-/// this one waits. No file stays open meanwhile.
+/// Reads part of a file. If the page cache lacks it, this asks the disk and yields, so that the task's
+/// other reads can ask too before this one waits. No file stays open meanwhile.
 pub(super) async fn read(path: &Path, part: &Part) -> io::Result<Option<(Bytes, Version)>> {
     match read_with(path, part, read_cached_at) {
         Err(error) if error.kind() == ErrorKind::WouldBlock => tokio::task::yield_now().await,
@@ -49,7 +49,7 @@ fn read_with(
     let range = part.within(file.metadata()?.len()).map_err(io::Error::other)?;
     let mut bytes = vec![0; (range.end - range.start) as usize];
     fill(&file, &mut bytes, range.start)?;
-    // Taken afterwards, so that a write during the read shows in it.
+    // The version is taken afterwards, so that a write during the read shows in it.
     Ok(Some((bytes.into(), Version::of_file(&file.metadata()?))))
 }
 

@@ -1,4 +1,4 @@
-//! Keeps arrays in memory while there is room, and beyond that in a scratch file.
+//! A spill store: keeps arrays in memory while its budget allows, and beyond that in a scratch file.
 
 use std::io::Write;
 use std::ops::Range;
@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 
 use super::Scratch;
 
-/// The memory that all lockers of a session share.
+/// The memory budget that all spill stores of a session share.
 #[derive(Debug, Default)]
 pub(crate) struct Room {
     capacity: AtomicUsize,
@@ -24,11 +24,11 @@ pub(crate) struct Room {
 }
 
 impl Room {
-    /// It counts against the pool, and takes at most a quarter of a limited one.
+    /// Sets the budget, which counts against the pool and takes at most a quarter of a limited one.
     pub fn configure(&self, bytes: usize, pool: &Arc<dyn MemoryPool>) {
-        let most =
+        let limit_bytes =
             if let MemoryLimit::Finite(limit) = pool.memory_limit() { limit / 4 } else { bytes };
-        self.capacity.store(bytes.min(most), Ordering::Relaxed);
+        self.capacity.store(bytes.min(limit_bytes), Ordering::Relaxed);
         self.taken.get_or_init(|| MemoryConsumer::new("latticeql kept rows").register(pool));
     }
 
@@ -36,42 +36,43 @@ impl Room {
         self.capacity.load(Ordering::Relaxed)
     }
 
-    fn take(self: &Arc<Self>, bytes: usize) -> Option<Share> {
+    fn take(self: &Arc<Self>, bytes: usize) -> Option<Reservation> {
         let taken = self.taken.get().filter(|taken| taken.size() + bytes <= self.capacity())?;
-        taken.try_grow(bytes).ok().map(|()| Share(self.clone(), bytes))
+        taken.try_grow(bytes).ok().map(|()| Reservation(self.clone(), bytes))
     }
 }
 
+/// Bytes taken from the budget, which are given back on drop.
 #[derive(Debug)]
-pub(crate) struct Share(Arc<Room>, usize);
+pub(crate) struct Reservation(Arc<Room>, usize);
 
-impl Drop for Share {
+impl Drop for Reservation {
     fn drop(&mut self) {
         self.0.taken.get().inspect(|taken| taken.shrink(self.1));
     }
 }
 
-/// Its file goes away with the last deposit in it.
+/// Stores arrays in memory or in one scratch file, which goes away with the last array in it.
 #[derive(Debug)]
 pub(crate) struct Locker {
-    room: Arc<Room>,
+    budget: Arc<Room>,
     file: Mutex<Option<Scratch>>,
 }
 
 #[derive(Debug)]
 pub(crate) enum Deposit {
-    Memory { values: ArrayRef, _share: Option<Share> },
+    Memory { values: ArrayRef, _reservation: Option<Reservation> },
     Disk(Scratch, Range<u64>),
 }
 
 impl Locker {
-    pub(super) fn new(room: Arc<Room>) -> Self {
-        Self { room, file: Mutex::new(None) }
+    pub(super) fn new(budget: Arc<Room>) -> Self {
+        Self { budget, file: Mutex::new(None) }
     }
 
     pub fn keep(&self, values: ArrayRef) -> Result<Deposit> {
-        if let Some(share) = self.room.take(values.get_array_memory_size()) {
-            return Ok(Deposit::Memory { values, _share: Some(share) });
+        if let Some(reservation) = self.budget.take(values.get_array_memory_size()) {
+            return Ok(Deposit::Memory { values, _reservation: Some(reservation) });
         }
         let batch = RecordBatch::try_from_iter([("", values)])?;
         let mut writer = StreamWriter::try_new(Vec::new(), batch.schema_ref())?;
@@ -88,9 +89,9 @@ impl Locker {
 }
 
 impl Deposit {
-    /// For an array that is about to be used up, and is not counted.
+    /// Wraps an array that is about to be used up, without counting it against the budget.
     pub fn loose(values: ArrayRef) -> Self {
-        Self::Memory { values, _share: None }
+        Self::Memory { values, _reservation: None }
     }
 
     pub fn get(&self) -> Result<ArrayRef> {

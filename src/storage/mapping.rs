@@ -1,4 +1,4 @@
-//! Memory maps. The crate's only `unsafe` is here.
+//! Memory maps of local files, and surviving their truncation. The crate's only `unsafe` is here.
 #![allow(unsafe_code)]
 
 use std::collections::BTreeMap;
@@ -18,18 +18,19 @@ pub(crate) enum Access {
     Sparse,
 }
 
-/// Each map's address, with its length and its flag. No map is read while this is locked.
+/// Each map's address, with its length and its `is_lost` flag. No map is read while this is locked.
 static MAPS: Mutex<BTreeMap<usize, (usize, Arc<AtomicBool>)>> = Mutex::new(BTreeMap::new());
 
-struct Listed(Mmap);
+/// A map that is listed in `MAPS` until it is dropped.
+struct RegisteredMap(Mmap);
 
-impl AsRef<[u8]> for Listed {
+impl AsRef<[u8]> for RegisteredMap {
     fn as_ref(&self) -> &[u8] {
         &self.0
     }
 }
 
-impl Drop for Listed {
+impl Drop for RegisteredMap {
     fn drop(&mut self) {
         MAPS.lock().remove(&self.0.as_ptr().addr());
     }
@@ -61,7 +62,7 @@ pub(crate) fn map(
         let _ = map.advise(memmap2::Advice::Random);
     }
     MAPS.lock().insert(map.as_ptr().addr(), (len, is_lost));
-    Ok(Bytes::from_owner(Listed(map)))
+    Ok(Bytes::from_owner(RegisteredMap(map)))
 }
 
 /// Makes a map whose file has been cut short read as zeros, so that its reader gets as far as the
@@ -77,8 +78,8 @@ pub(crate) fn survive_truncation() {
                 None
             })
         });
-        let ours = maps.as_ref().and_then(|maps| maps.range(..=address).next_back());
-        let is_mended = ours.filter(|(start, (len, _))| address - **start < *len).is_some_and(
+        let nearest_map = maps.as_ref().and_then(|maps| maps.range(..=address).next_back());
+        let is_mended = nearest_map.filter(|(start, (len, _))| address - **start < *len).is_some_and(
             |(&start, (len, is_lost))| {
                 is_lost.store(true, std::sync::atomic::Ordering::SeqCst);
                 let flags = libc::MAP_FIXED | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;

@@ -1,4 +1,4 @@
-//! Where bytes are kept: finding files, reading them, and noticing that they changed.
+//! Files and object stores: finding, reading, writing and caching bytes, and noticing that they changed.
 
 mod address;
 mod archive;
@@ -51,7 +51,7 @@ pub(crate) use upload::Upload;
 pub(crate) use version::{FolderId, Version};
 pub(crate) use write::{PARTIAL, partial_names, sync_folder};
 
-/// A session's way to its files and object stores.
+/// A session's access to local files and object stores.
 #[derive(Clone, Debug)]
 pub(crate) struct Storage {
     pub runtime: Arc<RuntimeEnv>,

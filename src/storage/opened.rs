@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::Place;
 use crate::grid::Source;
 
-/// Keeps nothing until it is told to.
+/// The files and sources that were opened. Nothing is recorded until [`Self::record`] is called.
 #[derive(Debug, Default)]
 pub(crate) struct Opened(Mutex<Option<Record>>);
 
@@ -24,9 +24,9 @@ impl Opened {
         self.0.lock().get_or_insert_default();
     }
 
-    pub(super) fn add_places(&self, places: &[Place]) {
+    pub(super) fn add_places(&self, locations: &[Place]) {
         if let Some(record) = &mut *self.0.lock() {
-            record.paths.extend(places.iter().filter_map(Place::local_path).map(PathBuf::from));
+            record.paths.extend(locations.iter().filter_map(Place::local_path).map(PathBuf::from));
         }
     }
 

@@ -1,4 +1,4 @@
-//! Blocking reads of a file that may be remote, for libraries that parse metadata bit by bit.
+//! Blocking, page-cached reads of a file that may be remote, for libraries that parse metadata bit by bit.
 
 use std::io::{self, Read, Seek, SeekFrom};
 use std::num::NonZeroUsize;
@@ -17,15 +17,16 @@ use crate::errors::catch_panic;
 
 const LOCAL_PAGE_BYTES: u64 = 32 << 10;
 const REMOTE_PAGE_BYTES: u64 = 256 << 10;
-const KEPT_PAGES: NonZeroUsize = NonZeroUsize::new(32).unwrap();
+const CACHED_PAGES: NonZeroUsize = NonZeroUsize::new(32).unwrap();
 
 pub(crate) struct Pages {
     file: Place,
     version: Version,
     runtime: Handle,
-    /// By their starts.
-    kept: Mutex<LruCache<u64, Bytes>>,
-    /// A parser would take it for a flaw in one part of the file, and go on without that part.
+    /// The cached pages, by their offsets in the file.
+    cache: Mutex<LruCache<u64, Bytes>>,
+    /// The first failed read. A parser would take it for a flaw in one part of the file, and go on without
+    /// that part.
     failure: Mutex<Option<DataFusionError>>,
 }
 
@@ -39,11 +40,11 @@ impl Pages {
             file: file.clone(),
             version: version.clone(),
             runtime: Handle::current(),
-            kept: Mutex::new(LruCache::sparse(KEPT_PAGES)),
+            cache: Mutex::new(LruCache::sparse(CACHED_PAGES)),
             failure: Mutex::new(None),
         });
-        let own = pages.clone();
-        let parsed = tokio::task::spawn_blocking(|| catch_panic(|| parser(own))).await;
+        let parser_pages = pages.clone();
+        let parsed = tokio::task::spawn_blocking(|| catch_panic(|| parser(parser_pages))).await;
         pages.failure.lock().take().map_or(Ok(()), Err)?;
         parsed.map_err(|error| file.problem(error))?.map_err(|cause| file.problem(cause))
     }
@@ -55,15 +56,15 @@ impl Pages {
     pub fn read(&self, start: u64, len: usize) -> io::Result<Bytes> {
         let range = Part::Range(start..start.saturating_add(len as u64)).within(self.size());
         let range = range.map_err(|_| io::Error::other("an address lies beyond the file's end"))?;
-        let step = self.page_bytes();
-        if len == 0 || len as u64 > step {
+        let page_bytes = self.page_bytes();
+        if len == 0 || len as u64 > page_bytes {
             return self.fetch(range);
         }
-        let (first, offset) = (start - start % step, (start % step) as usize);
+        let (first, offset) = (start - start % page_bytes, (start % page_bytes) as usize);
         let page = self.page(first)?;
         Ok(match (offset + len).checked_sub(page.len()) {
             None | Some(0) => page.slice(offset..offset + len),
-            Some(rest) => [&page[offset..], &self.page(first + step)?[..rest]].concat().into(),
+            Some(rest) => [&page[offset..], &self.page(first + page_bytes)?[..rest]].concat().into(),
         })
     }
 
@@ -73,7 +74,7 @@ impl Pages {
 
     fn page(&self, start: u64) -> io::Result<Bytes> {
         let fetch = || self.fetch(start..self.size().min(start + self.page_bytes()));
-        self.kept.lock().try_get_or_insert(start, fetch).cloned()
+        self.cache.lock().try_get_or_insert(start, fetch).cloned()
     }
 
     fn fetch(&self, range: Range<u64>) -> io::Result<Bytes> {
@@ -88,7 +89,7 @@ impl Pages {
     }
 }
 
-/// Pages as a stream.
+/// Adapts [`Pages`] to `Read` and `Seek`.
 pub(super) struct Cursor {
     pub pages: Arc<Pages>,
     pub position: u64,

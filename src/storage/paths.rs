@@ -1,4 +1,4 @@
-//! From what users write (paths, URLs and globs) to places.
+//! Resolves what users write (paths, URLs and globs) to locations.
 
 use std::cmp::Ordering;
 use std::path::PathBuf;
@@ -13,7 +13,7 @@ use super::{Place, Storage, redact};
 use crate::errors::problem;
 
 impl Storage {
-    /// The place that a path or URL names, with no wildcard expanded.
+    /// The location that a path or URL names, with no wildcard expanded.
     pub fn place(&self, text: &str) -> Result<Place> {
         Self::place_through(text, |url| self.connect(url))
     }
@@ -46,16 +46,16 @@ impl Storage {
         if patterns.is_empty() || patterns.iter().any(String::is_empty) {
             return plan_err!("expected a path, a glob or a list of them, found an empty one");
         }
-        let mut places = Vec::new();
+        let mut locations = Vec::new();
         for pattern in patterns {
             let matches = self.matches(pattern).await?;
             if matches.is_empty() {
                 return Err(problem(redact(pattern), "no file matches this pattern"));
             }
-            places.extend(matches);
+            locations.extend(matches);
         }
-        self.opened.add_places(&places);
-        Ok(places)
+        self.opened.add_places(&locations);
+        Ok(locations)
     }
 
     async fn matches(&self, pattern: &str) -> Result<Vec<Place>> {
@@ -110,13 +110,13 @@ impl Place {
                 }
             }
         }
-        let mut named: Vec<_> = found.into_iter().map(|place| (place.to_string(), place)).collect();
+        let mut named: Vec<_> = found.into_iter().map(|location| (location.to_string(), location)).collect();
         named.sort_by(|(a, _), (b, _)| natural_order(a, b));
         named.dedup_by(|(a, _), (b, _)| a == b);
-        Ok(named.into_iter().map(|(_, place)| place).collect())
+        Ok(named.into_iter().map(|(_, location)| location).collect())
     }
 
-    /// `None` unless the text is a path or a `file:` URL.
+    /// The local file that a path or a `file:` URL names, or `None` for any other text.
     pub fn on_this_machine(text: &str) -> Option<Self> {
         let path = match text.strip_prefix("~/").zip(std::env::home_dir()) {
             _ if is_url(text) => {
@@ -146,17 +146,17 @@ fn is_web(text: &str) -> bool {
 /// Compares runs of digits as numbers, so that `.2` comes before `.10`, and a folder before any
 /// other whose name it begins.
 pub(crate) fn natural_order(a: &str, b: &str) -> Ordering {
-    fn pieces(text: &str) -> impl Iterator<Item = (u8, usize, &[u8])> {
-        text.as_bytes().chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit()).map(|piece| {
-            let digits = &piece[piece.iter().take_while(|&&digit| digit == b'0').count()..];
-            match piece[0] {
+    fn tokens(text: &str) -> impl Iterator<Item = (u8, usize, &[u8])> {
+        text.as_bytes().chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit()).map(|token| {
+            let digits = &token[token.iter().take_while(|&&digit| digit == b'0').count()..];
+            match token[0] {
                 b'0'..=b'9' => (b'0', digits.len(), digits),
-                b'/' => (0, 0, piece),
-                other => (other, 0, piece),
+                b'/' => (0, 0, token),
+                other => (other, 0, token),
             }
         })
     }
-    pieces(a).cmp(pieces(b)).then_with(|| a.cmp(b))
+    tokens(a).cmp(tokens(b)).then_with(|| a.cmp(b))
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! A file or folder, wherever it is.
+//! The location of a file or folder: on this machine, in an object store or within a container.
 
 use std::fmt;
 use std::ops::Range;
@@ -15,7 +15,7 @@ use super::remote::Remote;
 use super::{Container, FolderId, Version, local, redact};
 use crate::errors::problem;
 
-/// The address of a file or folder, which need not exist. Displays as the user wrote it, without
+/// The location of a file or folder, which need not exist. It displays as the user wrote it, without
 /// credentials.
 #[derive(Clone)]
 pub(crate) struct Place {
@@ -25,7 +25,7 @@ pub(crate) struct Place {
 
 #[derive(Clone)]
 pub(super) enum Backend {
-    /// Absolute, so that a change of the working folder does not move the table.
+    /// An absolute path, so that a change of the working folder does not move the table.
     Local(PathBuf),
     Remote(Arc<Remote>, object_store::path::Path),
     /// A key in a container; empty for its top.
@@ -35,9 +35,9 @@ pub(super) enum Backend {
 /// Which bytes of a file to read.
 #[derive(Clone, Debug)]
 pub(crate) enum Part {
-    /// All of it, unless it is larger than this.
+    /// The whole file, which must not be larger than `limit`.
     Whole { limit: u64 },
-    /// Exactly these.
+    /// Exactly these bytes.
     Range(Range<u64>),
 }
 
@@ -70,7 +70,7 @@ impl Place {
         Self { name: redact(url), backend: Backend::Remote(remote, path) }
     }
 
-    /// The same name, for errors, on another local path.
+    /// A location at another local path that keeps this one's name, for errors.
     pub fn moved_to(&self, path: &Path) -> Result<Self> {
         Self::local(&self.name, path)
     }
@@ -97,7 +97,7 @@ impl Place {
         Self { name: [&self.name, separator, key].concat(), backend }
     }
 
-    /// The folder that holds this place.
+    /// The folder that holds this location.
     pub fn parent(&self) -> Option<Self> {
         let above = |path: &str| Some(path.trim_end_matches('/').rsplit_once('/')?.0.to_owned());
         match &self.backend {
@@ -118,7 +118,7 @@ impl Place {
         }
     }
 
-    /// What it is an item of, if that is no real folder.
+    /// The container that this is an item of, if it is not in a real folder.
     pub fn container(&self) -> Option<&dyn Container> {
         match &self.backend {
             Backend::Within(container, _) => Some(container.as_ref()),
@@ -126,9 +126,9 @@ impl Place {
         }
     }
 
-    /// Names a series of places in a few words.
-    pub fn describe(places: &[Self]) -> String {
-        match places {
+    /// Names a list of locations in a few words.
+    pub fn describe(locations: &[Self]) -> String {
+        match locations {
             [] => "no files".to_owned(),
             [only] => only.to_string(),
             [first, rest @ ..] => format!("{first} and {} more", rest.len()),
@@ -171,7 +171,7 @@ impl Place {
         }
     }
 
-    /// Text that differs between any two places, however they were spelt.
+    /// Text that differs between any two locations, however they were spelt.
     pub fn identity(&self) -> String {
         match &self.backend {
             Backend::Remote(remote, _) => self.location() + &remote.viewpoint,
@@ -179,7 +179,7 @@ impl Place {
         }
     }
 
-    /// Where it is, whoever asks.
+    /// The absolute path or URL, which does not depend on the user or query that it was opened with.
     pub fn location(&self) -> String {
         match &self.backend {
             Backend::Local(path) => path.display().to_string(),
@@ -188,12 +188,12 @@ impl Place {
         }
     }
 
-    /// The top folder of the container that this place is.
+    /// The top folder of `container`, which was opened from this location.
     pub fn opened_as(&self, container: Arc<dyn Container>) -> Self {
         Self { name: self.name.clone(), backend: Backend::Within(container, String::new()) }
     }
 
-    /// An error that names this place.
+    /// An error that names this location.
     pub fn problem(&self, cause: impl fmt::Display) -> DataFusionError {
         problem(self, redact(&cause.to_string()))
     }
@@ -213,7 +213,7 @@ impl Place {
         }
     }
 
-    /// The same place, below which a file that is forbidden counts as absent.
+    /// The same location, below which a file that is forbidden counts as absent.
     pub fn with_forbidden_absent(mut self) -> Self {
         if let Backend::Remote(remote, _) = &mut self.backend {
             Arc::make_mut(remote).is_forbidden_absent = true;
@@ -221,7 +221,7 @@ impl Place {
         self
     }
 
-    /// `None` unless this is a folder on this machine.
+    /// The identity of the folder, or `None` unless it is on this machine.
     pub fn folder_id(&self) -> Option<FolderId> {
         Some(FolderId::of(&self.local_path()?.metadata().ok()?))
     }
@@ -232,7 +232,7 @@ impl Place {
         folders.find_map(|folder| folder.metadata().ok()).as_ref().map(Version::of_file)
     }
 
-    /// `None` only if the file really is absent.
+    /// The file's current version, or `None` only if the file really is absent.
     pub async fn version(&self) -> Result<Option<Version>> {
         match &self.backend {
             Backend::Within(container, key) => container.version(self, key).await,
@@ -243,7 +243,7 @@ impl Place {
         }
     }
 
-    /// `None` only if the file really is absent.
+    /// Reads part of the file, with its version. Gives `None` only if the file really is absent.
     pub async fn read(&self, part: &Part) -> Result<Option<(Bytes, Version)>> {
         match &self.backend {
             Backend::Within(container, key) => container.read(self, key, part).await,
@@ -262,7 +262,7 @@ impl Place {
         let is_same = |now: &Version| now.same_but_for_attributes(opened);
         match self.read(&Part::Range(range)).await {
             Ok(Some((bytes, now))) if is_same(&now) => Ok(bytes),
-            // Here, a file that has become too short shows by its version.
+            // A local file that has become too short shows that by its version.
             Err(error)
                 if self.is_remote() || self.version().await?.as_ref().is_some_and(is_same) =>
             {
@@ -276,7 +276,7 @@ impl Place {
         self.problem("was changed or removed after the table was created. Create the table again")
     }
 
-    /// Nothing if the folder is absent.
+    /// Lists the folder. An absent folder has no entries.
     pub async fn entries(&self) -> Result<Vec<Entry>> {
         match &self.backend {
             Backend::Within(container, key) => container.entries(key).await,

@@ -1,4 +1,4 @@
-//! Objects in an object store.
+//! Reads and lists objects in an object store, and explains its errors.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,18 +17,18 @@ const BODY_ATTEMPTS: u32 = 3;
 #[derive(Clone, Debug)]
 pub(crate) struct Remote {
     pub store: Arc<dyn ObjectStore>,
-    /// Its scheme and host.
+    /// The store's scheme and host.
     pub origin: String,
-    /// Tells apart URLs that differ only in what is not shown.
+    /// A digest that tells apart URLs that differ only in their redacted user or query.
     pub viewpoint: String,
-    /// A bucket that may not be listed answers 403 for what it does not have.
+    /// Whether 403 means "absent": a bucket that may not be listed answers so for what it does not have.
     pub is_forbidden_absent: bool,
-    /// `None` for a store in memory.
+    /// The disk cache, or `None` for a store in memory.
     pub disk: Option<Arc<DiskCache>>,
     /// Whether another process finds the same store at the URL less its credentials.
     pub is_shared: bool,
     pub anonymous: Option<bool>,
-    /// Added to the message when access is denied.
+    /// Advice that is added to the message when access is denied.
     pub denied_hint: &'static str,
 }
 
@@ -63,9 +63,9 @@ impl Remote {
             Part::Whole { .. } => format!("{}/{path}{}", self.origin, self.viewpoint),
             Part::Range(range) => format!("{}/{path}{} {range:?}", self.origin, self.viewpoint),
         };
-        if let Some(kept) = disk.get(key)
+        if let Some(cached) = disk.get(key)
             && let Some(version) = self.version(path).await?
-            && let Some(bytes) = kept.if_of(&version)
+            && let Some(bytes) = cached.if_of(&version)
         {
             return Ok(Some((bytes, version)));
         }
@@ -120,7 +120,7 @@ impl Remote {
         let folders = listing.common_prefixes.iter().map(|path| (path, true));
         // Consoles mark a folder by an empty object whose name ends in a slash, which a path drops.
         let is_marker =
-            |own: &Path| own == path || listing.common_prefixes.binary_search(own).is_ok();
+            |object: &Path| object == path || listing.common_prefixes.binary_search(object).is_ok();
         let files =
             listing.objects.iter().filter(|meta| meta.size > 0 || !is_marker(&meta.location));
         let files = files.map(|meta| (&meta.location, false));
@@ -131,7 +131,7 @@ impl Remote {
     }
 }
 
-/// What the client cannot do, by the words with which it fails.
+/// Explains a failure that is recognised by the words in the client's error.
 pub(super) fn known_cause(error: &Error) -> Option<&'static str> {
     const REGION: &str = "the bucket is in another region. Name it in AWS_REGION";
     const CAUSES: [(&str, &str); 7] = [

@@ -1,4 +1,4 @@
-//! A file in `TMPDIR` that has no name, so that not even a kill leaves it behind.
+//! Scratch files in `TMPDIR`. They have no name, so that not even a kill leaves them behind.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -14,9 +14,9 @@ use futures::{Stream, stream};
 
 use super::read_exact_at;
 
-const PIECE_BYTES: u64 = 128 << 10;
+const READ_BYTES: u64 = 128 << 10;
 
-/// Clones share the file. One of them writes at its end, and any may read.
+/// A scratch file and its length. Clones share the file: one of them writes at its end, and any may read.
 #[derive(Clone, Debug)]
 pub(crate) struct Scratch(Arc<(File, AtomicU64)>);
 
@@ -36,7 +36,7 @@ impl Scratch {
     }
 
     pub fn reader(&self, range: Range<u64>) -> impl io::Read + Send + use<> {
-        io::BufReader::new(Section(self.clone(), range))
+        io::BufReader::new(RangeReader(self.clone(), range))
     }
 
     fn read(&self, range: Range<u64>) -> io::Result<Bytes> {
@@ -57,19 +57,19 @@ impl Write for Scratch {
     }
 }
 
-struct Section(Scratch, Range<u64>);
+struct RangeReader(Scratch, Range<u64>);
 
-impl io::Read for Section {
+impl io::Read for RangeReader {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
-        let Self(scratch, left) = self;
-        let len = (bytes.len() as u64).min(left.end - left.start);
-        read_exact_at(&scratch.0.0, &mut bytes[..len as usize], left.start)?;
-        left.start += len;
+        let Self(scratch, unread) = self;
+        let len = (bytes.len() as u64).min(unread.end - unread.start);
+        read_exact_at(&scratch.0.0, &mut bytes[..len as usize], unread.start)?;
+        unread.start += len;
         Ok(len as usize)
     }
 }
 
-/// Lets DataFusion's sorts, joins and groups spill into such files.
+/// Lets DataFusion's sorts, joins and groups spill into scratch files.
 pub(crate) struct ScratchFiles;
 
 impl TempFileFactory for ScratchFiles {
@@ -85,7 +85,7 @@ impl SpillFile for Scratch {
 
     fn read_stream(&self) -> Result<Pin<Box<dyn Stream<Item = Result<Bytes>> + Send>>> {
         let next = |(file, start): (Self, u64)| async move {
-            let end = file.len().min(start + PIECE_BYTES);
+            let end = file.len().min(start + READ_BYTES);
             Ok(if start < end { Some((file.read(start..end)?, (file, end))) } else { None })
         };
         Ok(Box::pin(stream::try_unfold((self.clone(), 0), next)))

@@ -1,4 +1,4 @@
-//! What a session has worked out from files, kept while they are unchanged.
+//! The session cache: what a session has worked out from files, kept while they are unchanged.
 
 use std::any::{Any, TypeId};
 use std::fmt::Write;
@@ -15,13 +15,13 @@ use parking_lot::Mutex;
 use super::locker::{Locker, Room};
 use super::{CONCURRENT_REQUESTS, Place, Version};
 
-/// Each may hold a file open.
-const ENTRIES: NonZeroUsize = NonZeroUsize::new(64).unwrap();
+/// The number of entries is limited because each may hold a file open.
+const MAX_ENTRIES: NonZeroUsize = NonZeroUsize::new(64).unwrap();
 
-type Statement = Option<DateTime<Utc>>;
+type StatementTime = Option<DateTime<Utc>>;
 type Checksum = [u8; 16];
 
-/// Has one value of each type under each name. The least recently used goes first.
+/// An LRU cache with one value of each type under each name.
 #[derive(Debug)]
 pub(crate) struct Shelf {
     entries: Mutex<LruCache<(TypeId, Checksum), Entry>>,
@@ -34,15 +34,15 @@ struct Entry {
     opened: Checksum,
     stamp: Stamp,
     /// The last statement that has found it valid.
-    checked: Statement,
+    checked: StatementTime,
 }
 
-/// Changes with some files. `None` if a change could go unnoticed.
+/// A digest of some files' versions, or `None` if a change to them could go unnoticed.
 pub(crate) type Stamp = Option<Checksum>;
 
 impl Default for Shelf {
     fn default() -> Self {
-        Self { entries: Mutex::new(LruCache::new(ENTRIES)), room: Arc::default() }
+        Self { entries: Mutex::new(LruCache::new(MAX_ENTRIES)), room: Arc::default() }
     }
 }
 
@@ -52,11 +52,11 @@ impl Shelf {
     }
 }
 
-/// One statement's way to the shelf.
+/// One statement's handle on the session cache.
 #[derive(Clone, Debug)]
 pub(crate) struct Keeper {
     pub shelf: Arc<Shelf>,
-    pub statement: Statement,
+    pub statement: StatementTime,
 }
 
 impl Keeper {
@@ -71,23 +71,24 @@ impl Keeper {
         options: &str,
     ) -> Result<Arc<T>> {
         let (mut name, mut opened) = (options.to_owned(), String::new());
-        for (place, version) in files {
-            let _ = writeln!(name, "{} {place}", place.identity());
+        for (location, version) in files {
+            let _ = writeln!(name, "{} {location}", location.identity());
             let _ = writeln!(opened, "{}", version.identity());
         }
-        let places = files.iter().map(|(place, _)| place.clone()).collect();
-        self.get(&name, &opened, stamp_of(places)).await
+        let locations = files.iter().map(|(location, _)| location.clone()).collect();
+        self.get(&name, &opened, stamp_of(locations)).await
     }
 
-    /// `opened` is the version that the caller reads, and `now` is awaited once in a statement.
+    /// The cached value under `name`, or a new one if its files have changed. `opened` is the version that
+    /// the caller reads, and `current_stamp` is awaited once in a statement.
     pub async fn get<T: Any + Default + Send + Sync>(
         &self,
         name: &str,
         opened: &str,
-        now: impl Future<Output = Result<Stamp>>,
+        current_stamp: impl Future<Output = Result<Stamp>>,
     ) -> Result<Arc<T>> {
         let (key, opened) = ((TypeId::of::<T>(), checksum(name)), checksum(opened));
-        let take = |entry: &mut Entry, stamp: Stamp| {
+        let value_if_valid = |entry: &mut Entry, stamp: Stamp| {
             let is_checked = self.statement.is_some() && entry.checked == self.statement;
             let is_unchanged = stamp.is_some() && entry.stamp == stamp;
             (entry.opened == opened && (is_checked || is_unchanged)).then(|| {
@@ -95,13 +96,13 @@ impl Keeper {
                 entry.value.clone().downcast().ok()
             })?
         };
-        if let Some(value) = self.shelf.entries.lock().get_mut(&key).and_then(|own| take(own, None))
+        if let Some(value) = self.shelf.entries.lock().get_mut(&key).and_then(|entry| value_if_valid(entry, None))
         {
             return Ok(value);
         }
-        let stamp = now.await?;
+        let stamp = current_stamp.await?;
         let mut entries = self.shelf.entries.lock();
-        Ok(entries.get_mut(&key).and_then(|own| take(own, stamp)).unwrap_or_else(|| {
+        Ok(entries.get_mut(&key).and_then(|entry| value_if_valid(entry, stamp)).unwrap_or_else(|| {
             let value = Arc::<T>::default();
             entries
                 .put(key, Entry { value: value.clone(), opened, stamp, checked: self.statement });
@@ -114,13 +115,13 @@ pub(crate) fn checksum(text: &str) -> Checksum {
     Md5::digest(text).into()
 }
 
-pub(crate) async fn stamp_of(places: Vec<Place>) -> Result<Stamp> {
-    let line = |place: Place| async move {
-        let version = place.version().await?.filter(Version::is_settled);
-        Result::<_>::Ok(version.map(|version| format!("{place} {}\n", version.fingerprint())))
+pub(crate) async fn stamp_of(locations: Vec<Place>) -> Result<Stamp> {
+    let line = |location: Place| async move {
+        let version = location.version().await?.filter(Version::is_settled);
+        Result::<_>::Ok(version.map(|version| format!("{location} {}\n", version.fingerprint())))
     };
     let lines: Vec<_> =
-        stream::iter(places).map(line).buffered(CONCURRENT_REQUESTS).try_collect().await?;
+        stream::iter(locations).map(line).buffered(CONCURRENT_REQUESTS).try_collect().await?;
     let text: Option<String> = lines.into_iter().collect();
     Ok(text.filter(|text| !text.is_empty()).as_deref().map(checksum))
 }

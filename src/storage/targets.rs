@@ -11,15 +11,15 @@ use url::{Position, Url};
 use super::remote::Remote;
 use super::{Place, Storage, redact};
 
-const UNSIGNED: &str =
+const UNSIGNED_HINT: &str =
     " No credentials are sent for a remote manifest, unless allow => ['prefix/'] names the place";
 
 pub(crate) struct Targets {
     storage: Storage,
     manifest: Place,
-    /// The prefixes for which a remote manifest counts as the user's own.
+    /// The prefixes below which a remote manifest is trusted like a local one.
     allowed: Vec<String>,
-    /// By their roots and queries, and whether they are trusted.
+    /// The connected stores, by their roots and queries, and whether they are trusted.
     stores: Mutex<HashMap<(String, bool), Arc<Remote>>>,
 }
 
@@ -31,7 +31,7 @@ impl Targets {
 
     pub fn place(&self, name: &str) -> Result<Place> {
         let is_trusted =
-            !self.manifest.is_remote() || self.allowed.iter().any(|own| is_below(name, own));
+            !self.manifest.is_remote() || self.allowed.iter().any(|prefix| is_below(name, prefix));
         let refusal = || {
             self.manifest.problem(format!(
                 "is remote, and names {} on this machine. If it may read there, say so with allow => ['prefix/']",
@@ -48,8 +48,8 @@ impl Targets {
         }
     }
 
-    /// A relative path starts at the working folder, as it does for fsspec. A manifest that has moved
-    /// with its files finds them too.
+    /// Finds a relative path beside the manifest if it is not in the working folder, where fsspec looks. So
+    /// a manifest that has moved with its files still finds them.
     fn beside_manifest(&self, name: &str) -> Option<Place> {
         let path = self.manifest.local_path()?.parent()?.join(name);
         let is_there = !Path::new(name).exists() && path.exists();
@@ -66,7 +66,7 @@ impl Targets {
             true => self.storage.connect(url)?,
             false => {
                 let unsigned = Storage { anonymous: Some(true), ..self.storage.clone() };
-                Arc::new(Remote { denied_hint: UNSIGNED, ..(*unsigned.connect(url)?).clone() })
+                Arc::new(Remote { denied_hint: UNSIGNED_HINT, ..(*unsigned.connect(url)?).clone() })
             }
         };
         stores.insert(key, remote.clone());
@@ -74,7 +74,8 @@ impl Targets {
     }
 }
 
-/// By whole parts of the path, so that `s3://data` does not cover `s3://data-elsewhere`.
+/// Whether `name` lies below `prefix`, by whole parts of the path, so that `s3://data` does not cover
+/// `s3://data-elsewhere`.
 fn is_below(name: &str, prefix: &str) -> bool {
     let (file, folder) = (Place::on_this_machine(name), Place::on_this_machine(prefix));
     let paths =

@@ -1,4 +1,4 @@
-//! What lies between an object store's client and its HTTP library.
+//! The HTTP layer below an object store's client: idle timeouts, and `GET` where `HEAD` is refused.
 //!
 //! The client's own time limit covers a whole reply, which a slow link never meets, and a request
 //! that has run into it is not repeated. So the limit here is on silence.
@@ -19,14 +19,14 @@ use object_store::client::{
 use object_store::{ClientConfigKey, ClientOptions};
 use tokio::runtime::Handle;
 
-/// An upload says nothing until it is over, and may be this slow.
-const LEAST_BYTES_PER_SECOND: u64 = 10_000;
+/// The slowest upload that is waited for. The server says nothing until an upload is over.
+const MIN_UPLOAD_BYTES_PER_SECOND: u64 = 10_000;
 
 #[derive(Debug)]
 pub(super) struct Connector {
-    /// Pooled connections must not live on a runtime that a planning step may block.
+    /// The runtime for pooled connections, which must not live on one that a planning step may block.
     pub runtime: Handle,
-    /// A presigned URL allows `GET` alone.
+    /// Whether a refused `HEAD` is repeated as a `GET`, which is all that a presigned URL allows.
     pub may_refuse_head: bool,
 }
 
@@ -36,7 +36,7 @@ impl HttpConnector for Connector {
         let transport = Transport {
             client: ReqwestConnector::default()
                 .connect(&options.clone().with_timeout_disabled())?,
-            patience: timeout
+            idle_timeout: timeout
                 .and_then(|text| humantime::parse_duration(&text).ok())
                 .unwrap_or(Duration::from_secs(30)),
             may_refuse_head: self.may_refuse_head,
@@ -48,7 +48,7 @@ impl HttpConnector for Connector {
 #[derive(Clone, Debug)]
 struct Transport {
     client: HttpClient,
-    patience: Duration,
+    idle_timeout: Duration,
     may_refuse_head: bool,
 }
 
@@ -74,18 +74,18 @@ impl HttpService for Transport {
 impl Transport {
     async fn send(&self, request: HttpRequest) -> Reply {
         // A server may take minutes to copy an object, or to join its parts.
-        let patience = self.patience * if request.method().is_safe() { 1 } else { 10 };
-        let upload = request.body().content_length() as u64 / LEAST_BYTES_PER_SECOND;
-        let reply = within(patience + Duration::from_secs(upload), self.client.execute(request));
+        let idle_timeout = self.idle_timeout * if request.method().is_safe() { 1 } else { 10 };
+        let upload_seconds = request.body().content_length() as u64 / MIN_UPLOAD_BYTES_PER_SECOND;
+        let reply = with_timeout(idle_timeout + Duration::from_secs(upload_seconds), self.client.execute(request));
         let next = move |mut body: HttpResponseBody| async move {
-            let frame: Option<Frame<_>> = within(patience, body.frame()).await?.transpose()?;
+            let frame: Option<Frame<_>> = with_timeout(idle_timeout, body.frame()).await?.transpose()?;
             Ok(frame.map(|frame| (frame, body)))
         };
         let watched = |body| HttpResponseBody::new(StreamBody::new(stream::try_unfold(body, next)));
         Ok(reply.await??.map(watched))
     }
 
-    /// The reply for an object's first byte tells its size and version too.
+    /// Answers a `HEAD` by getting the object's first byte, whose reply tells its size and version too.
     async fn head_by_get(&self, mut request: HttpRequest) -> Reply {
         *request.method_mut() = Method::GET;
         request.headers_mut().insert(RANGE, HeaderValue::from_static("bytes=0-0"));
@@ -101,7 +101,7 @@ impl Transport {
     }
 }
 
-async fn within<T>(limit: Duration, work: impl Future<Output = T>) -> Result<T, HttpError> {
+async fn with_timeout<T>(limit: Duration, work: impl Future<Output = T>) -> Result<T, HttpError> {
     tokio::time::timeout(limit, work).await.map_err(|_| {
         let cause = format!("the server was silent for {} s", limit.as_secs());
         HttpError::new(HttpErrorKind::Timeout, io::Error::other(cause))

@@ -1,10 +1,10 @@
-//! Clean-up in an object store, where nothing goes away with the process.
+//! A guard that cleans up in an object store, where nothing goes away with the process.
 
 use datafusion::common::Result;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-/// Work that is done unless it is called off: at a failure, or as a task of its own when a cancelled
+/// Clean-up that runs unless it is called off: at a failure, or as a separate task when a cancelled
 /// statement drops it.
 #[must_use]
 pub(crate) struct Undo(parking_lot::Mutex<Option<BoxFuture<'static, Result<()>>>>);
@@ -18,7 +18,7 @@ impl Undo {
         *self.0.get_mut() = None;
     }
 
-    /// Runs to its end, even if the caller is cancelled meanwhile.
+    /// Runs the clean-up to its end, even if the caller is cancelled meanwhile.
     pub async fn run(mut self) -> Result<()> {
         let Some(work) = self.0.get_mut().take() else { return Ok(()) };
         tokio::spawn(work).await.map_err(std::io::Error::other)?

@@ -1,4 +1,4 @@
-//! An object that is written in parts, and shows only when it is finished.
+//! Multipart uploads to an object store. The object shows only when it is finished.
 
 use std::sync::Arc;
 
@@ -11,34 +11,34 @@ use tokio::task::JoinSet;
 use super::remote::Remote;
 use super::{Place, Undo};
 
-/// Parts on their way take this much memory, or one of them more.
+/// The memory that parts in flight may take, unless a single part is larger.
 const BYTES_IN_FLIGHT: usize = 40 << 20;
 
-/// An object has 10,000 parts at most. They have one size, as some stores demand, for 14 GB, and
-/// then grow so as to reach S3's 5 TB.
+/// The size of the next part. An object has 10,000 parts at most. They have one size, as some stores
+/// demand, for the first 14 GB, and then grow so as to reach S3's 5 TB.
 fn part_bytes(sent: usize) -> usize {
     (sent / 1400).max(10 << 20)
 }
 
 type Parts = Arc<Mutex<Box<dyn MultipartUpload>>>;
 
-/// Aborted unless it is finished.
+/// An upload in progress, which is aborted unless it is finished.
 pub(crate) struct Upload {
-    place: Place,
+    location: Place,
     remote: Arc<Remote>,
     path: Path,
     next: PutPayloadMut,
     sent: usize,
     in_flight: JoinSet<object_store::Result<()>>,
-    /// A small object needs no parts.
+    /// The multipart upload and its abort, once a part is sent. A small object needs no parts.
     started: Option<(Parts, Undo)>,
 }
 
 impl Upload {
-    pub fn new(place: &Place) -> Result<Self> {
-        let (remote, path) = place.in_store()?;
+    pub fn new(location: &Place) -> Result<Self> {
+        let (remote, path) = location.in_store()?;
         Ok(Self {
-            place: place.clone(),
+            location: location.clone(),
             remote: remote.clone(),
             path: path.clone(),
             next: PutPayloadMut::new().with_block_size(1 << 20),
@@ -68,10 +68,10 @@ impl Upload {
         self.wait_until(0).await?;
         let Some((parts, abort)) = self.started.take() else {
             let put = self.remote.store.put(&self.path, self.next.freeze()).await;
-            return put.map(drop).map_err(|error| self.place.failed(error));
+            return put.map(drop).map_err(|error| self.location.failed(error));
         };
         let completed = parts.lock().await.complete().await;
-        abort.unless_ok(completed.map(drop).map_err(|error| self.place.failed(error))).await
+        abort.unless_ok(completed.map(drop).map_err(|error| self.location.failed(error))).await
     }
 
     pub async fn abort(mut self) {
@@ -96,9 +96,9 @@ impl Upload {
 
     async fn start(&mut self) -> Result<Parts> {
         let upload = self.remote.store.put_multipart(&self.path).await;
-        let parts = Arc::new(Mutex::new(upload.map_err(|error| self.place.failed(error))?));
-        let own = parts.clone();
-        let abort = Undo::new(async move { Ok(own.lock().await.abort().await?) });
+        let parts = Arc::new(Mutex::new(upload.map_err(|error| self.location.failed(error))?));
+        let to_abort = parts.clone();
+        let abort = Undo::new(async move { Ok(to_abort.lock().await.abort().await?) });
         self.started = Some((parts.clone(), abort));
         Ok(parts)
     }
@@ -107,7 +107,7 @@ impl Upload {
         while self.in_flight.len() > in_flight
             && let Some(done) = self.in_flight.join_next().await
         {
-            done.map_err(std::io::Error::other)?.map_err(|error| self.place.failed(error))?;
+            done.map_err(std::io::Error::other)?.map_err(|error| self.location.failed(error))?;
         }
         Ok(())
     }

@@ -1,11 +1,11 @@
-//! What identifies a file's content without reading it.
+//! File versions: the size, times, inode and ETag that identify a file's content without reading it.
 
 use std::fs::Metadata;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use object_store::ObjectMeta;
 
-/// Changes whenever the file does.
+/// A file's version, which changes whenever the file does.
 #[derive(Clone, Debug)]
 pub(crate) struct Version {
     pub size: u64,
@@ -60,7 +60,7 @@ impl Version {
         self.written
     }
 
-    /// A time in the future shows only that two clocks differ.
+    /// Whether the file was written after `time`. A write in the future shows only that two clocks differ.
     pub fn is_newer_than(&self, time: SystemTime) -> bool {
         time < self.written && self.written <= SystemTime::now()
     }
@@ -86,7 +86,7 @@ impl Version {
         Self { size, ..self.clone() }
     }
 
-    /// The same, for a part that may later be looked for at another `address`.
+    /// Like [`Self::of_part`], for a part that may later be looked for at another `address`.
     pub fn of_part_at(&self, size: u64, address: impl std::fmt::Display) -> Self {
         let tag = format!("{} {address}", self.tag.as_deref().unwrap_or_default());
         Self { tag: Some(tag), ..self.of_part(size) }
@@ -116,8 +116,8 @@ impl PartialEq for Version {
     }
 }
 
-/// A write in the same tick of the file system's clock would leave the time as it is, and some
-/// servers give no time at all.
+/// Whether a later write would change this modification time. One in the same tick of the file system's
+/// clock would not, and some servers give no time at all.
 fn has_settled(modified: SystemTime) -> bool {
     let since_epoch = modified.duration_since(UNIX_EPOCH).unwrap_or_default();
     let tick = Duration::from_millis(if since_epoch.subsec_nanos() == 0 { 2000 } else { 20 });

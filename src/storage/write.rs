@@ -1,4 +1,4 @@
-//! Writing and removing single files.
+//! Writes, copies and removes files and objects.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -76,10 +76,11 @@ impl Place {
         written.map_err(io::Error::other).flatten().map_err(|error| self.problem(error))
     }
 
-    /// Puts an object into a store if that has the version `over` of it, or none. Says whether it did.
-    pub async fn put_if(&self, bytes: Bytes, over: Option<&Version>) -> Result<bool> {
+    /// Puts an object if the store has the version `expected` of it, or for `None` lacks it. Says whether
+    /// it did.
+    pub async fn put_if(&self, bytes: Bytes, expected: Option<&Version>) -> Result<bool> {
         let (remote, path) = self.in_store()?;
-        let mode = over.map_or(PutMode::Create, |version| {
+        let mode = expected.map_or(PutMode::Create, |version| {
             PutMode::Update(UpdateVersion { e_tag: version.tag().cloned(), version: None })
         });
         match remote.store.put_opts(path, bytes.into(), mode.into()).await {
@@ -140,9 +141,9 @@ impl Place {
             })
         };
         match (self.local_path(), other.local_path()) {
-            (Some(ours), Some(theirs)) => resolved(ours)
-                .zip(resolved(theirs))
-                .is_some_and(|(ours, theirs)| ours.starts_with(theirs)),
+            (Some(inner), Some(outer)) => resolved(inner)
+                .zip(resolved(outer))
+                .is_some_and(|(inner, outer)| inner.starts_with(outer)),
             _ => Path::new(&self.location()).starts_with(other.location()),
         }
     }

@@ -12,14 +12,14 @@ pub(crate) struct Checksum {
 impl Checksum {
     /// `None` if the codec is no checksum.
     pub fn new(name: &str, configuration: &Value) -> Option<Self> {
-        let (sum, usual): (fn(&[u8]) -> u32, _) = match name {
+        let (sum, default_location): (fn(&[u8]) -> u32, _) = match name {
             "crc32c" => (crc32c::crc32c, "end"),
             "crc32" => (crc32fast::hash, "start"),
             "adler32" => (adler2::adler32_slice, "start"),
             "fletcher32" => (fletcher32, "end"),
             _ => return None,
         };
-        Some(Self { sum, is_first: configuration["location"].as_str().unwrap_or(usual) == "start" })
+        Some(Self { sum, is_first: configuration["location"].as_str().unwrap_or(default_location) == "start" })
     }
 
     pub fn encode(&self, data: &[u8]) -> Bytes {

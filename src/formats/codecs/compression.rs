@@ -22,7 +22,7 @@ pub(crate) enum Compression {
 }
 
 thread_local! {
-    /// Setting a context up takes longer than decoding a small chunk.
+    /// The context is reused, since setting one up takes longer than decoding a small chunk.
     static ZSTD: RefCell<zstd::bulk::Decompressor<'static>> = RefCell::default();
 }
 
@@ -46,14 +46,14 @@ impl Compression {
         }))
     }
 
-    pub fn decode(&self, bytes: &[u8], likely: usize, limit: usize) -> Result<Vec<u8>, String> {
+    pub fn decode(&self, bytes: &[u8], size_hint: usize, limit: usize) -> Result<Vec<u8>, String> {
         let too_large = || "it unpacks to more than its shape allows".to_owned();
         let within_limit = |len: usize| if len <= limit { Ok(len) } else { Err(too_large()) };
         let damaged = |cause: &dyn std::fmt::Display| {
             format!("its compressed data is damaged or cut off ({cause})")
         };
         let stream = |decoder: &mut dyn Read| {
-            let mut decoded = Vec::with_capacity(likely.min(limit));
+            let mut decoded = Vec::with_capacity(size_hint.min(limit));
             decoder
                 .take(limit as u64 + 1)
                 .read_to_end(&mut decoded)
@@ -86,7 +86,7 @@ impl Compression {
                     .map_err(|error| damaged(&error))
             }
             Self::Lzf => {
-                let decoded = super::lzf::decompress(bytes, likely.min(limit), limit);
+                let decoded = super::lzf::decompress(bytes, size_hint.min(limit), limit);
                 let decoded = decoded.ok_or_else(|| damaged(&"lzf"))?;
                 within_limit(decoded.len()).map(|_| decoded)
             }
@@ -102,7 +102,7 @@ impl Compression {
     }
 }
 
-/// Four times what the strongest preset needs.
+/// The memory limit of an LZMA decoder: four times what the strongest preset needs.
 const MAX_LZMA_MEMORY: u32 = 256 << 20;
 
 fn raw_lzma(specs: &[Value]) -> Result<Stream, String> {

@@ -1,4 +1,4 @@
-//! Codecs that only put bytes in another order.
+//! Codecs that only put bytes in another order: the byte swap and the shuffle.
 
 use bytes::Bytes;
 
@@ -38,12 +38,12 @@ fn transposed(bytes: &[u8], rows: usize, columns: usize) -> Vec<u8> {
     cells.chain(rest).copied().collect()
 }
 
-/// With the width known, this runs on vector instructions.
+/// Unshuffles elements of `N` bytes. With the width known, this runs on vector instructions.
 fn interleaved<const N: usize>(bytes: &[u8]) -> Vec<u8> {
     let count = bytes.len() / N;
     let planes: [&[u8]; N] = std::array::from_fn(|plane| &bytes[plane * count..][..count]);
-    let mut whole = vec![0; bytes.len()];
-    let (elements, rest) = whole.as_chunks_mut::<N>();
+    let mut unshuffled = vec![0; bytes.len()];
+    let (elements, rest) = unshuffled.as_chunks_mut::<N>();
     let elements = &mut elements[..count];
     for at in 0..count {
         for plane in 0..N {
@@ -51,7 +51,7 @@ fn interleaved<const N: usize>(bytes: &[u8]) -> Vec<u8> {
         }
     }
     rest.copy_from_slice(&bytes[count * N..]);
-    whole
+    unshuffled
 }
 
 #[cfg(test)]

@@ -1,17 +1,18 @@
-//! Values that lie in C order without chunks, cut into boxes that can each be read in one piece.
+//! Contiguous variables: values in C order without chunks, cut into boxes that each take one read.
 
 use bytes::Bytes;
 use datafusion::common::Result;
 
 use crate::storage::{Place, Version};
 
-/// Small enough that a point's series reads little, and large enough to be worth a request.
+/// The size of a box: small enough that a point's series reads little, and large enough to be worth a
+/// request.
 const CHUNK_BYTES: usize = 512 << 10;
 
 #[derive(Debug)]
 pub(super) enum Start {
     At(u64),
-    /// They are in the metadata.
+    /// The values are in the metadata.
     Inline(Bytes),
     NeverWritten,
 }
@@ -26,23 +27,23 @@ pub(super) struct Flat {
     strides: Vec<usize>,
 }
 
-/// Some rows of `len` bytes each, one for each position of the first axis.
-struct Rows {
+/// A chunk's bytes in the file: `count` rows of `len` bytes, one for each position of the first axis.
+struct StridedRange {
     offset: usize,
     count: usize,
     len: usize,
     stride: usize,
 }
 
-impl Rows {
+impl StridedRange {
     fn span(&self) -> usize {
         (self.count - 1) * self.stride + self.len
     }
 }
 
 impl Flat {
-    /// In a classic file, the positions of the first axis may be a `record` apart, with other variables
-    /// between them. Fails unless the values lie within the file's `size`.
+    /// Lays out the chunks. In a classic file, the positions of the first axis may be a `record` apart,
+    /// with other variables between them. Fails unless the values lie within the file's `size`.
     pub fn new(
         start: Start,
         shape: &[usize],
@@ -79,11 +80,11 @@ impl Flat {
         steps.fold(self.width, usize::saturating_add) as u64
     }
 
-    fn rows(&self, indices: &[usize]) -> Rows {
+    fn stored_range(&self, indices: &[usize]) -> StridedRange {
         let first = |axis: usize| indices[axis] * self.chunk[axis];
         let mut lens =
             (0..indices.len()).map(|axis| self.chunk[axis].min(self.shape[axis] - first(axis)));
-        Rows {
+        StridedRange {
             offset: (0..indices.len()).map(|axis| first(axis) * self.strides[axis]).sum(),
             count: lens.next().unwrap_or(1),
             len: lens.product::<usize>() * self.width,
@@ -92,10 +93,10 @@ impl Flat {
     }
 
     pub fn stored_size(&self, indices: &[usize]) -> Option<u64> {
-        (!matches!(self.start, Start::NeverWritten)).then(|| self.rows(indices).span() as u64)
+        (!matches!(self.start, Start::NeverWritten)).then(|| self.stored_range(indices).span() as u64)
     }
 
-    /// The bytes read, and a whole chunk. One at an edge is filled up with zeros.
+    /// Reads a chunk, and gives its stored size and its bytes. A chunk at an edge is padded with zeros.
     pub async fn read(
         &self,
         (file, version): (&Place, &Version),
@@ -104,16 +105,16 @@ impl Flat {
         let stored = match &self.start {
             Start::NeverWritten => return Ok(None),
             Start::Inline(bytes) => {
-                let rows = self.rows(indices);
+                let rows = self.stored_range(indices);
                 bytes.slice(rows.offset..rows.offset + rows.span())
             }
             Start::At(start) => {
-                let rows = self.rows(indices);
+                let rows = self.stored_range(indices);
                 let start = start + rows.offset as u64;
                 file.read_unchanged(start..start + rows.span() as u64, version).await?
             }
         };
-        let (rows, size) = (self.rows(indices), stored.len() as u64);
+        let (rows, size) = (self.stored_range(indices), stored.len() as u64);
         let mut chunk = Vec::from(stored);
         if rows.stride > rows.len {
             for row in 1..rows.count {
@@ -121,8 +122,8 @@ impl Flat {
             }
             chunk.truncate(rows.count * rows.len);
         }
-        let whole = self.chunk.iter().product::<usize>() * self.width;
-        chunk.resize(whole, 0);
+        let chunk_bytes = self.chunk.iter().product::<usize>() * self.width;
+        chunk.resize(chunk_bytes, 0);
         chunk.shrink_to_fit();
         Ok(Some((size, chunk.into())))
     }

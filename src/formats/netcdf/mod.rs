@@ -1,4 +1,4 @@
-//! NetCDF and HDF5 files, shown as Zarr stores of version 2, so that they share all that those get.
+//! NetCDF and HDF5 files, shown as Zarr stores of version 2, so that the Zarr reader serves them too.
 //!
 //! [`classic`] and [`hdf5`] describe each [`variable`]. A key such as `tas/0.2.1` then gives that chunk's
 //! elements, with the file's filters undone: they may differ from chunk to chunk, as Zarr's cannot.
@@ -26,7 +26,7 @@ use crate::storage::{Container, Entry, Pages, Part, Place, Version};
 
 pub(crate) const KIND: &str = "a NetCDF or HDF5 file";
 
-/// Whether a file's name says that it is one of these.
+/// Whether a file's name has an extension of NetCDF or HDF5.
 pub(crate) fn has_its_ending(name: &str) -> bool {
     const ENDINGS: [&str; 9] = ["nc", "nc3", "nc4", "netcdf", "cdf", "h5", "hdf5", "he5", "hdf"];
     let name = crate::storage::redact(name).to_lowercase();
@@ -38,7 +38,7 @@ struct Group {
     variables: BTreeMap<String, Arc<Variable>>,
     /// The attributes of the groups within.
     groups: BTreeMap<String, Object>,
-    /// What those inherit.
+    /// The dimensions that those groups inherit.
     scope: hdf5::Scope,
 }
 
@@ -48,7 +48,7 @@ pub(crate) struct NetcdfFile {
     version: Version,
     attributes: Object,
     root: Arc<Group>,
-    /// By path. A group is read when something in it is first asked for.
+    /// The groups below the root, by path. A group is read when something in it is first asked for.
     groups: Mutex<HashMap<String, Arc<OnceCell<Arc<Group>>>>>,
 }
 
@@ -128,11 +128,11 @@ impl Container for NetcdfFile {
         Ok(size.map(|size| self.version.of_part(size)))
     }
 
-    async fn read(&self, place: &Place, key: &str, _: &Part) -> Result<Option<(Bytes, Version)>> {
+    async fn read(&self, location: &Place, key: &str, _: &Part) -> Result<Option<(Bytes, Version)>> {
         let (path, name) = split(key);
         let Some(node) = self.node(path).await? else { return Ok(None) };
         let found = match (node.document(name), &node) {
-            (None, Node::Variable(variable)) => variable.chunk(self.file(), place, name).await?,
+            (None, Node::Variable(variable)) => variable.chunk(self.file(), location, name).await?,
             (document, _) => document.map(|bytes| (bytes.len() as u64, bytes)),
         };
         Ok(found.map(|(size, bytes)| (bytes, self.version.of_part(size))))

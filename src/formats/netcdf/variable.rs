@@ -1,4 +1,4 @@
-//! One variable of a file: its description as a Zarr array, and its chunks.
+//! One variable of a NetCDF or HDF5 file: its description as a Zarr array, and its chunks.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -19,7 +19,7 @@ pub(crate) const FILTERS_FIELD: &str = "latticeql.filters";
 
 #[derive(Debug)]
 pub(super) struct Variable {
-    /// `None` if not even that is known.
+    /// `None` if the variable is so unreadable that not even its shape is known.
     shape: Option<Vec<usize>>,
     dims: Vec<Option<String>>,
     pub attributes: Object,
@@ -28,9 +28,9 @@ pub(super) struct Variable {
 
 #[derive(Debug)]
 pub(super) struct Values {
-    /// As numpy spells it.
+    /// The data type, as numpy spells it.
     pub dtype: String,
-    /// As Zarr spells it. It stands for chunks that were never written, and masks nothing.
+    /// The fill value, as Zarr spells it. It stands for chunks that were never written, and masks nothing.
     pub fill: Value,
     pub form: Form,
     pub layout: Layout,
@@ -56,10 +56,10 @@ impl Variable {
         let shape: Vec<_> = shape.iter().map(|len| *len as usize).collect();
         let values = values(&shape);
         // Zarr spells bytes in base64.
-        if values.as_ref().is_ok_and(|own| own.dtype.starts_with("|S"))
-            && let Some(Value::String(mark)) = attributes.get_mut("_FillValue")
+        if values.as_ref().is_ok_and(|values| values.dtype.starts_with("|S"))
+            && let Some(Value::String(fill_value)) = attributes.get_mut("_FillValue")
         {
-            *mark = BASE64_STANDARD.encode(&mark);
+            *fill_value = BASE64_STANDARD.encode(&fill_value);
         }
         Self { shape: Some(shape), dims, attributes, values }
     }
@@ -68,7 +68,7 @@ impl Variable {
         Self { shape: None, dims: Vec::new(), attributes: Object::new(), values: Err(cause) }
     }
 
-    /// Its `.zarray`.
+    /// The variable's `.zarray` document.
     pub fn document(&self) -> Value {
         let mut document = json!({
             "zarr_format": 2,
@@ -100,12 +100,12 @@ impl Variable {
         let mut indices: Vec<usize> =
             key.split('.').map(|index| index.parse().ok()).collect::<Option<_>>()?;
         indices.pop_if(|_| shape.is_empty());
-        let counts = shape.iter().zip(values.layout.chunk()).map(|(len, own)| len.div_ceil(*own));
+        let counts = shape.iter().zip(values.layout.chunk()).map(|(len, chunk_len)| len.div_ceil(*chunk_len));
         let is_within = counts.zip(&indices).all(|(count, index)| *index < count);
         (is_within && indices.len() == shape.len()).then_some((values, indices))
     }
 
-    /// `None` if the chunk was never written.
+    /// The size of a chunk in the file, or `None` if it was never written.
     pub async fn stored_size(&self, file: (&Place, &Version), key: &str) -> Result<Option<u64>> {
         let Some((values, indices)) = self.parse_key(key) else { return Ok(None) };
         match &values.layout {
@@ -114,17 +114,17 @@ impl Variable {
         }
     }
 
-    /// The size of a chunk in the file, and its elements. `place` is the chunk, for errors.
+    /// The size of a chunk in the file, and its elements. `location` is the chunk, for errors.
     pub async fn chunk(
         &self,
         file: (&Place, &Version),
-        place: &Place,
+        location: &Place,
         key: &str,
     ) -> Result<Option<(u64, Bytes)>> {
         let Some((values, indices)) = self.parse_key(key) else { return Ok(None) };
         let found = match &values.layout {
             Layout::Flat(flat) => flat.read(file, &indices).await?,
-            Layout::Chunked(chunked) => chunked.read(file, place, &indices).await?,
+            Layout::Chunked(chunked) => chunked.read(file, location, &indices).await?,
         };
         let Some((size, stored)) = found else { return Ok(None) };
         Ok(Some((size, values.form.elements(file, stored).await?)))

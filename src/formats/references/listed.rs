@@ -1,4 +1,4 @@
-//! References in JSON, of version 0 or 1.
+//! Parses kerchunk's references in JSON, of version 0 or 1.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -11,11 +11,11 @@ use serde_json::Value;
 use super::Reference;
 use crate::formats::json::{self, Object};
 
-type Listed = BTreeMap<String, Reference>;
+type References = BTreeMap<String, Reference>;
 
 #[derive(Deserialize)]
 #[serde(untagged)]
-enum Written {
+enum RawReference {
     Range(String, u64, u64),
     Whole([String; 1]),
     Text(String),
@@ -23,7 +23,7 @@ enum Written {
     Other(serde::de::IgnoredAny),
 }
 
-/// Version 0 is `refs` alone.
+/// A file of version 1. A file of version 0 is `refs` alone.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Document {
@@ -31,10 +31,10 @@ struct Document {
     templates: BTreeMap<String, String>,
     #[serde(rename = "gen")]
     generators: Vec<Value>,
-    refs: BTreeMap<String, Written>,
+    refs: BTreeMap<String, RawReference>,
 }
 
-pub(super) fn parse(bytes: &[u8]) -> Result<Listed, String> {
+pub(super) fn parse(bytes: &[u8]) -> Result<References, String> {
     let mut document: Document = json::parse_as(bytes)?;
     match document.version {
         0 if document.refs.is_empty() => document.refs = json::parse_as(bytes)?,
@@ -54,32 +54,32 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Listed, String> {
     resolved(document)
 }
 
-/// The documents of a store's groups and arrays, each as JSON or as its text.
-pub(super) fn of_metadata(metadata: &Value) -> Result<Listed, String> {
+/// Parses the documents of a store's groups and arrays, each given as JSON or as its text.
+pub(super) fn of_metadata(metadata: &Value) -> Result<References, String> {
     let refs = Deserialize::deserialize(metadata).map_err(|_| "has no object 'metadata'")?;
     resolved(Document { refs, ..Document::default() })
 }
 
-fn resolved(Document { templates, refs, .. }: Document) -> Result<Listed, String> {
+fn resolved(Document { templates, refs, .. }: Document) -> Result<References, String> {
     let mut names = HashMap::<String, Arc<str>>::new();
     let mut target = |name: String| match names.get(&name) {
         Some(known) => Ok(known.clone()),
-        None => expanded(&name, &templates).inspect(|own| _ = names.insert(name, own.clone())),
+        None => expanded(&name, &templates).inspect(|path| _ = names.insert(name, path.clone())),
     };
-    let reference = |(key, written): (String, Written)| {
+    let reference = |(key, written): (String, RawReference)| {
         let malformed =
             || format!("its reference '{key}' is neither data nor [file, offset, size]");
         let reference = match written {
-            Written::Range(name, start, len) => {
+            RawReference::Range(name, start, len) => {
                 let end = start.checked_add(len).ok_or_else(malformed)?;
                 Reference::Elsewhere(target(name)?, Some(start..end))
             }
-            Written::Whole([name]) => Reference::Elsewhere(target(name)?, None),
-            Written::Text(text) => {
+            RawReference::Whole([name]) => Reference::Elsewhere(target(name)?, None),
+            RawReference::Text(text) => {
                 Reference::Inline(inline(text.into_bytes()).ok_or_else(malformed)?.into())
             }
-            Written::Document(object) => Reference::Inline(Value::from(object).to_string().into()),
-            Written::Other(_) => return Err(malformed()),
+            RawReference::Document(object) => Reference::Inline(Value::from(object).to_string().into()),
+            RawReference::Other(_) => return Err(malformed()),
         };
         // VirtualiZarr gives a scalar's only chunk no name.
         Ok((if key.ends_with('/') { key + "0" } else { key }, reference))
@@ -94,16 +94,16 @@ fn inline(bytes: Vec<u8>) -> Option<Vec<u8>> {
     }
 }
 
-/// Of Jinja's language, only `{{name}}`.
+/// Expands the templates in a file's name. Of Jinja's language, only `{{name}}` is supported.
 fn expanded(name: &str, templates: &BTreeMap<String, String>) -> Result<Arc<str>, String> {
     let mut parts = name.split("{{");
-    let mut whole = parts.next().unwrap_or_default().to_owned();
+    let mut path = parts.next().unwrap_or_default().to_owned();
     for part in parts {
         let (template, rest) = part.split_once("}}").unwrap_or((part, ""));
         let text = templates.get(template.trim()).filter(|text| !text.contains("{{"));
         let text =
             text.ok_or_else(|| format!("its template '{template}' is not defined as plain text"))?;
-        whole.extend([text, rest]);
+        path.extend([text, rest]);
     }
-    Ok(whole.into())
+    Ok(path.into())
 }

@@ -31,11 +31,11 @@ enum Reference {
 pub(crate) struct Manifest {
     file: Place,
     version: Version,
-    /// All references; or, beside `tables`, the metadata.
+    /// All references, or only the metadata if there are `tables`.
     listed: BTreeMap<String, Reference>,
     tables: Option<Tables>,
     targets: Targets,
-    found: Mutex<HashMap<Arc<str>, Place>>,
+    resolved: Mutex<HashMap<Arc<str>, Place>>,
     is_remote: bool,
 }
 
@@ -52,7 +52,7 @@ impl Manifest {
         document.get("record_size").is_some()
     }
 
-    /// From a folder, with its `.zmetadata` and the place and version of that.
+    /// Opens a folder of Parquet references, given its `.zmetadata` and that file's location and version.
     pub async fn from_tables(
         folder: Place,
         document: &Value,
@@ -73,9 +73,9 @@ impl Manifest {
         targets: Targets,
         sample: &[Reference],
     ) -> Self {
-        let is_url = |own: &Reference| matches!(own, Reference::Elsewhere(name, _) if name.contains("://") && !name.starts_with("file:"));
+        let is_url = |reference: &Reference| matches!(reference, Reference::Elsewhere(name, _) if name.contains("://") && !name.starts_with("file:"));
         let is_remote = file.is_remote() || listed.values().chain(sample).any(is_url);
-        Self { file, version, listed, tables, targets, found: Mutex::default(), is_remote }
+        Self { file, version, listed, tables, targets, resolved: Mutex::default(), is_remote }
     }
 
     async fn reference(&self, key: &str) -> Result<Option<Reference>> {
@@ -86,24 +86,24 @@ impl Manifest {
     }
 
     fn target(&self, name: &Arc<str>) -> Result<Place> {
-        if let Some(known) = self.found.lock().get(name) {
+        if let Some(known) = self.resolved.lock().get(name) {
             return Ok(known.clone());
         }
         let target = self.targets.place(name)?;
-        self.found.lock().insert(name.clone(), target.clone());
+        self.resolved.lock().insert(name.clone(), target.clone());
         Ok(target)
     }
 }
 
-/// A chunk whose file is gone is lost, and not one that was never written.
+/// Makes a missing target an error: a chunk whose file is gone is lost, not one that was never written.
 fn required<T>(item: &Place, target: &Place, outcome: Result<Option<T>>) -> Result<T> {
     let found = outcome.map_err(|error| item.problem(format!("refers to {}", message(&error))))?;
     found.ok_or_else(|| item.problem(format!("refers to {target}, which does not exist")))
 }
 
-fn version_of(target: &Place, whole: &Version, range: Option<Range<u64>>) -> Version {
-    let range = range.unwrap_or(0..whole.size);
-    whole.of_part_at(range.end - range.start, format_args!("{} {}", target.identity(), range.start))
+fn version_of(target: &Place, file_version: &Version, range: Option<Range<u64>>) -> Version {
+    let range = range.unwrap_or(0..file_version.size);
+    file_version.of_part_at(range.end - range.start, format_args!("{} {}", target.identity(), range.start))
 }
 
 #[async_trait]
@@ -124,24 +124,24 @@ impl Container for Manifest {
         true
     }
 
-    async fn version(&self, place: &Place, key: &str) -> Result<Option<Version>> {
+    async fn version(&self, location: &Place, key: &str) -> Result<Option<Version>> {
         Ok(match self.reference(key).await? {
             None => None,
             Some(Reference::Inline(bytes)) => Some(self.version.of_part(bytes.len() as u64)),
             Some(Reference::Elsewhere(name, range)) => {
                 let target = self.target(&name)?;
-                Some(version_of(&target, &required(place, &target, target.version().await)?, range))
+                Some(version_of(&target, &required(location, &target, target.version().await)?, range))
             }
         })
     }
 
     async fn read(
         &self,
-        place: &Place,
+        location: &Place,
         key: &str,
         part: &Part,
     ) -> Result<Option<(Bytes, Version)>> {
-        let within = |size: u64| part.within(size).map_err(|cause| place.problem(cause));
+        let within = |size: u64| part.within(size).map_err(|cause| location.problem(cause));
         Ok(match self.reference(key).await? {
             None => None,
             Some(Reference::Inline(bytes)) => {
@@ -153,11 +153,11 @@ impl Container for Manifest {
                 let part = match &range {
                     None => part.clone(),
                     Some(Range { start, end }) => within(end - start)
-                        .map(|own| Part::Range(start + own.start..start + own.end))?,
+                        .map(|wanted| Part::Range(start + wanted.start..start + wanted.end))?,
                 };
                 let target = self.target(&name)?;
-                let (bytes, whole) = required(place, &target, target.read(&part).await)?;
-                Some((bytes, version_of(&target, &whole, range)))
+                let (bytes, file_version) = required(location, &target, target.read(&part).await)?;
+                Some((bytes, version_of(&target, &file_version, range)))
             }
         })
     }
@@ -172,7 +172,7 @@ impl Container for Manifest {
     }
 }
 
-/// References may hold credentials.
+/// Leaves out the references, which may hold credentials.
 impl fmt::Debug for Manifest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Manifest").field("file", &self.file).finish_non_exhaustive()

@@ -1,4 +1,5 @@
-//! References in Parquet: for each array, files `refs.0.parq`, `refs.1.parq`, .. with a row for each chunk.
+//! Reads kerchunk's references in Parquet: for each array, files `refs.0.parq`, `refs.1.parq`, .. with a
+//! row for each chunk.
 
 use std::collections::{BTreeMap, HashMap};
 use std::num::NonZeroUsize;
@@ -20,18 +21,18 @@ use crate::errors::{catch_panic, message};
 use crate::formats::json;
 use crate::storage::{Part, Place};
 
-const KEPT_FILES: NonZeroUsize = NonZeroUsize::new(16).unwrap();
+const CACHED_FILES: NonZeroUsize = NonZeroUsize::new(16).unwrap();
 const MAX_ROWS: usize = 1 << 24;
 
-/// `None` for a chunk that was never written.
-type Rows = Vec<Option<Reference>>;
+/// The references of one file, with `None` for a chunk that was never written.
+type FileReferences = Vec<Option<Reference>>;
 
 pub(super) struct Tables {
     folder: Place,
     rows_per_file: usize,
     /// Each array's number of chunks along each dimension.
     counts: BTreeMap<String, Vec<usize>>,
-    kept: Mutex<LruCache<String, Arc<OnceCell<Rows>>>>,
+    cache: Mutex<LruCache<String, Arc<OnceCell<FileReferences>>>>,
 }
 
 impl Tables {
@@ -43,7 +44,7 @@ impl Tables {
         let rows = record_size
             .as_u64()
             .map(|rows| rows as usize)
-            .filter(|own| (1..=MAX_ROWS).contains(own));
+            .filter(|rows| (1..=MAX_ROWS).contains(rows));
         let rows_per_file = rows.ok_or(format!("its record_size must be from 1 to {MAX_ROWS}"))?;
         let counts = |(key, document): (&String, &Reference)| {
             let (path, Reference::Inline(document)) = (key.strip_suffix("/.zarray")?, document)
@@ -55,11 +56,11 @@ impl Tables {
                 (json::lengths(&document["shape"])?, json::lengths(&document["chunks"])?);
             Some((
                 path.to_owned(),
-                shape.iter().zip(chunk).map(|(len, own)| len.div_ceil(own.max(1))).collect(),
+                shape.iter().zip(chunk).map(|(len, chunk_len)| len.div_ceil(chunk_len.max(1))).collect(),
             ))
         };
         let counts = metadata.iter().filter_map(counts).collect();
-        Ok(Self { folder, rows_per_file, counts, kept: Mutex::new(LruCache::new(KEPT_FILES)) })
+        Ok(Self { folder, rows_per_file, counts, cache: Mutex::new(LruCache::new(CACHED_FILES)) })
     }
 
     pub fn has_array(&self, path: &str) -> bool {
@@ -76,7 +77,7 @@ impl Tables {
 
     pub async fn reference(&self, key: &str) -> Result<Option<Reference>> {
         let Some((path, number)) = self.chunk_of(key) else { return Ok(None) };
-        let row = |rows: &Rows| rows.get(number % self.rows_per_file).cloned().flatten();
+        let row = |rows: &FileReferences| rows.get(number % self.rows_per_file).cloned().flatten();
         self.with_rows(path, number / self.rows_per_file, row).await
     }
 
@@ -98,29 +99,29 @@ impl Tables {
         &self,
         path: &str,
         file: usize,
-        take: impl FnOnce(&Rows) -> T,
+        take: impl FnOnce(&FileReferences) -> T,
     ) -> Result<T> {
         let key = format!("{path}/refs.{file}.parq");
-        let (place, slot) =
-            (self.folder.child(&key), self.kept.lock().get_or_insert(key, Arc::default).clone());
-        let read = async || match place.read(&Part::Whole { limit: json::MAX_BYTES }).await? {
+        let (location, slot) =
+            (self.folder.child(&key), self.cache.lock().get_or_insert(key, Arc::default).clone());
+        let read = async || match location.read(&Part::Whole { limit: json::MAX_BYTES }).await? {
             // No file is written for chunks that are all absent.
             None => Ok(Vec::new()),
             Some((bytes, _)) => {
                 catch_panic(|| rows(bytes, self.rows_per_file).map_err(|error| message(&error)))
-                    .map_err(|cause| place.problem(format!("is no table of references ({cause})")))
+                    .map_err(|cause| location.problem(format!("is no table of references ({cause})")))
             }
         };
         slot.get_or_try_init(read).await.map(take)
     }
 }
 
-fn rows(file: Bytes, most: usize) -> Result<Rows> {
+fn rows(file: Bytes, max_rows: usize) -> Result<FileReferences> {
     let (mut rows, mut names) = (Vec::new(), HashMap::new());
     for batch in ParquetRecordBatchReader::try_new(file, 8192)? {
         append(&batch?, &mut names, &mut rows)?;
-        if rows.len() > most {
-            return Err(exec_datafusion_err!("it has more rows than the record_size, {most}"));
+        if rows.len() > max_rows {
+            return Err(exec_datafusion_err!("it has more rows than the record_size, {max_rows}"));
         }
     }
     Ok(rows)
@@ -129,14 +130,14 @@ fn rows(file: Bytes, most: usize) -> Result<Rows> {
 fn append(
     batch: &RecordBatch,
     names: &mut HashMap<String, Arc<str>>,
-    rows: &mut Rows,
+    rows: &mut FileReferences,
 ) -> Result<()> {
     // Writers give a column without values any type.
     let column = |name: &str, data_type: DataType| match batch.column_by_name(name) {
-        Some(own) if own.logical_null_count() == own.len() => {
-            Ok(new_null_array(&data_type, own.len()))
+        Some(values) if values.logical_null_count() == values.len() => {
+            Ok(new_null_array(&data_type, values.len()))
         }
-        Some(own) => Ok(cast(own, &data_type)?),
+        Some(values) => Ok(cast(values, &data_type)?),
         None => Err(exec_datafusion_err!("it has no column '{name}'")),
     };
     let (paths, raw) = (column("path", DataType::Utf8)?, column("raw", DataType::Binary)?);

@@ -1,4 +1,5 @@
-//! The calendars of the CF conventions. Years count through 0 here, unless they are called written.
+//! Date arithmetic in the calendars of the CF conventions. Years include a year 0 here, unless they are
+//! called "written".
 
 use chrono::{Datelike, NaiveDate};
 
@@ -108,7 +109,7 @@ impl Calendar {
         year - i64::from(year <= 0 && matches!(self, Self::Standard | Self::Julian))
     }
 
-    /// From 0 for Monday, as cftime counts.
+    /// The day of the week, from 0 for Monday, as cftime counts.
     pub fn weekday(self, day: i64) -> i64 {
         let of_1970 = match self {
             Self::Fixed(360) => 2,
@@ -118,7 +119,7 @@ impl Calendar {
         (day + of_1970).rem_euclid(7)
     }
 
-    /// From 1.
+    /// The day of the year, counted from 1.
     pub fn day_of_year(self, day: i64) -> Option<i64> {
         Some(day - self.day(self.date(day)?.0, 1, 1)? + 1)
     }

@@ -1,4 +1,4 @@
-//! The times and durations of the CF conventions.
+//! Decodes and encodes the times and durations of the CF conventions.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use super::{Calendar, DAY, Date, SECOND, nanoseconds, typed};
 
 const OUT_OF_RANGE: &str = "a time is out of range; `decode => false` gives the stored numbers";
 
-/// How decoded times are shown. A later one can show all that an earlier one can, within its range.
+/// How decoded times are shown. A later variant can show all that an earlier one can, within its range.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum TimeStyle {
     Microseconds,
@@ -31,7 +31,7 @@ pub(crate) struct CfTime {
 }
 
 impl CfTime {
-    /// `None` unless `units` reads like `days since 1950-01-01 00:00:00`.
+    /// Parses `units` such as `days since 1950-01-01 00:00:00`, and gives `None` for any others.
     pub fn instants(units: &str, calendar: &str) -> Option<Self> {
         let (unit, reference) = split_units(units)?;
         let calendar = Calendar::parse(calendar)?;
@@ -52,7 +52,7 @@ impl CfTime {
         Some(Self { unit, origin: Some((calendar, origin)), style })
     }
 
-    /// What a user should know about `units` that claim to count from a date.
+    /// A warning about `units` that count from a date, if they cannot be decoded or may be misread.
     pub fn doubt(units: &str, calendar: &str) -> Option<String> {
         let (_, reference) = split_units(units)?;
         if Self::instants(units, calendar).is_none() {

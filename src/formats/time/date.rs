@@ -1,4 +1,4 @@
-//! A date as it is written, before any calendar says whether there is such a day.
+//! Parses and prints a date as it is written, before any calendar says whether there is such a day.
 //!
 //! The spellings are those that xarray reads as a reference date, through pandas or cftime.
 
@@ -12,7 +12,7 @@ use super::SECOND;
 const MONTHS: [&str; 12] =
     ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
 
-/// How a text may start; the first that fits counts. `NAME` is a month's name.
+/// The patterns for the day at the start of a text; the first that fits counts. `NAME` is a month's name.
 const DAYS: [&str; 9] = [
     r"(?<y>\d{4})(?<m>\d\d)(?<d>\d\d)",
     r"(?<m>0?\d|1[012])[-/.](?<d>\d\d?)[-/.](?<y>\d{4})",
@@ -25,7 +25,7 @@ const DAYS: [&str; 9] = [
     r"(?<y>[+-]?\d{1,4})(?:[-/. ](?<m>\d\d?|NAME))?(?:$| |t)",
 ];
 
-/// What may follow the day.
+/// The pattern for the time of day and the time zone, which may follow the day.
 const REST: &str = r"(?x) ^
     (?: (?: [t_-] | ,?\ *t? )
         (?<hours>\d\d?) (?: :? (?<minutes>\d\d?) (?: :? (?<seconds>\d\d?) )? )?
@@ -65,7 +65,7 @@ pub(crate) struct Date {
 }
 
 impl Date {
-    /// The date, and what is doubtful in its spelling.
+    /// Parses a date, with a warning if its spelling may be misread.
     pub fn read(text: &str) -> Option<(Self, Option<String>)> {
         let text = text.trim().to_lowercase();
         let text = PATTERNS.weekday.replace(&text, "");
@@ -78,55 +78,55 @@ impl Date {
             day: number(&day, "d").unwrap_or(1),
             clock: clock(&rest)? - zone(&rest),
         };
-        Some((date, doubt(&rest)))
+        Some((date, warning(&rest)))
     }
 }
 
-fn number(found: &Captures, name: &str) -> Option<i64> {
-    found.name(name)?.as_str().parse().ok()
+fn number(captures: &Captures, name: &str) -> Option<i64> {
+    captures.name(name)?.as_str().parse().ok()
 }
 
-fn month(found: &Captures) -> Option<i64> {
-    let Some(month) = found.name("m") else {
-        return Some(number(found, "quarter").map_or(1, |quarter| 3 * quarter - 2));
+fn month(captures: &Captures) -> Option<i64> {
+    let Some(month) = captures.name("m") else {
+        return Some(number(captures, "quarter").map_or(1, |quarter| 3 * quarter - 2));
     };
     let named = (1..).zip(MONTHS).find(|(_, name)| month.as_str().starts_with(name));
-    named.map(|(number, _)| number).or(number(found, "m"))
+    named.map(|(number, _)| number).or(number(captures, "m"))
 }
 
-fn clock(found: &Captures) -> Option<i128> {
+fn clock(captures: &Captures) -> Option<i128> {
     let (mut seconds, mut last_unit) = (0, 0);
-    for (name, unit, most) in [("hours", 3600, 24), ("minutes", 60, 60), ("seconds", 1, 60)] {
-        if let Some(count) = number(found, name) {
-            seconds += Some(count).filter(|count| *count <= most)? * unit;
+    for (name, unit, max) in [("hours", 3600, 24), ("minutes", 60, 60), ("seconds", 1, 60)] {
+        if let Some(count) = number(captures, name) {
+            seconds += Some(count).filter(|count| *count <= max)? * unit;
             last_unit = unit;
         }
     }
-    if let Some(half) = found.name("half").filter(|_| seconds < 13 * 3600) {
+    if let Some(half) = captures.name("half").filter(|_| seconds < 13 * 3600) {
         seconds = seconds % 43_200 + if half.as_str() == "pm" { 43_200 } else { 0 };
     }
-    let digits = found.name("fraction").map_or("", |digits| digits.as_str());
+    let digits = captures.name("fraction").map_or("", |digits| digits.as_str());
     let fraction: i128 = format!("{digits:0<9.9}").parse().ok()?;
     Some(i128::from(seconds) * SECOND + fraction * i128::from(last_unit))
 }
 
 /// Nanoseconds east of UTC. In `UTC+1` the sign is POSIX's, as pandas takes it.
-fn zone(found: &Captures) -> i128 {
-    let part = |name| i128::from(number(found, name).unwrap_or(0));
-    let is_negative = found.name("sign").is_some_and(|sign| sign.as_str() == "-");
-    let sign = if is_negative != found.name("utc").is_some() { -1 } else { 1 };
+fn zone(captures: &Captures) -> i128 {
+    let part = |name| i128::from(number(captures, name).unwrap_or(0));
+    let is_negative = captures.name("sign").is_some_and(|sign| sign.as_str() == "-");
+    let sign = if is_negative != captures.name("utc").is_some() { -1 } else { 1 };
     sign * (part("zone_hours") * 3600 + part("zone_minutes") * 60) * SECOND
 }
 
-fn doubt(found: &Captures) -> Option<String> {
-    if let Some(words) = found.name("ignored") {
+fn warning(captures: &Captures) -> Option<String> {
+    if let Some(words) = captures.name("ignored") {
         return Some(format!("'{}' is ignored and the time is taken as UTC", words.as_str()));
     }
-    (found.name("utc").is_some() && zone(found) != 0)
+    (captures.name("utc").is_some() && zone(captures) != 0)
         .then(|| "an offset after UTC counts westwards, as in POSIX and pandas".to_owned())
 }
 
-/// ISO 8601, for a clock within the day.
+/// Prints ISO 8601. The clock must lie within the day.
 impl fmt::Display for Date {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { year, month, day, clock } = *self;

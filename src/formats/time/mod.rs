@@ -16,7 +16,7 @@ pub(crate) use self::date::Date;
 pub(crate) use self::numpy::NumpyTime;
 pub(crate) use self::span::Span;
 
-/// In nanoseconds.
+/// A second, in nanoseconds.
 pub(crate) const SECOND: i128 = 1_000_000_000;
 pub(crate) const DAY: i128 = 86_400 * SECOND;
 

@@ -1,4 +1,4 @@
-//! numpy's counts of time units as dates and durations.
+//! Converts numpy's `datetime64` and `timedelta64` to and from Arrow's timestamps and durations.
 
 use datafusion::arrow::array::{ArrayRef, AsArray};
 use datafusion::arrow::compute::cast;
@@ -64,7 +64,7 @@ impl NumpyTime {
         counts.ok_or_else(|| "a time cannot be written in the array's unit".to_owned())
     }
 
-    /// A count in Arrow's unit.
+    /// Converts a stored count to Arrow's unit.
     fn ticks(self, count: i64) -> Option<i64> {
         let count = count.checked_mul(self.factor)?;
         if !self.in_months {
@@ -74,7 +74,7 @@ impl NumpyTime {
         Some(Calendar::Proleptic.day(year, month, 1)? * 86_400)
     }
 
-    /// A count in another unit, rounded down as numpy does.
+    /// Converts a count to another unit, rounding down as numpy does.
     pub fn recount(self, count: i64, to: Self) -> Option<i64> {
         if count == i64::MIN {
             return Some(count);
@@ -90,7 +90,7 @@ impl NumpyTime {
         ticks.div_euclid(to.factor.into()).try_into().ok()
     }
 
-    /// "Not a time" becomes NULL.
+    /// Converts stored counts to an Arrow array, in which NaT is NULL.
     pub fn convert(self, counts: impl Iterator<Item = i64>) -> Result<ArrayRef, String> {
         let ticks = counts
             .map(|count| if count == i64::MIN { Some(None) } else { self.ticks(count).map(Some) });

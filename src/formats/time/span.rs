@@ -1,4 +1,4 @@
-//! A length of time, in whatever type or spelling.
+//! Reads a length of time from a duration, an interval or text.
 
 use std::sync::LazyLock;
 
@@ -9,8 +9,8 @@ use regex::Regex;
 
 use super::{DAY, SECOND, nanoseconds};
 
-/// ISO 8601 without months, in which durations are printed.
-static ISO: LazyLock<Regex> = LazyLock::new(|| {
+/// The pattern of an ISO 8601 duration without months, which is how durations are printed.
+static ISO_DURATION: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = r"^(-)?P(?:(\d+)D)?(?:T(?:(\d+)H)?(?:(\d+)M)?(?:(\d+)(?:\.(\d{1,9}))?S)?)?$";
     Regex::new(&pattern.replace(r"\d", "[0-9]")).expect("a constant")
 });
@@ -22,7 +22,7 @@ pub(crate) struct Span {
 }
 
 impl Span {
-    /// Of a duration, an interval, or text that spells one.
+    /// The length of a duration, an interval, or text that spells one.
     pub fn of(value: &ScalarValue) -> Option<Self> {
         let fixed = |count: &Option<i64>, unit| {
             Some(Self { months: 0, nanoseconds: i128::from((*count)?) * nanoseconds(unit) })
@@ -32,9 +32,9 @@ impl Span {
             ScalarValue::DurationMillisecond(count) => fixed(count, TimeUnit::Millisecond),
             ScalarValue::DurationMicrosecond(count) => fixed(count, TimeUnit::Microsecond),
             ScalarValue::DurationNanosecond(count) => fixed(count, TimeUnit::Nanosecond),
-            ScalarValue::IntervalMonthDayNano(interval) => interval.map(|own| Self {
-                months: own.months.into(),
-                nanoseconds: i128::from(own.days) * DAY + i128::from(own.nanoseconds),
+            ScalarValue::IntervalMonthDayNano(interval) => interval.map(|interval| Self {
+                months: interval.months.into(),
+                nanoseconds: i128::from(interval.days) * DAY + i128::from(interval.nanoseconds),
             }),
             ScalarValue::IntervalDayTime(_) | ScalarValue::IntervalYearMonth(_) => {
                 Self::of(&value.cast_to(&DataType::Interval(IntervalUnit::MonthDayNano)).ok()?)
@@ -45,7 +45,7 @@ impl Span {
 
     fn read(text: &str) -> Option<Self> {
         let Some(parts) =
-            ISO.captures(text).filter(|_| text.contains(|c: char| c.is_ascii_digit()))
+            ISO_DURATION.captures(text).filter(|_| text.contains(|c: char| c.is_ascii_digit()))
         else {
             // Arrow would take a bare number for months.
             let text = text.replace("mins", "minutes").replace("secs", "seconds");

@@ -1,4 +1,4 @@
-//! Attributes as JSON.
+//! Converts HDF5 attributes to JSON.
 
 use hdf5_reader::{Attribute, Dataset, Datatype, StringSize};
 use serde_json::Value;
@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::types::{float, integer};
 use crate::formats::json::{self, Object};
 
-/// Those with which the libraries keep their books.
+/// The attributes that the HDF5 and NetCDF libraries use for their bookkeeping.
 const HIDDEN: [&str; 7] = [
     "DIMENSION_LIST",
     "DIMENSION_LABELS",
@@ -17,11 +17,11 @@ const HIDDEN: [&str; 7] = [
     "_nc3_strict",
 ];
 
-/// All that are numbers or text, and are meant for people.
-pub(super) fn shown(all: &[Attribute]) -> Object {
-    let entry = |own: &Attribute| Some((own.name.clone(), json::one_or_list(values(own)?)));
+/// The attributes that are numbers or text, and are meant for people.
+pub(super) fn shown(attributes: &[Attribute]) -> Object {
+    let entry = |attribute: &Attribute| Some((attribute.name.clone(), json::one_or_list(values(attribute)?)));
     let mut shown: Object =
-        all.iter().filter(|own| !HIDDEN.contains(&own.name.as_str())).filter_map(entry).collect();
+        attributes.iter().filter(|attribute| !HIDDEN.contains(&attribute.name.as_str())).filter_map(entry).collect();
     if shown.get("CLASS").is_some_and(|class| class == "DIMENSION_SCALE") {
         shown.retain(|name, _| name != "CLASS" && name != "NAME");
     }
@@ -33,7 +33,7 @@ pub(super) fn text(dataset: &Dataset, name: &str) -> Option<String> {
 }
 
 pub(super) fn integers(dataset: &Dataset, name: &str) -> Vec<i64> {
-    let values = dataset.attribute(name).ok().and_then(|own| values(&own));
+    let values = dataset.attribute(name).ok().and_then(|attribute| values(&attribute));
     values.iter().flatten().filter_map(Value::as_i64).collect()
 }
 
@@ -50,7 +50,7 @@ fn values(attribute: &Attribute) -> Option<Vec<Value>> {
     };
     match base {
         _ if let Some(texts) = &attribute.decoded_strings => {
-            Some(texts.iter().map(|own| own.as_str().into()).collect())
+            Some(texts.iter().map(|text| text.as_str().into()).collect())
         }
         Datatype::String { .. } if attribute.raw_data.is_empty() => Some(vec!["".into()]),
         Datatype::String { size: StringSize::Fixed(width), .. } => {

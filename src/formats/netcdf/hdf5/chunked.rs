@@ -20,7 +20,7 @@ pub(in crate::formats::netcdf) struct Chunked {
     index: Index,
     extents: OnceCell<Vec<Extent>>,
     filters: Filters,
-    /// One stored element.
+    /// The fill value, as one stored element.
     fill: Vec<u8>,
 }
 
@@ -35,11 +35,11 @@ impl Chunked {
     ) -> Result<Self, String> {
         let shape = dataset.shape().to_vec();
         // The newer format appends the width of an element.
-        let chunk = chunk.get(..shape.len()).filter(|own| !own.contains(&0));
+        let chunk = chunk.get(..shape.len()).filter(|lens| !lens.contains(&0));
         let chunk = chunk.ok_or_else(|| damaged("the chunks do not fit the shape"))?.to_vec();
         let max_shape = dataset.max_dims().unwrap_or(&shape).to_vec();
         let count: u64 =
-            shape.iter().zip(&chunk).map(|(len, own)| len.div_ceil((*own).into())).product();
+            shape.iter().zip(&chunk).map(|(len, chunk_len)| len.div_ceil((*chunk_len).into())).product();
         let index = Index { address, kind, shape, max_shape, chunk, width: fill.len() };
         let is_coordinate = index.shape.len() == 1 && count <= FEW_CHUNKS;
         Ok(Self {
@@ -67,10 +67,10 @@ impl Chunked {
         let extents = self.extents.get_or_try_init(read).await?;
         let number = self.index.number(indices.iter().map(|index| *index as u64));
         let found =
-            number.and_then(|number| extents.binary_search_by_key(&number, |own| own.number).ok());
-        let with_len = |own: Extent| match own.len {
-            0 => Extent { len: self.chunk_bytes() as u64, ..own },
-            _ => own,
+            number.and_then(|number| extents.binary_search_by_key(&number, |extent| extent.number).ok());
+        let with_len = |extent: Extent| match extent.len {
+            0 => Extent { len: self.chunk_bytes() as u64, ..extent },
+            _ => extent,
         };
         Ok(found.map(|at| with_len(extents[at])))
     }
@@ -80,37 +80,38 @@ impl Chunked {
         file: (&Place, &Version),
         indices: &[usize],
     ) -> Result<Option<u64>> {
-        Ok(self.extent(file, indices).await?.map(|own| own.len))
+        Ok(self.extent(file, indices).await?.map(|extent| extent.len))
     }
 
-    /// The bytes read, and the stored elements. `place` is the chunk, for errors.
+    /// Reads a chunk, and gives its stored size and its elements. `location` is the chunk, for errors.
     pub async fn read(
         &self,
         file: (&Place, &Version),
-        place: &Place,
+        location: &Place,
         indices: &[usize],
     ) -> Result<Option<(u64, Bytes)>> {
         let Some(Extent { start, len, skipped, .. }) = self.extent(file, indices).await? else {
             return Ok(None);
         };
-        let (end, whole) = (start.saturating_add(len), self.chunk_bytes());
-        if end > file.1.size || len > Filters::most_bytes(whole) as u64 {
-            return Err(place.problem(format!(
+        let (end, chunk_bytes) = (start.saturating_add(len), self.chunk_bytes());
+        if end > file.1.size || len > Filters::most_bytes(chunk_bytes) as u64 {
+            return Err(location.problem(format!(
                 "is damaged: the index gives this chunk {len} bytes at {start}"
             )));
         }
         let elements =
-            self.filters.undo(file.0.read_unchanged(start..end, file.1).await?, skipped, whole);
+            self.filters.undo(file.0.read_unchanged(start..end, file.1).await?, skipped, chunk_bytes);
         let elements = elements
-            .map_err(|cause| place.problem(format!("cannot decode this chunk: {cause}")))?;
+            .map_err(|cause| location.problem(format!("cannot decode this chunk: {cause}")))?;
         Ok(Some((len, self.filled_beyond_shape(elements, indices))))
     }
 
-    /// What a chunk holds beyond the dataset's end is undefined, and a longer dimension would show it.
+    /// Fills the part of a chunk beyond the dataset's end, which is undefined and would show along a longer
+    /// dimension.
     fn filled_beyond_shape(&self, elements: Bytes, indices: &[usize]) -> Bytes {
-        let kept = |axis: usize| self.index.shape[axis] as usize - indices[axis] * self.chunk[axis];
+        let valid_len = |axis: usize| self.index.shape[axis] as usize - indices[axis] * self.chunk[axis];
         let is_cut = |axis: &usize| {
-            self.index.max_shape[*axis] == u64::MAX && kept(*axis) < self.chunk[*axis]
+            self.index.max_shape[*axis] == u64::MAX && valid_len(*axis) < self.chunk[*axis]
         };
         if !(0..indices.len()).any(|axis| is_cut(&axis)) {
             return elements;
@@ -119,7 +120,7 @@ impl Chunked {
         for axis in (0..indices.len()).filter(is_cut) {
             let step = self.chunk[axis + 1..].iter().product::<usize>() * self.fill.len();
             for slab in elements.chunks_exact_mut(step * self.chunk[axis]) {
-                let beyond = slab[step * kept(axis)..].chunks_exact_mut(self.fill.len());
+                let beyond = slab[step * valid_len(axis)..].chunks_exact_mut(self.fill.len());
                 beyond.for_each(|element| element.copy_from_slice(&self.fill));
             }
         }

@@ -1,4 +1,4 @@
-//! A dataset's header as a variable.
+//! Describes an HDF5 dataset as a variable, from its header.
 
 use hdf5_reader::io::Cursor;
 use hdf5_reader::messages::HdfMessage;
@@ -14,7 +14,7 @@ use crate::errors::catch_panic;
 use crate::formats::netcdf::flat::{Flat, Start};
 use crate::formats::netcdf::variable::{Layout, Values, Variable};
 
-/// No element is wider, so that a damaged width allocates nothing large.
+/// The widest element that is accepted, so that a damaged width allocates nothing large.
 const MAX_ELEMENT_BYTES: usize = 64 << 20;
 
 pub(super) fn describe(file: &Hdf5File, dataset: &Dataset, scope: &Scope) -> Variable {
@@ -30,33 +30,33 @@ pub(super) fn describe(file: &Hdf5File, dataset: &Dataset, scope: &Scope) -> Var
 }
 
 fn values(file: &Hdf5File, dataset: &Dataset, shape: &[usize]) -> Result<Values, String> {
-    let kind = Type::of(dataset)?;
-    if !(1..=MAX_ELEMENT_BYTES).contains(&kind.width) {
+    let element = Type::of(dataset)?;
+    if !(1..=MAX_ELEMENT_BYTES).contains(&element.width) {
         return Err(format!(
             "its elements have {} bytes; the limit is {MAX_ELEMENT_BYTES}",
-            kind.width
+            element.width
         ));
     }
     let header = file.get_or_parse_header(dataset.address()).map_err(damaged)?;
     let (mut layout, mut fill, mut filters) = (None, None, Filters::default());
     for message in &header.messages {
         match message {
-            HdfMessage::DataLayout(own) => layout = Some(&own.layout),
-            HdfMessage::FillValue(own) => fill = own.value.clone().or(fill),
-            HdfMessage::FilterPipeline(own) => filters = Filters::new(&own.filters, kind.width)?,
+            HdfMessage::DataLayout(stored) => layout = Some(&stored.layout),
+            HdfMessage::FillValue(fill_value) => fill = fill_value.value.clone().or(fill),
+            HdfMessage::FilterPipeline(pipeline) => filters = Filters::new(&pipeline.filters, element.width)?,
             HdfMessage::ExternalFiles(_) => {
                 return Err("its values are in other files, and external storage is not followed"
                     .to_owned());
             }
-            HdfMessage::Dataspace(own) if own.dataspace_type == DataspaceType::Null => {
+            HdfMessage::Dataspace(dataspace) if dataspace.dataspace_type == DataspaceType::Null => {
                 return Err("it has no values, not even a scalar".to_owned());
             }
             _ => {}
         }
     }
     let is_short = shape.iter().zip(dataset.shape()).any(|(len, stored)| *len as u64 > *stored);
-    let usual = || if is_short { kind.default_fill() } else { vec![0; kind.width] };
-    let fill = fill.filter(|own| own.len() == kind.width).unwrap_or_else(usual);
+    let default_fill = || if is_short { element.default_fill() } else { vec![0; element.width] };
+    let fill = fill.filter(|bytes| bytes.len() == element.width).unwrap_or_else(default_fill);
     let layout = match layout.ok_or_else(|| damaged("no layout"))? {
         DataLayout::Chunked { address, dims, chunk_indexing, .. } => {
             let index = (*address, chunk_indexing.clone());
@@ -71,17 +71,17 @@ fn values(file: &Hdf5File, dataset: &Dataset, shape: &[usize]) -> Result<Values,
         }
         _ if is_short => return Err(damaged("an unlimited dimension without chunks")),
         DataLayout::Compact { data } => {
-            flat(file, Start::Inline(data.clone().into()), shape, kind.width)?
+            flat(file, Start::Inline(data.clone().into()), shape, element.width)?
         }
         DataLayout::Contiguous { address, size } => {
-            let start = contiguous_start(file, *address, *size, shape, kind.width)?;
-            flat(file, start, shape, kind.width)?
+            let start = contiguous_start(file, *address, *size, shape, element.width)?;
+            flat(file, start, shape, element.width)?
         }
     };
-    Ok(Values { fill: kind.fill_value(file, &fill)?, dtype: kind.dtype, form: kind.form, layout })
+    Ok(Values { fill: element.fill_value(file, &fill)?, dtype: element.dtype, form: element.form, layout })
 }
 
-/// The stated size is the only check that the older headers allow.
+/// Where contiguous values start. Their stated size is the only check that the older headers allow.
 fn contiguous_start(
     file: &Hdf5File,
     address: u64,

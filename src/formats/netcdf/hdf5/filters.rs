@@ -1,4 +1,4 @@
-//! Undoes a dataset's filters.
+//! Undoes an HDF5 dataset's filters: compression, shuffling and checksums.
 
 use bytes::Bytes;
 use hdf5_reader::FilterRegistry;
@@ -13,23 +13,23 @@ enum Filter {
     Decompress(Compression),
     Shuffle(usize),
     Checksum(Checksum),
-    /// One that only HDF5 has, with the width of an element.
+    /// A filter that only HDF5 has and `hdf5_reader` undoes, with the width of an element.
     Library(FilterDescription, usize),
 }
 
-/// In the order of writing, each with its name.
+/// A dataset's filters in the order of writing, each with its name.
 #[derive(Debug, Default)]
 pub(super) struct Filters(Vec<(&'static str, Filter)>);
 
 impl Filters {
     pub fn new(described: &[FilterDescription], width: usize) -> Result<Self, String> {
-        let filter = |own: &FilterDescription| {
-            let library = || Filter::Library(own.clone(), width);
-            let stated = own.client_data.first().map_or(width, |size| *size as usize);
+        let filter = |description: &FilterDescription| {
+            let library = || Filter::Library(description.clone(), width);
+            let stated_width = description.client_data.first().map_or(width, |size| *size as usize);
             // The HDF Group's register of filters gives these numbers.
-            Some(match own.id {
+            Some(match description.id {
                 1 => ("zlib", Filter::Decompress(Compression::Zlib)),
-                2 => ("shuffle", Filter::Shuffle(stated.max(1))),
+                2 => ("shuffle", Filter::Shuffle(stated_width.max(1))),
                 3 => ("fletcher32", Filter::Checksum(Checksum::new("fletcher32", &Value::Null)?)),
                 4 => ("szip", library()),
                 5 => ("nbit", library()),
@@ -42,31 +42,31 @@ impl Filters {
                 _ => return None,
             })
         };
-        let unknown = |own: &FilterDescription| {
-            let name = own.name.as_deref().and_then(|name| name.split([';', ':']).next());
+        let unknown = |description: &FilterDescription| {
+            let name = description.name.as_deref().and_then(|name| name.split([';', ':']).next());
             let name = name.map(|name| format!(" ({name})")).unwrap_or_default();
-            format!("its filter {}{name} is not supported", own.id)
+            format!("its filter {}{name} is not supported", description.id)
         };
-        let all = described.iter().map(|own| filter(own).ok_or_else(|| unknown(own)));
-        all.collect::<Result<_, _>>().map(Self)
+        let filters = described.iter().map(|description| filter(description).ok_or_else(|| unknown(description)));
+        filters.collect::<Result<_, _>>().map(Self)
     }
 
     pub fn names(&self) -> Vec<&'static str> {
         self.0.iter().map(|(name, _)| *name).collect()
     }
 
-    /// The most that a chunk of so many bytes has at any step.
-    pub fn most_bytes(whole: usize) -> usize {
-        whole.saturating_mul(2).saturating_add(1 << 16)
+    /// The largest size that a chunk may have between two filters.
+    pub fn most_bytes(chunk_bytes: usize) -> usize {
+        chunk_bytes.saturating_mul(2).saturating_add(1 << 16)
     }
 
-    /// `skipped` has a bit for each filter that was not applied. The result has `whole` bytes.
-    pub fn undo(&self, mut bytes: Bytes, skipped: u32, whole: usize) -> Result<Bytes, String> {
-        let limit = Self::most_bytes(whole);
+    /// Decodes a chunk to `chunk_bytes` bytes. `skipped` has a bit for each filter that was not applied.
+    pub fn undo(&self, mut bytes: Bytes, skipped: u32, chunk_bytes: usize) -> Result<Bytes, String> {
+        let limit = Self::most_bytes(chunk_bytes);
         let is_applied = |number: usize| skipped.checked_shr(number as u32).unwrap_or(0) & 1 == 0;
-        for (_, (_, filter)) in self.0.iter().enumerate().rev().filter(|own| is_applied(own.0)) {
+        for (_, (_, filter)) in self.0.iter().enumerate().rev().filter(|numbered| is_applied(numbered.0)) {
             bytes = match filter {
-                Filter::Decompress(compression) => compression.decode(&bytes, whole, limit)?.into(),
+                Filter::Decompress(compression) => compression.decode(&bytes, chunk_bytes, limit)?.into(),
                 Filter::Shuffle(width) => unshuffle(&bytes, *width).into(),
                 Filter::Checksum(checksum) => checksum.decode(bytes)?,
                 Filter::Library(filter, width) => catch_panic(|| {
@@ -77,8 +77,8 @@ impl Filters {
             };
         }
         match bytes.len() {
-            len if len == whole => Ok(bytes),
-            len => Err(format!("it decodes to {len} bytes, but should have {whole}")),
+            len if len == chunk_bytes => Ok(bytes),
+            len => Err(format!("it decodes to {len} bytes, but should have {chunk_bytes}")),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Where a dataset's chunks are, from any of HDF5's six kinds of index.
+//! Finds where a dataset's chunks are, from any of HDF5's six kinds of chunk index.
 
 use hdf5_reader::Hdf5File;
 use hdf5_reader::btree_v1::{BTreeV1Key, collect_btree_v1_leaves_storage};
@@ -11,7 +11,7 @@ use hdf5_reader::fixed_array::collect_fixed_array_chunk_entries_storage;
 use hdf5_reader::io::Cursor;
 use hdf5_reader::messages::layout::ChunkIndexing;
 
-/// An index that has not been read.
+/// The description of a chunk index that has not been read yet.
 #[derive(Clone, Debug)]
 pub(super) struct Index {
     pub address: u64,
@@ -23,28 +23,29 @@ pub(super) struct Index {
     pub width: usize,
 }
 
+/// Where one chunk lies in the file.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Extent {
-    /// The chunk's, in C order.
+    /// The chunk's number, in C order.
     pub number: u64,
     pub start: u64,
-    /// 0 if the index does not say, as for chunks without filters.
+    /// The stored size, or 0 if the index does not say, as for chunks without filters.
     pub len: u64,
     /// A bit for each filter that this chunk has skipped.
     pub skipped: u32,
 }
 
 impl Index {
-    /// `None` for a chunk beyond the shape, as one is after the dataset has shrunk.
+    /// A chunk's number in C order, or `None` if it lies beyond the shape, as after the dataset has shrunk.
     pub fn number(&self, indices: impl Iterator<Item = u64>) -> Option<u64> {
         let counts =
-            self.shape.iter().zip(&self.chunk).map(|(len, own)| len.div_ceil((*own).into()));
+            self.shape.iter().zip(&self.chunk).map(|(len, chunk_len)| len.div_ceil((*chunk_len).into()));
         counts
             .zip(indices)
             .try_fold(0, |number, (count, index)| (index < count).then(|| number * count + index))
     }
 
-    /// By number.
+    /// Reads the chunks' extents, sorted by number.
     pub fn read(&self, file: &Hdf5File) -> Result<Vec<Extent>, String> {
         let damaged =
             |cause: &dyn std::fmt::Display| format!("an index of chunks is damaged ({cause})");
@@ -63,7 +64,7 @@ impl Index {
                 }
             }));
         }
-        extents.sort_unstable_by_key(|own| own.number);
+        extents.sort_unstable_by_key(|extent| extent.number);
         match extents.is_sorted_by(|a, b| a.number < b.number) {
             true => Ok(extents),
             false => Err(damaged(&"it lists a chunk twice")),
@@ -73,15 +74,15 @@ impl Index {
     fn entries(&self, file: &Hdf5File) -> hdf5_reader::error::Result<Vec<ChunkEntry>> {
         let Self { address, shape, max_shape, chunk, .. } = self;
         let (bytes, at, rank) = (file.storage(), *address, shape.len() as u32);
-        let (offsets, lengths) = (file.superblock().offset_size, file.superblock().length_size);
+        let (offset_size, length_size) = (file.superblock().offset_size, file.superblock().length_size);
         match self.kind {
-            _ if Cursor::is_undefined_offset(at, offsets) || shape.contains(&0) => Ok(Vec::new()),
+            _ if Cursor::is_undefined_offset(at, offset_size) || shape.contains(&0) => Ok(Vec::new()),
             None => {
                 let leaves = collect_btree_v1_leaves_storage(
                     bytes,
                     at,
-                    offsets,
-                    lengths,
+                    offset_size,
+                    length_size,
                     Some(rank),
                     chunk,
                     None,
@@ -92,21 +93,21 @@ impl Index {
                 Ok(vec![single_chunk_entry(at, filtered_size, filters, shape.len())])
             }
             Some(ChunkIndexing::BTreeV2) => {
-                collect_v2_chunk_entries_storage(bytes, at, offsets, lengths, rank, chunk, None)
+                collect_v2_chunk_entries_storage(bytes, at, offset_size, length_size, rank, chunk, None)
             }
             // These have a slot for every chunk that the dataset may ever have.
             Some(ChunkIndexing::Implicit) => {
                 collect_implicit_chunk_entries(at, max_shape, chunk, self.width, None, bytes.len())
             }
             Some(ChunkIndexing::FixedArray { .. }) => collect_fixed_array_chunk_entries_storage(
-                bytes, at, offsets, lengths, max_shape, chunk, None,
+                bytes, at, offset_size, length_size, max_shape, chunk, None,
             ),
             Some(ChunkIndexing::ExtensibleArray { .. }) => {
                 collect_extensible_array_chunk_entries_storage(
                     bytes,
                     at,
-                    offsets,
-                    lengths,
+                    offset_size,
+                    length_size,
                     shape,
                     Some(max_shape),
                     chunk,

@@ -1,4 +1,4 @@
-//! The members of a group. The library's own list fails as a whole if one of them is not supported.
+//! Lists the members of an HDF5 group. The library's list fails as a whole if one of them is not supported.
 
 use hdf5_reader::btree_v1::collect_btree_v1_leaves_storage;
 use hdf5_reader::btree_v2::{BTreeV2Header, BTreeV2Record, collect_btree_v2_records_storage};
@@ -28,7 +28,8 @@ pub(super) enum Member {
     Unreadable { address: Option<u64>, cause: String },
 }
 
-/// In the order of their creation, where that is known. Named types and dangling links are none.
+/// A group's members, in the order of their creation where that is known. Named types and dangling links
+/// are left out.
 pub(super) fn members(file: &Hdf5File, group: &Group) -> Result<Vec<(String, Member)>, String> {
     let mut links = links(file, group).map_err(damaged)?;
     links.sort_by_key(|link| link.creation_order);
@@ -79,43 +80,43 @@ fn links(file: &Hdf5File, group: &Group) -> Result<Vec<LinkMessage>> {
     Ok(links)
 }
 
-/// Where the newer format keeps them, once there are more than a few.
+/// The links in a fractal heap, where the newer format keeps them once there are more than a few.
 fn in_fractal_heap(group: &Group, info: &LinkInfoMessage) -> Result<Vec<LinkMessage>> {
-    let (file, offsets, lengths) = (group.storage(), group.offset_size(), group.length_size());
-    if Cursor::is_undefined_offset(info.fractal_heap_address, offsets) {
+    let (file, offset_size, length_size) = (group.storage(), group.offset_size(), group.length_size());
+    if Cursor::is_undefined_offset(info.fractal_heap_address, offset_size) {
         return Ok(Vec::new());
     }
-    let heap = FractalHeap::parse_at_storage(file, info.fractal_heap_address, offsets, lengths)?;
+    let heap = FractalHeap::parse_at_storage(file, info.fractal_heap_address, offset_size, length_size)?;
     let tree =
-        BTreeV2Header::parse_at_storage(file, info.btree_name_index_address, offsets, lengths)?;
+        BTreeV2Header::parse_at_storage(file, info.btree_name_index_address, offset_size, length_size)?;
     let (mut links, mut blocks) = (Vec::new(), FractalHeapDirectBlockCache::default());
-    for record in collect_btree_v2_records_storage(file, &tree, offsets, lengths, None, &[], None)?
+    for record in collect_btree_v2_records_storage(file, &tree, offset_size, length_size, None, &[], None)?
     {
         if let BTreeV2Record::LinkNameHash { heap_id: id, .. } = record {
             let bytes = heap.get_object_storage_cached_with_registry(
                 &id,
                 file,
-                offsets,
-                lengths,
+                offset_size,
+                length_size,
                 &mut blocks,
                 None,
             )?;
-            links.push(link::parse(&mut Cursor::new(&bytes), offsets, lengths, bytes.len())?);
+            links.push(link::parse(&mut Cursor::new(&bytes), offset_size, length_size, bytes.len())?);
         }
     }
     Ok(links)
 }
 
-/// Where the older format does.
+/// The links in a symbol table, where the older format keeps them.
 fn in_symbol_table(group: &Group, table: &SymbolTableMessage) -> Result<Vec<LinkMessage>> {
-    let (file, offsets, lengths) = (group.storage(), group.offset_size(), group.length_size());
-    let heap = LocalHeap::parse_at_storage(file, table.heap_address, offsets, lengths)?;
+    let (file, offset_size, length_size) = (group.storage(), group.offset_size(), group.length_size());
+    let heap = LocalHeap::parse_at_storage(file, table.heap_address, offset_size, length_size)?;
     let names = file.read_range(heap.data_segment_address, heap.data_segment_size as usize)?;
     let nodes = collect_btree_v1_leaves_storage(
         file,
         table.btree_address,
-        offsets,
-        lengths,
+        offset_size,
+        length_size,
         None,
         &[],
         None,
@@ -125,8 +126,8 @@ fn in_symbol_table(group: &Group, table: &SymbolTableMessage) -> Result<Vec<Link
         // A node's eight bytes of header end in its number of entries.
         let count = Cursor::new(&file.read_range(address.saturating_add(6), 2)?).read_u16_le()?;
         let bytes =
-            file.read_range(address, 8 + usize::from(count) * (2 * usize::from(offsets) + 24))?;
-        for entry in SymbolTableNode::parse(&mut Cursor::new(&bytes), offsets, lengths)?.entries {
+            file.read_range(address, 8 + usize::from(count) * (2 * usize::from(offset_size) + 24))?;
+        for entry in SymbolTableNode::parse(&mut Cursor::new(&bytes), offset_size, length_size)?.entries {
             let rest = names.get(entry.link_name_offset as usize..).unwrap_or_default();
             links.push(LinkMessage {
                 name: Cursor::new(rest).read_null_terminated_string()?,

@@ -38,7 +38,7 @@ fn damaged(error: impl std::fmt::Display) -> String {
     format!("its HDF5 metadata is damaged or not supported ({error})")
 }
 
-/// Without resolvers, it follows nothing to another file.
+/// Opens the file without resolvers, so that nothing is followed to another file.
 fn open(pages: Arc<Pages>) -> Result<Hdf5File, String> {
     let size = pages.size();
     let options = OpenOptions::default().with_chunk_cache_bytes(0).with_chunk_cache_slots(1);
@@ -62,17 +62,17 @@ pub(super) fn read_root(pages: Arc<Pages>) -> Result<(Object, Group), String> {
 
 pub(super) fn read_group(pages: Arc<Pages>, path: &str, outer: Scope) -> Result<Group, String> {
     let file = open(pages)?;
-    let group = file.group(path).map_err(damaged).and_then(|own| describe(&file, &own, outer));
+    let group = file.group(path).map_err(damaged).and_then(|group| describe(&file, &group, outer));
     group.map_err(|cause| format!("group '{path}': {cause}"))
 }
 
 fn describe(
     file: &Hdf5File,
-    own: &hdf5_reader::group::Group,
+    hdf5_group: &hdf5_reader::group::Group,
     outer: Scope,
 ) -> Result<Group, String> {
-    let members = links::members(file, own)?;
-    let mut group = Group { scope: outer.within(file, own, &members), ..Group::default() };
+    let members = links::members(file, hdf5_group)?;
+    let mut group = Group { scope: outer.within(file, hdf5_group, &members), ..Group::default() };
     for (name, member) in members {
         let variable = match member {
             Member::Dataset(dataset) if scales::is_only_a_dimension(&dataset) => continue,
@@ -80,8 +80,8 @@ fn describe(
             Member::Unreadable { cause, .. } => Variable::unreadable(cause),
             Member::Group(inner) if group.scope.encloses(&inner) => continue,
             Member::Group(inner) => match inner.attributes() {
-                Ok(all) => {
-                    group.groups.insert(name, attributes::shown(&all));
+                Ok(inner_attributes) => {
+                    group.groups.insert(name, attributes::shown(&inner_attributes));
                     continue;
                 }
                 Err(error) => Variable::unreadable(damaged(error)),

@@ -1,4 +1,5 @@
-//! Dimensions. Each is a dataset, its *scale*, to which the axes of other datasets refer.
+//! The dimensions of an HDF5 file. Each is a dataset, its *scale*, to which the axes of other datasets
+//! refer.
 
 use std::collections::HashSet;
 
@@ -15,22 +16,23 @@ const UNLIMITED: u64 = u64::MAX;
 struct Scale {
     name: String,
     address: u64,
-    /// NetCDF's number for it.
+    /// NetCDF's number for the dimension.
     id: i64,
     /// `None` if the scale cannot be read.
     len: Option<u64>,
     is_unlimited: bool,
 }
 
-/// A group and those around it.
+/// The dimensions that a group can use: those of the group and of the groups around it.
 #[derive(Clone, Debug, Default)]
 pub(in crate::formats::netcdf) struct Scope {
-    /// The outermost first.
+    /// The scales, those of the outermost group first.
     scales: Vec<Scale>,
+    /// The addresses of the group and of those around it.
     groups: Vec<u64>,
 }
 
-/// Whether NetCDF has made it for a dimension without a coordinate.
+/// Whether NetCDF has made this dataset only to stand for a dimension without a coordinate.
 pub(super) fn is_only_a_dimension(dataset: &Dataset) -> bool {
     text(dataset, "NAME").is_some_and(|name| name.starts_with("This is a netCDF dimension but not"))
 }
@@ -45,22 +47,22 @@ impl Scope {
         mut self,
         file: &Hdf5File,
         group: &Group,
-        own: &[(String, Member)],
+        members: &[(String, Member)],
     ) -> Self {
         let inherited = self.scales.len();
         self.groups.push(group.address());
-        for (name, member) in own {
+        for (name, member) in members {
             let (name, id) = (name.clone(), self.scales.len() as i64);
             self.scales.push(match member {
-                Member::Dataset(own)
-                    if text(own, "CLASS").is_some_and(|it| it == "DIMENSION_SCALE") =>
+                Member::Dataset(dataset)
+                    if text(dataset, "CLASS").is_some_and(|class| class == "DIMENSION_SCALE") =>
                 {
                     Scale {
                         name,
-                        address: own.address(),
-                        id: integers(own, "_Netcdf4Dimid").first().copied().unwrap_or(id),
-                        len: own.shape().first().copied(),
-                        is_unlimited: can_grow(own, 0),
+                        address: dataset.address(),
+                        id: integers(dataset, "_Netcdf4Dimid").first().copied().unwrap_or(id),
+                        len: dataset.shape().first().copied(),
+                        is_unlimited: can_grow(dataset, 0),
                     }
                 }
                 Member::Unreadable { address: Some(address), .. } => {
@@ -70,15 +72,15 @@ impl Scope {
             });
         }
         if self.scales[inherited..].iter().any(|scale| scale.is_unlimited) {
-            self.lengthen(file, own);
+            self.lengthen(file, members);
         }
         self
     }
 
-    /// An unlimited dimension is as long as the longest dataset along it, here or in a group below.
-    fn lengthen(&mut self, file: &Hdf5File, own: &[(String, Member)]) {
+    /// Makes each unlimited dimension as long as the longest dataset along it, here or in a group below.
+    fn lengthen(&mut self, file: &Hdf5File, group_members: &[(String, Member)]) {
         let mut seen: HashSet<_> = self.groups.iter().copied().collect();
-        let mut pending = self.lengthen_by(own);
+        let mut pending = self.lengthen_by(group_members);
         while let Some(group) = pending.pop() {
             if seen.insert(group.address()) {
                 pending.extend(self.lengthen_by(&members(file, &group).unwrap_or_default()));
@@ -86,15 +88,16 @@ impl Scope {
         }
     }
 
-    /// Gives the groups among the members.
+    /// Lengthens the unlimited dimensions to fit the datasets among the members, and returns the groups
+    /// among them.
     fn lengthen_by(&mut self, members: &[(String, Member)]) -> Vec<Group> {
         let mut groups = Vec::new();
         for (_, member) in members {
             match member {
                 Member::Dataset(dataset) => {
                     for (scale, len) in self.scales_of(dataset).into_iter().zip(dataset.shape()) {
-                        let scale = scale.map(|own| &mut self.scales[own]);
-                        if let Some(scale) = scale.filter(|own| own.is_unlimited) {
+                        let scale = scale.map(|number| &mut self.scales[number]);
+                        if let Some(scale) = scale.filter(|scale| scale.is_unlimited) {
                             scale.len = scale.len.max(Some(*len));
                         }
                     }
@@ -113,16 +116,16 @@ impl Scope {
 
     /// The name, if any, and the length of each axis. It may be longer than what the dataset has stored.
     pub(super) fn dimensions(&self, dataset: &Dataset) -> (Vec<Option<String>>, Vec<u64>) {
-        let labels = dataset.attribute("DIMENSION_LABELS").and_then(|own| own.read_strings());
+        let labels = dataset.attribute("DIMENSION_LABELS").and_then(|attribute| attribute.read_strings());
         let labels = labels.unwrap_or_default();
         let axes = self.scales_of(dataset).into_iter().zip(dataset.shape()).enumerate();
         let dimension = |(axis, (scale, &stored)): (usize, (Option<usize>, &u64))| {
-            let scale = scale.map(|own| &self.scales[own]);
-            match scale.map(|own| (own, own.len.unwrap_or(stored))) {
-                Some((own, len))
-                    if len == stored || (own.is_unlimited && can_grow(dataset, axis)) =>
+            let scale = scale.map(|number| &self.scales[number]);
+            match scale.map(|scale| (scale, scale.len.unwrap_or(stored))) {
+                Some((scale, len))
+                    if len == stored || (scale.is_unlimited && can_grow(dataset, axis)) =>
                 {
-                    (Some(own.name.clone()), len.max(stored))
+                    (Some(scale.name.clone()), len.max(stored))
                 }
                 _ => (labels.get(axis).filter(|label| !label.is_empty()).cloned(), stored),
             }
@@ -133,11 +136,11 @@ impl Scope {
     /// The number of each axis's scale. A scale cannot refer to others, so NetCDF also lists their ids.
     fn scales_of(&self, dataset: &Dataset) -> Vec<Option<usize>> {
         let (attached, ids) = (attached(dataset), integers(dataset, "_Netcdf4Coordinates"));
-        let at = |address: u64| self.scales.iter().rposition(|own| own.address == address);
+        let at = |address: u64| self.scales.iter().rposition(|scale| scale.address == address);
         let of_axis = |axis: usize| match attached.get(axis) {
             Some(address) => at((*address)?),
             None if axis == 0 && at(dataset.address()).is_some() => at(dataset.address()),
-            None => self.scales.iter().rposition(|own| Some(&own.id) == ids.get(axis)),
+            None => self.scales.iter().rposition(|scale| Some(&scale.id) == ids.get(axis)),
         };
         (0..dataset.ndim()).map(of_axis).collect()
     }

@@ -1,4 +1,4 @@
-//! HDF5's data types as numpy's, and what must be done to their bytes for that.
+//! Maps HDF5's data types to numpy's, and converts their stored bytes to match.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -15,9 +15,10 @@ use super::{damaged, open};
 use crate::formats::json::Object;
 use crate::storage::{Pages, Place, Version};
 
-/// The most bytes of the strings of one chunk.
+/// The size limit of the strings of one chunk.
 const MAX_TEXT_BYTES: usize = 1 << 30;
 
+/// How a stored element differs from its numpy type.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(in crate::formats::netcdf) enum Form {
     Plain,
@@ -39,10 +40,10 @@ pub(in crate::formats::netcdf) enum Form {
 }
 
 pub(super) struct Type {
-    /// As numpy spells it.
+    /// The data type, as numpy spells it.
     pub dtype: String,
     pub form: Form,
-    /// Of a stored element.
+    /// The bytes of a stored element.
     pub width: usize,
 }
 
@@ -94,7 +95,7 @@ impl Type {
     /// A stored element as Zarr's `fill_value`.
     pub fn fill_value(&self, file: &Hdf5File, stored: &[u8]) -> Result<Value, String> {
         let mut bytes = stored.to_vec();
-        self.form.tidy(&mut bytes);
+        self.form.normalise(&mut bytes);
         let order = if self.dtype.starts_with('>') {
             ByteOrder::BigEndian
         } else {
@@ -132,27 +133,28 @@ fn base_of(datatype: &Datatype) -> &Datatype {
     if let Datatype::Enum { base, .. } = datatype { base } else { datatype }
 }
 
-/// As h5py stores one.
+/// Whether this is the enum in which h5py stores a boolean.
 fn is_boolean(datatype: &Datatype) -> bool {
     let is_truth =
-        |own: &EnumMember| matches!((&*own.name, &own.value[..]), ("FALSE", [0]) | ("TRUE", [1]));
+        |member: &EnumMember| matches!((&*member.name, &member.value[..]), ("FALSE", [0]) | ("TRUE", [1]));
     matches!(datatype, Datatype::Enum { members, .. } if members.len() == 2 && members.iter().all(is_truth))
 }
 
-/// An enum's values stay numbers, as in xarray. These are CF's attributes for their names.
+/// CF's attributes for the names of an enum's values. The values stay numbers, as in xarray.
 pub(super) fn enum_attributes(datatype: &Datatype) -> Object {
     let Datatype::Enum { base, members } = datatype else { return Object::new() };
     let values =
-        members.iter().map(|own| integer(&own.value, base).and_then(serde_json::Number::from_i128));
-    let names: Vec<_> = members.iter().map(|own| own.name.replace(' ', "_")).collect();
-    let both = [("flag_values", values.collect()), ("flag_meanings", names.join(" ").into())];
-    both.into_iter()
+        members.iter().map(|member| integer(&member.value, base).and_then(serde_json::Number::from_i128));
+    let names: Vec<_> = members.iter().map(|member| member.name.replace(' ', "_")).collect();
+    let attributes = [("flag_values", values.collect()), ("flag_meanings", names.join(" ").into())];
+    attributes.into_iter()
         .filter(|_| !is_boolean(datatype))
         .map(|(name, value)| (name.to_owned(), value))
         .collect()
 }
 
-/// The library drops where a float keeps its exponent and mantissa, so this reads the type's own bytes.
+/// Whether a float is IEEE 754. The library drops where a float keeps its exponent and mantissa, so this
+/// reads the raw bytes of the type.
 fn is_ieee(raw: &[u8], width: usize) -> bool {
     const VAX_ORDER: u8 = 0x40;
     let (exponent, mantissa) = match width {
@@ -162,17 +164,18 @@ fn is_ieee(raw: &[u8], width: usize) -> bool {
         _ => return false,
     };
     let [low, high] = ((1_u16 << (exponent - 1)) - 1).to_le_bytes();
-    let usual = [0, 0, 8 * width as u8, 0, mantissa, exponent, 0, mantissa, low, high, 0, 0];
-    raw.get(8..20) == Some(&usual) && raw[1] & VAX_ORDER == 0
+    let ieee_layout = [0, 0, 8 * width as u8, 0, mantissa, exponent, 0, mantissa, low, high, 0, 0];
+    raw.get(8..20) == Some(&ieee_layout) && raw[1] & VAX_ORDER == 0
 }
 
-/// `None` unless these are a real and an imaginary part, with nothing between or after them.
+/// The byte order of a complex number, or `None` unless the fields are a real and an imaginary part with
+/// nothing between or after them.
 fn complex_order(fields: &[CompoundField], width: usize) -> Option<ByteOrder> {
     let [re, im] = fields else { return None };
     let Datatype::FloatingPoint { size: size @ (4 | 8), byte_order } = re.datatype else {
         return None;
     };
-    let names = [re, im].map(|own| own.name.to_lowercase());
+    let names = [re, im].map(|field| field.name.to_lowercase());
     let is_complex = matches!(&*names[0], "r" | "re" | "real")
         && matches!(&*names[1], "i" | "im" | "imag" | "imaginary")
         && im.datatype == re.datatype
@@ -226,11 +229,11 @@ impl Form {
         // An enum's base type follows its own eight bytes.
         let start = if raw.first().is_some_and(|class| class & 15 == ENUM) { 16 } else { 8 };
         let field = |at: usize| {
-            raw.get(at..at + 2).map_or(0, |own| bits(own, ByteOrder::LittleEndian) as u32)
+            raw.get(at..at + 2).map_or(0, |bytes| bits(bytes, ByteOrder::LittleEndian) as u32)
         };
         match (field(start), field(start + 2), 8 * width as u32) {
-            (0, bits, all) if bits == all => Ok(Self::Plain),
-            (offset, bits @ 1.., all) if offset + bits <= all => {
+            (0, bits, width_bits) if bits == width_bits => Ok(Self::Plain),
+            (offset, bits @ 1.., width_bits) if offset + bits <= width_bits => {
                 Ok(Self::Narrow { width, order, is_signed, offset, bits })
             }
             (offset, bits, _) => {
@@ -239,7 +242,7 @@ impl Form {
         }
     }
 
-    fn tidy(self, elements: &mut [u8]) {
+    fn normalise(self, elements: &mut [u8]) {
         match self {
             Self::Plain | Self::InHeap => {}
             Self::Padded { width, with_spaces } => {
@@ -263,14 +266,14 @@ impl Form {
         }
     }
 
-    /// A chunk as its numpy type has it; strings as the `vlen-utf8` codec does.
+    /// Converts a stored chunk to its numpy type, and strings to the format of the `vlen-utf8` codec.
     pub async fn elements(self, file: (&Place, &Version), stored: Bytes) -> Result<Bytes> {
         match self {
             Self::Plain => Ok(stored),
             Self::InHeap => Pages::parse(file, move |pages| strings(&open(pages)?, &stored)).await,
             _ => {
                 let mut elements = Vec::from(stored);
-                self.tidy(&mut elements);
+                self.normalise(&mut elements);
                 Ok(elements.into())
             }
         }
