@@ -1,4 +1,4 @@
-//! Builds a tile's array from pieces of chunks.
+//! Builds a tile's array from the parts of chunks that it overlaps.
 
 use datafusion::arrow::array::{
     Array, ArrayData, ArrayRef, UInt64Array, make_array, new_empty_array, new_null_array,
@@ -10,13 +10,13 @@ use datafusion::common::Result;
 
 use super::Placement;
 
-/// Holds no chunk longer than it takes to copy its piece.
+/// Builds one variable's array for a tile. It holds no chunk longer than it takes to copy from it.
 pub(crate) struct Assembler {
     data_type: DataType,
     cells: usize,
-    /// Whether some cells get no piece, and are NULL.
+    /// Whether some cells come from no chunk, and are NULL.
     has_gaps: bool,
-    /// Whether a chunk that is the whole tile is copied too, since it may be a slice of a map.
+    /// Whether a chunk that is the whole tile is copied too, since it may be a slice of a memory map.
     copies: bool,
     state: State,
 }
@@ -29,9 +29,10 @@ enum State {
         values: MutableBuffer,
         is_valid: Option<Vec<bool>>,
     },
-    /// For each cell, its piece and its row in that.
-    Pieces {
-        pieces: Vec<ArrayRef>,
+    /// Values of no fixed width: those taken from each chunk, and for each cell its array and its row
+    /// there.
+    Parts {
+        parts: Vec<ArrayRef>,
         rows: Vec<(usize, usize)>,
     },
 }
@@ -74,8 +75,8 @@ impl Assembler {
                     values: MutableBuffer::from_len_zeroed(self.cells * width),
                     is_valid: self.has_gaps.then(|| vec![false; self.cells]),
                 },
-                None => State::Pieces {
-                    pieces: Vec::from_iter(
+                None => State::Parts {
+                    parts: Vec::from_iter(
                         self.has_gaps.then(|| new_null_array(&self.data_type, 1)),
                     ),
                     rows: vec![(0, 0); self.cells],
@@ -91,20 +92,20 @@ impl Assembler {
                     let is_valid = is_valid.get_or_insert_with(|| vec![true; self.cells]);
                     placement.for_each(|run| {
                         run.cells().for_each(|(from, to)| {
-                            is_valid[to] = nulls.is_none_or(|own| own.is_valid(from))
+                            is_valid[to] = nulls.is_none_or(|nulls| nulls.is_valid(from))
                         })
                     });
                 }
             }
-            (State::Pieces { pieces, rows }, _) => {
+            (State::Parts { parts, rows }, _) => {
                 let mut taken = Vec::with_capacity(placement.cells());
                 placement.for_each(|run| {
                     for (from, to) in run.cells() {
-                        rows[to] = (pieces.len(), taken.len());
+                        rows[to] = (parts.len(), taken.len());
                         taken.push(from as u64);
                     }
                 });
-                pieces.push(take(chunk, &UInt64Array::from(taken), None)?);
+                parts.push(take(chunk, &UInt64Array::from(taken), None)?);
             }
             _ => {}
         }
@@ -121,8 +122,8 @@ impl Assembler {
                     ArrayData::builder(self.data_type).len(self.cells).add_buffer(values.into());
                 make_array(data.nulls(is_valid.map(NullBuffer::from)).build()?)
             }
-            State::Pieces { pieces, rows } => {
-                interleave(&pieces.iter().map(AsRef::as_ref).collect::<Vec<_>>(), &rows)?
+            State::Parts { parts, rows } => {
+                interleave(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>(), &rows)?
             }
         })
     }

@@ -21,7 +21,7 @@ pub(crate) struct Block<'a> {
 }
 
 impl Block<'_> {
-    /// Some columns for a range of the tile's cells.
+    /// Builds a batch of some columns for a range of the tile's cells.
     pub fn batch(
         &self,
         columns: &[usize],
@@ -35,14 +35,18 @@ impl Block<'_> {
         )
     }
 
-    /// The same without a copy, for rows that are used up at once.
+    /// Like [`Self::batch`] but without a copy, for rows that are used up at once.
     pub fn view(
         &self,
         columns: &[usize],
         schema: &SchemaRef,
         rows: Range<usize>,
     ) -> Result<RecordBatch> {
-        batch_of(schema, rows.len(), columns.iter().map(|own| self.borrowed(*own, rows.clone())))
+        batch_of(
+            schema,
+            rows.len(),
+            columns.iter().map(|column| self.borrowed(*column, rows.clone())),
+        )
     }
 
     pub(super) fn borrowed(&self, column: usize, rows: Range<usize>) -> Result<ArrayRef> {
@@ -53,7 +57,7 @@ impl Block<'_> {
     }
 
     pub(super) fn variable(&self, variable: usize) -> Result<&ArrayRef> {
-        let slot = self.variables.iter().position(|own| *own == variable);
+        let slot = self.variables.iter().position(|candidate| *candidate == variable);
         slot.and_then(|slot| self.values.get(slot))
             .ok_or_else(|| internal_datafusion_err!("variable not read"))
     }
@@ -62,7 +66,11 @@ impl Block<'_> {
         match self.grid.column(column) {
             Column::Value(variable) => {
                 let values = self.variable(*variable)?;
-                Ok(if rows.len() == values.len() { values.clone() } else { part(values, rows)? })
+                Ok(if rows.len() == values.len() {
+                    values.clone()
+                } else {
+                    copy_rows(values, rows)?
+                })
             }
             Column::Index { axis, labels } => {
                 let positions = self.tile.positions(*axis);
@@ -95,16 +103,16 @@ pub(super) fn batch_of(
     )?)
 }
 
-/// A copy of some rows. A slice would keep the whole block alive, and a sort would charge the
-/// memory pool for all of it with every batch.
-fn part(values: &ArrayRef, rows: Range<usize>) -> Result<ArrayRef> {
+/// Copies some rows. A slice would keep the whole block alive, and a sort would charge the memory pool for
+/// all of it with every batch.
+fn copy_rows(values: &ArrayRef, rows: Range<usize>) -> Result<ArrayRef> {
     let data = values.to_data();
     let mut copy = datafusion::arrow::array::MutableArrayData::new(vec![&data], false, rows.len());
     copy.try_extend(0, rows.start, rows.end)?;
     Ok(make_array(copy.freeze()))
 }
 
-/// Rows of the endless column that shows each label `repeat` times and then starts over.
+/// Builds some rows of the endless column that shows each label `repeat` times and then starts over.
 pub(super) fn expand(labels: &ArrayRef, repeat: usize, rows: Range<usize>) -> Result<ArrayRef> {
     let len = rows.len();
     let data = labels.to_data();

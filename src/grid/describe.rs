@@ -1,4 +1,4 @@
-//! A selection in words, for plans.
+//! Describes a selection in words, for `EXPLAIN`.
 
 use std::ops::Range;
 
@@ -6,7 +6,7 @@ use datafusion::arrow::util::display::array_value_to_string;
 
 use super::{Grid, Positions, Selection};
 
-/// A selection in the labels that users know: `[mc_time: all 150, internal1: 3 | 7..9 (4 of 140)]`.
+/// Describes a selection by its labels: `[mc_time: all 150, internal1: 3 | 7..9 (4 of 140)]`.
 pub(crate) fn describe(grid: &Grid, selection: &Selection) -> String {
     const SHOWN_RUNS: usize = 4;
     let of_axis = |axis: usize| {

@@ -87,7 +87,7 @@ pub(crate) struct CellExpr {
     schema: SchemaRef,
     physical: Arc<dyn PhysicalExpr>,
     data_type: DataType,
-    shortcut: Option<Arc<Hoisted>>,
+    hoisted: Option<Arc<Hoisted>>,
 }
 
 impl CellExpr {
@@ -100,17 +100,19 @@ impl CellExpr {
             physical,
             columns,
             schema,
-            shortcut: None,
+            hoisted: None,
         })
     }
 
-    /// For many cells: a part that does not depend on all axes is evaluated on its own only.
+    /// Compiles an expression for many cells: a subexpression that does not depend on all axes is evaluated
+    /// only on those that it uses.
     pub fn for_cells(grid: &Grid, expr: &Expr, props: &ExecutionProps) -> Result<Self> {
         let plain = Self::new(grid, expr, props)?;
-        let shortcut = Hoisted::new(grid, expr, props).ok().flatten();
-        let shortcut =
-            shortcut.filter(|own| own.data_type().is_ok_and(|own| own == plain.data_type));
-        Ok(Self { shortcut: shortcut.map(Arc::new), ..plain })
+        let hoisted = Hoisted::new(grid, expr, props).ok().flatten();
+        let hoisted = hoisted.filter(|hoisted| {
+            hoisted.data_type().is_ok_and(|data_type| data_type == plain.data_type)
+        });
+        Ok(Self { hoisted: hoisted.map(Arc::new), ..plain })
     }
 
     pub fn columns(&self) -> &[usize] {
@@ -121,21 +123,21 @@ impl CellExpr {
         &self.data_type
     }
 
-    /// Its value for some of a block's cells.
+    /// Evaluates the expression for some of a block's cells.
     pub fn on_block(&self, block: &Block, rows: Range<usize>) -> Result<ArrayRef> {
         self.evaluate(&block.batch(&self.columns, &self.schema, rows)?)
     }
 
-    /// The same. It must not fail on those that `mask` leaves out.
+    /// Like [`Self::on_block`], but does not fail on the cells that `mask` leaves out.
     pub fn where_passing(
         &self,
         block: &Block,
         rows: Range<usize>,
         mask: Option<&BooleanArray>,
     ) -> Result<ArrayRef> {
-        // A part may fail where a `CASE` or the mask would have spared it.
+        // A hoisted subexpression may fail where a `CASE` or the mask would have spared it.
         if let Some(Ok(Some(values))) =
-            self.shortcut.as_ref().map(|own| own.evaluate(block, rows.clone()))
+            self.hoisted.as_ref().map(|hoisted| hoisted.evaluate(block, rows.clone()))
         {
             return Ok(values);
         }
@@ -146,7 +148,7 @@ impl CellExpr {
         })
     }
 
-    /// Its value at some positions of the one axis that all its columns belong to.
+    /// Evaluates the expression at some positions of the one axis that all its columns belong to.
     pub fn on_axis(&self, grid: &Grid, positions: &Positions) -> Result<ArrayRef> {
         let labels = self.columns.iter().map(|&column| {
             let (_, labels) = grid

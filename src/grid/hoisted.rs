@@ -23,30 +23,32 @@ use super::block::{batch_of, expand};
 use super::expression::{CellExpr, columns_of, compile};
 use super::{Block, Grid, Positions, Selection};
 
-/// A part is evaluated for at most so many cells at once, and so many are kept of earlier tiles.
+/// A subexpression is evaluated for at most this many cells at once.
 const MAX_CELLS: usize = 1 << 20;
-const MAX_KEPT_CELLS: usize = 2 << 20;
-const MAX_KEPT_TILES: usize = 256;
+/// A subexpression's values for earlier tiles are cached, up to this many cells and tiles.
+const MAX_CACHED_CELLS: usize = 2 << 20;
+const MAX_CACHED_TILES: usize = 256;
 
+/// An expression whose subexpressions of fewer axes are evaluated apart.
 #[derive(Debug)]
 pub(super) struct Hoisted {
-    /// What is left of the expression, on some of the grid's columns and then the parts.
+    /// What is left of the expression. Its inputs are some of the grid's columns and then the `parts`.
     rest: Arc<dyn PhysicalExpr>,
     schema: SchemaRef,
     columns: Vec<usize>,
-    parts: Vec<Part>,
+    parts: Vec<Subexpression>,
 }
 
 #[derive(Debug)]
-struct Part {
+struct Subexpression {
     expr: CellExpr,
     axes: Vec<usize>,
-    /// Its values for the latest tiles, the newest first.
-    kept: Mutex<VecDeque<(Selection, ArrayRef)>>,
+    /// The values for the latest tiles, the newest first.
+    cache: Mutex<VecDeque<(Selection, ArrayRef)>>,
 }
 
 impl Hoisted {
-    /// `None` if there is no such part.
+    /// Returns `None` if no subexpression can be hoisted.
     pub fn new(grid: &Grid, expr: &Expr, props: &ExecutionProps) -> Result<Option<Self>> {
         let long_axes = grid.axes().iter().filter(|axis| axis.len > 1).count();
         let (mut parts, name) = (Vec::new(), |number: usize| format!("\0{number}"));
@@ -56,10 +58,10 @@ impl Hoisted {
             if columns.is_empty() || expr.try_as_col().is_some() || axes.len() == long_axes {
                 return Ok(Transformed::no(expr));
             }
-            parts.push(Part {
+            parts.push(Subexpression {
                 expr: CellExpr::new(grid, &expr, props)?,
                 axes,
-                kept: Mutex::default(),
+                cache: Mutex::default(),
             });
             Ok(Transformed::new(ident(name(parts.len() - 1)), true, TreeNodeRecursion::Jump))
         };
@@ -67,13 +69,13 @@ impl Hoisted {
         if parts.is_empty() {
             return Ok(None);
         }
-        let own = rest
+        let used = rest
             .column_refs()
             .into_iter()
-            .filter_map(|own| grid.schema().column_with_name(&own.name));
+            .filter_map(|column| grid.schema().column_with_name(&column.name));
         let (columns, mut fields): (Vec<_>, Vec<_>) =
-            own.map(|(at, field)| (at, field.clone())).unzip();
-        let field = |(number, part): (usize, &Part)| {
+            used.map(|(at, field)| (at, field.clone())).unzip();
+        let field = |(number, part): (usize, &Subexpression)| {
             Field::new(name(number), part.expr.data_type().clone(), true)
         };
         fields.extend(parts.iter().enumerate().map(field));
@@ -85,56 +87,58 @@ impl Hoisted {
         self.rest.data_type(&self.schema)
     }
 
-    /// `None` if the tile is too large.
+    /// Evaluates the expression for some of a block's cells. Returns `None` if the tile is too large.
     pub fn evaluate(&self, block: &Block, rows: Range<usize>) -> Result<Option<ArrayRef>> {
         let parts = self.parts.iter().map(|part| part.evaluate(block, rows.clone()));
         let Some(parts) = parts.collect::<Result<Option<Vec<_>>>>()? else { return Ok(None) };
-        let columns = self.columns.iter().map(|own| block.borrowed(*own, rows.clone()));
+        let columns = self.columns.iter().map(|column| block.borrowed(*column, rows.clone()));
         let batch = batch_of(&self.schema, rows.len(), columns.chain(parts.into_iter().map(Ok)))?;
         self.rest.evaluate(&batch)?.into_array(rows.len()).map(Some)
     }
 }
 
-impl Part {
+impl Subexpression {
     fn evaluate(&self, block: &Block, rows: Range<usize>) -> Result<Option<ArrayRef>> {
-        // With the axes between its own, the tile shows each of its values so many times, and then starts over.
+        // The tile repeats each value of the box from the first used axis to the last, and then starts
+        // over.
         let leaders = || self.axes.iter().map(|axis| block.tile.leader(*axis));
         let span = leaders().min().unwrap_or(0)..leaders().max().map_or(0, |last| last + 1);
         let repeat = block.tile.cells_from(span.end);
-        let own =
-            block.tile.map(
-                |axis, all| if span.contains(&axis) { all.clone() } else { Positions::from(0..1) },
-            );
-        if own.cells() > MAX_CELLS {
+        let subtile = block.tile.map(|axis, positions| {
+            if span.contains(&axis) { positions.clone() } else { Positions::from(0..1) }
+        });
+        if subtile.cells() > MAX_CELLS {
             return Ok(None);
         }
-        let known = self
-            .kept
+        let cached = self
+            .cache
             .lock()
             .iter()
-            .find(|(cells, _)| *cells == own)
+            .find(|(cells, _)| *cells == subtile)
             .map(|(_, values)| values.clone());
-        let values = known.map_or_else(|| self.work_out(block, own, repeat), Ok)?;
+        let values = cached.map_or_else(|| self.compute(block, subtile, repeat), Ok)?;
         repeated(&values, repeat, rows).map(Some)
     }
 
-    fn work_out(&self, block: &Block, tile: Selection, repeat: usize) -> Result<ArrayRef> {
+    fn compute(&self, block: &Block, tile: Selection, repeat: usize) -> Result<ArrayRef> {
         let variables = block.grid.variables(self.expr.columns().iter().copied());
         let firsts =
             UInt64Array::from_iter_values((0..tile.cells()).map(|cell| (cell * repeat) as u64));
-        let values = variables.iter().map(|own| Ok(take(block.variable(*own)?, &firsts, None)?));
+        let values =
+            variables.iter().map(|variable| Ok(take(block.variable(*variable)?, &firsts, None)?));
         let values = values.collect::<Result<Vec<_>>>()?;
-        let own = Block { grid: block.grid, tile: &tile, variables: &variables, values: &values };
-        let values = self.expr.on_block(&own, 0..tile.cells())?;
+        let subblock =
+            Block { grid: block.grid, tile: &tile, variables: &variables, values: &values };
+        let values = self.expr.on_block(&subblock, 0..tile.cells())?;
 
-        let mut kept = self.kept.lock();
-        kept.truncate((MAX_KEPT_CELLS / tile.cells()).min(MAX_KEPT_TILES) - 1);
-        kept.push_front((tile, values.clone()));
+        let mut cache = self.cache.lock();
+        cache.truncate((MAX_CACHED_CELLS / tile.cells()).min(MAX_CACHED_TILES) - 1);
+        cache.push_front((tile, values.clone()));
         Ok(values)
     }
 }
 
-/// As [`expand`], without a copy where it can be, and quick for a filter.
+/// Like [`expand`], but without a copy where possible, and quick for booleans.
 fn repeated(values: &ArrayRef, repeat: usize, rows: Range<usize>) -> Result<ArrayRef> {
     let start = rows.start % values.len();
     match values.as_boolean_opt() {
@@ -149,7 +153,7 @@ fn repeated(values: &ArrayRef, repeat: usize, rows: Range<usize>) -> Result<Arra
 }
 
 fn repeated_flags(flags: &BooleanBuffer, repeat: usize, mut rows: Range<usize>) -> BooleanBuffer {
-    let mut all = BooleanBufferBuilder::new(rows.len());
+    let mut builder = BooleanBufferBuilder::new(rows.len());
     while !rows.is_empty() {
         let at = rows.start / repeat % flags.len();
         let count = rows.len().min(if repeat == 1 {
@@ -158,10 +162,10 @@ fn repeated_flags(flags: &BooleanBuffer, repeat: usize, mut rows: Range<usize>) 
             repeat - rows.start % repeat
         });
         match repeat {
-            1 => all.append_buffer(&flags.slice(at, count)),
-            _ => all.append_n(count, flags.value(at)),
+            1 => builder.append_buffer(&flags.slice(at, count)),
+            _ => builder.append_n(count, flags.value(at)),
         }
         rows.start += count;
     }
-    all.finish()
+    builder.finish()
 }

@@ -1,5 +1,5 @@
-//! Keeps a chunk or a block that several tiles need until the last of them has taken its cells, so
-//! that it is made once even with the cache off.
+//! Keeps a chunk that several tiles share until the last of them has taken its cells, so that it is made
+//! once even with the cache off.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -41,8 +41,8 @@ impl<K: Hash + Eq, V> Kept<K, V> {
         Self { room: room_to_keep(is_costly, meter.memory_limit()), meter, state }
     }
 
-    /// Takes `cells` of the `total` that the statement needs from a value. `None` if no other tile
-    /// needs it, or there is no room.
+    /// Takes `cells` of the `total` that the statement needs from a value, and returns the value's slot.
+    /// Returns `None` if no other tile needs it, or there is no room.
     pub fn claim(
         &self,
         key: K,

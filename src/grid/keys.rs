@@ -1,4 +1,4 @@
-//! Which index columns identify a position, and so in which orders the rows come.
+//! Sort keys: which index columns identify a position, and so in which orders the rows come.
 
 use datafusion::arrow::array::make_comparator;
 use datafusion::arrow::compute::SortOptions;
@@ -14,8 +14,8 @@ pub(crate) type Key = Vec<(usize, bool)>;
 impl Grid {
     /// The keys of an axis: single columns, then pairs such as `(blocking, operator)`.
     pub fn keys(&self, axis: usize) -> &[Key] {
-        let all = || (0..self.axes.len()).map(|axis| self.find_keys(axis)).collect();
-        &self.keys.get_or_init(all)[axis]
+        let find_all = || (0..self.axes.len()).map(|axis| self.find_keys(axis)).collect();
+        &self.keys.get_or_init(find_all)[axis]
     }
 
     fn find_keys(&self, axis: usize) -> Vec<Key> {
@@ -64,10 +64,11 @@ impl Grid {
             if let Some(key) = keys.get(choice).or(keys.first()) {
                 ordering.extend(key);
             } else if !constant {
-                // Where labels repeat, the later axes start over: this column has the last word.
+                // Where labels repeat, the later axes start over, so the ordering ends with this column.
                 let mut ordered = self.labels_of(axis);
-                ordering
-                    .extend(ordered.find_map(|(c, labels)| Some((c, labels.trend()?.descending))));
+                ordering.extend(
+                    ordered.find_map(|(column, labels)| Some((column, labels.trend()?.descending))),
+                );
                 break;
             }
         }

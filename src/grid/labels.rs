@@ -1,4 +1,4 @@
-//! What an index column shows at each position of its axis.
+//! Labels: what an index column shows at each position of its axis.
 
 use std::cmp::Ordering;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use super::Positions;
 /// The labels of one index column.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Labels {
-    /// Computed, so an axis of any length costs nothing.
+    /// Computed labels, so that an axis of any length costs nothing.
     Sequence(Sequence),
     /// One label for each position, and their order.
     Array(ArrayRef, Option<Trend>),
@@ -28,7 +28,7 @@ pub(crate) struct Sequence {
     pub step: i64,
     pub repeat: usize,
     pub period: Option<usize>,
-    /// `Int64` labels; otherwise `Int32`, and the maker has checked that they fit.
+    /// Whether the labels are `Int64`. Otherwise they are `Int32`, and the maker has checked that they fit.
     pub wide: bool,
 }
 
@@ -36,7 +36,7 @@ pub(crate) struct Sequence {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Trend {
     pub descending: bool,
-    /// No label repeats.
+    /// Whether no label repeats.
     pub strict: bool,
 }
 
@@ -129,7 +129,7 @@ fn trend_of(array: &ArrayRef) -> Option<Trend> {
     Some(Trend { descending: falls, strict: !repeats })
 }
 
-/// Among rising labels. They mostly count up in ones, which saves the search.
+/// Finds a label among rising labels. They mostly count up in ones, which saves the search.
 #[inline]
 pub(crate) fn position_of(labels: &[i64], label: i64) -> Option<usize> {
     let guess = usize::try_from(label.wrapping_sub(labels[0]))

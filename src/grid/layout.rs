@@ -2,24 +2,24 @@
 
 use super::Cuts;
 
-const MAX_ATOM_BYTES: usize = 16 << 20;
+const MAX_CHUNK_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Layout {
-    /// One for each axis.
+    /// The chunk grid of each axis.
     pub cuts: Vec<Cuts>,
     /// Bytes of memory for one cell of all the variables.
     pub cell_bytes: usize,
-    /// Smaller tiles waste requests.
+    /// Tiles with fewer cells waste requests.
     pub min_tile_cells: usize,
-    /// Larger ones take too much memory, unless they are one atom.
+    /// Tiles with more cells take too much memory, unless they are one chunk.
     pub max_tile_cells: usize,
     /// Tiles that one thread should have in flight, to hide the wait for a remote store.
     pub tiles_in_flight: usize,
 }
 
 impl Layout {
-    /// For values that are at hand in tiles of any shape.
+    /// The layout of values that are at hand in tiles of any shape.
     pub fn flat(rank: usize, cell_bytes: usize) -> Self {
         let cuts = vec![Cuts::anywhere(); rank];
         Self { cuts, cell_bytes, min_tile_cells: 1, max_tile_cells: usize::MAX, tiles_in_flight: 1 }
@@ -30,18 +30,18 @@ impl Layout {
         self.cuts.iter().fold(1, |cells, cuts| cells.saturating_mul(cuts.longest()))
     }
 
-    /// Variables with different chunks share whole ones only in a large atom. This cuts through one
-    /// that has more cells than their `largest` chunk, and than fit [`MAX_ATOM_BYTES`].
+    /// Splits the chunk that several variables have in common, which is large if their own chunks differ.
+    /// It is left whole if it has no more cells than their `largest` chunk, or fits [`MAX_CHUNK_BYTES`].
     pub fn limit_common_atoms(&mut self, largest: usize) {
-        self.limit_atoms(largest.max(MAX_ATOM_BYTES / self.cell_bytes.max(1)));
+        self.limit_atoms(largest.max(MAX_CHUNK_BYTES / self.cell_bytes.max(1)));
     }
 
-    /// Cuts through atoms, along the first axes, until one has at most so many cells.
+    /// Splits chunks along the first axes until each has at most `cells` cells.
     pub fn limit_atoms(&mut self, cells: usize) {
         for axis in 0..self.cuts.len() {
-            let pieces = self.atom_cells().div_ceil(cells.max(1));
-            if pieces > 1 {
-                self.cuts[axis] = Cuts::segments([(0, self.cuts[axis].longest() / pieces)]);
+            let parts = self.atom_cells().div_ceil(cells.max(1));
+            if parts > 1 {
+                self.cuts[axis] = Cuts::segments([(0, self.cuts[axis].longest() / parts)]);
             }
         }
     }

@@ -12,7 +12,7 @@ use datafusion::logical_expr::execution_props::ExecutionProps;
 use super::expression::{CellExpr, passing};
 use super::{Block, Grid};
 
-/// A filter may fail on the cells that those before it leave out.
+/// Filters in the order in which they apply. One may fail on the cells that earlier ones leave out.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Mask(Vec<CellExpr>);
 
@@ -34,7 +34,7 @@ impl Mask {
         self.0.iter().flat_map(CellExpr::columns)
     }
 
-    /// Those of some cells that pass, out of any that have `passed` so far. `None` stands for all.
+    /// Finds which of some cells pass, out of those that have `passed` so far. `None` stands for all.
     pub fn apply(
         &self,
         block: &Block,
@@ -45,8 +45,9 @@ impl Mask {
             if passed.as_ref().is_some_and(|passed| !passed.has_true()) {
                 break;
             }
-            let own = passing(&filter.where_passing(block, rows.clone(), passed.as_ref())?)?;
-            passed = Some(passed.map_or_else(|| Ok(own.clone()), |passed| and(&passed, &own))?);
+            let passes = passing(&filter.where_passing(block, rows.clone(), passed.as_ref())?)?;
+            passed =
+                Some(passed.map_or_else(|| Ok(passes.clone()), |passed| and(&passed, &passes))?);
         }
         Ok(passed)
     }

@@ -10,13 +10,14 @@ pub(crate) enum Counter {
     ChunksRead,
     ChunksAbsent,
     CacheHits,
-    /// Of a cluster's job: the rows that its stages have passed on, the result's size, and who held it.
+    /// This and the next two count a cluster's job: the rows that its stages have passed on, the result's
+    /// size, and the executors that held it.
     RowsShuffled,
     ResultBytes,
     Executors,
-    /// The rest are for benchmarks and progress, and do not show in plans.
+    /// The counters from here on are for benchmarks and progress, and do not show in plans.
     RowsScanned,
-    /// In cells, or for text in lines of a typical length.
+    /// Work is counted in cells, or for text in lines of a typical length.
     WorkPlanned,
     WorkDone,
 }
@@ -24,7 +25,7 @@ pub(crate) enum Counter {
 impl Counter {
     pub const COUNT: usize = Self::WorkDone as usize + 1;
 
-    /// Those that an executor reports.
+    /// The counters that an executor reports.
     pub const OF_READING: [Self; 4] =
         [Self::BytesRead, Self::ChunksRead, Self::ChunksAbsent, Self::CacheHits];
 
@@ -56,22 +57,23 @@ pub(crate) trait Meter: Send + Sync {
         Ok(None)
     }
 
-    /// Like DataFusion's own operators, leaves buffers of about a batch's size uncounted.
+    /// Reserves only large buffers: like DataFusion's own operators, it leaves those of about a batch's
+    /// size uncounted.
     fn reserve_if_large(&self, bytes: usize) -> Result<Option<MemoryReservation>> {
         if bytes < 1 << 20 { Ok(None) } else { self.reserve(bytes) }
     }
 }
 
-/// For reading that is no part of a plan.
+/// A meter that counts nothing, for reading that is no part of a plan.
 pub(crate) struct Unmetered;
 
 impl Meter for Unmetered {
     fn add(&self, _: Counter, _: usize) {}
 }
-/// What a statement is planned for.
+/// The memory and the cores that a statement is planned for.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Budget {
-    /// `usize::MAX` if there is no limit.
+    /// The limit in bytes, or `usize::MAX` if there is none.
     pub memory: usize,
     pub cores: usize,
 }

@@ -64,7 +64,7 @@ pub(crate) type Metadata = std::collections::HashMap<String, String>;
 pub(crate) struct Axis {
     pub name: String,
     pub len: usize,
-    /// If its positions are scattered points of other axes, their names.
+    /// The names of the axes that this one replaces, if its positions are scattered points of them.
     pub points_of: Vec<String>,
 }
 
@@ -77,9 +77,9 @@ impl Axis {
 /// Where a column's values come from.
 #[derive(Clone, Debug)]
 pub(crate) enum Column {
-    /// Follows from the position along one axis.
+    /// The value follows from the position along one axis.
     Index { axis: usize, labels: Labels },
-    /// Read from the source, which knows it by this variable number.
+    /// The value is read from the source, which knows it by this variable number.
     Value(usize),
 }
 
@@ -96,8 +96,8 @@ pub(crate) struct Grid {
 }
 
 impl Grid {
-    /// Fails if the cells cannot be counted in an `i64`, so that no product of extents overflows
-    /// anywhere else.
+    /// Builds a grid. Fails if the cells cannot be counted in an `i64`, so that no product of extents
+    /// overflows anywhere else.
     pub fn try_new(
         axes: Vec<Axis>,
         columns: Vec<(Field, Column)>,
@@ -139,7 +139,7 @@ impl Grid {
     pub fn with_names(&self, names: &[String]) -> Self {
         let fields = self.schema.fields().iter().zip(names);
         let fields: Vec<_> =
-            fields.map(|(own, name)| own.as_ref().clone().with_name(name)).collect();
+            fields.map(|(field, name)| field.as_ref().clone().with_name(name)).collect();
         Self { schema: Arc::new(Schema::new(fields)), ..self.clone() }
     }
 
@@ -152,7 +152,7 @@ impl Grid {
         grid
     }
 
-    /// The grid with its last column as a result.
+    /// Marks the grid's last column as a result.
     pub fn ending_in_a_result(mut self) -> Self {
         self.results.push(self.columns.len() - 1);
         self
@@ -161,7 +161,7 @@ impl Grid {
     /// The axes along which any of some columns may differ, in order.
     pub fn axes_of(&self, columns: &[usize]) -> Vec<usize> {
         let varies = |axis: usize, column: usize| match self.columns[column] {
-            Column::Index { axis: own, .. } => own == axis,
+            Column::Index { axis: index_axis, .. } => index_axis == axis,
             Column::Value(variable) => self.source.varies(variable, axis),
         };
         let is_used = |axis: &usize| columns.iter().any(|column| varies(*axis, *column));
@@ -195,7 +195,9 @@ impl Grid {
     /// The index columns of one axis, in table order.
     pub fn labels_of(&self, axis: usize) -> impl Iterator<Item = (usize, &Labels)> {
         (0..self.columns.len()).filter_map(move |column| {
-            self.index(column).filter(|(own, _)| *own == axis).map(|(_, labels)| (column, labels))
+            self.index(column)
+                .filter(|(index_axis, _)| *index_axis == axis)
+                .map(|(_, labels)| (column, labels))
         })
     }
 

@@ -42,7 +42,7 @@ impl Run {
 /// The part of a tile that one stored array (a file or a chunk) holds.
 #[derive(Debug)]
 pub(crate) struct Placement {
-    /// Axes with several positions in the placement, merged where their cells follow each other.
+    /// The axes with several positions in the placement, merged where their cells follow each other.
     dims: Vec<Dim>,
     source: usize,
     target: usize,
@@ -58,19 +58,20 @@ enum Dim {
 
 #[derive(Debug)]
 struct Strided {
-    /// Relative to the first selected position.
+    /// The positions, relative to the first selected one.
     positions: Positions,
     source_stride: usize,
     target_stride: usize,
 }
 
 impl Placement {
-    /// `stored(axis)` gives the positions that the array covers along a grid axis and its stride
-    /// there, in cells. A stride of 0 repeats the array along the axis.
+    /// Places a stored array in a tile. `stored(axis)` gives the positions that the array covers along a
+    /// grid axis and its stride there, in cells. A stride of 0 repeats the array along the axis.
     pub fn new(tile: &Selection, stored: impl Fn(usize) -> (Range<usize>, usize)) -> Self {
         let mut placement = Self { dims: Vec::new(), source: 0, target: 0, cells: 1 };
         for axis in tile.free_axes() {
-            let group = || (axis..tile.rank()).filter(|&own| tile.leader(own) == axis).map(&stored);
+            let group =
+                || (axis..tile.rank()).filter(|&tied| tile.leader(tied) == axis).map(&stored);
             let covered = group().fold(0..usize::MAX, |both, (range, _)| {
                 both.start.max(range.start)..both.end.min(range.end)
             });
@@ -82,7 +83,7 @@ impl Placement {
             let first = positions.span().start;
             let target_stride = tile.cells_from(axis + 1);
             placement.source +=
-                group().map(|(range, by)| (first - range.start) * by).sum::<usize>();
+                group().map(|(range, stride)| (first - range.start) * stride).sum::<usize>();
             placement.target += tile.positions(axis).within(0..first).len() * target_stride;
             if positions.len() > 1 {
                 let runs = positions.runs().iter().map(|run| run.start - first..run.end - first);
@@ -93,8 +94,8 @@ impl Placement {
         placement
     }
 
-    /// For an array that holds a `whole` box with as many positions along each axis, and no ties.
-    /// `moved(axis, rank)` is the rank there of the tile's position of that rank.
+    /// Places an array that holds a `whole` box, which has as many positions along each axis as the tile,
+    /// and no ties. `moved(axis, rank)` is the rank there of the tile's position of that rank.
     pub fn within(
         tile: &Selection,
         whole: &Selection,
@@ -111,8 +112,8 @@ impl Placement {
         Self::of_offsets(tile.free_axes().map(offsets))
     }
 
-    /// From the `(source, target)` offsets along each axis, of which a cell has the sums. None is
-    /// empty, and the targets rise.
+    /// Builds a placement from the `(source, target)` offsets along each axis, of which a cell has the
+    /// sums. No axis is empty, and the targets rise.
     pub fn of_offsets(axes: impl Iterator<Item = Vec<(usize, usize)>>) -> Self {
         let mut placement = Self { dims: Vec::new(), source: 0, target: 0, cells: 1 };
         for offsets in axes {
@@ -124,7 +125,7 @@ impl Placement {
             let even = steps
                 .next()
                 .unwrap_or(Some((0, 0)))
-                .filter(|first| steps.all(|own| own == Some(*first)));
+                .filter(|first| steps.all(|step| step == Some(*first)));
             let Some((source_stride, target_stride)) = even else {
                 placement.dims.push(Dim::Listed(offsets));
                 continue;
@@ -187,7 +188,8 @@ impl Placement {
         }
     }
 
-    /// The cells of a tile that is all in one array. While they come in order, nothing is written twice.
+    /// Copies the cells of a tile that is all in one array. While they come in order, nothing is written
+    /// twice.
     pub fn gather<T: Copy + Default>(&self, source: &[T]) -> Vec<T> {
         let mut target = Vec::with_capacity(self.cells);
         self.for_each(|run| match run.source_step {

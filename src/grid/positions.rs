@@ -86,10 +86,10 @@ impl Positions {
         taken
     }
 
-    /// Consecutive subsets of at most `count` positions each.
+    /// Splits the positions into consecutive subsets of at most `count` each.
     pub fn pieces(&self, count: usize) -> impl Iterator<Item = Self> + '_ {
         let next = move |start| Some(self.first_from(start, count)).filter(|next| !next.is_empty());
-        std::iter::successors(next(0), move |piece| next(piece.span().end))
+        std::iter::successors(next(0), move |subset| next(subset.span().end))
     }
 
     /// The positions whose bit, counted by rank, is set.

@@ -1,4 +1,4 @@
-//! Positions that can be counted: the *rank* of one is how many come before it.
+//! Converts between positions and ranks. A position's *rank* is how many of the set come before it.
 
 use std::ops::Range;
 
@@ -7,7 +7,7 @@ use super::Positions;
 #[derive(Debug)]
 pub(crate) struct Ranked {
     pub positions: Positions,
-    /// For each run.
+    /// The rank of each run's first position.
     ranks: Vec<usize>,
 }
 
@@ -20,7 +20,7 @@ impl Ranked {
         Self { ranks: ranks.collect(), positions: positions.clone() }
     }
 
-    /// `None` if the position is not among them.
+    /// The rank of a position, or `None` if it is not in the set.
     pub fn rank(&self, position: usize) -> Option<usize> {
         let run = self.positions.runs().partition_point(|run| run.end <= position);
         Some(self.ranks.get(run)? + position.checked_sub(self.positions.runs()[run].start)?)

@@ -1,4 +1,5 @@
-//! An axis that begins in the middle of its stored positions, and continues at their start.
+//! Reads a rolled axis: one that begins in the middle of its stored positions, and continues at their
+//! start.
 
 use std::sync::Arc;
 
@@ -22,17 +23,17 @@ impl Roll {
         stored
     }
 
-    /// `stored` starts a reader of the stored positions.
+    /// Starts a reader of the rolled axis. `stored` starts one of the stored positions.
     pub fn reader(
         self,
         request: Request,
         stored: impl FnOnce(Request) -> Arc<dyn Reader>,
     ) -> Arc<dyn Reader> {
         let stored = stored(Request { selection: self.stored(&request.selection), ..request });
-        Arc::new(Rolled { roll: self, stored })
+        Arc::new(RolledReader { roll: self, stored })
     }
 
-    /// The smallest box of stored cells that has these.
+    /// The smallest box of stored cells that holds `cells`.
     fn stored(self, cells: &Selection) -> Selection {
         let (shown, turn) = (cells.positions(self.axis), self.len - self.by);
         let (early, late) = (shown.within(0..turn), shown.within(turn..self.len));
@@ -43,7 +44,7 @@ impl Roll {
         stored
     }
 
-    /// Where a tile's cells are in that box.
+    /// Where a tile's cells are in its box of `stored` cells.
     fn placement(self, tile: &Selection, stored: &Selection) -> Placement {
         let shown = tile.positions(self.axis);
         let late = shown.within(self.len - self.by..self.len).len();
@@ -53,12 +54,12 @@ impl Roll {
     }
 }
 
-struct Rolled {
+struct RolledReader {
     roll: Roll,
     stored: Arc<dyn Reader>,
 }
 
-impl Rolled {
+impl RolledReader {
     fn arranged(
         &self,
         tile: &Selection,
@@ -67,16 +68,16 @@ impl Rolled {
     ) -> Result<Vec<ArrayRef>> {
         let placement = (tile.cells() > 0).then(|| self.roll.placement(tile, stored));
         let arranged = |values: ArrayRef| {
-            let mut cells = Assembler::new(values.data_type().clone(), tile.cells());
-            placement.iter().try_for_each(|own| cells.add(&values, own))?;
-            cells.finish()
+            let mut assembler = Assembler::new(values.data_type().clone(), tile.cells());
+            placement.iter().try_for_each(|placement| assembler.add(&values, placement))?;
+            assembler.finish()
         };
         values.into_iter().map(arranged).collect()
     }
 }
 
 #[async_trait]
-impl Reader for Rolled {
+impl Reader for RolledReader {
     async fn read(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
         let stored = self.roll.stored(tile);
         self.arranged(tile, &stored, self.stored.read(&stored).await?)

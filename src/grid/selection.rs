@@ -8,7 +8,7 @@ use super::Positions;
 /// position and adds no cells of its own: that is a diagonal.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Selection {
-    /// Empty for a tied axis.
+    /// The positions along each axis. A tied axis has none here.
     positions: Vec<Positions>,
     leaders: Vec<usize>,
 }
@@ -79,7 +79,10 @@ impl Selection {
         if leader != follower {
             let positions = std::mem::take(&mut self.positions[follower]);
             self.restrict(leader, &positions);
-            self.leaders.iter_mut().filter(|own| **own == follower).for_each(|own| *own = leader);
+            self.leaders
+                .iter_mut()
+                .filter(|axis| **axis == follower)
+                .for_each(|axis| *axis = leader);
         }
     }
 

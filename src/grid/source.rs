@@ -1,4 +1,4 @@
-//! What a format implements: blocks of values for any tile of its grid.
+//! The traits that a format implements, to give the values of any tile of its grid.
 
 use std::any::Any;
 use std::fmt::Debug;
@@ -13,7 +13,7 @@ use super::{Counter, Grid, Layout, Meter, Selection, Unmetered};
 /// The values of a grid.
 #[async_trait]
 pub(crate) trait Source: Any + Debug + Send + Sync {
-    /// Says in plans and errors where the values are. Never holds a credential.
+    /// Says in plans and errors where the values are. The name never holds a credential.
     fn name(&self) -> String;
 
     /// How these variables are best read.
@@ -30,7 +30,7 @@ pub(crate) trait Source: Any + Debug + Send + Sync {
         false
     }
 
-    /// Whether a cell is dear to make again, as a group's total is.
+    /// Whether a cell is expensive to make again, as a group's total is.
     fn is_costly(&self) -> bool {
         false
     }
@@ -60,7 +60,7 @@ pub(crate) trait Source: Any + Debug + Send + Sync {
 /// Reads tiles for one statement, from any number of threads.
 #[async_trait]
 pub(crate) trait Reader: Send + Sync {
-    /// One array for each requested variable, with the tile's cells in C order. They are of the
+    /// Reads one array for each requested variable, with the tile's cells in C order. The values are of the
     /// version of the storage that the statement began with.
     async fn read(&self, tile: &Selection) -> Result<Vec<ArrayRef>>;
 
@@ -88,14 +88,14 @@ pub(crate) struct Request {
 }
 
 /// Counts the cells of a stored grid as they are read.
-struct Counted {
-    /// `None` if no variable is wanted.
+struct CountingReader {
+    /// The source's reader, or `None` if no variable is wanted.
     reader: Option<Arc<dyn Reader>>,
     meter: Arc<dyn Meter>,
 }
 
 #[async_trait]
-impl Reader for Counted {
+impl Reader for CountingReader {
     async fn read(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
         let values =
             if let Some(reader) = &self.reader { reader.read(tile).await? } else { Vec::new() };
@@ -113,7 +113,7 @@ impl Reader for Counted {
     }
 }
 
-impl Counted {
+impl CountingReader {
     fn counted(&self, tile: &Selection, values: Vec<ArrayRef>) -> Vec<ArrayRef> {
         self.meter.add(Counter::RowsScanned, tile.cells());
         self.meter.add(Counter::WorkDone, tile.cells());
@@ -130,7 +130,7 @@ impl Grid {
         }
     }
 
-    /// A request for no variables leaves the source alone.
+    /// Starts reading for one statement. A request for no variables leaves the source alone.
     pub fn reader(&self, request: Request) -> Result<Arc<dyn Reader>> {
         let (meter, cells) = (request.meter.clone(), request.selection.cells());
         let reader = (!request.variables.is_empty())
@@ -139,11 +139,11 @@ impl Grid {
         Ok(match reader {
             Some(reader) if self.source().is_derived() => reader,
             None if self.source().is_derived() => {
-                Arc::new(Counted { reader: None, meter: Arc::new(Unmetered) })
+                Arc::new(CountingReader { reader: None, meter: Arc::new(Unmetered) })
             }
             reader => {
                 meter.add(Counter::WorkPlanned, cells);
-                Arc::new(Counted { reader, meter })
+                Arc::new(CountingReader { reader, meter })
             }
         })
     }

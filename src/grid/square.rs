@@ -1,4 +1,5 @@
-//! `power(x, 2)` as one multiplication, which is rounded correctly and many times quicker than `pow`.
+//! Rewrites `power(x, 2)` as one multiplication, which is rounded correctly and many times quicker than
+//! `pow`.
 
 use std::sync::{Arc, LazyLock};
 
@@ -19,7 +20,7 @@ static SQUARE: LazyLock<ScalarUDF> = LazyLock::new(|| {
     create_udf("square", vec![double.clone()], double, Volatility::Immutable, Arc::new(square))
 });
 
-/// For an expression that has been coerced.
+/// Replaces a call of `power(x, 2)` in an expression that has been coerced.
 pub(super) fn for_power_of_two(expr: Expr) -> Result<Transformed<Expr>> {
     Ok(match &expr {
         Expr::ScalarFunction(call)

@@ -1,4 +1,4 @@
-//! Shares the cores, and keeps work cancellable.
+//! Helpers for asynchronous tasks, which share the cores and keep work cancellable.
 
 use std::time::{Duration, Instant};
 

@@ -27,7 +27,7 @@ enum Spans {
 }
 
 impl Tiling {
-    /// Tiles of about `target` cells, made of whole atoms.
+    /// Makes tiles of about `target` cells, of whole chunks.
     pub fn new(selection: Selection, layout: &Layout, target: usize) -> Self {
         let extents = extents(&selection, layout, target);
         Self::with_extents(selection, layout, &extents)
@@ -83,7 +83,7 @@ impl Tiling {
         })
     }
 
-    /// By how much the number grows from one tile to the next along an axis.
+    /// By how much a tile's number grows from one tile to the next along an axis.
     pub fn stride(&self, axis: usize) -> usize {
         self.spans[axis + 1..].iter().map(Spans::len).product()
     }
@@ -94,7 +94,8 @@ impl Tiling {
         (0..spans.len()).map(|number| positions.within(spans.get(number)).len())
     }
 
-    /// At most `parts` consecutive ranges of tile numbers, of about equal length; at least one.
+    /// Splits the tile numbers into at most `parts` consecutive ranges of about equal length, and at least
+    /// one.
     pub fn split(&self, parts: usize) -> Vec<Range<usize>> {
         let parts = parts.min(self.len()).max(1);
         let start = |part: usize| (self.len() as u128 * part as u128 / parts as u128) as usize;
@@ -102,11 +103,11 @@ impl Tiling {
     }
 }
 
-/// The positions per tile along each axis: one atom, grown from the last axis towards the first.
+/// The positions per tile along each axis: one chunk, grown from the last axis towards the first.
 fn extents(selection: &Selection, layout: &Layout, target: usize) -> Vec<usize> {
     let target = target.max(layout.min_tile_cells).min(layout.max_tile_cells);
-    let atom = |axis: usize| layout.cuts[axis].longest().min(selection.extent(axis)).max(1);
-    let mut extents: Vec<_> = (0..selection.rank()).map(atom).collect();
+    let chunk_len = |axis: usize| layout.cuts[axis].longest().min(selection.extent(axis)).max(1);
+    let mut extents: Vec<_> = (0..selection.rank()).map(chunk_len).collect();
     for axis in (0..extents.len()).rev() {
         let factor = (target / extents.iter().product::<usize>()).max(1);
         extents[axis] = (extents[axis] * factor).min(selection.extent(axis)).max(1);
@@ -118,17 +119,17 @@ fn extents(selection: &Selection, layout: &Layout, target: usize) -> Vec<usize> 
 }
 
 impl Spans {
-    /// Ranges of whole atoms, each with about `extent` of the positions, and none without any.
+    /// Makes ranges of whole chunks, each with about `extent` of the positions, and none without any.
     fn new(positions: &Positions, cuts: &Cuts, extent: usize) -> Self {
-        if let ([run], Some(atom)) = (positions.runs(), cuts.regular()) {
+        if let ([run], Some(chunk_len)) = (positions.runs(), cuts.regular()) {
             let origin = cuts.atom(run.start).start;
-            let step = extent.next_multiple_of(atom);
+            let step = extent.next_multiple_of(chunk_len);
             return Self::Regular { origin, step, count: (run.end - origin).div_ceil(step) };
         }
         let mut spans = Vec::new();
         let mut start = 0;
         loop {
-            // One position more than fits shows which atom has to wait for the next tile.
+            // One position more than fits shows which chunk has to wait for the next tile.
             let ahead = positions.first_from(start, extent + 1);
             let span = ahead.span();
             if ahead.len() <= extent {

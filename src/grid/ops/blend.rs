@@ -1,4 +1,4 @@
-//! Values at points, each of which lies between some cells: its *corners*.
+//! Interpolates values at points, each of which lies between some cells: its *corners*.
 //!
 //! The input has a position for each corner of each point. Bit `k` of a corner's number says whether it
 //! is the farther neighbour along interpolated axis `k`, so corner 0 is the nearest cell.
@@ -20,13 +20,13 @@ use crate::grid::{
 #[derive(Debug)]
 pub(crate) struct Blend {
     pub input: Grid,
-    /// That of the points.
+    /// The axis of the points.
     pub axis: usize,
     /// For each interpolated axis and each point, the weight of the farther neighbour.
     pub weights: Vec<Vec<f64>>,
-    /// Whether each point has its cells.
+    /// Whether each point's corners were found.
     pub is_found: Vec<bool>,
-    /// A cell that does not pass counts as NULL.
+    /// A cell that does not pass this mask counts as NULL.
     pub mask: Mask,
     pub variables: Vec<Blended>,
 }
@@ -34,9 +34,9 @@ pub(crate) struct Blend {
 #[derive(Debug)]
 pub(crate) struct Blended {
     pub value: CellExpr,
-    /// Otherwise the nearest cell's value is taken.
+    /// Whether the value is interpolated. Otherwise the nearest cell's is taken.
     pub is_interpolated: bool,
-    /// Those along which it may differ.
+    /// The axes along which the value may differ.
     pub axes: Vec<usize>,
 }
 
@@ -55,7 +55,8 @@ impl Blend {
     }
 
     fn needed(&self, variables: &[usize]) -> Vec<usize> {
-        let columns = variables.iter().flat_map(|own| self.variables[*own].value.columns());
+        let columns =
+            variables.iter().flat_map(|variable| self.variables[*variable].value.columns());
         self.input.variables(columns.chain(self.mask.columns()).copied())
     }
 
@@ -70,7 +71,7 @@ impl Blend {
         })
     }
 
-    /// The corners that count; `None` for all.
+    /// Finds the corners that were found and pass the mask. `None` stands for all.
     fn passing(&self, block: &Block) -> Result<Option<BooleanArray>> {
         let found = self.is_found.contains(&false).then(|| {
             let (corners, step) =
@@ -110,7 +111,7 @@ impl Blend {
         }
     }
 
-    /// Axis by axis, `near + weight * (far - near)`. NULL if any corner is.
+    /// Interpolates axis by axis, as `near + weight * (far - near)`. The result is NULL if any corner is.
     fn interpolated(&self, tile: &Selection, corners: &Float64Array) -> Float64Array {
         let (step, mut values) = (tile.cells_from(self.axis + 1), vec![0.0; self.corners()]);
         let value = |(point, first): (usize, usize)| {
@@ -119,7 +120,7 @@ impl Blend {
                 *value = corners.is_valid(row).then(|| corners.value(row))?;
             }
             for (axis, weights) in
-                self.weights.iter().enumerate().rev().filter(|own| own.1[point] > 0.0)
+                self.weights.iter().enumerate().rev().filter(|entry| entry.1[point] > 0.0)
             {
                 let (near, far) = values.split_at_mut(1 << axis);
                 near.iter_mut()
@@ -166,38 +167,48 @@ impl Source for Blend {
         let selection = self.with_corners(&request.selection.untied());
         let input =
             self.input.reader(Request { selection, variables: needed.clone(), ..request })?;
-        Ok(Arc::new(BlendReader { blend: self, wanted, needed, input }))
+        Ok(Arc::new(InterpolationReader { interpolation: self, wanted, needed, input }))
     }
 }
 
-struct BlendReader {
-    blend: Arc<Blend>,
+struct InterpolationReader {
+    interpolation: Arc<Blend>,
     wanted: Vec<usize>,
     needed: Vec<usize>,
     input: Arc<dyn Reader>,
 }
 
 #[async_trait]
-impl Reader for BlendReader {
+impl Reader for InterpolationReader {
     async fn read(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
-        let (blend, whole) = (&self.blend, tile.untied());
-        let corners = blend.with_corners(&whole);
+        let (interpolation, whole) = (&self.interpolation, tile.untied());
+        let corners = interpolation.with_corners(&whole);
         let values = self.input.read(&corners).await?;
-        let block =
-            Block { grid: &blend.input, tile: &corners, variables: &self.needed, values: &values };
-        let passing = blend.passing(&block)?;
-        let values =
-            |own: &usize| blend.values(&blend.variables[*own], &whole, &block, passing.as_ref());
-        self.wanted.iter().map(|own| diagonal(tile, &whole, values(own)?)).collect()
+        let block = Block {
+            grid: &interpolation.input,
+            tile: &corners,
+            variables: &self.needed,
+            values: &values,
+        };
+        let passing = interpolation.passing(&block)?;
+        let values = |variable: &usize| {
+            interpolation.values(
+                &interpolation.variables[*variable],
+                &whole,
+                &block,
+                passing.as_ref(),
+            )
+        };
+        self.wanted.iter().map(|variable| diagonal(tile, &whole, values(variable)?)).collect()
     }
 }
 
-/// A tile's cells among those of the `whole` box around it.
+/// Takes a tile's cells from those of the `whole` box around it.
 fn diagonal(tile: &Selection, whole: &Selection, values: ArrayRef) -> Result<ArrayRef> {
     if tile.cells() == whole.cells() {
         return Ok(values);
     }
-    let mut cells = Assembler::new(values.data_type().clone(), tile.cells());
-    cells.add(&values, &Placement::within(tile, whole, |_, rank| rank))?;
-    cells.finish()
+    let mut assembler = Assembler::new(values.data_type().clone(), tile.cells());
+    assembler.add(&values, &Placement::within(tile, whole, |_, rank| rank))?;
+    assembler.finish()
 }

@@ -1,5 +1,7 @@
-//! Reads a reindexed grid. The input is cut into *blocks* along its chunks. Only a block that some
-//! cell names is read, and it is kept until the last such cell has been taken.
+//! Gathers the tiles of a reindexed grid from its input.
+//!
+//! The input is cut into *blocks* along its chunks. Only a block that some cell names is read, and it is
+//! kept until the last such cell has been taken.
 
 use std::sync::Arc;
 
@@ -21,8 +23,8 @@ const FLAT_BLOCK_CELLS: usize = 64 << 10;
 const MAX_BYTES_IN_FLIGHT: usize = 32 << 20;
 const REMOTE_BLOCKS_IN_FLIGHT: usize = 16;
 
-pub(super) fn reader(cells: Counterparts, request: Request) -> Result<Arc<dyn Reader>> {
-    let (grid, needed) = (cells.reindex.input.clone(), cells.of(&request.selection));
+pub(super) fn reader(counterparts: Counterparts, request: Request) -> Result<Arc<dyn Reader>> {
+    let (grid, needed) = (counterparts.reindex.input.clone(), counterparts.of(&request.selection));
     let variables = grid.variables(request.variables.iter().copied());
     let (layout, is_costly) = (grid.layout(&variables), grid.source().is_costly());
     let tiling = blocks_of(needed.clone(), &layout, is_costly);
@@ -30,12 +32,12 @@ pub(super) fn reader(cells: Counterparts, request: Request) -> Result<Arc<dyn Re
     let wanted = if layout.tiles_in_flight > 1 { REMOTE_BLOCKS_IN_FLIGHT } else { request.threads };
     let fitting = MAX_BYTES_IN_FLIGHT / cell_bytes.saturating_mul(layout.atom_cells());
     let input = grid.reader(Request { selection: needed, variables, ..request.clone() })?;
-    Ok(Arc::new(BlockReader(Arc::new(Blocks {
-        bundles: bundles(&cells.reindex, &request.selection, &tiling),
+    Ok(Arc::new(GatherReader(Arc::new(Gather {
+        index_maps: bundles(&counterparts.reindex, &request.selection, &tiling),
         kept: Kept::new(is_costly, request.meter.clone()),
         in_flight: wanted.min(fitting).max(1),
-        kept_bytes: cells.reindex.kept_bytes(&request.variables, &layout),
-        cells,
+        kept_bytes: counterparts.reindex.kept_bytes(&request.variables, &layout),
+        counterparts,
         request,
         input,
         tiling,
@@ -43,7 +45,7 @@ pub(super) fn reader(cells: Counterparts, request: Request) -> Result<Arc<dyn Re
     }))))
 }
 
-/// A block of several chunks would read those that no cell names.
+/// Cuts the needed cells into blocks. A block of several chunks would read those that no cell names.
 fn blocks_of(needed: Selection, layout: &Layout, is_costly: bool) -> Tiling {
     match layout.atom_cells() {
         _ if is_costly => Tiling::new(needed, layout, 1),
@@ -52,27 +54,27 @@ fn blocks_of(needed: Selection, layout: &Layout, is_costly: bool) -> Tiling {
     }
 }
 
-struct BlockReader(Arc<Blocks>);
+struct GatherReader(Arc<Gather>);
 
-struct Blocks {
-    cells: Counterparts,
+struct Gather {
+    counterparts: Counterparts,
     request: Request,
     input: Arc<dyn Reader>,
     tiling: Tiling,
-    /// By their last axes.
-    bundles: Vec<Bundle>,
+    /// The index maps, sorted by their last axes.
+    index_maps: Vec<Bundle>,
     kept: Kept<usize, Vec<ArrayRef>>,
-    /// Of a cell while it is read, and afterwards.
+    /// The bytes of a cell while it is read, and while it is kept afterwards.
     cell_bytes: usize,
     kept_bytes: usize,
     in_flight: usize,
 }
 
-/// A block, and the slab of each bundle that a tile takes from it.
-type Piece = Vec<Arc<Slab>>;
+/// A block, and the slab of each index map that a tile takes from it.
+type BlockShare = Vec<Arc<Slab>>;
 
 #[async_trait]
-impl Reader for BlockReader {
+impl Reader for GatherReader {
     async fn read(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
         let values = self.values(tile, false).await?;
         self.confirm(tile).await.map(|()| values)
@@ -83,63 +85,68 @@ impl Reader for BlockReader {
     }
 
     async fn confirm(&self, cells: &Selection) -> Result<()> {
-        self.0.input.confirm(&self.0.cells.of(cells)).await
+        self.0.input.confirm(&self.0.counterparts.of(cells)).await
     }
 }
 
-impl BlockReader {
+impl GatherReader {
     async fn values(&self, tile: &Selection, may_borrow: bool) -> Result<Vec<ArrayRef>> {
-        let Blocks { cells, request, bundles, in_flight, .. } = &*self.0;
-        let slabs: Vec<_> = bundles.iter().map(|own| own.slabs(&cells.reindex, tile)).collect();
-        let filled = |own: &Slabs| own.iter().map(|slab| slab.targets.len()).sum::<usize>();
+        let Gather { counterparts, request, index_maps, in_flight, .. } = &*self.0;
+        let slabs: Vec<_> = index_maps
+            .iter()
+            .map(|index_map| index_map.slabs(&counterparts.reindex, tile))
+            .collect();
+        let filled = |slabs: &Slabs| slabs.iter().map(|slab| slab.targets.len()).sum::<usize>();
         let has_gaps = slabs.iter().map(filled).product::<usize>() < tile.cells();
         let assembler = |&column: &usize| {
-            let data_type = cells.reindex.input.schema().field(column).data_type().clone();
+            let data_type = counterparts.reindex.input.schema().field(column).data_type().clone();
             Assembler::new(data_type, tile.cells()).with_gaps(has_gaps).copying(!may_borrow)
         };
         let mut columns: Vec<_> = request.variables.iter().map(assembler).collect();
 
-        let pieces = combinations(&slabs);
-        let is_parallel = *in_flight > 1 && pieces.len() > 1;
-        let fetch = |piece: Piece| {
-            let work = self.0.clone().fetch(piece);
+        let shares = combinations(&slabs);
+        let is_parallel = *in_flight > 1 && shares.len() > 1;
+        let fetch = |share: BlockShare| {
+            let work = self.0.clone().fetch(share);
             if is_parallel { spawned(work).boxed() } else { work.boxed() }
         };
-        let mut fetched = stream::iter(pieces).map(fetch).buffer_unordered(*in_flight);
+        let mut fetched = stream::iter(shares).map(fetch).buffer_unordered(*in_flight);
         let mut pacer = Pacer::new();
         while let Some((values, placement)) = fetched.try_next().await? {
             columns
                 .iter_mut()
                 .zip(values)
-                .try_for_each(|(own, block)| own.add(&block, &placement))?;
+                .try_for_each(|(column, block)| column.add(&block, &placement))?;
             pacer.pace().await;
         }
         columns.into_iter().map(Assembler::finish).collect()
     }
 }
 
-fn combinations(slabs: &[Slabs]) -> Vec<Piece> {
-    slabs.iter().fold(vec![Vec::new()], |heads, own| {
-        let longer = |head: &Piece, slab: &Arc<Slab>| head.iter().chain([slab]).cloned().collect();
-        heads.iter().flat_map(|head| own.iter().map(move |slab| longer(head, slab))).collect()
+fn combinations(slabs: &[Slabs]) -> Vec<BlockShare> {
+    slabs.iter().fold(vec![Vec::new()], |heads, choices| {
+        let longer =
+            |head: &BlockShare, slab: &Arc<Slab>| head.iter().chain([slab]).cloned().collect();
+        heads.iter().flat_map(|head| choices.iter().map(move |slab| longer(head, slab))).collect()
     })
 }
 
-impl Blocks {
-    /// A block's values, and where they go in the tile.
-    async fn fetch(self: Arc<Self>, piece: Piece) -> Result<(Vec<ArrayRef>, Placement)> {
-        let number = piece.iter().map(|slab| slab.block).sum();
-        let (block, parts) = (self.tiling.tile(number), || self.bundles.iter().zip(&piece));
-        let placement = Placement::of_offsets(parts().map(|(own, slab)| own.offsets(slab, &block)));
-        let total = parts().map(|(own, slab)| own.uses[&slab.block]).product();
+impl Gather {
+    /// Reads a block's values, and finds where they go in the tile.
+    async fn fetch(self: Arc<Self>, share: BlockShare) -> Result<(Vec<ArrayRef>, Placement)> {
+        let number = share.iter().map(|slab| slab.block).sum();
+        let (block, parts) = (self.tiling.tile(number), || self.index_maps.iter().zip(&share));
+        let placement =
+            Placement::of_offsets(parts().map(|(index_map, slab)| index_map.offsets(slab, &block)));
+        let total = parts().map(|(index_map, slab)| index_map.uses[&slab.block]).product();
         let bytes = block.cells() * self.kept_bytes;
         let read = async || {
             let _held = self.request.meter.reserve_if_large(block.cells() * self.cell_bytes)?;
             let values = self.input.peek(&block).await?;
-            self.cells.reindex.columns(&self.request.variables, &block, &values)
+            self.counterparts.reindex.columns(&self.request.variables, &block, &values)
         };
         let values = match self.kept.claim(number, placement.cells(), total, bytes) {
-            Some(kept) => kept.get_or_try_init(read).await?.clone(),
+            Some(slot) => slot.get_or_try_init(read).await?.clone(),
             None => read().await?,
         };
         Ok((values, placement))

@@ -20,14 +20,14 @@ use super::Rolling;
 use crate::grid::reduce::sliding::{Shape, Slider, bytes_per_lane, slider};
 use crate::grid::{Block, Layout, Pacer, Positions, Ranked, Reader, Request, Selection, spawned};
 
-/// The input is read in blocks of at least about so many cells.
+/// The input is read in blocks of at least about this many cells.
 const BLOCK_CELLS: usize = 32 << 10;
 
-/// Where a frame reaches into the next chunk, the rest of that is kept for the next tile, if all such
-/// rests fit in so many bytes. Otherwise the chunk is read again.
+/// Where a frame reaches into the next chunk, the rest of that chunk is kept for the next tile, if all such
+/// rests fit in this many bytes. Otherwise the chunk is read again.
 const MAX_AHEAD_BYTES: usize = 64 << 20;
 
-/// For one box of lanes. Each core leaves one behind where its tiles end.
+/// The most cursors that wait for one box of lanes. Each core leaves one behind where its tiles end.
 const MAX_WAITING: usize = 256;
 
 pub(super) fn reader(rolling: Arc<Rolling>, request: Request) -> Result<impl Reader> {
@@ -45,7 +45,7 @@ pub(super) fn reader(rolling: Arc<Rolling>, request: Request) -> Result<impl Rea
         ..request.clone()
     })?;
     let (reads_ahead, waiting) = (ahead <= room, Mutex::default());
-    Ok(Cursors(Arc::new(Shared {
+    Ok(RollingReader(Arc::new(Cursors {
         rolling,
         request,
         input,
@@ -57,26 +57,26 @@ pub(super) fn reader(rolling: Arc<Rolling>, request: Request) -> Result<impl Rea
     })))
 }
 
-struct Cursors(Arc<Shared>);
+struct RollingReader(Arc<Cursors>);
 
-struct Shared {
+struct Cursors {
     rolling: Arc<Rolling>,
     request: Request,
     input: Arc<dyn Reader>,
     variables: Vec<usize>,
     layout: Layout,
-    /// All that the statement's frames cover.
+    /// The positions that the statement's frames cover.
     needed: Positions,
     reads_ahead: bool,
-    /// By the first position of their lanes along each axis.
-    waiting: Mutex<HashMap<Vec<usize>, Vec<Promise>>>,
+    /// The cursors that no tile has taken yet, by the first position of their lanes along each axis.
+    waiting: Mutex<HashMap<Vec<usize>, Vec<PendingCursor>>>,
 }
 
 /// A cursor as it will be when its tile is done.
-struct Promise {
-    /// With no positions along the axis.
+struct PendingCursor {
+    /// The cursor's tile, with no positions along the rolling axis.
     lanes: Selection,
-    /// The position after its tile, and after the last that it has read.
+    /// The positions after the cursor's tile, and after the last that it has read.
     next: usize,
     read_to: usize,
     cursor: oneshot::Receiver<Cursor>,
@@ -90,29 +90,30 @@ struct Cursor {
     _held: Option<MemoryReservation>,
 }
 
-type Blocks = BoxStream<'static, Result<(Selection, Vec<ArrayRef>)>>;
+type BlockStream = BoxStream<'static, Result<(Selection, Vec<ArrayRef>)>>;
 
 #[async_trait]
-impl Reader for Cursors {
+impl Reader for RollingReader {
     async fn read(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
-        let (previous, successor) = self.0.book(tile);
-        // As a task, it goes on while its reader is held up, and so never holds up the next tile.
+        let (previous, successor) = self.0.claim_cursor(tile);
+        // As a task, the work goes on while its reader is held up, and so never holds up the next tile.
         Ok(vec![spawned(self.0.clone().produce(tile.clone(), previous, successor)).await?])
     }
 }
 
-impl Shared {
-    /// Takes the cursor that will stand nearest before a tile, if that helps, and promises the tile's own.
-    fn book(&self, tile: &Selection) -> (Option<Promise>, oneshot::Sender<Cursor>) {
+impl Cursors {
+    /// Takes the cursor that will stand nearest before a tile, if that helps, and promises this tile's
+    /// cursor.
+    fn claim_cursor(&self, tile: &Selection) -> (Option<PendingCursor>, oneshot::Sender<Cursor>) {
         let axis = self.rolling.axis;
-        let (own, mut lanes) = (tile.positions(axis).span(), tile.clone());
+        let (span, mut lanes) = (tile.positions(axis).span(), tile.clone());
         lanes.set(axis, Positions::default());
         let corner = (0..lanes.rank()).map(|axis| lanes.positions(axis).span().start).collect();
         let seen = self.rolling.frames.covering(tile.positions(axis));
-        let helps = |other: &Promise| {
+        let helps = |other: &PendingCursor| {
             other.lanes == lanes
-                && (other.next == own.start
-                    || other.next < own.start && other.read_to > seen.span().start)
+                && (other.next == span.start
+                    || other.next < span.start && other.read_to > seen.span().start)
         };
 
         let mut waiting = self.waiting.lock();
@@ -121,12 +122,12 @@ impl Shared {
             (0..waiting.len()).filter(|at| helps(&waiting[*at])).max_by_key(|at| waiting[*at].next);
         let previous = nearest.map(|at| waiting.remove(at));
         let (successor, cursor) = oneshot::channel();
-        if own.end < self.request.selection.positions(axis).span().end {
-            let read_from = previous.as_ref().map_or(0, |own| own.read_to);
+        if span.end < self.request.selection.positions(axis).span().end {
+            let read_from = previous.as_ref().map_or(0, |pending| pending.read_to);
             let read_to =
                 self.stretches(tile, read_from).last().map_or(read_from, |last| last.span().end);
             waiting.drain(..waiting.len().saturating_sub(MAX_WAITING));
-            waiting.push(Promise { lanes, next: own.end, read_to, cursor });
+            waiting.push(PendingCursor { lanes, next: span.end, read_to, cursor });
         }
         (previous, successor)
     }
@@ -148,7 +149,7 @@ impl Shared {
         stretches
     }
 
-    fn blocks(&self, tile: &Selection, start: usize) -> Blocks {
+    fn blocks(&self, tile: &Selection, start: usize) -> BlockStream {
         let (axis, in_flight) = (self.rolling.axis, self.layout.tiles_in_flight);
         let (stretches, input, tile) =
             (self.stretches(tile, start), self.input.clone(), tile.clone());
@@ -164,7 +165,7 @@ impl Shared {
     async fn produce(
         self: Arc<Self>,
         tile: Selection,
-        previous: Option<Promise>,
+        previous: Option<PendingCursor>,
         successor: oneshot::Sender<Cursor>,
     ) -> Result<ArrayRef> {
         let Rolling { axis, frames, data_type, .. } = &*self.rolling;
@@ -194,11 +195,15 @@ impl Shared {
         Ok(cast(&results, data_type)?)
     }
 
-    /// The first block is read while the previous tile is still at work.
-    async fn begin(&self, tile: &Selection, previous: Option<Promise>) -> Result<(Cursor, Blocks)> {
-        let mut blocks = self.blocks(tile, previous.as_ref().map_or(0, |own| own.read_to));
+    /// Gets a tile's cursor and blocks. The first block is read while the previous tile is still at work.
+    async fn begin(
+        &self,
+        tile: &Selection,
+        previous: Option<PendingCursor>,
+    ) -> Result<(Cursor, BlockStream)> {
+        let mut blocks = self.blocks(tile, previous.as_ref().map_or(0, |pending| pending.read_to));
         let (first, handed) =
-            join(blocks.next(), OptionFuture::from(previous.map(|own| own.cursor))).await;
+            join(blocks.next(), OptionFuture::from(previous.map(|pending| pending.cursor))).await;
         let blocks = stream::iter(first).chain(blocks).boxed();
         Ok(match handed {
             Some(Ok(cursor)) => (cursor, blocks),
@@ -250,7 +255,7 @@ impl Cursor {
         self.frame.start = start;
     }
 
-    /// Stops, and says so, at a step that is not loaded.
+    /// Extends the frame to `end`. Stops and returns `false` at a step that is not loaded.
     fn extend_to(&mut self, end: usize) -> bool {
         while self.frame.end < end {
             let Some(step) = self.loaded.rank(self.frame.end) else { return false };

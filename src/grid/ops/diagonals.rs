@@ -7,7 +7,7 @@ use datafusion::common::Result;
 
 use crate::grid::{Placement, Reader, Selection};
 
-/// The inner reader sees only tiles without ties.
+/// Wraps a reader so that it sees only tiles without ties.
 pub(super) struct Diagonals<R>(pub R);
 
 #[async_trait]
@@ -34,8 +34,9 @@ impl<R: Reader> Reader for Diagonals<R> {
     }
 }
 
-/// Each column of some parts, of which there is at least one.
+/// Concatenates each column of some parts, of which there is at least one.
 pub(super) fn joined(parts: &[Vec<ArrayRef>]) -> Result<Vec<ArrayRef>> {
-    let column = |at: usize| Ok(concat(&Vec::from_iter(parts.iter().map(|own| own[at].as_ref())))?);
+    let column =
+        |at: usize| Ok(concat(&Vec::from_iter(parts.iter().map(|part| part[at].as_ref())))?);
     (0..parts[0].len()).map(column).collect()
 }

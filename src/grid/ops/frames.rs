@@ -1,10 +1,10 @@
-//! The positions that a window function sees from each position of an axis.
+//! Window frames: the positions that a window function sees from each position of an axis.
 
 use std::ops::Range;
 
 use crate::grid::Positions;
 
-/// Neither end of those that are not empty ever moves back.
+/// The frame of each position. Among the frames that are not empty, neither end ever moves back.
 #[derive(Debug)]
 pub(crate) struct Frames {
     ranges: Vec<Range<u32>>,
@@ -12,24 +12,28 @@ pub(crate) struct Frames {
 }
 
 impl Frames {
-    /// `None` if an end does.
+    /// Returns `None` if an end of the frames moves back.
     pub fn new(ranges: Vec<Range<u32>>) -> Option<Self> {
-        let full = || ranges.iter().filter(|own| !own.is_empty());
-        let forgets = full()
-            .zip(full().skip(1))
-            .any(|(own, next)| own.start < next.start && next.start < own.end);
-        let kept = if forgets { full().map(ExactSizeIterator::len).max().unwrap_or(0) } else { 0 };
-        let rises = full().is_sorted_by(|own, next| own.start <= next.start && own.end <= next.end);
+        let non_empty = || ranges.iter().filter(|frame| !frame.is_empty());
+        let forgets = non_empty()
+            .zip(non_empty().skip(1))
+            .any(|(frame, next)| frame.start < next.start && next.start < frame.end);
+        let kept =
+            if forgets { non_empty().map(ExactSizeIterator::len).max().unwrap_or(0) } else { 0 };
+        let rises = non_empty()
+            .is_sorted_by(|frame, next| frame.start <= next.start && frame.end <= next.end);
         rises.then_some(Self { ranges, kept })
     }
 
-    /// The same along the reversed axis.
+    /// The same frames along the reversed axis.
     pub fn mirrored(&self) -> Option<Self> {
         let len = self.ranges.len() as u32;
-        Self::new(self.ranges.iter().rev().map(|own| len - own.end..len - own.start).collect())
+        Self::new(
+            self.ranges.iter().rev().map(|frame| len - frame.end..len - frame.start).collect(),
+        )
     }
 
-    /// The steps that must be kept, to be forgotten one by one. None if frames only grow and start anew.
+    /// How many steps must be kept, to be forgotten one by one. It is 0 if frames only grow and start anew.
     pub fn kept(&self) -> usize {
         self.kept
     }
@@ -38,7 +42,7 @@ impl Frames {
         self.ranges[position].start as usize..self.ranges[position].end as usize
     }
 
-    /// All that some positions see.
+    /// The union of the frames of some positions.
     pub fn covering(&self, positions: &Positions) -> Positions {
         positions.iter().map(|position| self.at(position)).collect()
     }

@@ -33,7 +33,7 @@ impl Listed {
 
     /// The table that a grid was made of, if any.
     pub fn rows_of(grid: &Grid) -> Option<&RecordBatch> {
-        (grid.source().as_ref() as &dyn Any).downcast_ref::<Self>().map(|own| &own.rows)
+        (grid.source().as_ref() as &dyn Any).downcast_ref::<Self>().map(|table| &table.rows)
     }
 }
 

@@ -1,4 +1,4 @@
-//! The values of a grid of groups: each tile of groups is reduced from its cells when it is read.
+//! Aggregates a grid by groups of positions. Each tile of groups is reduced from its cells when it is read.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -22,18 +22,19 @@ const STATE_BYTES: usize = 256 << 10;
 /// bytes if there is none. Beyond, the chunks are read again for each tile.
 const MAX_STATE_BYTES: usize = 1 << 30;
 
-/// Groups that share none are put together up to this many bytes.
+/// Groups that share no chunks are put together in a tile up to this many bytes.
 const MAX_GATHERED_BYTES: usize = 8 << 20;
 
 /// The cells that are reduced at a time.
 const TILE_CELLS: usize = 32 << 10;
 
-/// A tile of large chunks is worked on in such pieces, so that what is computed of it stays in the cache.
-const PIECE_CELLS: usize = 8 << 10;
+/// A tile of large chunks is worked on this many cells at a time, so that what is computed stays in the
+/// cache.
+const STRETCH_CELLS: usize = 8 << 10;
 
 const COLD_TILES_IN_FLIGHT: usize = 6;
 
-/// Its variables are the outputs of its aggregates.
+/// The source of a grid of groups. Its variables are the outputs of its aggregates.
 #[derive(Debug)]
 pub(crate) struct Reduction {
     pub aggregates: Aggregates,
@@ -50,7 +51,7 @@ impl Reduction {
     }
 }
 
-/// For one group: its size, and its outputs.
+/// The bytes of one group's size and outputs.
 fn result_bytes(outputs: &[usize]) -> usize {
     8 + 8 * outputs.len()
 }
@@ -104,7 +105,7 @@ impl Source for Reduction {
     }
 }
 
-/// The first pass, which all tiles of groups share.
+/// Reads tiles of groups. It holds the first pass, which all of them share.
 struct GroupReader(Arc<Pass>);
 
 #[async_trait]
@@ -127,31 +128,31 @@ impl Reader for GroupReader {
     }
 }
 
-/// In C order.
+/// Splits the groups in two along their first long axis, keeping C order.
 fn halves(groups: &Selection) -> Option<[Selection; 2]> {
     let axis = (0..groups.rank()).find(|axis| groups.extent(*axis) > 1)?;
-    let mut pieces = groups.positions(axis).pieces(groups.extent(axis).div_ceil(2));
-    Some([pieces.next()?, pieces.next()?].map(|positions| {
+    let mut subsets = groups.positions(axis).pieces(groups.extent(axis).div_ceil(2));
+    Some([subsets.next()?, subsets.next()?].map(|positions| {
         let mut half = groups.clone();
         half.set(axis, positions);
         half
     }))
 }
 
-/// One reading of cells.
+/// One pass over the input's cells, for some jobs.
 struct Pass {
     reduction: Arc<Reduction>,
     request: Request,
     jobs: Vec<Job>,
-    /// Of the underlying grid.
+    /// The variables that the jobs read from the underlying grid.
     variables: Vec<usize>,
     layout: Layout,
-    /// `None` without jobs.
+    /// The reader of the underlying grid, or `None` without jobs.
     cells: Option<Arc<dyn Reader>>,
 }
 
 /// Some groups, and how their cells are shared out.
-struct Work {
+struct GroupTile {
     groups: Selection,
     sizes: Arc<[usize]>,
     tiling: Tiling,
@@ -190,15 +191,16 @@ impl Pass {
         )
     }
 
-    fn is_foreign(&self) -> bool {
+    fn uses_accumulators(&self) -> bool {
         self.jobs.iter().any(|job| job.method.is_foreign())
     }
 
     fn has_outgrown(&self, error: &DataFusionError) -> bool {
-        self.is_foreign() && matches!(error.find_root(), DataFusionError::ResourcesExhausted(_))
+        self.uses_accumulators()
+            && matches!(error.find_root(), DataFusionError::ResourcesExhausted(_))
     }
 
-    /// From this pass and as many more as it takes.
+    /// Computes the outputs for some groups, in this pass and as many more as it takes.
     async fn outputs(mut self: Arc<Self>, groups: &Selection) -> Result<Vec<ArrayRef>> {
         let (sizes, mut done) = (Arc::from(self.reduction.grouping.sizes(groups)), Vec::new());
         while let Some(reader) = &self.cells {
@@ -218,7 +220,7 @@ impl Pass {
         &self,
         groups: &Selection,
         sizes: &Arc<[usize]>,
-    ) -> Result<(Arc<Work>, Option<MemoryReservation>)> {
+    ) -> Result<(Arc<GroupTile>, Option<MemoryReservation>)> {
         let Reduction { aggregates, grouping, .. } = &*self.reduction;
         let cells = grouping.cells_of(groups);
         // Stretches that are long enough by themselves are not copied together.
@@ -239,33 +241,38 @@ impl Pass {
             self.request.meter.reserve_if_large(groups.cells() * bytes).map(|held| (parts, held))
         };
         let (parts, held) = hold(parts.clamp(1, tiling.len().max(1))).or_else(|_| hold(1))?;
-        Ok((Arc::new(Work { groups: groups.clone(), sizes: sizes.clone(), tiling, parts }), held))
+        Ok((
+            Arc::new(GroupTile { groups: groups.clone(), sizes: sizes.clone(), tiling, parts }),
+            held,
+        ))
     }
 
     async fn reduce_all(
         self: Arc<Self>,
-        work: Arc<Work>,
+        work: Arc<GroupTile>,
     ) -> Result<(Vec<Box<dyn Reducer>>, Vec<Option<MemoryReservation>>)> {
         if work.parts == 1 {
             let (reducers, grown) = self.reduce(work.clone(), 0..work.tiling.len()).await?;
             return Ok((reducers, vec![grown]));
         }
         let spawn = |tiles| spawned(self.clone().reduce(work.clone(), tiles));
-        let (mut merged, mut all_grown) = (Vec::<Box<dyn Reducer>>::new(), Vec::new());
+        let (mut merged, mut reservations) = (Vec::<Box<dyn Reducer>>::new(), Vec::new());
         for task in Vec::from_iter(work.tiling.split(work.parts).into_iter().map(spawn)) {
             let (part, grown) = task.await?;
             match merged.is_empty() {
                 true => merged = part,
-                false => {
-                    merged.iter_mut().zip(part).try_for_each(|(ours, theirs)| ours.merge(theirs))?
-                }
+                false => merged
+                    .iter_mut()
+                    .zip(part)
+                    .try_for_each(|(reducer, other)| reducer.merge(other))?,
             }
-            all_grown.push(grown);
+            reservations.push(grown);
         }
-        Ok((merged, all_grown))
+        Ok((merged, reservations))
     }
 
-    /// Small stored tiles are begun while an earlier one waits for the disk, and only then.
+    /// How many tiles to read at once. Small stored tiles are begun while an earlier one waits for the
+    /// disk, and only then.
     fn tiles_in_flight(&self) -> usize {
         let (Reduction { aggregates, budget, .. }, layout) = (&*self.reduction, &self.layout);
         let is_small = layout.atom_cells().max(layout.min_tile_cells) <= TILE_CELLS
@@ -276,19 +283,19 @@ impl Pass {
         }
     }
 
-    /// The values of so many cells, and the arguments that are made of them.
+    /// The bytes of some cells' values, and of the arguments that are made of them.
     fn bytes_of(&self, cells: usize) -> usize {
         cells * (self.layout.cell_bytes + 8 * self.jobs.len())
     }
 
     /// Reduces some tiles of cells.
-    async fn reduce(self: Arc<Self>, work: Arc<Work>, tiles: Range<usize>) -> Result<States> {
+    async fn reduce(self: Arc<Self>, work: Arc<GroupTile>, tiles: Range<usize>) -> Result<States> {
         let (Reduction { aggregates, grouping, .. }, meter) =
             (&*self.reduction, &self.request.meter);
         let (mut reducers, mut grown) =
             (aggregates.start(&self.jobs, &work.sizes, work.parts)?, None);
         let Some(reader) = &self.cells else { return Ok((reducers, grown)) };
-        let (target, keeps_values) = (grouping.onto(&work.groups), self.is_foreign());
+        let (target, keeps_values) = (grouping.onto(&work.groups), self.uses_accumulators());
         let read = |number| {
             let tile = work.tiling.tile(number);
             let held = meter.reserve_if_large(self.bytes_of(tile.cells()));
@@ -308,11 +315,11 @@ impl Pass {
                 values: &values,
             };
             let map = target.rows(&tile);
-            let pieces = match tile.cells() > 2 * TILE_CELLS {
-                true => map.pieces(PIECE_CELLS),
+            let stretches = match tile.cells() > 2 * TILE_CELLS {
+                true => map.pieces(STRETCH_CELLS),
                 false => vec![(0..tile.cells(), map)],
             };
-            for (cells, map) in pieces {
+            for (cells, map) in stretches {
                 let passed = aggregates.mask.apply(&block, cells.clone(), None)?;
                 aggregates.update(
                     (&self.jobs, &mut reducers),
@@ -322,7 +329,8 @@ impl Pass {
                 )?;
             }
             drop(grown);
-            grown = meter.reserve_if_large(reducers.iter().map(|own| own.growth()).sum())?;
+            grown =
+                meter.reserve_if_large(reducers.iter().map(|reducer| reducer.growth()).sum())?;
             pacer.pace().await;
         }
         Ok((reducers, grown))

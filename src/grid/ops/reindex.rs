@@ -1,4 +1,4 @@
-//! A grid on other axes: each cell of the result names one cell of the input, or none.
+//! Reindexes a grid onto other axes: each cell of the result names one cell of the input, or none.
 //!
 //! This shifts, transposes, repeats and picks points. Its variables are the input's columns.
 
@@ -13,13 +13,13 @@ use crate::grid::{
     Block, Cuts, Grid, Layout, Ranked, Reader, Request, Selection, Source, describe,
 };
 
-/// In a table of ranks, for a cell that has no counterpart. Its values are NULL.
+/// Marks a cell without a counterpart in a table of ranks. The cell's values are NULL.
 pub(crate) const NO_RANK: u32 = u32::MAX;
 
 /// Which of an input axis's selected positions a cell of the result takes.
 #[derive(Clone, Debug)]
 pub(crate) enum Lookup {
-    /// The one whose rank is the cell's position along this axis of the result.
+    /// The position whose rank is the cell's position along this axis of the result.
     Same(usize),
     /// A rank for each combination of positions along some axes of the result, in C order.
     Table { axes: Vec<usize>, ranks: Vec<u32> },
@@ -43,7 +43,7 @@ impl Lookup {
 pub(crate) struct Reindex {
     pub input: Arc<Grid>,
     pub selection: Selection,
-    /// For each free axis of the selection, in order.
+    /// Each free axis of the selection with its lookup, in order.
     pub lookups: Vec<(usize, Lookup)>,
     /// The lengths of the result's axes.
     pub shape: Vec<usize>,
@@ -53,7 +53,7 @@ impl Reindex {
     /// The lookup that moves an axis of the input.
     pub fn lookup(&self, axis: usize) -> &Lookup {
         let leader = self.selection.leader(axis);
-        &self.lookups[self.lookups.partition_point(|(own, _)| *own < leader)].1
+        &self.lookups[self.lookups.partition_point(|(input_axis, _)| *input_axis < leader)].1
     }
 
     /// Whether the result has the selected cells, each once and in their order.
@@ -64,15 +64,18 @@ impl Reindex {
             && taken.filter(is_long).eq((0..self.shape.len()).filter(is_long))
     }
 
-    /// One cell of some columns, once it is made. Making a total may take far more.
+    /// The bytes of one cell of some columns, once it is made. Making a total may take far more.
     pub(super) fn kept_bytes(&self, columns: &[usize], stored: &Layout) -> usize {
         let width =
             |&column: &usize| self.input.schema().field(column).data_type().primitive_width();
         match self.input.source().is_costly() {
-            true => columns.iter().map(|own| width(own).unwrap_or(32)).sum(),
+            true => columns.iter().map(|column| width(column).unwrap_or(32)).sum(),
             false => {
                 stored.cell_bytes
-                    + 8 * columns.iter().filter(|own| self.input.index(**own).is_some()).count()
+                    + 8 * columns
+                        .iter()
+                        .filter(|column| self.input.index(**column).is_some())
+                        .count()
             }
         }
     }
@@ -97,14 +100,14 @@ impl Source for Reindex {
         format!("{how}({}, selection={selection})", self.input.source().name())
     }
 
-    /// An axis that is no input's own stays whole, so that one tile takes all it can from a chunk.
+    /// An axis that copies none of the input's stays whole, so that one tile takes all it can from a chunk.
     fn layout(&self, columns: &[usize]) -> Layout {
         let variables = self.input.variables(columns.iter().copied());
         let stored = self.input.layout(&variables);
         let mut cuts: Vec<_> = self.shape.iter().map(|len| Cuts::segments([(0, *len)])).collect();
         for (axis, lookup) in &self.lookups {
-            if let Lookup::Same(own) = lookup {
-                cuts[*own] = stored.cuts[*axis].select(self.selection.positions(*axis));
+            if let Lookup::Same(result_axis) = lookup {
+                cuts[*result_axis] = stored.cuts[*axis].select(self.selection.positions(*axis));
             }
         }
         let cell_bytes = match self.is_aligned() {
@@ -125,24 +128,24 @@ impl Source for Reindex {
         self.input.source().is_costly()
     }
 
-    /// A cell that is repeated is made once.
+    /// Counts a repeated cell once, since it is made once.
     fn effort(&self) -> usize {
         let cells = self.shape.iter().product::<usize>().max(self.selection.cells()).max(1);
         self.input.source().effort().saturating_mul(self.selection.cells()).div_ceil(cells)
     }
 
     fn reader(self: Arc<Self>, request: Request) -> Result<Arc<dyn Reader>> {
-        let cells = Counterparts::new(self);
+        let counterparts = Counterparts::new(self);
         let has_ties = request.selection.free_axes().count() < request.selection.rank();
-        if has_ties || !cells.reindex.is_aligned() {
-            return blocks::reader(cells, request);
+        if has_ties || !counterparts.reindex.is_aligned() {
+            return blocks::reader(counterparts, request);
         }
-        let input = cells.reindex.input.reader(Request {
-            selection: cells.of(&request.selection),
-            variables: cells.reindex.input.variables(request.variables.iter().copied()),
+        let input = counterparts.reindex.input.reader(Request {
+            selection: counterparts.of(&request.selection),
+            variables: counterparts.reindex.input.variables(request.variables.iter().copied()),
             ..request.clone()
         })?;
-        Ok(Arc::new(Aligned { cells, columns: request.variables, input }))
+        Ok(Arc::new(AlignedReader { counterparts, columns: request.variables, input }))
     }
 }
 
@@ -159,35 +162,36 @@ impl Counterparts {
         Self { selected: (0..reindex.selection.rank()).map(of_axis).collect(), reindex }
     }
 
-    /// Exactly those along the axes that stay the same, and all along the others.
+    /// The input's cells for some of the result's: exactly theirs along the axes that stay the same, and
+    /// all along the others.
     pub fn of(&self, cells: &Selection) -> Selection {
-        self.reindex.selection.map(|axis, all| match self.reindex.lookup(axis) {
-            Lookup::Same(own) => self.selected[axis].select(cells.positions(*own)),
-            Lookup::Table { .. } => all.clone(),
+        self.reindex.selection.map(|axis, positions| match self.reindex.lookup(axis) {
+            Lookup::Same(result_axis) => self.selected[axis].select(cells.positions(*result_axis)),
+            Lookup::Table { .. } => positions.clone(),
         })
     }
 }
 
 /// Passes the input's tiles on without a copy.
-struct Aligned {
-    cells: Counterparts,
+struct AlignedReader {
+    counterparts: Counterparts,
     columns: Vec<usize>,
     input: Arc<dyn Reader>,
 }
 
 #[async_trait]
-impl Reader for Aligned {
+impl Reader for AlignedReader {
     async fn read(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
-        let tile = self.cells.of(tile);
-        self.cells.reindex.columns(&self.columns, &tile, &self.input.read(&tile).await?)
+        let tile = self.counterparts.of(tile);
+        self.counterparts.reindex.columns(&self.columns, &tile, &self.input.read(&tile).await?)
     }
 
     async fn peek(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
-        let tile = self.cells.of(tile);
-        self.cells.reindex.columns(&self.columns, &tile, &self.input.peek(&tile).await?)
+        let tile = self.counterparts.of(tile);
+        self.counterparts.reindex.columns(&self.columns, &tile, &self.input.peek(&tile).await?)
     }
 
     async fn confirm(&self, cells: &Selection) -> Result<()> {
-        self.input.confirm(&self.cells.of(cells)).await
+        self.input.confirm(&self.counterparts.of(cells)).await
     }
 }

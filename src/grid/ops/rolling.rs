@@ -19,13 +19,13 @@ pub(crate) struct Rolling {
     pub frames: Frames,
     pub statistic: Statistic,
     pub argument: CellExpr,
-    /// The cells that it leaves out count as NULL.
+    /// The cells that this mask leaves out count as NULL.
     pub mask: Mask,
     pub data_type: DataType,
 }
 
 impl Rolling {
-    /// The input's.
+    /// The input's variables that the argument and the mask read.
     pub(super) fn variables(&self) -> Vec<usize> {
         self.input.variables(self.argument.columns().iter().chain(self.mask.columns()).copied())
     }
@@ -37,7 +37,7 @@ impl Rolling {
         before.product::<usize>() * cells.cells_from(self.axis + 1)
     }
 
-    /// What one core holds between tiles.
+    /// The bytes that one core holds between tiles.
     pub fn bytes(&self) -> usize {
         let lanes = self.open_lanes(&self.input.select_all());
         lanes.saturating_mul(bytes_per_lane(self.statistic, self.frames.kept()))
@@ -53,7 +53,8 @@ impl Source for Rolling {
         )
     }
 
-    /// A cell is held as it was read, as a total that enters, and as one that is noted.
+    /// A cell is held three times: as it was read, as a total that enters the frame, and as a frame's
+    /// total.
     fn layout(&self, _: &[usize]) -> Layout {
         let stored = self.input.layout(&self.variables());
         Layout { cell_bytes: stored.cell_bytes + bytes_per_lane(self.statistic, 0) * 2, ..stored }

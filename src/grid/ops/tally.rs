@@ -1,4 +1,4 @@
-//! Partial totals for keys that are values, whose groups no axis foretells.
+//! Hash aggregation: partial totals of each tile, for group keys that are values and follow from no axis.
 //!
 //! The result has one axis, of the input's tiles, and each cell holds lists: a tile's keys and their
 //! totals. Whoever merges the lists decides which keys are equal, so one may be listed twice.
@@ -20,18 +20,18 @@ use crate::grid::{
     Block, Budget, Layout, Pacer, Reader, Request, Selection, Source, Tiling, describe,
 };
 
-/// The cells that are tallied at a time, and about what that takes for each.
+/// The cells that are aggregated at a time, and about the bytes that this takes for each.
 const STRETCH_CELLS: usize = 256 << 10;
 const BYTES_PER_CELL: usize = 64;
 
-/// Its variables are the keys, and then the outputs.
+/// The source of the tiles' lists. Its variables are the keys, and then the outputs.
 #[derive(Debug)]
 pub(crate) struct Tally {
     aggregates: Aggregates,
     keys: Vec<(CellExpr, DataType)>,
     jobs: Vec<Job>,
     outputs: usize,
-    /// Of the underlying grid.
+    /// The variables that the keys and the jobs read from the underlying grid.
     variables: Vec<usize>,
     layout: Layout,
     tiling: Tiling,
@@ -39,7 +39,7 @@ pub(crate) struct Tally {
 }
 
 impl Tally {
-    /// The aggregates have so many outputs, each of one pass.
+    /// `outputs` is the number of the aggregates' outputs, each of which must need only one pass.
     pub fn new(
         aggregates: Aggregates,
         outputs: usize,
@@ -124,28 +124,28 @@ impl Source for Tally {
         let (selection, variables) = (self.tiling.selection().clone(), self.variables.clone());
         let cells =
             self.aggregates.grid.reader(Request { selection, variables, ..request.clone() })?;
-        Ok(Arc::new(TallyReader { tally: self, cells, wanted: request.variables }))
+        Ok(Arc::new(HashAggregateReader { source: self, cells, wanted: request.variables }))
     }
 }
 
-struct TallyReader {
-    tally: Arc<Tally>,
+struct HashAggregateReader {
+    source: Arc<Tally>,
     cells: Arc<dyn Reader>,
     wanted: Vec<usize>,
 }
 
 #[async_trait]
-impl Reader for TallyReader {
+impl Reader for HashAggregateReader {
     async fn read(&self, numbers: &Selection) -> Result<Vec<ArrayRef>> {
-        let Tally { aggregates, variables, tiling, stretch, .. } = &*self.tally;
+        let Tally { aggregates, variables, tiling, stretch, .. } = &*self.source;
         let (mut parts, mut lengths, mut pacer) = (Vec::new(), Vec::new(), Pacer::new());
         for tile in Vec::from_iter(numbers.positions(0).iter().map(|number| tiling.tile(number))) {
             let (values, mut length) = (self.cells.peek(&tile).await?, 0);
             let block = Block { grid: &aggregates.grid, tile: &tile, variables, values: &values };
             for start in (0..tile.cells()).step_by(*stretch) {
-                let rows = self.tally.rows(&block, start..tile.cells().min(start + stretch))?;
+                let rows = self.source.rows(&block, start..tile.cells().min(start + stretch))?;
                 length += rows[0].len();
-                parts.push(self.wanted.iter().map(|own| rows[*own].clone()).collect());
+                parts.push(self.wanted.iter().map(|variable| rows[*variable].clone()).collect());
                 pacer.pace().await;
             }
             self.cells.confirm(&tile).await?;

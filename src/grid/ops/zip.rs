@@ -1,4 +1,4 @@
-//! The variables of several grids, side by side on common axes.
+//! Zips grids: puts their variables side by side on common axes.
 
 use std::sync::Arc;
 
@@ -12,18 +12,18 @@ use crate::grid::{Layout, Reader, Request, Selection, Source};
 
 #[derive(Debug)]
 pub(crate) struct Zip {
-    /// They have the same shape.
+    /// The grids, which all have the same shape.
     pub inputs: Vec<Arc<Reindex>>,
-    /// The input and the variable of that which each variable is, sorted.
+    /// For each variable, its input and its number there. The pairs are sorted.
     pub variables: Vec<(usize, usize)>,
 }
 
 impl Zip {
-    /// The inputs that have any of some variables, each with its own numbers for them.
+    /// The inputs that have any of some variables, each with its numbers for them.
     fn divide(&self, variables: &[usize]) -> Vec<(&Arc<Reindex>, Vec<usize>)> {
-        let wanted: Vec<_> = variables.iter().map(|&own| self.variables[own]).collect();
-        let of_input = |own: &[(usize, usize)]| {
-            (&self.inputs[own[0].0], own.iter().map(|(_, variable)| *variable).collect())
+        let wanted: Vec<_> = variables.iter().map(|&variable| self.variables[variable]).collect();
+        let of_input = |pairs: &[(usize, usize)]| {
+            (&self.inputs[pairs[0].0], pairs.iter().map(|(_, variable)| *variable).collect())
         };
         wanted.chunk_by(|a, b| a.0 == b.0).map(of_input).collect()
     }
@@ -44,19 +44,19 @@ impl Source for Zip {
         let mut layout = Layout::flat(self.inputs[0].shape.len(), 0);
         let mut largest = 1;
         for (number, (input, variables)) in inputs.iter().enumerate() {
-            let own = input.layout(variables);
-            layout.cell_bytes += own.cell_bytes;
-            layout.tiles_in_flight = layout.tiles_in_flight.max(own.tiles_in_flight);
+            let input_layout = input.layout(variables);
+            layout.cell_bytes += input_layout.cell_bytes;
+            layout.tiles_in_flight = layout.tiles_in_flight.max(input_layout.tiles_in_flight);
             if input.is_aligned() {
-                layout.max_tile_cells = layout.max_tile_cells.min(own.max_tile_cells);
+                layout.max_tile_cells = layout.max_tile_cells.min(input_layout.max_tile_cells);
             }
             if number == 0 || input.is_aligned() {
-                largest = largest.max(own.atom_cells());
-                layout.min_tile_cells = layout.min_tile_cells.max(own.min_tile_cells);
-                let pairs = layout.cuts.iter_mut().zip(own.cuts);
+                largest = largest.max(input_layout.atom_cells());
+                layout.min_tile_cells = layout.min_tile_cells.max(input_layout.min_tile_cells);
+                let pairs = layout.cuts.iter_mut().zip(input_layout.cuts);
                 pairs
-                    .filter(|(ours, own)| own.longest() > ours.longest())
-                    .for_each(|(ours, own)| *ours = own);
+                    .filter(|(common, of_input)| of_input.longest() > common.longest())
+                    .for_each(|(common, of_input)| *common = of_input);
             }
         }
         layout.limit_common_atoms(largest);
@@ -79,15 +79,15 @@ impl Source for Zip {
         let readers = self.divide(&request.variables).into_iter().map(|(input, variables)| {
             input.clone().reader(Request { variables, ..request.clone() })
         });
-        Ok(Arc::new(Readers(readers.collect::<Result<_>>()?)))
+        Ok(Arc::new(ZipReader(readers.collect::<Result<_>>()?)))
     }
 }
 
-/// All begin a tile at once, so that each is asked for the tiles in their order.
-struct Readers(Vec<Arc<dyn Reader>>);
+/// The inputs' readers. All begin a tile at once, so that each is asked for the tiles in their order.
+struct ZipReader(Vec<Arc<dyn Reader>>);
 
 #[async_trait]
-impl Reader for Readers {
+impl Reader for ZipReader {
     async fn read(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
         Ok(try_join_all(self.0.iter().map(|reader| reader.read(tile))).await?.concat())
     }

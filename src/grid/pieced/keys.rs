@@ -1,4 +1,4 @@
-//! Labels as integers of the same order, which are quick to sort and to find.
+//! Encodes labels as integer *keys* of the same order, which are quick to sort and to find.
 
 use std::sync::Arc;
 
@@ -12,21 +12,24 @@ fn flip(bits: i64) -> i64 {
     bits ^ (((bits >> 63) as u64) >> 1) as i64
 }
 
-/// `None` for NULLs, and for types that are no numbers.
+/// Encodes labels as keys. Returns `None` if any is NULL, and for types that are no numbers.
 pub(super) fn keys_of(labels: &ArrayRef) -> Option<Vec<i64>> {
-    let to = |data_type| cast(labels, data_type).ok().filter(|own| own.null_count() == 0);
+    let cast_to = |data_type| cast(labels, data_type).ok().filter(|array| array.null_count() == 0);
     Some(match labels.data_type() {
-        DataType::Int32 if labels.null_count() == 0 => {
-            labels.as_primitive::<Int32Type>().values().iter().map(|own| i64::from(*own)).collect()
-        }
+        DataType::Int32 if labels.null_count() == 0 => labels
+            .as_primitive::<Int32Type>()
+            .values()
+            .iter()
+            .map(|label| i64::from(*label))
+            .collect(),
         float if float.is_floating() => {
-            let floats = to(&DataType::Float64)?;
+            let floats = cast_to(&DataType::Float64)?;
             let floats = floats.as_primitive::<Float64Type>().values().iter();
-            floats.map(|own| flip(own.to_bits() as i64)).collect()
+            floats.map(|label| flip(label.to_bits() as i64)).collect()
         }
         DataType::Interval(_) => return None,
         count if count.is_integer() || count.is_temporal() => {
-            to(&DataType::Int64)?.as_primitive::<Int64Type>().values().to_vec()
+            cast_to(&DataType::Int64)?.as_primitive::<Int64Type>().values().to_vec()
         }
         _ => return None,
     })
@@ -42,7 +45,8 @@ pub(super) fn labels_of(keys: Vec<i64>, data_type: &DataType) -> Result<ArrayRef
     Ok(cast(&wide, data_type)?)
 }
 
-/// Sorted. Most repeats are dropped before sorting, by remembering the last key of each remainder.
+/// The distinct keys, sorted. Most repeats are dropped before sorting, by remembering the last key of each
+/// remainder.
 pub(super) fn distinct(mut keys: Vec<i64>) -> Vec<i64> {
     let mut last = [None; 1024];
     keys.retain(|key| last[*key as usize % 1024].replace(*key) != Some(*key));

@@ -1,4 +1,4 @@
-//! Rows that have been proved to be a grid.
+//! Makes a grid from a table of rows, by inferring its axes and verifying them.
 //!
 //! Rows come in *pieces*, such as row groups or blocks of text. If they are in some nesting order, a
 //! cell's number is its row's, and values are read where they are ([`nesting`]). Any others are copied to
@@ -32,7 +32,7 @@ pub(crate) type Derive = Box<dyn Fn(&ArrayRef) -> ArrayRef>;
 /// The rows of a table, any column of any piece of which can be read by itself.
 #[async_trait]
 pub(crate) trait Pieces: Debug + Send + Sync {
-    /// The rows of each piece. None is empty.
+    /// The number of rows in each piece. No piece is empty.
     fn lengths(&self) -> Vec<usize>;
 
     async fn read(&self, piece: usize, column: usize, meter: &dyn Meter) -> Result<ArrayRef>;
@@ -42,13 +42,13 @@ pub(crate) trait Pieces: Debug + Send + Sync {
         Ok(None)
     }
 
-    /// If a column is computed from an index column, which that is and how.
+    /// If a column is computed from an index column, returns that column and the computation.
     fn derived(&self, _column: usize) -> Option<(usize, Derive)> {
         None
     }
 }
 
-/// Batches in memory.
+/// Batches in memory are one piece each.
 #[async_trait]
 impl Pieces for Vec<RecordBatch> {
     fn lengths(&self) -> Vec<usize> {
@@ -60,7 +60,7 @@ impl Pieces for Vec<RecordBatch> {
     }
 }
 
-/// A table that may be a grid, and the means of the statement that looks at it.
+/// A table that may be a grid, with the meter and the cores of the statement that looks at it.
 #[derive(Clone)]
 pub(crate) struct Rows {
     pub name: String,
@@ -73,11 +73,11 @@ pub(crate) struct Rows {
 /// Which columns may say where a row is.
 #[derive(Clone, Debug)]
 pub(crate) struct Candidates {
-    /// In the order of preference.
+    /// The columns that may be axes, in the order of preference.
     pub axes: Vec<usize>,
-    /// Whether each of those must be an axis. Only then is a table with holes or repeats a grid.
+    /// Whether each of `axes` must be an axis. Only then is a table with holes or repeats a grid.
     pub are_known: bool,
-    /// Those that are labels if they depend on one axis.
+    /// The columns that are labels if they depend on one axis.
     pub labels: Vec<usize>,
 }
 
@@ -86,7 +86,7 @@ pub(crate) struct Candidates {
 pub(crate) struct Proof {
     /// The column that labels each axis, and its length.
     axes: Vec<(usize, usize)>,
-    /// By column: the axis and the labels.
+    /// The axis and the labels of each index column.
     labels: BTreeMap<usize, (usize, ArrayRef)>,
     /// The values in the order of the cells, if the rows are not.
     placed: Option<Arc<placing::Placed>>,
@@ -96,7 +96,7 @@ pub(crate) struct Proof {
 pub(crate) const HAS_ROW: &str = "has a row";
 
 impl Proof {
-    /// The table's columns, and then [`HAS_ROW`] if it is needed.
+    /// Builds the grid, with the table's columns and then [`HAS_ROW`] if it is needed.
     pub fn grid(&self, rows: &Rows) -> Result<Grid> {
         let column = |number: usize| {
             let derived = rows.pieces.derived(number).and_then(|(from, derive)| {
@@ -108,20 +108,22 @@ impl Proof {
             }
         };
         let mut fields: Vec<_> =
-            rows.schema.fields().iter().map(|own| own.as_ref().clone()).collect();
+            rows.schema.fields().iter().map(|field| field.as_ref().clone()).collect();
         let has_holes = self.placed.as_ref().is_some_and(|placed| placed.has_holes);
         fields.extend(has_holes.then(|| Field::new(HAS_ROW, DataType::UInt8, false)));
         let axis = |(column, len): &(usize, usize)| Axis::new(fields[*column].name(), *len);
         let axes: Vec<_> = self.axes.iter().map(axis).collect();
         let source = Arc::new(Pieced::new(rows, self.placed.clone(), &axes, &fields));
-        let columns = fields.into_iter().enumerate().map(|(number, own)| (own, column(number)));
+        let columns = fields.into_iter().enumerate().map(|(number, field)| (field, column(number)));
         Grid::try_new(axes, columns.collect(), rows.schema.metadata().clone(), source)
     }
 }
 
 /// Whether a grid's cells come in another order than the rows that it was made of.
 pub(crate) fn is_reordered(grid: &Grid) -> bool {
-    (grid.source().as_ref() as &dyn Any).downcast_ref::<Pieced>().is_some_and(|own| own.is_placed)
+    (grid.source().as_ref() as &dyn Any)
+        .downcast_ref::<Pieced>()
+        .is_some_and(|source| source.is_placed)
 }
 
 impl Rows {
@@ -129,7 +131,7 @@ impl Rows {
         self.pieces.read(piece, column, &*self.meter).await
     }
 
-    /// Does jobs on all cores, and gives their results in order.
+    /// Runs jobs on all cores, and gives their results in order.
     fn in_parallel<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
         &self,
         jobs: impl Iterator<Item = F> + Send + 'static,

@@ -1,4 +1,5 @@
-//! Guesses the order in which rows are nested from where each column first changes, and has that verified.
+//! Infers a grid from rows in nested order: guesses the axes from where each column first changes, and has
+//! the guess verified.
 
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::compute::sort;
@@ -7,18 +8,18 @@ use datafusion::common::Result;
 use super::verify::{Guess, changes, verify};
 use super::{Candidates, Proof, Rows, piece_of, starts_of};
 
-/// A longer axis is hardly one of several.
+/// The longest axis that is inferred. A longer one is hardly one of several.
 pub(super) const MAX_AXIS: usize = 1 << 22;
 
-/// A column can pass for an axis at first sight. So many such are ruled out before giving up.
+/// A column can pass for an axis at first sight. This many such columns are ruled out before giving up.
 const TRIES: usize = 3;
 
 /// A column, and the rows up to its first change.
 type FirstRun = (usize, usize);
 
-/// `None` unless the rows are each cell of a grid once, in C order.
+/// Infers the grid. Returns `None` unless the rows are each cell of a grid once, in C order.
 pub(crate) async fn prove(rows: &Rows, candidates: &Candidates) -> Result<Option<Proof>> {
-    let search = Search { rows, starts: starts_of(&*rows.pieces) };
+    let search = AxisSearch { rows, starts: starts_of(&*rows.pieces) };
     let mut runs = Vec::new();
     for &column in &candidates.axes {
         runs.push((column, search.first_run(column, search.len()).await?));
@@ -28,7 +29,9 @@ pub(crate) async fn prove(rows: &Rows, candidates: &Candidates) -> Result<Option
             true => search.all_as_axes(&runs),
             false => search.some_as_axes(&runs).await?,
         };
-        let Some(mut guesses) = axes.filter(|all| all.iter().all(|own| own.len <= MAX_AXIS)) else {
+        let Some(mut guesses) =
+            axes.filter(|guesses| guesses.iter().all(|guess| guess.len <= MAX_AXIS))
+        else {
             break;
         };
         let rank = guesses.len();
@@ -42,9 +45,10 @@ pub(crate) async fn prove(rows: &Rows, candidates: &Candidates) -> Result<Option
         }
         match outcome {
             Ok(found) => {
-                let axes = guesses[..rank].iter().map(|own| (own.column, own.len)).collect();
+                let axes = guesses[..rank].iter().map(|guess| (guess.column, guess.len)).collect();
                 let labels = guesses.iter().zip(found);
-                let labels = labels.filter_map(|(own, all)| Some((own.column, (own.axis, all?))));
+                let labels = labels
+                    .filter_map(|(guess, labels)| Some((guess.column, (guess.axis, labels?))));
                 return Ok(Some(Proof { axes, labels: labels.collect(), placed: None }));
             }
             Err(_) if candidates.are_known => break,
@@ -54,7 +58,8 @@ pub(crate) async fn prove(rows: &Rows, candidates: &Candidates) -> Result<Option
     Ok(None)
 }
 
-/// An axis whose labels repeat is really several, of which the others were not among the candidates.
+/// Finds the column of an axis whose labels repeat. Such an axis is really several, of which the others
+/// were not among the candidates.
 fn with_repeats(axes: &[Guess], labels: &[Option<ArrayRef>]) -> Result<Option<usize>> {
     for (axis, labels) in axes.iter().zip(labels.iter().flatten()) {
         if changes(&sort(labels, None)?)?.count_set_bits() + 1 < labels.len() {
@@ -64,20 +69,22 @@ fn with_repeats(axes: &[Guess], labels: &[Option<ArrayRef>]) -> Result<Option<us
     Ok(None)
 }
 
-struct Search<'a> {
+struct AxisSearch<'a> {
     rows: &'a Rows,
     starts: Vec<usize>,
 }
 
-impl Search<'_> {
+impl AxisSearch<'_> {
     fn len(&self) -> usize {
         self.starts[self.starts.len() - 1]
     }
 
-    /// At most `limit`.
+    /// The number of rows before a column first changes, or `limit` if that is less.
     async fn first_run(&self, column: usize, limit: usize) -> Result<usize> {
         let mut first = None;
-        for (piece, &start) in self.starts.iter().enumerate().take_while(|(_, own)| **own < limit) {
+        for (piece, &start) in
+            self.starts.iter().enumerate().take_while(|(_, start)| **start < limit)
+        {
             let values = self.rows.read(piece, column).await?;
             if **first.get_or_insert_with(|| values.slice(0, 1)) != *values.slice(0, 1) {
                 return Ok(start);
@@ -94,12 +101,16 @@ impl Search<'_> {
         Ok(self.rows.read(piece, column).await?.slice(row - self.starts[piece], 1))
     }
 
-    /// The slower a column changes, the further out its axis is. A constant one keeps its place.
+    /// Makes an axis of every column. The slower a column changes, the further out its axis is, and a
+    /// constant one keeps its place.
     fn all_as_axes(&self, runs: &[FirstRun]) -> Option<Vec<Guess>> {
-        let mut order: Vec<_> = runs.iter().copied().filter(|own| own.1 < self.len()).collect();
+        let mut order: Vec<_> =
+            runs.iter().copied().filter(|first_run| first_run.1 < self.len()).collect();
         order.sort_by_key(|(_, run)| std::cmp::Reverse(*run));
-        for (place, own) in runs.iter().enumerate().filter(|(_, own)| own.1 == self.len()) {
-            order.insert(place, *own);
+        for (place, first_run) in
+            runs.iter().enumerate().filter(|(_, first_run)| first_run.1 == self.len())
+        {
+            order.insert(place, *first_run);
         }
         let (mut guesses, mut outer) = (Vec::new(), self.len());
         for (axis, (column, run)) in order.into_iter().enumerate() {
@@ -111,13 +122,14 @@ impl Search<'_> {
         (outer == 1).then_some(guesses)
     }
 
-    /// From the inside out: an axis ends where its labels start over and another column first changes.
+    /// Chooses the axes among the columns, from the inside out: an axis ends where its labels start over
+    /// and another column first changes.
     async fn some_as_axes(&self, runs: &[FirstRun]) -> Result<Option<Vec<Guess>>> {
-        let is_alone = runs.iter().filter(|own| own.1 < self.len()).count() == 1;
+        let is_alone = runs.iter().filter(|first_run| first_run.1 < self.len()).count() == 1;
         let (mut chosen, mut stride) = (Vec::new(), 1);
         while stride < self.len() {
             let mut found = None;
-            for &(column, _) in runs.iter().filter(|own| own.1 == stride) {
+            for &(column, _) in runs.iter().filter(|first_run| first_run.1 == stride) {
                 let period = self.period(column, stride, runs).await?;
                 // A table of one dimension has it as its first column.
                 if period < self.len() || stride > 1 || is_alone || column == 0 {
@@ -133,7 +145,10 @@ impl Search<'_> {
 
     async fn period(&self, column: usize, stride: usize, runs: &[FirstRun]) -> Result<usize> {
         let fits = |run: &usize| run.is_multiple_of(stride) && self.len().is_multiple_of(*run);
-        let ends = runs.iter().map(|own| own.1).filter(|run| stride < *run && *run < self.len());
+        let ends = runs
+            .iter()
+            .map(|first_run| first_run.1)
+            .filter(|run| stride < *run && *run < self.len());
         let first = self.value(column, 0).await?;
         for end in std::collections::BTreeSet::from_iter(ends.filter(fits)) {
             if *self.value(column, end).await? == *first {
@@ -143,13 +158,16 @@ impl Search<'_> {
         Ok(self.len())
     }
 
-    /// A column can depend only on the axis that moves when it first changes.
+    /// Guesses the axis of each other column. A column can depend only on the axis that moves when it first
+    /// changes.
     async fn further_labels(&self, axes: &[Guess], columns: &[usize]) -> Result<Vec<Guess>> {
-        let (mut guesses, outermost) = (Vec::new(), axes.iter().find(|own| own.len > 1));
-        let limit = outermost.map_or(1, |own| own.stride);
-        for &column in columns.iter().filter(|own| axes.iter().all(|axis| axis.column != **own)) {
+        let (mut guesses, outermost) = (Vec::new(), axes.iter().find(|axis| axis.len > 1));
+        let limit = outermost.map_or(1, |axis| axis.stride);
+        for &column in
+            columns.iter().filter(|column| axes.iter().all(|axis| axis.column != **column))
+        {
             let run = self.first_run(column, limit).await?;
-            let axis = axes.iter().find(|own| own.len > 1 && run.is_multiple_of(own.stride));
+            let axis = axes.iter().find(|axis| axis.len > 1 && run.is_multiple_of(axis.stride));
             guesses.extend(axis.map(|axis| Guess { column, ..*axis }));
         }
         Ok(guesses)

@@ -1,9 +1,10 @@
-//! Copies rows that come in any order to their cells.
+//! Infers a grid from rows that come in any order, and copies each row to its cell.
 //!
 //! Each axis has the labels that occur, in rising order. A cell without a row is a *hole*. A cell's second
 //! row goes to one more position of the first axis, with the same label, and so on.
 //!
-//! Rows are first dealt out to *slabs* of that axis, so that only one slab at a time has to be in memory.
+//! Rows are first partitioned into *slabs* of that axis, so that only one slab at a time has to be in
+//! memory.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -22,25 +23,25 @@ use super::{Candidates, Pieces, Proof, Rows};
 use crate::grid::{Meter, position_of};
 use crate::storage::{Deposit, Keeper, Locker};
 
-/// A sparser table is not worth its cells. A small one may have a few more.
+/// A table with more cells for each row is too sparse to be a grid. A small one may have a few more.
 const MAX_CELLS_PER_ROW: usize = 4;
 const SPARE_CELLS: usize = 1 << 16;
 
-/// A slab has about so many cells, or one position of the first axis with at most so many.
+/// A slab has about `SLAB_CELLS` cells, or one position of the first axis with at most `MAX_SLAB_CELLS`.
 const SLAB_CELLS: usize = 1 << 18;
 const MAX_SLAB_CELLS: usize = 1 << 24;
 
-/// For each cell of a slab: its count of rows, its row, and a row's cell and value.
+/// The bytes for each cell of a slab: its count of rows, its row, and a row's cell and value.
 const SLAB_CELL_BYTES: usize = 32;
 
 const HOLE: u32 = u32::MAX;
 
-/// Values in the order of the cells.
+/// A copy of the table's values, in the order of the cells.
 #[derive(Debug)]
 pub(crate) struct Placed {
     /// The table's columns that are no labels, and then the one that shows holes.
     columns: Vec<usize>,
-    /// Each with its length.
+    /// The length and the columns of each piece.
     pieces: Vec<(usize, Vec<Deposit>)>,
     pub(super) has_holes: bool,
 }
@@ -52,18 +53,20 @@ impl Pieces for Placed {
     }
 
     async fn read(&self, piece: usize, column: usize, _: &dyn Meter) -> Result<ArrayRef> {
-        let at = self.columns.iter().position(|own| *own == column);
+        let at = self.columns.iter().position(|candidate| *candidate == column);
         self.pieces[piece].1[at.ok_or_else(|| internal_datafusion_err!("no such variable"))?].get()
     }
 }
 
 /// The columns that placing copies, if the axes are these.
 pub(crate) fn copied_columns(rows: &Rows, axes: &[usize]) -> Vec<usize> {
-    let is_copied = |own: &usize| !axes.contains(own) && rows.pieces.derived(*own).is_none();
+    let is_copied =
+        |column: &usize| !axes.contains(column) && rows.pieces.derived(*column).is_none();
     (0..rows.schema.fields().len()).filter(is_copied).collect()
 }
 
-/// `None` if the rows are too sparse, or have types that are not placed.
+/// Infers the grid and copies the rows. Returns `None` if they are too sparse, or have types that are not
+/// placed.
 pub(crate) async fn prove(
     rows: &Rows,
     candidates: &Candidates,
@@ -74,12 +77,13 @@ pub(crate) async fn prove(
         if candidates.are_known { MAX_CELLS_PER_ROW * count + SPARE_CELLS } else { count };
     let Some(axes) = find_axes(rows, candidates, most_cells).await? else { return Ok(None) };
     let stride: usize = axes[1..].iter().map(|(_, keys)| keys.len()).product();
-    let columns = copied_columns(rows, &Vec::from_iter(axes.iter().map(|own| own.0)));
+    let columns = copied_columns(rows, &Vec::from_iter(axes.iter().map(|axis| axis.0)));
     // A part of an array of views would keep all of its text.
-    let is_flat =
-        |own: &DataType| own.is_primitive() || matches!(own, DataType::Boolean | DataType::Utf8);
+    let is_flat = |data_type: &DataType| {
+        data_type.is_primitive() || matches!(data_type, DataType::Boolean | DataType::Utf8)
+    };
     if stride > MAX_SLAB_CELLS
-        || !columns.iter().all(|own| is_flat(rows.schema.field(*own).data_type()))
+        || !columns.iter().all(|column| is_flat(rows.schema.field(*column).data_type()))
     {
         return Ok(None);
     }
@@ -87,20 +91,21 @@ pub(crate) async fn prove(
         positions_per_slab: (SLAB_CELLS / stride).max(1),
         spare_layers: AtomicUsize::new(most_cells / stride),
         rows: rows.clone(),
-        dealt: keeper.locker(),
+        partitioned: keeper.locker(),
         placed: keeper.locker(),
         axes,
         stride,
         columns,
     });
-    let slabs = job.clone().deal().await?;
+    let slabs = job.clone().partition().await?;
     job.fill(slabs, count).await
 }
 
 /// A column, and the keys of its labels.
 type AxisKeys = (usize, Vec<i64>);
 
-/// If they are not known, the axes are the first columns whose labels make enough cells.
+/// Finds the axes and their labels. If they are not known, they are the first columns whose labels make
+/// enough cells.
 async fn find_axes(
     rows: &Rows,
     candidates: &Candidates,
@@ -120,22 +125,22 @@ async fn find_axes(
     Ok((axes.len() > 1 && (candidates.are_known || cells == most_cells)).then_some(axes))
 }
 
-/// `None` as soon as there are more than `most`.
+/// The distinct keys of a column, sorted. Returns `None` as soon as there are more than `most`.
 async fn keys_in(rows: &Rows, column: usize, most: usize) -> Result<Option<Vec<i64>>> {
     let shared = rows.clone();
     let mut pieces = rows.in_parallel((0..rows.pieces.lengths().len()).map(move |piece| {
         let rows = shared.clone();
         async move { Ok(keys_of(&rows.read(piece, column).await?).map(distinct)) }
     }));
-    let mut all = BTreeSet::new();
+    let mut found = BTreeSet::new();
     while let Some(keys) = pieces.try_next().await? {
         let Some(keys) = keys else { return Ok(None) };
-        all.extend(keys);
-        if all.len() > most {
+        found.extend(keys);
+        if found.len() > most {
             return Ok(None);
         }
     }
-    Ok(Some(all.into_iter().collect()))
+    Ok(Some(found.into_iter().collect()))
 }
 
 struct Placing {
@@ -146,34 +151,34 @@ struct Placing {
     positions_per_slab: usize,
     spare_layers: AtomicUsize,
     columns: Vec<usize>,
-    dealt: Locker,
+    partitioned: Locker,
     placed: Locker,
 }
 
 /// Some rows of one slab: their cells in it, and then their values.
-type Hand = Vec<Deposit>;
+type Fragment = Vec<Deposit>;
 
-/// For each of a slab's labels, how many layers it has; and their pieces.
-type Filled = (Vec<usize>, Vec<(usize, Vec<Deposit>)>);
+/// The number of layers for each of a slab's labels, and the pieces of those layers.
+type FilledSlab = (Vec<usize>, Vec<(usize, Vec<Deposit>)>);
 
 impl Placing {
     fn slabs(&self) -> usize {
         self.axes[0].1.len().div_ceil(self.positions_per_slab)
     }
 
-    async fn deal(self: Arc<Self>) -> Result<Vec<Vec<Hand>>> {
+    async fn partition(self: Arc<Self>) -> Result<Vec<Vec<Fragment>>> {
         let (mut slabs, rows) =
             (Vec::from_iter((0..self.slabs()).map(|_| Vec::new())), self.rows.clone());
         let jobs =
-            (0..rows.pieces.lengths().len()).map(move |piece| self.clone().deal_piece(piece));
+            (0..rows.pieces.lengths().len()).map(move |piece| self.clone().partition_piece(piece));
         let mut pieces = rows.in_parallel(jobs);
-        while let Some(hands) = pieces.try_next().await? {
-            hands.into_iter().for_each(|(slab, hand)| slabs[slab].push(hand));
+        while let Some(fragments) = pieces.try_next().await? {
+            fragments.into_iter().for_each(|(slab, fragment)| slabs[slab].push(fragment));
         }
         Ok(slabs)
     }
 
-    async fn deal_piece(self: Arc<Self>, piece: usize) -> Result<Vec<(usize, Hand)>> {
+    async fn partition_piece(self: Arc<Self>, piece: usize) -> Result<Vec<(usize, Fragment)>> {
         let mut slabs = vec![(Vec::new(), Vec::new()); self.slabs()];
         let slab_cells = self.positions_per_slab * self.stride;
         for (row, cell) in self.cells_of(piece).await?.into_iter().enumerate() {
@@ -185,14 +190,20 @@ impl Placing {
         for &column in &self.columns {
             values.push(self.rows.read(piece, column).await?);
         }
-        let hand = |(slab, (rows, mut cells)): (usize, (Vec<u32>, Vec<u32>))| {
+        let to_fragment = |(slab, (rows, mut cells)): (usize, (Vec<u32>, Vec<u32>))| {
             cells.shrink_to_fit();
             let (rows, cells) = (UInt32Array::from(rows), Arc::new(UInt32Array::from(cells)));
-            let values = values.iter().map(|all| self.dealt.keep(take(all, &rows, None)?));
-            let hand = std::iter::once(self.dealt.keep(cells)).chain(values);
-            Ok((slab, hand.collect::<Result<_>>()?))
+            let values =
+                values.iter().map(|column| self.partitioned.keep(take(column, &rows, None)?));
+            let fragment = std::iter::once(self.partitioned.keep(cells)).chain(values);
+            Ok((slab, fragment.collect::<Result<_>>()?))
         };
-        slabs.into_iter().enumerate().filter(|(_, own)| !own.0.is_empty()).map(hand).collect()
+        slabs
+            .into_iter()
+            .enumerate()
+            .filter(|(_, slab)| !slab.0.is_empty())
+            .map(to_fragment)
+            .collect()
     }
 
     async fn cells_of(&self, piece: usize) -> Result<Vec<usize>> {
@@ -208,21 +219,25 @@ impl Placing {
         Ok(cells)
     }
 
-    async fn fill(self: Arc<Self>, slabs: Vec<Vec<Hand>>, rows: usize) -> Result<Option<Proof>> {
+    async fn fill(
+        self: Arc<Self>,
+        slabs: Vec<Vec<Fragment>>,
+        rows: usize,
+    ) -> Result<Option<Proof>> {
         let shared = self.clone();
-        let mut slabs = self.rows.in_parallel(slabs.into_iter().map(move |hands| {
+        let mut slabs = self.rows.in_parallel(slabs.into_iter().map(move |fragments| {
             let job = shared.clone();
-            async move { job.fill_slab(hands) }
+            async move { job.fill_slab(fragments) }
         }));
         let (mut layers, mut pieces) = (Vec::new(), Vec::new());
         while let Some(slab) = slabs.try_next().await? {
-            let Some((counts, own)) = slab else { return Ok(None) };
+            let Some((counts, slab_pieces)) = slab else { return Ok(None) };
             layers.extend(counts);
-            pieces.extend(own);
+            pieces.extend(slab_pieces);
         }
         let mut axes = self.axes.clone();
         let repeated =
-            axes[0].1.iter().zip(layers).flat_map(|(key, n)| std::iter::repeat_n(*key, n));
+            axes[0].1.iter().zip(layers).flat_map(|(key, count)| std::iter::repeat_n(*key, count));
         axes[0].1 = repeated.collect();
         let has_holes = axes[0].1.len() * self.stride > rows;
         let columns =
@@ -238,10 +253,13 @@ impl Placing {
         }))
     }
 
-    /// `None` if there are too many repeats.
-    fn fill_slab(&self, hands: Vec<Hand>) -> Result<Option<Filled>> {
+    /// Puts a slab's rows in the order of their cells. Returns `None` if there are too many repeats.
+    fn fill_slab(&self, fragments: Vec<Fragment>) -> Result<Option<FilledSlab>> {
         let column = |number: usize| {
-            let parts = hands.iter().map(|hand| hand[number].get()).collect::<Result<Vec<_>>>()?;
+            let parts = fragments
+                .iter()
+                .map(|fragment| fragment[number].get())
+                .collect::<Result<Vec<_>>>()?;
             Result::<_>::Ok(concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
         };
         let cells = column(0)?;
@@ -250,9 +268,9 @@ impl Placing {
         let Some(layers) = self.layers(cells.as_primitive::<UInt32Type>().values()) else {
             return Ok(None);
         };
-        let counts = layers.iter().map(|own| own.len() / self.stride).collect();
-        let all = layers.concat();
-        let parts = || all.chunks(2 * SLAB_CELLS);
+        let counts = layers.iter().map(|label_rows| label_rows.len() / self.stride).collect();
+        let cell_rows = layers.concat();
+        let parts = || cell_rows.chunks(2 * SLAB_CELLS);
         let mut pieces: Vec<_> = parts().map(|rows| (rows.len(), Vec::new())).collect();
         for number in 1..=self.columns.len() {
             let values = column(number)?;
@@ -279,18 +297,19 @@ impl Placing {
         let (mut layers, stride) = (vec![Vec::new(); self.positions_per_slab], self.stride as u32);
         let mut copies = vec![0_u32; self.positions_per_slab * self.stride];
         for (row, &cell) in (0..u32::try_from(cells.len()).ok()?).zip(cells) {
-            let (own, copy) = (&mut layers[(cell / stride) as usize], &mut copies[cell as usize]);
+            let (label_rows, copy) =
+                (&mut layers[(cell / stride) as usize], &mut copies[cell as usize]);
             let at = *copy as usize * self.stride + (cell % stride) as usize;
-            if at >= own.len() {
+            if at >= label_rows.len() {
                 let take_one = |spare: usize| spare.checked_sub(1);
                 self.spare_layers
                     .fetch_update(Ordering::Relaxed, Ordering::Relaxed, take_one)
                     .ok()?;
-                own.resize(own.len() + self.stride, HOLE);
+                label_rows.resize(label_rows.len() + self.stride, HOLE);
             }
-            (own[at], *copy) = (row, *copy + 1);
+            (label_rows[at], *copy) = (row, *copy + 1);
         }
-        layers.retain(|own| !own.is_empty());
+        layers.retain(|label_rows| !label_rows.is_empty());
         Some(layers)
     }
 }

@@ -1,4 +1,5 @@
-//! Fills tiles from pieces in which a row's number is its cell's.
+//! The source of a grid that was made from rows. It fills tiles from pieces in which a row's number is its
+//! cell's.
 
 use std::num::NonZeroUsize;
 use std::ops::Range;
@@ -33,13 +34,17 @@ pub(super) struct Pieced {
 impl Pieced {
     pub fn new(rows: &Rows, placed: Option<Arc<Placed>>, axes: &[Axis], fields: &[Field]) -> Self {
         let is_placed = placed.is_some();
-        let pieces = placed.map_or_else(|| rows.pieces.clone(), |own| own as _);
-        let stride = |axis: usize| axes[axis + 1..].iter().map(|own| own.len).product();
+        let pieces = placed.map_or_else(|| rows.pieces.clone(), |placed| placed as _);
+        let stride = |axis: usize| axes[axis + 1..].iter().map(|later| later.len).product();
         Self {
             name: format!("{}{}", if is_placed { "placed rows of " } else { "" }, rows.name),
             starts: starts_of(&*pieces),
-            axes: axes.iter().enumerate().map(|(axis, own)| (own.len, stride(axis))).collect(),
-            types: fields.iter().map(|own| own.data_type().clone()).collect(),
+            axes: axes
+                .iter()
+                .enumerate()
+                .map(|(number, axis)| (axis.len, stride(number)))
+                .collect(),
+            types: fields.iter().map(|field| field.data_type().clone()).collect(),
             cores: rows.cores,
             pieces,
             is_placed,
@@ -61,12 +66,13 @@ impl Pieced {
         pieces
     }
 
-    /// Cuts a range of rows into boxes: each has one position of some axes, a range of the next, and all
-    /// of the others. Gives the rows and that axis.
+    /// Cuts a range of rows into boxes: each has one position of some axes, a range of the next, and all of
+    /// the others. Gives each box's rows and the axis of its range.
     fn boxes(&self, mut rows: Range<usize>) -> impl Iterator<Item = (Range<usize>, usize)> {
         std::iter::from_fn(move || {
-            let fits =
-                |own: &(usize, usize)| rows.start.is_multiple_of(own.1) && own.1 <= rows.len();
+            let fits = |&(_, stride): &(usize, usize)| {
+                rows.start.is_multiple_of(stride) && stride <= rows.len()
+            };
             let axis = self.axes.iter().position(fits)?;
             let (len, stride) = self.axes[axis];
             let end =
@@ -94,12 +100,13 @@ impl Source for Pieced {
         self.name.clone()
     }
 
-    /// An atom is the largest box that fits a piece.
+    /// A chunk is the largest box that fits a piece.
     fn layout(&self, variables: &[usize]) -> Layout {
-        let longest = self.starts.windows(2).map(|own| own[1] - own[0]).max().unwrap_or(1);
+        let longest = self.starts.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap_or(1);
         let cuts =
             |&(len, stride): &(usize, usize)| Cuts::segments([(0, len.min(longest / stride))]);
-        let bytes = variables.iter().map(|own| self.types[*own].primitive_width().unwrap_or(32));
+        let bytes =
+            variables.iter().map(|variable| self.types[*variable].primitive_width().unwrap_or(32));
         Layout { cuts: self.axes.iter().map(cuts).collect(), ..Layout::flat(0, bytes.sum()) }
     }
 
@@ -114,7 +121,8 @@ type Slot = Arc<OnceCell<ArrayRef>>;
 struct PieceReader {
     source: Arc<Pieced>,
     request: Request,
-    /// By piece and variable. A core's next tile mostly begins in the piece in which its last one ended.
+    /// The latest arrays, by piece and variable. A core's next tile mostly begins in the piece in which its
+    /// last one ended.
     recent: Mutex<LruCache<(usize, usize), Slot>>,
 }
 
@@ -133,9 +141,9 @@ impl PieceReader {
     async fn values(&self, tile: &Selection, may_borrow: bool) -> Result<Vec<ArrayRef>> {
         let source = &*self.source;
         let cells = Placement::new(tile, |axis| (0..source.axes[axis].0, source.axes[axis].1));
-        let (pieces, mut all) = (source.pieces_of(&cells), Vec::new());
+        let (pieces, mut arrays) = (source.pieces_of(&cells), Vec::new());
         for &variable in &self.request.variables {
-            all.push(match (cells.contiguous(), &pieces[..]) {
+            arrays.push(match (cells.contiguous(), &pieces[..]) {
                 (Some(rows), &[piece]) if rows == self.rows_of(piece) => {
                     source.pieces.read(piece, variable, &*self.request.meter).await?
                 }
@@ -146,7 +154,7 @@ impl PieceReader {
                 _ => self.assemble(tile, &pieces, variable).await?,
             });
         }
-        Ok(all)
+        Ok(arrays)
     }
 
     fn rows_of(&self, piece: usize) -> Range<usize> {
@@ -160,16 +168,17 @@ impl PieceReader {
         variable: usize,
     ) -> Result<ArrayRef> {
         let source = &*self.source;
-        let mut values = Assembler::new(source.types[variable].clone(), tile.cells()).copying(true);
+        let mut assembler =
+            Assembler::new(source.types[variable].clone(), tile.cells()).copying(true);
         let mut pacer = Pacer::new();
         for &piece in pieces {
             let boxes = source.boxes(self.rows_of(piece));
             let placed = boxes.map(|(rows, axis)| (source.placement(tile, &rows, axis), rows));
-            let placed: Vec<_> = placed.filter(|(own, _)| own.cells() > 0).collect();
+            let placed: Vec<_> = placed.filter(|(placement, _)| placement.cells() > 0).collect();
             if !placed.is_empty() {
                 let stored = self.piece(piece, variable).await?;
                 for (placement, rows) in placed {
-                    values.add(
+                    assembler.add(
                         &stored.slice(rows.start - source.starts[piece], rows.len()),
                         &placement,
                     )?;
@@ -177,7 +186,7 @@ impl PieceReader {
             }
             pacer.pace().await;
         }
-        values.finish()
+        assembler.finish()
     }
 
     async fn piece(&self, piece: usize, variable: usize) -> Result<ArrayRef> {

@@ -1,4 +1,4 @@
-//! The one pass that shows whether columns depend on nothing but a row's position along an axis.
+//! Verifies in one pass that columns depend on nothing but a row's position along an axis.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,10 +15,10 @@ use parking_lot::Mutex;
 
 use super::{Rows, piece_of, starts_of};
 
-/// The encodings whose labels are remembered.
+/// The most encoded pieces whose labels are remembered.
 const MAX_SEEN: usize = 256;
 
-/// That a column shows label number `row / stride % len`.
+/// A guess that a column shows label number `row / stride % len`.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Guess {
     pub column: usize,
@@ -27,27 +27,33 @@ pub(super) struct Guess {
     pub len: usize,
 }
 
-/// The labels of each guess that holds. If one of the first `needed` does not, its column instead.
+/// Returns the labels of each guess that holds. If one of the first `needed` does not, returns its column
+/// instead.
 pub(super) async fn verify(
     rows: &Rows,
     guesses: &[Guess],
     needed: usize,
 ) -> Result<Result<Vec<Option<ArrayRef>>, usize>> {
     let starts = starts_of(&*rows.pieces);
-    let pass = Arc::new(Pass {
+    let pass = Arc::new(Verification {
         rows: rows.clone(),
-        guesses: guesses.iter().map(|own| (*own, AtomicBool::new(true))).collect(),
+        guesses: guesses.iter().map(|guess| (*guess, AtomicBool::new(true))).collect(),
         seen: Mutex::default(),
     });
     let (firsts, shared) = (starts[..starts.len() - 1].to_vec(), pass.clone());
-    let jobs = firsts.into_iter().enumerate().map(move |(n, start)| shared.clone().piece(n, start));
+    let jobs = firsts
+        .into_iter()
+        .enumerate()
+        .map(move |(piece, start)| shared.clone().piece(piece, start));
     let (mut pieces, mut starts) = (rows.in_parallel(jobs), starts.into_iter());
-    let mut found: Vec<_> = guesses.iter().map(|_| Some(Gathered::new())).collect();
+    let mut found: Vec<_> = guesses.iter().map(|_| Some(KnownLabels::new())).collect();
     while let (Some(piece), Some(start)) = (pieces.try_next().await?, starts.next()) {
         for (number, (labels, (guess, is_open))) in piece.into_iter().zip(&pass.guesses).enumerate()
         {
             let both = found[number].as_mut().zip(labels);
-            if !both.is_some_and(|(all, own)| all.add(start / guess.stride, own, guess.len)) {
+            if !both.is_some_and(|(gathered, labels)| {
+                gathered.add(start / guess.stride, labels, guess.len)
+            }) {
                 if number < needed {
                     return Ok(Err(guess.column));
                 }
@@ -58,29 +64,30 @@ pub(super) async fn verify(
     }
     found
         .into_iter()
-        .map(|all| all.map(Gathered::finish).transpose())
+        .map(|gathered| gathered.map(KnownLabels::finish).transpose())
         .collect::<Result<_>>()
         .map(Ok)
 }
 
-struct Pass {
+struct Verification {
     rows: Rows,
-    /// Each with whether it may still hold.
+    /// Each guess, with whether it may still hold.
     guesses: Vec<(Guess, AtomicBool)>,
-    /// By column, place within a run, and encoding. Writers encode equal stretches alike.
+    /// The labels of earlier pieces, by column, offset within a run, and encoding. Writers encode equal
+    /// stretches alike.
     seen: Mutex<HashMap<(usize, usize, Bytes), ArrayRef>>,
 }
 
-impl Pass {
+impl Verification {
     async fn piece(self: Arc<Self>, piece: usize, start: usize) -> Result<Vec<Option<ArrayRef>>> {
-        let mut all = Vec::new();
+        let mut labels = Vec::new();
         for (guess, is_open) in &self.guesses {
-            all.push(match is_open.load(Ordering::Relaxed) {
+            labels.push(match is_open.load(Ordering::Relaxed) {
                 true => self.labels(piece, start % guess.stride, guess).await?,
                 false => None,
             });
         }
-        Ok(all)
+        Ok(labels)
     }
 
     async fn labels(&self, piece: usize, phase: usize, guess: &Guess) -> Result<Option<ArrayRef>> {
@@ -121,13 +128,13 @@ fn labels_in(values: &ArrayRef, phase: usize, guess: &Guess) -> Result<Option<Ar
     Ok(Some(take(values, &UInt32Array::from_iter_values(firsts.map(|row| row as u32)), None)?))
 }
 
-/// The labels of the first positions of an axis.
-struct Gathered {
+/// The labels of an axis's first positions, as far as they have been seen.
+struct KnownLabels {
     parts: Vec<ArrayRef>,
     starts: Vec<usize>,
 }
 
-impl Gathered {
+impl KnownLabels {
     fn new() -> Self {
         Self { parts: Vec::new(), starts: vec![0] }
     }

@@ -22,7 +22,7 @@ pub(crate) struct Aggregates {
     outputs: Vec<Output>,
 }
 
-/// Arguments and a `FILTER`. Calls with the same ones share them.
+/// The arguments and the `FILTER` of a call. Calls with the same ones share them.
 #[derive(Debug)]
 struct Input {
     written: (Vec<Expr>, Option<Expr>),
@@ -54,13 +54,13 @@ impl Aggregates {
         Self { grid, mask, inputs: Vec::new(), outputs: Vec::new() }
     }
 
-    /// Gives the output's number, as [`Self::add`] does.
+    /// Adds an output that counts cells, and returns its number.
     pub fn add_cell_count(&mut self) -> usize {
         self.outputs.push(Output::Cells);
         self.outputs.len() - 1
     }
 
-    /// There is at least one argument.
+    /// Adds a call with at least one argument, and returns its output's number.
     pub fn add(
         &mut self,
         method: Method,
@@ -70,7 +70,8 @@ impl Aggregates {
     ) -> Result<usize> {
         let known = self.inputs.iter().position(|input| input.written == written);
         if known.is_none() {
-            let arguments = written.0.iter().map(|own| CellExpr::for_cells(&self.grid, own, props));
+            let arguments =
+                written.0.iter().map(|argument| CellExpr::for_cells(&self.grid, argument, props));
             self.inputs.push(Input {
                 arguments: arguments.collect::<Result<_>>()?,
                 filter: Mask::new(&self.grid, &written.1, props)?,
@@ -82,7 +83,7 @@ impl Aggregates {
         Ok(self.outputs.len() - 1)
     }
 
-    /// What it takes to make some outputs, sorted by input.
+    /// The jobs that make some outputs, sorted by input.
     pub fn jobs(&self, outputs: &[usize]) -> Vec<Job> {
         let mut jobs = Vec::<Job>::new();
         for &output in outputs {
@@ -100,8 +101,8 @@ impl Aggregates {
 
     /// The grid's columns that some jobs read.
     pub fn columns<'a>(&'a self, jobs: &'a [Job]) -> impl Iterator<Item = usize> + 'a {
-        let of_input = |own: &'a Input| {
-            own.filter.columns().chain(own.arguments.iter().flat_map(CellExpr::columns))
+        let of_input = |input: &'a Input| {
+            input.filter.columns().chain(input.arguments.iter().flat_map(CellExpr::columns))
         };
         jobs.iter()
             .flat_map(move |job| of_input(&self.inputs[job.input]))
@@ -113,12 +114,13 @@ impl Aggregates {
         self.inputs[job.input].arguments[0].data_type()
     }
 
-    /// The states of a group with so many cells.
+    /// The bytes of the jobs' states for a group of `cells` cells.
     pub fn state_bytes(&self, jobs: &[Job], cells: usize) -> usize {
         jobs.iter().map(|job| job.method.bytes(self.type_of(job), cells)).sum::<usize>().max(8)
     }
 
-    /// For one of some `parts` that share the cells of groups of these sizes.
+    /// Starts a reducer for each job, for one of `parts` tasks that share the cells of groups of these
+    /// sizes.
     pub fn start(
         &self,
         jobs: &[Job],
@@ -128,7 +130,7 @@ impl Aggregates {
         jobs.iter().map(|job| job.method.start(self.type_of(job), sizes, parts)).collect()
     }
 
-    /// Adds those of some cells that have `passed` the mask.
+    /// Updates the reducers with those of some cells that have `passed` the mask.
     pub fn update(
         &self,
         (jobs, reducers): (&[Job], &mut [Box<dyn Reducer>]),
@@ -140,8 +142,9 @@ impl Aggregates {
         for sharing in jobs.chunk_by(|a, b| a.input == b.input) {
             let Input { arguments, filter, .. } = &self.inputs[sharing[0].input];
             let mask = filter.apply(block, cells.clone(), passed.cloned())?;
-            let values =
-                arguments.iter().map(|own| own.where_passing(block, cells.clone(), mask.as_ref()));
+            let values = arguments
+                .iter()
+                .map(|argument| argument.where_passing(block, cells.clone(), mask.as_ref()));
             let values = values.collect::<Result<Vec<_>>>()?;
             for reducer in reducers.by_ref().take(sharing.len()) {
                 reducer.update(map, &values, mask.as_ref().map(BooleanArray::values))?;
@@ -167,7 +170,7 @@ impl Aggregates {
         Ok(open)
     }
 
-    /// An output in its own type, once all jobs are done.
+    /// An output's column, cast to its declared type, once all jobs are done.
     pub fn column(
         &self,
         output: usize,
@@ -179,7 +182,7 @@ impl Aggregates {
                 sizes.iter().map(|size| *size as i64),
             )));
         };
-        let found = done.iter().find(|(own, _)| *own == output);
+        let found = done.iter().find(|(number, _)| *number == output);
         Ok(cast(
             &found.ok_or_else(|| internal_datafusion_err!("an output is missing"))?.1,
             data_type,

@@ -1,4 +1,4 @@
-//! Sorts cells into *classes* of equal keys, quickly and not perfectly: equal keys may get two classes.
+//! Hashes cells into *classes* of equal keys, quickly and not perfectly: equal keys may get two classes.
 
 use std::sync::Arc;
 
@@ -17,18 +17,18 @@ const SLOT_BITS: u32 = 16;
 const SPREAD: u64 = 0x9E37_79B9_7F4A_7C15;
 
 pub(crate) struct Classes {
-    /// A row for each cell.
+    /// The class of each cell, as a map with rows of one cell.
     pub map: GroupMap,
-    /// A cell of each class.
+    /// The first cell of each class.
     firsts: Vec<u32>,
 }
 
 impl Classes {
-    /// Of at least one key.
+    /// Classifies cells by at least one key.
     pub fn of(keys: &[ArrayRef]) -> Result<Self> {
         keys[1..]
             .iter()
-            .try_fold(Self::of_key(&keys[0])?, |all, key| Ok(all.and(&Self::of_key(key)?)))
+            .try_fold(Self::of_key(&keys[0])?, |classes, key| Ok(classes.and(&Self::of_key(key)?)))
     }
 
     fn of_key(key: &ArrayRef) -> Result<Self> {
@@ -43,10 +43,10 @@ impl Classes {
                     (Schema::new(vec![Field::new("key", other.clone(), true)]), Vec::new());
                 new_group_values(Arc::new(schema), &GroupOrdering::None)?
                     .intern(std::slice::from_ref(key), &mut numbers)?;
-                return Ok(Self::of_bits(numbers.into_iter().map(|own| own as u64)));
+                return Ok(Self::of_bits(numbers.into_iter().map(|number| number as u64)));
             }
         };
-        Ok(match key.nulls().filter(|own| own.null_count() > 0) {
+        Ok(match key.nulls().filter(|nulls| nulls.null_count() > 0) {
             Some(nulls) => {
                 let cells = bits.map.groups.iter().zip(nulls);
                 Self::of_bits(
@@ -62,15 +62,17 @@ impl Classes {
     }
 
     fn of_values<T: ArrowNativeType + Into<u64>>(key: &ArrayRef) -> Self {
-        Self::of_bits(key.to_data().buffer::<T>(0)[..key.len()].iter().map(|own| (*own).into()))
+        Self::of_bits(key.to_data().buffer::<T>(0)[..key.len()].iter().map(|value| (*value).into()))
     }
 
     fn and(&self, other: &Self) -> Self {
         let pairs = self.map.groups.iter().zip(&other.map.groups);
-        Self::of_bits(pairs.map(|(ours, theirs)| (ours * other.firsts.len() + theirs) as u64))
+        Self::of_bits(
+            pairs.map(|(class, other_class)| (class * other.firsts.len() + other_class) as u64),
+        )
     }
 
-    /// A slot remembers only the last key that fell into it.
+    /// Classifies cells by a hash table in which a slot remembers only the last key that fell into it.
     fn of_bits(keys: impl Iterator<Item = u64>) -> Self {
         let (mut slots, mut known, mut firsts) =
             (vec![u32::MAX; 1 << SLOT_BITS], Vec::new(), Vec::new());
@@ -93,7 +95,7 @@ impl Classes {
         sizes
     }
 
-    /// A cell that has `passed` for each class that has any.
+    /// One cell that has `passed`, for each class that has any.
     pub fn members(&self, passed: Option<&BooleanBuffer>) -> Vec<u32> {
         let Some(passed) = passed else { return self.firsts.clone() };
         let mut members = vec![None; self.firsts.len()];

@@ -1,4 +1,4 @@
-//! Any aggregate function, through DataFusion's accumulators and with the grid's groups.
+//! Runs any aggregate function through DataFusion's accumulators, with the grid's groups.
 
 use std::sync::Arc;
 
@@ -17,7 +17,8 @@ use super::method::{Outcome, Reducer, downcast};
 
 const NO_SLOT: u32 = u32::MAX;
 
-/// Its arguments are the function's own, and then the keys of its `ORDER BY`.
+/// A call that an accumulator computes. Its arguments are the function's, and then the keys of its `ORDER
+/// BY`.
 #[derive(Clone, Debug)]
 pub(crate) struct Foreign(pub Arc<AggregateFunctionExpr>);
 
@@ -29,7 +30,7 @@ impl Foreign {
 
     pub(super) fn start(&self, groups: usize) -> Result<Box<dyn Reducer>> {
         Ok(match groups {
-            1 if !self.needs_sorting() => Box::new(Single(self.0.create_accumulator()?)),
+            1 if !self.needs_sorting() => Box::new(SingleGroup(self.0.create_accumulator()?)),
             _ => Box::new(Fed::new(self, groups)?),
         })
     }
@@ -38,12 +39,12 @@ impl Foreign {
 fn filtered(columns: &[ArrayRef], mask: Option<&BooleanBuffer>) -> Result<Vec<ArrayRef>> {
     let Some(mask) = mask else { return Ok(columns.to_vec()) };
     let filter = FilterBuilder::new(&BooleanArray::from(mask.clone())).optimize().build();
-    Ok(columns.iter().map(|own| filter.filter(own)).collect::<Result<_, _>>()?)
+    Ok(columns.iter().map(|column| filter.filter(column)).collect::<Result<_, _>>()?)
 }
 
-struct Single(Box<dyn Accumulator>);
+struct SingleGroup(Box<dyn Accumulator>);
 
-impl Reducer for Single {
+impl Reducer for SingleGroup {
     fn update(
         &mut self,
         _: &GroupMap,
@@ -79,22 +80,23 @@ impl Rows {
         Ok(Self { groups, columns: take_arrays(&self.columns, rows, None)? })
     }
 
-    /// Of at least one.
+    /// Concatenates at least one part.
     fn joined(parts: &[Self]) -> Result<Self> {
         let column =
-            |at: usize| concat(&Vec::from_iter(parts.iter().map(|own| own.columns[at].as_ref())));
+            |at: usize| concat(&Vec::from_iter(parts.iter().map(|part| part.columns[at].as_ref())));
         let columns = (0..parts[0].columns.len()).map(column).collect::<Result<_, _>>()?;
-        Ok(Self { groups: parts.iter().flat_map(|own| &own.groups).copied().collect(), columns })
+        Ok(Self { groups: parts.iter().flat_map(|part| &part.groups).copied().collect(), columns })
     }
 
     pub fn bytes(&self) -> usize {
-        let own = |column: &ArrayRef| column.to_data().get_slice_memory_size().unwrap_or_default();
-        8 * self.groups.len() + self.columns.iter().map(own).sum::<usize>()
+        let bytes_of =
+            |column: &ArrayRef| column.to_data().get_slice_memory_size().unwrap_or_default();
+        8 * self.groups.len() + self.columns.iter().map(bytes_of).sum::<usize>()
     }
 }
 
-/// An accumulator takes every group below the highest for one that has rows. So a group gets its *slot*
-/// there only with its first row.
+/// Feeds rows to a `GroupsAccumulator`. That assumes that every group below the highest has rows, so a
+/// group gets its *slot* there only with its first row.
 pub(super) struct Fed {
     function: Foreign,
     accumulator: Box<dyn GroupsAccumulator>,
@@ -109,10 +111,10 @@ pub(super) struct Fed {
 
 impl Fed {
     pub fn new(function: &Foreign, groups: usize) -> Result<Self> {
-        let own = function.0.clone();
-        let accumulator = match own.groups_accumulator_supported() {
-            true => own.create_groups_accumulator()?,
-            false => Box::new(GroupsAccumulatorAdapter::new(move || own.create_accumulator())),
+        let call = function.0.clone();
+        let accumulator = match call.groups_accumulator_supported() {
+            true => call.create_groups_accumulator()?,
+            false => Box::new(GroupsAccumulatorAdapter::new(move || call.create_accumulator())),
         };
         Ok(Self {
             function: function.clone(),
@@ -141,8 +143,10 @@ impl Fed {
         if self.function.needs_sorting() {
             let keys = self.function.0.order_bys();
             let columns = rows.columns[rows.columns.len() - keys.len()..].iter().zip(keys);
-            let keys = columns
-                .map(|(own, key)| SortColumn { values: own.clone(), options: Some(key.options) });
+            let keys = columns.map(|(column, key)| SortColumn {
+                values: column.clone(),
+                options: Some(key.options),
+            });
             rows = rows.take(&lexsort_to_indices(&keys.collect::<Vec<_>>(), None)?)?;
         }
         self.waiting_bytes = 0;
@@ -180,8 +184,8 @@ impl Fed {
             parts.push(cast(&self.accumulator.evaluate(EmitTo::All)?, field.data_type())?);
         }
         if self.seen.len() < self.slots.len() {
-            let of_none = self.function.0.create_accumulator()?.evaluate()?;
-            parts.push(cast(&of_none.to_array()?, field.data_type())?);
+            let of_no_rows = self.function.0.create_accumulator()?.evaluate()?;
+            parts.push(cast(&of_no_rows.to_array()?, field.data_type())?);
         }
         let rows = self.slots.iter().map(|slot| (*slot).min(self.seen.len() as u32));
         let values = concat(&Vec::from_iter(parts.iter().map(AsRef::as_ref)))?;
@@ -210,7 +214,7 @@ impl Reducer for Fed {
         self.absorb(*downcast(other)?)
     }
 
-    /// Waiting rows are copied once more.
+    /// Waiting rows count twice, since they are copied once more.
     fn growth(&self) -> usize {
         self.accumulator.size() + 2 * self.waiting_bytes
     }

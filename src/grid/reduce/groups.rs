@@ -1,4 +1,4 @@
-//! Which group each position of each axis belongs to.
+//! Assigns the positions of each axis to groups, and so each cell to its group.
 
 use std::ops::Range;
 
@@ -16,7 +16,7 @@ pub(crate) struct AxisGroups {
 }
 
 impl AxisGroups {
-    /// All positions, of which there is at least one, in one group.
+    /// Puts all positions, of which there is at least one, in one group.
     pub fn one(positions: &Positions) -> Self {
         Self {
             selected: Ranked::new(positions),
@@ -26,7 +26,7 @@ impl AxisGroups {
         }
     }
 
-    /// Positions with equal `keys`, which are below their number, share a group. Also gives the
+    /// Groups the positions that have equal `keys`, which are below the number of positions. Also gives the
     /// rank of each group's first position.
     pub fn by_key(positions: &Positions, keys: impl Iterator<Item = usize>) -> (Self, Vec<u32>) {
         let (mut id_of_key, mut firsts, mut sizes) =
@@ -76,18 +76,18 @@ impl AxisGroups {
             .collect()
     }
 
-    /// Where the groups can be divided so that no atom of the axis serves both sides.
+    /// Where the groups can be divided so that no chunk of the axis serves both sides.
     pub fn cuts(&self, stored: &Cuts) -> Cuts {
         if stored.regular() == Some(1) || self.ids.is_empty() {
             return Cuts::anywhere();
         }
-        let (mut starts, mut seen, mut open, mut atom_end) =
+        let (mut starts, mut seen, mut open, mut chunk_end) =
             (Vec::new(), vec![0; self.sizes.len()], 0, 0);
         for (position, &id) in self.selected.positions.iter().zip(&self.ids) {
             let id = id as usize;
-            if position >= atom_end {
+            if position >= chunk_end {
                 starts.extend((open == 0).then_some(id));
-                atom_end = stored.atom(position).end;
+                chunk_end = stored.atom(position).end;
             }
             seen[id] += 1;
             open = open + usize::from(seen[id] == 1) - usize::from(seen[id] == self.sizes[id]);
@@ -101,7 +101,7 @@ impl AxisGroups {
 #[derive(Debug)]
 pub(crate) struct Grouping {
     pub selection: Selection,
-    /// A tied axis has one group; its columns count as its leader's.
+    /// The groups along each axis. A tied axis has one group; its columns count as its leader's.
     pub axes: Vec<AxisGroups>,
 }
 
@@ -122,9 +122,9 @@ impl Grouping {
 
     /// The number of cells in each of some groups.
     pub fn sizes(&self, groups: &Selection) -> Vec<usize> {
-        self.axes.iter().enumerate().fold(vec![1], |outer, (axis, own)| {
+        self.axes.iter().enumerate().fold(vec![1], |outer, (axis, axis_groups)| {
             let inner: Vec<_> =
-                groups.positions(axis).iter().map(|group| own.sizes[group]).collect();
+                groups.positions(axis).iter().map(|group| axis_groups.sizes[group]).collect();
             let mut sizes = Vec::with_capacity(outer.len() * inner.len());
             outer.iter().for_each(|outer| sizes.extend(inner.iter().map(|inner| outer * inner)));
             sizes
@@ -132,35 +132,36 @@ impl Grouping {
     }
 
     /// Prepares to reduce into some groups, which are numbered in C order.
-    pub fn onto<'a>(&'a self, groups: &Selection) -> Target<'a> {
+    pub fn onto<'a>(&'a self, groups: &Selection) -> TargetGroups<'a> {
         let axis = |axis| (Ranked::new(groups.positions(axis)), groups.cells_from(axis + 1));
-        Target { grouping: self, axes: (0..groups.rank()).map(axis).collect() }
+        TargetGroups { grouping: self, axes: (0..groups.rank()).map(axis).collect() }
     }
 }
 
-pub(crate) struct Target<'a> {
+/// The groups that a reduction fills at one time.
+pub(crate) struct TargetGroups<'a> {
     grouping: &'a Grouping,
     /// The groups along each axis, and the axis's stride among all groups.
     axes: Vec<(Ranked, usize)>,
 }
 
-impl Target<'_> {
-    /// Describes a tile as rows that are as long as they can be.
+impl TargetGroups<'_> {
+    /// Maps a tile's cells to their groups, in rows that are as long as they can be.
     pub fn rows(&self, tile: &Selection) -> GroupMap {
-        let mut rows = GroupMap { len: 1, spread: false, groups: vec![0] };
+        let mut map = GroupMap { len: 1, spread: false, groups: vec![0] };
         for axis in tile.free_axes().rev() {
-            let (own, (wanted, stride), extent) =
+            let (axis_groups, (wanted, stride), extent) =
                 (&self.grouping.axes[axis], &self.axes[axis], tile.extent(axis));
-            let is_growing = rows.groups.len() == 1;
-            if wanted.positions.len() == 1 && is_growing && !rows.spread {
-                rows.len *= extent;
+            let is_growing = map.groups.len() == 1;
+            if wanted.positions.len() == 1 && is_growing && !map.spread {
+                map.len *= extent;
                 continue;
             }
             let mut offsets = Vec::with_capacity(extent);
             for run in tile.positions(axis).runs() {
-                match own.selected.rank(run.start).filter(|_| wanted.positions.len() > 1) {
+                match axis_groups.selected.rank(run.start).filter(|_| wanted.positions.len() > 1) {
                     Some(rank) => {
-                        let ids = &own.ids[rank..rank + run.len()];
+                        let ids = &axis_groups.ids[rank..rank + run.len()];
                         offsets.extend(
                             ids.iter()
                                 .map(|&id| stride * wanted.rank(id as usize).unwrap_or_default()),
@@ -173,18 +174,18 @@ impl Target<'_> {
                 is_growing && offsets.windows(2).all(|pair| pair[1] == pair[0] + step)
             };
             let (folds, spreads) =
-                (!rows.spread && steps_by(0), (rows.spread || rows.len == 1) && steps_by(rows.len));
+                (!map.spread && steps_by(0), (map.spread || map.len == 1) && steps_by(map.len));
             if folds || spreads {
-                (rows.len, rows.spread) = (rows.len * extent, !folds);
-                rows.groups[0] += offsets[0];
+                (map.len, map.spread) = (map.len * extent, !folds);
+                map.groups[0] += offsets[0];
             } else {
-                let mut groups = Vec::with_capacity(offsets.len() * rows.groups.len());
+                let mut groups = Vec::with_capacity(offsets.len() * map.groups.len());
                 offsets.iter().for_each(|offset| {
-                    groups.extend(rows.groups.iter().map(|inner| offset + inner))
+                    groups.extend(map.groups.iter().map(|inner| offset + inner))
                 });
-                rows.groups = groups;
+                map.groups = groups;
             }
         }
-        rows
+        map
     }
 }

@@ -14,17 +14,18 @@ pub(crate) const LANES: usize = 16;
 /// Which group each cell of a tile belongs to. The tile is a series of rows of equal length.
 #[derive(Debug)]
 pub(crate) struct GroupMap {
+    /// The number of cells in a row.
     pub len: usize,
-    /// The cells of a row go to consecutive groups; otherwise they all go to one.
+    /// Whether the cells of a row go to consecutive groups. Otherwise they all go to one.
     pub spread: bool,
     /// The group of each row's first cell.
     pub groups: Vec<usize>,
 }
 
 impl GroupMap {
-    /// The maps of consecutive stretches of the tile, each of at most `cells` cells.
+    /// Splits the map into those of consecutive stretches of the tile, each of at most `cells` cells.
     pub fn pieces(&self, cells: usize) -> Vec<(Range<usize>, Self)> {
-        let (mut pieces, rows) = (Vec::new(), (cells / self.len).max(1));
+        let (mut stretches, rows) = (Vec::new(), (cells / self.len).max(1));
         for (number, groups) in self.groups.chunks(rows).enumerate() {
             // A long row is cut, and short ones stay together.
             for skipped in (0..self.len).step_by(cells) {
@@ -32,39 +33,39 @@ impl GroupMap {
                     (number * rows * self.len + skipped, cells.min(self.len - skipped));
                 let shift = if self.spread { skipped } else { 0 };
                 let groups: Vec<_> = groups.iter().map(|group| group + shift).collect();
-                pieces.push((
+                stretches.push((
                     start..start + len * groups.len(),
                     Self { len, spread: self.spread, groups },
                 ));
             }
         }
-        pieces
+        stretches
     }
 }
 
 /// Accumulates values into groups.
 pub(crate) trait Kernel<T> {
-    /// All values into one group.
+    /// Adds all values to one group.
     fn fold(&mut self, group: usize, values: &[T]);
-    /// Each value into a group of its own.
+    /// Adds each value to the next of consecutive groups.
     fn spread(&mut self, first_group: usize, values: &[T]);
 }
 
 #[multiversion(targets("x86_64+avx512f+avx512vl+avx512dq+avx512bw", "x86_64+avx2"))]
 pub(crate) fn accumulate<T, K: Kernel<T>>(
     kernel: &mut K,
-    rows: &GroupMap,
+    map: &GroupMap,
     values: &[T],
     nulls: Option<&NullBuffer>,
 ) {
-    let each_row = rows.groups.iter().zip(values.chunks_exact(rows.len));
+    let each_row = map.groups.iter().zip(values.chunks_exact(map.len));
     match nulls {
-        None if rows.len == 1 => {
-            for (&group, value) in rows.groups.iter().zip(values) {
+        None if map.len == 1 => {
+            for (&group, value) in map.groups.iter().zip(values) {
                 kernel.spread(group, std::slice::from_ref(value));
             }
         }
-        None if rows.spread => {
+        None if map.spread => {
             for (&group, values) in each_row {
                 kernel.spread(group, values);
             }
@@ -74,19 +75,17 @@ pub(crate) fn accumulate<T, K: Kernel<T>>(
                 kernel.fold(group, values);
             }
         }
-        Some(nulls) if rows.len == 1 => {
+        Some(nulls) if map.len == 1 => {
             for cell in nulls.valid_indices() {
-                kernel.spread(rows.groups[cell], &values[cell..=cell]);
+                kernel.spread(map.groups[cell], &values[cell..=cell]);
             }
         }
         Some(nulls) => {
             for (row, (&group, values)) in each_row.enumerate() {
-                for (start, end) in BitSliceIterator::new(
-                    nulls.validity(),
-                    nulls.offset() + row * rows.len,
-                    rows.len,
-                ) {
-                    match rows.spread {
+                for (start, end) in
+                    BitSliceIterator::new(nulls.validity(), nulls.offset() + row * map.len, map.len)
+                {
+                    match map.spread {
                         true => kernel.spread(group + start, &values[start..end]),
                         false => kernel.fold(group, &values[start..end]),
                     }
@@ -105,20 +104,21 @@ pub(crate) struct Totals<'a, A, L, C> {
 }
 
 /// The type of a total.
-pub(crate) trait Total: Copy {
-    /// The compiler vectorises a plain loop over integers, and makes a mess of one with lanes.
+pub(crate) trait LaneTotal: Copy {
+    /// Whether to add in lanes. The compiler vectorises a plain loop over integers, and makes a mess of one
+    /// with lanes.
     const NEEDS_LANES: bool;
 }
 
-impl Total for f64 {
+impl LaneTotal for f64 {
     const NEEDS_LANES: bool = true;
 }
 
-impl Total for i64 {
+impl LaneTotal for i64 {
     const NEEDS_LANES: bool = false;
 }
 
-impl<T: Copy, A: Total, L: Fn(T) -> A, C: Fn(A, A) -> A> Kernel<T> for Totals<'_, A, L, C> {
+impl<T: Copy, A: LaneTotal, L: Fn(T) -> A, C: Fn(A, A) -> A> Kernel<T> for Totals<'_, A, L, C> {
     #[inline(always)]
     fn fold(&mut self, group: usize, values: &[T]) {
         let (blocks, rest) =
@@ -145,7 +145,8 @@ impl<T: Copy, A: Total, L: Fn(T) -> A, C: Fn(A, A) -> A> Kernel<T> for Totals<'_
     }
 }
 
-/// Not inlined: its shape would make the compiler split the caller's lanes into narrow vectors.
+/// Combines the lanes into one total. If this were inlined, its shape would make the compiler split the
+/// caller's lanes into narrow vectors.
 #[inline(never)]
 pub(crate) fn across<A: Copy>(mut lanes: [A; LANES], combine: impl Fn(A, A) -> A) -> A {
     for width in [8, 4, 2, 1] {

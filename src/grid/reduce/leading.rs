@@ -1,4 +1,4 @@
-//! An ordered `first_value` or `last_value`, as a running maximum of its first key.
+//! Arg max and arg min: an ordered `first_value` or `last_value`, as a running maximum of its first key.
 //!
 //! Only the few rows that hold their group's maximum reach DataFusion's accumulator, which breaks ties.
 
@@ -14,7 +14,8 @@ use super::kernels::{GroupMap, LANES, Totals, accumulate};
 use super::method::{Outcome, Reducer, downcast};
 use super::numbers::{Class, Float, left_out};
 
-/// Which values of the key, the second argument, come first.
+/// Which values of the sort key, the second argument, come first: the greatest or the least, and NULLs or
+/// not.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Leader {
     pub is_greatest: bool,
@@ -26,16 +27,17 @@ impl Leader {
         Class::of(key).is_some()
     }
 
-    /// A row that comes earlier has no lower a score. NULL may tie with a value, and -0 ties with 0.
+    /// Scores each row, so that one that comes earlier has no lower a score. NULL may tie with a value, and
+    /// -0 ties with 0.
     fn scores(self, key: &ArrayRef) -> Result<Vec<i64>> {
         let (class, flip) =
             (Class::of(key.data_type()).unwrap_or(Class::Signed), i64::from(self.is_greatest) - 1);
         let mut scores: Vec<_> = match key.data_type() {
             DataType::Float32 => {
-                scores_of(f32::values(key), |own| i64::from((own + 0.0).key()) ^ flip)
+                scores_of(f32::values(key), |value| i64::from((value + 0.0).key()) ^ flip)
             }
-            DataType::Float64 => scores_of(f64::values(key), |own| (own + 0.0).key() ^ flip),
-            _ => scores_of(&class.bits(key)?, |own| class.key()(own) ^ flip),
+            DataType::Float64 => scores_of(f64::values(key), |value| (value + 0.0).key() ^ flip),
+            _ => scores_of(&class.bits(key)?, |bits| class.key()(bits) ^ flip),
         };
         if let Some(nulls) = key.nulls() {
             let score = if self.is_null { i64::MAX } else { i64::MIN };
@@ -48,8 +50,8 @@ impl Leader {
 #[multiversion(targets("x86_64+avx512f+avx512vl+avx512dq+avx512bw", "x86_64+avx2"))]
 fn scores_of<T: Copy, F: Fn(T) -> i64>(values: &[T], score: F) -> Vec<i64> {
     let mut scores = vec![0; values.len()];
-    for (own, value) in scores.iter_mut().zip(values) {
-        *own = score(*value);
+    for (slot, value) in scores.iter_mut().zip(values) {
+        *slot = score(*value);
     }
     scores
 }
@@ -69,8 +71,9 @@ fn best_cells(map: &GroupMap, scores: &[i64], best: &[i64]) -> Vec<(u32, usize)>
                 _ => true,
             };
             if is_any {
-                let found =
-                    (start..).zip(scores.iter().zip(best)).filter(|(_, (own, best))| own == best);
+                let found = (start..)
+                    .zip(scores.iter().zip(best))
+                    .filter(|(_, (score, best))| score == best);
                 cells.extend(found.map(|(at, _)| ((row * map.len + at) as u32, group + at * step)));
             }
         }
@@ -119,12 +122,12 @@ impl Reducer for Leading {
         let mut best = Totals {
             totals: &mut self.best,
             identity: i64::MIN,
-            lift: |own| own,
+            lift: |score| score,
             combine: i64::max,
         };
         accumulate(&mut best, map, &scores, left_out(&[], mask).as_ref());
 
-        let passes = |(cell, _): &(u32, usize)| mask.is_none_or(|own| own.value(*cell as usize));
+        let passes = |(cell, _): &(u32, usize)| mask.is_none_or(|mask| mask.value(*cell as usize));
         let (cells, groups): (Vec<_>, Vec<_>) =
             best_cells(map, &scores, &self.best).into_iter().filter(passes).unzip();
         if cells.is_empty() {
@@ -133,7 +136,7 @@ impl Reducer for Leading {
         let scores = groups.iter().map(|group| self.best[*group]).collect();
         let rows =
             Rows { groups, columns: take_arrays(arguments, &UInt32Array::from(cells), None)? };
-        // A part counts as some rows, for what it takes by itself.
+        // A batch counts as 16 more rows, for the memory that it takes by itself.
         self.waiting_rows += rows.groups.len() + 16;
         self.waiting_bytes += rows.bytes() + 8 * rows.groups.len();
         self.waiting.push((rows, scores));
@@ -146,7 +149,7 @@ impl Reducer for Leading {
 
     fn merge(&mut self, other: Box<dyn Reducer>) -> Result<()> {
         let other = downcast::<Self>(other)?;
-        self.best.iter_mut().zip(other.best).for_each(|(ours, theirs)| *ours = theirs.max(*ours));
+        self.best.iter_mut().zip(other.best).for_each(|(best, other)| *best = other.max(*best));
         self.pass_on()?;
         self.waiting = other.waiting;
         self.rest.absorb(other.rest)

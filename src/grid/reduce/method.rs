@@ -1,4 +1,4 @@
-//! The ways to reduce cells, behind one trait.
+//! The methods of reducing cells, behind the one trait [`Reducer`].
 
 use std::any::Any;
 use std::sync::Arc;
@@ -35,7 +35,7 @@ pub(crate) trait Reducer: Any + Send {
         0
     }
 
-    /// `sizes` are the cells in each group, with those that were left out.
+    /// Ends the pass. `sizes` are the cells in each group, with those that were left out.
     fn finish(self: Box<Self>, sizes: &[usize]) -> Result<Outcome>;
 }
 
@@ -57,7 +57,7 @@ pub(super) fn downcast<R: Reducer>(other: Box<dyn Reducer>) -> Result<Box<R>> {
 pub(crate) enum Method {
     Statistics(Vec<Statistic>),
     Pairs(Vec<Paired>),
-    /// From all of a group's values.
+    /// Quantiles that are selected from all of a group's values.
     Quantiles(Vec<Quantile>),
     /// A quantile in several passes.
     Narrowing(Search),
@@ -67,7 +67,7 @@ pub(crate) enum Method {
 }
 
 impl Method {
-    /// For groups of at most `largest` cells.
+    /// Chooses how to find a quantile of groups of at most `largest` cells.
     pub fn quantile(quantile: Quantile, largest: usize, budget: Budget) -> Self {
         match (budget.memory / budget.cores / 64).clamp(1 << 10, 1 << 20) {
             most if largest > most => Self::Narrowing(Search::new(quantile, most)),
@@ -75,12 +75,12 @@ impl Method {
         }
     }
 
-    /// Takes another's functions on, if one state can serve both.
+    /// Adds another method's functions to this one's, if one state can serve both.
     pub(super) fn absorb(&mut self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Statistics(ours), Self::Statistics(theirs)) => ours.extend(theirs),
-            (Self::Pairs(ours), Self::Pairs(theirs)) => ours.extend(theirs),
-            (Self::Quantiles(ours), Self::Quantiles(theirs)) => ours.extend(theirs),
+            (Self::Statistics(functions), Self::Statistics(more)) => functions.extend(more),
+            (Self::Pairs(functions), Self::Pairs(more)) => functions.extend(more),
+            (Self::Quantiles(functions), Self::Quantiles(more)) => functions.extend(more),
             _ => return false,
         }
         true
@@ -91,10 +91,12 @@ impl Method {
         matches!(self, Self::Leading(..) | Self::Foreign(_))
     }
 
-    /// The state of a group with so many cells. `input` is the first argument's type.
+    /// The bytes of the state of a group of `cells` cells. `input` is the first argument's type.
     pub(super) fn bytes(&self, input: &DataType, cells: usize) -> usize {
         match self {
-            Self::Statistics(all) => all.iter().map(|own| own.state_bytes()).sum(),
+            Self::Statistics(statistics) => {
+                statistics.iter().map(|statistic| statistic.state_bytes()).sum()
+            }
             Self::Pairs(_) => 64,
             Self::Quantiles(_) => 48 + cells * input.primitive_width().unwrap_or(8),
             Self::Narrowing(search) => search.bytes(),
@@ -102,23 +104,25 @@ impl Method {
         }
     }
 
-    /// For one of some `parts` that share the cells of groups of these sizes.
+    /// Starts a reducer, for one of `parts` tasks that share the cells of groups of these sizes.
     pub(super) fn start(
         &self,
         input: &DataType,
         sizes: &Arc<[usize]>,
         parts: usize,
     ) -> Result<Box<dyn Reducer>> {
-        let (groups, is_single) = (sizes.len(), *input == DataType::Float32);
+        let (groups, is_f32) = (sizes.len(), *input == DataType::Float32);
         Ok(match self {
-            Self::Statistics(all) => Box::new(Statistics::new(input, all, groups)),
-            Self::Pairs(all) => Box::new(Pairs::new(all, groups)),
-            Self::Quantiles(all) if is_single => Box::new(Collected::<f32>::new(all, sizes, parts)),
-            Self::Quantiles(all) => Box::new(Collected::<f64>::new(all, sizes, parts)),
-            Self::Narrowing(search) if is_single => Box::new(Narrowing::<f32>::new(search, sizes)),
+            Self::Statistics(statistics) => Box::new(Statistics::new(input, statistics, groups)),
+            Self::Pairs(functions) => Box::new(Pairs::new(functions, groups)),
+            Self::Quantiles(quantiles) if is_f32 => {
+                Box::new(Collected::<f32>::new(quantiles, sizes, parts))
+            }
+            Self::Quantiles(quantiles) => Box::new(Collected::<f64>::new(quantiles, sizes, parts)),
+            Self::Narrowing(search) if is_f32 => Box::new(Narrowing::<f32>::new(search, sizes)),
             Self::Narrowing(search) => Box::new(Narrowing::<f64>::new(search, sizes)),
-            Self::Leading(leader, foreign) => Box::new(Leading::new(*leader, foreign, groups)?),
-            Self::Foreign(foreign) => foreign.start(groups)?,
+            Self::Leading(order, call) => Box::new(Leading::new(*order, call, groups)?),
+            Self::Foreign(call) => call.start(groups)?,
         })
     }
 }

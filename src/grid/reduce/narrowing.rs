@@ -1,7 +1,7 @@
-//! An exact quantile of groups that are too large to keep.
+//! Finds an exact quantile in several passes, for groups that are too large to keep.
 //!
-//! Each pass counts the keys of a *stretch* in bins, and the bin that holds the wanted rank is the next
-//! stretch. Once its keys are few, they are kept and selected from.
+//! Each pass counts the keys of a range in bins, and the bin that holds the wanted rank is the next range.
+//! Once its keys are few, they are kept and selected from.
 
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -20,25 +20,25 @@ const MAX_BIN_BITS: u32 = 16;
 #[derive(Clone, Debug)]
 pub(crate) struct Search {
     quantile: Quantile,
-    /// The keys that a group may keep.
+    /// The most keys that a group may keep.
     most: usize,
-    /// For each group; empty before the first pass.
+    /// The progress of each group; empty before the first pass.
     progress: Arc<[Progress]>,
 }
 
 #[derive(Clone, Copy, Debug)]
 enum Progress {
-    Open(Stretch),
+    Open(KeyRange),
     Found(Option<f64>),
 }
 
 /// The `2^bits` keys from `low` on, of which the group has at most `count`.
 #[derive(Clone, Copy, Debug)]
-struct Stretch {
+struct KeyRange {
     low: i64,
     bits: u32,
     count: usize,
-    /// The rank within it and the next value's weight, once the values have been counted.
+    /// The wanted rank within the range and the next value's weight, once the values have been counted.
     place: Option<(usize, f64)>,
 }
 
@@ -52,23 +52,23 @@ impl Search {
     }
 }
 
-/// What a pass has seen of one group. Keys count from the stretch's lowest.
-struct Seen {
+/// What a pass has seen of one group. Keys count from the lowest of its range.
+struct Histogram {
     progress: Progress,
-    /// Empty if the keys are kept.
+    /// The number of keys in each bin; empty if the keys are kept.
     bins: Vec<usize>,
     bin_bits: u32,
     kept: Vec<i64>,
-    /// The least outside the stretch. Those below it wrap round, and so come last.
+    /// The least key outside the range. Those below it wrap round, and so come last.
     beyond: u64,
 }
 
-impl Seen {
+impl Histogram {
     fn new(progress: Progress, most: usize) -> Self {
         let (bins, bin_bits) = match progress {
-            Progress::Open(own) if own.count > most => {
-                let bits = own.bits.min(most.ilog2()).min(MAX_BIN_BITS);
-                (vec![0; 1 << bits], own.bits - bits)
+            Progress::Open(range) if range.count > most => {
+                let bits = range.bits.min(most.ilog2()).min(MAX_BIN_BITS);
+                (vec![0; 1 << bits], range.bits - bits)
             }
             _ => (Vec::new(), 0),
         };
@@ -77,7 +77,7 @@ impl Seen {
 
     #[inline(always)]
     fn add(&mut self, keys: impl Iterator<Item = i64>) {
-        let Progress::Open(Stretch { low, bits, .. }) = self.progress else { return };
+        let Progress::Open(KeyRange { low, bits, .. }) = self.progress else { return };
         let (last, mut beyond) = (u64::MAX >> (64 - bits), self.beyond);
         for key in keys {
             match key.wrapping_sub(low).cast_unsigned() {
@@ -89,16 +89,17 @@ impl Seen {
         self.beyond = beyond;
     }
 
-    /// `None` if the values are not those of the last pass.
+    /// Narrows the range or finds the quantile. Returns `None` if the values are not those of the last
+    /// pass.
     fn advance<T: Float>(mut self, quantile: Quantile) -> Option<Progress> {
-        let Progress::Open(stretch) = self.progress else { return Some(self.progress) };
+        let Progress::Open(range) = self.progress else { return Some(self.progress) };
         let count = self.kept.len() + self.bins.iter().sum::<usize>();
         let Some((mut rank, weight)) =
-            stretch.place.or_else(|| (count > 0).then(|| quantile.place(count)))
+            range.place.or_else(|| (count > 0).then(|| quantile.place(count)))
         else {
             return Some(Progress::Found(None));
         };
-        let key = |offset: u64| stretch.low.wrapping_add_unsigned(offset);
+        let key = |offset: u64| range.low.wrapping_add_unsigned(offset);
         let found = |(low, high): (i64, Option<i64>)| {
             let high = T::of_key(high.unwrap_or(key(self.beyond)));
             Progress::Found(Some(quantile.between(T::of_key(low), high, weight)))
@@ -109,38 +110,38 @@ impl Seen {
         let bin = self
             .bins
             .iter()
-            .position(|own| rank.checked_sub(*own).map(|rest| rank = rest).is_none())?;
+            .position(|in_bin| rank.checked_sub(*in_bin).map(|rest| rank = rest).is_none())?;
         let (low, count) = (key((bin as u64) << self.bin_bits), self.bins[bin]);
         if self.bin_bits > 0 {
-            return Some(Progress::Open(Stretch {
+            return Some(Progress::Open(KeyRange {
                 low,
                 bits: self.bin_bits,
                 count,
                 place: Some((rank, weight)),
             }));
         }
-        let next =
-            (bin + usize::from(rank + 1 == count)..self.bins.len()).find(|own| self.bins[*own] > 0);
-        Some(found((low, next.map(|own| key(own as u64)))))
+        let next = (bin + usize::from(rank + 1 == count)..self.bins.len())
+            .find(|later_bin| self.bins[*later_bin] > 0);
+        Some(found((low, next.map(|later_bin| key(later_bin as u64)))))
     }
 }
 
 pub(super) struct Narrowing<T> {
     search: Search,
-    groups: Vec<Seen>,
+    groups: Vec<Histogram>,
     of: PhantomData<T>,
 }
 
 impl<T: Float> Narrowing<T> {
     pub fn new(search: &Search, sizes: &[usize]) -> Self {
         let (low, bits) = (-1 << (T::KEY_BITS - 1), T::KEY_BITS);
-        let seen = |(group, &count): (usize, &usize)| {
-            let all = Progress::Open(Stretch { low, bits, count, place: None });
-            Seen::new(search.progress.get(group).copied().unwrap_or(all), search.most)
+        let histogram = |(group, &count): (usize, &usize)| {
+            let unstarted = Progress::Open(KeyRange { low, bits, count, place: None });
+            Histogram::new(search.progress.get(group).copied().unwrap_or(unstarted), search.most)
         };
         Self {
             search: search.clone(),
-            groups: sizes.iter().enumerate().map(seen).collect(),
+            groups: sizes.iter().enumerate().map(histogram).collect(),
             of: PhantomData,
         }
     }
@@ -154,8 +155,8 @@ impl<T: Float> Kernel<T> for Narrowing<T> {
 
     #[inline(always)]
     fn spread(&mut self, first_group: usize, values: &[T]) {
-        for (seen, value) in self.groups[first_group..].iter_mut().zip(values) {
-            seen.add(std::iter::once(value.key().into()));
+        for (histogram, value) in self.groups[first_group..].iter_mut().zip(values) {
+            histogram.add(std::iter::once(value.key().into()));
         }
     }
 }
@@ -172,10 +173,10 @@ impl<T: Float> Reducer for Narrowing<T> {
     }
 
     fn merge(&mut self, other: Box<dyn Reducer>) -> Result<()> {
-        for (ours, theirs) in self.groups.iter_mut().zip(downcast::<Self>(other)?.groups) {
-            ours.bins.iter_mut().zip(theirs.bins).for_each(|(ours, theirs)| *ours += theirs);
-            ours.kept.extend(theirs.kept);
-            ours.beyond = ours.beyond.min(theirs.beyond);
+        for (histogram, other) in self.groups.iter_mut().zip(downcast::<Self>(other)?.groups) {
+            histogram.bins.iter_mut().zip(other.bins).for_each(|(count, more)| *count += more);
+            histogram.kept.extend(other.kept);
+            histogram.beyond = histogram.beyond.min(other.beyond);
         }
         Ok(())
     }
@@ -183,11 +184,12 @@ impl<T: Float> Reducer for Narrowing<T> {
     fn finish(self: Box<Self>, _: &[usize]) -> Result<Outcome> {
         let Self { search, groups, .. } = *self;
         let progress: Option<Arc<[_]>> =
-            groups.into_iter().map(|own| own.advance::<T>(search.quantile)).collect();
+            groups.into_iter().map(|histogram| histogram.advance::<T>(search.quantile)).collect();
         let progress = progress
             .ok_or_else(|| exec_datafusion_err!("the values changed between two passes"))?;
-        let found =
-            |own: &Progress| if let Progress::Found(value) = own { Some(*value) } else { None };
+        let found = |progress: &Progress| {
+            if let Progress::Found(value) = progress { Some(*value) } else { None }
+        };
         Ok(match progress.iter().map(found).collect::<Option<Float64Array>>() {
             Some(values) => Outcome::Done(vec![Arc::new(values)]),
             None => Outcome::Again(Method::Narrowing(Search { progress, ..search })),

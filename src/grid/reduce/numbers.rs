@@ -12,12 +12,13 @@ use datafusion::arrow::datatypes::{
 use datafusion::common::Result;
 use multiversion::multiversion;
 
-/// A *key* is an integer of the same order, in which NaN lies beyond infinity, as it does in DataFusion's sorts.
+/// `f32` or `f64`. A value's *key* is an integer of the same order, in which NaN lies beyond infinity, as
+/// it does in DataFusion's sorts.
 pub(super) trait Float: ArrowNativeType + Into<f64> {
     type Key: Copy + Debug + Ord + Into<i64> + Send + Sync;
     const KEY_BITS: u32;
 
-    /// Those of an array of this type.
+    /// The values of an array of this type.
     fn values(array: &ArrayRef) -> &[Self];
     fn key(self) -> Self::Key;
     fn of_key(key: i64) -> f64;
@@ -61,12 +62,14 @@ impl Float for f64 {
     }
 }
 
-/// `lift` of each of some floats, as a `f64`.
+/// Applies `lift` to each of some floats, widened to `f64`.
 #[multiversion(targets("x86_64+avx2"))]
 pub(super) fn map_floats<T>(values: &ArrayRef, lift: impl Fn(f64) -> T) -> Vec<T> {
     match values.data_type() {
-        DataType::Float32 => f32::values(values).iter().map(|own| lift((*own).into())).collect(),
-        _ => f64::values(values).iter().map(|own| lift(*own)).collect(),
+        DataType::Float32 => {
+            f32::values(values).iter().map(|value| lift((*value).into())).collect()
+        }
+        _ => f64::values(values).iter().map(|value| lift(*value)).collect(),
     }
 }
 
@@ -88,7 +91,7 @@ impl Class {
         }
     }
 
-    /// Each value in the class's own type of 64 bits.
+    /// The bits of each value, widened to the 64-bit type of this kind.
     pub fn bits(self, values: &ArrayRef) -> Result<ScalarBuffer<i64>> {
         let buffer = match self {
             Self::Float => cast(values, &DataType::Float64)?
@@ -112,7 +115,7 @@ impl Class {
         }
     }
 
-    /// Between a value's bits and its key, in either direction.
+    /// A function that converts between a value's bits and its key, in either direction.
     pub fn key(self) -> impl Fn(i64) -> i64 + Copy {
         let float_mask = if self == Self::Float { i64::MAX } else { 0 };
         let sign = if self == Self::Unsigned { i64::MIN } else { 0 };
@@ -122,17 +125,17 @@ impl Class {
 
 /// The cells that a mask leaves out, or at which any of some columns is NULL.
 pub(super) fn left_out(columns: &[ArrayRef], mask: Option<&BooleanBuffer>) -> Option<NullBuffer> {
-    let union = |all: Option<NullBuffer>, own: &ArrayRef| {
-        NullBuffer::union(all.as_ref(), own.logical_nulls().as_ref())
+    let union = |nulls: Option<NullBuffer>, column: &ArrayRef| {
+        NullBuffer::union(nulls.as_ref(), column.logical_nulls().as_ref())
     };
     columns
         .iter()
         .fold(mask.cloned().map(NullBuffer::new), union)
-        .filter(|own| own.null_count() > 0)
+        .filter(|nulls| nulls.null_count() > 0)
 }
 
-/// `None` if all of `len` values are.
+/// Builds the validity of `len` values, or returns `None` if all are valid.
 pub(super) fn valid_where(len: usize, is_valid: impl FnMut(usize) -> bool) -> Option<NullBuffer> {
     Some(NullBuffer::new(BooleanBuffer::collect_bool(len, is_valid)))
-        .filter(|own| own.null_count() > 0)
+        .filter(|nulls| nulls.null_count() > 0)
 }

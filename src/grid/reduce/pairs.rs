@@ -1,6 +1,6 @@
 //! Correlation, covariance and regression, from the moments of pairs of values.
 //!
-//! As for a variance, each value is taken less its group's first, so that nothing cancels.
+//! As for a variance, each value is shifted by its group's first, so that nothing cancels.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -35,9 +35,9 @@ pub(crate) enum Paired {
 pub(super) struct Pairs {
     wanted: Vec<Paired>,
     count: Vec<f64>,
-    /// Of `x` and `y`.
+    /// Each group's shifts of `x` and `y`.
     shifts: [Vec<f64>; 2],
-    /// Of `x`, `y`, `x^2`, `y^2` and `x y`.
+    /// Each group's sums of `x`, `y`, `x^2`, `y^2` and `x y`.
     sums: [Vec<f64>; 5],
 }
 
@@ -78,7 +78,7 @@ impl Pairs {
         }
     }
 
-    /// Some cells of a row that begins in `group`.
+    /// Adds some cells of a row that begins in `group`.
     #[inline(always)]
     fn add<X: Float, Y: Float>(
         &mut self,
@@ -105,35 +105,36 @@ impl Pairs {
             for (x, y) in xs.iter().zip(ys) {
                 for lane in 0..LANES {
                     let terms = terms(x[lane].into() - x0, y[lane].into() - y0);
-                    lanes.iter_mut().zip(terms).for_each(|(own, term)| own[lane] += term);
+                    lanes.iter_mut().zip(terms).for_each(|(sums, term)| sums[lane] += term);
                 }
             }
-            totals = lanes.map(|own| across(own, |a, b| a + b));
+            totals = lanes.map(|sums| across(sums, |a, b| a + b));
         }
         for (&x, &y) in x_rest.iter().zip(y_rest) {
             totals
                 .iter_mut()
                 .zip(terms(x.into() - x0, y.into() - y0))
-                .for_each(|(own, term)| *own += term);
+                .for_each(|(total, term)| *total += term);
         }
-        self.sums.iter_mut().zip(totals).for_each(|(own, total)| own[group] += total);
+        self.sums.iter_mut().zip(totals).for_each(|(sums, total)| sums[group] += total);
         self.count[group] += x.len() as f64;
     }
 
-    /// Two loops, since the compiler vectorises none that writes to all these slices.
+    /// Adds each pair to the next of consecutive groups. It takes two loops, since the compiler vectorises
+    /// none that writes to all these slices.
     #[inline(always)]
     fn spread<X: Float, Y: Float>(&mut self, first: usize, x: &[X], y: &[Y]) {
         let (len, y) = (x.len(), &y[..x.len()]);
         let count = &mut self.count[first..][..len];
-        let [x0, y0] = self.shifts.each_mut().map(|own| &mut own[first..][..len]);
-        let [sx, sy, sxx, syy, sxy] = self.sums.each_mut().map(|own| &mut own[first..][..len]);
+        let [x0, y0] = self.shifts.each_mut().map(|shifts| &mut shifts[first..][..len]);
+        let [sx, sy, sxx, syy, sxy] = self.sums.each_mut().map(|sums| &mut sums[first..][..len]);
         shift_if_first(count, x0, y0, x, y);
         add_terms(sx, sy, sxx, syy, sxy, (x, x0), (y, y0));
     }
 
     fn value(&self, function: Paired, group: usize) -> Option<f64> {
         let (n, [sx, sy, sxx, syy, sxy]) =
-            (self.count[group], self.sums.each_ref().map(|own| own[group]));
+            (self.count[group], self.sums.each_ref().map(|sums| sums[group]));
         let (mean_x, mean_y) = (self.shifts[0][group] + sx / n, self.shifts[1][group] + sy / n);
         // Unlike `max`, this keeps a NaN.
         let positive = |squares: f64| if squares < 0.0 { 0.0 } else { squares };
@@ -143,7 +144,7 @@ impl Pairs {
         match function {
             Paired::Count => Some(n),
             _ if n == 0.0 => None,
-            // DataFusion's rule.
+            // These two cases of NaN follow DataFusion.
             Paired::Correlation if mean_x.is_nan() != mean_y.is_nan() => None,
             Paired::Correlation if mean_x.is_nan() => Some(f64::NAN),
             Paired::Correlation => (has_slope && yy != 0.0).then(|| xy / xx.sqrt() / yy.sqrt()),
@@ -162,7 +163,7 @@ impl Pairs {
     }
 }
 
-/// A value that is not finite would spoil the mean as a shift.
+/// The shift for a group's first value. One that is not finite would spoil the mean.
 #[inline(always)]
 fn shift_for(value: impl Into<f64>) -> f64 {
     let value = value.into();
@@ -184,7 +185,8 @@ fn shift_if_first<X: Float, Y: Float>(
     }
 }
 
-/// As arguments, the sums are known not to overlap.
+/// Adds each pair's terms. The sums are separate arguments, so that the compiler knows that they do not
+/// overlap.
 #[inline(always)]
 fn add_terms<X: Float, Y: Float>(
     sx: &mut [f64],
@@ -214,7 +216,7 @@ impl Reducer for Pairs {
     ) -> Result<()> {
         let (y, x, nulls) = (&arguments[0], &arguments[1], left_out(arguments, mask));
         let nulls = nulls.as_ref();
-        match [x, y].map(|own| *own.data_type() == DataType::Float32) {
+        match [x, y].map(|argument| *argument.data_type() == DataType::Float32) {
             [true, true] => accumulate(self, map, f32::values(x), f32::values(y), nulls),
             [true, false] => accumulate(self, map, f32::values(x), f64::values(y), nulls),
             [false, true] => accumulate(self, map, f64::values(x), f32::values(y), nulls),
@@ -231,7 +233,7 @@ impl Reducer for Pairs {
             }
             let [dx, dy] = [0, 1].map(|at| other.shifts[at][group] - self.shifts[at][group]);
             let (n, [sx, sy, sxx, syy, sxy]) =
-                (other.count[group], other.sums.each_ref().map(|own| own[group]));
+                (other.count[group], other.sums.each_ref().map(|sums| sums[group]));
             let moved = [
                 sx + n * dx,
                 sy + n * dy,
@@ -239,7 +241,7 @@ impl Reducer for Pairs {
                 syy + dy * (2.0 * sy + n * dy),
                 sxy + dx * sy + dy * (sx + n * dx),
             ];
-            self.sums.iter_mut().zip(moved).for_each(|(own, sum)| own[group] += sum);
+            self.sums.iter_mut().zip(moved).for_each(|(sums, sum)| sums[group] += sum);
             self.count[group] += n;
         }
         Ok(())

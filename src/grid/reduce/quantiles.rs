@@ -12,15 +12,15 @@ use super::numbers::{Float, left_out};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Quantile {
-    /// The mean of the middle two.
+    /// The middle value, or the mean of the middle two.
     Median,
-    /// From 0 to 1, on the line between the two nearest values.
+    /// The quantile at a fraction from 0 to 1, on the line between the two nearest values.
     At(f64),
 }
 
 impl Quantile {
-    /// Among so many values, at least one: the rank of the last that is not above it, and how far it lies
-    /// towards the next.
+    /// Locates the quantile among `count` values, at least one. Returns the rank of the last value that is
+    /// not above it, and how far it lies towards the next.
     pub(super) fn place(self, count: usize) -> (usize, f64) {
         let place = (count - 1) as f64 * if let Self::At(fraction) = self { fraction } else { 0.5 };
         (place as usize, place.fract())
@@ -42,11 +42,11 @@ impl Quantile {
     }
 
     pub fn of(self, values: &[f64]) -> Option<f64> {
-        self.of_keys::<f64>(&mut Vec::from_iter(values.iter().map(|own| own.key())))
+        self.of_keys::<f64>(&mut Vec::from_iter(values.iter().map(|value| value.key())))
     }
 }
 
-/// The key of a rank, and the next.
+/// Selects the key of a rank, and the next one.
 pub(super) fn neighbours<K: Copy + Ord + Into<i64>>(
     keys: &mut [K],
     rank: usize,
@@ -60,7 +60,7 @@ pub(super) struct Collected<T: Float> {
     sizes: Arc<[usize]>,
     parts: usize,
     keys: Vec<Vec<T::Key>>,
-    /// Those of the other parts, which are not copied until their group's turn.
+    /// The keys of the other parts, which are not copied until their group's turn.
     merged: Vec<Vec<Vec<T::Key>>>,
 }
 
@@ -75,7 +75,8 @@ impl<T: Float> Collected<T> {
         }
     }
 
-    /// A part most often gets an even share of a group, or all of it. Doubling would waste memory.
+    /// Reserves room for a group's keys. A part most often gets an even share of a group, or all of it, and
+    /// doubling would waste memory.
     #[cold]
     fn make_room(&mut self, group: usize, more: usize) {
         let (keys, size) = (&mut self.keys[group], self.sizes[group]);
@@ -127,7 +128,7 @@ impl<T: Float> Reducer for Collected<T> {
             }
         }
         Ok(Outcome::Done(
-            columns.into_iter().map(|own| Arc::new(Float64Array::from(own)) as _).collect(),
+            columns.into_iter().map(|column| Arc::new(Float64Array::from(column)) as _).collect(),
         ))
     }
 }

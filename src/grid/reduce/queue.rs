@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use multiversion::multiversion;
 
-/// Under an associative operation.
+/// A total under an associative operation.
 pub(crate) trait Total: Copy + Send + Sync + 'static {
     const NONE: Self;
 
@@ -39,11 +39,12 @@ impl<A: Total, B: Total> Total for (A, B) {
     }
 }
 
+/// The count, the mean and the spread of some values, from which their variance follows.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Spread {
     pub count: f64,
     mean: f64,
-    /// Of the distances from the mean.
+    /// The sum of the squared distances from the mean.
     pub squares: f64,
 }
 
@@ -66,19 +67,20 @@ impl Total for Spread {
     }
 }
 
-/// Each entry is a row of so many lanes.
+/// A queue with a running total. Each entry is a row of `lanes` values.
 #[derive(Debug)]
 pub(crate) struct Queue<T> {
     lanes: usize,
-    /// Unset if no entry will be popped, and none need be kept.
+    /// Whether entries will be popped. Otherwise none need be kept.
     forgets: bool,
     /// The entries from row `head` on, in a ring, so that a new one goes where the cache has just been.
     ring: Vec<T>,
     head: usize,
     len: usize,
-    /// So many of the entries are each the total of itself and of the older ones after it.
+    /// The number of *older* entries, at the front. Each is the total of itself and of the older ones after
+    /// it.
     older: usize,
-    /// Of the others, which are as they came.
+    /// The total of the other entries, which are stored as they came.
     total: Vec<T>,
 }
 
@@ -122,7 +124,7 @@ impl<T: Total> Queue<T> {
         self.len += 1;
     }
 
-    /// A ring that must be turned for it grows by enough to make that rare.
+    /// Enlarges the ring. If it must be rotated for that, it grows by enough to make that rare.
     #[cold]
     fn grow(&mut self) {
         let more = if self.head == 0 { 1 } else { self.len / 8 + 1 };
@@ -139,12 +141,12 @@ impl<T: Total> Queue<T> {
         (self.older, self.len) = (self.older - 1, self.len - 1);
     }
 
-    /// Makes all entries older ones. The first is about to go.
+    /// Makes all entries older ones. It skips the first, which is about to go.
     fn age(&mut self) {
         for entry in (2..self.len).rev() {
             let rows = [self.row(entry - 1), self.row(entry)];
-            if let Ok([own, later]) = self.ring.get_disjoint_mut(rows) {
-                add_to(own, later);
+            if let Ok([earlier, later]) = self.ring.get_disjoint_mut(rows) {
+                add_to(earlier, later);
             }
         }
         self.total.fill(T::NONE);
@@ -166,7 +168,7 @@ impl<T: Total> Queue<T> {
 
 #[multiversion(targets("x86_64+avx2"))]
 fn add_to<T: Total>(totals: &mut [T], later: &[T]) {
-    totals.iter_mut().zip(later).for_each(|(own, later)| *own = own.and(*later));
+    totals.iter_mut().zip(later).for_each(|(total, later)| *total = total.and(*later));
 }
 
 #[multiversion(targets("x86_64+avx2"))]

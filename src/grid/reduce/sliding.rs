@@ -23,7 +23,7 @@ pub(crate) struct Shape {
 }
 
 impl Shape {
-    /// The cells with `outer` and `steps` exchanged.
+    /// Reorders the cells so that `outer` and `steps` are exchanged.
     fn transpose<T: Copy>(self, cells: Vec<T>) -> Vec<T> {
         if self.outer == 1 || self.steps == 1 {
             return cells;
@@ -40,25 +40,26 @@ impl Shape {
     }
 }
 
+/// A frame and its totals, for a box of lanes.
 pub(crate) trait Slider: Send {
     /// Takes the values from which steps will enter. Those that `mask` leaves out count as NULL.
     fn load(&mut self, values: &ArrayRef, mask: Option<&BooleanBuffer>, shape: Shape)
     -> Result<()>;
     fn unload(&mut self);
-    /// One of the loaded steps joins the frame.
+    /// Adds one of the loaded steps to the frame.
     fn enter(&mut self, step: usize);
-    /// The oldest step goes.
+    /// Removes the oldest step from the frame.
     fn leave(&mut self);
     fn clear(&mut self);
-    /// Makes room for so many steps to be noted.
+    /// Makes room to record the totals of `steps` frames.
     fn expect(&mut self, steps: usize);
-    /// Notes the frame's totals, or those of no values.
+    /// Records the frame's totals, or those of no values.
     fn note(&mut self, is_empty: bool);
-    /// The statistic of all that has been noted.
+    /// The statistic of each frame that has been recorded.
     fn results(&mut self, shape: Shape) -> ArrayRef;
 }
 
-/// With `forgets` unset, no step can leave, and none is kept.
+/// Starts a slider. With `forgets` unset, no step can leave, and none is kept.
 pub(crate) fn slider(
     statistic: Statistic,
     input: &DataType,
@@ -76,7 +77,7 @@ pub(crate) fn slider(
     }
 }
 
-/// What a slider holds for each lane, if so many steps are kept.
+/// The bytes that a slider holds for each lane, if `steps` steps are kept.
 pub(crate) fn bytes_per_lane(statistic: Statistic, steps: usize) -> usize {
     (2 * steps + 1) * (statistic.state_bytes() + 4)
 }
@@ -96,11 +97,11 @@ impl Setup {
             totals: Queue::new(self.lanes, self.forgets),
             counts: None,
             loaded: (Vec::new(), None),
-            noted: (Vec::new(), Vec::new()),
+            recorded: (Vec::new(), Vec::new()),
         })
     }
 
-    /// A minimum is the maximum of keys that are turned round.
+    /// The bits to flip in each key: a minimum is the maximum of inverted keys.
     fn flip(self) -> i64 {
         -i64::from(self.statistic == Statistic::Min)
     }
@@ -109,8 +110,12 @@ impl Setup {
 /// A total that values are turned into, and that a statistic is made of.
 trait Summary: Total {
     fn of(values: &ArrayRef, setup: Setup) -> Result<Vec<Self>>;
-    fn show(totals: Vec<Self>, counts: &[u32], nulls: Option<NullBuffer>, setup: Setup)
-    -> ArrayRef;
+    fn to_array(
+        totals: Vec<Self>,
+        counts: &[u32],
+        nulls: Option<NullBuffer>,
+        setup: Setup,
+    ) -> ArrayRef;
 }
 
 impl Summary for () {
@@ -118,8 +123,8 @@ impl Summary for () {
         Ok(vec![(); values.len()])
     }
 
-    fn show(_: Vec<Self>, counts: &[u32], _: Option<NullBuffer>, _: Setup) -> ArrayRef {
-        Arc::new(Int64Array::from_iter_values(counts.iter().map(|own| i64::from(*own))))
+    fn to_array(_: Vec<Self>, counts: &[u32], _: Option<NullBuffer>, _: Setup) -> ArrayRef {
+        Arc::new(Int64Array::from_iter_values(counts.iter().map(|count| i64::from(*count))))
     }
 }
 
@@ -128,17 +133,17 @@ impl Summary for i64 {
         Ok(setup.class.bits(values)?.to_vec())
     }
 
-    fn show(sums: Vec<Self>, _: &[u32], nulls: Option<NullBuffer>, setup: Setup) -> ArrayRef {
+    fn to_array(sums: Vec<Self>, _: &[u32], nulls: Option<NullBuffer>, setup: Setup) -> ArrayRef {
         setup.class.array(sums.into(), nulls)
     }
 }
 
 impl Summary for f64 {
     fn of(values: &ArrayRef, _: Setup) -> Result<Vec<Self>> {
-        Ok(map_floats(values, |own| own))
+        Ok(map_floats(values, |value| value))
     }
 
-    fn show(
+    fn to_array(
         mut sums: Vec<Self>,
         counts: &[u32],
         nulls: Option<NullBuffer>,
@@ -168,14 +173,14 @@ impl Total for Greatest {
 impl Summary for Greatest {
     fn of(values: &ArrayRef, setup: Setup) -> Result<Vec<Self>> {
         let (key, flip) = (setup.class.key(), setup.flip());
-        Ok(setup.class.bits(values)?.iter().map(|own| Self(key(*own) ^ flip)).collect())
+        Ok(setup.class.bits(values)?.iter().map(|bits| Self(key(*bits) ^ flip)).collect())
     }
 
-    fn show(keys: Vec<Self>, _: &[u32], nulls: Option<NullBuffer>, setup: Setup) -> ArrayRef {
+    fn to_array(keys: Vec<Self>, _: &[u32], nulls: Option<NullBuffer>, setup: Setup) -> ArrayRef {
         let (bits, flip) = (setup.class.key(), setup.flip());
         setup
             .class
-            .array(Vec::from_iter(keys.into_iter().map(|own| bits(own.0 ^ flip))).into(), nulls)
+            .array(Vec::from_iter(keys.into_iter().map(|key| bits(key.0 ^ flip))).into(), nulls)
     }
 }
 
@@ -184,22 +189,23 @@ impl Summary for Spread {
         Ok(map_floats(values, Self::of_one))
     }
 
-    fn show(totals: Vec<Self>, _: &[u32], nulls: Option<NullBuffer>, setup: Setup) -> ArrayRef {
-        let values =
-            totals.iter().map(|own| setup.statistic.of_squares(own.squares, own.count as usize));
+    fn to_array(totals: Vec<Self>, _: &[u32], nulls: Option<NullBuffer>, setup: Setup) -> ArrayRef {
+        let values = totals
+            .iter()
+            .map(|total| setup.statistic.of_squares(total.squares, total.count as usize));
         Arc::new(Float64Array::new(values.collect(), nulls))
     }
 }
 
-/// Its vectors have all lanes of one step, and then those of the next.
+/// A slider with totals of type `T`. Its vectors have all lanes of one step, and then those of the next.
 struct Sliding<T> {
     setup: Setup,
     totals: Queue<T>,
-    /// Of the values that are not NULL. Until one is, that is the frame's length.
+    /// The counts of values that are not NULL. Until a NULL comes, each is the frame's length.
     counts: Option<Queue<u32>>,
-    /// Totals and counts.
+    /// The totals and the counts of the loaded steps, and of the recorded frames.
     loaded: (Vec<T>, Option<Vec<u32>>),
-    noted: (Vec<T>, Vec<u32>),
+    recorded: (Vec<T>, Vec<u32>),
 }
 
 impl<T: Summary> Slider for Sliding<T> {
@@ -219,7 +225,7 @@ impl<T: Summary> Slider for Sliding<T> {
                 counts[start..end].fill(0);
             }
         }
-        self.loaded = (shape.transpose(totals), counts.map(|own| shape.transpose(own)));
+        self.loaded = (shape.transpose(totals), counts.map(|counts| shape.transpose(counts)));
         Ok(())
     }
 
@@ -233,7 +239,7 @@ impl<T: Summary> Slider for Sliding<T> {
         self.counts
             .iter_mut()
             .zip(&self.loaded.1)
-            .for_each(|(queue, own)| queue.push(&own[cells.clone()]));
+            .for_each(|(queue, counts)| queue.push(&counts[cells.clone()]));
     }
 
     fn leave(&mut self) {
@@ -247,12 +253,12 @@ impl<T: Summary> Slider for Sliding<T> {
     }
 
     fn expect(&mut self, steps: usize) {
-        self.noted.0.reserve_exact(steps * self.setup.lanes);
-        self.noted.1.reserve_exact(steps * self.setup.lanes);
+        self.recorded.0.reserve_exact(steps * self.setup.lanes);
+        self.recorded.1.reserve_exact(steps * self.setup.lanes);
     }
 
     fn note(&mut self, is_empty: bool) {
-        let (totals, counts) = &mut self.noted;
+        let (totals, counts) = &mut self.recorded;
         let len = counts.len() + self.setup.lanes;
         if !is_empty {
             self.totals.append_totals(totals);
@@ -267,10 +273,10 @@ impl<T: Summary> Slider for Sliding<T> {
 
     fn results(&mut self, shape: Shape) -> ArrayRef {
         let back = Shape { outer: shape.steps, steps: shape.outer, ..shape };
-        let (totals, counts) = std::mem::take(&mut self.noted);
+        let (totals, counts) = std::mem::take(&mut self.recorded);
         let (counts, least) = (back.transpose(counts), self.setup.statistic.least_count() as u32);
-        let has_nulls = counts.iter().fold(false, |any, own| any | (*own < least));
+        let has_nulls = counts.iter().fold(false, |any, count| any | (*count < least));
         let nulls = has_nulls.then(|| valid_where(counts.len(), |cell| counts[cell] >= least));
-        T::show(back.transpose(totals), &counts, nulls.flatten(), self.setup)
+        T::to_array(back.transpose(totals), &counts, nulls.flatten(), self.setup)
     }
 }

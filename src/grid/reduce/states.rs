@@ -1,4 +1,5 @@
-//! Statistics of one input over many groups, with SQL's rules for NULL and NaN.
+//! Count, sum, mean, extremes and variance of one input over many groups, with SQL's rules for NULL and
+//! NaN.
 
 use std::sync::Arc;
 
@@ -13,7 +14,7 @@ use super::numbers::{Class, Float, left_out, valid_where};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Statistic {
-    /// Of the values that are not NULL.
+    /// The number of values that are not NULL.
     Count,
     Sum,
     Mean,
@@ -28,7 +29,7 @@ pub(crate) enum Statistic {
 }
 
 impl Statistic {
-    /// Whether it can be computed here for values of a type.
+    /// Whether a kernel computes this statistic for values of a type.
     pub fn accepts(self, input: &DataType) -> bool {
         match self {
             Self::Count => true,
@@ -38,7 +39,7 @@ impl Statistic {
         }
     }
 
-    /// Of fewer values it is NULL.
+    /// The fewest values for which the statistic is not NULL.
     pub fn least_count(self) -> usize {
         match self {
             Self::Count => 0,
@@ -63,12 +64,12 @@ pub(super) struct Statistics {
     wanted: Vec<Statistic>,
     class: Class,
     groups: usize,
-    /// Counted only once there is one.
+    /// The NULLs in each group, which are counted only once there is one.
     nulls: Option<Vec<usize>>,
     float_sums: Option<Vec<f64>>,
-    /// These wrap, as DataFusion's do.
+    /// The sums of integers, which wrap as DataFusion's do.
     integer_sums: Option<Vec<i64>>,
-    /// As keys.
+    /// Each group's minimum and maximum, as keys.
     least: Option<Vec<i64>>,
     greatest: Option<Vec<i64>>,
     moments: Option<Moments>,
@@ -87,11 +88,14 @@ impl Statistics {
             integer_sums: (sums && class != Class::Float).then(|| vec![0; groups]),
             least: wanted.contains(&Statistic::Min).then(|| vec![i64::MAX; groups]),
             greatest: wanted.contains(&Statistic::Max).then(|| vec![i64::MIN; groups]),
-            moments: wanted.iter().any(|own| own.state_bytes() > 8).then(|| Moments::new(groups)),
+            moments: wanted
+                .iter()
+                .any(|statistic| statistic.state_bytes() > 8)
+                .then(|| Moments::new(groups)),
         }
     }
 
-    /// A `f32` is widened as it is added, and not in a copy.
+    /// Adds floats. An `f32` is widened as it is added, and not in a copy.
     fn add_floats<T: Float>(&mut self, map: &GroupMap, values: &[T], nulls: Option<&NullBuffer>) {
         if let Some(totals) = &mut self.float_sums {
             let mut sums = Totals { totals, identity: 0.0, lift: T::into, combine: |a, b| a + b };
@@ -153,9 +157,9 @@ impl Statistics {
             Statistic::Max => extreme(&self.greatest),
             Statistic::Variance { .. } | Statistic::Deviation { .. } => {
                 let squares =
-                    |group| self.moments.as_ref().map_or(0.0, |own| own.deviations(group));
-                let values =
-                    (0..self.groups).map(|own| statistic.of_squares(squares(own), count(own)));
+                    |group| self.moments.as_ref().map_or(0.0, |moments| moments.deviations(group));
+                let values = (0..self.groups)
+                    .map(|group| statistic.of_squares(squares(group), count(group)));
                 Arc::new(Float64Array::new(values.collect(), valid(statistic.least_count())))
             }
         }
@@ -180,7 +184,7 @@ impl Reducer for Statistics {
             );
         }
         match values.data_type() {
-            _ if self.wanted.iter().all(|own| *own == Statistic::Count) => {}
+            _ if self.wanted.iter().all(|statistic| *statistic == Statistic::Count) => {}
             DataType::Float32 => self.add_floats(map, f32::values(values), nulls.as_ref()),
             DataType::Float64 => self.add_floats(map, f64::values(values), nulls.as_ref()),
             _ => self.add_integers(map, &self.class.bits(values)?, nulls.as_ref()),
@@ -195,21 +199,30 @@ impl Reducer for Statistics {
         merge(&mut self.integer_sums, other.integer_sums, i64::wrapping_add);
         merge(&mut self.least, other.least, i64::min);
         merge(&mut self.greatest, other.greatest, i64::max);
-        self.moments.iter_mut().zip(&other.moments).for_each(|(ours, theirs)| ours.merge(theirs));
+        self.moments
+            .iter_mut()
+            .zip(&other.moments)
+            .for_each(|(moments, other)| moments.merge(other));
         Ok(())
     }
 
     fn finish(self: Box<Self>, sizes: &[usize]) -> Result<Outcome> {
-        Ok(Outcome::Done(self.wanted.iter().map(|own| self.column(*own, sizes)).collect()))
+        Ok(Outcome::Done(
+            self.wanted.iter().map(|statistic| self.column(*statistic, sizes)).collect(),
+        ))
     }
 }
 
-fn merge<T: Copy>(ours: &mut Option<Vec<T>>, theirs: Option<Vec<T>>, combine: impl Fn(T, T) -> T) {
-    match (ours.as_mut(), theirs) {
-        (Some(ours), Some(theirs)) => {
-            ours.iter_mut().zip(theirs).for_each(|(a, b)| *a = combine(*a, b))
+fn merge<T: Copy>(
+    totals: &mut Option<Vec<T>>,
+    others: Option<Vec<T>>,
+    combine: impl Fn(T, T) -> T,
+) {
+    match (totals.as_mut(), others) {
+        (Some(totals), Some(others)) => {
+            totals.iter_mut().zip(others).for_each(|(a, b)| *a = combine(*a, b))
         }
-        (None, theirs) => *ours = theirs,
+        (None, others) => *totals = others,
         (_, None) => {}
     }
 }
