@@ -6,7 +6,7 @@ _CELL_WIDTH = 100
 
 def _printable(cell: str) -> str:
     cut = cell if len(cell) <= _CELL_WIDTH else cell[: _CELL_WIDTH - 1] + "…"
-    return "".join(own if own.isprintable() else repr(own)[1:-1] for own in cut)
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in cut)
 
 
 def _footer(rows: list[list[str]]) -> str:
@@ -16,7 +16,7 @@ def _footer(rows: list[list[str]]) -> str:
 
 
 def text(names: list[str], rows: list[list[str]]) -> str:
-    """`rows` has one more than is shown, if the result goes on."""
+    """Draws a table. `rows` has one more than is shown, if the result goes on."""
     cells = [[_printable(cell) for cell in row] for row in [names, *rows[:SHOWN_ROWS]]]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     rule = "+" + "+".join("-" * (width + 2) for width in widths) + "+"
@@ -28,7 +28,7 @@ def html(names: list[str], rows: list[list[str]]) -> str:
     from html import escape
 
     def line(tag: str, cells: list[str]) -> str:
-        return f"<tr>{''.join(f'<{tag}>{escape(_printable(own))}</{tag}>' for own in cells)}</tr>"
+        return f"<tr>{''.join(f'<{tag}>{escape(_printable(cell))}</{tag}>' for cell in cells)}</tr>"
 
     body = "".join(line("td", row) for row in rows[:SHOWN_ROWS])
     table = f"<table><thead>{line('th', names)}</thead><tbody>{body}</tbody></table>"

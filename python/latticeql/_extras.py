@@ -5,7 +5,7 @@ from typing import Any
 
 
 def extra(module: str, name: str) -> Any:
-    """A module that the extra `name` installs."""
+    """Imports a module that the extra `name` installs."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:

@@ -1,4 +1,4 @@
-"""What has been done to a session, so that another process can open one like it."""
+"""A record of what has been done to a session, so that another process can open one like it."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def _key(table: str) -> str:
 
 @contextlib.contextmanager
 def inside(folder: str) -> Iterator[None]:
-    """Relative paths mean again what they meant when a statement first ran."""
+    """Enters a folder, so that relative paths mean what they did when a statement first ran."""
     now = os.getcwd()
     if folder in ("", now) or not os.path.isdir(folder):
         yield
@@ -49,14 +49,14 @@ def inside(folder: str) -> Iterator[None]:
 
 
 def record(entries: list[Entry], entry: Entry, session: _native.Session) -> list[Entry]:
-    """The entries after one more. A table's earlier ones go, unless a view may be built on them."""
+    """Adds an entry. Its table's earlier entries go, unless a view may be built on them."""
     words = " ".join(entry.sql.lower().split())
     if entry.table is None or words.startswith("drop schema"):
         return [*entries, entry._replace(table=None)]
-    others = [own for own in entries if not own.is_of(entry.table)]
+    others = [old for old in entries if not old.is_of(entry.table)]
     if len(others) < len(entries) and "if not exists" in words[:40]:
         return entries
-    views = [own.sql for own in entries if "view" in own.sql.lower() and not own.is_of(entry.table)]
+    views = [old.sql for old in entries if "view" in old.sql.lower() and not old.is_of(entry.table)]
     is_on_itself = "view" in words and words.count(_key(entry.table).lower()) > 1
     if is_on_itself or any(map(entry.may_be_named_in, views)):
         return [*entries, _with_rows(entry, session)]
@@ -64,7 +64,7 @@ def record(entries: list[Entry], entry: Entry, session: _native.Session) -> list
 
 
 def needed_by(entries: list[Entry], sql: str) -> list[Entry]:
-    """Settings, and the tables whose names occur in a query or in the definition of another."""
+    """Keeps settings, and the tables that a query or the definition of a kept table names."""
     kept = []
     for entry in reversed(entries):
         if not entry.table or entry.may_be_named_in(sql):
@@ -74,10 +74,13 @@ def needed_by(entries: list[Entry], sql: str) -> list[Entry]:
 
 
 def up_to_date(entries: list[Entry], session: _native.Session) -> list[Entry]:
-    """With the rows that the present tables have now."""
-    last = {_key(own.table): number for number, own in enumerate(entries) if own.table}
+    """Returns the entries with the rows that the present tables have now."""
+    last = {_key(entry.table): number for number, entry in enumerate(entries) if entry.table}
     present = set(last.values())
-    return [_with_rows(own, session) if n in present else own for n, own in enumerate(entries)]
+    return [
+        _with_rows(entry, session) if number in present else entry
+        for number, entry in enumerate(entries)
+    ]
 
 
 def _with_rows(entry: Entry, session: _native.Session) -> Entry:

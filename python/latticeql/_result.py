@@ -60,7 +60,7 @@ class Result:
         integers that have one become floats.
         """
         if isinstance(column, str):
-            column = self._number(column)
+            column = self._column_index(column)
         return self._query.column(-1 if column is None else column)
 
     def to_xarray(self, dims: Sequence[str] | None = None) -> xarray.Dataset:
@@ -86,12 +86,12 @@ class Result:
 
         if "sample" not in self.columns:
             raise Error("the result has no column 'sample'. Ask for samples => true")
-        sample, value = self._number("sample"), self._number(column)
+        sample, value = self._column_index("sample"), self._column_index(column)
         if "latticeql.bootstrap_seed" in self._query.column_metadata()[sample]:
             raise Error("these are bootstrap samples, and pyerrors needs those of a jackknife")
         return observables(pyerrors, self._query.collect().tuples(), sample, value, name)
 
-    def _number(self, column: str) -> int:
+    def _column_index(self, column: str) -> int:
         names = self.columns
         if names.count(column) != 1:
             count = "several columns" if column in names else "no column"

@@ -1,4 +1,4 @@
-"""Jackknife samples as pyerrors' observables."""
+"""Converts jackknife samples to pyerrors' observables."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from ._native import Error
 def observables(
     pyerrors: Any, rows: list[tuple[Any, ...]], sample: int, value: int, name: str
 ) -> Any:
-    """`sample` and `value` are the numbers of those columns."""
+    """Makes an `Obs` for each key. `sample` and `value` are the indices of those columns."""
     keys = [column for column in range(sample) if column != value]
     groups: dict[tuple[Any, ...], list[tuple[Any, Any]]] = {}
     for row in rows:

@@ -101,7 +101,7 @@ class Session:
         return f"SELECT * FROM '{path}'"
 
     def _lock(self) -> threading.RLock:
-        """A fork may have caught the parent's lock held."""
+        """Returns this process's lock, since a fork may have caught the parent's held."""
         return self._locks.setdefault(_native.generation(), threading.RLock())
 
     def _open(self) -> _native.Session:
@@ -109,7 +109,7 @@ class Session:
             if self._opened is None or self._opened[0] != _native.generation():
                 room = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
                 session = _native.Session(*self._options, room)
-                _replay(session, self._as_they_are(self._entries))
+                _replay(session, self._up_to_date(self._entries))
                 self._opened = (_native.generation(), session)
             return self._opened[1]
 
@@ -117,17 +117,17 @@ class Session:
         with self._lock():
             self._entries = _journal.record(self._entries, entry, self._open())
 
-    def _as_they_are(self, entries: list[Entry]) -> list[Entry]:
+    def _up_to_date(self, entries: list[Entry]) -> list[Entry]:
         return _journal.up_to_date(entries, self._opened[1]) if self._opened else entries
 
     def _copy_for(self, query: str) -> Session:
         """A session that is not open yet, and will have what a query needs."""
         copy = Session(*self._options)
-        copy._entries = self._as_they_are(_journal.needed_by(self._entries, query))
+        copy._entries = self._up_to_date(_journal.needed_by(self._entries, query))
         return copy
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self._options, self._as_they_are(self._entries)
+        return self._options, self._up_to_date(self._entries)
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self._options, self._entries = state

@@ -12,7 +12,7 @@ from ._native import Error
 
 
 def in_sql_units(times: NDArray[Any]) -> NDArray[Any]:
-    """SQL counts seconds, or parts of them down to nanoseconds."""
+    """Converts times to a unit that SQL has: seconds, or parts of them down to nanoseconds."""
     unit, count = np.datetime_data(times.dtype)
     if unit in ("s", "ms", "us", "ns") and count == 1:
         return times
@@ -24,7 +24,7 @@ def in_sql_units(times: NDArray[Any]) -> NDArray[Any]:
 
 
 def parameter(value: Any) -> Any:
-    """One of Python's plain types, or a time as a numpy array without dimensions."""
+    """Converts a value to a plain Python type, or a time to a numpy array without dimensions."""
     if value is np.ma.masked or type(value).__name__ == "NAType":
         return None
     if isinstance(value, os.PathLike):
@@ -59,7 +59,7 @@ def _numpy_time(value: Any) -> Any:
 
 
 def times(values: NDArray[Any], kind: str) -> list[Any]:
-    """Objects of `datetime`, and numpy's own for a value that those cannot hold."""
+    """Converts times to objects of `datetime`, or of numpy where those cannot hold a value."""
     is_fine = np.datetime_data(values.dtype)[0] == "ns"
     coarse = values.astype(f"{values.dtype.kind}8[us]") if is_fine else values
     objects: list[Any] = coarse.tolist()

@@ -59,29 +59,29 @@ class Windows:
         self._lengths = dict(grid.dims())
         self.dims = tuple(self._lengths)
         self._choose_columns(grid.columns(), variables)
-        self._size = self._along("size", size, list(self._lengths.values()))
+        self._size = self._per_dim("size", size, list(self._lengths.values()))
         for dim, length in zip(self.dims, self._size, strict=True):
             if length > self._lengths[dim]:
                 raise Error(f"size: '{dim}' has only {self._lengths[dim]} positions, not {length}")
-        usual = self._size if n is None else [1] * len(self.dims)
+        defaults = self._size if n is None else [1] * len(self.dims)
         steps = (
             stride
             if hasattr(stride, "items")
             else dict.fromkeys(size if stride is not None else (), stride)
         )
-        self._stride = self._along("stride", steps, usual)
+        self._stride = self._per_dim("stride", steps, defaults)
         self._counts = [
-            (length - own) // step + 1
-            for length, own, step in zip(
+            (length - extent) // step + 1
+            for length, extent, step in zip(
                 self._lengths.values(), self._size, self._stride, strict=True
             )
         ]
-        # Of all the windows that the stride allows, in C order.
+        # The windows' numbers among all that the stride allows, in C order.
         self._numbers: Any = range(math.prod(self._counts))
         if n is not None:
             self._numbers = self._draw(_whole("n", n, 0), seed, skip_missing)
         elif skip_missing:
-            self._numbers = self._complete(self._numbers)
+            self._numbers = self._without_missing(self._numbers)
         self._starts: NDArray[Any] | None = None
 
     @property
@@ -106,7 +106,8 @@ class Windows:
         return self._read(self._numbers)
 
     def __repr__(self) -> str:
-        size = ", ".join(f"{dim}: {own}" for dim, own in zip(self.dims, self._size, strict=True))
+        pairs = zip(self.dims, self._size, strict=True)
+        size = ", ".join(f"{dim}: {extent}" for dim, extent in pairs)
         return f"<{len(self)} windows ({size}) of {', '.join(self.variables)}>"
 
     def __getstate__(self) -> dict[str, Any]:
@@ -116,20 +117,22 @@ class Windows:
         self, columns: list[tuple[str, list[int], bool]], wanted: Sequence[str] | None
     ) -> None:
         names = [name for name, _, _ in columns]
-        usual = [name for name, _, is_coordinate in columns if not is_coordinate]
+        defaults = [name for name, _, is_coordinate in columns if not is_coordinate]
         self.variables = tuple(
-            usual if wanted is None else [wanted] if isinstance(wanted, str) else wanted
+            defaults if wanted is None else [wanted] if isinstance(wanted, str) else wanted
         )
         if not self.variables or not set(self.variables) <= set(names):
             raise Error(f"variables: expected some of {', '.join(names)}, not {self.variables}")
         self._columns = [names.index(name) for name in self.variables]
 
-    def _along(self, option: str, given: Any, usual: list[int]) -> list[int]:
+    def _per_dim(self, option: str, given: Any, defaults: list[int]) -> list[int]:
         for dim in given:
             if dim not in self.dims:
                 raise Error(f"{option}: '{dim}' is none of the dimensions, {', '.join(self.dims)}")
-        pairs = zip(self.dims, usual, strict=True)
-        return [_whole(f"{option} of '{dim}'", given.get(dim, own), 1) for dim, own in pairs]
+        pairs = zip(self.dims, defaults, strict=True)
+        return [
+            _whole(f"{option} of '{dim}'", given.get(dim, default), 1) for dim, default in pairs
+        ]
 
     def _draw(self, count: int, seed: int | None, skip_missing: bool) -> NDArray[Any]:
         import numpy as np
@@ -138,13 +141,13 @@ class Windows:
         found, failed = [np.empty(0, np.int64)], 0
         while (lacking := count - sum(map(len, found))) > 0:
             drawn = random.integers(total, size=max(lacking, failed))
-            found.append((self._complete(drawn) if skip_missing else drawn)[:lacking])
+            found.append((self._without_missing(drawn) if skip_missing else drawn)[:lacking])
             failed = 0 if len(found[-1]) else failed + len(drawn)
             if failed >= _MAX_FAILED_DRAWS:
                 raise Error(f"skip_missing: {failed} windows in a row have a missing value")
         return np.concatenate(found)
 
-    def _complete(self, numbers: Any) -> NDArray[Any]:
+    def _without_missing(self, numbers: Any) -> NDArray[Any]:
         import numpy as np
 
         def is_complete(values: NDArray[Any]) -> bool:
@@ -185,8 +188,8 @@ class Windows:
                 grid = _bind(self._session, self._query)
             names = [name for name, _, _ in grid.columns()]
             has_columns = all(
-                names[own : own + 1] == [name]
-                for own, name in zip(self._columns, self.variables, strict=True)
+                names[column : column + 1] == [name]
+                for column, name in zip(self._columns, self.variables, strict=True)
             )
             if dict(grid.dims()) != self._lengths or not has_columns:
                 raise Error("the table has changed since these windows were made. Make them again")

@@ -1,4 +1,4 @@
-"""Datasets to tables, and results to datasets."""
+"""Converts xarray datasets to tables, and results to datasets."""
 
 import json
 import re
@@ -24,16 +24,16 @@ def dataset(
 ) -> xr.Dataset:
     variables: dict[str, xr.Variable] = {}
     coordinates: dict[str, xr.Variable] = {}
-    for name, dims, is_coordinate, own, values in arrays:
-        calendar = own.get("latticeql.calendar")
+    for name, dims, is_coordinate, field_metadata, values in arrays:
+        calendar = field_metadata.get("latticeql.calendar")
         decoded = _dates(values, calendar) if calendar and values.dtype == object else values
-        variable = xr.Variable(dims, decoded, _attributes(own))
+        variable = xr.Variable(dims, decoded, _attributes(field_metadata))
         (coordinates if is_coordinate else variables)[name] = variable
     return xr.Dataset(variables, coordinates, _attributes(metadata))
 
 
 def _attributes(metadata: dict[str, str]) -> dict[str, Any]:
-    """Without the keys that tell xarray how to store a variable, and our own."""
+    """Parses the attributes, without our keys and those that tell xarray how to store them."""
     text = metadata.get("latticeql.attributes", "{}")
     # Strict JSON has these as strings whose first letter is escaped.
     for word in ("NaN", "Infinity", "-Infinity"):
@@ -58,30 +58,38 @@ def _dates(texts: NDArray[Any], calendar: str) -> NDArray[Any]:
 
 
 def register(session: _native.Session, name: str, data: xr.Dataset | xr.DataArray) -> None:
-    """As in a store, the table has the dimensions of the largest variable."""
+    """Registers a table, which as in a store has the dimensions of the largest variable."""
     if isinstance(data, xr.DataArray):
         is_named = data.name is not None and data.name not in data.coords
         data = data.to_dataset(name=data.name if is_named else "value")
     largest = max(
-        (data.data_vars or data.coords).values(), key=lambda own: (own.ndim, own.size), default=None
+        (data.data_vars or data.coords).values(),
+        key=lambda variable: (variable.ndim, variable.size),
+        default=None,
     )
     if largest is None:
         raise Error(f"{name}: the dataset has no arrays")
     dims = largest.dims
-    members = {key: own for key, own in data.variables.items() if set(own.dims) <= set(dims)}
+    members = {
+        key: variable for key, variable in data.variables.items() if set(variable.dims) <= set(dims)
+    }
     # A stacked dimension's levels are coordinates of their own.
-    members = {key: own for key, own in members.items() if not _is_stacked(data, key)}
+    members = {key: variable for key, variable in members.items() if not _is_stacked(data, key)}
     described = [
-        (str(key), [dims.index(dim) for dim in own.dims], *_described(key, own, key in data.coords))
-        for key, own in members.items()
+        (
+            str(key),
+            [dims.index(dim) for dim in variable.dims],
+            *_described(key, variable, key in data.coords),
+        )
+        for key, variable in members.items()
     ]
     session.register_arrays(
         name, [(str(dim), data.sizes[dim]) for dim in dims], described, _json(data.attrs)
     )
     if left_out := [
         str(key)
-        for key, own in data.variables.items()
-        if not set(own.dims) <= set(dims) and key not in data.dims
+        for key, variable in data.variables.items()
+        if not set(variable.dims) <= set(dims) and key not in data.dims
     ]:
         cause = f"{name} leaves out {', '.join(left_out)}, for dimensions that it does not have"
         warnings.warn(f"{cause}. Register them under another name", Warning, stacklevel=4)
@@ -112,7 +120,7 @@ def _described(
 
 
 def _texts(name: Hashable, values: NDArray[Any]) -> tuple[NDArray[Any], str | None]:
-    """Dates of a model calendar are text too."""
+    """Converts objects to text, dates of a model calendar too. Also returns that calendar."""
     calendars = set()
 
     def text(value: Any) -> str | None:

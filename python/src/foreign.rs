@@ -1,4 +1,5 @@
-//! Memory that other libraries own: Arrow's C streams and numpy's arrays. The module's only `unsafe` is here.
+//! Shares memory with other libraries: Arrow's C streams and numpy's arrays. The module's only `unsafe` is
+//! here.
 #![allow(unsafe_code)]
 
 use std::ffi::CStr;
@@ -29,13 +30,13 @@ pub fn import_stream(source: &Bound<PyAny>) -> PyResult<ArrowArrayStreamReader> 
         .map_err(|cause| error(DataFusionError::from(cause)))
 }
 
-struct Borrowed {
+struct NumpyBytes {
     _array: Py<PyAny>,
     address: usize,
     len: usize,
 }
 
-impl AsRef<[u8]> for Borrowed {
+impl AsRef<[u8]> for NumpyBytes {
     fn as_ref(&self) -> &[u8] {
         // SAFETY: the bytes lie between the array's first and last element, and so within one
         // allocation, which numpy neither frees nor resizes while we hold the array. They are read as
@@ -63,5 +64,5 @@ pub fn borrow(array: &Bound<PyAny>) -> PyResult<(Bytes, Vec<isize>)> {
         address -= if *stride < 0 { reach } else { 0 };
         len += reach;
     }
-    Ok((Bytes::from_owner(Borrowed { _array: array.unbind(), address, len }), strides))
+    Ok((Bytes::from_owner(NumpyBytes { _array: array.unbind(), address, len }), strides))
 }

@@ -1,4 +1,4 @@
-//! Arrow arrays as numpy's, and back. NULL becomes NaN, NaT or `None`.
+//! Converts Arrow arrays to numpy's, and back. NULL becomes NaN, NaT or `None`.
 
 use std::sync::Arc;
 
@@ -46,7 +46,7 @@ pub fn failed(cause: ArrowError) -> PyErr {
     error(DataFusionError::from(cause))
 }
 
-/// A new array, which its user may write to.
+/// Copies values into a new array, which its user may write to.
 pub fn to_numpy<'py>(
     py: Python<'py>,
     values: &ArrayRef,
@@ -58,15 +58,15 @@ pub fn to_numpy<'py>(
     let (values, name) = match values.data_type() {
         Dictionary(_, labels) => return to_numpy(py, &to(DataType::clone(labels))?, shape),
         Struct(parts) if is_complex(parts) => return complex(py, values, shape),
-        own if own.is_decimal() => (to(Float64)?, "float64"),
-        own if (own.is_integer() || *own == Boolean) && values.null_count() > 0 => {
+        data_type if data_type.is_decimal() => (to(Float64)?, "float64"),
+        data_type if (data_type.is_integer() || *data_type == Boolean) && values.null_count() > 0 => {
             (to(Float64)?, "float64")
         }
         Boolean => (to(UInt8)?, "bool"),
         Date32 => (to(Int64)?, "datetime64[D]"),
         Date64 => (values.clone(), "datetime64[ms]"),
         Timestamp(unit, Some(_)) => return to_numpy(py, &to(Timestamp(*unit, None))?, shape),
-        own => match TYPES.iter().find(|(data_type, _)| data_type == own) {
+        other => match TYPES.iter().find(|(data_type, _)| data_type == other) {
             Some((_, name)) => (values.clone(), *name),
             None => {
                 let flat =
@@ -85,7 +85,7 @@ fn bytes_of<'py>(
 ) -> PyResult<Bound<'py, PyByteArray>> {
     let (data, width) = (values.to_data(), values.data_type().primitive_width().unwrap_or(1));
     let stored = &data.buffers()[0][data.offset() * width..][..data.len() * width];
-    let Some(nulls) = values.nulls().filter(|own| own.null_count() > 0) else {
+    let Some(nulls) = values.nulls().filter(|nulls| nulls.null_count() > 0) else {
         return Ok(PyByteArray::new(py, stored));
     };
     let missing: &[u8] = match name {
@@ -104,8 +104,8 @@ fn bytes_of<'py>(
 }
 
 fn is_complex(parts: &Fields) -> bool {
-    parts.iter().map(|own| own.name()).eq(["re", "im"])
-        && parts.iter().all(|own| matches!(own.data_type(), Float32 | Float64))
+    parts.iter().map(|field| field.name()).eq(["re", "im"])
+        && parts.iter().all(|field| matches!(field.data_type(), Float32 | Float64))
 }
 
 fn complex<'py>(
@@ -114,9 +114,9 @@ fn complex<'py>(
     shape: &[usize],
 ) -> PyResult<Bound<'py, PyAny>> {
     let is_null = is_null(values).map_err(failed)?;
-    let parts = values.as_struct().columns().iter().map(|own| nullif(own, &is_null));
+    let parts = values.as_struct().columns().iter().map(|part| nullif(part, &is_null));
     let parts = parts.collect::<Result<Vec<_>, _>>().map_err(failed)?;
-    let name = if parts.iter().all(|own| *own.data_type() == Float32) {
+    let name = if parts.iter().all(|part| *part.data_type() == Float32) {
         "complex64"
     } else {
         "complex128"
@@ -128,7 +128,8 @@ fn complex<'py>(
     Ok(array)
 }
 
-/// Numbers and times are borrowed. An array of objects must hold text and `None`, and is copied.
+/// Converts a numpy array. Numbers and times are borrowed. An array of objects must hold text and `None`,
+/// and is copied.
 pub fn from_numpy(array: &Bound<PyAny>) -> PyResult<Strided> {
     let name = array.getattr("dtype")?.str()?.to_string();
     if name == "object" {
@@ -143,7 +144,7 @@ pub fn from_numpy(array: &Bound<PyAny>) -> PyResult<Strided> {
         });
     }
     let is_boolean = name == "bool";
-    let known = TYPES.into_iter().find(|(_, own)| *own == if is_boolean { "uint8" } else { &name });
+    let known = TYPES.into_iter().find(|(_, dtype)| *dtype == if is_boolean { "uint8" } else { &name });
     let (data_type, _) =
         known.ok_or_else(|| Error::new_err(format!("numpy's {name} has no SQL type")))?;
     let ((bytes, strides), width) =
@@ -155,7 +156,7 @@ pub fn from_numpy(array: &Bound<PyAny>) -> PyResult<Strided> {
     };
     Ok(Strided {
         values,
-        strides: strides.iter().map(|own| own / width as isize).collect(),
+        strides: strides.iter().map(|stride| stride / width as isize).collect(),
         is_boolean,
     })
 }

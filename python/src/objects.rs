@@ -1,4 +1,4 @@
-//! Arrow values as Python's own objects.
+//! Converts Arrow values to Python's own objects.
 
 use latticeql::datafusion::arrow::array::{Array, ArrayRef, AsArray};
 use latticeql::datafusion::arrow::compute::cast;
@@ -13,12 +13,12 @@ use crate::numpy::{failed, to_numpy};
 
 type Objects<'py> = PyResult<Vec<Bound<'py, PyAny>>>;
 
-/// A type that Python lacks, such as an interval, comes as its text.
+/// Converts each value. A type that Python lacks, such as an interval, comes as its text.
 pub fn objects<'py>(py: Python<'py>, values: &ArrayRef) -> Objects<'py> {
     let to = |data_type| cast(values, &data_type).map_err(failed);
     let valid = |make: &dyn Fn(usize) -> PyResult<Bound<'py, PyAny>>| {
         let nulls = values.logical_nulls();
-        let is_null = |row| nulls.as_ref().is_some_and(|own| own.is_null(row));
+        let is_null = |row| nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));
         (0..values.len())
             .map(|row| if is_null(row) { Ok(py.None().into_bound(py)) } else { make(row) })
             .collect()
@@ -26,8 +26,8 @@ pub fn objects<'py>(py: Python<'py>, values: &ArrayRef) -> Objects<'py> {
     match values.data_type() {
         Boolean => each(py, values.as_boolean()),
         UInt64 => each(py, values.as_primitive::<UInt64Type>()),
-        own if own.is_integer() => each(py, to(Int64)?.as_primitive::<Int64Type>()),
-        own if own.is_floating() => each(py, to(Float64)?.as_primitive::<Float64Type>()),
+        data_type if data_type.is_integer() => each(py, to(Int64)?.as_primitive::<Int64Type>()),
+        data_type if data_type.is_floating() => each(py, to(Float64)?.as_primitive::<Float64Type>()),
         Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => {
             each(py, to(LargeBinary)?.as_binary::<i64>())
         }
@@ -49,16 +49,16 @@ pub fn objects<'py>(py: Python<'py>, values: &ArrayRef) -> Objects<'py> {
             )
         }),
         Struct(fields) => {
-            let columns = values.as_struct().columns().iter().map(|own| objects(py, own));
+            let columns = values.as_struct().columns().iter().map(|column| objects(py, column));
             let columns = columns.collect::<PyResult<Vec<_>>>()?;
             valid(&|row| {
                 dict(
                     py,
-                    fields.iter().map(|own| own.name()).zip(columns.iter().map(|own| &own[row])),
+                    fields.iter().map(|field| field.name()).zip(columns.iter().map(|column| &column[row])),
                 )
             })
         }
-        own if own.is_decimal() => {
+        data_type if data_type.is_decimal() => {
             let (decimal, texts) = (py.import("decimal")?.getattr("Decimal")?, texts(values)?);
             valid(&|row| decimal.call1((&texts[row],)))
         }
@@ -69,7 +69,7 @@ pub fn objects<'py>(py: Python<'py>, values: &ArrayRef) -> Objects<'py> {
     }
 }
 
-/// As the command shows them.
+/// Formats each value as the command shows it.
 pub fn texts(values: &ArrayRef) -> PyResult<Vec<String>> {
     let options = FormatOptions::new().with_null("NULL");
     let formatter = ArrayFormatter::try_new(values, &options).map_err(failed)?;
@@ -77,7 +77,7 @@ pub fn texts(values: &ArrayRef) -> PyResult<Vec<String>> {
 }
 
 fn each<'py>(py: Python<'py>, values: impl IntoIterator<Item: IntoPyObject<'py>>) -> Objects<'py> {
-    values.into_iter().map(|own| own.into_bound_py_any(py)).collect()
+    values.into_iter().map(|value| value.into_bound_py_any(py)).collect()
 }
 
 fn dict<'py>(
@@ -92,7 +92,7 @@ fn dict<'py>(
 fn times<'py>(py: Python<'py>, values: &ArrayRef) -> Objects<'py> {
     let (counts, kind) = match values.data_type() {
         Time32(unit) | Time64(unit) => {
-            let counts = cast(values, &Int64).and_then(|own| cast(&own, &Duration(*unit)));
+            let counts = cast(values, &Int64).and_then(|counts| cast(&counts, &Duration(*unit)));
             (counts.map_err(failed)?, "time")
         }
         Timestamp(_, Some(_)) => (values.clone(), "utc"),

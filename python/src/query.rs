@@ -23,8 +23,8 @@ use crate::{Error, foreign};
 
 type Metadata = HashMap<String, String>;
 
-/// The name, the dimensions, whether it is a coordinate, the metadata and the values.
-type Described<'py> = (String, Vec<String>, bool, Metadata, Bound<'py, PyAny>);
+/// An array's name, its dimensions, whether it is a coordinate, its metadata and its values.
+type ArrayTuple<'py> = (String, Vec<String>, bool, Metadata, Bound<'py, PyAny>);
 
 #[pyclass(frozen, module = "latticeql._native")]
 pub struct Query(Threaded<connection::Query>);
@@ -38,7 +38,7 @@ impl Query {
 #[pymethods]
 impl Query {
     fn names(&self) -> PyResult<Vec<String>> {
-        Ok(self.0.get()?.schema().fields().iter().map(|own| own.name().clone()).collect())
+        Ok(self.0.get()?.schema().fields().iter().map(|field| field.name().clone()).collect())
     }
 
     fn metadata(&self) -> PyResult<Metadata> {
@@ -46,14 +46,14 @@ impl Query {
     }
 
     fn column_metadata(&self) -> PyResult<Vec<Metadata>> {
-        Ok(self.0.get()?.schema().fields().iter().map(|own| own.metadata().clone()).collect())
+        Ok(self.0.get()?.schema().fields().iter().map(|field| field.metadata().clone()).collect())
     }
 
     fn collect(&self, py: Python) -> PyResult<Rows> {
         wait(py, self.0.get()?.collect()).map(Rows)
     }
 
-    /// The first rows as text.
+    /// Returns the first rows as text.
     fn head(&self, py: Python, count: usize) -> PyResult<Vec<Vec<String>>> {
         let query = self.0.get()?;
         let (mut rows, (_, mut batches)) = (Vec::new(), wait(py, query.stream(count as u64))?);
@@ -64,7 +64,7 @@ impl Query {
             let columns = batch.columns().iter().map(texts).collect::<PyResult<Vec<_>>>()?;
             rows.extend(
                 (0..batch.num_rows())
-                    .map(|row| columns.iter().map(|own| own[row].clone()).collect()),
+                    .map(|row| columns.iter().map(|column| column[row].clone()).collect()),
             );
         }
         Ok(rows)
@@ -72,17 +72,17 @@ impl Query {
 
     fn stream<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyCapsule>> {
         let (schema, batches) = wait(py, self.0.get()?.stream(u64::MAX))?;
-        let stream = Stream { batches, runtime: runtime(py)?, opener: thread::current().id() };
+        let stream = BlockingReader { batches, runtime: runtime(py)?, opener: thread::current().id() };
         foreign::export_stream(py, RecordBatchIterator::new(stream, schema))
     }
 
-    /// A negative number counts from the end.
+    /// Returns a column as a numpy array. A negative number counts from the end.
     fn column<'py>(&self, py: Python<'py>, number: isize) -> PyResult<Bound<'py, PyAny>> {
         let query = self.0.get()?;
         let count = query.schema().fields().len();
         let column =
             if number < 0 { count.checked_add_signed(number) } else { Some(number as usize) };
-        let column = column.filter(|own| *own < count);
+        let column = column.filter(|column| *column < count);
         let column = column.ok_or_else(|| {
             Error::new_err(format!("the result has {count} columns, and no number {number}"))
         })?;
@@ -97,14 +97,14 @@ impl Query {
         &self,
         py: Python<'py>,
         dims: Option<Vec<String>>,
-    ) -> PyResult<Vec<Described<'py>>> {
-        let all = wait(py, self.0.get()?.arrays(dims))?;
+    ) -> PyResult<Vec<ArrayTuple<'py>>> {
+        let labelled = wait(py, self.0.get()?.arrays(dims))?;
         let describe = |Array { field, dims, is_coordinate, values }| {
-            let (names, shape): (_, Vec<_>) = dims.iter().map(|dim| all.dims[*dim].clone()).unzip();
+            let (names, shape): (_, Vec<_>) = dims.iter().map(|dim| labelled.dims[*dim].clone()).unzip();
             let values = to_numpy(py, &values, &shape)?;
             Ok((field.name().clone(), names, is_coordinate, field.metadata().clone(), values))
         };
-        all.arrays.into_iter().map(describe).collect()
+        labelled.arrays.into_iter().map(describe).collect()
     }
 
     fn windows(&self, py: Python) -> PyResult<Windows> {
@@ -112,24 +112,25 @@ impl Query {
     }
 }
 
-struct Stream {
+struct BlockingReader {
     batches: BoxStream<'static, Result<RecordBatch, Message>>,
     runtime: &'static Runtime,
     opener: ThreadId,
 }
 
-impl Iterator for Stream {
+impl Iterator for BlockingReader {
     type Item = Result<RecordBatch, ArrowError>;
 
-    /// On any other thread than its opener's, asking for the GIL could wait for the opener for ever.
+    /// Takes the GIL only on its opener's thread. On any other, asking for it could wait for the opener for
+    /// ever.
     fn next(&mut self) -> Option<Self::Item> {
         let next = match thread::current().id() == self.opener {
             true => Python::attach(|py| {
-                wait(py, self.batches.try_next()).map_err(|own| own.to_string())
+                wait(py, self.batches.try_next()).map_err(|error| error.to_string())
             }),
             false => guarded(|| self.runtime.block_on(self.batches.try_next()))
                 .flatten()
-                .map_err(|own| own.0),
+                .map_err(|message| message.0),
         };
         if next.is_err() {
             self.batches =
@@ -145,7 +146,7 @@ pub struct Rows(pub Vec<RecordBatch>);
 
 #[pymethods]
 impl Rows {
-    /// From what `__reduce__` gave.
+    /// Unpickles the bytes that `__reduce__` gave.
     #[new]
     fn new(bytes: &[u8]) -> PyResult<Self> {
         let reader = StreamReader::try_new(Cursor::new(bytes), None).map_err(failed)?;
@@ -166,17 +167,17 @@ impl Rows {
         py: Python<'py>,
         #[allow(unused_variables)] requested_schema: Option<Bound<PyAny>>,
     ) -> PyResult<Bound<'py, PyCapsule>> {
-        let batches = self.0.clone().into_iter().filter(|own| own.num_rows() > 0).map(Ok);
+        let batches = self.0.clone().into_iter().filter(|batch| batch.num_rows() > 0).map(Ok);
         foreign::export_stream(py, RecordBatchIterator::new(batches, self.0[0].schema()))
     }
 
     fn tuples<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyTuple>>> {
         let mut rows = Vec::new();
         for batch in &self.0 {
-            let columns = batch.columns().iter().map(|own| objects(py, own));
+            let columns = batch.columns().iter().map(|column| objects(py, column));
             let columns = columns.collect::<PyResult<Vec<_>>>()?;
             for row in 0..batch.num_rows() {
-                rows.push(PyTuple::new(py, columns.iter().map(|own| &own[row]))?);
+                rows.push(PyTuple::new(py, columns.iter().map(|column| &column[row]))?);
             }
             py.check_signals()?;
         }

@@ -11,8 +11,9 @@ use crate::query::{Query, Rows};
 use crate::waiting::{Threaded, guarded, wait};
 use crate::{error, foreign};
 
-/// The name, the dimensions, the parts, whether it is a coordinate, the attributes and the calendar.
-type Described<'py> = (String, Vec<usize>, Vec<Bound<'py, PyAny>>, bool, String, Option<String>);
+/// A variable's name, its dimensions, its parts, whether it is a coordinate, its attributes and its
+/// calendar.
+type VariableTuple<'py> = (String, Vec<usize>, Vec<Bound<'py, PyAny>>, bool, String, Option<String>);
 
 #[pyclass(frozen, module = "latticeql._native")]
 pub struct Session(Threaded<Connection>);
@@ -29,7 +30,7 @@ impl Session {
         Ok(Self(Threaded::new(wait(py, Connection::open(memory_limit, cluster, Room(room)))?)))
     }
 
-    /// Gives a query; or whether the session has changed, and which table.
+    /// Runs a statement. Returns a query; or whether the session has changed, and which table.
     fn run(
         &self,
         py: Python,
@@ -61,10 +62,10 @@ impl Session {
         &self,
         name: &str,
         dims: Vec<(String, usize)>,
-        variables: Vec<Described>,
+        variables: Vec<VariableTuple>,
         attributes: &str,
     ) -> PyResult<()> {
-        let variable = |(name, dims, parts, is_coordinate, attributes, calendar): Described| {
+        let variable = |(name, dims, parts, is_coordinate, attributes, calendar): VariableTuple| {
             let parts = parts.iter().map(from_numpy).collect::<PyResult<_>>()?;
             Ok(Variable { name, dims, parts, is_coordinate, attributes, calendar })
         };
@@ -76,7 +77,7 @@ impl Session {
     }
 
     fn has_table(&self, name: &str) -> bool {
-        self.0.in_any_process().is_some_and(|own| own.has_table(name))
+        self.0.in_any_process().is_some_and(|connection| connection.has_table(name))
     }
 
     fn rows_of(&self, name: &str) -> Option<Rows> {

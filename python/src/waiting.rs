@@ -13,15 +13,15 @@ use tokio::runtime::Runtime;
 
 use crate::{Error, Warning, error};
 
-const LOOK_FOR_SIGNALS: Duration = Duration::from_millis(50);
+const SIGNAL_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
-/// The forks between the first process and this one.
+/// The number of forks between the first process and this one.
 static GENERATION: AtomicUsize = AtomicUsize::new(0);
 
 static RUNTIME: Mutex<Option<&Runtime>> = Mutex::new(None);
 static WARNINGS: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
-/// For the child of a fork, which has none of the parent's threads.
+/// Forgets the runtime in the child of a fork, which has none of the parent's threads.
 #[pyfunction]
 pub fn forked() {
     GENERATION.fetch_add(1, Ordering::Relaxed);
@@ -46,7 +46,7 @@ impl<T> Threaded<T> {
         self.0.as_ref().filter(|_| self.1 == generation()).ok_or_else(|| Error::new_err(cause))
     }
 
-    /// For what needs no threads.
+    /// Returns the value even after a fork, for work that needs no threads.
     pub fn in_any_process(&self) -> Option<&T> {
         self.0.as_ref()
     }
@@ -58,13 +58,14 @@ impl<T> Drop for Threaded<T> {
     }
 }
 
-/// It takes the GIL, so that no fork finds the lock held.
+/// Returns the runtime, and starts it if need be. The caller holds the GIL, so that no fork finds the lock
+/// held.
 pub fn runtime(_: Python) -> PyResult<&'static Runtime> {
     let mut slot = RUNTIME.lock();
     if let Some(runtime) = *slot {
         return Ok(runtime);
     }
-    if log::set_logger(&Warnings).is_ok() {
+    if log::set_logger(&WarningCollector).is_ok() {
         log::set_max_level(log::LevelFilter::Warn);
     }
     Ok(slot.insert(Box::leak(Box::new(connection::runtime()?))))
@@ -103,7 +104,7 @@ fn until_interrupted<T: Send>(
 ) -> PyResult<Result<T, Message>> {
     let (runtime, mut work) = (runtime(py)?, pin!(work));
     loop {
-        let a_while = async { tokio::time::timeout(LOOK_FOR_SIGNALS, &mut work).await };
+        let a_while = async { tokio::time::timeout(SIGNAL_CHECK_INTERVAL, &mut work).await };
         match py.detach(|| guarded(|| runtime.block_on(a_while))) {
             Ok(Ok(outcome)) => return Ok(outcome),
             Ok(Err(_)) => py.check_signals()?,
@@ -113,18 +114,18 @@ fn until_interrupted<T: Send>(
 }
 
 /// Keeps the library's warnings, each once, until a thread that has the GIL takes them.
-struct Warnings;
+struct WarningCollector;
 
-impl log::Log for Warnings {
+impl log::Log for WarningCollector {
     fn enabled(&self, metadata: &log::Metadata) -> bool {
         metadata.target().starts_with("latticeql")
     }
 
     fn log(&self, record: &log::Record) {
         if self.enabled(record.metadata()) {
-            let (text, mut all) = (record.args().to_string(), WARNINGS.lock());
-            if !all.contains(&text) {
-                all.push(text);
+            let (text, mut warnings) = (record.args().to_string(), WARNINGS.lock());
+            if !warnings.contains(&text) {
+                warnings.push(text);
             }
         }
     }

@@ -63,13 +63,13 @@ impl Windows {
 
 type Task = SpawnedTask<Result<Vec<(ArrayRef, Vec<usize>)>, Message>>;
 
-/// Dropping it cancels the reading.
+/// Windows that are being read. Dropping this cancels the reading.
 #[pyclass(frozen, module = "latticeql._native")]
 pub struct Pending(Threaded<Mutex<Option<Task>>>);
 
 #[pymethods]
 impl Pending {
-    /// Each column of the first window, then of the second, and so on.
+    /// Waits for the arrays: each column of the first window, then of the second, and so on.
     fn take<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
         let task =
             self.0.get()?.lock().take().ok_or_else(|| Error::new_err("they have been taken"))?;

@@ -1,4 +1,5 @@
-//! Keeps samples of different kinds apart. Joining them, or taking one method's for the other's, makes up an error.
+//! Checks that samples of different bins or methods are not mixed. Joining them, or taking one method's for
+//! the other's, makes up an error.
 //!
 //! `rebin` and the method are known beforehand, and stay with a `sample` column that is stored. The bins themselves
 //! are known only when a table is computed, so joined tables compare them then.
@@ -21,20 +22,20 @@ use crate::query::rules::rewrite;
 use crate::query::rules::rewrite::{Operand, Origin, Relation, Rule, Scope};
 use crate::query::tables::groups::Group;
 
-/// Metadata of a `sample` column.
+/// The keys in the metadata of a `sample` column.
 const REBIN_KEY: &str = "latticeql.rebin";
 const SEED_KEY: &str = "latticeql.bootstrap_seed";
 
 impl Sampling {
     pub fn metadata(&self) -> Metadata {
-        let seed = self.bootstrap.map(|own| (SEED_KEY.to_owned(), own.seed.to_string()));
+        let seed = self.bootstrap.map(|bootstrap| (SEED_KEY.to_owned(), bootstrap.seed.to_string()));
         [(REBIN_KEY.to_owned(), self.rebin.to_string())].into_iter().chain(seed).collect()
     }
 }
 
 /// The methods of the tables that a `sample` comes from, as far as they say.
 pub(super) fn methods_of(sample: &Expr, scope: &Scope) -> Vec<Method> {
-    scope.origins(sample).iter().filter_map(|own| method_of(own.field.metadata())).collect()
+    scope.origins(sample).iter().filter_map(|origin| method_of(origin.field.metadata())).collect()
 }
 
 fn method_of(sample: &Metadata) -> Option<Method> {
@@ -63,19 +64,20 @@ impl Binning {
         }
         *self.known.lock() = Some((rebin, bins.to_vec()));
         let differs = |other: Bins| {
-            other.lock().as_ref().is_some_and(|(own, theirs)| *own == rebin && theirs != bins)
+            other.lock().as_ref().is_some_and(|(other_rebin, other_bins)| *other_rebin == rebin && other_bins != bins)
         };
         if self.partners.lock().drain(..).any(differs) {
             log::warn!("samples of different bins are joined. {ADVICE}");
         }
     }
 
-    /// The samples of one ensemble's channels are asked for in order to be combined.
+    /// Warns if one ensemble's channels have different bins, since their samples are asked for in order to
+    /// be combined.
     fn record_channel(&self, group: &Group, bins: &[i64]) {
         let mut ensemble = group.clone();
         ensemble.0.retain(|(name, _)| !name.eq_ignore_ascii_case("channel"));
         let known = self.channels.lock().insert(ensemble.to_string(), bins.to_vec());
-        if ensemble.0.len() < group.0.len() && known.is_some_and(|own| own != bins) {
+        if ensemble.0.len() < group.0.len() && known.is_some_and(|known| known != bins) {
             log::warn!(
                 "{ensemble}the channels have different bins, so their samples must not be combined. {ADVICE}"
             );
@@ -87,52 +89,53 @@ impl Binning {
     }
 }
 
+/// The rule that warns of, or refuses, a query that mixes samples of different kinds.
 #[derive(Debug)]
 pub(crate) struct JoinedSamples;
 
 impl Rule for JoinedSamples {
     fn operands(&self, relation: Relation, operands: &mut [Operand]) -> Result<bool> {
-        let rebin = |own: &Operand| own.field.metadata().get(REBIN_KEY).cloned();
+        let rebin = |operand: &Operand| operand.field.metadata().get(REBIN_KEY).cloned();
         let (Relation::Equal, [left, right]) = (relation, &*operands) else { return Ok(false) };
-        let Some((ours, theirs)) = rebin(left).zip(rebin(right)) else { return Ok(false) };
-        if ours != theirs {
+        let Some((left_rebin, right_rebin)) = rebin(left).zip(rebin(right)) else { return Ok(false) };
+        if left_rebin != right_rebin {
             log::warn!(
-                "samples with rebin => {ours} are joined to samples with rebin => {theirs}. {ADVICE}"
+                "samples with rebin => {left_rebin} are joined to samples with rebin => {right_rebin}. {ADVICE}"
             );
         }
-        match [left, right].map(|own| own.field.metadata().get(SEED_KEY)) {
+        match [left, right].map(|operand| operand.field.metadata().get(SEED_KEY)) {
             [Some(_), None] | [None, Some(_)] => {
                 return plan_err!(
                     "jackknife samples are joined to bootstrap samples. Give both sides the same bootstrap and seed"
                 );
             }
-            [Some(ours), Some(theirs)] if ours != theirs => log::warn!(
-                "bootstrap samples of seed {ours} are joined to those of seed {theirs}. That is right for independent ensembles only; give one ensemble one seed"
+            [Some(left_seed), Some(right_seed)] if left_seed != right_seed => log::warn!(
+                "bootstrap samples of seed {left_seed} are joined to those of seed {right_seed}. That is right for independent ensembles only; give one ensemble one seed"
             ),
             _ => {}
         }
         let [left, right] =
-            [left, right].map(|own| Vec::from_iter(own.origins().iter().filter_map(Binning::of)));
+            [left, right].map(|operand| Vec::from_iter(operand.origins().iter().filter_map(Binning::of)));
         for (side, others) in [(&left, &right), (&right, &left)] {
-            side.iter().for_each(|own| {
-                own.partners.lock().extend(others.iter().map(|other| other.known.clone()))
+            side.iter().for_each(|binning| {
+                binning.partners.lock().extend(others.iter().map(|other| other.known.clone()))
             });
         }
         Ok(false)
     }
 
-    /// Inserted samples would take on the table's method.
+    /// Refuses to insert samples of another method, which would take on the table's.
     fn node(&self, plan: &LogicalPlan, scope: &Scope) -> Result<Option<LogicalPlan>> {
         let LogicalPlan::Dml(change) = plan else { return Ok(None) };
         for field in change.target.schema().fields() {
-            if let Some(own) = method_of(field.metadata())
+            if let Some(table_method) = method_of(field.metadata())
                 && let Some(other) =
-                    methods_of(&ident(field.name()), scope).iter().find(|other| **other != own)
+                    methods_of(&ident(field.name()), scope).iter().find(|other| **other != table_method)
             {
                 return plan_err!(
                     "{} samples are inserted into a table of {} samples",
                     other.name(),
-                    own.name()
+                    table_method.name()
                 );
             }
         }
@@ -145,12 +148,12 @@ impl Rule for JoinedSamples {
             Expr::WindowFunction(call) => (call.fun.name(), &call.params.args),
             _ => return Ok(None),
         };
-        let (Some(own @ ("jackknife" | "bootstrap")), [_, sample]) =
+        let (Some(expected @ ("jackknife" | "bootstrap")), [_, sample]) =
             (name.strip_suffix("_error"), &arguments[..])
         else {
             return Ok(None);
         };
-        match methods_of(sample, scope).into_iter().map(Method::name).find(|other| *other != own) {
+        match methods_of(sample, scope).into_iter().map(Method::name).find(|other| *other != expected) {
             Some(other) => plan_err!("{name}: these are {other} samples. Use {other}_error"),
             None => Ok(None),
         }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::ensemble::{Cell, Visitor};
 use crate::grid::Selection;
 
-/// Along one axis: which index it is, and the rank of each position's label.
+/// One axis of the grid: which index it is, and the rank of each position's label.
 pub(super) struct Ranks {
     pub axis: usize,
     /// 0 for the bin, then `i`, `j` and the time.
@@ -13,8 +13,9 @@ pub(super) struct Ranks {
     pub ranks: HashMap<usize, usize>,
 }
 
+/// Maps the order in which a grid stores its cells to that of an ensemble.
 pub(super) struct Walk {
-    /// The outermost first.
+    /// The grid's axes, the outermost first.
     pub axes: Vec<Ranks>,
     pub rebin: usize,
     /// Offsets count from this `i`.
@@ -25,12 +26,12 @@ pub(super) struct Walk {
 
 impl Walk {
     pub fn visit(&self, tile: &Selection, values: &[f64], visitor: &mut impl Visitor) {
-        let ranks = |own: &Ranks| -> Vec<usize> {
-            tile.positions(own.axis).iter().map(|position| own.ranks[&position]).collect()
+        let ranks = |axis: &Ranks| -> Vec<usize> {
+            tile.positions(axis.axis).iter().map(|position| axis.ranks[&position]).collect()
         };
         let [a, b, c, d] = [0, 1, 2, 3].map(|depth| ranks(&self.axes[depth]));
         let depths: [usize; 4] = std::array::from_fn(|index| {
-            self.axes.iter().position(|own| own.index == index).unwrap_or_default()
+            self.axes.iter().position(|axis| axis.index == index).unwrap_or_default()
         });
         let mut runs = values.chunks(d.len());
         for a in &a {

@@ -1,4 +1,4 @@
-//! An ensemble with all that a call says about it.
+//! One group's ensemble, with the folding, samples and vacuum that a call asks for.
 
 use datafusion::common::{Result, exec_datafusion_err, plan_datafusion_err, plan_err};
 use datafusion::error::DataFusionError;
@@ -19,27 +19,28 @@ pub(super) struct Sampling {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
+/// What a call and the headers say about an ensemble.
 pub(super) struct Recipe {
     pub sampling: Sampling,
     pub model: Model,
     pub fold: bool,
     pub lt: Option<f64>,
     pub nop: Option<i64>,
-    /// What goes before a warning: the group, if there are several.
+    /// The prefix of warnings: the group, if there are several.
     pub whose: String,
 }
 
 pub(super) struct Data {
     pub recipe: Recipe,
     pub ensemble: Ensemble,
-    /// With their `vev_norm`.
+    /// The VEVs, with their `vev_norm`.
     pub vevs: Option<(Input, f64)>,
     pub vacuum: Vacuum,
     pub resampling: Resampling,
     pub times: Times,
 }
 
-/// From the text of a message.
+/// Makes an execution error from the text of a message.
 pub(super) fn failure(cause: String) -> DataFusionError {
     exec_datafusion_err!("{cause}")
 }
@@ -58,7 +59,7 @@ impl Recipe {
 }
 
 impl Data {
-    /// With `must_match`, the VEVs may have no other bins than the correlators.
+    /// Opens the tables. With `must_match`, the VEVs may have no other bins than the correlators.
     pub async fn open(
         state: SessionState,
         correlators: Input,
@@ -86,7 +87,7 @@ impl Data {
             .samples((0..self.ensemble.groups()).map(|group| sum_of(group) / rebin as f64))
     }
 
-    /// The same for an element, less the vacuum.
+    /// The samples of an element less the vacuum, from its sum over each group of bins.
     pub fn connected(&self, (i, j): (usize, usize), sum_of: impl Fn(usize) -> f64) -> Vec<f64> {
         let (mut samples, vevs) =
             (self.samples(sum_of), self.vacuum.0[i].iter().zip(&self.vacuum.0[j]));
@@ -94,12 +95,13 @@ impl Data {
         samples
     }
 
-    /// Those that a user sees.
+    /// Picks the samples that a user sees.
     pub fn shown(&self, samples: &[f64]) -> Vec<f64> {
         self.resampling.shown().map(|sample| samples[sample]).collect()
     }
 
-    /// Stored separations reach half the period at least, if the period itself is unknown.
+    /// The period. If it is unknown, this is twice the last separation, since those stored reach half the
+    /// period at least.
     pub fn length(&self) -> f64 {
         self.recipe.lt.unwrap_or(2.0 * self.times.ends().1 as f64)
     }

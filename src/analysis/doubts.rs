@@ -10,7 +10,8 @@ use crate::query::Input;
 use crate::query::rules::rewrite::derivation;
 use crate::query::tables::groups::column_named;
 
-/// With fewer, the inverse of the covariance is mostly noise, and the error comes out too small.
+/// With fewer bins for each point, the inverse of the covariance is mostly noise, and the error comes out
+/// too small.
 const BINS_PER_POINT: usize = 4;
 
 /// A fit is absurd if its `chi2` is above this for each degree of freedom, and above 25 in all.
@@ -19,7 +20,7 @@ const CHI2_PER_DOF: f64 = 10.0;
 pub(super) const VACUUM_ADVICE: &str =
     "Pass the vev table, or check that vev_norm is not too large";
 
-/// Bins meet their VEVs by `mc_time` alone.
+/// Warns if the two tables derive `mc_time` differently, since bins meet their VEVs by it alone.
 pub(super) fn check_labels(correlators: &Input, vevs: &Input) {
     if derivation(&correlators.plan, "mc_time") != derivation(&vevs.plan, "mc_time") {
         log::warn!(
@@ -30,7 +31,7 @@ pub(super) fn check_labels(correlators: &Input, vevs: &Input) {
 
 pub(super) fn check_groups(by: &[FieldRef], vevs: &Input) {
     if let Some(key) =
-        by.iter().find(|own| column_named(vevs.plan.schema().as_arrow(), own.name()).is_none())
+        by.iter().find(|key| column_named(vevs.plan.schema().as_arrow(), key.name()).is_none())
     {
         log::warn!(
             "the VEVs have no column '{}', so all its groups get the same vacuum. Add it to them in a subquery",
@@ -47,8 +48,8 @@ pub(super) fn warn_of_left_over(rebin: usize, left: usize, bins: usize) {
     }
 }
 
-/// A periodic correlator is the same at `t` and at `lt - t`, and an antiperiodic one but for its sign. `stored`
-/// gives the samples of a stored separation, before any folding.
+/// Warns unless the correlator is the same at `t` and at `lt - t`, or if antiperiodic the same but for its
+/// sign. `stored` gives the samples of a stored separation, before any folding.
 pub(super) fn check_period(data: &Data, stored: impl Fn(usize) -> Option<Vec<f64>>) {
     let (times, model) = (&data.ensemble.times, data.recipe.model);
     let Some(lt) = data.recipe.lt.filter(|_| model != Model::Exp) else { return };
@@ -70,7 +71,7 @@ pub(super) fn check_period(data: &Data, stored: impl Fn(usize) -> Option<Vec<f64
     }
 }
 
-/// For a correlated fit. `remedy` ends the advice.
+/// Warns if a correlated fit has too few bins for its points. `remedy` ends the advice.
 pub(super) fn check_bins(data: &Data, points: usize, remedy: &str) {
     let (bins, needed) = (data.ensemble.groups(), BINS_PER_POINT * points);
     if bins < needed {
@@ -81,7 +82,7 @@ pub(super) fn check_bins(data: &Data, points: usize, remedy: &str) {
     }
 }
 
-/// `what` names the state.
+/// Warns if the state that `what` names does not decay.
 pub(super) fn check_decay(data: &Data, what: &str, mass: f64) {
     if mass * data.length() < 1.0 {
         log::warn!(

@@ -1,4 +1,4 @@
-//! Any table of correlators as runs of numbers, checked for missing and repeated cells.
+//! Reads any table of correlators as runs of numbers, and checks it for missing and repeated cells.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -24,12 +24,12 @@ use crate::query::session::read_often;
 
 const COLUMNS: [&str; 5] = ["mc_time", "internal1", "internal2", "time", "correlation"];
 
-/// The cells that are read at a time.
+/// How many cells are read at a time.
 const TILE_CELLS: usize = 32 << 10;
 
-/// Takes the values of an ensemble, in any order.
+/// Sums the values of an ensemble, which it receives in any order.
 pub(super) trait Visitor: Send + 'static {
-    /// Whole rows of `[j][t]` of one group of bins, from `offset` on in the C order of `[i][j][t]`.
+    /// Takes whole rows of `[j][t]` of one group of bins, from `offset` on in the C order of `[i][j][t]`.
     fn visit(&mut self, group: usize, offset: usize, values: &[f64]);
 
     fn visit_cell(&mut self, cell: Cell, value: f64);
@@ -37,16 +37,18 @@ pub(super) trait Visitor: Send + 'static {
     fn into_sums(self) -> Vec<f64>;
 }
 
+/// Where one value lies in an ensemble.
 pub(super) struct Cell {
     pub group: usize,
-    /// In the C order of `[i][j][t]`.
+    /// The offset within a bin, in the C order of `[i][j][t]`.
     pub offset: usize,
-    /// Its `i`, its place in that row, and its `t`.
+    /// The cell's `i`; then its offset within that row, and its `t`.
     pub row: usize,
     pub within: usize,
     pub time: usize,
 }
 
+/// The bins of one correlator matrix.
 pub(super) struct Ensemble {
     pub state: SessionState,
     pub input: Input,
@@ -54,18 +56,20 @@ pub(super) struct Ensemble {
     pub bins: Vec<i64>,
     pub operators: Vec<i64>,
     pub times: Vec<i64>,
-    /// Bins in a group.
+    /// The number of bins in a group.
     pub rebin: usize,
     dense: Option<Arc<GridRows>>,
     /// For each index, the rank of each selected position, unless the grid is in the usual order.
     ranks: Option<Vec<Vec<usize>>>,
 }
 
-/// Sound data that is too little for what is asked. Under `by`, it need not end the other groups' fits.
+/// The error for sound data that is too little for what is asked. Under `by`, it need not end the other
+/// groups' fits.
 #[derive(Debug)]
 pub(super) struct Unfit(pub String);
 
 impl Unfit {
+    /// Separates this error, as its text, from all others.
     pub fn catch<T>(result: Result<T>) -> Result<Result<T, String>> {
         match result {
             Err(DataFusionError::External(error)) if error.is::<Self>() => {
@@ -90,7 +94,7 @@ impl From<Unfit> for DataFusionError {
     }
 }
 
-/// An index column's values. They must not be NULL.
+/// Returns an index column's values, which must not be NULL.
 pub(super) fn indices(column: &ArrayRef) -> Result<Vec<i64>> {
     if column.null_count() > 0 {
         return exec_err!("an index is NULL. violations('finite', ...) shows where");
@@ -98,7 +102,7 @@ pub(super) fn indices(column: &ArrayRef) -> Result<Vec<i64>> {
     Ok(cast(column, &DataType::Int64)?.as_primitive::<Int64Type>().values().to_vec())
 }
 
-/// NULL counts as NaN, which the sums then show.
+/// Returns a `Float64` column's values. NULL counts as NaN, which the sums then show.
 pub(super) fn values(column: &ArrayRef) -> datafusion::arrow::buffer::ScalarBuffer<f64> {
     let floats = column.as_primitive::<Float64Type>();
     if floats.null_count() == 0 {
@@ -124,7 +128,7 @@ impl Ensemble {
         read_often(&mut state);
         let frame = DataFrame::new(state.clone(), input.plan.clone()).select_columns(&COLUMNS)?;
         let axes_of =
-            |rows: &GridRows| Vec::from_iter(rows.columns[..4].iter().filter_map(|own| own.1));
+            |rows: &GridRows| Vec::from_iter(rows.columns[..4].iter().filter_map(|column| column.1));
         let has_four_axes = |rows: &GridRows| {
             let axes = BTreeSet::from_iter(axes_of(rows));
             let cells: usize = axes.iter().map(|&axis| rows.selection.extent(axis)).product();
@@ -158,7 +162,7 @@ impl Ensemble {
             axes.push(sorted);
         }
         let is_usual = dense.as_ref().is_none_or(|rows| axes_of(rows).is_sorted())
-            && ranks.iter().all(|own| own.is_sorted());
+            && ranks.iter().all(|axis_ranks| axis_ranks.is_sorted());
         let ranks = (!is_usual).then_some(ranks);
         let [bins, operators, sinks, times] = axes.try_into().unwrap_or_default();
         if bins.len() / rebin < 2 {
@@ -191,12 +195,12 @@ impl Ensemble {
         Ok(Self { state, input, bins, operators, times, rebin, dense: dense.map(Arc::new), ranks })
     }
 
-    /// The bins after rebinning.
+    /// The number of bins after rebinning.
     pub fn groups(&self) -> usize {
         self.bins.len() / self.rebin
     }
 
-    /// The cells of one bin at one `internal1`.
+    /// The number of cells of one bin at one `internal1`.
     pub fn row_len(&self) -> usize {
         self.operators.len() * self.times.len()
     }
@@ -207,16 +211,16 @@ impl Ensemble {
         dense.columns[0].1.map(|axis| (axis, dense.selection.positions(axis)))
     }
 
-    /// Shows some rows `i` of every bin's matrix to up to `most` visitors, which share the work.
-    /// Offsets count from the first of those rows. Gives the total of the visitors' sums.
+    /// Shows some rows `i` of every bin's matrix to up to `max_visitors` visitors, which share the work.
+    /// Offsets count from the first of those rows. Returns the total of the visitors' sums.
     pub async fn visit<V: Visitor>(
         &self,
         rows: Range<usize>,
-        most: usize,
-        new: impl Fn() -> V,
+        max_visitors: usize,
+        new_visitor: impl Fn() -> V,
     ) -> Result<Vec<f64>> {
         let Some(dense) = &self.dense else {
-            return Ok(self.visit_rows(rows, new()).await?.into_sums());
+            return Ok(self.visit_rows(rows, new_visitor()).await?.into_sums());
         };
         let (bin_axis, row_axis) =
             (dense.columns[0].1.unwrap_or(0), dense.columns[1].1.unwrap_or(1));
@@ -228,7 +232,7 @@ impl Ensemble {
         let tiling = Arc::new(Tiling::new(selection, &layout, TILE_CELLS.max(row_len)));
         let share = |tiles: Range<usize>| {
             let (mut visitor, dense, reader, tiling, walk) =
-                (new(), dense.clone(), reader.clone(), tiling.clone(), walk.clone());
+                (new_visitor(), dense.clone(), reader.clone(), tiling.clone(), walk.clone());
             spawned(async move {
                 let mut pacer = Pacer::new();
                 for tile in tiles.map(|number| tiling.tile(number)) {
@@ -250,8 +254,8 @@ impl Ensemble {
                     } else {
                         let bins =
                             (rank(bin_axis)..).zip(cells.chunks(tile.extent(row_axis) * row_len));
-                        bins.for_each(|(bin, own)| {
-                            visitor.visit(bin / rebin, rank(row_axis) * row_len, own)
+                        bins.for_each(|(bin, bin_cells)| {
+                            visitor.visit(bin / rebin, rank(row_axis) * row_len, bin_cells)
                         });
                     }
                     pacer.pace().await;
@@ -259,30 +263,30 @@ impl Ensemble {
                 Ok(visitor.into_sums())
             })
         };
-        let shares = tiling.split(most.min(self.state.config().target_partitions()));
-        let parts = try_join_all(shares.into_iter().map(share)).await?;
+        let shares = tiling.split(max_visitors.min(self.state.config().target_partitions()));
+        let partial_sums = try_join_all(shares.into_iter().map(share)).await?;
         reader.confirm(tiling.selection()).await?;
-        let total = parts.into_iter().reduce(|mut total, part| {
-            total.iter_mut().zip(part).for_each(|(sum, own)| *sum += own);
+        let total = partial_sums.into_iter().reduce(|mut total, partial| {
+            total.iter_mut().zip(partial).for_each(|(sum, term)| *sum += term);
             total
         });
         Ok(total.unwrap_or_default())
     }
 
-    /// The cells of some rows `i`, in the bins that are used.
+    /// Selects the cells of some rows `i`, in the bins that are used.
     fn selection(&self, dense: &GridRows, rows: &Range<usize>) -> Selection {
         let mut selection = dense.selection.clone();
         for (index, wanted) in [&(0..self.groups() * self.rebin), rows].into_iter().enumerate() {
             let axis = dense.columns[index].1.unwrap_or(index);
-            let rank = |number: usize| self.ranks.as_ref().map_or(number, |all| all[index][number]);
-            let all = selection.positions(axis).iter().enumerate();
-            let kept = all.filter(|own| wanted.contains(&rank(own.0))).map(|own| own.1).collect();
+            let rank = |number: usize| self.ranks.as_ref().map_or(number, |ranks| ranks[index][number]);
+            let positions = selection.positions(axis).iter().enumerate();
+            let kept = positions.filter(|numbered| wanted.contains(&rank(numbered.0))).map(|numbered| numbered.1).collect();
             selection.set(axis, kept);
         }
         selection
     }
 
-    /// `None` if the grid is in the usual order.
+    /// Plans a visit cell by cell; `None` if the grid is in the usual order.
     fn walk(&self, dense: &GridRows, first_row: usize) -> Option<Walk> {
         let of_index = |(index, ranks): (usize, &Vec<usize>)| {
             let axis = dense.columns[index].1.unwrap_or(index);
@@ -293,7 +297,7 @@ impl Ensemble {
             }
         };
         let mut axes: Vec<_> = self.ranks.as_ref()?.iter().enumerate().map(of_index).collect();
-        axes.sort_by_key(|own| own.axis);
+        axes.sort_by_key(|ranks| ranks.axis);
         Some(Walk {
             axes,
             rebin: self.rebin,
@@ -303,6 +307,7 @@ impl Ensemble {
         })
     }
 
+    /// Visits a table that is not a dense grid, one row of the table at a time.
     async fn visit_rows<V: Visitor>(&self, rows: Range<usize>, mut visitor: V) -> Result<V> {
         let wanted = col("internal1")
             .between(lit(self.operators[rows.start]), lit(self.operators[rows.end - 1]));

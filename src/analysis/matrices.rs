@@ -1,4 +1,4 @@
-//! Some rows of every bin's matrix in memory, for work that is not linear in them.
+//! Holds some rows of every bin's matrix in memory, for work that is not linear in them.
 
 use std::ops::Range;
 
@@ -14,7 +14,7 @@ use crate::grid::Meter;
 use crate::query::scan::meter::StatementMeter;
 
 pub(super) struct Matrices {
-    /// `[group][i][j][t]`
+    /// The sums over each group of bins, as `[group][i][j][t]`.
     sums: Vec<f64>,
     rows: Range<usize>,
     _held: Option<MemoryReservation>,
@@ -42,11 +42,12 @@ impl Matrices {
         self.sums[row * data.ensemble.row_len() + j * data.ensemble.times.len() + at]
     }
 
+    /// The samples of an element, less the vacuum.
     pub fn element(&self, data: &Data, element: (usize, usize), slice: &Slice) -> Vec<f64> {
         slice.samples(|at| data.connected(element, |group| self.sum(data, group, element, at)))
     }
 
-    /// The mean of an element and its transpose.
+    /// The samples of the mean of an element and its transpose.
     pub fn symmetric(&self, data: &Data, (i, j): (usize, usize), slice: &Slice) -> Vec<f64> {
         let mean = |group, at| {
             (self.sum(data, group, (i, j), at) + self.sum(data, group, (j, i), at)) / 2.0
@@ -54,7 +55,7 @@ impl Matrices {
         slice.samples(|at| data.connected((i, j), |group| mean(group, at)))
     }
 
-    /// By the first of its elements on the diagonal.
+    /// Warns if the first diagonal element of these rows does not have the period `lt`.
     pub fn check_period(&self, data: &Data) {
         let first = (self.rows.start, self.rows.start);
         doubts::check_period(data, |at| {

@@ -1,4 +1,4 @@
-//! From correlators to masses with errors.
+//! The analysis of correlators: from their bins to masses with errors.
 //!
 //! [`numerics`] knows no SQL. [`ensemble`] reads any table as numbers, [`data`] adds what a call says about
 //! them, [`spectrum`] takes them through the GEVP, and [`sql`] makes functions of it all.

@@ -1,4 +1,4 @@
-//! A value with its error in parentheses, as papers print it: `format_error`.
+//! `format_error`, which prints a value with its error in parentheses, as papers do.
 
 use std::sync::Arc;
 
@@ -14,17 +14,18 @@ use crate::errors::problem;
 
 const NAME: &str = "format_error";
 
-/// Numbers whose leading digit is at another power of ten get an exponent.
+/// A number is printed without an exponent if its leading digit is at one of these powers of ten.
 const PLAIN_POWERS: std::ops::RangeInclusive<i32> = -5..=8;
 
-/// The power of ten of the leading digit, after rounding to so many digits; and those digits.
+/// Rounds a number to `digits` digits. Returns the power of ten of the leading one, and the digits.
 fn rounded(number: f64, digits: usize) -> (i32, String) {
     let text = format!("{number:.*e}", digits - 1);
     let (mantissa, power) = text.split_once('e').unwrap_or_default();
     (power.parse().unwrap_or(0), mantissa.replace('.', ""))
 }
 
-/// `0.41620(12)`, `3080.0(7.9)`, `12350(120)` or `1.234(56)e-12`. `digits` of the error are shown, 1 at least.
+/// Formats a value as `0.41620(12)`, `3080.0(7.9)`, `12350(120)` or `1.234(56)e-12`. `digits` of the error
+/// are shown, 1 at least.
 pub(crate) fn with_error(value: f64, error: f64, digits: usize) -> Result<String, String> {
     if error < 0.0 {
         return Err(format!("the error {error} is negative"));
@@ -38,8 +39,8 @@ pub(crate) fn with_error(value: f64, error: f64, digits: usize) -> Result<String
     let value = format!("{value}e{}", -exponent).parse().unwrap_or(value);
     let (value, error) = match usize::try_from(decimals) {
         Ok(decimals) if (1..digits).contains(&decimals) => {
-            let (whole, part) = figures.split_at(digits - decimals);
-            (format!("{value:.decimals$}"), format!("{whole}.{part}"))
+            let (whole, fraction) = figures.split_at(digits - decimals);
+            (format!("{value:.decimals$}"), format!("{whole}.{fraction}"))
         }
         Ok(decimals) => (format!("{value:.decimals$}"), figures),
         Err(_) => {
@@ -83,10 +84,10 @@ impl ScalarUDFImpl for FormatError {
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let columns: Vec<ArrayRef> =
-            call.args.iter().map(|own| own.to_array(call.number_rows)).collect::<Result<_>>()?;
+            call.args.iter().map(|argument| argument.to_array(call.number_rows)).collect::<Result<_>>()?;
         let [values, errors] = [0, 1].map(|at| columns[at].as_primitive::<Float64Type>());
-        let digits: Vec<_> = columns.get(2).map_or(vec![Some(2); values.len()], |own| {
-            own.as_primitive::<Int64Type>().iter().collect()
+        let digits: Vec<_> = columns.get(2).map_or(vec![Some(2); values.len()], |column| {
+            column.as_primitive::<Int64Type>().iter().collect()
         });
         let text = |((value, error), digits): ((Option<f64>, Option<f64>), Option<i64>)| match (
             value, error, digits,

@@ -31,6 +31,7 @@ impl Pass {
         }
     }
 
+    /// Runs the pass, on the cluster if the session has one.
     pub async fn run(&self, ensemble: &Ensemble) -> Result<Vec<f64>> {
         if let Some(sums) = super::shares::run(self, ensemble).await? {
             return Ok(sums);
@@ -50,18 +51,18 @@ impl Pass {
             }
             Self::Project(vectors) => {
                 let row = vec![0.0; ensemble.times.len()];
-                let new = || Projection {
+                let new_visitor = || Projection {
                     vectors: vectors.clone(),
                     row: row.clone(),
                     sums: vec![0.0; len],
                 };
-                ensemble.visit(rows, threads, new).await
+                ensemble.visit(rows, threads, new_visitor).await
             }
         }
     }
 }
 
-/// Adds up all bins; or, with a `stride`, each group by itself.
+/// A visitor that adds up all bins; or, with a `stride`, each group by itself.
 pub(super) struct Sums {
     pub sums: Vec<f64>,
     pub stride: usize,
@@ -85,11 +86,12 @@ impl Visitor for Sums {
     }
 }
 
+/// A visitor that projects each bin on the states' vectors.
 struct Projection {
-    /// For each state, `[i][t]`.
+    /// Each state's vector, as `[i][t]`.
     vectors: Arc<Vec<Vec<f64>>>,
     row: Vec<f64>,
-    /// `[group][state][t]`
+    /// The projections, as `[group][state][t]`.
     sums: Vec<f64>,
 }
 

@@ -1,4 +1,4 @@
-//! The passes over an ensemble on a cluster, where each executor reads some of its bins.
+//! Runs the passes over an ensemble on a cluster, where each executor reads some of its bins.
 
 use std::sync::Arc;
 
@@ -14,26 +14,26 @@ use crate::formats::correlator::Kind;
 use crate::query::shares::{self, Portion, Share, Shares, Task};
 use crate::query::{Batches, Input};
 
-pub(crate) const PASS: Task = Task { name: "pass", run: |share| of_share(share).boxed() };
+pub(crate) const PASS: Task = Task { name: "pass", run: |share| run_partition(share).boxed() };
 
-/// A total is as large as a bin, so a share of fewer bins would send about as much as it reads.
-const BINS_FOR_A_TOTAL: usize = 32;
+/// A total is as large as a bin, so a partition of fewer bins would send about as much as it reads.
+const MIN_BINS_PER_TOTAL: usize = 32;
 
 #[derive(Serialize, Deserialize)]
 struct Arguments {
     pass: Pass,
     rebin: usize,
-    /// For each share, where its sums start among the whole ensemble's.
+    /// For each partition, where its sums start among the whole ensemble's.
     offsets: Vec<usize>,
 }
 
-/// A share's correlators.
+/// Opens a partition's correlators.
 async fn ensemble_of(share: &Share, rebin: usize) -> Result<Ensemble> {
     let input = Input { kind: Kind::Correlators, plan: share.inputs[0].clone() };
     Ensemble::open(share.state.clone(), input, rebin).await
 }
 
-async fn of_share(share: Share) -> Result<Batches> {
+async fn run_partition(share: Share) -> Result<Batches> {
     let Arguments { pass, rebin, offsets } = share.arguments()?;
     let sums = pass.run_here(&ensemble_of(&share, rebin).await?).await?;
     let numbers = UInt64Array::from_iter_values((offsets[share.number] as u64..).take(sums.len()));
@@ -46,16 +46,16 @@ async fn of_share(share: Share) -> Result<Batches> {
         .boxed())
 }
 
-/// The sums of a pass; `None` unless the session runs on a cluster.
+/// Returns the sums of a pass; `None` unless the session runs on a cluster.
 pub(super) async fn run(pass: &Pass, ensemble: &Ensemble) -> Result<Option<Vec<f64>>> {
     let Some(wanted) = shares::wanted(&ensemble.state) else { return Ok(None) };
     let (groups, rebin) = (ensemble.groups(), ensemble.rebin);
-    // A share is an ensemble, which has two groups at least. Only a grid's bins can be read apart.
-    let most = match pass {
-        Pass::Total => ensemble.bins.len().div_ceil(BINS_FOR_A_TOTAL).min(groups / 2),
+    // A partition is an ensemble, which has two groups at least. Only a grid's bins can be read apart.
+    let max_count = match pass {
+        Pass::Total => ensemble.bins.len().div_ceil(MIN_BINS_PER_TOTAL).min(groups / 2),
         Pass::Project(_) => groups / 2,
     };
-    let count = ensemble.bin_positions().map_or(1, |_| wanted.clamp(1, most));
+    let count = ensemble.bin_positions().map_or(1, |_| wanted.clamp(1, max_count));
     let first_group = |share: usize| groups * share / count;
     let part = |share: usize| match ensemble.bin_positions() {
         Some((axis, bins)) => {

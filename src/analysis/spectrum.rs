@@ -1,4 +1,4 @@
-//! The GEVP of an ensemble, in two passes over its values.
+//! Solves the GEVP of an ensemble, in two passes over its values.
 //!
 //! The first gives the mean matrix, and so the vectors. The second projects each bin on them. Being
 //! linear, the projection can come before the resampling, so no sample of the matrix is ever made,
@@ -26,14 +26,14 @@ pub(super) struct Settings {
     pub ts: Option<i64>,
     pub states: usize,
     pub cutoff: Option<f64>,
-    /// A fit knows better than the GEVP whether a state decays.
+    /// Whether a fit follows, which knows better than the GEVP whether a state decays.
     pub is_fitted: bool,
 }
 
 /// For each separation that has any, the samples of one state's correlator.
 pub(super) type Correlator = BTreeMap<i64, Vec<f64>>;
 
-/// A fault of one choice of settings, which need not end a scan.
+/// A result whose error is the fault of one choice of settings, and need not end a scan.
 pub(super) type Tried<T> = Result<T, String>;
 
 /// The sums over all bins, as `[i][j][t]`.
@@ -62,6 +62,7 @@ impl Totals {
     }
 }
 
+/// A solved GEVP.
 pub(super) struct Spectrum {
     pub c0: Mat<f64>,
     /// For each separation that was solved at, each state's vector.
@@ -83,7 +84,7 @@ impl Settings {
                 return Err(format!("ts must be larger than t0, which is {t0}"));
             }
             Some(ts) => vec![data.times.named("ts", ts)?],
-            None => data.times.independent().filter(|own| own.t > t0).copied().collect(),
+            None => data.times.independent().filter(|slice| slice.t > t0).copied().collect(),
         };
         if solved.is_empty() {
             Err(format!("the data has no t beyond t0 = {t0}"))
@@ -107,12 +108,13 @@ impl Settings {
     }
 }
 
-/// Beyond the middle a `sinh` is negative, and the order of its eigenvalues would be reversed.
+/// The sign of the model at `t`. Beyond the middle a `sinh` is negative, and the order of its eigenvalues
+/// would be reversed.
 fn orientation(data: &Data, t: i64) -> f64 {
     data.recipe.shape().map_or(1.0, |shape| shape.sign(t as f64))
 }
 
-fn between(vector: &[f64], matrix: &Mat<f64>) -> f64 {
+fn quadratic_form(vector: &[f64], matrix: &Mat<f64>) -> f64 {
     let vector = ColRef::from_slice(vector);
     vector.transpose() * matrix * vector
 }
@@ -153,46 +155,47 @@ impl Spectrum {
         Ok(spectrum)
     }
 
-    /// A correlator may rise next to its source, and decay later.
+    /// Whether state 0 is flat at all separations. One is not enough: a correlator may rise next to its
+    /// source, and decay later.
     fn never_decays(&self, data: &Data, totals: &Totals, solved: &Slice) -> bool {
-        let at = |slice: &Slice| between(&self.vectors[&solved.t][0], &totals.matrix(data, slice));
+        let at = |slice: &Slice| quadratic_form(&self.vectors[&solved.t][0], &totals.matrix(data, slice));
         let is_flat = |from: &Slice, to: &Slice| {
             -(at(to) / at(from)).ln() / (to.t - from.t) as f64 * data.length() < 1.0
         };
         is_flat(&self.reference, solved)
-            && data.times.0.iter().filter(|own| own.t > solved.t).all(|next| is_flat(solved, next))
+            && data.times.0.iter().filter(|slice| slice.t > solved.t).all(|next| is_flat(solved, next))
     }
 
-    /// The separation whose vectors a separation takes.
+    /// The separation whose vectors `slice` uses.
     fn source_of(&self, slice: &Slice) -> Option<i64> {
         Some(self.settings.ts.unwrap_or(slice.lead)).filter(|t| self.vectors.contains_key(t))
     }
 
     /// A state's vector at each stored separation that has one.
     fn stored_vectors(&self, data: &Data, state: usize) -> Vec<Option<&[f64]>> {
-        let mut all = vec![None; data.ensemble.times.len()];
+        let mut vectors = vec![None; data.ensemble.times.len()];
         for slice in &data.times.0 {
-            all[slice.at] = self.source_of(slice).map(|t| &self.vectors[&t][state][..]);
+            vectors[slice.at] = self.source_of(slice).map(|t| &self.vectors[&t][state][..]);
         }
-        all
+        vectors
     }
 
-    /// `v' C(t) v` for each state of each spectrum, with the vectors fixed across samples.
+    /// Computes `v' C(t) v` for each state of each spectrum, with the vectors fixed across samples.
     pub async fn project(
         data: &Data,
         spectra: &[&Self],
         checks_period: bool,
     ) -> Result<Vec<Vec<Correlator>>> {
         let states =
-            spectra.iter().flat_map(|own| (0..own.settings.states).map(move |state| (own, state)));
-        let vectors: Vec<_> = states.map(|(own, state)| own.stored_vectors(data, state)).collect();
+            spectra.iter().flat_map(|spectrum| (0..spectrum.settings.states).map(move |state| (spectrum, state)));
+        let vectors: Vec<_> = states.map(|(spectrum, state)| spectrum.stored_vectors(data, state)).collect();
         if vectors.is_empty() {
             return Ok(Vec::new());
         }
         let (n, times) = (data.ensemble.operators.len(), data.ensemble.times.len());
-        let by_operator = |own: &Vec<Option<&[f64]>>| {
+        let by_operator = |by_time: &Vec<Option<&[f64]>>| {
             (0..n)
-                .flat_map(|i| own.iter().map(move |at| at.map_or(0.0, |vector| vector[i])))
+                .flat_map(|i| by_time.iter().map(move |stored| stored.map_or(0.0, |vector| vector[i])))
                 .collect()
         };
         let sums = Pass::Project(Arc::new(vectors.iter().map(by_operator).collect()))
@@ -206,7 +209,7 @@ impl Spectrum {
                 *sample -= vector
                     .iter()
                     .zip(&data.vacuum.0)
-                    .map(|(part, vev)| part * vev[at])
+                    .map(|(component, vev)| component * vev[at])
                     .sum::<f64>()
                     .powi(2);
             }
@@ -220,23 +223,23 @@ impl Spectrum {
             let samples =
                 |slice: &Slice| slice.samples(|at| stored(number, at).unwrap_or_default());
             slices
-                .map(|slice| (slice.t, samples(slice).into_iter().map(|own| sign * own).collect()))
+                .map(|slice| (slice.t, samples(slice).into_iter().map(|sample| sign * sample).collect()))
                 .collect()
         };
         let mut numbers = 0..;
         Ok(spectra
             .iter()
-            .map(|own| {
+            .map(|spectrum| {
                 numbers
                     .by_ref()
-                    .take(own.settings.states)
-                    .map(|number| correlator(number, own.sign))
+                    .take(spectrum.settings.states)
+                    .map(|number| correlator(number, spectrum.sign))
                     .collect()
             })
             .collect())
     }
 
-    /// The same with the GEVP solved again in every sample.
+    /// Computes `v' C(t) v` for each state, with the GEVP solved again in every sample.
     pub fn per_sample(&self, data: &Data, matrices: &Matrices) -> Tried<Vec<Correlator>> {
         let n = data.ensemble.operators.len();
         let in_sample = |sample: usize, cause: String| {
@@ -263,10 +266,10 @@ impl Spectrum {
                 .zip(&bases)
                 .map(solve)
                 .collect::<Tried<Vec<_>>>()?;
-            for slice in data.times.0.iter().filter(|own| self.source_of(own) == Some(t)) {
+            for slice in data.times.0.iter().filter(|slice| self.source_of(slice) == Some(t)) {
                 for (matrix, modes) in of_slice(slice).zip(&modes) {
                     for (correlator, (_, vector)) in correlators.iter_mut().zip(modes) {
-                        correlator.entry(slice.t).or_default().push(between(vector, &matrix));
+                        correlator.entry(slice.t).or_default().push(quadratic_form(vector, &matrix));
                     }
                 }
             }

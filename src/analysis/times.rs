@@ -1,4 +1,4 @@
-//! The separations of an analysis, and how folding makes them of the stored ones.
+//! The time separations of an analysis, and how folding makes them from the stored ones.
 
 use super::numerics::model::{Model, Shape};
 use crate::grid::position_of;
@@ -10,7 +10,7 @@ pub(super) struct Slice {
     pub at: usize,
     mirror: usize,
     factor: f64,
-    /// The smaller `t` of the two.
+    /// The smaller `t` of the two that are folded.
     pub lead: i64,
 }
 
@@ -25,22 +25,23 @@ impl Slice {
             samples
                 .iter_mut()
                 .zip(stored(self.mirror))
-                .for_each(|(own, other)| *own = (*own + self.factor * other) / 2.0);
+                .for_each(|(sample, other)| *sample = (*sample + self.factor * other) / 2.0);
         }
         samples
     }
 
-    /// The middle of a folded `sinh` is zero whatever was measured.
+    /// Whether this is the middle of a folded `sinh`, which is zero whatever was measured.
     pub fn is_blank(&self) -> bool {
         self.mirror == self.at && self.factor < 0.0
     }
 }
 
-/// In rising order. There is one at least.
+/// The separations in rising order. There is one at least.
 pub(super) struct Times(pub Vec<Slice>);
 
 impl Times {
-    /// `stored` counts from 1. Folding leaves out a separation whose partner is not there, but for `t = 0`.
+    /// Folds the `stored` times, which count from 1. Folding leaves out a separation whose partner is not
+    /// there, except `t = 0`.
     pub fn new(stored: &[i64], folding: Option<Shape>) -> Result<Self, String> {
         let slice = |(at, time): (usize, &i64)| {
             let (t, plain) =
@@ -58,7 +59,7 @@ impl Times {
         };
         let slices: Vec<_> = stored.iter().enumerate().filter_map(slice).collect();
         match folding {
-            Some(Shape { lt, .. }) if slices.iter().all(|own| own.mirror == own.at) => {
+            Some(Shape { lt, .. }) if slices.iter().all(|slice| slice.mirror == slice.at) => {
                 Err(format!(
                     "fold needs both t and lt - t, but lt is {lt} and the data has t = {} to {}. Is it folded already?",
                     stored[0] - 1,
@@ -74,10 +75,10 @@ impl Times {
     }
 
     fn get(&self, t: i64) -> Option<Slice> {
-        self.0.binary_search_by_key(&t, |own| own.t).ok().map(|at| self.0[at])
+        self.0.binary_search_by_key(&t, |slice| slice.t).ok().map(|at| self.0[at])
     }
 
-    /// `name` is the argument that gives it.
+    /// Finds the separation `t`. Errors call it `name`, after the argument that gave it.
     pub fn named(&self, name: &str, t: i64) -> Result<Slice, String> {
         let (first, last) = self.ends();
         self.get(t).ok_or_else(|| match (first..last).contains(&t) {
@@ -86,15 +87,16 @@ impl Times {
         })
     }
 
-    /// The first separation. A `sinh` says nothing at `t = 0`, and takes the next if that is before `ts`.
+    /// The default `t0`, which is the first separation. A `sinh` says nothing at `t = 0`, and takes the
+    /// next if that is before `ts`.
     pub fn usual_t0(&self, model: Model, ts: Option<i64>) -> i64 {
-        let next = self.0.get(1).map(|own| own.t).filter(|next| ts.is_none_or(|ts| *next < ts));
+        let next = self.0.get(1).map(|slice| slice.t).filter(|next| ts.is_none_or(|ts| *next < ts));
         next.filter(|_| model == Model::Sinh && self.0[0].t == 0).unwrap_or(self.0[0].t)
     }
 
-    /// Those that say something of their own.
+    /// The separations that folding has made neither zero nor a copy of another.
     pub fn independent(&self) -> impl Iterator<Item = &Slice> {
-        self.0.iter().filter(|own| own.lead == own.t && !own.is_blank())
+        self.0.iter().filter(|slice| slice.lead == slice.t && !slice.is_blank())
     }
 
     /// The points of a fit from `tmin` to `tmax`.
@@ -107,16 +109,16 @@ impl Times {
             ));
         }
         let point = |t: i64| match self.get(t) {
-            Some(own) if (tmin..t).contains(&own.lead) => Err(format!(
+            Some(slice) if (tmin..t).contains(&slice.lead) => Err(format!(
                 "the window {tmin}..{tmax} has both t = {} and t = {t}, which folding makes one. End it at lt / 2",
-                own.lead
+                slice.lead
             )),
-            Some(own) => Ok(own),
+            Some(slice) => Ok(slice),
             None => Err(format!(
                 "the window {tmin}..{tmax} has a hole: the data lacks t = {t} (time = {})",
                 t + 1
             )),
         };
-        (tmin..=tmax).map(point).filter(|own| !own.as_ref().is_ok_and(Slice::is_blank)).collect()
+        (tmin..=tmax).map(point).filter(|slice| !slice.as_ref().is_ok_and(Slice::is_blank)).collect()
     }
 }

@@ -1,4 +1,4 @@
-//! The vacuum's part of a correlator: `<V_i> <V_j> / vev_norm`, a product of means.
+//! The vacuum's part of a correlator, `<V_i> <V_j> / vev_norm`, from a table of VEVs.
 
 use datafusion::common::{Result, exec_err};
 use datafusion::prelude::DataFrame;
@@ -13,7 +13,7 @@ use crate::query::Input;
 pub(super) struct Vacuum(pub Vec<Vec<f64>>);
 
 impl Vacuum {
-    /// With `must_match`, the VEVs may have no other bins than the correlators.
+    /// Reads and resamples the VEVs. With `must_match`, they may have no other bins than the correlators.
     pub async fn load(
         ensemble: &Ensemble,
         resampling: &Resampling,

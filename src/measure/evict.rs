@@ -1,9 +1,9 @@
-//! Makes caches cold.
+//! Empties the CPU's caches and the page cache, for cold runs.
 
 use std::io;
 use std::path::Path;
 
-/// More than the last-level cache of a socket's share of cores.
+/// How much memory is written: more than the last-level cache of a socket's share of cores.
 const SWEPT_BYTES: usize = 256 << 20;
 
 /// Writes to fresh memory on every core. The memory is mapped, not allocated, so that none of it

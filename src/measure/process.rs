@@ -1,4 +1,4 @@
-//! This process's use of memory and of the CPU.
+//! Measures this process's use of memory and of the CPU.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,8 +7,8 @@ use parking_lot::Mutex;
 
 const SAMPLE_EVERY: Duration = Duration::from_millis(4);
 
-/// In bytes. Resident memory includes mapped files, which the kernel can drop; anonymous memory
-/// is what the process really holds.
+/// The memory in use, in bytes. Resident memory includes mapped files, which the kernel can drop; anonymous
+/// memory is what the process really holds.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Memory {
     pub resident: usize,
@@ -16,7 +16,7 @@ pub(crate) struct Memory {
 }
 
 impl Memory {
-    /// `None` on systems other than Linux.
+    /// Reads the present use; `None` on systems other than Linux.
     pub fn now() -> Option<Self> {
         let status = std::fs::read_to_string("/proc/self/status").ok()?;
         let bytes = |name: &str| {

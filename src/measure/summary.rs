@@ -1,4 +1,4 @@
-//! The figures of a series of runs. Every one is finite, however few or alike the runs are.
+//! The statistics of a benchmark's runs. Every one is finite, however few or alike the runs are.
 
 use super::Memory;
 
@@ -12,7 +12,7 @@ pub(crate) struct Run {
     pub bytes: usize,
 }
 
-/// Each figure with its name. `runs` is not empty.
+/// Returns each figure with its name. `runs` is not empty.
 pub(crate) fn summarise(
     runs: &[Run],
     cost_per_hour: Option<f64>,
@@ -21,27 +21,27 @@ pub(crate) fn summarise(
     let times = series(&|run| 1e3 * run.seconds);
     let mut sorted = times.clone();
     sorted.sort_by(f64::total_cmp);
-    let at = |percent: f64| quantile(&sorted, percent / 100.0);
-    // Between two runs lies none.
+    let percentile = |percent: f64| quantile(&sorted, percent / 100.0);
+    // With only two runs, none lies between these percentiles.
     let middle: Vec<_> =
-        sorted.iter().copied().filter(|time| (at(20.0)..=at(80.0)).contains(time)).collect();
+        sorted.iter().copied().filter(|time| (percentile(20.0)..=percentile(80.0)).contains(time)).collect();
     let middle = if middle.is_empty() { &sorted } else { &middle };
     let mean_ms = mean(middle);
     let per_second = |of: &dyn Fn(&Run) -> f64| ratio(1e3 * mean(&series(of)), mean_ms);
 
     let mut figures = vec![
         ("mean_ms", mean_ms),
-        ("cv", ratio(deviation(middle), mean_ms)),
-        ("min_ms", at(0.0)),
-        ("max_ms", at(100.0)),
-        ("stddev_ms", deviation(&times)),
-        ("p1_ms", at(1.0)),
-        ("p5_ms", at(5.0)),
-        ("p25_ms", at(25.0)),
-        ("median_ms", at(50.0)),
-        ("p75_ms", at(75.0)),
-        ("p95_ms", at(95.0)),
-        ("p99_ms", at(99.0)),
+        ("cv", ratio(standard_deviation(middle), mean_ms)),
+        ("min_ms", percentile(0.0)),
+        ("max_ms", percentile(100.0)),
+        ("stddev_ms", standard_deviation(&times)),
+        ("p1_ms", percentile(1.0)),
+        ("p5_ms", percentile(5.0)),
+        ("p25_ms", percentile(25.0)),
+        ("median_ms", percentile(50.0)),
+        ("p75_ms", percentile(75.0)),
+        ("p95_ms", percentile(95.0)),
+        ("p99_ms", percentile(99.0)),
         ("first_ms", times[0]),
         ("first_ratio", ratio(times[0], mean_ms)),
         ("cpu_load", ratio(1e3 * mean(&series(&|run| run.cpu_seconds)), mean(&times))),
@@ -78,16 +78,16 @@ fn mean(values: &[f64]) -> f64 {
 }
 
 /// The sample standard deviation; 0 for a single value.
-fn deviation(values: &[f64]) -> f64 {
+fn standard_deviation(values: &[f64]) -> f64 {
     let mean = mean(values);
     ratio(values.iter().map(|value| (value - mean).powi(2)).sum(), values.len() as f64 - 1.0).sqrt()
 }
 
-/// With linear interpolation, as numpy's.
+/// A quantile with linear interpolation, as numpy's.
 fn quantile(sorted: &[f64], fraction: f64) -> f64 {
-    let place = fraction * (sorted.len() - 1) as f64;
-    let (below, above) = (sorted[place.floor() as usize], sorted[place.ceil() as usize]);
-    below + (above - below) * place.fract()
+    let rank = fraction * (sorted.len() - 1) as f64;
+    let (below, above) = (sorted[rank.floor() as usize], sorted[rank.ceil() as usize]);
+    below + (above - below) * rank.fract()
 }
 
 /// Pearson's coefficient; 0 if the values never change.
@@ -99,7 +99,7 @@ fn correlation_with_position(values: &[f64]) -> f64 {
         .zip(values)
         .map(|(position, value)| (position - centre) * (value - level))
         .sum();
-    ratio(products, (values.len() as f64 - 1.0) * deviation(&positions) * deviation(values))
+    ratio(products, (values.len() as f64 - 1.0) * standard_deviation(&positions) * standard_deviation(values))
         .clamp(-1.0, 1.0)
 }
 
@@ -129,7 +129,7 @@ mod tests {
             ("peak_rss_mb", 50.0),
             ("rss_run_correlation", -0.420_300_322),
         ] {
-            let found = figures.iter().find(|(own, _)| *own == name).unwrap().1.unwrap();
+            let found = figures.iter().find(|(figure, _)| *figure == name).unwrap().1.unwrap();
             assert!((found - expected).abs() < 1e-8, "{name} is {found}");
         }
     }

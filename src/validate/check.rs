@@ -1,4 +1,4 @@
-//! A check: one query, and the comment above it.
+//! Loads the checks. Each is one query, with its settings in the comment above it.
 
 use std::path::Path;
 
@@ -14,7 +14,7 @@ macro_rules! built_in {
     };
 }
 
-/// In the order of the report.
+/// The built-in checks' names and queries, in the order of the report.
 const BUILT_IN: [(&str, &str); 14] = built_in![
     "unique_index",
     "unique_vev_index",
@@ -47,7 +47,7 @@ pub(crate) struct Check {
 }
 
 impl Check {
-    /// The built-in checks, then those in some folders. One with a built-in's name replaces it.
+    /// Loads the built-in checks, then those in some folders. A check with a built-in's name replaces it.
     pub fn all<'a>(folders: impl IntoIterator<Item = &'a Path>) -> Result<Vec<Self>> {
         let built_in =
             BUILT_IN.iter().map(|(name, sql)| Self::parse(name, format!("check {name}"), sql));

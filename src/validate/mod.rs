@@ -1,4 +1,5 @@
-//! Validation. Every check is a query in `sql/checks/`; this module only runs them.
+//! The table functions `validate` and `violations`. Every check is a query in `sql/checks/`; this module
+//! only runs them.
 
 mod check;
 mod parts;
@@ -59,32 +60,32 @@ fn validate(state: &SessionState, mut call: Arguments) -> Result<Arc<dyn TablePr
 fn violations(state: &SessionState, mut call: Arguments) -> Result<Arc<dyn TableProvider>> {
     let checks = checks(&mut call)?;
     let names = || checks.iter().map(|check| check.name.as_str());
-    let all = names().collect::<Vec<_>>().join(", ");
+    let listed = names().collect::<Vec<_>>().join(", ");
     let Some(Argument::Value(Value::Scalar(name))) = call.positional.pop_front() else {
         return plan_err!(
-            "violations: the first argument is a check's name in single quotes: {all}"
+            "violations: the first argument is a check's name in single quotes: {listed}"
         );
     };
     let Some(check) = checks.iter().find(|check| check.name == name) else {
         let hint = suggestion(&name, names());
-        return plan_err!("violations: there is no check '{name}'.{hint} The checks are: {all}");
+        return plan_err!("violations: there is no check '{name}'.{hint} The checks are: {listed}");
     };
     let (correlators, vevs) = Input::from_call(state, &mut call)?;
     call.named.finish()?;
     let plan = Resources::of(state).background.block_on(async {
-        let (parts, mut all) = (Parts::of(state.clone(), correlators, vevs).await?, Vec::new());
-        for group in &parts.groups {
-            all.push(Arc::new(violations_in(&parts.subject(group).await?, group, check).await?));
+        let (ensembles, mut plans) = (Parts::of(state.clone(), correlators, vevs).await?, Vec::new());
+        for group in &ensembles.groups {
+            plans.push(Arc::new(violations_in(&ensembles.subject(group).await?, group, check).await?));
         }
-        match <[_; 1]>::try_from(all) {
+        match <[_; 1]>::try_from(plans) {
             Ok([only]) => Ok(Arc::unwrap_or_clone(only)),
-            Err(all) => Union::try_new_with_loose_types(all).map(LogicalPlan::Union),
+            Err(plans) => Union::try_new_with_loose_types(plans).map(LogicalPlan::Union),
         }
     })?;
     Ok(Arc::new(ViewTable::new(plan, None)))
 }
 
-/// The check's rows, after the group's columns.
+/// Plans a check's rows, with the group's columns before them.
 async fn violations_in(subject: &Subject, group: &Group, check: &Check) -> Result<LogicalPlan> {
     subject.offer_summaries().await?;
     // No rows would read as a pass.

@@ -1,4 +1,4 @@
-//! Each channel and each replica is an ensemble of its own, and is checked by itself.
+//! Splits the tables by channel and replica, since each is an ensemble of its own and is checked by itself.
 
 use datafusion::common::Result;
 use datafusion::execution::SessionState;
@@ -11,7 +11,7 @@ pub(super) struct Parts {
     state: SessionState,
     correlators: Input,
     vevs: Option<Input>,
-    /// One without columns, unless there are several.
+    /// A group for each ensemble. If there is only one, it has no columns.
     pub groups: Vec<Group>,
 }
 
@@ -27,7 +27,7 @@ impl Parts {
     }
 
     pub async fn subject(&self, group: &Group) -> Result<Subject> {
-        let vevs = self.vevs.as_ref().map(|own| group.of(own)).transpose()?;
+        let vevs = self.vevs.as_ref().map(|vevs| group.of(vevs)).transpose()?;
         Subject::new(self.state.clone(), group.of(&self.correlators)?, vevs).await
     }
 }

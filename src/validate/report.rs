@@ -50,7 +50,7 @@ struct Finding {
 }
 
 impl Finding {
-    /// Takes in what the check found in another part. The first example stays.
+    /// Takes in what the check found in another ensemble. The first example stays.
     fn add(&mut self, other: Self) {
         let total = self.violations.into_iter().chain(other.violations).reduce(|a, b| a + b);
         if self.status == Status::Skipped
@@ -71,20 +71,20 @@ impl Report {
         vevs: Option<Input>,
         checks: &[Check],
     ) -> Result<Self> {
-        let (parts, mut all) = (Parts::of(state, correlators, vevs).await?, Vec::<Finding>::new());
-        for group in &parts.groups {
-            let found = Self::of_subject(parts.subject(group).await?, checks).await?;
-            for (number, mut own) in found.into_iter().enumerate() {
-                if own.status != Status::Skipped {
-                    own.detail = own.detail.map(|detail| format!("{group}{detail}"));
+        let (ensembles, mut findings) = (Parts::of(state, correlators, vevs).await?, Vec::<Finding>::new());
+        for group in &ensembles.groups {
+            let found = Self::of_subject(ensembles.subject(group).await?, checks).await?;
+            for (number, mut finding) in found.into_iter().enumerate() {
+                if finding.status != Status::Skipped {
+                    finding.detail = finding.detail.map(|detail| format!("{group}{detail}"));
                 }
-                match all.get_mut(number) {
-                    Some(earlier) => earlier.add(own),
-                    None => all.push(own),
+                match findings.get_mut(number) {
+                    Some(earlier) => earlier.add(finding),
+                    None => findings.push(finding),
                 }
             }
         }
-        Ok(Self(all))
+        Ok(Self(findings))
     }
 
     async fn of_subject(subject: Subject, checks: &[Check]) -> Result<Vec<Finding>> {
@@ -186,7 +186,7 @@ fn first_row(rows: &RecordBatch) -> Result<RecordBatch> {
     })
 }
 
-/// `mc_time=3, internal=2, vac_exp=NaN in avac0.dat.1`
+/// Describes a violation, as in `mc_time=3, internal=2, vac_exp=NaN in avac0.dat.1`.
 async fn describe(subject: &Subject, check: &Check, example: &RecordBatch) -> Result<String> {
     let mut cells = Vec::new();
     for (field, column) in example.schema_ref().fields().iter().zip(example.columns()) {
@@ -195,7 +195,7 @@ async fn describe(subject: &Subject, check: &Check, example: &RecordBatch) -> Re
         }
     }
     let cell =
-        |name: &str| cells.iter().find(|(own, _)| *own == name).map(|(_, value)| value.as_str());
+        |name: &str| cells.iter().find(|(column, _)| *column == name).map(|(_, value)| value.as_str());
     let is_of_vevs = match cell("source") {
         Some(source) => source == "vevs",
         None => !subject.reads_correlators(check)?,
@@ -210,10 +210,10 @@ async fn describe(subject: &Subject, check: &Check, example: &RecordBatch) -> Re
         None => Vec::new(),
     };
     let cells: Vec<_> = cells.iter().map(|(name, value)| format!("{name}={value}")).collect();
-    let place = match &files[..] {
+    let location = match &files[..] {
         [] => String::new(),
         [first, second, _, ..] => format!(" in {first}, {second} and {} more", files.len() - 2),
         _ => format!(" in {}", files.join(" and ")),
     };
-    Ok(cells.join(", ") + &place)
+    Ok(cells.join(", ") + &location)
 }

@@ -28,11 +28,11 @@ use crate::query::scan::meter::memory_limit;
 use crate::query::session::{Settings, Within, read_often};
 use crate::query::tables::unnamed;
 
-/// Each a table's name and its query.
+/// The summaries, each as a table's name and its query.
 const BIN_TOTALS: (&str, &str) = ("bin_totals", include_str!("../../sql/bin_totals.sql"));
 const CELL_MEANS: (&str, &str) = ("cell_means", include_str!("../../sql/cell_means.sql"));
 
-/// Beyond so many, or a sixteenth of the memory limit, each check works the means out for itself.
+/// Beyond so many means, or a sixteenth of the memory limit, each check works them out for itself.
 const MAX_KEPT_MEANS: usize = 1 << 21;
 const MEAN_BYTES: usize = 24;
 
@@ -90,7 +90,7 @@ impl Subject {
         Ok(subject)
     }
 
-    /// Makes the summaries views, for one check.
+    /// Registers the summaries as views, which suits a single check.
     pub async fn offer_summaries(&self) -> Result<()> {
         for (name, sql) in [BIN_TOTALS, CELL_MEANS] {
             let plan = self.state.create_logical_plan(sql).await?;
@@ -102,24 +102,24 @@ impl Subject {
     /// Works the summaries out, once for all checks.
     pub async fn keep_summaries(&self) -> Result<()> {
         self.offer_summaries().await?;
-        self.keep(BIN_TOTALS.0, self.physical(BIN_TOTALS.1).await?).await?;
+        self.materialise(BIN_TOTALS.0, self.physical_plan(BIN_TOTALS.1).await?).await?;
         if !Settings::proves(self.state.config_options()) {
             return Ok(());
         }
-        let means = self.physical(CELL_MEANS.1).await?;
+        let means = self.physical_plan(CELL_MEANS.1).await?;
         let rows = StatisticsContext::new().compute(&*means, &StatisticsArgs::new())?.num_rows;
-        let most = MAX_KEPT_MEANS.min(memory_limit(&self.state) / 16 / MEAN_BYTES);
-        match rows.get_value().is_some_and(|rows| *rows <= most) {
-            true => self.keep(CELL_MEANS.0, means).await,
+        let max_rows = MAX_KEPT_MEANS.min(memory_limit(&self.state) / 16 / MEAN_BYTES);
+        match rows.get_value().is_some_and(|rows| *rows <= max_rows) {
+            true => self.materialise(CELL_MEANS.0, means).await,
             false => Ok(()),
         }
     }
 
-    async fn physical(&self, sql: &str) -> Result<Arc<dyn ExecutionPlan>> {
+    async fn physical_plan(&self, sql: &str) -> Result<Arc<dyn ExecutionPlan>> {
         self.state.create_physical_plan(&self.state.create_logical_plan(sql).await?).await
     }
 
-    async fn keep(&self, name: &str, plan: Arc<dyn ExecutionPlan>) -> Result<()> {
+    async fn materialise(&self, name: &str, plan: Arc<dyn ExecutionPlan>) -> Result<()> {
         let parts = collect_partitioned(plan.clone(), self.state.task_ctx()).await?;
         let rows = concat_batches(&plan.schema(), parts.iter().flatten())?;
         self.tables.deregister_table(name)?;
@@ -141,11 +141,11 @@ impl Subject {
         Ok(tables.iter().map(|table| table.table().to_owned()).collect())
     }
 
-    /// Why the check cannot run, as in "it needs the VEVs".
+    /// Says why the check cannot run, as in "needs the VEVs"; `None` if it can.
     pub async fn lacks(&self, check: &Check) -> Result<Option<String>> {
         let tables = self.tables_of(check)?;
         let is_needed = |table: &str| {
-            tables.iter().any(|own| own == table) && !check.optional.iter().any(|own| own == table)
+            tables.iter().any(|name| name == table) && !check.optional.iter().any(|name| name == table)
         };
         if is_needed("vevs") && self.vevs.is_none() {
             return Ok(Some("needs the VEVs".to_owned()));
@@ -199,15 +199,16 @@ fn in_memory(rows: RecordBatch) -> Result<Arc<dyn TableProvider>> {
     Ok(view(unnamed::scan("rows", table)?.build()?))
 }
 
-/// The columns of `read_headers`, and three more: the file's `format`, its `position` in its table
-/// from 1, and whether the table is `whole`, that is, not a query over its files.
+/// Makes the table `headers`: the columns of `read_headers`, and three more. These are the file's `format`,
+/// its `position` in its table from 1, and whether the table is `whole`, that is, not a query over its
+/// files.
 async fn headers(inputs: Vec<&Input>) -> Result<RecordBatch> {
     let (mut rows, mut positions, mut whole) = (Vec::new(), Vec::new(), Vec::new());
     for input in inputs {
-        let own = input.headers().await?;
-        positions.extend((1..).take(own.len()));
-        whole.extend(own.iter().map(|row| row.file.is_some() && input.is_whole_table()));
-        rows.extend(own);
+        let files = input.headers().await?;
+        positions.extend((1..).take(files.len()));
+        whole.extend(files.iter().map(|row| row.file.is_some() && input.is_whole_table()));
+        rows.extend(files);
     }
     let listed = headers_batch(&rows)?;
     let more: [(_, ArrayRef); 3] = [

@@ -1,4 +1,4 @@
-//! A model that is written in SQL. Its names are the table's columns, or else parameters.
+//! A fit's model that is written in SQL. Its names are the table's columns, or else parameters.
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use datafusion::sql::sqlparser::ast::{self, visit_expressions};
 use crate::query::tables::groups::column_named;
 
 pub(in crate::analysis) struct Formula {
-    /// The table's columns that it uses.
+    /// The table's columns that the model uses.
     pub variables: Vec<String>,
     pub parameters: Vec<String>,
     /// The variables, then the parameters.
@@ -23,15 +23,15 @@ pub(in crate::analysis) struct Formula {
     expr: Arc<dyn PhysicalExpr>,
 }
 
-/// Each once, as SQL reads them.
+/// Lists each name in an expression once, in lower case unless it is quoted.
 fn names_in(expr: &ast::Expr) -> Vec<String> {
     let mut names = Vec::new();
     let _ = visit_expressions(expr, |part| {
-        if let ast::Expr::Identifier(own) = part {
-            let name = if own.quote_style.is_some() {
-                own.value.clone()
+        if let ast::Expr::Identifier(identifier) = part {
+            let name = if identifier.quote_style.is_some() {
+                identifier.value.clone()
             } else {
-                own.value.to_lowercase()
+                identifier.value.to_lowercase()
             };
             names.extend((!names.contains(&name)).then_some(name));
         }
@@ -40,16 +40,17 @@ fn names_in(expr: &ast::Expr) -> Vec<String> {
     names
 }
 
-/// Where SQL's arithmetic is not a formula's, `3 / 2` becomes 1.5, and the rest is pointed out.
+/// Mends SQL's arithmetic where it is not a formula's: `3 / 2` becomes 1.5, and `^` and `log` are pointed
+/// out.
 fn as_arithmetic(expr: Expr) -> Result<Transformed<Expr>> {
     match expr {
-        Expr::BinaryExpr(own) if own.op == Operator::BitwiseXor => {
+        Expr::BinaryExpr(binary) if binary.op == Operator::BitwiseXor => {
             plan_err!("^ is no power in SQL. Write power(x, 2)")
         }
-        Expr::BinaryExpr(own) if own.op == Operator::Divide => {
-            Ok(Transformed::yes(cast(*own.left, DataType::Float64) / *own.right))
+        Expr::BinaryExpr(binary) if binary.op == Operator::Divide => {
+            Ok(Transformed::yes(cast(*binary.left, DataType::Float64) / *binary.right))
         }
-        Expr::ScalarFunction(ref own) if own.name() == "log" && own.args.len() == 1 => {
+        Expr::ScalarFunction(ref call) if call.name() == "log" && call.args.len() == 1 => {
             log::warn!(
                 "fit_curve: log has the base 10 in SQL. Write ln for the natural logarithm, or log10"
             );
@@ -65,13 +66,13 @@ impl Formula {
         let (used, parameters): (Vec<_>, Vec<_>) =
             names_in(&parsed).into_iter().partition(|name| column_named(table, name).is_some());
         let columns: Vec<_> = used.iter().filter_map(|name| column_named(table, name)).collect();
-        if let Some(other) = columns.iter().find(|own| !own.data_type().is_numeric()) {
+        if let Some(other) = columns.iter().find(|field| !field.data_type().is_numeric()) {
             return plan_err!(
                 "its column '{}' holds no numbers. Compute one that does in the subquery",
                 other.name()
             );
-        } else if let Some(own) = used.iter().find(|own| own.eq_ignore_ascii_case("value")) {
-            return plan_err!("it may not use the column '{own}', to which it is fitted");
+        } else if let Some(name) = used.iter().find(|name| name.eq_ignore_ascii_case("value")) {
+            return plan_err!("it may not use the column '{name}', to which it is fitted");
         } else if parameters.is_empty() {
             return plan_err!("it has no parameter: all its names are columns");
         }
@@ -82,33 +83,34 @@ impl Formula {
         let expr = state.create_logical_expr(text, &known)?.transform_up(as_arithmetic)?.data;
         let expr = state.create_physical_expr(cast(expr, DataType::Float64), &known)?;
         Ok(Self {
-            variables: columns.iter().map(|own| own.name().clone()).collect(),
+            variables: columns.iter().map(|field| field.name().clone()).collect(),
             parameters,
             schema,
             expr,
         })
     }
 
-    /// `points` has each point's variables.
+    /// Evaluates the model at `points`, each of which is a list of its variables.
     pub fn evaluate(&self, points: &[Vec<f64>], parameters: &[f64]) -> Result<Vec<f64>> {
         let variables = (0..self.variables.len())
-            .map(|at| Float64Array::from_iter_values(points.iter().map(|own| own[at])));
+            .map(|at| Float64Array::from_iter_values(points.iter().map(|point| point[at])));
         let columns = variables
-            .chain(parameters.iter().map(|own| Float64Array::from_value(*own, points.len())));
+            .chain(parameters.iter().map(|parameter| Float64Array::from_value(*parameter, points.len())));
         let batch = RecordBatch::try_new(
             self.schema.clone(),
-            columns.map(|own| Arc::new(own) as ArrayRef).collect(),
+            columns.map(|column| Arc::new(column) as ArrayRef).collect(),
         )?;
         let values = self.expr.evaluate(&batch)?.into_array(points.len())?;
-        Ok(values.as_primitive::<Float64Type>().iter().map(|own| own.unwrap_or(f64::NAN)).collect())
+        Ok(values.as_primitive::<Float64Type>().iter().map(|value| value.unwrap_or(f64::NAN)).collect())
     }
 
-    /// NaN where there is none.
+    /// Evaluates the model, with NaN where it has no value.
     pub fn values(&self, points: &[Vec<f64>], parameters: &[f64]) -> Vec<f64> {
         self.evaluate(points, parameters).unwrap_or_else(|_| vec![f64::NAN; points.len()])
     }
 
-    /// By each parameter, from central differences. Near zero, the step grows until the model feels it.
+    /// The derivatives by each parameter, from central differences. Near zero, the step grows until the
+    /// model feels it.
     pub fn slopes(&self, points: &[Vec<f64>], parameters: &[f64]) -> Vec<Vec<f64>> {
         let slope = |at: usize| {
             let (mut step, mut moved) =

@@ -12,7 +12,7 @@ use super::numerics::resampling::Method;
 use super::numerics::weights::{Flaw, Weights};
 use super::spectrum::Tried;
 
-/// Tried in turn for the parameters that have no start.
+/// The starting values that are tried in turn for the parameters that have none.
 const STARTS: [f64; 5] = [1.0, 0.1, -1.0, 10.0, 0.001];
 
 pub(super) struct Request {
@@ -24,8 +24,9 @@ pub(super) struct Request {
     pub method: Method,
 }
 
+/// The result of a fit.
 pub(super) struct Fitted {
-    /// Each value with its error.
+    /// Each parameter, or the curve at each wanted point, with its error.
     pub quantities: Vec<(f64, f64)>,
     pub chi2: f64,
     pub dof: usize,
@@ -35,17 +36,17 @@ pub(super) struct Fitted {
 
 struct Curve<'a> {
     formula: &'a Formula,
-    /// One for each part.
+    /// For each independent set of points, their number and their weights.
     weights: &'a [(usize, Weights)],
     points: Points,
 }
 
 impl Curve<'_> {
-    fn weighted(&self, plain: Vec<f64>) -> Vec<f64> {
-        let mut plain = plain.into_iter();
+    fn weighted(&self, unweighted: Vec<f64>) -> Vec<f64> {
+        let mut unweighted = unweighted.into_iter();
         self.weights
             .iter()
-            .flat_map(|(len, own)| own.apply(plain.by_ref().take(*len).collect()))
+            .flat_map(|(len, weights)| weights.apply(unweighted.by_ref().take(*len).collect()))
             .collect()
     }
 }
@@ -62,18 +63,18 @@ impl Residuals for Curve<'_> {
         self.formula
             .slopes(&self.points.variables, parameters)
             .into_iter()
-            .map(|own| self.weighted(own))
+            .map(|slopes| self.weighted(slopes))
             .collect()
     }
 }
 
 impl Request {
     pub fn fit(&self, parts: &[Part]) -> Tried<Fitted> {
-        let weights = parts.iter().map(|own| self.weights(own)).collect::<Tried<Vec<_>>>()?;
+        let weights = parts.iter().map(|part| self.weights(part)).collect::<Tried<Vec<_>>>()?;
         let curve = |varied: Option<(usize, usize)>| {
-            let sample = |at: usize| varied.filter(|own| own.0 == at).map_or(0, |own| own.1);
+            let sample = |at: usize| varied.filter(|varied| varied.0 == at).map_or(0, |varied| varied.1);
             let points =
-                Points::joined(parts.iter().enumerate().map(|(at, own)| &own.samples[sample(at)]));
+                Points::joined(parts.iter().enumerate().map(|(at, part)| &part.samples[sample(at)]));
             Curve { formula: &self.formula, weights: &weights, points }
         };
         let (full, names) = (curve(None), self.formula.parameters.join(", "));
@@ -86,7 +87,7 @@ impl Request {
             format!("the points do not determine all of the parameters {names}. Is a column's name misspelt, or does it need start => {{..}}?")
         })?;
         let mut variances = vec![0.0; self.quantities(&best.parameters).len()];
-        for (at, part) in parts.iter().enumerate().filter(|own| own.1.errors.is_none()) {
+        for (at, part) in parts.iter().enumerate().filter(|numbered| numbered.1.errors.is_none()) {
             let refit = |sample: usize| match minimise(
                 &curve(Some((at, sample))),
                 &best.parameters,
@@ -99,7 +100,7 @@ impl Request {
             for (quantity, variance) in variances.iter_mut().enumerate() {
                 *variance += self
                     .method
-                    .error(&Vec::from_iter(samples.iter().map(|own| own[quantity])))
+                    .error(&Vec::from_iter(samples.iter().map(|refitted| refitted[quantity])))
                     .powi(2);
             }
         }
@@ -108,7 +109,7 @@ impl Request {
             None => variances.into_iter().map(f64::sqrt).collect(),
         };
         let is_complete = self.correlated
-            || parts.iter().all(|own| own.errors.is_some() || own.samples[0].values.len() == 1);
+            || parts.iter().all(|part| part.errors.is_some() || part.samples[0].values.len() == 1);
         Ok(Fitted {
             quantities: self.quantities(&best.parameters).into_iter().zip(errors).collect(),
             chi2: best.chi2,
@@ -117,11 +118,11 @@ impl Request {
         })
     }
 
-    /// With the number of the part's points.
+    /// Returns the number of a set's points, and their weights.
     fn weights(&self, part: &Part) -> Tried<(usize, Weights)> {
         let values = &part.samples[0].values;
         let of_point =
-            |point: usize| Vec::from_iter(part.samples[1..].iter().map(|own| own.values[point]));
+            |point: usize| Vec::from_iter(part.samples[1..].iter().map(|sample| sample.values[point]));
         let samples: Vec<_> = (0..values.len()).map(of_point).collect();
         let weights = match &part.errors {
             Some(errors) => Weights::new(values, |i, _| errors[i].powi(2), false, None),
@@ -132,7 +133,7 @@ impl Request {
                 None,
             ),
         };
-        weights.map(|own| (values.len(), own)).map_err(|flaw| match flaw {
+        weights.map(|weights| (values.len(), weights)).map_err(|flaw| match flaw {
             Flaw::NoError(at) => {
                 format!("{}the point with the value {} has no error", part.whose, values[at])
             }
@@ -144,15 +145,15 @@ impl Request {
     }
 
     fn search(&self, curve: &Curve) -> Tried<Minimum> {
-        let start = |usual: f64| Vec::from_iter(self.start.iter().map(|own| own.unwrap_or(usual)));
+        let start = |fallback: f64| Vec::from_iter(self.start.iter().map(|given| given.unwrap_or(fallback)));
         let found = STARTS
             .into_iter()
-            .map(|usual| minimise(curve, &start(usual), Effort::Full))
-            .filter(|own| own.has_converged);
-        // Of minima that are alike, the first.
-        found.reduce(|best, own| if own.chi2 < best.chi2 - 1e-6 { own } else { best }).ok_or_else(|| {
+            .map(|fallback| minimise(curve, &start(fallback), Effort::Full))
+            .filter(|minimum| minimum.has_converged);
+        // Of minima that are alike, the first wins.
+        found.reduce(|best, minimum| if minimum.chi2 < best.chi2 - 1e-6 { minimum } else { best }).ok_or_else(|| {
             let cause = self.formula.evaluate(&curve.points.variables, &start(1.0)).err();
-            cause.map_or("the fit does not converge. Give start => {..}, and check that the model has a value at each point".to_owned(), |own| crate::errors::message(&own))
+            cause.map_or("the fit does not converge. Give start => {..}, and check that the model has a value at each point".to_owned(), |error| crate::errors::message(&error))
         })
     }
 
@@ -162,13 +163,14 @@ impl Request {
             .map_or_else(|| parameters.to_vec(), |at| self.formula.values(at, parameters))
     }
 
+    /// The errors of the quantities, by linear propagation.
     fn propagated(&self, parameters: &[f64], posterior: &Posterior) -> Vec<f64> {
         let Some(at) = &self.at else {
-            return (0..parameters.len()).map(|own| posterior.error_of(own)).collect();
+            return (0..parameters.len()).map(|parameter| posterior.error_of(parameter)).collect();
         };
         let slopes = self.formula.slopes(at, parameters);
         (0..at.len())
-            .map(|point| posterior.error(&Vec::from_iter(slopes.iter().map(|own| own[point]))))
+            .map(|point| posterior.error(&Vec::from_iter(slopes.iter().map(|slope| slope[point]))))
             .collect()
     }
 }

@@ -13,25 +13,25 @@ use crate::query::tables::groups::column_named;
 
 #[derive(Default)]
 pub(in crate::analysis) struct Points {
-    /// Those of each point.
+    /// The variables of each point.
     pub variables: Vec<Vec<f64>>,
     pub values: Vec<f64>,
 }
 
-/// Points that are independent of all others.
+/// A set of points that is independent of all others.
 pub(in crate::analysis) struct Part {
-    /// What goes before a message about it.
+    /// The prefix of messages about these points.
     pub whose: String,
-    /// The full ensemble's first. With `errors`, that alone.
+    /// The points in each sample, the full ensemble's first. With `errors`, there is only that one.
     pub samples: Vec<Points>,
     pub errors: Option<Vec<f64>>,
 }
 
 impl Points {
-    pub fn joined<'a>(all: impl Iterator<Item = &'a Self>) -> Self {
-        all.fold(Self::default(), |mut joined, own| {
-            joined.variables.extend_from_slice(&own.variables);
-            joined.values.extend(&own.values);
+    pub fn joined<'a>(sets: impl Iterator<Item = &'a Self>) -> Self {
+        sets.fold(Self::default(), |mut joined, points| {
+            joined.variables.extend_from_slice(&points.variables);
+            joined.values.extend(&points.values);
             joined
         })
     }
@@ -45,7 +45,7 @@ fn numbers(rows: &RecordBatch, name: &str) -> Result<Vec<f64>> {
     let column = column(rows, name)
         .ok_or_else(|| exec_datafusion_err!("the points have no column '{name}'"))?;
     let numbers = values(&cast(column, &DataType::Float64)?).to_vec();
-    match numbers.iter().all(|own| own.is_finite()) {
+    match numbers.iter().all(|number| number.is_finite()) {
         true => Ok(numbers),
         false => exec_err!("a point's '{name}' is NULL or not finite. Leave that point out"),
     }
@@ -55,20 +55,20 @@ fn texts(column: &ArrayRef) -> Result<Vec<String>> {
     Ok((0..column.len()).map(|row| array_value_to_string(column, row)).collect::<Result<_, _>>()?)
 }
 
-/// There is one at least.
+/// Splits a table into independent sets of points. There is one at least.
 pub(in crate::analysis) fn parts(rows: &RecordBatch, variables: &[String]) -> Result<Vec<Part>> {
     let variables = variables.iter().map(|name| numbers(rows, name)).collect::<Result<Vec<_>>>()?;
     let values = numbers(rows, "value")?;
     let points = |picked: &[usize]| Points {
         variables: picked
             .iter()
-            .map(|row| variables.iter().map(|own| own[*row]).collect())
+            .map(|row| variables.iter().map(|variable| variable[*row]).collect())
             .collect(),
         values: picked.iter().map(|row| values[*row]).collect(),
     };
     let Some(samples) = column(rows, "sample").filter(|_| rows.num_rows() > 0) else {
         let errors = if values.is_empty() { Vec::new() } else { numbers(rows, "error")? };
-        if errors.iter().any(|own| *own < 0.0) {
+        if errors.iter().any(|error| *error < 0.0) {
             return exec_err!("a point's error is negative");
         }
         return Ok(vec![Part {
@@ -80,7 +80,7 @@ pub(in crate::analysis) fn parts(rows: &RecordBatch, variables: &[String]) -> Re
     let names = column(rows, "ensemble").map(texts).transpose()?;
     let mut ensembles = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
     for (row, sample) in indices(samples)?.into_iter().enumerate() {
-        let whose = names.as_ref().map_or(String::new(), |own| format!("ensemble={}: ", own[row]));
+        let whose = names.as_ref().map_or(String::new(), |names| format!("ensemble={}: ", names[row]));
         ensembles.entry(whose).or_default().entry(sample).or_default().push(row);
     }
     let others = rows
@@ -88,22 +88,23 @@ pub(in crate::analysis) fn parts(rows: &RecordBatch, variables: &[String]) -> Re
         .fields()
         .iter()
         .zip(rows.columns())
-        .filter(|own| !own.0.name().eq_ignore_ascii_case("value"));
-    let others = others.map(|(_, own)| texts(own)).collect::<Result<Vec<_>>>()?;
+        .filter(|named| !named.0.name().eq_ignore_ascii_case("value"));
+    let others = others.map(|(_, column)| texts(column)).collect::<Result<Vec<_>>>()?;
     let part = |(whose, samples): (String, BTreeMap<i64, Vec<usize>>)| {
         let samples =
-            paired(samples, &others).map_err(|cause| exec_datafusion_err!("{whose}{cause}"))?;
-        Ok(Part { whose, samples: samples.iter().map(|own| points(own)).collect(), errors: None })
+            pair_samples(samples, &others).map_err(|cause| exec_datafusion_err!("{whose}{cause}"))?;
+        Ok(Part { whose, samples: samples.iter().map(|picked| points(picked)).collect(), errors: None })
     };
     ensembles.into_iter().map(part).collect()
 }
 
-/// Each sample's rows, in one order of the points. A point is known by the columns that all samples share.
-fn paired(
+/// Returns each sample's rows, in one order of the points. A point is known by the columns that all samples
+/// share.
+fn pair_samples(
     samples: BTreeMap<i64, Vec<usize>>,
     columns: &[Vec<String>],
 ) -> Result<Vec<Vec<usize>>, String> {
-    if let Some((missing, _)) = (0..).zip(samples.keys()).find(|(expected, own)| expected != *own) {
+    if let Some((missing, _)) = (0..).zip(samples.keys()).find(|(expected, sample)| expected != *sample) {
         return Err(format!(
             "sample {missing} is missing. The samples count from 0, which is the full ensemble"
         ));
@@ -111,7 +112,7 @@ fn paired(
     let mut samples: Vec<_> = samples.into_values().collect();
     if samples.len() < 3 {
         return Err("a point needs at least two samples beside sample 0".to_owned());
-    } else if let Some(at) = samples.iter().position(|own| own.len() != samples[0].len()) {
+    } else if let Some(at) = samples.iter().position(|rows| rows.len() != samples[0].len()) {
         return Err(format!(
             "sample {at} has {} points, and sample 0 has {}. Tell independent ensembles apart by a column ensemble",
             samples[at].len(),
@@ -119,12 +120,12 @@ fn paired(
         ));
     }
     let sorted = |column: &[String], rows: &[usize]| {
-        let mut all: Vec<_> = rows.iter().map(|row| column[*row].clone()).collect();
-        all.sort_unstable();
-        all
+        let mut texts: Vec<_> = rows.iter().map(|row| column[*row].clone()).collect();
+        texts.sort_unstable();
+        texts
     };
     let is_shared = |column: &&Vec<String>| {
-        samples.iter().all(|own| sorted(column, own) == sorted(column, &samples[0]))
+        samples.iter().all(|rows| sorted(column, rows) == sorted(column, &samples[0]))
     };
     let keys: Vec<_> = columns.iter().filter(is_shared).collect();
     let key = |row: &usize| Vec::from_iter(keys.iter().map(|column| &column[*row]));

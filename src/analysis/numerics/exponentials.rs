@@ -15,13 +15,13 @@ pub struct Gaussian {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Priors {
-    /// Of its logarithm.
+    /// The prior of the gap's logarithm.
     pub gap: Option<Gaussian>,
     pub amplitude: Option<Gaussian>,
 }
 
 impl Priors {
-    /// How many a state has.
+    /// The number of priors of one state.
     pub fn count(&self, operators: usize) -> usize {
         usize::from(self.gap.is_some()) + operators * usize::from(self.amplitude.is_some())
     }
@@ -57,37 +57,37 @@ impl Exponentials<'_> {
     /// The model for these states, and their parameters.
     pub fn of(self, mut states: Vec<State>) -> (Self, Vec<f64>) {
         states.sort_by(|a, b| a.oscillates.cmp(&b.oscillates).then(a.energy.total_cmp(&b.energy)));
-        let model = Self { plain: states.iter().filter(|own| !own.oscillates).count(), ..self };
+        let model = Self { plain: states.iter().filter(|state| !state.oscillates).count(), ..self };
         let mut parameters = Vec::new();
-        for (at, own) in states.iter().enumerate() {
+        for (at, state) in states.iter().enumerate() {
             let below = if model.lowest(at) == at { 0.0 } else { states[at - 1].energy };
-            parameters.push((own.energy - below).max(1e-6).ln());
-            parameters.extend(&own.amplitudes);
+            parameters.push((state.energy - below).max(1e-6).ln());
+            parameters.extend(&state.amplitudes);
         }
         (model, parameters)
     }
 
     pub fn states(&self, parameters: &[f64]) -> Vec<State> {
         let mut energy = 0.0;
-        let state = |(at, own): (usize, &[f64])| {
-            energy = own[0].exp() + if self.lowest(at) == at { 0.0 } else { energy };
-            State { oscillates: at >= self.plain, energy, amplitudes: own[1..].to_vec() }
+        let state = |(at, of_state): (usize, &[f64])| {
+            energy = of_state[0].exp() + if self.lowest(at) == at { 0.0 } else { energy };
+            State { oscillates: at >= self.plain, energy, amplitudes: of_state[1..].to_vec() }
         };
         parameters.chunks(self.operators + 1).enumerate().map(state).collect()
     }
 
-    /// The first state of a state's kind.
+    /// The number of the first state of the same kind, oscillating or not.
     pub fn lowest(&self, state: usize) -> usize {
         if state < self.plain { 0 } else { self.plain }
     }
 
-    /// Each state with errors in place of its values.
+    /// Returns each state with errors in place of its values.
     pub fn errors(&self, parameters: &[f64]) -> Option<Vec<State>> {
         let (posterior, stride) = (Posterior::new(&self.slopes(parameters))?, self.operators + 1);
         let errors = |state: usize| {
             let mut gradient = vec![0.0; parameters.len()];
             (self.lowest(state)..=state)
-                .for_each(|own| gradient[own * stride] = parameters[own * stride].exp());
+                .for_each(|below| gradient[below * stride] = parameters[below * stride].exp());
             let amplitudes =
                 (1..stride).map(|at| posterior.error_of(state * stride + at)).collect();
             State {
@@ -99,10 +99,10 @@ impl Exponentials<'_> {
         Some((0..parameters.len() / stride).map(errors).collect())
     }
 
-    /// Without the amplitudes, and its derivative by the energy.
+    /// A state's curve at `t` without the amplitudes, and its derivative by the energy.
     pub fn curve(&self, state: &State, t: f64) -> [f64; 2] {
         let sign = if state.oscillates && t % 2.0 == 0.0 { -1.0 } else { 1.0 };
-        self.shape.at(state.energy, t, 0.0).map(|own| sign * own)
+        self.shape.at(state.energy, t, 0.0).map(|value| sign * value)
     }
 
     /// The model less the data.
@@ -110,14 +110,14 @@ impl Exponentials<'_> {
         let excess = |(Element { i, j, t }, value): (&Element, &f64)| {
             states
                 .iter()
-                .map(|own| own.amplitudes[*i] * own.amplitudes[*j] * self.curve(own, *t)[0])
+                .map(|state| state.amplitudes[*i] * state.amplitudes[*j] * self.curve(state, *t)[0])
                 .sum::<f64>()
                 - value
         };
         self.elements.iter().zip(self.values).map(excess).collect()
     }
 
-    /// Each with the number of its parameter.
+    /// Lists the priors, each after the number of its parameter.
     fn priors_of(&self, parameters: &[f64]) -> impl Iterator<Item = (usize, Gaussian)> {
         let prior = |at: usize| {
             if at.is_multiple_of(self.operators + 1) {
@@ -132,38 +132,38 @@ impl Exponentials<'_> {
 
 impl Residuals for Exponentials<'_> {
     fn at(&self, parameters: &[f64]) -> Vec<f64> {
-        let mut all = self.weights.apply(self.excess(&self.states(parameters)));
-        all.extend(
+        let mut residuals = self.weights.apply(self.excess(&self.states(parameters)));
+        residuals.extend(
             self.priors_of(parameters)
                 .map(|(at, prior)| (parameters[at] - prior.mean) / prior.width),
         );
-        all
+        residuals
     }
 
     fn slopes(&self, parameters: &[f64]) -> Vec<Vec<f64>> {
         let (states, stride) = (self.states(parameters), self.operators + 1);
-        let mut all = vec![vec![0.0; self.elements.len()]; parameters.len()];
+        let mut jacobian = vec![vec![0.0; self.elements.len()]; parameters.len()];
         for (point, &Element { i, j, t }) in self.elements.iter().enumerate() {
             for (at, state) in states.iter().enumerate() {
                 let ([value, slope], a) = (self.curve(state, t), &state.amplitudes);
-                all[at * stride + 1 + i][point] += a[j] * value;
-                all[at * stride + 1 + j][point] += a[i] * value;
-                for gap in (self.lowest(at)..=at).map(|own| own * stride) {
-                    all[gap][point] += a[i] * a[j] * slope;
+                jacobian[at * stride + 1 + i][point] += a[j] * value;
+                jacobian[at * stride + 1 + j][point] += a[i] * value;
+                for gap in (self.lowest(at)..=at).map(|below| below * stride) {
+                    jacobian[gap][point] += a[i] * a[j] * slope;
                 }
             }
         }
-        let finished = |(at, mut plain): (usize, Vec<f64>)| {
+        let finished = |(at, mut unweighted): (usize, Vec<f64>)| {
             if at.is_multiple_of(stride) {
                 let gap = parameters[at].exp();
-                plain.iter_mut().for_each(|own| *own *= gap);
+                unweighted.iter_mut().for_each(|slope| *slope *= gap);
             }
-            let mut slopes = self.weights.apply(plain);
+            let mut slopes = self.weights.apply(unweighted);
             slopes.extend(
-                self.priors_of(parameters).map(|(own, prior)| f64::from(own == at) / prior.width),
+                self.priors_of(parameters).map(|(parameter, prior)| f64::from(parameter == at) / prior.width),
             );
             slopes
         };
-        all.into_iter().enumerate().map(finished).collect()
+        jacobian.into_iter().enumerate().map(finished).collect()
     }
 }

@@ -14,10 +14,11 @@ pub struct Fit {
     pub chi2: f64,
 }
 
-/// Each a separation with its samples.
+/// The points of a fit, each a separation with its samples.
 pub type Points<'a> = [(f64, &'a [f64])];
 
-/// From the jackknife of the full ensemble. `remedy` ends the advice for a singular covariance.
+/// Computes a fit's weights from the jackknife of the full ensemble. `remedy` ends the advice for a
+/// singular covariance.
 pub fn weights(
     points: &Points,
     resampling: &Resampling,
@@ -26,18 +27,18 @@ pub fn weights(
     remedy: &str,
 ) -> Result<Weights, String> {
     let values: Vec<_> = points.iter().map(|(_, samples)| samples[0]).collect();
-    let of = |point: usize| resampling.jackknife(points[point].1);
-    Weights::new(&values, |i, j| Method::Jackknife.covariance(of(i), of(j)), correlated, svdcut).map_err(|flaw| match flaw {
+    let samples_of = |point: usize| resampling.jackknife(points[point].1);
+    Weights::new(&values, |i, j| Method::Jackknife.covariance(samples_of(i), samples_of(j)), correlated, svdcut).map_err(|flaw| match flaw {
         Flaw::NoError(at) => format!("the correlator has no error at t = {}, so that point has no weight. Are all bins equal?", points[at].0),
         Flaw::Singular => format!(
             "the covariance of {} points from {} bins is singular. Use a shorter window, more bins, or {remedy}",
             points.len(),
-            of(0).len()
+            samples_of(0).len()
         ),
     })
 }
 
-/// One fit for each sample that is shown. There are two points at least.
+/// Fits each sample that is shown. There are two points at least.
 pub fn fit_samples(
     points: &Points,
     shape: Shape,
@@ -65,7 +66,7 @@ pub fn fit_samples(
     Ok(fits)
 }
 
-/// Its parameters are the amplitude at `origin`, and the mass.
+/// The residuals of one state in one sample. The parameters are the amplitude at `origin`, and the mass.
 struct OneState<'a> {
     points: &'a Points<'a>,
     sample: usize,

@@ -11,10 +11,11 @@ pub struct Estimate {
     pub tau_int: f64,
 }
 
-/// Each measurement after its Monte Carlo time.
+/// A Markov chain, as pairs of a Monte Carlo time and a measurement.
 pub type Chain = Vec<(i64, f64)>;
 
-/// `replicas` are independent chains, each in any order. As in pyerrors, each deviates from its own mean.
+/// Estimates the error from `replicas`, which are independent chains, each in any order. As in pyerrors,
+/// each deviates from its own mean.
 ///
 /// With the autocorrelation `rho`, `tau(W) = 1/2 + sum(rho(1..=W))`. The window `W` is the first at
 /// which `exp(-W / t) < t / sqrt(W N)`, where `t = S / ln((2 tau + 1) / (2 tau - 1))`.
@@ -84,22 +85,23 @@ fn steps(chain: &[(i64, f64)]) -> impl Iterator<Item = u64> + Clone {
     chain.windows(2).map(|pair| pair[1].0.abs_diff(pair[0].0))
 }
 
-/// In steps, with the gaps.
+/// The length of a chain in steps, with its gaps.
 fn length(chain: &[(i64, f64)], step: u64) -> u64 {
     match steps(chain).min().filter(|least| steps(chain).max() == Some(*least)) {
-        Some(own) => (chain.len() as u64).saturating_mul(own) / step,
+        Some(spacing) => (chain.len() as u64).saturating_mul(spacing) / step,
         None => chain[chain.len() - 1].0.abs_diff(chain[0].0).saturating_add(1) / step,
     }
 }
 
-/// Each after its number of steps from the first.
+/// Each measurement's deviation from the mean, after its number of steps from the first.
 fn deviations(chain: &[(i64, f64)], step: u64) -> Vec<(u64, f64)> {
     let mean = chain.iter().map(|(_, value)| value).sum::<f64>() / chain.len() as f64;
     chain.iter().map(|(time, value)| (time.abs_diff(chain[0].0) / step, value - mean)).collect()
 }
 
-/// Lags count in the smallest step. If few steps are that small, the first lags have almost no pairs,
-/// and the window closes before it has seen any autocorrelation.
+/// Warns of measurements that are off the usual steps. Lags count in the smallest step. If few steps are
+/// that small, the first lags have almost no pairs, and the window closes before it has seen any
+/// autocorrelation.
 fn warn_of_strays(chain: &[(i64, f64)]) {
     let mut steps: Vec<_> = chain
         .windows(2)

@@ -1,4 +1,4 @@
-//! The least `chi2` of any model, its parameters' errors and its quality.
+//! Minimises the `chi2` of any model, and gives its parameters' errors and its p-value.
 
 use faer::Mat;
 use levenberg_marquardt::{LeastSquaresProblem, LevenbergMarquardt, TerminationReason};
@@ -9,10 +9,10 @@ use super::gevp::eigen;
 use super::weights::dot;
 
 pub trait Residuals {
-    /// Weighted, so that their squares add up to `chi2`. There are no fewer than parameters.
+    /// The residuals, weighted so that their squares add up to `chi2`. There are no fewer than parameters.
     fn at(&self, parameters: &[f64]) -> Vec<f64>;
 
-    /// Their derivatives by each parameter.
+    /// The residuals' derivatives by each parameter.
     fn slopes(&self, parameters: &[f64]) -> Vec<Vec<f64>>;
 }
 
@@ -42,13 +42,13 @@ pub fn minimise(residuals: &dyn Residuals, start: &[f64], effort: Effort) -> Min
         || matches!(report.termination, TerminationReason::NoImprovementPossible(_));
     Minimum {
         parameters: solved.parameters.as_slice().to_vec(),
-        chi2: if chi2 < ABSURD { chi2 } else { f64::INFINITY },
-        has_converged: has_ended && chi2 < ABSURD,
+        chi2: if chi2 < HUGE_RESIDUAL { chi2 } else { f64::INFINITY },
+        has_converged: has_ended && chi2 < HUGE_RESIDUAL,
     }
 }
 
 /// Stands for a residual that is not finite, so that the solver steps back and goes on.
-const ABSURD: f64 = 1e100;
+const HUGE_RESIDUAL: f64 = 1e100;
 
 struct Problem<'a> {
     residuals: &'a dyn Residuals,
@@ -69,9 +69,9 @@ impl LeastSquaresProblem<f64, Dyn, Dyn> for Problem<'_> {
     }
 
     fn residuals(&self) -> Option<DVector<f64>> {
-        let mut all = self.residuals.at(self.parameters.as_slice());
-        all.iter_mut().filter(|own| !own.is_finite()).for_each(|own| *own = ABSURD);
-        Some(DVector::from_vec(all))
+        let mut residuals = self.residuals.at(self.parameters.as_slice());
+        residuals.iter_mut().filter(|residual| !residual.is_finite()).for_each(|residual| *residual = HUGE_RESIDUAL);
+        Some(DVector::from_vec(residuals))
     }
 
     fn jacobian(&self) -> Option<DMatrix<f64>> {
@@ -87,19 +87,19 @@ impl Posterior {
     /// `None` if the residuals leave a combination of the parameters free.
     pub fn new(slopes: &[Vec<f64>]) -> Option<Self> {
         let scales =
-            slopes.iter().map(|own| Some(dot(own, own).sqrt()).filter(|scale| scale.is_normal()));
+            slopes.iter().map(|slope| Some(dot(slope, slope).sqrt()).filter(|scale| scale.is_normal()));
         let (scales, n) = (scales.collect::<Option<Vec<_>>>()?, slopes.len());
         let modes = eigen(&Mat::from_fn(n, n, |i, j| {
             dot(&slopes[i], &slopes[j]) / (scales[i] * scales[j])
         }))
         .ok()?;
         let scaled = |(value, vector): &(f64, Vec<f64>)| {
-            vector.iter().zip(&scales).map(|(part, scale)| part / (scale * value.sqrt())).collect()
+            vector.iter().zip(&scales).map(|(component, scale)| component / (scale * value.sqrt())).collect()
         };
         (modes.last()?.0 > 1e-14 * modes[0].0).then(|| Self(modes.iter().map(scaled).collect()))
     }
 
-    /// Of a quantity with these derivatives by the parameters.
+    /// The error of a quantity with these derivatives by the parameters.
     pub fn error(&self, gradient: &[f64]) -> f64 {
         self.0.iter().map(|mode| dot(mode, gradient).powi(2)).sum::<f64>().sqrt()
     }

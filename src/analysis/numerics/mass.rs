@@ -1,4 +1,4 @@
-//! Effective masses.
+//! The definitions of an effective mass, and their solutions.
 
 #[derive(Clone, Copy, Debug)]
 pub enum Variant {
@@ -8,12 +8,12 @@ pub enum Variant {
     Arccosh,
     /// `C(t) / C(t + 1) = cosh(m (t - lt / 2)) / cosh(m (t + 1 - lt / 2))`
     Cosh { lt: f64 },
-    /// The same with `sinh`.
+    /// As `Cosh`, with `sinh`.
     Sinh { lt: f64 },
 }
 
 impl Variant {
-    /// `None` where the mass is undefined.
+    /// The mass at `t` of the correlator `c`; `None` where it is undefined.
     pub fn mass(self, t: i64, c: impl Fn(i64) -> Option<f64>) -> Option<f64> {
         let decay = (c(t)? / c(t + 1)?).ln();
         let mass = match self {
@@ -43,7 +43,7 @@ fn solve_cosh(a: f64, b: f64, decay: f64) -> Option<f64> {
     }))
 }
 
-/// The same for `sinh`, whose ratio is `a / b` without a mass.
+/// As `solve_cosh`, for `sinh`, whose ratio is `a / b` without a mass.
 fn solve_sinh(a: f64, b: f64, decay: f64) -> Option<f64> {
     let (far, near, decay) = if a > b { (a, b, decay) } else { (b, a, -decay) };
     let tail = |x: f64| (-(-2.0 * x).exp_m1()).ln();

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-/// `exp(-E t) + image * exp(-E (lt - t))`
+/// The time dependence `exp(-E t) + image * exp(-E (lt - t))`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Model {
     Cosh,
@@ -23,7 +23,7 @@ impl Model {
 #[derive(Clone, Copy, Debug)]
 pub struct Shape {
     pub model: Model,
-    /// `Exp` does not use it.
+    /// The period, which `Exp` does not use.
     pub lt: f64,
 }
 
@@ -37,7 +37,7 @@ impl Shape {
         [direct + image, -near * direct - far * image]
     }
 
-    /// From the source or its image, whichever is nearer.
+    /// The distance of `t` from the source or its image, whichever is nearer.
     pub fn distance(self, t: f64) -> f64 {
         if self.model == Model::Exp { t } else { t.min(self.lt - t) }
     }

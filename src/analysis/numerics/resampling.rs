@@ -19,8 +19,8 @@ impl Method {
         }
     }
 
-    /// `sum((a_k - <a>) (b_k - <b>))` over the samples from 1 on: times `(n - 1) / n` for a jackknife, and
-    /// over `n - 1` for a bootstrap.
+    /// The covariance `sum((a_k - <a>) (b_k - <b>))` over the samples from 1 on: times `(n - 1) / n` for a
+    /// jackknife, and over `n - 1` for a bootstrap.
     pub fn covariance(self, a: &[f64], b: &[f64]) -> f64 {
         let n = a.len() as f64;
         let (mean_a, mean_b) = (a.iter().sum::<f64>() / n, b.iter().sum::<f64>() / n);
@@ -40,8 +40,8 @@ pub struct Bootstrap {
     pub seed: usize,
 }
 
-/// A quantity's samples are the full ensemble's, then one without each bin, then those of a bootstrap. The
-/// jackknife's are always there, since they weight the fits.
+/// Makes a quantity's samples: the full ensemble's, then one without each bin, then those of a bootstrap.
+/// The jackknife's are always there, since they weight the fits.
 pub struct Resampling {
     bins: usize,
     /// How often each bootstrap sample has each bin.
@@ -71,31 +71,31 @@ impl Resampling {
     pub fn samples(&self, bins: impl Iterator<Item = f64>) -> Vec<f64> {
         let (mut deviations, n) = (Vec::from_iter(bins), self.bins as f64);
         let mean = deviations.iter().sum::<f64>() / n;
-        deviations.iter_mut().for_each(|own| *own -= mean);
+        deviations.iter_mut().for_each(|value| *value -= mean);
         let drawn = |counts: &[u8]| {
             mean + counts
                 .iter()
                 .zip(&deviations)
-                .map(|(count, own)| f64::from(*count) * own)
+                .map(|(count, deviation)| f64::from(*count) * deviation)
                 .sum::<f64>()
                 / n
         };
-        let without = deviations.iter().map(|own| mean - own / (n - 1.0));
+        let without = deviations.iter().map(|deviation| mean - deviation / (n - 1.0));
         [mean].into_iter().chain(without).chain(self.counts.chunks(self.bins).map(drawn)).collect()
     }
 
-    /// Without the full ensemble's.
+    /// Picks the jackknife's samples, without the full ensemble's.
     pub fn jackknife<'a>(&self, samples: &'a [f64]) -> &'a [f64] {
         &samples[1..=self.bins]
     }
 
-    /// Where the samples that a user sees are: the full ensemble's, then those of the method.
+    /// The indices of the samples that a user sees: the full ensemble's, then those of the method.
     pub fn shown(&self) -> impl Iterator<Item = usize> + use<> {
         let first = if self.counts.is_empty() { 1 } else { 1 + self.bins };
         [0].into_iter().chain(first..self.len())
     }
 
-    /// For messages.
+    /// Names a sample in a message.
     pub fn describe(&self, sample: usize) -> String {
         match sample {
             0 => "the full ensemble".to_owned(),

@@ -4,8 +4,9 @@ use faer::Mat;
 
 use super::gevp::eigen;
 
+/// Why points have no weights.
 pub enum Flaw {
-    /// Of this point.
+    /// The point of this number has no error.
     NoError(usize),
     Singular,
 }
@@ -42,13 +43,13 @@ impl Weights {
             return Err(Flaw::Singular);
         }
         let scaled = |(value, vector): (f64, Vec<f64>)| {
-            vector.iter().map(|part| part / value.max(least).sqrt()).collect()
+            vector.iter().map(|component| component / value.max(least).sqrt()).collect()
         };
         Ok(Self { errors, modes: Some(modes.into_iter().map(scaled).collect()) })
     }
 
     pub fn apply(&self, mut residuals: Vec<f64>) -> Vec<f64> {
-        residuals.iter_mut().zip(&self.errors).for_each(|(own, error)| *own /= error);
+        residuals.iter_mut().zip(&self.errors).for_each(|(residual, error)| *residual /= error);
         match &self.modes {
             Some(modes) => modes.iter().map(|mode| dot(mode, &residuals)).collect(),
             None => residuals,

@@ -1,4 +1,4 @@
-//! The errors of samples and of Markov chains, and averages over models.
+//! Aggregate functions for the errors of samples and of Markov chains, and for averages over models.
 
 use std::collections::BTreeMap;
 
@@ -14,26 +14,26 @@ type Outcome<T> = Result<Option<T>, String>;
 pub(crate) fn aggregates() -> [AggregateUDF; 6] {
     let (samples, chain) = (&[Float64, Int64][..], &[Float64, Int64, Utf8][..]);
     [
-        aggregate("jackknife_error", &[samples], |rows| of_samples(rows, Method::Jackknife)),
-        aggregate("bootstrap_error", &[samples], |rows| of_samples(rows, Method::Bootstrap)),
+        aggregate("jackknife_error", &[samples], |rows| resampling_error(rows, Method::Jackknife)),
+        aggregate("bootstrap_error", &[samples], |rows| resampling_error(rows, Method::Bootstrap)),
         aggregate("gamma_error", &[samples, chain], |rows| {
-            Ok(of_chains(rows)?.map(|own| own.error))
+            Ok(gamma_estimate(rows)?.map(|estimate| estimate.error))
         }),
-        aggregate("tau_int", &[samples, chain], |rows| Ok(of_chains(rows)?.map(|own| own.tau_int))),
+        aggregate("tau_int", &[samples, chain], |rows| Ok(gamma_estimate(rows)?.map(|estimate| estimate.tau_int))),
         aggregate("model_average", &[&[Float64, Float64]], |rows| {
-            Ok(average(&models(rows)?, |own| Some(own.value)))
+            Ok(average(&models(rows)?, |model| Some(model.value)))
         }),
         aggregate("model_error", &[&[Float64, Float64, Float64]], model_error),
     ]
 }
 
-/// Each value after its sample's number or its Monte Carlo time.
+/// Pairs each sample's number, or each Monte Carlo time, with its value.
 fn series(rows: &Rows) -> Result<Vec<(i64, Option<f64>)>, String> {
     let pairs = rows.labels.iter().flatten().zip(&rows.floats[0]);
     pairs.map(|(label, value)| Ok((label.ok_or("its second argument is NULL")?, *value))).collect()
 }
 
-fn of_samples(rows: &Rows, method: Method) -> Outcome<f64> {
+fn resampling_error(rows: &Rows, method: Method) -> Outcome<f64> {
     let mut series = series(rows)?;
     series.retain(|(sample, _)| *sample != 0);
     series.sort_by_key(|(sample, _)| *sample);
@@ -50,19 +50,19 @@ fn of_samples(rows: &Rows, method: Method) -> Outcome<f64> {
         }
         None => {
             let values: Option<Vec<_>> = series.into_iter().map(|(_, value)| value).collect();
-            Ok(values.filter(|all| !all.is_empty()).map(|all| method.error(&all)))
+            Ok(values.filter(|values| !values.is_empty()).map(|values| method.error(&values)))
         }
     }
 }
 
-/// A NULL is a gap in its chain.
-fn of_chains(rows: &Rows) -> Outcome<gamma::Estimate> {
+/// Applies the Gamma method. A NULL is a gap in its chain.
+fn gamma_estimate(rows: &Rows) -> Outcome<gamma::Estimate> {
     let mut replicas = BTreeMap::<_, Vec<_>>::new();
     for (row, (time, value)) in series(rows)?.into_iter().enumerate() {
         let replica = rows
             .texts
             .as_ref()
-            .map(|all| all[row].as_ref().ok_or("a replica is NULL"))
+            .map(|names| names[row].as_ref().ok_or("a replica is NULL"))
             .transpose()?;
         if let Some(value) = value {
             replicas.entry(replica).or_default().push((time, value));
@@ -71,38 +71,39 @@ fn of_chains(rows: &Rows) -> Outcome<gamma::Estimate> {
     (!replicas.is_empty()).then(|| gamma::estimate(replicas.into_values().collect())).transpose()
 }
 
-struct Model {
+struct FittedModel {
     value: f64,
     error: Option<f64>,
     aic: f64,
 }
 
-/// A row without a value is a fit that failed.
-fn models(rows: &Rows) -> Result<Vec<Model>, String> {
+/// Lists the fitted models. A row without a value is a fit that failed, and is skipped.
+fn models(rows: &Rows) -> Result<Vec<FittedModel>, String> {
     let (values, errors, aics) =
         (&rows.floats[0], &rows.floats[1], &rows.floats[rows.floats.len() - 1]);
     let model = |row: usize| {
         let value = values[row]?;
-        let aic = aics[row].filter(|own| own.is_finite());
-        Some(aic.map(|aic| Model { value, error: errors[row], aic }).ok_or_else(|| {
+        let aic = aics[row].filter(|aic| aic.is_finite());
+        Some(aic.map(|aic| FittedModel { value, error: errors[row], aic }).ok_or_else(|| {
             format!("the value {value} has no aic. Only correlated fits have one, and none in a scan of t0 or ts")
         }))
     };
     (0..values.len()).filter_map(model).collect()
 }
 
-/// With the weights `exp(-aic / 2)`.
-fn average(models: &[Model], quantity: impl Fn(&Model) -> Option<f64>) -> Option<f64> {
-    let least = models.iter().map(|own| own.aic).reduce(f64::min)?;
-    let weight = |own: &Model| ((least - own.aic) / 2.0).exp();
-    let sum: Option<f64> = models.iter().map(|own| Some(weight(own) * quantity(own)?)).sum();
+/// Averages a quantity with the weights `exp(-aic / 2)`.
+fn average(models: &[FittedModel], quantity: impl Fn(&FittedModel) -> Option<f64>) -> Option<f64> {
+    let least = models.iter().map(|model| model.aic).reduce(f64::min)?;
+    let weight = |model: &FittedModel| ((least - model.aic) / 2.0).exp();
+    let sum: Option<f64> = models.iter().map(|model| Some(weight(model) * quantity(model)?)).sum();
     Some(sum? / models.iter().map(weight).sum::<f64>())
 }
 
-/// Its square is the mean of the squared errors plus the variance of the values.
+/// The error of a model average. Its square is the mean of the squared errors plus the variance of the
+/// values.
 fn model_error(rows: &Rows) -> Outcome<f64> {
     let models = models(rows)?;
-    let mean = average(&models, |own| Some(own.value));
-    Ok(average(&models, |own| Some(own.error?.powi(2) + (own.value - mean?).powi(2)))
+    let mean = average(&models, |model| Some(model.value));
+    Ok(average(&models, |model| Some(model.error?.powi(2) + (model.value - mean?).powi(2)))
         .map(f64::sqrt))
 }

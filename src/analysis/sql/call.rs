@@ -81,7 +81,7 @@ impl Sampling {
 }
 
 impl Call {
-    /// Takes the last of a call's arguments.
+    /// Takes the shared arguments, and refuses any that are left.
     pub fn new(state: &SessionState, mut call: Arguments) -> Result<Self> {
         let (function, sampling) = (call.function, Sampling::take(&mut call)?);
         let (lt, bin_size, vev_norm) = (
@@ -93,7 +93,7 @@ impl Call {
         let (by, vectors) = (call.named.take("by")?, call.named.take::<String>("vectors")?);
         let (correlators, vevs) = Input::from_call(state, &mut call)?;
         call.named.finish()?;
-        let per_sample = match vectors.map(|own| own.to_lowercase()).as_deref() {
+        let per_sample = match vectors.map(|name| name.to_lowercase()).as_deref() {
             None | Some("fixed") => false,
             Some("per_sample") => true,
             Some(other) => {
@@ -148,7 +148,7 @@ impl Call {
         })
     }
 
-    /// The same for work that can report a group whose data is [`Unfit`].
+    /// As `table`, for work that can report a group whose data is too little.
     pub fn table_of_tries<F>(
         self,
         schema: &Schema,
@@ -186,7 +186,7 @@ impl Call {
 
     async fn open(&self, state: SessionState, group: &Group) -> Result<Data> {
         let mut correlators = group.of(&self.correlators)?;
-        let mut vevs = self.vevs.as_ref().map(|own| group.of(own)).transpose()?;
+        let mut vevs = self.vevs.as_ref().map(|vevs| group.of(vevs)).transpose()?;
         refuse_channels(&state, &correlators, group).await?;
         let headers = Headers::of(&state, group, &correlators, vevs.as_ref()).await?;
         let (lt, bin_size) = (
@@ -196,7 +196,7 @@ impl Call {
         let nop = headers.field("nop", None).await?.map(|nop| nop as i64);
         if let Some(chains) = Chains::of(&state, &correlators, self.sampling.rebin).await? {
             (correlators, vevs) =
-                (chains.apply(&correlators)?, vevs.map(|own| chains.apply(&own)).transpose()?);
+                (chains.apply(&correlators)?, vevs.map(|vevs| chains.apply(&vevs)).transpose()?);
         }
         let unknown = || {
             let name = if lt.is_none() { "lt" } else { "bin_size" };
@@ -223,13 +223,13 @@ impl Call {
 
 async fn refuse_channels(state: &SessionState, input: &Input, group: &Group) -> Result<()> {
     let column = column_named(input.plan.schema().as_arrow(), "channel");
-    let Some(column) = column.filter(|own| group.0.iter().all(|key| key.0 != *own.name())) else {
+    let Some(column) = column.filter(|field| group.0.iter().all(|key| key.0 != *field.name())) else {
         return Ok(());
     };
     match &Group::all(state, &input.plan, std::slice::from_ref(column)).await?[..] {
-        all @ [first, second, ..] => plan_err!(
+        channels @ [first, second, ..] => plan_err!(
             "the correlators have {} channels, such as '{}' and '{}'. Give by => ['channel'], or select one in a subquery",
-            all.len(),
+            channels.len(),
             first.0[0].1,
             second.0[0].1
         ),

@@ -1,4 +1,4 @@
-//! An aggregate that needs all its rows at once.
+//! An aggregate function that collects all its rows, and computes its result from them at once.
 
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use datafusion::logical_expr::{
 
 use crate::errors::problem;
 
-/// The arguments: some floats, then perhaps a whole number, then perhaps a text.
+/// The arguments of all rows: some floats, then perhaps a whole number, then perhaps a text.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Rows {
     pub floats: Vec<Vec<Option<f64>>>,
@@ -25,33 +25,33 @@ pub(super) struct Rows {
 pub(super) type Finish = fn(&Rows) -> Result<Option<f64>, String>;
 
 #[derive(Debug)]
-struct Function {
+struct CollectingFunction {
     name: &'static str,
     signature: Signature,
     finish: Finish,
 }
 
-/// `forms` has the types of each way to call it.
+/// Makes the aggregate function. `forms` has the types of each way to call it.
 pub(super) fn aggregate(name: &'static str, forms: &[&[DataType]], finish: Finish) -> AggregateUDF {
     let forms = forms.iter().map(|types| TypeSignature::Exact(types.to_vec())).collect();
-    Function { name, signature: Signature::one_of(forms, Volatility::Immutable), finish }.into()
+    CollectingFunction { name, signature: Signature::one_of(forms, Volatility::Immutable), finish }.into()
 }
 
-impl PartialEq for Function {
+impl PartialEq for CollectingFunction {
     fn eq(&self, other: &Self) -> bool {
         self.name == other.name
     }
 }
 
-impl Eq for Function {}
+impl Eq for CollectingFunction {}
 
-impl Hash for Function {
+impl Hash for CollectingFunction {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.name.hash(state);
     }
 }
 
-impl AggregateUDFImpl for Function {
+impl AggregateUDFImpl for CollectingFunction {
     fn name(&self) -> &str {
         self.name
     }
@@ -65,10 +65,10 @@ impl AggregateUDFImpl for Function {
     }
 
     fn state_fields(&self, call: StateFieldsArgs) -> Result<Vec<FieldRef>> {
-        let list = |(at, own): (usize, &FieldRef)| {
+        let list = |(at, field): (usize, &FieldRef)| {
             Arc::new(Field::new(
                 format!("{}[{at}]", call.name),
-                DataType::new_list(own.data_type().clone(), true),
+                DataType::new_list(field.data_type().clone(), true),
                 true,
             ))
         };
@@ -77,7 +77,7 @@ impl AggregateUDFImpl for Function {
 
     fn accumulator(&self, call: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
         let count =
-            |kind: DataType| call.expr_fields.iter().filter(|own| *own.data_type() == kind).count();
+            |kind: DataType| call.expr_fields.iter().filter(|field| *field.data_type() == kind).count();
         let rows = Rows {
             floats: vec![Vec::new(); count(DataType::Float64)],
             labels: (count(DataType::Int64) > 0).then(Vec::new),
@@ -100,16 +100,16 @@ impl Accumulator for Collector {
         floats
             .iter_mut()
             .zip(columns)
-            .for_each(|(all, own)| all.extend(own.as_primitive::<Float64Type>()));
+            .for_each(|(collected, column)| collected.extend(column.as_primitive::<Float64Type>()));
         labels
             .iter_mut()
-            .for_each(|all| all.extend(columns[floats.len()].as_primitive::<Int64Type>()));
-        texts.iter_mut().for_each(|all| {
-            all.extend(
+            .for_each(|collected| collected.extend(columns[floats.len()].as_primitive::<Int64Type>()));
+        texts.iter_mut().for_each(|collected| {
+            collected.extend(
                 columns[floats.len() + 1]
                     .as_string::<i32>()
                     .iter()
-                    .map(|own| own.map(str::to_owned)),
+                    .map(|text| text.map(str::to_owned)),
             )
         });
         Ok(())
@@ -117,16 +117,16 @@ impl Accumulator for Collector {
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {
         let Rows { floats, labels, texts } = self.rows.clone();
-        let floats = floats.into_iter().map(|own| Arc::new(Float64Array::from(own)) as ArrayRef);
+        let floats = floats.into_iter().map(|floats| Arc::new(Float64Array::from(floats)) as ArrayRef);
         let columns = floats
-            .chain(labels.map(|own| Arc::new(Int64Array::from(own)) as _))
-            .chain(texts.map(|own| Arc::new(StringArray::from(own)) as _));
-        Ok(columns.map(|own| SingleRowListArrayBuilder::new(own).build_list_scalar()).collect())
+            .chain(labels.map(|labels| Arc::new(Int64Array::from(labels)) as _))
+            .chain(texts.map(|texts| Arc::new(StringArray::from(texts)) as _));
+        Ok(columns.map(|column| SingleRowListArrayBuilder::new(column).build_list_scalar()).collect())
     }
 
     fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
         let columns =
-            |row: usize| Vec::from_iter(states.iter().map(|own| own.as_list::<i32>().value(row)));
+            |row: usize| Vec::from_iter(states.iter().map(|state| state.as_list::<i32>().value(row)));
         (0..states[0].len())
             .filter(|row| states[0].is_valid(*row))
             .try_for_each(|row| self.update_batch(&columns(row)))

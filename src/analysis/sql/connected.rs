@@ -21,22 +21,22 @@ const SLAB_BYTES: usize = 32 << 20;
 pub(super) fn connected(state: &SessionState, mut arguments: Arguments) -> Table {
     let samples = wants_samples(&mut arguments)?;
     let call = Call::new(state, arguments)?;
-    let schema = no_rows(samples, &call.sampling).schema;
+    let schema = empty_results(samples, &call.sampling).schema;
     call.table(&schema, move |data| async move {
         if let Some(shares) = shares::of(&data, samples)? {
             return shares.run(&data.ensemble.state).await;
         }
         let rows = 0..data.ensemble.operators.len();
-        Ok(of_rows(data, samples, rows))
+        Ok(stream_matrix_rows(data, samples, rows))
     })
 }
 
-fn no_rows(samples: bool, sampling: &Sampling) -> Results {
+fn empty_results(samples: bool, sampling: &Sampling) -> Results {
     Results::new(&["internal1", "internal2", "t"], samples, sampling, &[])
 }
 
-/// The results for some rows of the matrix.
-fn of_rows(data: Data, samples: bool, rows: Range<usize>) -> Batches {
+/// Streams the results for some rows of the matrix.
+fn stream_matrix_rows(data: Data, samples: bool, rows: Range<usize>) -> Batches {
     let step = (SLAB_BYTES / (8 * data.ensemble.groups() * data.ensemble.row_len())).max(1);
     let (end, data) = (rows.end, Arc::new(data));
     let slabs = stream::iter(rows.step_by(step))
@@ -51,7 +51,7 @@ async fn slab(data: Arc<Data>, samples: bool, rows: Range<usize>) -> Result<Batc
     }
     let of_row = move |i: usize| {
         let (mut results, operators) =
-            (no_rows(samples, &data.recipe.sampling), &data.ensemble.operators);
+            (empty_results(samples, &data.recipe.sampling), &data.ensemble.operators);
         for (j, slice) in
             (0..operators.len()).flat_map(|j| data.times.0.iter().map(move |slice| (j, slice)))
         {
@@ -67,7 +67,7 @@ async fn slab(data: Arc<Data>, samples: bool, rows: Range<usize>) -> Result<Batc
 pub(crate) mod shares {
     use futures::FutureExt;
 
-    use super::{Batches, Data, Result, no_rows, of_rows};
+    use super::{Batches, Data, Result, empty_results, stream_matrix_rows};
     use crate::analysis::data::Recipe;
     use crate::formats::correlator::Kind;
     use crate::query::Input;
@@ -86,13 +86,13 @@ pub(crate) mod shares {
     pub(super) fn of(data: &Data, samples: bool) -> Result<Option<Shares>> {
         let ensemble = &data.ensemble;
         let Some(wanted) = wanted(&ensemble.state) else { return Ok(None) };
-        // Each share of a table that is no grid would read all of it.
+        // Each partition of a table that is no grid would read all of it.
         let shares = ensemble.bin_positions().map_or(1, |_| wanted.min(ensemble.operators.len()));
         let (vevs, vev_norm) = data.vevs.clone().unzip();
         let inputs: Vec<_> =
             [&ensemble.input].into_iter().chain(&vevs).map(|input| &input.plan).collect();
         let arguments = Arguments { recipe: data.recipe.clone(), samples, vev_norm, shares };
-        let schema = no_rows(samples, &data.recipe.sampling).schema;
+        let schema = empty_results(samples, &data.recipe.sampling).schema;
         Shares::new(
             &ensemble.state,
             CONNECTED,
@@ -112,6 +112,6 @@ pub(crate) mod shares {
             Data::open(share.state.clone(), correlators, vevs.zip(vev_norm), false, recipe).await?;
         let [start, end] =
             [share.number, share.number + 1].map(|at| data.ensemble.operators.len() * at / shares);
-        Ok(of_rows(data, samples, start..end))
+        Ok(stream_matrix_rows(data, samples, start..end))
     }
 }

@@ -1,4 +1,4 @@
-//! `fit_curve`: its arguments and its rows.
+//! `fit_curve` as a table function: its arguments and its rows.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -28,43 +28,43 @@ use crate::query::tables::functions::Arguments;
 use crate::query::tables::groups::column_named;
 
 /// Numbers by name. A bare number has the empty name.
-struct Named(BTreeMap<String, f64>);
+struct NamedNumbers(BTreeMap<String, f64>);
 
-impl FromValue for Named {
+impl FromValue for NamedNumbers {
     fn expected() -> String {
         "a number, or numbers by name, as in {x: 1, y: 0.5}".to_owned()
     }
 
     fn from_value(value: &Value) -> Option<Self> {
         let Value::Map(pairs) = value else {
-            return f64::from_value(value).map(|own| Self([(String::new(), own)].into()));
+            return f64::from_value(value).map(|number| Self([(String::new(), number)].into()));
         };
         pairs
             .iter()
-            .map(|(name, own)| Some((name.clone(), f64::from_value(own)?)))
+            .map(|(name, number)| Some((name.clone(), f64::from_value(number)?)))
             .collect::<Option<_>>()
             .map(Self)
     }
 }
 
-impl Named {
-    /// In the order of `names`. One name alone may be left out.
+impl NamedNumbers {
+    /// Puts the numbers in the order of `names`. If there is only one name, it may be left out.
     fn arranged(self, option: &str, names: &[String]) -> Result<Vec<Option<f64>>> {
-        let mut all = vec![None; names.len()];
+        let mut numbers = vec![None; names.len()];
         for (given, value) in self.0 {
             let exact = names
                 .iter()
-                .position(|own| *own == given)
-                .or(names.iter().position(|own| own.eq_ignore_ascii_case(&given)));
+                .position(|name| *name == given)
+                .or(names.iter().position(|name| name.eq_ignore_ascii_case(&given)));
             let Some(at) = exact.or((given.is_empty() && names.len() == 1).then_some(0)) else {
                 return plan_err!(
                     "fit_curve: {option} takes numbers by these names, as in {{name: 1}}: {}",
                     names.join(", ")
                 );
             };
-            all[at] = Some(value);
+            numbers[at] = Some(value);
         }
-        Ok(all)
+        Ok(numbers)
     }
 }
 
@@ -72,8 +72,8 @@ pub(super) fn fit_curve(state: &SessionState, mut arguments: Arguments) -> Table
     let named = &mut arguments.named;
     let (model, start, at) = (
         named.take::<String>("model")?,
-        named.take::<Named>("start")?,
-        named.take::<Vec<Named>>("at")?,
+        named.take::<NamedNumbers>("start")?,
+        named.take::<Vec<NamedNumbers>>("at")?,
     );
     let (correlated, method) =
         (named.take("correlated")?.unwrap_or(false), named.take::<String>("resampling")?);
@@ -83,30 +83,30 @@ pub(super) fn fit_curve(state: &SessionState, mut arguments: Arguments) -> Table
     })?;
     let table = grouped.plan.schema().as_arrow();
     let has =
-        |name: &str| column_named(table, name).is_some_and(|own| own.data_type().is_numeric());
-    let has_samples = column_named(table, "sample").is_some_and(|own| own.data_type().is_integer());
+        |name: &str| column_named(table, name).is_some_and(|field| field.data_type().is_numeric());
+    let has_samples = column_named(table, "sample").is_some_and(|field| field.data_type().is_integer());
     if !has("value") || !(has_samples || (has("error") && !has("sample"))) {
         return plan_err!("fit_curve: the points need a column value, and either error or sample");
     }
     let formula = Formula::new(state, &model, table).map_err(|error| {
         plan_datafusion_err!("fit_curve: the model '{model}': {}", message(&error))
     })?;
-    let start = start.unwrap_or(Named(BTreeMap::new())).arranged("start", &formula.parameters)?;
+    let start = start.unwrap_or(NamedNumbers(BTreeMap::new())).arranged("start", &formula.parameters)?;
     if at.is_some() && formula.variables.is_empty() {
         return plan_err!(
             "fit_curve: the model uses no column, so it is the same everywhere. Leave out at"
         );
     }
-    let whole = |point: Named| {
-        let all: Option<Vec<_>> = point.arranged("at", &formula.variables)?.into_iter().collect();
-        all.ok_or_else(|| {
+    let coordinates_of = |point: NamedNumbers| {
+        let coordinates: Option<Vec<_>> = point.arranged("at", &formula.variables)?.into_iter().collect();
+        coordinates.ok_or_else(|| {
             plan_datafusion_err!(
                 "fit_curve: each point of at needs all of {}",
                 formula.variables.join(", ")
             )
         })
     };
-    let at = at.map(|all| all.into_iter().map(whole).collect::<Result<_>>()).transpose()?;
+    let at = at.map(|points| points.into_iter().map(coordinates_of).collect::<Result<_>>()).transpose()?;
     let request =
         Request { formula, start, at, correlated, method: method_of(&grouped.plan, method)? };
     let schema = schema_of(&request, !grouped.by.is_empty());
@@ -131,9 +131,10 @@ pub(super) fn fit_curve(state: &SessionState, mut arguments: Arguments) -> Table
     Ok(Arc::new(table?))
 }
 
-/// Samples that do not say, such as those of a CSV file, are a jackknife's.
+/// Finds how the points were resampled. Samples that do not say, such as those of a CSV file, are a
+/// jackknife's.
 fn method_of(plan: &LogicalPlan, given: Option<String>) -> Result<Method> {
-    let mut all = match given.map(|own| own.to_lowercase()).as_deref() {
+    let mut methods = match given.map(|name| name.to_lowercase()).as_deref() {
         None => Vec::new(),
         Some("jackknife") => vec![Method::Jackknife],
         Some("bootstrap") => vec![Method::Bootstrap],
@@ -145,10 +146,10 @@ fn method_of(plan: &LogicalPlan, given: Option<String>) -> Result<Method> {
     };
     if let Some(sample) = column_named(plan.schema().as_arrow(), "sample") {
         let above = LogicalPlanBuilder::from(plan.clone()).filter(lit(true))?.build()?;
-        all.extend(methods_of(&ident(sample.name()), &Scope::of(&above)));
+        methods.extend(methods_of(&ident(sample.name()), &Scope::of(&above)));
     }
-    all.dedup();
-    match all[..] {
+    methods.dedup();
+    match methods[..] {
         [] => Ok(Method::Jackknife),
         [only] => Ok(only),
         _ => plan_err!(
@@ -183,14 +184,14 @@ fn rows_of(request: &Request, fitted: Tried<Fitted>, schema: &SchemaRef) -> Resu
     let count = request.at.as_ref().map_or(parameters.len(), Vec::len);
     let numbers = |of: &dyn Fn(usize) -> f64| {
         Arc::new(Float64Array::from_iter(
-            (0..count).map(|row| Some(of(row)).filter(|own| !own.is_nan())),
+            (0..count).map(|row| Some(of(row)).filter(|number| !number.is_nan())),
         )) as ArrayRef
     };
     let mut columns = match &request.at {
         Some(points) => (0..variables.len()).map(|at| numbers(&|row| points[row][at])).collect(),
         None => vec![Arc::new(StringArray::from(parameters.clone())) as ArrayRef],
     };
-    let row = |row: usize| {
+    let values_of = |row: usize| {
         let Ok(Fitted { quantities, chi2, dof, is_complete }) = &fitted else {
             return [f64::NAN; 5];
         };
@@ -202,7 +203,7 @@ fn rows_of(request: &Request, fitted: Tried<Fitted>, schema: &SchemaRef) -> Resu
             if *is_complete { p_value(*chi2, *dof) } else { f64::NAN },
         ]
     };
-    columns.extend((0..5).map(|at| numbers(&|own| row(own)[at])));
+    columns.extend((0..5).map(|at| numbers(&|row| values_of(row)[at])));
     columns.push(Arc::new(StringArray::from(vec![fitted.as_ref().err().cloned(); count])));
     batch_of(schema, columns.into_iter())
 }

@@ -1,4 +1,4 @@
-//! `fit_mass`: one state for each of the GEVP's correlators, in each window of a scan.
+//! `fit_mass`: fits one state to each of the GEVP's correlators, in each window of a scan.
 
 use std::sync::Arc;
 
@@ -29,7 +29,7 @@ impl Windows {
     }
 
     pub fn check(&self, function: &str) -> Result<()> {
-        match self.0.all.iter().any(|own| Self::ends(own).is_some()) {
+        match self.0.all.iter().any(|window| Self::ends(window).is_some()) {
             true => Ok(()),
             false => plan_err!(
                 "{function}: give a window of at least two points, as in tmin => 1, tmax => 5"
@@ -45,7 +45,7 @@ impl Windows {
         let slices =
             Self::ends(window).map(|(tmin, tmax)| data.times.window(tmin, tmax)).transpose()?;
         slices
-            .filter(|all| all.len() > 1)
+            .filter(|slices| slices.len() > 1)
             .ok_or_else(|| "the window has fewer than two points".to_owned())
     }
 }
@@ -55,8 +55,8 @@ pub(super) fn aic(chi2: f64, parameters: usize, points_cut: usize) -> f64 {
     chi2 + 2.0 * (parameters + points_cut) as f64
 }
 
-struct Request {
-    problems: Problems,
+struct FitMass {
+    gevps: Problems,
     windows: Windows,
     correlated: bool,
     per_sample: bool,
@@ -64,33 +64,33 @@ struct Request {
 }
 
 pub(super) fn fit_mass(state: &SessionState, mut arguments: Arguments) -> Table {
-    let (problems, samples) =
+    let (gevps, samples) =
         (Problems::take(&mut arguments, true)?, wants_samples(&mut arguments)?);
     let (windows, correlated) =
         (Windows::take(&mut arguments)?, arguments.named.take("correlated")?.unwrap_or(false));
     let call = Call::new(state, arguments)?;
     windows.check("fit_mass")?;
-    let is_scan = problems.pairs.is_scan() || windows.0.is_scan();
-    let keys = [&problems.pairs.keys[..], &windows.0.keys, &["state"]].concat();
+    let is_scan = gevps.pairs.is_scan() || windows.0.is_scan();
+    let keys = [&gevps.pairs.keys[..], &windows.0.keys, &["state"]].concat();
     let more = &["amplitude", "chi2", "dof", "p_value", "aic"][..if is_scan { 5 } else { 3 }];
     let empty = Results::new(&keys, samples, &call.sampling, more);
     let empty = if is_scan || call.has_groups() { empty.with_problems() } else { empty };
     let request =
-        Arc::new(Request { problems, windows, correlated, per_sample: call.per_sample, empty });
+        Arc::new(FitMass { gevps, windows, correlated, per_sample: call.per_sample, empty });
     call.table_of_tries(&request.empty.schema.clone(), move |data| request.clone().run(data))
 }
 
-impl Request {
-    fn failed(&self, problem: &str) -> Result<Batches> {
+impl FitMass {
+    fn failure_rows(&self, problem: &str) -> Result<Batches> {
         let mut results = self.empty.clone();
         for (pair, window) in self
-            .problems
+            .gevps
             .pairs
             .all
             .iter()
-            .flat_map(|pair| self.windows.0.all.iter().map(move |own| (pair, own)))
+            .flat_map(|pair| self.windows.0.all.iter().map(move |window| (pair, window)))
         {
-            for state in 0..self.problems.settings.states as i64 {
+            for state in 0..self.gevps.settings.states as i64 {
                 results
                     .push_failure(&[&pair.keys[..], &window.keys, &[state]].concat(), problem)?;
             }
@@ -101,16 +101,16 @@ impl Request {
     async fn run(self: Arc<Self>, data: Tried<Data>) -> Result<Batches> {
         let data = match data {
             Ok(data) => data,
-            Err(problem) => return self.failed(&problem),
+            Err(problem) => return self.failure_rows(&problem),
         };
         let (shape, mut results, mut most_points) = (data.recipe.shape()?, self.empty.clone(), 0);
-        let all = self.problems.correlators(&data, self.per_sample, true).await?;
-        for (states, pair) in all.iter().zip(&self.problems.pairs.all) {
+        let correlators = self.gevps.correlators(&data, self.per_sample, true).await?;
+        for (states, pair) in correlators.iter().zip(&self.gevps.pairs.all) {
             for window in &self.windows.0.all {
-                for state in 0..self.problems.settings.states {
+                for state in 0..self.gevps.settings.states {
                     let keys = [&pair.keys[..], &window.keys, &[state as i64]].concat();
-                    let correlator = states.as_ref().map(|own| &own[state]).map_err(String::clone);
-                    match correlator.and_then(|own| self.fit(&data, shape, own, state, window)) {
+                    let correlator = states.as_ref().map(|states| &states[state]).map_err(String::clone);
+                    match correlator.and_then(|correlator| self.fit(&data, shape, correlator, state, window)) {
                         Ok((fits, points)) => {
                             most_points = most_points.max(points);
                             self.report(&data, &mut results, &keys, &fits, points);
@@ -127,7 +127,7 @@ impl Request {
         one_batch(results.finish())
     }
 
-    /// With the number of points.
+    /// Returns the fit of each sample, and the number of points.
     fn fit(
         &self,
         data: &Data,
@@ -138,7 +138,7 @@ impl Request {
     ) -> Tried<(Vec<Fit>, usize)> {
         let slices = Windows::slices(data, window)?;
         let points: Vec<_> =
-            slices.iter().map(|own| (own.t as f64, &correlator[&own.t][..])).collect();
+            slices.iter().map(|slice| (slice.t as f64, &correlator[&slice.t][..])).collect();
         let fits = fit_samples(&points, shape, &data.resampling, self.correlated);
         Ok((fits.map_err(|cause| format!("state {state}: {cause}"))?, points.len()))
     }
@@ -163,7 +163,7 @@ impl Request {
             let Fit { amplitude, chi2, .. } = fits[sample];
             let p_value = if self.correlated { p_value(chi2, dof) } else { f64::NAN };
             // Other vectors make other data, whose fits do not compare.
-            let aic = if self.correlated && !self.problems.pairs.is_scan() {
+            let aic = if self.correlated && !self.gevps.pairs.is_scan() {
                 aic(chi2, 2, cut)
             } else {
                 f64::NAN

@@ -1,4 +1,5 @@
-//! `by`: a function's work is done for each group of its table, whose columns lead the result.
+//! The argument `by`, which runs a function for each group of its table. The group's columns lead the
+//! result.
 
 use std::sync::Arc;
 
@@ -36,7 +37,8 @@ impl Grouped {
         })
     }
 
-    /// For a function of one table of any kind. Takes the last of its arguments.
+    /// Takes the table and `by` of a function of one table of any kind, and refuses any arguments that are
+    /// left.
     pub fn of_call(state: &SessionState, mut call: Arguments) -> Result<Self> {
         let (function, by) = (call.function, call.named.take("by")?);
         call.named.finish()?;
@@ -51,26 +53,27 @@ impl Grouped {
     }
 
     pub async fn rows_of(&self, state: &SessionState, group: &Group) -> Result<RecordBatch> {
-        let all = DataFrame::new(state.clone(), group.rows_of(&self.plan)?).collect().await?;
+        let batches = DataFrame::new(state.clone(), group.rows_of(&self.plan)?).collect().await?;
         Ok(concat_batches(
-            &all.first().map_or_else(|| self.plan.schema().inner().clone(), RecordBatch::schema),
-            &all,
+            &batches.first().map_or_else(|| self.plan.schema().inner().clone(), RecordBatch::schema),
+            &batches,
         )?)
     }
 
-    /// `work` gives a group's rows, which have the columns of `own`.
+    /// Makes the table of all groups. `work` gives a group's rows, which have the columns of
+    /// `group_schema`.
     pub fn table(
         self,
-        own: &Schema,
+        group_schema: &Schema,
         work: impl Fn(SessionState, Group) -> BoxFuture<'static, Result<Batches>>
         + Send
         + Sync
         + 'static,
     ) -> Result<ComputedTable> {
         let Self { function, plan, by } = self;
-        let fields: Vec<_> = by.iter().chain(own.fields()).cloned().collect();
+        let fields: Vec<_> = by.iter().chain(group_schema.fields()).cloned().collect();
         if let Some(twice) =
-            by.iter().find(|key| fields.iter().filter(|own| own.name() == key.name()).count() > 1)
+            by.iter().find(|key| fields.iter().filter(|field| field.name() == key.name()).count() > 1)
         {
             return plan_err!(
                 "{function}: with this by, the result would have two columns '{}'. Rename one in a subquery",
@@ -81,7 +84,7 @@ impl Grouped {
         let shared = Arc::new((plan, by, schema.clone(), work));
         let compute = move |state: SessionState| {
             let shared = shared.clone();
-            let all = async move {
+            let batches = async move {
                 let groups = Group::all(&state, &shared.0, &shared.1).await?;
                 let of_group = move |group: Group| {
                     let (schema, whose) = (shared.2.clone(), group.to_string());
@@ -91,7 +94,7 @@ impl Grouped {
                 };
                 Ok(stream::iter(groups).flat_map(of_group))
             };
-            all.try_flatten_stream()
+            batches.try_flatten_stream()
                 .map_err(move |error| problem(function, message(&error)))
                 .boxed()
         };

@@ -1,4 +1,4 @@
-//! A header field of the tables of one group: as the files, a column or an argument give it.
+//! Finds a header field, such as `lt`, for one group: in the files, a column or an argument.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,9 +17,10 @@ use crate::formats::options::{FromValue, Value};
 use crate::query::Input;
 use crate::query::tables::groups::{Group, column_named, columns_named};
 
+/// A header field as an argument gives it.
 pub(super) enum Given {
     ForAll(u32),
-    /// By a value of one of the columns of `by`.
+    /// A number for each value of one of the columns of `by`.
     ForEach(BTreeMap<String, u32>),
     Column(String),
 }
@@ -33,7 +34,7 @@ impl FromValue for Given {
         match value {
             Value::Map(pairs) => pairs
                 .iter()
-                .map(|(key, own)| Some((key.clone(), u32::from_value(own)?)))
+                .map(|(key, number)| Some((key.clone(), u32::from_value(number)?)))
                 .collect::<Option<_>>()
                 .map(Self::ForEach),
             Value::Scalar(name) if name.starts_with(char::is_alphabetic) => {
@@ -68,14 +69,14 @@ impl<'a> Headers<'a> {
     }
 
     pub async fn field(&self, name: &str, given: Option<&Given>) -> Result<Option<f64>> {
-        let at = FIELDS.iter().position(|own| *own == name);
+        let at = FIELDS.iter().position(|field| *field == name);
         let stored = self.rows.iter().filter_map(|row| row.fields[at?]);
         let has_column = (!self.group.0.is_empty() || stored.clone().next().is_none())
             && name != "nop"
             && column_named(self.correlators.plan.schema().as_arrow(), name).is_some();
         let given = match given {
             Some(Given::ForAll(value)) => vec![*value],
-            Some(Given::ForEach(all)) => vec![self.own_of(name, all)?],
+            Some(Given::ForEach(entries)) => vec![self.entry_of_group(name, entries)?],
             Some(Given::Column(column)) => self.in_column(name, column).await?,
             None if has_column => self.in_column(name, name).await?,
             None => Vec::new(),
@@ -83,8 +84,8 @@ impl<'a> Headers<'a> {
         let mut values = given.into_iter().chain(stored);
         let first = values.next();
         match first.zip(values.find(|value| Some(*value) != first)) {
-            Some((one, other)) => plan_err!(
-                "{name} is both {one} and {other}. The correlators, the VEVs and the arguments must agree"
+            Some((first, other)) => plan_err!(
+                "{name} is both {first} and {other}. The correlators, the VEVs and the arguments must agree"
             ),
             None if first == Some(0) => {
                 plan_err!("rebin, lt, bin_size and vev_norm must be positive")
@@ -93,11 +94,11 @@ impl<'a> Headers<'a> {
         }
     }
 
-    fn own_of(&self, name: &str, all: &BTreeMap<String, u32>) -> Result<u32> {
+    fn entry_of_group(&self, name: &str, entries: &BTreeMap<String, u32>) -> Result<u32> {
         let labels: Vec<_> = self.group.0.iter().map(|(_, value)| value.to_string()).collect();
-        let exact = labels.iter().find_map(|label| all.get(label));
-        let own = exact.or_else(|| labels.iter().find_map(|label| all.get(&label.to_lowercase())));
-        own.copied().ok_or_else(|| {
+        let exact = labels.iter().find_map(|label| entries.get(label));
+        let entry = exact.or_else(|| labels.iter().find_map(|label| entries.get(&label.to_lowercase())));
+        entry.copied().ok_or_else(|| {
             plan_datafusion_err!(
                 "{name} has no entry for this group. Its names are values of the columns of by"
             )
@@ -106,23 +107,24 @@ impl<'a> Headers<'a> {
 
     async fn in_column(&self, name: &str, column: &str) -> Result<Vec<u32>> {
         let plan = &self.correlators.plan;
-        let all = Group::all(
+        let distinct = Group::all(
             self.state,
             plan,
             &columns_named(plan.schema().as_arrow(), &[column.to_owned()], name)?,
         )
         .await?;
-        let whole = |own: &Group| {
-            let text = own.0[0].1.to_string();
+        let parse = |group: &Group| {
+            let text = group.0[0].1.to_string();
             text.parse().map_err(|_| {
                 plan_datafusion_err!("the column '{column}' holds {text}; expected a whole number")
             })
         };
-        all.iter().map(whole).collect()
+        distinct.iter().map(parse).collect()
     }
 }
 
-/// A group's filter empties the other ensembles' branches of a union, whose headers then do not count.
+/// Drops the branches of a union that a group's filter empties, so that the other ensembles' headers do not
+/// count.
 fn without_other_groups(state: &SessionState, input: &Input) -> Result<Input> {
     let optimizer = Optimizer::with_rules(vec![
         Arc::new(PushDownFilter::new()),

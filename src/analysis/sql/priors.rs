@@ -7,9 +7,9 @@ use crate::errors::suggestion;
 
 const NAMES: [&str; 2] = ["gap", "amplitude"];
 
-/// `0.5(5)`, `1.2(1.0)`, `3(1)e-4` or `0.5 +- 0.5`.
+/// Parses `0.5(5)`, `1.2(1.0)`, `3(1)e-4` or `0.5 +- 0.5`.
 fn gaussian(text: &str) -> Option<Gaussian> {
-    let number = |text: &str| text.trim().parse::<f64>().ok().filter(|own| own.is_finite());
+    let number = |text: &str| text.trim().parse::<f64>().ok().filter(|number| number.is_finite());
     let (mean, width) = match text.split_once("+-").or(text.split_once('±')) {
         Some((mean, width)) => (number(mean)?, number(width)?),
         None => {
@@ -19,7 +19,7 @@ fn gaussian(text: &str) -> Option<Gaussian> {
             let decimals = mean
                 .split_once('.')
                 .filter(|_| !width.contains('.'))
-                .map_or(0, |(_, own)| own.len());
+                .map_or(0, |(_, fraction)| fraction.len());
             let is_bare = exponent.trim().is_empty() || exponent.starts_with(['e', 'E']);
             let scale = number(&format!("1{exponent}"))
                 .filter(|_| is_bare && !mean.contains(['e', 'E']))?;

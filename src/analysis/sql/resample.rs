@@ -21,10 +21,10 @@ use crate::analysis::replicas::{self, Chains};
 use crate::query::tables::functions::Arguments;
 use crate::query::tables::groups::{Group, column_named, columns_named};
 
-struct Request {
+struct Resample {
     grouped: Grouped,
     sampling: Sampling,
-    /// The numbers of the table's columns.
+    /// This and the next three are indices of the table's columns.
     mc_time: usize,
     replica: Option<usize>,
     weight: Option<usize>,
@@ -40,7 +40,7 @@ pub(super) fn resample(state: &SessionState, mut arguments: Arguments) -> Table 
     let table = grouped.plan.schema().inner().clone();
     let number = |column: &FieldRef| table.index_of(column.name()).ok();
     let mc_time =
-        column_named(&table, "mc_time").filter(|own| own.data_type().is_integer()).and_then(number);
+        column_named(&table, "mc_time").filter(|field| field.data_type().is_integer()).and_then(number);
     let mc_time = mc_time.ok_or_else(|| {
         plan_datafusion_err!("resample: the table needs a column mc_time of integers")
     })?;
@@ -57,7 +57,7 @@ pub(super) fn resample(state: &SessionState, mut arguments: Arguments) -> Table 
         .iter()
         .chain(&weight)
         .map(|at| table.field(*at))
-        .find(|own| !own.data_type().is_numeric())
+        .find(|field| !field.data_type().is_numeric())
     {
         return plan_err!(
             "resample: the column '{}' holds no numbers. Name it in by, or leave it out",
@@ -72,7 +72,7 @@ pub(super) fn resample(state: &SessionState, mut arguments: Arguments) -> Table 
         [sample_field(&sampling)].into_iter().chain(fields).collect::<Vec<_>>(),
     ));
     let binning = Arc::new(Binning::default());
-    let request = Arc::new(Request {
+    let request = Arc::new(Resample {
         grouped: grouped.clone(),
         sampling,
         mc_time,
@@ -92,8 +92,9 @@ pub(super) fn resample(state: &SessionState, mut arguments: Arguments) -> Table 
     Ok(Arc::new(table?.noting(binning)))
 }
 
-impl Request {
-    /// The rows that are used, in the order of the analysis of correlators, so that their samples pair up.
+impl Resample {
+    /// Lists the rows that are used, in the order of the analysis of correlators, so that their samples
+    /// pair up.
     fn order(&self, group: &Group, rows: &RecordBatch) -> Result<Vec<usize>> {
         let names = self.replica.map_or(Ok(vec![String::new(); rows.num_rows()]), |at| {
             replicas::names(rows.column(at))
@@ -102,7 +103,7 @@ impl Request {
             Vec::from_iter(names.into_iter().zip(indices(rows.column(self.mc_time))?)),
             HashSet::new(),
         );
-        if let Some((_, twice)) = bins.iter().find(|own| !seen.insert(*own)) {
+        if let Some((_, twice)) = bins.iter().find(|bin| !seen.insert(*bin)) {
             return exec_err!(
                 "mc_time {twice} has more than one row. Name the other indices in by, or GROUP BY mc_time"
             );
@@ -119,7 +120,7 @@ impl Request {
         }
     }
 
-    /// `<w x> / <w>` in each sample.
+    /// Computes `<w x> / <w>` in each sample.
     fn samples(&self, group: &Group, rows: &RecordBatch) -> Result<RecordBatch> {
         let (order, rebin) = (self.order(group, rows)?, self.sampling.rebin);
         let resampling =
@@ -135,7 +136,7 @@ impl Request {
             }
         };
         let weights = self.weight.map(numbers).transpose()?;
-        let weight = |row: usize| weights.as_ref().map_or(1.0, |all| all[row]);
+        let weight = |row: usize| weights.as_ref().map_or(1.0, |weights| weights[row]);
         let means = |of: &dyn Fn(usize) -> f64| {
             resampling.samples(
                 order.chunks(rebin).map(|bin| bin.iter().map(|row| weight(*row) * of(*row)).sum()),
@@ -150,7 +151,7 @@ impl Request {
             let sums = means(&|row| numbers[row]);
             let ratios = resampling
                 .shown()
-                .map(|sample| Some(sums[sample] / norms[sample]).filter(|own| own.is_finite()));
+                .map(|sample| Some(sums[sample] / norms[sample]).filter(|ratio| ratio.is_finite()));
             columns.push(Arc::new(ratios.collect::<Float64Array>()));
         }
         batch_of(&self.schema, columns.into_iter())

@@ -1,4 +1,4 @@
-//! Results as rows: the keys, then `value` and `error`, or `sample` and `value`.
+//! Builds the rows of a result: the keys, then `value` and `error`, or `sample` and `value`.
 
 use std::sync::Arc;
 
@@ -33,7 +33,7 @@ pub(super) fn sample_field(sampling: &Sampling) -> Field {
 }
 
 impl Results {
-    /// `more` are further columns, with a value in each sample.
+    /// Starts a result without rows. `more` are further columns, with a value in each sample.
     pub fn new(keys: &[&str], has_samples: bool, sampling: &Sampling, more: &[&str]) -> Self {
         let key = |name: &&str| {
             Field::new(
@@ -66,7 +66,7 @@ impl Results {
         }
     }
 
-    /// With a last column `problem`, a failure is a row and no error.
+    /// Adds a last column `problem`, with which a failure is a row and no error.
     pub fn with_problems(self) -> Self {
         let fields = self.schema.fields().iter().cloned().chain([Arc::new(Field::new(
             "problem",
@@ -80,12 +80,12 @@ impl Results {
         }
     }
 
-    /// From the full ensemble's value and the samples that are shown.
+    /// Computes the error from the full ensemble's value and the samples that are shown.
     pub fn error(&self, samples: &[f64]) -> f64 {
         if samples[0].is_nan() { f64::NAN } else { self.method.error(&samples[1..]) }
     }
 
-    /// A quantity's samples, of which NaN stands for an undefined one.
+    /// Adds a quantity's rows from its samples, of which NaN stands for an undefined one.
     pub fn push(&mut self, keys: &[i64], samples: &[f64], more: impl Fn(usize) -> Vec<f64>) {
         self.push_with_error(keys, samples, self.error(samples), more);
     }
@@ -140,12 +140,12 @@ impl Results {
             self.values.into_iter().map(|values| Arc::new(Float64Array::from(values)) as ArrayRef);
         let columns = keys
             .chain(values)
-            .chain(self.problems.map(|all| Arc::new(StringArray::from(all)) as ArrayRef));
+            .chain(self.problems.map(|problems| Arc::new(StringArray::from(problems)) as ArrayRef));
         batch_of(&self.schema, columns)
     }
 }
 
-/// The columns get the schema's types.
+/// Makes a batch, with the columns cast to the schema's types.
 pub(super) fn batch_of(
     schema: &SchemaRef,
     columns: impl Iterator<Item = ArrayRef>,

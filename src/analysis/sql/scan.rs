@@ -1,4 +1,4 @@
-//! Scans: an argument that is a list becomes a key of the result.
+//! Scans over `t0`, `ts`, `tmin` and `tmax`: an argument that is a list becomes a key of the result.
 
 use datafusion::common::{Result, plan_err};
 
@@ -19,20 +19,21 @@ impl FromValue for Separations {
 
     fn from_value(value: &Value) -> Option<Self> {
         let Value::List(_) = value else { return u32::from_value(value).map(Self::One) };
-        let mut all = Vec::<u32>::from_value(value).filter(|all| !all.is_empty())?;
-        all.sort_unstable();
-        all.dedup();
-        Some(Self::List(all))
+        let mut values = Vec::<u32>::from_value(value).filter(|values| !values.is_empty())?;
+        values.sort_unstable();
+        values.dedup();
+        Some(Self::List(values))
     }
 }
 
 /// One combination of two arguments.
 pub(super) struct Pair {
-    /// The values of those that are lists.
+    /// The values of the arguments that are lists.
     pub keys: Vec<i64>,
     pub values: [Option<i64>; 2],
 }
 
+/// All combinations of two arguments.
 pub(super) struct Pairs {
     /// The arguments that are lists.
     pub keys: Vec<&'static str>,
@@ -41,14 +42,14 @@ pub(super) struct Pairs {
 
 impl Pairs {
     pub fn take(arguments: &mut Arguments, names: [&'static str; 2]) -> Result<Self> {
-        let (mut keys, mut all) = (Vec::new(), vec![Pair { keys: Vec::new(), values: [None; 2] }]);
+        let (mut keys, mut pairs) = (Vec::new(), vec![Pair { keys: Vec::new(), values: [None; 2] }]);
         for (at, name) in names.into_iter().enumerate() {
             let (values, is_list) = match arguments.named.take(name)? {
                 Some(Separations::One(value)) => (vec![value], false),
                 Some(Separations::List(values)) => (values, true),
                 None => continue,
             };
-            if all.len() * values.len() > MAX_PAIRS {
+            if pairs.len() * values.len() > MAX_PAIRS {
                 return plan_err!(
                     "{}: a scan takes at most {MAX_PAIRS} pairs of {}",
                     arguments.function,
@@ -63,13 +64,13 @@ impl Pairs {
                     values,
                 }
             };
-            all = all
+            pairs = pairs
                 .iter()
                 .flat_map(|pair| values.iter().map(move |value| with(pair, i64::from(*value))))
                 .collect();
             keys.extend(is_list.then_some(name));
         }
-        Ok(Self { keys, all })
+        Ok(Self { keys, all: pairs })
     }
 
     pub fn is_scan(&self) -> bool {

@@ -25,7 +25,7 @@ use crate::query::tables::functions::Arguments;
 const MAX_STATES: usize = 32;
 const MAX_POINTS: usize = 4096;
 
-struct Request {
+struct FitStates {
     plain: usize,
     oscillating: usize,
     windows: Windows,
@@ -35,9 +35,10 @@ struct Request {
     empty: Results,
 }
 
-struct Fitted {
+struct FittedStates {
     /// The states and `chi2` of the full ensemble, and then of each sample if they are needed.
     samples: Vec<(Vec<State>, f64)>,
+    /// Each state's errors, from the posterior.
     posterior: Vec<State>,
     points: usize,
     dof: usize,
@@ -56,7 +57,7 @@ pub(super) fn fit_states(state: &SessionState, mut arguments: Arguments) -> Tabl
     windows.check("fit_states")?;
     if !(1..=MAX_STATES).contains(&plain) || oscillating > MAX_STATES {
         return plan_err!("fit_states: states is from 1 to {MAX_STATES}, and oscillating from 0");
-    } else if svdcut.is_some_and(|own| !(0.0..1.0).contains(&own)) {
+    } else if svdcut.is_some_and(|svdcut| !(0.0..1.0).contains(&svdcut)) {
         return plan_err!("fit_states: svdcut is a fraction from 0 to below 1, such as 1e-3");
     }
     let keys =
@@ -67,12 +68,12 @@ pub(super) fn fit_states(state: &SessionState, mut arguments: Arguments) -> Tabl
     let empty = Results::new(&keys, samples, &call.sampling, more);
     let empty =
         if windows.0.is_scan() || call.has_groups() { empty.with_problems() } else { empty };
-    let request = Arc::new(Request {
+    let request = Arc::new(FitStates {
         plain,
         oscillating,
         windows,
         priors,
-        svdcut: svdcut.filter(|own| *own > 0.0),
+        svdcut: svdcut.filter(|svdcut| *svdcut > 0.0),
         amplitudes,
         empty,
     });
@@ -84,7 +85,7 @@ pub(super) fn fit_states(state: &SessionState, mut arguments: Arguments) -> Tabl
     call.table_of_tries(&request.empty.schema.clone(), move |data| request.clone().run(data))
 }
 
-impl Request {
+impl FitStates {
     /// Whether the error is the posterior's, and not that of the samples.
     fn has_posterior(&self) -> bool {
         self.svdcut.is_some() || self.priors.count(1) > 0
@@ -100,7 +101,7 @@ impl Request {
         format!("Give {priors}, fewer states or a smaller tmin{sign}")
     }
 
-    fn failed(&self, problem: &str) -> Result<Batches> {
+    fn failure_rows(&self, problem: &str) -> Result<Batches> {
         let mut results = self.empty.clone();
         for (keys, _) in self.windows.0.all.iter().flat_map(|window| self.rows(&window.keys, &[1]))
         {
@@ -112,20 +113,20 @@ impl Request {
     async fn run(self: Arc<Self>, data: Tried<Data>) -> Result<Batches> {
         let data = match data {
             Ok(data) => data,
-            Err(problem) => return self.failed(&problem),
+            Err(problem) => return self.failure_rows(&problem),
         };
         let (shape, mut results, mut most_points) = (data.recipe.shape()?, self.empty.clone(), 0);
         let mut matrices = None;
         for window in &self.windows.0.all {
             let slices = Windows::slices(&data, window)
-                .and_then(|own| self.dof(&data, own.len()).map(|dof| (own, dof)));
+                .and_then(|slices| self.dof(&data, slices.len()).map(|dof| (slices, dof)));
             if slices.is_ok() && matrices.is_none() {
                 matrices.insert(Matrices::whole(&data).await?).check_period(&data);
             }
             let fitted = slices.and_then(|(slices, dof)| {
                 self.fit(&data, shape, matrices.as_ref().ok_or("no data")?, &slices, dof)
             });
-            most_points = most_points.max(fitted.as_ref().map_or(0, |own| own.points));
+            most_points = most_points.max(fitted.as_ref().map_or(0, |fitted| fitted.points));
             self.report(&data, &mut results, &window.keys, &fitted)?;
             tokio::task::yield_now().await;
         }
@@ -139,7 +140,7 @@ impl Request {
         (self.plain + self.oscillating) * (data.ensemble.operators.len() + 1)
     }
 
-    /// Each prior counts as a point.
+    /// The degrees of freedom, for which each prior counts as a point.
     fn dof(&self, data: &Data, times: usize) -> Tried<usize> {
         let (n, parameters) = (data.ensemble.operators.len(), self.parameters(data));
         let points = times * n * (n + 1) / 2;
@@ -160,29 +161,29 @@ impl Request {
         matrices: &Matrices,
         slices: &[Slice],
         dof: usize,
-    ) -> Tried<Fitted> {
+    ) -> Tried<FittedStates> {
         let (operators, resampling) = (data.ensemble.operators.len(), &data.resampling);
         let upper = (0..operators).flat_map(|j| (0..=j).map(move |i| (i, j)));
         let of_element = |(i, j)| {
-            slices.iter().map(move |own| {
-                (Element { i, j, t: own.t as f64 }, matrices.symmetric(data, (i, j), own))
+            slices.iter().map(move |slice| {
+                (Element { i, j, t: slice.t as f64 }, matrices.symmetric(data, (i, j), slice))
             })
         };
         let (elements, samples): (Vec<_>, Vec<_>) = upper.flat_map(of_element).unzip();
         let points: Vec<_> =
-            elements.iter().zip(&samples).map(|(own, samples)| (own.t, &samples[..])).collect();
+            elements.iter().zip(&samples).map(|(element, samples)| (element.t, &samples[..])).collect();
         let weights = weights(&points, resampling, true, self.svdcut, "svdcut => 1e-3")?;
         // As in the GEVP, the sign of the whole is a convention. Two separations outweigh an oscillation.
         let mut leading = elements
             .iter()
             .zip(&samples)
-            .filter(|(own, _)| own.i == own.j && own.t <= slices[1].t as f64);
-        let sign = if leading.all(|(own, samples)| shape.sign(own.t) * samples[0] < 0.0) {
+            .filter(|(element, _)| element.i == element.j && element.t <= slices[1].t as f64);
+        let sign = if leading.all(|(element, samples)| shape.sign(element.t) * samples[0] < 0.0) {
             -1.0
         } else {
             1.0
         };
-        let values = |sample: usize| Vec::from_iter(samples.iter().map(|own| sign * own[sample]));
+        let values = |sample: usize| Vec::from_iter(samples.iter().map(|samples| sign * samples[sample]));
         let (full, advice) = (values(0), self.advice());
         let model = Exponentials {
             elements: &elements,
@@ -193,10 +194,10 @@ impl Request {
             operators,
             plain: self.plain,
         };
-        let sound = |minimum: &Minimum, sample: usize| {
+        let checked = |minimum: &Minimum, sample: usize| {
             let states = model.states(&minimum.parameters);
             match minimum.has_converged
-                && states.iter().all(|own| self.priors.gap.is_some() || own.energy < MAX_MASS)
+                && states.iter().all(|state| self.priors.gap.is_some() || state.energy < MAX_MASS)
             {
                 true => Ok((states, minimum.chi2)),
                 false => Err(format!(
@@ -206,14 +207,14 @@ impl Request {
             }
         };
         let best = search(model, self.oscillating);
-        let mut fits = vec![sound(&best, 0)?];
+        let mut fits = vec![checked(&best, 0)?];
         let posterior = model
             .errors(&best.parameters)
             .ok_or_else(|| format!("the data do not determine all states. {advice}"))?;
         for sample in
             resampling.shown().skip(1).filter(|_| self.empty.has_samples || !self.has_posterior())
         {
-            fits.push(sound(
+            fits.push(checked(
                 &minimise(
                     &Exponentials { values: &values(sample), ..model },
                     &best.parameters,
@@ -222,18 +223,18 @@ impl Request {
                 sample,
             )?);
         }
-        Ok(Fitted { samples: fits, posterior, points: elements.len(), dof })
+        Ok(FittedStates { samples: fits, posterior, points: elements.len(), dof })
     }
 
     /// The keys of each row of one window, with the numbers of its state and its operator.
     fn rows(&self, window: &[i64], operators: &[i64]) -> Vec<(Vec<i64>, (usize, usize))> {
         let states = (0..self.plain)
-            .map(|own| [own as i64, 0])
-            .chain((0..self.oscillating).map(|own| [own as i64, 1]));
+            .map(|number| [number as i64, 0])
+            .chain((0..self.oscillating).map(|number| [number as i64, 1]));
         let mut rows = Vec::new();
         for (state, keys) in states.enumerate() {
             for (i, internal) in
-                operators.iter().enumerate().filter(|own| self.amplitudes || own.0 == 0)
+                operators.iter().enumerate().filter(|numbered| self.amplitudes || numbered.0 == 0)
             {
                 let keys = window.iter().chain(&keys).chain(self.amplitudes.then_some(internal));
                 rows.push((keys.copied().collect(), (state, i)));
@@ -247,7 +248,7 @@ impl Request {
         data: &Data,
         results: &mut Results,
         window: &[i64],
-        fitted: &Tried<Fitted>,
+        fitted: &Tried<FittedStates>,
     ) -> Result<()> {
         for (keys, which) in self.rows(window, &data.ensemble.operators) {
             match fitted {
@@ -256,7 +257,7 @@ impl Request {
             }
         }
         if let Ok(fitted) = fitted {
-            fitted.doubt(data, !window.is_empty());
+            fitted.warn_if_unreliable(data, !window.is_empty());
         }
         Ok(())
     }
@@ -266,11 +267,11 @@ impl Request {
         data: &Data,
         results: &mut Results,
         keys: &[i64],
-        fitted: &Fitted,
+        fitted: &FittedStates,
         (state, i): (usize, usize),
     ) {
         let quantity = |of: &dyn Fn(&State) -> f64| {
-            let samples: Vec<_> = fitted.samples.iter().map(|own| of(&own.0[state])).collect();
+            let samples: Vec<_> = fitted.samples.iter().map(|sample| of(&sample.0[state])).collect();
             (
                 if self.has_posterior() {
                     of(&fitted.posterior[state])
@@ -281,7 +282,7 @@ impl Request {
             )
         };
         let ((error, energies), (amplitude_error, amplitudes)) =
-            (quantity(&|own| own.energy), quantity(&|own| own.amplitudes[i]));
+            (quantity(&|state| state.energy), quantity(&|state| state.amplitudes[i]));
         let n = data.ensemble.operators.len();
         let cut =
             (data.times.independent().count() * n * (n + 1) / 2).saturating_sub(fitted.points);
@@ -299,8 +300,8 @@ impl Request {
     }
 }
 
-impl Fitted {
-    fn doubt(&self, data: &Data, is_scan: bool) {
+impl FittedStates {
+    fn warn_if_unreliable(&self, data: &Data, is_scan: bool) {
         let (states, chi2) = &self.samples[0];
         doubts::check_decay(data, "state 0", states[0].energy);
         if !is_scan {

@@ -1,4 +1,4 @@
-//! The functions that give the GEVP's states at each separation.
+//! `gevp`, `gevp_vectors` and `effective_mass`, which give the GEVP's states at each separation.
 
 use std::sync::Arc;
 
@@ -40,8 +40,8 @@ impl Problems {
         } else if cutoff.is_some_and(|cutoff| !(0.0..1.0).contains(&cutoff)) {
             return plan_err!("{function}: cutoff is a fraction from 0 to below 1, such as 1e-6");
         }
-        // A fit has a row for its problem.
-        pairs.all.retain(|own| is_fitted || is_sound(own));
+        // A fit keeps an unsound pair, and reports it in a row.
+        pairs.all.retain(|pair| is_fitted || is_sound(pair));
         Ok(Self { pairs, settings: Settings { t0: None, ts: None, states, cutoff, is_fitted } })
     }
 
@@ -53,7 +53,8 @@ impl Problems {
         Ok(self.pairs.all.iter().map(solve).collect())
     }
 
-    /// For each pair, each state's correlator. The data is read twice, however many they are.
+    /// Computes each state's correlator for each pair. The data is read twice, however many pairs there
+    /// are.
     pub async fn correlators(
         &self,
         data: &Data,
@@ -66,13 +67,13 @@ impl Problems {
             if checks_period {
                 matrices.check_period(data);
             }
-            return Ok(spectra.into_iter().map(|own| own?.per_sample(data, &matrices)).collect());
+            return Ok(spectra.into_iter().map(|spectrum| spectrum?.per_sample(data, &matrices)).collect());
         }
         let sound: Vec<_> = spectra.iter().flatten().collect();
         let mut projected = Spectrum::project(data, &sound, checks_period).await?.into_iter();
         Ok(spectra
             .into_iter()
-            .map(|own| own.map(|_| projected.next().unwrap_or_default()))
+            .map(|spectrum| spectrum.map(|_| projected.next().unwrap_or_default()))
             .collect())
     }
 }
@@ -80,30 +81,30 @@ impl Problems {
 /// What is shown of a correlator at one separation, in one sample.
 type Quantity = Box<dyn Fn(&Correlator, i64, usize) -> f64 + Send>;
 
-fn of_states(
+fn table_of_states(
     call: Call,
-    problems: Problems,
+    gevps: Problems,
     samples: bool,
     uses_period: bool,
     quantity: impl Fn(&Data) -> Result<Quantity> + Send + Sync + 'static,
 ) -> Table {
     let empty = Results::new(
-        &[&problems.pairs.keys[..], &["state", "t"]].concat(),
+        &[&gevps.pairs.keys[..], &["state", "t"]].concat(),
         samples,
         &call.sampling,
         &[],
     );
     let (schema, per_sample, shared) =
-        (empty.schema.clone(), call.per_sample, Arc::new((problems, quantity)));
+        (empty.schema.clone(), call.per_sample, Arc::new((gevps, quantity)));
     call.table(&schema, move |data| {
         let (mut results, shared) = (empty.clone(), shared.clone());
         async move {
-            let (problems, quantity) = (&shared.0, shared.1(&data)?);
-            for (states, pair) in problems
+            let (gevps, quantity) = (&shared.0, shared.1(&data)?);
+            for (states, pair) in gevps
                 .correlators(&data, per_sample, uses_period)
                 .await?
                 .into_iter()
-                .zip(&problems.pairs.all)
+                .zip(&gevps.pairs.all)
             {
                 for (state, correlator) in (0..).zip(&states.map_err(failure)?) {
                     for &t in correlator.keys() {
@@ -124,15 +125,15 @@ fn of_states(
 }
 
 pub(super) fn gevp(state: &SessionState, mut arguments: Arguments) -> Table {
-    let (problems, samples) =
+    let (gevps, samples) =
         (Problems::take(&mut arguments, false)?, wants_samples(&mut arguments)?);
-    of_states(Call::new(state, arguments)?, problems, samples, false, |_| {
+    table_of_states(Call::new(state, arguments)?, gevps, samples, false, |_| {
         Ok(Box::new(|correlator, t, sample| correlator[&t][sample]))
     })
 }
 
 pub(super) fn effective_mass(state: &SessionState, mut arguments: Arguments) -> Table {
-    let (problems, samples) =
+    let (gevps, samples) =
         (Problems::take(&mut arguments, false)?, wants_samples(&mut arguments)?);
     let name = arguments.named.take::<String>("variant")?.map(|name| name.to_lowercase());
     let mut call = Call::new(state, arguments)?;
@@ -142,8 +143,8 @@ pub(super) fn effective_mass(state: &SessionState, mut arguments: Arguments) -> 
         (None, model) => (Variant::Log, model),
         (Some("cosh"), None | Some(Model::Cosh)) => (Variant::Log, Some(Model::Cosh)),
         (Some("sinh"), None | Some(Model::Sinh)) => (Variant::Log, Some(Model::Sinh)),
-        (Some(own @ ("cosh" | "sinh")), _) => {
-            return plan_err!("effective_mass: the variant '{own}' contradicts the model");
+        (Some(variant @ ("cosh" | "sinh")), _) => {
+            return plan_err!("effective_mass: the variant '{variant}' contradicts the model");
         }
         (Some(other), _) => {
             return plan_err!(
@@ -152,7 +153,7 @@ pub(super) fn effective_mass(state: &SessionState, mut arguments: Arguments) -> 
         }
     };
     call.model = call.model.or(periodic);
-    of_states(call, problems, samples, periodic.is_some(), move |data| {
+    table_of_states(call, gevps, samples, periodic.is_some(), move |data| {
         let variant = match periodic {
             Some(Model::Sinh) => Variant::Sinh { lt: data.recipe.period()? },
             Some(_) => Variant::Cosh { lt: data.recipe.period()? },
@@ -164,25 +165,25 @@ pub(super) fn effective_mass(state: &SessionState, mut arguments: Arguments) -> 
     })
 }
 
-/// `value` is the vector's component. Its sign makes the largest overlap positive.
+/// Lists the vectors' components as `value`, with the sign that makes the largest overlap positive.
 pub(super) fn gevp_vectors(state: &SessionState, mut arguments: Arguments) -> Table {
-    let problems = Arc::new(Problems::take(&mut arguments, false)?);
+    let gevps = Arc::new(Problems::take(&mut arguments, false)?);
     let keys =
-        [&problems.pairs.keys[..], &["state", "t", "internal", "blocking", "operator"]].concat();
+        [&gevps.pairs.keys[..], &["state", "t", "internal", "blocking", "operator"]].concat();
     let fields = keys.iter().map(|name| Field::new(*name, DataType::Int32, false));
     let fields =
         fields.chain(["value", "overlap"].map(|name| Field::new(name, DataType::Float64, false)));
     let (schema, key_count) = (Arc::new(Schema::new(fields.collect::<Vec<_>>())), keys.len());
     Call::new(state, arguments)?.table(&schema.clone(), move |data| {
-        let (schema, problems) = (schema.clone(), problems.clone());
+        let (schema, gevps) = (schema.clone(), gevps.clone());
         async move {
             let mut rows = Vec::new();
             for (spectrum, pair) in
-                problems.solve(&data).await?.into_iter().zip(&problems.pairs.all)
+                gevps.solve(&data).await?.into_iter().zip(&gevps.pairs.all)
             {
-                let own = components(&data, &spectrum.map_err(failure)?, problems.settings.states);
+                let of_spectrum = components(&data, &spectrum.map_err(failure)?, gevps.settings.states);
                 rows.extend(
-                    own.into_iter()
+                    of_spectrum.into_iter()
                         .map(|(keys, values)| ([&pair.keys[..], &keys].concat(), values)),
                 );
             }
