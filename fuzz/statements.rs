@@ -25,7 +25,8 @@ pub fn split(input: &[u8]) {
     {
         return;
     }
-    let has_code = |part: &&[Token]| part.iter().any(|token| !matches!(token, Token::Whitespace(_)));
+    let has_code =
+        |part: &&[Token]| part.iter().any(|token| !matches!(token, Token::Whitespace(_)));
     let expected = tokens.split(|token| *token == Token::SemiColon).filter(has_code).count();
     assert_eq!(whole.len(), expected, "{whole:?}");
 }

@@ -50,7 +50,8 @@ fn list(items: &Bound<PyList>) -> PyResult<ScalarValue> {
         return Err(Error::new_err("a parameter cannot be a list of lists"));
     }
     let values = items.iter().map(|item| scalar(&item)).collect::<PyResult<Vec<_>>>()?;
-    let widen = |common: DataType, value: &ScalarValue| comparison_coercion(&common, &value.data_type());
+    let widen =
+        |common: DataType, value: &ScalarValue| comparison_coercion(&common, &value.data_type());
     let common = values.iter().try_fold(DataType::Null, widen);
     let common = common.ok_or_else(|| Error::new_err("the items of a list must have one type"))?;
     let values = values.iter().map(|value| value.cast_to(&common).map_err(error));

@@ -59,7 +59,9 @@ pub fn to_numpy<'py>(
         Dictionary(_, labels) => return to_numpy(py, &to(DataType::clone(labels))?, shape),
         Struct(parts) if is_complex(parts) => return complex(py, values, shape),
         data_type if data_type.is_decimal() => (to(Float64)?, "float64"),
-        data_type if (data_type.is_integer() || *data_type == Boolean) && values.null_count() > 0 => {
+        data_type
+            if (data_type.is_integer() || *data_type == Boolean) && values.null_count() > 0 =>
+        {
             (to(Float64)?, "float64")
         }
         Boolean => (to(UInt8)?, "bool"),
@@ -144,7 +146,8 @@ pub fn from_numpy(array: &Bound<PyAny>) -> PyResult<Strided> {
         });
     }
     let is_boolean = name == "bool";
-    let known = TYPES.into_iter().find(|(_, dtype)| *dtype == if is_boolean { "uint8" } else { &name });
+    let known =
+        TYPES.into_iter().find(|(_, dtype)| *dtype == if is_boolean { "uint8" } else { &name });
     let (data_type, _) =
         known.ok_or_else(|| Error::new_err(format!("numpy's {name} has no SQL type")))?;
     let ((bytes, strides), width) =

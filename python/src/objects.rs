@@ -27,7 +27,9 @@ pub fn objects<'py>(py: Python<'py>, values: &ArrayRef) -> Objects<'py> {
         Boolean => each(py, values.as_boolean()),
         UInt64 => each(py, values.as_primitive::<UInt64Type>()),
         data_type if data_type.is_integer() => each(py, to(Int64)?.as_primitive::<Int64Type>()),
-        data_type if data_type.is_floating() => each(py, to(Float64)?.as_primitive::<Float64Type>()),
+        data_type if data_type.is_floating() => {
+            each(py, to(Float64)?.as_primitive::<Float64Type>())
+        }
         Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => {
             each(py, to(LargeBinary)?.as_binary::<i64>())
         }
@@ -54,7 +56,10 @@ pub fn objects<'py>(py: Python<'py>, values: &ArrayRef) -> Objects<'py> {
             valid(&|row| {
                 dict(
                     py,
-                    fields.iter().map(|field| field.name()).zip(columns.iter().map(|column| &column[row])),
+                    fields
+                        .iter()
+                        .map(|field| field.name())
+                        .zip(columns.iter().map(|column| &column[row])),
                 )
             })
         }

@@ -72,7 +72,8 @@ impl Query {
 
     fn stream<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyCapsule>> {
         let (schema, batches) = wait(py, self.0.get()?.stream(u64::MAX))?;
-        let stream = BlockingReader { batches, runtime: runtime(py)?, opener: thread::current().id() };
+        let stream =
+            BlockingReader { batches, runtime: runtime(py)?, opener: thread::current().id() };
         foreign::export_stream(py, RecordBatchIterator::new(stream, schema))
     }
 
@@ -100,7 +101,8 @@ impl Query {
     ) -> PyResult<Vec<ArrayTuple<'py>>> {
         let labelled = wait(py, self.0.get()?.arrays(dims))?;
         let describe = |Array { field, dims, is_coordinate, values }| {
-            let (names, shape): (_, Vec<_>) = dims.iter().map(|dim| labelled.dims[*dim].clone()).unzip();
+            let (names, shape): (_, Vec<_>) =
+                dims.iter().map(|dim| labelled.dims[*dim].clone()).unzip();
             let values = to_numpy(py, &values, &shape)?;
             Ok((field.name().clone(), names, is_coordinate, field.metadata().clone(), values))
         };

@@ -13,7 +13,8 @@ use crate::{error, foreign};
 
 /// A variable's name, its dimensions, its parts, whether it is a coordinate, its attributes and its
 /// calendar.
-type VariableTuple<'py> = (String, Vec<usize>, Vec<Bound<'py, PyAny>>, bool, String, Option<String>);
+type VariableTuple<'py> =
+    (String, Vec<usize>, Vec<Bound<'py, PyAny>>, bool, String, Option<String>);
 
 #[pyclass(frozen, module = "latticeql._native")]
 pub struct Session(Threaded<Connection>);

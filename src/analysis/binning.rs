@@ -28,7 +28,8 @@ const SEED_KEY: &str = "latticeql.bootstrap_seed";
 
 impl Sampling {
     pub fn metadata(&self) -> Metadata {
-        let seed = self.bootstrap.map(|bootstrap| (SEED_KEY.to_owned(), bootstrap.seed.to_string()));
+        let seed =
+            self.bootstrap.map(|bootstrap| (SEED_KEY.to_owned(), bootstrap.seed.to_string()));
         [(REBIN_KEY.to_owned(), self.rebin.to_string())].into_iter().chain(seed).collect()
     }
 }
@@ -64,7 +65,9 @@ impl Binning {
         }
         *self.known.lock() = Some((rebin, bins.to_vec()));
         let differs = |other: Bins| {
-            other.lock().as_ref().is_some_and(|(other_rebin, other_bins)| *other_rebin == rebin && other_bins != bins)
+            other.lock().as_ref().is_some_and(|(other_rebin, other_bins)| {
+                *other_rebin == rebin && other_bins != bins
+            })
         };
         if self.partners.lock().drain(..).any(differs) {
             log::warn!("samples of different bins are joined. {ADVICE}");
@@ -97,7 +100,9 @@ impl Rule for JoinedSamples {
     fn operands(&self, relation: Relation, operands: &mut [Operand]) -> Result<bool> {
         let rebin = |operand: &Operand| operand.field.metadata().get(REBIN_KEY).cloned();
         let (Relation::Equal, [left, right]) = (relation, &*operands) else { return Ok(false) };
-        let Some((left_rebin, right_rebin)) = rebin(left).zip(rebin(right)) else { return Ok(false) };
+        let Some((left_rebin, right_rebin)) = rebin(left).zip(rebin(right)) else {
+            return Ok(false);
+        };
         if left_rebin != right_rebin {
             log::warn!(
                 "samples with rebin => {left_rebin} are joined to samples with rebin => {right_rebin}. {ADVICE}"
@@ -114,8 +119,8 @@ impl Rule for JoinedSamples {
             ),
             _ => {}
         }
-        let [left, right] =
-            [left, right].map(|operand| Vec::from_iter(operand.origins().iter().filter_map(Binning::of)));
+        let [left, right] = [left, right]
+            .map(|operand| Vec::from_iter(operand.origins().iter().filter_map(Binning::of)));
         for (side, others) in [(&left, &right), (&right, &left)] {
             side.iter().for_each(|binning| {
                 binning.partners.lock().extend(others.iter().map(|other| other.known.clone()))
@@ -129,8 +134,9 @@ impl Rule for JoinedSamples {
         let LogicalPlan::Dml(change) = plan else { return Ok(None) };
         for field in change.target.schema().fields() {
             if let Some(table_method) = method_of(field.metadata())
-                && let Some(other) =
-                    methods_of(&ident(field.name()), scope).iter().find(|other| **other != table_method)
+                && let Some(other) = methods_of(&ident(field.name()), scope)
+                    .iter()
+                    .find(|other| **other != table_method)
             {
                 return plan_err!(
                     "{} samples are inserted into a table of {} samples",
@@ -153,7 +159,11 @@ impl Rule for JoinedSamples {
         else {
             return Ok(None);
         };
-        match methods_of(sample, scope).into_iter().map(Method::name).find(|other| *other != expected) {
+        match methods_of(sample, scope)
+            .into_iter()
+            .map(Method::name)
+            .find(|other| *other != expected)
+        {
             Some(other) => plan_err!("{name}: these are {other} samples. Use {other}_error"),
             None => Ok(None),
         }

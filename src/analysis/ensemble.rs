@@ -127,8 +127,9 @@ impl Ensemble {
     pub async fn open(mut state: SessionState, input: Input, rebin: usize) -> Result<Self> {
         read_often(&mut state);
         let frame = DataFrame::new(state.clone(), input.plan.clone()).select_columns(&COLUMNS)?;
-        let axes_of =
-            |rows: &GridRows| Vec::from_iter(rows.columns[..4].iter().filter_map(|column| column.1));
+        let axes_of = |rows: &GridRows| {
+            Vec::from_iter(rows.columns[..4].iter().filter_map(|column| column.1))
+        };
         let has_four_axes = |rows: &GridRows| {
             let axes = BTreeSet::from_iter(axes_of(rows));
             let cells: usize = axes.iter().map(|&axis| rows.selection.extent(axis)).product();
@@ -278,9 +279,13 @@ impl Ensemble {
         let mut selection = dense.selection.clone();
         for (index, wanted) in [&(0..self.groups() * self.rebin), rows].into_iter().enumerate() {
             let axis = dense.columns[index].1.unwrap_or(index);
-            let rank = |number: usize| self.ranks.as_ref().map_or(number, |ranks| ranks[index][number]);
+            let rank =
+                |number: usize| self.ranks.as_ref().map_or(number, |ranks| ranks[index][number]);
             let positions = selection.positions(axis).iter().enumerate();
-            let kept = positions.filter(|numbered| wanted.contains(&rank(numbered.0))).map(|numbered| numbered.1).collect();
+            let kept = positions
+                .filter(|numbered| wanted.contains(&rank(numbered.0)))
+                .map(|numbered| numbered.1)
+                .collect();
             selection.set(axis, kept);
         }
         selection

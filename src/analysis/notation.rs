@@ -83,8 +83,11 @@ impl ScalarUDFImpl for FormatError {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let columns: Vec<ArrayRef> =
-            call.args.iter().map(|argument| argument.to_array(call.number_rows)).collect::<Result<_>>()?;
+        let columns: Vec<ArrayRef> = call
+            .args
+            .iter()
+            .map(|argument| argument.to_array(call.number_rows))
+            .collect::<Result<_>>()?;
         let [values, errors] = [0, 1].map(|at| columns[at].as_primitive::<Float64Type>());
         let digits: Vec<_> = columns.get(2).map_or(vec![Some(2); values.len()], |column| {
             column.as_primitive::<Int64Type>().iter().collect()

@@ -51,7 +51,8 @@ impl Chains {
         order.sort_unstable();
         let is_same_replica = |a: &(i64, usize), b: &(i64, usize)| bins[a.1].0 == bins[b.1].0;
         let are_distinct = order.is_sorted_by(|a, b| a.0 < b.0);
-        if are_distinct && (rebin == 1 || order.chunk_by(is_same_replica).count() == replicas.len()) {
+        if are_distinct && (rebin == 1 || order.chunk_by(is_same_replica).count() == replicas.len())
+        {
             replicas.clear();
         } else if let Some((far, _)) =
             order.iter().find(|bin| bin.0.unsigned_abs() >= REPLICA_SPACING as u64 / 2)
@@ -59,8 +60,8 @@ impl Chains {
             return exec_err!("mc_time = {far} is too large for a table with replicas");
         }
         for (label, at) in &mut order {
-            *label +=
-                REPLICA_SPACING * replicas.iter().position(|replica| *replica == bins[*at].0).unwrap_or(0) as i64;
+            *label += REPLICA_SPACING
+                * replicas.iter().position(|replica| *replica == bins[*at].0).unwrap_or(0) as i64;
         }
         order.sort_unstable();
         let (mut used, mut left_over) = (Vec::new(), Vec::new());

@@ -158,12 +158,19 @@ impl Spectrum {
     /// Whether state 0 is flat at all separations. One is not enough: a correlator may rise next to its
     /// source, and decay later.
     fn never_decays(&self, data: &Data, totals: &Totals, solved: &Slice) -> bool {
-        let at = |slice: &Slice| quadratic_form(&self.vectors[&solved.t][0], &totals.matrix(data, slice));
+        let at = |slice: &Slice| {
+            quadratic_form(&self.vectors[&solved.t][0], &totals.matrix(data, slice))
+        };
         let is_flat = |from: &Slice, to: &Slice| {
             -(at(to) / at(from)).ln() / (to.t - from.t) as f64 * data.length() < 1.0
         };
         is_flat(&self.reference, solved)
-            && data.times.0.iter().filter(|slice| slice.t > solved.t).all(|next| is_flat(solved, next))
+            && data
+                .times
+                .0
+                .iter()
+                .filter(|slice| slice.t > solved.t)
+                .all(|next| is_flat(solved, next))
     }
 
     /// The separation whose vectors `slice` uses.
@@ -186,16 +193,20 @@ impl Spectrum {
         spectra: &[&Self],
         checks_period: bool,
     ) -> Result<Vec<Vec<Correlator>>> {
-        let states =
-            spectra.iter().flat_map(|spectrum| (0..spectrum.settings.states).map(move |state| (spectrum, state)));
-        let vectors: Vec<_> = states.map(|(spectrum, state)| spectrum.stored_vectors(data, state)).collect();
+        let states = spectra
+            .iter()
+            .flat_map(|spectrum| (0..spectrum.settings.states).map(move |state| (spectrum, state)));
+        let vectors: Vec<_> =
+            states.map(|(spectrum, state)| spectrum.stored_vectors(data, state)).collect();
         if vectors.is_empty() {
             return Ok(Vec::new());
         }
         let (n, times) = (data.ensemble.operators.len(), data.ensemble.times.len());
         let by_operator = |by_time: &Vec<Option<&[f64]>>| {
             (0..n)
-                .flat_map(|i| by_time.iter().map(move |stored| stored.map_or(0.0, |vector| vector[i])))
+                .flat_map(|i| {
+                    by_time.iter().map(move |stored| stored.map_or(0.0, |vector| vector[i]))
+                })
                 .collect()
         };
         let sums = Pass::Project(Arc::new(vectors.iter().map(by_operator).collect()))
@@ -223,7 +234,9 @@ impl Spectrum {
             let samples =
                 |slice: &Slice| slice.samples(|at| stored(number, at).unwrap_or_default());
             slices
-                .map(|slice| (slice.t, samples(slice).into_iter().map(|sample| sign * sample).collect()))
+                .map(|slice| {
+                    (slice.t, samples(slice).into_iter().map(|sample| sign * sample).collect())
+                })
                 .collect()
         };
         let mut numbers = 0..;
@@ -269,7 +282,10 @@ impl Spectrum {
             for slice in data.times.0.iter().filter(|slice| self.source_of(slice) == Some(t)) {
                 for (matrix, modes) in of_slice(slice).zip(&modes) {
                     for (correlator, (_, vector)) in correlators.iter_mut().zip(modes) {
-                        correlator.entry(slice.t).or_default().push(quadratic_form(vector, &matrix));
+                        correlator
+                            .entry(slice.t)
+                            .or_default()
+                            .push(quadratic_form(vector, &matrix));
                     }
                 }
             }

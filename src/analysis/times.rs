@@ -119,6 +119,9 @@ impl Times {
                 t + 1
             )),
         };
-        (tmin..=tmax).map(point).filter(|slice| !slice.as_ref().is_ok_and(Slice::is_blank)).collect()
+        (tmin..=tmax)
+            .map(point)
+            .filter(|slice| !slice.as_ref().is_ok_and(Slice::is_blank))
+            .collect()
     }
 }

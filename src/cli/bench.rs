@@ -86,10 +86,11 @@ pub(super) async fn run(shell: &Shell, arguments: Arguments) -> Outcome {
         prepared = Some((Arc::new(statement), calls, path));
     }
 
-    let (max_runs, time_limit) = match (arguments.runs, arguments.time_limit.map(Duration::from_secs_f64)) {
-        (None, None) => (DEFAULT_RUNS, DEFAULT_TIME_LIMIT),
-        (runs, limit) => (runs.unwrap_or(u64::MAX), limit.unwrap_or(Duration::MAX)),
-    };
+    let (max_runs, time_limit) =
+        match (arguments.runs, arguments.time_limit.map(Duration::from_secs_f64)) {
+            (None, None) => (DEFAULT_RUNS, DEFAULT_TIME_LIMIT),
+            (runs, limit) => (runs.unwrap_or(u64::MAX), limit.unwrap_or(Duration::MAX)),
+        };
     let (sampler, began, mut runs) = (Sampler::start(), Instant::now(), Vec::new());
     while runs.is_empty() || ((runs.len() as u64) < max_runs && began.elapsed() < time_limit) {
         if arguments.flush_cache {

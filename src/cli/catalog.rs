@@ -120,7 +120,9 @@ pub(super) async fn describe(ctx: &SessionContext, query: &str) -> Result<Vec<Re
     }
     let mut parts = vec![RecordBatch::try_from_iter(columns)?];
     parts.extend(grid.as_deref().map(describe_axes).transpose()?);
-    parts.extend(stores.map(Stores::sets).filter(|sets| sets.len() > 1).map(describe_sets).transpose()?);
+    parts.extend(
+        stores.map(Stores::sets).filter(|sets| sets.len() > 1).map(describe_sets).transpose()?,
+    );
     let groups = stores.map(Stores::groups).filter(|groups| !groups.is_empty());
     parts.extend(
         groups
@@ -162,9 +164,12 @@ fn axes_and_chunks(grid: &Grid, column: usize) -> (String, String) {
         Column::Index { axis, .. } => (grid.axes()[axis].name.clone(), String::new()),
         Column::Value(variable) => {
             let chunk_grid = grid.layout(&[variable]).cuts;
-            let varying_axes = (0..chunk_grid.len()).filter(|&axis| grid.source().varies(variable, axis));
+            let varying_axes =
+                (0..chunk_grid.len()).filter(|&axis| grid.source().varies(variable, axis));
             let (names, lens): (Vec<_>, Vec<_>) = varying_axes
-                .map(|axis| (grid.axes()[axis].name.clone(), chunk_grid[axis].longest().to_string()))
+                .map(|axis| {
+                    (grid.axes()[axis].name.clone(), chunk_grid[axis].longest().to_string())
+                })
                 .unzip();
             (names.join(", "), lens.join(" x "))
         }
@@ -197,6 +202,7 @@ fn properties(metadata: &Metadata) -> Vec<(&str, &str)> {
         .filter(|(key, _)| *key != ATTRIBUTES_KEY && *key != LEFT_OUT_KEY)
         .map(|(key, value)| (key.trim_start_matches("latticeql."), value.as_str()))
         .collect();
-    pairs.sort_by_key(|(key, _)| (FIELDS.iter().position(|field| field == key).unwrap_or(99), *key));
+    pairs
+        .sort_by_key(|(key, _)| (FIELDS.iter().position(|field| field == key).unwrap_or(99), *key));
     pairs
 }

@@ -121,8 +121,8 @@ fn syntax_error_position(sql: &str, text: &str) -> Option<usize> {
 fn near_keyword(token: &Token) -> Option<&'static str> {
     let word = token.text.to_uppercase();
     let may_be_misspelt = token.kind == Kind::Word && word.len() > 3 && !is_keyword(&word);
-    let near =
-        keywords().filter(|keyword| may_be_misspelt && strsim::damerau_levenshtein(&word, keyword) == 1);
+    let near = keywords()
+        .filter(|keyword| may_be_misspelt && strsim::damerau_levenshtein(&word, keyword) == 1);
     near.max_by_key(|keyword| keyword.len())
 }
 

@@ -426,7 +426,8 @@ pub(super) fn page(state: &SessionState, name: &str) -> Result<String> {
         return Ok(entry.page());
     }
     let scalar = state.scalar_functions().get(&name).and_then(|function| function.documentation());
-    let aggregate = state.aggregate_functions().get(&name).and_then(|function| function.documentation());
+    let aggregate =
+        state.aggregate_functions().get(&name).and_then(|function| function.documentation());
     let window = state.window_functions().get(&name).and_then(|function| function.documentation());
     let Some(doc) = scalar.or(aggregate).or(window) else {
         let names = function_names(state).chain(ENTRIES.iter().map(|entry| entry.name));

@@ -19,8 +19,12 @@ pub(super) async fn explain(
         let Ok(plan) = state.create_logical_plan(&format!("SELECT * FROM {table}")).await else {
             continue;
         };
-        let mut arrays =
-            plan.schema().metadata().get(LEFT_OUT_KEY).into_iter().flat_map(|names| names.split(", "));
+        let mut arrays = plan
+            .schema()
+            .metadata()
+            .get(LEFT_OUT_KEY)
+            .into_iter()
+            .flat_map(|names| names.split(", "));
         if let Some(name) = arrays.find(|name| name.eq_ignore_ascii_case(field.name())) {
             return Some(plan_datafusion_err!(
                 "there is no column '{name}': the store has that array, but with other dimensions than this table. Read it with read_zarr(.., variables => ['{}']), or with all of its kind by dims => [..]; \\d lists them",

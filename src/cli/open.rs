@@ -89,7 +89,10 @@ async fn holds_arrays(state: &SessionState, path: &str) -> bool {
 }
 
 /// Opens a file in one of DataFusion's formats, if its extension names one.
-async fn open_with_datafusion(state: &SessionState, path: &str) -> Result<Option<Arc<dyn TableProvider>>> {
+async fn open_with_datafusion(
+    state: &SessionState,
+    path: &str,
+) -> Result<Option<Arc<dyn TableProvider>>> {
     let name = path.to_lowercase();
     let (name, compression) = match name.strip_suffix(".gz") {
         Some(name) => (name, FileCompressionType::GZIP),

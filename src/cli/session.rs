@@ -167,7 +167,8 @@ impl Session {
             LogicalPlan::Statement(Statement::Execute(call)) => {
                 let prepared = self.prepared.lock().get(&call.name.to_lowercase()).cloned();
                 let prepared = prepared.ok_or_else(|| unknown(&call.name))?;
-                let values = call.parameters.into_iter().map(|expr| evaluate_constant(&state, expr));
+                let values =
+                    call.parameters.into_iter().map(|expr| evaluate_constant(&state, expr));
                 let values = values.collect::<Result<Vec<_>>>()?;
                 prepared.expire();
                 let batches = prepared.execute_stream(&values).await?;

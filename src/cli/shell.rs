@@ -91,7 +91,8 @@ impl Shell {
         }
         let (start, progress) = (Instant::now(), self.progress());
         let is_truncated = self.options.format == Format::Table && io::stdout().is_terminal();
-        let max_rows = Some(self.options.maxrows as u64).filter(|_| is_truncated).unwrap_or(u64::MAX);
+        let max_rows =
+            Some(self.options.maxrows as u64).filter(|_| is_truncated).unwrap_or(u64::MAX);
         let reply = self.session.start_apart(sql, max_rows.saturating_add(COUNTED_ROWS)).await;
         // So that `\plot` does not draw an earlier result in the place of a failed one.
         self.last.take_if(|_| reply.is_err());

@@ -73,7 +73,8 @@ impl Dense {
                 .and_then(|source| rows.grid.index(source))
                 .is_none_or(|(_, labels)| labels.trend().is_some_and(|trend| trend.strict))
         };
-        candidates.clone()
+        candidates
+            .clone()
             .find(|&column| names[column] == name)
             .or(candidates.clone().find(is_key))
             .or(candidates.next().filter(|_| candidates.next().is_none() && labels.count() == 1))
@@ -150,8 +151,10 @@ impl Dense {
                 || rows.grid.axes()[axis].name.clone(),
                 |column| names[column].to_owned(),
             );
-            let unloaded =
-                names.iter().position(|other| *other == name).and_then(|column| rows.sources[column]);
+            let unloaded = names
+                .iter()
+                .position(|other| *other == name)
+                .and_then(|column| rows.sources[column]);
             if unloaded.is_some_and(|source| {
                 rows.grid.index(source).is_none()
                     && rows.grid.schema().field(source).metadata().contains_key(COORDINATE_KEY)
@@ -188,7 +191,9 @@ impl Dense {
     }
 
     pub fn varies_along(&self, column: usize) -> Vec<usize> {
-        (0..self.axes.len()).filter(|dimension| self.rows.varies(column, self.axes[*dimension])).collect()
+        (0..self.axes.len())
+            .filter(|dimension| self.rows.varies(column, self.axes[*dimension]))
+            .collect()
     }
 
     /// The grid's cells for a region of an array over some dimensions.

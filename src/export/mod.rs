@@ -105,10 +105,11 @@ fn our_sink(plan: &LogicalPlan, reach: Reach) -> Result<Option<LogicalPlan>> {
     let (name, table) = match plan {
         LogicalPlan::Copy(copy) => {
             let (inputs, format) = (Inputs::of(&copy.input)?, copy.file_type.get_ext());
-            let is_zarr =
-                copy.file_type.as_any().downcast_ref::<DefaultFileType>().is_some_and(|file_type| {
+            let is_zarr = copy.file_type.as_any().downcast_ref::<DefaultFileType>().is_some_and(
+                |file_type| {
                     (file_type.as_format_factory().as_ref() as &dyn Any).is::<ZarrFormatFactory>()
-                });
+                },
+            );
             let is_known = ["parquet", "csv", "json", "arrow"].contains(&format.as_str());
             if !(is_zarr || (is_known && (inputs.is_marked || reach == Reach::Everything))) {
                 Place::on_this_machine(&copy.output_url)

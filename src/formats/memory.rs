@@ -60,10 +60,14 @@ pub(crate) fn grid(
     let axes: Vec<_> = dims.into_iter().map(|(name, len)| Axis::new(name, len)).collect();
     // A table of scalars has one row.
     let grid_axes = if axes.is_empty() { vec![Axis::new("", 1)] } else { axes.clone() };
-    let source =
-        Arc::new(MemorySource { name: format!("arrays of {name}"), axes: grid_axes.clone(), variables });
-    let columns =
-        (0..source.variables.len()).map(|variable| source.column(variable)).collect::<Result<_>>()?;
+    let source = Arc::new(MemorySource {
+        name: format!("arrays of {name}"),
+        axes: grid_axes.clone(),
+        variables,
+    });
+    let columns = (0..source.variables.len())
+        .map(|variable| source.column(variable))
+        .collect::<Result<_>>()?;
     let columns = arrange(columns, &axes, 0, false).map_err(|cause| problem(name, cause))?;
     let metadata = metadata_of_json(attributes).map_err(|cause| problem(name, cause))?;
     Grid::try_new(grid_axes, columns, metadata, source)
@@ -137,7 +141,10 @@ impl MemorySource {
         Placement::of_offsets(tile.free_axes().map(|axis| {
             let tied = || (0..tile.rank()).filter(move |tied_axis| tile.leader(*tied_axis) == axis);
             let cell = |(rank, position)| {
-                (tied().map(|tied_axis| offset(tied_axis, position)).sum(), rank * tile.cells_from(axis + 1))
+                (
+                    tied().map(|tied_axis| offset(tied_axis, position)).sum(),
+                    rank * tile.cells_from(axis + 1),
+                )
             };
             tile.positions(axis).iter().enumerate().map(cell).collect()
         }))
@@ -155,7 +162,8 @@ fn masked(values: ArrayRef) -> Result<ArrayRef> {
         }
         _ => nans(&values),
     };
-    Ok(missing.map_or(Ok(values.clone()), |mask| nullif(&values, &BooleanArray::new(mask, None)))?)
+    Ok(missing
+        .map_or(Ok(values.clone()), |mask| nullif(&values, &BooleanArray::new(mask, None)))?)
 }
 
 impl Source for MemorySource {

@@ -42,8 +42,9 @@ pub(crate) fn damaged(
 pub(crate) async fn read_footer(location: &Place, version: &Version) -> Result<ParquetMetaData> {
     let tail_start = version.size.saturating_sub(8);
     let tail = location.read_unchanged(tail_start..version.size, version).await?;
-    let length =
-        FooterTail::try_from(&tail[..]).map_err(|error| damaged(location, error))?.metadata_length();
+    let length = FooterTail::try_from(&tail[..])
+        .map_err(|error| damaged(location, error))?
+        .metadata_length();
     let start = tail_start
         .checked_sub(length as u64)
         .ok_or_else(|| damaged(location, "its footer is longer than the file"))?;
@@ -99,8 +100,8 @@ impl ParquetPieces {
             files.iter().enumerate()
         {
             for (group, metadata) in footer.metadata().row_groups().iter().enumerate() {
-                let len =
-                    usize::try_from(metadata.num_rows()).map_err(|error| damaged(location, error))?;
+                let len = usize::try_from(metadata.num_rows())
+                    .map_err(|error| damaged(location, error))?;
                 if pieces.len() + len / PIECE_ROWS > MAX_PIECES
                     || (location.local_path().is_none() && len > MAX_REMOTE_GROUP_ROWS)
                 {
@@ -129,8 +130,9 @@ impl OpenFile {
                 let [stored_type, wanted_type] = [field, wanted].map(|field| field.data_type());
                 stored_type == wanted_type || (stored_type.is_string() && wanted_type.is_string())
             });
-            let stored =
-                key.map(|key| ColumnSource::Key(key.1.clone())).or(field.map(|field| ColumnSource::Field(field.0)));
+            let stored = key
+                .map(|key| ColumnSource::Key(key.1.clone()))
+                .or(field.map(|field| ColumnSource::Field(field.0)));
             stored.ok_or_else(|| file.place.problem(format!("lacks the column {wanted}")))
         };
         let columns = schema.fields().iter().map(find).collect::<Result<_>>()?;
@@ -157,7 +159,12 @@ impl OpenFile {
         self.file.place.read_unchanged(span, &self.file.version).await
     }
 
-    async fn read(&self, piece: &RowGroupPiece, field: usize, meter: &dyn Meter) -> Result<ArrayRef> {
+    async fn read(
+        &self,
+        piece: &RowGroupPiece,
+        field: usize,
+        meter: &dyn Meter,
+    ) -> Result<ArrayRef> {
         let (ParquetFile { place: location, version, .. }, span) =
             (&self.file, self.span(piece.group, field)?);
         let Some(path) = location.local_path().filter(|_| !piece.is_whole_group) else {

@@ -12,8 +12,10 @@ pub(crate) const NULL_KEY: &str = "__HIVE_DEFAULT_PARTITION__";
 const COLUMNS_KEY: &str = "latticeql.partition_columns";
 
 pub(crate) fn describe(keys: &Schema) -> Option<(String, String)> {
-    let columns =
-        keys.fields().iter().map(|field| (field.name(), field.data_type().to_string(), field.metadata()));
+    let columns = keys
+        .fields()
+        .iter()
+        .map(|field| (field.name(), field.data_type().to_string(), field.metadata()));
     let text = serde_json::to_string(&columns.collect::<Vec<_>>()).ok();
     text.filter(|_| !keys.fields().is_empty()).map(|text| (COLUMNS_KEY.to_owned(), text))
 }

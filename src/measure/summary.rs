@@ -23,8 +23,11 @@ pub(crate) fn summarise(
     sorted.sort_by(f64::total_cmp);
     let percentile = |percent: f64| quantile(&sorted, percent / 100.0);
     // With only two runs, none lies between these percentiles.
-    let middle: Vec<_> =
-        sorted.iter().copied().filter(|time| (percentile(20.0)..=percentile(80.0)).contains(time)).collect();
+    let middle: Vec<_> = sorted
+        .iter()
+        .copied()
+        .filter(|time| (percentile(20.0)..=percentile(80.0)).contains(time))
+        .collect();
     let middle = if middle.is_empty() { &sorted } else { &middle };
     let mean_ms = mean(middle);
     let per_second = |of: &dyn Fn(&Run) -> f64| ratio(1e3 * mean(&series(of)), mean_ms);
@@ -99,8 +102,11 @@ fn correlation_with_position(values: &[f64]) -> f64 {
         .zip(values)
         .map(|(position, value)| (position - centre) * (value - level))
         .sum();
-    ratio(products, (values.len() as f64 - 1.0) * standard_deviation(&positions) * standard_deviation(values))
-        .clamp(-1.0, 1.0)
+    ratio(
+        products,
+        (values.len() as f64 - 1.0) * standard_deviation(&positions) * standard_deviation(values),
+    )
+    .clamp(-1.0, 1.0)
 }
 
 #[cfg(test)]

@@ -55,7 +55,8 @@ impl AggregateUDFImpl for ArgExtreme {
         Some(Box::new(move |call, _| {
             let (label, value) = (call.params.args[0].clone(), call.params.args[1].clone());
             let present = [&label, &value].map(|argument| argument.clone().is_not_null());
-            let filter = conjunction(call.params.filter.map(|filter| *filter).into_iter().chain(present));
+            let filter =
+                conjunction(call.params.filter.map(|filter| *filter).into_iter().chain(present));
             let keys = [
                 vec![value.sort(!is_max, false)],
                 call.params.order_by,
@@ -76,7 +77,8 @@ impl AggregateUDFImpl for ArgExtreme {
     fn state_fields(&self, args: StateFieldsArgs) -> Result<Vec<FieldRef>> {
         let state = |(field, name): (&FieldRef, &str)| {
             Arc::new(
-                field.as_ref()
+                field
+                    .as_ref()
                     .clone()
                     .with_name(format!("{}[{name}]", args.name))
                     .with_nullable(true),

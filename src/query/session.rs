@@ -184,8 +184,11 @@ impl Resources {
 }
 
 pub(crate) fn budget(session: &dyn Session) -> Budget {
-    let planned =
-        session.config_options().extensions.get::<Settings>().and_then(|settings| settings.planned_memory);
+    let planned = session
+        .config_options()
+        .extensions
+        .get::<Settings>()
+        .and_then(|settings| settings.planned_memory);
     Budget {
         memory: planned.unwrap_or_else(|| memory_limit(session)),
         cores: session.config().target_partitions().max(1),

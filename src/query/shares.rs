@@ -271,7 +271,8 @@ impl TaskScan {
         let batches =
             (self.shares.task.run)(Share { state: self.state.clone(), inputs, number, arguments });
         let named = move |batch: Result<RecordBatch>| {
-            let unprojected = RecordBatch::try_new(self.shares.schema.clone(), batch?.columns().to_vec())?;
+            let unprojected =
+                RecordBatch::try_new(self.shares.schema.clone(), batch?.columns().to_vec())?;
             Ok(unprojected.project(&self.projection)?)
         };
         Ok(batches.await?.map(named).boxed())
@@ -294,6 +295,9 @@ impl Parts for TaskScan {
     }
 
     fn read(self: Arc<Self>, parts: Range<usize>, _: Arc<dyn Meter>) -> Result<Batches> {
-        Ok(stream::iter(parts).then(move |number| self.clone().run_partition(number)).try_flatten().boxed())
+        Ok(stream::iter(parts)
+            .then(move |number| self.clone().run_partition(number))
+            .try_flatten()
+            .boxed())
     }
 }

@@ -32,8 +32,12 @@ pub(crate) trait Container: Debug + Send + Sync {
     /// An item's version, whose size is that of the stored bytes.
     async fn version(&self, location: &Place, key: &str) -> Result<Option<Version>>;
 
-    async fn read(&self, location: &Place, key: &str, part: &Part)
-    -> Result<Option<(Bytes, Version)>>;
+    async fn read(
+        &self,
+        location: &Place,
+        key: &str,
+        part: &Part,
+    ) -> Result<Option<(Bytes, Version)>>;
 
     async fn entries(&self, folder: &str) -> Result<Vec<Entry>>;
 }

@@ -79,16 +79,16 @@ pub(crate) fn survive_truncation() {
             })
         });
         let nearest_map = maps.as_ref().and_then(|maps| maps.range(..=address).next_back());
-        let is_mended = nearest_map.filter(|(start, (len, _))| address - **start < *len).is_some_and(
-            |(&start, (len, is_lost))| {
+        let is_mended = nearest_map
+            .filter(|(start, (len, _))| address - **start < *len)
+            .is_some_and(|(&start, (len, is_lost))| {
                 is_lost.store(true, std::sync::atomic::Ordering::SeqCst);
                 let flags = libc::MAP_FIXED | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
                 // SAFETY: this is exactly one of our maps, which the lock keeps from being unmapped.
                 unsafe {
                     libc::mmap(start as _, *len, libc::PROT_READ, flags, -1, 0) != libc::MAP_FAILED
                 }
-            },
-        );
+            });
         if !is_mended {
             // SAFETY: both calls are allowed in a handler. The process ends as it would have.
             unsafe {

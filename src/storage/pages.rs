@@ -64,7 +64,9 @@ impl Pages {
         let page = self.page(first)?;
         Ok(match (offset + len).checked_sub(page.len()) {
             None | Some(0) => page.slice(offset..offset + len),
-            Some(rest) => [&page[offset..], &self.page(first + page_bytes)?[..rest]].concat().into(),
+            Some(rest) => {
+                [&page[offset..], &self.page(first + page_bytes)?[..rest]].concat().into()
+            }
         })
     }
 

@@ -110,7 +110,8 @@ impl Place {
                 }
             }
         }
-        let mut named: Vec<_> = found.into_iter().map(|location| (location.to_string(), location)).collect();
+        let mut named: Vec<_> =
+            found.into_iter().map(|location| (location.to_string(), location)).collect();
         named.sort_by(|(a, _), (b, _)| natural_order(a, b));
         named.dedup_by(|(a, _), (b, _)| a == b);
         Ok(named.into_iter().map(|(_, location)| location).collect())

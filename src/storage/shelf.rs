@@ -96,18 +96,23 @@ impl Keeper {
                 entry.value.clone().downcast().ok()
             })?
         };
-        if let Some(value) = self.shelf.entries.lock().get_mut(&key).and_then(|entry| value_if_valid(entry, None))
+        if let Some(value) =
+            self.shelf.entries.lock().get_mut(&key).and_then(|entry| value_if_valid(entry, None))
         {
             return Ok(value);
         }
         let stamp = current_stamp.await?;
         let mut entries = self.shelf.entries.lock();
-        Ok(entries.get_mut(&key).and_then(|entry| value_if_valid(entry, stamp)).unwrap_or_else(|| {
-            let value = Arc::<T>::default();
-            entries
-                .put(key, Entry { value: value.clone(), opened, stamp, checked: self.statement });
-            value
-        }))
+        Ok(entries.get_mut(&key).and_then(|entry| value_if_valid(entry, stamp)).unwrap_or_else(
+            || {
+                let value = Arc::<T>::default();
+                entries.put(
+                    key,
+                    Entry { value: value.clone(), opened, stamp, checked: self.statement },
+                );
+                value
+            },
+        ))
     }
 }
 

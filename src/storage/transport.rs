@@ -76,9 +76,13 @@ impl Transport {
         // A server may take minutes to copy an object, or to join its parts.
         let idle_timeout = self.idle_timeout * if request.method().is_safe() { 1 } else { 10 };
         let upload_seconds = request.body().content_length() as u64 / MIN_UPLOAD_BYTES_PER_SECOND;
-        let reply = with_timeout(idle_timeout + Duration::from_secs(upload_seconds), self.client.execute(request));
+        let reply = with_timeout(
+            idle_timeout + Duration::from_secs(upload_seconds),
+            self.client.execute(request),
+        );
         let next = move |mut body: HttpResponseBody| async move {
-            let frame: Option<Frame<_>> = with_timeout(idle_timeout, body.frame()).await?.transpose()?;
+            let frame: Option<Frame<_>> =
+                with_timeout(idle_timeout, body.frame()).await?.transpose()?;
             Ok(frame.map(|frame| (frame, body)))
         };
         let watched = |body| HttpResponseBody::new(StreamBody::new(stream::try_unfold(body, next)));

@@ -73,9 +73,12 @@ fn violations(state: &SessionState, mut call: Arguments) -> Result<Arc<dyn Table
     let (correlators, vevs) = Input::from_call(state, &mut call)?;
     call.named.finish()?;
     let plan = Resources::of(state).background.block_on(async {
-        let (ensembles, mut plans) = (Parts::of(state.clone(), correlators, vevs).await?, Vec::new());
+        let (ensembles, mut plans) =
+            (Parts::of(state.clone(), correlators, vevs).await?, Vec::new());
         for group in &ensembles.groups {
-            plans.push(Arc::new(violations_in(&ensembles.subject(group).await?, group, check).await?));
+            plans.push(Arc::new(
+                violations_in(&ensembles.subject(group).await?, group, check).await?,
+            ));
         }
         match <[_; 1]>::try_from(plans) {
             Ok([only]) => Ok(Arc::unwrap_or_clone(only)),

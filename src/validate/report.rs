@@ -71,7 +71,8 @@ impl Report {
         vevs: Option<Input>,
         checks: &[Check],
     ) -> Result<Self> {
-        let (ensembles, mut findings) = (Parts::of(state, correlators, vevs).await?, Vec::<Finding>::new());
+        let (ensembles, mut findings) =
+            (Parts::of(state, correlators, vevs).await?, Vec::<Finding>::new());
         for group in &ensembles.groups {
             let found = Self::of_subject(ensembles.subject(group).await?, checks).await?;
             for (number, mut finding) in found.into_iter().enumerate() {
@@ -194,8 +195,9 @@ async fn describe(subject: &Subject, check: &Check, example: &RecordBatch) -> Re
             cells.push((field.name().as_str(), array_value_to_string(column, 0)?));
         }
     }
-    let cell =
-        |name: &str| cells.iter().find(|(column, _)| *column == name).map(|(_, value)| value.as_str());
+    let cell = |name: &str| {
+        cells.iter().find(|(column, _)| *column == name).map(|(_, value)| value.as_str())
+    };
     let is_of_vevs = match cell("source") {
         Some(source) => source == "vevs",
         None => !subject.reads_correlators(check)?,

@@ -145,7 +145,8 @@ impl Subject {
     pub async fn lacks(&self, check: &Check) -> Result<Option<String>> {
         let tables = self.tables_of(check)?;
         let is_needed = |table: &str| {
-            tables.iter().any(|name| name == table) && !check.optional.iter().any(|name| name == table)
+            tables.iter().any(|name| name == table)
+                && !check.optional.iter().any(|name| name == table)
         };
         if is_needed("vevs") && self.vevs.is_none() {
             return Ok(Some("needs the VEVs".to_owned()));

@@ -113,7 +113,9 @@ fn copied_pages_have_the_values_and_statistics_of_encoded_ones() {
                 let starts = file.offset_index().unwrap()[group][8].page_locations().iter();
                 let starts: Vec<_> = starts.map(|page| page.first_row_index).collect();
                 let ranges = match pages {
-                    ColumnIndexMetaData::DOUBLE(index) => Some((index.min_values(), index.max_values())),
+                    ColumnIndexMetaData::DOUBLE(index) => {
+                        Some((index.min_values(), index.max_values()))
+                    }
                     _ => None,
                 };
                 format!("{:?} {starts:?} {ranges:?}", column.statistics())

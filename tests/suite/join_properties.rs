@@ -187,8 +187,10 @@ fn unions() {
         crate::aggregate_properties::aggregate(&["t", "x", "y", "part", "t % 2"], &["v", "v * y"]);
     let cases = (zarr_properties::setup(), prop::collection::vec(branch, 2..4), query);
     for_cases(80, 0.4, cases, async |(setup, branches, query)| {
-        let branches =
-            branches.iter().enumerate().map(|(n, branch)| format!("SELECT {n} part, * FROM ({branch})"));
+        let branches = branches
+            .iter()
+            .enumerate()
+            .map(|(n, branch)| format!("SELECT {n} part, * FROM ({branch})"));
         let union = format!("({})", branches.collect::<Vec<_>>().join(" UNION ALL "));
         let sql = query.replace("TABLE", &union).replace("FILTER_HERE", "WHERE y <> 2");
         assert_same(&setup.open().await.0, &sql).await.contains("partial ")

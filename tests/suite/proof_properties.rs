@@ -97,7 +97,8 @@ fn table(most_damage: usize) -> impl Strategy<Value = Table> {
 
 pub fn text(rows: &[Row]) -> String {
     let mut text = "Bin_index Time Op1_index Op2_index Correlation\n".to_owned();
-    rows.iter().for_each(|([b, i, j, t], value)| writeln!(text, "{b} {t} {i} {j} {value}").unwrap());
+    rows.iter()
+        .for_each(|([b, i, j, t], value)| writeln!(text, "{b} {t} {i} {j} {value}").unwrap());
     text
 }
 
@@ -159,9 +160,13 @@ impl Table {
             }
             Storage::Folders => {
                 for bin in std::collections::BTreeSet::from_iter(rows.iter().map(|row| row.0[0])) {
-                    let bin_rows = Vec::from_iter(rows.iter().copied().filter(|row| row.0[0] == bin));
+                    let bin_rows =
+                        Vec::from_iter(rows.iter().copied().filter(|row| row.0[0] == bin));
                     let bin_batch = batch(&bin_rows).project(&[1, 2, 3, 4]).unwrap();
-                    lab.write(&format!("c/mc_time={bin}/0.parquet"), parquet(&bin_batch, self.piece));
+                    lab.write(
+                        &format!("c/mc_time={bin}/0.parquet"),
+                        parquet(&bin_batch, self.piece),
+                    );
                 }
             }
             Storage::Memory => {

@@ -94,14 +94,19 @@ impl Formula {
     pub fn evaluate(&self, points: &[Vec<f64>], parameters: &[f64]) -> Result<Vec<f64>> {
         let variables = (0..self.variables.len())
             .map(|at| Float64Array::from_iter_values(points.iter().map(|point| point[at])));
-        let columns = variables
-            .chain(parameters.iter().map(|parameter| Float64Array::from_value(*parameter, points.len())));
+        let columns = variables.chain(
+            parameters.iter().map(|parameter| Float64Array::from_value(*parameter, points.len())),
+        );
         let batch = RecordBatch::try_new(
             self.schema.clone(),
             columns.map(|column| Arc::new(column) as ArrayRef).collect(),
         )?;
         let values = self.expr.evaluate(&batch)?.into_array(points.len())?;
-        Ok(values.as_primitive::<Float64Type>().iter().map(|value| value.unwrap_or(f64::NAN)).collect())
+        Ok(values
+            .as_primitive::<Float64Type>()
+            .iter()
+            .map(|value| value.unwrap_or(f64::NAN))
+            .collect())
     }
 
     /// Evaluates the model, with NaN where it has no value.

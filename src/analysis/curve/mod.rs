@@ -72,9 +72,11 @@ impl Request {
     pub fn fit(&self, parts: &[Part]) -> Tried<Fitted> {
         let weights = parts.iter().map(|part| self.weights(part)).collect::<Tried<Vec<_>>>()?;
         let curve = |varied: Option<(usize, usize)>| {
-            let sample = |at: usize| varied.filter(|varied| varied.0 == at).map_or(0, |varied| varied.1);
-            let points =
-                Points::joined(parts.iter().enumerate().map(|(at, part)| &part.samples[sample(at)]));
+            let sample =
+                |at: usize| varied.filter(|varied| varied.0 == at).map_or(0, |varied| varied.1);
+            let points = Points::joined(
+                parts.iter().enumerate().map(|(at, part)| &part.samples[sample(at)]),
+            );
             Curve { formula: &self.formula, weights: &weights, points }
         };
         let (full, names) = (curve(None), self.formula.parameters.join(", "));
@@ -121,8 +123,9 @@ impl Request {
     /// Returns the number of a set's points, and their weights.
     fn weights(&self, part: &Part) -> Tried<(usize, Weights)> {
         let values = &part.samples[0].values;
-        let of_point =
-            |point: usize| Vec::from_iter(part.samples[1..].iter().map(|sample| sample.values[point]));
+        let of_point = |point: usize| {
+            Vec::from_iter(part.samples[1..].iter().map(|sample| sample.values[point]))
+        };
         let samples: Vec<_> = (0..values.len()).map(of_point).collect();
         let weights = match &part.errors {
             Some(errors) => Weights::new(values, |i, _| errors[i].powi(2), false, None),
@@ -145,7 +148,9 @@ impl Request {
     }
 
     fn search(&self, curve: &Curve) -> Tried<Minimum> {
-        let start = |fallback: f64| Vec::from_iter(self.start.iter().map(|given| given.unwrap_or(fallback)));
+        let start = |fallback: f64| {
+            Vec::from_iter(self.start.iter().map(|given| given.unwrap_or(fallback)))
+        };
         let found = STARTS
             .into_iter()
             .map(|fallback| minimise(curve, &start(fallback), Effort::Full))

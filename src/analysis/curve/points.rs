@@ -80,7 +80,8 @@ pub(in crate::analysis) fn parts(rows: &RecordBatch, variables: &[String]) -> Re
     let names = column(rows, "ensemble").map(texts).transpose()?;
     let mut ensembles = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
     for (row, sample) in indices(samples)?.into_iter().enumerate() {
-        let whose = names.as_ref().map_or(String::new(), |names| format!("ensemble={}: ", names[row]));
+        let whose =
+            names.as_ref().map_or(String::new(), |names| format!("ensemble={}: ", names[row]));
         ensembles.entry(whose).or_default().entry(sample).or_default().push(row);
     }
     let others = rows
@@ -91,9 +92,13 @@ pub(in crate::analysis) fn parts(rows: &RecordBatch, variables: &[String]) -> Re
         .filter(|named| !named.0.name().eq_ignore_ascii_case("value"));
     let others = others.map(|(_, column)| texts(column)).collect::<Result<Vec<_>>>()?;
     let part = |(whose, samples): (String, BTreeMap<i64, Vec<usize>>)| {
-        let samples =
-            pair_samples(samples, &others).map_err(|cause| exec_datafusion_err!("{whose}{cause}"))?;
-        Ok(Part { whose, samples: samples.iter().map(|picked| points(picked)).collect(), errors: None })
+        let samples = pair_samples(samples, &others)
+            .map_err(|cause| exec_datafusion_err!("{whose}{cause}"))?;
+        Ok(Part {
+            whose,
+            samples: samples.iter().map(|picked| points(picked)).collect(),
+            errors: None,
+        })
     };
     ensembles.into_iter().map(part).collect()
 }
@@ -104,7 +109,9 @@ fn pair_samples(
     samples: BTreeMap<i64, Vec<usize>>,
     columns: &[Vec<String>],
 ) -> Result<Vec<Vec<usize>>, String> {
-    if let Some((missing, _)) = (0..).zip(samples.keys()).find(|(expected, sample)| expected != *sample) {
+    if let Some((missing, _)) =
+        (0..).zip(samples.keys()).find(|(expected, sample)| expected != *sample)
+    {
         return Err(format!(
             "sample {missing} is missing. The samples count from 0, which is the full ensemble"
         ));

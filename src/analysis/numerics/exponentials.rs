@@ -160,7 +160,8 @@ impl Residuals for Exponentials<'_> {
             }
             let mut slopes = self.weights.apply(unweighted);
             slopes.extend(
-                self.priors_of(parameters).map(|(parameter, prior)| f64::from(parameter == at) / prior.width),
+                self.priors_of(parameters)
+                    .map(|(parameter, prior)| f64::from(parameter == at) / prior.width),
             );
             slopes
         };

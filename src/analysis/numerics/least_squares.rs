@@ -70,7 +70,10 @@ impl LeastSquaresProblem<f64, Dyn, Dyn> for Problem<'_> {
 
     fn residuals(&self) -> Option<DVector<f64>> {
         let mut residuals = self.residuals.at(self.parameters.as_slice());
-        residuals.iter_mut().filter(|residual| !residual.is_finite()).for_each(|residual| *residual = HUGE_RESIDUAL);
+        residuals
+            .iter_mut()
+            .filter(|residual| !residual.is_finite())
+            .for_each(|residual| *residual = HUGE_RESIDUAL);
         Some(DVector::from_vec(residuals))
     }
 
@@ -86,15 +89,20 @@ pub struct Posterior(Vec<Vec<f64>>);
 impl Posterior {
     /// `None` if the residuals leave a combination of the parameters free.
     pub fn new(slopes: &[Vec<f64>]) -> Option<Self> {
-        let scales =
-            slopes.iter().map(|slope| Some(dot(slope, slope).sqrt()).filter(|scale| scale.is_normal()));
+        let scales = slopes
+            .iter()
+            .map(|slope| Some(dot(slope, slope).sqrt()).filter(|scale| scale.is_normal()));
         let (scales, n) = (scales.collect::<Option<Vec<_>>>()?, slopes.len());
         let modes = eigen(&Mat::from_fn(n, n, |i, j| {
             dot(&slopes[i], &slopes[j]) / (scales[i] * scales[j])
         }))
         .ok()?;
         let scaled = |(value, vector): &(f64, Vec<f64>)| {
-            vector.iter().zip(&scales).map(|(component, scale)| component / (scale * value.sqrt())).collect()
+            vector
+                .iter()
+                .zip(&scales)
+                .map(|(component, scale)| component / (scale * value.sqrt()))
+                .collect()
         };
         (modes.last()?.0 > 1e-14 * modes[0].0).then(|| Self(modes.iter().map(scaled).collect()))
     }

@@ -87,7 +87,8 @@ fn orient(model: &Exponentials, states: &mut [State]) -> bool {
 
 /// The separations of the fit, from the source outwards.
 fn times(model: &Exponentials) -> Vec<f64> {
-    let mut times: Vec<_> = model.elements.iter().filter(|element| element.j == 0).map(|element| element.t).collect();
+    let mut times: Vec<_> =
+        model.elements.iter().filter(|element| element.j == 0).map(|element| element.t).collect();
     times.sort_by(|a, b| model.shape.distance(*a).total_cmp(&model.shape.distance(*b)));
     times.dedup_by_key(|t| model.shape.distance(*t));
     times
@@ -144,8 +145,11 @@ fn further_states(model: &Exponentials, known: &[State], oscillates: bool) -> Ve
     if directions.is_empty() {
         directions.push(vec![1.0; n]);
     }
-    let alike: Vec<_> =
-        known.iter().filter(|state| state.oscillates == oscillates).map(|state| state.energy).collect();
+    let alike: Vec<_> = known
+        .iter()
+        .filter(|state| state.oscillates == oscillates)
+        .map(|state| state.energy)
+        .collect();
     let (lowest, highest) =
         (alike.first().unwrap_or(&known[0].energy), alike.last().unwrap_or(&known[0].energy));
     let energies = GAPS
@@ -156,11 +160,14 @@ fn further_states(model: &Exponentials, known: &[State], oscillates: bool) -> Ve
     let trial = |energy: f64, direction: &Vec<f64>| {
         let mut state = State { oscillates, energy, amplitudes: Vec::new() };
         let size = (START_FRACTION / model.curve(&state, t)[0].abs()).sqrt();
-        let max_amplitude = model.priors.amplitude.map_or(f64::INFINITY, |prior| prior.mean.abs() + prior.width);
+        let max_amplitude =
+            model.priors.amplitude.map_or(f64::INFINITY, |prior| prior.mean.abs() + prior.width);
         state.amplitudes = direction
             .iter()
             .zip(&scales)
-            .map(|(component, scale)| (size * component * scale).clamp(-max_amplitude, max_amplitude))
+            .map(|(component, scale)| {
+                (size * component * scale).clamp(-max_amplitude, max_amplitude)
+            })
             .collect();
         state
     };

@@ -19,7 +19,9 @@ pub(crate) fn aggregates() -> [AggregateUDF; 6] {
         aggregate("gamma_error", &[samples, chain], |rows| {
             Ok(gamma_estimate(rows)?.map(|estimate| estimate.error))
         }),
-        aggregate("tau_int", &[samples, chain], |rows| Ok(gamma_estimate(rows)?.map(|estimate| estimate.tau_int))),
+        aggregate("tau_int", &[samples, chain], |rows| {
+            Ok(gamma_estimate(rows)?.map(|estimate| estimate.tau_int))
+        }),
         aggregate("model_average", &[&[Float64, Float64]], |rows| {
             Ok(average(&models(rows)?, |model| Some(model.value)))
         }),

@@ -223,7 +223,8 @@ impl Call {
 
 async fn refuse_channels(state: &SessionState, input: &Input, group: &Group) -> Result<()> {
     let column = column_named(input.plan.schema().as_arrow(), "channel");
-    let Some(column) = column.filter(|field| group.0.iter().all(|key| key.0 != *field.name())) else {
+    let Some(column) = column.filter(|field| group.0.iter().all(|key| key.0 != *field.name()))
+    else {
         return Ok(());
     };
     match &Group::all(state, &input.plan, std::slice::from_ref(column)).await?[..] {

@@ -34,7 +34,8 @@ struct CollectingFunction {
 /// Makes the aggregate function. `forms` has the types of each way to call it.
 pub(super) fn aggregate(name: &'static str, forms: &[&[DataType]], finish: Finish) -> AggregateUDF {
     let forms = forms.iter().map(|types| TypeSignature::Exact(types.to_vec())).collect();
-    CollectingFunction { name, signature: Signature::one_of(forms, Volatility::Immutable), finish }.into()
+    CollectingFunction { name, signature: Signature::one_of(forms, Volatility::Immutable), finish }
+        .into()
 }
 
 impl PartialEq for CollectingFunction {
@@ -76,8 +77,9 @@ impl AggregateUDFImpl for CollectingFunction {
     }
 
     fn accumulator(&self, call: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        let count =
-            |kind: DataType| call.expr_fields.iter().filter(|field| *field.data_type() == kind).count();
+        let count = |kind: DataType| {
+            call.expr_fields.iter().filter(|field| *field.data_type() == kind).count()
+        };
         let rows = Rows {
             floats: vec![Vec::new(); count(DataType::Float64)],
             labels: (count(DataType::Int64) > 0).then(Vec::new),
@@ -101,9 +103,9 @@ impl Accumulator for Collector {
             .iter_mut()
             .zip(columns)
             .for_each(|(collected, column)| collected.extend(column.as_primitive::<Float64Type>()));
-        labels
-            .iter_mut()
-            .for_each(|collected| collected.extend(columns[floats.len()].as_primitive::<Int64Type>()));
+        labels.iter_mut().for_each(|collected| {
+            collected.extend(columns[floats.len()].as_primitive::<Int64Type>())
+        });
         texts.iter_mut().for_each(|collected| {
             collected.extend(
                 columns[floats.len() + 1]
@@ -117,16 +119,20 @@ impl Accumulator for Collector {
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {
         let Rows { floats, labels, texts } = self.rows.clone();
-        let floats = floats.into_iter().map(|floats| Arc::new(Float64Array::from(floats)) as ArrayRef);
+        let floats =
+            floats.into_iter().map(|floats| Arc::new(Float64Array::from(floats)) as ArrayRef);
         let columns = floats
             .chain(labels.map(|labels| Arc::new(Int64Array::from(labels)) as _))
             .chain(texts.map(|texts| Arc::new(StringArray::from(texts)) as _));
-        Ok(columns.map(|column| SingleRowListArrayBuilder::new(column).build_list_scalar()).collect())
+        Ok(columns
+            .map(|column| SingleRowListArrayBuilder::new(column).build_list_scalar())
+            .collect())
     }
 
     fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
-        let columns =
-            |row: usize| Vec::from_iter(states.iter().map(|state| state.as_list::<i32>().value(row)));
+        let columns = |row: usize| {
+            Vec::from_iter(states.iter().map(|state| state.as_list::<i32>().value(row)))
+        };
         (0..states[0].len())
             .filter(|row| states[0].is_valid(*row))
             .try_for_each(|row| self.update_batch(&columns(row)))

@@ -84,21 +84,24 @@ pub(super) fn fit_curve(state: &SessionState, mut arguments: Arguments) -> Table
     let table = grouped.plan.schema().as_arrow();
     let has =
         |name: &str| column_named(table, name).is_some_and(|field| field.data_type().is_numeric());
-    let has_samples = column_named(table, "sample").is_some_and(|field| field.data_type().is_integer());
+    let has_samples =
+        column_named(table, "sample").is_some_and(|field| field.data_type().is_integer());
     if !has("value") || !(has_samples || (has("error") && !has("sample"))) {
         return plan_err!("fit_curve: the points need a column value, and either error or sample");
     }
     let formula = Formula::new(state, &model, table).map_err(|error| {
         plan_datafusion_err!("fit_curve: the model '{model}': {}", message(&error))
     })?;
-    let start = start.unwrap_or(NamedNumbers(BTreeMap::new())).arranged("start", &formula.parameters)?;
+    let start =
+        start.unwrap_or(NamedNumbers(BTreeMap::new())).arranged("start", &formula.parameters)?;
     if at.is_some() && formula.variables.is_empty() {
         return plan_err!(
             "fit_curve: the model uses no column, so it is the same everywhere. Leave out at"
         );
     }
     let coordinates_of = |point: NamedNumbers| {
-        let coordinates: Option<Vec<_>> = point.arranged("at", &formula.variables)?.into_iter().collect();
+        let coordinates: Option<Vec<_>> =
+            point.arranged("at", &formula.variables)?.into_iter().collect();
         coordinates.ok_or_else(|| {
             plan_datafusion_err!(
                 "fit_curve: each point of at needs all of {}",
@@ -106,7 +109,9 @@ pub(super) fn fit_curve(state: &SessionState, mut arguments: Arguments) -> Table
             )
         })
     };
-    let at = at.map(|points| points.into_iter().map(coordinates_of).collect::<Result<_>>()).transpose()?;
+    let at = at
+        .map(|points| points.into_iter().map(coordinates_of).collect::<Result<_>>())
+        .transpose()?;
     let request =
         Request { formula, start, at, correlated, method: method_of(&grouped.plan, method)? };
     let schema = schema_of(&request, !grouped.by.is_empty());

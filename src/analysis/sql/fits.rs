@@ -64,8 +64,7 @@ struct FitMass {
 }
 
 pub(super) fn fit_mass(state: &SessionState, mut arguments: Arguments) -> Table {
-    let (gevps, samples) =
-        (Problems::take(&mut arguments, true)?, wants_samples(&mut arguments)?);
+    let (gevps, samples) = (Problems::take(&mut arguments, true)?, wants_samples(&mut arguments)?);
     let (windows, correlated) =
         (Windows::take(&mut arguments)?, arguments.named.take("correlated")?.unwrap_or(false));
     let call = Call::new(state, arguments)?;
@@ -109,8 +108,11 @@ impl FitMass {
             for window in &self.windows.0.all {
                 for state in 0..self.gevps.settings.states {
                     let keys = [&pair.keys[..], &window.keys, &[state as i64]].concat();
-                    let correlator = states.as_ref().map(|states| &states[state]).map_err(String::clone);
-                    match correlator.and_then(|correlator| self.fit(&data, shape, correlator, state, window)) {
+                    let correlator =
+                        states.as_ref().map(|states| &states[state]).map_err(String::clone);
+                    match correlator
+                        .and_then(|correlator| self.fit(&data, shape, correlator, state, window))
+                    {
                         Ok((fits, points)) => {
                             most_points = most_points.max(points);
                             self.report(&data, &mut results, &keys, &fits, points);

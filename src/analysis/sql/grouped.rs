@@ -55,7 +55,9 @@ impl Grouped {
     pub async fn rows_of(&self, state: &SessionState, group: &Group) -> Result<RecordBatch> {
         let batches = DataFrame::new(state.clone(), group.rows_of(&self.plan)?).collect().await?;
         Ok(concat_batches(
-            &batches.first().map_or_else(|| self.plan.schema().inner().clone(), RecordBatch::schema),
+            &batches
+                .first()
+                .map_or_else(|| self.plan.schema().inner().clone(), RecordBatch::schema),
             &batches,
         )?)
     }
@@ -72,8 +74,9 @@ impl Grouped {
     ) -> Result<ComputedTable> {
         let Self { function, plan, by } = self;
         let fields: Vec<_> = by.iter().chain(group_schema.fields()).cloned().collect();
-        if let Some(twice) =
-            by.iter().find(|key| fields.iter().filter(|field| field.name() == key.name()).count() > 1)
+        if let Some(twice) = by
+            .iter()
+            .find(|key| fields.iter().filter(|field| field.name() == key.name()).count() > 1)
         {
             return plan_err!(
                 "{function}: with this by, the result would have two columns '{}'. Rename one in a subquery",
@@ -94,7 +97,8 @@ impl Grouped {
                 };
                 Ok(stream::iter(groups).flat_map(of_group))
             };
-            batches.try_flatten_stream()
+            batches
+                .try_flatten_stream()
                 .map_err(move |error| problem(function, message(&error)))
                 .boxed()
         };

@@ -97,7 +97,8 @@ impl<'a> Headers<'a> {
     fn entry_of_group(&self, name: &str, entries: &BTreeMap<String, u32>) -> Result<u32> {
         let labels: Vec<_> = self.group.0.iter().map(|(_, value)| value.to_string()).collect();
         let exact = labels.iter().find_map(|label| entries.get(label));
-        let entry = exact.or_else(|| labels.iter().find_map(|label| entries.get(&label.to_lowercase())));
+        let entry =
+            exact.or_else(|| labels.iter().find_map(|label| entries.get(&label.to_lowercase())));
         entry.copied().ok_or_else(|| {
             plan_datafusion_err!(
                 "{name} has no entry for this group. Its names are values of the columns of by"

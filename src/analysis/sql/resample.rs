@@ -39,8 +39,9 @@ pub(super) fn resample(state: &SessionState, mut arguments: Arguments) -> Table 
     let grouped = Grouped::of_call(state, arguments)?;
     let table = grouped.plan.schema().inner().clone();
     let number = |column: &FieldRef| table.index_of(column.name()).ok();
-    let mc_time =
-        column_named(&table, "mc_time").filter(|field| field.data_type().is_integer()).and_then(number);
+    let mc_time = column_named(&table, "mc_time")
+        .filter(|field| field.data_type().is_integer())
+        .and_then(number);
     let mc_time = mc_time.ok_or_else(|| {
         plan_datafusion_err!("resample: the table needs a column mc_time of integers")
     })?;

@@ -42,7 +42,8 @@ pub(super) struct Pairs {
 
 impl Pairs {
     pub fn take(arguments: &mut Arguments, names: [&'static str; 2]) -> Result<Self> {
-        let (mut keys, mut pairs) = (Vec::new(), vec![Pair { keys: Vec::new(), values: [None; 2] }]);
+        let (mut keys, mut pairs) =
+            (Vec::new(), vec![Pair { keys: Vec::new(), values: [None; 2] }]);
         for (at, name) in names.into_iter().enumerate() {
             let (values, is_list) = match arguments.named.take(name)? {
                 Some(Separations::One(value)) => (vec![value], false),

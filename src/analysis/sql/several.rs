@@ -170,8 +170,11 @@ impl FitStates {
             })
         };
         let (elements, samples): (Vec<_>, Vec<_>) = upper.flat_map(of_element).unzip();
-        let points: Vec<_> =
-            elements.iter().zip(&samples).map(|(element, samples)| (element.t, &samples[..])).collect();
+        let points: Vec<_> = elements
+            .iter()
+            .zip(&samples)
+            .map(|(element, samples)| (element.t, &samples[..]))
+            .collect();
         let weights = weights(&points, resampling, true, self.svdcut, "svdcut => 1e-3")?;
         // As in the GEVP, the sign of the whole is a convention. Two separations outweigh an oscillation.
         let mut leading = elements
@@ -183,7 +186,8 @@ impl FitStates {
         } else {
             1.0
         };
-        let values = |sample: usize| Vec::from_iter(samples.iter().map(|samples| sign * samples[sample]));
+        let values =
+            |sample: usize| Vec::from_iter(samples.iter().map(|samples| sign * samples[sample]));
         let (full, advice) = (values(0), self.advice());
         let model = Exponentials {
             elements: &elements,
@@ -271,7 +275,8 @@ impl FitStates {
         (state, i): (usize, usize),
     ) {
         let quantity = |of: &dyn Fn(&State) -> f64| {
-            let samples: Vec<_> = fitted.samples.iter().map(|sample| of(&sample.0[state])).collect();
+            let samples: Vec<_> =
+                fitted.samples.iter().map(|sample| of(&sample.0[state])).collect();
             (
                 if self.has_posterior() {
                     of(&fitted.posterior[state])

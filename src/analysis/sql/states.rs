@@ -67,7 +67,10 @@ impl Problems {
             if checks_period {
                 matrices.check_period(data);
             }
-            return Ok(spectra.into_iter().map(|spectrum| spectrum?.per_sample(data, &matrices)).collect());
+            return Ok(spectra
+                .into_iter()
+                .map(|spectrum| spectrum?.per_sample(data, &matrices))
+                .collect());
         }
         let sound: Vec<_> = spectra.iter().flatten().collect();
         let mut projected = Spectrum::project(data, &sound, checks_period).await?.into_iter();
@@ -125,16 +128,14 @@ fn table_of_states(
 }
 
 pub(super) fn gevp(state: &SessionState, mut arguments: Arguments) -> Table {
-    let (gevps, samples) =
-        (Problems::take(&mut arguments, false)?, wants_samples(&mut arguments)?);
+    let (gevps, samples) = (Problems::take(&mut arguments, false)?, wants_samples(&mut arguments)?);
     table_of_states(Call::new(state, arguments)?, gevps, samples, false, |_| {
         Ok(Box::new(|correlator, t, sample| correlator[&t][sample]))
     })
 }
 
 pub(super) fn effective_mass(state: &SessionState, mut arguments: Arguments) -> Table {
-    let (gevps, samples) =
-        (Problems::take(&mut arguments, false)?, wants_samples(&mut arguments)?);
+    let (gevps, samples) = (Problems::take(&mut arguments, false)?, wants_samples(&mut arguments)?);
     let name = arguments.named.take::<String>("variant")?.map(|name| name.to_lowercase());
     let mut call = Call::new(state, arguments)?;
     let (free, periodic) = match (name.as_deref(), call.model) {
@@ -178,12 +179,12 @@ pub(super) fn gevp_vectors(state: &SessionState, mut arguments: Arguments) -> Ta
         let (schema, gevps) = (schema.clone(), gevps.clone());
         async move {
             let mut rows = Vec::new();
-            for (spectrum, pair) in
-                gevps.solve(&data).await?.into_iter().zip(&gevps.pairs.all)
-            {
-                let of_spectrum = components(&data, &spectrum.map_err(failure)?, gevps.settings.states);
+            for (spectrum, pair) in gevps.solve(&data).await?.into_iter().zip(&gevps.pairs.all) {
+                let of_spectrum =
+                    components(&data, &spectrum.map_err(failure)?, gevps.settings.states);
                 rows.extend(
-                    of_spectrum.into_iter()
+                    of_spectrum
+                        .into_iter()
                         .map(|(keys, values)| ([&pair.keys[..], &keys].concat(), values)),
                 );
             }

@@ -44,7 +44,8 @@ impl Arguments {
             );
         }
         each_parameter(statement, |expr, id, _| {
-            let before = remaining.iter().take_while(|number| Some(**number) != self.number(id)).count();
+            let before =
+                remaining.iter().take_while(|number| Some(**number) != self.number(id)).count();
             *expr = Expr::value(Value::Placeholder(format!("${}", before + 1)));
         });
         Ok(remaining.into_iter().map(|number| self.0[number].1.clone()).collect())

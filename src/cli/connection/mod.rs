@@ -142,8 +142,10 @@ impl Connection {
     pub async fn prepare(&self, sql: &str) -> Result<Callable, Message> {
         let text = Arc::<str>::from(sql);
         self.apart(sql, async move |connection| {
-            let prepared =
-                connection.session.explaining(&text, connection.session.prepare(&text).await).await?;
+            let prepared = connection
+                .session
+                .explaining(&text, connection.session.prepare(&text).await)
+                .await?;
             Ok(Callable { connection, sql: text, prepared: Arc::new(prepared) })
         })
         .await
@@ -223,7 +225,8 @@ impl Callable {
             if syntax::can_wait(&parse(&connection.session.ctx.state(), &sql)?) {
                 return Ok(Ran::Query(Query::of_plan(&connection, &sql, plan)));
             }
-            let reply = connection.session.execute(connection.session.ctx.state(), plan, u64::MAX).await?;
+            let reply =
+                connection.session.execute(connection.session.ctx.state(), plan, u64::MAX).await?;
             connection.finish(&sql, reply, None).await
         };
         Box::pin(connection.apart(&self.sql, call)).await

@@ -40,7 +40,11 @@ impl QuerySource {
 
 impl Query {
     pub(super) fn of_plan(connection: &Connection, sql: &Arc<str>, plan: LogicalPlan) -> Self {
-        Self { connection: connection.clone(), sql: sql.clone(), source: QuerySource::Plan(plan.into()) }
+        Self {
+            connection: connection.clone(),
+            sql: sql.clone(),
+            source: QuerySource::Plan(plan.into()),
+        }
     }
 
     pub(super) fn of_lookup(
@@ -122,6 +126,8 @@ impl Query {
         work: impl AsyncFnOnce(Connection, LogicalPlan) -> Result<T> + Send + 'static,
     ) -> Result<T, Message> {
         let source = self.source.clone();
-        self.connection.apart(&self.sql, async move |connection| work(connection, source.plan()?).await).await
+        self.connection
+            .apart(&self.sql, async move |connection| work(connection, source.plan()?).await)
+            .await
     }
 }

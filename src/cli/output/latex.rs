@@ -23,15 +23,14 @@ pub(in crate::cli) struct Latex<W: Write> {
 /// `value`, or else to the column before it.
 fn error_of(schema: &Schema, at: usize) -> Option<usize> {
     let find_numeric = |name: &str| {
-        schema
-            .fields()
-            .iter()
-            .position(|field| field.name().eq_ignore_ascii_case(name) && field.data_type().is_numeric())
+        schema.fields().iter().position(|field| {
+            field.name().eq_ignore_ascii_case(name) && field.data_type().is_numeric()
+        })
     };
     let name = schema.field(at).name();
-    let named = ERRORS
-        .iter()
-        .find_map(|word| find_numeric(&format!("{name}_{word}")).or(find_numeric(&format!("{word}_{name}"))));
+    let named = ERRORS.iter().find_map(|word| {
+        find_numeric(&format!("{name}_{word}")).or(find_numeric(&format!("{word}_{name}")))
+    });
     let belongs_to_column = |error: &usize| {
         find_numeric("value")
             .map_or(*error == at + 1 && !schema.field(at).data_type().is_integer(), |value| {

@@ -39,7 +39,9 @@ impl<W: Write> Table<W> {
             out,
             has_begun: false,
             is_numeric: types().map(DataType::is_numeric).collect(),
-            may_wrap: types().map(|data_type| terminal_width.is_some() && !data_type.is_primitive()).collect(),
+            may_wrap: types()
+                .map(|data_type| terminal_width.is_some() && !data_type.is_primitive())
+                .collect(),
             widths: names.iter().map(|name| width(name)).collect(),
             names,
             terminal_width,

@@ -87,7 +87,8 @@ impl Axis {
 
     /// Moves the ends to the limits that are given. Returns `None` if nothing lies between the new ends.
     pub fn limited(self, (low, high): (Option<f64>, Option<f64>)) -> Option<Self> {
-        let end = |given: Option<f64>, current| given.map_or(current, |given| self.transform(given));
+        let end =
+            |given: Option<f64>, current| given.map_or(current, |given| self.transform(given));
         let ends = (end(low, self.ends.0), end(high, self.ends.1));
         (ends.0 < ends.1 && ends.0.is_finite()).then_some(Self { ends, ..self })
     }
@@ -193,7 +194,8 @@ fn months(low: f64, high: f64, min_step: f64) -> impl Iterator<Item = (f64, Stri
         let time =
             NaiveDate::from_ymd_opt(year, month, 1)?.and_hms_opt(0, 0, 0)?.and_utc().timestamp()
                 as f64;
-        let name = if month_step.is_some() { format!("{year}-{month:02}") } else { year.to_string() };
+        let name =
+            if month_step.is_some() { format!("{year}-{month:02}") } else { year.to_string() };
         (low..=high).contains(&time).then_some((time, name))
     };
     multiples(first - 1.0, last + 1.0, step).filter_map(start)

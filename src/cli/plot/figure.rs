@@ -220,7 +220,10 @@ impl Chart {
         let without_error =
             shown.iter().filter(|&&row| roles.error.is_some() && errors[row].is_nan()).count();
         if without_error > 0 {
-            log::warn!("drawn without a bar, since the error is NULL: {without_error} of {} rows", ys.len());
+            log::warn!(
+                "drawn without a bar, since the error is NULL: {without_error} of {} rows",
+                ys.len()
+            );
         }
 
         let x_title =
@@ -249,7 +252,9 @@ impl Chart {
                     .flat_map(|&row| band[row]),
             )
             .filter(|end| !end.is_nan())
-            .map(|end| end.max(lower_limit.unwrap_or(f64::MIN)).min(upper_limit.unwrap_or(f64::MAX)));
+            .map(|end| {
+                end.max(lower_limit.unwrap_or(f64::MIN)).min(upper_limit.unwrap_or(f64::MAX))
+            });
         let y = limited(
             Axis::around(&y_title, y_unit, spec.log_value, reach, 0.05),
             spec.value_limits,
@@ -269,7 +274,9 @@ impl Chart {
             (0..xs.len()).filter(|&row| can_show(xs[row], spec.log_x)).collect();
         placed.sort_by(|a, b| xs[*a].total_cmp(&xs[*b]));
         let mut series = Vec::new();
-        for first in (0..count).filter_map(|number| series_of_row.iter().position(|series| *series == number)) {
+        for first in (0..count)
+            .filter_map(|number| series_of_row.iter().position(|series| *series == number))
+        {
             let part = |&column: &usize| {
                 Ok(format!(
                     "{} = {}",
@@ -278,20 +285,22 @@ impl Chart {
                 ))
             };
             let parts = roles.series.iter().map(part).collect::<Result<Vec<_>>>()?;
-            let series_rows = || placed.iter().filter(|&&row| series_of_row[row] == series_of_row[first]);
+            let series_rows =
+                || placed.iter().filter(|&&row| series_of_row[row] == series_of_row[first]);
             let edges = series_rows().filter(|row| has_band(row)).map(|&row| {
                 let [low, middle, high] = band[row].map(|edge| y.at(edge));
                 Point { x: x.at(xs[row]), y: middle, bar: Some((low, high)) }
             });
-            let points = series_rows().filter(|&&row| !(has_band(&row) && ys[row].is_nan())).map(|&row| {
-                let [low, _, high] = ends(row).map(|end| y.at(end));
-                let bar = (shows(&row) && !errors[row].is_nan()).then_some((low, high));
-                Point {
-                    x: x.at(xs[row]),
-                    y: if shows(&row) { y.at(ys[row]) } else { f64::NAN },
-                    bar,
-                }
-            });
+            let points =
+                series_rows().filter(|&&row| !(has_band(&row) && ys[row].is_nan())).map(|&row| {
+                    let [low, _, high] = ends(row).map(|end| y.at(end));
+                    let bar = (shows(&row) && !errors[row].is_nan()).then_some((low, high));
+                    Point {
+                        x: x.at(xs[row]),
+                        y: if shows(&row) { y.at(ys[row]) } else { f64::NAN },
+                        bar,
+                    }
+                });
             series.push(((label(&parts.join(", ")), points.collect::<Vec<_>>()), edges.collect()));
         }
         series.sort_by(|a, b| crate::storage::natural_order(&a.0.0, &b.0.0));
@@ -331,7 +340,10 @@ impl Side {
         });
         let side =
             Self { title: label(given.unwrap_or(&title(rows, column))), names: names.collect() };
-        Ok((side, values.iter().map(|value| distinct.partition_point(|other| other < value)).collect()))
+        Ok((
+            side,
+            values.iter().map(|value| distinct.partition_point(|other| other < value)).collect(),
+        ))
     }
 
     /// At most `max_ticks` names, each with the position of its cell's middle from 0 to 1.

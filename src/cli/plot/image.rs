@@ -96,7 +96,8 @@ fn draw(
 }
 
 fn label_width<'a>(texts: impl Iterator<Item = &'a String>) -> f64 {
-    texts.map(|text| text.chars().count().min(MAX_LABEL_LEN)).max().unwrap_or(0) as f64 * CHARACTER_WIDTH
+    texts.map(|text| text.chars().count().min(MAX_LABEL_LEN)).max().unwrap_or(0) as f64
+        * CHARACTER_WIDTH
 }
 
 fn tick_label_width(ticks: &Ticks) -> f64 {
@@ -230,7 +231,8 @@ impl<B: DrawingBackend> Canvas<B> {
         let left = chart.y.ticks((self.height() / 45.0) as usize);
         let legend = label_width(chart.series.iter().map(|(name, _)| name));
         self.set_margins(tick_label_width(&left) + 48.0, legend + 44.0);
-        let bottom = chart.x.ticks((self.width() / (tick_label_width(&chart.x.ticks(8)) + 30.0)) as usize);
+        let bottom =
+            chart.x.ticks((self.width() / (tick_label_width(&chart.x.ticks(8)) + 30.0)) as usize);
         for (at, _) in &left {
             self.line(&[self.spot(0.0, *at), self.spot(1.0, *at)], GRID, 1.0)?;
         }

@@ -61,7 +61,10 @@ pub(super) async fn gather(mut batches: SendableRecordBatchStream) -> Result<Rec
         }
         collected.push(batch);
     }
-    Ok(concat_batches(&collected.first().map_or_else(|| batches.schema(), RecordBatch::schema), &collected)?)
+    Ok(concat_batches(
+        &collected.first().map_or_else(|| batches.schema(), RecordBatch::schema),
+        &collected,
+    )?)
 }
 
 pub(super) fn as_text(rows: &RecordBatch, options: Options) -> Result<String> {

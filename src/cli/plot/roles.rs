@@ -79,7 +79,8 @@ impl Roles {
         };
 
         let band = spec.band.as_deref().map(|name| band::columns(rows, name)).transpose()?;
-        let is_taken = |at: &usize| series.iter().chain(band.iter().flatten()).any(|taken| taken == at);
+        let is_taken =
+            |at: &usize| series.iter().chain(band.iter().flatten()).any(|taken| taken == at);
         let is_free = |at: &usize| ![x, y, error].contains(&Some(*at)) && !is_taken(at);
         let free_columns = || (0..rows.num_columns()).filter(is_free);
         let mut numbers: Vec<_> = free_columns().filter(|&at| data_type(at).is_numeric()).collect();
@@ -92,7 +93,8 @@ impl Roles {
             numbers.retain(|&at| !is_coordinate(at));
         }
         let is_usual_key = |at: usize| HORIZONTAL.contains(&name(at).as_str());
-        let find_number = |predicate: &dyn Fn(usize) -> bool| numbers.iter().copied().find(|&at| predicate(at));
+        let find_number =
+            |predicate: &dyn Fn(usize) -> bool| numbers.iter().copied().find(|&at| predicate(at));
         let value = value
             .or(find_number(&|at| name(at) == "value"))
             .or(find_number(&|at| at + 1 < rows.num_columns() && is_error(&name(at + 1))))
@@ -135,10 +137,13 @@ impl Roles {
         };
         let error = if spec.error.is_some() { error } else { errors.find(belongs_to_value) };
 
-        let usual =
-            HORIZONTAL.iter().find_map(|usual_name| found.iter().copied().find(|&at| name(at) == *usual_name));
-        let x =
-            x.or(usual).or(found.last().copied()).or(free_columns().next().filter(|first| *first < value));
+        let usual = HORIZONTAL
+            .iter()
+            .find_map(|usual_name| found.iter().copied().find(|&at| name(at) == *usual_name));
+        let x = x
+            .or(usual)
+            .or(found.last().copied())
+            .or(free_columns().next().filter(|first| *first < value));
         let is_unused = |at: &usize| {
             data_type(*at).is_floating()
                 && ![x, error, Some(value)].contains(&Some(*at))

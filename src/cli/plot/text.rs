@@ -136,7 +136,8 @@ fn draw_heat_map(heat: &Heat, width: usize, height: usize, colour: bool) -> Stri
 fn labels(ticks: &Ticks, indent: usize, width: usize) -> String {
     let mut line = String::new();
     for (at, text) in ticks {
-        let (text, used): (String, _) = (text.chars().take(MAX_LABEL_LEN).collect(), line.chars().count());
+        let (text, used): (String, _) =
+            (text.chars().take(MAX_LABEL_LEN).collect(), line.chars().count());
         let len = text.chars().count();
         let start = (indent + cell(*at, width))
             .saturating_sub(len / 2)

@@ -72,7 +72,8 @@ impl Names {
             }
             None => self.words(line, &before, &prefix),
         };
-        let mut words: Vec<_> = words.into_iter().filter(|word| has_prefix(word, &prefix)).collect();
+        let mut words: Vec<_> =
+            words.into_iter().filter(|word| has_prefix(word, &prefix)).collect();
         words.sort();
         words.dedup();
         let pair = |word: String| Pair { display: printable(&word), replacement: printable(&word) };
@@ -118,7 +119,8 @@ impl Names {
         let named: Vec<_> = tokens(line).map(|token| token.value()).collect();
         let is_named = |table: &str| named.iter().any(|name| name.eq_ignore_ascii_case(table));
         let of_tables = |include_unnamed: bool| {
-            let tables = self.tables.iter().filter(move |(table, _)| include_unnamed || is_named(table));
+            let tables =
+                self.tables.iter().filter(move |(table, _)| include_unnamed || is_named(table));
             tables.flat_map(|(_, columns)| columns.iter().map(|name| quoted(name)))
         };
         let entries = named.iter().filter_map(|name| Entry::find(name));
@@ -148,7 +150,8 @@ fn enclosing_call(before: &[Token]) -> Option<&'static Entry> {
 /// The local files and folders whose paths start with `prefix`.
 fn paths(prefix: &str, escape: fn(String) -> String) -> Vec<Pair> {
     let (folder, start) = prefix.split_at(prefix.rfind('/').map_or(0, |at| at + 1));
-    let entries = Place::on_this_machine(folder).and_then(|location| location.local_path()?.read_dir().ok());
+    let entries =
+        Place::on_this_machine(folder).and_then(|location| location.local_path()?.read_dir().ok());
     let names = entries.into_iter().flatten().flatten().filter_map(|entry| {
         let name = entry.file_name().into_string().ok()?;
         let fits = name.starts_with(start) && !(start.is_empty() && name.starts_with('.'));

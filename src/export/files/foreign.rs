@@ -32,7 +32,10 @@ impl Foreign {
     }
 
     pub fn extension(&self) -> String {
-        let compressed = self.0.compression_type().map(|compression| self.0.get_ext_with_compression(&compression));
+        let compressed = self
+            .0
+            .compression_type()
+            .map(|compression| self.0.get_ext_with_compression(&compression));
         compressed.and_then(Result::ok).unwrap_or_else(|| self.0.get_ext())
     }
 

@@ -53,8 +53,9 @@ impl OutputLayout {
         let schema = copy.input.schema().as_arrow();
         let keys = copy.partition_by.iter().map(|name| schema.index_of(name));
         let keys = keys.collect::<Result<Vec<_>, _>>()?;
-        let kept: Vec<_> =
-            (0..schema.fields().len()).filter(|column| keeps_keys || !keys.contains(column)).collect();
+        let kept: Vec<_> = (0..schema.fields().len())
+            .filter(|column| keeps_keys || !keys.contains(column))
+            .collect();
         if kept.is_empty() && !keys.is_empty() {
             return plan_err!("PARTITIONED BY names every column, which leaves none for the files");
         }

@@ -141,13 +141,17 @@ impl Partitioner {
         self.owners.drain(..).zip(0..).for_each(|(owner, row)| members[owner].push(row));
         let options =
             IpcWriteOptions::default().try_with_compression(Some(CompressionType::LZ4_FRAME))?;
-        for (partition, row_numbers) in
-            self.partitions.iter_mut().zip(members).filter(|(_, row_numbers)| !row_numbers.is_empty())
+        for (partition, row_numbers) in self
+            .partitions
+            .iter_mut()
+            .zip(members)
+            .filter(|(_, row_numbers)| !row_numbers.is_empty())
         {
             let (start, file) = (self.file.len(), BufWriter::new(self.file.clone()));
             let mut writer =
                 StreamWriter::try_new_with_options(file, &self.schema, options.clone())?;
-            writer.write(&compacted(take_record_batch(&rows, &UInt32Array::from(row_numbers))?)?)?;
+            writer
+                .write(&compacted(take_record_batch(&rows, &UInt32Array::from(row_numbers))?)?)?;
             writer.into_inner()?.into_inner().map_err(std::io::IntoInnerError::into_error)?;
             partition.stretches.push(start..self.file.len());
         }

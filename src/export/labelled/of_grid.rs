@@ -38,14 +38,16 @@ pub(super) async fn read(job: &Job<'_>, grid: Option<&GridRows>) -> Result<Optio
     let mut arrays = BTreeMap::new();
     for (array_dims, positions) in by_dims {
         let together = Vec::from_iter(positions.iter().map(|position| columns[*position]));
-        for (position, values) in positions.into_iter().zip(dense.read(job.state, &together, &array_dims).await?)
+        for (position, values) in
+            positions.into_iter().zip(dense.read(job.state, &together, &array_dims).await?)
         {
             let column = columns[position];
             let is_label = grid.labelled(column).is_some() || is_dimension(&dims, column);
             arrays.insert(position, job.array(column, array_dims.clone(), is_label, values));
         }
     }
-    let left_out = if job.only.is_some() { Vec::new() } else { omitted_coordinates(&dense, &dims)? };
+    let left_out =
+        if job.only.is_some() { Vec::new() } else { omitted_coordinates(&dense, &dims)? };
     let (usual_order, arrays) = (vec![None; dims.len()], arrays.into_values().collect());
     Ok(Some(Found { dims, arrays, left_out, usual_order }))
 }
@@ -56,14 +58,19 @@ fn is_dimension(dims: &[Dimension], column: usize) -> bool {
 
 /// The dimensions along which a column is not merely repeated.
 pub(super) fn dims_of(dense: &Dense, dims: &[Dimension], column: usize) -> Vec<usize> {
-    let labelled = dims.iter().position(|dimension| dimension.column == Some(column)).or(dense.labelled(column));
+    let labelled = dims
+        .iter()
+        .position(|dimension| dimension.column == Some(column))
+        .or(dense.labelled(column));
     labelled.map_or_else(|| dense.varies_along(column), |dim| vec![dim])
 }
 
 /// The coordinates of the dimensions that the query has no column for.
 fn omitted_coordinates(dense: &Dense, dims: &[Dimension]) -> Result<Vec<Array>> {
     let (GridRows { grid, selection, .. }, mut arrays) = (dense.rows(), Vec::new());
-    for (dim, dimension) in dims.iter().enumerate().filter(|(_, dimension)| dimension.column.is_none()) {
+    for (dim, dimension) in
+        dims.iter().enumerate().filter(|(_, dimension)| dimension.column.is_none())
+    {
         let (axis, fields) = (dense.axis(dim), grid.schema().fields());
         let is_coordinate = |(column, labels): &(usize, &Labels)| {
             *fields[*column].name() == dimension.name && **labels != Labels::POSITIONS

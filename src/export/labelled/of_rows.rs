@@ -62,11 +62,19 @@ pub(super) async fn read(
         })
     };
     let (any_grid, grid, mut arrays) = (grid, grid.filter(is_usual), Vec::new());
-    for (position, (column, values)) in columns.iter().zip(&rows.columns()[keys.len()..]).enumerate() {
-        let array_dims = if job.spans_all(position) { all_dims.clone() } else { dims_of(*column, &keys, grid) };
+    for (position, (column, values)) in
+        columns.iter().zip(&rows.columns()[keys.len()..]).enumerate()
+    {
+        let array_dims =
+            if job.spans_all(position) { all_dims.clone() } else { dims_of(*column, &keys, grid) };
         let is_label =
             keys.contains(column) || grid.is_some_and(|grid| grid.labelled(*column).is_some());
-        arrays.push(job.array(*column, array_dims.clone(), is_label, row_positions.array(&array_dims, values)?));
+        arrays.push(job.array(
+            *column,
+            array_dims.clone(),
+            is_label,
+            row_positions.array(&array_dims, values)?,
+        ));
     }
     let (mut left_out, mut usual_order) = (Vec::new(), Vec::new());
     for (dim, (key, labels)) in
@@ -103,7 +111,8 @@ fn positions_in(axis: Option<ArrayRef>, labels: ArrayRef) -> Result<ArrayRef> {
     let Some(axis) = axis else { return Ok(labels) };
     let mut known = Labeller::of(&axis)?;
     let (count, positions) = (known.len(), known.number(&labels)?);
-    let positions = UInt64Array::from_iter_values(positions.into_iter().map(|position| position as u64));
+    let positions =
+        UInt64Array::from_iter_values(positions.into_iter().map(|position| position as u64));
     Ok(if known.len() == count { Arc::new(positions) } else { labels })
 }
 
@@ -138,7 +147,8 @@ fn dims_of(column: usize, keys: &[usize], grid: Option<&GridRows>) -> Vec<usize>
     let varies = |dim: &usize| {
         let axis = grid.and_then(|grid| Some((grid, grid.labelled(keys[*dim])?)));
         axis.is_none_or(|(grid, axis)| {
-            grid.labelled(column).map_or_else(|| grid.varies(column, axis), |labelled| labelled == axis)
+            grid.labelled(column)
+                .map_or_else(|| grid.varies(column, axis), |labelled| labelled == axis)
         })
     };
     (0..keys.len()).filter(varies).collect()
@@ -161,7 +171,8 @@ fn usual_dims(job: &Job, grid: Option<&GridRows>) -> Option<Vec<usize>> {
     let keys = schema.functional_dependencies().iter();
     let unique = keys.filter(|dependency| dependency.mode == Dependency::Single && !has_window);
     let is_marked = |column: &usize| schema.field(*column).metadata().contains_key(COORDINATE_KEY);
-    let is_analysis = find_in_tables(plan, |table| table.is::<ComputedTable>().then_some(())).is_some();
+    let is_analysis =
+        find_in_tables(plan, |table| table.is::<ComputedTable>().then_some(())).is_some();
     let is_key = |column: &usize| is_analysis && ANALYSIS_KEYS.contains(&names[*column]);
     let mut choices = unique.map(|dependency| dependency.source_indices.clone()).chain([
         index_columns(schema.as_arrow()).unwrap_or_default(),

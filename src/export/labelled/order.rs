@@ -75,7 +75,9 @@ struct OutputExprs<'a> {
 impl<'a> OutputExprs<'a> {
     fn of(plan: &'a LogicalPlan) -> Self {
         match plan {
-            LogicalPlan::Projection(projection) => Self { columns: projection.expr.clone(), input: &projection.input },
+            LogicalPlan::Projection(projection) => {
+                Self { columns: projection.expr.clone(), input: &projection.input }
+            }
             input => Self {
                 columns: input.schema().columns().into_iter().map(Expr::Column).collect(),
                 input,
@@ -87,7 +89,8 @@ impl<'a> OutputExprs<'a> {
     fn merged(self) -> Result<Self> {
         let LogicalPlan::Projection(below) = self.input else { return Ok(self) };
         let inline = |expr: Expr| {
-            let at = expr.try_as_col().and_then(|column| below.schema.maybe_index_of_column(column));
+            let at =
+                expr.try_as_col().and_then(|column| below.schema.maybe_index_of_column(column));
             Ok(at.map_or(Transformed::no(expr), |at| {
                 Transformed::yes(below.expr[at].clone().unalias())
             }))
@@ -105,8 +108,9 @@ impl<'a> OutputExprs<'a> {
             .iter()
             .position(|column| column.clone().unalias_nested().data == *expr)
             .unwrap_or_else(|| {
-                let is_taken =
-                    |name: &str| self.columns.iter().any(|column| column.qualified_name().1 == name);
+                let is_taken = |name: &str| {
+                    self.columns.iter().any(|column| column.qualified_name().1 == name)
+                };
                 self.columns.push(expr.clone().alias(unused_name(&name, is_taken)));
                 self.columns.len() - 1
             })
@@ -117,7 +121,9 @@ fn keys_of_groups(plan: &LogicalPlan) -> Option<Vec<Column>> {
     match plan {
         LogicalPlan::Filter(filter) => keys_of_groups(&filter.input),
         LogicalPlan::Window(window) => keys_of_groups(&window.input),
-        LogicalPlan::Aggregate(aggregate) if !matches!(aggregate.group_expr[..], [Expr::GroupingSet(_)]) => {
+        LogicalPlan::Aggregate(aggregate)
+            if !matches!(aggregate.group_expr[..], [Expr::GroupingSet(_)]) =>
+        {
             Some(aggregate.schema.columns()[..aggregate.group_expr.len()].to_vec())
         }
         _ => None,
@@ -136,8 +142,8 @@ pub(super) fn arrange(job: &Job, found: Found) -> Result<Result<Labelled, Shapel
     for (number, dim) in dims.iter().enumerate() {
         let dim_keys = keys.iter().zip(&job.query.keys).filter(|(key, _)| key.dims == [number]);
         let dim_keys = dim_keys.map(|(key, (_, options))| (key.values.clone(), *options));
-        let by =
-            dim_keys.chain(usual_order[number].take().map(|by| (by, SortOptions::new(false, false))));
+        let by = dim_keys
+            .chain(usual_order[number].take().map(|by| (by, SortOptions::new(false, false))));
         let by: Vec<_> =
             by.map(|(values, options)| SortColumn { values, options: Some(options) }).collect();
         let (comparator, mut order) =

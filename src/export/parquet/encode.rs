@@ -83,7 +83,9 @@ impl RowGroup {
         for chunk in self.chunks {
             match chunk {
                 ColumnChunk::Fresh(chunk) => chunk.append_to_row_group(&mut group)?,
-                ColumnChunk::Encoded(encoded) => group.append_column(&encoded.0, encoded.1.clone())?,
+                ColumnChunk::Encoded(encoded) => {
+                    group.append_column(&encoded.0, encoded.1.clone())?
+                }
             }
         }
         group.close().map(|_| self.rows)
@@ -137,7 +139,10 @@ impl Encoder {
         for (field, writers) in self.writers()?.into_iter().enumerate() {
             let arrays = batches.iter().map(|batch| Ok(batch.column(field).clone()));
             chunks.extend(
-                self.column(field, writers, arrays)?.into_iter().map(Box::new).map(ColumnChunk::Fresh),
+                self.column(field, writers, arrays)?
+                    .into_iter()
+                    .map(Box::new)
+                    .map(ColumnChunk::Fresh),
             );
         }
         Ok(RowGroup { chunks, rows: batches.iter().map(RecordBatch::num_rows).sum(), _held: held })
@@ -176,7 +181,9 @@ impl Encoder {
                 .map(|start| expr.on_block(block, start..rows.min(start + step)));
             for chunk in self.column(field, writers, arrays)? {
                 chunks.push(match &pattern {
-                    Some(pattern) => ColumnChunk::Encoded(self.cache_chunk(pattern.clone(), chunk)?),
+                    Some(pattern) => {
+                        ColumnChunk::Encoded(self.cache_chunk(pattern.clone(), chunk)?)
+                    }
                     None => ColumnChunk::Fresh(Box::new(chunk)),
                 });
             }

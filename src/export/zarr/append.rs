@@ -74,7 +74,8 @@ async fn extend(state: &SessionState, grid: &Grid, input: &LogicalPlan) -> Resul
     };
     let in_place = |cells: &Cells| {
         (0..dims.len()).filter(|axis| *axis != along).all(|axis| {
-            stored_labels(grid, axis).is_ok_and(|old| cells.labels(axis).is_ok_and(|new| new == old))
+            stored_labels(grid, axis)
+                .is_ok_and(|old| cells.labels(axis).is_ok_and(|new| new == old))
         })
     };
     if matches!(cells.source, CellSource::Grid(_))
@@ -100,8 +101,10 @@ async fn extend(state: &SessionState, grid: &Grid, input: &LogicalPlan) -> Resul
     if arrays.iter().all(|array| array.axes.len() < dims.len() || array.name == dims[along]) {
         cells.check_unique(state).await?;
     }
-    if let Some(writer) =
-        arrays.iter().find(|array| array.name == dims[along]).and_then(|array| array.writer.as_ref())
+    if let Some(writer) = arrays
+        .iter()
+        .find(|array| array.name == dims[along])
+        .and_then(|array| array.writer.as_ref())
     {
         check_labels_stay_distinct(writer, &stored_labels(grid, along)?, &cells.labels(along)?)?;
     }
@@ -169,7 +172,8 @@ fn align(grid: &Grid, along: usize, cells: &mut Cells) -> Result<()> {
             let labels = grid.index(along).map(|(_, labels)| labels);
             if labels == Some(&Labels::POSITIONS)
                 && *new
-                    != *Labels::POSITIONS.take(&Positions::from(stored.len..stored.len + new.len()))?
+                    != *Labels::POSITIONS
+                        .take(&Positions::from(stored.len..stored.len + new.len()))?
             {
                 return exec_err!(
                     "'{name}' has no coordinate, so the new rows must number it on from {} without gaps",
@@ -222,9 +226,9 @@ async fn is_unchanged(
         CellSource::Grid(dense) => dense.read(state, &[column], axes).await?.remove(0),
         CellSource::Rows(spool) => spool.read(&cells.dimensions, column, axes).await?,
     };
-    let tile = grid
-        .select_all()
-        .map(|axis, positions| if axes.contains(&axis) { positions.clone() } else { positions.first_from(0, 1) });
+    let tile = grid.select_all().map(|axis, positions| {
+        if axes.contains(&axis) { positions.clone() } else { positions.first_from(0, 1) }
+    });
     if tile.cells() == 0 {
         return Ok(true);
     }

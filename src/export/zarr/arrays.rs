@@ -52,8 +52,11 @@ impl<'a> Arrays<'a> {
             let field = fields[column].clone();
             let is_coordinate =
                 cells.is_label(column) || field.metadata().contains_key(COORDINATE_KEY);
-            let role =
-                if is_coordinate { ArrayRole::Coordinate(column) } else { ArrayRole::Variable(column) };
+            let role = if is_coordinate {
+                ArrayRole::Coordinate(column)
+            } else {
+                ArrayRole::Variable(column)
+            };
             PlannedArray { field, role, axes: cells.axes_of(column) }
         };
         let others: Vec<_> =
@@ -70,11 +73,14 @@ impl<'a> Arrays<'a> {
         }
 
         // Plain positions need no coordinate if a variable shows that their dimension is there.
-        let is_shown =
-            others.iter().any(|array| matches!(array.role, ArrayRole::Variable(_)) && spans_all(array));
+        let is_shown = others
+            .iter()
+            .any(|array| matches!(array.role, ArrayRole::Variable(_)) && spans_all(array));
         let mut arrays = Vec::new();
-        for (axis, dimension) in
-            dimensions.iter().enumerate().filter(|(_, dimension)| dimension.labels.is_some() || !is_shown)
+        for (axis, dimension) in dimensions
+            .iter()
+            .enumerate()
+            .filter(|(_, dimension)| dimension.labels.is_some() || !is_shown)
         {
             let column = dimension.column.unwrap_or_else(|| {
                 fields.push(Field::new(&dimension.name, DataType::Int64, false).into());
@@ -142,8 +148,12 @@ impl<'a> Arrays<'a> {
             matches!(array.role, ArrayRole::Coordinate(_))
                 && !self.arrays.iter().any(|other| other.is_labelled_by(array))
         };
-        let unnamed: Vec<_> =
-            self.arrays.iter().filter(is_unnamed).map(|array| array.field.name().as_str()).collect();
+        let unnamed: Vec<_> = self
+            .arrays
+            .iter()
+            .filter(is_unnamed)
+            .map(|array| array.field.name().as_str())
+            .collect();
         store.finish(&self.columns, &unnamed).await
     }
 }

@@ -78,7 +78,9 @@ impl Cells {
         let kind = Kind::of_schema(&schema);
         let labelled = |column: usize| {
             let by_grid = |&key: &usize| {
-                column_axes.get(column).is_some_and(|axis| axis.is_some() && *axis == column_axes[key])
+                column_axes
+                    .get(column)
+                    .is_some_and(|axis| axis.is_some() && *axis == column_axes[key])
             };
             let by_kind = |&key: &usize| {
                 kind.is_some_and(|kind| kind.axis_column(names[column]) == Some(names[key]))

@@ -107,11 +107,13 @@ impl WriteOptions {
             let least = if axes == [0] { LEAST_COORDINATE_CHUNK } else { 1 };
             return (vec![shape[0].clamp(least, USUAL_CHUNK_BYTES / 8)], None);
         }
-        let along_axes = |lens: &Vec<usize>| axes.iter().map(|&axis| lens[axis]).collect::<Vec<_>>();
+        let along_axes =
+            |lens: &Vec<usize>| axes.iter().map(|&axis| lens[axis]).collect::<Vec<_>>();
         let shards = self.shards.as_ref().map(along_axes).filter(|_| !axes.is_empty());
         let chunks = self.chunks.as_ref().map(along_axes).unwrap_or_else(|| {
             // Whole along the last dimensions, so that a chunk is one stretch of the storage order.
-            let (mut chunks, mut cells_left) = (vec![1; shape.len()], (self.chunk_bytes / width).max(1));
+            let (mut chunks, mut cells_left) =
+                (vec![1; shape.len()], (self.chunk_bytes / width).max(1));
             for dim in (0..shape.len()).rev() {
                 let whole = shards.as_ref().map_or(shape[dim].max(1), |shards| shards[dim]);
                 let fitting = whole.min(cells_left).max(1);

@@ -184,7 +184,9 @@ impl Spool {
     pub async fn check_unique(&self, state: &SessionState, dimensions: &[Dimension]) -> Result<()> {
         let (axes, lens): (Vec<_>, Vec<_>) =
             dimensions.iter().map(|dimension| dimension.len).enumerate().unzip();
-        lens.iter().try_fold(1_usize, |cells, len| cells.checked_mul(*len)).ok_or_else(too_many_cells)?;
+        lens.iter()
+            .try_fold(1_usize, |cells, len| cells.checked_mul(*len))
+            .ok_or_else(too_many_cells)?;
         let stride = |at: usize| lens[at + 1..].iter().product::<usize>();
         let Some(&column) = self.columns.first() else { return Ok(()) };
         let (mut batches, mut last) = (
@@ -196,7 +198,9 @@ impl Spool {
         );
         while let Some(batch) = batches.try_next().await? {
             if let Some(&key) = keys(&batch).iter().find(|key| last.replace(**key) == Some(**key)) {
-                return Err(duplicate_cell(dimensions, &axes, |at| key as usize / stride(at) % lens[at]));
+                return Err(duplicate_cell(dimensions, &axes, |at| {
+                    key as usize / stride(at) % lens[at]
+                }));
             }
         }
         Ok(())

@@ -19,7 +19,10 @@ impl Checksum {
             "fletcher32" => (fletcher32, "end"),
             _ => return None,
         };
-        Some(Self { sum, is_first: configuration["location"].as_str().unwrap_or(default_location) == "start" })
+        Some(Self {
+            sum,
+            is_first: configuration["location"].as_str().unwrap_or(default_location) == "start",
+        })
     }
 
     pub fn encode(&self, data: &[u8]) -> Bytes {

@@ -109,11 +109,12 @@ pub(super) fn compare(
     other_fields: [Option<u32>; 9],
     other: &dyn std::fmt::Display,
 ) -> Result<(), String> {
-    let Some(at) = (0..FIELDS.len()).find(|&at| at != NBIN && fields[at] != other_fields[at]) else {
+    let Some(at) = (0..FIELDS.len()).find(|&at| at != NBIN && fields[at] != other_fields[at])
+    else {
         return Ok(());
     };
-    let [found, expected] =
-        [fields[at], other_fields[at]].map(|field| field.map_or("unknown".to_owned(), |n| n.to_string()));
+    let [found, expected] = [fields[at], other_fields[at]]
+        .map(|field| field.map_or("unknown".to_owned(), |n| n.to_string()));
     Err(format!(
         "header field {} is {found} here, but {expected} in {other}. Files of one table may differ only in nbin",
         FIELDS[at]

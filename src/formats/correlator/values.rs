@@ -89,7 +89,8 @@ impl BinaryFiles {
 
     fn bin_labels(&self, grid: &Grid) -> Result<ScalarBuffer<i32>> {
         let whole = grid.select_all();
-        let labels = grid.index(0).map(|(_, labels)| labels.take(whole.positions(0))).transpose()?;
+        let labels =
+            grid.index(0).map(|(_, labels)| labels.take(whole.positions(0))).transpose()?;
         let labels = labels.as_ref().and_then(|labels| labels.as_primitive_opt::<Int32Type>());
         Ok(labels.map(|labels| labels.values().clone()).unwrap_or_default())
     }
@@ -345,7 +346,8 @@ fn plan_reads(placement: &Placement, gap: usize) -> Vec<(Range<usize>, Vec<Run>)
         }
     };
     placement.for_each(|run| {
-        let max_len = if run.source_step > gap { 1 } else { MAX_READ_VALUES / run.source_step.max(1) };
+        let max_len =
+            if run.source_step > gap { 1 } else { MAX_READ_VALUES / run.source_step.max(1) };
         for skipped in (0..run.len).step_by(max_len) {
             let (source, target) =
                 (run.source + skipped * run.source_step, run.target + skipped * run.target_step);

@@ -22,7 +22,11 @@ pub(super) fn read(pages: Arc<Pages>) -> Result<(Object, Group), String> {
     let record_bytes = compute_record_stride(&header.variables).map_err(damaged)?;
     // A writer that cannot seek leaves the number of records open.
     let is_streamed = pages.read(4, 4).map_err(damaged)?[..] == [0xff; 4];
-    let starts = header.variables.iter().filter(|variable| variable.is_record_var).map(|variable| variable.data_offset);
+    let starts = header
+        .variables
+        .iter()
+        .filter(|variable| variable.is_record_var)
+        .map(|variable| variable.data_offset);
     let records = match starts.min().filter(|_| is_streamed) {
         Some(start) => pages.size().saturating_sub(start) / record_bytes.max(1),
         None => header.numrecs,
@@ -77,7 +81,8 @@ fn variable(
         _ => (">u", declared.dtype.size().map_err(damaged)?),
     };
     let lens: Vec<_> = shape.iter().map(|len| *len as usize).collect();
-    let (start, record_bytes) = (Start::At(declared.data_offset), declared.is_record_var.then_some(record_bytes));
+    let (start, record_bytes) =
+        (Start::At(declared.data_offset), declared.is_record_var.then_some(record_bytes));
     let layout = Layout::Flat(Flat::new(start, &lens, width, record_bytes, file_size)?);
     let values =
         Values { dtype: format!("{letter}{width}"), fill: Value::Null, form: Form::Plain, layout };

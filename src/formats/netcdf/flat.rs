@@ -93,7 +93,8 @@ impl Flat {
     }
 
     pub fn stored_size(&self, indices: &[usize]) -> Option<u64> {
-        (!matches!(self.start, Start::NeverWritten)).then(|| self.stored_range(indices).span() as u64)
+        (!matches!(self.start, Start::NeverWritten))
+            .then(|| self.stored_range(indices).span() as u64)
     }
 
     /// Reads a chunk, and gives its stored size and its bytes. A chunk at an edge is padded with zeros.

@@ -128,7 +128,12 @@ impl Container for NetcdfFile {
         Ok(size.map(|size| self.version.of_part(size)))
     }
 
-    async fn read(&self, location: &Place, key: &str, _: &Part) -> Result<Option<(Bytes, Version)>> {
+    async fn read(
+        &self,
+        location: &Place,
+        key: &str,
+        _: &Part,
+    ) -> Result<Option<(Bytes, Version)>> {
         let (path, name) = split(key);
         let Some(node) = self.node(path).await? else { return Ok(None) };
         let found = match (node.document(name), &node) {

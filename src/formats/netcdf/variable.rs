@@ -100,7 +100,10 @@ impl Variable {
         let mut indices: Vec<usize> =
             key.split('.').map(|index| index.parse().ok()).collect::<Option<_>>()?;
         indices.pop_if(|_| shape.is_empty());
-        let counts = shape.iter().zip(values.layout.chunk()).map(|(len, chunk_len)| len.div_ceil(*chunk_len));
+        let counts = shape
+            .iter()
+            .zip(values.layout.chunk())
+            .map(|(len, chunk_len)| len.div_ceil(*chunk_len));
         let is_within = counts.zip(&indices).all(|(count, index)| *index < count);
         (is_within && indices.len() == shape.len()).then_some((values, indices))
     }

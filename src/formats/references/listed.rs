@@ -78,7 +78,9 @@ fn resolved(Document { templates, refs, .. }: Document) -> Result<References, St
             RawReference::Text(text) => {
                 Reference::Inline(inline(text.into_bytes()).ok_or_else(malformed)?.into())
             }
-            RawReference::Document(object) => Reference::Inline(Value::from(object).to_string().into()),
+            RawReference::Document(object) => {
+                Reference::Inline(Value::from(object).to_string().into())
+            }
             RawReference::Other(_) => return Err(malformed()),
         };
         // VirtualiZarr gives a scalar's only chunk no name.

@@ -103,7 +103,8 @@ fn required<T>(item: &Place, target: &Place, outcome: Result<Option<T>>) -> Resu
 
 fn version_of(target: &Place, file_version: &Version, range: Option<Range<u64>>) -> Version {
     let range = range.unwrap_or(0..file_version.size);
-    file_version.of_part_at(range.end - range.start, format_args!("{} {}", target.identity(), range.start))
+    file_version
+        .of_part_at(range.end - range.start, format_args!("{} {}", target.identity(), range.start))
 }
 
 #[async_trait]
@@ -130,7 +131,11 @@ impl Container for Manifest {
             Some(Reference::Inline(bytes)) => Some(self.version.of_part(bytes.len() as u64)),
             Some(Reference::Elsewhere(name, range)) => {
                 let target = self.target(&name)?;
-                Some(version_of(&target, &required(location, &target, target.version().await)?, range))
+                Some(version_of(
+                    &target,
+                    &required(location, &target, target.version().await)?,
+                    range,
+                ))
             }
         })
     }

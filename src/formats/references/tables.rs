@@ -56,7 +56,11 @@ impl Tables {
                 (json::lengths(&document["shape"])?, json::lengths(&document["chunks"])?);
             Some((
                 path.to_owned(),
-                shape.iter().zip(chunk).map(|(len, chunk_len)| len.div_ceil(chunk_len.max(1))).collect(),
+                shape
+                    .iter()
+                    .zip(chunk)
+                    .map(|(len, chunk_len)| len.div_ceil(chunk_len.max(1)))
+                    .collect(),
             ))
         };
         let counts = metadata.iter().filter_map(counts).collect();
@@ -109,7 +113,9 @@ impl Tables {
             None => Ok(Vec::new()),
             Some((bytes, _)) => {
                 catch_panic(|| rows(bytes, self.rows_per_file).map_err(|error| message(&error)))
-                    .map_err(|cause| location.problem(format!("is no table of references ({cause})")))
+                    .map_err(|cause| {
+                        location.problem(format!("is no table of references ({cause})"))
+                    })
             }
         };
         slot.get_or_try_init(read).await.map(take)

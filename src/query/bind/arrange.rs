@@ -25,8 +25,10 @@ pub(super) struct Arrangement {
 
 impl Arrangement {
     pub fn free(sides: &Sides, side_axis: SideAxis) -> Self {
-        let axis =
-            Axis { len: sides.extent(side_axis), ..sides.0[side_axis.side].grid.axes()[side_axis.axis].clone() };
+        let axis = Axis {
+            len: sides.extent(side_axis),
+            ..sides.0[side_axis.side].grid.axes()[side_axis.axis].clone()
+        };
         Self { axes: vec![(side_axis, axis)], lookups: vec![(side_axis, Lookup::Same(0))] }
     }
 
@@ -81,7 +83,8 @@ impl Arrangement {
     /// Moves the new axes to the place of the first axis of `side` in the arrangement, unless they already
     /// are axes of that side.
     fn placed_by(mut self, side: usize) -> Self {
-        let first = self.lookups.iter().map(|(axis, _)| *axis).filter(|axis| axis.side == side).min();
+        let first =
+            self.lookups.iter().map(|(axis, _)| *axis).filter(|axis| axis.side == side).min();
         for (place, _) in self.axes.iter_mut().filter(|(axis, _)| axis.side != side) {
             *place = first.unwrap_or(*place);
         }
@@ -121,9 +124,12 @@ impl Arranged {
             }
         }
         let (mut axes, mut lookups) = (Vec::new(), Vec::new());
-        for arrangement in arrangements.into_iter().map(|arrangement| arrangement.placed_by(leading)) {
-            lookups
-                .extend(arrangement.lookups.into_iter().map(|(axis, lookup)| (axis, axes.len(), lookup)));
+        for arrangement in
+            arrangements.into_iter().map(|arrangement| arrangement.placed_by(leading))
+        {
+            lookups.extend(
+                arrangement.lookups.into_iter().map(|(axis, lookup)| (axis, axes.len(), lookup)),
+            );
             axes.extend(arrangement.axes);
         }
         let mut order: Vec<_> = (0..axes.len()).collect();
@@ -232,7 +238,9 @@ fn index_of(input: &Reindex, column: usize) -> Result<Option<Column>> {
     let Some((input_axis, labels)) = input.input.index(column) else { return Ok(None) };
     let positions = input.selection.positions(input_axis);
     let (axis, labels) = match input.lookup(input_axis) {
-        Lookup::Same(axis) => (*axis, labels.select(positions, input.input.axes()[input_axis].len)?),
+        Lookup::Same(axis) => {
+            (*axis, labels.select(positions, input.input.axes()[input_axis].len)?)
+        }
         Lookup::Table { axes, ranks } if let [axis] = axes[..] => {
             let ranks = ranks.iter().map(|rank| Some(*rank).filter(|rank| *rank != NO_RANK));
             (

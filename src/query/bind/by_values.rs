@@ -108,8 +108,9 @@ fn by_positions(
         return Err(BY_VALUES.into());
     }
 
-    let column =
-        |expr: &Expr| known.iter().position(|candidate| candidate == expr).map(|at| groups.columns[at].clone());
+    let column = |expr: &Expr| {
+        known.iter().position(|candidate| candidate == expr).map(|at| groups.columns[at].clone())
+    };
     let of_column = |name: &ColumnName| Ok(column(&Expr::Column(name.clone())).ok_or(BY_VALUES)?);
     let keys =
         step.keys.iter().map(|key| column(key).map_or_else(|| substitute(key, of_column), Ok));

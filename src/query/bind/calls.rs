@@ -131,9 +131,10 @@ impl Call {
         self.statistic() == Some(Statistic::Count)
             && match &self.arguments()[0] {
                 Expr::Literal(value, _) => !value.is_null(),
-                Expr::Column(column) => {
-                    grid.schema().field_with_name(&column.name).is_ok_and(|field| !field.is_nullable())
-                }
+                Expr::Column(column) => grid
+                    .schema()
+                    .field_with_name(&column.name)
+                    .is_ok_and(|field| !field.is_nullable()),
                 _ => false,
             }
     }

@@ -39,7 +39,9 @@ pub(crate) fn narrow(
     let mut residual = Vec::new();
     for (filter, axis) in unsearched {
         // A predicate that fails on some label may be fine on the rows that other filters leave.
-        let tried = axis.and_then(|axis| positions_by_evaluation(grid, filter, selection.positions(axis), props));
+        let tried = axis.and_then(|axis| {
+            positions_by_evaluation(grid, filter, selection.positions(axis), props)
+        });
         match axis.zip(tried) {
             Some((axis, positions)) => selection.set(axis, positions),
             None => residual.push(filter.clone()),
@@ -69,7 +71,8 @@ fn tie_equal_axes(grid: &Grid, selection: &mut Selection, filters: &mut Vec<&Exp
         };
         let (left, right) = (column_number(grid, left)?, column_number(grid, right)?);
         let ((a, left_labels), (b, right_labels)) = (grid.index(left)?, grid.index(right)?);
-        let alike = a != b && grid.axes()[a].len == grid.axes()[b].len && left_labels == right_labels;
+        let alike =
+            a != b && grid.axes()[a].len == grid.axes()[b].len && left_labels == right_labels;
         alike.then_some(((a.min(b), a.max(b)), if a < b { left } else { right }))
     };
     let equalities: Vec<_> = filters.iter().filter_map(|filter| twins(filter)).collect();
@@ -97,8 +100,13 @@ fn positions_by_search(grid: &Grid, filter: &Expr) -> Option<Positions> {
     };
     match filter {
         Expr::BinaryExpr(BinaryExpr { left, op, right }) => match op {
-            Operator::And => Some(positions_by_search(grid, left)?.intersect(&positions_by_search(grid, right)?)),
-            Operator::Or => Some(union(vec![positions_by_search(grid, left)?, positions_by_search(grid, right)?])),
+            Operator::And => {
+                Some(positions_by_search(grid, left)?.intersect(&positions_by_search(grid, right)?))
+            }
+            Operator::Or => Some(union(vec![
+                positions_by_search(grid, left)?,
+                positions_by_search(grid, right)?,
+            ])),
             _ => compare(left, *op, right).or_else(|| compare(right, op.swap()?, left)),
         },
         Expr::Between(between) if !between.negated => {

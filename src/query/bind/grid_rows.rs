@@ -76,7 +76,8 @@ impl GridRows {
     }
 
     pub(super) fn variables(&self, columns: impl Iterator<Item = usize>) -> Vec<usize> {
-        self.grid.variables(columns.flat_map(|column| self.columns[column].0.columns().iter().copied()))
+        self.grid
+            .variables(columns.flat_map(|column| self.columns[column].0.columns().iter().copied()))
     }
 
     pub(super) fn reader_with(
@@ -116,7 +117,10 @@ impl TileReader {
     /// The values of some expressions in a tile.
     pub async fn values(&self, tile: &Selection, exprs: &[CellExpr]) -> Result<Vec<ArrayRef>> {
         let stored = self.read(tile).await?;
-        exprs.iter().map(|expr| expr.on_block(&self.block(tile, &stored), 0..tile.cells())).collect()
+        exprs
+            .iter()
+            .map(|expr| expr.on_block(&self.block(tile, &stored), 0..tile.cells()))
+            .collect()
     }
 
     pub fn block<'a>(&'a self, tile: &'a Selection, values: &'a [ArrayRef]) -> Block<'a> {

@@ -45,11 +45,13 @@ pub(super) fn group(
     }
     check_room(key_axes.iter().map(|&axis| selection.extent(axis)).sum(), budget)?;
 
-    let (mut axes, mut columns, first_position) = (Vec::new(), vec![None; keys.len()], Positions::from(0..1));
+    let (mut axes, mut columns, first_position) =
+        (Vec::new(), vec![None; keys.len()], Positions::from(0..1));
     for axis in 0..selection.rank() {
         let axis_keys: Vec<_> = (0..keys.len()).filter(|&key| key_axes[key] == axis).collect();
         let exprs: Vec<_> = axis_keys.iter().map(|&key| &keys[key]).collect();
-        let positions = if selection.is_tied(axis) { &first_position } else { selection.positions(axis) };
+        let positions =
+            if selection.is_tied(axis) { &first_position } else { selection.positions(axis) };
         let (groups, labels) = group_axis(grid, positions, &exprs, props)
             .ok_or(Declined("a key fails on a label, or its axis is too long"))?;
         for (key, labels) in axis_keys.into_iter().zip(labels) {

@@ -83,7 +83,8 @@ fn check_grid(join: &Join, grid: &Slice, side: usize) -> Result<()> {
     let schema = [&join.left, &join.right][side].schema();
     for (left, right) in &join.on {
         let key = grid.resolve([left, right][side], |column| schema.index_of_column(column))?;
-        if columns_of(&grid.grid, &key)?.into_iter().all(|column| grid.grid.index(column).is_some()) {
+        if columns_of(&grid.grid, &key)?.into_iter().all(|column| grid.grid.index(column).is_some())
+        {
             return Ok(());
         }
     }
@@ -91,7 +92,12 @@ fn check_grid(join: &Join, grid: &Slice, side: usize) -> Result<()> {
 }
 
 /// Resolves a join's conditions on `slices`, which are its left and right input.
-fn resolve_join(join: &Join, mut slices: [Slice; 2], kind: Kind, is_swapped: bool) -> Result<Joining> {
+fn resolve_join(
+    join: &Join,
+    mut slices: [Slice; 2],
+    kind: Kind,
+    is_swapped: bool,
+) -> Result<Joining> {
     slices.rotate_left(usize::from(is_swapped));
     let sides = Sides::new(slices)?;
     let [left, right] = [0, 1].map(|side| &sides.0[side ^ usize::from(is_swapped)]);

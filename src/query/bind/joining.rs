@@ -107,7 +107,8 @@ impl Joining {
         let (sides, other) = (&self.sides, 1 - side);
         let used = sides.columns_of(&sides.0[side].mask)?;
         let factor = if sides.0[other].grid.source().is_costly() { 1 } else { 16 };
-        let is_tied = |axis: &SideAxis| self.on_labels.iter().any(|condition| condition.axes.contains(axis));
+        let is_tied =
+            |axis: &SideAxis| self.on_labels.iter().any(|condition| condition.axes.contains(axis));
         let tied: usize =
             sides.free_axes(other).filter(is_tied).map(|axis| sides.extent(axis)).product();
         Ok(used.into_iter().any(|column| sides.index(column).is_none())
@@ -129,7 +130,8 @@ impl Joining {
         let matcher = Matcher { sides: &self.sides, props, most: most_tuples(budget) };
         let mut matches = Vec::new();
         for axes in linked(self.on_labels.iter().map(|condition| condition.axes.clone())) {
-            let conditions = self.on_labels.iter().filter(|condition| axes.contains(&condition.axes[0]));
+            let conditions =
+                self.on_labels.iter().filter(|condition| axes.contains(&condition.axes[0]));
             matches.push(matcher.matches(conditions.collect()).await?);
         }
         if self.kind == (Kind::Anti { is_null_aware: true }) {
@@ -171,10 +173,13 @@ impl Joining {
     }
 
     fn bind_inner(mut self, matches: Vec<Tuples>, budget: Budget) -> Result<Slice> {
-        let arrangements: Vec<_> = matches.into_iter().map(|tuples| self.arrange_inner(tuples)).collect();
+        let arrangements: Vec<_> =
+            matches.into_iter().map(|tuples| self.arrange_inner(tuples)).collect();
         let gaps = arrangements.iter().filter_map(Arrangement::gap);
         let mut mask: Vec<_> = gaps.map(|axis| self.sides.position(axis).is_not_null()).collect();
-        mask.extend(self.sides.0.iter().flat_map(|slice| &slice.mask).chain(&self.on_values).cloned());
+        mask.extend(
+            self.sides.0.iter().flat_map(|slice| &slice.mask).chain(&self.on_values).cloned(),
+        );
         let columns = self.sides.0.iter().map(|slice| slice.columns.clone()).collect();
         self.finish(arrangements, columns, mask, budget)
     }
@@ -226,7 +231,8 @@ impl Joining {
             arrangements.push(kept.flatten().unwrap_or_else(|| self.arrange_left_as_list(tuples)));
         }
         let is_spare = |axis: &SideAxis| {
-            self.sides.extent(*axis) > 1 && !arrangements.iter().any(|arrangement| arrangement.has(*axis))
+            self.sides.extent(*axis) > 1
+                && !arrangements.iter().any(|arrangement| arrangement.has(*axis))
         };
         let spare: Vec<_> = self.sides.free_axes(OTHER).filter(is_spare).collect();
         let gaps: Vec<_> = arrangements
@@ -282,7 +288,8 @@ impl Joining {
 
     /// Binds a semi or an anti join, which takes positions from the kept side, and nothing from the other.
     fn bind_semi_or_anti(mut self, matches: Vec<Tuples>, budget: Budget) -> Result<Slice> {
-        let mut kept: Vec<_> = matches.iter().map(|tuples| tuples.distinct(&self.sides, KEPT)).collect();
+        let mut kept: Vec<_> =
+            matches.iter().map(|tuples| tuples.distinct(&self.sides, KEPT)).collect();
         if self.kind != Kind::Semi {
             let [matched] = &kept[..] else {
                 return decline("an anti join has separate conditions");
@@ -290,7 +297,8 @@ impl Joining {
             kept = vec![matched.missing(&self.sides, KEPT, most_tuples(budget))?];
         }
         // Conditions on the other side alone hold for every cell, or for none.
-        let never = kept.iter().any(|tuples| tuples.axes.is_empty() && tuples.len == 0).then(|| lit(false));
+        let never =
+            kept.iter().any(|tuples| tuples.axes.is_empty() && tuples.len == 0).then(|| lit(false));
         let arrange = |tuples: Tuples| {
             Arrangement::kept(&self.sides, &tuples, KEPT, 1.0)
                 .unwrap_or_else(|| Arrangement::points(&self.sides, tuples))
@@ -317,7 +325,9 @@ impl Joining {
         let slice = arranged.into_slice(&self.sides, columns.concat(), mask)?;
         // A hash table finds equal values without trying every pair.
         let has_grown = slice.selection.cells() > self.sides.cells(self.larger_side());
-        if has_grown && self.on_values.iter().any(|condition| operands_of_equality(condition).is_some()) {
+        if has_grown
+            && self.on_values.iter().any(|condition| operands_of_equality(condition).is_some())
+        {
             return Err(ON_VALUES.into());
         }
         Ok(slice)

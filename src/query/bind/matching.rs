@@ -42,7 +42,8 @@ impl Matcher<'_> {
         let mut tuples = Tuples::all(self.sides, &[], 1)?;
         for axes in self.steps(&pending) {
             let is_there = |axis: &SideAxis| axes.contains(axis) || tuples.axes.contains(axis);
-            let ready: Vec<_> = pending.extract_if(.., |condition| condition.axes.iter().all(is_there)).collect();
+            let ready: Vec<_> =
+                pending.extract_if(.., |condition| condition.axes.iter().all(is_there)).collect();
             tuples =
                 self.extend(&tuples, &Tuples::all(self.sides, &axes, self.most)?, &ready).await?;
         }
@@ -76,7 +77,9 @@ impl Matcher<'_> {
         if partners.iter().map(ExactSizeIterator::len).sum::<usize>() > MAX_CANDIDATES {
             return Err(TOO_MANY.into());
         }
-        let tests = conditions.iter().map(|condition| OnTuples::new(self.sides, &condition.expr, self.props));
+        let tests = conditions
+            .iter()
+            .map(|condition| OnTuples::new(self.sides, &condition.expr, self.props));
         let tests = tests.collect::<Result<Vec<_>>>()?;
         let (mut found, mut pacer) = (old.take(&[]).beside(new.take(&[])), Pacer::new());
         let (mut olds, mut news) = (Vec::new(), Vec::new());

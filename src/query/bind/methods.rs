@@ -38,8 +38,11 @@ pub(super) fn add_call(
     }
     let narrow = call.arguments().iter().map(|argument| unwidened(&grid, argument, props));
     let (mut arguments, types): (Vec<_>, Vec<_>) = narrow.collect::<Result<_>>()?;
-    let are_floats = types.iter().all(|data_type| matches!(data_type, DataType::Float32 | DataType::Float64));
-    let method = if let Some(statistic) = call.statistic().filter(|statistic| statistic.accepts(&types[0])) {
+    let are_floats =
+        types.iter().all(|data_type| matches!(data_type, DataType::Float32 | DataType::Float64));
+    let method = if let Some(statistic) =
+        call.statistic().filter(|statistic| statistic.accepts(&types[0]))
+    {
         Method::Statistics(vec![statistic])
     } else if let Some(paired) = call.paired().filter(|_| are_floats) {
         Method::Pairs(vec![paired])

@@ -66,7 +66,9 @@ pub(crate) async fn partly(
     state: &SessionState,
 ) -> Result<LogicalPlan> {
     match step {
-        LogicalPlan::Aggregate(aggregate) if reason == BY_VALUES => by_values::plan(aggregate, state).await,
+        LogicalPlan::Aggregate(aggregate) if reason == BY_VALUES => {
+            by_values::plan(aggregate, state).await
+        }
         _ => Err(reason.into()),
     }
 }
@@ -75,7 +77,9 @@ async fn slice_for(step: &mut LogicalPlan, state: &SessionState) -> Result<Slice
     let props = state.execution_props();
     match step {
         LogicalPlan::Join(join) => join::bind(join, state).await,
-        LogicalPlan::Aggregate(aggregate) if matches!(aggregate.group_expr[..], [Expr::GroupingSet(_)]) => {
+        LogicalPlan::Aggregate(aggregate)
+            if matches!(aggregate.group_expr[..], [Expr::GroupingSet(_)]) =>
+        {
             decline("it has grouping sets")
         }
         LogicalPlan::Aggregate(aggregate) => {

@@ -35,10 +35,12 @@ impl Slice {
         let [variable] = self.grid.variables([column])[..] else { return Ok(self) };
         let known: Arc<IsFull> = match (Origin::of(&self.grid), keeper(state)?) {
             (Some(Origin::Zarr(stores)), Some(keeper)) => {
-                let locations = Vec::from_iter(stores.places.iter().map(|location| location.identity()));
+                let locations =
+                    Vec::from_iter(stores.places.iter().map(|location| location.identity()));
                 let name = format!("{locations:?} {variable} {:?}", self.selection);
                 let opened =
-                    Vec::from_iter(stores.identities().into_iter().map(|identity| identity.1)).concat();
+                    Vec::from_iter(stores.identities().into_iter().map(|identity| identity.1))
+                        .concat();
                 keeper.get(&name, &opened, stores.stamp(variable)).await?
             }
             (Some(Origin::Loaded(_)), Some(_)) => Arc::default(),
@@ -74,7 +76,8 @@ impl Slice {
                 Ok(true)
             })
         };
-        let are_full = try_join_all(tiling.split(budget(state).cores).into_iter().map(check_tiles)).await?;
+        let are_full =
+            try_join_all(tiling.split(budget(state).cores).into_iter().map(check_tiles)).await?;
         reader.confirm(tiling.selection()).await?;
         Ok(!are_full.contains(&false))
     }

@@ -47,8 +47,9 @@ impl Slice {
     /// which is their hull.
     fn points_in(&self, boxes: &[Selection]) -> Result<Option<Self>> {
         let hull = &self.selection;
-        let is_cut =
-            |axis: &usize| boxes.iter().any(|cells| cells.positions(*axis) != hull.positions(*axis));
+        let is_cut = |axis: &usize| {
+            boxes.iter().any(|cells| cells.positions(*axis) != hull.positions(*axis))
+        };
         let cut: Vec<_> = hull.free_axes().filter(is_cut).collect();
         let [first, .., last] = cut[..] else { return Ok(None) };
         // The axes between the cut ones are included, or the rows would come in another order.
@@ -57,15 +58,18 @@ impl Slice {
         let count = |cells: &Selection| {
             axes.iter().map(|axis| cells.positions(axis.axis).len()).product::<usize>()
         };
-        if boxes.iter().map(count).fold(0, usize::saturating_add) > MAX_POINTS.min(count(hull) / 2) {
+        if boxes.iter().map(count).fold(0, usize::saturating_add) > MAX_POINTS.min(count(hull) / 2)
+        {
             return Ok(None);
         }
         let sides = Sides(vec![self.clone()]);
-        let ranked: Vec<_> = axes.iter().map(|axis| Ranked::new(hull.positions(axis.axis))).collect();
+        let ranked: Vec<_> =
+            axes.iter().map(|axis| Ranked::new(hull.positions(axis.axis))).collect();
         let mut points = Tuples::unmatched(axes.clone(), 0);
         for cells in boxes {
             let ranks = |(axis, ranked): (&SideAxis, &Ranked)| {
-                cells.positions(axis.axis)
+                cells
+                    .positions(axis.axis)
                     .iter()
                     .filter_map(|at| Some(ranked.rank(at)? as u32))
                     .collect()
@@ -97,7 +101,9 @@ fn alternatives(filter: &Expr) -> Option<Vec<Expr>> {
                     test.list.iter().map(|value| equal_to(&parts, value).unwrap_or(lit(true))),
                 );
             }
-            term => terms.extend(conjunction(split_conjunction(term).into_iter().map(expand_tuple_equality))),
+            term => terms.extend(conjunction(
+                split_conjunction(term).into_iter().map(expand_tuple_equality),
+            )),
         }
     }
     Some(terms).filter(|terms| terms[..] != [filter.clone()])
@@ -139,9 +145,8 @@ fn parts_of_tuple(expr: &Expr) -> Option<Vec<Expr>> {
 fn equal_to(parts: &[Expr], value: &Expr) -> Option<Expr> {
     let ScalarValue::Struct(value) = value.as_literal()? else { return None };
     let values = value.columns().iter().map(|column| ScalarValue::try_from_array(column, 0).ok());
-    let known = parts
-        .iter()
-        .zip(values)
-        .filter_map(|(part, literal)| Some(part.clone().eq(lit(literal.filter(|literal| !literal.is_null())?))));
+    let known = parts.iter().zip(values).filter_map(|(part, literal)| {
+        Some(part.clone().eq(lit(literal.filter(|literal| !literal.is_null())?)))
+    });
     conjunction(known).filter(|_| value.is_valid(0))
 }

@@ -70,7 +70,9 @@ pub(crate) async fn serves_scan(
         return true;
     }
     let inference = GridInference::new(scan, state).await;
-    inference.is_ok_and(|inference| inference.cached.in_order.initialized() || inference.table.is::<MemTable>())
+    inference.is_ok_and(|inference| {
+        inference.cached.in_order.initialized() || inference.table.is::<MemTable>()
+    })
 }
 
 impl GridInference {
@@ -89,11 +91,10 @@ impl GridInference {
         let Some(first) = choices.first().filter(|_| !rows.pieces.lengths().is_empty()) else {
             return decline(NO_GRID);
         };
-        let in_order = self.cached.in_order.get_or_try_init(|| infer_from_ordered_rows(&rows, &choices));
+        let in_order =
+            self.cached.in_order.get_or_try_init(|| infer_from_ordered_rows(&rows, &choices));
         let inferred = match in_order.await? {
-            None if self.cached.placed.initialized()
-                || self.pays_to_place(&rows, first, state) =>
-            {
+            None if self.cached.placed.initialized() || self.pays_to_place(&rows, first, state) => {
                 self.cached
                     .placed
                     .get_or_try_init(|| placing::prove(&rows, first, &self.keeper))
@@ -139,7 +140,8 @@ impl GridInference {
     /// passes.
     fn pays_to_place(&self, rows: &Rows, candidates: &Candidates, state: &SessionState) -> bool {
         let axes = if candidates.are_known { &candidates.axes[..] } else { &[] };
-        let width = |column: usize| rows.schema.field(column).data_type().primitive_width().unwrap_or(32);
+        let width =
+            |column: usize| rows.schema.field(column).data_type().primitive_width().unwrap_or(32);
         let row_bytes: usize = placing::copied_columns(rows, axes).into_iter().map(width).sum();
         let bytes = rows.pieces.lengths().iter().sum::<usize>().saturating_mul(row_bytes);
         Settings::of(state.config_options()).reads_often
@@ -158,7 +160,8 @@ async fn infer_from_ordered_rows(rows: &Rows, choices: &[Candidates]) -> Result<
 
 /// The index columns of a table of correlators, VEVs or operators.
 pub(crate) fn index_columns(schema: &Schema) -> Option<Vec<usize>> {
-    let find = |name| schema.fields().iter().position(|field| field.name().eq_ignore_ascii_case(name));
+    let find =
+        |name| schema.fields().iter().position(|field| field.name().eq_ignore_ascii_case(name));
     let of_kind =
         |kind: Kind| find(kind.value_column()).and(kind.index_columns().map(find).collect());
     Kind::ALL.into_iter().find_map(of_kind)
@@ -167,18 +170,23 @@ pub(crate) fn index_columns(schema: &Schema) -> Option<Vec<usize>> {
 /// The sets of columns that may be the axes, likeliest first. Names and metadata only say what to try.
 fn candidates(rows: &Rows) -> Vec<Candidates> {
     let field = |column: &usize| rows.schema.field(*column);
-    let is_plain =
-        |data_type: &DataType| data_type.is_primitive() || data_type.is_string() || *data_type == DataType::Boolean;
-    let plain = (0..rows.schema.fields().len()).filter(|column| rows.pieces.derived(*column).is_none());
+    let is_plain = |data_type: &DataType| {
+        data_type.is_primitive() || data_type.is_string() || *data_type == DataType::Boolean
+    };
+    let plain =
+        (0..rows.schema.fields().len()).filter(|column| rows.pieces.derived(*column).is_none());
     let plain: Vec<_> = plain.filter(|column| is_plain(field(column).data_type())).collect();
     if let Some(axes) =
         index_columns(&rows.schema).filter(|axes| axes.iter().all(|column| plain.contains(column)))
     {
-        let labels = plain.into_iter().filter(|column| !field(column).data_type().is_floating()).collect();
+        let labels =
+            plain.into_iter().filter(|column| !field(column).data_type().is_floating()).collect();
         return vec![Candidates { axes, are_known: true, labels }];
     }
-    let marked =
-        plain.iter().copied().filter(|column| field(column).metadata().contains_key(COORDINATE_KEY));
+    let marked = plain
+        .iter()
+        .copied()
+        .filter(|column| field(column).metadata().contains_key(COORDINATE_KEY));
     let mut choices = vec![marked.collect(), plain];
     choices.retain(|columns| !columns.is_empty());
     choices.dedup();

@@ -63,9 +63,10 @@ impl Series {
                 options,
             });
         }
-        let (comparator, partition) = (LexicographicalComparator::try_new(&keys)?, |position: &u32| {
-            groups[axis].of_rank(*position as usize)
-        });
+        let (comparator, partition) =
+            (LexicographicalComparator::try_new(&keys)?, |position: &u32| {
+                groups[axis].of_rank(*position as usize)
+            });
         let mut order: Vec<_> = (0..selection.extent(axis) as u32).collect();
         order.sort_by(|a, b| {
             partition(a)
@@ -129,7 +130,10 @@ impl Series {
     /// Reorders one value for each row into one for each position.
     pub fn by_position<T: Copy + Default>(&self, of_rows: impl Iterator<Item = T>) -> Vec<T> {
         let mut values = vec![T::default(); self.order.len()];
-        self.order.iter().zip(of_rows).for_each(|(position, value)| values[*position as usize] = value);
+        self.order
+            .iter()
+            .zip(of_rows)
+            .for_each(|(position, value)| values[*position as usize] = value);
         values
     }
 

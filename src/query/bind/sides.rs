@@ -34,8 +34,9 @@ impl Sides {
             };
             let names: Vec<_> = schema.fields().iter().map(unused).collect();
             let renamed = |exprs: &[Expr]| {
-                let of =
-                    |expr| substitute(expr, |column| Ok(ident(&names[schema.index_of(&column.name)?])));
+                let of = |expr| {
+                    substitute(expr, |column| Ok(ident(&names[schema.index_of(&column.name)?])))
+                };
                 exprs.iter().map(of).collect::<Result<Vec<_>>>()
             };
             let (columns, mask) = (renamed(&slice.columns)?, renamed(&slice.mask)?);

@@ -42,7 +42,11 @@ impl Slice {
     }
 
     /// Turns an expression on the slice's columns, which `column_number` finds, into one on the grid's.
-    pub fn resolve(&self, expr: &Expr, column_number: impl Fn(&Column) -> Result<usize>) -> Result<Expr> {
+    pub fn resolve(
+        &self,
+        expr: &Expr,
+        column_number: impl Fn(&Column) -> Result<usize>,
+    ) -> Result<Expr> {
         substitute(expr, |column| Ok(self.columns[column_number(column)?].clone()))
     }
 
@@ -53,7 +57,10 @@ impl Slice {
 }
 
 /// Replaces each column of an expression by another expression, and removes aliases.
-pub(super) fn substitute(expr: &Expr, replacement: impl Fn(&Column) -> Result<Expr>) -> Result<Expr> {
+pub(super) fn substitute(
+    expr: &Expr,
+    replacement: impl Fn(&Column) -> Result<Expr>,
+) -> Result<Expr> {
     let replaced = expr.clone().transform_up(|expr| {
         Ok(match expr {
             Expr::Column(column) => Transformed::yes(replacement(&column)?),

@@ -44,8 +44,11 @@ impl StoredRows {
             return listed_files(table, state).await.map(Self::Parquet);
         }
         let mut batches = Vec::new();
-        for partition in table.downcast_ref::<MemTable>().iter().flat_map(|memory| &memory.batches) {
-            batches.extend(partition.read().await.iter().filter(|batch| batch.num_rows() > 0).cloned());
+        for partition in table.downcast_ref::<MemTable>().iter().flat_map(|memory| &memory.batches)
+        {
+            batches.extend(
+                partition.read().await.iter().filter(|batch| batch.num_rows() > 0).cloned(),
+            );
         }
         Ok(Self::Memory(batches))
     }
@@ -65,7 +68,8 @@ impl StoredRows {
     where
         T: Default + Send + Sync + 'static,
     {
-        let mut reading = format!("{:?}", table.downcast_ref::<RowTable>().map(|rows| &rows.options));
+        let mut reading =
+            format!("{:?}", table.downcast_ref::<RowTable>().map(|rows| &rows.options));
         for field in table.schema().fields() {
             let _ =
                 write!(reading, "{:?} {} {}", field.name(), field.data_type(), field.is_nullable());
@@ -103,7 +107,8 @@ async fn listed_files(table: &ListingTable, state: &SessionState) -> Result<Vec<
     let root = if path.scheme() == "file" { "/" } else { root.as_str() };
     let file = |listed: PartitionedFile| async move {
         let place = storage.place(&format!("{root}{}", listed.path()))?;
-        let version = place.version().await?.filter(|version| version.size == listed.object_meta.size);
+        let version =
+            place.version().await?.filter(|version| version.size == listed.object_meta.size);
         let Some(version) = version else { return decline("its files are changing") };
         let names = table.options().table_partition_cols.iter().map(|(name, _)| name.clone());
         Ok(ParquetFile { place, version, keys: names.zip(listed.partition_values).collect() })

@@ -148,7 +148,9 @@ impl Tuples {
         let combinations = Self::all(sides, &self.axes_of(side), most)?;
         let mut occurs = vec![false; combinations.len];
         self.numbers(sides, side).into_iter().for_each(|number| occurs[number] = true);
-        Ok(combinations.take(&Vec::from_iter((0..combinations.len as u32).filter(|row| !occurs[*row as usize]))))
+        Ok(combinations.take(&Vec::from_iter(
+            (0..combinations.len as u32).filter(|row| !occurs[*row as usize]),
+        )))
     }
 }
 

@@ -26,8 +26,10 @@ impl GridRows {
         let tiling = Tiling::new(cells.clone(), &self.grid.layout(&variables), TILE_CELLS);
         let (ranges, tiling) = (tiling.split(cores), Arc::new(tiling));
         let reader = self.reader_with(state, cells.clone(), variables, cores / ranges.len())?;
-        let exprs: Arc<[_]> = columns.iter().map(|column| self.columns[*column].0.clone()).collect();
-        let arrays = exprs.iter().map(|expr| Assembler::new(expr.data_type().clone(), cells.cells()));
+        let exprs: Arc<[_]> =
+            columns.iter().map(|column| self.columns[*column].0.clone()).collect();
+        let arrays =
+            exprs.iter().map(|expr| Assembler::new(expr.data_type().clone(), cells.cells()));
         let arrays = Arc::new(Mutex::new(Vec::from_iter(arrays)));
         let read_tiles = |numbers: std::ops::Range<usize>| {
             let (reader, tiling, exprs, arrays) =

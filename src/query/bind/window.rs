@@ -58,12 +58,13 @@ pub(super) fn bind(
     for (expr, field) in
         window.window_expr.iter().zip(&window.schema.fields()[input.fields().len()..])
     {
-        let Expr::WindowFunction(call) = cells.resolve(expr, |column| input.index_of_column(column))?
+        let Expr::WindowFunction(call) =
+            cells.resolve(expr, |column| input.index_of_column(column))?
         else {
             return Err(NO_KERNEL.into());
         };
-        cells =
-            WindowCall { call: *call, data_type: field.data_type(), budget, props }.add_to(cells)?;
+        cells = WindowCall { call: *call, data_type: field.data_type(), budget, props }
+            .add_to(cells)?;
     }
     Ok(cells)
 }
@@ -123,8 +124,9 @@ impl WindowCall<'_> {
         let type_of =
             |key| CellExpr::new(&cells.grid, key, self.props).map(|expr| expr.data_type().clone());
         let types = keys.iter().map(type_of).chain([Ok(self.data_type.clone())]);
-        let fields =
-            types.enumerate().map(|(at, data_type)| Ok(Field::new(format!("total_{at}"), data_type?, true)));
+        let fields = types
+            .enumerate()
+            .map(|(at, data_type)| Ok(Field::new(format!("total_{at}"), data_type?, true)));
         let fields = fields.collect::<Result<Vec<Field>>>()?;
         let step = Step { keys, calls: vec![call], fields, metadata: Metadata::new() };
         let (mut totals, reduction) = step.bind(cells.clone(), self.budget, self.props)?;
@@ -206,11 +208,16 @@ impl WindowCall<'_> {
             return self.add_value_at(cells, series.axis, series.lookup(series.shifted(rows)));
         }
         if let Some(nth) = function.downcast_ref::<NthValue>() {
-            let number = if *nth.kind() == NthValueKind::Last { -1 } else { self.integer_argument(1)? };
+            let number =
+                if *nth.kind() == NthValueKind::Last { -1 } else { self.integer_argument(1)? };
             let skipped = number.unsigned_abs().checked_sub(1).ok_or(NO_KERNEL)? as usize;
             let frames = series.frames(&params.window_frame)?.into_iter();
-            let rows = frames
-                .map(|mut frame| if number > 0 { frame.nth(skipped) } else { frame.nth_back(skipped) });
+            let rows =
+                frames.map(
+                    |mut frame| {
+                        if number > 0 { frame.nth(skipped) } else { frame.nth_back(skipped) }
+                    },
+                );
             return self.add_value_at(
                 cells,
                 series.axis,
@@ -222,7 +229,8 @@ impl WindowCall<'_> {
             .iter()
             .position(|name| is_known && *name == function.name());
         let kind = kind.ok_or(NO_KERNEL)?;
-        let numbers = UInt64Array::from(series.by_position(series.numbers()?.map(|numbers| numbers[kind])));
+        let numbers =
+            UInt64Array::from(series.by_position(series.numbers()?.map(|numbers| numbers[kind])));
         let name = unused_name(function.name(), |name| cells.grid.schema().index_of(name).is_ok());
         let grid = cells.grid.with_index(series.axis, &name, Labels::from_array(Arc::new(numbers)));
         Ok(Slice {
@@ -247,13 +255,15 @@ impl WindowCall<'_> {
     fn add_value_at(&self, cells: Slice, axis: usize, positions: Vec<u32>) -> Result<Slice> {
         let arguments = &self.call.params.args;
         let default = arguments.get(2).map_or(Some(&ScalarValue::Null), Expr::as_literal);
-        let default = default.and_then(|literal| literal.cast_to(self.data_type).ok()).ok_or(NO_KERNEL)?;
+        let default =
+            default.and_then(|literal| literal.cast_to(self.data_type).ok()).ok_or(NO_KERNEL)?;
         let mut value = arguments.first().ok_or(NO_KERNEL)?.clone();
         if CellExpr::new(&cells.grid, &value, self.props)?.data_type() != self.data_type {
             value = cast(value, self.data_type.clone());
         }
         // Where there is no such position, values are NULL anyway, and so are the labels of that axis.
-        let follows = |column| cells.grid.index(column).is_none_or(|(column_axis, _)| column_axis == axis);
+        let follows =
+            |column| cells.grid.index(column).is_none_or(|(column_axis, _)| column_axis == axis);
         let is_null_anyway = default.is_null() && cells.source_of(&value).is_some_and(follows);
         let mut combined = Beside::new(cells.clone(), cells.grid, value)?;
         combined.look_up(axis, positions);

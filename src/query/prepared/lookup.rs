@@ -138,8 +138,11 @@ impl Lookup {
     }
 
     fn base_selection(&self, grid: &Grid) -> Option<Arc<Selection>> {
-        let mut compared =
-            self.conditions.iter().map(|condition| condition.column).chain(self.order.iter().map(|key| key.0));
+        let mut compared = self
+            .conditions
+            .iter()
+            .map(|condition| condition.column)
+            .chain(self.order.iter().map(|key| key.0));
         let is_searchable = compared.all(|column| has_usual_order(grid, column));
         let narrowed = narrow(grid, grid.select_all(), &self.fixed, &Default::default())
             .ok()
@@ -211,7 +214,8 @@ impl Lookup {
     /// column.
     fn shape(&self, grid: &Grid, cells: &Selection) -> Vec<usize> {
         let axes = || self.projection.iter().filter_map(|column| grid.index(*column));
-        let is_shown = |axis: usize| axes().any(|(column_axis, _)| cells.leader(column_axis) == axis);
+        let is_shown =
+            |axis: usize| axes().any(|(column_axis, _)| cells.leader(column_axis) == axis);
         let kept = cells.free_axes().filter(|axis| cells.extent(*axis) != 1 || is_shown(*axis));
         kept.map(|axis| cells.extent(axis)).collect()
     }

@@ -92,10 +92,14 @@ impl GridScan {
         table: Slice,
         wanted: &Wanted,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let (props, number) =
-            (session.execution_props(), |column: &Column| Ok(wanted.schema.index_of(&column.name)?));
-        let filters =
-            wanted.filters.iter().map(|filter| table.resolve(filter, number)).collect::<Result<_>>()?;
+        let (props, number) = (session.execution_props(), |column: &Column| {
+            Ok(wanted.schema.index_of(&column.name)?)
+        });
+        let filters = wanted
+            .filters
+            .iter()
+            .map(|filter| table.resolve(filter, number))
+            .collect::<Result<_>>()?;
         let mut slice =
             wanted.project(table).filtered(filters, props)?.with_points_gathered(props)?;
         if let Some(limit) = wanted.limit.filter(|_| slice.mask.is_empty()) {
@@ -198,10 +202,11 @@ impl GridScan {
             return Ok(None);
         }
         let stored = block.batch(&self.columns, &self.stored, rows)?;
-        let stored =
-            passed.map_or_else(|| Ok(stored.clone()), |passed| filter_record_batch(&stored, &passed))?;
-        let column =
-            |output: &Arc<dyn PhysicalExpr>| output.evaluate(&stored)?.into_array(stored.num_rows());
+        let stored = passed
+            .map_or_else(|| Ok(stored.clone()), |passed| filter_record_batch(&stored, &passed))?;
+        let column = |output: &Arc<dyn PhysicalExpr>| {
+            output.evaluate(&stored)?.into_array(stored.num_rows())
+        };
         let columns = self.outputs.iter().map(column).collect::<Result<_>>()?;
         let options = RecordBatchOptions::new().with_row_count(Some(stored.num_rows()));
         Ok(Some(RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)?))

@@ -23,7 +23,8 @@ pub(crate) struct Hints(pub Vec<Arc<dyn PhysicalExpr>>);
 
 pub(super) fn is_of_use(slice: &Slice, hint: &Arc<dyn PhysicalExpr>) -> bool {
     let is_dynamic = snapshot_generation(hint) != 0;
-    is_dynamic && collect_columns(hint).iter().any(|column| index_column(slice, column.index()).is_some())
+    is_dynamic
+        && collect_columns(hint).iter().any(|column| index_column(slice, column.index()).is_some())
 }
 
 /// The grid's column and free axis, if a column of the scan is an index column.
@@ -60,7 +61,11 @@ fn wanted_positions(
     let axes: Vec<_> =
         tile.free_axes().filter(|axis| used.iter().any(|(_, labels)| labels.1 == *axis)).collect();
     let cells =
-        tile.map(|axis, positions| if axes.contains(&axis) { positions.clone() } else { positions.first_from(0, 1) });
+        tile.map(
+            |axis, positions| {
+                if axes.contains(&axis) { positions.clone() } else { positions.first_from(0, 1) }
+            },
+        );
     if axes.is_empty() || cells.cells() == 0 || (axes.len() > 1 && cells.cells() > tile.cells() / 4)
     {
         return None;

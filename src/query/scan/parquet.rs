@@ -43,7 +43,8 @@ impl ParquetScan {
     /// With `filename`, the scan adds a `file` column, unless the export already has one.
     pub fn new(files: &Arc<ParquetFiles>, kind: Kind, filename: bool) -> Self {
         let mut keys = files.keys.clone();
-        let has_file = files.schema.fields().iter().chain(&keys).any(|field| field.name() == "file");
+        let has_file =
+            files.schema.fields().iter().chain(&keys).any(|field| field.name() == "file");
         keys.extend(
             (filename && !has_file).then(|| Arc::new(Field::new("file", DataType::Utf8, false))),
         );
@@ -67,7 +68,8 @@ impl ParquetScan {
     pub fn files(&self) -> Vec<ParquetFile> {
         let file = |((place, version), keys): (&(Place, Version), &Vec<ScalarValue>)| {
             let values = keys.iter().cloned().chain([ScalarValue::from(place.to_string())]);
-            let names = self.columns.table_partition_cols().iter().map(|field| field.name().clone());
+            let names =
+                self.columns.table_partition_cols().iter().map(|field| field.name().clone());
             ParquetFile {
                 place: place.clone(),
                 version: version.clone(),

@@ -48,8 +48,9 @@ pub(crate) fn statistics(slice: &Slice, schema: &Schema) -> Result<Statistics> {
     };
     let column_statistics: Vec<_> =
         slice.columns.iter().zip(schema.fields()).map(of_column).collect::<Result<_>>()?;
-    let total_byte_size =
-        column_statistics.iter().fold(Precision::Exact(0), |sum, column| sum.add(&column.byte_size));
+    let total_byte_size = column_statistics
+        .iter()
+        .fold(Precision::Exact(0), |sum, column| sum.add(&column.byte_size));
     let exact = Statistics { num_rows: Precision::Exact(rows), total_byte_size, column_statistics };
     Ok(if slice.mask.is_empty() { exact } else { exact.to_inexact() })
 }

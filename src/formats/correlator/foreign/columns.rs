@@ -39,7 +39,9 @@ impl ColumnPositions {
 
     /// Parses a line's fields as a series of one value.
     fn row(&self, fields: &[&str]) -> Result<Series, String> {
-        if let Some((name, position)) = self.0.iter().filter(|column| *column.1 >= fields.len()).min() {
+        if let Some((name, position)) =
+            self.0.iter().filter(|column| *column.1 >= fields.len()).min()
+        {
             return Err(format!(
                 "{name} is column {}, but there are only {}",
                 position + 1,
@@ -86,7 +88,8 @@ pub(super) fn parse(text: &[u8], options: &ForeignOptions) -> Result<Vec<Series>
         }
         let row = positions.row(&fields).map_err(|cause| format!("line {number}: {cause}"))?;
         let key = (row.element.clone(), row.replica.clone(), row.bins.clone());
-        let continues = |at: &usize| row.bins.is_some() || !series[*at].times.contains(&row.times[0]);
+        let continues =
+            |at: &usize| row.bins.is_some() || !series[*at].times.contains(&row.times[0]);
         match latest.get(&key).copied().filter(continues) {
             Some(at) => {
                 series[at].times.extend(row.times);

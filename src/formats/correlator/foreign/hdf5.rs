@@ -71,7 +71,8 @@ pub(super) async fn read(
 
 /// An array's number of dimensions; `None` if it cannot be a correlator.
 fn rank_of(array: &Described) -> Option<usize> {
-    let shape = array.shape.as_ref().ok().filter(|shape| array.has_numbers && !shape.contains(&0))?;
+    let shape =
+        array.shape.as_ref().ok().filter(|shape| array.has_numbers && !shape.contains(&0))?;
     Some(shape.len()).filter(|rank| (1..=2).contains(rank))
 }
 
@@ -104,7 +105,8 @@ pub(super) fn number_by_names(
     }
     let numbers: Vec<_> =
         probes.iter().map(|probe| numbers_in(&probe.place, probes.len() > 1)).collect();
-    let differs = |back: &usize| numbers.iter().any(|in_path| in_path.get(*back) != numbers[0].get(*back));
+    let differs =
+        |back: &usize| numbers.iter().any(|in_path| in_path.get(*back) != numbers[0].get(*back));
     let varying: Vec<_> = (0..numbers[0].len()).filter(differs).collect();
     let back = varying.first().copied().unwrap_or(0);
     if let ([_, _, ..], Some(Some(number))) = (&varying[..], numbers[0].get(back))

@@ -59,11 +59,7 @@ impl ForeignOptions {
             ("columns", self.columns.is_some(), "text"),
             ("pattern", self.pattern.is_some(), "HDF5 and gvar's text"),
             ("part", self.part.as_ref().is_some_and(|part| part != "real"), "HDF5"),
-            (
-                "first_t",
-                self.first_t.is_some_and(|t| t > 0),
-                "files that do not state their times",
-            ),
+            ("first_t", self.first_t.is_some_and(|t| t > 0), "files that do not state their times"),
         ];
         match given.into_iter().find(|(name, is_given, _)| *is_given && !usable.contains(name)) {
             Some((name, _, files)) => {
@@ -170,7 +166,9 @@ pub(super) async fn open(
     let (mut files, mut values_left) = (Vec::new(), MAX_VALUES);
     for probe in probes {
         let series = match format {
-            Format::Hdf5 => hdf5::read(&probe.place, &options.foreign, values_left, storage).await?,
+            Format::Hdf5 => {
+                hdf5::read(&probe.place, &options.foreign, values_left, storage).await?
+            }
             _ => read_text(format, probe, &options.foreign).await?,
         };
         let left = values_left.checked_sub(series.iter().map(|series| series.values.len()).sum());
@@ -201,8 +199,9 @@ async fn read_text(format: Format, probe: &Probe, options: &ForeignOptions) -> R
         Format::Columns => columns::parse(&text, options),
         _ => pyerrors::parse(&text),
     };
-    let series = series
-        .and_then(|series| if series.is_empty() { Err("it has no values".to_owned()) } else { Ok(series) });
+    let series = series.and_then(|series| {
+        if series.is_empty() { Err("it has no values".to_owned()) } else { Ok(series) }
+    });
     series.map_err(|cause| probe.place.problem(cause))
 }
 

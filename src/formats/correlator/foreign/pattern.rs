@@ -26,7 +26,11 @@ pub(super) fn elements(
             names[..names.len().min(4)].join(", ")
         ));
     }
-    let pairs = found.iter().flatten().filter_map(|captures| captures.name("pair")).map(|pair| pair.as_str());
+    let pairs = found
+        .iter()
+        .flatten()
+        .filter_map(|captures| captures.name("pair"))
+        .map(|pair| pair.as_str());
     let diagonal: BTreeSet<_> = pairs.filter_map(doubled).collect();
     let element = |captures: &regex::Captures| {
         let part = |name| captures.name(name).map(|part| part.as_str());
@@ -70,7 +74,7 @@ fn doubled(pair: &str) -> Option<&str> {
 }
 
 /// Splits two names that have nothing between them. Both must be on the matrix's diagonal.
-fn halves<'a>(pair: &'a str, diagonal: &BTreeSet<&str>) -> Result<[&'a str; 2], String> {
+fn split_pair<'a>(pair: &'a str, diagonal: &BTreeSet<&str>) -> Result<[&'a str; 2], String> {
     let splits = (1..pair.len()).filter_map(|at| pair.split_at_checked(at));
     match splits.filter(|(a, b)| diagonal.contains(a) && diagonal.contains(b)).collect::<Vec<_>>()[..]
     {

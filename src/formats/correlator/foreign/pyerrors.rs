@@ -78,7 +78,11 @@ pub(super) fn parse(text: &[u8]) -> Result<Vec<Series>, String> {
 /// The text of an entry's tag. A `Corr` keeps its own tag last in a list.
 fn tag_of(tag: &Value) -> Option<&str> {
     let list = tag.get("tag").unwrap_or(tag);
-    list.as_array().and_then(|tags| tags.last()).unwrap_or(list).as_str().filter(|tag| *tag != "None")
+    list.as_array()
+        .and_then(|tags| tags.last())
+        .unwrap_or(list)
+        .as_str()
+        .filter(|tag| *tag != "None")
 }
 
 impl Entry {
@@ -174,16 +178,16 @@ impl Series {
 
     fn prefix_channel(&mut self, name: &str) {
         let channel = self.element.channel.as_ref();
-        self.element.channel = Some(channel.map_or(name.to_owned(), |inner| format!("{name}/{inner}")));
+        self.element.channel =
+            Some(channel.map_or(name.to_owned(), |inner| format!("{name}/{inner}")));
     }
 }
 
 fn split_by_ensemble(files: &mut [Vec<Series>]) {
     let mut first = HashMap::new();
-    let is_mixed = files
-        .iter()
-        .flatten()
-        .any(|series| *first.entry(&series.element.channel).or_insert(series.ensemble()) != series.ensemble());
+    let is_mixed = files.iter().flatten().any(|series| {
+        *first.entry(&series.element.channel).or_insert(series.ensemble()) != series.ensemble()
+    });
     for series in files.iter_mut().flatten().filter(|_| is_mixed) {
         series.prefix_channel(&series.ensemble());
     }
@@ -193,10 +197,9 @@ fn split_by_ensemble(files: &mut [Vec<Series>]) {
 /// observables, or if only some have channels.
 fn split_by_file(probes: &[Probe], files: &mut [Vec<Series>]) {
     let mut seen = HashSet::new();
-    let firsts = files
-        .iter()
-        .flatten()
-        .map(|series| (&series.element, &series.replica, series.bins.as_ref().and_then(|bins| bins.first())));
+    let firsts = files.iter().flatten().map(|series| {
+        (&series.element, &series.replica, series.bins.as_ref().and_then(|bins| bins.first()))
+    });
     let has_channels = |series: &Vec<Series>| series[0].element.channel.is_some();
     if firsts.into_iter().all(|key| seen.insert(key))
         && files.iter().all(|series| has_channels(series) == has_channels(&files[0]))

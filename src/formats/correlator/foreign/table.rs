@@ -69,8 +69,9 @@ pub(super) fn grid(
     let table_error = |cause: String| problem(Place::describe(&places), cause);
     number_bins(&mut files, options).map_err(table_error)?;
     let axes = Axes::of(&files);
-    let cells =
-        axes.cells(files.iter().flatten().map(|series| series.values.len()).sum()).map_err(table_error)?;
+    let cells = axes
+        .cells(files.iter().flatten().map(|series| series.values.len()).sum())
+        .map_err(table_error)?;
     let held =
         MemoryConsumer::new("latticeql loaded correlators").register(&storage.runtime.memory_pool);
     held.try_grow(8 * cells)?;
@@ -80,7 +81,8 @@ pub(super) fn grid(
     let columns = axes.columns(&files, &places, has_holes, options).map_err(table_error)?;
     let mut found = [None; 9];
     found[NBIN] = options.num_configs.map(|_| axes.bins.labels.len() as u32);
-    let metadata = options.metadata(Kind::Correlators, options.complete(found).map_err(table_error)?);
+    let metadata =
+        options.metadata(Kind::Correlators, options.complete(found).map_err(table_error)?);
     let names = ["channel"].into_iter().chain(Kind::Correlators.index_columns());
     let shown: Vec<_> = names
         .zip(axes.shape())
@@ -132,12 +134,21 @@ impl<'a> Axes<'a> {
             _ => Ordering::Equal,
         };
         Self {
-            channels: AxisLabels::new(series().map(|series| series.element.channel.as_deref()), by_name),
+            channels: AxisLabels::new(
+                series().map(|series| series.element.channel.as_deref()),
+                by_name,
+            ),
             bins: AxisLabels::new(series().flat_map(Series::labels), |a, b| {
                 by_name(&a.0, &b.0).then(a.1.cmp(&b.1))
             }),
-            operators: AxisLabels::new(series().flat_map(|series| &series.element.operators), by_operator),
-            times: AxisLabels::new(series().flat_map(|series| series.times.iter().copied()), Ord::cmp),
+            operators: AxisLabels::new(
+                series().flat_map(|series| &series.element.operators),
+                by_operator,
+            ),
+            times: AxisLabels::new(
+                series().flat_map(|series| series.times.iter().copied()),
+                Ord::cmp,
+            ),
         }
     }
 
@@ -159,8 +170,11 @@ impl<'a> Axes<'a> {
 
     fn cells(&self, values: usize) -> Result<usize, String> {
         let limit = (MAX_CELLS_PER_VALUE * values).clamp(1 << 22, MAX_VALUES);
-        let cells =
-            self.shape().into_iter().try_fold(1, usize::checked_mul).filter(|cells| *cells <= limit);
+        let cells = self
+            .shape()
+            .into_iter()
+            .try_fold(1, usize::checked_mul)
+            .filter(|cells| *cells <= limit);
         cells.ok_or_else(|| {
             let [channels, bins, operators, _, times] = self.shape();
             format!(
@@ -169,7 +183,12 @@ impl<'a> Axes<'a> {
         })
     }
 
-    fn fill_cells(&self, files: &[Vec<Series>], places: &[Place], cells: usize) -> Result<Float64Array> {
+    fn fill_cells(
+        &self,
+        files: &[Vec<Series>],
+        places: &[Place],
+        cells: usize,
+    ) -> Result<Float64Array> {
         let (mut values, mut is_there) = (vec![0.0; cells], BooleanBufferBuilder::new(cells));
         is_there.append_n(cells, false);
         let [_, bins, n, _, times] = self.shape();
@@ -179,8 +198,11 @@ impl<'a> Axes<'a> {
             .flat_map(|(in_file, place)| in_file.iter().map(move |series| (series, place)))
         {
             let channel = self.channels.positions[&series.element.channel.as_deref()];
-            let [i, j] =
-                series.element.operators.each_ref().map(|operator| self.operators.positions[operator]);
+            let [i, j] = series
+                .element
+                .operators
+                .each_ref()
+                .map(|operator| self.operators.positions[operator]);
             let slices: Vec<_> = series.times.iter().map(|t| self.times.positions[t]).collect();
             for (bin, row) in series.labels().zip(series.values.chunks(slices.len())) {
                 let first =
@@ -203,7 +225,10 @@ impl<'a> Axes<'a> {
 
     /// An index column along an axis. `axis` counts that of the channels, even where the grid omits it.
     fn index(&self, axis: usize, labels: impl Array + 'static) -> Column {
-        Column::Index { axis: axis - self.omitted_axes(), labels: Labels::from_array(Arc::new(labels)) }
+        Column::Index {
+            axis: axis - self.omitted_axes(),
+            labels: Labels::from_array(Arc::new(labels)),
+        }
     }
 
     fn columns(

@@ -60,8 +60,8 @@ impl Input {
     pub async fn block(&self, number: u64) -> Result<Block> {
         let size = self.probe.version.size;
         let body = number * BLOCK_BYTES as u64..size.min((number + 1) * BLOCK_BYTES as u64);
-        let held =
-            body.start.saturating_sub(MARGIN_BYTES as u64)..size.min(body.end + MARGIN_BYTES as u64);
+        let held = body.start.saturating_sub(MARGIN_BYTES as u64)
+            ..size.min(body.end + MARGIN_BYTES as u64);
         Ok(Block {
             own: (body.start - held.start) as usize..(body.end - held.start) as usize,
             offset: held.start,

@@ -283,8 +283,9 @@ impl TextFiles {
         let batch = move |(file, rows): (usize, Arc<Parsed>)| {
             meter.add(Counter::RowsScanned, rows.len);
             let wanted = self.wanted(file, &rows)?;
-            let column =
-                |column: &usize| self.columns.column(*column, &rows, wanted.as_ref(), self.place(file));
+            let column = |column: &usize| {
+                self.columns.column(*column, &rows, wanted.as_ref(), self.place(file))
+            };
             let columns = projection.iter().map(column).collect::<Result<_>>()?;
             let len = wanted.as_ref().map_or(rows.len, BooleanArray::true_count);
             let options = RecordBatchOptions::new().with_row_count(Some(len));

@@ -19,9 +19,14 @@ const HIDDEN: [&str; 7] = [
 
 /// The attributes that are numbers or text, and are meant for people.
 pub(super) fn shown(attributes: &[Attribute]) -> Object {
-    let entry = |attribute: &Attribute| Some((attribute.name.clone(), json::one_or_list(values(attribute)?)));
-    let mut shown: Object =
-        attributes.iter().filter(|attribute| !HIDDEN.contains(&attribute.name.as_str())).filter_map(entry).collect();
+    let entry = |attribute: &Attribute| {
+        Some((attribute.name.clone(), json::one_or_list(values(attribute)?)))
+    };
+    let mut shown: Object = attributes
+        .iter()
+        .filter(|attribute| !HIDDEN.contains(&attribute.name.as_str()))
+        .filter_map(entry)
+        .collect();
     if shown.get("CLASS").is_some_and(|class| class == "DIMENSION_SCALE") {
         shown.retain(|name, _| name != "CLASS" && name != "NAME");
     }

@@ -38,8 +38,11 @@ impl Chunked {
         let chunk = chunk.get(..shape.len()).filter(|lens| !lens.contains(&0));
         let chunk = chunk.ok_or_else(|| damaged("the chunks do not fit the shape"))?.to_vec();
         let max_shape = dataset.max_dims().unwrap_or(&shape).to_vec();
-        let count: u64 =
-            shape.iter().zip(&chunk).map(|(len, chunk_len)| len.div_ceil((*chunk_len).into())).product();
+        let count: u64 = shape
+            .iter()
+            .zip(&chunk)
+            .map(|(len, chunk_len)| len.div_ceil((*chunk_len).into()))
+            .product();
         let index = Index { address, kind, shape, max_shape, chunk, width: fill.len() };
         let is_coordinate = index.shape.len() == 1 && count <= FEW_CHUNKS;
         Ok(Self {
@@ -66,8 +69,8 @@ impl Chunked {
         };
         let extents = self.extents.get_or_try_init(read).await?;
         let number = self.index.number(indices.iter().map(|index| *index as u64));
-        let found =
-            number.and_then(|number| extents.binary_search_by_key(&number, |extent| extent.number).ok());
+        let found = number
+            .and_then(|number| extents.binary_search_by_key(&number, |extent| extent.number).ok());
         let with_len = |extent: Extent| match extent.len {
             0 => Extent { len: self.chunk_bytes() as u64, ..extent },
             _ => extent,
@@ -99,8 +102,11 @@ impl Chunked {
                 "is damaged: the index gives this chunk {len} bytes at {start}"
             )));
         }
-        let elements =
-            self.filters.undo(file.0.read_unchanged(start..end, file.1).await?, skipped, chunk_bytes);
+        let elements = self.filters.undo(
+            file.0.read_unchanged(start..end, file.1).await?,
+            skipped,
+            chunk_bytes,
+        );
         let elements = elements
             .map_err(|cause| location.problem(format!("cannot decode this chunk: {cause}")))?;
         Ok(Some((len, self.filled_beyond_shape(elements, indices))))
@@ -109,7 +115,8 @@ impl Chunked {
     /// Fills the part of a chunk beyond the dataset's end, which is undefined and would show along a longer
     /// dimension.
     fn filled_beyond_shape(&self, elements: Bytes, indices: &[usize]) -> Bytes {
-        let valid_len = |axis: usize| self.index.shape[axis] as usize - indices[axis] * self.chunk[axis];
+        let valid_len =
+            |axis: usize| self.index.shape[axis] as usize - indices[axis] * self.chunk[axis];
         let is_cut = |axis: &usize| {
             self.index.max_shape[*axis] == u64::MAX && valid_len(*axis) < self.chunk[*axis]
         };

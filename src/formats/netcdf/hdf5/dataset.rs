@@ -43,7 +43,9 @@ fn values(file: &Hdf5File, dataset: &Dataset, shape: &[usize]) -> Result<Values,
         match message {
             HdfMessage::DataLayout(stored) => layout = Some(&stored.layout),
             HdfMessage::FillValue(fill_value) => fill = fill_value.value.clone().or(fill),
-            HdfMessage::FilterPipeline(pipeline) => filters = Filters::new(&pipeline.filters, element.width)?,
+            HdfMessage::FilterPipeline(pipeline) => {
+                filters = Filters::new(&pipeline.filters, element.width)?
+            }
             HdfMessage::ExternalFiles(_) => {
                 return Err("its values are in other files, and external storage is not followed"
                     .to_owned());
@@ -78,7 +80,12 @@ fn values(file: &Hdf5File, dataset: &Dataset, shape: &[usize]) -> Result<Values,
             flat(file, start, shape, element.width)?
         }
     };
-    Ok(Values { fill: element.fill_value(file, &fill)?, dtype: element.dtype, form: element.form, layout })
+    Ok(Values {
+        fill: element.fill_value(file, &fill)?,
+        dtype: element.dtype,
+        form: element.form,
+        layout,
+    })
 }
 
 /// Where contiguous values start. Their stated size is the only check that the older headers allow.

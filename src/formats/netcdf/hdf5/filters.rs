@@ -47,7 +47,9 @@ impl Filters {
             let name = name.map(|name| format!(" ({name})")).unwrap_or_default();
             format!("its filter {}{name} is not supported", description.id)
         };
-        let filters = described.iter().map(|description| filter(description).ok_or_else(|| unknown(description)));
+        let filters = described
+            .iter()
+            .map(|description| filter(description).ok_or_else(|| unknown(description)));
         filters.collect::<Result<_, _>>().map(Self)
     }
 
@@ -61,12 +63,21 @@ impl Filters {
     }
 
     /// Decodes a chunk to `chunk_bytes` bytes. `skipped` has a bit for each filter that was not applied.
-    pub fn undo(&self, mut bytes: Bytes, skipped: u32, chunk_bytes: usize) -> Result<Bytes, String> {
+    pub fn undo(
+        &self,
+        mut bytes: Bytes,
+        skipped: u32,
+        chunk_bytes: usize,
+    ) -> Result<Bytes, String> {
         let limit = Self::most_bytes(chunk_bytes);
         let is_applied = |number: usize| skipped.checked_shr(number as u32).unwrap_or(0) & 1 == 0;
-        for (_, (_, filter)) in self.0.iter().enumerate().rev().filter(|numbered| is_applied(numbered.0)) {
+        for (_, (_, filter)) in
+            self.0.iter().enumerate().rev().filter(|numbered| is_applied(numbered.0))
+        {
             bytes = match filter {
-                Filter::Decompress(compression) => compression.decode(&bytes, chunk_bytes, limit)?.into(),
+                Filter::Decompress(compression) => {
+                    compression.decode(&bytes, chunk_bytes, limit)?.into()
+                }
                 Filter::Shuffle(width) => unshuffle(&bytes, *width).into(),
                 Filter::Checksum(checksum) => checksum.decode(bytes)?,
                 Filter::Library(filter, width) => catch_panic(|| {

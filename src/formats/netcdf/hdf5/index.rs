@@ -38,8 +38,11 @@ pub(super) struct Extent {
 impl Index {
     /// A chunk's number in C order, or `None` if it lies beyond the shape, as after the dataset has shrunk.
     pub fn number(&self, indices: impl Iterator<Item = u64>) -> Option<u64> {
-        let counts =
-            self.shape.iter().zip(&self.chunk).map(|(len, chunk_len)| len.div_ceil((*chunk_len).into()));
+        let counts = self
+            .shape
+            .iter()
+            .zip(&self.chunk)
+            .map(|(len, chunk_len)| len.div_ceil((*chunk_len).into()));
         counts
             .zip(indices)
             .try_fold(0, |number, (count, index)| (index < count).then(|| number * count + index))
@@ -74,9 +77,12 @@ impl Index {
     fn entries(&self, file: &Hdf5File) -> hdf5_reader::error::Result<Vec<ChunkEntry>> {
         let Self { address, shape, max_shape, chunk, .. } = self;
         let (bytes, at, rank) = (file.storage(), *address, shape.len() as u32);
-        let (offset_size, length_size) = (file.superblock().offset_size, file.superblock().length_size);
+        let (offset_size, length_size) =
+            (file.superblock().offset_size, file.superblock().length_size);
         match self.kind {
-            _ if Cursor::is_undefined_offset(at, offset_size) || shape.contains(&0) => Ok(Vec::new()),
+            _ if Cursor::is_undefined_offset(at, offset_size) || shape.contains(&0) => {
+                Ok(Vec::new())
+            }
             None => {
                 let leaves = collect_btree_v1_leaves_storage(
                     bytes,
@@ -92,15 +98,27 @@ impl Index {
             Some(ChunkIndexing::SingleChunk { filtered_size, filters }) => {
                 Ok(vec![single_chunk_entry(at, filtered_size, filters, shape.len())])
             }
-            Some(ChunkIndexing::BTreeV2) => {
-                collect_v2_chunk_entries_storage(bytes, at, offset_size, length_size, rank, chunk, None)
-            }
+            Some(ChunkIndexing::BTreeV2) => collect_v2_chunk_entries_storage(
+                bytes,
+                at,
+                offset_size,
+                length_size,
+                rank,
+                chunk,
+                None,
+            ),
             // These have a slot for every chunk that the dataset may ever have.
             Some(ChunkIndexing::Implicit) => {
                 collect_implicit_chunk_entries(at, max_shape, chunk, self.width, None, bytes.len())
             }
             Some(ChunkIndexing::FixedArray { .. }) => collect_fixed_array_chunk_entries_storage(
-                bytes, at, offset_size, length_size, max_shape, chunk, None,
+                bytes,
+                at,
+                offset_size,
+                length_size,
+                max_shape,
+                chunk,
+                None,
             ),
             Some(ChunkIndexing::ExtensibleArray { .. }) => {
                 collect_extensible_array_chunk_entries_storage(

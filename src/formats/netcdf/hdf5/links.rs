@@ -82,15 +82,22 @@ fn links(file: &Hdf5File, group: &Group) -> Result<Vec<LinkMessage>> {
 
 /// The links in a fractal heap, where the newer format keeps them once there are more than a few.
 fn in_fractal_heap(group: &Group, info: &LinkInfoMessage) -> Result<Vec<LinkMessage>> {
-    let (file, offset_size, length_size) = (group.storage(), group.offset_size(), group.length_size());
+    let (file, offset_size, length_size) =
+        (group.storage(), group.offset_size(), group.length_size());
     if Cursor::is_undefined_offset(info.fractal_heap_address, offset_size) {
         return Ok(Vec::new());
     }
-    let heap = FractalHeap::parse_at_storage(file, info.fractal_heap_address, offset_size, length_size)?;
-    let tree =
-        BTreeV2Header::parse_at_storage(file, info.btree_name_index_address, offset_size, length_size)?;
+    let heap =
+        FractalHeap::parse_at_storage(file, info.fractal_heap_address, offset_size, length_size)?;
+    let tree = BTreeV2Header::parse_at_storage(
+        file,
+        info.btree_name_index_address,
+        offset_size,
+        length_size,
+    )?;
     let (mut links, mut blocks) = (Vec::new(), FractalHeapDirectBlockCache::default());
-    for record in collect_btree_v2_records_storage(file, &tree, offset_size, length_size, None, &[], None)?
+    for record in
+        collect_btree_v2_records_storage(file, &tree, offset_size, length_size, None, &[], None)?
     {
         if let BTreeV2Record::LinkNameHash { heap_id: id, .. } = record {
             let bytes = heap.get_object_storage_cached_with_registry(
@@ -101,7 +108,12 @@ fn in_fractal_heap(group: &Group, info: &LinkInfoMessage) -> Result<Vec<LinkMess
                 &mut blocks,
                 None,
             )?;
-            links.push(link::parse(&mut Cursor::new(&bytes), offset_size, length_size, bytes.len())?);
+            links.push(link::parse(
+                &mut Cursor::new(&bytes),
+                offset_size,
+                length_size,
+                bytes.len(),
+            )?);
         }
     }
     Ok(links)
@@ -109,7 +121,8 @@ fn in_fractal_heap(group: &Group, info: &LinkInfoMessage) -> Result<Vec<LinkMess
 
 /// The links in a symbol table, where the older format keeps them.
 fn in_symbol_table(group: &Group, table: &SymbolTableMessage) -> Result<Vec<LinkMessage>> {
-    let (file, offset_size, length_size) = (group.storage(), group.offset_size(), group.length_size());
+    let (file, offset_size, length_size) =
+        (group.storage(), group.offset_size(), group.length_size());
     let heap = LocalHeap::parse_at_storage(file, table.heap_address, offset_size, length_size)?;
     let names = file.read_range(heap.data_segment_address, heap.data_segment_size as usize)?;
     let nodes = collect_btree_v1_leaves_storage(
@@ -127,7 +140,9 @@ fn in_symbol_table(group: &Group, table: &SymbolTableMessage) -> Result<Vec<Link
         let count = Cursor::new(&file.read_range(address.saturating_add(6), 2)?).read_u16_le()?;
         let bytes =
             file.read_range(address, 8 + usize::from(count) * (2 * usize::from(offset_size) + 24))?;
-        for entry in SymbolTableNode::parse(&mut Cursor::new(&bytes), offset_size, length_size)?.entries {
+        for entry in
+            SymbolTableNode::parse(&mut Cursor::new(&bytes), offset_size, length_size)?.entries
+        {
             let rest = names.get(entry.link_name_offset as usize..).unwrap_or_default();
             links.push(LinkMessage {
                 name: Cursor::new(rest).read_null_terminated_string()?,

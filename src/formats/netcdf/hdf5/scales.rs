@@ -116,7 +116,8 @@ impl Scope {
 
     /// The name, if any, and the length of each axis. It may be longer than what the dataset has stored.
     pub(super) fn dimensions(&self, dataset: &Dataset) -> (Vec<Option<String>>, Vec<u64>) {
-        let labels = dataset.attribute("DIMENSION_LABELS").and_then(|attribute| attribute.read_strings());
+        let labels =
+            dataset.attribute("DIMENSION_LABELS").and_then(|attribute| attribute.read_strings());
         let labels = labels.unwrap_or_default();
         let axes = self.scales_of(dataset).into_iter().zip(dataset.shape()).enumerate();
         let dimension = |(axis, (scale, &stored)): (usize, (Option<usize>, &u64))| {

@@ -135,19 +135,22 @@ fn base_of(datatype: &Datatype) -> &Datatype {
 
 /// Whether this is the enum in which h5py stores a boolean.
 fn is_boolean(datatype: &Datatype) -> bool {
-    let is_truth =
-        |member: &EnumMember| matches!((&*member.name, &member.value[..]), ("FALSE", [0]) | ("TRUE", [1]));
+    let is_truth = |member: &EnumMember| {
+        matches!((&*member.name, &member.value[..]), ("FALSE", [0]) | ("TRUE", [1]))
+    };
     matches!(datatype, Datatype::Enum { members, .. } if members.len() == 2 && members.iter().all(is_truth))
 }
 
 /// CF's attributes for the names of an enum's values. The values stay numbers, as in xarray.
 pub(super) fn enum_attributes(datatype: &Datatype) -> Object {
     let Datatype::Enum { base, members } = datatype else { return Object::new() };
-    let values =
-        members.iter().map(|member| integer(&member.value, base).and_then(serde_json::Number::from_i128));
+    let values = members
+        .iter()
+        .map(|member| integer(&member.value, base).and_then(serde_json::Number::from_i128));
     let names: Vec<_> = members.iter().map(|member| member.name.replace(' ', "_")).collect();
     let attributes = [("flag_values", values.collect()), ("flag_meanings", names.join(" ").into())];
-    attributes.into_iter()
+    attributes
+        .into_iter()
         .filter(|_| !is_boolean(datatype))
         .map(|(name, value)| (name.to_owned(), value))
         .collect()
