@@ -6,7 +6,8 @@ use std::panic::{self, AssertUnwindSafe};
 
 use datafusion::error::DataFusionError;
 
-pub(crate) const CHANGED: &str = "was changed or removed while the statement ran. Run it again";
+pub(crate) const CHANGED_DURING_STATEMENT: &str =
+    "was changed or removed while the statement ran. Run it again";
 
 /// Makes the error for bad input, which says where the problem is and then what it is.
 pub(crate) fn problem(location: impl Display, cause: impl Display) -> DataFusionError {

@@ -6,7 +6,7 @@ use std::thread::{self, ThreadId};
 
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
-use latticeql::__connection::{self as connection, Array, Message};
+use latticeql::__connection::{self as connection, DataArray, Message};
 use latticeql::datafusion::arrow::array::{RecordBatch, RecordBatchIterator};
 use latticeql::datafusion::arrow::error::ArrowError;
 use latticeql::datafusion::arrow::ipc::reader::StreamReader;
@@ -100,7 +100,7 @@ impl Query {
         dims: Option<Vec<String>>,
     ) -> PyResult<Vec<ArrayTuple<'py>>> {
         let labelled = wait(py, self.0.get()?.arrays(dims))?;
-        let describe = |Array { field, dims, is_coordinate, values }| {
+        let describe = |DataArray { field, dims, is_coordinate, values }| {
             let (names, shape): (_, Vec<_>) =
                 dims.iter().map(|dim| labelled.dims[*dim].clone()).unzip();
             let values = to_numpy(py, &values, &shape)?;

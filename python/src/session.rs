@@ -1,6 +1,8 @@
 //! A session and its prepared statements.
 
-use latticeql::__connection::{Arguments, Callable, Connection, Message, Ran, Room, Variable};
+use latticeql::__connection::{
+    Arguments, Callable, Connection, Message, Ran, ResultLimit, Variable,
+};
 use latticeql::datafusion::arrow::array::RecordBatchReader;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
@@ -28,7 +30,10 @@ impl Session {
         cluster: Option<&str>,
         room: usize,
     ) -> PyResult<Self> {
-        Ok(Self(Threaded::new(wait(py, Connection::open(memory_limit, cluster, Room(room)))?)))
+        Ok(Self(Threaded::new(wait(
+            py,
+            Connection::open(memory_limit, cluster, ResultLimit(room)),
+        )?)))
     }
 
     /// Runs a statement. Returns a query; or whether the session has changed, and which table.

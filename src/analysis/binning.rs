@@ -14,13 +14,13 @@ use datafusion::optimizer::AnalyzerRule;
 use parking_lot::Mutex;
 
 use super::data::Sampling;
-use super::numerics::resampling::Method;
+use super::numerics::resampling::ResamplingMethod;
 use crate::grid::Metadata;
 use crate::query::ComputedTable;
 use crate::query::rules::ours::Reach;
 use crate::query::rules::rewrite;
-use crate::query::rules::rewrite::{Operand, Origin, Relation, Rule, Scope};
-use crate::query::tables::groups::Group;
+use crate::query::rules::rewrite::{ColumnOrigin, Correction, Operand, Relation, Scope};
+use crate::query::tables::groups::ByGroup;
 
 /// The keys in the metadata of a `sample` column.
 const REBIN_KEY: &str = "latticeql.rebin";
@@ -35,12 +35,12 @@ impl Sampling {
 }
 
 /// The methods of the tables that a `sample` comes from, as far as they say.
-pub(super) fn methods_of(sample: &Expr, scope: &Scope) -> Vec<Method> {
+pub(super) fn methods_of(sample: &Expr, scope: &Scope) -> Vec<ResamplingMethod> {
     scope.origins(sample).iter().filter_map(|origin| method_of(origin.field.metadata())).collect()
 }
 
-fn method_of(sample: &Metadata) -> Option<Method> {
-    let method = if sample.contains_key(SEED_KEY) { Method::Bootstrap } else { Method::Jackknife };
+fn method_of(sample: &Metadata) -> Option<ResamplingMethod> {
+    let method = if sample.contains_key(SEED_KEY) { ResamplingMethod::Bootstrap } else { ResamplingMethod::Jackknife };
     sample.contains_key(REBIN_KEY).then_some(method)
 }
 
@@ -59,7 +59,7 @@ pub(super) struct Binning {
 }
 
 impl Binning {
-    pub fn record(&self, group: &Group, rebin: usize, bins: &[i64]) {
+    pub fn record(&self, group: &ByGroup, rebin: usize, bins: &[i64]) {
         if !group.0.is_empty() {
             return self.record_channel(group, bins);
         }
@@ -76,7 +76,7 @@ impl Binning {
 
     /// Warns if one ensemble's channels have different bins, since their samples are asked for in order to
     /// be combined.
-    fn record_channel(&self, group: &Group, bins: &[i64]) {
+    fn record_channel(&self, group: &ByGroup, bins: &[i64]) {
         let mut ensemble = group.clone();
         ensemble.0.retain(|(name, _)| !name.eq_ignore_ascii_case("channel"));
         let known = self.channels.lock().insert(ensemble.to_string(), bins.to_vec());
@@ -87,7 +87,7 @@ impl Binning {
         }
     }
 
-    fn of(origin: &Origin) -> Option<Arc<Self>> {
+    fn of(origin: &ColumnOrigin) -> Option<Arc<Self>> {
         origin.table.as_ref()?.downcast_ref::<ComputedTable>()?.note()
     }
 }
@@ -96,7 +96,7 @@ impl Binning {
 #[derive(Debug)]
 pub(crate) struct JoinedSamples;
 
-impl Rule for JoinedSamples {
+impl Correction for JoinedSamples {
     fn operands(&self, relation: Relation, operands: &mut [Operand]) -> Result<bool> {
         let rebin = |operand: &Operand| operand.field.metadata().get(REBIN_KEY).cloned();
         let (Relation::Equal, [left, right]) = (relation, &*operands) else { return Ok(false) };
@@ -161,7 +161,7 @@ impl Rule for JoinedSamples {
         };
         match methods_of(sample, scope)
             .into_iter()
-            .map(Method::name)
+            .map(ResamplingMethod::name)
             .find(|other| *other != expected)
         {
             Some(other) => plan_err!("{name}: these are {other} samples. Use {other}_error"),

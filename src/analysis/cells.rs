@@ -6,7 +6,7 @@ use super::ensemble::{Cell, Visitor};
 use crate::grid::Selection;
 
 /// One axis of the grid: which index it is, and the rank of each position's label.
-pub(super) struct Ranks {
+pub(super) struct AxisRanks {
     pub axis: usize,
     /// 0 for the bin, then `i`, `j` and the time.
     pub index: usize,
@@ -14,9 +14,9 @@ pub(super) struct Ranks {
 }
 
 /// Maps the order in which a grid stores its cells to that of an ensemble.
-pub(super) struct Walk {
+pub(super) struct CellWalk {
     /// The grid's axes, the outermost first.
-    pub axes: Vec<Ranks>,
+    pub axes: Vec<AxisRanks>,
     pub rebin: usize,
     /// Offsets count from this `i`.
     pub first_row: usize,
@@ -24,9 +24,9 @@ pub(super) struct Walk {
     pub row_len: usize,
 }
 
-impl Walk {
+impl CellWalk {
     pub fn visit(&self, tile: &Selection, values: &[f64], visitor: &mut impl Visitor) {
-        let ranks = |axis: &Ranks| -> Vec<usize> {
+        let ranks = |axis: &AxisRanks| -> Vec<usize> {
             tile.positions(axis.axis).iter().map(|position| axis.ranks[&position]).collect()
         };
         let [a, b, c, d] = [0, 1, 2, 3].map(|depth| ranks(&self.axes[depth]));

@@ -5,12 +5,12 @@ use datafusion::error::DataFusionError;
 use datafusion::execution::SessionState;
 use serde::{Deserialize, Serialize};
 
-use super::ensemble::{Ensemble, Unfit};
+use super::ensemble::{Ensemble, TooLittleData};
 use super::numerics::model::{Model, Shape};
 use super::numerics::resampling::{Bootstrap, Resampling};
-use super::times::Times;
+use super::times::Timeslices;
 use super::vacuum::Vacuum;
-use crate::query::Input;
+use crate::query::CorrelatorInput;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Sampling {
@@ -20,7 +20,7 @@ pub(super) struct Sampling {
 
 #[derive(Clone, Serialize, Deserialize)]
 /// What a call and the headers say about an ensemble.
-pub(super) struct Recipe {
+pub(super) struct DataOptions {
     pub sampling: Sampling,
     pub model: Model,
     pub fold: bool,
@@ -30,14 +30,14 @@ pub(super) struct Recipe {
     pub whose: String,
 }
 
-pub(super) struct Data {
-    pub recipe: Recipe,
+pub(super) struct CorrelatorData {
+    pub options: DataOptions,
     pub ensemble: Ensemble,
     /// The VEVs, with their `vev_norm`.
-    pub vevs: Option<(Input, f64)>,
+    pub vevs: Option<(CorrelatorInput, f64)>,
     pub vacuum: Vacuum,
     pub resampling: Resampling,
-    pub times: Times,
+    pub times: Timeslices,
 }
 
 /// Makes an execution error from the text of a message.
@@ -45,7 +45,7 @@ pub(super) fn failure(cause: String) -> DataFusionError {
     exec_datafusion_err!("{cause}")
 }
 
-impl Recipe {
+impl DataOptions {
     pub fn period(&self) -> Result<f64> {
         self.lt.ok_or_else(|| plan_datafusion_err!("this needs the lattice's period, which these tables do not know. Give lt => .., or model => 'exp'"))
     }
@@ -58,33 +58,34 @@ impl Recipe {
     }
 }
 
-impl Data {
+impl CorrelatorData {
     /// Opens the tables. With `must_match`, the VEVs may have no other bins than the correlators.
     pub async fn open(
         state: SessionState,
-        correlators: Input,
-        vevs: Option<(Input, f64)>,
+        correlators: CorrelatorInput,
+        vevs: Option<(CorrelatorInput, f64)>,
         must_match: bool,
-        recipe: Recipe,
+        recipe: DataOptions,
     ) -> Result<Self> {
         let ensemble = Ensemble::open(state, correlators, recipe.sampling.rebin).await?;
         let last = ensemble.times.last().map_or(0, |time| time - 1);
         if let Some(lt) = recipe.lt.filter(|lt| last as f64 > *lt) {
             return plan_err!("lt is {lt}, but the data reaches t = {last}");
         }
-        let times = Times::new(&ensemble.times, recipe.fold.then(|| recipe.shape()).transpose()?)
-            .map_err(Unfit)?;
+        let times =
+            Timeslices::new(&ensemble.times, recipe.fold.then(|| recipe.shape()).transpose()?)
+                .map_err(TooLittleData)?;
         let resampling =
-            Resampling::new(ensemble.groups(), recipe.sampling.bootstrap).map_err(failure)?;
+            Resampling::new(ensemble.group_count(), recipe.sampling.bootstrap).map_err(failure)?;
         let vacuum = Vacuum::load(&ensemble, &resampling, vevs.as_ref(), must_match).await?;
-        Ok(Self { recipe, ensemble, vevs, vacuum, resampling, times })
+        Ok(Self { options: recipe, ensemble, vevs, vacuum, resampling, times })
     }
 
     /// The samples of a mean, from its sum over each group of bins.
     pub fn samples(&self, sum_of: impl Fn(usize) -> f64) -> Vec<f64> {
         let Ensemble { rebin, .. } = self.ensemble;
         self.resampling
-            .samples((0..self.ensemble.groups()).map(|group| sum_of(group) / rebin as f64))
+            .samples((0..self.ensemble.group_count()).map(|group| sum_of(group) / rebin as f64))
     }
 
     /// The samples of an element less the vacuum, from its sum over each group of bins.
@@ -96,13 +97,13 @@ impl Data {
     }
 
     /// Picks the samples that a user sees.
-    pub fn shown(&self, samples: &[f64]) -> Vec<f64> {
+    pub fn shown_samples(&self, samples: &[f64]) -> Vec<f64> {
         self.resampling.shown().map(|sample| samples[sample]).collect()
     }
 
     /// The period. If it is unknown, this is twice the last separation, since those stored reach half the
     /// period at least.
     pub fn length(&self) -> f64 {
-        self.recipe.lt.unwrap_or(2.0 * self.times.ends().1 as f64)
+        self.options.lt.unwrap_or(2.0 * self.times.ends().1 as f64)
     }
 }

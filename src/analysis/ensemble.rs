@@ -15,12 +15,12 @@ use datafusion::prelude::DataFrame;
 use futures::TryStreamExt;
 use futures::future::try_join_all;
 
-use super::cells::{Ranks, Walk};
+use super::cells::{AxisRanks, CellWalk};
 use super::doubts::warn_of_left_over;
 use crate::grid::{Layout, Pacer, Selection, Tiling, position_of, spawned};
-use crate::query::Input;
+use crate::query::CorrelatorInput;
 use crate::query::bind::grid_rows::GridRows;
-use crate::query::session::read_often;
+use crate::query::session::set_reads_often;
 
 const COLUMNS: [&str; 5] = ["mc_time", "internal1", "internal2", "time", "correlation"];
 
@@ -51,7 +51,7 @@ pub(super) struct Cell {
 /// The bins of one correlator matrix.
 pub(super) struct Ensemble {
     pub state: SessionState,
-    pub input: Input,
+    pub input: CorrelatorInput,
     /// The labels, each in rising order.
     pub bins: Vec<i64>,
     pub operators: Vec<i64>,
@@ -66,9 +66,9 @@ pub(super) struct Ensemble {
 /// The error for sound data that is too little for what is asked. Under `by`, it need not end the other
 /// groups' fits.
 #[derive(Debug)]
-pub(super) struct Unfit(pub String);
+pub(super) struct TooLittleData(pub String);
 
-impl Unfit {
+impl TooLittleData {
     /// Separates this error, as its text, from all others.
     pub fn catch<T>(result: Result<T>) -> Result<Result<T, String>> {
         match result {
@@ -80,16 +80,16 @@ impl Unfit {
     }
 }
 
-impl std::fmt::Display for Unfit {
+impl std::fmt::Display for TooLittleData {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.0)
     }
 }
 
-impl std::error::Error for Unfit {}
+impl std::error::Error for TooLittleData {}
 
-impl From<Unfit> for DataFusionError {
-    fn from(unfit: Unfit) -> Self {
+impl From<TooLittleData> for DataFusionError {
+    fn from(unfit: TooLittleData) -> Self {
         Self::External(Box::new(unfit))
     }
 }
@@ -124,8 +124,12 @@ pub(super) fn require_finite<'a>(
 }
 
 impl Ensemble {
-    pub async fn open(mut state: SessionState, input: Input, rebin: usize) -> Result<Self> {
-        read_often(&mut state);
+    pub async fn open(
+        mut state: SessionState,
+        input: CorrelatorInput,
+        rebin: usize,
+    ) -> Result<Self> {
+        set_reads_often(&mut state);
         let frame = DataFrame::new(state.clone(), input.plan.clone()).select_columns(&COLUMNS)?;
         let axes_of = |rows: &GridRows| {
             Vec::from_iter(rows.columns[..4].iter().filter_map(|column| column.1))
@@ -168,7 +172,7 @@ impl Ensemble {
         let [bins, operators, sinks, times] = axes.try_into().unwrap_or_default();
         if bins.len() / rebin < 2 {
             let bins = bins.len() / rebin;
-            return Err(Unfit(format!(
+            return Err(TooLittleData(format!(
                 "a jackknife needs at least 2 bins, but there are {bins} (with rebin => {rebin})"
             ))
             .into());
@@ -197,7 +201,7 @@ impl Ensemble {
     }
 
     /// The number of bins after rebinning.
-    pub fn groups(&self) -> usize {
+    pub fn group_count(&self) -> usize {
         self.bins.len() / self.rebin
     }
 
@@ -277,7 +281,8 @@ impl Ensemble {
     /// Selects the cells of some rows `i`, in the bins that are used.
     fn selection(&self, dense: &GridRows, rows: &Range<usize>) -> Selection {
         let mut selection = dense.selection.clone();
-        for (index, wanted) in [&(0..self.groups() * self.rebin), rows].into_iter().enumerate() {
+        for (index, wanted) in [&(0..self.group_count() * self.rebin), rows].into_iter().enumerate()
+        {
             let axis = dense.columns[index].1.unwrap_or(index);
             let rank =
                 |number: usize| self.ranks.as_ref().map_or(number, |ranks| ranks[index][number]);
@@ -292,10 +297,10 @@ impl Ensemble {
     }
 
     /// Plans a visit cell by cell; `None` if the grid is in the usual order.
-    fn walk(&self, dense: &GridRows, first_row: usize) -> Option<Walk> {
+    fn walk(&self, dense: &GridRows, first_row: usize) -> Option<CellWalk> {
         let of_index = |(index, ranks): (usize, &Vec<usize>)| {
             let axis = dense.columns[index].1.unwrap_or(index);
-            Ranks {
+            AxisRanks {
                 axis,
                 index,
                 ranks: dense.selection.positions(axis).iter().zip(ranks.clone()).collect(),
@@ -303,7 +308,7 @@ impl Ensemble {
         };
         let mut axes: Vec<_> = self.ranks.as_ref()?.iter().enumerate().map(of_index).collect();
         axes.sort_by_key(|ranks| ranks.axis);
-        Some(Walk {
+        Some(CellWalk {
             axes,
             rebin: self.rebin,
             first_row,
@@ -343,7 +348,7 @@ impl Ensemble {
                     );
                 }
                 seen.set_bit(cell, true);
-                if cell / bin_len / self.rebin < self.groups() {
+                if cell / bin_len / self.rebin < self.group_count() {
                     let (group, offset) = (cell / bin_len / self.rebin, cell % bin_len);
                     let (row, within) = (offset / self.row_len(), offset % self.row_len());
                     let time = within % self.times.len();

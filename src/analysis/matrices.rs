@@ -5,11 +5,11 @@ use std::ops::Range;
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
 
-use super::data::Data;
+use super::data::CorrelatorData;
 use super::doubts;
 use super::ensemble::require_finite;
 use super::passes::Sums;
-use super::times::Slice;
+use super::times::Timeslice;
 use crate::grid::Meter;
 use crate::query::scan::meter::StatementMeter;
 
@@ -21,9 +21,9 @@ pub(super) struct Matrices {
 }
 
 impl Matrices {
-    pub async fn load(data: &Data, rows: Range<usize>) -> Result<Self> {
+    pub async fn load(data: &CorrelatorData, rows: Range<usize>) -> Result<Self> {
         let ensemble = &data.ensemble;
-        let (stride, groups) = (rows.len() * ensemble.row_len(), ensemble.groups());
+        let (stride, groups) = (rows.len() * ensemble.row_len(), ensemble.group_count());
         let held =
             StatementMeter::new(&ensemble.state, None).reserve_if_large(8 * groups * stride)?;
         let sums = ensemble
@@ -33,22 +33,32 @@ impl Matrices {
         Ok(Self { sums, rows, _held: held })
     }
 
-    pub async fn whole(data: &Data) -> Result<Self> {
+    pub async fn whole(data: &CorrelatorData) -> Result<Self> {
         Self::load(data, 0..data.ensemble.operators.len()).await
     }
 
-    fn sum(&self, data: &Data, group: usize, (i, j): (usize, usize), at: usize) -> f64 {
+    fn sum(&self, data: &CorrelatorData, group: usize, (i, j): (usize, usize), at: usize) -> f64 {
         let row = group * self.rows.len() + i - self.rows.start;
         self.sums[row * data.ensemble.row_len() + j * data.ensemble.times.len() + at]
     }
 
     /// The samples of an element, less the vacuum.
-    pub fn element(&self, data: &Data, element: (usize, usize), slice: &Slice) -> Vec<f64> {
+    pub fn element(
+        &self,
+        data: &CorrelatorData,
+        element: (usize, usize),
+        slice: &Timeslice,
+    ) -> Vec<f64> {
         slice.samples(|at| data.connected(element, |group| self.sum(data, group, element, at)))
     }
 
     /// The samples of the mean of an element and its transpose.
-    pub fn symmetric(&self, data: &Data, (i, j): (usize, usize), slice: &Slice) -> Vec<f64> {
+    pub fn symmetric(
+        &self,
+        data: &CorrelatorData,
+        (i, j): (usize, usize),
+        slice: &Timeslice,
+    ) -> Vec<f64> {
         let mean = |group, at| {
             (self.sum(data, group, (i, j), at) + self.sum(data, group, (j, i), at)) / 2.0
         };
@@ -56,7 +66,7 @@ impl Matrices {
     }
 
     /// Warns if the first diagonal element of these rows does not have the period `lt`.
-    pub fn check_period(&self, data: &Data) {
+    pub fn check_period(&self, data: &CorrelatorData) {
         let first = (self.rows.start, self.rows.start);
         doubts::check_period(data, |at| {
             Some(data.connected(first, |group| self.sum(data, group, first, at)))

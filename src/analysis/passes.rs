@@ -26,7 +26,7 @@ impl Pass {
             Self::Total => (0, ensemble.operators.len() * ensemble.row_len()),
             Self::Project(vectors) => {
                 let stride = vectors.len() * ensemble.times.len();
-                (stride, ensemble.groups() * stride)
+                (stride, ensemble.group_count() * stride)
             }
         }
     }
@@ -36,10 +36,10 @@ impl Pass {
         if let Some(sums) = super::shares::run(self, ensemble).await? {
             return Ok(sums);
         }
-        self.run_here(ensemble).await
+        self.run_locally(ensemble).await
     }
 
-    pub async fn run_here(&self, ensemble: &Ensemble) -> Result<Vec<f64>> {
+    pub async fn run_locally(&self, ensemble: &Ensemble) -> Result<Vec<f64>> {
         let (rows, (stride, len)) = (0..ensemble.operators.len(), self.shape(ensemble));
         let threads = (MAX_SUM_BYTES / (8 * len))
             .clamp(1, ensemble.state.config().target_partitions().max(1));

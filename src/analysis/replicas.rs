@@ -12,7 +12,7 @@ use datafusion::prelude::DataFrame;
 
 use super::doubts::warn_of_left_over;
 use super::ensemble::indices;
-use crate::query::Input;
+use crate::query::CorrelatorInput;
 use crate::query::tables::groups::column_named;
 use crate::storage::natural_order;
 
@@ -75,7 +75,11 @@ impl Chains {
     }
 
     /// Reads and orders a table's bins; `None` for a table without replicas.
-    pub async fn of(state: &SessionState, input: &Input, rebin: usize) -> Result<Option<Self>> {
+    pub async fn of(
+        state: &SessionState,
+        input: &CorrelatorInput,
+        rebin: usize,
+    ) -> Result<Option<Self>> {
         let Some(replica) = replica_of(input) else { return Ok(None) };
         let distinct = DataFrame::new(state.clone(), input.plan.clone())
             .aggregate(vec![replica, col("mc_time")], Vec::new())?;
@@ -88,7 +92,7 @@ impl Chains {
     }
 
     /// Narrows a table to the bins that are used, under their new labels.
-    pub fn apply(&self, input: &Input) -> Result<Input> {
+    pub fn apply(&self, input: &CorrelatorInput) -> Result<CorrelatorInput> {
         let mut rows = LogicalPlanBuilder::from(input.plan.clone());
         if let [first, others @ ..] = &self.relabelled[..] {
             let Some(replica) = replica_of(input) else {
@@ -113,10 +117,10 @@ impl Chains {
                 col("mc_time").in_list(self.left_over.iter().copied().map(lit).collect(), true),
             )?;
         }
-        Ok(Input { kind: input.kind, plan: rows.build()? })
+        Ok(CorrelatorInput { kind: input.kind, plan: rows.build()? })
     }
 }
 
-fn replica_of(input: &Input) -> Option<Expr> {
+fn replica_of(input: &CorrelatorInput) -> Option<Expr> {
     column_named(input.plan.schema().as_arrow(), "replica").map(|field| ident(field.name()))
 }

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::ensemble::Ensemble;
 use super::passes::Pass;
 use crate::formats::correlator::Kind;
-use crate::query::shares::{self, Portion, Share, Shares, Task};
-use crate::query::{Batches, Input};
+use crate::query::shares::{self, PartitionedTask, Portion, Task, TaskInput};
+use crate::query::{Batches, CorrelatorInput};
 
 pub(crate) const PASS: Task = Task { name: "pass", run: |share| run_partition(share).boxed() };
 
@@ -28,14 +28,14 @@ struct Arguments {
 }
 
 /// Opens a partition's correlators.
-async fn ensemble_of(share: &Share, rebin: usize) -> Result<Ensemble> {
-    let input = Input { kind: Kind::Correlators, plan: share.inputs[0].clone() };
+async fn ensemble_of(share: &TaskInput, rebin: usize) -> Result<Ensemble> {
+    let input = CorrelatorInput { kind: Kind::Correlators, plan: share.inputs[0].clone() };
     Ensemble::open(share.state.clone(), input, rebin).await
 }
 
-async fn run_partition(share: Share) -> Result<Batches> {
+async fn run_partition(share: TaskInput) -> Result<Batches> {
     let Arguments { pass, rebin, offsets } = share.arguments()?;
-    let sums = pass.run_here(&ensemble_of(&share, rebin).await?).await?;
+    let sums = pass.run_locally(&ensemble_of(&share, rebin).await?).await?;
     let numbers = UInt64Array::from_iter_values((offsets[share.number] as u64..).take(sums.len()));
     let columns =
         [("number", Arc::new(numbers) as ArrayRef), ("sum", Arc::new(Float64Array::from(sums)))];
@@ -48,8 +48,8 @@ async fn run_partition(share: Share) -> Result<Batches> {
 
 /// Returns the sums of a pass; `None` unless the session runs on a cluster.
 pub(super) async fn run(pass: &Pass, ensemble: &Ensemble) -> Result<Option<Vec<f64>>> {
-    let Some(wanted) = shares::wanted(&ensemble.state) else { return Ok(None) };
-    let (groups, rebin) = (ensemble.groups(), ensemble.rebin);
+    let Some(wanted) = shares::cluster_partitions(&ensemble.state) else { return Ok(None) };
+    let (groups, rebin) = (ensemble.group_count(), ensemble.rebin);
     // A partition is an ensemble, which has two groups at least. Only a grid's bins can be read apart.
     let max_count = match pass {
         Pass::Total => ensemble.bins.len().div_ceil(MIN_BINS_PER_TOTAL).min(groups / 2),
@@ -58,9 +58,11 @@ pub(super) async fn run(pass: &Pass, ensemble: &Ensemble) -> Result<Option<Vec<f
     let count = ensemble.bin_positions().map_or(1, |_| wanted.clamp(1, max_count));
     let first_group = |share: usize| groups * share / count;
     let part = |share: usize| match ensemble.bin_positions() {
-        Some((axis, bins)) => {
-            shares::of_ranks(bins, axis, first_group(share) * rebin..first_group(share + 1) * rebin)
-        }
+        Some((axis, bins)) => shares::portion_of_ranks(
+            bins,
+            axis,
+            first_group(share) * rebin..first_group(share + 1) * rebin,
+        ),
         None => Portion::All,
     };
     let (stride, len) = pass.shape(ensemble);
@@ -74,8 +76,14 @@ pub(super) async fn run(pass: &Pass, ensemble: &Ensemble) -> Result<Option<Vec<f
         Field::new("sum", DataType::Float64, false),
     ];
     let (parts, schema) = ((0..count).map(part).collect(), Arc::new(Schema::new(fields)));
-    let shares =
-        Shares::new(&ensemble.state, PASS, arguments, &[&ensemble.input.plan], parts, schema)?;
+    let shares = PartitionedTask::new(
+        &ensemble.state,
+        PASS,
+        arguments,
+        &[&ensemble.input.plan],
+        parts,
+        schema,
+    )?;
     let (mut batches, mut sums) = (shares.run(&ensemble.state).await?, vec![0.0; len]);
     while let Some(batch) = batches.try_next().await? {
         let numbers = batch.column(0).as_primitive::<UInt64Type>().values();

@@ -10,17 +10,17 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use faer::{ColRef, Mat};
 
-use super::data::Data;
+use super::data::CorrelatorData;
 use super::doubts::{self, VACUUM_ADVICE};
 use super::ensemble::require_finite;
 use super::matrices::Matrices;
 use super::numerics::gevp::Basis;
 use super::numerics::weights::dot;
 use super::passes::Pass;
-use super::times::Slice;
+use super::times::Timeslice;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Settings {
+pub(super) struct GevpSettings {
     pub t0: Option<i64>,
     /// `None` solves at `t0 + 1` for a fit, and otherwise at each `t > t0`.
     pub ts: Option<i64>,
@@ -40,18 +40,18 @@ pub(super) type Tried<T> = Result<T, String>;
 pub(super) struct Totals(Vec<f64>);
 
 impl Totals {
-    pub async fn load(data: &Data) -> Result<Self> {
+    pub async fn load(data: &CorrelatorData) -> Result<Self> {
         let sums = Pass::Total.run(&data.ensemble).await?;
         require_finite(sums.iter(), "correlators").map(|()| Self(sums))
     }
 
-    fn mean(&self, data: &Data, i: usize, j: usize, at: usize) -> f64 {
+    fn mean(&self, data: &CorrelatorData, i: usize, j: usize, at: usize) -> f64 {
         let ensemble = &data.ensemble;
         self.0[i * ensemble.row_len() + j * ensemble.times.len() + at]
-            / (ensemble.groups() * ensemble.rebin) as f64
+            / (ensemble.group_count() * ensemble.rebin) as f64
     }
 
-    fn matrix(&self, data: &Data, slice: &Slice) -> Mat<f64> {
+    fn matrix(&self, data: &CorrelatorData, slice: &Timeslice) -> Mat<f64> {
         let (n, vevs) = (data.ensemble.operators.len(), &data.vacuum.0);
         Mat::from_fn(n, n, |i, j| {
             slice.value(|at| {
@@ -67,16 +67,16 @@ pub(super) struct Spectrum {
     pub c0: Mat<f64>,
     /// For each separation that was solved at, each state's vector.
     pub vectors: BTreeMap<i64, Vec<Vec<f64>>>,
-    reference: Slice,
+    reference: Timeslice,
     /// The sign of the correlators, which is a convention.
     sign: f64,
-    settings: Settings,
+    settings: GevpSettings,
 }
 
-impl Settings {
+impl GevpSettings {
     /// The separation `t0`, and those at which the vectors are found.
-    fn slices(&mut self, data: &Data) -> Tried<(Slice, Vec<Slice>)> {
-        let t0 = self.t0.unwrap_or_else(|| data.times.usual_t0(data.recipe.model, self.ts));
+    fn slices(&mut self, data: &CorrelatorData) -> Tried<(Timeslice, Vec<Timeslice>)> {
+        let t0 = self.t0.unwrap_or_else(|| data.times.default_t0(data.options.model, self.ts));
         let reference = data.times.named("t0", t0)?;
         self.ts = self.ts.or(self.is_fitted.then_some(t0 + 1));
         let solved = match self.ts {
@@ -110,8 +110,8 @@ impl Settings {
 
 /// The sign of the model at `t`. Beyond the middle a `sinh` is negative, and the order of its eigenvalues
 /// would be reversed.
-fn orientation(data: &Data, t: i64) -> f64 {
-    data.recipe.shape().map_or(1.0, |shape| shape.sign(t as f64))
+fn orientation(data: &CorrelatorData, t: i64) -> f64 {
+    data.options.shape().map_or(1.0, |shape| shape.sign(t as f64))
 }
 
 fn quadratic_form(vector: &[f64], matrix: &Mat<f64>) -> f64 {
@@ -120,17 +120,21 @@ fn quadratic_form(vector: &[f64], matrix: &Mat<f64>) -> f64 {
 }
 
 impl Spectrum {
-    pub fn solve(data: &Data, totals: &Totals, mut settings: Settings) -> Tried<Self> {
+    pub fn solve(
+        data: &CorrelatorData,
+        totals: &Totals,
+        mut settings: GevpSettings,
+    ) -> Tried<Self> {
         let (reference, solved) = settings.slices(data)?;
         let is_negative = |i: usize| reference.value(|at| totals.mean(data, i, i, at)) < 0.0;
         let sign = if (0..data.ensemble.operators.len()).all(is_negative) { -1.0 } else { 1.0 };
         let c0 = sign * totals.matrix(data, &reference);
         let basis = settings.basis(&c0, reference.t)?;
-        if settings.cutoff.is_some_and(|cutoff| basis.least < -cutoff) {
+        if settings.cutoff.is_some_and(|cutoff| basis.least_eigenvalue < -cutoff) {
             log::warn!(
                 "{}C(t0) has a negative eigenvalue of {:.1e} times its largest, more than cutoff allows for noise. Raise cutoff, or check vev_norm",
-                data.recipe.whose,
-                basis.least
+                data.options.whose,
+                basis.least_eigenvalue
             );
         }
         let mut vectors = BTreeMap::new();
@@ -149,7 +153,7 @@ impl Spectrum {
         if !settings.is_fitted && spectrum.never_decays(data, totals, &solved[0]) {
             log::warn!(
                 "{}state 0 does not decay (m * lt < 1), and is probably the vacuum. {VACUUM_ADVICE}",
-                data.recipe.whose
+                data.options.whose
             );
         }
         Ok(spectrum)
@@ -157,11 +161,11 @@ impl Spectrum {
 
     /// Whether state 0 is flat at all separations. One is not enough: a correlator may rise next to its
     /// source, and decay later.
-    fn never_decays(&self, data: &Data, totals: &Totals, solved: &Slice) -> bool {
-        let at = |slice: &Slice| {
+    fn never_decays(&self, data: &CorrelatorData, totals: &Totals, solved: &Timeslice) -> bool {
+        let at = |slice: &Timeslice| {
             quadratic_form(&self.vectors[&solved.t][0], &totals.matrix(data, slice))
         };
-        let is_flat = |from: &Slice, to: &Slice| {
+        let is_flat = |from: &Timeslice, to: &Timeslice| {
             -(at(to) / at(from)).ln() / (to.t - from.t) as f64 * data.length() < 1.0
         };
         is_flat(&self.reference, solved)
@@ -174,22 +178,23 @@ impl Spectrum {
     }
 
     /// The separation whose vectors `slice` uses.
-    fn source_of(&self, slice: &Slice) -> Option<i64> {
-        Some(self.settings.ts.unwrap_or(slice.lead)).filter(|t| self.vectors.contains_key(t))
+    fn source_of(&self, slice: &Timeslice) -> Option<i64> {
+        Some(self.settings.ts.unwrap_or(slice.folded_t)).filter(|t| self.vectors.contains_key(t))
     }
 
     /// A state's vector at each stored separation that has one.
-    fn stored_vectors(&self, data: &Data, state: usize) -> Vec<Option<&[f64]>> {
+    fn stored_vectors(&self, data: &CorrelatorData, state: usize) -> Vec<Option<&[f64]>> {
         let mut vectors = vec![None; data.ensemble.times.len()];
         for slice in &data.times.0 {
-            vectors[slice.at] = self.source_of(slice).map(|t| &self.vectors[&t][state][..]);
+            vectors[slice.stored_index] =
+                self.source_of(slice).map(|t| &self.vectors[&t][state][..]);
         }
         vectors
     }
 
     /// Computes `v' C(t) v` for each state of each spectrum, with the vectors fixed across samples.
     pub async fn project(
-        data: &Data,
+        data: &CorrelatorData,
         spectra: &[&Self],
         checks_period: bool,
     ) -> Result<Vec<Vec<Correlator>>> {
@@ -230,9 +235,10 @@ impl Spectrum {
             doubts::check_period(data, |at| stored(0, at));
         }
         let correlator = |number: usize, sign: f64| {
-            let slices = data.times.0.iter().filter(|slice| vectors[number][slice.at].is_some());
+            let slices =
+                data.times.0.iter().filter(|slice| vectors[number][slice.stored_index].is_some());
             let samples =
-                |slice: &Slice| slice.samples(|at| stored(number, at).unwrap_or_default());
+                |slice: &Timeslice| slice.samples(|at| stored(number, at).unwrap_or_default());
             slices
                 .map(|slice| {
                     (slice.t, samples(slice).into_iter().map(|sample| sign * sample).collect())
@@ -253,12 +259,12 @@ impl Spectrum {
     }
 
     /// Computes `v' C(t) v` for each state, with the GEVP solved again in every sample.
-    pub fn per_sample(&self, data: &Data, matrices: &Matrices) -> Tried<Vec<Correlator>> {
+    pub fn per_sample(&self, data: &CorrelatorData, matrices: &Matrices) -> Tried<Vec<Correlator>> {
         let n = data.ensemble.operators.len();
         let in_sample = |sample: usize, cause: String| {
             format!("in {}, {cause}", data.resampling.describe(sample))
         };
-        let of_slice = |slice: &Slice| {
+        let of_slice = |slice: &Timeslice| {
             let lower: Vec<Vec<_>> = (0..n)
                 .map(|i| (0..=i).map(|j| matrices.symmetric(data, (i, j), slice)).collect())
                 .collect();

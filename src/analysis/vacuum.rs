@@ -7,7 +7,7 @@ use futures::TryStreamExt;
 use super::ensemble::{Ensemble, indices, require_finite, values};
 use super::numerics::resampling::Resampling;
 use crate::grid::position_of;
-use crate::query::Input;
+use crate::query::CorrelatorInput;
 
 /// For each operator, the samples of `<V> / sqrt(vev_norm)`: zeros if there are no VEVs.
 pub(super) struct Vacuum(pub Vec<Vec<f64>>);
@@ -17,7 +17,7 @@ impl Vacuum {
     pub async fn load(
         ensemble: &Ensemble,
         resampling: &Resampling,
-        vevs: Option<&(Input, f64)>,
+        vevs: Option<&(CorrelatorInput, f64)>,
         must_match: bool,
     ) -> Result<Self> {
         let Ensemble { bins, operators, rebin, .. } = ensemble;

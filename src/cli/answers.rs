@@ -23,7 +23,7 @@ const MAX_TASKS: usize = 8;
 type PrefetchedCall = (Outcome<Call>, Option<RecordBatch>);
 
 /// Yields each call with its result. `path` is the file that the calls come from, for error messages.
-pub(super) fn answers<'a>(
+pub(super) fn execute_calls<'a>(
     prepared: &'a Arc<Prepared>,
     calls: impl Iterator<Item = Outcome<Call>> + 'a,
     path: &'a Path,

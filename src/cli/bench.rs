@@ -13,9 +13,9 @@ use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::LogicalPlan;
 use futures::TryStreamExt;
 
-use super::answers::answers;
+use super::answers::execute_calls;
 use super::failure::{Failure, Outcome};
-use super::output::Format;
+use super::output::OutputFormat;
 use super::params;
 use super::session::{Effect, Reply};
 use super::shell::Shell;
@@ -67,7 +67,7 @@ fn not_negative(text: &str) -> Result<f64, &'static str> {
 
 pub(super) async fn run(shell: &Shell, arguments: Arguments) -> Outcome {
     let resources = Resources::of(&shell.session.ctx.state());
-    resources.opened.record();
+    resources.opened.start_recording();
     let mut timed = statements(&arguments.command);
     let mut setup: Vec<_> = arguments.setup.iter().flat_map(|script| statements(script)).collect();
     let Some(last) = timed.last().cloned() else {
@@ -107,7 +107,7 @@ pub(super) async fn run(shell: &Shell, arguments: Arguments) -> Outcome {
             returned += drain(shell.session.start(statement, u64::MAX).await?).await?;
         }
         if let Some((statement, calls, path)) = &prepared {
-            let mut answers = pin!(answers(statement, calls.iter().cloned().map(Ok), path));
+            let mut answers = pin!(execute_calls(statement, calls.iter().cloned().map(Ok), path));
             while let Some((_, batches)) = answers.try_next().await? {
                 returned += drain(Reply { effect: Effect::Rows, batches }).await?;
             }
@@ -149,15 +149,15 @@ async fn flush_caches(shell: &Shell, resources: &Resources, sql: &str) -> Outcom
         })?;
     }
     resources.chunks.clear();
-    resources.shelf.clear();
+    resources.session_cache.clear();
     resources.opened.release().iter().chain(&paths).try_for_each(|path| evict_pages(path))?;
     Ok(evict_cpu_caches()?)
 }
 
 /// Summarises the runs in one row, or with one row for each figure if the format is `table`.
-fn report(runs: &[Run], cost_per_hour: Option<f64>, format: Format) -> Outcome<RecordBatch> {
+fn report(runs: &[Run], cost_per_hour: Option<f64>, format: OutputFormat) -> Outcome<RecordBatch> {
     let figures = summarise(runs, cost_per_hour);
-    if format == Format::Table {
+    if format == OutputFormat::Table {
         let rounded =
             |value: f64| format!("{value:.3e}").parse::<f64>().unwrap_or(value).to_string();
         let names = ["runs"].into_iter().chain(figures.iter().map(|(name, _)| *name));

@@ -16,7 +16,7 @@ use crate::formats::zarr::{ATTRIBUTES_KEY, DimensionSet, LEFT_OUT_KEY, Stores};
 use crate::grid::{Column, Grid, Metadata, Positions};
 use crate::query::bind::view::GridView;
 use crate::query::{GridTable, RowTable};
-use crate::storage::Place;
+use crate::storage::Location;
 
 /// If a store has more columns than this, `\d` shows only half this number.
 const MAX_COLUMNS: usize = 40;
@@ -57,7 +57,7 @@ pub(super) fn kind_of(table: &dyn TableProvider) -> String {
 }
 
 /// A table's number of rows, if that is known without reading it.
-pub(super) fn rows_of(table: &dyn TableProvider) -> Option<u64> {
+pub(super) fn known_row_count(table: &dyn TableProvider) -> Option<u64> {
     Some(table.downcast_ref::<GridTable>()?.grid().select_all().cells() as u64)
 }
 
@@ -66,13 +66,14 @@ pub(super) async fn list(ctx: &SessionContext) -> Result<RecordBatch> {
     let providers = || tables.iter().map(|(_, table)| table.as_ref());
     let source = |table: &dyn TableProvider| {
         let grid = table.downcast_ref::<GridTable>().map(|table| table.grid().source().name());
-        let rows = table.downcast_ref::<RowTable>().map(|table| Place::describe(&table.places()));
+        let rows =
+            table.downcast_ref::<RowTable>().map(|table| Location::describe(&table.locations()));
         grid.or(rows).unwrap_or_default()
     };
     Ok(RecordBatch::try_from_iter([
         ("table", text(tables.iter().map(|(name, _)| name))),
         ("kind", text(providers().map(kind_of))),
-        ("rows", Arc::new(providers().map(rows_of).collect::<UInt64Array>())),
+        ("rows", Arc::new(providers().map(known_row_count).collect::<UInt64Array>())),
         ("source", text(providers().map(source))),
     ])?)
 }
@@ -121,7 +122,11 @@ pub(super) async fn describe(ctx: &SessionContext, query: &str) -> Result<Vec<Re
     let mut parts = vec![RecordBatch::try_from_iter(columns)?];
     parts.extend(grid.as_deref().map(describe_axes).transpose()?);
     parts.extend(
-        stores.map(Stores::sets).filter(|sets| sets.len() > 1).map(describe_sets).transpose()?,
+        stores
+            .map(Stores::dimension_sets)
+            .filter(|sets| sets.len() > 1)
+            .map(describe_sets)
+            .transpose()?,
     );
     let groups = stores.map(Stores::groups).filter(|groups| !groups.is_empty());
     parts.extend(
@@ -163,7 +168,7 @@ fn axes_and_chunks(grid: &Grid, column: usize) -> (String, String) {
     match *grid.column(column) {
         Column::Index { axis, .. } => (grid.axes()[axis].name.clone(), String::new()),
         Column::Value(variable) => {
-            let chunk_grid = grid.layout(&[variable]).cuts;
+            let chunk_grid = grid.layout(&[variable]).chunk_grids;
             let varying_axes =
                 (0..chunk_grid.len()).filter(|&axis| grid.source().varies(variable, axis));
             let (names, lens): (Vec<_>, Vec<_>) = varying_axes

@@ -104,7 +104,7 @@ mod commands {
 
     use datafusion::prelude::SessionContext;
 
-    use crate::cli::Common;
+    use crate::cli::CommonOptions;
     use crate::cli::failure::Outcome;
     use crate::cluster::servers::{self, Listen};
 
@@ -124,7 +124,7 @@ mod commands {
             .await?)
     }
 
-    pub async fn executor(arguments: super::Executor, common: &Common) -> Outcome {
+    pub async fn executor(arguments: super::Executor, common: &CommonOptions) -> Outcome {
         let super::Executor {
             scheduler,
             bind_host,

@@ -5,12 +5,12 @@ use std::io::{self, Write};
 use clap::ValueEnum;
 
 use super::failure::{Failure, Outcome, note};
-use super::lexer::{Kind, tokens};
-use super::output::{Format, parse_max_rows};
+use super::lexer::{TokenKind, tokens};
+use super::output::{OutputFormat, parse_max_rows};
 use super::shell::Shell;
 use super::{catalog, help, plot};
 use crate::formats::read_script;
-use crate::storage::Place;
+use crate::storage::Location;
 
 /// Each command's name, arguments and meaning.
 pub(super) const COMMANDS: [(&str, &str, &str); 11] = [
@@ -82,7 +82,7 @@ fn usage(name: &str) -> Outcome {
 
 fn set(shell: &mut Shell, arguments: &str) -> Outcome {
     match arguments.split_whitespace().collect::<Vec<_>>()[..] {
-        ["format", name] if let Ok(format) = Format::from_str(name, true) => {
+        ["format", name] if let Ok(format) = OutputFormat::from_str(name, true) => {
             shell.options.format = format;
         }
         ["maxrows", rows] if let Ok(rows) = parse_max_rows(rows) => shell.options.maxrows = rows,
@@ -100,11 +100,13 @@ fn set(shell: &mut Shell, arguments: &str) -> Outcome {
 async fn include(shell: &mut Shell, argument: &str) -> Outcome {
     let path = match tokens(argument).next() {
         None => return usage("\\i"),
-        Some(token) if matches!(token.kind, Kind::Text | Kind::Name) => token.value(),
+        Some(token) if matches!(token.kind, TokenKind::StringLiteral | TokenKind::QuotedName) => {
+            token.value()
+        }
         Some(_) => argument.to_owned(),
     };
-    let location = Place::on_this_machine(&path);
-    let Some(file) = location.as_ref().and_then(Place::local_path) else { return usage("\\i") };
+    let location = Location::parse_local(&path);
+    let Some(file) = location.as_ref().and_then(Location::local_path) else { return usage("\\i") };
     if shell.depth >= MAX_DEPTH {
         return Err(Failure::Error(format!("{path}: \\i is nested more than {MAX_DEPTH} deep")));
     }

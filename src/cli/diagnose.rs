@@ -6,7 +6,7 @@ use datafusion::prelude::SessionContext;
 use unicode_width::UnicodeWidthStr;
 
 use super::catalog::table_names;
-use super::lexer::{Kind, Token, conceal, is_keyword, keywords, quoted, tokens};
+use super::lexer::{Token, TokenKind, conceal_credentials, is_keyword, keywords, quoted, tokens};
 use super::output::printable;
 use crate::errors::{did_you_mean, message, nearest};
 
@@ -33,7 +33,7 @@ pub(super) fn diagnose(ctx: &SessionContext, sql: &str, error: &DataFusionError)
             let cause = text.split(" at Line: ").next().unwrap_or_default();
             text = format!("syntax error: {}", cause.trim_start_matches("sql parser error: "));
             // The parser quotes the token that it found, without the option that it belongs to.
-            if conceal(sql) != sql {
+            if conceal_credentials(sql) != sql {
                 text = text.split(", found: ").next().unwrap_or_default().to_owned();
             }
         }
@@ -102,7 +102,7 @@ fn name_with_digits<'a>(sql: &'a str, token: &Token) -> Option<&'a str> {
     let word = sql[token.start..].split(|c: char| !c.is_alphanumeric() && c != '_').next()?;
     let is_number =
         word.trim_end_matches(['e', 'E']).parse::<f64>().is_ok() || word.starts_with("0x");
-    (token.kind == Kind::Number && !is_number).then_some(word)
+    (token.kind == TokenKind::Number && !is_number).then_some(word)
 }
 
 /// The byte offset of a line and a column, which count from 1. Columns count characters.
@@ -120,7 +120,7 @@ fn syntax_error_position(sql: &str, text: &str) -> Option<usize> {
 
 fn near_keyword(token: &Token) -> Option<&'static str> {
     let word = token.text.to_uppercase();
-    let may_be_misspelt = token.kind == Kind::Word && word.len() > 3 && !is_keyword(&word);
+    let may_be_misspelt = token.kind == TokenKind::Word && word.len() > 3 && !is_keyword(&word);
     let near = keywords()
         .filter(|keyword| may_be_misspelt && strsim::damerau_levenshtein(&word, keyword) == 1);
     near.max_by_key(|keyword| keyword.len())
@@ -129,7 +129,8 @@ fn near_keyword(token: &Token) -> Option<&'static str> {
 /// Shows the line that holds the byte at `position`, with its token underlined.
 fn point_at(sql: &str, position: usize) -> String {
     let start = tokens(sql).map(|token| token.start).take_while(|start| *start <= position).last();
-    let (before, concealed) = (conceal(&sql[..start.unwrap_or(0)]), conceal(sql));
+    let (before, concealed) =
+        (conceal_credentials(&sql[..start.unwrap_or(0)]), conceal_credentials(sql));
     let Some(after) = concealed.strip_prefix(&before) else { return String::new() };
     let shown = |text: &str| printable(&text.replace('\t', " ").replace('\r', ""));
     let left = shown(before.rsplit('\n').next().unwrap_or_default());

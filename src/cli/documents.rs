@@ -12,7 +12,7 @@ use futures::stream;
 
 use super::failure::Failure;
 use super::output::latex;
-use super::plot::{self, gather};
+use super::plot::{self, collect_rows};
 use crate::export::write_whole;
 use crate::formats::options::Options;
 use crate::query::execute_in_order;
@@ -51,7 +51,7 @@ pub(super) async fn copy(
             .map(|()| Box::new(latex_table))?,
     };
     let query = state.create_physical_plan(&plan.input).await?;
-    let rows = gather(execute_in_order(query, state.task_ctx())?).await?;
+    let rows = collect_rows(execute_in_order(query, state.task_ctx())?).await?;
     write_whole(state, &plan, write(&rows)?).await?;
     let count = Arc::new(UInt64Array::from(vec![rows.num_rows() as u64])) as ArrayRef;
     let count = RecordBatch::try_from_iter([("count", count)])?;

@@ -71,7 +71,7 @@ impl From<ArrowError> for Failure {
 }
 
 /// Shows the library's warnings on stderr, each once in a statement.
-pub(super) struct Warnings;
+pub(super) struct WarningLogger;
 
 static SHOWN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
@@ -79,7 +79,7 @@ static SHOWN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 /// its set would otherwise grow for ever.
 const MAX_SHOWN: usize = 1000;
 
-impl Warnings {
+impl WarningLogger {
     pub fn start_statement() {
         SHOWN.lock().clear();
     }
@@ -93,7 +93,7 @@ impl Warnings {
     }
 }
 
-impl log::Log for Warnings {
+impl log::Log for WarningLogger {
     fn enabled(&self, metadata: &log::Metadata) -> bool {
         let crates = [env!("CARGO_CRATE_NAME"), "ballista_scheduler", "ballista_executor"];
         crates.iter().any(|name| metadata.target().starts_with(name))

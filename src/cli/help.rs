@@ -5,7 +5,7 @@ use datafusion::execution::SessionState;
 
 use crate::errors::suggestion;
 
-pub(super) struct Entry {
+pub(super) struct FunctionHelp {
     pub name: &'static str,
     positional: &'static str,
     summary: &'static str,
@@ -91,7 +91,7 @@ const GEVP: Options = &[
     ("cutoff", "drops directions of C(t0) below this fraction of its largest eigenvalue"),
 ];
 
-const READ_ZARR: Entry = Entry {
+const READ_ZARR: FunctionHelp = FunctionHelp {
     name: "read_zarr",
     positional: "PATHS",
     summary: "Zarr stores or kerchunk references as one table, with a column for each dimension and each variable.",
@@ -99,7 +99,7 @@ const READ_ZARR: Entry = Entry {
     columns: "",
     example: "SELECT * FROM read_zarr('run/vev.zarr', indices => true) WHERE mc_time_index = 0;",
 };
-const LIST_ARRAYS: Entry = Entry {
+const LIST_ARRAYS: FunctionHelp = FunctionHelp {
     name: "list_arrays",
     positional: "PATHS",
     summary: "One row for each array of a Zarr store, or of a NetCDF or HDF5 file.",
@@ -108,8 +108,8 @@ const LIST_ARRAYS: Entry = Entry {
     example: "SELECT path, shape, chunks FROM list_arrays('run/vev.zarr');",
 };
 
-pub(super) const ENTRIES: &[Entry] = &[
-    Entry {
+pub(super) const ENTRIES: &[FunctionHelp] = &[
+    FunctionHelp {
         name: "read_correlators",
         positional: "PATHS",
         summary: "Correlator files as one table: binary, text, exported, gvar's, pyerrors' or HDF5.",
@@ -117,7 +117,7 @@ pub(super) const ENTRIES: &[Entry] = &[
         columns: "mc_time, internal1, internal2, time, blocking1, operator1, blocking2, operator2, correlation",
         example: "SELECT time, avg(correlation) FROM read_correlators('run/corr0RPpR.dat*') GROUP BY time;",
     },
-    Entry {
+    FunctionHelp {
         name: "read_vevs",
         positional: "PATHS",
         summary: "Files of vacuum expectation values as one table.",
@@ -125,7 +125,7 @@ pub(super) const ENTRIES: &[Entry] = &[
         columns: "mc_time, internal, blocking, operator, vac_exp",
         example: "SELECT * FROM read_vevs('run/avac0.dat*', mc_start => 1000, mc_step => 25);",
     },
-    Entry {
+    FunctionHelp {
         name: "read_operators",
         positional: "PATHS",
         summary: "Files of operators' time slices as one table.",
@@ -133,7 +133,7 @@ pub(super) const ENTRIES: &[Entry] = &[
         columns: "mc_time, internal, time, blocking, operator, value",
         example: "SELECT blocking, avg(value) FROM read_operators('PL0RPpR.dat*') GROUP BY blocking;",
     },
-    Entry {
+    FunctionHelp {
         name: "read_headers",
         positional: "PATHS",
         summary: "One row for each file. A broken file is listed with its problem.",
@@ -142,26 +142,26 @@ pub(super) const ENTRIES: &[Entry] = &[
         example: "SELECT file, kind, nbin, problem FROM read_headers('run/*.dat*');",
     },
     READ_ZARR,
-    Entry {
+    FunctionHelp {
         name: "read_netcdf",
         summary: "NetCDF or HDF5 files as one table. It reads whatever read_zarr does.",
         example: "SELECT * FROM read_netcdf('run/vev.zarr', filename => true) LIMIT 3;",
         ..READ_ZARR
     },
-    Entry {
+    FunctionHelp {
         name: "read_hdf5",
         summary: "Another name of read_netcdf.",
         example: "SELECT * FROM read_hdf5('run/vev.zarr', group => 'vac_exp') LIMIT 3;",
         ..READ_ZARR
     },
     LIST_ARRAYS,
-    Entry {
+    FunctionHelp {
         name: "zarr_arrays",
         summary: "Another name of list_arrays.",
         example: "SELECT path, dims FROM zarr_arrays('run/vev.zarr');",
         ..LIST_ARRAYS
     },
-    Entry {
+    FunctionHelp {
         name: "at_points",
         positional: "GRID, POINTS",
         summary: "A grid's values at the rows of a table whose columns are named like its coordinates.",
@@ -169,7 +169,7 @@ pub(super) const ENTRIES: &[Entry] = &[
         columns: "",
         example: "WITH grid AS (SELECT * FROM 'run/vev.zarr'), points AS (SELECT 1.5 AS mc_time)\nSELECT * FROM at_points(grid, points, method => 'linear');",
     },
-    Entry {
+    FunctionHelp {
         name: "validate",
         positional: "corr [, vev]",
         summary: "Runs every check, and gives one row for each.",
@@ -182,7 +182,7 @@ pub(super) const ENTRIES: &[Entry] = &[
         columns: "name, status, violations, detail",
         example: "SELECT * FROM validate(corr, vev, fail => true);",
     },
-    Entry {
+    FunctionHelp {
         name: "violations",
         positional: "'check', corr [, vev]",
         summary: "The rows that offend one check.",
@@ -190,7 +190,7 @@ pub(super) const ENTRIES: &[Entry] = &[
         columns: "",
         example: "SELECT * FROM violations('finite', corr, vev);",
     },
-    Entry {
+    FunctionHelp {
         name: "connected",
         positional: "corr [, vev]",
         summary: "The mean correlator matrix less the vacuum, with jackknife errors.",
@@ -198,7 +198,7 @@ pub(super) const ENTRIES: &[Entry] = &[
         columns: "internal1, internal2, t, value, error",
         example: "SELECT * FROM connected(corr, vev, rebin => 2) WHERE internal1 = internal2;",
     },
-    Entry {
+    FunctionHelp {
         name: "gevp",
         positional: "corr [, vev]",
         summary: "Each state's correlator, from the generalised eigenvalue problem.",
@@ -206,7 +206,7 @@ pub(super) const ENTRIES: &[Entry] = &[
         columns: "state, t, value, error",
         example: "SELECT * FROM gevp(corr, vev, t0 => 0, ts => 1, states => 2);",
     },
-    Entry {
+    FunctionHelp {
         name: "gevp_vectors",
         positional: "corr [, vev]",
         summary: "The vectors of the generalised eigenvalue problem, and each operator's overlap.",
@@ -214,7 +214,7 @@ pub(super) const ENTRIES: &[Entry] = &[
         columns: "state, t, internal, blocking, operator, value, overlap",
         example: "SELECT * FROM gevp_vectors(corr, vev, ts => 1) ORDER BY abs(overlap) DESC;",
     },
-    Entry {
+    FunctionHelp {
         name: "effective_mass",
         positional: "corr [, vev]",
         summary: "Each state's effective mass at each separation; NULL where it is undefined.",
@@ -234,7 +234,7 @@ pub(super) const ENTRIES: &[Entry] = &[
         columns: "state, t, value, error",
         example: "SELECT * FROM effective_mass(corr, vev, ts => 1, states => 2, variant => 'cosh');",
     },
-    Entry {
+    FunctionHelp {
         name: "fit_mass",
         positional: "corr [, vev]",
         summary: "Fits A (exp(-m t) + exp(-m (lt - t))), or another model, to each state in every sample.",
@@ -252,7 +252,7 @@ pub(super) const ENTRIES: &[Entry] = &[
         columns: "state, value, error, amplitude, chi2, dof",
         example: "SELECT * FROM fit_mass(corr, vev, tmin => 1, tmax => 5);",
     },
-    Entry {
+    FunctionHelp {
         name: "fit_states",
         positional: "corr [, vev]",
         summary: "A correlated fit of several states with shared energies to a correlator or a matrix.",
@@ -280,7 +280,7 @@ pub(super) const ENTRIES: &[Entry] = &[
         columns: "state, oscillating, value, error, chi2, dof, p_value, aic",
         example: "WITH one AS (SELECT * FROM corr WHERE internal1 = 1 AND internal2 = 1)\nSELECT * FROM fit_states(one, vev, tmin => 1, tmax => 6);",
     },
-    Entry {
+    FunctionHelp {
         name: "resample",
         positional: "TABLE",
         summary: "Samples of the mean over mc_time of each other column.",
@@ -288,7 +288,7 @@ pub(super) const ENTRIES: &[Entry] = &[
         columns: "",
         example: "WITH measured AS (SELECT mc_time, internal, vac_exp FROM vev)\nSELECT * FROM resample(measured, by => ['internal']);",
     },
-    Entry {
+    FunctionHelp {
         name: "fit_curve",
         positional: "POINTS",
         summary: "Fits an SQL expression to the column value, with its error or its sample and ensemble.",
@@ -305,7 +305,7 @@ pub(super) const ENTRIES: &[Entry] = &[
         columns: "parameter, value, error, chi2, dof, p_value",
         example: "WITH points(a2, value, error) AS (VALUES (0.01, 1.1, 0.1), (0.02, 1.2, 0.1), (0.04, 1.5, 0.1))\nSELECT * FROM fit_curve(points, model => 'c0 + c1 * a2');",
     },
-    Entry {
+    FunctionHelp {
         name: "format_error",
         positional: "value, error [, digits]",
         summary: "A value with its error in parentheses, as in 0.41620(12).",
@@ -313,7 +313,7 @@ pub(super) const ENTRIES: &[Entry] = &[
         columns: "",
         example: "SELECT format_error(0.4162, 0.00012);",
     },
-    Entry {
+    FunctionHelp {
         name: "model_average",
         positional: "value, aic",
         summary: "An aggregate: the mean of fits with the weights exp(-aic / 2).",
@@ -321,7 +321,7 @@ pub(super) const ENTRIES: &[Entry] = &[
         columns: "",
         example: "SELECT model_average(value, aic) FROM fit_mass(corr, vev, tmin => [1, 2], tmax => 5, correlated => true);",
     },
-    Entry {
+    FunctionHelp {
         name: "model_error",
         positional: "value, error, aic",
         summary: "An aggregate: the error of model_average, with the spread of the fits.",
@@ -329,7 +329,7 @@ pub(super) const ENTRIES: &[Entry] = &[
         columns: "",
         example: "SELECT model_error(value, error, aic) FROM fit_mass(corr, vev, tmin => [1, 2], tmax => 5, correlated => true);",
     },
-    Entry {
+    FunctionHelp {
         name: "bootstrap_error",
         positional: "value, sample",
         summary: "An aggregate: the error from a quantity's bootstrap samples. It ignores sample 0.",
@@ -337,7 +337,7 @@ pub(super) const ENTRIES: &[Entry] = &[
         columns: "",
         example: "SELECT t, bootstrap_error(value, sample) FROM gevp(corr, vev, ts => 1, bootstrap => 100, samples => true) GROUP BY t;",
     },
-    Entry {
+    FunctionHelp {
         name: "jackknife_error",
         positional: "value, sample",
         summary: "An aggregate: the error from a quantity's jackknife samples. It ignores sample 0.",
@@ -345,7 +345,7 @@ pub(super) const ENTRIES: &[Entry] = &[
         columns: "",
         example: "SELECT t, jackknife_error(ln(value), sample) FROM gevp(corr, vev, ts => 1, samples => true) GROUP BY t;",
     },
-    Entry {
+    FunctionHelp {
         name: "arg_max",
         positional: "label, value",
         summary: "An aggregate: the label of the row with the greatest value; of several, the least label.",
@@ -353,7 +353,7 @@ pub(super) const ENTRIES: &[Entry] = &[
         columns: "",
         example: "SELECT internal, arg_max(mc_time, vac_exp) FROM vev GROUP BY internal;",
     },
-    Entry {
+    FunctionHelp {
         name: "arg_min",
         positional: "label, value",
         summary: "An aggregate: the label of the row with the least value; of several, the least label.",
@@ -361,7 +361,7 @@ pub(super) const ENTRIES: &[Entry] = &[
         columns: "",
         example: "SELECT internal, arg_min(mc_time, vac_exp) FROM vev GROUP BY internal;",
     },
-    Entry {
+    FunctionHelp {
         name: "gamma_error",
         positional: "value, mc_time [, replica]",
         summary: "An aggregate: the error of the mean of a Markov chain, by Wolff's Gamma method.",
@@ -369,7 +369,7 @@ pub(super) const ENTRIES: &[Entry] = &[
         columns: "",
         example: "SELECT internal, gamma_error(vac_exp, mc_time) FROM vev GROUP BY internal;",
     },
-    Entry {
+    FunctionHelp {
         name: "tau_int",
         positional: "value, mc_time [, replica]",
         summary: "An aggregate: the integrated autocorrelation time of a Markov chain.",
@@ -379,7 +379,7 @@ pub(super) const ENTRIES: &[Entry] = &[
     },
 ];
 
-impl Entry {
+impl FunctionHelp {
     pub fn find(name: &str) -> Option<&'static Self> {
         ENTRIES.iter().find(|entry| entry.name.eq_ignore_ascii_case(name))
     }
@@ -422,7 +422,7 @@ pub(super) fn page(state: &SessionState, name: &str) -> Result<String> {
         return Ok(lines.collect::<String>()
             + "\n\\h NAME shows a function's arguments and an example, also for DataFusion's.");
     }
-    if let Some(entry) = Entry::find(&name) {
+    if let Some(entry) = FunctionHelp::find(&name) {
         return Ok(entry.page());
     }
     let scalar = state.scalar_functions().get(&name).and_then(|function| function.documentation());

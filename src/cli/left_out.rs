@@ -8,7 +8,7 @@ use super::parse::{parse, tables_in};
 use crate::formats::zarr::LEFT_OUT_KEY;
 
 /// Returns a more helpful error if `error` is about an array that a table has left out.
-pub(super) async fn explain(
+pub(super) async fn left_out_array_hint(
     state: &SessionState,
     sql: &str,
     error: &DataFusionError,

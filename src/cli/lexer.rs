@@ -19,39 +19,39 @@ pub(super) fn is_keyword(word: &str) -> bool {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Kind {
+pub(super) enum TokenKind {
     Word,
     Number,
     /// A string literal, in single quotes.
-    Text,
+    StringLiteral,
     /// An identifier in double quotes or backticks.
-    Name,
+    QuotedName,
     Comment,
-    Blank,
-    Sign,
+    Whitespace,
+    Symbol,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Token<'a> {
-    pub kind: Kind,
+    pub kind: TokenKind,
     pub start: usize,
     pub text: &'a str,
 }
 
 impl Token<'_> {
     pub fn is_code(&self) -> bool {
-        !matches!(self.kind, Kind::Blank | Kind::Comment)
+        !matches!(self.kind, TokenKind::Whitespace | TokenKind::Comment)
     }
 
     /// Whether the token's quotes have not been closed.
     pub fn is_open(&self) -> bool {
-        matches!(self.kind, Kind::Text | Kind::Name)
+        matches!(self.kind, TokenKind::StringLiteral | TokenKind::QuotedName)
             && self.text.matches(&self.text[..1]).count() % 2 == 1
     }
 
     /// The token's text without its quotes.
     pub fn value(&self) -> String {
-        if !matches!(self.kind, Kind::Text | Kind::Name) {
+        if !matches!(self.kind, TokenKind::StringLiteral | TokenKind::QuotedName) {
             return self.text.to_owned();
         }
         let (quote, end) = (&self.text[..1], self.text.len() - usize::from(!self.is_open()));
@@ -66,18 +66,18 @@ pub(super) fn tokens(sql: &str) -> impl Iterator<Item = Token<'_>> {
         let rest = &sql[start..];
         let run_len = |belongs: fn(char) -> bool| rest.find(|c| !belongs(c)).unwrap_or(rest.len());
         let (kind, len) = match rest.chars().next()? {
-            '\'' => (Kind::Text, quoted_len(rest)),
-            '"' | '`' => (Kind::Name, quoted_len(rest)),
-            _ if rest.starts_with("--") => (Kind::Comment, run_len(|c| c != '\n')),
+            '\'' => (TokenKind::StringLiteral, quoted_len(rest)),
+            '"' | '`' => (TokenKind::QuotedName, quoted_len(rest)),
+            _ if rest.starts_with("--") => (TokenKind::Comment, run_len(|c| c != '\n')),
             _ if rest.starts_with("/*") => {
-                (Kind::Comment, rest[2..].find("*/").map_or(rest.len(), |at| at + 4))
+                (TokenKind::Comment, rest[2..].find("*/").map_or(rest.len(), |at| at + 4))
             }
-            '0'..='9' => (Kind::Number, run_len(|c| c.is_alphanumeric() || c == '.')),
+            '0'..='9' => (TokenKind::Number, run_len(|c| c.is_alphanumeric() || c == '.')),
             c if c.is_alphabetic() || c == '_' => {
-                (Kind::Word, run_len(|c| c.is_alphanumeric() || c == '_'))
+                (TokenKind::Word, run_len(|c| c.is_alphanumeric() || c == '_'))
             }
-            c if c.is_whitespace() => (Kind::Blank, run_len(char::is_whitespace)),
-            c => (Kind::Sign, c.len_utf8()),
+            c if c.is_whitespace() => (TokenKind::Whitespace, run_len(char::is_whitespace)),
+            c => (TokenKind::Symbol, c.len_utf8()),
         };
         start += len;
         Some(Token { kind, start: start - len, text: &rest[..len] })
@@ -102,12 +102,12 @@ pub(super) fn quoted(name: &str) -> String {
 
 /// Removes a statement's credentials: those in URLs, and the values of options such as
 /// `'aws.secret_access_key'`, which users of other shells may type.
-pub(super) fn conceal(sql: &str) -> String {
+pub(super) fn conceal_credentials(sql: &str) -> String {
     const SECRETS: [&str; 6] =
         ["secret", "password", "token", "access_key", "account_key", "sas_key"];
     let (mut safe, mut after_key) = (String::new(), false);
     for token in tokens(sql) {
-        let is_value = after_key && matches!(token.kind, Kind::Text | Kind::Name);
+        let is_value = after_key && matches!(token.kind, TokenKind::StringLiteral | TokenKind::QuotedName);
         safe.push_str(if is_value { "'***'" } else { token.text });
         if token.is_code() && !["=", ">"].contains(&token.text) {
             let key = token.text.to_lowercase();
@@ -119,7 +119,7 @@ pub(super) fn conceal(sql: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::{conceal, tokens};
+    use super::{conceal_credentials, tokens};
 
     #[test]
     fn any_prefix_of_a_statement_is_cut_without_loss() {
@@ -136,7 +136,7 @@ mod tests {
     #[test]
     fn credentials_are_concealed() {
         assert_eq!(
-            conceal(
+            conceal_credentials(
                 "LOCATION 'http://a:b@h/x?sig=c' OPTIONS ('aws.secret_access_key'\n'd', e 'f')"
             ),
             "LOCATION 'http://h/x' OPTIONS ('aws.secret_access_key'\n'***', e 'f')"

@@ -36,7 +36,7 @@ use std::path::{Path, PathBuf};
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::failure::{Failure, Outcome};
-use self::output::Format;
+use self::output::OutputFormat;
 use self::shell::Shell;
 use crate::errors::suggestion;
 use crate::formats::options::parse_bytes;
@@ -70,7 +70,7 @@ struct Arguments {
     params: Option<PathBuf>,
 
     #[command(flatten)]
-    common: Common,
+    common: CommonOptions,
 
     #[command(subcommand)]
     subcommand: Option<Command>,
@@ -78,17 +78,17 @@ struct Arguments {
 
 /// The options of every command.
 #[derive(Args, Clone)]
-struct Common {
+struct CommonOptions {
     /// How to print results
-    #[arg(long, global = true, value_enum, ignore_case = true, default_value_t = Format::Table)]
-    format: Format,
+    #[arg(long, global = true, value_enum, ignore_case = true, default_value_t = OutputFormat::Table)]
+    format: OutputFormat,
 
     /// Print no timings and no progress
     #[arg(short, long, global = true)]
     quiet: bool,
 
     /// Memory for statements, such as 2G; beyond it they spill to disk or fail
-    #[arg(short, long, global = true, value_name = "SIZE", value_parser = size)]
+    #[arg(short, long, global = true, value_name = "SIZE", value_parser = parse_memory_limit)]
     memory_limit: Option<usize>,
 
     /// The rows of a table that a terminal shows, or "all". A pipe or a file gets them all
@@ -117,7 +117,7 @@ enum Command {
     Executor(cluster::Executor),
 }
 
-fn size(text: &str) -> Result<usize, &'static str> {
+fn parse_memory_limit(text: &str) -> Result<usize, &'static str> {
     parse_bytes(text).filter(|bytes| *bytes > 0).ok_or("expected a size such as 256M or 2G")
 }
 
@@ -132,7 +132,7 @@ pub fn main(words: Vec<OsString>) -> u8 {
 fn run_to_the_end(words: Vec<OsString>) -> u8 {
     let matches = Arguments::command().get_matches_from(words);
     let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    if log::set_logger(&failure::Warnings).is_ok() {
+    if log::set_logger(&failure::WarningLogger).is_ok() {
         log::set_max_level(log::LevelFilter::Warn);
     }
     let (is_interactive, handles_signals) =
@@ -221,7 +221,7 @@ async fn run(arguments: Arguments, matches: &ArgMatches) -> Outcome {
             })?;
             shell.run_all(statements.into_iter().map(Ok), Some(&last)).await?;
             match params::run(&shell, &shell.session.prepare(&last).await?.into(), path).await {
-                Err(Failure::ClosedPipe) => Err(shell::closed_before([Ok(last)].into_iter())),
+                Err(Failure::ClosedPipe) => Err(shell::closed_pipe_failure([Ok(last)].into_iter())),
                 outcome => outcome,
             }
         }

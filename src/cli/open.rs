@@ -17,7 +17,7 @@ use datafusion::datasource::listing::{
 use datafusion::execution::SessionState;
 use datafusion::prelude::SessionContext;
 
-use super::catalog::{kind_of, rows_of, table_names};
+use super::catalog::{kind_of, known_row_count, table_names};
 use super::failure::{Outcome, note};
 use super::lexer::is_keyword;
 use super::output::printable;
@@ -26,7 +26,7 @@ use crate::errors::{message, problem};
 use crate::formats::correlator::{CorrelatorOptions, Kind, list_headers};
 use crate::formats::options::Options;
 use crate::formats::zarr::{looks_like_arrays, starts_like_netcdf};
-use crate::query::Format;
+use crate::query::TableFormat;
 use crate::query::session::storage;
 use crate::storage::redact;
 
@@ -34,7 +34,9 @@ pub(super) async fn run(shell: &Shell, paths: &[String]) -> Outcome {
     let (ctx, mut runs) = (&shell.session.ctx, Vec::new());
     for path in paths {
         let (table, name) = (open(ctx, path).await?, unused_table_name(path, &table_names(ctx)));
-        let rows = rows_of(table.as_ref()).map(|rows| format!(", {rows} rows")).unwrap_or_default();
+        let rows = known_row_count(table.as_ref())
+            .map(|rows| format!(", {rows} rows"))
+            .unwrap_or_default();
         let (shown, kind) = (printable(&redact(path)), kind_of(table.as_ref()));
         ctx.register_table(TableReference::bare(name.as_str()), table)?;
         if !shell.options.quiet {
@@ -59,7 +61,7 @@ async fn open(ctx: &SessionContext, path: &str) -> Result<Arc<dyn TableProvider>
         || looks_like_arrays(path)
         || holds_arrays(&state, path).await
     {
-        return Format::ZARR.open(&state, paths, Options::new("read_zarr")).await;
+        return TableFormat::ZARR.open(&state, paths, Options::new("read_zarr")).await;
     }
     let files =
         list_headers(&storage(&state, None)?, &paths, &CorrelatorOptions::default()).await?;
@@ -73,7 +75,7 @@ async fn open(ctx: &SessionContext, path: &str) -> Result<Arc<dyn TableProvider>
         return Ok(table);
     }
     let kind = Kind::ALL.into_iter().find(|kind| Some(kind.name()) == first("kind"));
-    Format::Correlator(kind.unwrap_or(Kind::Correlators))
+    TableFormat::Correlator(kind.unwrap_or(Kind::Correlators))
         .open(&state, paths, Options::new(""))
         .await
 }

@@ -12,7 +12,7 @@ use datafusion::common::ScalarValue;
 use datafusion::error::DataFusionError;
 use futures::TryStreamExt;
 
-use super::answers::answers;
+use super::answers::execute_calls;
 use super::failure::{Failure, Outcome};
 use super::output::Printer;
 use super::shell::Shell;
@@ -78,7 +78,7 @@ pub(super) async fn run(shell: &Shell, prepared: &Arc<Prepared>, path: &Path) ->
     };
     let start = |schema: SchemaRef| (Printer::new(shell.options.format, schema.clone()), schema);
     let mut output = None;
-    let mut answers = pin!(answers(prepared, calls(path, prepared)?, path));
+    let mut answers = pin!(execute_calls(prepared, calls(path, prepared)?, path));
     for number in 0.. {
         let Some((call, mut batches)) = answers.try_next().await? else { break };
         let (printer, schema) = output.get_or_insert_with(|| start(with_call(batches.schema())));

@@ -7,7 +7,7 @@ use super::failure::{Failure, Outcome};
 use super::splitter::Splitter;
 
 /// The statements of `input`. Each is read only when it is asked for.
-pub(super) fn arriving(mut input: impl BufRead) -> impl Iterator<Item = Outcome<String>> {
+pub(super) fn read_statements(mut input: impl BufRead) -> impl Iterator<Item = Outcome<String>> {
     let (mut splitter, mut ready) = (Splitter::default(), VecDeque::new());
     std::iter::from_fn(move || {
         while ready.is_empty() {

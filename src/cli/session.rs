@@ -18,7 +18,7 @@ use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
 use datafusion::sql::parser::Statement as ParsedStatement;
 use parking_lot::Mutex;
 
-use super::failure::{Outcome, Warnings};
+use super::failure::{Outcome, WarningLogger};
 use super::parse::{parse, prepared_name};
 use super::{apart, cluster, documents, left_out, memory};
 use crate::Prepared;
@@ -26,7 +26,7 @@ use crate::query::execute_in_order;
 use crate::query::rules::guards;
 use crate::query::rules::ours::Reach;
 use crate::query::session::{Resources, is_on_cluster, storage};
-use crate::storage::ScratchFiles;
+use crate::storage::ScratchFileFactory;
 
 #[derive(Clone)]
 pub(super) struct Session {
@@ -70,7 +70,8 @@ impl Reply {
 
 impl Session {
     pub async fn new(memory_limit: Option<usize>, cluster: Option<&str>) -> Outcome<Self> {
-        let spills = DiskManagerBuilder::default().with_temp_file_factory(Arc::new(ScratchFiles));
+        let spills =
+            DiskManagerBuilder::default().with_temp_file_factory(Arc::new(ScratchFileFactory));
         // A listing that was kept would hide a folder's new files from later statements.
         let mut runtime = RuntimeEnvBuilder::new()
             .with_disk_manager_builder(spills)
@@ -86,7 +87,7 @@ impl Session {
             .with_runtime_env(runtime.build_arc()?)
             .with_physical_optimizer_rules(guards::physical_rules());
         let ctx = SessionContext::new_with_state(state.build()).enable_url_table();
-        crate::register_with(&ctx, Resources::reaching(Reach::Everything))?;
+        crate::register_with(&ctx, Resources::with_reach(Reach::Everything))?;
         if let Some(url) = cluster {
             cluster::connect(&ctx, url).await?;
         }
@@ -112,7 +113,7 @@ impl Session {
     }
 
     pub async fn start(&self, sql: &str, max_rows: u64) -> Result<Reply> {
-        Warnings::start_statement();
+        WarningLogger::start_statement();
         let state = self.ctx.state();
         let statement = parse(&state, sql)?;
         self.explaining(sql, self.dispatch(state, statement, max_rows).await).await
@@ -121,9 +122,9 @@ impl Session {
     /// Passes on `outcome`, with a hint if its error is about an array that a table has left out.
     pub async fn explaining<T>(&self, sql: &str, outcome: Result<T>) -> Result<T> {
         match outcome {
-            Err(error) => {
-                Err(left_out::explain(&self.ctx.state(), sql, &error).await.unwrap_or(error))
-            }
+            Err(error) => Err(left_out::left_out_array_hint(&self.ctx.state(), sql, &error)
+                .await
+                .unwrap_or(error)),
             done => done,
         }
     }
@@ -241,7 +242,7 @@ fn set_up_stores(state: &SessionState, plan: &LogicalPlan) -> Result<()> {
         LogicalPlan::Ddl(DdlStatement::CreateExternalTable(table)) => &table.locations,
         _ => &[],
     };
-    urls.iter().try_for_each(|url| storage(state, None)?.place(url).map(drop))
+    urls.iter().try_for_each(|url| storage(state, None)?.locate(url).map(drop))
 }
 
 fn evaluate_constant(state: &SessionState, expr: Expr) -> Result<ScalarValue> {

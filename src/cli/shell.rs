@@ -12,10 +12,10 @@ use futures::TryStreamExt;
 use super::diagnose::diagnose;
 use super::failure::{Failure, Outcome, note};
 use super::lexer::tokens;
-use super::output::{Format, Printer};
+use super::output::{OutputFormat, Printer};
 use super::progress::Progress;
 use super::session::{Effect, Reply, Session};
-use super::{Common, commands, plot, script};
+use super::{CommonOptions, commands, plot, script};
 use crate::export::written_rows;
 use crate::query::session::Resources;
 
@@ -31,7 +31,7 @@ const ROWS_AT_A_TIME: usize = 200;
 
 pub(super) struct Shell {
     pub session: Session,
-    pub options: Common,
+    pub options: CommonOptions,
     pub timing: bool,
     /// How deeply `\i` is nested at present.
     pub depth: usize,
@@ -40,14 +40,14 @@ pub(super) struct Shell {
 }
 
 impl Shell {
-    pub async fn new(options: Common) -> Outcome<Self> {
+    pub async fn new(options: CommonOptions) -> Outcome<Self> {
         let session = Session::new(options.memory_limit, options.cluster.as_deref()).await?;
         Ok(Self { session, timing: !options.quiet, options, depth: 0, last: None })
     }
 
     /// Runs statements up to the first that fails.
     pub async fn run_script(&mut self, input: impl BufRead) -> Outcome {
-        self.run_all(script::arriving(input), None).await
+        self.run_all(script::read_statements(input), None).await
     }
 
     /// Runs statements up to the first that fails. `then` is one that the caller means to run afterwards.
@@ -59,7 +59,7 @@ impl Shell {
         while let Some(statement) = statements.next() {
             match self.run(&statement?).await {
                 Err(Failure::ClosedPipe) => {
-                    return Err(closed_before(statements.chain(then.cloned().map(Ok))));
+                    return Err(closed_pipe_failure(statements.chain(then.cloned().map(Ok))));
                 }
                 outcome => outcome?,
             }
@@ -90,7 +90,7 @@ impl Shell {
             return commands::run(self, sql).await;
         }
         let (start, progress) = (Instant::now(), self.progress());
-        let is_truncated = self.options.format == Format::Table && io::stdout().is_terminal();
+        let is_truncated = self.options.format == OutputFormat::Table && io::stdout().is_terminal();
         let max_rows =
             Some(self.options.maxrows as u64).filter(|_| is_truncated).unwrap_or(u64::MAX);
         let reply = self.session.start_apart(sql, max_rows.saturating_add(COUNTED_ROWS)).await;
@@ -175,14 +175,14 @@ impl Shell {
             Some((sql, _)) => {
                 let _progress = self.progress();
                 let reply = self.session.start_apart(sql, plot::MAX_ROWS as u64 + 1).await?;
-                Ok(plot::gather(reply.batches).await?)
+                Ok(plot::collect_rows(reply.batches).await?)
             }
         }
     }
 }
 
 /// The failure for a closed stdout. That is no fault, unless one of the remaining `statements` may write.
-pub(super) fn closed_before(statements: impl Iterator<Item = Outcome<String>>) -> Failure {
+pub(super) fn closed_pipe_failure(statements: impl Iterator<Item = Outcome<String>>) -> Failure {
     const MAX_LOOKAHEAD: usize = 100_000;
     let may_write = |sql: &str| {
         let is_write = |word: &str| {

@@ -8,7 +8,7 @@ use super::failure::{Failure, Outcome};
 use super::shell::Shell;
 use crate::formats::correlator::Kind;
 use crate::formats::options::{Options, Value};
-use crate::query::{Format, Input};
+use crate::query::{CorrelatorInput, TableFormat};
 use crate::storage::natural_order;
 use crate::validate::{Check, Report, Status};
 
@@ -51,10 +51,10 @@ pub(super) async fn run(shell: &Shell, arguments: Arguments) -> Outcome {
         for (name, value) in &arguments.options {
             options.insert(name, Value::Scalar(value.clone()))?;
         }
-        Input::of_table(
+        CorrelatorInput::of_table(
             "validate",
             kind,
-            Format::Correlator(kind).open(&state, paths, options).await?,
+            TableFormat::Correlator(kind).open(&state, paths, options).await?,
         )
     };
     let correlators = open(Kind::Correlators, arguments.correlators).await?;

@@ -16,8 +16,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::describe::{describe, is_ours};
-use super::scan::{self, Described};
-use super::site::Site;
+use super::scan::{self, DescribedTable};
+use super::site::TableOpener;
 
 /// The bytes that begin each message of ours. No protobuf message starts with a zero.
 const MARK: &[u8] = b"\0latticeql ";
@@ -37,7 +37,7 @@ const MAX_MESSAGE_BYTES: u64 = 1 << 28;
 pub struct Codecs {
     logical: Arc<dyn LogicalExtensionCodec>,
     physical: Arc<dyn PhysicalExtensionCodec>,
-    pub(super) site: Arc<Site>,
+    pub(super) opener: Arc<TableOpener>,
 }
 
 impl Codecs {
@@ -54,7 +54,7 @@ impl Codecs {
         logical: Arc<dyn LogicalExtensionCodec>,
         physical: Arc<dyn PhysicalExtensionCodec>,
     ) -> Self {
-        Self { logical, physical, site: Arc::default() }
+        Self { logical, physical, opener: Arc::default() }
     }
 
     /// The codec for `override_logical_codec`, or a client's `with_ballista_logical_extension_codec`.
@@ -106,8 +106,8 @@ fn our_aggregate(name: &str) -> Option<Arc<AggregateUDF>> {
         .into_iter()
         .chain(crate::query::merge_functions())
         .chain(crate::query::arg_extremes())
-        .chain(crate::query::rules::guards::Precise::functions())
-        .chain([false, true].map(crate::query::rules::guards::Extreme::function));
+        .chain(crate::query::rules::guards::PreciseAggregate::functions())
+        .chain([false, true].map(crate::query::rules::guards::TotalOrderExtreme::function));
     functions.find(|function| function.name() == name).map(Arc::new)
 }
 
@@ -166,7 +166,7 @@ impl LogicalExtensionCodec for Codec {
         ctx: &TaskContext,
     ) -> Result<Arc<dyn TableProvider>> {
         match decode(bytes)? {
-            Some(table) => Ok(Arc::new(Described::received(table, schema, self.0.clone()))),
+            Some(table) => Ok(Arc::new(DescribedTable::received(table, schema, self.0.clone()))),
             None => self.0.logical.try_decode_table_provider(bytes, name, schema, ctx),
         }
     }
@@ -177,7 +177,7 @@ impl LogicalExtensionCodec for Codec {
         table: Arc<dyn TableProvider>,
         bytes: &mut Vec<u8>,
     ) -> Result<()> {
-        match table.downcast_ref::<Described>() {
+        match table.downcast_ref::<DescribedTable>() {
             Some(described) => encode(&described.table, bytes),
             None if is_ours(table.as_ref()) => encode(&describe(table.as_ref(), &self.0)?, bytes),
             None => self.0.logical.try_encode_table_provider(name, table, bytes),
@@ -224,7 +224,7 @@ impl PhysicalExtensionCodec for Codec {
         ctx: &TaskContext,
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        match decode::<scan::Message>(bytes)? {
+        match decode::<scan::ScanMessage>(bytes)? {
             Some(message) => message.into_plan(ctx, &self.0),
             None => self.0.physical.try_decode(bytes, inputs, ctx, converter),
         }
@@ -236,7 +236,7 @@ impl PhysicalExtensionCodec for Codec {
         bytes: &mut Vec<u8>,
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<()> {
-        match scan::Message::of(plan.as_ref()) {
+        match scan::ScanMessage::of(plan.as_ref()) {
             Some(message) => encode(&message, bytes),
             None => self.0.physical.try_encode(plan, bytes, converter),
         }

@@ -19,17 +19,17 @@ use super::Codecs;
 use crate::formats::Origin;
 use crate::formats::correlator::{CorrelatorOptions, Kind};
 use crate::formats::zarr::ZarrOptions;
-use crate::grid::ops::Listed;
+use crate::grid::ops::SmallTable;
 use crate::query::bind::view::is_grid;
-use crate::query::shares::{Portion, Shares};
+use crate::query::shares::{PartitionedTask, Portion};
 use crate::query::{ComputedTable, DerivedTable, GridTable, RowTable};
-use crate::storage::{Address, Place};
+use crate::storage::{Address, Location};
 
 /// The most bytes of a table that is sent with the plan. Ballista's messages hold 16 MB.
 const MAX_ROW_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) enum Table {
+pub(super) enum TableDescription {
     Files(Files),
     /// The grid that this step gives.
     Derived(Blob),
@@ -46,7 +46,7 @@ pub(super) enum Table {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Files {
-    pub reader: Reader,
+    pub reader: FileReader,
     pub places: Vec<Address>,
     /// For each location, text that changes with its content.
     pub versions: Vec<String>,
@@ -54,7 +54,7 @@ pub(super) struct Files {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) enum Reader {
+pub(super) enum FileReader {
     Correlator(Kind, CorrelatorOptions),
     Zarr(ZarrOptions),
 }
@@ -100,52 +100,58 @@ impl Blob {
 }
 
 pub(super) fn is_ours(table: &dyn TableProvider) -> bool {
-    is_grid(table) || table.is::<RowTable>() || table.is::<Shares>() || table.is::<ComputedTable>()
+    is_grid(table)
+        || table.is::<RowTable>()
+        || table.is::<PartitionedTask>()
+        || table.is::<ComputedTable>()
 }
 
 /// The plans that a table's description holds.
 pub(super) fn nested_plans(table: &dyn TableProvider) -> Vec<LogicalPlan> {
     let step = table.downcast_ref::<DerivedTable>().map(|derived| vec![derived.original().clone()]);
-    step.or_else(|| Some(table.downcast_ref::<Shares>()?.inputs.clone())).unwrap_or_default()
+    step.or_else(|| Some(table.downcast_ref::<PartitionedTask>()?.inputs.clone()))
+        .unwrap_or_default()
 }
 
 /// Describes a table. Fails, with the reason, if no other process can open it.
-pub(super) fn describe(table: &dyn TableProvider, codecs: &Codecs) -> Result<Table> {
+pub(super) fn describe(table: &dyn TableProvider, codecs: &Codecs) -> Result<TableDescription> {
     let plans = nested_plans(table)
         .iter()
         .map(|plan| Blob::of_plan(plan, codecs))
         .collect::<Result<Vec<_>>>()?;
-    if let Some(Shares { task, arguments, parts, rows, .. }) = table.downcast_ref() {
+    if let Some(PartitionedTask { task, arguments, portions: parts, rows, .. }) =
+        table.downcast_ref()
+    {
         let (task, arguments, parts) = (task.name.to_owned(), arguments.clone(), parts.clone());
-        return Ok(Table::Shares { task, arguments, inputs: plans, parts, rows: *rows });
+        return Ok(TableDescription::Shares { task, arguments, inputs: plans, parts, rows: *rows });
     }
     let grid = table.downcast_ref::<GridTable>().map(GridTable::grid);
-    if let Some(rows) = grid.as_deref().and_then(Listed::rows_of) {
-        return Blob::of_rows(rows).map(Table::Rows);
+    if let Some(rows) = grid.as_deref().and_then(SmallTable::rows_of) {
+        return Blob::of_rows(rows).map(TableDescription::Rows);
     }
     plans
         .into_iter()
         .next()
-        .map_or_else(|| files_of(table).map(Table::Files), |plan| Ok(Table::Derived(plan)))
+        .map_or_else(|| files_of(table).map(TableDescription::Files), |plan| Ok(TableDescription::Derived(plan)))
 }
 
 pub(super) fn files_of(table: &dyn TableProvider) -> Result<Files> {
     let grid = table.downcast_ref::<GridTable>().map(GridTable::grid);
     let origin = grid.as_deref().and_then(Origin::of);
-    let (reader, identities): (_, Vec<(Place, String)>) = if let Some(rows) =
+    let (reader, identities): (_, Vec<(Location, String)>) = if let Some(rows) =
         table.downcast_ref::<RowTable>()
     {
-        (Reader::Correlator(rows.kind, rows.options.clone()), rows.identities())
+        (FileReader::Correlator(rows.kind, rows.options.clone()), rows.identities())
     } else if let Some(Origin::Binary(files)) = origin {
-        (Reader::Correlator(files.kind, files.options.clone()), files.identities())
+        (FileReader::Correlator(files.kind, files.options.clone()), files.identities())
     } else if let Some(Origin::Zarr(stores)) = origin {
-        (Reader::Zarr(stores.options.clone()), stores.identities())
+        (FileReader::Zarr(stores.options.clone()), stores.identities())
     } else {
         return exec_err!(
             "validation, analysis and exports reach a cluster only from a session of latticeql::cluster::connect, and not from within each other"
         );
     };
-    let address = |(location, _): &(Place, String)| {
+    let address = |(location, _): &(Location, String)| {
         location.address().ok_or_else(|| {
             location.problem("is in this process's memory, or its URL holds credentials")
         })

@@ -29,12 +29,12 @@ use datafusion::prelude::SessionConfig;
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use tokio::time::timeout;
 
-use super::link::{Client, Link};
-use super::scan::{under, with_metadata_of};
+use super::link::{Client, SchedulerLink};
+use super::scan::{batch_with_schema, with_metadata_of};
 use crate::errors::problem;
 use crate::grid::{Counter, Meter};
 use crate::query::scan::parts;
-use crate::query::scan::parts::{Batches, Parts};
+use crate::query::scan::parts::{Batches, PartitionedScan};
 
 /// How long a job waits while the cluster has no executor.
 const EXECUTOR_WAIT: Duration = Duration::from_secs(10);
@@ -47,7 +47,7 @@ const RELEASE_TIME: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Debug)]
 pub(super) struct Job {
-    link: Arc<Link>,
+    link: Arc<SchedulerLink>,
     plan: Arc<dyn ExecutionPlan>,
     schema: SchemaRef,
     request: Arc<ExecuteQueryParams>,
@@ -57,7 +57,7 @@ pub(super) struct Job {
 
 impl Job {
     pub fn new(
-        link: Arc<Link>,
+        link: Arc<SchedulerLink>,
         plan: Arc<dyn ExecutionPlan>,
         encoded: Vec<u8>,
         config: &SessionConfig,
@@ -143,7 +143,7 @@ impl Job {
                 let batch =
                     timeout(FETCH_TIME, batches.try_next()).await.map_err(|error| lost(&error))?;
                 let Some(batch) = batch.map_err(|error| lost(&error))? else { return Ok(None) };
-                Ok(Some((under(&schema, &batch)?, batches)))
+                Ok(Some((batch_with_schema(&schema, &batch)?, batches)))
             }
         };
         Ok(stream::try_unfold(batches, next).boxed())
@@ -167,11 +167,11 @@ impl TableProvider for Job {
         _: &[Expr],
         _: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(parts::plan(session, Arc::new(self.clone()), parts::one_each(1), None, Vec::new()))
+        Ok(parts::plan(session, Arc::new(self.clone()), parts::one_part_each(1), None, Vec::new()))
     }
 }
 
-impl Parts for Job {
+impl PartitionedScan for Job {
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
     }
@@ -193,7 +193,7 @@ impl Parts for Job {
 
 /// A job that the scheduler has accepted.
 struct RunningJob {
-    link: Arc<Link>,
+    link: Arc<SchedulerLink>,
     client: Client,
     /// The job's id; empty once the cluster holds nothing more of the job.
     id: String,
@@ -201,7 +201,7 @@ struct RunningJob {
 }
 
 impl RunningJob {
-    async fn submit(link: Arc<Link>, request: ExecuteQueryParams) -> Result<Self> {
+    async fn submit(link: Arc<SchedulerLink>, request: ExecuteQueryParams) -> Result<Self> {
         let (mut client, mut request) = (link.client().await?, tonic::Request::new(request));
         ballista_core::version::insert_version_header(request.metadata_mut());
         match link.call(client.execute_query(request)).await?.result {
@@ -288,7 +288,12 @@ impl RunningJob {
 }
 
 /// Stops a job, or frees the disks that hold its results.
-async fn release(link: &Link, client: &mut Client, job_id: String, has_ended: bool) -> Result<()> {
+async fn release(
+    link: &SchedulerLink,
+    client: &mut Client,
+    job_id: String,
+    has_ended: bool,
+) -> Result<()> {
     match has_ended {
         true => link
             .call(

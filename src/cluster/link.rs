@@ -16,7 +16,7 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Channel, Endpoint};
 
 use crate::errors::problem;
-use crate::storage::{Background, redact};
+use crate::storage::{BackgroundRuntime, redact};
 
 const CONNECT_TIME: Duration = Duration::from_secs(4);
 
@@ -27,26 +27,26 @@ pub(super) type Client =
     SchedulerGrpcClient<InterceptedService<Channel, BallistaGrpcMetadataInterceptor>>;
 
 #[derive(Debug)]
-pub(super) struct Link {
+pub(super) struct SchedulerLink {
     /// The scheduler's `HOST:PORT`.
     address: String,
     /// Holds the application's TLS and headers, if it has any.
     pub config: SessionConfig,
-    pub background: Arc<Background>,
+    pub background: Arc<BackgroundRuntime>,
 }
 
-impl Display for Link {
+impl Display for SchedulerLink {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&redact(&format!("df://{}", self.address)))
     }
 }
 
-impl Link {
+impl SchedulerLink {
     /// Connects, and fails unless a scheduler answers.
     pub async fn open(
         url: &str,
         config: SessionConfig,
-        background: Arc<Background>,
+        background: Arc<BackgroundRuntime>,
     ) -> Result<Self> {
         let address = url.trim_start_matches("df://").trim_end_matches('/').to_owned();
         let link = Self { address, config, background };

@@ -41,7 +41,7 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::SessionContext;
 
 pub use self::codecs::Codecs;
-use self::link::Link;
+use self::link::SchedulerLink;
 use self::planner::ClusterPlanner;
 use crate::query::session::{Resources, Settings};
 
@@ -61,7 +61,7 @@ const PARTITIONS: usize = 16;
 pub async fn connect(ctx: &SessionContext, url: &str) -> Result<()> {
     crate::register(ctx)?;
     let background = Resources::of(&ctx.state()).background.clone();
-    let link = Link::open(url, ctx.copied_config(), background).await?;
+    let link = SchedulerLink::open(url, ctx.copied_config(), background).await?;
 
     let state = ctx.state_ref();
     let mut state = state.write();
@@ -78,7 +78,7 @@ pub async fn connect(ctx: &SessionContext, url: &str) -> Result<()> {
     options.extensions.insert(Settings { on_cluster: true, ..Settings::of(options) });
     // Keeps scalar subqueries in the plan, for the planner to run first.
     options.optimizer.enable_physical_uncorrelated_scalar_subquery = true;
-    unshare(options)?;
+    disable_shared_state(options)?;
     *state = SessionStateBuilder::new_from_existing(state.clone())
         .with_session_id(state.session_id().to_owned())
         .with_query_planner(Arc::new(ClusterPlanner::new(link, codecs)))
@@ -87,7 +87,7 @@ pub async fn connect(ctx: &SessionContext, url: &str) -> Result<()> {
 }
 
 /// Turns off what shares state between the parts of a plan, which a cluster runs in different processes.
-fn unshare(options: &mut ConfigOptions) -> Result<()> {
+fn disable_shared_state(options: &mut ConfigOptions) -> Result<()> {
     options.optimizer.enable_round_robin_repartition = false;
     options.execution.enable_file_stream_work_stealing = false;
     options.set("datafusion.optimizer.enable_dynamic_filter_pushdown", "false")

@@ -31,23 +31,23 @@ use futures::future::BoxFuture;
 
 use super::Codecs;
 use super::describe::{
-    Table, check_faithful, describe, is_ours, nested_plans, tables_of, with_tables,
+    TableDescription, check_faithful, describe, is_ours, nested_plans, tables_of, with_tables,
 };
 use super::job::Job;
-use super::link::Link;
-use super::safety::{Joins, check_expressions, check_operators};
-use super::scan::Described;
-use super::settle::Settler;
+use super::link::SchedulerLink;
+use super::safety::{JoinDistribution, check_expressions, check_operators};
+use super::scan::DescribedTable;
+use super::settle::Prebinder;
 use crate::errors::message;
 use crate::query::bind::subqueries::with_values;
 use crate::query::bind::view::only_table;
 use crate::query::rules::rewrite::with_inputs;
-use crate::query::session::{Within, state_of};
+use crate::query::session::{InternalQuery, state_of};
 use crate::query::{ComputedTable, GridTable};
 
 #[derive(Debug)]
 pub(super) struct ClusterPlanner {
-    link: Arc<Link>,
+    link: Arc<SchedulerLink>,
     codecs: Codecs,
 }
 
@@ -61,7 +61,7 @@ struct Outcome {
 }
 
 impl ClusterPlanner {
-    pub fn new(link: Link, codecs: Codecs) -> Self {
+    pub fn new(link: SchedulerLink, codecs: Codecs) -> Self {
         Self { link: Arc::new(link), codecs }
     }
 
@@ -126,7 +126,11 @@ impl ClusterPlanner {
     }
 
     /// Fails, with the reason, unless executors can scan the table. Describes it if it is one of ours.
-    fn check(&self, table: &dyn TableProvider, state: &SessionState) -> Result<Option<Table>> {
+    fn check(
+        &self,
+        table: &dyn TableProvider,
+        state: &SessionState,
+    ) -> Result<Option<TableDescription>> {
         if let Some(listing) = table.downcast_ref::<ListingTable>() {
             let is_parquet = (listing.options().format.as_ref() as &dyn Any).is::<ParquetFormat>();
             return match is_parquet
@@ -169,7 +173,9 @@ impl ClusterPlanner {
         check_expressions(plan, state.config_options())?;
         let described = |provider: Arc<dyn TableProvider>| {
             Ok(match self.check(provider.as_ref(), state)? {
-                Some(table) => Arc::new(Described::new(table, provider, self.codecs.clone())) as _,
+                Some(table) => {
+                    Arc::new(DescribedTable::new(table, provider, self.codecs.clone())) as _
+                }
                 None => provider,
             })
         };
@@ -187,7 +193,7 @@ impl ClusterPlanner {
     ) -> Result<Result<Job>> {
         let mut state = state.clone();
         // A user may have turned these on again.
-        super::unshare(state.config_mut().options_mut())?;
+        super::disable_shared_state(state.config_mut().options_mut())?;
         // The scans drop their metadata.
         state.config_mut().options_mut().execution.skip_physical_aggregate_schema_check = true;
         for _attempt in 0..2 {
@@ -229,7 +235,7 @@ impl ClusterPlanner {
         &self,
         plan: &Arc<dyn ExecutionPlan>,
         state: &SessionState,
-    ) -> Result<(Vec<u8>, Option<Joins>)> {
+    ) -> Result<(Vec<u8>, Option<JoinDistribution>)> {
         check_operators(plan)?;
         let codec = self.codecs.physical();
         let bytes = physical_plan_to_bytes_with_extension_codec(plan.clone(), codec.as_ref())?;
@@ -241,7 +247,7 @@ impl ClusterPlanner {
         if fingerprint(received.as_ref()) != fingerprint(plan.as_ref()) {
             return exec_err!("its plan cannot be sent unchanged");
         }
-        Ok((bytes.into(), Joins::of(&received)?))
+        Ok((bytes.into(), JoinDistribution::of(&received)?))
     }
 }
 
@@ -305,8 +311,8 @@ impl QueryPlanner for ClusterPlanner {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let (mut state, mut outcome, mut plan) =
             (state_of(session)?.clone(), Outcome::default(), plan.clone());
-        let is_within = state.config().get_extension::<Within>().is_some();
-        state.config_mut().set_extension(Arc::new(Within));
+        let is_within = state.config().get_extension::<InternalQuery>().is_some();
+        state.config_mut().set_extension(Arc::new(InternalQuery));
         outcome.is_analysed = matches!(plan, LogicalPlan::Analyze(_));
         let runs = !matches!(plan, LogicalPlan::Explain(_));
         let statement = match &mut plan {
@@ -318,7 +324,7 @@ impl QueryPlanner for ClusterPlanner {
         if let Some(statement) = statement {
             let plain = with_values(statement.clone(), &state, runs).await?;
             let can_send = |table: &dyn TableProvider| self.check(table, &state).is_ok();
-            let plain = Settler { state: &state, can_send: &can_send }.settle(plain).await?;
+            let plain = Prebinder { state: &state, can_send: &can_send }.prebind(plain).await?;
             *statement = self.split(plain, &state, &mut outcome).await?;
         }
         if let Some(reason) = outcome.reason.filter(|_| !is_within) {

@@ -26,13 +26,13 @@ const RIGHT_DRIVEN: [JoinType; 5] = [Inner, Right, RightAnti, RightMark, RightSe
 
 /// The kind of a plan's hash joins. The scheduler must be told it, so that it leaves every one as it is.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Joins {
+pub(super) enum JoinDistribution {
     /// Each join sends its left side to every task.
     Broadcast,
     Partitioned,
 }
 
-impl Joins {
+impl JoinDistribution {
     /// The kind that all hash joins of a plan have; `None` if they are of both kinds, or one cannot be
     /// kept.
     pub fn of(plan: &Arc<dyn ExecutionPlan>) -> Result<Option<Self>> {

@@ -25,40 +25,40 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
 use super::Codecs;
-use super::describe::{Blob, Table, describe};
+use super::describe::{Blob, TableDescription, describe};
 use super::settle::with_small_tables;
 use super::site::open_table;
 use crate::grid::{Counter, Meter};
 use crate::query::DerivedTable;
 use crate::query::grid_pushdown;
-use crate::query::scan::grid::Wanted;
+use crate::query::scan::grid::ScanRequest;
 use crate::query::scan::parts;
-use crate::query::scan::parts::{Batches, Parts, parts_of};
+use crate::query::scan::parts::{Batches, PartitionedScan, parts_of};
 use crate::query::session::{Resources, Settings, budget, state_of};
-use crate::query::shares::scan_apart;
+use crate::query::shares::scan_in_independent_partitions;
 
 /// A table given by its description. Its scan can be sent to an executor.
 #[derive(Debug)]
-pub(super) struct Described {
-    pub table: Table,
+pub(super) struct DescribedTable {
+    pub table: TableDescription,
     schema: SchemaRef,
     codecs: Codecs,
     /// The table itself, in the process that has described it.
     provider: Option<Arc<dyn TableProvider>>,
 }
 
-impl Described {
-    pub fn new(table: Table, provider: Arc<dyn TableProvider>, codecs: Codecs) -> Self {
+impl DescribedTable {
+    pub fn new(table: TableDescription, provider: Arc<dyn TableProvider>, codecs: Codecs) -> Self {
         Self { table, schema: provider.schema(), codecs, provider: Some(provider) }
     }
 
-    pub fn received(table: Table, schema: SchemaRef, codecs: Codecs) -> Self {
+    pub fn received(table: TableDescription, schema: SchemaRef, codecs: Codecs) -> Self {
         Self { table, schema, codecs, provider: None }
     }
 }
 
 #[async_trait]
-impl TableProvider for Described {
+impl TableProvider for DescribedTable {
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
     }
@@ -72,9 +72,9 @@ impl TableProvider for Described {
         filters: &[&Expr],
     ) -> Result<Vec<TableProviderFilterPushDown>> {
         let is_grid = match &self.table {
-            Table::Files(files) => files.is_grid,
-            Table::Derived(_) | Table::Rows(_) => true,
-            Table::Shares { .. } => false,
+            TableDescription::Files(files) => files.is_grid,
+            TableDescription::Derived(_) | TableDescription::Rows(_) => true,
+            TableDescription::Shares { .. } => false,
         };
         let support = |filter: &&Expr| {
             if is_grid { grid_pushdown(filter) } else { TableProviderFilterPushDown::Unsupported }
@@ -97,16 +97,16 @@ impl TableProvider for Described {
         let (state, table) = match &self.provider {
             Some(table) => (state_of(session)?.clone(), table.clone()),
             None => {
-                let state = self.codecs.site.session(&session.task_ctx(), settings.clone())?;
+                let state = self.codecs.opener.session(&session.task_ctx(), settings.clone())?;
                 let table = open_table(&self.table, self.schema(), &state, &self.codecs).await?;
                 // Ballista's own client sends a step as it was recognised.
-                if let (Some(derived), Table::Derived(step)) =
+                if let (Some(derived), TableDescription::Derived(step)) =
                     (table.downcast_ref::<DerivedTable>(), &self.table)
                 {
                     if let Err(reason) = derived.bound(&state).await?.slice {
                         let unopened =
                             DerivedTable::new(step.plan(&session.task_ctx(), &self.codecs)?);
-                        let wanted = Wanted::new(&self.schema, projection, filters, limit);
+                        let wanted = ScanRequest::new(&self.schema, projection, filters, limit);
                         return unopened
                             .scan_on_rows(&wanted, Some(reason), state_of(session)?)
                             .await;
@@ -116,7 +116,9 @@ impl TableProvider for Described {
                 (state, table)
             }
         };
-        let plan = scan_apart(table.as_ref(), &state, projection, filters, limit).await?;
+        let plan =
+            scan_in_independent_partitions(table.as_ref(), &state, projection, filters, limit)
+                .await?;
         let codec = self.codecs.logical();
         let encoded = |filter| Ok(Blob::new(&serialize_expr(filter, codec.as_ref())?));
         let schema =
@@ -145,7 +147,7 @@ impl TableProvider for Described {
             || vec![format!("plan={}", displayable(plan.as_ref()).one_line().to_string().trim())],
             |parts| parts.details(),
         );
-        let ranges = parts::one_each(scan.partitions);
+        let ranges = parts::one_part_each(scan.partitions);
         RemoteScan {
             scan: Arc::new(scan),
             schema: output,
@@ -159,7 +161,7 @@ impl TableProvider for Described {
 
 #[derive(Debug, Serialize, Deserialize)]
 struct ScanSpec {
-    table: Table,
+    table: TableDescription,
     table_schema: Blob,
     projection: Option<Vec<usize>>,
     filters: Vec<Blob>,
@@ -176,7 +178,7 @@ struct ScanSpec {
 
 /// A scan, and what the optimiser and the scheduler have left of it.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Message {
+pub(super) struct ScanMessage {
     scan: Arc<ScanSpec>,
     partitions: Vec<Range<usize>>,
     fetch: Option<usize>,
@@ -192,7 +194,7 @@ pub(super) fn with_metadata_of(columns: &Schema, other: &Schema) -> SchemaRef {
 }
 
 /// The same rows under a schema of the same types.
-pub(super) fn under(schema: &SchemaRef, batch: &RecordBatch) -> Result<RecordBatch> {
+pub(super) fn batch_with_schema(schema: &SchemaRef, batch: &RecordBatch) -> Result<RecordBatch> {
     let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
     Ok(RecordBatch::try_new_with_options(schema.clone(), batch.columns().to_vec(), &options)?)
 }
@@ -201,7 +203,7 @@ fn schema_in(blob: &Blob) -> Result<SchemaRef> {
     Ok(Arc::new(Schema::try_from(&blob.read::<protobuf::Schema>()?)?))
 }
 
-impl Message {
+impl ScanMessage {
     pub fn of(plan: &dyn ExecutionPlan) -> Option<Self> {
         let sent = (parts_of(plan)?.as_ref() as &dyn Any).downcast_ref::<RemoteScan>()?;
         Some(Self {
@@ -214,7 +216,7 @@ impl Message {
     /// Turns the message into a plan. It opens no file, so a scheduler need not see any.
     pub fn into_plan(self, task: &TaskContext, codecs: &Codecs) -> Result<Arc<dyn ExecutionPlan>> {
         let Self { scan, partitions, fetch } = self;
-        let mut state = codecs.site.session(task, scan.settings.clone())?;
+        let mut state = codecs.opener.session(task, scan.settings.clone())?;
         *state.config_mut() = state
             .config()
             .clone()
@@ -247,21 +249,27 @@ impl RemoteScan {
     /// Makes the scan's plan. It declares no order, since a shuffle would lose one that the plan then
     /// relies on.
     fn plan(self, partitions: Vec<Range<usize>>) -> Result<Arc<dyn ExecutionPlan>> {
-        let (state, statistics) = (self.state.clone(), parts::about(&self.schema, self.scan.rows));
+        let (state, statistics) =
+            (self.state.clone(), parts::estimated_statistics(&self.schema, self.scan.rows));
         Ok(parts::plan(&state, Arc::new(self), partitions, Some(statistics), Vec::new()))
     }
 
     async fn partition(self: Arc<Self>, number: usize, meter: Arc<dyn Meter>) -> Result<Batches> {
         let (Self { scan, codecs, .. }, mut state) = (&*self, self.state.clone());
-        let resources = Arc::new(Resources::of(&state).counting_apart());
+        let resources = Arc::new(Resources::of(&state).with_separate_counters());
         state.config_mut().set_extension(resources.clone());
         let table = open_table(&scan.table, schema_in(&scan.table_schema)?, &state, codecs).await?;
         let (task, codec) = (state.task_ctx(), codecs.logical());
         let filter = |blob: &Blob| Ok(parse_expr(&blob.read()?, &task, codec.as_ref())?);
         let filters = scan.filters.iter().map(filter).collect::<Result<Vec<_>>>()?;
-        let plan =
-            scan_apart(table.as_ref(), &state, scan.projection.as_ref(), &filters, scan.limit)
-                .await?;
+        let plan = scan_in_independent_partitions(
+            table.as_ref(),
+            &state,
+            scan.projection.as_ref(),
+            &filters,
+            scan.limit,
+        )
+        .await?;
         if plan.output_partitioning().partition_count() != scan.partitions {
             return internal_err!("an executor cuts the scan differently");
         }
@@ -275,12 +283,13 @@ impl RemoteScan {
             std::task::Poll::Ready(None)
         });
         let schema = self.schema.clone();
-        let batches = plan.execute(number, task)?.map(move |batch| under(&schema, &batch?));
+        let batches =
+            plan.execute(number, task)?.map(move |batch| batch_with_schema(&schema, &batch?));
         Ok(batches.chain(report).boxed())
     }
 }
 
-impl Parts for RemoteScan {
+impl PartitionedScan for RemoteScan {
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
     }

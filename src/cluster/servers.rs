@@ -16,7 +16,7 @@ use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
 use tokio::net::{TcpListener, TcpSocket};
 
 use super::Codecs;
-use super::link::Link;
+use super::link::SchedulerLink;
 use crate::errors::problem;
 
 /// A client frees a job's results when it has read them. Those of a lost client go after this long.
@@ -122,7 +122,7 @@ impl Executor {
     /// Serves until a signal comes or the scheduler goes. `ready` gets its address once it has joined.
     pub async fn run(self, ready: impl FnOnce(&str)) -> Result<()> {
         let start = Instant::now();
-        let greet = || Link::open(&self.scheduler, SessionConfig::new(), Arc::default());
+        let greet = || SchedulerLink::open(&self.scheduler, SessionConfig::new(), Arc::default());
         while let Err(error) = greet().await {
             if start.elapsed() > START_TIME {
                 return Err(error);

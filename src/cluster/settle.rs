@@ -20,21 +20,21 @@ use crate::grid::Tiling;
 use crate::grid::expression::columns_of;
 use crate::query::DerivedTable;
 use crate::query::bind::Slice;
-use crate::query::bind::calls::Call;
+use crate::query::bind::calls::AggregateCall;
 use crate::query::bind::subqueries::with_values;
 use crate::query::bind::view::{only_table, slice_of};
 use crate::query::rules::partials::Partials;
 use crate::query::rules::rewrite::{with_inputs, with_names_of};
-use crate::query::scan::grid::Wanted;
-use crate::query::shares::{Portion, ROWS, Shares, cut};
+use crate::query::scan::grid::ScanRequest;
+use crate::query::shares::{PartitionedTask, Portion, QUERY_TASK, split_selection};
 
-pub(super) struct Settler<'a> {
+pub(super) struct Prebinder<'a> {
     pub state: &'a SessionState,
     pub can_send: &'a (dyn Fn(&dyn TableProvider) -> bool + Sync),
 }
 
-impl Settler<'_> {
-    pub fn settle(&self, plan: LogicalPlan) -> BoxFuture<'_, Result<LogicalPlan>> {
+impl Prebinder<'_> {
+    pub fn prebind(&self, plan: LogicalPlan) -> BoxFuture<'_, Result<LogicalPlan>> {
         let prebinding = async move {
             if let LogicalPlan::TableScan(scan) = plan {
                 return self.prebind_scan(scan).await;
@@ -50,7 +50,7 @@ impl Settler<'_> {
 
     async fn prebind_scan(&self, scan: TableScan) -> Result<LogicalPlan> {
         let table = source_as_provider(&scan.source)?;
-        if let Some(task) = table.downcast_ref::<Shares>() {
+        if let Some(task) = table.downcast_ref::<PartitionedTask>() {
             let mut task = task.clone();
             for input in &mut task.inputs {
                 *input = all_with_small_tables(input.clone(), self.state).await?;
@@ -72,9 +72,9 @@ impl Settler<'_> {
             }
         }
         let (schema, step) = (derived.schema(), DerivedTable::new(on_rows));
-        let wanted = Wanted::new(&schema, scan.projection.as_ref(), &scan.filters, scan.fetch);
+        let wanted = ScanRequest::new(&schema, scan.projection.as_ref(), &scan.filters, scan.fetch);
         let plan = with_values(step.on_rows(&wanted, self.state)?, self.state, true).await?;
-        with_names_of(&scan.projected_schema, self.settle(plan).await?)
+        with_names_of(&scan.projected_schema, self.prebind(plan).await?)
     }
 
     /// Rewrites an aggregate as a merge of partial totals, or puts it back to run on rows. `None` unless
@@ -97,19 +97,19 @@ impl Settler<'_> {
             let Some(partials) = Partials::of(aggregate) else {
                 // Ballista shares any function out, from rows.
                 let has_kernel = |expr: &Expr| {
-                    Call::new(expr.clone().unalias_nested().data)
+                    AggregateCall::new(expr.clone().unalias_nested().data)
                         .is_some_and(|call| call.statistic().is_some() || call.ignores_repeats())
                 };
                 return Ok((!aggregate.aggr_expr.iter().all(has_kernel)).then(|| step.clone()));
             };
             let totals = partials.of_part(aggregate.input.clone())?;
-            let task = Shares {
-                task: ROWS,
+            let task = PartitionedTask {
+                task: QUERY_TASK,
                 arguments: serde_json::Value::Null,
                 schema: DFSchema::inner(&Partials::names_for(&totals)?).clone(),
                 inputs: vec![totals],
                 rows: groups.selection.cells(),
-                parts,
+                portions: parts,
             };
             partials.merge(task.into_plan()?).map(Some)
         };
@@ -118,7 +118,7 @@ impl Settler<'_> {
 
     /// Puts an aggregate of groups back to run on rows, if those groups are made by a partitioned task.
     async fn over_partitioned_task(&self, step: &LogicalPlan) -> Result<Option<LogicalPlan>> {
-        let prebound = self.settle(step.clone()).await?;
+        let prebound = self.prebind(step.clone()).await?;
         Ok(only_table(prebound.inputs()[0]).is_none().then_some(prebound))
     }
 
@@ -129,7 +129,7 @@ impl Settler<'_> {
         }
         let (layout, config) = (groups.grid.layout(&totals), self.state.config());
         let tiles = Tiling::ordered(groups.selection.clone(), &layout, config.batch_size()).len();
-        Ok(cut(
+        Ok(split_selection(
             &cells.selection,
             &cells.grid.layout(&read),
             config.target_partitions() / tiles.max(1),
@@ -152,7 +152,7 @@ pub(super) async fn with_small_tables(
     table: &DerivedTable,
     state: &SessionState,
 ) -> Result<DerivedTable> {
-    let prebound = table.bound(state).await?.settled.clone();
+    let prebound = table.bound(state).await?.prebound.clone();
     all_with_small_tables(prebound, state).await.map(DerivedTable::new)
 }
 

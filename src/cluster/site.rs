@@ -17,17 +17,19 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use super::Codecs;
-use super::describe::{Blob, Files, Reader, Table, files_of, tables_of, with_tables};
-use super::scan::Described;
+use super::describe::{
+    Blob, FileReader, Files, TableDescription, files_of, tables_of, with_tables,
+};
+use super::scan::DescribedTable;
 use crate::errors::{message, problem};
 use crate::formats::{correlator, zarr};
-use crate::grid::ops::Listed;
+use crate::grid::ops::SmallTable;
 use crate::query::session::{Resources, Settings, storage};
-use crate::query::shares::{ROWS, Shares, Task};
+use crate::query::shares::{PartitionedTask, QUERY_TASK, Task};
 use crate::query::{DerivedTable, GridTable, table_of_files};
 
 const TASKS: [Task; 4] =
-    [ROWS, crate::export::WRITE, crate::analysis::PASS, crate::analysis::CONNECTED];
+    [QUERY_TASK, crate::export::WRITE_PARQUET, crate::analysis::PASS, crate::analysis::CONNECTED];
 
 /// How many open tables are kept. The tasks of a job come one after another, and opening thousands of files
 /// takes a while.
@@ -37,18 +39,18 @@ type Opened = Arc<OnceCell<Arc<dyn TableProvider>>>;
 
 /// What a process keeps from task to task.
 #[derive(Debug)]
-pub(super) struct Site {
+pub(super) struct TableOpener {
     resources: Resources,
     tables: Mutex<LruCache<[u8; 16], Opened>>,
 }
 
-impl Default for Site {
+impl Default for TableOpener {
     fn default() -> Self {
         Self { resources: Resources::default(), tables: Mutex::new(LruCache::new(KEPT_TABLES)) }
     }
 }
 
-impl Site {
+impl TableOpener {
     /// A session that runs in this process, with a task's settings, functions, stores and memory.
     pub fn session(&self, task: &TaskContext, settings: Settings) -> Result<SessionState> {
         let mut config = datafusion::prelude::SessionConfig::from(
@@ -98,13 +100,16 @@ impl Site {
 
 async fn open(files: &Files, state: &SessionState) -> Result<Arc<dyn TableProvider>> {
     let (storage, chunks) = (storage(state, None)?, Resources::of(state).chunks.clone());
-    let locations =
-        files.places.iter().map(|address| storage.place_at(address)).collect::<Result<_>>()?;
+    let locations = files
+        .places
+        .iter()
+        .map(|address| storage.locate_address(address))
+        .collect::<Result<_>>()?;
     match &files.reader {
-        Reader::Zarr(options) => {
+        FileReader::Zarr(options) => {
             Ok(Arc::new(GridTable::new(zarr::open(locations, options, chunks, &storage).await?)))
         }
-        Reader::Correlator(kind, options) => table_of_files(
+        FileReader::Correlator(kind, options) => table_of_files(
             *kind,
             options,
             correlator::open(*kind, locations, options, chunks, &storage, None).await?,
@@ -144,32 +149,33 @@ async fn as_planned(
 }
 
 pub(super) fn open_table<'a>(
-    table: &'a Table,
+    table: &'a TableDescription,
     schema: SchemaRef,
     state: &'a SessionState,
     codecs: &'a Codecs,
 ) -> BoxFuture<'a, Result<Arc<dyn TableProvider>>> {
     let opening = async move {
         match table {
-            Table::Files(files) => codecs.site.open_files(files, schema, state).await,
-            Table::Derived(step) => {
+            TableDescription::Files(files) => codecs.opener.open_files(files, schema, state).await,
+            TableDescription::Derived(step) => {
                 Ok(Arc::new(DerivedTable::new(open_plan(step, state, codecs).await?)) as _)
             }
-            Table::Rows(rows) => {
-                Ok(Arc::new(GridTable::pinned(Arc::new(Listed::grid(rows.rows()?, None)?))) as _)
+            TableDescription::Rows(rows) => {
+                Ok(Arc::new(GridTable::pinned(Arc::new(SmallTable::grid(rows.rows()?, None)?)))
+                    as _)
             }
-            Table::Shares { task, arguments, inputs: plans, parts, rows } => {
+            TableDescription::Shares { task, arguments, inputs: plans, parts, rows } => {
                 let known = TASKS.into_iter().find(|candidate| candidate.name == task);
                 let task = known.ok_or_else(|| internal_datafusion_err!("no task '{task}'"))?;
                 let mut inputs = Vec::new();
                 for plan in plans {
                     inputs.push(open_plan(plan, state, codecs).await?);
                 }
-                Ok(Arc::new(Shares {
+                Ok(Arc::new(PartitionedTask {
                     task,
                     arguments: arguments.clone(),
                     inputs,
-                    parts: parts.clone(),
+                    portions: parts.clone(),
                     schema,
                     rows: *rows,
                 }) as _)
@@ -183,7 +189,7 @@ async fn open_plan(plan: &Blob, state: &SessionState, codecs: &Codecs) -> Result
     let plan = plan.plan(&state.task_ctx(), codecs)?;
     let mut tables = tables_of(&plan)?;
     for table in &mut tables {
-        if let Some(described) = table.downcast_ref::<Described>() {
+        if let Some(described) = table.downcast_ref::<DescribedTable>() {
             *table = open_table(&described.table, table.schema(), state, codecs).await?;
         }
     }

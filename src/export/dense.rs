@@ -6,7 +6,7 @@ use datafusion::arrow::array::ArrayRef;
 use datafusion::common::{Result, exec_err, plan_err};
 use datafusion::execution::SessionState;
 
-use super::gather::Labeller;
+use super::gather::LabelInterner;
 use crate::formats::zarr::COORDINATE_KEY;
 use crate::grid::{Labels, Positions, Selection};
 use crate::query::bind::grid_rows::GridRows;
@@ -51,18 +51,19 @@ pub(super) fn require_unique(names: &[&str]) -> Result<()> {
 }
 
 /// A query whose rows fill a grid, and the axes of that grid that are its dimensions.
-pub(super) struct Dense {
+pub(super) struct DenseQuery {
     rows: GridRows,
     /// The grid's axis for each dimension, in rising order.
     axes: Vec<usize>,
 }
 
-impl Dense {
+impl DenseQuery {
     /// The column that names an axis: the one called like it, or else the first that it determines. A
     /// computed result names an axis only if no other column does, and only by its name, as in `min(time)
     /// AS time`.
     fn column_of(rows: &GridRows, names: &[&str], axis: usize) -> Option<usize> {
-        let mut candidates = (0..names.len()).filter(|&column| rows.labelled(column) == Some(axis));
+        let mut candidates =
+            (0..names.len()).filter(|&column| rows.labelled_axis(column) == Some(axis));
         let name = rows.grid.axes()[axis].name.as_str();
         let result = names.iter().position(|other| *other == name).filter(|&column| {
             rows.columns[column].1 == Some(axis) && rows.selection.extent(axis) > 1
@@ -143,7 +144,7 @@ impl Dense {
                 .map(|column| rows.columns[column].0.on_axis(&rows.grid, positions))
                 .transpose()?;
             if let Some(labels) = labels.as_ref().filter(|_| chosen.is_some())
-                && Labeller::of(labels)?.len() < labels.len()
+                && LabelInterner::of(labels)?.len() < labels.len()
             {
                 return Ok(None);
             }
@@ -177,8 +178,8 @@ impl Dense {
     }
 
     /// The dimension that a column labels.
-    pub fn labelled(&self, column: usize) -> Option<usize> {
-        self.axes.iter().position(|axis| Some(*axis) == self.rows.labelled(column))
+    pub fn labelled_dimension(&self, column: usize) -> Option<usize> {
+        self.axes.iter().position(|axis| Some(*axis) == self.rows.labelled_axis(column))
     }
 
     pub fn rows(&self) -> &GridRows {

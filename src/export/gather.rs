@@ -14,13 +14,13 @@ use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group
 use datafusion::physical_plan::aggregates::order::GroupOrdering;
 
 /// Numbers the distinct labels of a dimension.
-pub(super) struct Labeller {
+pub(super) struct LabelInterner {
     numbers: Box<dyn GroupValues>,
     /// The labels, in the order of their numbers.
     arrays: Vec<ArrayRef>,
 }
 
-impl Labeller {
+impl LabelInterner {
     pub fn new(data_type: &DataType) -> Result<Self> {
         let schema = Arc::new(Schema::new(vec![Field::new("label", data_type.clone(), true)]));
         Ok(Self {
@@ -59,7 +59,7 @@ impl Labeller {
 }
 
 /// The values of a block of cells, from rows in any order. A cell without a row is NULL.
-pub(super) struct Gather {
+pub(super) struct CellGatherer {
     /// The values so far. The first array is a single NULL, which all empty cells point to.
     arrays: Vec<ArrayRef>,
     /// For each cell, the number of its array and its row in that.
@@ -68,7 +68,7 @@ pub(super) struct Gather {
     allows_repeats: bool,
 }
 
-impl Gather {
+impl CellGatherer {
     pub fn new(data_type: &DataType, cells: usize, allows_repeats: bool) -> Self {
         Self {
             arrays: vec![new_null_array(data_type, 1)],

@@ -11,20 +11,20 @@ use datafusion::logical_expr::LogicalPlan;
 use crate::formats::Origin;
 use crate::query::rules::ours::is_our_table;
 use crate::query::{ComputedTable, DerivedTable, GridTable, PointsTable, RowTable};
-use crate::storage::Place;
+use crate::storage::Location;
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Inputs {
+pub(super) struct StatementInputs {
     /// Whether any table is one of ours.
-    pub has_ours: bool,
+    pub reads_our_table: bool,
     /// Whether any table is one of ours, also counting exports and copies in memory.
-    pub is_marked: bool,
-    places: Vec<Place>,
+    pub reads_our_data: bool,
+    places: Vec<Location>,
     /// Each table, with the arrays and groups of its store that are not among its columns.
     tables: Vec<(SchemaRef, Vec<String>)>,
 }
 
-impl Inputs {
+impl StatementInputs {
     pub fn of(plan: &LogicalPlan) -> Result<Self> {
         let mut inputs = Self::default();
         inputs.add(plan)?;
@@ -37,16 +37,16 @@ impl Inputs {
             let Ok(table) = source_as_provider(&scan.source) else {
                 return Ok(TreeNodeRecursion::Continue);
             };
-            self.has_ours |=
+            self.reads_our_table |=
                 table.is::<GridTable>() || table.is::<RowTable>() || table.is::<ComputedTable>();
-            self.is_marked |= is_our_table(table.as_ref());
+            self.reads_our_data |= is_our_table(table.as_ref());
             self.tables.push((table.schema(), left_out(table.as_ref())));
             if let Some(table) = table.downcast_ref::<GridTable>() {
                 self.places.extend(
-                    Origin::of(&table.grid()).map(Origin::places).unwrap_or_default().to_vec(),
+                    Origin::of(&table.grid()).map(Origin::locations).unwrap_or_default().to_vec(),
                 );
             } else if let Some(table) = table.downcast_ref::<RowTable>() {
-                self.places.extend(table.places());
+                self.places.extend(table.locations());
             } else if let Some(table) = table.downcast_ref::<ComputedTable>() {
                 table.inputs().iter().try_for_each(|input| self.add(input))?;
             } else if let Some(table) = table.downcast_ref::<PointsTable>() {
@@ -56,7 +56,7 @@ impl Inputs {
             } else if let Some(table) = table.downcast_ref::<ListingTable>() {
                 let files = table.table_paths().iter().filter(|url| url.get_glob().is_none());
                 self.places
-                    .extend(files.filter_map(|url| Place::on_this_machine(url.get_url().as_str())));
+                    .extend(files.filter_map(|url| Location::parse_local(url.get_url().as_str())));
             } else if let Some(view) = table.get_logical_plan() {
                 self.add(&view)?;
             }
@@ -66,7 +66,7 @@ impl Inputs {
     }
 
     /// The inputs' columns and arrays that a result lacks.
-    pub fn lost_in(&self, result: &Schema) -> Vec<String> {
+    pub fn missing_from(&self, result: &Schema) -> Vec<String> {
         let names = self.tables.iter().flat_map(|(schema, others)| {
             schema.fields().iter().map(|field| field.name()).chain(others)
         });
@@ -75,7 +75,7 @@ impl Inputs {
 
     /// Warns of a store's arrays that its table leaves out, if the result has all of that table's columns
     /// and so is meant as a copy of the store.
-    pub fn warn_of_left_out(&self, result: &Schema, target: &Place) {
+    pub fn warn_of_left_out(&self, result: &Schema, target: &Location) {
         let has = |name: &String| result.index_of(name).is_ok();
         for (schema, others) in &self.tables {
             let lost: Vec<_> = others.iter().filter(|name| !has(name)).cloned().collect();
@@ -89,7 +89,7 @@ impl Inputs {
     }
 
     /// Fails if writing to `target` would touch an input. `replaces` says that all in it is replaced.
-    pub fn spare(&self, target: &Place, replaces: bool) -> Result<()> {
+    pub fn check_no_overlap(&self, target: &Location, replaces: bool) -> Result<()> {
         match self
             .places
             .iter()

@@ -30,14 +30,14 @@ use datafusion::logical_expr::dml::{CopyTo, InsertOp};
 use datafusion::logical_expr::{DmlStatement, LogicalPlan, LogicalPlanBuilder, WriteOp};
 use datafusion::optimizer::AnalyzerRule;
 
-use self::inputs::Inputs;
-use self::output::Output;
-pub(crate) use self::parquet::shares::WRITE;
+use self::inputs::StatementInputs;
+use self::output::OutputFile;
+pub(crate) use self::parquet::shares::WRITE_PARQUET;
 use crate::query::rules::ours::Reach;
 use crate::query::scan::bytes_of;
 use crate::query::session::{is_on_cluster, storage};
 use crate::query::{ComputedTable, GridTable};
-use crate::storage::{Place, redact};
+use crate::storage::{Location, redact};
 
 /// Why a cluster's client writes an export by itself.
 pub(crate) const LOCAL_WRITE: &str = "executors write only a folder of Parquet files, without PARTITIONED BY, of the filtered or computed rows of one of latticeql's tables";
@@ -65,9 +65,9 @@ pub(crate) fn written_rows(result: &[RecordBatch]) -> u64 {
 
 /// Publishes bytes that were made of a `COPY`'s rows as its file.
 pub(crate) async fn write_whole(state: &SessionState, copy: &CopyTo, bytes: Vec<u8>) -> Result<()> {
-    let target = storage(state, None)?.place(&copy.output_url)?;
-    Inputs::of(&copy.input)?.spare(&target, false)?;
-    let mut output = Output::new(&target)?;
+    let target = storage(state, None)?.locate(&copy.output_url)?;
+    StatementInputs::of(&copy.input)?.check_no_overlap(&target, false)?;
+    let mut output = OutputFile::new(&target)?;
     let written = output.write(bytes).await;
     output.finish(written).await.map(drop)
 }
@@ -104,18 +104,18 @@ fn our_sink(plan: &LogicalPlan, reach: Reach) -> Result<Option<LogicalPlan>> {
     };
     let (name, table) = match plan {
         LogicalPlan::Copy(copy) => {
-            let (inputs, format) = (Inputs::of(&copy.input)?, copy.file_type.get_ext());
+            let (inputs, format) = (StatementInputs::of(&copy.input)?, copy.file_type.get_ext());
             let is_zarr = copy.file_type.as_any().downcast_ref::<DefaultFileType>().is_some_and(
                 |file_type| {
                     (file_type.as_format_factory().as_ref() as &dyn Any).is::<ZarrFormatFactory>()
                 },
             );
             let is_known = ["parquet", "csv", "json", "arrow"].contains(&format.as_str());
-            if !(is_zarr || (is_known && (inputs.is_marked || reach == Reach::Everything))) {
-                Place::on_this_machine(&copy.output_url)
+            if !(is_zarr || (is_known && (inputs.reads_our_data || reach == Reach::Everything))) {
+                Location::parse_local(&copy.output_url)
                     .iter()
-                    .filter(|_| inputs.has_ours)
-                    .try_for_each(|target| inputs.spare(target, false))?;
+                    .filter(|_| inputs.reads_our_table)
+                    .try_for_each(|target| inputs.check_no_overlap(target, false))?;
                 return Ok(None);
             }
             if copy.input.schema().fields().is_empty() {

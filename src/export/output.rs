@@ -3,18 +3,18 @@
 use datafusion::common::Result;
 
 use super::staging::StagedFile;
-use crate::storage::{Place, Upload};
+use crate::storage::{Location, Upload};
 
 /// A file that does not show until it is finished.
-pub(super) struct Output {
-    target: Place,
+pub(super) struct OutputFile {
+    target: Location,
     /// The local file. It is taken out while another thread works on it.
     file: Option<StagedFile>,
     upload: Option<Upload>,
 }
 
-impl Output {
-    pub fn new(target: &Place) -> Result<Self> {
+impl OutputFile {
+    pub fn new(target: &Location) -> Result<Self> {
         let file = target.local_path().map(StagedFile::new).transpose();
         let file = file.map_err(|error| target.problem(error))?;
         let upload = file.is_none().then(|| Upload::new(target)).transpose()?;

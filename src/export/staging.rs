@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::{NamedTempFile, TempDir};
 
-use crate::storage::{PARTIAL, partial_names, sync_folder};
+use crate::storage::{PARTIAL_SUFFIX, partial_names, sync_folder};
 
 /// A destination, with links resolved so that they keep pointing at it.
 struct Destination {
@@ -37,7 +37,7 @@ impl Destination {
             let name = entry.file_name();
             let random = name
                 .to_str()
-                .and_then(|name| name.strip_prefix(&self.prefix)?.strip_suffix(PARTIAL));
+                .and_then(|name| name.strip_prefix(&self.prefix)?.strip_suffix(PARTIAL_SUFFIX));
             let is_ours = random.is_some_and(|random| {
                 random.len() == 6 && random.chars().all(|c| c.is_ascii_alphanumeric())
             });

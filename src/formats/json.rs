@@ -7,7 +7,7 @@ use datafusion::common::Result;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::storage::{Part, Place};
+use crate::storage::{FileRange, Location};
 
 pub(crate) type Object = serde_json::Map<String, Value>;
 
@@ -17,12 +17,12 @@ pub(crate) const MAX_BYTES: u64 = 256 << 20;
 const BARE_WORDS: [&str; 3] = ["NaN", "Infinity", "-Infinity"];
 
 /// Reads a document, or gives `None` if the file is absent.
-pub(crate) async fn read(location: &Place) -> Result<Option<Value>> {
-    let bytes = location.read(&Part::Whole { limit: MAX_BYTES }).await?;
+pub(crate) async fn read(location: &Location) -> Result<Option<Value>> {
+    let bytes = location.read(&FileRange::Whole { limit: MAX_BYTES }).await?;
     bytes.map(|(bytes, _)| parse(&bytes).map_err(|cause| location.problem(cause))).transpose()
 }
 
-pub(crate) async fn write(location: &Place, document: &Value) -> Result<()> {
+pub(crate) async fn write(location: &Location, document: &Value) -> Result<()> {
     let text = respell(format!("{document:#}"), marked, str::to_owned);
     location.put(text.into()).await
 }
@@ -119,7 +119,7 @@ pub(crate) fn lengths(value: &Value) -> Option<Vec<usize>> {
 }
 
 /// The name and configuration of a Zarr version 3 extension, which may be given by its name alone.
-pub(crate) fn named(value: &Value) -> (&str, &Value) {
+pub(crate) fn name_and_configuration(value: &Value) -> (&str, &Value) {
     (value.as_str().or(value["name"].as_str()).unwrap_or_default(), &value["configuration"])
 }
 

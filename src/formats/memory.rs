@@ -9,10 +9,10 @@ use datafusion::arrow::compute::{cast, nullif};
 use datafusion::arrow::datatypes::{DataType, Field, Int64Type};
 use datafusion::common::Result;
 
-use super::zarr::{CALENDAR_KEY, COORDINATE_KEY, arrange, metadata_of_json, nans};
+use super::zarr::{CALENDAR_KEY, COORDINATE_KEY, arrange_columns, metadata_of_json, nan_positions};
 use crate::errors::problem;
 use crate::grid::{
-    Assembler, Axis, Column, Grid, Labels, Layout, Placement, Positions, Reader, Request,
+    Assembler, Axis, Column, Grid, Labels, Layout, Placement, Positions, ReadRequest, Reader,
     Selection, Source,
 };
 
@@ -68,7 +68,8 @@ pub(crate) fn grid(
     let columns = (0..source.variables.len())
         .map(|variable| source.column(variable))
         .collect::<Result<_>>()?;
-    let columns = arrange(columns, &axes, 0, false).map_err(|cause| problem(name, cause))?;
+    let columns =
+        arrange_columns(columns, &axes, 0, false).map_err(|cause| problem(name, cause))?;
     let metadata = metadata_of_json(attributes).map_err(|cause| problem(name, cause))?;
     Grid::try_new(grid_axes, columns, metadata, source)
 }
@@ -160,7 +161,7 @@ fn masked(values: ArrayRef) -> Result<ArrayRef> {
             let find = || BooleanBuffer::collect_bool(counts.len(), |row| counts[row] == i64::MIN);
             counts.contains(&i64::MIN).then(find)
         }
-        _ => nans(&values),
+        _ => nan_positions(&values),
     };
     Ok(missing
         .map_or(Ok(values.clone()), |mask| nullif(&values, &BooleanArray::new(mask, None)))?)
@@ -185,7 +186,7 @@ impl Source for MemorySource {
         !self.varies(variable, axis)
     }
 
-    fn reader(self: Arc<Self>, request: Request) -> Result<Arc<dyn Reader>> {
+    fn reader(self: Arc<Self>, request: ReadRequest) -> Result<Arc<dyn Reader>> {
         Ok(Arc::new((self, request.variables)))
     }
 }

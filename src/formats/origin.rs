@@ -2,16 +2,16 @@
 
 use std::any::Any;
 
-use super::correlator::{BinaryFiles, Loaded};
+use super::correlator::{BinaryFiles, LoadedCorrelators};
 use super::zarr::Stores;
 use crate::grid::Grid;
-use crate::storage::Place;
+use crate::storage::Location;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Origin<'a> {
     Binary(&'a BinaryFiles),
     Zarr(&'a Stores),
-    Loaded(&'a Loaded),
+    Loaded(&'a LoadedCorrelators),
 }
 
 impl<'a> Origin<'a> {
@@ -23,11 +23,11 @@ impl<'a> Origin<'a> {
         stored.or(source.downcast_ref().map(Self::Loaded))
     }
 
-    pub fn places(self) -> &'a [Place] {
+    pub fn locations(self) -> &'a [Location] {
         match self {
-            Self::Binary(files) => &files.places,
-            Self::Zarr(stores) => &stores.places,
-            Self::Loaded(files) => &files.places,
+            Self::Binary(files) => &files.locations,
+            Self::Zarr(stores) => &stores.locations,
+            Self::Loaded(files) => &files.locations,
         }
     }
 }

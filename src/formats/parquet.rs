@@ -21,7 +21,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::grid::pieced::Pieces;
 use crate::grid::{Counter, Meter};
-use crate::storage::{CONCURRENT_REQUESTS, Place, Version};
+use crate::storage::{CONCURRENT_REQUESTS, Location, Version};
 
 const PIECE_ROWS: usize = 1 << 20;
 const MAX_PIECES: usize = 1 << 22;
@@ -33,13 +33,13 @@ const MAX_COMPARED_BYTES: u64 = 256 << 10;
 const MAX_REMOTE_GROUP_ROWS: usize = 4 * PIECE_ROWS;
 
 pub(crate) fn damaged(
-    location: &Place,
+    location: &Location,
     cause: impl std::fmt::Display,
 ) -> datafusion::error::DataFusionError {
     location.problem(format!("the Parquet file is damaged or cut off ({cause})"))
 }
 
-pub(crate) async fn read_footer(location: &Place, version: &Version) -> Result<ParquetMetaData> {
+pub(crate) async fn read_footer(location: &Location, version: &Version) -> Result<ParquetMetaData> {
     let tail_start = version.size.saturating_sub(8);
     let tail = location.read_unchanged(tail_start..version.size, version).await?;
     let length = FooterTail::try_from(&tail[..])
@@ -55,9 +55,9 @@ pub(crate) async fn read_footer(location: &Place, version: &Version) -> Result<P
 /// A file, with the columns that it has in the names of its folders.
 #[derive(Clone, Debug)]
 pub(crate) struct ParquetFile {
-    pub place: Place,
+    pub location: Location,
     pub version: Version,
-    pub keys: Vec<(String, ScalarValue)>,
+    pub partition_values: Vec<(String, ScalarValue)>,
 }
 
 #[derive(Debug)]
@@ -96,7 +96,7 @@ impl ParquetPieces {
         let opening = stream::iter(files).map(|file| OpenFile::new(file, schema.clone()));
         let files: Vec<_> = opening.buffered(CONCURRENT_REQUESTS).try_collect().await?;
         let mut pieces = Vec::new();
-        for (file, OpenFile { file: ParquetFile { place: location, .. }, footer, .. }) in
+        for (file, OpenFile { file: ParquetFile { location, .. }, footer, .. }) in
             files.iter().enumerate()
         {
             for (group, metadata) in footer.metadata().row_groups().iter().enumerate() {
@@ -121,11 +121,11 @@ impl ParquetPieces {
 
 impl OpenFile {
     async fn new(file: ParquetFile, schema: SchemaRef) -> Result<Self> {
-        let footer = Arc::new(read_footer(&file.place, &file.version).await?);
+        let footer = Arc::new(read_footer(&file.location, &file.version).await?);
         let footer = ArrowReaderMetadata::try_new(footer, Default::default())
-            .map_err(|error| damaged(&file.place, error))?;
+            .map_err(|error| damaged(&file.location, error))?;
         let find = |wanted: &FieldRef| {
-            let key = file.keys.iter().find(|(name, _)| name == wanted.name());
+            let key = file.partition_values.iter().find(|(name, _)| name == wanted.name());
             let field = footer.schema().fields().find(wanted.name()).filter(|(_, field)| {
                 let [stored_type, wanted_type] = [field, wanted].map(|field| field.data_type());
                 stored_type == wanted_type || (stored_type.is_string() && wanted_type.is_string())
@@ -133,7 +133,7 @@ impl OpenFile {
             let stored = key
                 .map(|key| ColumnSource::Key(key.1.clone()))
                 .or(field.map(|field| ColumnSource::Field(field.0)));
-            stored.ok_or_else(|| file.place.problem(format!("lacks the column {wanted}")))
+            stored.ok_or_else(|| file.location.problem(format!("lacks the column {wanted}")))
         };
         let columns = schema.fields().iter().map(find).collect::<Result<_>>()?;
         Ok(Self { file, footer, columns })
@@ -152,11 +152,11 @@ impl OpenFile {
         });
         let span =
             spans.reduce(|a, b| a.zip(b).map(|(a, b)| a.start.min(b.start)..a.end.max(b.end)));
-        span.flatten().ok_or_else(|| damaged(&self.file.place, "a column lies outside the file"))
+        span.flatten().ok_or_else(|| damaged(&self.file.location, "a column lies outside the file"))
     }
 
     async fn fetch(&self, span: Range<u64>) -> Result<Bytes> {
-        self.file.place.read_unchanged(span, &self.file.version).await
+        self.file.location.read_unchanged(span, &self.file.version).await
     }
 
     async fn read(
@@ -165,7 +165,7 @@ impl OpenFile {
         field: usize,
         meter: &dyn Meter,
     ) -> Result<ArrayRef> {
-        let (ParquetFile { place: location, version, .. }, span) =
+        let (ParquetFile { location, version, .. }, span) =
             (&self.file, self.span(piece.group, field)?);
         let Some(path) = location.local_path().filter(|_| !piece.is_whole_group) else {
             let fetched = FetchedRange { start: span.start, bytes: self.fetch(span).await? };
@@ -175,7 +175,8 @@ impl OpenFile {
         let handle = File::open(path).map_err(|error| location.problem(error))?;
         let values = self.decode(handle, piece, field);
         let now = location.version().await?;
-        now.filter(|now| now.same_but_for_attributes(version)).ok_or_else(|| location.changed())?;
+        now.filter(|now| now.same_but_for_attributes(version))
+            .ok_or_else(|| location.changed_error())?;
         values.map_err(|error| damaged(location, error))
     }
 
@@ -213,7 +214,7 @@ impl Pieces for ParquetPieces {
             ColumnSource::Field(field) => file.read(piece, *field, meter).await?,
         };
         if values.null_count() > 0 && !wanted.is_nullable() {
-            return Err(file.file.place.problem(format!("has a NULL in the column {wanted}")));
+            return Err(file.file.location.problem(format!("has a NULL in the column {wanted}")));
         }
         Ok(cast(&values, wanted.data_type())?)
     }

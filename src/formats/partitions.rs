@@ -11,7 +11,7 @@ pub(crate) const NULL_KEY: &str = "__HIVE_DEFAULT_PARTITION__";
 /// The key, in an exported file's metadata, of each partition column's name, type and metadata, as JSON.
 const COLUMNS_KEY: &str = "latticeql.partition_columns";
 
-pub(crate) fn describe(keys: &Schema) -> Option<(String, String)> {
+pub(crate) fn columns_to_metadata(keys: &Schema) -> Option<(String, String)> {
     let columns = keys
         .fields()
         .iter()
@@ -21,7 +21,7 @@ pub(crate) fn describe(keys: &Schema) -> Option<(String, String)> {
 }
 
 /// The columns that a file's metadata describes. Early exports describe none.
-pub(crate) fn described(metadata: &Metadata) -> Vec<Field> {
+pub(crate) fn columns_from_metadata(metadata: &Metadata) -> Vec<Field> {
     let columns: Option<Vec<(String, String, Metadata)>> =
         metadata.get(COLUMNS_KEY).and_then(|text| serde_json::from_str(text).ok());
     let field = |(name, data_type, metadata): (String, String, _)| {
@@ -31,13 +31,13 @@ pub(crate) fn described(metadata: &Metadata) -> Vec<Field> {
 }
 
 /// A column's text in a file's path, if the path has it.
-pub(crate) fn text_in(path: &str, column: &str) -> Option<String> {
+pub(crate) fn value_in_path(path: &str, column: &str) -> Option<String> {
     let folders = path.rsplit('/').skip(1).map(|part| percent_decode_str(part).decode_utf8_lossy());
     folders.filter_map(|part| Some(part.strip_prefix(column)?.strip_prefix('=')?.to_owned())).next()
 }
 
 /// The numeric type that prints its values exactly as these texts, if there is one.
-pub(crate) fn type_of(texts: &[String]) -> Option<DataType> {
+pub(crate) fn infer_type(texts: &[String]) -> Option<DataType> {
     fn spell<T: std::str::FromStr + ToString>(texts: &[String]) -> bool {
         texts.iter().all(|text| {
             text == NULL_KEY || text.parse::<T>().is_ok_and(|number| number.to_string() == *text)

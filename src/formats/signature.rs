@@ -2,7 +2,7 @@
 
 use datafusion::common::Result;
 
-use crate::storage::{Place, Version};
+use crate::storage::{Location, Version};
 
 const HDF5: &[u8] = b"\x89HDF\r\n\x1a\n";
 
@@ -18,7 +18,7 @@ pub(crate) enum Signature {
     Classic,
     Hdf5,
     /// A format that cannot be read, named with its article.
-    Foreign(&'static str),
+    Unsupported(&'static str),
 }
 
 impl Signature {
@@ -28,15 +28,15 @@ impl Signature {
         Some(match start {
             [b'P', b'K', ..] => Self::Zip,
             [b'C', b'D', b'F', 1 | 2 | 5, ..] => Self::Classic,
-            [0x0e, 0x03, 0x13, 0x01, ..] => Self::Foreign("an HDF4"),
-            [b'G', b'R', b'I', b'B', ..] => Self::Foreign("a GRIB"),
+            [0x0e, 0x03, 0x13, 0x01, ..] => Self::Unsupported("an HDF4"),
+            [b'G', b'R', b'I', b'B', ..] => Self::Unsupported("a GRIB"),
             _ if blocks.into_iter().any(|rest| rest.starts_with(HDF5)) => Self::Hdf5,
             _ if text.starts_with(b"{") => Self::Json,
             _ => return None,
         })
     }
 
-    pub async fn of_file(file: &Place, version: &Version) -> Result<Option<Self>> {
+    pub async fn of_file(file: &Location, version: &Version) -> Result<Option<Self>> {
         let known =
             Self::of(&file.read_unchanged(0..version.size.min(FIRST_BYTES), version).await?);
         let later = (13..24).map(|power| 1 << power).take_while(|at| at + 8 <= version.size);
@@ -49,8 +49,8 @@ impl Signature {
     }
 }
 
-/// What to tell someone who has a [`Signature::Foreign`] file.
-pub(crate) fn foreign_format(name: &str) -> String {
+/// What to tell someone who has a [`Signature::Unsupported`] file.
+pub(crate) fn unsupported_format(name: &str) -> String {
     format!(
         "is {name} file, which cannot be read. Convert it first, as with xarray.open_dataset(..).to_zarr(..)"
     )

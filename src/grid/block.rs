@@ -45,11 +45,11 @@ impl Block<'_> {
         batch_of(
             schema,
             rows.len(),
-            columns.iter().map(|column| self.borrowed(*column, rows.clone())),
+            columns.iter().map(|column| self.column_view(*column, rows.clone())),
         )
     }
 
-    pub(super) fn borrowed(&self, column: usize, rows: Range<usize>) -> Result<ArrayRef> {
+    pub(super) fn column_view(&self, column: usize, rows: Range<usize>) -> Result<ArrayRef> {
         match self.grid.column(column) {
             Column::Value(variable) => Ok(self.variable(*variable)?.slice(rows.start, rows.len())),
             Column::Index { .. } => self.column(column, rows),

@@ -9,12 +9,12 @@ use super::Positions;
 /// The axis is a series of segments, each with chunks of one length, so the cost of this type does not
 /// depend on the number of chunks.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Cuts {
+pub(crate) struct ChunkGrid {
     /// The start and the chunk length of each segment. The first starts at 0.
     segments: Vec<(usize, usize)>,
 }
 
-impl Cuts {
+impl ChunkGrid {
     /// Chunks of one position, for an axis that can be cut anywhere.
     pub fn anywhere() -> Self {
         Self::segments([(0, 1)])
@@ -43,7 +43,7 @@ impl Cuts {
             return self.clone();
         }
         let (mut segments, mut rank) = (Vec::<(usize, usize)>::new(), 0);
-        for chunk in self.atoms(positions) {
+        for chunk in self.chunks(positions) {
             let len = positions.within(chunk).len();
             segments
                 .extend(segments.last().is_none_or(|last| last.1 != len).then_some((rank, len)));
@@ -54,7 +54,7 @@ impl Cuts {
 
     /// The chunk grid of an axis of `len` positions that begins at position `by` of this one.
     pub fn rolled(&self, by: usize, len: usize) -> Self {
-        if self.atom(0).end >= len {
+        if self.chunk(0).end >= len {
             return self.clone();
         }
         let (mut rolled, late) = (self.select(&(by..len).into()), self.select(&(0..by).into()));
@@ -64,16 +64,16 @@ impl Cuts {
     }
 
     /// The chunks that hold any of some positions.
-    pub fn atoms<'a>(
+    pub fn chunks<'a>(
         &'a self,
         positions: &'a Positions,
     ) -> impl Iterator<Item = Range<usize>> + 'a {
-        let from = |start| positions.next_from(start).map(|position| self.atom(position));
+        let from = |start| positions.next_from(start).map(|position| self.chunk(position));
         std::iter::successors(from(0), move |chunk| from(chunk.end))
     }
 
     /// The chunk that holds a position. The last one may reach past the end of the axis.
-    pub fn atom(&self, position: usize) -> Range<usize> {
+    pub fn chunk(&self, position: usize) -> Range<usize> {
         let next = self.segments.partition_point(|(start, _)| *start <= position);
         let (origin, step) = self.segments[next - 1];
         let start = position - (position - origin) % step;

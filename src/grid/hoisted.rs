@@ -91,7 +91,7 @@ impl Hoisted {
     pub fn evaluate(&self, block: &Block, rows: Range<usize>) -> Result<Option<ArrayRef>> {
         let parts = self.parts.iter().map(|part| part.evaluate(block, rows.clone()));
         let Some(parts) = parts.collect::<Result<Option<Vec<_>>>>()? else { return Ok(None) };
-        let columns = self.columns.iter().map(|column| block.borrowed(*column, rows.clone()));
+        let columns = self.columns.iter().map(|column| block.column_view(*column, rows.clone()));
         let batch = batch_of(&self.schema, rows.len(), columns.chain(parts.into_iter().map(Ok)))?;
         self.rest.evaluate(&batch)?.into_array(rows.len()).map(Some)
     }

@@ -11,7 +11,7 @@ use tokio::sync::OnceCell;
 
 use super::Meter;
 
-pub(crate) struct Kept<K, V> {
+pub(crate) struct SharedChunks<K, V> {
     /// Beyond this many bytes, a value is made again rather than kept.
     room: usize,
     meter: Arc<dyn Meter>,
@@ -31,14 +31,14 @@ struct Entry<V> {
 }
 
 /// The bytes that may be kept under a memory limit.
-pub(crate) fn room_to_keep(is_costly: bool, memory_limit: usize) -> usize {
+pub(crate) fn shared_chunk_budget(is_costly: bool, memory_limit: usize) -> usize {
     (if is_costly { 1 << 30 } else { 256 << 20 }).min(memory_limit / 3)
 }
 
-impl<K: Hash + Eq, V> Kept<K, V> {
+impl<K: Hash + Eq, V> SharedChunks<K, V> {
     pub fn new(is_costly: bool, meter: Arc<dyn Meter>) -> Self {
         let state = Mutex::new(State { entries: HashMap::new(), bytes: 0 });
-        Self { room: room_to_keep(is_costly, meter.memory_limit()), meter, state }
+        Self { room: shared_chunk_budget(is_costly, meter.memory_limit()), meter, state }
     }
 
     /// Takes `cells` of the `total` that the statement needs from a value, and returns the value's slot.

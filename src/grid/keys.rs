@@ -9,16 +9,16 @@ use super::{Grid, Labels, Positions, Selection};
 const MAX_PAIR_AXIS: usize = 1 << 16;
 
 /// Columns of one axis, each with whether it descends, that are strictly ordered along the axis.
-pub(crate) type Key = Vec<(usize, bool)>;
+pub(crate) type SortKey = Vec<(usize, bool)>;
 
 impl Grid {
     /// The keys of an axis: single columns, then pairs such as `(blocking, operator)`.
-    pub fn keys(&self, axis: usize) -> &[Key] {
+    pub fn keys(&self, axis: usize) -> &[SortKey] {
         let find_all = || (0..self.axes.len()).map(|axis| self.find_keys(axis)).collect();
         &self.keys.get_or_init(find_all)[axis]
     }
 
-    fn find_keys(&self, axis: usize) -> Vec<Key> {
+    fn find_keys(&self, axis: usize) -> Vec<SortKey> {
         let len = self.axes[axis].len;
         let is_strict = |labels: &Labels| labels.trend().is_some_and(|trend| trend.strict);
         let mut keys = Vec::new();
@@ -40,7 +40,7 @@ impl Grid {
     }
 
     /// Orders in which the selected cells come when they are read in C order.
-    pub fn orderings(&self, selection: &Selection) -> Vec<Key> {
+    pub fn orderings(&self, selection: &Selection) -> Vec<SortKey> {
         let mut orderings = Vec::new();
         for skip_constant in [false, true] {
             for choice in 0..2 {
@@ -53,8 +53,8 @@ impl Grid {
         orderings
     }
 
-    fn ordering(&self, selection: &Selection, choice: usize, skip_constant: bool) -> Key {
-        let mut ordering = Key::new();
+    fn ordering(&self, selection: &Selection, choice: usize, skip_constant: bool) -> SortKey {
+        let mut ordering = SortKey::new();
         for axis in 0..self.axes.len() {
             let constant = selection.extent(axis) == 1;
             if constant && skip_constant {

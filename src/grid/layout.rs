@@ -1,13 +1,13 @@
 //! How stored values are arranged, and so how they are best read.
 
-use super::Cuts;
+use super::ChunkGrid;
 
 const MAX_CHUNK_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Layout {
     /// The chunk grid of each axis.
-    pub cuts: Vec<Cuts>,
+    pub chunk_grids: Vec<ChunkGrid>,
     /// Bytes of memory for one cell of all the variables.
     pub cell_bytes: usize,
     /// Tiles with fewer cells waste requests.
@@ -21,27 +21,34 @@ pub(crate) struct Layout {
 impl Layout {
     /// The layout of values that are at hand in tiles of any shape.
     pub fn flat(rank: usize, cell_bytes: usize) -> Self {
-        let cuts = vec![Cuts::anywhere(); rank];
-        Self { cuts, cell_bytes, min_tile_cells: 1, max_tile_cells: usize::MAX, tiles_in_flight: 1 }
+        let cuts = vec![ChunkGrid::anywhere(); rank];
+        Self {
+            chunk_grids: cuts,
+            cell_bytes,
+            min_tile_cells: 1,
+            max_tile_cells: usize::MAX,
+            tiles_in_flight: 1,
+        }
     }
 
     /// The cells of the largest box that is read whole.
-    pub fn atom_cells(&self) -> usize {
-        self.cuts.iter().fold(1, |cells, cuts| cells.saturating_mul(cuts.longest()))
+    pub fn chunk_cells(&self) -> usize {
+        self.chunk_grids.iter().fold(1, |cells, cuts| cells.saturating_mul(cuts.longest()))
     }
 
     /// Splits the chunk that several variables have in common, which is large if their own chunks differ.
     /// It is left whole if it has no more cells than their `largest` chunk, or fits [`MAX_CHUNK_BYTES`].
-    pub fn limit_common_atoms(&mut self, largest: usize) {
-        self.limit_atoms(largest.max(MAX_CHUNK_BYTES / self.cell_bytes.max(1)));
+    pub fn limit_common_chunks(&mut self, largest: usize) {
+        self.limit_chunks(largest.max(MAX_CHUNK_BYTES / self.cell_bytes.max(1)));
     }
 
     /// Splits chunks along the first axes until each has at most `cells` cells.
-    pub fn limit_atoms(&mut self, cells: usize) {
-        for axis in 0..self.cuts.len() {
-            let parts = self.atom_cells().div_ceil(cells.max(1));
+    pub fn limit_chunks(&mut self, cells: usize) {
+        for axis in 0..self.chunk_grids.len() {
+            let parts = self.chunk_cells().div_ceil(cells.max(1));
             if parts > 1 {
-                self.cuts[axis] = Cuts::segments([(0, self.cuts[axis].longest() / parts)]);
+                self.chunk_grids[axis] =
+                    ChunkGrid::segments([(0, self.chunk_grids[axis].longest() / parts)]);
             }
         }
     }

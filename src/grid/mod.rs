@@ -38,22 +38,22 @@ use datafusion::common::{Result, exec_err};
 
 pub(crate) use assemble::Assembler;
 pub(crate) use block::Block;
-pub(crate) use cuts::Cuts;
+pub(crate) use cuts::ChunkGrid;
 pub(crate) use describe::describe;
-pub(crate) use kept::{Kept, room_to_keep};
-pub(crate) use keys::Key;
+pub(crate) use kept::{SharedChunks, shared_chunk_budget};
+pub(crate) use keys::SortKey;
 pub(crate) use labels::{Labels, Sequence, position_of};
 pub(crate) use layout::Layout;
-pub(crate) use linked::linked;
+pub(crate) use linked::connected_sets;
 pub(crate) use mask::Mask;
 pub(crate) use meter::{Budget, Counter, Meter, Unmetered};
-pub(crate) use placement::{Placement, Run};
+pub(crate) use placement::{CopyRun, Placement};
 pub(crate) use positions::Positions;
-pub(crate) use ranked::Ranked;
+pub(crate) use ranked::RankedPositions;
 pub(crate) use roll::Roll;
 pub(crate) use selection::Selection;
-pub(crate) use source::{Reader, Request, Source};
-pub(crate) use tasks::{Pacer, run_to_rest, spawned};
+pub(crate) use source::{ReadRequest, Reader, Source};
+pub(crate) use tasks::{Pacer, run_and_drain, spawned};
 pub(crate) use tiling::Tiling;
 
 /// Key-value pairs, as Arrow keeps them on a schema or a field.
@@ -90,7 +90,7 @@ pub(crate) struct Grid {
     columns: Vec<Column>,
     schema: SchemaRef,
     source: Arc<dyn Source>,
-    keys: OnceLock<Vec<Vec<Key>>>,
+    keys: OnceLock<Vec<Vec<SortKey>>>,
     /// The columns that are results, such as a count, even if they follow from a position.
     results: Vec<usize>,
 }
@@ -153,7 +153,7 @@ impl Grid {
     }
 
     /// Marks the grid's last column as a result.
-    pub fn ending_in_a_result(mut self) -> Self {
+    pub fn with_last_as_result(mut self) -> Self {
         self.results.push(self.columns.len() - 1);
         self
     }

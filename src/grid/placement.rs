@@ -6,7 +6,7 @@ use super::{Positions, Selection};
 
 /// `len` cells that lie `source_step` apart in the stored array and `target_step` apart in the tile.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Run {
+pub(crate) struct CopyRun {
     pub source: usize,
     pub source_step: usize,
     pub target: usize,
@@ -14,7 +14,7 @@ pub(crate) struct Run {
     pub len: usize,
 }
 
-impl Run {
+impl CopyRun {
     pub fn is_contiguous(&self) -> bool {
         self.len == 1 || (self.source_step == 1 && self.target_step == 1)
     }
@@ -205,28 +205,28 @@ impl Placement {
         target
     }
 
-    pub fn for_each(&self, mut visit: impl FnMut(Run)) {
+    pub fn for_each(&self, mut visit: impl FnMut(CopyRun)) {
         if self.cells > 0 {
             walk(&self.dims, self.source, self.target, &mut visit);
         }
     }
 }
 
-fn walk(dims: &[Dim], source: usize, mut target: usize, visit: &mut impl FnMut(Run)) {
+fn walk(dims: &[Dim], source: usize, mut target: usize, visit: &mut impl FnMut(CopyRun)) {
     match dims {
-        [] => visit(Run { source, source_step: 1, target, target_step: 1, len: 1 }),
+        [] => visit(CopyRun { source, source_step: 1, target, target_step: 1, len: 1 }),
         [Dim::Strided(last)] => {
             let (source_step, target_step) = (last.source_stride, last.target_stride);
             for run in last.positions.runs() {
                 let source = source + run.start * source_step;
-                visit(Run { source, source_step, target, target_step, len: run.len() });
+                visit(CopyRun { source, source_step, target, target_step, len: run.len() });
                 target += run.len() * target_step;
             }
         }
         [Dim::Listed(last)] => {
             for (from, to) in last {
                 let (source, target) = (source + from, target + to);
-                visit(Run { source, source_step: 1, target, target_step: 1, len: 1 });
+                visit(CopyRun { source, source_step: 1, target, target_step: 1, len: 1 });
             }
         }
         [Dim::Listed(outer), inner @ ..] => {

@@ -87,7 +87,7 @@ impl Positions {
     }
 
     /// Splits the positions into consecutive subsets of at most `count` each.
-    pub fn pieces(&self, count: usize) -> impl Iterator<Item = Self> + '_ {
+    pub fn split(&self, count: usize) -> impl Iterator<Item = Self> + '_ {
         let next = move |start| Some(self.first_from(start, count)).filter(|next| !next.is_empty());
         std::iter::successors(next(0), move |subset| next(subset.span().end))
     }

@@ -5,13 +5,13 @@ use std::ops::Range;
 use super::Positions;
 
 #[derive(Debug)]
-pub(crate) struct Ranked {
+pub(crate) struct RankedPositions {
     pub positions: Positions,
     /// The rank of each run's first position.
     ranks: Vec<usize>,
 }
 
-impl Ranked {
+impl RankedPositions {
     pub fn new(positions: &Positions) -> Self {
         let ranks = positions
             .runs()

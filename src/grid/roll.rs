@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use datafusion::arrow::array::ArrayRef;
 use datafusion::common::Result;
 
-use super::{Assembler, Layout, Placement, Positions, Reader, Request, Selection};
+use super::{Assembler, Layout, Placement, Positions, ReadRequest, Reader, Selection};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Roll {
@@ -19,17 +19,17 @@ pub(crate) struct Roll {
 
 impl Roll {
     pub fn layout(self, mut stored: Layout) -> Layout {
-        stored.cuts[self.axis] = stored.cuts[self.axis].rolled(self.by, self.len);
+        stored.chunk_grids[self.axis] = stored.chunk_grids[self.axis].rolled(self.by, self.len);
         stored
     }
 
     /// Starts a reader of the rolled axis. `stored` starts one of the stored positions.
     pub fn reader(
         self,
-        request: Request,
-        stored: impl FnOnce(Request) -> Arc<dyn Reader>,
+        request: ReadRequest,
+        stored: impl FnOnce(ReadRequest) -> Arc<dyn Reader>,
     ) -> Arc<dyn Reader> {
-        let stored = stored(Request { selection: self.stored(&request.selection), ..request });
+        let stored = stored(ReadRequest { selection: self.stored(&request.selection), ..request });
         Arc::new(RolledReader { roll: self, stored })
     }
 

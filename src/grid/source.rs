@@ -36,7 +36,7 @@ pub(crate) trait Source: Any + Debug + Send + Sync {
     }
 
     /// About how many stored cells are read to make one of its own.
-    fn effort(&self) -> usize {
+    fn reads_per_cell(&self) -> usize {
         1
     }
 
@@ -54,7 +54,7 @@ pub(crate) trait Source: Any + Debug + Send + Sync {
     fn release(&self) {}
 
     /// Starts reading for one statement.
-    fn reader(self: Arc<Self>, request: Request) -> Result<Arc<dyn Reader>>;
+    fn reader(self: Arc<Self>, request: ReadRequest) -> Result<Arc<dyn Reader>>;
 }
 
 /// Reads tiles for one statement, from any number of threads.
@@ -78,7 +78,7 @@ pub(crate) trait Reader: Send + Sync {
 
 /// All that one statement is going to read.
 #[derive(Clone)]
-pub(crate) struct Request {
+pub(crate) struct ReadRequest {
     /// The tiles are parts of this, and cover each of its cells at most once.
     pub selection: Selection,
     pub variables: Vec<usize>,
@@ -131,7 +131,7 @@ impl Grid {
     }
 
     /// Starts reading for one statement. A request for no variables leaves the source alone.
-    pub fn reader(&self, request: Request) -> Result<Arc<dyn Reader>> {
+    pub fn reader(&self, request: ReadRequest) -> Result<Arc<dyn Reader>> {
         let (meter, cells) = (request.meter.clone(), request.selection.cells());
         let reader = (!request.variables.is_empty())
             .then(|| self.source().clone().reader(request))

@@ -21,7 +21,7 @@ static SQUARE: LazyLock<ScalarUDF> = LazyLock::new(|| {
 });
 
 /// Replaces a call of `power(x, 2)` in an expression that has been coerced.
-pub(super) fn for_power_of_two(expr: Expr) -> Result<Transformed<Expr>> {
+pub(super) fn rewrite_square(expr: Expr) -> Result<Transformed<Expr>> {
     Ok(match &expr {
         Expr::ScalarFunction(call)
             if call.func.inner().is::<PowerFunc>()

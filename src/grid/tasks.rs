@@ -36,7 +36,7 @@ pub(crate) fn spawned<T: Send + 'static>(
 
 /// Runs jobs, some at a time. After a failure none is started, but those that have begun are waited
 /// for: a request that was merely dropped could reach its server after the cleaning up.
-pub(crate) async fn run_to_rest<F: Future<Output = Result<()>>>(
+pub(crate) async fn run_and_drain<F: Future<Output = Result<()>>>(
     mut jobs: impl Iterator<Item = F>,
     at_once: usize,
 ) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Cuts, Layout, Positions, Selection};
+use super::{ChunkGrid, Layout, Positions, Selection};
 
 /// The most bytes of values that one tile may hold for the sake of C order.
 const MAX_ORDERED_TILE_BYTES: usize = 32 << 20;
@@ -52,7 +52,9 @@ impl Tiling {
         let spans = (0..selection.rank())
             .map(|axis| match extents[axis] >= selection.extent(axis) {
                 true => Spans::Listed(vec![selection.positions(axis).span()]),
-                false => Spans::new(selection.positions(axis), &layout.cuts[axis], extents[axis]),
+                false => {
+                    Spans::new(selection.positions(axis), &layout.chunk_grids[axis], extents[axis])
+                }
             })
             .collect();
         Self { selection, spans }
@@ -106,7 +108,8 @@ impl Tiling {
 /// The positions per tile along each axis: one chunk, grown from the last axis towards the first.
 fn extents(selection: &Selection, layout: &Layout, target: usize) -> Vec<usize> {
     let target = target.max(layout.min_tile_cells).min(layout.max_tile_cells);
-    let chunk_len = |axis: usize| layout.cuts[axis].longest().min(selection.extent(axis)).max(1);
+    let chunk_len =
+        |axis: usize| layout.chunk_grids[axis].longest().min(selection.extent(axis)).max(1);
     let mut extents: Vec<_> = (0..selection.rank()).map(chunk_len).collect();
     for axis in (0..extents.len()).rev() {
         let factor = (target / extents.iter().product::<usize>()).max(1);
@@ -120,9 +123,9 @@ fn extents(selection: &Selection, layout: &Layout, target: usize) -> Vec<usize> 
 
 impl Spans {
     /// Makes ranges of whole chunks, each with about `extent` of the positions, and none without any.
-    fn new(positions: &Positions, cuts: &Cuts, extent: usize) -> Self {
+    fn new(positions: &Positions, cuts: &ChunkGrid, extent: usize) -> Self {
         if let ([run], Some(chunk_len)) = (positions.runs(), cuts.regular()) {
-            let origin = cuts.atom(run.start).start;
+            let origin = cuts.chunk(run.start).start;
             let step = extent.next_multiple_of(chunk_len);
             return Self::Regular { origin, step, count: (run.end - origin).div_ceil(step) };
         }
@@ -136,7 +139,7 @@ impl Spans {
                 spans.extend(Some(span).filter(|span| !span.is_empty()));
                 return Self::Listed(spans);
             }
-            start = cuts.atom(span.end - 1).start.max(cuts.atom(span.start).end);
+            start = cuts.chunk(span.end - 1).start.max(cuts.chunk(span.start).end);
             spans.push(span.start..start);
         }
     }

@@ -15,7 +15,9 @@ use crate::errors::problem;
 use crate::formats::options::parse_bytes;
 use crate::formats::zarr::ChunkCache;
 use crate::grid::Budget;
-use crate::storage::{Background, DiskCache, Keeper, Opened, Shelf, Storage};
+use crate::storage::{
+    BackgroundRuntime, DiskCache, OpenedFiles, SessionCache, StatementCache, Storage,
+};
 
 /// The variables of `SET latticeql.<name> = ...`.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
@@ -55,7 +57,7 @@ impl Settings {
 
     /// Whether rows may be cached, and a grid inferred from them. An inferred grid exists only in the
     /// process that inferred it, which rules out a cluster.
-    pub fn proves(options: &ConfigOptions) -> bool {
+    pub fn infers_grids(options: &ConfigOptions) -> bool {
         let is_local = |settings: &Self| !settings.on_cluster && settings.planned_memory.is_none();
         Self::pushes_down(options)
             && options.extensions.get::<Self>().is_none_or(is_local)
@@ -144,17 +146,17 @@ impl ExtensionOptions for Settings {
 /// The threads, caches and counters that the tables of a session share.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Resources {
-    pub background: Arc<Background>,
+    pub background: Arc<BackgroundRuntime>,
     pub chunks: Arc<ChunkCache>,
-    pub shelf: Arc<Shelf>,
+    pub session_cache: Arc<SessionCache>,
     pub activity: Arc<Activity>,
-    pub opened: Arc<Opened>,
+    pub opened: Arc<OpenedFiles>,
     pub reach: Reach,
     disk: Arc<DiskCache>,
 }
 
 impl Resources {
-    pub fn reaching(reach: Reach) -> Self {
+    pub fn with_reach(reach: Reach) -> Self {
         Self { reach, ..Self::default() }
     }
 
@@ -164,7 +166,7 @@ impl Resources {
     }
 
     /// A copy that shares the threads and caches, but has separate counters.
-    pub fn counting_apart(&self) -> Self {
+    pub fn with_separate_counters(&self) -> Self {
         Self { activity: Arc::default(), ..self.clone() }
     }
 
@@ -172,7 +174,10 @@ impl Resources {
     pub fn configured(session: &dyn Session) -> Result<Arc<Self>> {
         let (resources, settings) = (Self::of(session), Settings::of(session.config_options()));
         resources.chunks.configure(settings.cache_bytes, &session.runtime_env().memory_pool);
-        resources.shelf.room.configure(settings.cache_bytes, &session.runtime_env().memory_pool);
+        resources
+            .session_cache
+            .spill_budget
+            .configure(settings.cache_bytes, &session.runtime_env().memory_pool);
         let folder = Some(Path::new(&settings.disk_cache_dir))
             .filter(|_| !settings.disk_cache_dir.is_empty());
         let configured = resources.disk.configure(folder, settings.disk_cache_bytes as u64);
@@ -200,21 +205,22 @@ pub(crate) fn storage(session: &dyn Session, anonymous: Option<bool>) -> Result<
     Ok(Storage {
         runtime: session.runtime_env().clone(),
         background: background.clone(),
-        disk: disk.clone(),
+        disk_cache: disk.clone(),
         opened: opened.clone(),
         anonymous,
     })
 }
 
 /// This statement's handle on the session cache; `None` if the session caches no rows.
-pub(crate) fn keeper(session: &dyn Session) -> Result<Option<Keeper>> {
-    let shelf = Resources::configured(session)?.shelf.clone();
+pub(crate) fn cache_handle(session: &dyn Session) -> Result<Option<StatementCache>> {
+    let shelf = Resources::configured(session)?.session_cache.clone();
     let statement = session.execution_props().query_execution_start_time;
-    Ok(Settings::proves(session.config_options()).then_some(Keeper { shelf, statement }))
+    Ok(Settings::infers_grids(session.config_options())
+        .then_some(StatementCache { session_cache: shelf, statement }))
 }
 
 /// Records that the session's tables are about to be read many times.
-pub(crate) fn read_often(state: &mut SessionState) {
+pub(crate) fn set_reads_often(state: &mut SessionState) {
     let settings = Settings { reads_often: true, ..Settings::of(state.config_options()) };
     state.config_mut().options_mut().extensions.insert(settings);
 }
@@ -225,7 +231,7 @@ pub(crate) fn state_of(session: &dyn Session) -> Result<&SessionState> {
 }
 
 /// Marks a session in which a statement runs internal queries. A cluster gives no notices of them.
-pub(crate) struct Within;
+pub(crate) struct InternalQuery;
 
 pub(crate) fn is_on_cluster(state: &SessionState) -> bool {
     Settings::of(state.config_options()).on_cluster

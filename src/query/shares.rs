@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::scan::parts;
-use super::scan::parts::{Batches, Parts, parts_of};
+use super::scan::parts::{Batches, PartitionedScan, parts_of};
 use super::session::{Settings, is_on_cluster, state_of};
 use super::{ComputedTable, DerivedTable, GridTable, execute_in_order};
 use crate::grid::{Layout, Meter, Positions, Selection};
@@ -45,7 +45,7 @@ pub(crate) enum Portion {
 }
 
 /// What a task gets for one partition.
-pub(crate) struct Share {
+pub(crate) struct TaskInput {
     pub state: SessionState,
     /// The task's queries. The first reads only this partition's portion.
     pub inputs: Vec<LogicalPlan>,
@@ -53,7 +53,7 @@ pub(crate) struct Share {
     arguments: Value,
 }
 
-impl Share {
+impl TaskInput {
     pub fn arguments<T: DeserializeOwned>(&self) -> Result<T> {
         T::deserialize(&self.arguments).map_err(|error| internal_datafusion_err!("{error}"))
     }
@@ -63,13 +63,13 @@ impl Share {
 pub(crate) struct Task {
     /// The name by which an executor finds the task.
     pub name: &'static str,
-    pub run: fn(Share) -> BoxFuture<'static, Result<Batches>>,
+    pub run: fn(TaskInput) -> BoxFuture<'static, Result<Batches>>,
 }
 
 /// The task that just returns the rows of its query.
-pub(crate) const ROWS: Task = Task {
+pub(crate) const QUERY_TASK: Task = Task {
     name: "query",
-    run: |Share { state, inputs, .. }| {
+    run: |TaskInput { state, inputs, .. }| {
         async move {
             let plan = state.create_physical_plan(&inputs[0]).await?;
             Ok(execute_in_order(plan, state.task_ctx())?.boxed())
@@ -80,32 +80,32 @@ pub(crate) const ROWS: Task = Task {
 
 /// A task as a table: its rows for all portions, with one partition for each.
 #[derive(Clone, Debug)]
-pub(crate) struct Shares {
+pub(crate) struct PartitionedTask {
     pub task: Task,
     pub arguments: Value,
     /// Optimised plans. The portions are of the first plan's only table.
     pub inputs: Vec<LogicalPlan>,
-    pub parts: Vec<Portion>,
+    pub portions: Vec<Portion>,
     pub schema: SchemaRef,
     /// An estimate of the number of rows.
     pub rows: usize,
 }
 
 /// How many partitions to split work into; `None` unless the session runs on a cluster.
-pub(crate) fn wanted(state: &SessionState) -> Option<usize> {
+pub(crate) fn cluster_partitions(state: &SessionState) -> Option<usize> {
     is_on_cluster(state).then(|| state.config().target_partitions())
 }
 
 /// Splits a selection into at most `most` portions of whole chunks, along the first axis that has enough of
 /// them, or else along the one that has the most.
-pub(crate) fn cut(selection: &Selection, layout: &Layout, most: usize) -> Vec<Portion> {
+pub(crate) fn split_selection(selection: &Selection, layout: &Layout, most: usize) -> Vec<Portion> {
     let along = |axis: usize| {
         let positions = selection.positions(axis);
         let (mut parts, mut start, mut taken) = (Vec::new(), 0, 0);
         while taken < positions.len() {
             let even = (positions.len() - taken).div_ceil(most.saturating_sub(parts.len()).max(1));
             let last = positions.first_from(start, even).span().end - 1;
-            let range = start..layout.cuts[axis].atom(last).end.min(positions.span().end);
+            let range = start..layout.chunk_grids[axis].chunk(last).end.min(positions.span().end);
             (start, taken) = (range.end, taken + positions.within(range.clone()).len());
             parts.push(Portion::Positions { axis, range });
         }
@@ -122,13 +122,13 @@ pub(crate) fn cut(selection: &Selection, layout: &Layout, most: usize) -> Vec<Po
 }
 
 /// The portion that holds some of an axis's selected positions, given by their ranks.
-pub(crate) fn of_ranks(positions: &Positions, axis: usize, ranks: Range<usize>) -> Portion {
+pub(crate) fn portion_of_ranks(positions: &Positions, axis: usize, ranks: Range<usize>) -> Portion {
     let after = |count| positions.first_from(0, count).span().end;
     Portion::Positions { axis, range: after(ranks.start)..after(ranks.end) }
 }
 
 /// Scans a table in as many partitions as the session wants, each of which can run by itself.
-pub(crate) async fn scan_apart(
+pub(crate) async fn scan_in_independent_partitions(
     table: &dyn TableProvider,
     state: &SessionState,
     projection: Option<&Vec<usize>>,
@@ -184,7 +184,9 @@ impl Portion {
                     let table = table.clone();
                     state.config_mut().options_mut().execution.target_partitions = of;
                     let batches = async move {
-                        let plan = scan_apart(table.as_ref(), &state, None, &[], None).await?;
+                        let plan =
+                            scan_in_independent_partitions(table.as_ref(), &state, None, &[], None)
+                                .await?;
 
                         plan.execute(number, state.task_ctx())
                     };
@@ -197,7 +199,7 @@ impl Portion {
     }
 }
 
-impl Shares {
+impl PartitionedTask {
     pub fn new(
         state: &SessionState,
         task: Task,
@@ -209,7 +211,7 @@ impl Shares {
         let arguments =
             serde_json::to_value(arguments).map_err(|error| internal_datafusion_err!("{error}"))?;
         let inputs = inputs.iter().map(|plan| state.optimize(plan)).collect::<Result<_>>()?;
-        Ok(Self { task, arguments, inputs, rows: parts.len(), parts, schema })
+        Ok(Self { task, arguments, inputs, rows: parts.len(), portions: parts, schema })
     }
 
     pub fn into_plan(self) -> Result<LogicalPlan> {
@@ -224,7 +226,7 @@ impl Shares {
 }
 
 #[async_trait]
-impl TableProvider for Shares {
+impl TableProvider for PartitionedTask {
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
     }
@@ -249,8 +251,10 @@ impl TableProvider for Shares {
         let projection =
             projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
         let schema = Arc::new(self.schema.project(&projection)?);
-        let (ranges, statistics) =
-            (parts::one_each(self.parts.len()), parts::about(&schema, Some(self.rows)));
+        let (ranges, statistics) = (
+            parts::one_part_each(self.portions.len()),
+            parts::estimated_statistics(&schema, Some(self.rows)),
+        );
         let scan = TaskScan { shares: self.clone(), state, projection, schema };
         Ok(parts::plan(session, Arc::new(scan), ranges, Some(statistics), Vec::new()))
     }
@@ -258,7 +262,7 @@ impl TableProvider for Shares {
 
 #[derive(Debug)]
 struct TaskScan {
-    shares: Shares,
+    shares: PartitionedTask,
     state: SessionState,
     projection: Vec<usize>,
     schema: SchemaRef,
@@ -267,9 +271,13 @@ struct TaskScan {
 impl TaskScan {
     async fn run_partition(self: Arc<Self>, number: usize) -> Result<Batches> {
         let (mut inputs, arguments) = (self.shares.inputs.clone(), self.shares.arguments.clone());
-        inputs[0] = self.shares.parts[number].restrict_plan(inputs[0].clone())?;
-        let batches =
-            (self.shares.task.run)(Share { state: self.state.clone(), inputs, number, arguments });
+        inputs[0] = self.shares.portions[number].restrict_plan(inputs[0].clone())?;
+        let batches = (self.shares.task.run)(TaskInput {
+            state: self.state.clone(),
+            inputs,
+            number,
+            arguments,
+        });
         let named = move |batch: Result<RecordBatch>| {
             let unprojected =
                 RecordBatch::try_new(self.shares.schema.clone(), batch?.columns().to_vec())?;
@@ -279,7 +287,7 @@ impl TaskScan {
     }
 }
 
-impl Parts for TaskScan {
+impl PartitionedScan for TaskScan {
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
     }

@@ -4,7 +4,7 @@ use datafusion::common::Result;
 use serde::{Deserialize, Serialize};
 
 use super::place::Backend;
-use super::{Place, Storage};
+use super::{Location, Storage};
 
 /// A location as text. It holds no credentials: each machine takes them from its environment.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -16,7 +16,7 @@ pub(crate) struct Address {
     anonymous: Option<bool>,
 }
 
-impl Place {
+impl Location {
     /// The location's address, or `None` if it is in this process's memory or cannot be named without
     /// credentials.
     pub fn address(&self) -> Option<Address> {
@@ -30,8 +30,8 @@ impl Place {
 }
 
 impl Storage {
-    pub fn place_at(&self, address: &Address) -> Result<Place> {
+    pub fn locate_address(&self, address: &Address) -> Result<Location> {
         let storage = Self { anonymous: address.anonymous, ..self.clone() };
-        Ok(Place { name: address.name.clone(), ..storage.place(&address.location)? })
+        Ok(Location { name: address.name.clone(), ..storage.locate(&address.location)? })
     }
 }

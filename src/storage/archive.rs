@@ -11,14 +11,14 @@ use zip::result::ZipResult;
 use zip::{CompressionMethod, ZipArchive};
 
 use super::pages::Cursor;
-use super::{Container, Entry, Pages, Part, Place, Version, entries_among};
+use super::{Container, FileRange, FolderEntry, Location, PagedFile, Version, folder_entries};
 
 /// The fixed part of the header before each file. Its last four bytes give the lengths of the rest.
 const LOCAL_HEADER_BYTES: u64 = 30;
 
 #[derive(Debug)]
-pub(crate) struct Archive {
-    file: Place,
+pub(crate) struct ZipContainer {
+    file: Location,
     version: Version,
     members: BTreeMap<String, Member>,
 }
@@ -33,16 +33,16 @@ struct Member {
     is_encrypted: bool,
 }
 
-impl Archive {
-    pub async fn open(file: Place, version: Version) -> Result<Self> {
+impl ZipContainer {
+    pub async fn open(file: Location, version: Version) -> Result<Self> {
         let list = |pages| {
             members(pages).map_err(|error| format!("the zip archive cannot be read ({error})"))
         };
-        Ok(Self { members: Pages::parse((&file, &version), list).await?, file, version })
+        Ok(Self { members: PagedFile::parse((&file, &version), list).await?, file, version })
     }
 }
 
-fn members(pages: Arc<Pages>) -> ZipResult<BTreeMap<String, Member>> {
+fn members(pages: Arc<PagedFile>) -> ZipResult<BTreeMap<String, Member>> {
     let archive = ZipArchive::new(Cursor { pages, position: 0 })?;
     let mut members = BTreeMap::new();
     for index in 0..archive.len() {
@@ -65,8 +65,8 @@ fn members(pages: Arc<Pages>) -> ZipResult<BTreeMap<String, Member>> {
 }
 
 #[async_trait]
-impl Container for Archive {
-    fn file(&self) -> (&Place, &Version) {
+impl Container for ZipContainer {
+    fn file(&self) -> (&Location, &Version) {
         (&self.file, &self.version)
     }
 
@@ -74,15 +74,15 @@ impl Container for Archive {
         "a zip archive"
     }
 
-    async fn version(&self, _: &Place, key: &str) -> Result<Option<Version>> {
+    async fn version(&self, _: &Location, key: &str) -> Result<Option<Version>> {
         Ok(self.members.get(key).map(|member| self.version.of_part(member.size)))
     }
 
     async fn read(
         &self,
-        location: &Place,
+        location: &Location,
         key: &str,
-        part: &Part,
+        part: &FileRange,
     ) -> Result<Option<(Bytes, Version)>> {
         let Some(member) = self.members.get(key) else { return Ok(None) };
         let range = part.within(member.size).map_err(|cause| location.problem(cause))?;
@@ -115,7 +115,7 @@ impl Container for Archive {
         Ok(Some((whole.slice(range.start as usize..range.end as usize), version)))
     }
 
-    async fn entries(&self, folder: &str) -> Result<Vec<Entry>> {
-        Ok(entries_among(&self.members, folder))
+    async fn entries(&self, folder: &str) -> Result<Vec<FolderEntry>> {
+        Ok(folder_entries(&self.members, folder))
     }
 }

@@ -12,9 +12,9 @@ pub(crate) const STACK_BYTES: usize = if cfg!(debug_assertions) { 192 << 20 } el
 
 /// A runtime that is started on first use and stopped with the session.
 #[derive(Debug, Default)]
-pub(crate) struct Background(Mutex<Option<Runtime>>);
+pub(crate) struct BackgroundRuntime(Mutex<Option<Runtime>>);
 
-impl Background {
+impl BackgroundRuntime {
     pub fn handle(&self) -> Result<Handle> {
         let mut slot = self.0.lock();
         let runtime = match slot.take() {
@@ -40,7 +40,7 @@ impl Background {
     }
 }
 
-impl Drop for Background {
+impl Drop for BackgroundRuntime {
     fn drop(&mut self) {
         // A plain drop waits for the threads, which is not allowed inside the host's runtime.
         if let Some(runtime) = self.0.get_mut().take() {

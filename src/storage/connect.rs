@@ -13,7 +13,7 @@ use object_store::memory::InMemory;
 use object_store::{BackoffConfig, ClientConfigKey, ObjectStore, RetryConfig};
 use url::Url;
 
-use super::remote::Remote;
+use super::remote::RemoteStore;
 use super::transport::Connector;
 use super::{Storage, redact};
 use crate::errors::problem;
@@ -75,7 +75,7 @@ impl Cloud {
 }
 
 impl Storage {
-    pub(super) fn connect(&self, url: &Url) -> Result<Arc<Remote>> {
+    pub(super) fn connect(&self, url: &Url) -> Result<Arc<RemoteStore>> {
         // A store with credentials or settings of its own must not serve other URLs of its host.
         let is_private = url.query().is_some()
             || !url.username().is_empty()
@@ -101,13 +101,13 @@ impl Storage {
             }
         };
         let origin = redact(&url[..url::Position::BeforePath]);
-        let disk = (url.scheme() != "memory").then(|| self.disk.clone());
-        Ok(Arc::new(Remote {
+        let disk = (url.scheme() != "memory").then(|| self.disk_cache.clone());
+        Ok(Arc::new(RemoteStore {
             store,
             origin,
-            viewpoint: credentials_digest(url),
+            credentials_digest: credentials_digest(url),
             is_forbidden_absent: false,
-            disk,
+            disk_cache: disk,
             denied_hint,
             is_shared: url.scheme() != "memory" && redact(url.as_str()) == url.as_str(),
             anonymous: self.anonymous,

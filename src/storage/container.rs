@@ -7,15 +7,15 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use datafusion::common::Result;
 
-use super::{Entry, Part, Place, Version};
+use super::{FileRange, FolderEntry, Location, Version};
 
 /// A file whose keys each give bytes that it holds, or a range of another file.
 ///
-/// The methods mirror those of [`Place`]. `location` is the item with that key, for errors.
+/// The methods mirror those of [`Location`]. `location` is the item with that key, for errors.
 #[async_trait]
 pub(crate) trait Container: Debug + Send + Sync {
     /// The container's file, with the version that it had when it was opened.
-    fn file(&self) -> (&Place, &Version);
+    fn file(&self) -> (&Location, &Version);
 
     /// What the container is, in a few words, such as "a zip archive".
     fn kind(&self) -> &'static str;
@@ -30,25 +30,28 @@ pub(crate) trait Container: Debug + Send + Sync {
     }
 
     /// An item's version, whose size is that of the stored bytes.
-    async fn version(&self, location: &Place, key: &str) -> Result<Option<Version>>;
+    async fn version(&self, location: &Location, key: &str) -> Result<Option<Version>>;
 
     async fn read(
         &self,
-        location: &Place,
+        location: &Location,
         key: &str,
-        part: &Part,
+        part: &FileRange,
     ) -> Result<Option<(Bytes, Version)>>;
 
-    async fn entries(&self, folder: &str) -> Result<Vec<Entry>>;
+    async fn entries(&self, folder: &str) -> Result<Vec<FolderEntry>>;
 }
 
 /// The items of a folder, among keys with `/` between their parts.
-pub(crate) fn entries_among<T>(keys: &BTreeMap<String, T>, folder: &str) -> Vec<Entry> {
+pub(crate) fn folder_entries<T>(keys: &BTreeMap<String, T>, folder: &str) -> Vec<FolderEntry> {
     let prefix = if folder.is_empty() { String::new() } else { format!("{folder}/") };
     let below = keys.range(prefix.clone()..).map_while(|(key, _)| key.strip_prefix(&prefix));
     let mut items: Vec<_> = below
         .map(|key| key.split_once('/').map_or((key, false), |(name, _)| (name, true)))
         .collect();
     items.dedup();
-    items.into_iter().map(|(name, is_folder)| Entry { name: name.to_owned(), is_folder }).collect()
+    items
+        .into_iter()
+        .map(|(name, is_folder)| FolderEntry { name: name.to_owned(), is_folder })
+        .collect()
 }

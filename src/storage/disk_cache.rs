@@ -33,7 +33,7 @@ struct Folder {
 pub(super) struct CachedBytes(Bytes);
 
 impl CachedBytes {
-    pub fn if_of(self, version: &Version) -> Option<Bytes> {
+    pub fn if_version_is(self, version: &Version) -> Option<Bytes> {
         let (header, bytes) = (self.0.get(..HEADER_BYTES)?, self.0.slice(HEADER_BYTES..));
         (header == header_of(version, &bytes)).then_some(bytes)
     }

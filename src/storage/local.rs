@@ -6,8 +6,8 @@ use std::path::Path;
 
 use bytes::Bytes;
 
-use super::place::Entry;
-use super::{Part, Version};
+use super::place::FolderEntry;
+use super::{FileRange, Version};
 
 /// Turns "no such file" into `None`. A dangling link is no absent file: it is data that went missing.
 fn found<T>(path: &Path, result: io::Result<T>) -> io::Result<Option<T>> {
@@ -32,7 +32,7 @@ pub(super) fn version(path: &Path) -> io::Result<Option<Version>> {
 
 /// Reads part of a file. If the page cache lacks it, this asks the disk and yields, so that the task's
 /// other reads can ask too before this one waits. No file stays open meanwhile.
-pub(super) async fn read(path: &Path, part: &Part) -> io::Result<Option<(Bytes, Version)>> {
+pub(super) async fn read(path: &Path, part: &FileRange) -> io::Result<Option<(Bytes, Version)>> {
     match read_with(path, part, read_cached_at) {
         Err(error) if error.kind() == ErrorKind::WouldBlock => tokio::task::yield_now().await,
         done => return done,
@@ -42,7 +42,7 @@ pub(super) async fn read(path: &Path, part: &Part) -> io::Result<Option<(Bytes, 
 
 fn read_with(
     path: &Path,
-    part: &Part,
+    part: &FileRange,
     fill: fn(&File, &mut [u8], u64) -> io::Result<()>,
 ) -> io::Result<Option<(Bytes, Version)>> {
     let Some(file) = found(path, File::open(path))? else { return Ok(None) };
@@ -74,14 +74,14 @@ fn read_cached_at(file: &File, bytes: &mut [u8], offset: u64) -> io::Result<()> 
 #[cfg(not(target_os = "linux"))]
 use read_exact_at as read_cached_at;
 
-pub(super) fn entries(path: &Path) -> io::Result<Vec<Entry>> {
+pub(super) fn entries(path: &Path) -> io::Result<Vec<FolderEntry>> {
     let Some(listing) = found(path, fs::read_dir(path))? else { return Ok(Vec::new()) };
     listing
         .map(|entry| {
             let entry = entry?;
             let name = entry.file_name().to_string_lossy().into_owned();
             let kind = entry.file_type()?;
-            Ok(Entry {
+            Ok(FolderEntry {
                 name,
                 is_folder: kind.is_dir() || (kind.is_symlink() && entry.path().is_dir()),
             })

@@ -14,16 +14,16 @@ use datafusion::execution::memory_pool::{
 };
 use parking_lot::Mutex;
 
-use super::Scratch;
+use super::ScratchFile;
 
 /// The memory budget that all spill stores of a session share.
 #[derive(Debug, Default)]
-pub(crate) struct Room {
+pub(crate) struct SpillBudget {
     capacity: AtomicUsize,
     taken: OnceLock<MemoryReservation>,
 }
 
-impl Room {
+impl SpillBudget {
     /// Sets the budget, which counts against the pool and takes at most a quarter of a limited one.
     pub fn configure(&self, bytes: usize, pool: &Arc<dyn MemoryPool>) {
         let limit_bytes =
@@ -44,7 +44,7 @@ impl Room {
 
 /// Bytes taken from the budget, which are given back on drop.
 #[derive(Debug)]
-pub(crate) struct Reservation(Arc<Room>, usize);
+pub(crate) struct Reservation(Arc<SpillBudget>, usize);
 
 impl Drop for Reservation {
     fn drop(&mut self) {
@@ -54,25 +54,25 @@ impl Drop for Reservation {
 
 /// Stores arrays in memory or in one scratch file, which goes away with the last array in it.
 #[derive(Debug)]
-pub(crate) struct Locker {
-    budget: Arc<Room>,
-    file: Mutex<Option<Scratch>>,
+pub(crate) struct SpillStore {
+    budget: Arc<SpillBudget>,
+    file: Mutex<Option<ScratchFile>>,
 }
 
 #[derive(Debug)]
-pub(crate) enum Deposit {
+pub(crate) enum SpillableArray {
     Memory { values: ArrayRef, _reservation: Option<Reservation> },
-    Disk(Scratch, Range<u64>),
+    Disk(ScratchFile, Range<u64>),
 }
 
-impl Locker {
-    pub(super) fn new(budget: Arc<Room>) -> Self {
+impl SpillStore {
+    pub(super) fn new(budget: Arc<SpillBudget>) -> Self {
         Self { budget, file: Mutex::new(None) }
     }
 
-    pub fn keep(&self, values: ArrayRef) -> Result<Deposit> {
+    pub fn store(&self, values: ArrayRef) -> Result<SpillableArray> {
         if let Some(reservation) = self.budget.take(values.get_array_memory_size()) {
-            return Ok(Deposit::Memory { values, _reservation: Some(reservation) });
+            return Ok(SpillableArray::Memory { values, _reservation: Some(reservation) });
         }
         let batch = RecordBatch::try_from_iter([("", values)])?;
         let mut writer = StreamWriter::try_new(Vec::new(), batch.schema_ref())?;
@@ -80,17 +80,17 @@ impl Locker {
         let (bytes, mut slot) = (writer.into_inner()?, self.file.lock());
         let file = match &mut *slot {
             Some(file) => file,
-            none => none.insert(Scratch::new()?),
+            none => none.insert(ScratchFile::new()?),
         };
         let start = file.len();
         file.write_all(&bytes)?;
-        Ok(Deposit::Disk(file.clone(), start..file.len()))
+        Ok(SpillableArray::Disk(file.clone(), start..file.len()))
     }
 }
 
-impl Deposit {
+impl SpillableArray {
     /// Wraps an array that is about to be used up, without counting it against the budget.
-    pub fn loose(values: ArrayRef) -> Self {
+    pub fn uncounted(values: ArrayRef) -> Self {
         Self::Memory { values, _reservation: None }
     }
 

@@ -29,35 +29,35 @@ use std::sync::Arc;
 use datafusion::execution::runtime_env::RuntimeEnv;
 
 pub(crate) use address::Address;
-pub(crate) use archive::Archive;
-pub(crate) use background::{Background, STACK_BYTES};
-pub(crate) use container::{Container, entries_among};
+pub(crate) use archive::ZipContainer;
+pub(crate) use background::{BackgroundRuntime, STACK_BYTES};
+pub(crate) use container::{Container, folder_entries};
 pub(crate) use disk_cache::DiskCache;
 pub(crate) use local::read_exact_at;
-pub(crate) use locker::{Deposit, Locker};
+pub(crate) use locker::{SpillStore, SpillableArray};
 #[cfg(feature = "cli")]
 pub(crate) use mapping::survive_truncation;
 pub(crate) use mapping::{Access, map};
-pub(crate) use opened::Opened;
-pub(crate) use pages::Pages;
+pub(crate) use opened::OpenedFiles;
+pub(crate) use pages::PagedFile;
 pub(crate) use paths::natural_order;
-pub(crate) use place::{Entry, Part, Place};
+pub(crate) use place::{FileRange, FolderEntry, Location};
 pub(crate) use redact::redact;
-pub(crate) use scratch::{Scratch, ScratchFiles};
-pub(crate) use shelf::{Keeper, Shelf, Stamp, checksum, stamp_of};
-pub(crate) use targets::Targets;
-pub(crate) use undo::Undo;
+pub(crate) use scratch::{ScratchFile, ScratchFileFactory};
+pub(crate) use shelf::{SessionCache, StatementCache, VersionStamp, checksum, stamp_of};
+pub(crate) use targets::TargetResolver;
+pub(crate) use undo::CleanupGuard;
 pub(crate) use upload::Upload;
 pub(crate) use version::{FolderId, Version};
-pub(crate) use write::{PARTIAL, partial_names, sync_folder};
+pub(crate) use write::{PARTIAL_SUFFIX, partial_names, sync_folder};
 
 /// A session's access to local files and object stores.
 #[derive(Clone, Debug)]
 pub(crate) struct Storage {
     pub runtime: Arc<RuntimeEnv>,
-    pub background: Arc<Background>,
-    pub opened: Arc<Opened>,
-    pub disk: Arc<DiskCache>,
+    pub background: Arc<BackgroundRuntime>,
+    pub opened: Arc<OpenedFiles>,
+    pub disk_cache: Arc<DiskCache>,
     /// Whether to send unsigned requests; by default, when the environment holds no credentials.
     pub anonymous: Option<bool>,
 }

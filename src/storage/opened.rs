@@ -6,12 +6,12 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use super::Place;
+use super::Location;
 use crate::grid::Source;
 
-/// The files and sources that were opened. Nothing is recorded until [`Self::record`] is called.
+/// The files and sources that were opened. Nothing is recorded until [`Self::start_recording`] is called.
 #[derive(Debug, Default)]
-pub(crate) struct Opened(Mutex<Option<Record>>);
+pub(crate) struct OpenedFiles(Mutex<Option<Record>>);
 
 #[derive(Debug, Default)]
 struct Record {
@@ -19,14 +19,16 @@ struct Record {
     sources: Vec<Weak<dyn Source>>,
 }
 
-impl Opened {
-    pub fn record(&self) {
+impl OpenedFiles {
+    pub fn start_recording(&self) {
         self.0.lock().get_or_insert_default();
     }
 
-    pub(super) fn add_places(&self, locations: &[Place]) {
+    pub(super) fn add_locations(&self, locations: &[Location]) {
         if let Some(record) = &mut *self.0.lock() {
-            record.paths.extend(locations.iter().filter_map(Place::local_path).map(PathBuf::from));
+            record
+                .paths
+                .extend(locations.iter().filter_map(Location::local_path).map(PathBuf::from));
         }
     }
 

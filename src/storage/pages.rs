@@ -12,15 +12,15 @@ use lru::LruCache;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
-use super::{Part, Place, Version};
+use super::{FileRange, Location, Version};
 use crate::errors::catch_panic;
 
 const LOCAL_PAGE_BYTES: u64 = 32 << 10;
 const REMOTE_PAGE_BYTES: u64 = 256 << 10;
 const CACHED_PAGES: NonZeroUsize = NonZeroUsize::new(32).unwrap();
 
-pub(crate) struct Pages {
-    file: Place,
+pub(crate) struct PagedFile {
+    file: Location,
     version: Version,
     runtime: Handle,
     /// The cached pages, by their offsets in the file.
@@ -30,10 +30,10 @@ pub(crate) struct Pages {
     failure: Mutex<Option<DataFusionError>>,
 }
 
-impl Pages {
+impl PagedFile {
     /// Runs a parser on a thread that may block. Its error, or its panic, is a problem of the file.
     pub async fn parse<T: Send + 'static>(
-        (file, version): (&Place, &Version),
+        (file, version): (&Location, &Version),
         parser: impl FnOnce(Arc<Self>) -> Result<T, String> + Send + 'static,
     ) -> Result<T> {
         let pages = Arc::new(Self {
@@ -54,7 +54,7 @@ impl Pages {
     }
 
     pub fn read(&self, start: u64, len: usize) -> io::Result<Bytes> {
-        let range = Part::Range(start..start.saturating_add(len as u64)).within(self.size());
+        let range = FileRange::Range(start..start.saturating_add(len as u64)).within(self.size());
         let range = range.map_err(|_| io::Error::other("an address lies beyond the file's end"))?;
         let page_bytes = self.page_bytes();
         if len == 0 || len as u64 > page_bytes {
@@ -91,9 +91,9 @@ impl Pages {
     }
 }
 
-/// Adapts [`Pages`] to `Read` and `Seek`.
+/// Adapts [`PagedFile`] to `Read` and `Seek`.
 pub(super) struct Cursor {
-    pub pages: Arc<Pages>,
+    pub pages: Arc<PagedFile>,
     pub position: u64,
 }
 

@@ -8,21 +8,21 @@ use datafusion::common::{Result, plan_err};
 use glob::{MatchOptions, Pattern};
 use url::Url;
 
-use super::remote::Remote;
-use super::{Place, Storage, redact};
+use super::remote::RemoteStore;
+use super::{Location, Storage, redact};
 use crate::errors::problem;
 
 impl Storage {
     /// The location that a path or URL names, with no wildcard expanded.
-    pub fn place(&self, text: &str) -> Result<Place> {
-        Self::place_through(text, |url| self.connect(url))
+    pub fn locate(&self, text: &str) -> Result<Location> {
+        Self::locate_with(text, |url| self.connect(url))
     }
 
-    pub(super) fn place_through(
+    pub(super) fn locate_with(
         text: &str,
-        connect: impl FnOnce(&Url) -> Result<Arc<Remote>>,
-    ) -> Result<Place> {
-        if let Some(local) = Place::on_this_machine(text) {
+        connect: impl FnOnce(&Url) -> Result<Arc<RemoteStore>>,
+    ) -> Result<Location> {
+        if let Some(local) = Location::parse_local(text) {
             return Ok(local);
         }
         let invalid = |cause: String| problem(redact(text), format!("not a valid URL: {cause}"));
@@ -38,11 +38,11 @@ impl Storage {
             }
         };
         let path = path.map_err(|error| invalid(error.to_string()))?;
-        Ok(Place::remote(text, connect(&url)?, path))
+        Ok(Location::remote(text, connect(&url)?, path))
     }
 
     /// Every pattern's matches in natural order, pattern after pattern. No match is an error.
-    pub async fn expand(&self, patterns: &[String]) -> Result<Vec<Place>> {
+    pub async fn expand(&self, patterns: &[String]) -> Result<Vec<Location>> {
         if patterns.is_empty() || patterns.iter().any(String::is_empty) {
             return plan_err!("expected a path, a glob or a list of them, found an empty one");
         }
@@ -54,15 +54,15 @@ impl Storage {
             }
             locations.extend(matches);
         }
-        self.opened.add_places(&locations);
+        self.opened.add_locations(&locations);
         Ok(locations)
     }
 
-    async fn matches(&self, pattern: &str) -> Result<Vec<Place>> {
+    async fn matches(&self, pattern: &str) -> Result<Vec<Location>> {
         let wildcard = pattern.find(WILDCARDS).filter(|_| !is_web(pattern));
-        let Some(wildcard) = wildcard else { return Ok(vec![self.place(pattern)?]) };
+        let Some(wildcard) = wildcard else { return Ok(vec![self.locate(pattern)?]) };
         if !is_url(pattern) {
-            let literal = self.place(pattern)?;
+            let literal = self.locate(pattern)?;
             if literal.local_path().is_some_and(|path| path.exists()) {
                 return Ok(vec![literal]);
             }
@@ -71,11 +71,11 @@ impl Storage {
         if root.ends_with("://") {
             return Err(problem(redact(pattern), "a bucket's name cannot hold a wildcard"));
         }
-        self.place(root)?.matches(rest).await
+        self.locate(root)?.matches(rest).await
     }
 }
 
-impl Place {
+impl Location {
     /// What a pattern matches below this folder, in natural order.
     pub async fn matches(&self, pattern: &str) -> Result<Vec<Self>> {
         let parts: Vec<_> = pattern.split('/').filter(|part| !part.is_empty()).collect();
@@ -118,7 +118,7 @@ impl Place {
     }
 
     /// The local file that a path or a `file:` URL names, or `None` for any other text.
-    pub fn on_this_machine(text: &str) -> Option<Self> {
+    pub fn parse_local(text: &str) -> Option<Self> {
         let path = match text.strip_prefix("~/").zip(std::env::home_dir()) {
             _ if is_url(text) => {
                 Url::parse(text).ok().filter(|url| url.scheme() == "file")?.to_file_path().ok()?

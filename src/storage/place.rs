@@ -11,14 +11,14 @@ use datafusion::error::DataFusionError;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use url::Url;
 
-use super::remote::Remote;
+use super::remote::RemoteStore;
 use super::{Container, FolderId, Version, local, redact};
 use crate::errors::problem;
 
 /// The location of a file or folder, which need not exist. It displays as the user wrote it, without
 /// credentials.
 #[derive(Clone)]
-pub(crate) struct Place {
+pub(crate) struct Location {
     pub(super) name: String,
     pub(super) backend: Backend,
 }
@@ -27,21 +27,21 @@ pub(crate) struct Place {
 pub(super) enum Backend {
     /// An absolute path, so that a change of the working folder does not move the table.
     Local(PathBuf),
-    Remote(Arc<Remote>, object_store::path::Path),
+    Remote(Arc<RemoteStore>, object_store::path::Path),
     /// A key in a container; empty for its top.
-    Within(Arc<dyn Container>, String),
+    InContainer(Arc<dyn Container>, String),
 }
 
 /// Which bytes of a file to read.
 #[derive(Clone, Debug)]
-pub(crate) enum Part {
+pub(crate) enum FileRange {
     /// The whole file, which must not be larger than `limit`.
     Whole { limit: u64 },
     /// Exactly these bytes.
     Range(Range<u64>),
 }
 
-impl Part {
+impl FileRange {
     pub fn within(&self, size: u64) -> Result<Range<u64>, String> {
         match self {
             Self::Whole { limit } if size <= *limit => Ok(0..size),
@@ -55,18 +55,22 @@ impl Part {
 }
 
 /// An item of a folder.
-pub(crate) struct Entry {
+pub(crate) struct FolderEntry {
     pub name: String,
     pub is_folder: bool,
 }
 
-impl Place {
+impl Location {
     pub(super) fn local(name: &str, path: &Path) -> Result<Self> {
         let path = std::path::absolute(path).map_err(|error| problem(name, error))?;
         Ok(Self { name: name.to_owned(), backend: Backend::Local(path) })
     }
 
-    pub(super) fn remote(url: &str, remote: Arc<Remote>, path: object_store::path::Path) -> Self {
+    pub(super) fn remote(
+        url: &str,
+        remote: Arc<RemoteStore>,
+        path: object_store::path::Path,
+    ) -> Self {
         Self { name: redact(url), backend: Backend::Remote(remote, path) }
     }
 
@@ -89,7 +93,7 @@ impl Place {
                     object_store::path::Path::parse(&joined).unwrap_or_else(|_| joined.into());
                 Backend::Remote(remote.clone(), path)
             }
-            Backend::Within(container, folder) => Backend::Within(
+            Backend::InContainer(container, folder) => Backend::InContainer(
                 container.clone(),
                 format!("{folder}/{key}").trim_matches('/').to_owned(),
             ),
@@ -114,14 +118,14 @@ impl Place {
                     backend: Backend::Remote(remote.clone(), path),
                 })
             }
-            Backend::Within(..) => None,
+            Backend::InContainer(..) => None,
         }
     }
 
     /// The container that this is an item of, if it is not in a real folder.
     pub fn container(&self) -> Option<&dyn Container> {
         match &self.backend {
-            Backend::Within(container, _) => Some(container.as_ref()),
+            Backend::InContainer(container, _) => Some(container.as_ref()),
             _ => None,
         }
     }
@@ -149,9 +153,9 @@ impl Place {
 
     /// The URL under which DataFusion's own readers find a remote file, if it is not the file's own.
     /// A store with credentials in its URL gets another name, so that other URLs do not use them.
-    pub fn in_registry(&self, runtime: &RuntimeEnv) -> Result<Option<String>> {
-        let (remote, path) = self.in_store()?;
-        if remote.viewpoint.is_empty() {
+    pub fn registry_url(&self, runtime: &RuntimeEnv) -> Result<Option<String>> {
+        let (remote, path) = self.store_and_path()?;
+        if remote.credentials_digest.is_empty() {
             return Ok(None);
         }
         let root = format!("latticeql://{:p}", Arc::as_ptr(&remote.store).cast::<()>());
@@ -167,30 +171,32 @@ impl Place {
         match &self.backend {
             Backend::Local(_) => false,
             Backend::Remote(..) => true,
-            Backend::Within(container, _) => container.is_remote(),
+            Backend::InContainer(container, _) => container.is_remote(),
         }
     }
 
     /// Text that differs between any two locations, however they were spelt.
     pub fn identity(&self) -> String {
         match &self.backend {
-            Backend::Remote(remote, _) => self.location() + &remote.viewpoint,
-            _ => self.location(),
+            Backend::Remote(remote, _) => self.full_path() + &remote.credentials_digest,
+            _ => self.full_path(),
         }
     }
 
     /// The absolute path or URL, which does not depend on the user or query that it was opened with.
-    pub fn location(&self) -> String {
+    pub fn full_path(&self) -> String {
         match &self.backend {
             Backend::Local(path) => path.display().to_string(),
             Backend::Remote(remote, path) => format!("{}/{path}", remote.origin),
-            Backend::Within(container, key) => format!("{}!{key}", container.file().0.identity()),
+            Backend::InContainer(container, key) => {
+                format!("{}!{key}", container.file().0.identity())
+            }
         }
     }
 
     /// The top folder of `container`, which was opened from this location.
     pub fn opened_as(&self, container: Arc<dyn Container>) -> Self {
-        Self { name: self.name.clone(), backend: Backend::Within(container, String::new()) }
+        Self { name: self.name.clone(), backend: Backend::InContainer(container, String::new()) }
     }
 
     /// An error that names this location.
@@ -198,15 +204,15 @@ impl Place {
         problem(self, redact(&cause.to_string()))
     }
 
-    pub(super) fn failed(&self, error: object_store::Error) -> DataFusionError {
-        self.in_store()
+    pub(super) fn store_error(&self, error: object_store::Error) -> DataFusionError {
+        self.store_and_path()
             .map_or_else(|error| error, |(remote, _)| self.problem(remote.explain(&error)))
     }
 
-    pub(super) fn in_store(&self) -> Result<(&Arc<Remote>, &object_store::path::Path)> {
+    pub(super) fn store_and_path(&self) -> Result<(&Arc<RemoteStore>, &object_store::path::Path)> {
         match &self.backend {
             Backend::Remote(remote, path) => Ok((remote, path)),
-            Backend::Within(container, _) => {
+            Backend::InContainer(container, _) => {
                 Err(self.problem(format!("{} cannot be written to", container.kind())))
             }
             Backend::Local(_) => Err(self.problem("is in no object store")),
@@ -227,7 +233,7 @@ impl Place {
     }
 
     /// On this machine, the version of the nearest folder above, which changes with its list of names.
-    pub fn surroundings(&self) -> Option<Version> {
+    pub fn ancestor_version(&self) -> Option<Version> {
         let mut folders = self.local_path()?.ancestors().skip(1);
         folders.find_map(|folder| folder.metadata().ok()).as_ref().map(Version::of_file)
     }
@@ -235,7 +241,7 @@ impl Place {
     /// The file's current version, or `None` only if the file really is absent.
     pub async fn version(&self) -> Result<Option<Version>> {
         match &self.backend {
-            Backend::Within(container, key) => container.version(self, key).await,
+            Backend::InContainer(container, key) => container.version(self, key).await,
             Backend::Local(path) => local::version(path).map_err(|e| self.problem(e)),
             Backend::Remote(remote, path) => {
                 remote.version(path).await.map_err(|e| self.problem(e))
@@ -244,9 +250,9 @@ impl Place {
     }
 
     /// Reads part of the file, with its version. Gives `None` only if the file really is absent.
-    pub async fn read(&self, part: &Part) -> Result<Option<(Bytes, Version)>> {
+    pub async fn read(&self, part: &FileRange) -> Result<Option<(Bytes, Version)>> {
         match &self.backend {
-            Backend::Within(container, key) => container.read(self, key, part).await,
+            Backend::InContainer(container, key) => container.read(self, key, part).await,
             Backend::Local(path) => local::read(path, part).await.map_err(|e| self.problem(e)),
             Backend::Remote(remote, path) => {
                 remote.read(path, part).await.map_err(|e| self.problem(e))
@@ -260,7 +266,7 @@ impl Place {
             return Ok(Bytes::new());
         }
         let is_same = |now: &Version| now.same_but_for_attributes(opened);
-        match self.read(&Part::Range(range)).await {
+        match self.read(&FileRange::Range(range)).await {
             Ok(Some((bytes, now))) if is_same(&now) => Ok(bytes),
             // A local file that has become too short shows that by its version.
             Err(error)
@@ -268,18 +274,18 @@ impl Place {
             {
                 Err(error)
             }
-            _ => Err(self.changed()),
+            _ => Err(self.changed_error()),
         }
     }
 
-    pub fn changed(&self) -> DataFusionError {
+    pub fn changed_error(&self) -> DataFusionError {
         self.problem("was changed or removed after the table was created. Create the table again")
     }
 
     /// Lists the folder. An absent folder has no entries.
-    pub async fn entries(&self) -> Result<Vec<Entry>> {
+    pub async fn entries(&self) -> Result<Vec<FolderEntry>> {
         match &self.backend {
-            Backend::Within(container, key) => container.entries(key).await,
+            Backend::InContainer(container, key) => container.entries(key).await,
             Backend::Local(path) => local::entries(path).map_err(|e| self.problem(e)),
             Backend::Remote(remote, path) => {
                 remote.entries(path).await.map_err(|e| self.problem(e))
@@ -288,13 +294,13 @@ impl Place {
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(if self.name.is_empty() { "." } else { &self.name })
     }
 }
 
-impl fmt::Debug for Place {
+impl fmt::Debug for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
     }

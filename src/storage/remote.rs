@@ -7,24 +7,24 @@ use bytes::Bytes;
 use object_store::path::Path;
 use object_store::{Error, GetOptions, GetRange, ObjectStore, ObjectStoreExt};
 
-use super::place::Entry;
-use super::{DiskCache, Part, Version};
+use super::place::FolderEntry;
+use super::{DiskCache, FileRange, Version};
 
 /// The store's client repeats failed requests, but not every reply that breaks off.
 const BODY_ATTEMPTS: u32 = 3;
 
 /// A connected store.
 #[derive(Clone, Debug)]
-pub(crate) struct Remote {
+pub(crate) struct RemoteStore {
     pub store: Arc<dyn ObjectStore>,
     /// The store's scheme and host.
     pub origin: String,
     /// A digest that tells apart URLs that differ only in their redacted user or query.
-    pub viewpoint: String,
+    pub credentials_digest: String,
     /// Whether 403 means "absent": a bucket that may not be listed answers so for what it does not have.
     pub is_forbidden_absent: bool,
     /// The disk cache, or `None` for a store in memory.
-    pub disk: Option<Arc<DiskCache>>,
+    pub disk_cache: Option<Arc<DiskCache>>,
     /// Whether another process finds the same store at the URL less its credentials.
     pub is_shared: bool,
     pub anonymous: Option<bool>,
@@ -32,7 +32,7 @@ pub(crate) struct Remote {
     pub denied_hint: &'static str,
 }
 
-impl Remote {
+impl RemoteStore {
     /// Turns "not found" into `None`, and any other failure into its description.
     fn found<T>(&self, result: Result<T, Error>) -> Result<Option<T>, String> {
         match result {
@@ -57,15 +57,21 @@ impl Remote {
         Ok(self.found(self.store.head(path).await)?.as_ref().map(Version::of_object))
     }
 
-    pub async fn read(&self, path: &Path, part: &Part) -> Result<Option<(Bytes, Version)>, String> {
-        let Some(disk) = &self.disk else { return self.fetch(path, part).await };
+    pub async fn read(
+        &self,
+        path: &Path,
+        part: &FileRange,
+    ) -> Result<Option<(Bytes, Version)>, String> {
+        let Some(disk) = &self.disk_cache else { return self.fetch(path, part).await };
         let key = || match part {
-            Part::Whole { .. } => format!("{}/{path}{}", self.origin, self.viewpoint),
-            Part::Range(range) => format!("{}/{path}{} {range:?}", self.origin, self.viewpoint),
+            FileRange::Whole { .. } => format!("{}/{path}{}", self.origin, self.credentials_digest),
+            FileRange::Range(range) => {
+                format!("{}/{path}{} {range:?}", self.origin, self.credentials_digest)
+            }
         };
         if let Some(cached) = disk.get(key)
             && let Some(version) = self.version(path).await?
-            && let Some(bytes) = cached.if_of(&version)
+            && let Some(bytes) = cached.if_version_is(&version)
         {
             return Ok(Some((bytes, version)));
         }
@@ -74,10 +80,14 @@ impl Remote {
         Ok(fetched)
     }
 
-    async fn fetch(&self, path: &Path, part: &Part) -> Result<Option<(Bytes, Version)>, String> {
+    async fn fetch(
+        &self,
+        path: &Path,
+        part: &FileRange,
+    ) -> Result<Option<(Bytes, Version)>, String> {
         let mut range = match part {
-            Part::Whole { .. } => None,
-            Part::Range(range) => Some(GetRange::Bounded(range.clone())),
+            FileRange::Whole { .. } => None,
+            FileRange::Range(range) => Some(GetRange::Bounded(range.clone())),
         };
         let mut attempt = 1;
         loop {
@@ -113,7 +123,7 @@ impl Remote {
         }
     }
 
-    pub async fn entries(&self, path: &Path) -> Result<Vec<Entry>, String> {
+    pub async fn entries(&self, path: &Path) -> Result<Vec<FolderEntry>, String> {
         let listing = self.found(self.store.list_with_delimiter(Some(path)).await)?;
         let Some(mut listing) = listing else { return Ok(Vec::new()) };
         listing.common_prefixes.sort();
@@ -125,7 +135,7 @@ impl Remote {
             listing.objects.iter().filter(|meta| meta.size > 0 || !is_marker(&meta.location));
         let files = files.map(|meta| (&meta.location, false));
         let entry = |(path, is_folder): (&Path, bool)| {
-            Some(Entry { name: path.filename()?.to_owned(), is_folder })
+            Some(FolderEntry { name: path.filename()?.to_owned(), is_folder })
         };
         Ok(folders.chain(files).filter_map(entry).collect())
     }

@@ -18,7 +18,7 @@ const READ_BYTES: u64 = 128 << 10;
 
 /// A scratch file and its length. Clones share the file: one of them writes at its end, and any may read.
 #[derive(Clone, Debug)]
-pub(crate) struct Scratch(Arc<(File, AtomicU64)>);
+pub(crate) struct ScratchFile(Arc<(File, AtomicU64)>);
 
 fn explain(error: io::Error) -> io::Error {
     let folder = std::env::temp_dir();
@@ -26,7 +26,7 @@ fn explain(error: io::Error) -> io::Error {
     io::Error::new(error.kind(), format!("{cause}. TMPDIR names another folder"))
 }
 
-impl Scratch {
+impl ScratchFile {
     pub fn new() -> io::Result<Self> {
         Ok(Self(Arc::new((tempfile::tempfile().map_err(explain)?, AtomicU64::new(0)))))
     }
@@ -45,7 +45,7 @@ impl Scratch {
     }
 }
 
-impl Write for Scratch {
+impl Write for ScratchFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let written = (&self.0.0).write(bytes).map_err(explain)?;
         self.0.1.fetch_add(written as u64, Ordering::Release);
@@ -57,7 +57,7 @@ impl Write for Scratch {
     }
 }
 
-struct RangeReader(Scratch, Range<u64>);
+struct RangeReader(ScratchFile, Range<u64>);
 
 impl io::Read for RangeReader {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
@@ -70,15 +70,15 @@ impl io::Read for RangeReader {
 }
 
 /// Lets DataFusion's sorts, joins and groups spill into scratch files.
-pub(crate) struct ScratchFiles;
+pub(crate) struct ScratchFileFactory;
 
-impl TempFileFactory for ScratchFiles {
+impl TempFileFactory for ScratchFileFactory {
     fn create_temp_file(&self, _: &str) -> Result<Arc<dyn SpillFile>> {
-        Ok(Arc::new(Scratch::new()?))
+        Ok(Arc::new(ScratchFile::new()?))
     }
 }
 
-impl SpillFile for Scratch {
+impl SpillFile for ScratchFile {
     fn size(&self) -> Option<u64> {
         Some(self.len())
     }
@@ -96,7 +96,7 @@ impl SpillFile for Scratch {
     }
 }
 
-impl SpillWriter for Scratch {
+impl SpillWriter for ScratchFile {
     fn finish(&mut self) -> Result<()> {
         Ok(())
     }

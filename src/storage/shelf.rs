@@ -12,8 +12,8 @@ use lru::LruCache;
 use md5::{Digest, Md5};
 use parking_lot::Mutex;
 
-use super::locker::{Locker, Room};
-use super::{CONCURRENT_REQUESTS, Place, Version};
+use super::locker::{SpillBudget, SpillStore};
+use super::{CONCURRENT_REQUESTS, Location, Version};
 
 /// The number of entries is limited because each may hold a file open.
 const MAX_ENTRIES: NonZeroUsize = NonZeroUsize::new(64).unwrap();
@@ -23,30 +23,30 @@ type Checksum = [u8; 16];
 
 /// An LRU cache with one value of each type under each name.
 #[derive(Debug)]
-pub(crate) struct Shelf {
+pub(crate) struct SessionCache {
     entries: Mutex<LruCache<(TypeId, Checksum), Entry>>,
-    pub room: Arc<Room>,
+    pub spill_budget: Arc<SpillBudget>,
 }
 
 #[derive(Debug)]
 struct Entry {
     value: Arc<dyn Any + Send + Sync>,
     opened: Checksum,
-    stamp: Stamp,
+    stamp: VersionStamp,
     /// The last statement that has found it valid.
     checked: StatementTime,
 }
 
 /// A digest of some files' versions, or `None` if a change to them could go unnoticed.
-pub(crate) type Stamp = Option<Checksum>;
+pub(crate) type VersionStamp = Option<Checksum>;
 
-impl Default for Shelf {
+impl Default for SessionCache {
     fn default() -> Self {
-        Self { entries: Mutex::new(LruCache::new(MAX_ENTRIES)), room: Arc::default() }
+        Self { entries: Mutex::new(LruCache::new(MAX_ENTRIES)), spill_budget: Arc::default() }
     }
 }
 
-impl Shelf {
+impl SessionCache {
     pub fn clear(&self) {
         self.entries.lock().clear();
     }
@@ -54,20 +54,20 @@ impl Shelf {
 
 /// One statement's handle on the session cache.
 #[derive(Clone, Debug)]
-pub(crate) struct Keeper {
-    pub shelf: Arc<Shelf>,
+pub(crate) struct StatementCache {
+    pub session_cache: Arc<SessionCache>,
     pub statement: StatementTime,
 }
 
-impl Keeper {
-    pub fn locker(&self) -> Locker {
-        Locker::new(self.shelf.room.clone())
+impl StatementCache {
+    pub fn spill_store(&self) -> SpillStore {
+        SpillStore::new(self.session_cache.spill_budget.clone())
     }
 
     /// The value for some files, or a new one if they have changed. `options` say how they are read.
     pub async fn for_files<T: Any + Default + Send + Sync>(
         &self,
-        files: &[(Place, Version)],
+        files: &[(Location, Version)],
         options: &str,
     ) -> Result<Arc<T>> {
         let (mut name, mut opened) = (options.to_owned(), String::new());
@@ -85,10 +85,10 @@ impl Keeper {
         &self,
         name: &str,
         opened: &str,
-        current_stamp: impl Future<Output = Result<Stamp>>,
+        current_stamp: impl Future<Output = Result<VersionStamp>>,
     ) -> Result<Arc<T>> {
         let (key, opened) = ((TypeId::of::<T>(), checksum(name)), checksum(opened));
-        let value_if_valid = |entry: &mut Entry, stamp: Stamp| {
+        let value_if_valid = |entry: &mut Entry, stamp: VersionStamp| {
             let is_checked = self.statement.is_some() && entry.checked == self.statement;
             let is_unchanged = stamp.is_some() && entry.stamp == stamp;
             (entry.opened == opened && (is_checked || is_unchanged)).then(|| {
@@ -96,13 +96,17 @@ impl Keeper {
                 entry.value.clone().downcast().ok()
             })?
         };
-        if let Some(value) =
-            self.shelf.entries.lock().get_mut(&key).and_then(|entry| value_if_valid(entry, None))
+        if let Some(value) = self
+            .session_cache
+            .entries
+            .lock()
+            .get_mut(&key)
+            .and_then(|entry| value_if_valid(entry, None))
         {
             return Ok(value);
         }
         let stamp = current_stamp.await?;
-        let mut entries = self.shelf.entries.lock();
+        let mut entries = self.session_cache.entries.lock();
         Ok(entries.get_mut(&key).and_then(|entry| value_if_valid(entry, stamp)).unwrap_or_else(
             || {
                 let value = Arc::<T>::default();
@@ -120,8 +124,8 @@ pub(crate) fn checksum(text: &str) -> Checksum {
     Md5::digest(text).into()
 }
 
-pub(crate) async fn stamp_of(locations: Vec<Place>) -> Result<Stamp> {
-    let line = |location: Place| async move {
+pub(crate) async fn stamp_of(locations: Vec<Location>) -> Result<VersionStamp> {
+    let line = |location: Location| async move {
         let version = location.version().await?.filter(Version::is_settled);
         Result::<_>::Ok(version.map(|version| format!("{location} {}\n", version.fingerprint())))
     };

@@ -8,28 +8,28 @@ use datafusion::common::Result;
 use parking_lot::Mutex;
 use url::{Position, Url};
 
-use super::remote::Remote;
-use super::{Place, Storage, redact};
+use super::remote::RemoteStore;
+use super::{Location, Storage, redact};
 
 const UNSIGNED_HINT: &str =
     " No credentials are sent for a remote manifest, unless allow => ['prefix/'] names the place";
 
-pub(crate) struct Targets {
+pub(crate) struct TargetResolver {
     storage: Storage,
-    manifest: Place,
+    manifest: Location,
     /// The prefixes below which a remote manifest is trusted like a local one.
     allowed: Vec<String>,
     /// The connected stores, by their roots and queries, and whether they are trusted.
-    stores: Mutex<HashMap<(String, bool), Arc<Remote>>>,
+    stores: Mutex<HashMap<(String, bool), Arc<RemoteStore>>>,
 }
 
-impl Targets {
-    pub fn new(storage: &Storage, manifest: &Place, allowed: &[String]) -> Self {
+impl TargetResolver {
+    pub fn new(storage: &Storage, manifest: &Location, allowed: &[String]) -> Self {
         let (storage, manifest) = (storage.clone(), manifest.clone());
         Self { storage, manifest, allowed: allowed.to_vec(), stores: Mutex::default() }
     }
 
-    pub fn place(&self, name: &str) -> Result<Place> {
+    pub fn locate(&self, name: &str) -> Result<Location> {
         let is_trusted =
             !self.manifest.is_remote() || self.allowed.iter().any(|prefix| is_below(name, prefix));
         let refusal = || {
@@ -38,10 +38,10 @@ impl Targets {
                 redact(name)
             ))
         };
-        match Place::on_this_machine(name) {
+        match Location::parse_local(name) {
             Some(local) if is_trusted => Ok(self.beside_manifest(name).unwrap_or(local)),
             Some(_) => Err(refusal()),
-            None => Storage::place_through(name, |url| match url.scheme() {
+            None => Storage::locate_with(name, |url| match url.scheme() {
                 "memory" if !is_trusted => Err(refusal()),
                 _ => self.connect(url, is_trusted),
             }),
@@ -50,13 +50,13 @@ impl Targets {
 
     /// Finds a relative path beside the manifest if it is not in the working folder, where fsspec looks. So
     /// a manifest that has moved with its files still finds them.
-    fn beside_manifest(&self, name: &str) -> Option<Place> {
+    fn beside_manifest(&self, name: &str) -> Option<Location> {
         let path = self.manifest.local_path()?.parent()?.join(name);
         let is_there = !Path::new(name).exists() && path.exists();
-        is_there.then(|| Place::on_this_machine(path.to_str()?)).flatten()
+        is_there.then(|| Location::parse_local(path.to_str()?)).flatten()
     }
 
-    fn connect(&self, url: &Url, is_trusted: bool) -> Result<Arc<Remote>> {
+    fn connect(&self, url: &Url, is_trusted: bool) -> Result<Arc<RemoteStore>> {
         let root = [&url[..Position::BeforePath], &url[Position::AfterPath..]].concat();
         let (key, mut stores) = ((root, is_trusted), self.stores.lock());
         if let Some(known) = stores.get(&key) {
@@ -66,7 +66,10 @@ impl Targets {
             true => self.storage.connect(url)?,
             false => {
                 let unsigned = Storage { anonymous: Some(true), ..self.storage.clone() };
-                Arc::new(Remote { denied_hint: UNSIGNED_HINT, ..(*unsigned.connect(url)?).clone() })
+                Arc::new(RemoteStore {
+                    denied_hint: UNSIGNED_HINT,
+                    ..(*unsigned.connect(url)?).clone()
+                })
             }
         };
         stores.insert(key, remote.clone());
@@ -77,9 +80,11 @@ impl Targets {
 /// Whether `name` lies below `prefix`, by whole parts of the path, so that `s3://data` does not cover
 /// `s3://data-elsewhere`.
 fn is_below(name: &str, prefix: &str) -> bool {
-    let (file, folder) = (Place::on_this_machine(name), Place::on_this_machine(prefix));
-    let paths =
-        file.as_ref().and_then(Place::local_path).zip(folder.as_ref().and_then(Place::local_path));
+    let (file, folder) = (Location::parse_local(name), Location::parse_local(prefix));
+    let paths = file
+        .as_ref()
+        .and_then(Location::local_path)
+        .zip(folder.as_ref().and_then(Location::local_path));
     if let Some((file, folder)) = paths {
         let climbs = file.components().any(|part| part == Component::ParentDir);
         return !prefix.is_empty() && !climbs && file.starts_with(folder);

@@ -7,14 +7,14 @@ use futures::future::BoxFuture;
 /// Clean-up that runs unless it is called off: at a failure, or as a separate task when a cancelled
 /// statement drops it.
 #[must_use]
-pub(crate) struct Undo(parking_lot::Mutex<Option<BoxFuture<'static, Result<()>>>>);
+pub(crate) struct CleanupGuard(parking_lot::Mutex<Option<BoxFuture<'static, Result<()>>>>);
 
-impl Undo {
+impl CleanupGuard {
     pub fn new(work: impl Future<Output = Result<()>> + Send + 'static) -> Self {
         Self(Some(work.boxed()).into())
     }
 
-    pub fn call_off(mut self) {
+    pub fn disarm(mut self) {
         *self.0.get_mut() = None;
     }
 
@@ -25,16 +25,16 @@ impl Undo {
     }
 
     /// Passes a result on, after the clean-up if it is a failure.
-    pub async fn unless_ok<T>(self, result: Result<T>) -> Result<T> {
+    pub async fn run_if_failed<T>(self, result: Result<T>) -> Result<T> {
         match result {
-            Ok(_) => self.call_off(),
+            Ok(_) => self.disarm(),
             Err(_) => drop(self.run().await),
         }
         result
     }
 }
 
-impl Drop for Undo {
+impl Drop for CleanupGuard {
     fn drop(&mut self) {
         if let Some(work) = self.0.get_mut().take()
             && let Ok(runtime) = tokio::runtime::Handle::try_current()

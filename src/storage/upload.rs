@@ -8,8 +8,8 @@ use object_store::{MultipartUpload, ObjectStoreExt, PutPayloadMut};
 use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 
-use super::remote::Remote;
-use super::{Place, Undo};
+use super::remote::RemoteStore;
+use super::{CleanupGuard, Location};
 
 /// The memory that parts in flight may take, unless a single part is larger.
 const BYTES_IN_FLIGHT: usize = 40 << 20;
@@ -24,19 +24,19 @@ type Parts = Arc<Mutex<Box<dyn MultipartUpload>>>;
 
 /// An upload in progress, which is aborted unless it is finished.
 pub(crate) struct Upload {
-    location: Place,
-    remote: Arc<Remote>,
+    location: Location,
+    remote: Arc<RemoteStore>,
     path: Path,
     next: PutPayloadMut,
     sent: usize,
     in_flight: JoinSet<object_store::Result<()>>,
     /// The multipart upload and its abort, once a part is sent. A small object needs no parts.
-    started: Option<(Parts, Undo)>,
+    started: Option<(Parts, CleanupGuard)>,
 }
 
 impl Upload {
-    pub fn new(location: &Place) -> Result<Self> {
-        let (remote, path) = location.in_store()?;
+    pub fn new(location: &Location) -> Result<Self> {
+        let (remote, path) = location.store_and_path()?;
         Ok(Self {
             location: location.clone(),
             remote: remote.clone(),
@@ -68,10 +68,12 @@ impl Upload {
         self.wait_until(0).await?;
         let Some((parts, abort)) = self.started.take() else {
             let put = self.remote.store.put(&self.path, self.next.freeze()).await;
-            return put.map(drop).map_err(|error| self.location.failed(error));
+            return put.map(drop).map_err(|error| self.location.store_error(error));
         };
         let completed = parts.lock().await.complete().await;
-        abort.unless_ok(completed.map(drop).map_err(|error| self.location.failed(error))).await
+        abort
+            .run_if_failed(completed.map(drop).map_err(|error| self.location.store_error(error)))
+            .await
     }
 
     pub async fn abort(mut self) {
@@ -96,9 +98,9 @@ impl Upload {
 
     async fn start(&mut self) -> Result<Parts> {
         let upload = self.remote.store.put_multipart(&self.path).await;
-        let parts = Arc::new(Mutex::new(upload.map_err(|error| self.location.failed(error))?));
+        let parts = Arc::new(Mutex::new(upload.map_err(|error| self.location.store_error(error))?));
         let to_abort = parts.clone();
-        let abort = Undo::new(async move { Ok(to_abort.lock().await.abort().await?) });
+        let abort = CleanupGuard::new(async move { Ok(to_abort.lock().await.abort().await?) });
         self.started = Some((parts.clone(), abort));
         Ok(parts)
     }
@@ -107,7 +109,8 @@ impl Upload {
         while self.in_flight.len() > in_flight
             && let Some(done) = self.in_flight.join_next().await
         {
-            done.map_err(std::io::Error::other)?.map_err(|error| self.location.failed(error))?;
+            done.map_err(std::io::Error::other)?
+                .map_err(|error| self.location.store_error(error))?;
         }
         Ok(())
     }

@@ -15,20 +15,20 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Union, lit};
 
 pub(crate) use self::check::Check;
-use self::parts::Parts;
+use self::parts::Ensembles;
 pub(crate) use self::report::{Report, Status};
-use self::subject::Subject;
+use self::subject::CheckedTables;
 use crate::errors::suggestion;
 use crate::formats::options::Value;
 use crate::query::session::Resources;
-use crate::query::tables::functions::{Argument, Arguments, Function};
-use crate::query::tables::groups::Group;
-use crate::query::{ComputedTable, Input};
+use crate::query::tables::functions::{Argument, Arguments, NamedArgsFunction};
+use crate::query::tables::groups::ByGroup;
+use crate::query::{ComputedTable, CorrelatorInput};
 
-pub(crate) fn functions() -> Vec<Function> {
+pub(crate) fn functions() -> Vec<NamedArgsFunction> {
     vec![
-        Function { name: "validate", takes_tables: true, call: validate },
-        Function { name: "violations", takes_tables: true, call: violations },
+        NamedArgsFunction { name: "validate", takes_tables: true, call: validate },
+        NamedArgsFunction { name: "violations", takes_tables: true, call: violations },
     ]
 }
 
@@ -41,7 +41,7 @@ fn checks(call: &mut Arguments) -> Result<Vec<Check>> {
 fn validate(state: &SessionState, mut call: Arguments) -> Result<Arc<dyn TableProvider>> {
     let fail = call.named.take("fail")?.unwrap_or(false);
     let checks = checks(&mut call)?;
-    let (correlators, vevs) = Input::from_call(state, &mut call)?;
+    let (correlators, vevs) = CorrelatorInput::from_call(state, &mut call)?;
     call.named.finish()?;
     let inputs = [&correlators].into_iter().chain(&vevs).map(|input| input.plan.clone()).collect();
     let table = ComputedTable::new(Report::schema(), move |state| {
@@ -70,15 +70,13 @@ fn violations(state: &SessionState, mut call: Arguments) -> Result<Arc<dyn Table
         let hint = suggestion(&name, names());
         return plan_err!("violations: there is no check '{name}'.{hint} The checks are: {listed}");
     };
-    let (correlators, vevs) = Input::from_call(state, &mut call)?;
+    let (correlators, vevs) = CorrelatorInput::from_call(state, &mut call)?;
     call.named.finish()?;
     let plan = Resources::of(state).background.block_on(async {
         let (ensembles, mut plans) =
-            (Parts::of(state.clone(), correlators, vevs).await?, Vec::new());
+            (Ensembles::of(state.clone(), correlators, vevs).await?, Vec::new());
         for group in &ensembles.groups {
-            plans.push(Arc::new(
-                violations_in(&ensembles.subject(group).await?, group, check).await?,
-            ));
+            plans.push(Arc::new(violations_in(&ensembles.open(group).await?, group, check).await?));
         }
         match <[_; 1]>::try_from(plans) {
             Ok([only]) => Ok(Arc::unwrap_or_clone(only)),
@@ -89,10 +87,14 @@ fn violations(state: &SessionState, mut call: Arguments) -> Result<Arc<dyn Table
 }
 
 /// Plans a check's rows, with the group's columns before them.
-async fn violations_in(subject: &Subject, group: &Group, check: &Check) -> Result<LogicalPlan> {
-    subject.offer_summaries().await?;
+async fn violations_in(
+    subject: &CheckedTables,
+    group: &ByGroup,
+    check: &Check,
+) -> Result<LogicalPlan> {
+    subject.register_summary_views().await?;
     // No rows would read as a pass.
-    if let Some(reason) = subject.lacks(check).await? {
+    if let Some(reason) = subject.skip_reason(check).await? {
         return plan_err!("violations: {group}check '{}' cannot run: it {reason}", check.name);
     }
     let rows = subject.plan(check, &check.sql).await?;

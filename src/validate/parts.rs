@@ -3,31 +3,35 @@
 use datafusion::common::Result;
 use datafusion::execution::SessionState;
 
-use super::Subject;
-use crate::query::Input;
-use crate::query::tables::groups::{Group, column_named};
+use super::CheckedTables;
+use crate::query::CorrelatorInput;
+use crate::query::tables::groups::{ByGroup, column_named};
 
-pub(super) struct Parts {
+pub(super) struct Ensembles {
     state: SessionState,
-    correlators: Input,
-    vevs: Option<Input>,
+    correlators: CorrelatorInput,
+    vevs: Option<CorrelatorInput>,
     /// A group for each ensemble. If there is only one, it has no columns.
-    pub groups: Vec<Group>,
+    pub groups: Vec<ByGroup>,
 }
 
-impl Parts {
-    pub async fn of(state: SessionState, correlators: Input, vevs: Option<Input>) -> Result<Self> {
+impl Ensembles {
+    pub async fn of(
+        state: SessionState,
+        correlators: CorrelatorInput,
+        vevs: Option<CorrelatorInput>,
+    ) -> Result<Self> {
         let schema = correlators.plan.schema().as_arrow();
         let columns =
             ["channel", "replica"].into_iter().filter_map(|name| column_named(schema, name));
         let groups =
-            Group::all(&state, &correlators.plan, &Vec::from_iter(columns.cloned())).await?;
-        let groups = if groups.len() > 1 { groups } else { vec![Group::default()] };
+            ByGroup::all(&state, &correlators.plan, &Vec::from_iter(columns.cloned())).await?;
+        let groups = if groups.len() > 1 { groups } else { vec![ByGroup::default()] };
         Ok(Self { state, correlators, vevs, groups })
     }
 
-    pub async fn subject(&self, group: &Group) -> Result<Subject> {
-        let vevs = self.vevs.as_ref().map(|vevs| group.of(vevs)).transpose()?;
-        Subject::new(self.state.clone(), group.of(&self.correlators)?, vevs).await
+    pub async fn open(&self, group: &ByGroup) -> Result<CheckedTables> {
+        let vevs = self.vevs.as_ref().map(|vevs| group.restrict_input(vevs)).transpose()?;
+        CheckedTables::new(self.state.clone(), group.restrict_input(&self.correlators)?, vevs).await
     }
 }

@@ -13,11 +13,11 @@ use datafusion::common::Result;
 use datafusion::execution::SessionState;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::parts::Parts;
-use super::{Check, Subject};
+use super::parts::Ensembles;
+use super::{Check, CheckedTables};
 use crate::errors::{message, problem};
 use crate::grid::spawned;
-use crate::query::Input;
+use crate::query::CorrelatorInput;
 
 /// One check is planned, on one core, while others run.
 const CHECKS_AT_ONCE: usize = 3;
@@ -67,14 +67,14 @@ pub(crate) struct Report(Vec<Finding>);
 impl Report {
     pub async fn run(
         state: SessionState,
-        correlators: Input,
-        vevs: Option<Input>,
+        correlators: CorrelatorInput,
+        vevs: Option<CorrelatorInput>,
         checks: &[Check],
     ) -> Result<Self> {
         let (ensembles, mut findings) =
-            (Parts::of(state, correlators, vevs).await?, Vec::<Finding>::new());
+            (Ensembles::of(state, correlators, vevs).await?, Vec::<Finding>::new());
         for group in &ensembles.groups {
-            let found = Self::of_subject(ensembles.subject(group).await?, checks).await?;
+            let found = Self::of_subject(ensembles.open(group).await?, checks).await?;
             for (number, mut finding) in found.into_iter().enumerate() {
                 if finding.status != Status::Skipped {
                     finding.detail = finding.detail.map(|detail| format!("{group}{detail}"));
@@ -88,8 +88,8 @@ impl Report {
         Ok(Self(findings))
     }
 
-    async fn of_subject(subject: Subject, checks: &[Check]) -> Result<Vec<Finding>> {
-        subject.keep_summaries().await?;
+    async fn of_subject(subject: CheckedTables, checks: &[Check]) -> Result<Vec<Finding>> {
+        subject.materialise_summaries().await?;
         let (subject, checks) = (Arc::new(subject), checks.to_vec());
         let start = |(number, check): (usize, Check)| {
             let subject = subject.clone();
@@ -138,9 +138,9 @@ impl Report {
     }
 }
 
-async fn run_check(subject: &Subject, check: &Check) -> Result<Finding> {
+async fn run_check(subject: &CheckedTables, check: &Check) -> Result<Finding> {
     let name = check.name.clone();
-    if let Some(reason) = subject.lacks(check).await? {
+    if let Some(reason) = subject.skip_reason(check).await? {
         return Ok(Finding {
             name,
             status: Status::Skipped,
@@ -188,7 +188,7 @@ fn first_row(rows: &RecordBatch) -> Result<RecordBatch> {
 }
 
 /// Describes a violation, as in `mc_time=3, internal=2, vac_exp=NaN in avac0.dat.1`.
-async fn describe(subject: &Subject, check: &Check, example: &RecordBatch) -> Result<String> {
+async fn describe(subject: &CheckedTables, check: &Check, example: &RecordBatch) -> Result<String> {
     let mut cells = Vec::new();
     for (field, column) in example.schema_ref().fields().iter().zip(example.columns()) {
         if column.logical_null_count() == 0 {

@@ -22,10 +22,10 @@ use futures::TryStreamExt;
 use super::Check;
 use crate::errors::{message, problem};
 use crate::formats::correlator::{Kind, headers_batch};
-use crate::query::Input;
+use crate::query::CorrelatorInput;
 use crate::query::rules::guards::parse;
 use crate::query::scan::meter::memory_limit;
-use crate::query::session::{Settings, Within, read_often};
+use crate::query::session::{InternalQuery, Settings, set_reads_often};
 use crate::query::tables::unnamed;
 
 /// The summaries, each as a table's name and its query.
@@ -37,19 +37,19 @@ const MAX_KEPT_MEANS: usize = 1 << 21;
 const MEAN_BYTES: usize = 24;
 
 /// What is being validated, in a session that knows no other tables.
-pub(crate) struct Subject {
+pub(crate) struct CheckedTables {
     pub state: SessionState,
-    pub correlators: Input,
-    pub vevs: Option<Input>,
+    pub correlators: CorrelatorInput,
+    pub vevs: Option<CorrelatorInput>,
     tables: Arc<MemorySchemaProvider>,
     has_headers: bool,
 }
 
-impl Subject {
+impl CheckedTables {
     pub async fn new(
         mut state: SessionState,
-        correlators: Input,
-        vevs: Option<Input>,
+        correlators: CorrelatorInput,
+        vevs: Option<CorrelatorInput>,
     ) -> Result<Self> {
         let headers =
             headers([Some(&correlators), vevs.as_ref()].into_iter().flatten().collect()).await?;
@@ -69,8 +69,8 @@ impl Subject {
         catalog.register_schema(&names.default_schema, tables.clone())?;
         catalogs.register_catalog(names.default_catalog.clone(), Arc::new(catalog));
         state.register_catalog_list(Arc::new(catalogs));
-        state.config_mut().set_extension(Arc::new(Within));
-        read_often(&mut state);
+        state.config_mut().set_extension(Arc::new(InternalQuery));
+        set_reads_often(&mut state);
         // A check means the same in every session.
         let options = state.config_mut().options_mut();
         options.sql_parser = Default::default();
@@ -91,7 +91,7 @@ impl Subject {
     }
 
     /// Registers the summaries as views, which suits a single check.
-    pub async fn offer_summaries(&self) -> Result<()> {
+    pub async fn register_summary_views(&self) -> Result<()> {
         for (name, sql) in [BIN_TOTALS, CELL_MEANS] {
             let plan = self.state.create_logical_plan(sql).await?;
             self.tables.register_table(name.to_owned(), view(plan))?;
@@ -100,10 +100,10 @@ impl Subject {
     }
 
     /// Works the summaries out, once for all checks.
-    pub async fn keep_summaries(&self) -> Result<()> {
-        self.offer_summaries().await?;
+    pub async fn materialise_summaries(&self) -> Result<()> {
+        self.register_summary_views().await?;
         self.materialise(BIN_TOTALS.0, self.physical_plan(BIN_TOTALS.1).await?).await?;
-        if !Settings::proves(self.state.config_options()) {
+        if !Settings::infers_grids(self.state.config_options()) {
             return Ok(());
         }
         let means = self.physical_plan(CELL_MEANS.1).await?;
@@ -142,7 +142,7 @@ impl Subject {
     }
 
     /// Says why the check cannot run, as in "needs the VEVs"; `None` if it can.
-    pub async fn lacks(&self, check: &Check) -> Result<Option<String>> {
+    pub async fn skip_reason(&self, check: &Check) -> Result<Option<String>> {
         let tables = self.tables_of(check)?;
         let is_needed = |table: &str| {
             tables.iter().any(|name| name == table)
@@ -203,7 +203,7 @@ fn in_memory(rows: RecordBatch) -> Result<Arc<dyn TableProvider>> {
 /// Makes the table `headers`: the columns of `read_headers`, and three more. These are the file's `format`,
 /// its `position` in its table from 1, and whether the table is `whole`, that is, not a query over its
 /// files.
-async fn headers(inputs: Vec<&Input>) -> Result<RecordBatch> {
+async fn headers(inputs: Vec<&CorrelatorInput>) -> Result<RecordBatch> {
     let (mut rows, mut positions, mut whole) = (Vec::new(), Vec::new(), Vec::new());
     for input in inputs {
         let files = input.headers().await?;

@@ -6,26 +6,26 @@ pub(super) mod formula;
 pub(super) mod points;
 
 use self::formula::Formula;
-use self::points::{Part, Points};
+use self::points::{PointSet, Points};
 use super::numerics::least_squares::{Effort, Minimum, Posterior, Residuals, minimise};
-use super::numerics::resampling::Method;
-use super::numerics::weights::{Flaw, Weights};
+use super::numerics::resampling::ResamplingMethod;
+use super::numerics::weights::{Weights, WeightsError};
 use super::spectrum::Tried;
 
 /// The starting values that are tried in turn for the parameters that have none.
 const STARTS: [f64; 5] = [1.0, 0.1, -1.0, 10.0, 0.001];
 
-pub(super) struct Request {
+pub(super) struct CurveFit {
     pub formula: Formula,
     pub start: Vec<Option<f64>>,
     /// The variables at which the curve is wanted, in place of the parameters.
     pub at: Option<Vec<Vec<f64>>>,
     pub correlated: bool,
-    pub method: Method,
+    pub method: ResamplingMethod,
 }
 
 /// The result of a fit.
-pub(super) struct Fitted {
+pub(super) struct FittedCurve {
     /// Each parameter, or the curve at each wanted point, with its error.
     pub quantities: Vec<(f64, f64)>,
     pub chi2: f64,
@@ -68,8 +68,8 @@ impl Residuals for Curve<'_> {
     }
 }
 
-impl Request {
-    pub fn fit(&self, parts: &[Part]) -> Tried<Fitted> {
+impl CurveFit {
+    pub fn fit(&self, parts: &[PointSet]) -> Tried<FittedCurve> {
         let weights = parts.iter().map(|part| self.weights(part)).collect::<Tried<Vec<_>>>()?;
         let curve = |varied: Option<(usize, usize)>| {
             let sample =
@@ -96,7 +96,10 @@ impl Request {
                 Effort::Full,
             ) {
                 Minimum { parameters, has_converged: true, .. } => Ok(self.quantities(&parameters)),
-                _ => Err(format!("{}the fit does not converge in sample {sample}", part.whose)),
+                _ => Err(format!(
+                    "{}the fit does not converge in sample {sample}",
+                    part.message_prefix
+                )),
             };
             let samples = (1..part.samples.len()).map(refit).collect::<Tried<Vec<_>>>()?;
             for (quantity, variance) in variances.iter_mut().enumerate() {
@@ -112,7 +115,7 @@ impl Request {
         };
         let is_complete = self.correlated
             || parts.iter().all(|part| part.errors.is_some() || part.samples[0].values.len() == 1);
-        Ok(Fitted {
+        Ok(FittedCurve {
             quantities: self.quantities(&best.parameters).into_iter().zip(errors).collect(),
             chi2: best.chi2,
             dof,
@@ -121,7 +124,7 @@ impl Request {
     }
 
     /// Returns the number of a set's points, and their weights.
-    fn weights(&self, part: &Part) -> Tried<(usize, Weights)> {
+    fn weights(&self, part: &PointSet) -> Tried<(usize, Weights)> {
         let values = &part.samples[0].values;
         let of_point = |point: usize| {
             Vec::from_iter(part.samples[1..].iter().map(|sample| sample.values[point]))
@@ -137,12 +140,15 @@ impl Request {
             ),
         };
         weights.map(|weights| (values.len(), weights)).map_err(|flaw| match flaw {
-            Flaw::NoError(at) => {
-                format!("{}the point with the value {} has no error", part.whose, values[at])
+            WeightsError::NoError(at) => {
+                format!(
+                    "{}the point with the value {} has no error",
+                    part.message_prefix, values[at]
+                )
             }
-            Flaw::Singular => format!(
+            WeightsError::Singular => format!(
                 "{}the covariance of the points is singular. Use correlated => false",
-                part.whose
+                part.message_prefix
             ),
         })
     }

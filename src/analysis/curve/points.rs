@@ -19,9 +19,9 @@ pub(in crate::analysis) struct Points {
 }
 
 /// A set of points that is independent of all others.
-pub(in crate::analysis) struct Part {
+pub(in crate::analysis) struct PointSet {
     /// The prefix of messages about these points.
-    pub whose: String,
+    pub message_prefix: String,
     /// The points in each sample, the full ensemble's first. With `errors`, there is only that one.
     pub samples: Vec<Points>,
     pub errors: Option<Vec<f64>>,
@@ -56,7 +56,10 @@ fn texts(column: &ArrayRef) -> Result<Vec<String>> {
 }
 
 /// Splits a table into independent sets of points. There is one at least.
-pub(in crate::analysis) fn parts(rows: &RecordBatch, variables: &[String]) -> Result<Vec<Part>> {
+pub(in crate::analysis) fn point_sets(
+    rows: &RecordBatch,
+    variables: &[String],
+) -> Result<Vec<PointSet>> {
     let variables = variables.iter().map(|name| numbers(rows, name)).collect::<Result<Vec<_>>>()?;
     let values = numbers(rows, "value")?;
     let points = |picked: &[usize]| Points {
@@ -71,8 +74,8 @@ pub(in crate::analysis) fn parts(rows: &RecordBatch, variables: &[String]) -> Re
         if errors.iter().any(|error| *error < 0.0) {
             return exec_err!("a point's error is negative");
         }
-        return Ok(vec![Part {
-            whose: String::new(),
+        return Ok(vec![PointSet {
+            message_prefix: String::new(),
             samples: vec![points(&Vec::from_iter(0..values.len()))],
             errors: Some(errors),
         }]);
@@ -94,8 +97,8 @@ pub(in crate::analysis) fn parts(rows: &RecordBatch, variables: &[String]) -> Re
     let part = |(whose, samples): (String, BTreeMap<i64, Vec<usize>>)| {
         let samples = pair_samples(samples, &others)
             .map_err(|cause| exec_datafusion_err!("{whose}{cause}"))?;
-        Ok(Part {
-            whose,
+        Ok(PointSet {
+            message_prefix: whose,
             samples: samples.iter().map(|picked| points(picked)).collect(),
             errors: None,
         })

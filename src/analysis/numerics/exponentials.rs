@@ -55,7 +55,7 @@ pub struct Exponentials<'a> {
 
 impl Exponentials<'_> {
     /// The model for these states, and their parameters.
-    pub fn of(self, mut states: Vec<State>) -> (Self, Vec<f64>) {
+    pub fn with_states(self, mut states: Vec<State>) -> (Self, Vec<f64>) {
         states.sort_by(|a, b| a.oscillates.cmp(&b.oscillates).then(a.energy.total_cmp(&b.energy)));
         let model = Self { plain: states.iter().filter(|state| !state.oscillates).count(), ..self };
         let mut parameters = Vec::new();

@@ -2,8 +2,8 @@
 
 use super::least_squares::{Effort, Minimum, Residuals, minimise};
 use super::model::Shape;
-use super::resampling::{Method, Resampling};
-use super::weights::{Flaw, Weights};
+use super::resampling::{Resampling, ResamplingMethod};
+use super::weights::{Weights, WeightsError};
 
 /// Beyond this mass only the first point has any weight, and the fit has run away.
 pub const MAX_MASS: f64 = 15.0;
@@ -28,9 +28,9 @@ pub fn weights(
 ) -> Result<Weights, String> {
     let values: Vec<_> = points.iter().map(|(_, samples)| samples[0]).collect();
     let samples_of = |point: usize| resampling.jackknife(points[point].1);
-    Weights::new(&values, |i, j| Method::Jackknife.covariance(samples_of(i), samples_of(j)), correlated, svdcut).map_err(|flaw| match flaw {
-        Flaw::NoError(at) => format!("the correlator has no error at t = {}, so that point has no weight. Are all bins equal?", points[at].0),
-        Flaw::Singular => format!(
+    Weights::new(&values, |i, j| ResamplingMethod::Jackknife.covariance(samples_of(i), samples_of(j)), correlated, svdcut).map_err(|flaw| match flaw {
+        WeightsError::NoError(at) => format!("the correlator has no error at t = {}, so that point has no weight. Are all bins equal?", points[at].0),
+        WeightsError::Singular => format!(
             "the covariance of {} points from {} bins is singular. Use a shorter window, more bins, or {remedy}",
             points.len(),
             samples_of(0).len()

@@ -17,7 +17,7 @@ pub(super) fn eigen(matrix: &Mat<f64>) -> Result<Vec<(f64, Vec<f64>)>, String> {
 pub struct Basis {
     vectors: Mat<f64>,
     /// The least eigenvalue of the unit-diagonal `C(t0)` over its largest.
-    pub least: f64,
+    pub least_eigenvalue: f64,
 }
 
 impl Basis {
@@ -35,7 +35,7 @@ impl Basis {
         let vectors =
             Mat::from_fn(n, modes.len(), |i, k| modes[k].1[i] / (scales[i] * modes[k].0.sqrt()));
         (modes.last()?.0 > 16.0 * f64::EPSILON * largest)
-            .then_some(Self { vectors, least: least / largest })
+            .then_some(Self { vectors, least_eigenvalue: least / largest })
     }
 
     pub fn len(&self) -> usize {

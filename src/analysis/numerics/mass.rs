@@ -1,7 +1,7 @@
 //! The definitions of an effective mass, and their solutions.
 
 #[derive(Clone, Copy, Debug)]
-pub enum Variant {
+pub enum MassVariant {
     /// `m = ln(C(t) / C(t + 1))`
     Log,
     /// `cosh(m) = (C(t - 1) + C(t + 1)) / (2 C(t))`
@@ -12,7 +12,7 @@ pub enum Variant {
     Sinh { lt: f64 },
 }
 
-impl Variant {
+impl MassVariant {
     /// The mass at `t` of the correlator `c`; `None` where it is undefined.
     pub fn mass(self, t: i64, c: impl Fn(i64) -> Option<f64>) -> Option<f64> {
         let decay = (c(t)? / c(t + 1)?).ln();

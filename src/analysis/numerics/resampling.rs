@@ -6,12 +6,12 @@ use serde::{Deserialize, Serialize};
 const MAX_DRAWS: usize = 1 << 30;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Method {
+pub enum ResamplingMethod {
     Jackknife,
     Bootstrap,
 }
 
-impl Method {
+impl ResamplingMethod {
     pub fn name(self) -> &'static str {
         match self {
             Self::Jackknife => "jackknife",

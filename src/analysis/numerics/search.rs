@@ -32,7 +32,7 @@ pub fn search(model: Exponentials, oscillating: usize) -> Minimum {
         let tried = trials.into_iter().map(|new| attempt(model, [&states[..], &[new]].concat()));
         states = tried.min_by(|a, b| a.0.total_cmp(&b.0)).map_or(states.clone(), |(_, best)| best);
     }
-    let (model, start) = model.of(states);
+    let (model, start) = model.with_states(states);
     minimise(&model, &start, Effort::Full)
 }
 
@@ -40,7 +40,7 @@ pub fn search(model: Exponentials, oscillating: usize) -> Minimum {
 fn attempt(model: Exponentials, mut states: Vec<State>) -> (f64, Vec<State>) {
     let mut score = f64::INFINITY;
     for _ in 0..2 {
-        let (model, start) = model.of(states);
+        let (model, start) = model.with_states(states);
         let Minimum { parameters, chi2, .. } = minimise(&model, &start, Effort::Rough);
         states = model.states(&parameters);
         score = chi2

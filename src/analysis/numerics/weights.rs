@@ -5,7 +5,7 @@ use faer::Mat;
 use super::gevp::eigen;
 
 /// Why points have no weights.
-pub enum Flaw {
+pub enum WeightsError {
     /// The point of this number has no error.
     NoError(usize),
     Singular,
@@ -25,22 +25,22 @@ impl Weights {
         covariance: impl Fn(usize, usize) -> f64,
         correlated: bool,
         svdcut: Option<f64>,
-    ) -> Result<Self, Flaw> {
+    ) -> Result<Self, WeightsError> {
         let n = values.len();
         let errors: Vec<_> = (0..n).map(|i| covariance(i, i).sqrt()).collect();
         if let Some(i) =
             (0..n).find(|&i| errors[i].is_nan() || errors[i] <= 1e-14 * values[i].abs())
         {
-            return Err(Flaw::NoError(i));
+            return Err(WeightsError::NoError(i));
         }
         if !correlated {
             return Ok(Self { errors, modes: None });
         }
         let lower = |i, j| if i < j { 0.0 } else { covariance(i, j) / (errors[i] * errors[j]) };
-        let modes = eigen(&Mat::from_fn(n, n, lower)).map_err(|_| Flaw::Singular)?;
+        let modes = eigen(&Mat::from_fn(n, n, lower)).map_err(|_| WeightsError::Singular)?;
         let least = svdcut.unwrap_or(0.0) * modes[0].0;
         if modes[n - 1].0.max(least) <= 1e-12 * modes[0].0 {
-            return Err(Flaw::Singular);
+            return Err(WeightsError::Singular);
         }
         let scaled = |(value, vector): (f64, Vec<f64>)| {
             vector.iter().map(|component| component / value.max(least).sqrt()).collect()

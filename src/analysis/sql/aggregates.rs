@@ -5,17 +5,17 @@ use std::collections::BTreeMap;
 use datafusion::arrow::datatypes::DataType::{Float64, Int64, Utf8};
 use datafusion::logical_expr::AggregateUDF;
 
-use super::collector::{Rows, aggregate};
+use super::collector::{CollectedArguments, aggregate};
 use crate::analysis::numerics::gamma;
-use crate::analysis::numerics::resampling::Method;
+use crate::analysis::numerics::resampling::ResamplingMethod;
 
 type Outcome<T> = Result<Option<T>, String>;
 
 pub(crate) fn aggregates() -> [AggregateUDF; 6] {
     let (samples, chain) = (&[Float64, Int64][..], &[Float64, Int64, Utf8][..]);
     [
-        aggregate("jackknife_error", &[samples], |rows| resampling_error(rows, Method::Jackknife)),
-        aggregate("bootstrap_error", &[samples], |rows| resampling_error(rows, Method::Bootstrap)),
+        aggregate("jackknife_error", &[samples], |rows| resampling_error(rows, ResamplingMethod::Jackknife)),
+        aggregate("bootstrap_error", &[samples], |rows| resampling_error(rows, ResamplingMethod::Bootstrap)),
         aggregate("gamma_error", &[samples, chain], |rows| {
             Ok(gamma_estimate(rows)?.map(|estimate| estimate.error))
         }),
@@ -30,12 +30,12 @@ pub(crate) fn aggregates() -> [AggregateUDF; 6] {
 }
 
 /// Pairs each sample's number, or each Monte Carlo time, with its value.
-fn series(rows: &Rows) -> Result<Vec<(i64, Option<f64>)>, String> {
+fn series(rows: &CollectedArguments) -> Result<Vec<(i64, Option<f64>)>, String> {
     let pairs = rows.labels.iter().flatten().zip(&rows.floats[0]);
     pairs.map(|(label, value)| Ok((label.ok_or("its second argument is NULL")?, *value))).collect()
 }
 
-fn resampling_error(rows: &Rows, method: Method) -> Outcome<f64> {
+fn resampling_error(rows: &CollectedArguments, method: ResamplingMethod) -> Outcome<f64> {
     let mut series = series(rows)?;
     series.retain(|(sample, _)| *sample != 0);
     series.sort_by_key(|(sample, _)| *sample);
@@ -58,7 +58,7 @@ fn resampling_error(rows: &Rows, method: Method) -> Outcome<f64> {
 }
 
 /// Applies the Gamma method. A NULL is a gap in its chain.
-fn gamma_estimate(rows: &Rows) -> Outcome<gamma::Estimate> {
+fn gamma_estimate(rows: &CollectedArguments) -> Outcome<gamma::Estimate> {
     let mut replicas = BTreeMap::<_, Vec<_>>::new();
     for (row, (time, value)) in series(rows)?.into_iter().enumerate() {
         let replica = rows
@@ -80,7 +80,7 @@ struct FittedModel {
 }
 
 /// Lists the fitted models. A row without a value is a fit that failed, and is skipped.
-fn models(rows: &Rows) -> Result<Vec<FittedModel>, String> {
+fn models(rows: &CollectedArguments) -> Result<Vec<FittedModel>, String> {
     let (values, errors, aics) =
         (&rows.floats[0], &rows.floats[1], &rows.floats[rows.floats.len() - 1]);
     let model = |row: usize| {
@@ -103,7 +103,7 @@ fn average(models: &[FittedModel], quantity: impl Fn(&FittedModel) -> Option<f64
 
 /// The error of a model average. Its square is the mean of the squared errors plus the variance of the
 /// values.
-fn model_error(rows: &Rows) -> Outcome<f64> {
+fn model_error(rows: &CollectedArguments) -> Outcome<f64> {
     let models = models(rows)?;
     let mean = average(&models, |model| Some(model.value));
     Ok(average(&models, |model| Some(model.error?.powi(2) + (model.value - mean?).powi(2)))

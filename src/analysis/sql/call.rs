@@ -10,33 +10,33 @@ use futures::{FutureExt, TryFutureExt};
 
 use super::Table;
 use super::grouped::Grouped;
-use super::headers::{Given, Headers};
+use super::headers::{HeaderArgument, Headers};
 use crate::analysis::binning::Binning;
-use crate::analysis::data::{Data, Recipe, Sampling, failure};
+use crate::analysis::data::{CorrelatorData, DataOptions, Sampling, failure};
 use crate::analysis::doubts;
-use crate::analysis::ensemble::Unfit;
+use crate::analysis::ensemble::TooLittleData;
 use crate::analysis::numerics::model::Model;
 use crate::analysis::numerics::resampling::Bootstrap;
 use crate::analysis::replicas::Chains;
 use crate::analysis::spectrum::Tried;
 use crate::formats::options::{FromValue, Value};
 use crate::query::tables::functions::Arguments;
-use crate::query::tables::groups::{Group, column_named};
-use crate::query::{Batches, Input};
+use crate::query::tables::groups::{ByGroup, column_named};
+use crate::query::{Batches, CorrelatorInput};
 
 const MAX_BOOTSTRAP: usize = 1_000_000;
 
-pub(super) struct Call {
+pub(super) struct AnalysisCall {
     grouped: Grouped,
-    correlators: Input,
-    vevs: Option<Input>,
+    correlators: CorrelatorInput,
+    vevs: Option<CorrelatorInput>,
     pub sampling: Sampling,
     pub model: Option<Model>,
     pub fold: bool,
     /// Whether each sample has vectors of its own.
     pub per_sample: bool,
-    lt: Option<Given>,
-    bin_size: Option<Given>,
+    lt: Option<HeaderArgument>,
+    bin_size: Option<HeaderArgument>,
     vev_norm: Option<f64>,
 }
 
@@ -80,7 +80,7 @@ impl Sampling {
     }
 }
 
-impl Call {
+impl AnalysisCall {
     /// Takes the shared arguments, and refuses any that are left.
     pub fn new(state: &SessionState, mut call: Arguments) -> Result<Self> {
         let (function, sampling) = (call.function, Sampling::take(&mut call)?);
@@ -91,7 +91,7 @@ impl Call {
         );
         let (model, fold) = (call.named.take("model")?, call.named.take("fold")?.unwrap_or(false));
         let (by, vectors) = (call.named.take("by")?, call.named.take::<String>("vectors")?);
-        let (correlators, vevs) = Input::from_call(state, &mut call)?;
+        let (correlators, vevs) = CorrelatorInput::from_call(state, &mut call)?;
         call.named.finish()?;
         let per_sample = match vectors.map(|name| name.to_lowercase()).as_deref() {
             None | Some("fixed") => false,
@@ -138,7 +138,7 @@ impl Call {
     pub fn table<F>(
         self,
         schema: &Schema,
-        work: impl Fn(Data) -> F + Send + Sync + 'static,
+        work: impl Fn(CorrelatorData) -> F + Send + Sync + 'static,
     ) -> Table
     where
         F: Future<Output = Result<Batches>> + Send + 'static,
@@ -152,7 +152,7 @@ impl Call {
     pub fn table_of_tries<F>(
         self,
         schema: &Schema,
-        work: impl Fn(Tried<Data>) -> F + Send + Sync + 'static,
+        work: impl Fn(Tried<CorrelatorData>) -> F + Send + Sync + 'static,
     ) -> Table
     where
         F: Future<Output = Result<Batches>> + Send + 'static,
@@ -169,12 +169,12 @@ impl Call {
             let shared = shared.clone();
             let rows = async move {
                 let (call, work, binning) = &*shared;
-                let data = Unfit::catch(call.open(state, &group).boxed().await)?;
-                if let (Ok(Data { ensemble, .. }), true) = (&data, has_samples) {
+                let data = TooLittleData::catch(call.open(state, &group).boxed().await)?;
+                if let (Ok(CorrelatorData { ensemble, .. }), true) = (&data, has_samples) {
                     binning.record(
                         &group,
                         ensemble.rebin,
-                        &ensemble.bins[..ensemble.groups() * ensemble.rebin],
+                        &ensemble.bins[..ensemble.group_count() * ensemble.rebin],
                     );
                 }
                 work(data).await
@@ -184,9 +184,9 @@ impl Call {
         Ok(Arc::new(table?.reading(inputs).noting(binning)))
     }
 
-    async fn open(&self, state: SessionState, group: &Group) -> Result<Data> {
-        let mut correlators = group.of(&self.correlators)?;
-        let mut vevs = self.vevs.as_ref().map(|vevs| group.of(vevs)).transpose()?;
+    async fn open(&self, state: SessionState, group: &ByGroup) -> Result<CorrelatorData> {
+        let mut correlators = group.restrict_input(&self.correlators)?;
+        let mut vevs = self.vevs.as_ref().map(|vevs| group.restrict_input(vevs)).transpose()?;
         refuse_channels(&state, &correlators, group).await?;
         let headers = Headers::of(&state, group, &correlators, vevs.as_ref()).await?;
         let (lt, bin_size) = (
@@ -208,7 +208,7 @@ impl Call {
         let vevs =
             vevs.map(|vevs| norm.map(|norm| (vevs, norm)).ok_or_else(unknown)).transpose()?;
         let model = self.model.unwrap_or(Model::Cosh);
-        let recipe = Recipe {
+        let recipe = DataOptions {
             sampling: self.sampling,
             model,
             fold: self.fold,
@@ -217,17 +217,22 @@ impl Call {
             whose: group.to_string(),
         };
         // A query may pick bins of the correlators alone. Two whole tables that differ are out of step.
-        Data::open(state, correlators, vevs, self.correlators.is_whole_table(), recipe).await
+        CorrelatorData::open(state, correlators, vevs, self.correlators.is_whole_table(), recipe)
+            .await
     }
 }
 
-async fn refuse_channels(state: &SessionState, input: &Input, group: &Group) -> Result<()> {
+async fn refuse_channels(
+    state: &SessionState,
+    input: &CorrelatorInput,
+    group: &ByGroup,
+) -> Result<()> {
     let column = column_named(input.plan.schema().as_arrow(), "channel");
     let Some(column) = column.filter(|field| group.0.iter().all(|key| key.0 != *field.name()))
     else {
         return Ok(());
     };
-    match &Group::all(state, &input.plan, std::slice::from_ref(column)).await?[..] {
+    match &ByGroup::all(state, &input.plan, std::slice::from_ref(column)).await?[..] {
         channels @ [first, second, ..] => plan_err!(
             "the correlators have {} channels, such as '{}' and '{}'. Give by => ['channel'], or select one in a subquery",
             channels.len(),

@@ -16,13 +16,13 @@ use crate::errors::problem;
 
 /// The arguments of all rows: some floats, then perhaps a whole number, then perhaps a text.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Rows {
+pub(super) struct CollectedArguments {
     pub floats: Vec<Vec<Option<f64>>>,
     pub labels: Option<Vec<Option<i64>>>,
     pub texts: Option<Vec<Option<String>>>,
 }
 
-pub(super) type Finish = fn(&Rows) -> Result<Option<f64>, String>;
+pub(super) type Finish = fn(&CollectedArguments) -> Result<Option<f64>, String>;
 
 #[derive(Debug)]
 struct CollectingFunction {
@@ -80,7 +80,7 @@ impl AggregateUDFImpl for CollectingFunction {
         let count = |kind: DataType| {
             call.expr_fields.iter().filter(|field| *field.data_type() == kind).count()
         };
-        let rows = Rows {
+        let rows = CollectedArguments {
             floats: vec![Vec::new(); count(DataType::Float64)],
             labels: (count(DataType::Int64) > 0).then(Vec::new),
             texts: (count(DataType::Utf8) > 0).then(Vec::new),
@@ -93,12 +93,12 @@ impl AggregateUDFImpl for CollectingFunction {
 struct Collector {
     name: &'static str,
     finish: Finish,
-    rows: Rows,
+    rows: CollectedArguments,
 }
 
 impl Accumulator for Collector {
     fn update_batch(&mut self, columns: &[ArrayRef]) -> Result<()> {
-        let Rows { floats, labels, texts } = &mut self.rows;
+        let CollectedArguments { floats, labels, texts } = &mut self.rows;
         floats
             .iter_mut()
             .zip(columns)
@@ -118,7 +118,7 @@ impl Accumulator for Collector {
     }
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {
-        let Rows { floats, labels, texts } = self.rows.clone();
+        let CollectedArguments { floats, labels, texts } = self.rows.clone();
         let floats =
             floats.into_iter().map(|floats| Arc::new(Float64Array::from(floats)) as ArrayRef);
         let columns = floats
@@ -145,7 +145,7 @@ impl Accumulator for Collector {
     }
 
     fn size(&self) -> usize {
-        let Rows { floats, labels, texts } = &self.rows;
+        let CollectedArguments { floats, labels, texts } = &self.rows;
         // A replica's name is short.
         let row = 16 * (floats.len() + labels.iter().len()) + 48 * texts.iter().len();
         size_of::<Self>() + floats[0].capacity() * row

@@ -8,9 +8,9 @@ use datafusion::execution::SessionState;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::Table;
-use super::call::Call;
+use super::call::AnalysisCall;
 use super::results::{Results, wants_samples};
-use crate::analysis::data::{Data, Sampling};
+use crate::analysis::data::{CorrelatorData, Sampling};
 use crate::analysis::matrices::Matrices;
 use crate::query::Batches;
 use crate::query::tables::functions::Arguments;
@@ -20,7 +20,7 @@ const SLAB_BYTES: usize = 32 << 20;
 
 pub(super) fn connected(state: &SessionState, mut arguments: Arguments) -> Table {
     let samples = wants_samples(&mut arguments)?;
-    let call = Call::new(state, arguments)?;
+    let call = AnalysisCall::new(state, arguments)?;
     let schema = empty_results(samples, &call.sampling).schema;
     call.table(&schema, move |data| async move {
         if let Some(shares) = shares::of(&data, samples)? {
@@ -36,26 +36,26 @@ fn empty_results(samples: bool, sampling: &Sampling) -> Results {
 }
 
 /// Streams the results for some rows of the matrix.
-fn stream_matrix_rows(data: Data, samples: bool, rows: Range<usize>) -> Batches {
-    let step = (SLAB_BYTES / (8 * data.ensemble.groups() * data.ensemble.row_len())).max(1);
+fn stream_matrix_rows(data: CorrelatorData, samples: bool, rows: Range<usize>) -> Batches {
+    let step = (SLAB_BYTES / (8 * data.ensemble.group_count() * data.ensemble.row_len())).max(1);
     let (end, data) = (rows.end, Arc::new(data));
     let slabs = stream::iter(rows.step_by(step))
         .then(move |first| slab(data.clone(), samples, first..end.min(first + step)));
     slabs.try_flatten().boxed()
 }
 
-async fn slab(data: Arc<Data>, samples: bool, rows: Range<usize>) -> Result<Batches> {
+async fn slab(data: Arc<CorrelatorData>, samples: bool, rows: Range<usize>) -> Result<Batches> {
     let matrices = Matrices::load(&data, rows.clone()).await?;
-    if data.recipe.fold && rows.start == 0 {
+    if data.options.fold && rows.start == 0 {
         matrices.check_period(&data);
     }
     let of_row = move |i: usize| {
         let (mut results, operators) =
-            (empty_results(samples, &data.recipe.sampling), &data.ensemble.operators);
+            (empty_results(samples, &data.options.sampling), &data.ensemble.operators);
         for (j, slice) in
             (0..operators.len()).flat_map(|j| data.times.0.iter().map(move |slice| (j, slice)))
         {
-            let samples = data.shown(&matrices.element(&data, (i, j), slice));
+            let samples = data.shown_samples(&matrices.element(&data, (i, j), slice));
             results.push(&[operators[i], operators[j], slice.t], &samples, |_| Vec::new());
         }
         results.finish()
@@ -67,33 +67,33 @@ async fn slab(data: Arc<Data>, samples: bool, rows: Range<usize>) -> Result<Batc
 pub(crate) mod shares {
     use futures::FutureExt;
 
-    use super::{Batches, Data, Result, empty_results, stream_matrix_rows};
-    use crate::analysis::data::Recipe;
+    use super::{Batches, CorrelatorData, Result, empty_results, stream_matrix_rows};
+    use crate::analysis::data::DataOptions;
     use crate::formats::correlator::Kind;
-    use crate::query::Input;
-    use crate::query::shares::{Portion, Share, Shares, Task, wanted};
+    use crate::query::CorrelatorInput;
+    use crate::query::shares::{PartitionedTask, Portion, Task, TaskInput, cluster_partitions};
 
     pub(crate) const CONNECTED: Task = Task { name: "connected", run: |share| run(share).boxed() };
 
     #[derive(serde::Serialize, serde::Deserialize)]
     struct Arguments {
-        recipe: Recipe,
+        recipe: DataOptions,
         samples: bool,
         vev_norm: Option<f64>,
         shares: usize,
     }
 
-    pub(super) fn of(data: &Data, samples: bool) -> Result<Option<Shares>> {
+    pub(super) fn of(data: &CorrelatorData, samples: bool) -> Result<Option<PartitionedTask>> {
         let ensemble = &data.ensemble;
-        let Some(wanted) = wanted(&ensemble.state) else { return Ok(None) };
+        let Some(wanted) = cluster_partitions(&ensemble.state) else { return Ok(None) };
         // Each partition of a table that is no grid would read all of it.
         let shares = ensemble.bin_positions().map_or(1, |_| wanted.min(ensemble.operators.len()));
         let (vevs, vev_norm) = data.vevs.clone().unzip();
         let inputs: Vec<_> =
             [&ensemble.input].into_iter().chain(&vevs).map(|input| &input.plan).collect();
-        let arguments = Arguments { recipe: data.recipe.clone(), samples, vev_norm, shares };
-        let schema = empty_results(samples, &data.recipe.sampling).schema;
-        Shares::new(
+        let arguments = Arguments { recipe: data.options.clone(), samples, vev_norm, shares };
+        let schema = empty_results(samples, &data.options.sampling).schema;
+        PartitionedTask::new(
             &ensemble.state,
             CONNECTED,
             arguments,
@@ -104,12 +104,22 @@ pub(crate) mod shares {
         .map(Some)
     }
 
-    async fn run(share: Share) -> Result<Batches> {
+    async fn run(share: TaskInput) -> Result<Batches> {
         let Arguments { recipe, samples, vev_norm, shares } = share.arguments()?;
-        let correlators = Input { kind: Kind::Correlators, plan: share.inputs[0].clone() };
-        let vevs = share.inputs.get(1).map(|plan| Input { kind: Kind::Vevs, plan: plan.clone() });
-        let data =
-            Data::open(share.state.clone(), correlators, vevs.zip(vev_norm), false, recipe).await?;
+        let correlators =
+            CorrelatorInput { kind: Kind::Correlators, plan: share.inputs[0].clone() };
+        let vevs = share
+            .inputs
+            .get(1)
+            .map(|plan| CorrelatorInput { kind: Kind::Vevs, plan: plan.clone() });
+        let data = CorrelatorData::open(
+            share.state.clone(),
+            correlators,
+            vevs.zip(vev_norm),
+            false,
+            recipe,
+        )
+        .await?;
         let [start, end] =
             [share.number, share.number + 1].map(|at| data.ensemble.operators.len() * at / shares);
         Ok(stream_matrix_rows(data, samples, start..end))

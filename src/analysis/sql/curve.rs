@@ -15,11 +15,11 @@ use super::grouped::Grouped;
 use super::results::{batch_of, one_batch};
 use crate::analysis::binning::methods_of;
 use crate::analysis::curve::formula::Formula;
-use crate::analysis::curve::{Fitted, Request, points};
+use crate::analysis::curve::{CurveFit, FittedCurve, points};
 use crate::analysis::data::failure;
 use crate::analysis::doubts::is_absurd;
 use crate::analysis::numerics::least_squares::p_value;
-use crate::analysis::numerics::resampling::Method;
+use crate::analysis::numerics::resampling::ResamplingMethod;
 use crate::analysis::spectrum::Tried;
 use crate::errors::message;
 use crate::formats::options::{FromValue, Value};
@@ -113,18 +113,18 @@ pub(super) fn fit_curve(state: &SessionState, mut arguments: Arguments) -> Table
         .map(|points| points.into_iter().map(coordinates_of).collect::<Result<_>>())
         .transpose()?;
     let request =
-        Request { formula, start, at, correlated, method: method_of(&grouped.plan, method)? };
+        CurveFit { formula, start, at, correlated, method: method_of(&grouped.plan, method)? };
     let schema = schema_of(&request, !grouped.by.is_empty());
     let shared = Arc::new((grouped.clone(), request, schema.clone()));
     let table = grouped.table(&schema, move |state, group| {
         let shared = shared.clone();
         let rows = async move {
             let (grouped, request, schema) = &*shared;
-            let parts = points::parts(&grouped.rows_of(&state, &group).await?, &request.formula.variables);
+            let parts = points::point_sets(&grouped.rows_of(&state, &group).await?, &request.formula.variables);
             let fitted = parts.map_err(|error| message(&error)).and_then(|parts| request.fit(&parts));
             match &fitted {
                 Err(problem) if grouped.by.is_empty() => return Err(failure(problem.clone())),
-                Ok(Fitted { chi2, dof, .. }) if is_absurd(*chi2, *dof) => log::warn!(
+                Ok(FittedCurve { chi2, dof, .. }) if is_absurd(*chi2, *dof) => log::warn!(
                     "fit_curve: {group}chi2 is {chi2:.0} for {dof} degrees of freedom, so the model does not describe the points, or it needs start => {{..}}"
                 ),
                 _ => {}
@@ -138,11 +138,11 @@ pub(super) fn fit_curve(state: &SessionState, mut arguments: Arguments) -> Table
 
 /// Finds how the points were resampled. Samples that do not say, such as those of a CSV file, are a
 /// jackknife's.
-fn method_of(plan: &LogicalPlan, given: Option<String>) -> Result<Method> {
+fn method_of(plan: &LogicalPlan, given: Option<String>) -> Result<ResamplingMethod> {
     let mut methods = match given.map(|name| name.to_lowercase()).as_deref() {
         None => Vec::new(),
-        Some("jackknife") => vec![Method::Jackknife],
-        Some("bootstrap") => vec![Method::Bootstrap],
+        Some("jackknife") => vec![ResamplingMethod::Jackknife],
+        Some("bootstrap") => vec![ResamplingMethod::Bootstrap],
         Some(other) => {
             return plan_err!(
                 "fit_curve: resampling is '{other}'; expected 'jackknife' or 'bootstrap'"
@@ -155,7 +155,7 @@ fn method_of(plan: &LogicalPlan, given: Option<String>) -> Result<Method> {
     }
     methods.dedup();
     match methods[..] {
-        [] => Ok(Method::Jackknife),
+        [] => Ok(ResamplingMethod::Jackknife),
         [only] => Ok(only),
         _ => plan_err!(
             "fit_curve: the points have both jackknife and bootstrap samples, or others than resampling says"
@@ -163,7 +163,7 @@ fn method_of(plan: &LogicalPlan, given: Option<String>) -> Result<Method> {
     }
 }
 
-fn schema_of(request: &Request, has_problems: bool) -> SchemaRef {
+fn schema_of(request: &CurveFit, has_problems: bool) -> SchemaRef {
     let keys = match request.at {
         Some(_) => request
             .formula
@@ -184,7 +184,11 @@ fn schema_of(request: &Request, has_problems: bool) -> SchemaRef {
     ))
 }
 
-fn rows_of(request: &Request, fitted: Tried<Fitted>, schema: &SchemaRef) -> Result<RecordBatch> {
+fn rows_of(
+    request: &CurveFit,
+    fitted: Tried<FittedCurve>,
+    schema: &SchemaRef,
+) -> Result<RecordBatch> {
     let Formula { variables, parameters, .. } = &request.formula;
     let count = request.at.as_ref().map_or(parameters.len(), Vec::len);
     let numbers = |of: &dyn Fn(usize) -> f64| {
@@ -197,7 +201,7 @@ fn rows_of(request: &Request, fitted: Tried<Fitted>, schema: &SchemaRef) -> Resu
         None => vec![Arc::new(StringArray::from(parameters.clone())) as ArrayRef],
     };
     let values_of = |row: usize| {
-        let Ok(Fitted { quantities, chi2, dof, is_complete }) = &fitted else {
+        let Ok(FittedCurve { quantities, chi2, dof, is_complete }) = &fitted else {
             return [f64::NAN; 5];
         };
         [

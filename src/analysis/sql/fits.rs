@@ -6,30 +6,30 @@ use datafusion::common::{Result, plan_err};
 use datafusion::execution::SessionState;
 
 use super::Table;
-use super::call::Call;
+use super::call::AnalysisCall;
 use super::results::{Results, one_batch, wants_samples};
-use super::scan::{Pair, Pairs};
-use super::states::Problems;
-use crate::analysis::data::Data;
+use super::scan::{ParameterScan, ScanPoint};
+use super::states::Gevps;
+use crate::analysis::data::CorrelatorData;
 use crate::analysis::doubts;
 use crate::analysis::numerics::fit::{Fit, fit_samples};
 use crate::analysis::numerics::least_squares::p_value;
 use crate::analysis::numerics::model::Shape;
 use crate::analysis::spectrum::{Correlator, Tried};
-use crate::analysis::times::Slice;
+use crate::analysis::times::Timeslice;
 use crate::query::Batches;
 use crate::query::tables::functions::Arguments;
 
 /// The pairs of `tmin` and `tmax`.
-pub(super) struct Windows(pub Pairs);
+pub(super) struct Windows(pub ParameterScan);
 
 impl Windows {
     pub fn take(arguments: &mut Arguments) -> Result<Self> {
-        Pairs::take(arguments, ["tmin", "tmax"]).map(Self)
+        ParameterScan::take(arguments, ["tmin", "tmax"]).map(Self)
     }
 
     pub fn check(&self, function: &str) -> Result<()> {
-        match self.0.all.iter().any(|window| Self::ends(window).is_some()) {
+        match self.0.points.iter().any(|window| Self::ends(window).is_some()) {
             true => Ok(()),
             false => plan_err!(
                 "{function}: give a window of at least two points, as in tmin => 1, tmax => 5"
@@ -37,11 +37,11 @@ impl Windows {
         }
     }
 
-    fn ends(window: &Pair) -> Option<(i64, i64)> {
+    fn ends(window: &ScanPoint) -> Option<(i64, i64)> {
         window.values[0].zip(window.values[1]).filter(|(tmin, tmax)| tmin < tmax)
     }
 
-    pub fn slices(data: &Data, window: &Pair) -> Tried<Vec<Slice>> {
+    pub fn slices(data: &CorrelatorData, window: &ScanPoint) -> Tried<Vec<Timeslice>> {
         let slices =
             Self::ends(window).map(|(tmin, tmax)| data.times.window(tmin, tmax)).transpose()?;
         slices
@@ -56,7 +56,7 @@ pub(super) fn aic(chi2: f64, parameters: usize, points_cut: usize) -> f64 {
 }
 
 struct FitMass {
-    gevps: Problems,
+    gevps: Gevps,
     windows: Windows,
     correlated: bool,
     per_sample: bool,
@@ -64,13 +64,13 @@ struct FitMass {
 }
 
 pub(super) fn fit_mass(state: &SessionState, mut arguments: Arguments) -> Table {
-    let (gevps, samples) = (Problems::take(&mut arguments, true)?, wants_samples(&mut arguments)?);
+    let (gevps, samples) = (Gevps::take(&mut arguments, true)?, wants_samples(&mut arguments)?);
     let (windows, correlated) =
         (Windows::take(&mut arguments)?, arguments.named.take("correlated")?.unwrap_or(false));
-    let call = Call::new(state, arguments)?;
+    let call = AnalysisCall::new(state, arguments)?;
     windows.check("fit_mass")?;
-    let is_scan = gevps.pairs.is_scan() || windows.0.is_scan();
-    let keys = [&gevps.pairs.keys[..], &windows.0.keys, &["state"]].concat();
+    let is_scan = gevps.scan.is_scan() || windows.0.is_scan();
+    let keys = [&gevps.scan.keys[..], &windows.0.keys, &["state"]].concat();
     let more = &["amplitude", "chi2", "dof", "p_value", "aic"][..if is_scan { 5 } else { 3 }];
     let empty = Results::new(&keys, samples, &call.sampling, more);
     let empty = if is_scan || call.has_groups() { empty.with_problems() } else { empty };
@@ -84,10 +84,10 @@ impl FitMass {
         let mut results = self.empty.clone();
         for (pair, window) in self
             .gevps
-            .pairs
-            .all
+            .scan
+            .points
             .iter()
-            .flat_map(|pair| self.windows.0.all.iter().map(move |window| (pair, window)))
+            .flat_map(|pair| self.windows.0.points.iter().map(move |window| (pair, window)))
         {
             for state in 0..self.gevps.settings.states as i64 {
                 results
@@ -97,15 +97,15 @@ impl FitMass {
         one_batch(results.finish())
     }
 
-    async fn run(self: Arc<Self>, data: Tried<Data>) -> Result<Batches> {
+    async fn run(self: Arc<Self>, data: Tried<CorrelatorData>) -> Result<Batches> {
         let data = match data {
             Ok(data) => data,
             Err(problem) => return self.failure_rows(&problem),
         };
-        let (shape, mut results, mut most_points) = (data.recipe.shape()?, self.empty.clone(), 0);
+        let (shape, mut results, mut most_points) = (data.options.shape()?, self.empty.clone(), 0);
         let correlators = self.gevps.correlators(&data, self.per_sample, true).await?;
-        for (states, pair) in correlators.iter().zip(&self.gevps.pairs.all) {
-            for window in &self.windows.0.all {
+        for (states, pair) in correlators.iter().zip(&self.gevps.scan.points) {
+            for window in &self.windows.0.points {
                 for state in 0..self.gevps.settings.states {
                     let keys = [&pair.keys[..], &window.keys, &[state as i64]].concat();
                     let correlator =
@@ -132,11 +132,11 @@ impl FitMass {
     /// Returns the fit of each sample, and the number of points.
     fn fit(
         &self,
-        data: &Data,
+        data: &CorrelatorData,
         shape: Shape,
         correlator: &Correlator,
         state: usize,
-        window: &Pair,
+        window: &ScanPoint,
     ) -> Tried<(Vec<Fit>, usize)> {
         let slices = Windows::slices(data, window)?;
         let points: Vec<_> =
@@ -147,7 +147,7 @@ impl FitMass {
 
     fn report(
         &self,
-        data: &Data,
+        data: &CorrelatorData,
         results: &mut Results,
         keys: &[i64],
         fits: &[Fit],
@@ -165,7 +165,7 @@ impl FitMass {
             let Fit { amplitude, chi2, .. } = fits[sample];
             let p_value = if self.correlated { p_value(chi2, dof) } else { f64::NAN };
             // Other vectors make other data, whose fits do not compare.
-            let aic = if self.correlated && !self.gevps.pairs.is_scan() {
+            let aic = if self.correlated && !self.gevps.scan.is_scan() {
                 aic(chi2, 2, cut)
             } else {
                 f64::NAN

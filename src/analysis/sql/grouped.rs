@@ -17,7 +17,7 @@ use crate::errors::{message, problem};
 use crate::query::session::Resources;
 use crate::query::tables::by_url::table_at;
 use crate::query::tables::functions::{Argument, Arguments};
-use crate::query::tables::groups::{Group, columns_named};
+use crate::query::tables::groups::{ByGroup, columns_named};
 use crate::query::{Batches, ComputedTable};
 
 #[derive(Clone)]
@@ -52,7 +52,7 @@ impl Grouped {
         Self::new(function, plan.ok_or_else(usage)?, by)
     }
 
-    pub async fn rows_of(&self, state: &SessionState, group: &Group) -> Result<RecordBatch> {
+    pub async fn rows_of(&self, state: &SessionState, group: &ByGroup) -> Result<RecordBatch> {
         let batches = DataFrame::new(state.clone(), group.rows_of(&self.plan)?).collect().await?;
         Ok(concat_batches(
             &batches
@@ -67,7 +67,7 @@ impl Grouped {
     pub fn table(
         self,
         group_schema: &Schema,
-        work: impl Fn(SessionState, Group) -> BoxFuture<'static, Result<Batches>>
+        work: impl Fn(SessionState, ByGroup) -> BoxFuture<'static, Result<Batches>>
         + Send
         + Sync
         + 'static,
@@ -88,8 +88,8 @@ impl Grouped {
         let compute = move |state: SessionState| {
             let shared = shared.clone();
             let batches = async move {
-                let groups = Group::all(&state, &shared.0, &shared.1).await?;
-                let of_group = move |group: Group| {
+                let groups = ByGroup::all(&state, &shared.0, &shared.1).await?;
+                let of_group = move |group: ByGroup| {
                     let (schema, whose) = (shared.2.clone(), group.to_string());
                     let rows = shared.3(state.clone(), group.clone()).try_flatten_stream();
                     rows.map(move |rows| with_keys(&group, &rows?, &schema))
@@ -106,7 +106,7 @@ impl Grouped {
     }
 }
 
-fn with_keys(group: &Group, rows: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+fn with_keys(group: &ByGroup, rows: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     let keys = group.0.iter().zip(schema.fields());
     let keys = keys.map(|((_, value), field)| {
         Ok(cast(&value.to_array_of_size(rows.num_rows())?, field.data_type())?)

@@ -12,20 +12,20 @@ use datafusion::optimizer::eliminate_filter::EliminateFilter;
 use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::optimizer::simplify_expressions::SimplifyExpressions;
 
-use crate::formats::correlator::{FIELDS, FileRow};
+use crate::formats::correlator::{FIELDS, HeaderRow};
 use crate::formats::options::{FromValue, Value};
-use crate::query::Input;
-use crate::query::tables::groups::{Group, column_named, columns_named};
+use crate::query::CorrelatorInput;
+use crate::query::tables::groups::{ByGroup, column_named, columns_named};
 
 /// A header field as an argument gives it.
-pub(super) enum Given {
+pub(super) enum HeaderArgument {
     ForAll(u32),
     /// A number for each value of one of the columns of `by`.
     ForEach(BTreeMap<String, u32>),
     Column(String),
 }
 
-impl FromValue for Given {
+impl FromValue for HeaderArgument {
     fn expected() -> String {
         "a whole number, not negative; one for each group, as in {a: 32, b: 48}; or the name of a column".to_owned()
     }
@@ -47,17 +47,17 @@ impl FromValue for Given {
 
 pub(super) struct Headers<'a> {
     state: &'a SessionState,
-    group: &'a Group,
-    correlators: &'a Input,
-    rows: Vec<FileRow>,
+    group: &'a ByGroup,
+    correlators: &'a CorrelatorInput,
+    rows: Vec<HeaderRow>,
 }
 
 impl<'a> Headers<'a> {
     pub async fn of(
         state: &'a SessionState,
-        group: &'a Group,
-        correlators: &'a Input,
-        vevs: Option<&Input>,
+        group: &'a ByGroup,
+        correlators: &'a CorrelatorInput,
+        vevs: Option<&CorrelatorInput>,
     ) -> Result<Self> {
         let mut rows = Vec::new();
         for input in [correlators].into_iter().chain(vevs) {
@@ -68,16 +68,16 @@ impl<'a> Headers<'a> {
         Ok(Self { state, group, correlators, rows })
     }
 
-    pub async fn field(&self, name: &str, given: Option<&Given>) -> Result<Option<f64>> {
+    pub async fn field(&self, name: &str, given: Option<&HeaderArgument>) -> Result<Option<f64>> {
         let at = FIELDS.iter().position(|field| *field == name);
         let stored = self.rows.iter().filter_map(|row| row.fields[at?]);
         let has_column = (!self.group.0.is_empty() || stored.clone().next().is_none())
             && name != "nop"
             && column_named(self.correlators.plan.schema().as_arrow(), name).is_some();
         let given = match given {
-            Some(Given::ForAll(value)) => vec![*value],
-            Some(Given::ForEach(entries)) => vec![self.entry_of_group(name, entries)?],
-            Some(Given::Column(column)) => self.in_column(name, column).await?,
+            Some(HeaderArgument::ForAll(value)) => vec![*value],
+            Some(HeaderArgument::ForEach(entries)) => vec![self.entry_of_group(name, entries)?],
+            Some(HeaderArgument::Column(column)) => self.in_column(name, column).await?,
             None if has_column => self.in_column(name, name).await?,
             None => Vec::new(),
         };
@@ -108,13 +108,13 @@ impl<'a> Headers<'a> {
 
     async fn in_column(&self, name: &str, column: &str) -> Result<Vec<u32>> {
         let plan = &self.correlators.plan;
-        let distinct = Group::all(
+        let distinct = ByGroup::all(
             self.state,
             plan,
             &columns_named(plan.schema().as_arrow(), &[column.to_owned()], name)?,
         )
         .await?;
-        let parse = |group: &Group| {
+        let parse = |group: &ByGroup| {
             let text = group.0[0].1.to_string();
             text.parse().map_err(|_| {
                 plan_datafusion_err!("the column '{column}' holds {text}; expected a whole number")
@@ -126,7 +126,7 @@ impl<'a> Headers<'a> {
 
 /// Drops the branches of a union that a group's filter empties, so that the other ensembles' headers do not
 /// count.
-fn without_other_groups(state: &SessionState, input: &Input) -> Result<Input> {
+fn without_other_groups(state: &SessionState, input: &CorrelatorInput) -> Result<CorrelatorInput> {
     let optimizer = Optimizer::with_rules(vec![
         Arc::new(PushDownFilter::new()),
         Arc::new(SimplifyExpressions::new()),
@@ -146,5 +146,5 @@ fn without_other_groups(state: &SessionState, input: &Input) -> Result<Input> {
             other => Transformed::no(other),
         })
     });
-    Ok(Input { kind: input.kind, plan: plan?.data })
+    Ok(CorrelatorInput { kind: input.kind, plan: plan?.data })
 }

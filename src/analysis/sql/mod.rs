@@ -18,12 +18,12 @@ mod states;
 pub(crate) use aggregates::aggregates;
 pub(crate) use connected::shares::CONNECTED;
 
-use crate::query::tables::functions::Function;
+use crate::query::tables::functions::NamedArgsFunction;
 
 type Table = datafusion::common::Result<std::sync::Arc<dyn datafusion::catalog::TableProvider>>;
 
-pub(crate) fn functions() -> Vec<Function> {
-    let function = |name, call| Function { name, takes_tables: true, call };
+pub(crate) fn functions() -> Vec<NamedArgsFunction> {
+    let function = |name, call| NamedArgsFunction { name, takes_tables: true, call };
     vec![
         function("connected", connected::connected),
         function("gevp", states::gevp),

@@ -19,7 +19,7 @@ use crate::analysis::ensemble::{indices, values};
 use crate::analysis::numerics::resampling::Resampling;
 use crate::analysis::replicas::{self, Chains};
 use crate::query::tables::functions::Arguments;
-use crate::query::tables::groups::{Group, column_named, columns_named};
+use crate::query::tables::groups::{ByGroup, column_named, columns_named};
 
 struct Resample {
     grouped: Grouped,
@@ -96,7 +96,7 @@ pub(super) fn resample(state: &SessionState, mut arguments: Arguments) -> Table 
 impl Resample {
     /// Lists the rows that are used, in the order of the analysis of correlators, so that their samples
     /// pair up.
-    fn order(&self, group: &Group, rows: &RecordBatch) -> Result<Vec<usize>> {
+    fn order(&self, group: &ByGroup, rows: &RecordBatch) -> Result<Vec<usize>> {
         let names = self.replica.map_or(Ok(vec![String::new(); rows.num_rows()]), |at| {
             replicas::names(rows.column(at))
         })?;
@@ -122,7 +122,7 @@ impl Resample {
     }
 
     /// Computes `<w x> / <w>` in each sample.
-    fn samples(&self, group: &Group, rows: &RecordBatch) -> Result<RecordBatch> {
+    fn samples(&self, group: &ByGroup, rows: &RecordBatch) -> Result<RecordBatch> {
         let (order, rebin) = (self.order(group, rows)?, self.sampling.rebin);
         let resampling =
             Resampling::new(order.len() / rebin, self.sampling.bootstrap).map_err(failure)?;

@@ -9,7 +9,7 @@ use datafusion::common::Result;
 use futures::{StreamExt, stream};
 
 use crate::analysis::data::{Sampling, failure};
-use crate::analysis::numerics::resampling::Method;
+use crate::analysis::numerics::resampling::ResamplingMethod;
 use crate::query::Batches;
 use crate::query::tables::functions::Arguments;
 
@@ -17,7 +17,7 @@ use crate::query::tables::functions::Arguments;
 pub(super) struct Results {
     pub schema: SchemaRef,
     pub has_samples: bool,
-    method: Method,
+    method: ResamplingMethod,
     /// The columns before `value`, and the other numbers.
     keys: Vec<Vec<i64>>,
     values: Vec<Vec<Option<f64>>>,
@@ -55,9 +55,9 @@ impl Results {
         Self {
             has_samples,
             method: if sampling.bootstrap.is_some() {
-                Method::Bootstrap
+                ResamplingMethod::Bootstrap
             } else {
-                Method::Jackknife
+                ResamplingMethod::Jackknife
             },
             keys: vec![Vec::new(); keys.len()],
             values: vec![Vec::new(); values.len()],

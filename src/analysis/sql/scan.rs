@@ -27,23 +27,23 @@ impl FromValue for Separations {
 }
 
 /// One combination of two arguments.
-pub(super) struct Pair {
+pub(super) struct ScanPoint {
     /// The values of the arguments that are lists.
     pub keys: Vec<i64>,
     pub values: [Option<i64>; 2],
 }
 
 /// All combinations of two arguments.
-pub(super) struct Pairs {
+pub(super) struct ParameterScan {
     /// The arguments that are lists.
     pub keys: Vec<&'static str>,
-    pub all: Vec<Pair>,
+    pub points: Vec<ScanPoint>,
 }
 
-impl Pairs {
+impl ParameterScan {
     pub fn take(arguments: &mut Arguments, names: [&'static str; 2]) -> Result<Self> {
         let (mut keys, mut pairs) =
-            (Vec::new(), vec![Pair { keys: Vec::new(), values: [None; 2] }]);
+            (Vec::new(), vec![ScanPoint { keys: Vec::new(), values: [None; 2] }]);
         for (at, name) in names.into_iter().enumerate() {
             let (values, is_list) = match arguments.named.take(name)? {
                 Some(Separations::One(value)) => (vec![value], false),
@@ -57,10 +57,10 @@ impl Pairs {
                     names.join(" and ")
                 );
             }
-            let with = |pair: &Pair, value: i64| {
+            let with = |pair: &ScanPoint, value: i64| {
                 let mut values = pair.values;
                 values[at] = Some(value);
-                Pair {
+                ScanPoint {
                     keys: pair.keys.iter().copied().chain(is_list.then_some(value)).collect(),
                     values,
                 }
@@ -71,7 +71,7 @@ impl Pairs {
                 .collect();
             keys.extend(is_list.then_some(name));
         }
-        Ok(Self { keys, all: pairs })
+        Ok(Self { keys, points: pairs })
     }
 
     pub fn is_scan(&self) -> bool {

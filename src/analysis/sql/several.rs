@@ -5,11 +5,11 @@ use std::sync::Arc;
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
 use datafusion::execution::SessionState;
 
-use super::call::Call;
+use super::call::AnalysisCall;
 use super::fits::{Windows, aic};
 use super::results::{Results, one_batch, wants_samples};
 use super::{Table, priors};
-use crate::analysis::data::Data;
+use crate::analysis::data::CorrelatorData;
 use crate::analysis::doubts;
 use crate::analysis::matrices::Matrices;
 use crate::analysis::numerics::exponentials::{Element, Exponentials, Priors, State};
@@ -18,7 +18,7 @@ use crate::analysis::numerics::least_squares::{Effort, Minimum, minimise, p_valu
 use crate::analysis::numerics::model::Shape;
 use crate::analysis::numerics::search::{is_seen, search};
 use crate::analysis::spectrum::Tried;
-use crate::analysis::times::Slice;
+use crate::analysis::times::Timeslice;
 use crate::query::Batches;
 use crate::query::tables::functions::Arguments;
 
@@ -53,7 +53,7 @@ pub(super) fn fit_states(state: &SessionState, mut arguments: Arguments) -> Tabl
         .map_err(|cause| plan_datafusion_err!("fit_states: {cause}"))?;
     let (svdcut, amplitudes) =
         (named.take::<f64>("svdcut")?, named.take("amplitudes")?.unwrap_or(false));
-    let call = Call::new(state, arguments)?;
+    let call = AnalysisCall::new(state, arguments)?;
     windows.check("fit_states")?;
     if !(1..=MAX_STATES).contains(&plain) || oscillating > MAX_STATES {
         return plan_err!("fit_states: states is from 1 to {MAX_STATES}, and oscillating from 0");
@@ -103,21 +103,22 @@ impl FitStates {
 
     fn failure_rows(&self, problem: &str) -> Result<Batches> {
         let mut results = self.empty.clone();
-        for (keys, _) in self.windows.0.all.iter().flat_map(|window| self.rows(&window.keys, &[1]))
+        for (keys, _) in
+            self.windows.0.points.iter().flat_map(|window| self.rows(&window.keys, &[1]))
         {
             results.push_failure(&keys, problem)?;
         }
         one_batch(results.finish())
     }
 
-    async fn run(self: Arc<Self>, data: Tried<Data>) -> Result<Batches> {
+    async fn run(self: Arc<Self>, data: Tried<CorrelatorData>) -> Result<Batches> {
         let data = match data {
             Ok(data) => data,
             Err(problem) => return self.failure_rows(&problem),
         };
-        let (shape, mut results, mut most_points) = (data.recipe.shape()?, self.empty.clone(), 0);
+        let (shape, mut results, mut most_points) = (data.options.shape()?, self.empty.clone(), 0);
         let mut matrices = None;
-        for window in &self.windows.0.all {
+        for window in &self.windows.0.points {
             let slices = Windows::slices(&data, window)
                 .and_then(|slices| self.dof(&data, slices.len()).map(|dof| (slices, dof)));
             if slices.is_ok() && matrices.is_none() {
@@ -136,12 +137,12 @@ impl FitStates {
         one_batch(results.finish())
     }
 
-    fn parameters(&self, data: &Data) -> usize {
+    fn parameters(&self, data: &CorrelatorData) -> usize {
         (self.plain + self.oscillating) * (data.ensemble.operators.len() + 1)
     }
 
     /// The degrees of freedom, for which each prior counts as a point.
-    fn dof(&self, data: &Data, times: usize) -> Tried<usize> {
+    fn dof(&self, data: &CorrelatorData, times: usize) -> Tried<usize> {
         let (n, parameters) = (data.ensemble.operators.len(), self.parameters(data));
         let points = times * n * (n + 1) / 2;
         if points > MAX_POINTS {
@@ -156,10 +157,10 @@ impl FitStates {
 
     fn fit(
         &self,
-        data: &Data,
+        data: &CorrelatorData,
         shape: Shape,
         matrices: &Matrices,
-        slices: &[Slice],
+        slices: &[Timeslice],
         dof: usize,
     ) -> Tried<FittedStates> {
         let (operators, resampling) = (data.ensemble.operators.len(), &data.resampling);
@@ -249,7 +250,7 @@ impl FitStates {
 
     fn report(
         &self,
-        data: &Data,
+        data: &CorrelatorData,
         results: &mut Results,
         window: &[i64],
         fitted: &Tried<FittedStates>,
@@ -268,7 +269,7 @@ impl FitStates {
 
     fn push(
         &self,
-        data: &Data,
+        data: &CorrelatorData,
         results: &mut Results,
         keys: &[i64],
         fitted: &FittedStates,
@@ -306,7 +307,7 @@ impl FitStates {
 }
 
 impl FittedStates {
-    fn warn_if_unreliable(&self, data: &Data, is_scan: bool) {
+    fn warn_if_unreliable(&self, data: &CorrelatorData, is_scan: bool) {
         let (states, chi2) = &self.samples[0];
         doubts::check_decay(data, "state 0", states[0].energy);
         if !is_scan {
@@ -315,7 +316,7 @@ impl FittedStates {
         if !is_seen(&states[0], &self.posterior[0]) {
             log::warn!(
                 "{}no amplitude of state 0 is three errors from zero, so it may not be in the data. Check the priors and the number of states",
-                data.recipe.whose
+                data.options.whose
             );
         }
     }

@@ -8,30 +8,31 @@ use datafusion::common::{Result, plan_err};
 use datafusion::execution::SessionState;
 
 use super::Table;
-use super::call::Call;
+use super::call::AnalysisCall;
 use super::results::{Results, batch_of, one_batch, wants_samples};
-use super::scan::{Pair, Pairs};
-use crate::analysis::data::{Data, failure};
+use super::scan::{ParameterScan, ScanPoint};
+use crate::analysis::data::{CorrelatorData, failure};
 use crate::analysis::matrices::Matrices;
-use crate::analysis::numerics::mass::Variant;
+use crate::analysis::numerics::mass::MassVariant;
 use crate::analysis::numerics::model::Model;
-use crate::analysis::spectrum::{Correlator, Settings, Spectrum, Totals, Tried};
+use crate::analysis::spectrum::{Correlator, GevpSettings, Spectrum, Totals, Tried};
 use crate::query::tables::functions::Arguments;
 
 /// The GEVPs that a call asks for: one for each pair of `t0` and `ts`.
-pub(super) struct Problems {
-    pub pairs: Pairs,
-    pub settings: Settings,
+pub(super) struct Gevps {
+    pub scan: ParameterScan,
+    pub settings: GevpSettings,
 }
 
-impl Problems {
+impl Gevps {
     pub fn take(arguments: &mut Arguments, is_fitted: bool) -> Result<Self> {
-        let mut pairs = Pairs::take(arguments, ["t0", "ts"])?;
+        let mut pairs = ParameterScan::take(arguments, ["t0", "ts"])?;
         let (function, named) = (arguments.function, &mut arguments.named);
         let (states, cutoff) = (named.take("states")?.unwrap_or(1), named.take("cutoff")?);
-        let is_sound =
-            |Pair { values: [t0, ts], .. }: &Pair| ts.is_none_or(|ts| ts > t0.unwrap_or(0));
-        if !pairs.all.iter().any(is_sound) {
+        let is_sound = |ScanPoint { values: [t0, ts], .. }: &ScanPoint| {
+            ts.is_none_or(|ts| ts > t0.unwrap_or(0))
+        };
+        if !pairs.points.iter().any(is_sound) {
             return plan_err!("{function}: ts must be larger than t0");
         } else if !(1..=1 << 16).contains(&states) {
             return plan_err!(
@@ -41,27 +42,30 @@ impl Problems {
             return plan_err!("{function}: cutoff is a fraction from 0 to below 1, such as 1e-6");
         }
         // A fit keeps an unsound pair, and reports it in a row.
-        pairs.all.retain(|pair| is_fitted || is_sound(pair));
-        Ok(Self { pairs, settings: Settings { t0: None, ts: None, states, cutoff, is_fitted } })
+        pairs.points.retain(|pair| is_fitted || is_sound(pair));
+        Ok(Self {
+            scan: pairs,
+            settings: GevpSettings { t0: None, ts: None, states, cutoff, is_fitted },
+        })
     }
 
-    async fn solve(&self, data: &Data) -> Result<Vec<Tried<Spectrum>>> {
+    async fn solve(&self, data: &CorrelatorData) -> Result<Vec<Tried<Spectrum>>> {
         let totals = Totals::load(data).await?;
-        let solve = |&Pair { values: [t0, ts], .. }: &Pair| {
-            Spectrum::solve(data, &totals, Settings { t0, ts, ..self.settings })
+        let solve = |&ScanPoint { values: [t0, ts], .. }: &ScanPoint| {
+            Spectrum::solve(data, &totals, GevpSettings { t0, ts, ..self.settings })
         };
-        Ok(self.pairs.all.iter().map(solve).collect())
+        Ok(self.scan.points.iter().map(solve).collect())
     }
 
     /// Computes each state's correlator for each pair. The data is read twice, however many pairs there
     /// are.
     pub async fn correlators(
         &self,
-        data: &Data,
+        data: &CorrelatorData,
         per_sample: bool,
         uses_period: bool,
     ) -> Result<Vec<Tried<Vec<Correlator>>>> {
-        let (spectra, checks_period) = (self.solve(data).await?, uses_period || data.recipe.fold);
+        let (spectra, checks_period) = (self.solve(data).await?, uses_period || data.options.fold);
         if per_sample {
             let matrices = Matrices::whole(data).await?;
             if checks_period {
@@ -85,14 +89,14 @@ impl Problems {
 type Quantity = Box<dyn Fn(&Correlator, i64, usize) -> f64 + Send>;
 
 fn table_of_states(
-    call: Call,
-    gevps: Problems,
+    call: AnalysisCall,
+    gevps: Gevps,
     samples: bool,
     uses_period: bool,
-    quantity: impl Fn(&Data) -> Result<Quantity> + Send + Sync + 'static,
+    quantity: impl Fn(&CorrelatorData) -> Result<Quantity> + Send + Sync + 'static,
 ) -> Table {
     let empty = Results::new(
-        &[&gevps.pairs.keys[..], &["state", "t"]].concat(),
+        &[&gevps.scan.keys[..], &["state", "t"]].concat(),
         samples,
         &call.sampling,
         &[],
@@ -107,7 +111,7 @@ fn table_of_states(
                 .correlators(&data, per_sample, uses_period)
                 .await?
                 .into_iter()
-                .zip(&gevps.pairs.all)
+                .zip(&gevps.scan.points)
             {
                 for (state, correlator) in (0..).zip(&states.map_err(failure)?) {
                     for &t in correlator.keys() {
@@ -128,22 +132,22 @@ fn table_of_states(
 }
 
 pub(super) fn gevp(state: &SessionState, mut arguments: Arguments) -> Table {
-    let (gevps, samples) = (Problems::take(&mut arguments, false)?, wants_samples(&mut arguments)?);
-    table_of_states(Call::new(state, arguments)?, gevps, samples, false, |_| {
+    let (gevps, samples) = (Gevps::take(&mut arguments, false)?, wants_samples(&mut arguments)?);
+    table_of_states(AnalysisCall::new(state, arguments)?, gevps, samples, false, |_| {
         Ok(Box::new(|correlator, t, sample| correlator[&t][sample]))
     })
 }
 
 pub(super) fn effective_mass(state: &SessionState, mut arguments: Arguments) -> Table {
-    let (gevps, samples) = (Problems::take(&mut arguments, false)?, wants_samples(&mut arguments)?);
+    let (gevps, samples) = (Gevps::take(&mut arguments, false)?, wants_samples(&mut arguments)?);
     let name = arguments.named.take::<String>("variant")?.map(|name| name.to_lowercase());
-    let mut call = Call::new(state, arguments)?;
+    let mut call = AnalysisCall::new(state, arguments)?;
     let (free, periodic) = match (name.as_deref(), call.model) {
-        (Some("log"), _) | (None, None | Some(Model::Exp)) => (Variant::Log, None),
-        (Some("arccosh"), _) => (Variant::Arccosh, None),
-        (None, model) => (Variant::Log, model),
-        (Some("cosh"), None | Some(Model::Cosh)) => (Variant::Log, Some(Model::Cosh)),
-        (Some("sinh"), None | Some(Model::Sinh)) => (Variant::Log, Some(Model::Sinh)),
+        (Some("log"), _) | (None, None | Some(Model::Exp)) => (MassVariant::Log, None),
+        (Some("arccosh"), _) => (MassVariant::Arccosh, None),
+        (None, model) => (MassVariant::Log, model),
+        (Some("cosh"), None | Some(Model::Cosh)) => (MassVariant::Log, Some(Model::Cosh)),
+        (Some("sinh"), None | Some(Model::Sinh)) => (MassVariant::Log, Some(Model::Sinh)),
         (Some(variant @ ("cosh" | "sinh")), _) => {
             return plan_err!("effective_mass: the variant '{variant}' contradicts the model");
         }
@@ -156,8 +160,8 @@ pub(super) fn effective_mass(state: &SessionState, mut arguments: Arguments) -> 
     call.model = call.model.or(periodic);
     table_of_states(call, gevps, samples, periodic.is_some(), move |data| {
         let variant = match periodic {
-            Some(Model::Sinh) => Variant::Sinh { lt: data.recipe.period()? },
-            Some(_) => Variant::Cosh { lt: data.recipe.period()? },
+            Some(Model::Sinh) => MassVariant::Sinh { lt: data.options.period()? },
+            Some(_) => MassVariant::Cosh { lt: data.options.period()? },
             None => free,
         };
         Ok(Box::new(move |correlator, t, sample| {
@@ -168,18 +172,17 @@ pub(super) fn effective_mass(state: &SessionState, mut arguments: Arguments) -> 
 
 /// Lists the vectors' components as `value`, with the sign that makes the largest overlap positive.
 pub(super) fn gevp_vectors(state: &SessionState, mut arguments: Arguments) -> Table {
-    let gevps = Arc::new(Problems::take(&mut arguments, false)?);
-    let keys =
-        [&gevps.pairs.keys[..], &["state", "t", "internal", "blocking", "operator"]].concat();
+    let gevps = Arc::new(Gevps::take(&mut arguments, false)?);
+    let keys = [&gevps.scan.keys[..], &["state", "t", "internal", "blocking", "operator"]].concat();
     let fields = keys.iter().map(|name| Field::new(*name, DataType::Int32, false));
     let fields =
         fields.chain(["value", "overlap"].map(|name| Field::new(name, DataType::Float64, false)));
     let (schema, key_count) = (Arc::new(Schema::new(fields.collect::<Vec<_>>())), keys.len());
-    Call::new(state, arguments)?.table(&schema.clone(), move |data| {
+    AnalysisCall::new(state, arguments)?.table(&schema.clone(), move |data| {
         let (schema, gevps) = (schema.clone(), gevps.clone());
         async move {
             let mut rows = Vec::new();
-            for (spectrum, pair) in gevps.solve(&data).await?.into_iter().zip(&gevps.pairs.all) {
+            for (spectrum, pair) in gevps.solve(&data).await?.into_iter().zip(&gevps.scan.points) {
                 let of_spectrum =
                     components(&data, &spectrum.map_err(failure)?, gevps.settings.states);
                 rows.extend(
@@ -199,8 +202,12 @@ pub(super) fn gevp_vectors(state: &SessionState, mut arguments: Arguments) -> Ta
     })
 }
 
-fn components(data: &Data, spectrum: &Spectrum, states: usize) -> Vec<([i64; 5], [f64; 2])> {
-    let (nop, mut rows) = (data.recipe.nop.unwrap_or(i64::MAX), Vec::new());
+fn components(
+    data: &CorrelatorData,
+    spectrum: &Spectrum,
+    states: usize,
+) -> Vec<([i64; 5], [f64; 2])> {
+    let (nop, mut rows) = (data.options.nop.unwrap_or(i64::MAX), Vec::new());
     for (state, (&t, vectors)) in
         (0..states).flat_map(|state| spectrum.vectors.iter().map(move |solved| (state, solved)))
     {

@@ -24,10 +24,10 @@ use super::failure::Failure;
 use super::parse::parse;
 pub use super::runtime;
 use super::session::{Effect, Reply, Session};
-use super::{apart, cluster, size, splitter};
+use super::{apart, cluster, parse_memory_limit, splitter};
 use crate::Prepared;
 use crate::errors::message;
-pub use crate::export::labelled::{Array, Labelled, Room, Windows};
+pub use crate::export::labelled::{DataArray, Dataset, ResultLimit, Windows};
 use crate::formats::memory;
 pub use crate::formats::memory::{Strided, Variable};
 use crate::query::GridTable;
@@ -48,7 +48,7 @@ impl From<DataFusionError> for Message {
 #[derive(Clone)]
 pub struct Connection {
     session: Session,
-    room: Room,
+    room: ResultLimit,
 }
 
 /// The outcome of a statement.
@@ -79,11 +79,12 @@ impl Connection {
     pub async fn open(
         memory_limit: Option<&str>,
         address: Option<&str>,
-        room: Room,
+        room: ResultLimit,
     ) -> Result<Self, Message> {
         survive_truncation();
         let invalid = |name| move |cause| Message(format!("{name}: {cause}"));
-        let memory_limit = memory_limit.map(size).transpose().map_err(invalid("memory_limit"))?;
+        let memory_limit =
+            memory_limit.map(parse_memory_limit).transpose().map_err(invalid("memory_limit"))?;
         let address = address.map(cluster::address).transpose().map_err(invalid("cluster"))?;
         match Session::new(memory_limit, address.as_deref()).await {
             Ok(session) => Ok(Self { session, room }),

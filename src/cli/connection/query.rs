@@ -9,7 +9,7 @@ use datafusion::logical_expr::LogicalPlan;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::{Callable, Connection, Labelled, Message, Windows};
+use super::{Callable, Connection, Dataset, Message, Windows};
 use crate::cli::apart;
 use crate::export::labelled::{all_columns, one_column};
 use crate::query::rules::attributes;
@@ -32,7 +32,7 @@ enum QuerySource {
 impl QuerySource {
     fn plan(&self) -> Result<LogicalPlan> {
         match self {
-            Self::Plan(plan) => Ok(attributes::kept(LogicalPlan::clone(plan))?.data),
+            Self::Plan(plan) => Ok(attributes::restore_attributes(LogicalPlan::clone(plan))?.data),
             Self::Lookup(prepared, values, _) => prepared.bound(values),
         }
     }
@@ -106,7 +106,7 @@ impl Query {
     }
 
     /// Reads all columns as arrays, whose dimensions are the columns in `dims` or else the usual ones.
-    pub async fn arrays(&self, dims: Option<Vec<String>>) -> Result<Labelled, Message> {
+    pub async fn arrays(&self, dims: Option<Vec<String>>) -> Result<Dataset, Message> {
         self.with_plan(async move |Connection { session, room }, plan| {
             all_columns(&session.ctx.state(), &plan, dims.as_deref(), room).await
         })

@@ -12,7 +12,7 @@ const NARROWEST_TEXT: usize = 20;
 const FRAME: usize = 3;
 
 /// Narrows the columns that may wrap, and returns those to leave out.
-pub(super) fn fit(widths: &mut [usize], may_wrap: &[bool], limit: usize) -> Range<usize> {
+pub(super) fn fit_columns(widths: &mut [usize], may_wrap: &[bool], limit: usize) -> Range<usize> {
     let full = widths.to_vec();
     let capped = |column: usize, cap: usize| {
         if may_wrap[column] { full[column].min(cap) } else { full[column] }

@@ -17,7 +17,7 @@ use datafusion::arrow::json::writer::{JsonArray, LineDelimited};
 use super::failure::Outcome;
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
-pub(super) enum Format {
+pub(super) enum OutputFormat {
     Table,
     Csv,
     Tsv,
@@ -68,26 +68,26 @@ type StartEncoder = Box<dyn FnOnce() -> Outcome<Box<dyn Encoder>>>;
 pub(super) struct Printer {
     start: Option<StartEncoder>,
     encoder: Option<Box<dyn Encoder>>,
-    format: Format,
+    format: OutputFormat,
     rows: u64,
 }
 
 impl Printer {
-    pub fn new(format: Format, schema: SchemaRef) -> Self {
+    pub fn new(format: OutputFormat, schema: SchemaRef) -> Self {
         let out = BufWriter::with_capacity(1 << 16, io::stdout());
         let start = move || -> Outcome<Box<dyn Encoder>> {
             Ok(match format {
-                Format::Table => Box::new(table::Table::new(
+                OutputFormat::Table => Box::new(table::Table::new(
                     &schema,
                     terminal_size().map(|(width, _)| width),
                     out,
                 )),
-                Format::Csv => Box::new(delimited::Delimited::new(&schema, b',', out)?),
-                Format::Tsv => Box::new(delimited::Delimited::new(&schema, b'\t', out)?),
-                Format::Json => Box::new(json::writer::<_, JsonArray>(out)),
-                Format::Ndjson => Box::new(json::writer::<_, LineDelimited>(out)),
-                Format::Latex => Box::new(latex::Latex::new(&schema, out)?),
-                Format::Arrow => Box::new(StreamWriter::try_new(out, &schema)?),
+                OutputFormat::Csv => Box::new(delimited::Delimited::new(&schema, b',', out)?),
+                OutputFormat::Tsv => Box::new(delimited::Delimited::new(&schema, b'\t', out)?),
+                OutputFormat::Json => Box::new(json::writer::<_, JsonArray>(out)),
+                OutputFormat::Ndjson => Box::new(json::writer::<_, LineDelimited>(out)),
+                OutputFormat::Latex => Box::new(latex::Latex::new(&schema, out)?),
+                OutputFormat::Arrow => Box::new(StreamWriter::try_new(out, &schema)?),
             })
         };
         Self { start: Some(Box::new(start)), encoder: None, format, rows: 0 }
@@ -102,7 +102,7 @@ impl Printer {
 
     /// Whether writing this many more rows may reach stdout before the end.
     pub fn may_print(&self, rows: usize) -> bool {
-        self.format != Format::Table || self.rows as usize + rows >= table::MEASURED_ROWS
+        self.format != OutputFormat::Table || self.rows as usize + rows >= table::MEASURED_ROWS
     }
 
     pub fn write(&mut self, batch: &RecordBatch) -> Outcome {

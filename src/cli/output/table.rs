@@ -8,7 +8,7 @@ use datafusion::arrow::datatypes::{DataType, Float32Type, Float64Type, Schema};
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use unicode_width::UnicodeWidthStr;
 
-use super::fit::{fit, wrap};
+use super::fit::{fit_columns, wrap};
 use super::{Encoder, printable};
 use crate::cli::failure::Outcome;
 
@@ -59,7 +59,7 @@ impl<W: Write> Table<W> {
         }
         if !std::mem::replace(&mut self.has_begun, true) {
             if let Some(terminal_width) = self.terminal_width {
-                self.hidden = fit(&mut self.widths, &self.may_wrap, terminal_width);
+                self.hidden = fit_columns(&mut self.widths, &self.may_wrap, terminal_width);
             }
             self.print_rule()?;
             self.print_row(&self.names.clone(), false)?;

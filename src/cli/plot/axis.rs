@@ -56,7 +56,7 @@ pub(super) fn numbers(column: &ArrayRef) -> Result<(Vec<f64>, Unit)> {
     })
 }
 
-pub(super) struct Axis {
+pub(super) struct PlotAxis {
     pub title: String,
     unit: Unit,
     is_log: bool,
@@ -64,7 +64,7 @@ pub(super) struct Axis {
     ends: (f64, f64),
 }
 
-impl Axis {
+impl PlotAxis {
     /// Makes an axis that spans all `values` that it can show, with `margin` times their span to spare at
     /// each end.
     pub fn around(
@@ -98,7 +98,7 @@ impl Axis {
     }
 
     /// A value's position, from 0 at the start of the axis to 1 at its end.
-    pub fn at(&self, value: f64) -> f64 {
+    pub fn position(&self, value: f64) -> f64 {
         // The terms are halved, so that no difference overflows.
         (self.transform(value) / 2.0 - self.ends.0 / 2.0) / (self.ends.1 / 2.0 - self.ends.0 / 2.0)
     }
@@ -116,7 +116,7 @@ impl Axis {
                 let value = f64::from(digit) * 10_f64.powi(power);
                 let is_plain = low >= -3.0 && high < 5.0;
                 let text = if is_plain { number(value, value) } else { format!("{digit}e{power}") };
-                (self.at(value), text)
+                (self.position(value), text)
             });
             return ticks.filter(|(at, _)| (0.0..=1.0).contains(at)).collect();
         }
@@ -124,7 +124,9 @@ impl Axis {
             if self.is_log { (10_f64.powf(low), 10_f64.powf(high)) } else { (low, high) };
         let min_step = high / max_ticks - low / max_ticks;
         if matches!(self.unit, Unit::Time) && min_step > MONTH / 2.0 {
-            return months(low, high, min_step).map(|(time, text)| (self.at(time), text)).collect();
+            return months(low, high, min_step)
+                .map(|(time, text)| (self.position(time), text))
+                .collect();
         }
         let step = match self.unit {
             Unit::Real => round_step(min_step),
@@ -140,7 +142,7 @@ impl Axis {
             }
             _ => self.tick_label(value, step),
         };
-        multiples(low, high, step).map(|value| (self.at(value), text(value))).collect()
+        multiples(low, high, step).map(|value| (self.position(value), text(value))).collect()
     }
 
     /// The label of a tick that is `step` from its neighbours.

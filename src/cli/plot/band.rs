@@ -6,11 +6,11 @@ use datafusion::common::{Result, plan_err};
 
 use super::axis::numbers;
 use super::figure::Point;
-use super::roles::find;
+use super::roles::find_column;
 
 /// The columns of the band that an option names, and of its error.
 pub(super) fn columns(rows: &RecordBatch, name: &str) -> Result<[usize; 2]> {
-    let (middle, error) = (find(rows, name)?, find(rows, &format!("{name}_error"))?);
+    let (middle, error) = (find_column(rows, name)?, find_column(rows, &format!("{name}_error"))?);
     match [middle, error].iter().all(|at| rows.column(*at).data_type().is_numeric()) {
         true => Ok([middle, error]),
         false => plan_err!("the band '{name}' and its errors must be numbers"),
@@ -30,7 +30,7 @@ pub(super) fn edges(rows: &RecordBatch, columns: Option<[usize; 2]>) -> Result<V
 
 /// The band's edges at position `x` of the horizontal axis, clipped to the frame. `band` runs from left to
 /// right.
-pub(super) fn across(band: &[Point], x: f64) -> Option<(f64, f64)> {
+pub(super) fn edges_at(band: &[Point], x: f64) -> Option<(f64, f64)> {
     let right = band.get(band.partition_point(|point| point.x < x))?;
     let left = band.get(band.partition_point(|point| point.x <= x).checked_sub(1)?)?;
     let fraction = if right.x > left.x { (x - left.x) / (right.x - left.x) } else { 0.0 };

@@ -7,7 +7,7 @@ use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
 
 use super::MAX_ROWS;
-use super::axis::{self, Axis, Unit, label, numbers};
+use super::axis::{self, PlotAxis, Unit, label, numbers};
 use super::band;
 use super::roles::{Roles, combinations};
 use crate::formats::options::Options;
@@ -18,15 +18,15 @@ const MAX_SERIES: usize = 16;
 const MANY_POINTS: usize = 100;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Kind {
+pub(super) enum PlotKind {
     Points,
     Line,
     Heatmap,
 }
 
 /// The options of a plot.
-pub(super) struct Spec {
-    pub kind: Option<Kind>,
+pub(super) struct PlotOptions {
+    pub kind: Option<PlotKind>,
     pub x: Option<String>,
     pub y: Option<String>,
     pub value: Option<String>,
@@ -44,13 +44,13 @@ pub(super) struct Spec {
     pub height: Option<usize>,
 }
 
-impl Spec {
+impl PlotOptions {
     pub fn new(mut given: Options, sizes: RangeInclusive<usize>) -> Result<Self> {
         let kind = match given.take::<String>("kind")?.map(|kind| kind.to_lowercase()).as_deref() {
             None => None,
-            Some("points") => Some(Kind::Points),
-            Some("line") => Some(Kind::Line),
-            Some("heatmap") => Some(Kind::Heatmap),
+            Some("points") => Some(PlotKind::Points),
+            Some("line") => Some(PlotKind::Line),
+            Some("heatmap") => Some(PlotKind::Heatmap),
             Some(other) => {
                 return plan_err!("kind: expected points, line or heatmap, found '{other}'");
             }
@@ -88,12 +88,12 @@ pub(super) struct Figure {
 
 pub(super) enum Body {
     Chart(Chart),
-    Heat(Heat),
+    HeatMap(HeatMap),
 }
 
 pub(super) struct Chart {
-    pub x: Axis,
-    pub y: Axis,
+    pub x: PlotAxis,
+    pub y: PlotAxis,
     /// Each series' name, and its points from left to right.
     pub series: Vec<(String, Vec<Point>)>,
     /// For each series, the middle and the edges of its band.
@@ -110,7 +110,7 @@ pub(super) struct Point {
 }
 
 impl Point {
-    pub fn shows(&self) -> bool {
+    pub fn is_visible(&self) -> bool {
         (0.0..=1.0).contains(&self.x) && (0.0..=1.0).contains(&self.y)
     }
 }
@@ -133,27 +133,27 @@ pub(super) fn segments(points: &[Point]) -> impl Iterator<Item = [(f64, f64); 2]
 }
 
 /// One side of a heat map: a name for each cell along it, from the left or from the top.
-pub(super) struct Side {
+pub(super) struct HeatMapAxis {
     pub title: String,
     pub names: Vec<String>,
 }
 
-pub(super) struct Heat {
-    pub across: Side,
-    pub down: Side,
-    pub colours: Axis,
+pub(super) struct HeatMap {
+    pub across: HeatMapAxis,
+    pub down: HeatMapAxis,
+    pub colours: PlotAxis,
     /// The cells' values, row after row; NaN where there is none.
     cells: Vec<f64>,
 }
 
 impl Figure {
-    pub fn new(rows: &RecordBatch, spec: &Spec) -> Result<Self> {
+    pub fn new(rows: &RecordBatch, spec: &PlotOptions) -> Result<Self> {
         if rows.num_rows() == 0 {
             return plan_err!("there are no rows to draw");
         }
         let roles = Roles::of(rows, spec)?;
         let body = match roles.x.zip(roles.y) {
-            Some(keys) => Body::Heat(Heat::new(rows, keys, roles.value, spec)?),
+            Some(keys) => Body::HeatMap(HeatMap::new(rows, keys, roles.value, spec)?),
             None => Body::Chart(Chart::new(rows, &roles, spec)?),
         };
         Ok(Self { title: label(spec.title.as_deref().unwrap_or_default()), body })
@@ -187,7 +187,7 @@ fn report_left_out(shown: usize, rows: usize, is_log: bool) -> Result<()> {
     Ok(())
 }
 
-fn limited(axis: Axis, limits: (Option<f64>, Option<f64>), name: char) -> Result<Axis> {
+fn limited(axis: PlotAxis, limits: (Option<f64>, Option<f64>), name: char) -> Result<PlotAxis> {
     axis.limited(limits).ok_or_else(|| {
         plan_datafusion_err!(
             "{name}min and {name}max leave no range. On a log axis they must be positive"
@@ -196,7 +196,7 @@ fn limited(axis: Axis, limits: (Option<f64>, Option<f64>), name: char) -> Result
 }
 
 impl Chart {
-    fn new(rows: &RecordBatch, roles: &Roles, spec: &Spec) -> Result<Self> {
+    fn new(rows: &RecordBatch, roles: &Roles, spec: &PlotOptions) -> Result<Self> {
         let (xs, x_unit) = match roles.x {
             Some(x) => numbers(rows.column(x))?,
             None => ((1..=rows.num_rows()).map(|row| row as f64).collect(), Unit::Whole),
@@ -228,7 +228,7 @@ impl Chart {
 
         let x_title =
             spec.x_title.clone().or(roles.x.map(|x| title(rows, x))).unwrap_or("row".into());
-        let x = Axis::around(
+        let x = PlotAxis::around(
             &x_title,
             x_unit,
             spec.log_x,
@@ -237,7 +237,8 @@ impl Chart {
         );
         let x = limited(x, spec.x_limits, 'x')?;
         let ends = |row: usize| [-1.0, 0.0, 1.0].map(|side| ys[row] + side * errors[row].abs());
-        let within = || shown.iter().copied().filter(|&row| (0.0..=1.0).contains(&x.at(xs[row])));
+        let within =
+            || shown.iter().copied().filter(|&row| (0.0..=1.0).contains(&x.position(xs[row])));
         if within().next().is_none() {
             return plan_err!("no point lies between xmin and xmax");
         }
@@ -248,7 +249,7 @@ impl Chart {
             .chain(
                 banded
                     .iter()
-                    .filter(|&&row| (0.0..=1.0).contains(&x.at(xs[row])))
+                    .filter(|&&row| (0.0..=1.0).contains(&x.position(xs[row])))
                     .flat_map(|&row| band[row]),
             )
             .filter(|end| !end.is_nan())
@@ -256,7 +257,7 @@ impl Chart {
                 end.max(lower_limit.unwrap_or(f64::MIN)).min(upper_limit.unwrap_or(f64::MAX))
             });
         let y = limited(
-            Axis::around(&y_title, y_unit, spec.log_value, reach, 0.05),
+            PlotAxis::around(&y_title, y_unit, spec.log_value, reach, 0.05),
             spec.value_limits,
             'y',
         )?;
@@ -288,16 +289,16 @@ impl Chart {
             let series_rows =
                 || placed.iter().filter(|&&row| series_of_row[row] == series_of_row[first]);
             let edges = series_rows().filter(|row| has_band(row)).map(|&row| {
-                let [low, middle, high] = band[row].map(|edge| y.at(edge));
-                Point { x: x.at(xs[row]), y: middle, bar: Some((low, high)) }
+                let [low, middle, high] = band[row].map(|edge| y.position(edge));
+                Point { x: x.position(xs[row]), y: middle, bar: Some((low, high)) }
             });
             let points =
                 series_rows().filter(|&&row| !(has_band(&row) && ys[row].is_nan())).map(|&row| {
-                    let [low, _, high] = ends(row).map(|end| y.at(end));
+                    let [low, _, high] = ends(row).map(|end| y.position(end));
                     let bar = (shows(&row) && !errors[row].is_nan()).then_some((low, high));
                     Point {
-                        x: x.at(xs[row]),
-                        y: if shows(&row) { y.at(ys[row]) } else { f64::NAN },
+                        x: x.position(xs[row]),
+                        y: if shows(&row) { y.position(ys[row]) } else { f64::NAN },
                         bar,
                     }
                 });
@@ -310,13 +311,13 @@ impl Chart {
         };
         let is_line =
             spec.kind.map_or(roles.error.is_none() && series.iter().all(is_curve), |kind| {
-                kind == Kind::Line
+                kind == PlotKind::Line
             });
         Ok(Self { x, y, series, bands, is_line })
     }
 }
 
-impl Side {
+impl HeatMapAxis {
     /// Makes the side for a key column, and returns each row's cell along it. Only values that occur get a
     /// cell.
     fn new(rows: &RecordBatch, column: usize, given: Option<&str>) -> Result<(Self, Vec<usize>)> {
@@ -354,8 +355,13 @@ impl Side {
     }
 }
 
-impl Heat {
-    fn new(rows: &RecordBatch, (x, y): (usize, usize), value: usize, spec: &Spec) -> Result<Self> {
+impl HeatMap {
+    fn new(
+        rows: &RecordBatch,
+        (x, y): (usize, usize),
+        value: usize,
+        spec: &PlotOptions,
+    ) -> Result<Self> {
         if spec.log_x
             || spec.x_limits != (None, None)
             || spec.error.is_some()
@@ -364,8 +370,8 @@ impl Heat {
         {
             return plan_err!("a heat map takes no logx, xmin, xmax, error, series or band");
         }
-        let (across, columns) = Side::new(rows, x, spec.x_title.as_deref())?;
-        let (mut down, mut lines) = Side::new(rows, y, spec.y_title.as_deref())?;
+        let (across, columns) = HeatMapAxis::new(rows, x, spec.x_title.as_deref())?;
+        let (mut down, mut lines) = HeatMapAxis::new(rows, y, spec.y_title.as_deref())?;
         let (width, height) = (across.names.len(), down.names.len());
         if width * height > 4 * MAX_ROWS {
             return plan_err!(
@@ -389,7 +395,7 @@ impl Heat {
         let shown = || (0..values.len()).filter(|&row| can_show(values[row], spec.log_value));
         report_left_out(shown().count(), values.len(), spec.log_value)?;
         shown().for_each(|row| cells[lines[row] * width + columns[row]] = values[row]);
-        let colours = Axis::around(
+        let colours = PlotAxis::around(
             &title(rows, value),
             Unit::Real,
             spec.log_value,
@@ -416,7 +422,7 @@ impl Heat {
                 .filter(|cell| !cell.is_nan())
                 .fold((0.0, 0.0), |(sum, count), cell| (sum + cell, count + 1.0));
             (count > 0.0)
-                .then(|| self.colours.at(sum / count).clamp(0.0, 1.0))
+                .then(|| self.colours.position(sum / count).clamp(0.0, 1.0))
                 .filter(|shade| !shade.is_nan())
         };
         (0..height).map(|y| (0..width).map(|x| shade(x, y)).collect()).collect()

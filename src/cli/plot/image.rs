@@ -7,8 +7,8 @@ use plotters::coord::Shift;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-use super::band::across;
-use super::figure::{Body, Chart, Figure, Heat, Point, segments};
+use super::band::edges_at;
+use super::figure::{Body, Chart, Figure, HeatMap, Point, segments};
 
 /// Okabe and Ito's colours, which readers with a colour deficiency can tell apart.
 const COLOURS: [RGBColor; 7] = [
@@ -90,7 +90,7 @@ fn draw(
     canvas.text(&figure.title, (size.0 / 2.0, 24.0), HPos::Center, 22.0, false)?;
     match &figure.body {
         Body::Chart(chart) => canvas.chart(chart)?,
-        Body::Heat(heat) => canvas.heat(heat, min_cell_size)?,
+        Body::HeatMap(heat) => canvas.heat(heat, min_cell_size)?,
     }
     canvas.area.present().map_err(failed)
 }
@@ -210,7 +210,8 @@ impl<B: DrawingBackend> Canvas<B> {
         let positions = (0..=self.width() as u32).map(|pixel| f64::from(pixel) / self.width());
         let columns: Vec<_> = positions
             .map(|x| {
-                across(band, x).map(|(low, high)| [low, high].map(|y| self.pixel(self.spot(x, y))))
+                edges_at(band, x)
+                    .map(|(low, high)| [low, high].map(|y| self.pixel(self.spot(x, y))))
             })
             .collect();
         for run in columns.split(Option::is_none).filter(|run| !run.is_empty()) {
@@ -282,7 +283,7 @@ impl<B: DrawingBackend> Canvas<B> {
                         self.line(&[(x - 4.0, y), (x + 4.0, y)], colour, 1.4)?;
                     }
                 }
-                if point.shows() && is_marked {
+                if point.is_visible() && is_marked {
                     self.mark(series, spot(point.x, point.y))?;
                 }
             }
@@ -297,7 +298,7 @@ impl<B: DrawingBackend> Canvas<B> {
         self.frame((&chart.x.title, &bottom), (&chart.y.title, &left))
     }
 
-    fn heat(&mut self, heat: &Heat, min_cell_size: f64) -> Result<()> {
+    fn heat(&mut self, heat: &HeatMap, min_cell_size: f64) -> Result<()> {
         let left = heat.down.ticks((self.height() / 30.0) as usize);
         let left: Ticks = left.into_iter().map(|(at, text)| (1.0 - at, text)).collect();
         let scale = heat.colours.ticks((self.height() / 50.0) as usize);

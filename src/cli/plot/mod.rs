@@ -16,22 +16,22 @@ use datafusion::common::{Result, plan_err};
 use datafusion::execution::SendableRecordBatchStream;
 use futures::TryStreamExt;
 
-use self::figure::{Figure, Spec};
-use super::lexer::{Kind, tokens};
+use self::figure::{Figure, PlotOptions};
+use super::lexer::{TokenKind, tokens};
 use super::output::{may_colour, terminal_size};
 use crate::formats::options::{Options, Value};
 
 /// The most rows of a plot: a global map at a quarter of a degree fits.
 pub(super) const MAX_ROWS: usize = 1 << 21;
 
-/// The names that [`Spec`] takes, for completion.
+/// The names that [`PlotOptions`] takes, for completion.
 pub(super) const OPTIONS: &str = "kind x y value error series band logx logy log xmin xmax ymin ymax title xlabel ylabel width height";
 
 /// Parses the arguments of `\plot`, such as `x=t title='A mass' logy`.
 pub(super) fn options_of_command(arguments: &str) -> Result<Options> {
     let (mut words, mut has_gap, mut after_equals) = (vec![String::new()], false, false);
     for token in tokens(arguments) {
-        if token.kind == Kind::Blank {
+        if token.kind == TokenKind::Whitespace {
             has_gap = true;
             continue;
         }
@@ -50,7 +50,7 @@ pub(super) fn options_of_command(arguments: &str) -> Result<Options> {
     Ok(options)
 }
 
-pub(super) async fn gather(mut batches: SendableRecordBatchStream) -> Result<RecordBatch> {
+pub(super) async fn collect_rows(mut batches: SendableRecordBatchStream) -> Result<RecordBatch> {
     let (mut collected, mut rows) = (Vec::new(), 0);
     while let Some(batch) = batches.try_next().await? {
         rows += batch.num_rows();
@@ -68,7 +68,7 @@ pub(super) async fn gather(mut batches: SendableRecordBatchStream) -> Result<Rec
 }
 
 pub(super) fn as_text(rows: &RecordBatch, options: Options) -> Result<String> {
-    let spec = Spec::new(options, 10..=1000)?;
+    let spec = PlotOptions::new(options, 10..=1000)?;
     let (columns, lines) = terminal_size().unwrap_or((80, 24));
     let width = spec.width.unwrap_or(columns.clamp(20, 120) - 1);
     let height = spec.height.unwrap_or(lines.clamp(14, 32) - 2);
@@ -76,10 +76,10 @@ pub(super) fn as_text(rows: &RecordBatch, options: Options) -> Result<String> {
 }
 
 /// Draws rows as the bytes of a file.
-pub(super) type Picture = Box<dyn FnOnce(&RecordBatch) -> Result<Vec<u8>> + Send>;
+pub(super) type PictureRenderer = Box<dyn FnOnce(&RecordBatch) -> Result<Vec<u8>> + Send>;
 
-pub(super) fn picture(is_svg: bool, options: Options) -> Result<Picture> {
-    let spec = Spec::new(options, 300..=3000)?;
+pub(super) fn picture(is_svg: bool, options: Options) -> Result<PictureRenderer> {
+    let spec = PlotOptions::new(options, 300..=3000)?;
     let (size, draw) = (
         (spec.width.unwrap_or(900), spec.height.unwrap_or(560)),
         if is_svg { image::svg } else { image::png },

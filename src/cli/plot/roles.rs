@@ -9,7 +9,7 @@ use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
 
 use super::band;
-use super::figure::{Kind, Spec};
+use super::figure::{PlotKind, PlotOptions};
 use crate::errors::suggestion;
 use crate::formats::zarr::COORDINATE_KEY;
 
@@ -46,7 +46,7 @@ pub(super) fn combinations(rows: &RecordBatch, columns: &[usize]) -> Result<(Vec
     Ok((encoded.iter().map(number).collect(), seen.len()))
 }
 
-pub(super) fn find(rows: &RecordBatch, name: &str) -> Result<usize> {
+pub(super) fn find_column(rows: &RecordBatch, name: &str) -> Result<usize> {
     let names: Vec<_> =
         rows.schema_ref().fields().iter().map(|field| field.name().as_str()).collect();
     let exact = names.iter().position(|column| *column == name);
@@ -62,18 +62,22 @@ fn is_error(name: &str) -> bool {
 }
 
 impl Roles {
-    pub fn of(rows: &RecordBatch, spec: &Spec) -> Result<Self> {
+    pub fn of(rows: &RecordBatch, spec: &PlotOptions) -> Result<Self> {
         let name = |at: usize| rows.schema_ref().field(at).name().to_lowercase();
         let data_type = |at: usize| rows.column(at).data_type();
         let stated = |given: &Option<String>| {
-            given.as_deref().filter(|name| *name != "none").map(|name| find(rows, name)).transpose()
+            given
+                .as_deref()
+                .filter(|name| *name != "none")
+                .map(|name| find_column(rows, name))
+                .transpose()
         };
         let (x, y, error) = (stated(&spec.x)?, stated(&spec.y)?, stated(&spec.error)?);
         let series = spec.series.iter().flatten().filter(|name| *name != "none");
-        let series = series.map(|name| find(rows, name)).collect::<Result<Vec<_>>>()?;
+        let series = series.map(|name| find_column(rows, name)).collect::<Result<Vec<_>>>()?;
         // In a heat map, y is the second key. Elsewhere it is another name for the value.
         let (y, value) = match (spec.kind, stated(&spec.value)?) {
-            (Some(Kind::Heatmap), value) | (None, value @ Some(_)) => (y, value),
+            (Some(PlotKind::Heatmap), value) | (None, value @ Some(_)) => (y, value),
             (_, Some(_)) if y.is_some() => return plan_err!("give either y or value"),
             (_, value) => (None, value.or(y)),
         };
@@ -169,13 +173,13 @@ impl Roles {
         };
         let y = match (spec.kind, x, y, &found[..]) {
             (_, Some(_), Some(y), _) => Some(y),
-            (Some(Kind::Heatmap), Some(_), None, [.., y]) => Some(*y),
+            (Some(PlotKind::Heatmap), Some(_), None, [.., y]) => Some(*y),
             (None, Some(x), None, &[y])
                 if spec.series.is_none() && band.is_none() && is_map(x, y)? =>
             {
                 Some(y)
             }
-            (Some(Kind::Heatmap), ..) | (_, _, Some(_), _) => {
+            (Some(PlotKind::Heatmap), ..) | (_, _, Some(_), _) => {
                 return plan_err!(
                     "a heat map needs two keys and a value. Name them with x, y and value"
                 );

@@ -3,8 +3,8 @@
 use plotters::style::RGBColor;
 use plotters::style::colors::colormaps::ViridisRGB;
 
-use super::band::across;
-use super::figure::{Body, Chart, Figure, Heat, segments};
+use super::band::edges_at;
+use super::figure::{Body, Chart, Figure, HeatMap, segments};
 
 const MARKS: [char; 8] = ['●', '■', '▲', '◆', '○', '□', '△', '◇'];
 const COLOURS: [u8; 7] = [33, 208, 35, 170, 160, 44, 142];
@@ -22,7 +22,7 @@ pub(super) fn draw(figure: &Figure, width: usize, height: usize, colour: bool) -
     let height = height.saturating_sub(OTHER_LINES + usize::from(!figure.title.is_empty())).max(4);
     let picture = match &figure.body {
         Body::Chart(chart) => draw_chart(chart, width, height, colour),
-        Body::Heat(heat) => draw_heat_map(heat, width, height, colour),
+        Body::HeatMap(heat) => draw_heat_map(heat, width, height, colour),
     };
     if figure.title.is_empty() { picture } else { format!("{}\n{picture}", figure.title) }
 }
@@ -57,7 +57,7 @@ fn draw_chart(chart: &Chart, width: usize, height: usize, colour: bool) -> Strin
         .enumerate()
         .flat_map(|(series, band)| (0..width).map(move |at| (series, band, at)))
     {
-        if let Some((low, high)) = across(band, (at as f64 + 0.5) / width as f64) {
+        if let Some((low, high)) = edges_at(band, (at as f64 + 0.5) / width as f64) {
             cells[line(high)..=line(low)].iter_mut().for_each(|row| row[at] = paint(series, '░'));
         }
     }
@@ -91,7 +91,7 @@ fn draw_chart(chart: &Chart, width: usize, height: usize, colour: bool) -> Strin
             }
         }
     }
-    for (series, point) in points().filter(|(_, point)| point.shows()) {
+    for (series, point) in points().filter(|(_, point)| point.is_visible()) {
         cells[line(point.y)][column(series, point.x)] = paint(series, MARKS[series % MARKS.len()]);
     }
     let bottom = chart.x.ticks(width / (longest(&chart.x.ticks(8)) + 4));
@@ -107,7 +107,7 @@ fn draw_chart(chart: &Chart, width: usize, height: usize, colour: bool) -> Strin
     text
 }
 
-fn draw_heat_map(heat: &Heat, width: usize, height: usize, colour: bool) -> String {
+fn draw_heat_map(heat: &HeatMap, width: usize, height: usize, colour: bool) -> String {
     let (columns, lines) = (heat.across.names.len(), heat.down.names.len());
     // Each cell gets a whole number of characters, if the cells fit.
     let even = |room: usize, cells: usize, max_per_cell: usize| {

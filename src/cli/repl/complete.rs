@@ -5,11 +5,11 @@ use rustyline::completion::Pair;
 
 use crate::cli::catalog::tables;
 use crate::cli::commands::COMMANDS;
-use crate::cli::help::{Entry, function_names};
-use crate::cli::lexer::{Kind, Token, keywords, quoted, tokens};
+use crate::cli::help::{FunctionHelp, function_names};
+use crate::cli::lexer::{Token, TokenKind, keywords, quoted, tokens};
 use crate::cli::output::printable;
 use crate::cli::plot;
-use crate::storage::{Place, natural_order};
+use crate::storage::{Location, natural_order};
 
 /// The words after which a table comes.
 const BEFORE_TABLE: [&str; 6] = ["from", "join", "copy", "into", "describe", "table"];
@@ -19,14 +19,14 @@ const FORMATS: &str = "CORRELATORS VEVS OPERATORS ZARR PARQUET CSV JSON ARROW SV
 const SETTINGS: &str = "format maxrows table csv tsv json ndjson arrow all";
 
 /// The session's names, as they were when the prompt appeared.
-pub(super) struct Names {
+pub(super) struct CompletionNames {
     /// Each table's name, with its columns.
     tables: Vec<(String, Vec<String>)>,
     table_functions: Vec<String>,
     functions: Vec<String>,
 }
 
-impl Names {
+impl CompletionNames {
     pub async fn of(ctx: &SessionContext) -> Self {
         let tables = tables(ctx).await.into_iter().map(|(name, table)| {
             (name, table.schema().fields().iter().map(|field| field.name().clone()).collect())
@@ -43,11 +43,11 @@ impl Names {
     pub fn complete(&self, line: &str, cursor: usize) -> (usize, Vec<Pair>) {
         let typed = &line[..cursor];
         let mut before: Vec<_> = tokens(typed).collect();
-        let last = before.pop_if(|last| last.kind == Kind::Word || last.is_open());
+        let last = before.pop_if(|last| last.kind == TokenKind::Word || last.is_open());
         let (mut start, mut prefix) =
             last.map_or((cursor, String::new()), |t| (t.start, t.value()));
         before.retain(Token::is_code);
-        if last.is_some_and(|last| last.kind == Kind::Text) {
+        if last.is_some_and(|last| last.kind == TokenKind::StringLiteral) {
             return (start + 1, paths(&prefix, |path| path.replace('\'', "''")));
         }
         let words = match typed.split_once(' ').filter(|_| typed.starts_with('\\')) {
@@ -123,7 +123,7 @@ impl Names {
                 self.tables.iter().filter(move |(table, _)| include_unnamed || is_named(table));
             tables.flat_map(|(_, columns)| columns.iter().map(|name| quoted(name)))
         };
-        let entries = named.iter().filter_map(|name| Entry::find(name));
+        let entries = named.iter().filter_map(|name| FunctionHelp::find(name));
         let of_calls = entries.flat_map(|entry| entry.columns.split_terminator(", "));
         let columns: Vec<_> = of_calls.map(str::to_owned).chain(of_tables(false)).collect();
         if columns.is_empty() { of_tables(true).collect() } else { columns }
@@ -135,7 +135,7 @@ fn has_prefix(word: &str, prefix: &str) -> bool {
 }
 
 /// The help entry of the function whose parenthesis is the innermost open one, if it is latticeql's.
-fn enclosing_call(before: &[Token]) -> Option<&'static Entry> {
+fn enclosing_call(before: &[Token]) -> Option<&'static FunctionHelp> {
     let mut open = Vec::new();
     for (at, token) in before.iter().enumerate() {
         match token.text {
@@ -144,14 +144,14 @@ fn enclosing_call(before: &[Token]) -> Option<&'static Entry> {
             _ => {}
         }
     }
-    Entry::find(before[open.pop()?.checked_sub(1)?].text)
+    FunctionHelp::find(before[open.pop()?.checked_sub(1)?].text)
 }
 
 /// The local files and folders whose paths start with `prefix`.
 fn paths(prefix: &str, escape: fn(String) -> String) -> Vec<Pair> {
     let (folder, start) = prefix.split_at(prefix.rfind('/').map_or(0, |at| at + 1));
     let entries =
-        Place::on_this_machine(folder).and_then(|location| location.local_path()?.read_dir().ok());
+        Location::parse_local(folder).and_then(|location| location.local_path()?.read_dir().ok());
     let names = entries.into_iter().flatten().flatten().filter_map(|entry| {
         let name = entry.file_name().into_string().ok()?;
         let fits = name.starts_with(start) && !(start.is_empty() && name.starts_with('.'));

@@ -8,12 +8,12 @@ use rustyline::hint::{Hint, Hinter};
 use rustyline::validate::{ValidationContext, ValidationResult, Validator};
 use rustyline::{Context, Result};
 
-use super::complete::Names;
-use crate::cli::lexer::{Kind, is_keyword, tokens};
+use super::complete::CompletionNames;
+use crate::cli::lexer::{TokenKind, is_keyword, tokens};
 use crate::cli::output::may_colour;
 use crate::cli::splitter::Splitter;
 
-pub(super) struct Helper(pub Names);
+pub(super) struct Helper(pub CompletionNames);
 
 /// Translates what a newcomer tries first, such as `exit` or `.tables`, into a backslash command.
 pub(super) fn as_command(input: &str) -> Option<&'static str> {
@@ -44,10 +44,10 @@ impl Highlighter for Helper {
         }
         let coloured = tokens(line).map(|token| {
             let style = match token.kind {
-                Kind::Word if is_keyword(token.text) => "1;34",
-                Kind::Text => "32",
-                Kind::Number => "35",
-                Kind::Comment => "2",
+                TokenKind::Word if is_keyword(token.text) => "1;34",
+                TokenKind::StringLiteral => "32",
+                TokenKind::Number => "35",
+                TokenKind::Comment => "2",
                 _ => return token.text.to_owned(),
             };
             format!("\x1b[{style}m{}\x1b[0m", token.text)

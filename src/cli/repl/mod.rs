@@ -9,10 +9,10 @@ use rustyline::error::ReadlineError;
 use rustyline::history::FileHistory;
 use rustyline::{CompletionType, Config, Editor};
 
-use self::complete::Names;
+use self::complete::CompletionNames;
 use self::editor::Helper;
 use super::failure::{Failure, Outcome, note};
-use super::lexer::conceal;
+use super::lexer::conceal_credentials;
 use super::shell::Shell;
 use super::splitter::statements;
 
@@ -45,14 +45,14 @@ pub(super) async fn run(shell: &mut Shell) -> Outcome {
         ));
     }
     loop {
-        editor.set_helper(Some(Helper(Names::of(&shell.session.ctx).await)));
+        editor.set_helper(Some(Helper(CompletionNames::of(&shell.session.ctx).await)));
         let input = match editor.readline("latticeql> ") {
             Ok(input) => input,
             Err(ReadlineError::Interrupted) => continue,
             Err(ReadlineError::Eof) => return Ok(()),
             Err(error) => return Err(broken(error)),
         };
-        editor.add_history_entry(conceal(input.trim())).map_err(broken)?;
+        editor.add_history_entry(conceal_credentials(input.trim())).map_err(broken)?;
         // The history is saved at once, so that a killed session loses none of it.
         if let Some(path) = &history
             && let Err(error) = editor.append_history(path)

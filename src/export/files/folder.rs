@@ -9,12 +9,12 @@ use parking_lot::Mutex;
 use rand::distr::{Alphanumeric, SampleString};
 
 use crate::export::staging::StagedFolder;
-use crate::storage::{PARTIAL, Place, Undo, sync_folder};
+use crate::storage::{CleanupGuard, Location, PARTIAL_SUFFIX, sync_folder};
 
-pub(in crate::export) struct Folder {
-    target: Place,
+pub(in crate::export) struct OutputFolder {
+    target: Location,
     /// Where the files are written: beside the target on a file system, and in it elsewhere.
-    pub root: Place,
+    pub root: Location,
     cleanup: Cleanup,
     stem: String,
     extension: String,
@@ -24,11 +24,11 @@ pub(in crate::export) struct Folder {
 
 enum Cleanup {
     Staged(StagedFolder),
-    Remove(Undo),
+    Remove(CleanupGuard),
 }
 
-impl Folder {
-    pub fn new(target: &Place, extension: &str) -> Result<Self> {
+impl OutputFolder {
+    pub fn new(target: &Location, extension: &str) -> Result<Self> {
         let files = Arc::<Mutex<Vec<String>>>::default();
         let (root, cleanup) = match target.local_path() {
             Some(path) => {
@@ -41,7 +41,7 @@ impl Folder {
                     let files = files.lock().clone();
                     root.remove_all(files).await
                 };
-                (target.clone(), Cleanup::Remove(Undo::new(remove)))
+                (target.clone(), Cleanup::Remove(CleanupGuard::new(remove)))
             }
         };
         let stem = Alphanumeric.sample_string(&mut rand::rng(), 16);
@@ -58,22 +58,25 @@ impl Folder {
     /// The name, within the root, of a file that is going to be written. `subfolder` is empty, or
     /// ends with a slash.
     pub fn next_name(&self, subfolder: &str) -> String {
-        let ending =
-            if let Cleanup::Staged(_) = self.cleanup { &PARTIAL[1..] } else { &self.extension };
+        let ending = if let Cleanup::Staged(_) = self.cleanup {
+            &PARTIAL_SUFFIX[1..]
+        } else {
+            &self.extension
+        };
         let mut files = self.files.lock();
         let name = format!("{subfolder}{}_{:04}.{ending}", self.stem, files.len());
         files.push(name.clone());
         name
     }
 
-    pub fn next_file(&self, subfolder: &str) -> Place {
+    pub fn next_file(&self, subfolder: &str) -> Location {
         self.root.child(&self.next_name(subfolder))
     }
 
     /// Publishes the files if their writing has succeeded, and otherwise removes them.
     pub async fn finish<T>(self, written: Result<T>) -> Result<T> {
         match (self.cleanup, self.target.local_path()) {
-            (Cleanup::Remove(undo), _) => undo.unless_ok(written).await,
+            (Cleanup::Remove(undo), _) => undo.run_if_failed(written).await,
             (Cleanup::Staged(staged), Some(path)) if written.is_ok() => {
                 let published = publish(staged, &self.files.lock(), &self.extension, path);
                 published.map_err(|error| self.target.problem(error)).and(written)
@@ -104,8 +107,10 @@ fn publish(
         return Ok(());
     }
     // Remove the unfinished files of any executor that a cluster has lost.
-    for entry in
-        root.read_dir()?.flatten().filter(|entry| entry.path().to_string_lossy().ends_with(PARTIAL))
+    for entry in root
+        .read_dir()?
+        .flatten()
+        .filter(|entry| entry.path().to_string_lossy().ends_with(PARTIAL_SUFFIX))
     {
         let _ = fs::remove_file(entry.path());
     }

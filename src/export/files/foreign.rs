@@ -16,17 +16,17 @@ use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::logical_expr::dml::{CopyTo, InsertOp};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, collect};
 
-use crate::export::output::Output;
+use crate::export::output::OutputFile;
 use crate::export::staging::{StagedFolder, check_is_file};
 use crate::export::written_rows;
 use crate::query::in_order_plan;
-use crate::storage::{PARTIAL, Place};
+use crate::storage::{Location, PARTIAL_SUFFIX};
 
 const UPLOADED_AT_A_TIME: u64 = 4 << 20;
 
-pub(super) struct Foreign(Arc<dyn FileFormat>);
+pub(super) struct DataFusionWriter(Arc<dyn FileFormat>);
 
-impl Foreign {
+impl DataFusionWriter {
     pub fn new(state: &SessionState, copy: &CopyTo) -> Result<Self> {
         file_type_to_format(&copy.file_type)?.create(state, &copy.options).map(Self)
     }
@@ -43,7 +43,7 @@ impl Foreign {
         &self,
         state: &SessionState,
         rows: Arc<dyn ExecutionPlan>,
-        target: &Place,
+        target: &Location,
     ) -> Result<usize> {
         let failed = |error| target.problem(error);
         let spare = std::env::temp_dir().join("latticeql-upload");
@@ -51,7 +51,7 @@ impl Foreign {
         let staged = check_is_file(destination)
             .and_then(|()| StagedFolder::new(destination))
             .map_err(failed)?;
-        let file = staged.path().join(format!("file{PARTIAL}"));
+        let file = staged.path().join(format!("file{PARTIAL_SUFFIX}"));
         let url =
             url::Url::from_file_path(&file).map_err(|()| target.problem("is no absolute path"))?;
         let config = FileSinkConfig {
@@ -74,13 +74,13 @@ impl Foreign {
         if target.local_path().is_some() {
             return staged.publish_file(&file).map(|()| count).map_err(failed);
         }
-        let mut output = Output::new(target)?;
+        let mut output = OutputFile::new(target)?;
         let sent = send(&file, &mut output).await;
         output.finish(sent.map(|()| count)).await
     }
 }
 
-async fn send(path: &Path, output: &mut Output) -> Result<()> {
+async fn send(path: &Path, output: &mut OutputFile) -> Result<()> {
     let (file, mut bytes) = (std::fs::File::open(path)?, Vec::new());
     while (&file).take(UPLOADED_AT_A_TIME).read_to_end(&mut bytes)? > 0 {
         bytes = output.write(bytes).await?;

@@ -12,14 +12,14 @@ use datafusion::common::{Result, plan_datafusion_err, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::dml::CopyTo;
 
-use self::folder::Folder;
-use self::foreign::Foreign;
-use super::inputs::Inputs;
-use super::parquet::{self, Parquet};
-use crate::grid::run_to_rest;
+use self::folder::OutputFolder;
+use self::foreign::DataFusionWriter;
+use super::inputs::StatementInputs;
+use super::parquet::{self, ParquetExport};
+use crate::grid::run_and_drain;
 use crate::query::session::storage;
 use crate::query::{Batches, execute_in_order, plan_of_stream};
-use crate::storage::Place;
+use crate::storage::Location;
 
 /// The number of partitions whose files are written at once.
 const FILES_AT_ONCE: usize = 2;
@@ -34,7 +34,7 @@ struct OutputLayout {
 
 impl OutputLayout {
     /// Reads the layout, and removes its options from the statement.
-    fn take_from(state: &SessionState, copy: &mut CopyTo, target: &Place) -> Result<Self> {
+    fn take_from(state: &SessionState, copy: &mut CopyTo, target: &Location) -> Result<Self> {
         let mut flag = |name: &str| {
             let value = copy
                 .options
@@ -68,28 +68,34 @@ impl OutputLayout {
 }
 
 enum FormatWriter {
-    Parquet(Box<Parquet>),
-    Foreign(Foreign),
+    Parquet(Box<ParquetExport>),
+    Foreign(DataFusionWriter),
 }
 
-pub(super) async fn copy(state: &SessionState, copy: &CopyTo, inputs: &Inputs) -> Result<usize> {
-    let (target, mut copy) = (storage(state, None)?.place(&copy.output_url)?, copy.clone());
-    if inputs.has_ours {
-        inputs.spare(&target, false)?;
+pub(super) async fn copy(
+    state: &SessionState,
+    copy: &CopyTo,
+    inputs: &StatementInputs,
+) -> Result<usize> {
+    let (target, mut copy) = (storage(state, None)?.locate(&copy.output_url)?, copy.clone());
+    if inputs.reads_our_table {
+        inputs.check_no_overlap(&target, false)?;
     }
     inputs.warn_of_left_out(copy.input.schema().as_arrow(), &target);
     let layout = OutputLayout::take_from(state, &mut copy, &target)?;
-    let format = if inputs.is_marked && copy.file_type.get_ext() == "parquet" {
+    let format = if inputs.reads_our_data && copy.file_type.get_ext() == "parquet" {
         copy.input = parquet::with_storable_types(copy.input)?;
-        FormatWriter::Parquet(Parquet::new(state, &copy, &layout.keys, &layout.kept).await?.into())
+        FormatWriter::Parquet(
+            ParquetExport::new(state, &copy, &layout.keys, &layout.kept).await?.into(),
+        )
     } else {
-        FormatWriter::Foreign(Foreign::new(state, &copy)?)
+        FormatWriter::Foreign(DataFusionWriter::new(state, &copy)?)
     };
     if !layout.is_folder {
         super::notice_if_on_cluster(state);
         return format.write_query(state, &copy, &|| target.clone(), false).await;
     }
-    let folder = Folder::new(&target, &format.extension())?;
+    let folder = OutputFolder::new(&target, &format.extension())?;
     let written = write_folder(state, &copy, &format, layout, &folder).await;
     folder.finish(written).await
 }
@@ -99,7 +105,7 @@ async fn write_folder(
     copy: &CopyTo,
     format: &FormatWriter,
     OutputLayout { keys, kept, .. }: OutputLayout,
-    folder: &Folder,
+    folder: &OutputFolder,
 ) -> Result<usize> {
     if let FormatWriter::Parquet(writer) = format
         && let Some(count) = parquet::shares::copy(state, copy, writer.grid_rows(), folder).await?
@@ -121,7 +127,7 @@ async fn write_folder(
             Ok(())
         }
     });
-    run_to_rest(partitions, FILES_AT_ONCE).await.map(|()| total.load(Ordering::Relaxed))
+    run_and_drain(partitions, FILES_AT_ONCE).await.map(|()| total.load(Ordering::Relaxed))
 }
 
 impl FormatWriter {
@@ -134,7 +140,7 @@ impl FormatWriter {
         &self,
         state: &SessionState,
         copy: &CopyTo,
-        next_file: &(dyn Fn() -> Place + Sync),
+        next_file: &(dyn Fn() -> Location + Sync),
         may_split: bool,
     ) -> Result<usize> {
         match self {
@@ -154,7 +160,7 @@ impl FormatWriter {
         state: &SessionState,
         schema: SchemaRef,
         rows: Batches,
-        file: &Place,
+        file: &Location,
     ) -> Result<usize> {
         match self {
             Self::Parquet(format) => format.write_rows(state, rows, file).await,

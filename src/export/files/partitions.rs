@@ -23,7 +23,7 @@ use object_store::path::PathPart;
 use crate::export::bytes_of;
 use crate::formats::partitions::NULL_KEY;
 use crate::query::Batches;
-use crate::storage::Scratch;
+use crate::storage::ScratchFile;
 
 /// Rows are gathered up to this many bytes before they are sorted into stretches.
 const GATHERED_BYTES: usize = 16 << 20;
@@ -32,7 +32,7 @@ pub(super) struct Partition {
     /// The partition's folder, such as `time=3/`.
     pub folder: String,
     stretches: Vec<Range<u64>>,
-    file: Scratch,
+    file: ScratchFile,
 }
 
 impl Partition {
@@ -49,7 +49,7 @@ struct Partitioner {
     schema: SchemaRef,
     numbers: Box<dyn GroupValues>,
     partitions: Vec<Partition>,
-    file: Scratch,
+    file: ScratchFile,
     /// The rows that are not in the file yet, and the partition of each.
     gathered: Vec<RecordBatch>,
     owners: Vec<usize>,
@@ -76,7 +76,7 @@ pub(super) async fn split(
         keys,
         kept,
         partitions: Vec::new(),
-        file: Scratch::new()?,
+        file: ScratchFile::new()?,
         gathered: Vec::new(),
         owners: Vec::new(),
     };

@@ -18,7 +18,7 @@ use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::LogicalPlan;
 use futures::TryStreamExt;
 
-use self::order::Unsorted;
+use self::order::UnsortedQuery;
 pub use self::windows::Windows;
 use super::dense::{Dimension, require_unique};
 use crate::formats::zarr::COORDINATE_KEY;
@@ -27,16 +27,16 @@ use crate::query::execute_in_order;
 
 /// Arrays over common dimensions.
 #[derive(Debug)]
-pub struct Labelled {
+pub struct Dataset {
     /// The name and the length of each dimension.
     pub dims: Vec<(String, usize)>,
     /// The query's columns, and then the coordinates that it left out.
-    pub arrays: Vec<Array>,
+    pub arrays: Vec<DataArray>,
 }
 
 /// One column as an array over some dimensions, with its values in C order.
 #[derive(Debug)]
-pub struct Array {
+pub struct DataArray {
     /// The array's name and metadata.
     pub field: FieldRef,
     /// The numbers of its dimensions.
@@ -51,23 +51,23 @@ pub struct Array {
 type Shapeless = String;
 
 /// A query that is to be shaped into arrays, and what is wanted of it.
-struct Job<'a> {
+struct ShapingJob<'a> {
     state: &'a SessionState,
-    query: Unsorted,
+    query: UnsortedQuery,
     /// The query's columns, with the calendars that the analyser finds.
     fields: Fields,
     /// The dimensions, if the user has named them.
-    chosen: Option<Vec<usize>>,
+    chosen_dims: Option<Vec<usize>>,
     /// The one column that is wanted, over all dimensions; `None` for all columns.
-    only: Option<usize>,
-    room: Room,
+    only_column: Option<usize>,
+    result_limit: ResultLimit,
 }
 
 /// The bytes that a result may take.
 #[derive(Clone, Copy, Debug)]
-pub struct Room(pub usize);
+pub struct ResultLimit(pub usize);
 
-impl Room {
+impl ResultLimit {
     fn require(self, bytes: usize) -> Result<()> {
         if bytes <= self.0 {
             return Ok(());
@@ -104,12 +104,13 @@ pub(crate) async fn all_columns(
     state: &SessionState,
     plan: &LogicalPlan,
     dims: Option<&[String]>,
-    room: Room,
-) -> Result<Labelled> {
-    let query = Unsorted::of(plan)?;
+    room: ResultLimit,
+) -> Result<Dataset> {
+    let query = UnsortedQuery::of(plan)?;
     require_unique(&query.names())?;
     let chosen = dims.map(|dims| Dimension::columns_named(dims, &query.names())).transpose()?;
-    let arrays = Job { chosen, ..Job::new(state, query, room)? }.run().await?;
+    let arrays =
+        ShapingJob { chosen_dims: chosen, ..ShapingJob::new(state, query, room)? }.run().await?;
     arrays.map_err(|cause| plan_datafusion_err!("{cause}"))
 }
 
@@ -119,18 +120,21 @@ pub(crate) async fn one_column(
     state: &SessionState,
     plan: &LogicalPlan,
     column: usize,
-    room: Room,
+    room: ResultLimit,
 ) -> Result<(Vec<usize>, ArrayRef)> {
-    let job = Job { only: Some(column), ..Job::new(state, Unsorted::of(plan)?, room)? };
-    if let Ok(Labelled { dims, mut arrays }) = job.run().await? {
+    let job = ShapingJob {
+        only_column: Some(column),
+        ..ShapingJob::new(state, UnsortedQuery::of(plan)?, room)?
+    };
+    if let Ok(Dataset { dims, mut arrays }) = job.run().await? {
         return Ok((dims.into_iter().map(|(_, len)| len).collect(), arrays.swap_remove(0).values));
     }
     let rows = job.rows(plan, &[column]).await?;
     Ok((vec![rows.num_rows()], rows.column(0).clone()))
 }
 
-impl<'a> Job<'a> {
-    fn new(state: &'a SessionState, query: Unsorted, room: Room) -> Result<Self> {
+impl<'a> ShapingJob<'a> {
+    fn new(state: &'a SessionState, query: UnsortedQuery, room: ResultLimit) -> Result<Self> {
         let analyzed = state.analyzer().execute_and_check(
             query.plan.clone(),
             state.config_options(),
@@ -140,14 +144,14 @@ impl<'a> Job<'a> {
             state,
             query,
             fields: analyzed.schema().fields().clone(),
-            chosen: None,
-            only: None,
-            room,
+            chosen_dims: None,
+            only_column: None,
+            result_limit: room,
         })
     }
 
-    async fn run(&self) -> Result<Result<Labelled, Shapeless>> {
-        if self.only.is_some() && self.query.is_limited() {
+    async fn run(&self) -> Result<Result<Dataset, Shapeless>> {
+        if self.only_column.is_some() && self.query.is_limited() {
             return Ok(Err("they are cut off".to_owned()));
         }
         let grid = GridRows::of(self.state, &self.query.plan).await?;
@@ -160,35 +164,43 @@ impl<'a> Job<'a> {
 
     /// The columns to read: those that are wanted, and then the sort's keys.
     fn columns(&self) -> Vec<usize> {
-        let wanted = self.only.map_or(0..self.query.shown, |column| column..column + 1);
-        wanted.chain(self.query.keys.iter().map(|(column, _)| *column)).collect()
+        let wanted =
+            self.only_column.map_or(0..self.query.selected_count, |column| column..column + 1);
+        wanted.chain(self.query.sort_keys.iter().map(|(column, _)| *column)).collect()
     }
 
     /// Whether the column at this position in [`Self::columns`] is repeated along every dimension.
     fn spans_all(&self, position: usize) -> bool {
-        position == 0 && self.only.is_some()
+        position == 0 && self.only_column.is_some()
     }
 
-    fn array(&self, column: usize, dims: Vec<usize>, is_label: bool, values: ArrayRef) -> Array {
+    fn array(
+        &self,
+        column: usize,
+        dims: Vec<usize>,
+        is_label: bool,
+        values: ArrayRef,
+    ) -> DataArray {
         let field =
             Arc::new(self.fields[column].as_ref().clone().with_name(self.query.name(column)));
         let is_coordinate = is_label || field.metadata().contains_key(COORDINATE_KEY);
-        Array { field, dims, is_coordinate, values }
+        DataArray { field, dims, is_coordinate, values }
     }
 
     async fn rows(&self, plan: &LogicalPlan, columns: &[usize]) -> Result<RecordBatch> {
         let physical = self.state.create_physical_plan(plan).await?;
         let stream = execute_in_order(physical, self.state.task_ctx())?;
-        let batches = self.room.collect(stream, |batch| Ok(batch.project(columns)?)).await?;
+        let batches =
+            self.result_limit.collect(stream, |batch| Ok(batch.project(columns)?)).await?;
         Ok(concat_batches(batches[0].schema_ref(), &batches)?)
     }
 }
 
-/// The arrays of [`Job::columns`], before they are arranged.
-struct Found {
+/// The arrays of [`ShapingJob::columns`], before they are arranged.
+struct UnorderedArrays {
     dims: Vec<Dimension>,
-    arrays: Vec<Array>,
-    left_out: Vec<Array>,
+    arrays: Vec<DataArray>,
+    left_out: Vec<DataArray>,
     /// For each dimension, what its positions are sorted by, if they are not in order.
     usual_order: Vec<Option<ArrayRef>>,
 }

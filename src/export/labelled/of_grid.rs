@@ -4,22 +4,30 @@ use std::collections::BTreeMap;
 
 use datafusion::common::Result;
 
-use super::{Array, Found, Job};
-use crate::export::dense::{Dense, Dimension};
+use super::{DataArray, ShapingJob, UnorderedArrays};
+use crate::export::dense::{DenseQuery, Dimension};
 use crate::grid::Labels;
 use crate::query::bind::grid_rows::GridRows;
 
-pub(super) async fn read(job: &Job<'_>, grid: Option<&GridRows>) -> Result<Option<Found>> {
+pub(super) async fn read(
+    job: &ShapingJob<'_>,
+    grid: Option<&GridRows>,
+) -> Result<Option<UnorderedArrays>> {
     let Some(grid) = grid.filter(|grid| grid.is_dense) else { return Ok(None) };
-    let mut chosen = job.chosen.clone();
+    let mut chosen = job.chosen_dims.clone();
     chosen.iter_mut().for_each(|columns| columns.sort_by_key(|column| grid.columns[*column].1));
-    let Some((dense, dims)) = Dense::new(grid.clone(), &job.query.names(), chosen.as_deref())?
+    let Some((dense, dims)) = DenseQuery::new(grid.clone(), &job.query.names(), chosen.as_deref())?
     else {
         return Ok(None);
     };
     // Groups by year and month lie along one axis, and have two dimensions.
     let keys_along = |dim| {
-        job.query.groups.iter().flatten().filter(|key| dense.labelled(**key) == Some(dim)).count()
+        job.query
+            .group_keys
+            .iter()
+            .flatten()
+            .filter(|key| dense.labelled_dimension(**key) == Some(dim))
+            .count()
     };
     if (0..dims.len()).any(|dim| dims[dim].column.is_none() && keys_along(dim) > 1) {
         return Ok(None);
@@ -32,7 +40,7 @@ pub(super) async fn read(job: &Job<'_>, grid: Option<&GridRows>) -> Result<Optio
             false => dims_of(&dense, &dims, *column),
         };
         let cells = array_dims.iter().map(|dim| dims[*dim].len).product();
-        job.room.require_cells(grid.columns[*column].0.data_type(), cells)?;
+        job.result_limit.require_cells(grid.columns[*column].0.data_type(), cells)?;
         by_dims.entry(array_dims).or_default().push(position);
     }
     let mut arrays = BTreeMap::new();
@@ -42,14 +50,14 @@ pub(super) async fn read(job: &Job<'_>, grid: Option<&GridRows>) -> Result<Optio
             positions.into_iter().zip(dense.read(job.state, &together, &array_dims).await?)
         {
             let column = columns[position];
-            let is_label = grid.labelled(column).is_some() || is_dimension(&dims, column);
+            let is_label = grid.labelled_axis(column).is_some() || is_dimension(&dims, column);
             arrays.insert(position, job.array(column, array_dims.clone(), is_label, values));
         }
     }
     let left_out =
-        if job.only.is_some() { Vec::new() } else { omitted_coordinates(&dense, &dims)? };
+        if job.only_column.is_some() { Vec::new() } else { omitted_coordinates(&dense, &dims)? };
     let (usual_order, arrays) = (vec![None; dims.len()], arrays.into_values().collect());
-    Ok(Some(Found { dims, arrays, left_out, usual_order }))
+    Ok(Some(UnorderedArrays { dims, arrays, left_out, usual_order }))
 }
 
 fn is_dimension(dims: &[Dimension], column: usize) -> bool {
@@ -57,16 +65,16 @@ fn is_dimension(dims: &[Dimension], column: usize) -> bool {
 }
 
 /// The dimensions along which a column is not merely repeated.
-pub(super) fn dims_of(dense: &Dense, dims: &[Dimension], column: usize) -> Vec<usize> {
+pub(super) fn dims_of(dense: &DenseQuery, dims: &[Dimension], column: usize) -> Vec<usize> {
     let labelled = dims
         .iter()
         .position(|dimension| dimension.column == Some(column))
-        .or(dense.labelled(column));
+        .or(dense.labelled_dimension(column));
     labelled.map_or_else(|| dense.varies_along(column), |dim| vec![dim])
 }
 
 /// The coordinates of the dimensions that the query has no column for.
-fn omitted_coordinates(dense: &Dense, dims: &[Dimension]) -> Result<Vec<Array>> {
+fn omitted_coordinates(dense: &DenseQuery, dims: &[Dimension]) -> Result<Vec<DataArray>> {
     let (GridRows { grid, selection, .. }, mut arrays) = (dense.rows(), Vec::new());
     for (dim, dimension) in
         dims.iter().enumerate().filter(|(_, dimension)| dimension.column.is_none())
@@ -77,7 +85,7 @@ fn omitted_coordinates(dense: &Dense, dims: &[Dimension]) -> Result<Vec<Array>> 
         };
         if let Some((column, labels)) = grid.labels_of(axis).find(is_coordinate) {
             let (field, values) = (fields[column].clone(), labels.take(selection.positions(axis))?);
-            arrays.push(Array { field, dims: vec![dim], is_coordinate: true, values });
+            arrays.push(DataArray { field, dims: vec![dim], is_coordinate: true, values });
         }
     }
     Ok(arrays)

@@ -10,9 +10,9 @@ use datafusion::common::{Dependency, Result};
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::LogicalPlan;
 
-use super::{Found, Job, Shapeless};
-use crate::export::dense::{Dense, Dimension};
-use crate::export::gather::Labeller;
+use super::{Shapeless, ShapingJob, UnorderedArrays};
+use crate::export::dense::{DenseQuery, Dimension};
+use crate::export::gather::LabelInterner;
 use crate::formats::zarr::COORDINATE_KEY;
 use crate::grid::Labels;
 use crate::query::bind::grid_rows::GridRows;
@@ -29,27 +29,27 @@ const MAX_CELLS_PER_ROW: usize = 1000;
 const SPARE_CELLS: usize = 1 << 22;
 
 pub(super) async fn read(
-    job: &Job<'_>,
+    job: &ShapingJob<'_>,
     grid: Option<&GridRows>,
-) -> Result<Result<Found, Shapeless>> {
+) -> Result<Result<UnorderedArrays, Shapeless>> {
     let (names, columns) = (job.query.names(), job.columns());
-    let Some(keys) = job.chosen.clone().or_else(|| usual_dims(job, grid)) else {
+    let Some(keys) = job.chosen_dims.clone().or_else(|| usual_dims(job, grid)) else {
         return Ok(Err(format!("these rows are no grid. {ADVICE}")));
     };
     let rows = job.rows(&job.query.plan, &[&keys[..], &columns].concat()).await?;
     let (mut dims, mut positions) = (Vec::new(), Vec::new());
     for (column, values) in keys.iter().zip(rows.columns()) {
-        let mut labeller = Labeller::new(values.data_type())?;
+        let mut labeller = LabelInterner::new(values.data_type())?;
         positions.push(labeller.number(values)?);
         let (name, labels) = (job.query.name(*column).to_owned(), Some(labeller.labels()?));
         dims.push(Dimension { name, len: labeller.len(), column: Some(*column), labels });
     }
     let cells = dims.iter().fold(1_usize, |cells, dim| cells.saturating_mul(dim.len));
     let listed = Vec::from_iter(dims.iter().map(|dim| dim.name.as_str())).join(", ");
-    if job.chosen.is_none() && cells > MAX_CELLS_PER_ROW * rows.num_rows() + SPARE_CELLS {
+    if job.chosen_dims.is_none() && cells > MAX_CELLS_PER_ROW * rows.num_rows() + SPARE_CELLS {
         return Ok(Err(format!("these rows fill little of the grid of ({listed}). {ADVICE}")));
     }
-    job.room.require(cells.saturating_mul(16))?;
+    job.result_limit.require(cells.saturating_mul(16))?;
     let row_positions = RowPositions { dims: &dims, positions, rows: rows.num_rows() };
     let all_dims = Vec::from_iter(0..dims.len());
     if row_positions.rows_in(&all_dims).iter().flatten().count() < rows.num_rows() {
@@ -57,7 +57,7 @@ pub(super) async fn read(
     }
     // A grid shows how its columns vary only if the dimensions are its own.
     let is_usual = |grid: &&GridRows| {
-        Dense::usual_dims(grid, &names).is_some_and(|usual| {
+        DenseQuery::usual_dims(grid, &names).is_some_and(|usual| {
             usual.len() == keys.len() && usual.iter().all(|column| keys.contains(column))
         })
     };
@@ -68,7 +68,7 @@ pub(super) async fn read(
         let array_dims =
             if job.spans_all(position) { all_dims.clone() } else { dims_of(*column, &keys, grid) };
         let is_label =
-            keys.contains(column) || grid.is_some_and(|grid| grid.labelled(*column).is_some());
+            keys.contains(column) || grid.is_some_and(|grid| grid.labelled_axis(*column).is_some());
         arrays.push(job.array(
             *column,
             array_dims.clone(),
@@ -80,18 +80,18 @@ pub(super) async fn read(
     for (dim, (key, labels)) in
         keys.iter().zip(dims.iter().flat_map(|dim| dim.labels.clone())).enumerate()
     {
-        let is_hidden = job.only.is_none() && *key >= job.query.shown;
+        let is_hidden = job.only_column.is_none() && *key >= job.query.selected_count;
         left_out.extend(is_hidden.then(|| job.array(*key, vec![dim], true, labels.clone())));
         let axis =
             axis_of(job, any_grid, *key).filter(|axis| axis.data_type() == labels.data_type());
         usual_order.push(Some(positions_in(axis, labels)?));
     }
-    Ok(Ok(Found { dims, arrays, left_out, usual_order }))
+    Ok(Ok(UnorderedArrays { dims, arrays, left_out, usual_order }))
 }
 
 /// The labels of the axis that a column comes from, by the grid or else by its name in a table.
-fn axis_of(job: &Job, grid: Option<&GridRows>, column: usize) -> Option<ArrayRef> {
-    if let Some((rows, axis)) = grid.and_then(|grid| Some((grid, grid.labelled(column)?))) {
+fn axis_of(job: &ShapingJob, grid: Option<&GridRows>, column: usize) -> Option<ArrayRef> {
+    if let Some((rows, axis)) = grid.and_then(|grid| Some((grid, grid.labelled_axis(column)?))) {
         // A computed key, such as a month, just rises.
         rows.sources[column]?;
         return rows.columns[column].0.on_axis(&rows.grid, rows.selection.positions(axis)).ok();
@@ -109,7 +109,7 @@ fn axis_of(job: &Job, grid: Option<&GridRows>, column: usize) -> Option<ArrayRef
 /// The positions of labels on an axis that has them all; otherwise the labels themselves.
 fn positions_in(axis: Option<ArrayRef>, labels: ArrayRef) -> Result<ArrayRef> {
     let Some(axis) = axis else { return Ok(labels) };
-    let mut known = Labeller::of(&axis)?;
+    let mut known = LabelInterner::of(&axis)?;
     let (count, positions) = (known.len(), known.number(&labels)?);
     let positions =
         UInt64Array::from_iter_values(positions.into_iter().map(|position| position as u64));
@@ -145,9 +145,9 @@ fn dims_of(column: usize, keys: &[usize], grid: Option<&GridRows>) -> Vec<usize>
         return vec![dim];
     }
     let varies = |dim: &usize| {
-        let axis = grid.and_then(|grid| Some((grid, grid.labelled(keys[*dim])?)));
+        let axis = grid.and_then(|grid| Some((grid, grid.labelled_axis(keys[*dim])?)));
         axis.is_none_or(|(grid, axis)| {
-            grid.labelled(column)
+            grid.labelled_axis(column)
                 .map_or_else(|| grid.varies(column, axis), |labelled| labelled == axis)
         })
     };
@@ -156,15 +156,15 @@ fn dims_of(column: usize, keys: &[usize], grid: Option<&GridRows>) -> Vec<usize>
 
 /// The default dimensions: a grid's axes, or else the keys of groups, or else the columns that are known as
 /// indices.
-fn usual_dims(job: &Job, grid: Option<&GridRows>) -> Option<Vec<usize>> {
+fn usual_dims(job: &ShapingJob, grid: Option<&GridRows>) -> Option<Vec<usize>> {
     let (plan, names) = (&job.query.plan, job.query.names());
     let (schema, shown) = (plan.schema(), 0..names.len());
     if let Some(grid) = grid.filter(|grid| grid.selection.cells() > 0) {
-        return Dense::usual_dims(grid, &names)
-            .or_else(|| Some(in_the_order_of(grid, job.query.groups.clone()?)));
+        return DenseQuery::usual_dims(grid, &names)
+            .or_else(|| Some(in_the_order_of(grid, job.query.group_keys.clone()?)));
     }
-    if job.query.groups.is_some() || is_constant(plan) {
-        return Some(job.query.groups.clone().unwrap_or_default());
+    if job.query.group_keys.is_some() || is_constant(plan) {
+        return Some(job.query.group_keys.clone().unwrap_or_default());
     }
     // A row's number is a key too, and no dimension.
     let has_window = plan.exists(|step| Ok(matches!(step, LogicalPlan::Window(_)))).ok()?;
@@ -183,7 +183,7 @@ fn usual_dims(job: &Job, grid: Option<&GridRows>) -> Option<Vec<usize>> {
 }
 
 fn in_the_order_of(grid: &GridRows, mut keys: Vec<usize>) -> Vec<usize> {
-    keys.sort_by_key(|key| grid.labelled(*key));
+    keys.sort_by_key(|key| grid.labelled_axis(*key));
     keys
 }
 

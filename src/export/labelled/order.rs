@@ -7,21 +7,21 @@ use datafusion::common::{Column, Result};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Sort};
 
-use super::{Array, Found, Job, Labelled, Shapeless};
+use super::{DataArray, Dataset, Shapeless, ShapingJob, UnorderedArrays};
 use crate::query::tables::unnamed::unused_name;
 
 /// A query without its `ORDER BY`, and the keys of that sort.
-pub(super) struct Unsorted {
+pub(super) struct UnsortedQuery {
     /// The plan has the query's columns, and then any keys of its groups and its sort that are not among
     /// them.
     pub plan: LogicalPlan,
-    pub shown: usize,
+    pub selected_count: usize,
     /// If its rows are groups, the columns of their keys.
-    pub groups: Option<Vec<usize>>,
-    pub keys: Vec<(usize, SortOptions)>,
+    pub group_keys: Option<Vec<usize>>,
+    pub sort_keys: Vec<(usize, SortOptions)>,
 }
 
-impl Unsorted {
+impl UnsortedQuery {
     pub fn of(plan: &LogicalPlan) -> Result<Self> {
         let (mut query, mut sort) = (OutputExprs::of(plan), &[][..]);
         if let LogicalPlan::Sort(node @ Sort { fetch: None, .. }) = query.input {
@@ -43,12 +43,12 @@ impl Unsorted {
                 LogicalPlanBuilder::from(query.input.clone()).project(query.columns)?.build()?
             }
         };
-        Ok(Self { plan, shown, groups, keys })
+        Ok(Self { plan, selected_count: shown, group_keys: groups, sort_keys: keys })
     }
 
     /// The names of the columns that the query selects.
     pub fn names(&self) -> Vec<&str> {
-        (0..self.shown).map(|column| self.name(column)).collect()
+        (0..self.selected_count).map(|column| self.name(column)).collect()
     }
 
     pub fn name(&self, column: usize) -> &str {
@@ -132,15 +132,19 @@ fn keys_of_groups(plan: &LogicalPlan) -> Option<Vec<Column>> {
 
 /// Orders the dimensions and their positions by the `ORDER BY`. A key that depends on one dimension sorts
 /// it, and moves it to the front. A lone array that is sorted by any other key has no shape.
-pub(super) fn arrange(job: &Job, found: Found) -> Result<Result<Labelled, Shapeless>> {
-    let Found { dims, mut arrays, left_out, mut usual_order } = found;
-    let keys = arrays.split_off(arrays.len() - job.query.keys.len());
-    if job.only.is_some() && keys.iter().any(|key| key.dims.len() > 1) {
+pub(super) fn arrange(
+    job: &ShapingJob,
+    found: UnorderedArrays,
+) -> Result<Result<Dataset, Shapeless>> {
+    let UnorderedArrays { dims, mut arrays, left_out, mut usual_order } = found;
+    let keys = arrays.split_off(arrays.len() - job.query.sort_keys.len());
+    if job.only_column.is_some() && keys.iter().any(|key| key.dims.len() > 1) {
         return Ok(Err("they are sorted by their values".to_owned()));
     }
     let mut ranks = Vec::new();
     for (number, dim) in dims.iter().enumerate() {
-        let dim_keys = keys.iter().zip(&job.query.keys).filter(|(key, _)| key.dims == [number]);
+        let dim_keys =
+            keys.iter().zip(&job.query.sort_keys).filter(|(key, _)| key.dims == [number]);
         let dim_keys = dim_keys.map(|(key, (_, options))| (key.values.clone(), *options));
         let by = dim_keys
             .chain(usual_order[number].take().map(|by| (by, SortOptions::new(false, false))));
@@ -153,7 +157,7 @@ pub(super) fn arrange(job: &Job, found: Found) -> Result<Result<Labelled, Shapel
     }
     let mut order = Vec::from_iter(0..dims.len());
     order.sort_by_key(|dim| {
-        let position = match &job.chosen {
+        let position = match &job.chosen_dims {
             Some(chosen) => chosen.iter().position(|column| Some(*column) == dims[*dim].column),
             None => keys.iter().position(|key| key.dims == [*dim]),
         };
@@ -161,16 +165,16 @@ pub(super) fn arrange(job: &Job, found: Found) -> Result<Result<Labelled, Shapel
     });
     let arrays = arrays.into_iter().chain(left_out).map(|array| arranged(array, &order, &ranks));
     let dims = order.iter().map(|dim| (dims[*dim].name.clone(), dims[*dim].len)).collect();
-    Ok(Ok(Labelled { dims, arrays: arrays.collect::<Result<_>>()? }))
+    Ok(Ok(Dataset { dims, arrays: arrays.collect::<Result<_>>()? }))
 }
 
 /// Transposes and sorts an array. `order` has the old dimensions in their new order, and `ranks` the same
 /// for the positions of each.
-fn arranged(array: Array, order: &[usize], ranks: &[Vec<usize>]) -> Result<Array> {
+fn arranged(array: DataArray, order: &[usize], ranks: &[Vec<usize>]) -> Result<DataArray> {
     let dims: Vec<_> = (0..order.len()).filter(|new| array.dims.contains(&order[*new])).collect();
     let old = || dims.iter().map(|new| order[*new]);
     if old().is_sorted() && old().all(|dim| ranks[dim].is_sorted()) {
-        return Ok(Array { dims, ..array });
+        return Ok(DataArray { dims, ..array });
     }
     let cells = old().fold(vec![0], |cells, dim| {
         let inner = array.dims.iter().filter(|other| **other > dim);
@@ -178,5 +182,5 @@ fn arranged(array: Array, order: &[usize], ranks: &[Vec<usize>]) -> Result<Array
         let along = |cell: u64| ranks[dim].iter().map(move |at| cell + (at * stride) as u64);
         cells.into_iter().flat_map(along).collect()
     });
-    Ok(Array { values: take(&array.values, &UInt64Array::from(cells), None)?, dims, ..array })
+    Ok(DataArray { values: take(&array.values, &UInt64Array::from(cells), None)?, dims, ..array })
 }

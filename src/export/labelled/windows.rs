@@ -7,9 +7,9 @@ use datafusion::common::{Result, exec_err, plan_datafusion_err};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 
-use super::Room;
+use super::ResultLimit;
 use super::of_grid::dims_of;
-use crate::export::dense::{Dense, require_unique};
+use crate::export::dense::{DenseQuery, require_unique};
 use crate::formats::zarr::COORDINATE_KEY;
 use crate::query::bind::grid_rows::GridRows;
 
@@ -19,29 +19,33 @@ pub struct Windows {
     pub dims: Vec<(String, usize)>,
     /// Each column's name, its dimensions, and whether it is a coordinate.
     pub columns: Vec<(String, Vec<usize>, bool)>,
-    dense: Dense,
+    dense: DenseQuery,
     state: SessionState,
-    room: Room,
+    result_limit: ResultLimit,
 }
 
 impl Windows {
-    pub(crate) async fn new(state: SessionState, plan: &LogicalPlan, room: Room) -> Result<Self> {
+    pub(crate) async fn new(
+        state: SessionState,
+        plan: &LogicalPlan,
+        room: ResultLimit,
+    ) -> Result<Self> {
         let fields = plan.schema().fields();
         let names = Vec::from_iter(fields.iter().map(|field| field.name().as_str()));
         require_unique(&names)?;
         let rows = GridRows::of(&state, plan).await?.filter(|rows| rows.is_dense);
-        let dense = rows.map(|rows| Dense::new(rows, &names, None)).transpose()?.flatten();
+        let dense = rows.map(|rows| DenseQuery::new(rows, &names, None)).transpose()?.flatten();
         let (dense, dims) = dense.ok_or_else(|| plan_datafusion_err!(
             "windows need rows that fill a grid: a query with no ORDER BY, LIMIT or condition on values, and with pushdown on. COPY other rows to a Zarr store first"
         ))?;
         let column = |column: usize| {
-            let is_coordinate = dense.rows().labelled(column).is_some()
+            let is_coordinate = dense.rows().labelled_axis(column).is_some()
                 || fields[column].metadata().contains_key(COORDINATE_KEY);
             (names[column].to_owned(), dims_of(&dense, &dims, column), is_coordinate)
         };
         let columns = (0..names.len()).map(column).collect();
         let dims = dims.into_iter().map(|dim| (dim.name, dim.len)).collect();
-        Ok(Self { dims, columns, dense, state, room })
+        Ok(Self { dims, columns, dense, state, result_limit: room })
     }
 
     /// Reads a column's values over its own dimensions, within a box. `ranges` has an entry for every
@@ -59,7 +63,7 @@ impl Windows {
         let (rows, dims) = (self.dense.rows(), &self.columns[column].1);
         let region = Vec::from_iter(dims.iter().map(|dim| ranges[*dim].clone()));
         let (tile, expr) = (self.dense.tile(dims, &region), &rows.columns[column].0);
-        self.room.require_cells(expr.data_type(), tile.cells())?;
+        self.result_limit.require_cells(expr.data_type(), tile.cells())?;
         let reader = rows.reader(&self.state, tile.clone(), [column].into_iter())?;
         Ok(reader.values(&tile, std::slice::from_ref(expr)).await?.remove(0))
     }

@@ -29,7 +29,7 @@ use datafusion::parquet::file::writer::{
 use datafusion::parquet::schema::types::{SchemaDescriptor, Type};
 use parking_lot::Mutex;
 
-use super::options::WriteOptions;
+use super::options::ParquetWriteOptions;
 use super::plain::PlainColumn;
 use crate::grid::{Block, Positions};
 use crate::query::bind::grid_rows::GridRows;
@@ -43,13 +43,13 @@ const CACHED_COLUMNS: usize = 64;
 /// The most labels of a column that is relabelled.
 const MAX_RELABELLED: usize = 1 << 12;
 
-pub(super) type File = SerializedFileWriter<Vec<u8>>;
+pub(super) type ParquetBuffer = SerializedFileWriter<Vec<u8>>;
 
 /// A column, its positions, how often each is repeated, and the number of rows.
 type Pattern = (usize, Positions, usize, usize);
 type Encoded = Arc<(Bytes, ColumnCloseResult)>;
 
-pub(super) struct Encoder {
+pub(super) struct RowGroupEncoder {
     schema: SchemaRef,
     options: ArrowWriterOptions,
     factory: ArrowRowGroupWriterFactory,
@@ -73,7 +73,7 @@ pub(super) struct RowGroup {
 
 impl RowGroup {
     /// Appends the row group to a file, and returns its number of rows.
-    pub fn append_to(self, file: &mut File) -> Result<usize, ParquetError> {
+    pub fn append_to(self, file: &mut ParquetBuffer) -> Result<usize, ParquetError> {
         let size = |chunk: &ColumnChunk| match chunk {
             ColumnChunk::Fresh(chunk) => chunk.close().bytes_written as usize,
             ColumnChunk::Encoded(encoded) => encoded.0.len(),
@@ -92,8 +92,8 @@ impl RowGroup {
     }
 }
 
-impl Encoder {
-    pub fn new(options: &WriteOptions, order: Vec<SortingColumn>) -> Result<Self> {
+impl RowGroupEncoder {
+    pub fn new(options: &ParquetWriteOptions, order: Vec<SortingColumn>) -> Result<Self> {
         let schema = options.schema.clone();
         let mut parquet = options.parquet.clone();
         let skips_schema = std::mem::replace(&mut parquet.global.skip_arrow_metadata, true);
@@ -120,7 +120,7 @@ impl Encoder {
         Ok(Self { schema, options, factory, fields, plain, cache: Mutex::default() })
     }
 
-    pub fn new_file(&self) -> Result<File> {
+    pub fn new_file(&self) -> Result<ParquetBuffer> {
         Ok(ArrowWriter::try_new_with_options(
             Vec::new(),
             self.schema.clone(),
@@ -130,7 +130,7 @@ impl Encoder {
         .0)
     }
 
-    pub fn batches(
+    pub fn encode_batches(
         &self,
         batches: &[RecordBatch],
         held: Option<MemoryReservation>,
@@ -148,7 +148,7 @@ impl Encoder {
         Ok(RowGroup { chunks, rows: batches.iter().map(RecordBatch::num_rows).sum(), _held: held })
     }
 
-    pub fn tile(
+    pub fn encode_tile(
         &self,
         query: &GridRows,
         block: &Block,

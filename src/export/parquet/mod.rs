@@ -21,16 +21,16 @@ use futures::future::BoxFuture;
 use futures::stream::{BoxStream, Peekable};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
-use self::encode::{Encoder, RowGroup};
-use self::options::WriteOptions;
+use self::encode::{RowGroup, RowGroupEncoder};
+use self::options::ParquetWriteOptions;
 use super::bytes_of;
-use super::output::Output;
+use super::output::OutputFile;
 use crate::grid::pieced::is_reordered;
 use crate::grid::{Layout, Meter, Selection, Tiling, spawned};
 use crate::query::bind::grid_rows::GridRows;
 use crate::query::scan::meter::{StatementMeter, memory_limit};
 use crate::query::{Batches, execute_in_order};
-use crate::storage::Place;
+use crate::storage::Location;
 
 /// A file holds 32,767 row groups at most.
 const MAX_ROW_GROUPS: usize = 16_000;
@@ -48,12 +48,12 @@ const MAX_ENCODERS: usize = 8;
 type EncodeJobs = BoxStream<'static, Result<BoxFuture<'static, Result<RowGroup>>>>;
 
 /// How one statement's files are written.
-pub(super) struct Parquet {
-    options: WriteOptions,
+pub(super) struct ParquetExport {
+    options: ParquetWriteOptions,
     rows: Option<Arc<GridRows>>,
 }
 
-impl Parquet {
+impl ParquetExport {
     /// Prepares a statement's writer. `keys` are the columns that name folders, and `kept` those in the
     /// files.
     pub async fn new(
@@ -64,7 +64,7 @@ impl Parquet {
     ) -> Result<Self> {
         let rows = GridRows::of(state, &copy.input).await?.filter(|rows| !is_reordered(&rows.grid));
         Ok(Self {
-            options: WriteOptions::new(state, copy, rows.as_ref(), keys, kept)?,
+            options: ParquetWriteOptions::new(state, copy, rows.as_ref(), keys, kept)?,
             rows: rows.map(Arc::new),
         })
     }
@@ -77,7 +77,7 @@ impl Parquet {
         &self,
         state: &SessionState,
         query: &LogicalPlan,
-        next_file: &(dyn Fn() -> Place + Sync),
+        next_file: &(dyn Fn() -> Location + Sync),
         may_split: bool,
     ) -> Result<usize> {
         let (encoder, jobs) = match self.rows.clone().filter(|rows| rows.is_dense) {
@@ -104,9 +104,9 @@ impl Parquet {
         &self,
         state: &SessionState,
         rows: Batches,
-        file: &Place,
+        file: &Location,
     ) -> Result<usize> {
-        let encoder = Arc::new(Encoder::new(&self.options, Vec::new())?);
+        let encoder = Arc::new(RowGroupEncoder::new(&self.options, Vec::new())?);
         let jobs = batch_jobs(state, rows, encoder.clone(), &self.options);
         write_file(&encoder, &mut start_jobs(state, jobs), file, usize::MAX).await
     }
@@ -149,12 +149,12 @@ fn start_jobs(state: &SessionState, jobs: EncodeJobs) -> RowGroups {
 
 /// Writes row groups to one file until it has `enough` rows.
 async fn write_file(
-    encoder: &Encoder,
+    encoder: &RowGroupEncoder,
     groups: &mut RowGroups,
-    target: &Place,
+    target: &Location,
     enough: usize,
 ) -> Result<usize> {
-    let mut output = Output::new(target)?;
+    let mut output = OutputFile::new(target)?;
     let written = async {
         let (mut file, mut count) = (encoder.new_file()?, 0);
         while count < enough
@@ -177,8 +177,8 @@ fn sorting_column(column: usize, descending: bool, nulls_first: bool) -> Sorting
 fn grid_jobs(
     state: &SessionState,
     rows: Arc<GridRows>,
-    options: &WriteOptions,
-) -> Result<(Arc<Encoder>, EncodeJobs)> {
+    options: &ParquetWriteOptions,
+) -> Result<(Arc<RowGroupEncoder>, EncodeJobs)> {
     let selection: &Selection = &rows.selection;
     let whole = Some(selection.cells_from(1)).filter(|cells| *cells <= MAX_WHOLE_ROWS).unwrap_or(1);
     let target = options.group_rows.unwrap_or_else(|| {
@@ -192,7 +192,7 @@ fn grid_jobs(
             .map_while(|(column, down)| Some(sorting_column(position(column)?, down, down)))
             .collect::<Vec<_>>()
     });
-    let encoder = Arc::new(Encoder::new(
+    let encoder = Arc::new(RowGroupEncoder::new(
         options,
         orders.rev().max_by_key(|order| order.len().min(selection.rank())).unwrap_or_default(),
     )?);
@@ -206,7 +206,8 @@ fn grid_jobs(
             8 * tile.cells() * rows.columns.iter().filter(|(_, axis)| axis.is_none()).count(),
         )?;
         Ok(spawned(async move {
-            let group = encoder.tile(&rows, &reader.block(&tile, &reader.peek(&tile).await?), held);
+            let group =
+                encoder.encode_tile(&rows, &reader.block(&tile, &reader.peek(&tile).await?), held);
             reader.confirm(&tile).await.and(group)
         })
         .boxed())
@@ -217,8 +218,8 @@ fn grid_jobs(
 async fn query_jobs(
     state: &SessionState,
     query: &LogicalPlan,
-    options: &WriteOptions,
-) -> Result<(Arc<Encoder>, EncodeJobs)> {
+    options: &ParquetWriteOptions,
+) -> Result<(Arc<RowGroupEncoder>, EncodeJobs)> {
     let plan = state.create_physical_plan(query).await?;
     let order = plan
         .output_ordering()
@@ -232,7 +233,7 @@ async fn query_jobs(
             key.options.nulls_first,
         ))
     });
-    let encoder = Arc::new(Encoder::new(options, order.collect())?);
+    let encoder = Arc::new(RowGroupEncoder::new(options, order.collect())?);
     let batches = execute_in_order(plan, state.task_ctx())?.boxed();
     Ok((encoder.clone(), batch_jobs(state, batches, encoder, options)))
 }
@@ -241,8 +242,8 @@ async fn query_jobs(
 fn batch_jobs(
     state: &SessionState,
     batches: Batches,
-    encoder: Arc<Encoder>,
-    options: &WriteOptions,
+    encoder: Arc<RowGroupEncoder>,
+    options: &ParquetWriteOptions,
 ) -> EncodeJobs {
     let max_rows = options.group_rows.unwrap_or(options.usual_group_rows());
     let max_bytes = MAX_GROUP_BYTES.min(memory_limit(state) / 8);
@@ -269,7 +270,10 @@ fn batch_jobs(
                 }
                 let held = meter.reserve_if_large(bytes)?;
                 Ok((rows > 0).then(|| {
-                    (spawned(async move { encoder.batches(&group, held) }).boxed(), (batches, rest))
+                    (
+                        spawned(async move { encoder.encode_batches(&group, held) }).boxed(),
+                        (batches, rest),
+                    )
                 }))
             }
         });

@@ -14,14 +14,14 @@ use crate::query::bind::grid_rows::GridRows;
 /// Says whether an export has every row of its table, unchanged. For people: no reader relies on it.
 const WHOLE_KEY: &str = "latticeql.whole_table";
 
-pub(super) struct WriteOptions {
+pub(super) struct ParquetWriteOptions {
     pub schema: SchemaRef,
     pub parquet: TableParquetOptions,
     /// The rows of a row group, if the user has chosen them.
     pub group_rows: Option<usize>,
 }
 
-impl WriteOptions {
+impl ParquetWriteOptions {
     pub fn new(
         state: &SessionState,
         copy: &CopyTo,
@@ -81,7 +81,7 @@ impl WriteOptions {
                 && rows.sources.iter().copied().eq(all)
         });
         let mut metadata = schema.metadata().clone();
-        metadata.extend(partitions::describe(&schema.project(keys)?));
+        metadata.extend(partitions::columns_to_metadata(&schema.project(keys)?));
         metadata.extend([
             (EXPORT_VERSION_KEY.to_owned(), EXPORT_VERSION.to_string()),
             (WHOLE_KEY.to_owned(), is_whole.to_string()),

@@ -20,13 +20,13 @@ use datafusion::physical_plan::ExecutionPlanProperties;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-use super::Parquet;
-use crate::export::files::folder::Folder;
+use super::ParquetExport;
+use crate::export::files::folder::OutputFolder;
 use crate::export::written_rows;
 use crate::query::bind::grid_rows::GridRows;
 use crate::query::bind::view::only_table;
 use crate::query::session::storage;
-use crate::query::shares::{self, Portion, Share, Shares, Task};
+use crate::query::shares::{self, PartitionedTask, Portion, Task, TaskInput};
 use crate::query::{Batches, RowTable};
 use crate::storage::Address;
 
@@ -34,7 +34,7 @@ use crate::storage::Address;
 const FILE_ROWS: usize = 1 << 27;
 const MAX_FILES: usize = 4096;
 
-pub(crate) const WRITE: Task = Task { name: "write", run: |share| write(share).boxed() };
+pub(crate) const WRITE_PARQUET: Task = Task { name: "write", run: |share| write(share).boxed() };
 
 /// The task's arguments: where and how the executors write.
 #[derive(Serialize, Deserialize)]
@@ -45,9 +45,9 @@ struct WriteArguments {
     options: HashMap<String, String>,
 }
 
-async fn write(share: Share) -> Result<Batches> {
+async fn write(share: TaskInput) -> Result<Batches> {
     let files: WriteArguments = share.arguments()?;
-    let folder = storage(&share.state, None)?.place_at(&files.folder)?;
+    let folder = storage(&share.state, None)?.locate_address(&files.folder)?;
     // Creating a missing folder would put the file where nobody looks.
     if folder.local_path().is_some_and(|path| !path.is_dir()) {
         return Err(folder
@@ -58,7 +58,7 @@ async fn write(share: Share) -> Result<Batches> {
     let copy =
         CopyTo::new(Arc::new(input), String::new(), Vec::new(), format, files.options.clone());
     let columns: Vec<_> = (0..copy.input.schema().fields().len()).collect();
-    let format = Parquet::new(&share.state, &copy, &[], &columns).await?;
+    let format = ParquetExport::new(&share.state, &copy, &[], &columns).await?;
     let file = || folder.child(&files.names[share.number]);
     let count = format.write_query(&share.state, &copy.input, &file, false).await?;
     let count = Arc::new(UInt64Array::from(vec![count as u64])) as ArrayRef;
@@ -79,13 +79,14 @@ async fn parts(
         return Ok(if selection.cells() == 0 {
             Vec::new()
         } else {
-            shares::cut(selection, &layout, max_files)
+            shares::split_selection(selection, &layout, max_files)
         });
     }
     let plan = state.optimize(&copy.input)?;
     let table = only_table(&plan).and_then(|scan| source_as_provider(&scan.source).ok());
     let Some(table) = table.filter(|table| table.is::<RowTable>()) else { return Ok(Vec::new()) };
-    let scan = shares::scan_apart(table.as_ref(), state, None, &[], None).await?;
+    let scan =
+        shares::scan_in_independent_partitions(table.as_ref(), state, None, &[], None).await?;
     let count = scan.output_partitioning().partition_count();
     Ok((0..count).map(|number| Portion::Partition { number, of: wanted }).collect())
 }
@@ -96,10 +97,12 @@ pub(in crate::export) async fn copy(
     state: &SessionState,
     copy: &CopyTo,
     rows: Option<&GridRows>,
-    folder: &Folder,
+    folder: &OutputFolder,
 ) -> Result<Option<usize>> {
     let address = folder.root.address().filter(|_| copy.partition_by.is_empty());
-    let Some((address, wanted)) = address.zip(shares::wanted(state)) else { return Ok(None) };
+    let Some((address, wanted)) = address.zip(shares::cluster_partitions(state)) else {
+        return Ok(None);
+    };
     let parts = parts(state, copy, rows, wanted).await?;
     if parts.is_empty() {
         return Ok(None);
@@ -107,7 +110,7 @@ pub(in crate::export) async fn copy(
     let names = parts.iter().map(|_| folder.next_name("")).collect();
     let files = WriteArguments { folder: address, names, options: copy.options.clone() };
     let schema = Arc::new(Schema::new(vec![Field::new("rows", DataType::UInt64, false)]));
-    let shares = Shares::new(state, WRITE, &files, &[&copy.input], parts, schema)?;
+    let shares = PartitionedTask::new(state, WRITE_PARQUET, &files, &[&copy.input], parts, schema)?;
     let reports: Vec<_> = shares.run(state).await?.try_collect().await?;
     let reported: usize = reports.iter().map(RecordBatch::num_rows).sum();
     if reported != files.names.len() {

@@ -11,11 +11,11 @@ use datafusion::common::{Result, exec_datafusion_err, exec_err, internal_datafus
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 
-use super::cells::{CellSource, Cells, write_labels};
-use crate::export::gather::Labeller;
-use crate::export::inputs::Inputs;
-use crate::formats::zarr::write::{ArrayWriter, Extension, GrowingArray, StoreLock};
-use crate::grid::{Block, Grid, Labels, Positions, Request, Unmetered};
+use super::cells::{CellSource, ResultCells, write_labels};
+use crate::export::gather::LabelInterner;
+use crate::export::inputs::StatementInputs;
+use crate::formats::zarr::write::{Appender, ArrayWriter, GrowingArray, StoreLock};
+use crate::grid::{Block, Grid, Labels, Positions, ReadRequest, Unmetered};
 use crate::query::GridTable;
 
 pub(crate) async fn append(
@@ -25,8 +25,8 @@ pub(crate) async fn append(
 ) -> Result<usize> {
     let table: &GridTable =
         table.downcast_ref().ok_or_else(|| internal_datafusion_err!("not a grid"))?;
-    let root = Extension::new(&table.grid()).await?.root().clone();
-    Inputs::of(input)?.spare(&root, true)?;
+    let root = Appender::new(&table.grid()).await?.root().clone();
+    StatementInputs::of(input)?.check_no_overlap(&root, true)?;
     check_column_names(input)?;
     let lock = StoreLock::take(&root).await?;
     let appended = async {
@@ -59,20 +59,20 @@ fn check_column_names(input: &LogicalPlan) -> Result<()> {
 }
 
 async fn extend(state: &SessionState, grid: &Grid, input: &LogicalPlan) -> Result<usize> {
-    let extension = Extension::new(grid).await?;
+    let extension = Appender::new(grid).await?;
     let dims: Vec<_> = grid.axes().iter().map(|axis| axis.name.clone()).collect();
-    let mut cells = Cells::of_query(state, input, Some(&dims)).await?;
+    let mut cells = ResultCells::of_query(state, input, Some(&dims)).await?;
     if cells.rows == 0 {
         return Ok(0);
     }
     let (along, added) = (extension.axis, cells.dimensions[extension.axis].len);
     let arrays = extension.arrays(added).await?;
     let column_of = |array: &GrowingArray| grid.schema().index_of(&array.name);
-    let fits = |cells: &Cells, array: &GrowingArray| {
+    let fits = |cells: &ResultCells, array: &GrowingArray| {
         column_of(array)
             .is_ok_and(|column| cells.axes_of(column).iter().all(|axis| array.axes.contains(axis)))
     };
-    let in_place = |cells: &Cells| {
+    let in_place = |cells: &ResultCells| {
         (0..dims.len()).filter(|axis| *axis != along).all(|axis| {
             stored_labels(grid, axis)
                 .is_ok_and(|old| cells.labels(axis).is_ok_and(|new| new == old))
@@ -83,7 +83,7 @@ async fn extend(state: &SessionState, grid: &Grid, input: &LogicalPlan) -> Resul
     {
         let mut plain = state.clone();
         plain.config_mut().options_mut().set("latticeql.pushdown", "false")?;
-        cells = Cells::of_query(&plain, input, Some(&dims)).await?;
+        cells = ResultCells::of_query(&plain, input, Some(&dims)).await?;
     }
     align(grid, along, &mut cells)
         .map_err(|error| extension.root().problem(crate::errors::message(&error)))?;
@@ -127,7 +127,7 @@ async fn extend(state: &SessionState, grid: &Grid, input: &LogicalPlan) -> Resul
 /// Fails if a new label equals another once it is stored: labels that differ may be one in the coordinate's
 /// own type.
 fn check_labels_stay_distinct(writer: &ArrayWriter, old: &ArrayRef, new: &ArrayRef) -> Result<()> {
-    let mut known = Labeller::of(old)?;
+    let mut known = LabelInterner::of(old)?;
     let (first, mut seen) = (known.len(), HashSet::new());
     match known
         .number(&writer.as_stored(new)?)?
@@ -151,10 +151,10 @@ fn stored_labels(grid: &Grid, axis: usize) -> Result<ArrayRef> {
 }
 
 /// Checks the new labels against the table's, and puts the rows at the table's positions.
-fn align(grid: &Grid, along: usize, cells: &mut Cells) -> Result<()> {
+fn align(grid: &Grid, along: usize, cells: &mut ResultCells) -> Result<()> {
     for (axis, stored) in grid.axes().iter().enumerate() {
         let (name, new, old) = (&stored.name, cells.labels(axis)?, stored_labels(grid, axis)?);
-        let mut known = Labeller::of(&old)?;
+        let mut known = LabelInterner::of(&old)?;
         let (distinct, numbers) = (known.len(), known.number(&new)?);
         let shown = |row: usize| array_value_to_string(&new, row).unwrap_or_default();
         let mut positions: Vec<_> = (0..new.len() as u32).collect();
@@ -218,7 +218,7 @@ fn align(grid: &Grid, along: usize, cells: &mut Cells) -> Result<()> {
 async fn is_unchanged(
     state: &SessionState,
     grid: &Grid,
-    cells: &Cells,
+    cells: &ResultCells,
     column: usize,
     axes: &[usize],
 ) -> Result<bool> {
@@ -233,7 +233,7 @@ async fn is_unchanged(
         return Ok(true);
     }
     let variables = grid.variables([column]);
-    let request = Request {
+    let request = ReadRequest {
         selection: tile.clone(),
         variables: variables.clone(),
         threads: 1,

@@ -6,8 +6,8 @@ use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use datafusion::common::{Result, plan_err};
 use datafusion::execution::SessionState;
 
-use super::cells::{Cells, write_labels};
-use super::options::WriteOptions;
+use super::cells::{ResultCells, write_labels};
+use super::options::ZarrWriteOptions;
 use crate::formats::correlator::Kind;
 use crate::formats::zarr::COORDINATE_KEY;
 use crate::formats::zarr::write::{ArraySpec, NewStore};
@@ -35,16 +35,16 @@ impl PlannedArray {
     }
 }
 
-pub(super) struct Arrays<'a> {
-    cells: &'a Cells,
-    options: &'a WriteOptions,
+pub(super) struct NewArrays<'a> {
+    cells: &'a ResultCells,
+    options: &'a ZarrWriteOptions,
     arrays: Vec<PlannedArray>,
     /// The query's columns, and any that a dimension needs to be found again.
     columns: Schema,
 }
 
-impl<'a> Arrays<'a> {
-    pub fn new(cells: &'a Cells, options: &'a WriteOptions) -> Result<Self> {
+impl<'a> NewArrays<'a> {
+    pub fn new(cells: &'a ResultCells, options: &'a ZarrWriteOptions) -> Result<Self> {
         let (dimensions, mut fields) = (&cells.dimensions, cells.schema.fields().to_vec());
         let is_dimension =
             |column: &usize| dimensions.iter().any(|dimension| dimension.column == Some(*column));

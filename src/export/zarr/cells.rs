@@ -11,7 +11,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 
 use super::spool::Spool;
-use crate::export::dense::{Dense, Dimension, require_unique};
+use crate::export::dense::{DenseQuery, Dimension, require_unique};
 use crate::formats::correlator::Kind;
 use crate::formats::zarr::write::ArrayWriter;
 use crate::grid::{Labels, Positions};
@@ -20,7 +20,7 @@ use crate::query::bind::proof::index_columns;
 use crate::query::bind::view::is_grid;
 use crate::query::scan::meter::memory_limit;
 
-pub(super) struct Cells {
+pub(super) struct ResultCells {
     pub schema: SchemaRef,
     pub dimensions: Vec<Dimension>,
     pub rows: usize,
@@ -30,11 +30,11 @@ pub(super) struct Cells {
 }
 
 pub(super) enum CellSource {
-    Grid(Arc<Dense>),
+    Grid(Arc<DenseQuery>),
     Rows(Spool),
 }
 
-impl Cells {
+impl ResultCells {
     /// Finds a query's dimensions. `dims` names the columns that are such; a grid and a correlator table
     /// know their own.
     pub async fn of_query(
@@ -51,17 +51,19 @@ impl Cells {
         let rows = if is_of_rows { None } else { GridRows::of(state, plan).await? };
         let column_axes: Vec<_> = rows
             .iter()
-            .flat_map(|rows| (0..names.len()).map(|column| rows.labelled(column)))
+            .flat_map(|rows| (0..names.len()).map(|column| rows.labelled_axis(column)))
             .collect();
         let usual = match &rows {
-            Some(rows) => Dense::usual_dims(rows, &names),
+            Some(rows) => DenseQuery::usual_dims(rows, &names),
             None => Kind::of_schema(&schema).and(index_columns(&schema)),
         };
         if let Some(rows) = rows.filter(|rows| rows.is_dense)
-            && let Some((dense, dimensions)) = Dense::new(rows, &names, chosen.as_deref())?
+            && let Some((dense, dimensions)) = DenseQuery::new(rows, &names, chosen.as_deref())?
         {
-            let (labelled, rows) =
-                ((0..names.len()).map(|column| dense.labelled(column)).collect(), dense.cells());
+            let (labelled, rows) = (
+                (0..names.len()).map(|column| dense.labelled_dimension(column)).collect(),
+                dense.cells(),
+            );
             return Ok(Self {
                 schema,
                 dimensions,

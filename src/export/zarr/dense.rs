@@ -6,13 +6,13 @@ use datafusion::common::Result;
 use datafusion::execution::SessionState;
 
 use super::cells::files_in_flight;
-use crate::export::dense::Dense;
+use crate::export::dense::DenseQuery;
 use crate::formats::zarr::write::ArrayWriter;
-use crate::grid::{Meter, run_to_rest, spawned};
+use crate::grid::{Meter, run_and_drain, spawned};
 use crate::query::scan::meter::StatementMeter;
 
 pub(super) async fn write(
-    dense: &Arc<Dense>,
+    dense: &Arc<DenseQuery>,
     state: &SessionState,
     column: usize,
     dimensions: &[usize],
@@ -42,5 +42,5 @@ pub(super) async fn write(
             }
         })
     };
-    run_to_rest((0..writer.file_count()).map(job), in_flight).await
+    run_and_drain((0..writer.file_count()).map(job), in_flight).await
 }

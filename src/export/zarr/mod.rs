@@ -12,23 +12,27 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::dml::CopyTo;
 
 pub(super) use self::append::append;
-use self::arrays::Arrays;
-use self::cells::Cells;
-use self::options::WriteOptions;
-use super::inputs::Inputs;
+use self::arrays::NewArrays;
+use self::cells::ResultCells;
+use self::options::ZarrWriteOptions;
+use super::inputs::StatementInputs;
 use super::staging::StagedFolder;
 use crate::formats::zarr::Marker;
-use crate::formats::zarr::write::{Content, Draft, NewStore, StoreLock};
+use crate::formats::zarr::write::{DraftStore, NewStore, StoreLock, TargetContent};
 use crate::query::session::storage;
-use crate::storage::Place;
+use crate::storage::Location;
 
-pub(super) async fn copy(state: &SessionState, copy: &CopyTo, inputs: &Inputs) -> Result<usize> {
-    let options = WriteOptions::new(&copy.options)?;
+pub(super) async fn copy(
+    state: &SessionState,
+    copy: &CopyTo,
+    inputs: &StatementInputs,
+) -> Result<usize> {
+    let options = ZarrWriteOptions::new(&copy.options)?;
     if !copy.partition_by.is_empty() {
         return plan_err!("a Zarr store has no PARTITIONED BY; its chunks divide it");
     }
-    let target = storage(state, options.anonymous)?.place(&copy.output_url)?;
-    inputs.spare(&target, true)?;
+    let target = storage(state, options.anonymous)?.locate(&copy.output_url)?;
+    inputs.check_no_overlap(&target, true)?;
     let is_named_zip = || target.to_string().to_lowercase().ends_with(".zip");
     if target.local_path().map_or_else(is_named_zip, |path| path.is_file()) {
         return Err(target.problem("is a file or a zip archive; a store is written as a folder"));
@@ -45,14 +49,14 @@ pub(super) async fn copy(state: &SessionState, copy: &CopyTo, inputs: &Inputs) -
 }
 
 /// Whether there is a store to replace. Fails if what is there may not be replaced.
-async fn must_replace(target: &Place, options: &WriteOptions) -> Result<bool> {
-    match Content::of(target).await? {
-        Content::Nothing => Ok(false),
-        Content::Store if options.overwrite => Ok(true),
-        Content::Store => Err(target.problem(Marker::advice(target).await.unwrap_or_else(|| {
+async fn must_replace(target: &Location, options: &ZarrWriteOptions) -> Result<bool> {
+    match TargetContent::of(target).await? {
+        TargetContent::Nothing => Ok(false),
+        TargetContent::Store if options.overwrite => Ok(true),
+        TargetContent::Store => Err(target.problem(Marker::advice(target).await.unwrap_or_else(|| {
             "this store exists. OPTIONS (overwrite 'true') replaces it, and INSERT INTO appends to it".to_owned()
         }))),
-        Content::Other => Err(target.problem(
+        TargetContent::Other => Err(target.problem(
             "is a folder that is not a Zarr store, and is never replaced. Write elsewhere",
         )),
     }
@@ -61,23 +65,28 @@ async fn must_replace(target: &Place, options: &WriteOptions) -> Result<bool> {
 async fn write(
     state: &SessionState,
     copy: &CopyTo,
-    inputs: &Inputs,
-    options: &WriteOptions,
-    target: &Place,
+    inputs: &StatementInputs,
+    options: &ZarrWriteOptions,
+    target: &Location,
     replaces: bool,
 ) -> Result<usize> {
-    let cells = Cells::of_query(state, &copy.input, options.dims.as_deref()).await?;
+    let cells = ResultCells::of_query(state, &copy.input, options.dims.as_deref()).await?;
     options.check(&cells.dimensions)?;
-    let arrays = Arrays::new(&cells, options)?;
+    let arrays = NewArrays::new(&cells, options)?;
     let store = |root| {
-        NewStore::new(root, options.is_version_2, options.compressor, inputs.lost_in(&cells.schema))
+        NewStore::new(
+            root,
+            options.is_version_2,
+            options.compressor,
+            inputs.missing_from(&cells.schema),
+        )
     };
     if let Some(path) = target.local_path() {
         let staged = StagedFolder::new(path).map_err(|error| target.problem(error))?;
         arrays.write(state, store(target.moved_to(staged.path())?)).await?;
         staged.publish(replaces).map_err(|error| target.problem(error))?;
     } else {
-        let draft = Draft::begin(target, replaces).await?;
+        let draft = DraftStore::begin(target, replaces).await?;
         let written = arrays.write(state, store(draft.root.clone())).await;
         draft.finish(written).await?;
     }

@@ -14,7 +14,7 @@ const USUAL_CHUNK_BYTES: usize = 4 << 20;
 /// that appends do not make a file for each label.
 const LEAST_COORDINATE_CHUNK: usize = 1 << 10;
 
-pub(super) struct WriteOptions {
+pub(super) struct ZarrWriteOptions {
     pub dims: Option<Vec<String>>,
     chunks: Option<Vec<usize>>,
     chunk_bytes: usize,
@@ -26,7 +26,7 @@ pub(super) struct WriteOptions {
     pub anonymous: Option<bool>,
 }
 
-impl WriteOptions {
+impl ZarrWriteOptions {
     pub fn new(clause: &HashMap<String, String>) -> Result<Self> {
         let mut given = Options::from_clause("STORED AS ZARR", clause)?;
         let invalid = |name, expected| {

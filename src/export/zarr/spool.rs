@@ -28,18 +28,18 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::cells::files_in_flight;
 use crate::export::dense::Dimension;
-use crate::export::gather::{Gather, Labeller};
+use crate::export::gather::{CellGatherer, LabelInterner};
 use crate::formats::zarr::write::ArrayWriter;
 use crate::grid::{Pacer, spawned};
 use crate::query::{execute_in_order, plan_of_stream};
-use crate::storage::Scratch;
+use crate::storage::ScratchFile;
 
 /// The sort's memory when the session has no limit of its own.
 const SORT_BYTES: usize = 192 << 20;
 
 pub(super) struct Spool {
     /// The query's rows, with a label's number in place of each label.
-    file: Scratch,
+    file: ScratchFile,
     schema: SchemaRef,
     pub rows: usize,
     /// The column of each dimension.
@@ -69,11 +69,11 @@ impl Spool {
         let schema = Arc::new(Schema::new(
             source.fields().iter().enumerate().map(field).collect::<Vec<_>>(),
         ));
-        let file = Scratch::new()?;
+        let file = ScratchFile::new()?;
         let mut writer = StreamWriter::try_new(BufWriter::new(file.clone()), &schema)?;
         let mut labellers = columns
             .iter()
-            .map(|&column| Labeller::new(source.field(column).data_type()))
+            .map(|&column| LabelInterner::new(source.field(column).data_type()))
             .collect::<Result<Vec<_>>>()?;
         let mut rows = 0;
         while let Some(batch) = batches.try_next().await? {
@@ -169,7 +169,7 @@ impl Spool {
             (position * lens[at + 1..].iter().product::<usize>()) as u64
         })?;
         let mut cells =
-            Gather::new(self.schema.field(column).data_type(), lens.iter().product(), true);
+            CellGatherer::new(self.schema.field(column).data_type(), lens.iter().product(), true);
         while let Some(batch) = batches.try_next().await? {
             if cells.add(keys(&batch).iter().map(|key| *key as usize), batch.column(1))?.is_some() {
                 return exec_err!(
@@ -256,7 +256,7 @@ impl Spool {
                 + position % step * in_file(at + 1)) as u64
         };
         let mut batches = sorted(state, self.keyed(column, axes, weight)?)?;
-        let mut current: Option<(usize, Gather)> = None;
+        let mut current: Option<(usize, CellGatherer)> = None;
         while let Some(batch) = batches.try_next().await? {
             let mut start = 0;
             for keys in keys(&batch).chunk_by(|a, b| a / file_cells as u64 == b / file_cells as u64)
@@ -291,7 +291,7 @@ impl Spool {
                 let new = || {
                     (
                         file,
-                        Gather::new(
+                        CellGatherer::new(
                             data_type,
                             region.iter().map(ExactSizeIterator::len).product(),
                             axes.len() < dimensions.len(),

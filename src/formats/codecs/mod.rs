@@ -7,4 +7,4 @@ mod order;
 
 pub(crate) use checksum::Checksum;
 pub(crate) use compression::Compression;
-pub(crate) use order::{shuffle, swap, unshuffle};
+pub(crate) use order::{shuffle, swap_bytes, unshuffle};

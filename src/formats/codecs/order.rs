@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 /// Reverses the bytes of each word.
-pub(crate) fn swap(bytes: Bytes, word: usize) -> Bytes {
+pub(crate) fn swap_bytes(bytes: Bytes, word: usize) -> Bytes {
     fn each<const N: usize>(bytes: &mut [u8], reversed: impl Fn([u8; N]) -> [u8; N]) {
         bytes.as_chunks_mut().0.iter_mut().for_each(|word| *word = reversed(*word));
     }

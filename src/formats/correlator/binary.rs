@@ -6,8 +6,8 @@ use datafusion::arrow::array::{Int32Array, StringArray};
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::{Result, internal_datafusion_err};
 
-use super::header::{HEADER_BYTES, NBIN, compare};
-use super::kind::Role;
+use super::header::{HEADER_BYTES, NBIN, check_same_fields};
+use super::kind::ColumnRole;
 use super::options::Numbering;
 use super::probe::Probe;
 use super::values::{BinaryFile, BinaryFiles};
@@ -33,11 +33,11 @@ pub(super) fn open(kind: Kind, probes: Vec<Probe>, options: &CorrelatorOptions) 
     let from_one = Sequence::FROM_ONE;
     let index = |axis, sequence| Column::Index { axis, labels: Labels::Sequence(sequence) };
     let columns = kind.columns().iter().map(|(_, role)| match *role {
-        Role::Bin => Column::Index { axis: 0, labels: mc_time.clone() },
-        Role::Time(axis) | Role::Internal(axis) => index(axis, from_one),
-        Role::Blocking(axis) => index(axis, Sequence { repeat: header.nop(), ..from_one }),
-        Role::Operator(axis) => index(axis, Sequence { period: Some(header.nop()), ..from_one }),
-        Role::Value => Column::Value(0),
+        ColumnRole::Bin => Column::Index { axis: 0, labels: mc_time.clone() },
+        ColumnRole::Time(axis) | ColumnRole::Internal(axis) => index(axis, from_one),
+        ColumnRole::Blocking(axis) => index(axis, Sequence { repeat: header.nop(), ..from_one }),
+        ColumnRole::Operator(axis) => index(axis, Sequence { period: Some(header.nop()), ..from_one }),
+        ColumnRole::Value => Column::Value(0),
     });
     let mut columns: Vec<_> = kind.fields().zip(columns).collect();
     if options.filename {
@@ -58,14 +58,19 @@ fn check_files(
 ) -> Result<Vec<BinaryFile>> {
     // The job that is still running may not have written its header yet.
     if options.partial && probes.len() > 1 {
-        probes.pop_if(|last| last.start.len() < HEADER_BYTES);
+        probes.pop_if(|last| last.first_bytes.len() < HEADER_BYTES);
     }
     let mut files: Vec<BinaryFile> = Vec::with_capacity(probes.len());
     for probe in probes {
-        let header = Header::parse(&probe.start).map_err(|cause| probe.place.problem(cause))?;
+        let header =
+            Header::parse(&probe.first_bytes).map_err(|cause| probe.place.problem(cause))?;
         if let Some(first) = files.first() {
-            compare(header.fields().map(Some), first.header.fields().map(Some), &first.probe.place)
-                .map_err(|cause| probe.place.problem(cause))?;
+            check_same_fields(
+                header.fields().map(Some),
+                first.header.fields().map(Some),
+                &first.probe.place,
+            )
+            .map_err(|cause| probe.place.problem(cause))?;
         }
         let whole = kind.whole_bins(&header, probe.version.size, options.partial);
         let whole = whole.map_err(|cause| probe.place.problem(cause))?;

@@ -7,7 +7,7 @@ use super::{CorrelatorOptions, FIELDS, Kind};
 use crate::grid::Metadata;
 
 #[derive(Debug)]
-pub(super) struct Exported {
+pub(super) struct ExportMetadata {
     pub kind: Kind,
     pub fields: [Option<u32>; 9],
     metadata: Metadata,
@@ -20,7 +20,7 @@ pub(crate) fn header_fields(metadata: &Metadata) -> [Option<u32>; 9] {
     FIELDS.map(field)
 }
 
-impl Exported {
+impl ExportMetadata {
     pub fn read(schema: &Schema) -> Result<Self, String> {
         crate::formats::check_export_version(schema.metadata())?;
         let has = |name: &str| {
@@ -39,7 +39,7 @@ impl Exported {
         })
     }
 
-    pub fn expect(&self, kind: Kind) -> Result<(), String> {
+    pub fn expect_kind(&self, kind: Kind) -> Result<(), String> {
         if self.kind == kind { Ok(()) } else { Err(self.kind.mistaken_for(kind)) }
     }
 

@@ -104,7 +104,7 @@ impl Header {
 }
 
 /// Fails if the fields of a file and of `other` differ in anything but the number of bins.
-pub(super) fn compare(
+pub(super) fn check_same_fields(
     fields: [Option<u32>; 9],
     other_fields: [Option<u32>; 9],
     other: &dyn std::fmt::Display,

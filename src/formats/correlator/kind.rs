@@ -14,7 +14,7 @@ pub(crate) enum Kind {
 
 /// What a column holds. A variant's number is the axis that the column labels.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Role {
+pub(crate) enum ColumnRole {
     Bin,
     Time(usize),
     Internal(usize),
@@ -55,7 +55,7 @@ impl Kind {
     }
 
     /// The columns in table order. The first ones name the axes, in storage order.
-    pub fn columns(self) -> &'static [(&'static str, Role)] {
+    pub fn columns(self) -> &'static [(&'static str, ColumnRole)] {
         use Role::{Bin, Blocking, Internal, Operator, Time, Value};
         match self {
             Self::Correlators => &[
@@ -89,7 +89,8 @@ impl Kind {
 
     /// The number of axes.
     pub fn rank(self) -> usize {
-        let is_axis = |role: &Role| matches!(role, Role::Bin | Role::Time(_) | Role::Internal(_));
+        let is_axis =
+            |role: &ColumnRole| matches!(role, ColumnRole::Bin | ColumnRole::Time(_) | ColumnRole::Internal(_));
         self.columns().iter().filter(|(_, role)| is_axis(role)).count()
     }
 
@@ -111,7 +112,7 @@ impl Kind {
     /// The index column that determines a blocking or operator column.
     pub fn axis_column(self, name: &str) -> Option<&'static str> {
         match self.columns().iter().find(|(column, _)| *column == name)? {
-            (_, Role::Blocking(axis) | Role::Operator(axis)) => Some(self.columns()[*axis].0),
+            (_, ColumnRole::Blocking(axis) | ColumnRole::Operator(axis)) => Some(self.columns()[*axis].0),
             _ => None,
         }
     }
@@ -120,7 +121,7 @@ impl Kind {
         self.columns().iter().map(|(name, role)| {
             Field::new(
                 *name,
-                if *role == Role::Value { DataType::Float64 } else { DataType::Int32 },
+                if *role == ColumnRole::Value { DataType::Float64 } else { DataType::Int32 },
                 false,
             )
         })

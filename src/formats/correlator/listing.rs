@@ -6,19 +6,19 @@ use std::sync::Arc;
 use datafusion::arrow::array::{ArrayRef, Int32Array, Int64Array, RecordBatch, StringArray};
 use datafusion::common::Result;
 
-use super::exported::Exported;
-use super::foreign::Format;
+use super::exported::ExportMetadata;
+use super::foreign::ForeignFormat;
 use super::header::NBIN;
 use super::options::Numbering;
 use super::parquet::read_schema;
 use super::probe::{Encoding, Probe, probe_all};
 use super::{CorrelatorOptions, FIELDS, Header, Kind, TextFiles};
 use crate::errors::{message, problem};
-use crate::storage::{Place, Storage};
+use crate::storage::{Location, Storage};
 
 /// One row of `read_headers`: what is known of a file.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct FileRow {
+pub(crate) struct HeaderRow {
     pub file: Option<String>,
     pub kind: Option<Kind>,
     pub fields: [Option<u32>; 9],
@@ -29,9 +29,9 @@ pub(crate) struct FileRow {
     pub format: Option<&'static str>,
 }
 
-impl FileRow {
+impl HeaderRow {
     /// The row of a sound file that does not say where its bins start.
-    pub(super) fn of_rows(
+    pub(super) fn of_sound_file(
         probe: &Probe,
         kind: Kind,
         format: &'static str,
@@ -47,7 +47,7 @@ pub(crate) async fn list_headers(
     patterns: &[String],
     options: &CorrelatorOptions,
 ) -> Result<RecordBatch> {
-    let places = super::unfold(storage.expand(patterns).await?).await?;
+    let places = super::expand_parquet_folders(storage.expand(patterns).await?).await?;
     if let [only] = &places[..]
         && matches!(only.version().await, Ok(None))
     {
@@ -57,8 +57,8 @@ pub(crate) async fn list_headers(
     let mut rows = Vec::new();
     for (place, probe) in places.iter().zip(probes) {
         rows.push(match probe {
-            Ok(probe) if let Ok(Some(format)) = Format::of(&probe, options).await => {
-                FileRow::of_rows(&probe, Kind::Correlators, format.name(), options.header)
+            Ok(probe) if let Ok(Some(format)) = ForeignFormat::of(&probe, options).await => {
+                HeaderRow::of_sound_file(&probe, Kind::Correlators, format.name(), options.header)
             }
             Ok(probe) if probe.encoding() != Encoding::Binary => {
                 describe_rows(probe, options).await
@@ -66,17 +66,17 @@ pub(crate) async fn list_headers(
             probe => describe_binary(place, probe, options),
         });
     }
-    number_bins(&mut rows, options).map_err(|cause| problem(Place::describe(&places), cause))?;
+    number_bins(&mut rows, options).map_err(|cause| problem(Location::describe(&places), cause))?;
     headers_batch(&rows)
 }
 
 /// Describes a text file or a Parquet export.
-async fn describe_rows(probe: Probe, options: &CorrelatorOptions) -> FileRow {
+async fn describe_rows(probe: Probe, options: &CorrelatorOptions) -> HeaderRow {
     let found = async {
         let (kind, fields) = match probe.encoding() {
             Encoding::Text => (TextFiles::kind_of(probe.clone()).await?, [None; 9]),
             _ => {
-                let exported = Exported::read(&read_schema(&probe).await?.0);
+                let exported = ExportMetadata::read(&read_schema(&probe).await?.0);
                 exported
                     .map(|exported| (exported.kind, exported.fields))
                     .map_err(|cause| probe.place.problem(cause))?
@@ -85,8 +85,10 @@ async fn describe_rows(probe: Probe, options: &CorrelatorOptions) -> FileRow {
         Ok((kind, options.complete(fields).map_err(|cause| probe.place.problem(cause))?))
     };
     match found.await {
-        Ok((kind, fields)) => FileRow::of_rows(&probe, kind, probe.encoding().name(), fields),
-        Err(error) => FileRow {
+        Ok((kind, fields)) => {
+            HeaderRow::of_sound_file(&probe, kind, probe.encoding().name(), fields)
+        }
+        Err(error) => HeaderRow {
             bytes: Some(probe.version.size),
             ..describe_binary(&probe.place, Err(error), options)
         },
@@ -94,16 +96,20 @@ async fn describe_rows(probe: Probe, options: &CorrelatorOptions) -> FileRow {
 }
 
 /// Describes a binary file, or one that could not be read.
-fn describe_binary(place: &Place, probe: Result<Probe>, options: &CorrelatorOptions) -> FileRow {
+fn describe_binary(
+    place: &Location,
+    probe: Result<Probe>,
+    options: &CorrelatorOptions,
+) -> HeaderRow {
     let named = Kind::from_name(place.file_name());
-    let mut row = FileRow { file: Some(place.to_string()), kind: named, ..Default::default() };
+    let mut row = HeaderRow { file: Some(place.to_string()), kind: named, ..Default::default() };
     let checked = probe
         .map_err(|error| message(&error).replacen(&format!("{place}: "), "", 1))
         .and_then(|probe| {
             row.format = Some(Encoding::Binary.name());
             let size = probe.version.size;
             row.bytes = Some(size);
-            let header = Header::parse(&probe.start)?;
+            let header = Header::parse(&probe.first_bytes)?;
             row.fields = header.fields().map(Some);
             let exact =
                 named.into_iter().chain(Kind::ALL).find(|kind| kind.file_bytes(&header) == size);
@@ -117,12 +123,12 @@ fn describe_binary(place: &Place, probe: Result<Probe>, options: &CorrelatorOpti
             stated.header[NBIN] = None;
             stated.complete(row.fields)
         });
-    FileRow { problem: checked.err(), ..row }
+    HeaderRow { problem: checked.err(), ..row }
 }
 
 /// Sets each row's `first_mc_time`. Bins run on across the files of each kind, as far as every header so
 /// far could be read.
-fn number_bins(rows: &mut [FileRow], options: &CorrelatorOptions) -> Result<(), String> {
+fn number_bins(rows: &mut [HeaderRow], options: &CorrelatorOptions) -> Result<(), String> {
     let mut rows: Vec<_> =
         rows.iter_mut().filter(|row| row.format == Some(Encoding::Binary.name())).collect();
     let mut totals = HashMap::new();
@@ -144,8 +150,8 @@ fn number_bins(rows: &mut [FileRow], options: &CorrelatorOptions) -> Result<(), 
     Ok(())
 }
 
-pub(crate) fn headers_batch(rows: &[FileRow]) -> Result<RecordBatch> {
-    let text = |getter: fn(&FileRow) -> Option<&str>| {
+pub(crate) fn headers_batch(rows: &[HeaderRow]) -> Result<RecordBatch> {
+    let text = |getter: fn(&HeaderRow) -> Option<&str>| {
         Arc::new(rows.iter().map(getter).collect::<StringArray>()) as ArrayRef
     };
     let mut columns = vec![

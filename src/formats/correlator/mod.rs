@@ -15,10 +15,10 @@ mod values;
 use datafusion::common::Result;
 
 pub(crate) use self::exported::header_fields;
-pub(crate) use self::foreign::{ForeignOptions, Loaded};
+pub(crate) use self::foreign::{ForeignOptions, LoadedCorrelators};
 pub(crate) use self::header::{FIELDS, Header};
 pub(crate) use self::kind::Kind;
-pub(crate) use self::listing::{FileRow, headers_batch, list_headers};
+pub(crate) use self::listing::{HeaderRow, headers_batch, list_headers};
 pub(crate) use self::options::CorrelatorOptions;
 pub(crate) use self::parquet::ParquetFiles;
 use self::probe::{Encoding, Probe};
@@ -26,10 +26,10 @@ pub(crate) use self::text::{TextFiles, TextPart, TextPieces};
 pub(crate) use self::values::BinaryFiles;
 use super::zarr;
 use crate::grid::Grid;
-use crate::storage::{Keeper, Place};
+use crate::storage::{Location, StatementCache};
 
 /// A table's files once they are opened, by the format that they turned out to have.
-pub(crate) enum Opened {
+pub(crate) enum OpenedTable {
     Grid(Grid),
     Text(TextFiles),
     Parquet(ParquetFiles),
@@ -39,7 +39,7 @@ pub(crate) enum Opened {
 
 /// Replaces each folder by the Parquet files below it. Any other folder stays, to be refused or read as a
 /// store.
-pub(crate) async fn unfold(places: Vec<Place>) -> Result<Vec<Place>> {
+pub(crate) async fn expand_parquet_folders(places: Vec<Location>) -> Result<Vec<Location>> {
     let mut files = Vec::new();
     for place in places {
         let is_folder = place
@@ -55,12 +55,12 @@ pub(crate) async fn unfold(places: Vec<Place>) -> Result<Vec<Place>> {
 /// Opens files as one table.
 pub(crate) async fn open(
     kind: Kind,
-    places: Vec<Place>,
+    places: Vec<Location>,
     options: &CorrelatorOptions,
     chunks: std::sync::Arc<zarr::ChunkCache>,
     storage: &crate::storage::Storage,
-    keeper: Option<&Keeper>,
-) -> Result<Opened> {
+    keeper: Option<&StatementCache>,
+) -> Result<OpenedTable> {
     if let Some(first) = places.first().filter(|first| {
         first
             .local_path()
@@ -72,34 +72,34 @@ pub(crate) async fn open(
         options.foreign.refuse_all(first)?;
         let grid =
             zarr::open(places.clone(), &zarr::ZarrOptions::default(), chunks, storage).await?;
-        let exported = exported::Exported::read(grid.schema()).and_then(|exported| {
-            exported.expect(kind).and_then(|()| exported.table_metadata(options))
+        let exported = exported::ExportMetadata::read(grid.schema()).and_then(|exported| {
+            exported.expect_kind(kind).and_then(|()| exported.table_metadata(options))
         });
-        return Ok(Opened::WithHoles(
+        return Ok(OpenedTable::WithHoles(
             grid.with_metadata(exported.map_err(|cause| first.problem(cause))?),
         ));
     }
     let probes = probe::probe_all(places).await;
     let probes: Vec<_> = probes.into_iter().collect::<Result<_>>()?;
-    if let Some(first) = probes.first().filter(|probe| !probe.start.is_empty()) {
-        if let Some(format) = foreign::Format::of(first, options).await? {
+    if let Some(first) = probes.first().filter(|probe| !probe.first_bytes.is_empty()) {
+        if let Some(format) = foreign::ForeignFormat::of(first, options).await? {
             return foreign::open(format, kind, &probes, options, storage).await;
         }
         options.foreign.refuse_all(&first.place)?;
     }
     Ok(match common_encoding(&probes)? {
-        Encoding::Binary => Opened::Grid(binary::open(kind, probes, options)?),
-        Encoding::Text => Opened::Text(TextFiles::open(kind, probes, options, keeper).await?),
-        Encoding::Parquet => Opened::Parquet(ParquetFiles::open(kind, probes, options).await?),
+        Encoding::Binary => OpenedTable::Grid(binary::open(kind, probes, options)?),
+        Encoding::Text => OpenedTable::Text(TextFiles::open(kind, probes, options, keeper).await?),
+        Encoding::Parquet => OpenedTable::Parquet(ParquetFiles::open(kind, probes, options).await?),
     })
 }
 
 /// The encoding that all files share. An empty file has none, and is left for the reader of the others to
 /// report.
 fn common_encoding(probes: &[Probe]) -> Result<Encoding> {
-    let mut known = probes.iter().filter(|probe| !probe.start.is_empty());
+    let mut known = probes.iter().filter(|probe| !probe.first_bytes.is_empty());
     let Some(first) = known.next() else { return Ok(Encoding::Binary) };
-    let mixed = |place: &Place, encoding: Encoding| {
+    let mixed = |place: &Location, encoding: Encoding| {
         let (found, expected) = (encoding.name(), first.encoding().name());
         place.problem(format!(
             "is {found}, but {} is {expected}. The files of one table must have one format",

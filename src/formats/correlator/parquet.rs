@@ -6,13 +6,13 @@ use datafusion::arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::parquet::arrow::parquet_to_arrow_schema;
 
-use super::exported::Exported;
+use super::exported::ExportMetadata;
 use super::header::NBIN;
 use super::probe::Probe;
-use super::{CorrelatorOptions, FileRow, Kind};
+use super::{CorrelatorOptions, HeaderRow, Kind};
 use crate::formats::parquet::{damaged, read_footer};
 use crate::formats::partitions;
-use crate::storage::{Place, Version};
+use crate::storage::{Location, Version};
 
 pub(super) fn is_parquet(start: &[u8]) -> bool {
     start.starts_with(b"PAR1")
@@ -21,13 +21,13 @@ pub(super) fn is_parquet(start: &[u8]) -> bool {
 /// The Parquet files of one table. Their rows may repeat or lack cells, whatever their metadata says.
 #[derive(Debug)]
 pub(crate) struct ParquetFiles {
-    pub files: Vec<(Place, Version)>,
+    pub files: Vec<(Location, Version)>,
     /// The stored columns, with the table's metadata.
     pub schema: SchemaRef,
     /// The columns in the names of folders, and each file's values of them.
     pub keys: Vec<FieldRef>,
     pub key_values: Vec<Vec<ScalarValue>>,
-    pub headers: Vec<FileRow>,
+    pub headers: Vec<HeaderRow>,
 }
 
 impl ParquetFiles {
@@ -36,24 +36,25 @@ impl ParquetFiles {
         probes: Vec<Probe>,
         options: &CorrelatorOptions,
     ) -> Result<Self> {
-        let mut first: Option<(&Place, Schema, Exported)> = None;
+        let mut first: Option<(&Location, Schema, ExportMetadata)> = None;
         let (mut headers, mut key_values) = (Vec::new(), Vec::new());
         for probe in &probes {
             let place = &probe.place;
             let (schema, values) = read_schema(probe).await?;
             key_values.push(values);
-            let mut exported = Exported::read(&schema).map_err(|cause| place.problem(cause))?;
-            exported.expect(kind).map_err(|cause| place.problem(cause))?;
+            let mut exported =
+                ExportMetadata::read(&schema).map_err(|cause| place.problem(cause))?;
+            exported.expect_kind(kind).map_err(|cause| place.problem(cause))?;
             // The parts of one export each carry the bins of the whole.
             exported.fields[NBIN].take_if(|_| probes.len() > 1);
             let fields = options.complete(exported.fields).map_err(|cause| place.problem(cause))?;
-            headers.push(FileRow::of_rows(probe, kind, "parquet", fields));
+            headers.push(HeaderRow::of_sound_file(probe, kind, "parquet", fields));
             match &first {
                 Some((other, columns, _)) if columns.fields() != schema.fields() => {
                     return Err(place.problem(format!("has other columns than {other}")));
                 }
                 Some((other, _, first_export)) => {
-                    super::header::compare(exported.fields, first_export.fields, other)
+                    super::header::check_same_fields(exported.fields, first_export.fields, other)
                         .map_err(|cause| place.problem(cause))?
                 }
                 None => first = Some((place, schema, exported)),
@@ -76,9 +77,10 @@ pub(super) async fn read_schema(probe: &Probe) -> Result<(Schema, Vec<ScalarValu
     let indices =
         Kind::ALL.into_iter().flat_map(Kind::fields).filter(|field| field.data_type().is_integer());
     let (mut fields, mut values) = (fields.to_vec(), Vec::new());
-    for key in partitions::described(&metadata).into_iter().chain(indices) {
+    for key in partitions::columns_from_metadata(&metadata).into_iter().chain(indices) {
         let is_stored = fields.iter().any(|field| field.name().eq_ignore_ascii_case(key.name()));
-        let Some(text) = partitions::text_in(&place.location(), key.name()).filter(|_| !is_stored)
+        let Some(text) =
+            partitions::value_in_path(&place.full_path(), key.name()).filter(|_| !is_stored)
         else {
             continue;
         };

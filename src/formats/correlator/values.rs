@@ -18,10 +18,12 @@ use parking_lot::Mutex;
 
 use super::header::{HEADER_BYTES, NBIN};
 use super::probe::{Probe, probe_all};
-use super::{CorrelatorOptions, FileRow, Header, Kind, binary};
-use crate::grid::{Counter, Grid, Layout, Placement, Reader, Request, Run, Selection, Source};
+use super::{CorrelatorOptions, Header, HeaderRow, Kind, binary};
+use crate::grid::{
+    CopyRun, Counter, Grid, Layout, Placement, ReadRequest, Reader, Selection, Source,
+};
 use crate::storage;
-use crate::storage::{Access, CONCURRENT_REQUESTS, Place, Version};
+use crate::storage::{Access, CONCURRENT_REQUESTS, Location, Version};
 
 /// The number of maps kept between statements, which saves faulting their pages in again. Linux allows a
 /// process 65,530 maps by default.
@@ -48,7 +50,7 @@ pub(crate) struct BinaryFiles {
     pub kind: Kind,
     files: Vec<BinaryFile>,
     /// Every file that the patterns matched, including any that had no header yet.
-    pub places: Vec<Place>,
+    pub locations: Vec<Location>,
     pub options: CorrelatorOptions,
     /// For each axis, the number of values from one position to the next.
     strides: Vec<usize>,
@@ -59,22 +61,32 @@ impl BinaryFiles {
     pub(super) fn new(
         kind: Kind,
         files: Vec<BinaryFile>,
-        places: Vec<Place>,
+        places: Vec<Location>,
         options: CorrelatorOptions,
     ) -> Self {
         let shape = files.first().map(|file| kind.bin_shape(&file.header)).unwrap_or_default();
         let strides = (0..=shape.len()).map(|axis| shape[axis..].iter().product()).collect();
-        Self { kind, files, places, options, strides, maps: Mutex::new(LruCache::new(CACHED_MAPS)) }
+        Self {
+            kind,
+            files,
+            locations: places,
+            options,
+            strides,
+            maps: Mutex::new(LruCache::new(CACHED_MAPS)),
+        }
     }
 
     /// One row for each file, with the bins that the table has of it. `grid` is the table's.
-    pub fn headers(&self, grid: &Grid) -> Result<Vec<FileRow>> {
+    pub fn headers(&self, grid: &Grid) -> Result<Vec<HeaderRow>> {
         let labels = self.bin_labels(grid)?;
         let row = |file: &BinaryFile| {
             let mut fields = file.header.fields().map(Some);
             fields[NBIN] = u32::try_from(file.bins.len()).ok();
             let first_mc_time = labels.get(file.bins.clone()).and_then(<[i32]>::first).copied();
-            FileRow { first_mc_time, ..FileRow::of_rows(&file.probe, self.kind, "binary", fields) }
+            HeaderRow {
+                first_mc_time,
+                ..HeaderRow::of_sound_file(&file.probe, self.kind, "binary", fields)
+            }
         };
         Ok(self.files.iter().map(row).collect())
     }
@@ -99,26 +111,28 @@ impl BinaryFiles {
         &self.files
     }
 
-    pub fn identities(&self) -> Vec<(Place, String)> {
+    pub fn identities(&self) -> Vec<(Location, String)> {
         self.files.iter().map(|file| file.probe.identity()).collect()
     }
 
     pub fn describe(&self) -> String {
-        Place::describe(&self.places)
+        Location::describe(&self.locations)
     }
 
     /// Fails unless a file is as it was opened or, with `partial`, has only grown.
     async fn verify(&self, file: &BinaryFile) -> Result<()> {
-        let Probe { place, version, start } = &file.probe;
+        let Probe { place, version, first_bytes: start } = &file.probe;
         if file.is_lost.load(Ordering::SeqCst) {
             let cause = "was cut short, or its disk failed, while it was being read";
             return Err(place.problem(format!("{cause}. Create the table again")));
         }
-        let now = place.version().await?.ok_or_else(|| place.changed())?;
+        let now = place.version().await?.ok_or_else(|| place.changed_error())?;
         let may_be_same = self.accepts(version, &now);
-        match now == *version || (may_be_same && Probe::new(place.clone()).await?.start == start) {
+        match now == *version
+            || (may_be_same && Probe::new(place.clone()).await?.first_bytes == start)
+        {
             true => Ok(()),
-            false => Err(place.changed()),
+            false => Err(place.changed_error()),
         }
     }
 
@@ -143,7 +157,11 @@ impl BinaryFiles {
         let place = &file.probe.place;
         let handle = File::open(path).map_err(|error| place.problem(error))?;
         let now = Version::of_file(&handle.metadata().map_err(|error| place.problem(error))?);
-        if self.accepts(&file.probe.version, &now) { Ok(handle) } else { Err(place.changed()) }
+        if self.accepts(&file.probe.version, &now) {
+            Ok(handle)
+        } else {
+            Err(place.changed_error())
+        }
     }
 
     /// Maps the values of a file's whole bins into memory, or reuses an earlier map.
@@ -182,7 +200,7 @@ impl Source for BinaryFiles {
 
     fn layout(&self, _variables: &[usize]) -> Layout {
         let flat = Layout::flat(self.strides.len(), 8);
-        match self.places.iter().any(Place::is_remote) {
+        match self.locations.iter().any(Location::is_remote) {
             true => Layout { min_tile_cells: MAX_READ_VALUES, tiles_in_flight: 4, ..flat },
             false => flat,
         }
@@ -192,10 +210,10 @@ impl Source for BinaryFiles {
         let checks: Vec<_> = self.files.iter().map(|file| self.verify(file)).collect();
         stream::iter(checks).buffered(CONCURRENT_REQUESTS).try_collect::<()>().await?;
         let is_whole = |file: &BinaryFile| file.bins.len() == file.header.bins();
-        if self.files.len() == self.places.len() && self.files.iter().all(is_whole) {
+        if self.files.len() == self.locations.len() && self.files.iter().all(is_whole) {
             return Ok(None);
         }
-        let probes = probe_all(self.places.clone()).await.into_iter().collect::<Result<_>>()?;
+        let probes = probe_all(self.locations.clone()).await.into_iter().collect::<Result<_>>()?;
         binary::open(self.kind, probes, &self.options).map(Some)
     }
 
@@ -203,7 +221,7 @@ impl Source for BinaryFiles {
         self.maps.lock().clear();
     }
 
-    fn reader(self: Arc<Self>, request: Request) -> Result<Arc<dyn Reader>> {
+    fn reader(self: Arc<Self>, request: ReadRequest) -> Result<Arc<dyn Reader>> {
         let verified = self.files.iter().map(|_| AtomicBool::new(false)).collect();
         let access = self.access(&request.selection);
         Ok(Arc::new(BinaryReader { source: self, request, access, verified }))
@@ -212,7 +230,7 @@ impl Source for BinaryFiles {
 
 struct BinaryReader {
     source: Arc<BinaryFiles>,
-    request: Request,
+    request: ReadRequest,
     access: Access,
     /// Which files this reader has checked. A plan may run long after it was made, so each file is looked
     /// at again on first use.
@@ -298,7 +316,7 @@ impl BinaryReader {
                         let mut bytes = vec![0; 8 * cells.len()];
                         storage::read_exact_at(handle, &mut bytes, offset).map_err(|error| {
                             match error.kind() {
-                                std::io::ErrorKind::UnexpectedEof => place.changed(),
+                                std::io::ErrorKind::UnexpectedEof => place.changed_error(),
                                 _ => place.problem(error),
                             }
                         })?;
@@ -316,13 +334,13 @@ impl BinaryReader {
         while let Some((start, runs, bytes)) = replies.try_next().await? {
             self.request.meter.add(Counter::BytesRead, bytes.len());
             for run in runs {
-                copy_run(Run { source: run.source - start, ..run }, &bytes, swap, values);
+                copy_run(CopyRun { source: run.source - start, ..run }, &bytes, swap, values);
             }
         }
         // A file that was rewritten under the read may have given a mix of old and new values.
         match handle.map(File::metadata).transpose().map_err(|error| place.problem(error))? {
             Some(now) if !self.source.accepts(version, &Version::of_file(&now)) => {
-                Err(place.changed())
+                Err(place.changed_error())
             }
             _ => Ok(()),
         }
@@ -330,9 +348,9 @@ impl BinaryReader {
 }
 
 /// Ranges of stored values to read, each with the runs that it holds.
-fn plan_reads(placement: &Placement, gap: usize) -> Vec<(Range<usize>, Vec<Run>)> {
-    let mut reads: Vec<(Range<usize>, Vec<Run>)> = Vec::new();
-    let mut add = |run: Run| {
+fn plan_reads(placement: &Placement, gap: usize) -> Vec<(Range<usize>, Vec<CopyRun>)> {
+    let mut reads: Vec<(Range<usize>, Vec<CopyRun>)> = Vec::new();
+    let mut add = |run: CopyRun| {
         let end = run.source + (run.len - 1) * run.source_step + 1;
         match reads.last_mut() {
             Some((cells, runs))
@@ -351,13 +369,13 @@ fn plan_reads(placement: &Placement, gap: usize) -> Vec<(Range<usize>, Vec<Run>)
         for skipped in (0..run.len).step_by(max_len) {
             let (source, target) =
                 (run.source + skipped * run.source_step, run.target + skipped * run.target_step);
-            add(Run { source, target, len: max_len.min(run.len - skipped), ..run });
+            add(CopyRun { source, target, len: max_len.min(run.len - skipped), ..run });
         }
     });
     reads
 }
 
-fn copy_run(run: Run, bytes: &[u8], swap: bool, values: &mut [f64]) {
+fn copy_run(run: CopyRun, bytes: &[u8], swap: bool, values: &mut [f64]) {
     let target: &mut [[u8; 8]] = bytemuck::cast_slice_mut(values);
     run.copy(bytes.as_chunks().0, target);
     if swap {

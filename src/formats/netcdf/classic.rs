@@ -8,16 +8,16 @@ use netcdf_reader::{NcAttrValue, NcAttribute, NcFormat, NcType, NcVariable};
 use serde_json::Value;
 
 use super::Group;
-use super::flat::{Flat, Start};
-use super::hdf5::Form;
+use super::flat::{ContiguousLayout, Start};
+use super::hdf5::ElementForm;
 use super::variable::{Layout, Values, Variable};
 use crate::formats::json::{self, Object};
-use crate::storage::Pages;
+use crate::storage::PagedFile;
 
 const MAX_HEADER_BYTES: u64 = 64 << 20;
 
 /// Reads the file's attributes and variables.
-pub(super) fn read(pages: Arc<Pages>) -> Result<(Object, Group), String> {
+pub(super) fn read(pages: Arc<PagedFile>) -> Result<(Object, Group), String> {
     let header = header(&pages)?;
     let record_bytes = compute_record_stride(&header.variables).map_err(damaged)?;
     // A writer that cannot seek leaves the number of records open.
@@ -44,7 +44,7 @@ fn damaged(error: impl std::fmt::Display) -> String {
 }
 
 /// Reads ever more bytes until the header parses, since only parsing shows how long it is.
-fn header(pages: &Pages) -> Result<ClassicHeader, String> {
+fn header(pages: &PagedFile) -> Result<ClassicHeader, String> {
     let (max_len, mut len) = (pages.size().min(MAX_HEADER_BYTES), 16 << 10);
     loop {
         let bytes = pages.read(0, len.min(max_len) as usize).map_err(damaged)?;
@@ -83,9 +83,10 @@ fn variable(
     let lens: Vec<_> = shape.iter().map(|len| *len as usize).collect();
     let (start, record_bytes) =
         (Start::At(declared.data_offset), declared.is_record_var.then_some(record_bytes));
-    let layout = Layout::Flat(Flat::new(start, &lens, width, record_bytes, file_size)?);
+    let layout =
+        Layout::Contiguous(ContiguousLayout::new(start, &lens, width, record_bytes, file_size)?);
     let values =
-        Values { dtype: format!("{letter}{width}"), fill: Value::Null, form: Form::Plain, layout };
+        Values { dtype: format!("{letter}{width}"), fill: Value::Null, form: ElementForm::Plain, layout };
     Ok(Variable::new(&shape, dims, attributes(&declared.attributes), |_| Ok(values)))
 }
 

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use datafusion::common::Result;
 
-use crate::storage::{Place, Version};
+use crate::storage::{Location, Version};
 
 /// The size of a box: small enough that a point's series reads little, and large enough to be worth a
 /// request.
@@ -18,7 +18,7 @@ pub(super) enum Start {
 }
 
 #[derive(Debug)]
-pub(super) struct Flat {
+pub(super) struct ContiguousLayout {
     pub chunk: Vec<usize>,
     start: Start,
     shape: Vec<usize>,
@@ -41,7 +41,7 @@ impl StridedRange {
     }
 }
 
-impl Flat {
+impl ContiguousLayout {
     /// Lays out the chunks. In a classic file, the positions of the first axis may be a `record` apart,
     /// with other variables between them. Fails unless the values lie within the file's `size`.
     pub fn new(
@@ -100,7 +100,7 @@ impl Flat {
     /// Reads a chunk, and gives its stored size and its bytes. A chunk at an edge is padded with zeros.
     pub async fn read(
         &self,
-        (file, version): (&Place, &Version),
+        (file, version): (&Location, &Version),
         indices: &[usize],
     ) -> Result<Option<(u64, Bytes)>> {
         let stored = match &self.start {

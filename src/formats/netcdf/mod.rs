@@ -22,12 +22,12 @@ use self::variable::Variable;
 pub(crate) use self::variable::{FILTERS_FIELD, PROBLEM_FIELD};
 use super::json::Object;
 use super::signature::Signature;
-use crate::storage::{Container, Entry, Pages, Part, Place, Version};
+use crate::storage::{Container, FileRange, FolderEntry, Location, PagedFile, Version};
 
 pub(crate) const KIND: &str = "a NetCDF or HDF5 file";
 
 /// Whether a file's name has an extension of NetCDF or HDF5.
-pub(crate) fn has_its_ending(name: &str) -> bool {
+pub(crate) fn has_netcdf_extension(name: &str) -> bool {
     const ENDINGS: [&str; 9] = ["nc", "nc3", "nc4", "netcdf", "cdf", "h5", "hdf5", "he5", "hdf"];
     let name = crate::storage::redact(name).to_lowercase();
     name.rsplit_once('.').is_some_and(|(_, ending)| ENDINGS.contains(&ending))
@@ -39,12 +39,12 @@ struct Group {
     /// The attributes of the groups within.
     groups: BTreeMap<String, Object>,
     /// The dimensions that those groups inherit.
-    scope: hdf5::Scope,
+    scope: hdf5::DimensionScope,
 }
 
 #[derive(Debug)]
 pub(crate) struct NetcdfFile {
-    file: Place,
+    file: Location,
     version: Version,
     attributes: Object,
     root: Arc<Group>,
@@ -58,9 +58,9 @@ enum Node {
 }
 
 impl NetcdfFile {
-    pub async fn open(file: Place, version: Version, signature: Signature) -> Result<Self> {
+    pub async fn open(file: Location, version: Version, signature: Signature) -> Result<Self> {
         let read = if signature == Signature::Classic { classic::read } else { hdf5::read_root };
-        let (attributes, root) = Pages::parse((&file, &version), read).await?;
+        let (attributes, root) = PagedFile::parse((&file, &version), read).await?;
         Ok(Self { file, version, attributes, root: Arc::new(root), groups: Mutex::default() })
     }
 
@@ -74,7 +74,7 @@ impl NetcdfFile {
             let (path, outer) = (path[..end - 1].to_owned(), group.scope.clone());
             let slot = self.groups.lock().entry(path.clone()).or_default().clone();
             let read = move |pages| hdf5::read_group(pages, &path, outer).map(Arc::new);
-            group = slot.get_or_try_init(|| Pages::parse(self.file(), read)).await?.clone();
+            group = slot.get_or_try_init(|| PagedFile::parse(self.file(), read)).await?.clone();
         }
         Ok(Some(group))
     }
@@ -110,7 +110,7 @@ impl Node {
 
 #[async_trait]
 impl Container for NetcdfFile {
-    fn file(&self) -> (&Place, &Version) {
+    fn file(&self) -> (&Location, &Version) {
         (&self.file, &self.version)
     }
 
@@ -118,7 +118,7 @@ impl Container for NetcdfFile {
         KIND
     }
 
-    async fn version(&self, _: &Place, key: &str) -> Result<Option<Version>> {
+    async fn version(&self, _: &Location, key: &str) -> Result<Option<Version>> {
         let (path, name) = split(key);
         let Some(node) = self.node(path).await? else { return Ok(None) };
         let size = match (node.document(name), &node) {
@@ -130,9 +130,9 @@ impl Container for NetcdfFile {
 
     async fn read(
         &self,
-        location: &Place,
+        location: &Location,
         key: &str,
-        _: &Part,
+        _: &FileRange,
     ) -> Result<Option<(Bytes, Version)>> {
         let (path, name) = split(key);
         let Some(node) = self.node(path).await? else { return Ok(None) };
@@ -143,10 +143,10 @@ impl Container for NetcdfFile {
         Ok(found.map(|(size, bytes)| (bytes, self.version.of_part(size))))
     }
 
-    async fn entries(&self, folder: &str) -> Result<Vec<Entry>> {
+    async fn entries(&self, folder: &str) -> Result<Vec<FolderEntry>> {
         let Some(group) = self.group(folder).await? else { return Ok(Vec::new()) };
         let names = group.variables.keys().chain(group.groups.keys());
-        let folders = names.map(|name| Entry { name: name.clone(), is_folder: true });
-        Ok(folders.chain([Entry { name: ".zgroup".to_owned(), is_folder: false }]).collect())
+        let folders = names.map(|name| FolderEntry { name: name.clone(), is_folder: true });
+        Ok(folders.chain([FolderEntry { name: ".zgroup".to_owned(), is_folder: false }]).collect())
     }
 }

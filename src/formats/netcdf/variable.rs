@@ -6,10 +6,10 @@ use bytes::Bytes;
 use datafusion::common::Result;
 use serde_json::{Value, json};
 
-use super::flat::Flat;
-use super::hdf5::{Chunked, Form};
+use super::flat::ContiguousLayout;
+use super::hdf5::{ChunkedLayout, ElementForm};
 use crate::formats::json::Object;
-use crate::storage::{Place, Version};
+use crate::storage::{Location, Version};
 
 /// A field of `.zarray`: why the array cannot be read.
 pub(crate) const PROBLEM_FIELD: &str = "latticeql.problem";
@@ -32,14 +32,14 @@ pub(super) struct Values {
     pub dtype: String,
     /// The fill value, as Zarr spells it. It stands for chunks that were never written, and masks nothing.
     pub fill: Value,
-    pub form: Form,
+    pub form: ElementForm,
     pub layout: Layout,
 }
 
 #[derive(Debug)]
 pub(super) enum Layout {
-    Flat(Flat),
-    Chunked(Box<Chunked>),
+    Contiguous(ContiguousLayout),
+    Chunked(Box<ChunkedLayout>),
 }
 
 impl Variable {
@@ -88,7 +88,7 @@ impl Variable {
         if let Layout::Chunked(chunked) = layout {
             document[FILTERS_FIELD] = chunked.filter_names().into();
         }
-        if *form == Form::InHeap {
+        if *form == ElementForm::InHeap {
             document["filters"] = json!([{"id": "vlen-utf8"}]);
         }
         document
@@ -109,10 +109,10 @@ impl Variable {
     }
 
     /// The size of a chunk in the file, or `None` if it was never written.
-    pub async fn stored_size(&self, file: (&Place, &Version), key: &str) -> Result<Option<u64>> {
+    pub async fn stored_size(&self, file: (&Location, &Version), key: &str) -> Result<Option<u64>> {
         let Some((values, indices)) = self.parse_key(key) else { return Ok(None) };
         match &values.layout {
-            Layout::Flat(flat) => Ok(flat.stored_size(&indices)),
+            Layout::Contiguous(flat) => Ok(flat.stored_size(&indices)),
             Layout::Chunked(chunked) => chunked.stored_size(file, &indices).await,
         }
     }
@@ -120,13 +120,13 @@ impl Variable {
     /// The size of a chunk in the file, and its elements. `location` is the chunk, for errors.
     pub async fn chunk(
         &self,
-        file: (&Place, &Version),
-        location: &Place,
+        file: (&Location, &Version),
+        location: &Location,
         key: &str,
     ) -> Result<Option<(u64, Bytes)>> {
         let Some((values, indices)) = self.parse_key(key) else { return Ok(None) };
         let found = match &values.layout {
-            Layout::Flat(flat) => flat.read(file, &indices).await?,
+            Layout::Contiguous(flat) => flat.read(file, &indices).await?,
             Layout::Chunked(chunked) => chunked.read(file, location, &indices).await?,
         };
         let Some((size, stored)) = found else { return Ok(None) };
@@ -137,7 +137,7 @@ impl Variable {
 impl Layout {
     fn chunk(&self) -> &[usize] {
         match self {
-            Self::Flat(flat) => &flat.chunk,
+            Self::Contiguous(flat) => &flat.chunk,
             Self::Chunked(chunked) => &chunked.chunk,
         }
     }

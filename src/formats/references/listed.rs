@@ -72,9 +72,9 @@ fn resolved(Document { templates, refs, .. }: Document) -> Result<References, St
         let reference = match written {
             RawReference::Range(name, start, len) => {
                 let end = start.checked_add(len).ok_or_else(malformed)?;
-                Reference::Elsewhere(target(name)?, Some(start..end))
+                Reference::External(target(name)?, Some(start..end))
             }
-            RawReference::Whole([name]) => Reference::Elsewhere(target(name)?, None),
+            RawReference::Whole([name]) => Reference::External(target(name)?, None),
             RawReference::Text(text) => {
                 Reference::Inline(inline(text.into_bytes()).ok_or_else(malformed)?.into())
             }

@@ -16,64 +16,67 @@ use datafusion::common::Result;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use self::tables::Tables;
+use self::tables::ParquetReferences;
 use super::json;
 use crate::errors::message;
-use crate::storage::{Container, Entry, Part, Place, Targets, Version, entries_among};
+use crate::storage::{
+    Container, FileRange, FolderEntry, Location, TargetResolver, Version, folder_entries,
+};
 
 #[derive(Clone)]
 enum Reference {
     Inline(Bytes),
     /// A path or a URL; without a range, the whole file.
-    Elsewhere(Arc<str>, Option<Range<u64>>),
+    External(Arc<str>, Option<Range<u64>>),
 }
 
 pub(crate) struct Manifest {
-    file: Place,
+    file: Location,
     version: Version,
     /// All references, or only the metadata if there are `tables`.
     listed: BTreeMap<String, Reference>,
-    tables: Option<Tables>,
-    targets: Targets,
-    resolved: Mutex<HashMap<Arc<str>, Place>>,
+    tables: Option<ParquetReferences>,
+    targets: TargetResolver,
+    resolved: Mutex<HashMap<Arc<str>, Location>>,
     is_remote: bool,
 }
 
 impl Manifest {
-    pub async fn from_json(file: Place, targets: Targets) -> Result<Self> {
-        let read = file.read(&Part::Whole { limit: json::MAX_BYTES }).await?;
-        let (bytes, version) = read.ok_or_else(|| file.changed())?;
+    pub async fn from_json(file: Location, targets: TargetResolver) -> Result<Self> {
+        let read = file.read(&FileRange::Whole { limit: json::MAX_BYTES }).await?;
+        let (bytes, version) = read.ok_or_else(|| file.changed_error())?;
         let listed = listed::parse(&bytes).map_err(|cause| file.problem(cause))?;
         Ok(Self::new((file, version), listed, None, targets, &[]))
     }
 
     /// Whether a folder's `.zmetadata` is that of references.
-    pub fn is_of_tables(document: &Value) -> bool {
+    pub fn is_parquet_references(document: &Value) -> bool {
         document.get("record_size").is_some()
     }
 
     /// Opens a folder of Parquet references, given its `.zmetadata` and that file's location and version.
-    pub async fn from_tables(
-        folder: Place,
+    pub async fn from_parquet(
+        folder: Location,
         document: &Value,
-        file: (Place, Version),
-        targets: Targets,
+        file: (Location, Version),
+        targets: TargetResolver,
     ) -> Result<Self> {
         let problem = |cause| file.0.problem(cause);
         let listed = listed::of_metadata(&document["metadata"]).map_err(problem)?;
-        let tables = Tables::new(folder, &document["record_size"], &listed).map_err(problem)?;
+        let tables =
+            ParquetReferences::new(folder, &document["record_size"], &listed).map_err(problem)?;
         let sample = tables.sample().await?;
         Ok(Self::new(file, listed, Some(tables), targets, &sample))
     }
 
     fn new(
-        (file, version): (Place, Version),
+        (file, version): (Location, Version),
         listed: BTreeMap<String, Reference>,
-        tables: Option<Tables>,
-        targets: Targets,
+        tables: Option<ParquetReferences>,
+        targets: TargetResolver,
         sample: &[Reference],
     ) -> Self {
-        let is_url = |reference: &Reference| matches!(reference, Reference::Elsewhere(name, _) if name.contains("://") && !name.starts_with("file:"));
+        let is_url = |reference: &Reference| matches!(reference, Reference::External(name, _) if name.contains("://") && !name.starts_with("file:"));
         let is_remote = file.is_remote() || listed.values().chain(sample).any(is_url);
         Self { file, version, listed, tables, targets, resolved: Mutex::default(), is_remote }
     }
@@ -85,23 +88,23 @@ impl Manifest {
         }
     }
 
-    fn target(&self, name: &Arc<str>) -> Result<Place> {
+    fn target(&self, name: &Arc<str>) -> Result<Location> {
         if let Some(known) = self.resolved.lock().get(name) {
             return Ok(known.clone());
         }
-        let target = self.targets.place(name)?;
+        let target = self.targets.locate(name)?;
         self.resolved.lock().insert(name.clone(), target.clone());
         Ok(target)
     }
 }
 
 /// Makes a missing target an error: a chunk whose file is gone is lost, not one that was never written.
-fn required<T>(item: &Place, target: &Place, outcome: Result<Option<T>>) -> Result<T> {
+fn required<T>(item: &Location, target: &Location, outcome: Result<Option<T>>) -> Result<T> {
     let found = outcome.map_err(|error| item.problem(format!("refers to {}", message(&error))))?;
     found.ok_or_else(|| item.problem(format!("refers to {target}, which does not exist")))
 }
 
-fn version_of(target: &Place, file_version: &Version, range: Option<Range<u64>>) -> Version {
+fn version_of(target: &Location, file_version: &Version, range: Option<Range<u64>>) -> Version {
     let range = range.unwrap_or(0..file_version.size);
     file_version
         .of_part_at(range.end - range.start, format_args!("{} {}", target.identity(), range.start))
@@ -109,7 +112,7 @@ fn version_of(target: &Place, file_version: &Version, range: Option<Range<u64>>)
 
 #[async_trait]
 impl Container for Manifest {
-    fn file(&self) -> (&Place, &Version) {
+    fn file(&self) -> (&Location, &Version) {
         (&self.file, &self.version)
     }
 
@@ -125,11 +128,11 @@ impl Container for Manifest {
         true
     }
 
-    async fn version(&self, location: &Place, key: &str) -> Result<Option<Version>> {
+    async fn version(&self, location: &Location, key: &str) -> Result<Option<Version>> {
         Ok(match self.reference(key).await? {
             None => None,
             Some(Reference::Inline(bytes)) => Some(self.version.of_part(bytes.len() as u64)),
-            Some(Reference::Elsewhere(name, range)) => {
+            Some(Reference::External(name, range)) => {
                 let target = self.target(&name)?;
                 Some(version_of(
                     &target,
@@ -142,9 +145,9 @@ impl Container for Manifest {
 
     async fn read(
         &self,
-        location: &Place,
+        location: &Location,
         key: &str,
-        part: &Part,
+        part: &FileRange,
     ) -> Result<Option<(Bytes, Version)>> {
         let within = |size: u64| part.within(size).map_err(|cause| location.problem(cause));
         Ok(match self.reference(key).await? {
@@ -154,11 +157,11 @@ impl Container for Manifest {
                     (within(bytes.len() as u64)?, self.version.of_part(bytes.len() as u64));
                 Some((bytes.slice(range.start as usize..range.end as usize), version))
             }
-            Some(Reference::Elsewhere(name, range)) => {
+            Some(Reference::External(name, range)) => {
                 let part = match &range {
                     None => part.clone(),
                     Some(Range { start, end }) => within(end - start)
-                        .map(|wanted| Part::Range(start + wanted.start..start + wanted.end))?,
+                        .map(|wanted| FileRange::Range(start + wanted.start..start + wanted.end))?,
                 };
                 let target = self.target(&name)?;
                 let (bytes, file_version) = required(location, &target, target.read(&part).await)?;
@@ -167,12 +170,12 @@ impl Container for Manifest {
         })
     }
 
-    async fn entries(&self, folder: &str) -> Result<Vec<Entry>> {
+    async fn entries(&self, folder: &str) -> Result<Vec<FolderEntry>> {
         match &self.tables {
             Some(tables) if tables.has_array(folder) => {
                 Err(self.file.problem("does not list chunks"))
             }
-            _ => Ok(entries_among(&self.listed, folder)),
+            _ => Ok(folder_entries(&self.listed, folder)),
         }
     }
 }

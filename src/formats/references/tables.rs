@@ -19,7 +19,7 @@ use tokio::sync::OnceCell;
 use super::Reference;
 use crate::errors::{catch_panic, message};
 use crate::formats::json;
-use crate::storage::{Part, Place};
+use crate::storage::{FileRange, Location};
 
 const CACHED_FILES: NonZeroUsize = NonZeroUsize::new(16).unwrap();
 const MAX_ROWS: usize = 1 << 24;
@@ -27,17 +27,17 @@ const MAX_ROWS: usize = 1 << 24;
 /// The references of one file, with `None` for a chunk that was never written.
 type FileReferences = Vec<Option<Reference>>;
 
-pub(super) struct Tables {
-    folder: Place,
+pub(super) struct ParquetReferences {
+    folder: Location,
     rows_per_file: usize,
     /// Each array's number of chunks along each dimension.
     counts: BTreeMap<String, Vec<usize>>,
     cache: Mutex<LruCache<String, Arc<OnceCell<FileReferences>>>>,
 }
 
-impl Tables {
+impl ParquetReferences {
     pub fn new(
-        folder: Place,
+        folder: Location,
         record_size: &Value,
         metadata: &BTreeMap<String, Reference>,
     ) -> Result<Self, String> {
@@ -108,7 +108,7 @@ impl Tables {
         let key = format!("{path}/refs.{file}.parq");
         let (location, slot) =
             (self.folder.child(&key), self.cache.lock().get_or_insert(key, Arc::default).clone());
-        let read = async || match location.read(&Part::Whole { limit: json::MAX_BYTES }).await? {
+        let read = async || match location.read(&FileRange::Whole { limit: json::MAX_BYTES }).await? {
             // No file is written for chunks that are all absent.
             None => Ok(Vec::new()),
             Some((bytes, _)) => {
@@ -162,7 +162,7 @@ fn append(
         let mut shared =
             |path: &str| names.entry(path.to_owned()).or_insert_with(|| path.into()).clone();
         let inline = raw.map(|raw| Reference::Inline(Bytes::copy_from_slice(raw)));
-        rows.push(inline.or_else(|| Some(Reference::Elsewhere(shared(path?), range))));
+        rows.push(inline.or_else(|| Some(Reference::External(shared(path?), range))));
     }
     Ok(())
 }

@@ -53,7 +53,7 @@ impl CfTime {
     }
 
     /// A warning about `units` that count from a date, if they cannot be decoded or may be misread.
-    pub fn doubt(units: &str, calendar: &str) -> Option<String> {
+    pub fn warning(units: &str, calendar: &str) -> Option<String> {
         let (_, reference) = split_units(units)?;
         if Self::instants(units, calendar).is_none() {
             let known = "days, hours, minutes, seconds and their fractions since a date";

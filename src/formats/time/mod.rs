@@ -14,7 +14,7 @@ pub(crate) use self::calendar::Calendar;
 pub(crate) use self::cf::{CfTime, TimeStyle};
 pub(crate) use self::date::Date;
 pub(crate) use self::numpy::NumpyTime;
-pub(crate) use self::span::Span;
+pub(crate) use self::span::TimeSpan;
 
 /// A second, in nanoseconds.
 pub(crate) const SECOND: i128 = 1_000_000_000;

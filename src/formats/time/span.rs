@@ -16,12 +16,12 @@ static ISO_DURATION: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Span {
+pub(crate) struct TimeSpan {
     pub months: i64,
     pub nanoseconds: i128,
 }
 
-impl Span {
+impl TimeSpan {
     /// The length of a duration, an interval, or text that spells one.
     pub fn of(value: &ScalarValue) -> Option<Self> {
         let fixed = |count: &Option<i64>, unit| {

@@ -7,20 +7,20 @@ use datafusion::common::Result;
 
 use super::dataset::Member;
 use super::element::Element;
-use super::hierarchy::{Hierarchy, Node, join};
+use super::hierarchy::{Hierarchy, Node, join_path};
 use super::metadata::ArrayInfo;
 use super::{ZarrOptions, looks_like_store};
 
 /// Adds the coordinates that the table's dimensions inherit to `members`. `main` is the array that gives
 /// the table its dimensions.
-pub(super) async fn coordinates(
+pub(super) async fn add_inherited_coordinates(
     store: &Hierarchy,
     group: &str,
     main: &ArrayInfo,
     options: &ZarrOptions,
     members: &mut Vec<Member>,
 ) -> Result<()> {
-    let written = main.written_names().unwrap_or_default();
+    let written = main.written_dims().unwrap_or_default();
     let has = |members: &[Member], name: &str| members.iter().any(|member| member.name == name);
     if main.dims().iter().zip(&written).all(|(name, _)| has(members, name)) {
         return Ok(());
@@ -40,7 +40,7 @@ pub(super) async fn coordinates(
         members.extend(found.map(|member| Member { dims: vec![name.clone()], name, ..member }));
     }
     for outer in &enclosing {
-        store.witnesses.lock().append(&mut outer.witnesses.lock());
+        store.file_versions.lock().append(&mut outer.file_versions.lock());
     }
     Ok(())
 }
@@ -65,7 +65,9 @@ async fn inherited(
     options: &ZarrOptions,
 ) -> Result<Option<Member>> {
     for (store, group) in ancestors {
-        let Some(Node::Array(mut array)) = store.node(&join(group, name)).await? else { continue };
+        let Some(Node::Array(mut array)) = store.node(&join_path(group, name)).await? else {
+            continue;
+        };
         let is_of_letters = matches!(array.element(), Ok((Element::Chars(1), _)));
         array.is_folded |= options.decode && is_of_letters && array.dims().len() == 2;
         if array.dims() != [name] || array.shape() != Ok(vec![len]) {

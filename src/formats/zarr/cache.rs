@@ -16,7 +16,7 @@ use crate::storage::Version;
 const ENTRY_BYTES: usize = 256;
 
 /// A digest of an array's location, metadata and decoding; and a chunk's number in that array.
-pub(super) type Key = (u128, u64);
+pub(super) type ChunkKey = (u128, u64);
 
 /// A cache that drops the least recently used chunks first. Each chunk is kept with the version of the file
 /// that it came from, and its reader compares that with the present one before using it.
@@ -25,7 +25,7 @@ pub(crate) struct ChunkCache(Mutex<State>);
 
 #[derive(Debug)]
 struct State {
-    entries: LruCache<Key, (Version, ArrayRef)>,
+    entries: LruCache<ChunkKey, (Version, ArrayRef)>,
     capacity: usize,
     reservation: Option<MemoryReservation>,
     /// The size of the memory pool.
@@ -97,11 +97,17 @@ impl ChunkCache {
         state.reservation.as_ref().map(MemoryReservation::free);
     }
 
-    pub(super) fn get(&self, key: Key) -> Option<(Version, ArrayRef)> {
+    pub(super) fn get(&self, key: ChunkKey) -> Option<(Version, ArrayRef)> {
         self.0.lock().entries.get(&key).cloned()
     }
 
-    pub(super) fn insert(&self, key: Key, version: &Version, values: &ArrayRef, may_evict: bool) {
+    pub(super) fn insert(
+        &self,
+        key: ChunkKey,
+        version: &Version,
+        values: &ArrayRef,
+        may_evict: bool,
+    ) {
         let mut state = self.0.lock();
         if let Some(((_, old), reservation)) =
             state.entries.pop(&key).zip(state.reservation.as_ref())

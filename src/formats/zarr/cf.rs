@@ -86,7 +86,9 @@ impl Decoding {
             value => marks.extend(value),
         }
         for mark in marks.iter().filter(|mark| !mark.is_null()) {
-            let mark = element.scalar(mark).or_else(|| element.scalar(&wrapped(mark, stored)?));
+            let mark = element
+                .scalar(mark)
+                .or_else(|| element.scalar(&with_other_signedness(mark, stored)?));
             // A float has two zeros, and NaN is dealt with apart.
             let is_zero =
                 |mark: &ArrayRef| mark.data_type().is_floating() && first_float(mark) == Some(0.0);
@@ -179,8 +181,8 @@ impl Decoding {
     }
 
     fn mask(&self, values: ArrayRef) -> Result<ArrayRef, ArrowError> {
-        let nan_mask = nans(&values);
-        let may_occur = |mark: &&ArrayRef| nan_mask.is_some() || nans(mark).is_none();
+        let nan_mask = nan_positions(&values);
+        let may_occur = |mark: &&ArrayRef| nan_mask.is_some() || nan_positions(mark).is_none();
         let mut masks = Vec::from_iter(nan_mask.clone().filter(|_| self.nan_is_missing));
         for mark in self.missing.iter().filter(may_occur) {
             masks.push(if values.data_type().is_nested() {
@@ -204,7 +206,7 @@ pub(super) fn calendar(attributes: &Object) -> &str {
 }
 
 /// The number that has the same bits in the integer type of the other signedness.
-pub(super) fn wrapped(value: &Value, stored: Element) -> Option<Value> {
+pub(super) fn with_other_signedness(value: &Value, stored: Element) -> Option<Value> {
     stored.scalar(value)?;
     let (number, modulus) = (value.as_number()?.as_i128()?, 1_i128 << (8 * stored.width()?.min(8)));
     serde_json::Number::from_i128(if number < 0 { number + modulus } else { number - modulus })
@@ -216,7 +218,7 @@ fn first_float(array: &ArrayRef) -> Option<f64> {
 }
 
 /// Returns a mask of the values that are NaN, or `None` if none is.
-pub(crate) fn nans(values: &ArrayRef) -> Option<BooleanBuffer> {
+pub(crate) fn nan_positions(values: &ArrayRef) -> Option<BooleanBuffer> {
     fn find<T: Copy>(values: &[T], is_nan: impl Fn(T) -> bool) -> Option<BooleanBuffer> {
         // Most chunks have none, and a search without an early exit runs on vector instructions.
         let has_any = values.iter().fold(false, |any, value| any | is_nan(*value));

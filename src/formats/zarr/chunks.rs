@@ -13,14 +13,14 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use super::MAX_CHUNK_BYTES;
-use super::cache::{ChunkCache, Key};
-use super::cf::{Decoding, wrapped};
-use super::element::{Element, Values};
+use super::cache::{ChunkCache, ChunkKey};
+use super::cf::{Decoding, with_other_signedness};
+use super::element::{Element, Elements};
 use super::json;
 use super::metadata::{ArrayInfo, Chunking, Sharding};
 use crate::errors::message;
 use crate::grid::{Counter, Meter};
-use crate::storage::{Part, Place, Version};
+use crate::storage::{FileRange, Location, Version};
 
 /// The most shard indexes that one statement keeps.
 const KEPT_INDEXES: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
@@ -29,7 +29,7 @@ const KEPT_INDEXES: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 #[derive(Debug)]
 pub(super) struct StoredArray {
     /// The array's folder, so that errors name the store, the array and the chunk.
-    pub place: Place,
+    pub location: Location,
     /// The shape as it is stored, with a folded dimension.
     pub shape: Vec<usize>,
     is_folded: bool,
@@ -48,7 +48,7 @@ pub(super) enum Chunk {
 
 impl StoredArray {
     pub fn new(
-        location: Place,
+        location: Location,
         info: &ArrayInfo,
         chunking: Arc<Chunking>,
         decoding: Decoding,
@@ -60,7 +60,7 @@ impl StoredArray {
         );
         let id = u128::from_le_bytes(Md5::digest(described).into());
         Ok(Self {
-            place: location,
+            location: location,
             shape: info.stored_shape()?,
             is_folded: info.is_folded,
             chunking,
@@ -69,24 +69,25 @@ impl StoredArray {
         })
     }
 
-    /// The shape of what [`Fetcher::fetch`] gives.
-    pub fn chunk(&self) -> &[usize] {
+    /// The shape of what [`ChunkFetcher::fetch`] gives.
+    pub fn chunk_shape(&self) -> &[usize] {
         &self.chunking.chunk[..self.shape.len() - usize::from(self.is_folded)]
     }
 
     /// The memory of one decoded value; a guess for strings of variable length.
     pub fn cell_bytes(&self) -> usize {
         let letters = if self.is_folded { self.shape[self.shape.len() - 1] } else { 1 };
-        let stored = self.chunking.element.weight().saturating_mul(letters).min(MAX_CHUNK_BYTES);
+        let stored =
+            self.chunking.element.memory_size().saturating_mul(letters).min(MAX_CHUNK_BYTES);
         self.decoding.data_type().primitive_width().unwrap_or(stored.max(32))
     }
 
     pub fn chunk_bytes(&self) -> usize {
-        self.chunk().iter().product::<usize>() * self.cell_bytes()
+        self.chunk_shape().iter().product::<usize>() * self.cell_bytes()
     }
 
     /// The chunk's number in C order.
-    pub fn number(&self, indices: &[usize]) -> u64 {
+    pub fn chunk_number(&self, indices: &[usize]) -> u64 {
         let counts =
             self.shape.iter().zip(&self.chunking.chunk).map(|(len, chunk)| len.div_ceil(*chunk));
         indices.iter().zip(counts).fold(0, |number: usize, (index, count)| {
@@ -97,7 +98,7 @@ impl StoredArray {
     /// The same array, read in another way. It shares no cache entry with this one.
     pub fn with_decoding(&self, decoding: Decoding) -> Self {
         Self {
-            place: self.place.clone(),
+            location: self.location.clone(),
             shape: self.shape.clone(),
             is_folded: self.is_folded,
             chunking: self.chunking.clone(),
@@ -113,12 +114,13 @@ impl StoredArray {
     pub fn fill(&self) -> Result<Chunk> {
         let (Chunking { fill, element: stored, .. }, element) =
             (&*self.chunking, self.decoding.element);
-        let value = element.scalar(fill).or_else(|| element.scalar(&wrapped(fill, *stored)?));
+        let value =
+            element.scalar(fill).or_else(|| element.scalar(&with_other_signedness(fill, *stored)?));
         let value = value
             .ok_or_else(|| "it does not fit the data type".to_owned())
             .and_then(|value| self.decoding.apply_to_fill(value));
         value.map(Chunk::Fill).map_err(|cause| {
-            self.place.problem(format!("the fill value cannot be decoded: {cause}"))
+            self.location.problem(format!("the fill value cannot be decoded: {cause}"))
         })
     }
 
@@ -131,17 +133,17 @@ impl StoredArray {
 type ShardIndex = Option<(Version, ArrayRef)>;
 
 /// A chunk, the file that holds it, and that file's version.
-type FetchedChunk = (Chunk, Place, Option<Version>);
+type FetchedChunk = (Chunk, Location, Option<Version>);
 
 /// Fetches chunks for one statement.
-pub(super) struct Fetcher {
+pub(super) struct ChunkFetcher {
     cache: Arc<ChunkCache>,
     may_evict: bool,
     meter: Arc<dyn Meter>,
-    shard_indexes: Mutex<Option<LruCache<Key, Arc<OnceCell<ShardIndex>>>>>,
+    shard_indexes: Mutex<Option<LruCache<ChunkKey, Arc<OnceCell<ShardIndex>>>>>,
 }
 
-impl Fetcher {
+impl ChunkFetcher {
     pub fn new(cache: Arc<ChunkCache>, meter: Arc<dyn Meter>) -> Self {
         Self { cache, may_evict: true, meter, shard_indexes: Mutex::new(None) }
     }
@@ -165,11 +167,11 @@ impl Fetcher {
     async fn fetch_texts(&self, array: &StoredArray, indices: &[usize]) -> Result<FetchedChunk> {
         let letters = array.with_decoding(Decoding::none(Element::Raw(1)));
         let (len, step) = (array.shape[indices.len()], array.chunking.chunk[indices.len()]);
-        let size = array.chunk().iter().product::<usize>().saturating_mul(len.max(1));
+        let size = array.chunk_shape().iter().product::<usize>().saturating_mul(len.max(1));
         if size > MAX_CHUNK_BYTES {
             let limit = MAX_CHUNK_BYTES >> 20;
             return Err(array
-                .place
+                .location
                 .problem(format!("its texts are too long; the limit is {limit} MiB a chunk")));
         }
         let (mut texts, mut file) = (vec![0; size], None);
@@ -185,18 +187,22 @@ impl Fetcher {
             }
             file.get_or_insert((location, version));
         }
-        let texts = Element::Chars(len.max(1)).to_array(Values::Packed(texts.into()));
+        let texts = Element::Chars(len.max(1)).to_array(Elements::Packed(texts.into()));
         let texts = texts.and_then(|texts| array.decoding.apply(texts));
-        let (location, version) = file.unwrap_or_else(|| (array.place.child("0"), None));
-        Ok((Chunk::Values(texts.map_err(|cause| array.place.problem(cause))?), location, version))
+        let (location, version) = file.unwrap_or_else(|| (array.location.child("0"), None));
+        Ok((
+            Chunk::Values(texts.map_err(|cause| array.location.problem(cause))?),
+            location,
+            version,
+        ))
     }
 
     async fn fetch_stored(&self, array: &StoredArray, indices: &[usize]) -> Result<FetchedChunk> {
-        let key = (array.id, array.number(indices));
+        let key = (array.id, array.chunk_number(indices));
         let cached = self.cache.get(key);
         let (location, version, stored, inner_number) = match &array.chunking.shard {
             None => {
-                let location = array.place.child(&array.chunking.key(indices.iter().copied()));
+                let location = array.location.child(&array.chunking.key(indices.iter().copied()));
                 if let Some((version, values)) = cached
                     && location.version().await?.as_ref() == Some(&version)
                 {
@@ -239,10 +245,10 @@ impl Fetcher {
         &self,
         array: &StoredArray,
         indices: &[usize],
-    ) -> Result<Option<Values>> {
+    ) -> Result<Option<Elements>> {
         let stored = match &array.chunking.shard {
             None => {
-                let location = array.place.child(&array.chunking.key(indices.iter().copied()));
+                let location = array.location.child(&array.chunking.key(indices.iter().copied()));
                 read_chunk(array, &location).await?.map(|(stored, _)| stored)
             }
             Some(sharding) => match self.shard_of(array, sharding, indices).await? {
@@ -254,7 +260,7 @@ impl Fetcher {
         };
         let elements = stored.map(|stored| array.chunking.pipeline.decode(stored)).transpose();
         elements.map_err(|cause| {
-            array.place.problem(format!("cannot decode chunk {indices:?}: {cause}"))
+            array.location.problem(format!("cannot decode chunk {indices:?}: {cause}"))
         })
     }
 
@@ -264,20 +270,21 @@ impl Fetcher {
         array: &StoredArray,
         sharding: &Sharding,
         indices: &[usize],
-    ) -> Result<(Place, ShardIndex, usize)> {
+    ) -> Result<(Location, ShardIndex, usize)> {
         let pairs = || indices.iter().zip(&sharding.chunks);
         let location =
-            array.place.child(&array.chunking.key(pairs().map(|(index, count)| index / count)));
+            array.location.child(&array.chunking.key(pairs().map(|(index, count)| index / count)));
         let first: Vec<_> = pairs().map(|(index, count)| index - index % count).collect();
         let inner = pairs().fold(0, |number, (index, count)| number * count + index % count);
-        let shard = self.shard_index(&location, sharding, (!array.id, array.number(&first))).await;
+        let shard =
+            self.shard_index(&location, sharding, (!array.id, array.chunk_number(&first))).await;
         Ok((location, shard.map_err(with_absent_hint)?, inner))
     }
 
     fn absent(
         &self,
         array: &StoredArray,
-        location: Place,
+        location: Location,
         version: Option<Version>,
     ) -> Result<FetchedChunk> {
         self.meter.add(Counter::ChunksAbsent, 1);
@@ -286,9 +293,9 @@ impl Fetcher {
 
     async fn shard_index(
         &self,
-        location: &Place,
+        location: &Location,
         sharding: &Sharding,
-        key: Key,
+        key: ChunkKey,
     ) -> Result<ShardIndex> {
         let cell = self
             .shard_indexes
@@ -323,9 +330,9 @@ impl Fetcher {
     }
 }
 
-async fn read_chunk(array: &StoredArray, location: &Place) -> Result<Option<(Bytes, Version)>> {
+async fn read_chunk(array: &StoredArray, location: &Location) -> Result<Option<(Bytes, Version)>> {
     let limit = array.chunking.pipeline.max_bytes() as u64;
-    location.read(&Part::Whole { limit }).await.map_err(with_absent_hint)
+    location.read(&FileRange::Whole { limit }).await.map_err(with_absent_hint)
 }
 
 fn with_absent_hint(error: DataFusionError) -> DataFusionError {
@@ -341,7 +348,7 @@ fn with_absent_hint(error: DataFusionError) -> DataFusionError {
 /// Reads an inner chunk of a shard; `None` if it was never written.
 async fn read_inner(
     array: &StoredArray,
-    shard: &Place,
+    shard: &Location,
     version: &Version,
     index: &ArrayRef,
     inner: usize,
@@ -360,11 +367,11 @@ async fn read_inner(
 
 /// Reads a range of a shard, and fails unless the shard still has the version that its index came from.
 async fn read_of_version(
-    shard: &Place,
+    shard: &Location,
     range: std::ops::Range<u64>,
     version: &Version,
 ) -> Result<Bytes> {
-    match shard.read(&Part::Range(range)).await? {
+    match shard.read(&FileRange::Range(range)).await? {
         Some((bytes, now)) if now.same_but_for_attributes(version) => Ok(bytes),
         _ => Err(shard
             .problem("the shard was rewritten while it was being read. Run the statement again")),

@@ -10,17 +10,18 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::cf::{Decoding, calendar};
-use super::chunks::{Fetcher, StoredArray};
-use super::hierarchy::{Hierarchy, Node, Witness};
+use super::chunks::{ChunkFetcher, StoredArray};
+use super::hierarchy::{FileVersion, Hierarchy, Node};
 use super::json::{self, Object};
 use super::metadata::{ArrayInfo, Chunking};
 use super::pick::{
-    arrays_of, fits, fold_letters, inherit_time_units, largest, named_in, with_exported_dims,
+    arrays_of, fits_table, fold_letters, inherit_time_units, main_array, named_in,
+    with_exported_dims,
 };
 use super::{MAX_COORDINATE_BYTES, ZarrOptions, borrow, root, sets, whole};
 use crate::formats::time::CfTime;
 use crate::grid::{Axis, Metadata};
-use crate::storage::{FolderId, Place, Storage};
+use crate::storage::{FolderId, Location, Storage};
 
 /// Metadata of a Zarr table and of each of its arrays' columns: all attributes, as one JSON object.
 pub(crate) const ATTRIBUTES_KEY: &str = "latticeql.attributes";
@@ -39,7 +40,7 @@ pub(super) const COLUMNS_KEY: &str = "latticeql.columns";
 
 #[derive(Debug)]
 pub(super) struct Dataset {
-    pub place: Place,
+    pub location: Location,
     pub dims: Vec<Axis>,
     pub members: Vec<Member>,
     pub attributes: Object,
@@ -48,7 +49,7 @@ pub(super) struct Dataset {
     /// The paths of the groups within its group.
     pub groups: Vec<String>,
     /// The files that were read to open the store, and their versions then.
-    pub witnesses: Arc<Mutex<Vec<Witness>>>,
+    pub file_versions: Arc<Mutex<Vec<FileVersion>>>,
 }
 
 /// An array that is a column.
@@ -56,7 +57,7 @@ pub(super) struct Dataset {
 pub(super) struct Member {
     pub name: String,
     pub info: ArrayInfo,
-    pub place: Place,
+    pub location: Location,
     pub dims: Vec<String>,
     /// The attributes that decoding has not used up.
     pub attributes: Object,
@@ -67,15 +68,19 @@ pub(super) struct Member {
     /// chunks.
     pub is_index: bool,
     /// The metadata document that describes the array, and its version.
-    pub witness: Option<Witness>,
+    pub metadata_version: Option<FileVersion>,
     pub folder: Option<FolderId>,
 }
 
 impl Dataset {
-    pub async fn open(location: Place, options: &ZarrOptions, storage: &Storage) -> Result<Self> {
+    pub async fn open(
+        location: Location,
+        options: &ZarrOptions,
+        storage: &Storage,
+    ) -> Result<Self> {
         let location = options.apply_to(location)?;
         let store = root::open(&location, options, storage).await?;
-        let (path, node) = store.start(&options.group).await?;
+        let (path, node) = store.resolve_group(&options.group).await?;
         let ((mut arrays, groups), attributes, is_lone_array) = match node {
             Node::Array(array) => ((vec![array], Vec::new()), Object::new(), true),
             Node::Group(attributes) => {
@@ -88,8 +93,8 @@ impl Dataset {
         inherit_time_units(&mut arrays);
         let requested = options.variables.as_deref().filter(|_| !is_lone_array);
         let main = match &options.dims {
-            Some(dims) => sets::spanning(&arrays, dims),
-            None => largest(&arrays, requested).ok_or_else(|| no_arrays(&groups)),
+            Some(dims) => sets::main_array_with_dims(&arrays, dims),
+            None => main_array(&arrays, requested).ok_or_else(|| no_arrays(&groups)),
         };
         let main = main.map_err(|cause| location.problem(cause))?.clone();
         let broken = |cause| store.root.child(&main.path).problem(cause);
@@ -108,7 +113,7 @@ impl Dataset {
         let coordinates = named_in(&arrays, &attributes, "coordinates");
         let (mut members, mut left_out) = (Vec::new(), Vec::new());
         for array in &arrays {
-            if !fits(array, &main, &dims).map_err(|cause| location.problem(cause))? {
+            if !fits_table(array, &main, &dims).map_err(|cause| location.problem(cause))? {
                 if requested.is_some_and(|names| names.iter().any(|name| name == array.name())) {
                     let (array_dims, main_dims) = (array.dims().join(", "), main.dims().join(", "));
                     let (name, other) = (array.name(), main.name());
@@ -129,7 +134,7 @@ impl Dataset {
             members.push(member);
         }
         if !is_lone_array {
-            borrow::coordinates(&store, &path, &main, options, &mut members).await?;
+            borrow::add_inherited_coordinates(&store, &path, &main, options, &mut members).await?;
         }
         if let Some(order) = attributes.get(COLUMNS_KEY).and_then(Value::as_array) {
             members.sort_by_key(|member| {
@@ -137,13 +142,13 @@ impl Dataset {
             });
         }
         Ok(Self {
-            place: location,
+            location: location,
             dims,
             members,
             attributes,
             left_out,
             groups,
-            witnesses: store.witnesses,
+            file_versions: store.file_versions,
         })
     }
 
@@ -152,11 +157,11 @@ impl Dataset {
     }
 
     /// Loads all values of an array, as they are stored.
-    pub async fn load(&self, member: &Member, fetcher: &Fetcher) -> Result<ArrayRef> {
-        let record_version = |location: Place, version| {
+    pub async fn load(&self, member: &Member, fetcher: &ChunkFetcher) -> Result<ArrayRef> {
+        let record_version = |location: Location, version| {
             let may_change =
                 location.container().is_none_or(|container| container.points_elsewhere());
-            self.witnesses.lock().extend(may_change.then_some((location, version)));
+            self.file_versions.lock().extend(may_change.then_some((location, version)));
         };
         whole::load(member, fetcher, record_version).await
     }
@@ -200,7 +205,7 @@ impl Member {
         });
         let units = info.attributes.get("units").and_then(Value::as_str).filter(|_| decode);
         if let Some(warning) =
-            units.and_then(|units| CfTime::doubt(units, calendar(&info.attributes)))
+            units.and_then(|units| CfTime::warning(units, calendar(&info.attributes)))
             && access.as_ref().is_ok_and(|(_, decoding)| decoding.element.data_type().is_numeric())
         {
             log::warn!("{location}: {warning}");
@@ -210,13 +215,13 @@ impl Member {
             name,
             folder: location.folder_id(),
             info: info.clone(),
-            place: location,
+            location: location,
             dims,
             attributes,
             access,
             is_coordinate: false,
             is_index: false,
-            witness: store.witness_of(info),
+            metadata_version: store.metadata_version_of(info),
         })
     }
 
@@ -229,14 +234,14 @@ impl Member {
     pub fn label_bytes(&self) -> Option<usize> {
         let (chunking, decoding) = self.access.as_ref().ok()?;
         let letters = if self.info.is_folded { self.info.stored_shape().ok()?.pop()? } else { 1 };
-        let stored = chunking.element.weight().saturating_mul(letters);
+        let stored = chunking.element.memory_size().saturating_mul(letters);
         let [len] = self.info.shape().ok()?[..] else { return None };
         Some(len.saturating_mul(stored.max(decoding.data_type().primitive_width().unwrap_or(32))))
     }
 
     /// The array's own metadata document, as opposed to the store's consolidated one.
-    pub fn own_document(&self) -> Place {
-        self.place.child(if self.info.is_version_2() { ".zarray" } else { "zarr.json" })
+    pub fn array_document(&self) -> Location {
+        self.location.child(if self.info.is_version_2() { ".zarray" } else { "zarr.json" })
     }
 
     pub fn array_with(
@@ -244,7 +249,7 @@ impl Member {
         adjust: impl FnOnce(&Decoding) -> Decoding,
     ) -> Result<StoredArray, String> {
         let (chunking, decoding) = self.access.as_ref().map_err(String::clone)?;
-        StoredArray::new(self.place.clone(), &self.info, chunking.clone(), adjust(decoding))
+        StoredArray::new(self.location.clone(), &self.info, chunking.clone(), adjust(decoding))
     }
 
     /// The column's type. An unreadable array has the null type, which every function accepts, so that a
@@ -296,7 +301,7 @@ pub(crate) fn metadata_of_json(attributes: &str) -> Result<Metadata, String> {
 
 /// Whether an array that names no separator keeps its chunks in folders. Its first chunk shows that,
 /// and on this machine any other does too.
-async fn is_nested(array: &Place, rank: usize) -> bool {
+async fn is_nested(array: &Location, rank: usize) -> bool {
     let exists = async |separator| {
         matches!(array.child(&vec!["0"; rank].join(separator)).version().await, Ok(Some(_)))
     };

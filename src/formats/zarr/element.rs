@@ -40,7 +40,7 @@ pub(super) enum Element {
 
 /// A chunk's elements in C order.
 #[derive(Debug)]
-pub(super) enum Values {
+pub(super) enum Elements {
     /// Elements of one width, little-endian.
     Packed(Bytes),
     /// Elements that each have a length of their own.
@@ -128,7 +128,7 @@ impl Element {
     }
 
     /// The width of the units whose bytes the byte order applies to.
-    pub fn word(self) -> usize {
+    pub fn word_size(self) -> usize {
         match self {
             Self::Complex(width) => width / 2,
             Self::Unicode(_) => 4,
@@ -138,7 +138,7 @@ impl Element {
     }
 
     /// Bytes that one element takes in memory; a guess for strings.
-    pub fn weight(self) -> usize {
+    pub fn memory_size(self) -> usize {
         self.width().unwrap_or(32)
     }
 
@@ -163,13 +163,13 @@ impl Element {
         }
     }
 
-    pub fn to_array(self, values: Values) -> Result<ArrayRef, String> {
+    pub fn to_array(self, values: Elements) -> Result<ArrayRef, String> {
         let packed = match values {
-            Values::Packed(packed) => packed,
-            Values::Items(items) if self == Self::Bytes => {
+            Elements::Packed(packed) => packed,
+            Elements::Items(items) if self == Self::Bytes => {
                 return Ok(Arc::new(BinaryArray::from_iter_values(items)));
             }
-            Values::Items(items) => {
+            Elements::Items(items) => {
                 let texts = items.iter().map(|item| str::from_utf8(item).map(Some));
                 return Ok(Arc::new(
                     texts
@@ -178,7 +178,7 @@ impl Element {
                 ));
             }
         };
-        let width = self.weight();
+        let width = self.memory_size();
         let halves = |widen: fn([u8; 2]) -> f32| {
             Arc::new(Float32Array::from_iter_values(
                 packed.as_chunks().0.iter().copied().map(widen),
@@ -198,7 +198,7 @@ impl Element {
                         .flat_map(|item| &item[start..][..width / 2])
                         .copied()
                         .collect();
-                    Self::Float(width / 2).to_array(Values::Packed(bytes.into()))
+                    Self::Float(width / 2).to_array(Elements::Packed(bytes.into()))
                 };
                 Arc::new(StructArray::new(
                     complex_fields(width),
@@ -256,7 +256,7 @@ impl Element {
     pub fn scalar(self, value: &Value) -> Option<ArrayRef> {
         let bytes = self.bytes(value)?.into();
         let has_width = self.width().is_some();
-        self.to_array(if has_width { Values::Packed(bytes) } else { Values::Items(vec![bytes]) })
+        self.to_array(if has_width { Elements::Packed(bytes) } else { Elements::Items(vec![bytes]) })
             .ok()
     }
 

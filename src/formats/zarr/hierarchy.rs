@@ -14,14 +14,14 @@ use super::marker::Marker;
 use super::metadata::ArrayInfo;
 use crate::errors::message;
 use crate::formats::references::Manifest;
-use crate::storage::{CONCURRENT_REQUESTS, Part, Place, Version};
+use crate::storage::{CONCURRENT_REQUESTS, FileRange, Location, Version};
 
 /// Groups nested deeper than this are taken for a loop of links.
 const MAX_DEPTH: usize = 32;
 
 /// A file that was read to open a table, and its version then (`None`: absent). If a version differs later,
 /// the table is opened again.
-pub(super) type Witness = (Place, Option<Version>);
+pub(super) type FileVersion = (Location, Option<Version>);
 
 #[derive(Debug)]
 pub(super) enum Node {
@@ -31,17 +31,17 @@ pub(super) enum Node {
 
 /// A store, for as long as its metadata is being read.
 pub(super) struct Hierarchy {
-    pub root: Place,
+    pub root: Location,
     pub is_version_2: bool,
     /// The consolidated metadata. Version 2: each document by its key. Version 3: each node's document by
     /// its path.
     consolidated: Option<Object>,
     /// `zarr.json`; or the `.zmetadata` of references.
     root_document: Option<Value>,
-    pub witnesses: Arc<Mutex<Vec<Witness>>>,
+    pub file_versions: Arc<Mutex<Vec<FileVersion>>>,
 }
 
-pub(super) fn join(path: &str, name: &str) -> String {
+pub(super) fn join_path(path: &str, name: &str) -> String {
     if path.is_empty() { name.to_owned() } else { format!("{path}/{name}") }
 }
 
@@ -51,7 +51,7 @@ fn is_chunk_folder(path: &str) -> bool {
 
 impl Hierarchy {
     /// Opens the store in a folder, which may be in a container.
-    pub async fn open(location: Place, use_consolidated: bool) -> Result<Self> {
+    pub async fn open(location: Location, use_consolidated: bool) -> Result<Self> {
         let file = location
             .container()
             .map(|container| (container.file().0.clone(), Some(container.file().1.clone())));
@@ -61,7 +61,7 @@ impl Hierarchy {
             is_version_2: true,
             consolidated: None,
             root_document: None,
-            witnesses: file_versions,
+            file_versions: file_versions,
         };
 
         // A bucket that may not be listed denies what it does not have, so one failure proves nothing.
@@ -79,7 +79,7 @@ impl Hierarchy {
             _ => {}
         }
         match found.next() {
-            Some(Ok(Some(document))) if Manifest::is_of_tables(&document) => {
+            Some(Ok(Some(document))) if Manifest::is_parquet_references(&document) => {
                 return Ok(Self { root_document: Some(document), ..store });
             }
             Some(Ok(Some(document))) => {
@@ -106,23 +106,23 @@ impl Hierarchy {
 
     /// If the folder holds references and no chunks, returns its `.zmetadata` with that file's location and
     /// version.
-    pub fn list_of_references(&self) -> Option<(&Value, (Place, Version))> {
+    pub fn list_of_references(&self) -> Option<(&Value, (Location, Version))> {
         let document = self.root_document.as_ref().filter(|_| self.is_version_2)?;
-        let (file, version) = self.witnesses.lock().last()?.clone();
+        let (file, version) = self.file_versions.lock().last()?.clone();
         Some((document, (file, version?)))
     }
 
     /// Records the version of a document, unless it is in a container, whose file stands for all its
     /// documents.
-    fn record_version(&self, document: &Place, version: Option<Version>) {
-        self.witnesses
+    fn record_version(&self, document: &Location, version: Option<Version>) {
+        self.file_versions
             .lock()
             .extend(document.container().is_none().then(|| (document.clone(), version)));
     }
 
     async fn fetch(&self, key: &str) -> Result<Option<Value>> {
         let location = self.root.child(key);
-        let Some((bytes, version)) = location.read(&Part::Whole { limit: json::MAX_BYTES }).await?
+        let Some((bytes, version)) = location.read(&FileRange::Whole { limit: json::MAX_BYTES }).await?
         else {
             if key.ends_with(".zattrs") {
                 self.record_version(&location, None);
@@ -141,26 +141,28 @@ impl Hierarchy {
     async fn document(&self, path: &str, name: &str) -> Result<Option<Value>> {
         match &self.consolidated {
             _ if path.is_empty() && !self.is_version_2 => Ok(self.root_document.clone()),
-            Some(documents) if self.is_version_2 => Ok(documents.get(&join(path, name)).cloned()),
+            Some(documents) if self.is_version_2 => {
+                Ok(documents.get(&join_path(path, name)).cloned())
+            }
             Some(documents) => Ok(documents.get(path).cloned()),
-            None => self.fetch(&join(path, name)).await,
+            None => self.fetch(&join_path(path, name)).await,
         }
     }
 
     /// The file that an array's description was taken from.
-    pub fn witness_of(&self, array: &ArrayInfo) -> Option<Witness> {
+    pub fn metadata_version_of(&self, array: &ArrayInfo) -> Option<FileVersion> {
         let document = self.root.child(&self.key_of(array));
         let file =
             document.container().map_or(&document, |container| container.file().0).identity();
-        self.witnesses.lock().iter().find(|(location, _)| location.identity() == file).cloned()
+        self.file_versions.lock().iter().find(|(location, _)| location.identity() == file).cloned()
     }
 
     fn key_of(&self, array: &ArrayInfo) -> String {
         match (self.consolidated.is_some(), self.is_version_2) {
             (true, true) => ".zmetadata".to_owned(),
             (true, false) => "zarr.json".to_owned(),
-            (false, true) => join(&array.path, ".zarray"),
-            (false, false) => join(&array.path, "zarr.json"),
+            (false, true) => join_path(&array.path, ".zarray"),
+            (false, false) => join_path(&array.path, "zarr.json"),
         }
     }
 
@@ -194,7 +196,7 @@ impl Hierarchy {
 
     async fn names_in(&self, group: &str) -> Result<Vec<String>> {
         let mut names: Vec<_> = if let Some(documents) = &self.consolidated {
-            let prefix = join(group, "");
+            let prefix = join_path(group, "");
             let below = documents.keys().filter_map(|key| key.strip_prefix(&prefix));
             let folders = below.filter_map(|key| {
                 key.split_once('/').map(|(name, _)| name).or((!self.is_version_2).then_some(key))
@@ -228,7 +230,7 @@ impl Hierarchy {
     ) -> Result<Vec<(String, Node)>> {
         let names = if let Some(names) = names { names } else { self.names_in(group).await? };
         let member = |name: String| async move {
-            let path = join(group, &name);
+            let path = join_path(group, &name);
             let node = match self.node(&path).await {
                 // Without this array the table might have other dimensions or labels.
                 Err(error)
@@ -261,7 +263,7 @@ impl Hierarchy {
             let names = self.names_in(group).await?;
             let mut nodes: HashMap<_, _> =
                 self.members(group, Some(names.clone())).await?.into_iter().collect();
-            for path in names.iter().map(|name| join(group, name)) {
+            for path in names.iter().map(|name| join_path(group, name)) {
                 match nodes.remove(&path) {
                     Some(Node::Array(array)) => arrays.push(array),
                     Some(Node::Group(_)) => arrays.extend(self.arrays_below(&path).await?),
@@ -297,14 +299,14 @@ impl Hierarchy {
             if self.is_version_2 { &[".zarray", ".zgroup", ".zattrs"] } else { &["zarr.json"] };
         let mut documents = Object::new();
         for name in names {
-            let key = if self.is_version_2 { join(path, name) } else { path.to_owned() };
+            let key = if self.is_version_2 { join_path(path, name) } else { path.to_owned() };
             documents.extend(self.document(path, name).await?.map(|document| (key, document)));
         }
         Ok(documents)
     }
 
     /// The node that the option `group` names.
-    pub async fn start(&self, group: &str) -> Result<(String, Node)> {
+    pub async fn resolve_group(&self, group: &str) -> Result<(String, Node)> {
         let path = group
             .split('/')
             .filter(|part| !part.is_empty() && *part != ".")

@@ -11,7 +11,7 @@ use datafusion::logical_expr::type_coercion::binary::comparison_coercion;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::cf::calendar;
-use super::chunks::Fetcher;
+use super::chunks::ChunkFetcher;
 use super::dataset::{Dataset, Member};
 use super::{STORES_AT_ONCE, ZarrOptions, json, seam};
 use crate::errors::problem;
@@ -19,10 +19,10 @@ use crate::formats::time::{Calendar, TimeStyle};
 use crate::grid::Axis;
 
 /// The axes and labels of the concatenated stores.
-pub(super) struct Joint {
+pub(super) struct Concatenation {
     pub axes: Vec<Axis>,
     /// The concat axis, along which the stores follow each other.
-    pub joined: usize,
+    pub concat_axis: usize,
     /// Whether that axis is a scalar coordinate that no option has named.
     pub is_inferred: bool,
     /// The scalar coordinates that are the same in all stores.
@@ -38,12 +38,12 @@ pub(super) struct Coordinate {
     pub parts: Vec<ArrayRef>,
 }
 
-impl Joint {
+impl Concatenation {
     /// Concatenates the stores, and gives each array the type that all stores share.
     pub async fn of(
         datasets: &mut [Dataset],
         options: &ZarrOptions,
-        fetcher: &Fetcher,
+        fetcher: &ChunkFetcher,
     ) -> Result<Self> {
         check_alike(datasets)?;
         let names: Vec<_> = datasets[0].members.iter().map(|member| member.name.clone()).collect();
@@ -52,7 +52,7 @@ impl Joint {
             warn_of_other_units(datasets, &name);
             coordinates.extend(Coordinate::load(datasets, name, fetcher).await?);
         }
-        let scalars = seam::Scalars::of(datasets, fetcher).await?;
+        let scalars = seam::ScalarCoordinates::of(datasets, fetcher).await?;
         let new_dim = seam::new_dimension(datasets, &coordinates, &scalars, options);
         if let Some(name) = &new_dim {
             datasets.iter_mut().try_for_each(|dataset| seam::add_dimension(dataset, name))?;
@@ -61,8 +61,11 @@ impl Joint {
                 coordinates.extend(Coordinate::load(datasets, name.clone(), fetcher).await?);
             }
         }
-        let concat_axis =
-            if new_dim.is_some() { 0 } else { seam::axis(datasets, &coordinates, options)? };
+        let concat_axis = if new_dim.is_some() {
+            0
+        } else {
+            seam::find_concat_axis(datasets, &coordinates, options)?
+        };
         let axes = joint_axes(datasets, concat_axis)?;
         let mut labels = HashMap::new();
         for coordinate in &coordinates {
@@ -71,7 +74,7 @@ impl Joint {
         }
         seam::warn_of_overlap(datasets, &coordinates, concat_axis)?;
         let is_inferred = new_dim.is_some() && options.concat_dim.is_none();
-        Ok(Self { axes, joined: concat_axis, is_inferred, constants: scalars.same, labels })
+        Ok(Self { axes, concat_axis, is_inferred, constants: scalars.same, labels })
     }
 }
 
@@ -80,34 +83,35 @@ impl Coordinate {
     async fn load(
         datasets: &mut [Dataset],
         name: String,
-        fetcher: &Fetcher,
+        fetcher: &ChunkFetcher,
     ) -> Result<Option<Self>> {
         let is_index = members(datasets, &name).all(|member| member.is_index);
-        let stored = if is_index { stored(datasets, &name, fetcher).await? } else { Vec::new() };
+        let stored =
+            if is_index { load_stored(datasets, &name, fetcher).await? } else { Vec::new() };
         agree_on_type(datasets, &name, &stored)?;
-        let parts = decoded(datasets, &name, stored)?;
+        let parts = decode_stored(datasets, &name, stored)?;
         let dim = datasets[0].member(&name).and_then(|member| member.dims.first());
         let axis = datasets[0].dims.iter().position(|axis| Some(&axis.name) == dim);
         Ok(axis.filter(|_| is_index).map(|axis| Self { name, axis, parts }))
     }
 
     /// The first store whose labels differ from those of store 0.
-    pub fn first_other(&self) -> Option<usize> {
+    pub fn first_differing(&self) -> Option<usize> {
         self.parts.iter().position(|labels| labels != &self.parts[0])
     }
 
-    pub fn all(&self) -> Result<ArrayRef> {
+    pub fn concatenated(&self) -> Result<ArrayRef> {
         Ok(concat(&self.parts.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
     }
 
     /// The table's labels: every store's in turn along the concat axis. Along another axis, all stores must
     /// have the same.
     fn labels(&self, datasets: &[Dataset], concat_axis: usize) -> Result<ArrayRef> {
-        match self.first_other() {
-            _ if self.axis == concat_axis && self.parts.len() > 1 => self.all(),
-            Some(other) => Err(datasets[other].place.problem(format!(
+        match self.first_differing() {
+            _ if self.axis == concat_axis && self.parts.len() > 1 => self.concatenated(),
+            Some(other) => Err(datasets[other].location.problem(format!(
                 "its coordinate '{}' differs from that of {}. {ONE_AXIS}",
-                self.name, datasets[0].place
+                self.name, datasets[0].location
             ))),
             None => Ok(self.parts[0].clone()),
         }
@@ -115,10 +119,10 @@ impl Coordinate {
 }
 
 /// Loads each store's values of an array with one dimension or none.
-pub(super) async fn stored(
+pub(super) async fn load_stored(
     datasets: &[Dataset],
     name: &str,
-    fetcher: &Fetcher,
+    fetcher: &ChunkFetcher,
 ) -> Result<Vec<ArrayRef>> {
     let loading: Vec<_> = datasets
         .iter()
@@ -128,7 +132,7 @@ pub(super) async fn stored(
     stream::iter(loading).buffered(STORES_AT_ONCE).try_collect().await
 }
 
-pub(super) fn decoded(
+pub(super) fn decode_stored(
     datasets: &[Dataset],
     name: &str,
     stored: Vec<ArrayRef>,
@@ -137,7 +141,7 @@ pub(super) fn decoded(
         let access = member.access.as_ref().map_err(String::clone);
         access
             .and_then(|(_, decoding)| decoding.apply(stored))
-            .map_err(|cause| member.place.problem(cause))
+            .map_err(|cause| member.location.problem(cause))
     };
     members(datasets, name).zip(stored).map(decode).collect()
 }
@@ -152,12 +156,12 @@ fn dim_names(dataset: &Dataset) -> String {
     dataset.dims.iter().map(|dim| dim.name.as_str()).collect::<Vec<_>>().join(", ")
 }
 
-pub(super) fn length(dataset: &Dataset, axis: &Axis) -> Option<usize> {
+pub(super) fn dim_len(dataset: &Dataset, axis: &Axis) -> Option<usize> {
     dataset.dims.iter().find(|dim| dim.name == axis.name).map(|dim| dim.len)
 }
 
 fn differs(first: &Dataset, other: &Dataset, what: String, expected: String) -> DataFusionError {
-    other.place.problem(format!("{what}, but {} has {expected}. {ONE_AXIS}", first.place))
+    other.location.problem(format!("{what}, but {} has {expected}. {ONE_AXIS}", first.location))
 }
 
 /// Fails unless all stores have the same dimensions and arrays.
@@ -166,7 +170,7 @@ fn check_alike(datasets: &[Dataset]) -> Result<()> {
         datasets.split_first().ok_or_else(|| problem("the table", "has no stores"))?;
     for other in others {
         if other.dims.len() != first.dims.len()
-            || first.dims.iter().any(|axis| length(other, axis).is_none())
+            || first.dims.iter().any(|axis| dim_len(other, axis).is_none())
         {
             let what = format!("has the dimensions {}", dim_names(other));
             return Err(differs(first, other, what, dim_names(first)));
@@ -179,7 +183,7 @@ fn check_alike(datasets: &[Dataset]) -> Result<()> {
             if let Some(Member { name, .. }) =
                 dataset.members.iter().find(|member| !is_shared(member))
             {
-                return Err(dataset.place.problem(format!("has an array '{name}' that {} does not have. variables => [..] reads those that all have", peer.place)));
+                return Err(dataset.location.problem(format!("has an array '{name}' that {} does not have. variables => [..] reads those that all have", peer.location)));
             }
         }
     }
@@ -190,7 +194,7 @@ fn joint_axes(datasets: &[Dataset], concat_axis: usize) -> Result<Vec<Axis>> {
     let mut axes = datasets[0].dims.clone();
     for other in &datasets[1..] {
         for (number, axis) in axes.iter_mut().enumerate() {
-            let len = length(other, axis).unwrap_or_default();
+            let len = dim_len(other, axis).unwrap_or_default();
             if number == concat_axis {
                 axis.len = axis.len.saturating_add(len);
             } else if len != axis.len {
@@ -223,9 +227,9 @@ fn warn_of_other_units(datasets: &[Dataset], name: &str) {
     {
         log::warn!(
             "{} has {}, but {} has {}. The values are joined as they are; read the stores apart to convert them",
-            other.place,
+            other.location,
             meaning(other),
-            first.place,
+            first.location,
             meaning(first)
         );
     }
@@ -262,10 +266,10 @@ fn agree_on_type(datasets: &mut [Dataset], name: &str, stored: &[ArrayRef]) -> R
     let mut common = members[0].data_type();
     for member in &members[1..] {
         common = common_type(&common, &member.data_type()).ok_or_else(|| {
-            member.place.problem(format!(
+            member.location.problem(format!(
                 "has the type {}, but {} has {}",
                 member.data_type(),
-                members[0].place,
+                members[0].location,
                 members[0].data_type()
             ))
         })?;

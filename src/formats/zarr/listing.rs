@@ -24,7 +24,7 @@ pub(crate) async fn list_arrays(
     for location in &locations {
         let found = async {
             let store = root::open(location, options, storage).await?;
-            match store.start(&options.group).await? {
+            match store.resolve_group(&options.group).await? {
                 (_, Node::Array(array)) => Ok(vec![array]),
                 (path, Node::Group(_)) => store.arrays_below(&path).await,
             }

@@ -48,7 +48,7 @@ pub(super) fn wrap_all(dataset: &mut Dataset, least: i32) -> Result<()> {
     let mut members = dataset.members.iter_mut().filter(holds_longitudes).peekable();
     if members.peek().is_none() {
         return Err(dataset
-            .place
+            .location
             .problem("has no longitudes: no column has the units degrees_east"));
     }
     for member in members {
@@ -109,7 +109,7 @@ pub(super) fn roll(
     {
         log::warn!(
             "{}: the longitude {twice} is there twice, once from each end of the axis",
-            dataset.place
+            dataset.location
         );
     }
     let (falls, rises): (Vec<_>, Vec<_>) = (1..len).partition(|&at| degrees[at] < degrees[at - 1]);

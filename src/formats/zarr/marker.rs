@@ -3,7 +3,7 @@
 use datafusion::common::Result;
 
 use super::dataset::Dataset;
-use crate::storage::{Part, Place};
+use crate::storage::{FileRange, Location};
 
 pub(super) const MARKER_KEY: &str = ".latticeql-pending";
 
@@ -22,8 +22,8 @@ pub(crate) enum Marker {
 }
 
 impl Marker {
-    pub async fn read(store: &Place) -> Result<Option<Self>> {
-        let found = store.child(MARKER_KEY).read(&Part::Whole { limit: 4096 }).await?;
+    pub async fn read(store: &Location) -> Result<Option<Self>> {
+        let found = store.child(MARKER_KEY).read(&FileRange::Whole { limit: 4096 }).await?;
         Ok(found.map(|(text, _)| match &*String::from_utf8_lossy(&text) {
             "new" => Self::New,
             text if let Some(dim) = text.strip_prefix("chunks") => {
@@ -36,7 +36,7 @@ impl Marker {
         }))
     }
 
-    pub async fn put(&self, store: &Place) -> Result<()> {
+    pub async fn put(&self, store: &Location) -> Result<()> {
         let text = match self {
             Self::New => "new".to_owned(),
             Self::Replacing(name) => format!("replacing {name}"),
@@ -47,7 +47,7 @@ impl Marker {
         store.child(MARKER_KEY).put(text.into()).await
     }
 
-    pub async fn remove(store: &Place) -> Result<()> {
+    pub async fn remove(store: &Location) -> Result<()> {
         store.child(MARKER_KEY).remove().await
     }
 
@@ -63,12 +63,12 @@ impl Marker {
     }
 
     /// What a user should know about a store that a writer has left unfinished.
-    pub async fn advice(store: &Place) -> Option<String> {
+    pub async fn advice(store: &Location) -> Option<String> {
         match Self::read(store).await.ok()?? {
             Self::New => Some("a job is writing this store, or was killed while it did".to_owned()),
             Self::Replacing(name) => Some(format!(
                 "a job is replacing this store, or was killed while it did. The new version is whole at {}; COPY from there with overwrite 'true' puts it in place",
-                waiting_room(store).child(&name)
+                staging_prefix(store).child(&name)
             )),
             _ => None,
         }
@@ -76,6 +76,6 @@ impl Marker {
 }
 
 /// The prefix in which a store's new version waits: beside it, unless it is a whole bucket.
-pub(super) fn waiting_room(store: &Place) -> Place {
+pub(super) fn staging_prefix(store: &Location) -> Location {
     store.parent().unwrap_or_else(|| store.clone())
 }

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use super::cf::wrapped;
-use super::codec::{Builder, Pipeline};
+use super::cf::with_other_signedness;
+use super::codec::{Pipeline, PipelineBuilder};
 use super::element::Element;
 use super::json::{self, Object};
 use super::{MAX_CHUNK_BYTES, MAX_RANK, MAX_SHARD_CHUNKS};
@@ -87,7 +87,7 @@ impl ArrayInfo {
     }
 
     /// The dimensions' names as they are written, if the array has any. A name may repeat.
-    pub fn written_names(&self) -> Option<Vec<String>> {
+    pub fn written_dims(&self) -> Option<Vec<String>> {
         let rank = self.stored_shape().ok()?.len();
         let attribute = |name: &str| self.attributes.get(name).unwrap_or(&Value::Null);
         let nczarr = ["_NCZARR_ARRAY", "_nczarr_array"]
@@ -110,7 +110,7 @@ impl ArrayInfo {
     /// The dimensions' names, if the array has any. A name that repeats gets a number.
     pub fn dimension_names(&self) -> Option<Vec<String>> {
         let mut names: Vec<String> = Vec::new();
-        for (axis, name) in self.written_names()?.into_iter().enumerate() {
+        for (axis, name) in self.written_dims()?.into_iter().enumerate() {
             names.push(if names.contains(&name) { format!("{name}_{axis}") } else { name });
         }
         Some(names)
@@ -131,7 +131,7 @@ impl ArrayInfo {
         let fill = self.field("fill_value");
         match self.element() {
             Ok((Element::UInt(width), _)) if fill.as_i64().is_some_and(i64::is_negative) => {
-                wrapped(fill, Element::Int(width)).unwrap_or_else(|| fill.clone())
+                with_other_signedness(fill, Element::Int(width)).unwrap_or_else(|| fill.clone())
             }
             _ => fill.clone(),
         }
@@ -166,7 +166,13 @@ impl ArrayInfo {
             let of_codec = |(name, configuration): (&str, &Value)| {
                 [vec![name.to_owned()], names(&configuration["codecs"])].concat()
             };
-            codecs.as_array().into_iter().flatten().map(json::named).flat_map(of_codec).collect()
+            codecs
+                .as_array()
+                .into_iter()
+                .flatten()
+                .map(json::name_and_configuration)
+                .flat_map(of_codec)
+                .collect()
         }
         match self.is_version_2() {
             true => self.version_2_codecs().iter().map(|codec| json::text(&codec["id"])).collect(),
@@ -182,7 +188,7 @@ impl ArrayInfo {
     /// The element type, and for version 2 whether it is big-endian.
     pub fn element(&self) -> Result<(Element, bool), String> {
         let element = if !self.is_version_2() {
-            let (name, configuration) = json::named(self.field("data_type"));
+            let (name, configuration) = json::name_and_configuration(self.field("data_type"));
             Element::from_name(name, configuration).map(|element| (element, false))
         } else {
             // zarr-python 3.0 wrote strings with this codec and a type of fixed width.
@@ -201,7 +207,7 @@ impl ArrayInfo {
 
     /// The shape of a chunk or, if there are shards, of a shard.
     pub fn stored_chunk(&self) -> Result<Vec<usize>, String> {
-        let (grid, configuration) = json::named(self.field("chunk_grid"));
+        let (grid, configuration) = json::name_and_configuration(self.field("chunk_grid"));
         if !self.is_version_2() && grid != "regular" {
             return Err(format!("its chunk grid '{grid}' is not supported"));
         }
@@ -218,7 +224,7 @@ impl ArrayInfo {
         let fill = self.fill();
         if self.is_version_2() {
             check_size(&chunk, element)?;
-            let pipeline = Builder::new(element, &chunk).version_2(
+            let pipeline = PipelineBuilder::new(element, &chunk).version_2(
                 big_endian,
                 self.field("order") == "F",
                 &self.version_2_codecs(),
@@ -236,25 +242,28 @@ impl ArrayInfo {
             .checked();
         }
         self.check_extensions()?;
-        let (prefix, separator) = match json::named(self.field("chunk_key_encoding")) {
-            ("default", configuration) => {
-                (Some("c"), configuration["separator"].as_str().unwrap_or("/").to_owned())
-            }
-            ("v2", configuration) => {
-                (None, configuration["separator"].as_str().unwrap_or(".").to_owned())
-            }
-            (other, _) => return Err(format!("its chunk key encoding '{other}' is not supported")),
-        };
+        let (prefix, separator) =
+            match json::name_and_configuration(self.field("chunk_key_encoding")) {
+                ("default", configuration) => {
+                    (Some("c"), configuration["separator"].as_str().unwrap_or("/").to_owned())
+                }
+                ("v2", configuration) => {
+                    (None, configuration["separator"].as_str().unwrap_or(".").to_owned())
+                }
+                (other, _) => {
+                    return Err(format!("its chunk key encoding '{other}' is not supported"));
+                }
+            };
         let (mut codecs, mut shard) = (self.field("codecs"), None);
         if let Some([only]) = codecs.as_array().map(Vec::as_slice)
-            && let ("sharding_indexed", configuration) = json::named(only)
+            && let ("sharding_indexed", configuration) = json::name_and_configuration(only)
         {
             let inner = chunk_shape(&configuration["chunk_shape"], &chunk)?;
             shard = Some(Sharding::new(&chunk, &inner, configuration)?);
             (chunk, codecs) = (inner, &configuration["codecs"]);
         }
         check_size(&chunk, element)?;
-        let pipeline = Builder::new(element, &chunk).version_3(codecs, &fill)?;
+        let pipeline = PipelineBuilder::new(element, &chunk).version_3(codecs, &fill)?;
         Chunking { element, chunk, pipeline, shard, fill, prefix, separator }.checked()
     }
 
@@ -302,7 +311,7 @@ pub(super) fn chunk_shape(value: &Value, shape: &[usize]) -> Result<Vec<usize>, 
 }
 
 fn check_size(chunk: &[usize], element: Element) -> Result<(), String> {
-    match chunk.iter().try_fold(element.weight(), |bytes, len| bytes.checked_mul(*len)) {
+    match chunk.iter().try_fold(element.memory_size(), |bytes, len| bytes.checked_mul(*len)) {
         Some(bytes) if bytes <= MAX_CHUNK_BYTES => Ok(()),
         _ => Err(format!(
             "a chunk of shape {chunk:?} is too large; the limit is {} MiB",
@@ -329,10 +338,10 @@ impl Sharding {
             .as_array()
             .into_iter()
             .flatten()
-            .filter(|codec| json::named(codec).0.contains("32"))
+            .filter(|codec| json::name_and_configuration(codec).0.contains("32"))
             .count();
         Ok(Self {
-            index: Builder::new(Element::UInt(8), &[&chunks[..], &[2]].concat())
+            index: PipelineBuilder::new(Element::UInt(8), &[&chunks[..], &[2]].concat())
                 .version_3(codecs, &Value::Null)?,
             index_bytes: (16 * count + 4 * checksums) as u64,
             index_first: configuration["index_location"] == "start",

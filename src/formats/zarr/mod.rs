@@ -33,7 +33,7 @@ mod whole;
 pub(crate) mod write;
 
 pub(crate) use self::cache::ChunkCache;
-pub(crate) use self::cf::nans;
+pub(crate) use self::cf::nan_positions;
 pub(crate) use self::dataset::{
     ATTRIBUTES_KEY, CALENDAR_KEY, COORDINATE_KEY, FILL_KEY, metadata_of_json,
 };
@@ -44,8 +44,8 @@ pub(crate) use self::options::ZarrOptions;
 pub(crate) use self::root::starts_like_netcdf;
 pub(crate) use self::sets::DimensionSet;
 pub(crate) use self::stores::Stores;
-pub(crate) use self::table::{LEFT_OUT_KEY, arrange, open};
-pub(crate) use self::whole::{Arrays, Described};
+pub(crate) use self::table::{LEFT_OUT_KEY, arrange_columns, open};
+pub(crate) use self::whole::{ArraySummary, StoreArrays};
 use super::{json, netcdf};
 
 /// The most dimensions of an array.
@@ -66,7 +66,7 @@ const MAX_COORDINATE_BYTES: usize = 512 << 20;
 
 /// Whether a name after `FROM` means a Zarr store, or a NetCDF or HDF5 file.
 pub(crate) fn looks_like_arrays(name: &str) -> bool {
-    netcdf::has_its_ending(name) || looks_like_store(name)
+    netcdf::has_netcdf_extension(name) || looks_like_store(name)
 }
 
 /// Whether a name means a Zarr store.

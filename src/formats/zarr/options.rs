@@ -4,7 +4,7 @@ use datafusion::common::{Result, plan_err};
 use serde::{Deserialize, Serialize};
 
 use crate::formats::options::Options;
-use crate::storage::Place;
+use crate::storage::Location;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default)]
@@ -72,7 +72,7 @@ impl ZarrOptions {
     }
 
     /// The location of a store, to be read as these options say.
-    pub(super) fn apply_to(&self, store: Place) -> Result<Place> {
+    pub(super) fn apply_to(&self, store: Location) -> Result<Location> {
         match self.absent_status {
             None | Some(404) => Ok(store),
             Some(403) => Ok(store.with_forbidden_absent()),

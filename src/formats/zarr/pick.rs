@@ -47,7 +47,7 @@ pub(super) async fn arrays_of(
         array.chunking().map_err(|cause| store.root.child(&array.path).problem(cause))?;
     }
     let mut dims: Vec<_> =
-        arrays.iter().flat_map(|array| array.written_names().unwrap_or_default()).collect();
+        arrays.iter().flat_map(|array| array.written_dims().unwrap_or_default()).collect();
     dims.extend(options.dims.iter().flat_map(|_| named_in(&arrays, &Object::new(), "coordinates")));
     dims.sort();
     dims.dedup();
@@ -65,7 +65,7 @@ pub(super) async fn fold_letters(
     arrays: &mut [ArrayInfo],
 ) {
     let letters_along = |array: &ArrayInfo| match array.element() {
-        Ok((Element::Chars(1), _)) if !array.is_folded => array.written_names()?.pop(),
+        Ok((Element::Chars(1), _)) if !array.is_folded => array.written_dims()?.pop(),
         _ => None,
     };
     if arrays.iter().all(|array| letters_along(array).is_none()) {
@@ -77,7 +77,7 @@ pub(super) async fn fold_letters(
         group_arrays.extend(arrays_of(store, group, &everything).await.unwrap_or_default().0);
     }
     let needs = |other: &ArrayInfo, dim: &String| {
-        let mut names = other.written_names().unwrap_or_default();
+        let mut names = other.written_dims().unwrap_or_default();
         names.pop_if(|_| matches!(other.element(), Ok((Element::Chars(_), _))));
         other.name() == dim || names.contains(dim)
     };
@@ -120,7 +120,7 @@ pub(super) fn inherit_time_units(arrays: &mut [ArrayInfo]) {
 
 /// The variable that gives the table its dimensions. Coordinates and bounds count only if there is
 /// nothing else.
-pub(super) fn largest<'a>(
+pub(super) fn main_array<'a>(
     arrays: &'a [ArrayInfo],
     requested: Option<&[String]>,
 ) -> Option<&'a ArrayInfo> {
@@ -175,7 +175,11 @@ pub(super) fn with_exported_dims(
 }
 
 /// Whether an array is a column of the table. An array of unknown shape is, so that it gets noticed.
-pub(super) fn fits(array: &ArrayInfo, main: &ArrayInfo, dims: &[Axis]) -> Result<bool, String> {
+pub(super) fn fits_table(
+    array: &ArrayInfo,
+    main: &ArrayInfo,
+    dims: &[Axis],
+) -> Result<bool, String> {
     let Ok(shape) = array.shape() else { return Ok(true) };
     let Some(names) = array.dimension_names() else {
         return Ok(shape.is_empty()

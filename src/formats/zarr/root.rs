@@ -8,15 +8,15 @@ use super::ZarrOptions;
 use super::hierarchy::Hierarchy;
 use crate::formats::netcdf::{self, NetcdfFile};
 use crate::formats::references::Manifest;
-use crate::formats::signature::{Signature, foreign_format};
-use crate::storage::{Archive, Container, Place, Storage, Targets, Version};
+use crate::formats::signature::{Signature, unsupported_format};
+use crate::storage::{Container, Location, Storage, TargetResolver, Version, ZipContainer};
 
 pub(super) async fn open(
-    location: &Place,
+    location: &Location,
     options: &ZarrOptions,
     storage: &Storage,
 ) -> Result<Hierarchy> {
-    let opener = Opener { place: location, options, storage };
+    let opener = Opener { location, options, storage };
     let is_file =
         location.local_path().map_or_else(|| is_named_as_file(location), |path| path.is_file());
     if is_file && let Some(version) = location.version().await? {
@@ -35,38 +35,41 @@ pub(super) async fn open(
     }
 }
 
-fn is_named_as_file(location: &Place) -> bool {
+fn is_named_as_file(location: &Location) -> bool {
     let name = location.to_string().to_lowercase();
-    netcdf::has_its_ending(&name) || name.ends_with(".zip") || name.ends_with(".json")
+    netcdf::has_netcdf_extension(&name) || name.ends_with(".zip") || name.ends_with(".json")
 }
 
-pub(crate) async fn starts_like_netcdf(file: &Place) -> bool {
+pub(crate) async fn starts_like_netcdf(file: &Location) -> bool {
     matches!(recognised(file).await, Some((Signature::Classic | Signature::Hdf5, _)))
 }
 
-async fn recognised(file: &Place) -> Option<(Signature, Version)> {
+async fn recognised(file: &Location) -> Option<(Signature, Version)> {
     let version = file.version().await.ok()??;
     Some((Signature::of_file(file, &version).await.ok()??, version))
 }
 
 struct Opener<'a> {
-    place: &'a Place,
+    location: &'a Location,
     options: &'a ZarrOptions,
     storage: &'a Storage,
 }
 
 impl Opener<'_> {
     async fn folder(&self) -> Result<Hierarchy> {
-        let store = Hierarchy::open(self.place.clone(), self.options.consolidated).await?;
+        let store = Hierarchy::open(self.location.clone(), self.options.consolidated).await?;
         let Some((document, file)) = store.list_of_references() else { return Ok(store) };
-        let manifest = Manifest::from_tables(self.place.clone(), document, file, self.targets());
+        let manifest =
+            Manifest::from_parquet(self.location.clone(), document, file, self.targets());
         self.hierarchy_at(self.container_root(manifest.await?)).await
     }
 
     async fn file(&self, signature: Option<Signature>, version: Version) -> Result<Hierarchy> {
-        let file = self.place.clone();
+        let file = self.location.clone();
         let top = match signature {
-            Some(Signature::Foreign(name)) => return Err(file.problem(foreign_format(name))),
+            Some(Signature::Unsupported(name)) => {
+                return Err(file.problem(unsupported_format(name)));
+            }
             Some(Signature::Json) => {
                 self.container_root(Manifest::from_json(file, self.targets()).await?)
             }
@@ -81,28 +84,28 @@ impl Opener<'_> {
                 return Err(file.problem(cause));
             }
             Some(Signature::Zip) | None => {
-                only_folder(self.container_root(Archive::open(file, version).await?)).await?
+                only_folder(self.container_root(ZipContainer::open(file, version).await?)).await?
             }
         };
         self.hierarchy_at(top).await
     }
 
-    fn targets(&self) -> Targets {
-        Targets::new(self.storage, self.place, &self.options.allow)
+    fn targets(&self) -> TargetResolver {
+        TargetResolver::new(self.storage, self.location, &self.options.allow)
     }
 
-    fn container_root(&self, container: impl Container + 'static) -> Place {
-        self.place.opened_as(Arc::new(container))
+    fn container_root(&self, container: impl Container + 'static) -> Location {
+        self.location.opened_as(Arc::new(container))
     }
 
-    async fn hierarchy_at(&self, top: Place) -> Result<Hierarchy> {
+    async fn hierarchy_at(&self, top: Location) -> Result<Hierarchy> {
         Hierarchy::open(top, self.options.consolidated).await
     }
 }
 
 /// Steps into an archive's only folder. An archive made from the store's parent folder has the store as its
 /// only item.
-async fn only_folder(top: Place) -> Result<Place> {
+async fn only_folder(top: Location) -> Result<Location> {
     let mut entries = top.entries().await?;
     entries.retain(|entry| entry.name != "__MACOSX" && entry.name != ".DS_Store");
     Ok(match &entries[..] {

@@ -6,27 +6,28 @@ use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::common::Result;
 
 use super::ZarrOptions;
-use super::chunks::Fetcher;
+use super::chunks::ChunkFetcher;
 use super::dataset::Dataset;
-use super::join::{Coordinate, decoded, length, stored};
+use super::join::{Coordinate, decode_stored, dim_len, load_stored};
 use crate::errors::nearest;
 use crate::grid::Axis;
 
 /// The scalar coordinates of several stores.
 #[derive(Default)]
-pub(super) struct Scalars {
+pub(super) struct ScalarCoordinates {
     pub same: Vec<String>,
     differing: Vec<String>,
 }
 
-impl Scalars {
-    pub async fn of(datasets: &[Dataset], fetcher: &Fetcher) -> Result<Self> {
+impl ScalarCoordinates {
+    pub async fn of(datasets: &[Dataset], fetcher: &ChunkFetcher) -> Result<Self> {
         let mut scalars = Self::default();
         let coordinates =
             datasets[0].members.iter().filter(|member| member.is_coordinate && datasets.len() > 1);
         for name in coordinates.map(|member| &member.name) {
             if datasets.iter().all(|dataset| is_scalar(dataset, name))
-                && let Ok(values) = decoded(datasets, name, stored(datasets, name, fetcher).await?)
+                && let Ok(values) =
+                    decode_stored(datasets, name, load_stored(datasets, name, fetcher).await?)
             {
                 let is_same = values.iter().all(|value| value == &values[0]);
                 if is_same { &mut scalars.same } else { &mut scalars.differing }.push(name.clone());
@@ -41,7 +42,7 @@ impl Scalars {
 pub(super) fn new_dimension(
     datasets: &[Dataset],
     coordinates: &[Coordinate],
-    scalars: &Scalars,
+    scalars: &ScalarCoordinates,
     options: &ZarrOptions,
 ) -> Option<String> {
     let first = &datasets[0];
@@ -53,7 +54,7 @@ pub(super) fn new_dimension(
         {
             log::warn!(
                 "{}: concat_dim adds a new dimension '{name}'. Did you mean '{meant}'?",
-                first.place
+                first.location
             );
         }
         return is_new.then(|| name.clone());
@@ -78,7 +79,7 @@ pub(super) fn add_dimension(dataset: &mut Dataset, name: &str) -> Result<()> {
         if !is_scalar {
             let cause =
                 "is neither a dimension nor a scalar that can be read, so it cannot be concat_dim";
-            return Err(member.place.problem(cause));
+            return Err(member.location.problem(cause));
         }
         (member.dims, member.is_coordinate, member.is_index) = (vec![name.to_owned()], true, true);
     }
@@ -89,22 +90,22 @@ pub(super) fn add_dimension(dataset: &mut Dataset, name: &str) -> Result<()> {
 /// The axes whose lengths or labels are not the same in all stores.
 fn differing_axes(datasets: &[Dataset], coordinates: &[Coordinate]) -> Vec<usize> {
     let differs = |(number, axis): &(usize, &Axis)| {
-        datasets.iter().any(|other| length(other, axis) != Some(axis.len))
-            || coordinates
-                .iter()
-                .any(|coordinate| coordinate.axis == *number && coordinate.first_other().is_some())
+        datasets.iter().any(|other| dim_len(other, axis) != Some(axis.len))
+            || coordinates.iter().any(|coordinate| {
+                coordinate.axis == *number && coordinate.first_differing().is_some()
+            })
     };
     datasets[0].dims.iter().enumerate().filter(differs).map(|(number, _)| number).collect()
 }
 
 /// The concat axis: the one that `concat_dim` names; or the only one that differs, unless its labels
 /// mingle; or the first.
-pub(super) fn axis(
+pub(super) fn find_concat_axis(
     datasets: &[Dataset],
     coordinates: &[Coordinate],
     options: &ZarrOptions,
 ) -> Result<usize> {
-    let Dataset { dims, place: location, .. } = &datasets[0];
+    let Dataset { dims, location, .. } = &datasets[0];
     if let Some(named) =
         dims.iter().position(|axis| Some(&axis.name) == options.concat_dim.as_ref())
     {
@@ -128,7 +129,7 @@ struct Boundary {
 }
 
 fn boundaries(coordinate: &Coordinate) -> Result<Vec<Boundary>> {
-    let (labels, parts) = (coordinate.all()?, coordinate.parts.iter().enumerate());
+    let (labels, parts) = (coordinate.concatenated()?, coordinate.parts.iter().enumerate());
     let owners: Vec<_> = parts.flat_map(|(store, part)| vec![store; part.len()]).collect();
     let compare = make_comparator(&labels, &labels, SortOptions::default())?;
     let order = sort_to_indices(&labels, None, None)?;
@@ -165,16 +166,16 @@ pub(super) fn warn_of_overlap(
     if let Some(Boundary { stores, position, .. }) =
         boundaries(coordinate)?.iter().find(|boundary| boundary.is_same_label)
     {
-        let advice = match coordinate.first_other() {
+        let advice = match coordinate.first_differing() {
             Some(_) => "filename => true tells them apart",
             None => "concat_dim => 'member' puts them along a new dimension",
         };
         log::warn!(
             "{} and {} both have {} = {}, so the table has it twice. {advice}",
-            datasets[stores[0]].place,
-            datasets[stores[1]].place,
+            datasets[stores[0]].location,
+            datasets[stores[1]].location,
             coordinate.name,
-            array_value_to_string(&coordinate.all()?, *position)?
+            array_value_to_string(&coordinate.concatenated()?, *position)?
         );
     }
     Ok(())

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::dataset::Dataset;
 use super::metadata::ArrayInfo;
-use super::pick::largest;
+use super::pick::main_array;
 
 /// The arrays that have the same dimensions.
 pub(crate) struct DimensionSet {
@@ -39,7 +39,7 @@ impl Dataset {
 }
 
 /// The array that gives the table of these dimensions their order.
-pub(super) fn spanning<'a>(
+pub(super) fn main_array_with_dims<'a>(
     arrays: &'a [ArrayInfo],
     dims: &[String],
 ) -> Result<&'a ArrayInfo, String> {
@@ -48,7 +48,7 @@ pub(super) fn spanning<'a>(
         |array: &&ArrayInfo| array.shape().is_ok() && unordered(&array.dims()) == unordered(dims);
     let names: Vec<_> =
         arrays.iter().filter(has_dims).map(|array| array.name().to_owned()).collect();
-    largest(arrays, Some(&names)).filter(has_dims).ok_or_else(|| {
+    main_array(arrays, Some(&names)).filter(has_dims).ok_or_else(|| {
         let listed = |dims: &[String]| format!("({})", dims.join(", "));
         let sets: Vec<_> = sets_of(arrays).iter().map(|set| listed(&set.dims)).collect();
         let more = if sets.len() > SHOWN { ", and more" } else { "" };

@@ -13,30 +13,32 @@ use parking_lot::Mutex;
 
 use super::chunks::StoredArray;
 use super::dataset::Dataset;
-use super::hierarchy::Witness;
+use super::hierarchy::FileVersion;
 use super::tiles::{self, MAX_BYTES_IN_FLIGHT};
-use super::watch::Watched;
+use super::watch::WatchedArray;
 use super::{ChunkCache, DimensionSet, ZarrOptions, table};
 use crate::formats::netcdf;
-use crate::grid::{Axis, Counter, Cuts, Grid, Layout, Reader, Request, Roll, Selection, Source};
-use crate::storage::{CONCURRENT_REQUESTS, Place, Stamp, Storage, stamp_of};
+use crate::grid::{
+    Axis, ChunkGrid, Counter, Grid, Layout, ReadRequest, Reader, Roll, Selection, Source,
+};
+use crate::storage::{CONCURRENT_REQUESTS, Location, Storage, VersionStamp, stamp_of};
 
 /// The stores of one table.
 #[derive(Debug)]
 pub(crate) struct Stores {
     pub(super) stores: Vec<Store>,
     /// The concat axis, along which the stores follow each other.
-    pub joined: usize,
+    pub concat_axis: usize,
     /// For each variable, whether it is known to be the same in all stores.
     pub(super) is_constant: Vec<bool>,
     pub(super) roll: Option<Roll>,
     pub rank: usize,
-    pub places: Vec<Place>,
+    pub locations: Vec<Location>,
     pub options: ZarrOptions,
     pub cache: Arc<ChunkCache>,
     pub(super) storage: Storage,
     /// When the stores were last seen to be as they are described here.
-    pub(super) seen: Mutex<SystemTime>,
+    pub(super) last_checked: Mutex<SystemTime>,
     pub(super) _labels: Option<MemoryReservation>,
 }
 
@@ -51,7 +53,7 @@ pub(super) struct Store {
 /// One store's part of a value column.
 #[derive(Debug)]
 pub(super) struct Variable {
-    place: Place,
+    location: Location,
     pub array: Result<StoredArray, String>,
     /// The array's dimension along each axis of the grid; `None` where it is repeated.
     pub dims: Vec<Option<usize>>,
@@ -66,7 +68,7 @@ impl Variable {
             axes.iter().map(|axis| member.dims.iter().position(|dim| *dim == axis.name)).collect();
         dims.resize(axes.len().max(1), None);
         Self {
-            place: member.place.clone(),
+            location: member.location.clone(),
             array: member.array_with(Clone::clone),
             dims,
             member: number,
@@ -74,9 +76,9 @@ impl Variable {
     }
 
     pub fn array(&self) -> Result<&StoredArray> {
-        self.array
-            .as_ref()
-            .map_err(|cause| self.place.problem(format!("{cause}. The other columns can be read")))
+        self.array.as_ref().map_err(|cause| {
+            self.location.problem(format!("{cause}. The other columns can be read"))
+        })
     }
 
     pub fn chunk_len(&self, axis: usize) -> Option<usize> {
@@ -93,7 +95,7 @@ impl Stores {
     }
 
     /// The sets of dimensions in the first store's group, also beyond the table's columns.
-    pub fn sets(&self) -> Vec<DimensionSet> {
+    pub fn dimension_sets(&self) -> Vec<DimensionSet> {
         self.stores[0].dataset.sets()
     }
 
@@ -105,7 +107,7 @@ impl Stores {
     /// The name of the stores' format, in one word.
     pub fn format(&self) -> &'static str {
         let container =
-            self.stores[0].dataset.members.first().and_then(|member| member.place.container());
+            self.stores[0].dataset.members.first().and_then(|member| member.location.container());
         if container.is_some_and(|container| container.kind() == netcdf::KIND) {
             "netcdf"
         } else {
@@ -118,15 +120,15 @@ impl Stores {
         &self,
         cells: &Selection,
     ) -> impl Iterator<Item = (usize, &Store)> + Send {
-        let touched = cells.positions(self.joined).span();
+        let touched = cells.positions(self.concat_axis).span();
         let first = self.stores.partition_point(|store| store.span.end <= touched.start);
         let later = self.stores.iter().enumerate().skip(first);
         later.take_while(move |(_, store)| store.span.start < touched.end)
     }
 
-    pub(super) fn watched(&self, store: usize, variable: usize) -> Watched<'_> {
+    pub(super) fn watched(&self, store: usize, variable: usize) -> WatchedArray<'_> {
         let Store { dataset, variables, .. } = &self.stores[store];
-        Watched {
+        WatchedArray {
             key: (store, variable),
             dataset,
             member: &dataset.members[variables[variable].member],
@@ -145,10 +147,10 @@ impl Stores {
     }
 
     /// A stamp that changes with any chunk of a variable. A store that cannot be listed has none.
-    pub async fn stamp(&self, variable: usize) -> Result<Stamp> {
+    pub async fn stamp(&self, variable: usize) -> Result<VersionStamp> {
         let mut files = Vec::new();
         for store in &self.stores {
-            let Ok(matches) = store.variables[variable].place.matches("**/*").await else {
+            let Ok(matches) = store.variables[variable].location.matches("**/*").await else {
                 return Ok(None);
             };
             files.extend(
@@ -159,47 +161,47 @@ impl Stores {
     }
 
     /// Each store with a digest of the versions of its metadata and coordinates.
-    pub fn identities(&self) -> Vec<(Place, String)> {
+    pub fn identities(&self) -> Vec<(Location, String)> {
         use md5::{Digest, Md5};
         let digest = |store: &Store| {
-            let file_versions = store.dataset.witnesses.lock();
-            let line = |(location, version): &Witness| {
+            let file_versions = store.dataset.file_versions.lock();
+            let line = |(location, version): &FileVersion| {
                 Some(format!("{location} {}\n", version.as_ref()?.identity()))
             };
             let lines: std::collections::BTreeSet<_> =
                 file_versions.iter().filter_map(line).collect();
             format!("{:x}", Md5::digest(lines.into_iter().collect::<String>()))
         };
-        self.places.iter().cloned().zip(self.stores.iter().map(digest)).collect()
+        self.locations.iter().cloned().zip(self.stores.iter().map(digest)).collect()
     }
 }
 
 #[async_trait]
 impl Source for Stores {
     fn name(&self) -> String {
-        Place::describe(&self.places)
+        Location::describe(&self.locations)
     }
 
     fn layout(&self, variables: &[usize]) -> Layout {
         let longest = |store: &Store, axis| {
             variables.iter().filter_map(|&v| store.variables[v].chunk_len(axis)).max().unwrap_or(1)
         };
-        let cuts = (0..self.rank).map(|axis| match axis == self.joined {
-            true => Cuts::segments(
+        let cuts = (0..self.rank).map(|axis| match axis == self.concat_axis {
+            true => ChunkGrid::segments(
                 self.stores.iter().map(|store| (store.span.start, longest(store, axis))),
             ),
-            false => Cuts::segments([(
+            false => ChunkGrid::segments([(
                 0,
                 self.stores.iter().map(|store| longest(store, axis)).max().unwrap_or(1),
             )]),
         });
         let arrays = self.arrays(variables);
         let cell_bytes = self.cell_bytes(variables);
-        let largest = arrays.map(|array| array.chunk().iter().product()).max().unwrap_or(1);
-        let mut layout = Layout { cuts: cuts.collect(), ..Layout::flat(0, cell_bytes) };
-        layout.limit_common_atoms(largest);
-        if self.places.iter().any(Place::is_remote) {
-            let chunk_cells = layout.atom_cells().saturating_mul(CONCURRENT_REQUESTS);
+        let largest = arrays.map(|array| array.chunk_shape().iter().product()).max().unwrap_or(1);
+        let mut layout = Layout { chunk_grids: cuts.collect(), ..Layout::flat(0, cell_bytes) };
+        layout.limit_common_chunks(largest);
+        if self.locations.iter().any(Location::is_remote) {
+            let chunk_cells = layout.chunk_cells().saturating_mul(CONCURRENT_REQUESTS);
             layout.min_tile_cells = chunk_cells.min(MAX_BYTES_IN_FLIGHT / 4 / cell_bytes.max(1));
             layout.tiles_in_flight = 2;
         }
@@ -208,39 +210,42 @@ impl Source for Stores {
 
     async fn refresh(&self) -> Result<Option<Grid>> {
         let now = SystemTime::now();
-        let file_versions: Vec<_> =
-            self.stores.iter().flat_map(|store| store.dataset.witnesses.lock().clone()).collect();
-        let is_unchanged = |(location, version): Witness| async move {
+        let file_versions: Vec<_> = self
+            .stores
+            .iter()
+            .flat_map(|store| store.dataset.file_versions.lock().clone())
+            .collect();
+        let is_unchanged = |(location, version): FileVersion| async move {
             let was_settled = version.as_ref().is_none_or(|version| version.is_settled());
             Result::<_>::Ok(was_settled && location.version().await? == version)
         };
         let checks =
             stream::iter(file_versions).map(is_unchanged).buffer_unordered(CONCURRENT_REQUESTS);
         let is_in_place = |store: &Store| {
-            store.dataset.members.iter().all(|member| member.place.folder_id() == member.folder)
+            store.dataset.members.iter().all(|member| member.location.folder_id() == member.folder)
         };
         if checks.try_all(std::future::ready).await? && self.stores.iter().all(is_in_place) {
-            *self.seen.lock() = now;
+            *self.last_checked.lock() = now;
             return Ok(None);
         }
-        table::open(self.places.clone(), &self.options, self.cache.clone(), &self.storage)
+        table::open(self.locations.clone(), &self.options, self.cache.clone(), &self.storage)
             .await
             .map(Some)
     }
 
     fn varies(&self, variable: usize, axis: usize) -> bool {
-        (axis == self.joined && self.stores.len() > 1 && !self.is_constant[variable])
+        (axis == self.concat_axis && self.stores.len() > 1 && !self.is_constant[variable])
             || self.stores.iter().any(|store| store.variables[variable].dims[axis].is_some())
     }
 
     fn repeats(&self, variable: usize, axis: usize) -> bool {
         self.stores.iter().any(|store| {
             store.variables[variable].dims[axis].is_none()
-                && (axis != self.joined || store.span.len() > 1)
+                && (axis != self.concat_axis || store.span.len() > 1)
         })
     }
 
-    fn reader(self: Arc<Self>, request: Request) -> Result<Arc<dyn Reader>> {
+    fn reader(self: Arc<Self>, request: ReadRequest) -> Result<Arc<dyn Reader>> {
         for store in &self.stores {
             request
                 .variables

@@ -10,15 +10,15 @@ use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::chunks::Fetcher;
+use super::chunks::ChunkFetcher;
 use super::dataset::{Dataset, to_metadata};
-use super::join::{Joint, length};
+use super::join::{Concatenation, dim_len};
 use super::stores::{Store, Stores, Variable};
 use super::{ChunkCache, STORES_AT_ONCE, ZarrOptions, longitudes};
 use crate::errors::problem;
 use crate::formats::check_export_version;
 use crate::grid::{Axis, Column, Grid, Labels, Metadata, Roll, Unmetered};
-use crate::storage::{Place, Storage};
+use crate::storage::{Location, Storage};
 
 /// Metadata of a table: the arrays of its group that are not among its columns.
 pub(crate) const LEFT_OUT_KEY: &str = "latticeql.other_arrays";
@@ -27,7 +27,7 @@ pub(crate) const LEFT_OUT_KEY: &str = "latticeql.other_arrays";
 const MAX_FILE_LABEL_BYTES: usize = 512 << 20;
 
 pub(crate) async fn open(
-    locations: Vec<Place>,
+    locations: Vec<Location>,
     options: &ZarrOptions,
     cache: Arc<ChunkCache>,
     storage: &Storage,
@@ -35,9 +35,9 @@ pub(crate) async fn open(
     let seen = SystemTime::now();
     let mut datasets = open_all(&locations, options, storage).await?;
     leave_large_coordinates(&mut datasets, cache.room_for_labels());
-    let fetcher = Fetcher::new(cache.clone(), Arc::new(Unmetered));
-    let Joint { axes, joined: concat_axis, is_inferred, constants, mut labels } =
-        Joint::of(&mut datasets, options, &fetcher).await?;
+    let fetcher = ChunkFetcher::new(cache.clone(), Arc::new(Unmetered));
+    let Concatenation { axes, concat_axis, is_inferred, constants, mut labels } =
+        Concatenation::of(&mut datasets, options, &fetcher).await?;
     let spans = spans(&datasets, axes.get(concat_axis));
     let roll = longitudes::roll(&datasets[0], &axes, &mut labels)?;
     let files = options
@@ -50,9 +50,9 @@ pub(crate) async fn open(
 
     let (columns, variables) = columns(&datasets[0], labels);
     // A scalar coordinate keeps its place, whether or not the stores differ in it.
-    let columns = arrange(columns, &axes, usize::from(is_inferred), options.indices)
+    let columns = arrange_columns(columns, &axes, usize::from(is_inferred), options.indices)
         .and_then(|columns| with_files(columns, concat_axis, files))
-        .map_err(|cause| problem(Place::describe(&locations), cause))?;
+        .map_err(|cause| problem(Location::describe(&locations), cause))?;
     let metadata = metadata(&datasets[0])?;
     let store = |(dataset, span): (Dataset, Range<usize>)| {
         let variables = variables
@@ -64,15 +64,15 @@ pub(crate) async fn open(
     };
     let source = Stores {
         stores: datasets.into_iter().zip(spans).map(store).collect(),
-        joined: concat_axis,
+        concat_axis: concat_axis,
         is_constant: variables.iter().map(|name| constants.contains(name)).collect(),
         roll,
-        places: locations,
+        locations: locations,
         options: options.clone(),
         cache,
         storage: storage.clone(),
         rank: axes.len().max(1),
-        seen: seen.into(),
+        last_checked: seen.into(),
         _labels: reservation,
     };
     // A table of scalars has one row.
@@ -81,7 +81,7 @@ pub(crate) async fn open(
 }
 
 async fn open_all(
-    locations: &[Place],
+    locations: &[Location],
     options: &ZarrOptions,
     storage: &Storage,
 ) -> Result<Vec<Dataset>> {
@@ -101,7 +101,7 @@ fn spans(datasets: &[Dataset], concat_axis: Option<&Axis>) -> Vec<Range<usize>> 
     let span = |end: &mut usize, dataset| {
         let start = *end;
         *end =
-            start.saturating_add(concat_axis.and_then(|axis| length(dataset, axis)).unwrap_or(1));
+            start.saturating_add(concat_axis.and_then(|axis| dim_len(dataset, axis)).unwrap_or(1));
         Some(start..*end)
     };
     datasets.iter().scan(0, span).collect()
@@ -135,7 +135,7 @@ fn metadata(dataset: &Dataset) -> Result<Metadata> {
     let mut metadata = to_metadata(&dataset.attributes);
     let left_out: Vec<_> = dataset.left_out.iter().map(|array| array.name()).collect();
     metadata.extend((!left_out.is_empty()).then(|| (LEFT_OUT_KEY.to_owned(), left_out.join(", "))));
-    check_export_version(&metadata).map_err(|cause| dataset.place.problem(cause))?;
+    check_export_version(&metadata).map_err(|cause| dataset.location.problem(cause))?;
     Ok(metadata)
 }
 
@@ -145,11 +145,11 @@ fn file_labels(
     spans: &[Range<usize>],
     roll: Option<Roll>,
 ) -> Result<ArrayRef> {
-    let names: Vec<_> = datasets.iter().map(|dataset| dataset.place.to_string()).collect();
+    let names: Vec<_> = datasets.iter().map(|dataset| dataset.location.to_string()).collect();
     let bytes =
         names.iter().zip(spans).map(|(name, span)| span.len().saturating_mul(name.len() + 4));
     if bytes.fold(0, usize::saturating_add) > MAX_FILE_LABEL_BYTES {
-        return Err(datasets[0].place.problem("its dimension is too long for filename => true"));
+        return Err(datasets[0].location.problem("its dimension is too long for filename => true"));
     }
     let labels =
         names.iter().zip(spans).flat_map(|(name, span)| std::iter::repeat_n(name, span.len()));
@@ -198,7 +198,7 @@ fn leave_large_coordinates(datasets: &mut [Dataset], mut room: usize) {
 
 /// Orders the columns: one for each dimension from the `first` on, then the other arrays, then the
 /// `<dim>_index` columns.
-pub(crate) fn arrange(
+pub(crate) fn arrange_columns(
     mut others: Vec<(Field, Column)>,
     axes: &[Axis],
     first: usize,

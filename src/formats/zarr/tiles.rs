@@ -9,11 +9,11 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::chunks::{Chunk, Fetcher, StoredArray};
+use super::chunks::{Chunk, ChunkFetcher, StoredArray};
 use super::stores::Stores;
-use super::watch::Watch;
+use super::watch::ChangeDetector;
 use crate::grid::Assembler;
-use crate::grid::{Kept, Pacer, Placement, Reader, Request, Selection, spawned};
+use crate::grid::{Pacer, Placement, ReadRequest, Reader, Selection, SharedChunks, spawned};
 use crate::storage::CONCURRENT_REQUESTS;
 
 /// The most bytes of chunks that one tile has in flight.
@@ -22,11 +22,14 @@ pub(super) const MAX_BYTES_IN_FLIGHT: usize = 32 << 20;
 /// The same limit for a tile that one core reads from a local disk.
 const COLD_BYTES_IN_FLIGHT: usize = 1 << 20;
 
-pub(super) fn reader(source: Arc<Stores>, request: Request) -> Arc<dyn Reader> {
+pub(super) fn reader(source: Arc<Stores>, request: ReadRequest) -> Arc<dyn Reader> {
     let bytes = request.selection.cells().saturating_mul(source.cell_bytes(&request.variables));
-    let fetcher = Fetcher::new(source.cache.clone(), request.meter.clone()).for_pass_over(bytes);
-    let (shared, watch) =
-        (Kept::new(false, request.meter.clone()), Watch::new(*source.seen.lock()));
+    let fetcher =
+        ChunkFetcher::new(source.cache.clone(), request.meter.clone()).for_pass_over(bytes);
+    let (shared, watch) = (
+        SharedChunks::new(false, request.meter.clone()),
+        ChangeDetector::new(*source.last_checked.lock()),
+    );
     Arc::new(ChunkReader(Arc::new(ReaderState { source, request, fetcher, shared, watch })))
 }
 
@@ -34,11 +37,11 @@ struct ChunkReader(Arc<ReaderState>);
 
 struct ReaderState {
     source: Arc<Stores>,
-    request: Request,
-    fetcher: Fetcher,
+    request: ReadRequest,
+    fetcher: ChunkFetcher,
     /// The chunks that several tiles share, by store, variable and chunk number.
-    shared: Kept<(usize, usize, u64), Chunk>,
-    watch: Watch,
+    shared: SharedChunks<(usize, usize, u64), Chunk>,
+    watch: ChangeDetector,
 }
 
 /// A chunk that a tile touches.
@@ -77,7 +80,7 @@ impl ChunkReader {
         let data_type: DataType = first.decoding.data_type();
         let mut values = Assembler::new(data_type, tile.cells());
         let touched = self.0.chunks_touched(tile, variable);
-        let is_remote = first.place.is_remote();
+        let is_remote = first.location.is_remote();
         let in_flight = if is_remote { CONCURRENT_REQUESTS } else { request.threads };
         let in_flight = in_flight
             .min(touched.len())
@@ -118,7 +121,7 @@ impl ChunkReader {
 impl ReaderState {
     /// The positions that a store covers along an axis.
     fn span(&self, store: usize, axis: usize) -> Range<usize> {
-        if axis == self.source.joined {
+        if axis == self.source.concat_axis {
             self.source.stores[store].span.clone()
         } else {
             0..usize::MAX
@@ -126,7 +129,7 @@ impl ReaderState {
     }
 
     fn chunks_touched(&self, tile: &Selection, variable: usize) -> Vec<ChunkRef> {
-        let (concat_axis, mut touched) = (&self.source.joined, Vec::new());
+        let (concat_axis, mut touched) = (&self.source.concat_axis, Vec::new());
         for (store, store_data) in self.source.stores_of(tile) {
             let stored = &store_data.variables[variable];
             let mut indices = vec![vec![0; stored.dims.iter().flatten().count()]];
@@ -181,7 +184,7 @@ impl ReaderState {
     /// The cells of a selection in a chunk, which is one repeated value if `is_fill`.
     fn placement(&self, selection: &Selection, chunk_ref: &ChunkRef, is_fill: bool) -> Placement {
         let stored = &self.source.stores[chunk_ref.store].variables[chunk_ref.variable];
-        let chunk = stored.array.as_ref().map_or(&[][..], StoredArray::chunk);
+        let chunk = stored.array.as_ref().map_or(&[][..], StoredArray::chunk_shape);
         Placement::new(selection, |axis| {
             let span = self.span(chunk_ref.store, axis);
             let Some(dim) = stored.dims[axis] else { return (span, 0) };
@@ -202,7 +205,7 @@ impl ReaderState {
             let (chunk, file, version) = self.fetcher.fetch(array, &chunk_ref.indices).await?;
             let watched = self.source.watched(chunk_ref.store, chunk_ref.variable);
             self.watch
-                .note(watched, &chunk_ref.indices, &file, version.as_ref())
+                .check_chunk(watched, &chunk_ref.indices, &file, version.as_ref())
                 .await
                 .map(|()| chunk)
         };
@@ -212,7 +215,7 @@ impl ReaderState {
         } else {
             self.placement(selection, chunk_ref, true).cells()
         };
-        let key = (chunk_ref.store, chunk_ref.variable, array.number(&chunk_ref.indices));
+        let key = (chunk_ref.store, chunk_ref.variable, array.chunk_number(&chunk_ref.indices));
         match self.shared.claim(key, cells, total, array.chunk_bytes()) {
             Some(shared) => shared.get_or_try_init(fetch).await.cloned(),
             None => fetch().await,

@@ -20,7 +20,7 @@ use serde_json::Value;
 use super::dataset::{Dataset, Member};
 use super::json;
 use super::marker::Marker;
-use crate::storage::{Place, Version};
+use crate::storage::{Location, Version};
 
 /// xarray may write a variable again just before it lengthens the others.
 const WAITS_FOR_GROWTH: [Duration; 3] =
@@ -28,14 +28,14 @@ const WAITS_FOR_GROWTH: [Duration; 3] =
 
 /// One array of one store.
 #[derive(Clone, Copy)]
-pub(super) struct Watched<'a> {
+pub(super) struct WatchedArray<'a> {
     /// The numbers of the store and of the variable.
     pub key: (usize, usize),
     pub dataset: &'a Dataset,
     pub member: &'a Member,
 }
 
-pub(super) struct Watch {
+pub(super) struct ChangeDetector {
     /// When the table was last seen to match its stores.
     since: SystemTime,
     seen: Mutex<HashMap<(usize, usize), RemoteReads>>,
@@ -46,21 +46,21 @@ pub(super) struct Watch {
 /// What has been read of a remote array.
 #[derive(Clone, Default)]
 struct RemoteReads {
-    first: Option<(Place, Version, Vec<usize>)>,
+    first: Option<(Location, Version, Vec<usize>)>,
     has_gaps: bool,
 }
 
-impl Watch {
+impl ChangeDetector {
     pub fn new(since: SystemTime) -> Self {
         Self { since, seen: Mutex::default(), growth: Mutex::default() }
     }
 
     /// Looks at the chunk with these indices, which was found in `file` or is absent.
-    pub async fn note(
+    pub async fn check_chunk(
         &self,
-        array: Watched<'_>,
+        array: WatchedArray<'_>,
         indices: &[usize],
-        file: &Place,
+        file: &Location,
         version: Option<&Version>,
     ) -> Result<()> {
         if let Some(container) = file.container() {
@@ -80,7 +80,7 @@ impl Watch {
             Some(version) => {
                 !self.is_new(array, version) || self.is_appended(array, indices).await?
             }
-            None if file.surroundings().is_some_and(|folder| self.is_new(array, &folder)) => {
+            None if file.ancestor_version().is_some_and(|folder| self.is_new(array, &folder)) => {
                 !self.growth(array).await?.is_empty()
             }
             None => true,
@@ -90,8 +90,8 @@ impl Watch {
 
     /// Fails unless the chunks so far were those of the array that the table has. If they were all
     /// fetched at once, one of them need not be looked at again.
-    pub async fn confirm(&self, array: Watched<'_>, at_once: bool) -> Result<()> {
-        let Member { place: location, folder, witness: metadata_version, .. } = array.member;
+    pub async fn confirm(&self, array: WatchedArray<'_>, at_once: bool) -> Result<()> {
+        let Member { location, folder, metadata_version, .. } = array.member;
         if !location.is_remote() {
             return if location.folder_id() == *folder { Ok(()) } else { Err(changed(location)) };
         }
@@ -114,8 +114,9 @@ impl Watch {
 
     /// Whether a file was written since the table was last checked. Where the storage's clock is ahead of
     /// ours, the time of the array's metadata shows that.
-    fn is_new(&self, array: Watched, version: &Version) -> bool {
-        let described = array.member.witness.as_ref().and_then(|(_, version)| version.as_ref());
+    fn is_new(&self, array: WatchedArray, version: &Version) -> bool {
+        let described =
+            array.member.metadata_version.as_ref().and_then(|(_, version)| version.as_ref());
         version.is_newer_than(
             described.map_or(self.since, |metadata| metadata.written().max(self.since)),
         )
@@ -123,8 +124,8 @@ impl Watch {
 
     async fn is_same(
         &self,
-        array: Watched<'_>,
-        file: &Place,
+        array: WatchedArray<'_>,
+        file: &Location,
         was: Option<&Version>,
     ) -> Result<bool> {
         let now = file.version().await?;
@@ -133,7 +134,7 @@ impl Watch {
 
     /// Whether an append explains a new chunk. An append fills up the last chunks, and may write again an
     /// array that does not grow.
-    async fn is_appended(&self, array: Watched<'_>, indices: &[usize]) -> Result<bool> {
+    async fn is_appended(&self, array: WatchedArray<'_>, indices: &[usize]) -> Result<bool> {
         let Member { dims, info, access, .. } = array.member;
         let (Ok(shape), Ok((chunking, _))) = (info.shape(), access) else { return Ok(false) };
         let has_room = |dim: usize| {
@@ -148,7 +149,7 @@ impl Watch {
         Ok(self.growth(array).await?.iter().any(is_spared))
     }
 
-    async fn growth(&self, array: Watched<'_>) -> Result<Vec<String>> {
+    async fn growth(&self, array: WatchedArray<'_>) -> Result<Vec<String>> {
         for wait in WAITS_FOR_GROWTH {
             if let Some(known) = self.growth.lock().get(&array.key.0) {
                 return Ok(known.clone());
@@ -166,17 +167,17 @@ impl Watch {
     }
 }
 
-fn changed(location: &Place) -> DataFusionError {
-    location.problem(crate::errors::CHANGED)
+fn changed(location: &Location) -> DataFusionError {
+    location.problem(crate::errors::CHANGED_DURING_STATEMENT)
 }
 
 /// The dimensions that an append is lengthening: ours set a marker first, and xarray's lengthen an array
 /// first. Empty if an array has changed in any other way.
 async fn growing_dims(dataset: &Dataset) -> Result<Vec<String>> {
-    let marker = Marker::read(&dataset.place).await.ok().flatten();
+    let marker = Marker::read(&dataset.location).await.ok().flatten();
     let mut growing = marker.map(|marker| marker.growing(dataset)).unwrap_or_default();
     for member in dataset.members.iter().filter(|member| member.access.is_ok()) {
-        let now = json::read(&member.own_document()).await.ok().flatten().unwrap_or_default();
+        let now = json::read(&member.array_document()).await.ok().flatten().unwrap_or_default();
         let (old, new) = (member.info.stored_shape(), json::lengths(&now["shape"]));
         let (Ok(old), Some(new)) = (old, new) else { return Ok(Vec::new()) };
         let is_alike = |key: &&str| now[key] == *member.info.field(key) || now[key] == Value::Null;

@@ -7,24 +7,24 @@ use datafusion::common::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::cf::Decoding;
-use super::chunks::{Chunk, Fetcher};
+use super::chunks::{Chunk, ChunkFetcher};
 use super::dataset::Member;
 use super::hierarchy::Hierarchy;
 use super::metadata::ArrayInfo;
 use super::{ZarrOptions, root};
 use crate::grid::{Assembler, Placement, Positions, Selection, Unmetered};
-use crate::storage::{CONCURRENT_REQUESTS, Place, Storage, Version};
+use crate::storage::{CONCURRENT_REQUESTS, Location, Storage, Version};
 
 /// Loads all values of an array in C order, as they are stored. `on_file` is called with the file of each
 /// chunk.
 pub(super) async fn load(
     member: &Member,
-    fetcher: &Fetcher,
-    on_file: impl Fn(Place, Option<Version>),
+    fetcher: &ChunkFetcher,
+    on_file: impl Fn(Location, Option<Version>),
 ) -> Result<ArrayRef> {
     let array = member.array_with(|decoding| Decoding::none(decoding.element));
-    let array = &array.map_err(|cause| member.place.problem(cause))?;
-    let (chunk, data_type) = (array.chunk(), array.decoding.data_type());
+    let array = &array.map_err(|cause| member.location.problem(cause))?;
+    let (chunk, data_type) = (array.chunk_shape(), array.decoding.data_type());
     let shape = &array.shape[..chunk.len()];
     if shape.contains(&0) {
         return Ok(new_empty_array(&data_type));
@@ -59,29 +59,29 @@ pub(super) async fn load(
 }
 
 /// All arrays of a store, in any of its groups.
-pub(crate) struct Arrays {
+pub(crate) struct StoreArrays {
     store: Hierarchy,
     all: Vec<ArrayInfo>,
 }
 
-/// The path, shape and kind of one of the [`Arrays`].
-pub(crate) struct Described {
+/// The path, shape and kind of one of the [`StoreArrays`].
+pub(crate) struct ArraySummary {
     pub path: String,
     /// The shape, or why the array cannot be read.
     pub shape: Result<Vec<usize>, String>,
     pub has_numbers: bool,
 }
 
-impl Arrays {
-    pub async fn open(location: &Place, storage: &Storage) -> Result<Self> {
+impl StoreArrays {
+    pub async fn open(location: &Location, storage: &Storage) -> Result<Self> {
         let store = root::open(location, &ZarrOptions::default(), storage).await?;
         Ok(Self { all: store.arrays_below("").await?, store })
     }
 
-    pub fn described(&self) -> Vec<Described> {
+    pub fn described(&self) -> Vec<ArraySummary> {
         let describe = |array: &ArrayInfo| {
             let data_type = array.element().map(|(element, _)| element.data_type());
-            Described {
+            ArraySummary {
                 path: array.path.clone(),
                 shape: array.chunking().and_then(|_| array.shape()),
                 has_numbers: data_type
@@ -94,6 +94,6 @@ impl Arrays {
     /// Loads an array, given its number in [`Self::described`].
     pub async fn load(&self, number: usize) -> Result<ArrayRef> {
         let member = Member::new(&self.store, &self.all[number], false).await?;
-        load(&member, &Fetcher::new(Arc::default(), Arc::new(Unmetered)), |_, _| {}).await
+        load(&member, &ChunkFetcher::new(Arc::default(), Arc::new(Unmetered)), |_, _| {}).await
     }
 }

@@ -13,12 +13,12 @@ use datafusion::common::Result;
 
 use crate::grid::expression::CellExpr;
 use crate::grid::{
-    Assembler, Block, Cuts, Grid, Layout, Mask, Placement, Positions, Reader, Request, Selection,
-    Source,
+    Assembler, Block, ChunkGrid, Grid, Layout, Mask, Placement, Positions, ReadRequest, Reader,
+    Selection, Source,
 };
 
 #[derive(Debug)]
-pub(crate) struct Blend {
+pub(crate) struct Interpolation {
     pub input: Grid,
     /// The axis of the points.
     pub axis: usize,
@@ -28,11 +28,11 @@ pub(crate) struct Blend {
     pub is_found: Vec<bool>,
     /// A cell that does not pass this mask counts as NULL.
     pub mask: Mask,
-    pub variables: Vec<Blended>,
+    pub variables: Vec<InterpolatedVariable>,
 }
 
 #[derive(Debug)]
-pub(crate) struct Blended {
+pub(crate) struct InterpolatedVariable {
     pub value: CellExpr,
     /// Whether the value is interpolated. Otherwise the nearest cell's is taken.
     pub is_interpolated: bool,
@@ -40,7 +40,7 @@ pub(crate) struct Blended {
     pub axes: Vec<usize>,
 }
 
-impl Blend {
+impl Interpolation {
     fn corners(&self) -> usize {
         1 << self.weights.len()
     }
@@ -88,7 +88,7 @@ impl Blend {
 
     fn values(
         &self,
-        variable: &Blended,
+        variable: &InterpolatedVariable,
         tile: &Selection,
         block: &Block,
         passing: Option<&BooleanArray>,
@@ -133,15 +133,15 @@ impl Blend {
     }
 }
 
-impl Source for Blend {
+impl Source for Interpolation {
     fn name(&self) -> String {
         format!("{} points of {}", self.is_found.len(), self.input.source().name())
     }
 
     fn layout(&self, variables: &[usize]) -> Layout {
         let mut layout = self.input.layout(&self.needed(variables));
-        layout.cuts[self.axis] =
-            Cuts::segments([(0, layout.cuts[self.axis].longest() / self.corners())]);
+        layout.chunk_grids[self.axis] =
+            ChunkGrid::segments([(0, layout.chunk_grids[self.axis].longest() / self.corners())]);
         Layout { cell_bytes: layout.cell_bytes * self.corners(), ..layout }
     }
 
@@ -154,25 +154,25 @@ impl Source for Blend {
     }
 
     fn effort(&self) -> usize {
-        self.input.source().effort().saturating_mul(self.corners())
+        self.input.source().reads_per_cell().saturating_mul(self.corners())
     }
 
     fn varies(&self, variable: usize, axis: usize) -> bool {
         self.variables[variable].axes.contains(&axis)
     }
 
-    fn reader(self: Arc<Self>, request: Request) -> Result<Arc<dyn Reader>> {
+    fn reader(self: Arc<Self>, request: ReadRequest) -> Result<Arc<dyn Reader>> {
         // The corners of a point on a diagonal are not on it.
         let (wanted, needed) = (request.variables.clone(), self.needed(&request.variables));
         let selection = self.with_corners(&request.selection.untied());
         let input =
-            self.input.reader(Request { selection, variables: needed.clone(), ..request })?;
+            self.input.reader(ReadRequest { selection, variables: needed.clone(), ..request })?;
         Ok(Arc::new(InterpolationReader { interpolation: self, wanted, needed, input }))
     }
 }
 
 struct InterpolationReader {
-    interpolation: Arc<Blend>,
+    interpolation: Arc<Interpolation>,
     wanted: Vec<usize>,
     needed: Vec<usize>,
     input: Arc<dyn Reader>,

@@ -10,10 +10,11 @@ use datafusion::arrow::array::ArrayRef;
 use datafusion::common::Result;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
-use super::bundles::{Bundle, Slab, Slabs, bundles};
+use super::bundles::{IndexMap, Slab, Slabs, index_maps};
 use super::reindex::Counterparts;
 use crate::grid::{
-    Assembler, Kept, Layout, Pacer, Placement, Reader, Request, Selection, Tiling, spawned,
+    Assembler, Layout, Pacer, Placement, ReadRequest, Reader, Selection, SharedChunks, Tiling,
+    spawned,
 };
 
 /// The cells of a block, if the input has no chunks.
@@ -23,18 +24,18 @@ const FLAT_BLOCK_CELLS: usize = 64 << 10;
 const MAX_BYTES_IN_FLIGHT: usize = 32 << 20;
 const REMOTE_BLOCKS_IN_FLIGHT: usize = 16;
 
-pub(super) fn reader(counterparts: Counterparts, request: Request) -> Result<Arc<dyn Reader>> {
+pub(super) fn reader(counterparts: Counterparts, request: ReadRequest) -> Result<Arc<dyn Reader>> {
     let (grid, needed) = (counterparts.reindex.input.clone(), counterparts.of(&request.selection));
     let variables = grid.variables(request.variables.iter().copied());
     let (layout, is_costly) = (grid.layout(&variables), grid.source().is_costly());
     let tiling = blocks_of(needed.clone(), &layout, is_costly);
     let cell_bytes = layout.cell_bytes.max(8 * request.variables.len());
     let wanted = if layout.tiles_in_flight > 1 { REMOTE_BLOCKS_IN_FLIGHT } else { request.threads };
-    let fitting = MAX_BYTES_IN_FLIGHT / cell_bytes.saturating_mul(layout.atom_cells());
-    let input = grid.reader(Request { selection: needed, variables, ..request.clone() })?;
+    let fitting = MAX_BYTES_IN_FLIGHT / cell_bytes.saturating_mul(layout.chunk_cells());
+    let input = grid.reader(ReadRequest { selection: needed, variables, ..request.clone() })?;
     Ok(Arc::new(GatherReader(Arc::new(Gather {
-        index_maps: bundles(&counterparts.reindex, &request.selection, &tiling),
-        kept: Kept::new(is_costly, request.meter.clone()),
+        index_maps: index_maps(&counterparts.reindex, &request.selection, &tiling),
+        kept: SharedChunks::new(is_costly, request.meter.clone()),
         in_flight: wanted.min(fitting).max(1),
         kept_bytes: counterparts.reindex.kept_bytes(&request.variables, &layout),
         counterparts,
@@ -47,7 +48,7 @@ pub(super) fn reader(counterparts: Counterparts, request: Request) -> Result<Arc
 
 /// Cuts the needed cells into blocks. A block of several chunks would read those that no cell names.
 fn blocks_of(needed: Selection, layout: &Layout, is_costly: bool) -> Tiling {
-    match layout.atom_cells() {
+    match layout.chunk_cells() {
         _ if is_costly => Tiling::new(needed, layout, 1),
         1 => Tiling::new(needed, &Layout { min_tile_cells: 1, ..layout.clone() }, FLAT_BLOCK_CELLS),
         _ => Tiling::new(needed, &Layout { min_tile_cells: 1, ..layout.clone() }, 1),
@@ -58,12 +59,12 @@ struct GatherReader(Arc<Gather>);
 
 struct Gather {
     counterparts: Counterparts,
-    request: Request,
+    request: ReadRequest,
     input: Arc<dyn Reader>,
     tiling: Tiling,
     /// The index maps, sorted by their last axes.
-    index_maps: Vec<Bundle>,
-    kept: Kept<usize, Vec<ArrayRef>>,
+    index_maps: Vec<IndexMap>,
+    kept: SharedChunks<usize, Vec<ArrayRef>>,
     /// The bytes of a cell while it is read, and while it is kept afterwards.
     cell_bytes: usize,
     kept_bytes: usize,

@@ -9,9 +9,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::reindex::{Lookup, NO_RANK, Reindex};
-use crate::grid::{Positions, Ranked, Selection, Tiling, linked};
+use crate::grid::{Positions, RankedPositions, Selection, Tiling, connected_sets};
 
-pub(super) struct Bundle {
+pub(super) struct IndexMap {
     /// The map's free axes of the result, in order.
     outputs: Vec<usize>,
     inputs: Vec<InputAxis>,
@@ -27,7 +27,7 @@ type TileShape = Vec<(Positions, usize)>;
 struct InputAxis {
     axis: usize,
     /// The positions that the statement reads, if the lookup is [`Lookup::Same`].
-    requested: Ranked,
+    requested: RankedPositions,
     /// For each rank, what its block adds to a block's number, and its rank within that block.
     places: Vec<(usize, u32)>,
 }
@@ -46,22 +46,23 @@ pub(super) struct Slab {
 pub(super) type Slabs = Vec<Arc<Slab>>;
 
 /// Builds the index maps, sorted by their last axes. `blocks` divides the input's cells for `request`.
-pub(super) fn bundles(reindex: &Reindex, request: &Selection, blocks: &Tiling) -> Vec<Bundle> {
+pub(super) fn index_maps(reindex: &Reindex, request: &Selection, blocks: &Tiling) -> Vec<IndexMap> {
     let leaders =
         |lookup: &Lookup| lookup.axes().iter().map(|axis| request.leader(*axis)).collect();
     let alone = request.free_axes().map(|axis| vec![axis]);
-    let mut sets = linked(reindex.lookups.iter().map(|(_, lookup)| leaders(lookup)).chain(alone));
+    let mut sets =
+        connected_sets(reindex.lookups.iter().map(|(_, lookup)| leaders(lookup)).chain(alone));
     sets.sort_by_key(|outputs| outputs.last().copied());
     let index_map = |outputs: Vec<usize>| {
         let is_in_map = |lookup: &Lookup| outputs.contains(&request.leader(lookup.axes()[0]));
         let input = |(axis, lookup): &(usize, Lookup)| InputAxis {
             axis: *axis,
-            requested: Ranked::new(request.positions(lookup.axes()[0])),
+            requested: RankedPositions::new(request.positions(lookup.axes()[0])),
             places: places(blocks, *axis),
         };
         let inputs =
             reindex.lookups.iter().filter(|(_, lookup)| is_in_map(lookup)).map(input).collect();
-        let mut map = Bundle { outputs, inputs, uses: HashMap::new(), last: Mutex::new(None) };
+        let mut map = IndexMap { outputs, inputs, uses: HashMap::new(), last: Mutex::new(None) };
         map.uses = match map.inputs.is_empty() {
             true => [(0, request.extent(map.outputs[0]))].into(),
             false => map
@@ -81,7 +82,7 @@ fn places(blocks: &Tiling, axis: usize) -> Vec<(usize, u32)> {
     blocks.extents(axis).enumerate().flat_map(of_block).collect()
 }
 
-impl Bundle {
+impl IndexMap {
     pub fn slabs(&self, reindex: &Reindex, tile: &Selection) -> Slabs {
         let along = |&axis: &usize| (tile.positions(axis).clone(), tile.cells_from(axis + 1));
         let shape: TileShape = self.outputs.iter().map(along).collect();

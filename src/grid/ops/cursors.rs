@@ -17,8 +17,10 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
 use super::Rolling;
-use crate::grid::reduce::sliding::{Shape, Slider, bytes_per_lane, slider};
-use crate::grid::{Block, Layout, Pacer, Positions, Ranked, Reader, Request, Selection, spawned};
+use crate::grid::reduce::sliding::{BoxShape, Slider, bytes_per_lane, slider};
+use crate::grid::{
+    Block, Layout, Pacer, Positions, RankedPositions, ReadRequest, Reader, Selection, spawned,
+};
 
 /// The input is read in blocks of at least about this many cells.
 const BLOCK_CELLS: usize = 32 << 10;
@@ -30,16 +32,16 @@ const MAX_AHEAD_BYTES: usize = 64 << 20;
 /// The most cursors that wait for one box of lanes. Each core leaves one behind where its tiles end.
 const MAX_WAITING: usize = 256;
 
-pub(super) fn reader(rolling: Arc<Rolling>, request: Request) -> Result<impl Reader> {
+pub(super) fn reader(rolling: Arc<Rolling>, request: ReadRequest) -> Result<impl Reader> {
     let (axis, variables, mut selection) =
         (rolling.axis, rolling.variables(), request.selection.clone());
     let (needed, layout) =
         (rolling.frames.covering(selection.positions(axis)), rolling.input.layout(&variables));
     selection.set(axis, needed.clone());
-    let ahead = rolling.open_lanes(&selection).saturating_mul(layout.cuts[axis].longest());
+    let ahead = rolling.open_lanes(&selection).saturating_mul(layout.chunk_grids[axis].longest());
     let room = MAX_AHEAD_BYTES.min(request.meter.memory_limit() / 16)
         / bytes_per_lane(rolling.statistic, 0);
-    let input = rolling.input.reader(Request {
+    let input = rolling.input.reader(ReadRequest {
         selection,
         variables: variables.clone(),
         ..request.clone()
@@ -61,7 +63,7 @@ struct RollingReader(Arc<Cursors>);
 
 struct Cursors {
     rolling: Arc<Rolling>,
-    request: Request,
+    request: ReadRequest,
     input: Arc<dyn Reader>,
     variables: Vec<usize>,
     layout: Layout,
@@ -86,7 +88,7 @@ struct Cursor {
     slider: Box<dyn Slider>,
     frame: Range<usize>,
     /// The steps that the slider has loaded.
-    loaded: Ranked,
+    loaded: RankedPositions,
     _held: Option<MemoryReservation>,
 }
 
@@ -140,8 +142,8 @@ impl Cursors {
         let (limit, mut stretches) =
             (if self.reads_ahead { usize::MAX } else { seen.span().end }, Vec::new());
         while let Some(first) = seen.next_from(start) {
-            start = self.layout.cuts[axis]
-                .atom(seen.first_from(first, steps).span().end - 1)
+            start = self.layout.chunk_grids[axis]
+                .chunk(seen.first_from(first, steps).span().end - 1)
                 .end
                 .min(limit);
             stretches.push(self.needed.within(first..start));
@@ -171,7 +173,7 @@ impl Cursors {
         let Rolling { axis, frames, data_type, .. } = &*self.rolling;
         let (mut cursor, mut blocks) = self.begin(&tile, previous).await?;
         let mut pacer = Pacer::new();
-        cursor.slider.expect(tile.extent(*axis));
+        cursor.slider.reserve(tile.extent(*axis));
         for position in Vec::from_iter(tile.positions(*axis).iter()) {
             let wanted = frames.at(position);
             if !wanted.is_empty() {
@@ -185,7 +187,7 @@ impl Cursors {
                     pacer.pace().await;
                 }
             }
-            cursor.slider.note(wanted.is_empty());
+            cursor.slider.record(wanted.is_empty());
         }
         let results = cursor.slider.results(self.shape_of(&tile));
         if cursor.loaded.positions.span().end <= cursor.frame.end {
@@ -219,16 +221,16 @@ impl Cursors {
             _held: self
                 .request
                 .meter
-                .reserve_if_large(lanes * bytes_per_lane(*statistic, frames.kept()))?,
-            slider: slider(*statistic, argument.data_type(), lanes, frames.kept() > 0),
+                .reserve_if_large(lanes * bytes_per_lane(*statistic, frames.kept_steps()))?,
+            slider: slider(*statistic, argument.data_type(), lanes, frames.kept_steps() > 0),
             frame: 0..0,
-            loaded: Ranked::new(&Positions::default()),
+            loaded: RankedPositions::new(&Positions::default()),
         })
     }
 
-    fn shape_of(&self, cells: &Selection) -> Shape {
+    fn shape_of(&self, cells: &Selection) -> BoxShape {
         let axis = self.rolling.axis;
-        Shape {
+        BoxShape {
             outer: cells.cells() / cells.cells_from(axis),
             steps: cells.extent(axis),
             inner: cells.cells_from(axis + 1),
@@ -240,7 +242,7 @@ impl Cursors {
         let block = Block { grid: input, tile: &tile, variables: &self.variables, values: &values };
         let passed = mask.apply(&block, 0..tile.cells(), None)?;
         let values = argument.where_passing(&block, 0..tile.cells(), passed.as_ref())?;
-        cursor.loaded = Ranked::new(tile.positions(*axis));
+        cursor.loaded = RankedPositions::new(tile.positions(*axis));
         cursor.slider.load(&values, passed.as_ref().map(BooleanArray::values), self.shape_of(&tile))
     }
 }

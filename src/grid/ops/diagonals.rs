@@ -8,17 +8,17 @@ use datafusion::common::Result;
 use crate::grid::{Placement, Reader, Selection};
 
 /// Wraps a reader so that it sees only tiles without ties.
-pub(super) struct Diagonals<R>(pub R);
+pub(super) struct DiagonalReader<R>(pub R);
 
 #[async_trait]
-impl<R: Reader> Reader for Diagonals<R> {
+impl<R: Reader> Reader for DiagonalReader<R> {
     async fn read(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
         let is_long = |axis: &usize| tile.is_tied(*axis) && tile.positions(*axis).len() > 1;
         let Some(free) = (0..tile.rank()).find(is_long).map(|axis| tile.leader(axis)) else {
             return self.0.read(&tile.untied()).await;
         };
         let (mut parts, mut rows, mut done) = (Vec::new(), vec![0; tile.cells()], 0);
-        for positions in tile.positions(free).pieces(1) {
+        for positions in tile.positions(free).split(1) {
             let (mut slice, at) = (tile.clone(), positions.span());
             slice.set(free, positions);
             parts.push(self.read(&slice).await?);
@@ -30,12 +30,12 @@ impl<R: Reader> Reader for Diagonals<R> {
             });
         }
         let rows = UInt64Array::from(rows);
-        joined(&parts)?.iter().map(|column| Ok(take(column, &rows, None)?)).collect()
+        concat_columns(&parts)?.iter().map(|column| Ok(take(column, &rows, None)?)).collect()
     }
 }
 
 /// Concatenates each column of some parts, of which there is at least one.
-pub(super) fn joined(parts: &[Vec<ArrayRef>]) -> Result<Vec<ArrayRef>> {
+pub(super) fn concat_columns(parts: &[Vec<ArrayRef>]) -> Result<Vec<ArrayRef>> {
     let column =
         |at: usize| Ok(concat(&Vec::from_iter(parts.iter().map(|part| part[at].as_ref())))?);
     (0..parts[0].len()).map(column).collect()

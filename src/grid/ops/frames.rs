@@ -8,7 +8,7 @@ use crate::grid::Positions;
 #[derive(Debug)]
 pub(crate) struct Frames {
     ranges: Vec<Range<u32>>,
-    kept: usize,
+    kept_steps: usize,
 }
 
 impl Frames {
@@ -22,7 +22,7 @@ impl Frames {
             if forgets { non_empty().map(ExactSizeIterator::len).max().unwrap_or(0) } else { 0 };
         let rises = non_empty()
             .is_sorted_by(|frame, next| frame.start <= next.start && frame.end <= next.end);
-        rises.then_some(Self { ranges, kept })
+        rises.then_some(Self { ranges, kept_steps: kept })
     }
 
     /// The same frames along the reversed axis.
@@ -34,8 +34,8 @@ impl Frames {
     }
 
     /// How many steps must be kept, to be forgotten one by one. It is 0 if frames only grow and start anew.
-    pub fn kept(&self) -> usize {
-        self.kept
+    pub fn kept_steps(&self) -> usize {
+        self.kept_steps
     }
 
     pub fn at(&self, position: usize) -> Range<usize> {

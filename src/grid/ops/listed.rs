@@ -7,15 +7,15 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::common::{Result, internal_err};
 use datafusion::execution::memory_pool::MemoryReservation;
 
-use crate::grid::{Axis, Column, Grid, Labels, Layout, Reader, Request, Source};
+use crate::grid::{Axis, Column, Grid, Labels, Layout, ReadRequest, Reader, Source};
 
 #[derive(Debug)]
-pub(crate) struct Listed {
+pub(crate) struct SmallTable {
     rows: RecordBatch,
     _held: Option<MemoryReservation>,
 }
 
-impl Listed {
+impl SmallTable {
     pub fn grid(rows: RecordBatch, held: Option<MemoryReservation>) -> Result<Grid> {
         let schema = rows.schema();
         let columns = schema.fields().iter().zip(rows.columns()).map(|(field, labels)| {
@@ -37,7 +37,7 @@ impl Listed {
     }
 }
 
-impl Source for Listed {
+impl Source for SmallTable {
     fn name(&self) -> String {
         "a table".to_owned()
     }
@@ -46,7 +46,7 @@ impl Source for Listed {
         Layout::flat(1, 0)
     }
 
-    fn reader(self: Arc<Self>, _: Request) -> Result<Arc<dyn Reader>> {
+    fn reader(self: Arc<Self>, _: ReadRequest) -> Result<Arc<dyn Reader>> {
         internal_err!("a small table has only labels")
     }
 }

@@ -14,11 +14,11 @@ mod rolling;
 mod tally;
 mod zip;
 
-pub(crate) use blend::{Blend, Blended};
+pub(crate) use blend::{InterpolatedVariable, Interpolation};
 pub(crate) use frames::Frames;
-pub(crate) use listed::Listed;
+pub(crate) use listed::SmallTable;
 pub(crate) use reduce::Reduction;
 pub(crate) use reindex::{Lookup, NO_RANK, Reindex};
 pub(crate) use rolling::Rolling;
-pub(crate) use tally::Tally;
+pub(crate) use tally::HashAggregate;
 pub(crate) use zip::Zip;

@@ -9,10 +9,10 @@ use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::memory_pool::MemoryReservation;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::diagonals::{Diagonals, joined};
-use crate::grid::reduce::{Aggregates, Grouping, Job, Reducer};
+use super::diagonals::{DiagonalReader, concat_columns};
+use crate::grid::reduce::{Aggregates, Grouping, ReduceJob, Reducer};
 use crate::grid::{
-    Block, Budget, Layout, Pacer, Reader, Request, Selection, Source, Tiling, describe, spawned,
+    Block, Budget, Layout, Pacer, ReadRequest, Reader, Selection, Source, Tiling, describe, spawned,
 };
 
 /// The bytes of running totals in one tile of groups, so that they stay in a core's own cache.
@@ -44,7 +44,7 @@ pub(crate) struct Reduction {
 
 impl Reduction {
     /// The underlying grid's variables that some jobs read, and their layout.
-    fn stored(&self, jobs: &[Job]) -> (Vec<usize>, Layout) {
+    fn stored(&self, jobs: &[ReduceJob]) -> (Vec<usize>, Layout) {
         let variables = self.aggregates.grid.variables(self.aggregates.columns(jobs));
         let layout = self.aggregates.grid.layout(&variables);
         (variables, layout)
@@ -68,10 +68,10 @@ impl Source for Reduction {
     fn layout(&self, variables: &[usize]) -> Layout {
         let jobs = self.aggregates.jobs(variables);
         let cell_bytes = self.aggregates.state_bytes(&jobs, self.grouping.largest());
-        let axes = self.grouping.axes.iter().zip(self.stored(&jobs).1.cuts);
+        let axes = self.grouping.axes.iter().zip(self.stored(&jobs).1.chunk_grids);
         let Budget { memory, cores } = self.budget;
         let mut layout = Layout {
-            cuts: axes.map(|(groups, stored)| groups.cuts(&stored)).collect(),
+            chunk_grids: axes.map(|(groups, stored)| groups.chunk_grid(&stored)).collect(),
             cell_bytes,
             min_tile_cells: STATE_BYTES / cell_bytes,
             max_tile_cells: MAX_GATHERED_BYTES.min(memory / 4 / cores).max(STATE_BYTES)
@@ -80,8 +80,8 @@ impl Source for Reduction {
         };
         let room = if memory == usize::MAX { MAX_STATE_BYTES } else { memory / 5 * 4 };
         let fitting = room / (cell_bytes + result_bytes(variables));
-        if layout.atom_cells().saturating_mul(cores).min(self.grouping.count()) > fitting {
-            layout.limit_atoms((fitting / 2 / cores).max(layout.min_tile_cells));
+        if layout.chunk_cells().saturating_mul(cores).min(self.grouping.count()) > fitting {
+            layout.limit_chunks((fitting / 2 / cores).max(layout.min_tile_cells));
         }
         layout
     }
@@ -95,13 +95,13 @@ impl Source for Reduction {
     }
 
     fn effort(&self) -> usize {
-        self.aggregates.grid.source().effort().saturating_mul(self.grouping.largest())
+        self.aggregates.grid.source().reads_per_cell().saturating_mul(self.grouping.largest())
     }
 
-    fn reader(self: Arc<Self>, request: Request) -> Result<Arc<dyn Reader>> {
+    fn reader(self: Arc<Self>, request: ReadRequest) -> Result<Arc<dyn Reader>> {
         let (jobs, cells) =
             (self.aggregates.jobs(&request.variables), self.grouping.cells_of(&request.selection));
-        Ok(Arc::new(Diagonals(GroupReader(Pass::new(self, request, jobs, cells)?))))
+        Ok(Arc::new(DiagonalReader(GroupReader(Pass::new(self, request, jobs, cells)?))))
     }
 }
 
@@ -124,14 +124,14 @@ impl Reader for GroupReader {
                 (outputs, _) => parts.push(outputs?),
             }
         }
-        joined(&parts)
+        concat_columns(&parts)
     }
 }
 
 /// Splits the groups in two along their first long axis, keeping C order.
 fn halves(groups: &Selection) -> Option<[Selection; 2]> {
     let axis = (0..groups.rank()).find(|axis| groups.extent(*axis) > 1)?;
-    let mut subsets = groups.positions(axis).pieces(groups.extent(axis).div_ceil(2));
+    let mut subsets = groups.positions(axis).split(groups.extent(axis).div_ceil(2));
     Some([subsets.next()?, subsets.next()?].map(|positions| {
         let mut half = groups.clone();
         half.set(axis, positions);
@@ -142,8 +142,8 @@ fn halves(groups: &Selection) -> Option<[Selection; 2]> {
 /// One pass over the input's cells, for some jobs.
 struct Pass {
     reduction: Arc<Reduction>,
-    request: Request,
-    jobs: Vec<Job>,
+    request: ReadRequest,
+    jobs: Vec<ReduceJob>,
     /// The variables that the jobs read from the underlying grid.
     variables: Vec<usize>,
     layout: Layout,
@@ -164,14 +164,14 @@ type States = (Vec<Box<dyn Reducer>>, Option<MemoryReservation>);
 impl Pass {
     fn new(
         reduction: Arc<Reduction>,
-        request: Request,
-        jobs: Vec<Job>,
+        request: ReadRequest,
+        jobs: Vec<ReduceJob>,
         selection: Selection,
     ) -> Result<Arc<Self>> {
         let (variables, layout) = reduction.stored(&jobs);
         let few_tiles = Tiling::new(selection.clone(), &layout, TILE_CELLS).len() < request.threads;
         let threads = if few_tiles { request.threads } else { 1 };
-        let stored = Request {
+        let stored = ReadRequest {
             selection,
             variables: variables.clone(),
             threads,
@@ -182,7 +182,7 @@ impl Pass {
         Ok(Arc::new(Self { reduction, request, jobs, variables, layout, cells }))
     }
 
-    fn again(&self, jobs: Vec<Job>, groups: &Selection) -> Result<Arc<Self>> {
+    fn again(&self, jobs: Vec<ReduceJob>, groups: &Selection) -> Result<Arc<Self>> {
         Self::new(
             self.reduction.clone(),
             self.request.clone(),
@@ -192,7 +192,7 @@ impl Pass {
     }
 
     fn uses_accumulators(&self) -> bool {
-        self.jobs.iter().any(|job| job.method.is_foreign())
+        self.jobs.iter().any(|job| job.method.uses_accumulator())
     }
 
     fn has_outgrown(&self, error: &DataFusionError) -> bool {
@@ -275,7 +275,7 @@ impl Pass {
     /// disk, and only then.
     fn tiles_in_flight(&self) -> usize {
         let (Reduction { aggregates, budget, .. }, layout) = (&*self.reduction, &self.layout);
-        let is_small = layout.atom_cells().max(layout.min_tile_cells) <= TILE_CELLS
+        let is_small = layout.chunk_cells().max(layout.min_tile_cells) <= TILE_CELLS
             && self.bytes_of(TILE_CELLS) <= budget.memory / budget.cores / 64;
         match is_small && !aggregates.grid.source().is_derived() {
             true => layout.tiles_in_flight.max(COLD_TILES_IN_FLIGHT),
@@ -314,9 +314,9 @@ impl Pass {
                 variables: &self.variables,
                 values: &values,
             };
-            let map = target.rows(&tile);
+            let map = target.group_map(&tile);
             let stretches = match tile.cells() > 2 * TILE_CELLS {
-                true => map.pieces(STRETCH_CELLS),
+                true => map.split(STRETCH_CELLS),
                 false => vec![(0..tile.cells(), map)],
             };
             for (cells, map) in stretches {

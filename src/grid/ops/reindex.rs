@@ -10,7 +10,8 @@ use datafusion::common::Result;
 
 use super::blocks;
 use crate::grid::{
-    Block, Cuts, Grid, Layout, Ranked, Reader, Request, Selection, Source, describe,
+    Block, ChunkGrid, Grid, Layout, RankedPositions, ReadRequest, Reader, Selection, Source,
+    describe,
 };
 
 /// Marks a cell without a counterpart in a table of ranks. The cell's values are NULL.
@@ -104,10 +105,12 @@ impl Source for Reindex {
     fn layout(&self, columns: &[usize]) -> Layout {
         let variables = self.input.variables(columns.iter().copied());
         let stored = self.input.layout(&variables);
-        let mut cuts: Vec<_> = self.shape.iter().map(|len| Cuts::segments([(0, *len)])).collect();
+        let mut cuts: Vec<_> =
+            self.shape.iter().map(|len| ChunkGrid::segments([(0, *len)])).collect();
         for (axis, lookup) in &self.lookups {
             if let Lookup::Same(result_axis) = lookup {
-                cuts[*result_axis] = stored.cuts[*axis].select(self.selection.positions(*axis));
+                cuts[*result_axis] =
+                    stored.chunk_grids[*axis].select(self.selection.positions(*axis));
             }
         }
         let cell_bytes = match self.is_aligned() {
@@ -115,8 +118,8 @@ impl Source for Reindex {
             false => self.kept_bytes(columns, &stored),
         };
         let max_tile_cells = if self.is_aligned() { stored.max_tile_cells } else { usize::MAX };
-        let mut layout = Layout { cuts, cell_bytes, max_tile_cells, ..stored };
-        layout.limit_common_atoms(stored.atom_cells());
+        let mut layout = Layout { chunk_grids: cuts, cell_bytes, max_tile_cells, ..stored };
+        layout.limit_common_chunks(stored.chunk_cells());
         layout
     }
 
@@ -131,16 +134,16 @@ impl Source for Reindex {
     /// Counts a repeated cell once, since it is made once.
     fn effort(&self) -> usize {
         let cells = self.shape.iter().product::<usize>().max(self.selection.cells()).max(1);
-        self.input.source().effort().saturating_mul(self.selection.cells()).div_ceil(cells)
+        self.input.source().reads_per_cell().saturating_mul(self.selection.cells()).div_ceil(cells)
     }
 
-    fn reader(self: Arc<Self>, request: Request) -> Result<Arc<dyn Reader>> {
+    fn reader(self: Arc<Self>, request: ReadRequest) -> Result<Arc<dyn Reader>> {
         let counterparts = Counterparts::new(self);
         let has_ties = request.selection.free_axes().count() < request.selection.rank();
         if has_ties || !counterparts.reindex.is_aligned() {
             return blocks::reader(counterparts, request);
         }
-        let input = counterparts.reindex.input.reader(Request {
+        let input = counterparts.reindex.input.reader(ReadRequest {
             selection: counterparts.of(&request.selection),
             variables: counterparts.reindex.input.variables(request.variables.iter().copied()),
             ..request.clone()
@@ -153,12 +156,12 @@ impl Source for Reindex {
 pub(super) struct Counterparts {
     pub reindex: Arc<Reindex>,
     /// The selected positions of each axis of the input.
-    selected: Vec<Ranked>,
+    selected: Vec<RankedPositions>,
 }
 
 impl Counterparts {
     fn new(reindex: Arc<Reindex>) -> Self {
-        let of_axis = |axis| Ranked::new(reindex.selection.positions(axis));
+        let of_axis = |axis| RankedPositions::new(reindex.selection.positions(axis));
         Self { selected: (0..reindex.selection.rank()).map(of_axis).collect(), reindex }
     }
 

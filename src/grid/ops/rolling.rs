@@ -5,12 +5,12 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
 
-use super::diagonals::Diagonals;
+use super::diagonals::DiagonalReader;
 use super::{Frames, cursors};
 use crate::grid::expression::CellExpr;
 use crate::grid::reduce::Statistic;
 use crate::grid::reduce::sliding::bytes_per_lane;
-use crate::grid::{Grid, Layout, Mask, Reader, Request, Selection, Source};
+use crate::grid::{Grid, Layout, Mask, ReadRequest, Reader, Selection, Source};
 
 #[derive(Debug)]
 pub(crate) struct Rolling {
@@ -32,7 +32,7 @@ impl Rolling {
 
     /// The lanes that one core has begun and not ended, when it takes tiles in order.
     pub(super) fn open_lanes(&self, cells: &Selection) -> usize {
-        let cuts = self.input.layout(&self.variables()).cuts;
+        let cuts = self.input.layout(&self.variables()).chunk_grids;
         let before = (0..self.axis).map(|axis| cuts[axis].longest().min(cells.extent(axis)));
         before.product::<usize>() * cells.cells_from(self.axis + 1)
     }
@@ -40,7 +40,7 @@ impl Rolling {
     /// The bytes that one core holds between tiles.
     pub fn bytes(&self) -> usize {
         let lanes = self.open_lanes(&self.input.select_all());
-        lanes.saturating_mul(bytes_per_lane(self.statistic, self.frames.kept()))
+        lanes.saturating_mul(bytes_per_lane(self.statistic, self.frames.kept_steps()))
     }
 }
 
@@ -65,11 +65,11 @@ impl Source for Rolling {
     }
 
     fn effort(&self) -> usize {
-        self.input.source().effort()
+        self.input.source().reads_per_cell()
     }
 
-    fn reader(self: Arc<Self>, request: Request) -> Result<Arc<dyn Reader>> {
-        let request = Request { selection: request.selection.untied(), ..request };
-        Ok(Arc::new(Diagonals(cursors::reader(self, request)?)))
+    fn reader(self: Arc<Self>, request: ReadRequest) -> Result<Arc<dyn Reader>> {
+        let request = ReadRequest { selection: request.selection.untied(), ..request };
+        Ok(Arc::new(DiagonalReader(cursors::reader(self, request)?)))
     }
 }

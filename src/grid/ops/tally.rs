@@ -13,11 +13,11 @@ use datafusion::arrow::compute::{cast, take, take_arrays};
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::Result;
 
-use super::diagonals::joined;
+use super::diagonals::concat_columns;
 use crate::grid::expression::CellExpr;
-use crate::grid::reduce::{Aggregates, Classes, Job};
+use crate::grid::reduce::{Aggregates, KeyClasses, ReduceJob};
 use crate::grid::{
-    Block, Budget, Layout, Pacer, Reader, Request, Selection, Source, Tiling, describe,
+    Block, Budget, Layout, Pacer, ReadRequest, Reader, Selection, Source, Tiling, describe,
 };
 
 /// The cells that are aggregated at a time, and about the bytes that this takes for each.
@@ -26,10 +26,10 @@ const BYTES_PER_CELL: usize = 64;
 
 /// The source of the tiles' lists. Its variables are the keys, and then the outputs.
 #[derive(Debug)]
-pub(crate) struct Tally {
+pub(crate) struct HashAggregate {
     aggregates: Aggregates,
     keys: Vec<(CellExpr, DataType)>,
-    jobs: Vec<Job>,
+    jobs: Vec<ReduceJob>,
     outputs: usize,
     /// The variables that the keys and the jobs read from the underlying grid.
     variables: Vec<usize>,
@@ -38,7 +38,7 @@ pub(crate) struct Tally {
     stretch: usize,
 }
 
-impl Tally {
+impl HashAggregate {
     /// `outputs` is the number of the aggregates' outputs, each of which must need only one pass.
     pub fn new(
         aggregates: Aggregates,
@@ -71,7 +71,7 @@ impl Tally {
         let key =
             |(key, _): &(CellExpr, _)| key.where_passing(block, cells.clone(), passed.as_ref());
         let keys = self.keys.iter().map(key).collect::<Result<Vec<_>>>()?;
-        let classes = Classes::of(&keys)?;
+        let classes = KeyClasses::of(&keys)?;
         let (sizes, members) = (
             Arc::from(classes.sizes()),
             classes.members(passed.as_ref().map(BooleanArray::values)),
@@ -98,7 +98,7 @@ impl Tally {
     }
 }
 
-impl Source for Tally {
+impl Source for HashAggregate {
     fn name(&self) -> String {
         let Aggregates { grid, mask, .. } = &self.aggregates;
         let predicate = if mask.is_empty() { String::new() } else { format!(" where {mask}") };
@@ -107,7 +107,8 @@ impl Source for Tally {
     }
 
     fn layout(&self, _: &[usize]) -> Layout {
-        let cells = self.layout.atom_cells().max(self.stretch).min(self.tiling.selection().cells());
+        let cells =
+            self.layout.chunk_cells().max(self.stretch).min(self.tiling.selection().cells());
         let bytes = cells * self.layout.cell_bytes + cells.min(self.stretch) * BYTES_PER_CELL;
         Layout {
             max_tile_cells: 1,
@@ -120,16 +121,16 @@ impl Source for Tally {
         true
     }
 
-    fn reader(self: Arc<Self>, request: Request) -> Result<Arc<dyn Reader>> {
+    fn reader(self: Arc<Self>, request: ReadRequest) -> Result<Arc<dyn Reader>> {
         let (selection, variables) = (self.tiling.selection().clone(), self.variables.clone());
         let cells =
-            self.aggregates.grid.reader(Request { selection, variables, ..request.clone() })?;
+            self.aggregates.grid.reader(ReadRequest { selection, variables, ..request.clone() })?;
         Ok(Arc::new(HashAggregateReader { source: self, cells, wanted: request.variables }))
     }
 }
 
 struct HashAggregateReader {
-    source: Arc<Tally>,
+    source: Arc<HashAggregate>,
     cells: Arc<dyn Reader>,
     wanted: Vec<usize>,
 }
@@ -137,7 +138,7 @@ struct HashAggregateReader {
 #[async_trait]
 impl Reader for HashAggregateReader {
     async fn read(&self, numbers: &Selection) -> Result<Vec<ArrayRef>> {
-        let Tally { aggregates, variables, tiling, stretch, .. } = &*self.source;
+        let HashAggregate { aggregates, variables, tiling, stretch, .. } = &*self.source;
         let (mut parts, mut lengths, mut pacer) = (Vec::new(), Vec::new(), Pacer::new());
         for tile in Vec::from_iter(numbers.positions(0).iter().map(|number| tiling.tile(number))) {
             let (values, mut length) = (self.cells.peek(&tile).await?, 0);
@@ -156,6 +157,6 @@ impl Reader for HashAggregateReader {
             let field = Arc::new(Field::new_list_field(values.data_type().clone(), true));
             Ok(Arc::new(ListArray::try_new(field, offsets.clone(), values, None)?) as ArrayRef)
         };
-        joined(&parts)?.into_iter().map(list).collect()
+        concat_columns(&parts)?.into_iter().map(list).collect()
     }
 }

@@ -8,7 +8,7 @@ use datafusion::common::Result;
 use futures::future::try_join_all;
 
 use super::Reindex;
-use crate::grid::{Layout, Reader, Request, Selection, Source};
+use crate::grid::{Layout, ReadRequest, Reader, Selection, Source};
 
 #[derive(Debug)]
 pub(crate) struct Zip {
@@ -51,15 +51,15 @@ impl Source for Zip {
                 layout.max_tile_cells = layout.max_tile_cells.min(input_layout.max_tile_cells);
             }
             if number == 0 || input.is_aligned() {
-                largest = largest.max(input_layout.atom_cells());
+                largest = largest.max(input_layout.chunk_cells());
                 layout.min_tile_cells = layout.min_tile_cells.max(input_layout.min_tile_cells);
-                let pairs = layout.cuts.iter_mut().zip(input_layout.cuts);
+                let pairs = layout.chunk_grids.iter_mut().zip(input_layout.chunk_grids);
                 pairs
                     .filter(|(common, of_input)| of_input.longest() > common.longest())
                     .for_each(|(common, of_input)| *common = of_input);
             }
         }
-        layout.limit_common_atoms(largest);
+        layout.limit_common_chunks(largest);
         layout
     }
 
@@ -72,12 +72,12 @@ impl Source for Zip {
     }
 
     fn effort(&self) -> usize {
-        self.inputs.iter().map(|input| input.effort()).max().unwrap_or(1)
+        self.inputs.iter().map(|input| input.reads_per_cell()).max().unwrap_or(1)
     }
 
-    fn reader(self: Arc<Self>, request: Request) -> Result<Arc<dyn Reader>> {
+    fn reader(self: Arc<Self>, request: ReadRequest) -> Result<Arc<dyn Reader>> {
         let readers = self.divide(&request.variables).into_iter().map(|(input, variables)| {
-            input.clone().reader(Request { variables, ..request.clone() })
+            input.clone().reader(ReadRequest { variables, ..request.clone() })
         });
         Ok(Arc::new(ZipReader(readers.collect::<Result<_>>()?)))
     }

@@ -23,11 +23,11 @@ use datafusion::common::Result;
 use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
 
-use self::source::Pieced;
+use self::source::PieceSource;
 use super::{Axis, Column, Grid, Labels, Meter, spawned};
 
 /// Makes a column's labels from those of another.
-pub(crate) type Derive = Box<dyn Fn(&ArrayRef) -> ArrayRef>;
+pub(crate) type DeriveLabels = Box<dyn Fn(&ArrayRef) -> ArrayRef>;
 
 /// The rows of a table, any column of any piece of which can be read by itself.
 #[async_trait]
@@ -43,7 +43,7 @@ pub(crate) trait Pieces: Debug + Send + Sync {
     }
 
     /// If a column is computed from an index column, returns that column and the computation.
-    fn derived(&self, _column: usize) -> Option<(usize, Derive)> {
+    fn derived(&self, _column: usize) -> Option<(usize, DeriveLabels)> {
         None
     }
 }
@@ -62,7 +62,7 @@ impl Pieces for Vec<RecordBatch> {
 
 /// A table that may be a grid, with the meter and the cores of the statement that looks at it.
 #[derive(Clone)]
-pub(crate) struct Rows {
+pub(crate) struct PiecewiseTable {
     pub name: String,
     pub schema: SchemaRef,
     pub pieces: Arc<dyn Pieces>,
@@ -72,7 +72,7 @@ pub(crate) struct Rows {
 
 /// Which columns may say where a row is.
 #[derive(Clone, Debug)]
-pub(crate) struct Candidates {
+pub(crate) struct AxisCandidates {
     /// The columns that may be axes, in the order of preference.
     pub axes: Vec<usize>,
     /// Whether each of `axes` must be an axis. Only then is a table with holes or repeats a grid.
@@ -83,21 +83,21 @@ pub(crate) struct Candidates {
 
 /// How the rows of a table lie in a grid.
 #[derive(Debug)]
-pub(crate) struct Proof {
+pub(crate) struct InferredGrid {
     /// The column that labels each axis, and its length.
     axes: Vec<(usize, usize)>,
     /// The axis and the labels of each index column.
     labels: BTreeMap<usize, (usize, ArrayRef)>,
     /// The values in the order of the cells, if the rows are not.
-    placed: Option<Arc<placing::Placed>>,
+    placed: Option<Arc<placing::PlacedRows>>,
 }
 
 /// The extra column of a grid with holes, which is 0 in them and 1 elsewhere.
 pub(crate) const HAS_ROW: &str = "has a row";
 
-impl Proof {
+impl InferredGrid {
     /// Builds the grid, with the table's columns and then [`HAS_ROW`] if it is needed.
-    pub fn grid(&self, rows: &Rows) -> Result<Grid> {
+    pub fn grid(&self, rows: &PiecewiseTable) -> Result<Grid> {
         let column = |number: usize| {
             let derived = rows.pieces.derived(number).and_then(|(from, derive)| {
                 self.labels.get(&from).map(|(axis, labels)| (*axis, derive(labels)))
@@ -113,7 +113,7 @@ impl Proof {
         fields.extend(has_holes.then(|| Field::new(HAS_ROW, DataType::UInt8, false)));
         let axis = |(column, len): &(usize, usize)| Axis::new(fields[*column].name(), *len);
         let axes: Vec<_> = self.axes.iter().map(axis).collect();
-        let source = Arc::new(Pieced::new(rows, self.placed.clone(), &axes, &fields));
+        let source = Arc::new(PieceSource::new(rows, self.placed.clone(), &axes, &fields));
         let columns = fields.into_iter().enumerate().map(|(number, field)| (field, column(number)));
         Grid::try_new(axes, columns.collect(), rows.schema.metadata().clone(), source)
     }
@@ -122,11 +122,11 @@ impl Proof {
 /// Whether a grid's cells come in another order than the rows that it was made of.
 pub(crate) fn is_reordered(grid: &Grid) -> bool {
     (grid.source().as_ref() as &dyn Any)
-        .downcast_ref::<Pieced>()
+        .downcast_ref::<PieceSource>()
         .is_some_and(|source| source.is_placed)
 }
 
-impl Rows {
+impl PiecewiseTable {
     async fn read(&self, piece: usize, column: usize) -> Result<ArrayRef> {
         self.pieces.read(piece, column, &*self.meter).await
     }

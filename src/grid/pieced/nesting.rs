@@ -6,7 +6,7 @@ use datafusion::arrow::compute::sort;
 use datafusion::common::Result;
 
 use super::verify::{Guess, changes, verify};
-use super::{Candidates, Proof, Rows, piece_of, starts_of};
+use super::{AxisCandidates, InferredGrid, PiecewiseTable, piece_of, starts_of};
 
 /// The longest axis that is inferred. A longer one is hardly one of several.
 pub(super) const MAX_AXIS: usize = 1 << 22;
@@ -18,7 +18,10 @@ const TRIES: usize = 3;
 type FirstRun = (usize, usize);
 
 /// Infers the grid. Returns `None` unless the rows are each cell of a grid once, in C order.
-pub(crate) async fn prove(rows: &Rows, candidates: &Candidates) -> Result<Option<Proof>> {
+pub(crate) async fn infer(
+    rows: &PiecewiseTable,
+    candidates: &AxisCandidates,
+) -> Result<Option<InferredGrid>> {
     let search = AxisSearch { rows, starts: starts_of(&*rows.pieces) };
     let mut runs = Vec::new();
     for &column in &candidates.axes {
@@ -49,7 +52,7 @@ pub(crate) async fn prove(rows: &Rows, candidates: &Candidates) -> Result<Option
                 let labels = guesses.iter().zip(found);
                 let labels = labels
                     .filter_map(|(guess, labels)| Some((guess.column, (guess.axis, labels?))));
-                return Ok(Some(Proof { axes, labels: labels.collect(), placed: None }));
+                return Ok(Some(InferredGrid { axes, labels: labels.collect(), placed: None }));
             }
             Err(_) if candidates.are_known => break,
             Err(wrong) => runs.retain(|(column, _)| *column != wrong),
@@ -70,7 +73,7 @@ fn with_repeats(axes: &[Guess], labels: &[Option<ArrayRef>]) -> Result<Option<us
 }
 
 struct AxisSearch<'a> {
-    rows: &'a Rows,
+    rows: &'a PiecewiseTable,
     starts: Vec<usize>,
 }
 

@@ -19,9 +19,9 @@ use futures::TryStreamExt;
 
 use super::keys::{distinct, keys_of, labels_of};
 use super::nesting::MAX_AXIS;
-use super::{Candidates, Pieces, Proof, Rows};
+use super::{AxisCandidates, InferredGrid, Pieces, PiecewiseTable};
 use crate::grid::{Meter, position_of};
-use crate::storage::{Deposit, Keeper, Locker};
+use crate::storage::{SpillStore, SpillableArray, StatementCache};
 
 /// A table with more cells for each row is too sparse to be a grid. A small one may have a few more.
 const MAX_CELLS_PER_ROW: usize = 4;
@@ -38,16 +38,16 @@ const HOLE: u32 = u32::MAX;
 
 /// A copy of the table's values, in the order of the cells.
 #[derive(Debug)]
-pub(crate) struct Placed {
+pub(crate) struct PlacedRows {
     /// The table's columns that are no labels, and then the one that shows holes.
     columns: Vec<usize>,
     /// The length and the columns of each piece.
-    pieces: Vec<(usize, Vec<Deposit>)>,
+    pieces: Vec<(usize, Vec<SpillableArray>)>,
     pub(super) has_holes: bool,
 }
 
 #[async_trait]
-impl Pieces for Placed {
+impl Pieces for PlacedRows {
     fn lengths(&self) -> Vec<usize> {
         self.pieces.iter().map(|(len, _)| *len).collect()
     }
@@ -59,7 +59,7 @@ impl Pieces for Placed {
 }
 
 /// The columns that placing copies, if the axes are these.
-pub(crate) fn copied_columns(rows: &Rows, axes: &[usize]) -> Vec<usize> {
+pub(crate) fn copied_columns(rows: &PiecewiseTable, axes: &[usize]) -> Vec<usize> {
     let is_copied =
         |column: &usize| !axes.contains(column) && rows.pieces.derived(*column).is_none();
     (0..rows.schema.fields().len()).filter(is_copied).collect()
@@ -67,11 +67,11 @@ pub(crate) fn copied_columns(rows: &Rows, axes: &[usize]) -> Vec<usize> {
 
 /// Infers the grid and copies the rows. Returns `None` if they are too sparse, or have types that are not
 /// placed.
-pub(crate) async fn prove(
-    rows: &Rows,
-    candidates: &Candidates,
-    keeper: &Keeper,
-) -> Result<Option<Proof>> {
+pub(crate) async fn infer(
+    rows: &PiecewiseTable,
+    candidates: &AxisCandidates,
+    keeper: &StatementCache,
+) -> Result<Option<InferredGrid>> {
     let count: usize = rows.pieces.lengths().iter().sum();
     let most_cells =
         if candidates.are_known { MAX_CELLS_PER_ROW * count + SPARE_CELLS } else { count };
@@ -91,8 +91,8 @@ pub(crate) async fn prove(
         positions_per_slab: (SLAB_CELLS / stride).max(1),
         spare_layers: AtomicUsize::new(most_cells / stride),
         rows: rows.clone(),
-        partitioned: keeper.locker(),
-        placed: keeper.locker(),
+        partitioned: keeper.spill_store(),
+        placed: keeper.spill_store(),
         axes,
         stride,
         columns,
@@ -107,8 +107,8 @@ type AxisKeys = (usize, Vec<i64>);
 /// Finds the axes and their labels. If they are not known, they are the first columns whose labels make
 /// enough cells.
 async fn find_axes(
-    rows: &Rows,
-    candidates: &Candidates,
+    rows: &PiecewiseTable,
+    candidates: &AxisCandidates,
     most_cells: usize,
 ) -> Result<Option<Vec<AxisKeys>>> {
     let (mut axes, mut cells) = (Vec::new(), 1);
@@ -126,7 +126,7 @@ async fn find_axes(
 }
 
 /// The distinct keys of a column, sorted. Returns `None` as soon as there are more than `most`.
-async fn keys_in(rows: &Rows, column: usize, most: usize) -> Result<Option<Vec<i64>>> {
+async fn keys_in(rows: &PiecewiseTable, column: usize, most: usize) -> Result<Option<Vec<i64>>> {
     let shared = rows.clone();
     let mut pieces = rows.in_parallel((0..rows.pieces.lengths().len()).map(move |piece| {
         let rows = shared.clone();
@@ -144,22 +144,22 @@ async fn keys_in(rows: &Rows, column: usize, most: usize) -> Result<Option<Vec<i
 }
 
 struct Placing {
-    rows: Rows,
+    rows: PiecewiseTable,
     axes: Vec<AxisKeys>,
     /// The cells of a *layer*: one position of the first axis.
     stride: usize,
     positions_per_slab: usize,
     spare_layers: AtomicUsize,
     columns: Vec<usize>,
-    partitioned: Locker,
-    placed: Locker,
+    partitioned: SpillStore,
+    placed: SpillStore,
 }
 
 /// Some rows of one slab: their cells in it, and then their values.
-type Fragment = Vec<Deposit>;
+type Fragment = Vec<SpillableArray>;
 
 /// The number of layers for each of a slab's labels, and the pieces of those layers.
-type FilledSlab = (Vec<usize>, Vec<(usize, Vec<Deposit>)>);
+type FilledSlab = (Vec<usize>, Vec<(usize, Vec<SpillableArray>)>);
 
 impl Placing {
     fn slabs(&self) -> usize {
@@ -194,8 +194,8 @@ impl Placing {
             cells.shrink_to_fit();
             let (rows, cells) = (UInt32Array::from(rows), Arc::new(UInt32Array::from(cells)));
             let values =
-                values.iter().map(|column| self.partitioned.keep(take(column, &rows, None)?));
-            let fragment = std::iter::once(self.partitioned.keep(cells)).chain(values);
+                values.iter().map(|column| self.partitioned.store(take(column, &rows, None)?));
+            let fragment = std::iter::once(self.partitioned.store(cells)).chain(values);
             Ok((slab, fragment.collect::<Result<_>>()?))
         };
         slabs
@@ -223,7 +223,7 @@ impl Placing {
         self: Arc<Self>,
         slabs: Vec<Vec<Fragment>>,
         rows: usize,
-    ) -> Result<Option<Proof>> {
+    ) -> Result<Option<InferredGrid>> {
         let shared = self.clone();
         let mut slabs = self.rows.in_parallel(slabs.into_iter().map(move |fragments| {
             let job = shared.clone();
@@ -246,10 +246,10 @@ impl Placing {
             let labels = labels_of(keys.clone(), self.rows.schema.field(*column).data_type())?;
             Ok((*column, (axis, labels)))
         };
-        Ok(Some(Proof {
+        Ok(Some(InferredGrid {
             axes: axes.iter().map(|(column, keys)| (*column, keys.len())).collect(),
             labels: axes.iter().enumerate().map(labels).collect::<Result<_>>()?,
-            placed: Some(Arc::new(Placed { columns, pieces, has_holes })),
+            placed: Some(Arc::new(PlacedRows { columns, pieces, has_holes })),
         }))
     }
 
@@ -277,7 +277,7 @@ impl Placing {
             for (rows, (_, piece)) in parts().zip(&mut pieces) {
                 // A hole gets any value, since the column may not take NULL.
                 let rows = rows.iter().map(|row| if *row == HOLE { 0 } else { *row });
-                piece.push(self.placed.keep(take(
+                piece.push(self.placed.store(take(
                     &values,
                     &UInt32Array::from_iter_values(rows),
                     None,
@@ -287,7 +287,7 @@ impl Placing {
         for (rows, (_, piece)) in parts().zip(&mut pieces) {
             let has_row =
                 UInt8Array::from_iter_values(rows.iter().map(|row| u8::from(*row != HOLE)));
-            piece.push(self.placed.keep(Arc::new(has_row))?);
+            piece.push(self.placed.store(Arc::new(has_row))?);
         }
         Ok(Some((counts, pieces)))
     }

@@ -13,14 +13,14 @@ use lru::LruCache;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use super::placing::Placed;
-use super::{Pieces, Rows, piece_of, starts_of};
+use super::placing::PlacedRows;
+use super::{Pieces, PiecewiseTable, piece_of, starts_of};
 use crate::grid::{
-    Assembler, Axis, Cuts, Layout, Pacer, Placement, Reader, Request, Selection, Source,
+    Assembler, Axis, ChunkGrid, Layout, Pacer, Placement, ReadRequest, Reader, Selection, Source,
 };
 
 #[derive(Debug)]
-pub(super) struct Pieced {
+pub(super) struct PieceSource {
     name: String,
     pieces: Arc<dyn Pieces>,
     starts: Vec<usize>,
@@ -31,8 +31,13 @@ pub(super) struct Pieced {
     pub is_placed: bool,
 }
 
-impl Pieced {
-    pub fn new(rows: &Rows, placed: Option<Arc<Placed>>, axes: &[Axis], fields: &[Field]) -> Self {
+impl PieceSource {
+    pub fn new(
+        rows: &PiecewiseTable,
+        placed: Option<Arc<PlacedRows>>,
+        axes: &[Axis],
+        fields: &[Field],
+    ) -> Self {
         let is_placed = placed.is_some();
         let pieces = placed.map_or_else(|| rows.pieces.clone(), |placed| placed as _);
         let stride = |axis: usize| axes[axis + 1..].iter().map(|later| later.len).product();
@@ -95,7 +100,7 @@ impl Pieced {
     }
 }
 
-impl Source for Pieced {
+impl Source for PieceSource {
     fn name(&self) -> String {
         self.name.clone()
     }
@@ -104,13 +109,13 @@ impl Source for Pieced {
     fn layout(&self, variables: &[usize]) -> Layout {
         let longest = self.starts.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap_or(1);
         let cuts =
-            |&(len, stride): &(usize, usize)| Cuts::segments([(0, len.min(longest / stride))]);
+            |&(len, stride): &(usize, usize)| ChunkGrid::segments([(0, len.min(longest / stride))]);
         let bytes =
             variables.iter().map(|variable| self.types[*variable].primitive_width().unwrap_or(32));
-        Layout { cuts: self.axes.iter().map(cuts).collect(), ..Layout::flat(0, bytes.sum()) }
+        Layout { chunk_grids: self.axes.iter().map(cuts).collect(), ..Layout::flat(0, bytes.sum()) }
     }
 
-    fn reader(self: Arc<Self>, request: Request) -> Result<Arc<dyn Reader>> {
+    fn reader(self: Arc<Self>, request: ReadRequest) -> Result<Arc<dyn Reader>> {
         let room = NonZeroUsize::MIN.saturating_add((self.cores + 1) * request.variables.len());
         Ok(Arc::new(PieceReader { source: self, request, recent: Mutex::new(LruCache::new(room)) }))
     }
@@ -119,8 +124,8 @@ impl Source for Pieced {
 type Slot = Arc<OnceCell<ArrayRef>>;
 
 struct PieceReader {
-    source: Arc<Pieced>,
-    request: Request,
+    source: Arc<PieceSource>,
+    request: ReadRequest,
     /// The latest arrays, by piece and variable. A core's next tile mostly begins in the piece in which its
     /// last one ended.
     recent: Mutex<LruCache<(usize, usize), Slot>>,

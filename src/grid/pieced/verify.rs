@@ -13,7 +13,7 @@ use datafusion::common::Result;
 use futures::TryStreamExt;
 use parking_lot::Mutex;
 
-use super::{Rows, piece_of, starts_of};
+use super::{PiecewiseTable, piece_of, starts_of};
 
 /// The most encoded pieces whose labels are remembered.
 const MAX_SEEN: usize = 256;
@@ -30,7 +30,7 @@ pub(super) struct Guess {
 /// Returns the labels of each guess that holds. If one of the first `needed` does not, returns its column
 /// instead.
 pub(super) async fn verify(
-    rows: &Rows,
+    rows: &PiecewiseTable,
     guesses: &[Guess],
     needed: usize,
 ) -> Result<Result<Vec<Option<ArrayRef>>, usize>> {
@@ -70,7 +70,7 @@ pub(super) async fn verify(
 }
 
 struct Verification {
-    rows: Rows,
+    rows: PiecewiseTable,
     /// Each guess, with whether it may still hold.
     guesses: Vec<(Guess, AtomicBool)>,
     /// The labels of earlier pieces, by column, offset within a run, and encoding. Writers encode equal

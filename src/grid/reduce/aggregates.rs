@@ -10,7 +10,7 @@ use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::execution_props::ExecutionProps;
 
-use super::{GroupMap, Method, Outcome, Reducer};
+use super::{GroupMap, Method, PassOutcome, Reducer};
 use crate::grid::expression::CellExpr;
 use crate::grid::{Block, Grid, Mask};
 
@@ -43,7 +43,7 @@ enum Output {
 
 /// Some outputs that one reducer makes.
 #[derive(Clone, Debug)]
-pub(crate) struct Job {
+pub(crate) struct ReduceJob {
     input: usize,
     pub method: Method,
     outputs: Vec<usize>,
@@ -84,15 +84,17 @@ impl Aggregates {
     }
 
     /// The jobs that make some outputs, sorted by input.
-    pub fn jobs(&self, outputs: &[usize]) -> Vec<Job> {
-        let mut jobs = Vec::<Job>::new();
+    pub fn jobs(&self, outputs: &[usize]) -> Vec<ReduceJob> {
+        let mut jobs = Vec::<ReduceJob>::new();
         for &output in outputs {
             let Output::Reduced { input, method, .. } = &self.outputs[output] else { continue };
             match jobs.iter_mut().position(|job| job.input == *input && job.method.absorb(method)) {
                 Some(job) => jobs[job].outputs.push(output),
-                None => {
-                    jobs.push(Job { input: *input, method: method.clone(), outputs: vec![output] })
-                }
+                None => jobs.push(ReduceJob {
+                    input: *input,
+                    method: method.clone(),
+                    outputs: vec![output],
+                }),
             }
         }
         jobs.sort_by_key(|job| job.input);
@@ -100,7 +102,7 @@ impl Aggregates {
     }
 
     /// The grid's columns that some jobs read.
-    pub fn columns<'a>(&'a self, jobs: &'a [Job]) -> impl Iterator<Item = usize> + 'a {
+    pub fn columns<'a>(&'a self, jobs: &'a [ReduceJob]) -> impl Iterator<Item = usize> + 'a {
         let of_input = |input: &'a Input| {
             input.filter.columns().chain(input.arguments.iter().flat_map(CellExpr::columns))
         };
@@ -110,12 +112,12 @@ impl Aggregates {
             .copied()
     }
 
-    fn type_of(&self, job: &Job) -> &DataType {
+    fn type_of(&self, job: &ReduceJob) -> &DataType {
         self.inputs[job.input].arguments[0].data_type()
     }
 
     /// The bytes of the jobs' states for a group of `cells` cells.
-    pub fn state_bytes(&self, jobs: &[Job], cells: usize) -> usize {
+    pub fn state_bytes(&self, jobs: &[ReduceJob], cells: usize) -> usize {
         jobs.iter().map(|job| job.method.bytes(self.type_of(job), cells)).sum::<usize>().max(8)
     }
 
@@ -123,7 +125,7 @@ impl Aggregates {
     /// sizes.
     pub fn start(
         &self,
-        jobs: &[Job],
+        jobs: &[ReduceJob],
         sizes: &Arc<[usize]>,
         parts: usize,
     ) -> Result<Vec<Box<dyn Reducer>>> {
@@ -133,7 +135,7 @@ impl Aggregates {
     /// Updates the reducers with those of some cells that have `passed` the mask.
     pub fn update(
         &self,
-        (jobs, reducers): (&[Job], &mut [Box<dyn Reducer>]),
+        (jobs, reducers): (&[ReduceJob], &mut [Box<dyn Reducer>]),
         (block, cells): (&Block, Range<usize>),
         passed: Option<&BooleanArray>,
         map: &GroupMap,
@@ -155,16 +157,16 @@ impl Aggregates {
 
     /// Adds the outputs that are done to `done`, and gives the jobs that need another pass.
     pub fn finish(
-        jobs: Vec<Job>,
+        jobs: Vec<ReduceJob>,
         reducers: Vec<Box<dyn Reducer>>,
         sizes: &[usize],
         done: &mut Vec<(usize, ArrayRef)>,
-    ) -> Result<Vec<Job>> {
+    ) -> Result<Vec<ReduceJob>> {
         let mut open = Vec::new();
         for (job, reducer) in jobs.into_iter().zip(reducers) {
             match reducer.finish(sizes)? {
-                Outcome::Done(columns) => done.extend(job.outputs.into_iter().zip(columns)),
-                Outcome::Again(method) => open.push(Job { method, ..job }),
+                PassOutcome::Done(columns) => done.extend(job.outputs.into_iter().zip(columns)),
+                PassOutcome::Again(method) => open.push(ReduceJob { method, ..job }),
             }
         }
         Ok(open)

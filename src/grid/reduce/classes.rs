@@ -16,14 +16,14 @@ const SLOT_BITS: u32 = 16;
 /// 2^64 over the golden ratio, which spreads neighbouring keys far apart.
 const SPREAD: u64 = 0x9E37_79B9_7F4A_7C15;
 
-pub(crate) struct Classes {
+pub(crate) struct KeyClasses {
     /// The class of each cell, as a map with rows of one cell.
     pub map: GroupMap,
     /// The first cell of each class.
     firsts: Vec<u32>,
 }
 
-impl Classes {
+impl KeyClasses {
     /// Classifies cells by at least one key.
     pub fn of(keys: &[ArrayRef]) -> Result<Self> {
         keys[1..]
@@ -86,7 +86,7 @@ impl Classes {
             *slot as usize
         };
         let groups = keys.enumerate().map(class).collect();
-        Self { map: GroupMap { len: 1, spread: false, groups }, firsts }
+        Self { map: GroupMap { row_len: 1, spread: false, groups }, firsts }
     }
 
     pub fn sizes(&self) -> Vec<usize> {

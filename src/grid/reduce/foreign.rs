@@ -13,16 +13,16 @@ use datafusion::physical_expr::GroupsAccumulatorAdapter;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 
 use super::kernels::GroupMap;
-use super::method::{Outcome, Reducer, downcast};
+use super::method::{PassOutcome, Reducer, downcast};
 
 const NO_SLOT: u32 = u32::MAX;
 
 /// A call that an accumulator computes. Its arguments are the function's, and then the keys of its `ORDER
 /// BY`.
 #[derive(Clone, Debug)]
-pub(crate) struct Foreign(pub Arc<AggregateFunctionExpr>);
+pub(crate) struct AccumulatorCall(pub Arc<AggregateFunctionExpr>);
 
-impl Foreign {
+impl AccumulatorCall {
     /// Whether all its rows must be kept and sorted.
     pub fn needs_sorting(&self) -> bool {
         self.0.order_sensitivity().hard_requires()
@@ -31,7 +31,7 @@ impl Foreign {
     pub(super) fn start(&self, groups: usize) -> Result<Box<dyn Reducer>> {
         Ok(match groups {
             1 if !self.needs_sorting() => Box::new(SingleGroup(self.0.create_accumulator()?)),
-            _ => Box::new(Fed::new(self, groups)?),
+            _ => Box::new(GroupsReducer::new(self, groups)?),
         })
     }
 }
@@ -63,25 +63,25 @@ impl Reducer for SingleGroup {
         self.0.size()
     }
 
-    fn finish(mut self: Box<Self>, _: &[usize]) -> Result<Outcome> {
-        Ok(Outcome::Done(vec![self.0.evaluate()?.to_array()?]))
+    fn finish(mut self: Box<Self>, _: &[usize]) -> Result<PassOutcome> {
+        Ok(PassOutcome::Done(vec![self.0.evaluate()?.to_array()?]))
     }
 }
 
 /// Arguments, with the group of each row.
-pub(super) struct Rows {
+pub(super) struct GroupedRows {
     pub groups: Vec<usize>,
     pub columns: Vec<ArrayRef>,
 }
 
-impl Rows {
+impl GroupedRows {
     pub fn take(&self, rows: &UInt32Array) -> Result<Self> {
         let groups = rows.values().iter().map(|row| self.groups[*row as usize]).collect();
         Ok(Self { groups, columns: take_arrays(&self.columns, rows, None)? })
     }
 
     /// Concatenates at least one part.
-    fn joined(parts: &[Self]) -> Result<Self> {
+    fn concat(parts: &[Self]) -> Result<Self> {
         let column =
             |at: usize| concat(&Vec::from_iter(parts.iter().map(|part| part.columns[at].as_ref())));
         let columns = (0..parts[0].columns.len()).map(column).collect::<Result<_, _>>()?;
@@ -97,20 +97,20 @@ impl Rows {
 
 /// Feeds rows to a `GroupsAccumulator`. That assumes that every group below the highest has rows, so a
 /// group gets its *slot* there only with its first row.
-pub(super) struct Fed {
-    function: Foreign,
+pub(super) struct GroupsReducer {
+    function: AccumulatorCall,
     accumulator: Box<dyn GroupsAccumulator>,
     slots: Vec<u32>,
     /// The group in each slot.
     seen: Vec<usize>,
     /// A call costs something for each group, so rows are gathered until most groups have several.
-    waiting: Vec<Rows>,
+    waiting: Vec<GroupedRows>,
     waiting_rows: usize,
     waiting_bytes: usize,
 }
 
-impl Fed {
-    pub fn new(function: &Foreign, groups: usize) -> Result<Self> {
+impl GroupsReducer {
+    pub fn new(function: &AccumulatorCall, groups: usize) -> Result<Self> {
         let call = function.0.clone();
         let accumulator = match call.groups_accumulator_supported() {
             true => call.create_groups_accumulator()?,
@@ -127,7 +127,7 @@ impl Fed {
         })
     }
 
-    pub fn add(&mut self, rows: Rows) -> Result<()> {
+    pub fn add(&mut self, rows: GroupedRows) -> Result<()> {
         self.waiting_rows += rows.groups.len();
         self.waiting_bytes += rows.bytes();
         self.waiting.push(rows);
@@ -139,7 +139,7 @@ impl Fed {
         if std::mem::take(&mut self.waiting_rows) == 0 {
             return Ok(());
         }
-        let mut rows = Rows::joined(&std::mem::take(&mut self.waiting))?;
+        let mut rows = GroupedRows::concat(&std::mem::take(&mut self.waiting))?;
         if self.function.needs_sorting() {
             let keys = self.function.0.order_bys();
             let columns = rows.columns[rows.columns.len() - keys.len()..].iter().zip(keys);
@@ -193,21 +193,21 @@ impl Fed {
     }
 }
 
-impl Reducer for Fed {
+impl Reducer for GroupsReducer {
     fn update(
         &mut self,
         map: &GroupMap,
         arguments: &[ArrayRef],
         mask: Option<&BooleanBuffer>,
     ) -> Result<()> {
-        let mut groups = Vec::with_capacity(map.len * map.groups.len());
+        let mut groups = Vec::with_capacity(map.row_len * map.groups.len());
         for &group in &map.groups {
-            groups.extend((0..map.len).map(|cell| group + cell * usize::from(map.spread)));
+            groups.extend((0..map.row_len).map(|cell| group + cell * usize::from(map.spread)));
         }
         if let Some(mask) = mask {
             groups = mask.set_indices().map(|cell| groups[cell]).collect();
         }
-        self.add(Rows { groups, columns: filtered(arguments, mask)? })
+        self.add(GroupedRows { groups, columns: filtered(arguments, mask)? })
     }
 
     fn merge(&mut self, other: Box<dyn Reducer>) -> Result<()> {
@@ -219,7 +219,7 @@ impl Reducer for Fed {
         self.accumulator.size() + 2 * self.waiting_bytes
     }
 
-    fn finish(self: Box<Self>, _: &[usize]) -> Result<Outcome> {
-        Ok(Outcome::Done(vec![self.column()?]))
+    fn finish(self: Box<Self>, _: &[usize]) -> Result<PassOutcome> {
+        Ok(PassOutcome::Done(vec![self.column()?]))
     }
 }

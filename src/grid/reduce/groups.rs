@@ -3,12 +3,12 @@
 use std::ops::Range;
 
 use super::kernels::GroupMap;
-use crate::grid::{Cuts, Positions, Ranked, Selection};
+use crate::grid::{ChunkGrid, Positions, RankedPositions, Selection};
 
 /// The groups along one axis, numbered in the order in which they first appear.
 #[derive(Debug)]
 pub(crate) struct AxisGroups {
-    selected: Ranked,
+    selected: RankedPositions,
     /// The group of each selected position; empty if there is one group.
     ids: Vec<u32>,
     sizes: Vec<usize>,
@@ -19,7 +19,7 @@ impl AxisGroups {
     /// Puts all positions, of which there is at least one, in one group.
     pub fn one(positions: &Positions) -> Self {
         Self {
-            selected: Ranked::new(positions),
+            selected: RankedPositions::new(positions),
             ids: Vec::new(),
             sizes: vec![positions.len()],
             is_sorted: true,
@@ -41,7 +41,15 @@ impl AxisGroups {
             id_of_key[key]
         };
         let ids: Vec<_> = keys.enumerate().map(id).collect();
-        (Self { selected: Ranked::new(positions), is_sorted: ids.is_sorted(), ids, sizes }, firsts)
+        (
+            Self {
+                selected: RankedPositions::new(positions),
+                is_sorted: ids.is_sorted(),
+                ids,
+                sizes,
+            },
+            firsts,
+        )
     }
 
     /// The number of positions in each group.
@@ -77,9 +85,9 @@ impl AxisGroups {
     }
 
     /// Where the groups can be divided so that no chunk of the axis serves both sides.
-    pub fn cuts(&self, stored: &Cuts) -> Cuts {
+    pub fn chunk_grid(&self, stored: &ChunkGrid) -> ChunkGrid {
         if stored.regular() == Some(1) || self.ids.is_empty() {
-            return Cuts::anywhere();
+            return ChunkGrid::anywhere();
         }
         let (mut starts, mut seen, mut open, mut chunk_end) =
             (Vec::new(), vec![0; self.sizes.len()], 0, 0);
@@ -87,13 +95,13 @@ impl AxisGroups {
             let id = id as usize;
             if position >= chunk_end {
                 starts.extend((open == 0).then_some(id));
-                chunk_end = stored.atom(position).end;
+                chunk_end = stored.chunk(position).end;
             }
             seen[id] += 1;
             open = open + usize::from(seen[id] == 1) - usize::from(seen[id] == self.sizes[id]);
         }
         let ends = starts.iter().skip(1).copied().chain([self.sizes.len()]);
-        Cuts::segments(starts.iter().zip(ends).map(|(&start, end)| (start, end - start)))
+        ChunkGrid::segments(starts.iter().zip(ends).map(|(&start, end)| (start, end - start)))
     }
 }
 
@@ -133,7 +141,8 @@ impl Grouping {
 
     /// Prepares to reduce into some groups, which are numbered in C order.
     pub fn onto<'a>(&'a self, groups: &Selection) -> TargetGroups<'a> {
-        let axis = |axis| (Ranked::new(groups.positions(axis)), groups.cells_from(axis + 1));
+        let axis =
+            |axis| (RankedPositions::new(groups.positions(axis)), groups.cells_from(axis + 1));
         TargetGroups { grouping: self, axes: (0..groups.rank()).map(axis).collect() }
     }
 }
@@ -142,19 +151,19 @@ impl Grouping {
 pub(crate) struct TargetGroups<'a> {
     grouping: &'a Grouping,
     /// The groups along each axis, and the axis's stride among all groups.
-    axes: Vec<(Ranked, usize)>,
+    axes: Vec<(RankedPositions, usize)>,
 }
 
 impl TargetGroups<'_> {
     /// Maps a tile's cells to their groups, in rows that are as long as they can be.
-    pub fn rows(&self, tile: &Selection) -> GroupMap {
-        let mut map = GroupMap { len: 1, spread: false, groups: vec![0] };
+    pub fn group_map(&self, tile: &Selection) -> GroupMap {
+        let mut map = GroupMap { row_len: 1, spread: false, groups: vec![0] };
         for axis in tile.free_axes().rev() {
             let (axis_groups, (wanted, stride), extent) =
                 (&self.grouping.axes[axis], &self.axes[axis], tile.extent(axis));
             let is_growing = map.groups.len() == 1;
             if wanted.positions.len() == 1 && is_growing && !map.spread {
-                map.len *= extent;
+                map.row_len *= extent;
                 continue;
             }
             let mut offsets = Vec::with_capacity(extent);
@@ -173,10 +182,12 @@ impl TargetGroups<'_> {
             let steps_by = |step: usize| {
                 is_growing && offsets.windows(2).all(|pair| pair[1] == pair[0] + step)
             };
-            let (folds, spreads) =
-                (!map.spread && steps_by(0), (map.spread || map.len == 1) && steps_by(map.len));
+            let (folds, spreads) = (
+                !map.spread && steps_by(0),
+                (map.spread || map.row_len == 1) && steps_by(map.row_len),
+            );
             if folds || spreads {
-                (map.len, map.spread) = (map.len * extent, !folds);
+                (map.row_len, map.spread) = (map.row_len * extent, !folds);
                 map.groups[0] += offsets[0];
             } else {
                 let mut groups = Vec::with_capacity(offsets.len() * map.groups.len());

@@ -15,7 +15,7 @@ pub(crate) const LANES: usize = 16;
 #[derive(Debug)]
 pub(crate) struct GroupMap {
     /// The number of cells in a row.
-    pub len: usize,
+    pub row_len: usize,
     /// Whether the cells of a row go to consecutive groups. Otherwise they all go to one.
     pub spread: bool,
     /// The group of each row's first cell.
@@ -24,18 +24,18 @@ pub(crate) struct GroupMap {
 
 impl GroupMap {
     /// Splits the map into those of consecutive stretches of the tile, each of at most `cells` cells.
-    pub fn pieces(&self, cells: usize) -> Vec<(Range<usize>, Self)> {
-        let (mut stretches, rows) = (Vec::new(), (cells / self.len).max(1));
+    pub fn split(&self, cells: usize) -> Vec<(Range<usize>, Self)> {
+        let (mut stretches, rows) = (Vec::new(), (cells / self.row_len).max(1));
         for (number, groups) in self.groups.chunks(rows).enumerate() {
             // A long row is cut, and short ones stay together.
-            for skipped in (0..self.len).step_by(cells) {
+            for skipped in (0..self.row_len).step_by(cells) {
                 let (start, len) =
-                    (number * rows * self.len + skipped, cells.min(self.len - skipped));
+                    (number * rows * self.row_len + skipped, cells.min(self.row_len - skipped));
                 let shift = if self.spread { skipped } else { 0 };
                 let groups: Vec<_> = groups.iter().map(|group| group + shift).collect();
                 stretches.push((
                     start..start + len * groups.len(),
-                    Self { len, spread: self.spread, groups },
+                    Self { row_len: len, spread: self.spread, groups },
                 ));
             }
         }
@@ -58,9 +58,9 @@ pub(crate) fn accumulate<T, K: Kernel<T>>(
     values: &[T],
     nulls: Option<&NullBuffer>,
 ) {
-    let each_row = map.groups.iter().zip(values.chunks_exact(map.len));
+    let each_row = map.groups.iter().zip(values.chunks_exact(map.row_len));
     match nulls {
-        None if map.len == 1 => {
+        None if map.row_len == 1 => {
             for (&group, value) in map.groups.iter().zip(values) {
                 kernel.spread(group, std::slice::from_ref(value));
             }
@@ -75,16 +75,18 @@ pub(crate) fn accumulate<T, K: Kernel<T>>(
                 kernel.fold(group, values);
             }
         }
-        Some(nulls) if map.len == 1 => {
+        Some(nulls) if map.row_len == 1 => {
             for cell in nulls.valid_indices() {
                 kernel.spread(map.groups[cell], &values[cell..=cell]);
             }
         }
         Some(nulls) => {
             for (row, (&group, values)) in each_row.enumerate() {
-                for (start, end) in
-                    BitSliceIterator::new(nulls.validity(), nulls.offset() + row * map.len, map.len)
-                {
+                for (start, end) in BitSliceIterator::new(
+                    nulls.validity(),
+                    nulls.offset() + row * map.row_len,
+                    map.row_len,
+                ) {
                     match map.spread {
                         true => kernel.spread(group + start, &values[start..end]),
                         false => kernel.fold(group, &values[start..end]),
@@ -130,7 +132,7 @@ impl<T: Copy, A: LaneTotal, L: Fn(T) -> A, C: Fn(A, A) -> A> Kernel<T> for Total
             }
         }
         let mut total =
-            if blocks.is_empty() { self.identity } else { across(lanes, &self.combine) };
+            if blocks.is_empty() { self.identity } else { combine_lanes(lanes, &self.combine) };
         for value in rest {
             total = (self.combine)(total, (self.lift)(*value));
         }
@@ -148,7 +150,7 @@ impl<T: Copy, A: LaneTotal, L: Fn(T) -> A, C: Fn(A, A) -> A> Kernel<T> for Total
 /// Combines the lanes into one total. If this were inlined, its shape would make the compiler split the
 /// caller's lanes into narrow vectors.
 #[inline(never)]
-pub(crate) fn across<A: Copy>(mut lanes: [A; LANES], combine: impl Fn(A, A) -> A) -> A {
+pub(crate) fn combine_lanes<A: Copy>(mut lanes: [A; LANES], combine: impl Fn(A, A) -> A) -> A {
     for width in [8, 4, 2, 1] {
         for lane in 0..width {
             lanes[lane] = combine(lanes[lane], lanes[lane + width]);
@@ -213,8 +215,11 @@ impl<T: Copy + Into<f64>> Kernel<T> for Moments {
             }
         }
         let add = |a, b| a + b;
-        let (mut sum, mut squares) =
-            if blocks.is_empty() { (0.0, 0.0) } else { (across(sums, add), across(squares, add)) };
+        let (mut sum, mut squares) = if blocks.is_empty() {
+            (0.0, 0.0)
+        } else {
+            (combine_lanes(sums, add), across(squares, add))
+        };
         for deviation in rest.iter().map(|&value| value.into() - shift) {
             sum += deviation;
             squares += deviation * deviation;

@@ -9,29 +9,31 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
 use multiversion::multiversion;
 
-use super::foreign::{Fed, Foreign, Rows};
+use super::foreign::{AccumulatorCall, GroupedRows, GroupsReducer};
 use super::kernels::{GroupMap, LANES, Totals, accumulate};
-use super::method::{Outcome, Reducer, downcast};
-use super::numbers::{Class, Float, left_out};
+use super::method::{PassOutcome, Reducer, downcast};
+use super::numbers::{Float, NumberKind, left_out};
 
 /// Which values of the sort key, the second argument, come first: the greatest or the least, and NULLs or
 /// not.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Leader {
+pub(crate) struct ExtremeOrder {
     pub is_greatest: bool,
-    pub is_null: bool,
+    pub nulls_first: bool,
 }
 
-impl Leader {
+impl ExtremeOrder {
     pub fn accepts(key: &DataType) -> bool {
-        Class::of(key).is_some()
+        NumberKind::of(key).is_some()
     }
 
     /// Scores each row, so that one that comes earlier has no lower a score. NULL may tie with a value, and
     /// -0 ties with 0.
     fn scores(self, key: &ArrayRef) -> Result<Vec<i64>> {
-        let (class, flip) =
-            (Class::of(key.data_type()).unwrap_or(Class::Signed), i64::from(self.is_greatest) - 1);
+        let (class, flip) = (
+            NumberKind::of(key.data_type()).unwrap_or(NumberKind::Signed),
+            i64::from(self.is_greatest) - 1,
+        );
         let mut scores: Vec<_> = match key.data_type() {
             DataType::Float32 => {
                 scores_of(f32::values(key), |value| i64::from((value + 0.0).key()) ^ flip)
@@ -40,7 +42,7 @@ impl Leader {
             _ => scores_of(&class.bits(key)?, |bits| class.key()(bits) ^ flip),
         };
         if let Some(nulls) = key.nulls() {
-            let score = if self.is_null { i64::MAX } else { i64::MIN };
+            let score = if self.nulls_first { i64::MAX } else { i64::MIN };
             (!nulls.inner()).set_indices().for_each(|cell| scores[cell] = score);
         }
         Ok(scores)
@@ -60,7 +62,9 @@ fn scores_of<T: Copy, F: Fn(T) -> i64>(values: &[T], score: F) -> Vec<i64> {
 #[multiversion(targets("x86_64+avx512f+avx512vl+avx512dq+avx512bw", "x86_64+avx2"))]
 fn best_cells(map: &GroupMap, scores: &[i64], best: &[i64]) -> Vec<(u32, usize)> {
     let mut cells = Vec::new();
-    for (row, (&group, scores)) in map.groups.iter().zip(scores.chunks_exact(map.len)).enumerate() {
+    for (row, (&group, scores)) in
+        map.groups.iter().zip(scores.chunks_exact(map.row_len)).enumerate()
+    {
         let (same, step) = ([best[group]; LANES], usize::from(map.spread));
         for (start, scores) in (0..).step_by(LANES).zip(scores.chunks(LANES)) {
             let best = if map.spread { &best[group + start..] } else { &same[..] };
@@ -74,26 +78,28 @@ fn best_cells(map: &GroupMap, scores: &[i64], best: &[i64]) -> Vec<(u32, usize)>
                 let found = (start..)
                     .zip(scores.iter().zip(best))
                     .filter(|(_, (score, best))| score == best);
-                cells.extend(found.map(|(at, _)| ((row * map.len + at) as u32, group + at * step)));
+                cells.extend(
+                    found.map(|(at, _)| ((row * map.row_len + at) as u32, group + at * step)),
+                );
             }
         }
     }
     cells
 }
 
-pub(super) struct Leading {
-    leader: Leader,
+pub(super) struct ArgExtremeReducer {
+    leader: ExtremeOrder,
     best: Vec<i64>,
     /// Rows with their scores. Most of them will have been beaten by the time they are passed on.
-    waiting: Vec<(Rows, Vec<i64>)>,
+    waiting: Vec<(GroupedRows, Vec<i64>)>,
     waiting_rows: usize,
     waiting_bytes: usize,
-    rest: Fed,
+    rest: GroupsReducer,
 }
 
-impl Leading {
-    pub fn new(leader: Leader, function: &Foreign, groups: usize) -> Result<Self> {
-        let (best, rest) = (vec![i64::MIN; groups], Fed::new(function, groups)?);
+impl ArgExtremeReducer {
+    pub fn new(leader: ExtremeOrder, function: &AccumulatorCall, groups: usize) -> Result<Self> {
+        let (best, rest) = (vec![i64::MIN; groups], GroupsReducer::new(function, groups)?);
         Ok(Self { leader, best, waiting: Vec::new(), waiting_rows: 0, waiting_bytes: 0, rest })
     }
 
@@ -111,7 +117,7 @@ impl Leading {
     }
 }
 
-impl Reducer for Leading {
+impl Reducer for ArgExtremeReducer {
     fn update(
         &mut self,
         map: &GroupMap,
@@ -134,8 +140,10 @@ impl Reducer for Leading {
             return Ok(());
         }
         let scores = groups.iter().map(|group| self.best[*group]).collect();
-        let rows =
-            Rows { groups, columns: take_arrays(arguments, &UInt32Array::from(cells), None)? };
+        let rows = GroupedRows {
+            groups,
+            columns: take_arrays(arguments, &UInt32Array::from(cells), None)?,
+        };
         // A batch counts as 16 more rows, for the memory that it takes by itself.
         self.waiting_rows += rows.groups.len() + 16;
         self.waiting_bytes += rows.bytes() + 8 * rows.groups.len();
@@ -159,8 +167,8 @@ impl Reducer for Leading {
         self.rest.growth() + self.waiting_bytes
     }
 
-    fn finish(mut self: Box<Self>, _: &[usize]) -> Result<Outcome> {
+    fn finish(mut self: Box<Self>, _: &[usize]) -> Result<PassOutcome> {
         self.pass_on()?;
-        Ok(Outcome::Done(vec![self.rest.column()?]))
+        Ok(PassOutcome::Done(vec![self.rest.column()?]))
     }
 }

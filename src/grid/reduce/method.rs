@@ -8,12 +8,12 @@ use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, internal_datafusion_err};
 
-use super::foreign::Foreign;
+use super::foreign::AccumulatorCall;
 use super::kernels::GroupMap;
-use super::leading::{Leader, Leading};
-use super::narrowing::{Narrowing, Search};
-use super::pairs::{Paired, Pairs};
-use super::quantiles::{Collected, Quantile};
+use super::leading::{ArgExtremeReducer, ExtremeOrder};
+use super::narrowing::{MultipassQuantile, QuantileSearch};
+use super::pairs::{PairMoments, PairStatistic};
+use super::quantiles::{Quantile, QuantileReducer};
 use super::states::{Statistic, Statistics};
 use crate::grid::Budget;
 
@@ -36,10 +36,10 @@ pub(crate) trait Reducer: Any + Send {
     }
 
     /// Ends the pass. `sizes` are the cells in each group, with those that were left out.
-    fn finish(self: Box<Self>, sizes: &[usize]) -> Result<Outcome>;
+    fn finish(self: Box<Self>, sizes: &[usize]) -> Result<PassOutcome>;
 }
 
-pub(crate) enum Outcome {
+pub(crate) enum PassOutcome {
     /// A column for each function.
     Done(Vec<ArrayRef>),
     /// The same cells are needed once more.
@@ -56,21 +56,21 @@ pub(super) fn downcast<R: Reducer>(other: Box<dyn Reducer>) -> Result<Box<R>> {
 #[derive(Clone, Debug)]
 pub(crate) enum Method {
     Statistics(Vec<Statistic>),
-    Pairs(Vec<Paired>),
+    Pairs(Vec<PairStatistic>),
     /// Quantiles that are selected from all of a group's values.
     Quantiles(Vec<Quantile>),
     /// A quantile in several passes.
-    Narrowing(Search),
+    MultipassQuantile(QuantileSearch),
     /// A function that only needs the rows that come first in some order.
-    Leading(Leader, Foreign),
-    Foreign(Foreign),
+    ArgExtreme(ExtremeOrder, AccumulatorCall),
+    Accumulator(AccumulatorCall),
 }
 
 impl Method {
     /// Chooses how to find a quantile of groups of at most `largest` cells.
     pub fn quantile(quantile: Quantile, largest: usize, budget: Budget) -> Self {
         match (budget.memory / budget.cores / 64).clamp(1 << 10, 1 << 20) {
-            most if largest > most => Self::Narrowing(Search::new(quantile, most)),
+            most if largest > most => Self::MultipassQuantile(QuantileSearch::new(quantile, most)),
             _ => Self::Quantiles(vec![quantile]),
         }
     }
@@ -87,8 +87,8 @@ impl Method {
     }
 
     /// Whether its state is DataFusion's, which may grow and may hold on to the arguments.
-    pub fn is_foreign(&self) -> bool {
-        matches!(self, Self::Leading(..) | Self::Foreign(_))
+    pub fn uses_accumulator(&self) -> bool {
+        matches!(self, Self::ArgExtreme(..) | Self::Accumulator(_))
     }
 
     /// The bytes of the state of a group of `cells` cells. `input` is the first argument's type.
@@ -99,8 +99,8 @@ impl Method {
             }
             Self::Pairs(_) => 64,
             Self::Quantiles(_) => 48 + cells * input.primitive_width().unwrap_or(8),
-            Self::Narrowing(search) => search.bytes(),
-            Self::Leading(..) | Self::Foreign(_) => 64,
+            Self::MultipassQuantile(search) => search.bytes(),
+            Self::ArgExtreme(..) | Self::Accumulator(_) => 64,
         }
     }
 
@@ -114,15 +114,23 @@ impl Method {
         let (groups, is_f32) = (sizes.len(), *input == DataType::Float32);
         Ok(match self {
             Self::Statistics(statistics) => Box::new(Statistics::new(input, statistics, groups)),
-            Self::Pairs(functions) => Box::new(Pairs::new(functions, groups)),
+            Self::Pairs(functions) => Box::new(PairMoments::new(functions, groups)),
             Self::Quantiles(quantiles) if is_f32 => {
-                Box::new(Collected::<f32>::new(quantiles, sizes, parts))
+                Box::new(QuantileReducer::<f32>::new(quantiles, sizes, parts))
             }
-            Self::Quantiles(quantiles) => Box::new(Collected::<f64>::new(quantiles, sizes, parts)),
-            Self::Narrowing(search) if is_f32 => Box::new(Narrowing::<f32>::new(search, sizes)),
-            Self::Narrowing(search) => Box::new(Narrowing::<f64>::new(search, sizes)),
-            Self::Leading(order, call) => Box::new(Leading::new(*order, call, groups)?),
-            Self::Foreign(call) => call.start(groups)?,
+            Self::Quantiles(quantiles) => {
+                Box::new(QuantileReducer::<f64>::new(quantiles, sizes, parts))
+            }
+            Self::MultipassQuantile(search) if is_f32 => {
+                Box::new(MultipassQuantile::<f32>::new(search, sizes))
+            }
+            Self::MultipassQuantile(search) => {
+                Box::new(MultipassQuantile::<f64>::new(search, sizes))
+            }
+            Self::ArgExtreme(order, call) => {
+                Box::new(ArgExtremeReducer::new(*order, call, groups)?)
+            }
+            Self::Accumulator(call) => call.start(groups)?,
         })
     }
 }

@@ -11,14 +11,14 @@ use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::common::{Result, exec_datafusion_err};
 
 use super::kernels::{GroupMap, Kernel, accumulate};
-use super::method::{Method, Outcome, Reducer, downcast};
+use super::method::{Method, PassOutcome, Reducer, downcast};
 use super::numbers::{Float, left_out};
 use super::quantiles::{Quantile, neighbours};
 
 const MAX_BIN_BITS: u32 = 16;
 
 #[derive(Clone, Debug)]
-pub(crate) struct Search {
+pub(crate) struct QuantileSearch {
     quantile: Quantile,
     /// The most keys that a group may keep.
     most: usize,
@@ -42,7 +42,7 @@ struct KeyRange {
     place: Option<(usize, f64)>,
 }
 
-impl Search {
+impl QuantileSearch {
     pub fn new(quantile: Quantile, most: usize) -> Self {
         Self { quantile, most, progress: Arc::default() }
     }
@@ -95,7 +95,7 @@ impl Histogram {
         let Progress::Open(range) = self.progress else { return Some(self.progress) };
         let count = self.kept.len() + self.bins.iter().sum::<usize>();
         let Some((mut rank, weight)) =
-            range.place.or_else(|| (count > 0).then(|| quantile.place(count)))
+            range.place.or_else(|| (count > 0).then(|| quantile.locate(count)))
         else {
             return Some(Progress::Found(None));
         };
@@ -126,14 +126,14 @@ impl Histogram {
     }
 }
 
-pub(super) struct Narrowing<T> {
-    search: Search,
+pub(super) struct MultipassQuantile<T> {
+    search: QuantileSearch,
     groups: Vec<Histogram>,
     of: PhantomData<T>,
 }
 
-impl<T: Float> Narrowing<T> {
-    pub fn new(search: &Search, sizes: &[usize]) -> Self {
+impl<T: Float> MultipassQuantile<T> {
+    pub fn new(search: &QuantileSearch, sizes: &[usize]) -> Self {
         let (low, bits) = (-1 << (T::KEY_BITS - 1), T::KEY_BITS);
         let histogram = |(group, &count): (usize, &usize)| {
             let unstarted = Progress::Open(KeyRange { low, bits, count, place: None });
@@ -147,7 +147,7 @@ impl<T: Float> Narrowing<T> {
     }
 }
 
-impl<T: Float> Kernel<T> for Narrowing<T> {
+impl<T: Float> Kernel<T> for MultipassQuantile<T> {
     #[inline(always)]
     fn fold(&mut self, group: usize, values: &[T]) {
         self.groups[group].add(values.iter().map(|value| value.key().into()));
@@ -161,7 +161,7 @@ impl<T: Float> Kernel<T> for Narrowing<T> {
     }
 }
 
-impl<T: Float> Reducer for Narrowing<T> {
+impl<T: Float> Reducer for MultipassQuantile<T> {
     fn update(
         &mut self,
         map: &GroupMap,
@@ -181,7 +181,7 @@ impl<T: Float> Reducer for Narrowing<T> {
         Ok(())
     }
 
-    fn finish(self: Box<Self>, _: &[usize]) -> Result<Outcome> {
+    fn finish(self: Box<Self>, _: &[usize]) -> Result<PassOutcome> {
         let Self { search, groups, .. } = *self;
         let progress: Option<Arc<[_]>> =
             groups.into_iter().map(|histogram| histogram.advance::<T>(search.quantile)).collect();
@@ -191,8 +191,10 @@ impl<T: Float> Reducer for Narrowing<T> {
             if let Progress::Found(value) = progress { Some(*value) } else { None }
         };
         Ok(match progress.iter().map(found).collect::<Option<Float64Array>>() {
-            Some(values) => Outcome::Done(vec![Arc::new(values)]),
-            None => Outcome::Again(Method::Narrowing(Search { progress, ..search })),
+            Some(values) => PassOutcome::Done(vec![Arc::new(values)]),
+            None => {
+                PassOutcome::Again(Method::MultipassQuantile(QuantileSearch { progress, ..search }))
+            }
         })
     }
 }

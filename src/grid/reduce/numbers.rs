@@ -75,13 +75,13 @@ pub(super) fn map_floats<T>(values: &ArrayRef, lift: impl Fn(f64) -> T) -> Vec<T
 
 /// How values are held while they are reduced.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Class {
+pub(super) enum NumberKind {
     Float,
     Signed,
     Unsigned,
 }
 
-impl Class {
+impl NumberKind {
     pub fn of(data_type: &DataType) -> Option<Self> {
         match data_type {
             DataType::Float32 | DataType::Float64 => Some(Self::Float),

@@ -12,13 +12,13 @@ use datafusion::arrow::util::bit_iterator::BitSliceIterator;
 use datafusion::common::Result;
 use multiversion::multiversion;
 
-use super::kernels::{GroupMap, LANES, across};
-use super::method::{Outcome, Reducer, downcast};
+use super::kernels::{GroupMap, LANES, combine_lanes};
+use super::method::{PassOutcome, Reducer, downcast};
 use super::numbers::{Float, left_out};
 
 /// A function of the arguments `(y, x)`.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Paired {
+pub(crate) enum PairStatistic {
     Correlation,
     Covariance { of_sample: bool },
     Slope,
@@ -32,8 +32,8 @@ pub(crate) enum Paired {
     Products,
 }
 
-pub(super) struct Pairs {
-    wanted: Vec<Paired>,
+pub(super) struct PairMoments {
+    wanted: Vec<PairStatistic>,
     count: Vec<f64>,
     /// Each group's shifts of `x` and `y`.
     shifts: [Vec<f64>; 2],
@@ -48,27 +48,28 @@ fn terms(x: f64, y: f64) -> [f64; 5] {
 
 #[multiversion(targets("x86_64+avx512f+avx512vl+avx512dq+avx512bw", "x86_64+avx2"))]
 fn accumulate<X: Float, Y: Float>(
-    pairs: &mut Pairs,
+    pairs: &mut PairMoments,
     map: &GroupMap,
     x: &[X],
     y: &[Y],
     nulls: Option<&NullBuffer>,
 ) {
     for (row, &group) in map.groups.iter().enumerate() {
-        let start = row * map.len;
+        let start = row * map.row_len;
         let Some(nulls) = nulls else {
-            pairs.add(map, group, 0..map.len, &x[start..], &y[start..]);
+            pairs.add(map, group, 0..map.row_len, &x[start..], &y[start..]);
             continue;
         };
-        for (first, end) in BitSliceIterator::new(nulls.validity(), nulls.offset() + start, map.len)
+        for (first, end) in
+            BitSliceIterator::new(nulls.validity(), nulls.offset() + start, map.row_len)
         {
             pairs.add(map, group, first..end, &x[start..], &y[start..]);
         }
     }
 }
 
-impl Pairs {
-    pub fn new(wanted: &[Paired], groups: usize) -> Self {
+impl PairMoments {
+    pub fn new(wanted: &[PairStatistic], groups: usize) -> Self {
         let zeros = |_| vec![0.0; groups];
         Self {
             wanted: wanted.to_vec(),
@@ -108,7 +109,7 @@ impl Pairs {
                     lanes.iter_mut().zip(terms).for_each(|(sums, term)| sums[lane] += term);
                 }
             }
-            totals = lanes.map(|sums| across(sums, |a, b| a + b));
+            totals = lanes.map(|sums| combine_lanes(sums, |a, b| a + b));
         }
         for (&x, &y) in x_rest.iter().zip(y_rest) {
             totals
@@ -132,7 +133,7 @@ impl Pairs {
         add_terms(sx, sy, sxx, syy, sxy, (x, x0), (y, y0));
     }
 
-    fn value(&self, function: Paired, group: usize) -> Option<f64> {
+    fn value(&self, function: PairStatistic, group: usize) -> Option<f64> {
         let (n, [sx, sy, sxx, syy, sxy]) =
             (self.count[group], self.sums.each_ref().map(|sums| sums[group]));
         let (mean_x, mean_y) = (self.shifts[0][group] + sx / n, self.shifts[1][group] + sy / n);
@@ -142,23 +143,23 @@ impl Pairs {
             (positive(sxx - sx * (sx / n)), positive(syy - sy * (sy / n)), sxy - sx * (sy / n));
         let has_slope = n > 1.0 && xx != 0.0;
         match function {
-            Paired::Count => Some(n),
+            PairStatistic::Count => Some(n),
             _ if n == 0.0 => None,
             // These two cases of NaN follow DataFusion.
-            Paired::Correlation if mean_x.is_nan() != mean_y.is_nan() => None,
-            Paired::Correlation if mean_x.is_nan() => Some(f64::NAN),
-            Paired::Correlation => (has_slope && yy != 0.0).then(|| xy / xx.sqrt() / yy.sqrt()),
-            Paired::Covariance { of_sample } => {
+            PairStatistic::Correlation if mean_x.is_nan() != mean_y.is_nan() => None,
+            PairStatistic::Correlation if mean_x.is_nan() => Some(f64::NAN),
+            PairStatistic::Correlation => (has_slope && yy != 0.0).then(|| xy / xx.sqrt() / yy.sqrt()),
+            PairStatistic::Covariance { of_sample } => {
                 Some(n - f64::from(of_sample)).filter(|n| *n > 0.0).map(|n| xy / n)
             }
-            Paired::Slope => has_slope.then(|| xy / xx),
-            Paired::Intercept => has_slope.then(|| mean_y - xy / xx * mean_x),
-            Paired::RSquared => (has_slope && yy != 0.0).then(|| xy / xx * (xy / yy)),
-            Paired::MeanX => Some(mean_x),
-            Paired::MeanY => Some(mean_y),
-            Paired::SquaresX => Some(xx),
-            Paired::SquaresY => Some(yy),
-            Paired::Products => Some(xy),
+            PairStatistic::Slope => has_slope.then(|| xy / xx),
+            PairStatistic::Intercept => has_slope.then(|| mean_y - xy / xx * mean_x),
+            PairStatistic::RSquared => (has_slope && yy != 0.0).then(|| xy / xx * (xy / yy)),
+            PairStatistic::MeanX => Some(mean_x),
+            PairStatistic::MeanY => Some(mean_y),
+            PairStatistic::SquaresX => Some(xx),
+            PairStatistic::SquaresY => Some(yy),
+            PairStatistic::Products => Some(xy),
         }
     }
 }
@@ -207,7 +208,7 @@ fn add_terms<X: Float, Y: Float>(
     }
 }
 
-impl Reducer for Pairs {
+impl Reducer for PairMoments {
     fn update(
         &mut self,
         map: &GroupMap,
@@ -247,12 +248,12 @@ impl Reducer for Pairs {
         Ok(())
     }
 
-    fn finish(self: Box<Self>, sizes: &[usize]) -> Result<Outcome> {
-        let column = |function: &Paired| {
+    fn finish(self: Box<Self>, sizes: &[usize]) -> Result<PassOutcome> {
+        let column = |function: &PairStatistic| {
             Arc::new(Float64Array::from_iter(
                 (0..sizes.len()).map(|group| self.value(*function, group)),
             )) as ArrayRef
         };
-        Ok(Outcome::Done(self.wanted.iter().map(column).collect()))
+        Ok(PassOutcome::Done(self.wanted.iter().map(column).collect()))
     }
 }

@@ -7,7 +7,7 @@ use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::common::Result;
 
 use super::kernels::{GroupMap, Kernel, accumulate};
-use super::method::{Outcome, Reducer, downcast};
+use super::method::{PassOutcome, Reducer, downcast};
 use super::numbers::{Float, left_out};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,7 +21,7 @@ pub(crate) enum Quantile {
 impl Quantile {
     /// Locates the quantile among `count` values, at least one. Returns the rank of the last value that is
     /// not above it, and how far it lies towards the next.
-    pub(super) fn place(self, count: usize) -> (usize, f64) {
+    pub(super) fn locate(self, count: usize) -> (usize, f64) {
         let place = (count - 1) as f64 * if let Self::At(fraction) = self { fraction } else { 0.5 };
         (place as usize, place.fract())
     }
@@ -36,7 +36,7 @@ impl Quantile {
     }
 
     fn of_keys<T: Float>(self, keys: &mut [T::Key]) -> Option<f64> {
-        let (rank, weight) = self.place(Some(keys.len()).filter(|len| *len > 0)?);
+        let (rank, weight) = self.locate(Some(keys.len()).filter(|len| *len > 0)?);
         let (low, high) = neighbours(keys, rank);
         Some(self.between(T::of_key(low), T::of_key(high.unwrap_or(low)), weight))
     }
@@ -55,7 +55,7 @@ pub(super) fn neighbours<K: Copy + Ord + Into<i64>>(
     ((*key).into(), above.iter().copied().min().map(K::into))
 }
 
-pub(super) struct Collected<T: Float> {
+pub(super) struct QuantileReducer<T: Float> {
     wanted: Vec<Quantile>,
     sizes: Arc<[usize]>,
     parts: usize,
@@ -64,7 +64,7 @@ pub(super) struct Collected<T: Float> {
     merged: Vec<Vec<Vec<T::Key>>>,
 }
 
-impl<T: Float> Collected<T> {
+impl<T: Float> QuantileReducer<T> {
     pub fn new(wanted: &[Quantile], sizes: &Arc<[usize]>, parts: usize) -> Self {
         Self {
             wanted: wanted.to_vec(),
@@ -85,7 +85,7 @@ impl<T: Float> Collected<T> {
     }
 }
 
-impl<T: Float> Kernel<T> for Collected<T> {
+impl<T: Float> Kernel<T> for QuantileReducer<T> {
     #[inline(always)]
     fn fold(&mut self, group: usize, values: &[T]) {
         if self.keys[group].spare_capacity_mut().len() < values.len() {
@@ -102,7 +102,7 @@ impl<T: Float> Kernel<T> for Collected<T> {
     }
 }
 
-impl<T: Float> Reducer for Collected<T> {
+impl<T: Float> Reducer for QuantileReducer<T> {
     fn update(
         &mut self,
         map: &GroupMap,
@@ -118,7 +118,7 @@ impl<T: Float> Reducer for Collected<T> {
         Ok(())
     }
 
-    fn finish(self: Box<Self>, sizes: &[usize]) -> Result<Outcome> {
+    fn finish(self: Box<Self>, sizes: &[usize]) -> Result<PassOutcome> {
         let (mut columns, mut keys) = (vec![Vec::new(); self.wanted.len()], Vec::new());
         for group in 0..sizes.len() {
             keys.clone_from(&self.keys[group]);
@@ -127,7 +127,7 @@ impl<T: Float> Reducer for Collected<T> {
                 column.push(quantile.of_keys::<T>(&mut keys));
             }
         }
-        Ok(Outcome::Done(
+        Ok(PassOutcome::Done(
             columns.into_iter().map(|column| Arc::new(Float64Array::from(column)) as _).collect(),
         ))
     }

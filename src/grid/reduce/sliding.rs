@@ -11,18 +11,18 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
 
 use super::Statistic;
-use super::numbers::{Class, left_out, map_floats, valid_where};
+use super::numbers::{NumberKind, left_out, map_floats, valid_where};
 use super::queue::{Queue, Spread, Total};
 
 /// A box of cells in C order: `outer` times `steps` along the axis times `inner`.
 #[derive(Clone, Copy)]
-pub(crate) struct Shape {
+pub(crate) struct BoxShape {
     pub outer: usize,
     pub steps: usize,
     pub inner: usize,
 }
 
-impl Shape {
+impl BoxShape {
     /// Reorders the cells so that `outer` and `steps` are exchanged.
     fn transpose<T: Copy>(self, cells: Vec<T>) -> Vec<T> {
         if self.outer == 1 || self.steps == 1 {
@@ -43,8 +43,12 @@ impl Shape {
 /// A frame and its totals, for a box of lanes.
 pub(crate) trait Slider: Send {
     /// Takes the values from which steps will enter. Those that `mask` leaves out count as NULL.
-    fn load(&mut self, values: &ArrayRef, mask: Option<&BooleanBuffer>, shape: Shape)
-    -> Result<()>;
+    fn load(
+        &mut self,
+        values: &ArrayRef,
+        mask: Option<&BooleanBuffer>,
+        shape: BoxShape,
+    ) -> Result<()>;
     fn unload(&mut self);
     /// Adds one of the loaded steps to the frame.
     fn enter(&mut self, step: usize);
@@ -52,11 +56,11 @@ pub(crate) trait Slider: Send {
     fn leave(&mut self);
     fn clear(&mut self);
     /// Makes room to record the totals of `steps` frames.
-    fn expect(&mut self, steps: usize);
+    fn reserve(&mut self, steps: usize);
     /// Records the frame's totals, or those of no values.
-    fn note(&mut self, is_empty: bool);
+    fn record(&mut self, is_empty: bool);
     /// The statistic of each frame that has been recorded.
-    fn results(&mut self, shape: Shape) -> ArrayRef;
+    fn results(&mut self, shape: BoxShape) -> ArrayRef;
 }
 
 /// Starts a slider. With `forgets` unset, no step can leave, and none is kept.
@@ -66,11 +70,11 @@ pub(crate) fn slider(
     lanes: usize,
     forgets: bool,
 ) -> Box<dyn Slider> {
-    let class = Class::of(input).unwrap_or(Class::Signed);
+    let class = NumberKind::of(input).unwrap_or(NumberKind::Signed);
     let setup = Setup { statistic, class, lanes, forgets };
     match statistic {
         Statistic::Count => setup.start::<()>(),
-        Statistic::Sum if class != Class::Float => setup.start::<i64>(),
+        Statistic::Sum if class != NumberKind::Float => setup.start::<i64>(),
         Statistic::Sum | Statistic::Mean => setup.start::<f64>(),
         Statistic::Min | Statistic::Max => setup.start::<Greatest>(),
         Statistic::Variance { .. } | Statistic::Deviation { .. } => setup.start::<Spread>(),
@@ -85,7 +89,7 @@ pub(crate) fn bytes_per_lane(statistic: Statistic, steps: usize) -> usize {
 #[derive(Clone, Copy)]
 struct Setup {
     statistic: Statistic,
-    class: Class,
+    class: NumberKind,
     lanes: usize,
     forgets: bool,
 }
@@ -213,7 +217,7 @@ impl<T: Summary> Slider for Sliding<T> {
         &mut self,
         values: &ArrayRef,
         mask: Option<&BooleanBuffer>,
-        shape: Shape,
+        shape: BoxShape,
     ) -> Result<()> {
         let mut totals = T::of(values, self.setup)?;
         let mut counts = self.counts.as_ref().map(|_| vec![1; totals.len()]);
@@ -271,8 +275,8 @@ impl<T: Summary> Slider for Sliding<T> {
         counts.resize(len, 0);
     }
 
-    fn results(&mut self, shape: Shape) -> ArrayRef {
-        let back = Shape { outer: shape.steps, steps: shape.outer, ..shape };
+    fn results(&mut self, shape: BoxShape) -> ArrayRef {
+        let back = BoxShape { outer: shape.steps, steps: shape.outer, ..shape };
         let (totals, counts) = std::mem::take(&mut self.recorded);
         let (counts, least) = (back.transpose(counts), self.setup.statistic.least_count() as u32);
         let has_nulls = counts.iter().fold(false, |any, count| any | (*count < least));

@@ -9,8 +9,8 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
 
 use super::kernels::{GroupMap, Kernel, Moments, Totals, accumulate};
-use super::method::{Outcome, Reducer, downcast};
-use super::numbers::{Class, Float, left_out, valid_where};
+use super::method::{PassOutcome, Reducer, downcast};
+use super::numbers::{Float, NumberKind, left_out, valid_where};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Statistic {
@@ -33,9 +33,9 @@ impl Statistic {
     pub fn accepts(self, input: &DataType) -> bool {
         match self {
             Self::Count => true,
-            Self::Min | Self::Max => Class::of(input).is_some(),
-            Self::Sum => input.is_integer() || Class::of(input) == Some(Class::Float),
-            _ => Class::of(input) == Some(Class::Float),
+            Self::Min | Self::Max => NumberKind::of(input).is_some(),
+            Self::Sum => input.is_integer() || NumberKind::of(input) == Some(NumberKind::Float),
+            _ => NumberKind::of(input) == Some(NumberKind::Float),
         }
     }
 
@@ -62,7 +62,7 @@ impl Statistic {
 
 pub(super) struct Statistics {
     wanted: Vec<Statistic>,
-    class: Class,
+    class: NumberKind,
     groups: usize,
     /// The NULLs in each group, which are counted only once there is one.
     nulls: Option<Vec<usize>>,
@@ -77,15 +77,15 @@ pub(super) struct Statistics {
 
 impl Statistics {
     pub fn new(input: &DataType, wanted: &[Statistic], groups: usize) -> Self {
-        let class = Class::of(input).unwrap_or(Class::Signed);
+        let class = NumberKind::of(input).unwrap_or(NumberKind::Signed);
         let sums = wanted.contains(&Statistic::Sum) || wanted.contains(&Statistic::Mean);
         Self {
             wanted: wanted.to_vec(),
             class,
             groups,
             nulls: None,
-            float_sums: (sums && class == Class::Float).then(|| vec![0.0; groups]),
-            integer_sums: (sums && class != Class::Float).then(|| vec![0; groups]),
+            float_sums: (sums && class == NumberKind::Float).then(|| vec![0.0; groups]),
+            integer_sums: (sums && class != NumberKind::Float).then(|| vec![0; groups]),
             least: wanted.contains(&Statistic::Min).then(|| vec![i64::MAX; groups]),
             greatest: wanted.contains(&Statistic::Max).then(|| vec![i64::MIN; groups]),
             moments: wanted
@@ -206,8 +206,8 @@ impl Reducer for Statistics {
         Ok(())
     }
 
-    fn finish(self: Box<Self>, sizes: &[usize]) -> Result<Outcome> {
-        Ok(Outcome::Done(
+    fn finish(self: Box<Self>, sizes: &[usize]) -> Result<PassOutcome> {
+        Ok(PassOutcome::Done(
             self.wanted.iter().map(|statistic| self.column(*statistic, sizes)).collect(),
         ))
     }

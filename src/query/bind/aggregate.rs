@@ -16,10 +16,10 @@ use datafusion::common::{Column as ColumnName, Result, ScalarValue};
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::{Aggregate, Expr, ident, lit};
 
-use super::calls::Call;
+use super::calls::AggregateCall;
 use super::filters::axis_of;
 use super::groups::{group, on_axis};
-use super::methods::{add_call, foreign};
+use super::methods::{accumulator_of, add_call};
 use super::slice::substitute;
 use super::{Declined, Slice, decline};
 use crate::grid::expression::is_self_contained;
@@ -35,15 +35,15 @@ const PASSING_CELLS: &str = "passing_cells";
 const MAX_LABEL_GROUPS: usize = 1 << 12;
 
 /// An aggregate's keys and calls, as expressions on a grid's columns.
-pub(super) struct Step {
+pub(super) struct GridAggregate {
     pub keys: Vec<Expr>,
-    pub calls: Vec<Call>,
+    pub calls: Vec<AggregateCall>,
     /// The output fields of the keys, and then of the calls.
     pub fields: Vec<Field>,
     pub metadata: Metadata,
 }
 
-impl Step {
+impl GridAggregate {
     pub fn of(cells: &Slice, aggregate: &Aggregate) -> Result<Self> {
         let resolve =
             |expr| cells.resolve(expr, |column| aggregate.input.schema().index_of_column(column));
@@ -52,7 +52,7 @@ impl Step {
             return decline("a key is volatile, or has a subquery");
         }
         let call = |expr| {
-            Ok(Call::new(resolve(expr)?)
+            Ok(AggregateCall::new(resolve(expr)?)
                 .ok_or(Declined("an argument is volatile, or has a subquery"))?)
         };
         Ok(Self {
@@ -64,7 +64,8 @@ impl Step {
     }
 
     pub fn reads(&self, column: &str) -> bool {
-        let mut exprs = self.keys.iter().chain(self.calls.iter().flat_map(Call::arguments));
+        let mut exprs =
+            self.keys.iter().chain(self.calls.iter().flat_map(AggregateCall::arguments));
         exprs.any(|expr| expr.column_refs().iter().any(|used| used.name == column))
     }
 
@@ -93,7 +94,12 @@ impl Step {
         }
         // A mask may leave a group without cells.
         if !on_cells.is_empty() && !keys.is_empty() {
-            columns.push(result_column(&mut reduction, &Call::count(), &DataType::Int64, props)?);
+            columns.push(result_column(
+                &mut reduction,
+                &AggregateCall::count(),
+                &DataType::Int64,
+                props,
+            )?);
             let name =
                 unused_name(PASSING_CELLS, |name| fields.iter().any(|field| field.name() == name));
             on_groups.push(ident(&name).gt(lit(0_i64)));
@@ -113,7 +119,7 @@ impl Step {
 fn split_mask(
     mask: Vec<Expr>,
     keys: &[Expr],
-    calls: &[Call],
+    calls: &[AggregateCall],
     fields: &[Field],
 ) -> Result<(Vec<Expr>, Vec<Expr>)> {
     let is_plain = |expr: &Expr| matches!(expr, Expr::Column(_) | Expr::Literal(..));
@@ -135,7 +141,7 @@ fn split_mask(
 
 fn result_column(
     reduction: &mut Reduction,
-    call: &Call,
+    call: &AggregateCall,
     data_type: &DataType,
     props: &ExecutionProps,
 ) -> Result<Column> {
@@ -156,12 +162,12 @@ fn result_column(
 fn aggregate_of_labels(
     grid: &Grid,
     grouping: &Grouping,
-    call: &Call,
+    call: &AggregateCall,
     props: &ExecutionProps,
 ) -> Result<Option<Column>> {
     let ([argument], true) = (call.arguments(), call.ignores_repeats()) else { return Ok(None) };
     let Some(axis) = axis_of(grid, &grouping.selection, argument)? else { return Ok(None) };
-    let (groups, function) = (&grouping.axes[axis], foreign(grid, call, props)?.0);
+    let (groups, function) = (&grouping.axes[axis], accumulator_of(grid, call, props)?.0);
     let of_group = |group: usize| -> Option<ScalarValue> {
         let values =
             on_axis(grid, argument, &groups.members(&Positions::from(group..group + 1)), props)?;

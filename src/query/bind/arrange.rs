@@ -12,7 +12,9 @@ use super::sides::{SideAxis, Sides};
 use super::tuples::Tuples;
 use super::{Declined, Slice, decline};
 use crate::grid::ops::{Lookup, NO_RANK, Reindex, Zip};
-use crate::grid::{Axis, Budget, Column, Grid, Labels, Metadata, Positions, Ranked, room_to_keep};
+use crate::grid::{
+    Axis, Budget, Column, Grid, Labels, Metadata, Positions, RankedPositions, shared_chunk_budget,
+};
 use crate::query::tables::unnamed::unused_name;
 
 /// Some axes of the new grid, and the axes of the sides that follow them.
@@ -54,7 +56,12 @@ impl Arrangement {
     /// Keeps the axes of one side, less the positions that no tuple has. The other side's axes follow them,
     /// with gaps where there is no tuple. `None` unless the tuples differ on that side, and fill
     /// `least_filled` of the box.
-    pub fn kept(sides: &Sides, tuples: &Tuples, side: usize, least_filled: f64) -> Option<Self> {
+    pub fn keeping_axes(
+        sides: &Sides,
+        tuples: &Tuples,
+        side: usize,
+        least_filled: f64,
+    ) -> Option<Self> {
         let kept_axes = tuples.axes_of(side);
         let used: Vec<_> = kept_axes.iter().map(|axis| used_ranks(tuples.along(*axis))).collect();
         let cells: usize = used.iter().map(Vec::len).product();
@@ -109,12 +116,12 @@ fn used_ranks(ranks: &[u32]) -> Vec<u32> {
 }
 
 /// The new grid's axes, and each side on them.
-pub(super) struct Arranged {
+pub(super) struct ArrangedSides {
     axes: Vec<Axis>,
     inputs: Vec<Arc<Reindex>>,
 }
 
-impl Arranged {
+impl ArrangedSides {
     /// Combines the arrangements. The axes of the `leading` side come last and in their order, so that it
     /// is read as it is stored. An axis that is in no arrangement stays as it is.
     pub fn new(sides: &Sides, mut arrangements: Vec<Arrangement>, leading: usize) -> Result<Self> {
@@ -173,7 +180,7 @@ impl Arranged {
             reindex.input.source().is_costly()
                 && !reindex.is_aligned()
                 && reindex.selection.cells().saturating_mul(8 * variables)
-                    > room_to_keep(true, budget.memory)
+                    > shared_chunk_budget(true, budget.memory)
         };
         match self.inputs.iter().any(is_too_large) {
             true => decline("an aggregate that it repeats does not fit in memory"),
@@ -224,7 +231,7 @@ fn add_lookup(input: &mut Reindex, axis: usize, lookup: Lookup, outputs: Vec<usi
             if ranks.is_sorted_by(|a, b| a < b) && ranks.last() != Some(&NO_RANK) =>
         {
             let ranks: Positions = ranks.into_iter().map(|rank| rank as usize).collect();
-            let kept = Ranked::new(input.selection.positions(axis)).select(&ranks);
+            let kept = RankedPositions::new(input.selection.positions(axis)).select(&ranks);
             input.selection.set(axis, kept);
             Lookup::Same(output)
         }

@@ -6,7 +6,7 @@ use datafusion::common::Result;
 use datafusion::logical_expr::Expr;
 
 use super::Slice;
-use super::arrange::{Arranged, Arrangement};
+use super::arrange::{ArrangedSides, Arrangement};
 use super::sides::{SideAxis, Sides};
 use super::tuples::Tuples;
 use crate::grid::ops::Lookup;
@@ -31,17 +31,17 @@ impl Slice {
 
     fn arranged(self, arrangements: Vec<Arrangement>) -> Result<Self> {
         let sides = Sides(vec![self.clone()]);
-        Arranged::new(&sides, arrangements, 0)?.into_slice(&sides, self.columns, self.mask)
+        ArrangedSides::new(&sides, arrangements, 0)?.into_slice(&sides, self.columns, self.mask)
     }
 }
 
-pub(super) struct Beside {
+pub(super) struct AddedColumn {
     sides: Sides,
     /// The lookup into the other grid, for each axis.
     lookups: Vec<Lookup>,
 }
 
-impl Beside {
+impl AddedColumn {
     /// Starts to add `value`, an expression on the other grid's columns, to `cells`, which must be
     /// compacted.
     pub fn new(cells: Slice, other: Arc<Grid>, value: Expr) -> Result<Self> {
@@ -77,7 +77,7 @@ impl Beside {
             Arrangement::free(&sides, first).followed_by(other, lookup)
         };
         let arranged =
-            Arranged::new(&sides, lookups.into_iter().enumerate().map(arrange).collect(), 0)?;
+            ArrangedSides::new(&sides, lookups.into_iter().enumerate().map(arrange).collect(), 0)?;
         arranged.check_room(budget)?;
         let columns = sides.0.iter().flat_map(|slice| slice.columns.clone()).collect();
         arranged.into_slice(&sides, columns, sides.0[0].mask.clone())

@@ -14,8 +14,8 @@ use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, LogicalPlanBuilder, ident};
 
-use super::aggregate::Step;
-use super::calls::Call;
+use super::aggregate::GridAggregate;
+use super::calls::AggregateCall;
 use super::filters::axis_of;
 use super::groups::BY_VALUES;
 use super::methods::add_call;
@@ -24,7 +24,7 @@ use super::slice::substitute;
 use super::view::slice_of;
 use super::{Declined, Slice, decline};
 use crate::grid::expression::{CellExpr, columns_of};
-use crate::grid::ops::Tally;
+use crate::grid::ops::HashAggregate;
 use crate::grid::reduce::{Aggregates, Statistic};
 use crate::grid::{Axis, Budget, Column, Grid, Labels, Mask};
 use crate::query::GridTable;
@@ -47,19 +47,19 @@ pub(super) async fn plan(aggregate: &Aggregate, state: &SessionState) -> Result<
     }
     let rows = match Declined::catch(by_positions(
         cells.clone(),
-        Step::of(&cells, of_part)?,
+        GridAggregate::of(&cells, of_part)?,
         budget,
         props,
     ))? {
         Ok(rows) => rows,
-        Err(_) => by_hash_aggregate(Step::of(&cells, of_part)?, cells, budget, props)?,
+        Err(_) => by_hash_aggregate(GridAggregate::of(&cells, of_part)?, cells, budget, props)?,
     };
     partials.merge(with_fields_of(&Partials::names_for(&totals)?, rows.build()?)?)
 }
 
 fn by_positions(
     mut cells: Slice,
-    step: Step,
+    step: GridAggregate,
     budget: Budget,
     props: &ExecutionProps,
 ) -> Result<LogicalPlanBuilder> {
@@ -100,10 +100,13 @@ fn by_positions(
         .enumerate()
         .map(|(at, data_type)| Field::new(format!("c{at}"), data_type, true))
         .collect();
-    let calls =
-        shared.into_iter().map(|expr| Call::plain(min_udaf(), expr)).chain(step.calls).collect();
-    let (groups, reduction) =
-        Step { keys, calls, fields, metadata: step.metadata }.bind(cells, budget, props)?;
+    let calls = shared
+        .into_iter()
+        .map(|expr| AggregateCall::plain(min_udaf(), expr))
+        .chain(step.calls)
+        .collect();
+    let (groups, reduction) = GridAggregate { keys, calls, fields, metadata: step.metadata }
+        .bind(cells, budget, props)?;
     if reduction.grouping.selection.cells() / reduction.grouping.count() < LEAST_CELLS_PER_TOTAL {
         return Err(BY_VALUES.into());
     }
@@ -127,7 +130,7 @@ fn by_positions(
 }
 
 fn by_hash_aggregate(
-    step: Step,
+    step: GridAggregate,
     cells: Slice,
     budget: Budget,
     props: &ExecutionProps,
@@ -149,9 +152,12 @@ fn by_hash_aggregate(
     for (call, field) in step.calls.iter().zip(of_calls) {
         add_call(&mut aggregates, call, field.data_type(), (selection.cells(), budget), props)?;
     }
-    let tally = Tally::new(aggregates, step.calls.len(), keys, selection, budget);
+    let tally = HashAggregate::new(aggregates, step.calls.len(), keys, selection, budget);
     let list = |(at, field): (usize, &Field)| {
-        (Field::new(format!("c{at}"), Tally::list_of(field.data_type()), false), Column::Value(at))
+        (
+            Field::new(format!("c{at}"), HashAggregate::list_of(field.data_type()), false),
+            Column::Value(at),
+        )
     };
     let (axes, columns) = (
         vec![Axis::new("tile", tally.tiles())],

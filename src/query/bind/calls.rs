@@ -21,17 +21,17 @@ use datafusion::logical_expr::{AggregateUDF, AggregateUDFImpl, Expr, lit};
 
 use crate::grid::Grid;
 use crate::grid::expression::is_self_contained;
-use crate::grid::reduce::{Leader, Paired, Quantile, Statistic};
-use crate::query::rules::guards::{Extreme, Precise};
+use crate::grid::reduce::{ExtremeOrder, PairStatistic, Quantile, Statistic};
+use crate::query::rules::guards::{PreciseAggregate, TotalOrderExtreme};
 
 /// A call of an aggregate function, whose expressions depend on nothing but a row's columns.
 #[derive(Clone, Debug)]
-pub(crate) struct Call {
+pub(crate) struct AggregateCall {
     pub function: Arc<AggregateUDF>,
     pub params: AggregateFunctionParams,
 }
 
-impl Call {
+impl AggregateCall {
     pub fn new(expr: Expr) -> Option<Self> {
         let Expr::AggregateFunction(call) = expr else { return None };
         Self::of(call)
@@ -65,7 +65,7 @@ impl Call {
 
     /// The function without our workaround around it; `None` for a `DISTINCT` call.
     fn non_distinct_function(&self) -> Option<&dyn AggregateUDFImpl> {
-        (!self.params.distinct).then(|| Precise::unwrapped(&self.function))
+        (!self.params.distinct).then(|| PreciseAggregate::unwrapped(&self.function))
     }
 
     pub fn statistic(&self) -> Option<Statistic> {
@@ -74,23 +74,23 @@ impl Call {
             .then_some(statistic)
     }
 
-    pub fn paired(&self) -> Option<Paired> {
+    pub fn paired(&self) -> Option<PairStatistic> {
         Some(match self.non_distinct_function()? {
-            function if function.is::<Correlation>() => Paired::Correlation,
-            function if function.is::<CovarianceSample>() => Paired::Covariance { of_sample: true },
+            function if function.is::<Correlation>() => PairStatistic::Correlation,
+            function if function.is::<CovarianceSample>() => PairStatistic::Covariance { of_sample: true },
             function if function.is::<CovariancePopulation>() => {
-                Paired::Covariance { of_sample: false }
+                PairStatistic::Covariance { of_sample: false }
             }
             function => match function.downcast_ref::<Regr>()?.name() {
-                "regr_slope" => Paired::Slope,
-                "regr_intercept" => Paired::Intercept,
-                "regr_r2" => Paired::RSquared,
-                "regr_count" => Paired::Count,
-                "regr_avgx" => Paired::MeanX,
-                "regr_avgy" => Paired::MeanY,
-                "regr_sxx" => Paired::SquaresX,
-                "regr_syy" => Paired::SquaresY,
-                "regr_sxy" => Paired::Products,
+                "regr_slope" => PairStatistic::Slope,
+                "regr_intercept" => PairStatistic::Intercept,
+                "regr_r2" => PairStatistic::RSquared,
+                "regr_count" => PairStatistic::Count,
+                "regr_avgx" => PairStatistic::MeanX,
+                "regr_avgy" => PairStatistic::MeanY,
+                "regr_sxx" => PairStatistic::SquaresX,
+                "regr_syy" => PairStatistic::SquaresY,
+                "regr_sxy" => PairStatistic::Products,
                 _ => return None,
             },
         })
@@ -110,12 +110,12 @@ impl Call {
     }
 
     /// Which row the call picks, if it takes the first or the last row of an order.
-    pub fn leader(&self) -> Option<Leader> {
+    pub fn arg_extreme(&self) -> Option<ExtremeOrder> {
         let (function, key) = (self.non_distinct_function()?, self.params.order_by.first()?);
         let is_last = function.is::<LastValue>();
-        (is_last || function.is::<FirstValue>()).then_some(Leader {
+        (is_last || function.is::<FirstValue>()).then_some(ExtremeOrder {
             is_greatest: key.asc == is_last,
-            is_null: key.nulls_first != is_last,
+            nulls_first: key.nulls_first != is_last,
         })
     }
 
@@ -141,7 +141,7 @@ impl Call {
 }
 
 pub(crate) fn statistic_of(function: &AggregateUDF) -> Option<Statistic> {
-    Some(match Precise::unwrapped(function) {
+    Some(match PreciseAggregate::unwrapped(function) {
         function if function.is::<Count>() => Statistic::Count,
         function if function.is::<Sum>() => Statistic::Sum,
         function if function.is::<Avg>() => Statistic::Mean,
@@ -151,7 +151,7 @@ pub(crate) fn statistic_of(function: &AggregateUDF) -> Option<Statistic> {
         function if function.is::<VariancePopulation>() => Statistic::Variance { of_sample: false },
         function if function.is::<Stddev>() => Statistic::Deviation { of_sample: true },
         function if function.is::<StddevPop>() => Statistic::Deviation { of_sample: false },
-        function if function.downcast_ref::<Extreme>()?.is_max => Statistic::Max,
+        function if function.downcast_ref::<TotalOrderExtreme>()?.is_max => Statistic::Max,
         _ => Statistic::Min,
     })
 }

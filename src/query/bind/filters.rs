@@ -132,7 +132,7 @@ fn positions_by_evaluation(
     }
     let predicate = CellExpr::new(grid, filter, props).ok()?;
     let mut kept = Positions::default();
-    for piece in positions.pieces(1 << 16) {
+    for piece in positions.split(1 << 16) {
         let mask = passing(&predicate.on_axis(grid, &piece).ok()?).ok()?;
         piece.filter(mask.values()).runs().iter().for_each(|run| kept.push(run.clone()));
     }

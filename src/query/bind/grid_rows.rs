@@ -11,7 +11,7 @@ use super::filters::axis_of;
 use super::view::slice_of;
 use super::{Declined, Slice};
 use crate::grid::expression::CellExpr;
-use crate::grid::{Block, Grid, Reader, Request, Selection};
+use crate::grid::{Block, Grid, ReadRequest, Reader, Selection};
 use crate::query::scan::meter::StatementMeter;
 use crate::query::session::Settings;
 
@@ -32,7 +32,7 @@ impl GridRows {
         let Ok(slice) = Declined::catch(slice_of(&state.optimize(plan)?, state).await)? else {
             return Ok(None);
         };
-        let slice = slice.proved_full(state).await?;
+        let slice = slice.without_needless_null_mask(state).await?;
         let sources = slice.columns.iter().map(|expr| slice.source_of(expr)).collect();
         let (Slice { grid, selection, columns, mask }, props) = (slice, state.execution_props());
         let column = |expr| {
@@ -49,7 +49,7 @@ impl GridRows {
     }
 
     /// The axis that a column labels, if it is made only of that axis's labels.
-    pub fn labelled(&self, column: usize) -> Option<usize> {
+    pub fn labelled_axis(&self, column: usize) -> Option<usize> {
         let (expr, axis) = &self.columns[column];
         axis.filter(|_| expr.columns().iter().all(|&source| self.grid.is_label(source)))
     }
@@ -88,7 +88,7 @@ impl GridRows {
         threads: usize,
     ) -> Result<TileReader> {
         let meter = Arc::new(StatementMeter::new(state, None));
-        let request = Request { selection, variables: variables.clone(), threads, meter };
+        let request = ReadRequest { selection, variables: variables.clone(), threads, meter };
         Ok(TileReader { grid: self.grid.clone(), reader: self.grid.reader(request)?, variables })
     }
 }

@@ -7,7 +7,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, Join, LogicalPlan, Operator, binary_expr};
 
-use super::joining::{Joining, Kind, NO_ROWS, ON_VALUES};
+use super::joining::{GridJoin, JoinKind, NO_ROWS, ON_VALUES};
 use super::sides::Sides;
 use super::slice::substitute;
 use super::view::{GridView, slice_of, step_below};
@@ -28,7 +28,7 @@ pub(super) async fn bind(join: &mut Join, state: &SessionState) -> Result<Slice>
     let (grid, small) = match (left, right) {
         (Ok(left), Ok(right)) => {
             let grid_join = resolve_join(join, [left.clone(), right.clone()], kind, is_swapped)?;
-            match grid_join.side_to_list()?.map(|side| side ^ usize::from(is_swapped)) {
+            match grid_join.side_to_run_first()?.map(|side| side ^ usize::from(is_swapped)) {
                 Some(side) => (if side == 0 { right } else { left }, side),
                 None => return grid_join.bind(state).await,
             }
@@ -58,14 +58,14 @@ fn is_join(input: &LogicalPlan) -> bool {
 }
 
 /// The kind of a join, and whether its sides are swapped so that the side whose rows are kept comes first.
-fn kind_of(join: &Join) -> Result<(Kind, bool)> {
-    let anti = Kind::Anti { is_null_aware: join.null_aware };
+fn kind_of(join: &Join) -> Result<(JoinKind, bool)> {
+    let anti = JoinKind::Anti { is_null_aware: join.null_aware };
     Ok(match join.join_type {
-        JoinType::Inner => (Kind::Inner, false),
-        JoinType::Left => (Kind::Left, false),
-        JoinType::Right => (Kind::Left, true),
-        JoinType::LeftSemi => (Kind::Semi, false),
-        JoinType::RightSemi => (Kind::Semi, true),
+        JoinType::Inner => (JoinKind::Inner, false),
+        JoinType::Left => (JoinKind::Left, false),
+        JoinType::Right => (JoinKind::Left, true),
+        JoinType::LeftSemi => (JoinKind::Semi, false),
+        JoinType::RightSemi => (JoinKind::Semi, true),
         JoinType::LeftAnti => (anti, false),
         JoinType::RightAnti => (anti, true),
         JoinType::Full => return decline("it is a full join"),
@@ -95,9 +95,9 @@ fn check_grid(join: &Join, grid: &Slice, side: usize) -> Result<()> {
 fn resolve_join(
     join: &Join,
     mut slices: [Slice; 2],
-    kind: Kind,
+    kind: JoinKind,
     is_swapped: bool,
-) -> Result<Joining> {
+) -> Result<GridJoin> {
     slices.rotate_left(usize::from(is_swapped));
     let sides = Sides::new(slices)?;
     let [left, right] = [0, 1].map(|side| &sides.0[side ^ usize::from(is_swapped)]);
@@ -116,5 +116,5 @@ fn resolve_join(
     };
     let others = join.filter.iter().flat_map(split_conjunction).map(of_either);
     let conditions = keys.chain(others).collect::<Result<Vec<Expr>>>()?;
-    Joining::new(sides, conditions, kind, is_swapped)
+    GridJoin::new(sides, conditions, kind, is_swapped)
 }

@@ -8,12 +8,12 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, lit, when};
 
-use super::arrange::{Arranged, Arrangement};
-use super::matching::{Condition, Matcher, operands_of_equality};
+use super::arrange::{ArrangedSides, Arrangement};
+use super::matching::{LabelCondition, Matcher, operands_of_equality};
 use super::sides::{SideAxis, Sides};
-use super::tuples::{OnTuples, Tuples, most_tuples};
+use super::tuples::{TupleExpr, Tuples, most_tuples};
 use super::{Declined, Slice, decline, small};
-use crate::grid::{Axis, Budget, linked};
+use crate::grid::{Axis, Budget, connected_sets};
 use crate::query::session::budget;
 
 pub(super) const ON_VALUES: Declined = Declined("it joins on values");
@@ -32,7 +32,7 @@ const KEPT: usize = 0;
 const OTHER: usize = 1;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Kind {
+pub(super) enum JoinKind {
     Inner,
     Left,
     Semi,
@@ -42,25 +42,30 @@ pub(super) enum Kind {
     },
 }
 
-pub(super) struct Joining {
+pub(super) struct GridJoin {
     sides: Sides,
-    kind: Kind,
+    kind: JoinKind,
     /// Whether the other side's columns come first.
     is_swapped: bool,
-    on_labels: Vec<Condition>,
+    on_labels: Vec<LabelCondition>,
     on_values: Vec<Expr>,
 }
 
-impl Joining {
-    pub fn new(sides: Sides, conditions: Vec<Expr>, kind: Kind, is_swapped: bool) -> Result<Self> {
+impl GridJoin {
+    pub fn new(
+        sides: Sides,
+        conditions: Vec<Expr>,
+        kind: JoinKind,
+        is_swapped: bool,
+    ) -> Result<Self> {
         let (mut on_labels, mut on_values) = (Vec::new(), Vec::new());
         for expr in conditions {
             // A left join's condition on its kept side alone removes no position.
             let may_match = |axes: &Vec<SideAxis>| {
-                axes.iter().any(|axis| axis.side == OTHER || kind != Kind::Left)
+                axes.iter().any(|axis| axis.side == OTHER || kind != JoinKind::Left)
             };
             match sides.axes_of(&expr)?.filter(may_match) {
-                Some(axes) => on_labels.push(Condition { expr, axes }),
+                Some(axes) => on_labels.push(LabelCondition { expr, axes }),
                 None => on_values.push(expr),
             }
         }
@@ -68,11 +73,11 @@ impl Joining {
     }
 
     fn is_semi_or_anti(&self) -> bool {
-        matches!(self.kind, Kind::Semi | Kind::Anti { .. })
+        matches!(self.kind, JoinKind::Semi | JoinKind::Anti { .. })
     }
 
     /// The side, if any, that is better run as a small table, all of whose columns are labels.
-    pub fn side_to_list(&self) -> Result<Option<usize>> {
+    pub fn side_to_run_first(&self) -> Result<Option<usize>> {
         let sides = &self.sides;
         if self.is_semi_or_anti() {
             let is_plain = self.on_values.is_empty() && sides.0[OTHER].mask.is_empty();
@@ -127,20 +132,20 @@ impl Joining {
             return decline("a small table's subquery has a filter that selects no positions");
         }
         let (budget, props) = (budget(state), state.execution_props());
-        let matcher = Matcher { sides: &self.sides, props, most: most_tuples(budget) };
+        let matcher = Matcher { sides: &self.sides, props, max_tuples: most_tuples(budget) };
         let mut matches = Vec::new();
-        for axes in linked(self.on_labels.iter().map(|condition| condition.axes.clone())) {
+        for axes in connected_sets(self.on_labels.iter().map(|condition| condition.axes.clone())) {
             let conditions =
                 self.on_labels.iter().filter(|condition| axes.contains(&condition.axes[0]));
             matches.push(matcher.matches(conditions.collect()).await?);
         }
-        if self.kind == (Kind::Anti { is_null_aware: true }) {
+        if self.kind == (JoinKind::Anti { is_null_aware: true }) {
             self.check_no_nulls(&matcher)?;
         }
         let slice = match self.kind {
-            Kind::Inner => self.bind_inner(matches, budget)?,
-            Kind::Left => self.bind_left(matches, budget)?,
-            Kind::Semi | Kind::Anti { .. } => self.bind_semi_or_anti(matches, budget)?,
+            JoinKind::Inner => self.bind_inner(matches, budget)?,
+            JoinKind::Left => self.bind_left(matches, budget)?,
+            JoinKind::Semi | JoinKind::Anti { .. } => self.bind_semi_or_anti(matches, budget)?,
         };
         slice.filtered(Vec::new(), props)
     }
@@ -153,9 +158,9 @@ impl Joining {
                 let tuples = Tuples::all(
                     &self.sides,
                     &self.sides.axes_of(key)?.unwrap_or_default(),
-                    matcher.most,
+                    matcher.max_tuples,
                 )?;
-                if OnTuples::new(&self.sides, key, matcher.props)?
+                if TupleExpr::new(&self.sides, key, matcher.props)?
                     .evaluate(&tuples)?
                     .logical_null_count()
                     > 0
@@ -196,8 +201,9 @@ impl Joining {
         } else {
             LEAST_FILLED
         };
-        if let Some(kept) =
-            kept.into_iter().find_map(|side| Arrangement::kept(sides, &tuples, side, least_filled))
+        if let Some(kept) = kept
+            .into_iter()
+            .find_map(|side| Arrangement::keeping_axes(sides, &tuples, side, least_filled))
         {
             return kept;
         }
@@ -224,10 +230,10 @@ impl Joining {
         for mut tuples in matches {
             let missing = tuples.missing(&self.sides, KEPT, most_tuples(budget))?;
             let none = Tuples::unmatched(tuples.axes_of(OTHER), missing.len);
-            tuples.extend(&missing.beside(none));
+            tuples.extend(&missing.with_axes_of(none));
             repeating.push(!tuples.is_unique(&self.sides, KEPT));
             let kept = (tuples.axes_of(KEPT).len() > 1)
-                .then(|| Arrangement::kept(&self.sides, &tuples, KEPT, 1.0));
+                .then(|| Arrangement::keeping_axes(&self.sides, &tuples, KEPT, 1.0));
             arrangements.push(kept.flatten().unwrap_or_else(|| self.arrange_left_as_list(tuples)));
         }
         let is_spare = |axis: &SideAxis| {
@@ -290,7 +296,7 @@ impl Joining {
     fn bind_semi_or_anti(mut self, matches: Vec<Tuples>, budget: Budget) -> Result<Slice> {
         let mut kept: Vec<_> =
             matches.iter().map(|tuples| tuples.distinct(&self.sides, KEPT)).collect();
-        if self.kind != Kind::Semi {
+        if self.kind != JoinKind::Semi {
             let [matched] = &kept[..] else {
                 return decline("an anti join has separate conditions");
             };
@@ -300,14 +306,14 @@ impl Joining {
         let never =
             kept.iter().any(|tuples| tuples.axes.is_empty() && tuples.len == 0).then(|| lit(false));
         let arrange = |tuples: Tuples| {
-            Arrangement::kept(&self.sides, &tuples, KEPT, 1.0)
+            Arrangement::keeping_axes(&self.sides, &tuples, KEPT, 1.0)
                 .unwrap_or_else(|| Arrangement::points(&self.sides, tuples))
         };
         let arrangements =
             kept.into_iter().filter(|tuples| !tuples.axes.is_empty()).map(arrange).collect();
         self.sides.0.truncate(1);
         let Slice { columns, mask, .. } = self.sides.0[KEPT].clone();
-        let arranged = Arranged::new(&self.sides, arrangements, KEPT)?;
+        let arranged = ArrangedSides::new(&self.sides, arrangements, KEPT)?;
         arranged.into_slice(&self.sides, columns, mask.into_iter().chain(never).collect())
     }
 
@@ -319,7 +325,7 @@ impl Joining {
         mask: Vec<Expr>,
         budget: Budget,
     ) -> Result<Slice> {
-        let arranged = Arranged::new(&self.sides, arrangements, self.larger_side())?;
+        let arranged = ArrangedSides::new(&self.sides, arrangements, self.larger_side())?;
         arranged.check_room(budget)?;
         columns.rotate_left(usize::from(self.is_swapped));
         let slice = arranged.into_slice(&self.sides, columns.concat(), mask)?;

@@ -16,16 +16,16 @@ use datafusion::physical_plan::aggregates::group_values::new_group_values;
 use datafusion::physical_plan::aggregates::order::GroupOrdering;
 
 use super::sides::{SideAxis, Sides};
-use super::tuples::{OnTuples, TOO_MANY, Tuples};
+use super::tuples::{TOO_MANY, TupleExpr, Tuples};
 use crate::grid::expression::passing;
-use crate::grid::{Pacer, linked};
+use crate::grid::{Pacer, connected_sets};
 
 /// Pairs are tried `PAIRS_PER_BATCH` at a time, and no more than `MAX_CANDIDATES` in all.
 const PAIRS_PER_BATCH: usize = 1 << 15;
 const MAX_CANDIDATES: usize = 1 << 28;
 
 /// A join condition that uses labels only.
-pub(super) struct Condition {
+pub(super) struct LabelCondition {
     pub expr: Expr,
     pub axes: Vec<SideAxis>,
 }
@@ -33,31 +33,32 @@ pub(super) struct Condition {
 pub(super) struct Matcher<'a> {
     pub sides: &'a Sides,
     pub props: &'a ExecutionProps,
-    pub most: usize,
+    pub max_tuples: usize,
 }
 
 impl Matcher<'_> {
     /// The tuples, on all the conditions' axes, that meet the conditions.
-    pub async fn matches(&self, mut pending: Vec<&Condition>) -> Result<Tuples> {
+    pub async fn matches(&self, mut pending: Vec<&LabelCondition>) -> Result<Tuples> {
         let mut tuples = Tuples::all(self.sides, &[], 1)?;
         for axes in self.steps(&pending) {
             let is_there = |axis: &SideAxis| axes.contains(axis) || tuples.axes.contains(axis);
             let ready: Vec<_> =
                 pending.extract_if(.., |condition| condition.axes.iter().all(is_there)).collect();
-            tuples =
-                self.extend(&tuples, &Tuples::all(self.sides, &axes, self.most)?, &ready).await?;
+            tuples = self
+                .extend(&tuples, &Tuples::all(self.sides, &axes, self.max_tuples)?, &ready)
+                .await?;
         }
         Ok(tuples)
     }
 
     /// The order in which axes are added: sets of one side's axes that a condition needs together, those of
     /// the smaller side first.
-    fn steps(&self, conditions: &[&Condition]) -> Vec<Vec<SideAxis>> {
+    fn steps(&self, conditions: &[&LabelCondition]) -> Vec<Vec<SideAxis>> {
         let of_side = |side: usize| {
-            let axes_on_side = |condition: &&Condition| {
+            let axes_on_side = |condition: &&LabelCondition| {
                 condition.axes.iter().copied().filter(|axis| axis.side == side).collect()
             };
-            linked(conditions.iter().map(axes_on_side))
+            connected_sets(conditions.iter().map(axes_on_side))
         };
         let mut steps = [of_side(0), of_side(1)];
         steps.sort_by_key(|sets| {
@@ -71,7 +72,7 @@ impl Matcher<'_> {
         &self,
         old: &Tuples,
         new: &Tuples,
-        conditions: &[&Condition],
+        conditions: &[&LabelCondition],
     ) -> Result<Tuples> {
         let (members, partners) = self.partners(old, new, conditions)?;
         if partners.iter().map(ExactSizeIterator::len).sum::<usize>() > MAX_CANDIDATES {
@@ -79,16 +80,19 @@ impl Matcher<'_> {
         }
         let tests = conditions
             .iter()
-            .map(|condition| OnTuples::new(self.sides, &condition.expr, self.props));
+            .map(|condition| TupleExpr::new(self.sides, &condition.expr, self.props));
         let tests = tests.collect::<Result<Vec<_>>>()?;
-        let (mut found, mut pacer) = (old.take(&[]).beside(new.take(&[])), Pacer::new());
+        let (mut found, mut pacer) = (old.take(&[]).with_axes_of(new.take(&[])), Pacer::new());
         let (mut olds, mut news) = (Vec::new(), Vec::new());
         for (row, range) in partners.into_iter().enumerate() {
             news.extend(&members[range]);
             olds.resize(news.len(), row as u32);
             if news.len() >= PAIRS_PER_BATCH || row + 1 == old.len {
-                found.extend(&tuples_passing(old.take(&olds).beside(new.take(&news)), &tests)?);
-                if found.len > self.most {
+                found.extend(&tuples_passing(
+                    old.take(&olds).with_axes_of(new.take(&news)),
+                    &tests,
+                )?);
+                if found.len > self.max_tuples {
                     return Err(TOO_MANY.into());
                 }
                 (olds, news) = (Vec::new(), Vec::new());
@@ -103,7 +107,7 @@ impl Matcher<'_> {
         &self,
         old: &Tuples,
         new: &Tuples,
-        conditions: &[&Condition],
+        conditions: &[&LabelCondition],
     ) -> Result<(Vec<u32>, Vec<Range<usize>>)> {
         let (mut old_keys, mut new_keys) = (Vec::new(), Vec::new());
         for condition in conditions {
@@ -148,7 +152,7 @@ impl Matcher<'_> {
             return Ok(None);
         };
         let value = |expr, tuples| {
-            OnTuples::new(self.sides, expr, self.props)?
+            TupleExpr::new(self.sides, expr, self.props)?
                 .evaluate(tuples)
                 .map(|values| normalize_float_zero(&values))
         };
@@ -168,7 +172,7 @@ pub(super) fn operands_of_equality(condition: &Expr) -> Option<(&Expr, &Expr)> {
     }
 }
 
-fn tuples_passing(mut tuples: Tuples, tests: &[OnTuples]) -> Result<Tuples> {
+fn tuples_passing(mut tuples: Tuples, tests: &[TupleExpr]) -> Result<Tuples> {
     for test in tests {
         let passes = passing(&test.evaluate(&tuples)?)?;
         if passes.has_false() {

@@ -14,10 +14,10 @@ use datafusion::logical_expr::{Expr, SortExpr};
 use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_expr::aggregate::AggregateExprBuilder;
 
-use super::calls::Call;
+use super::calls::AggregateCall;
 use super::decline;
 use crate::grid::expression::{CellExpr, compile};
-use crate::grid::reduce::{Aggregates, Foreign, Leader, Method};
+use crate::grid::reduce::{AccumulatorCall, Aggregates, ExtremeOrder, Method};
 use crate::grid::{Budget, Grid};
 
 /// About what it takes to keep and sort a row.
@@ -27,7 +27,7 @@ const BYTES_PER_SORTED_ROW: usize = 128;
 /// cells.
 pub(super) fn add_call(
     aggregates: &mut Aggregates,
-    call: &Call,
+    call: &AggregateCall,
     data_type: &DataType,
     (largest, budget): (usize, Budget),
     props: &ExecutionProps,
@@ -76,13 +76,13 @@ pub(super) fn unwidened(
 
 fn add_accumulator(
     aggregates: &mut Aggregates,
-    call: &Call,
+    call: &AggregateCall,
     data_type: &DataType,
     (largest, budget): (usize, Budget),
     props: &ExecutionProps,
 ) -> Result<usize> {
     let (grid, mut filter) = (aggregates.grid.clone(), call.filter().cloned());
-    let function = foreign(&grid, call, props)?;
+    let function = accumulator_of(&grid, call, props)?;
     if call.arguments().is_empty() {
         return decline("an aggregate has no arguments");
     }
@@ -94,27 +94,31 @@ fn add_accumulator(
     let keys =
         order_keys(call).into_iter().take(function.0.order_bys().len()).map(|key| key.expr.clone());
     let arguments: Vec<_> = call.arguments().iter().cloned().chain(keys).collect();
-    let method = match call.leader() {
+    let method = match call.arg_extreme() {
         Some(leader)
-            if Leader::accepts(CellExpr::new(&grid, &arguments[1], props)?.data_type()) =>
+            if ExtremeOrder::accepts(CellExpr::new(&grid, &arguments[1], props)?.data_type()) =>
         {
             let has_value = function.0.ignore_nulls().then(|| arguments[0].clone().is_not_null());
             filter = conjunction(filter.into_iter().chain(has_value));
-            Method::Leading(leader, function)
+            Method::ArgExtreme(leader, function)
         }
-        _ => Method::Foreign(function),
+        _ => Method::Accumulator(function),
     };
     aggregates.add(method, (arguments, filter), data_type, props)
 }
 
 /// The call's `ORDER BY` keys without repeats. A key that occurs twice would cause a panic.
-fn order_keys(call: &Call) -> Vec<&SortExpr> {
+fn order_keys(call: &AggregateCall) -> Vec<&SortExpr> {
     let mut seen = HashSet::new();
     call.params.order_by.iter().filter(|key| seen.insert(&key.expr)).collect()
 }
 
 /// The call as DataFusion runs it, on the grid's columns.
-pub(super) fn foreign(grid: &Grid, call: &Call, props: &ExecutionProps) -> Result<Foreign> {
+pub(super) fn accumulator_of(
+    grid: &Grid,
+    call: &AggregateCall,
+    props: &ExecutionProps,
+) -> Result<AccumulatorCall> {
     let compiled = |expr| compile(expr, grid.schema(), props);
     let key = |key: &'_ SortExpr| {
         let options = SortOptions { descending: !key.asc, nulls_first: key.nulls_first };
@@ -129,5 +133,5 @@ pub(super) fn foreign(grid: &Grid, call: &Call, props: &ExecutionProps) -> Resul
     .order_by(order_keys(call).into_iter().map(key).collect::<Result<_>>()?)
     .with_distinct(call.params.distinct)
     .with_ignore_nulls(call.params.null_treatment == Some(NullTreatment::IgnoreNulls));
-    Ok(Foreign(Arc::new(function.build()?)))
+    Ok(AccumulatorCall(Arc::new(function.build()?)))
 }

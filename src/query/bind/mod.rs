@@ -37,7 +37,7 @@ use datafusion::datasource::source_as_provider;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
-use self::aggregate::Step;
+use self::aggregate::GridAggregate;
 pub(crate) use self::declined::{Declined, decline};
 use self::groups::BY_VALUES;
 pub(crate) use self::slice::Slice;
@@ -47,20 +47,23 @@ use super::session::budget;
 
 /// The outcome of binding one step of a plan.
 #[derive(Debug)]
-pub(crate) struct Bound {
+pub(crate) struct BoundStep {
     pub slice: Result<Slice, Declined>,
     /// The step with the values of its subqueries and the rows of its small table. It binds in the same
     /// way in any process, and on rows it runs neither again.
-    pub settled: LogicalPlan,
+    pub prebound: LogicalPlan,
 }
 
-pub(crate) async fn bind(step: &LogicalPlan, state: &SessionState) -> Result<Bound> {
+pub(crate) async fn bind(step: &LogicalPlan, state: &SessionState) -> Result<BoundStep> {
     let mut settled = subqueries::with_values(step.clone(), state, true).await?;
-    Ok(Bound { slice: Declined::catch(slice_for(&mut settled, state).await)?, settled })
+    Ok(BoundStep {
+        slice: Declined::catch(slice_for(&mut settled, state).await)?,
+        prebound: settled,
+    })
 }
 
 /// Finds a plan that still does most of its work on the grid, for a step that has declined.
-pub(crate) async fn partly(
+pub(crate) async fn plan_partly_on_grid(
     step: &LogicalPlan,
     reason: Declined,
     state: &SessionState,
@@ -85,16 +88,19 @@ async fn slice_for(step: &mut LogicalPlan, state: &SessionState) -> Result<Slice
         LogicalPlan::Aggregate(aggregate) => {
             let mut cells = slice_of(&aggregate.input, state).await?;
             if let Some(column) = cells.column_with_holes()
-                && !Step::of(&cells, aggregate)?.reads(cells.grid.schema().field(column).name())
+                && !GridAggregate::of(&cells, aggregate)?
+                    .reads(cells.grid.schema().field(column).name())
             {
-                cells = cells.proved_full(state).await?;
+                cells = cells.without_needless_null_mask(state).await?;
             }
             let cells = cells.with_points_gathered(props)?;
-            let (groups, _) = Step::of(&cells, aggregate)?.bind(cells, budget(state), props)?;
+            let (groups, _) =
+                GridAggregate::of(&cells, aggregate)?.bind(cells, budget(state), props)?;
             groups.filtered(Vec::new(), props)
         }
         LogicalPlan::Window(window) => {
-            let cells = slice_of(&window.input, state).await?.proved_full(state).await?;
+            let cells =
+                slice_of(&window.input, state).await?.without_needless_null_mask(state).await?;
             window::bind(cells, window, budget(state), props)
         }
         LogicalPlan::TableScan(scan) => {

@@ -13,9 +13,9 @@ use tokio::sync::OnceCell;
 use super::Slice;
 use crate::formats::Origin;
 use crate::formats::correlator::Kind;
-use crate::grid::{Pacer, Request, Tiling, spawned};
+use crate::grid::{Pacer, ReadRequest, Tiling, spawned};
 use crate::query::scan::meter::StatementMeter;
-use crate::query::session::{budget, keeper};
+use crate::query::session::{budget, cache_handle};
 
 const TILE_CELLS: usize = 1 << 15;
 
@@ -30,13 +30,13 @@ impl Slice {
         self.grid.schema().index_of(name).ok().filter(|_| is_required)
     }
 
-    pub(super) async fn proved_full(mut self, state: &SessionState) -> Result<Self> {
+    pub(super) async fn without_needless_null_mask(mut self, state: &SessionState) -> Result<Self> {
         let Some(column) = self.column_with_holes() else { return Ok(self) };
         let [variable] = self.grid.variables([column])[..] else { return Ok(self) };
-        let known: Arc<IsFull> = match (Origin::of(&self.grid), keeper(state)?) {
+        let known: Arc<IsFull> = match (Origin::of(&self.grid), cache_handle(state)?) {
             (Some(Origin::Zarr(stores)), Some(keeper)) => {
                 let locations =
-                    Vec::from_iter(stores.places.iter().map(|location| location.identity()));
+                    Vec::from_iter(stores.locations.iter().map(|location| location.identity()));
                 let name = format!("{locations:?} {variable} {:?}", self.selection);
                 let opened =
                     Vec::from_iter(stores.identities().into_iter().map(|identity| identity.1))
@@ -58,7 +58,7 @@ impl Slice {
             (self.selection.clone(), Arc::new(StatementMeter::new(state, None)));
         let tiling =
             Arc::new(Tiling::new(selection.clone(), &self.grid.layout(&[variable]), TILE_CELLS));
-        let reader = self.grid.reader(Request {
+        let reader = self.grid.reader(ReadRequest {
             selection,
             variables: vec![variable],
             threads: 1,

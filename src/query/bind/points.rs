@@ -10,12 +10,12 @@ use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::utils::{conjunction, split_binary, split_conjunction};
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, cast, lit};
 
-use super::arrange::{Arranged, Arrangement};
+use super::arrange::{ArrangedSides, Arrangement};
 use super::filters::narrow;
 use super::sides::{SideAxis, Sides};
 use super::tuples::Tuples;
 use super::{Declined, Slice};
-use crate::grid::{Positions, Ranked, Selection};
+use crate::grid::{Positions, RankedPositions, Selection};
 
 const MAX_POINTS: usize = 1 << 20;
 
@@ -64,10 +64,10 @@ impl Slice {
         }
         let sides = Sides(vec![self.clone()]);
         let ranked: Vec<_> =
-            axes.iter().map(|axis| Ranked::new(hull.positions(axis.axis))).collect();
+            axes.iter().map(|axis| RankedPositions::new(hull.positions(axis.axis))).collect();
         let mut points = Tuples::unmatched(axes.clone(), 0);
         for cells in boxes {
-            let ranks = |(axis, ranked): (&SideAxis, &Ranked)| {
+            let ranks = |(axis, ranked): (&SideAxis, &RankedPositions)| {
                 cells
                     .positions(axis.axis)
                     .iter()
@@ -79,7 +79,7 @@ impl Slice {
                 &Vec::from_iter(axes.iter().zip(&ranked).map(ranks)),
             ));
         }
-        let arranged = Arranged::new(
+        let arranged = ArrangedSides::new(
             &sides,
             vec![Arrangement::points(&sides, points.distinct(&sides, 0))],
             0,

@@ -19,11 +19,13 @@ use crate::formats::correlator::{Kind, TextPieces};
 use crate::formats::parquet::ParquetPieces;
 use crate::formats::zarr::COORDINATE_KEY;
 use crate::grid::Grid;
-use crate::grid::pieced::{Candidates, HAS_ROW, Pieces, Proof, Rows, nesting, placing};
-use crate::query::scan::grid::Wanted;
+use crate::grid::pieced::{
+    AxisCandidates, HAS_ROW, InferredGrid, Pieces, PiecewiseTable, nesting, placing,
+};
+use crate::query::scan::grid::ScanRequest;
 use crate::query::scan::meter::StatementMeter;
-use crate::query::session::{Settings, budget, keeper};
-use crate::storage::Keeper;
+use crate::query::session::{Settings, budget, cache_handle};
+use crate::storage::StatementCache;
 
 const NO_GRID: &str = "its rows are no grid";
 
@@ -33,14 +35,14 @@ struct CachedInference {
     /// The pieces of the table's files. A table in memory has none here, so that it is not kept alive.
     pieces: OnceCell<Arc<dyn Pieces>>,
     arrays: OnceLock<Vec<Weak<dyn Array>>>,
-    in_order: OnceCell<Option<Proof>>,
-    placed: OnceCell<Option<Proof>>,
+    in_order: OnceCell<Option<InferredGrid>>,
+    placed: OnceCell<Option<InferredGrid>>,
 }
 
 struct GridInference {
     table: Arc<dyn TableProvider>,
     stored: StoredRows,
-    keeper: Keeper,
+    keeper: StatementCache,
     cached: Arc<CachedInference>,
 }
 
@@ -61,7 +63,7 @@ pub(super) async fn bind(scan: &TableScan, state: &SessionState) -> Result<Slice
 /// first rows, or twice for the sake of all.
 pub(crate) async fn serves_scan(
     scan: &TableScan,
-    wanted: &Wanted<'_>,
+    wanted: &ScanRequest<'_>,
     state: &SessionState,
 ) -> bool {
     let is_filtered = !scan.filters.is_empty() || !wanted.filters.is_empty();
@@ -78,9 +80,10 @@ pub(crate) async fn serves_scan(
 impl GridInference {
     async fn new(scan: &TableScan, state: &SessionState) -> Result<Self> {
         let table = source_as_provider(&scan.source)?;
-        let keeper = keeper(state)?.ok_or_else(|| plan_datafusion_err!("no rows are kept"))?;
+        let keeper =
+            cache_handle(state)?.ok_or_else(|| plan_datafusion_err!("no rows are kept"))?;
         let stored = StoredRows::of(&*table, state).await?;
-        let cached: Arc<CachedInference> = stored.kept(&*table, &keeper).await?;
+        let cached: Arc<CachedInference> = stored.cache_entry(&*table, &keeper).await?;
         cached.arrays.get_or_init(|| stored.arrays());
         Ok(Self { table, stored, keeper, cached })
     }
@@ -97,7 +100,7 @@ impl GridInference {
             None if self.cached.placed.initialized() || self.pays_to_place(&rows, first, state) => {
                 self.cached
                     .placed
-                    .get_or_try_init(|| placing::prove(&rows, first, &self.keeper))
+                    .get_or_try_init(|| placing::infer(&rows, first, &self.keeper))
                     .await?
             }
             None => return decline("its rows are out of order, and too many to sort in memory"),
@@ -115,7 +118,7 @@ impl GridInference {
         Ok(grid.with_results(results))
     }
 
-    async fn rows(&self, state: &SessionState) -> Result<Rows> {
+    async fn rows(&self, state: &SessionState) -> Result<PiecewiseTable> {
         let (schema, cores) = (self.table.schema(), budget(state).cores);
         let meter = Arc::new(StatementMeter::new(state, None));
         let open = async {
@@ -133,25 +136,33 @@ impl GridInference {
             StoredRows::Memory(_) => open.await?,
             _ => self.cached.pieces.get_or_try_init(|| open).await?.clone(),
         };
-        Ok(Rows { name: self.stored.name(), schema, pieces, meter, cores })
+        Ok(PiecewiseTable { name: self.stored.name(), schema, pieces, meter, cores })
     }
 
     /// Whether to copy unordered rows into their cells. A copy on disk is worth making only for many
     /// passes.
-    fn pays_to_place(&self, rows: &Rows, candidates: &Candidates, state: &SessionState) -> bool {
+    fn pays_to_place(
+        &self,
+        rows: &PiecewiseTable,
+        candidates: &AxisCandidates,
+        state: &SessionState,
+    ) -> bool {
         let axes = if candidates.are_known { &candidates.axes[..] } else { &[] };
         let width =
             |column: usize| rows.schema.field(column).data_type().primitive_width().unwrap_or(32);
         let row_bytes: usize = placing::copied_columns(rows, axes).into_iter().map(width).sum();
         let bytes = rows.pieces.lengths().iter().sum::<usize>().saturating_mul(row_bytes);
         Settings::of(state.config_options()).reads_often
-            || bytes <= self.keeper.shelf.room.capacity()
+            || bytes <= self.keeper.session_cache.spill_budget.capacity()
     }
 }
 
-async fn infer_from_ordered_rows(rows: &Rows, choices: &[Candidates]) -> Result<Option<Proof>> {
+async fn infer_from_ordered_rows(
+    rows: &PiecewiseTable,
+    choices: &[AxisCandidates],
+) -> Result<Option<InferredGrid>> {
     for candidates in choices {
-        if let Some(inferred) = nesting::prove(rows, candidates).await? {
+        if let Some(inferred) = nesting::infer(rows, candidates).await? {
             return Ok(Some(inferred));
         }
     }
@@ -168,7 +179,7 @@ pub(crate) fn index_columns(schema: &Schema) -> Option<Vec<usize>> {
 }
 
 /// The sets of columns that may be the axes, likeliest first. Names and metadata only say what to try.
-fn candidates(rows: &Rows) -> Vec<Candidates> {
+fn candidates(rows: &PiecewiseTable) -> Vec<AxisCandidates> {
     let field = |column: &usize| rows.schema.field(*column);
     let is_plain = |data_type: &DataType| {
         data_type.is_primitive() || data_type.is_string() || *data_type == DataType::Boolean
@@ -181,7 +192,7 @@ fn candidates(rows: &Rows) -> Vec<Candidates> {
     {
         let labels =
             plain.into_iter().filter(|column| !field(column).data_type().is_floating()).collect();
-        return vec![Candidates { axes, are_known: true, labels }];
+        return vec![AxisCandidates { axes, are_known: true, labels }];
     }
     let marked = plain
         .iter()
@@ -192,6 +203,6 @@ fn candidates(rows: &Rows) -> Vec<Candidates> {
     choices.dedup();
     choices
         .into_iter()
-        .map(|columns| Candidates { axes: columns.clone(), are_known: false, labels: columns })
+        .map(|columns| AxisCandidates { axes: columns.clone(), are_known: false, labels: columns })
         .collect()
 }

@@ -20,7 +20,7 @@ use crate::grid::Budget;
 use crate::grid::ops::NO_RANK;
 
 /// The positions of a window's axis, partitioned and sorted. A *row* is a place in that order.
-pub(super) struct Series {
+pub(super) struct WindowAxis {
     pub axis: usize,
     /// The position of each row.
     pub order: Vec<u32>,
@@ -30,7 +30,7 @@ pub(super) struct Series {
     keys: Vec<SortColumn>,
 }
 
-impl Series {
+impl WindowAxis {
     /// Partitions and sorts the window's axis. The slice must have all of its grid's cells.
     pub fn new(
         cells: &Slice,

@@ -9,7 +9,7 @@ use datafusion::logical_expr::{Expr, ident};
 
 use super::Slice;
 use super::slice::substitute;
-use crate::grid::ops::Listed;
+use crate::grid::ops::SmallTable;
 use crate::grid::{Labels, Positions};
 use crate::query::tables::unnamed::unused_name;
 
@@ -115,7 +115,7 @@ impl Sides {
     }
 
     pub fn is_small_table(&self, side: usize) -> bool {
-        Listed::rows_of(&self.0[side].grid).is_some()
+        SmallTable::rows_of(&self.0[side].grid).is_some()
     }
 
     /// Adds a column with the position along an axis. It is NULL where a cell has no counterpart.

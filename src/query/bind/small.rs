@@ -13,7 +13,7 @@ use datafusion::physical_plan::{ExecutionPlanProperties, StatisticsArgs, Statist
 use futures::TryStreamExt;
 
 use super::Declined;
-use crate::grid::ops::Listed;
+use crate::grid::ops::SmallTable;
 use crate::grid::{Grid, Meter};
 use crate::query::execute_in_order;
 use crate::query::rules::plan_again;
@@ -58,7 +58,7 @@ pub(super) async fn run(plan: &LogicalPlan, cells: usize, state: &SessionState) 
     );
     let columns = concat_batches(&stream.schema(), &batches)?.columns().to_vec();
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
-    Listed::grid(RecordBatch::try_new_with_options(Arc::new(schema), columns, &options)?, held)
+    SmallTable::grid(RecordBatch::try_new_with_options(Arc::new(schema), columns, &options)?, held)
 }
 
 /// Declines for an expression's error. On rows the failing value may never be needed, as when the join's

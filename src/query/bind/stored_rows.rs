@@ -17,7 +17,7 @@ use crate::formats::parquet::ParquetFile;
 use crate::query::RowTable;
 use crate::query::session::storage;
 use crate::query::tables::rows::RowFiles;
-use crate::storage::{CONCURRENT_REQUESTS, Keeper, Place, checksum, natural_order};
+use crate::storage::{CONCURRENT_REQUESTS, Location, StatementCache, checksum, natural_order};
 
 pub(super) enum StoredRows {
     Text(Arc<TextFiles>),
@@ -57,14 +57,18 @@ impl StoredRows {
         match self {
             Self::Text(files) => files.name(),
             Self::Parquet(files) => {
-                Place::describe(&Vec::from_iter(files.iter().map(|file| file.place.clone())))
+                Location::describe(&Vec::from_iter(files.iter().map(|file| file.location.clone())))
             }
             Self::Memory(_) => "a table in memory".to_owned(),
         }
     }
 
     /// The session cache's entry for this version of the rows.
-    pub async fn kept<T>(&self, table: &dyn TableProvider, keeper: &Keeper) -> Result<Arc<T>>
+    pub async fn cache_entry<T>(
+        &self,
+        table: &dyn TableProvider,
+        keeper: &StatementCache,
+    ) -> Result<Arc<T>>
     where
         T: Default + Send + Sync + 'static,
     {
@@ -77,7 +81,8 @@ impl StoredRows {
         match self {
             Self::Text(files) => keeper.for_files(&files.versions(), &reading).await,
             Self::Parquet(files) => {
-                let versions = files.iter().map(|file| (file.place.clone(), file.version.clone()));
+                let versions =
+                    files.iter().map(|file| (file.location.clone(), file.version.clone()));
                 keeper.for_files(&Vec::from_iter(versions), &reading).await
             }
             Self::Memory(_) => {
@@ -106,12 +111,16 @@ async fn listed_files(table: &ListingTable, state: &SessionState) -> Result<Vec<
     let (storage, root) = (&storage(state, None)?, path.object_store());
     let root = if path.scheme() == "file" { "/" } else { root.as_str() };
     let file = |listed: PartitionedFile| async move {
-        let place = storage.place(&format!("{root}{}", listed.path()))?;
+        let place = storage.locate(&format!("{root}{}", listed.path()))?;
         let version =
             place.version().await?.filter(|version| version.size == listed.object_meta.size);
         let Some(version) = version else { return decline("its files are changing") };
         let names = table.options().table_partition_cols.iter().map(|(name, _)| name.clone());
-        Ok(ParquetFile { place, version, keys: names.zip(listed.partition_values).collect() })
+        Ok(ParquetFile {
+            location: place,
+            version,
+            partition_values: names.zip(listed.partition_values).collect(),
+        })
     };
     let files: Vec<_> = listed.into_iter().map(file).collect();
     stream::iter(files).buffered(CONCURRENT_REQUESTS).try_collect().await

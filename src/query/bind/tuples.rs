@@ -82,7 +82,7 @@ impl Tuples {
     }
 
     /// Widens the tuples by the axes of as many other tuples.
-    pub fn beside(mut self, other: Self) -> Self {
+    pub fn with_axes_of(mut self, other: Self) -> Self {
         self.axes.extend(other.axes);
         self.ranks.extend(other.ranks);
         self
@@ -155,14 +155,14 @@ impl Tuples {
 }
 
 /// An expression of labels, ready for tuples that have its axes.
-pub(super) struct OnTuples {
+pub(super) struct TupleExpr {
     physical: Arc<dyn PhysicalExpr>,
     schema: SchemaRef,
     /// Each column's selected labels.
     labels: Vec<(SideAxis, ArrayRef)>,
 }
 
-impl OnTuples {
+impl TupleExpr {
     pub fn new(sides: &Sides, expr: &Expr, props: &ExecutionProps) -> Result<Self> {
         let columns = sides.columns_of([expr])?;
         let selected = |column: &(usize, usize)| {

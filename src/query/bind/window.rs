@@ -25,11 +25,11 @@ use datafusion::logical_expr::{
     ident, lit, when,
 };
 
-use super::aggregate::Step;
-use super::beside::Beside;
-use super::calls::Call;
+use super::aggregate::GridAggregate;
+use super::beside::AddedColumn;
+use super::calls::AggregateCall;
 use super::methods::unwidened;
-use super::series::Series;
+use super::series::WindowAxis;
 use super::{Declined, Slice, decline};
 use crate::grid::expression::{CellExpr, columns_of, is_self_contained};
 use crate::grid::ops::{Frames, Rolling};
@@ -51,7 +51,7 @@ pub(super) fn bind(
     if cells.selection.cells() == 0 {
         return decline("it has no rows");
     }
-    if cells.grid.source().effort() > MAX_EFFORT {
+    if cells.grid.source().reads_per_cell() > MAX_EFFORT {
         return decline("a window's rows are few beside the work of making them");
     }
     let (input, mut cells) = (window.input.schema(), cells.compacted()?);
@@ -106,7 +106,7 @@ impl WindowCall<'_> {
             Vec::new(),
             *null_treatment,
         );
-        let call = Call::of(call).ok_or(NO_KERNEL)?;
+        let call = AggregateCall::of(call).ok_or(NO_KERNEL)?;
         let is_whole =
             window_frame.start_bound.is_unbounded() && window_frame.end_bound.is_unbounded();
         match is_whole && (order_by.is_empty() || call.statistic().is_some()) {
@@ -115,11 +115,11 @@ impl WindowCall<'_> {
         }
     }
 
-    fn series(&self, cells: &Slice) -> Result<Series> {
-        Series::new(cells, &self.call.params, self.budget, self.props)
+    fn series(&self, cells: &Slice) -> Result<WindowAxis> {
+        WindowAxis::new(cells, &self.call.params, self.budget, self.props)
     }
 
-    fn add_partition_aggregate(&self, cells: Slice, call: Call) -> Result<Slice> {
+    fn add_partition_aggregate(&self, cells: Slice, call: AggregateCall) -> Result<Slice> {
         let keys = self.call.params.partition_by.clone();
         let type_of =
             |key| CellExpr::new(&cells.grid, key, self.props).map(|expr| expr.data_type().clone());
@@ -128,10 +128,10 @@ impl WindowCall<'_> {
             .enumerate()
             .map(|(at, data_type)| Ok(Field::new(format!("total_{at}"), data_type?, true)));
         let fields = fields.collect::<Result<Vec<Field>>>()?;
-        let step = Step { keys, calls: vec![call], fields, metadata: Metadata::new() };
+        let step = GridAggregate { keys, calls: vec![call], fields, metadata: Metadata::new() };
         let (mut totals, reduction) = step.bind(cells.clone(), self.budget, self.props)?;
         let total = totals.columns.pop().ok_or(NO_KERNEL)?;
-        let mut combined = Beside::new(cells, totals.grid, total)?;
+        let mut combined = AddedColumn::new(cells, totals.grid, total)?;
         for (axis, groups) in reduction.grouping.axes.iter().enumerate() {
             let len = reduction.grouping.selection.extent(axis);
             if groups.sizes().len() < len {
@@ -142,7 +142,7 @@ impl WindowCall<'_> {
         combined.finish(self.budget)
     }
 
-    fn add_frame_aggregate(&self, cells: Slice, call: &Call) -> Result<Slice> {
+    fn add_frame_aggregate(&self, cells: Slice, call: &AggregateCall) -> Result<Slice> {
         let statistic = call.statistic().ok_or(NO_KERNEL)?;
         let frame = &self.call.params.window_frame;
         let counts = |bound: &WindowFrameBound| {
@@ -187,7 +187,7 @@ impl WindowCall<'_> {
             Metadata::new(),
             Arc::new(rolling),
         )?;
-        Beside::new(cells, Arc::new(grid), ident("rolling"))?.finish(self.budget)
+        AddedColumn::new(cells, Arc::new(grid), ident("rolling"))?.finish(self.budget)
     }
 
     /// Adds a function that numbers rows, or takes the value of another row.
@@ -234,7 +234,7 @@ impl WindowCall<'_> {
         let name = unused_name(function.name(), |name| cells.grid.schema().index_of(name).is_ok());
         let grid = cells.grid.with_index(series.axis, &name, Labels::from_array(Arc::new(numbers)));
         Ok(Slice {
-            grid: Arc::new(grid.ending_in_a_result()),
+            grid: Arc::new(grid.with_last_as_result()),
             columns: [cells.columns, vec![ident(name)]].concat(),
             ..cells
         })
@@ -265,7 +265,7 @@ impl WindowCall<'_> {
         let follows =
             |column| cells.grid.index(column).is_none_or(|(column_axis, _)| column_axis == axis);
         let is_null_anyway = default.is_null() && cells.source_of(&value).is_some_and(follows);
-        let mut combined = Beside::new(cells.clone(), cells.grid, value)?;
+        let mut combined = AddedColumn::new(cells.clone(), cells.grid, value)?;
         combined.look_up(axis, positions);
         if !is_null_anyway {
             combined.wrap(axis, |position, value| {
@@ -290,7 +290,7 @@ fn check_no_gaps(cells: &Slice, axis: usize) -> Result<()> {
 /// frames then only grow, or if that is how the grid is stored.
 fn cheaper_direction(order: Vec<u32>, frames: Frames) -> (Vec<u32>, Frames) {
     let reversed: Vec<_> = order.iter().rev().copied().collect();
-    let cost = |order: &[u32], frames: &Frames| (frames.kept() > 0, !order.is_sorted());
+    let cost = |order: &[u32], frames: &Frames| (frames.kept_steps() > 0, !order.is_sorted());
     match frames.mirrored().filter(|mirrored| cost(&reversed, mirrored) < cost(&order, &frames)) {
         Some(mirrored) => (reversed, mirrored),
         None => (order, frames),

@@ -16,9 +16,9 @@ use datafusion::physical_plan::ColumnarValue;
 use datafusion::prelude::SessionContext;
 use parking_lot::Mutex;
 
-use super::parameters::{Parameters, exactly, number};
+use super::parameters::{Parameters, cast_exactly, parameter_number};
 use crate::grid::expression::{compile, is_self_contained, passing};
-use crate::grid::{Block, Grid, Labels, Meter, Positions, Request, Selection};
+use crate::grid::{Block, Grid, Labels, Meter, Positions, ReadRequest, Selection};
 use crate::query::GridTable;
 use crate::query::bind::filters::{MAX_EVALUATED_POSITIONS, narrow};
 use crate::query::bind::search::search;
@@ -37,7 +37,7 @@ const MAX_CELLS: usize = 1 << 20;
 /// coordinates, is looked at again when this much time has passed.
 const RECHECK_AFTER: Duration = Duration::from_millis(100);
 
-pub(super) struct Lookup {
+pub(super) struct WindowLookup {
     view: GridView,
     projection: Vec<usize>,
     schema: SchemaRef,
@@ -69,7 +69,7 @@ enum ComparedValue {
     Computed(Arc<dyn PhysicalExpr>),
 }
 
-impl Lookup {
+impl WindowLookup {
     pub fn new(state: &SessionState, plan: &LogicalPlan, parameters: &Parameters) -> Option<Self> {
         let (view, order) = view_and_order(plan)?;
         let grid = view.table().grid();
@@ -229,7 +229,7 @@ impl Lookup {
         if selection.cells() == 0 {
             return Ok(RecordBatch::new_empty(self.schema.clone()));
         }
-        let request = Request {
+        let request = ReadRequest {
             selection: selection.clone(),
             variables: variables.clone(),
             threads: 1,
@@ -298,7 +298,9 @@ impl Lookup {
 impl ComparedValue {
     fn new(state: &SessionState, expr: &Expr, arguments: &SchemaRef) -> Option<Self> {
         match expr {
-            Expr::Placeholder(placeholder) => number(&placeholder.id).map(Self::Parameter),
+            Expr::Placeholder(placeholder) => {
+                parameter_number(&placeholder.id).map(Self::Parameter)
+            }
             _ if let Some(value) = constant(expr) => Some(Self::Constant(value)),
             _ if expr.any_column_refs() => None,
             _ => {
@@ -342,7 +344,7 @@ fn as_label(bound: &ScalarValue, column: &Field) -> Option<ScalarValue> {
         DataType::Timestamp(unit, None) if bound.data_type().is_string() => {
             instants::in_unit(bound, *unit)
         }
-        other => exactly(bound, other),
+        other => cast_exactly(bound, other),
     }
 }
 

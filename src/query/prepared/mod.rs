@@ -16,7 +16,7 @@ use datafusion::prelude::SessionContext;
 use datafusion::sql::parser::Statement;
 use futures::{TryStreamExt, stream};
 
-use self::lookup::Lookup;
+use self::lookup::WindowLookup;
 use self::parameters::Parameters;
 use super::execute_in_order;
 use super::rules::guards::{parse, stop_doubling};
@@ -41,7 +41,7 @@ pub struct Prepared {
     plan: LogicalPlan,
     schema: SchemaRef,
     parameters: Parameters,
-    window: Option<Lookup>,
+    window: Option<WindowLookup>,
 }
 
 impl Prepared {
@@ -63,7 +63,7 @@ impl Prepared {
             return plan_err!("a {} statement cannot be prepared", statement.name());
         }
         let parameters = Parameters::of(&plan, declared)?;
-        let window = Lookup::new(&state, &stop_doubling(plan.clone())?.data, &parameters);
+        let window = WindowLookup::new(&state, &stop_doubling(plan.clone())?.data, &parameters);
         // Corrections may change a column's type. They fail where a parameter has none yet.
         let analyzed =
             state.analyzer().execute_and_check(plan.clone(), state.config_options(), |_, _| {});
@@ -156,7 +156,7 @@ impl Prepared {
 
     /// Makes the next call look at the table's storage again.
     pub(crate) fn expire(&self) {
-        self.window.iter().for_each(Lookup::expire);
+        self.window.iter().for_each(WindowLookup::expire);
     }
 
     pub(crate) fn plan(&self) -> &LogicalPlan {

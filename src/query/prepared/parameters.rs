@@ -10,7 +10,7 @@ use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
 
-use crate::formats::time::Span;
+use crate::formats::time::TimeSpan;
 
 #[derive(Debug)]
 pub(super) struct Parameters(Vec<Parameter>);
@@ -42,7 +42,7 @@ pub(super) fn unwrap_prepare(
 }
 
 /// The 0-based number of `$1`, `$2`, ...
-pub(super) fn number(id: &str) -> Option<usize> {
+pub(super) fn parameter_number(id: &str) -> Option<usize> {
     id.strip_prefix('$')?.parse::<usize>().ok()?.checked_sub(1)
 }
 
@@ -53,7 +53,7 @@ impl Parameters {
             let Expr::Placeholder(placeholder) = expr else {
                 return Ok(TreeNodeRecursion::Continue);
             };
-            let Some(number) = number(&placeholder.id) else {
+            let Some(number) = parameter_number(&placeholder.id) else {
                 return plan_err!("'{}' is no parameter; write $1, $2, ...", placeholder.id);
             };
             let parameter = found.entry(number).or_default();
@@ -126,7 +126,7 @@ impl Parameters {
                 }
                 Parameter { likely, .. } => Ok(likely
                     .as_ref()
-                    .and_then(|likely| exactly(value, likely))
+                    .and_then(|likely| cast_exactly(value, likely))
                     .unwrap_or_else(|| value.clone())),
             };
         self.0.iter().zip(values).enumerate().map(bind).collect()
@@ -156,11 +156,11 @@ impl Parameters {
 }
 
 /// The same value in another type, if it has one there.
-pub(super) fn exactly(value: &ScalarValue, wanted: &DataType) -> Option<ScalarValue> {
+pub(super) fn cast_exactly(value: &ScalarValue, wanted: &DataType) -> Option<ScalarValue> {
     match (value, wanted) {
         _ if value.data_type() == *wanted => Some(value.clone()),
         _ if value.is_null() => ScalarValue::try_from(wanted).ok(),
-        (_, DataType::Duration(unit)) => Span::of(value)?.in_unit(*unit),
+        (_, DataType::Duration(unit)) => TimeSpan::of(value)?.in_unit(*unit),
         (ScalarValue::Int64(Some(wide)), DataType::Int32) => {
             i32::try_from(*wide).ok().map(ScalarValue::from)
         }
@@ -173,7 +173,7 @@ pub(super) fn exactly(value: &ScalarValue, wanted: &DataType) -> Option<ScalarVa
     }
 }
 
-/// Like [`exactly`], but text is parsed, and a number is rounded to the nearest float.
+/// Like [`cast_exactly`], but text is parsed, and a number is rounded to the nearest float.
 fn convert(value: &ScalarValue, wanted: &DataType) -> Option<ScalarValue> {
     let is_finite = |value: &ScalarValue| !matches!(value.cast_to(&DataType::Float64), Ok(ScalarValue::Float64(Some(x))) if !x.is_finite());
     match (value.try_as_str().flatten(), wanted) {
@@ -185,13 +185,13 @@ fn convert(value: &ScalarValue, wanted: &DataType) -> Option<ScalarValue> {
                     None,
                 ))
                 .ok();
-            let is_too_fine =
-                text.contains('.') && fine.is_some_and(|fine| exactly(&fine, wanted).is_none());
+            let is_too_fine = text.contains('.')
+                && fine.is_some_and(|fine| cast_exactly(&fine, wanted).is_none());
             value.cast_to(wanted).ok().filter(|_| !is_too_fine)
         }
-        (Some(_), DataType::Duration(_)) => exactly(value, wanted),
+        (Some(_), DataType::Duration(_)) => cast_exactly(value, wanted),
         (Some(_), _) => value.cast_to(wanted).ok(),
-        (None, _) => exactly(value, wanted).or_else(|| {
+        (None, _) => cast_exactly(value, wanted).or_else(|| {
             let rounded = value
                 .cast_to(wanted)
                 .ok()

@@ -13,7 +13,7 @@ use crate::grid::Metadata;
 
 const KEEP_UNITS: [&str; 4] = ["avg", "min", "max", "median"];
 
-pub(crate) fn kept(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+pub(crate) fn restore_attributes(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     if matches!(plan, LogicalPlan::Copy(_) | LogicalPlan::Analyze(_)) {
         return plan.map_children(kept);
     }

@@ -17,7 +17,7 @@ use datafusion::logical_expr::{
     Accumulator, AggregateUDF, AggregateUDFImpl, EmitTo, GroupsAccumulator, Signature, Volatility,
 };
 
-use super::guards::Extreme;
+use super::guards::TotalOrderExtreme;
 use crate::grid::reduce::Statistic;
 
 const FUNCTIONS: [(&str, Statistic); 8] = [
@@ -39,7 +39,7 @@ pub(crate) fn merge_functions() -> impl Iterator<Item = AggregateUDF> {
 
 /// The function that merges partial results of a statistic. A mean takes each part's count and sum; a
 /// variance its count, mean and population variance; the others take the part's result.
-pub(crate) fn merging(statistic: Statistic) -> Arc<AggregateUDF> {
+pub(crate) fn merge_function_for(statistic: Statistic) -> Arc<AggregateUDF> {
     let found = merge_functions().zip(FUNCTIONS).find(|(_, (_, merged))| *merged == statistic);
     found.map_or_else(sum_udaf, |(function, _)| Arc::new(function))
 }
@@ -109,7 +109,8 @@ impl AggregateUDFImpl for MergeFunction {
         let is_float = matches!(args.return_type(), DataType::Float32 | DataType::Float64);
         match self.statistic() {
             statistic @ (Statistic::Min | Statistic::Max) if is_float => {
-                Extreme::function(statistic == Statistic::Max).create_groups_accumulator(args)
+                TotalOrderExtreme::function(statistic == Statistic::Max)
+                    .create_groups_accumulator(args)
             }
             Statistic::Min => min_udaf().create_groups_accumulator(args),
             Statistic::Max => max_udaf().create_groups_accumulator(args),

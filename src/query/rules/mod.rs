@@ -62,10 +62,10 @@ pub(crate) fn register_optimizers(ctx: &SessionContext, resources: &Resources) {
     let (existing, reach) = (ctx.state_ref().read().optimizers().to_vec(), resources.reach);
     existing.iter().for_each(|rule| _ = ctx.remove_optimizer_rule(rule.name()));
     let mut rules: Vec<_> =
-        existing.into_iter().flat_map(|rule| guards::guarded(rule, reach)).collect();
+        existing.into_iter().flat_map(|rule| guards::with_workarounds(rule, reach)).collect();
     rules.push(Arc::new(row_scans::RowScans(reach)));
     rules.push(Arc::new(recognise::Recognise));
-    rules.push(Arc::new(Step {
+    rules.push(Arc::new(StatementRule {
         name: "latticeql_guards",
         rewrite: guards::after_optimizing,
         reach,
@@ -139,7 +139,7 @@ impl AnalyzerRule for Corrections {
             return Ok(plan);
         }
         traps::warn(&plan)?;
-        let typed = guards::before_corrections(attributes::kept(plan)?.data)?
+        let typed = guards::before_corrections(attributes::restore_attributes(plan)?.data)?
             .transform_data(correct_types)?;
         let corrected = guards::after_corrections(coerced(typed, options)?.data)?;
         Ok(coerced(corrected, options)?.data)
@@ -216,13 +216,13 @@ impl RelationPlanner for Corrections {
 
 /// An optimiser rule that applies a function to each whole statement within our reach.
 #[derive(Debug)]
-struct Step {
+struct StatementRule {
     name: &'static str,
     rewrite: fn(LogicalPlan) -> Result<Transformed<LogicalPlan>>,
     reach: Reach,
 }
 
-impl OptimizerRule for Step {
+impl OptimizerRule for StatementRule {
     fn name(&self) -> &str {
         self.name
     }

@@ -9,11 +9,11 @@ use datafusion::logical_expr::{
     Aggregate, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, ident,
 };
 
-use super::merge::merging;
+use super::merge::merge_function_for;
 use super::rewrite::with_names_of;
 use crate::grid::expression::is_self_contained;
 use crate::grid::reduce::Statistic;
-use crate::query::bind::calls::Call;
+use crate::query::bind::calls::AggregateCall;
 
 pub(crate) struct Partials<'a> {
     whole: &'a Aggregate,
@@ -30,7 +30,7 @@ impl<'a> Partials<'a> {
     pub fn of(whole: &'a Aggregate) -> Option<Self> {
         let (mut partials, mut merges) = (Vec::new(), Vec::new());
         for (number, written) in whole.aggr_expr.iter().enumerate() {
-            let call = Call::new(written.clone().unalias_nested().data)?;
+            let call = AggregateCall::new(written.clone().unalias_nested().data)?;
             let statistic = call.statistic()?;
             let data_type = call.arguments()[0].get_type(whole.input.schema()).ok()?;
             let needed = match statistic {
@@ -50,7 +50,9 @@ impl<'a> Partials<'a> {
                 partials.push(Expr::AggregateFunction(partial).alias(&name));
                 arguments.push(ident(name));
             }
-            merges.push(merging(statistic).call(arguments).alias(format!("merged {number}")));
+            merges.push(
+                merge_function_for(statistic).call(arguments).alias(format!("merged {number}")),
+            );
         }
         whole.group_expr.iter().all(is_self_contained).then_some(Self { whole, partials, merges })
     }

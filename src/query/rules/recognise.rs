@@ -44,7 +44,7 @@ impl OptimizerRule for Recognise {
             return Ok(Transformed::no(step));
         }
         if let LogicalPlan::Aggregate(aggregate) = &step
-            && let Some(merged) = unions::merged(aggregate)?
+            && let Some(merged) = unions::aggregate_per_branch(aggregate)?
         {
             return Ok(Transformed::yes(merged));
         }

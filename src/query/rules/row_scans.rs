@@ -53,7 +53,7 @@ impl OptimizerRule for RowScans {
         };
         let options = config.options();
         if config.query_execution_start_time().is_none()
-            || !Settings::proves(&options)
+            || !Settings::infers_grids(&options)
             || plan.exists(edits)?
         {
             return Ok(Transformed::no(plan));

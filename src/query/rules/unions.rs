@@ -12,7 +12,7 @@ use crate::grid::expression::is_self_contained;
 use crate::query::bind::view::step_below;
 
 /// The rewritten aggregate. `None` if there is no such union, or nothing to gain.
-pub(super) fn merged(aggregate: &Aggregate) -> Result<Option<LogicalPlan>> {
+pub(super) fn aggregate_per_branch(aggregate: &Aggregate) -> Result<Option<LogicalPlan>> {
     let union = union_below(&aggregate.input)
         .filter(|union| union.inputs.iter().any(|branch| has_cells(branch)));
     let Some((union, partials)) = union.and_then(|union| Some((union, Partials::of(aggregate)?)))

@@ -16,12 +16,12 @@ use datafusion::physical_plan::ExecutionPlan;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
-use super::hints::{self, Hints};
-use super::parts::{self, Batches, Parts};
+use super::hints::{self, DynamicFilters};
+use super::parts::{self, Batches, PartitionedScan};
 use super::statistics::{orderings, statistics};
 use crate::grid::expression::{columns_of, compile};
 use crate::grid::{
-    Block, Layout, Mask, Meter, Pacer, Reader, Request, Selection, Tiling, describe, spawned,
+    Block, Layout, Mask, Meter, Pacer, ReadRequest, Reader, Selection, Tiling, describe, spawned,
 };
 use crate::query::bind::{Declined, Slice};
 
@@ -30,7 +30,7 @@ const MIN_AHEAD_BYTES: usize = 256 << 10;
 const MAX_AHEAD_BYTES: usize = 64 << 20;
 
 /// What DataFusion asks of a table's scan.
-pub(crate) struct Wanted<'a> {
+pub(crate) struct ScanRequest<'a> {
     /// The whole table's schema.
     pub schema: &'a SchemaRef,
     pub projection: Vec<usize>,
@@ -38,7 +38,7 @@ pub(crate) struct Wanted<'a> {
     pub limit: Option<usize>,
 }
 
-impl<'a> Wanted<'a> {
+impl<'a> ScanRequest<'a> {
     pub fn new(
         schema: &'a SchemaRef,
         projection: Option<&Vec<usize>>,
@@ -90,7 +90,7 @@ impl GridScan {
     pub fn plan(
         session: &dyn Session,
         table: Slice,
-        wanted: &Wanted,
+        wanted: &ScanRequest,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let (props, number) = (session.execution_props(), |column: &Column| {
             Ok(wanted.schema.index_of(&column.name)?)
@@ -121,14 +121,14 @@ impl GridScan {
     pub fn plain_plan(
         session: &dyn Session,
         table: Slice,
-        wanted: &Wanted,
+        wanted: &ScanRequest,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let scan = Self::new(session, wanted.project(table), wanted)?;
         let partitions = scan.tiling.split(scan.partitions);
         Ok(parts::plan(session, Arc::new(scan), partitions, None, Vec::new()))
     }
 
-    fn new(session: &dyn Session, slice: Slice, wanted: &Wanted) -> Result<Self> {
+    fn new(session: &dyn Session, slice: Slice, wanted: &ScanRequest) -> Result<Self> {
         let (grid, props) = (&slice.grid, session.execution_props());
         let used =
             slice.columns.iter().map(|expr| columns_of(grid, expr)).collect::<Result<Vec<_>>>()?;
@@ -170,7 +170,7 @@ impl GridScan {
             return Ok(reader);
         }
         let (selection, variables) = (self.tiling.selection().clone(), self.variables.clone());
-        let request = Request { selection, variables, threads: self.threads, meter };
+        let request = ReadRequest { selection, variables, threads: self.threads, meter };
         let reader = self.slice.grid.reader(request)?;
         *slot = Some(Arc::downgrade(&reader));
         Ok(reader)
@@ -181,7 +181,7 @@ impl GridScan {
     fn pays_to_read_ahead(&self, meter: &dyn Meter) -> bool {
         let bytes = self.tiling.tile(0).cells().saturating_mul(self.layout.cell_bytes);
         let room = MAX_AHEAD_BYTES.min(meter.memory_limit() / 32) / self.partitions;
-        self.layout.atom_cells() > 1
+        self.layout.chunk_cells() > 1
             && !self.slice.grid.source().is_derived()
             && (MIN_AHEAD_BYTES..=room).contains(&bytes)
     }
@@ -213,7 +213,7 @@ impl GridScan {
     }
 }
 
-impl Parts for GridScan {
+impl PartitionedScan for GridScan {
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
     }
@@ -235,18 +235,18 @@ impl Parts for GridScan {
     }
 
     fn takes_hint(&self, hint: &Arc<dyn PhysicalExpr>) -> bool {
-        self.takes_hints && hints::is_of_use(&self.slice, hint)
+        self.takes_hints && hints::can_prune(&self.slice, hint)
     }
 
     fn read(self: Arc<Self>, parts: Range<usize>, meter: Arc<dyn Meter>) -> Result<Batches> {
-        self.read_with(parts, meter, Hints::default())
+        self.read_with(parts, meter, DynamicFilters::default())
     }
 
     fn read_with(
         self: Arc<Self>,
         parts: Range<usize>,
         meter: Arc<dyn Meter>,
-        hints: Hints,
+        hints: DynamicFilters,
     ) -> Result<Batches> {
         let reader = self.shared_reader(meter.clone())?;
         let reads_ahead = hints.0.is_empty() && parts.len() > 1 && self.pays_to_read_ahead(&*meter);

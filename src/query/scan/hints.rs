@@ -19,9 +19,9 @@ use crate::query::bind::Slice;
 
 /// Dynamic filters on a scan's output columns.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Hints(pub Vec<Arc<dyn PhysicalExpr>>);
+pub(crate) struct DynamicFilters(pub Vec<Arc<dyn PhysicalExpr>>);
 
-pub(super) fn is_of_use(slice: &Slice, hint: &Arc<dyn PhysicalExpr>) -> bool {
+pub(super) fn can_prune(slice: &Slice, hint: &Arc<dyn PhysicalExpr>) -> bool {
     let is_dynamic = snapshot_generation(hint) != 0;
     is_dynamic
         && collect_columns(hint).iter().any(|column| index_column(slice, column.index()).is_some())
@@ -33,13 +33,13 @@ fn index_column(slice: &Slice, column: usize) -> Option<(usize, usize)> {
     Some((source, slice.selection.leader(slice.grid.index(source)?.0)))
 }
 
-impl Hints {
+impl DynamicFilters {
     /// Removes from a tile the chunks in which no cell can pass.
     pub(super) fn prune(&self, slice: &Slice, layout: &Layout, mut tile: Selection) -> Selection {
         for hint in self.0.iter().filter_map(|hint| snapshot_physical_expr(hint.clone()).ok()) {
             for term in split_conjunction(&hint) {
                 for (axis, wanted) in wanted_positions(slice, &tile, term).unwrap_or_default() {
-                    tile.restrict(axis, &layout.cuts[axis].atoms(&wanted).collect());
+                    tile.restrict(axis, &layout.chunk_grids[axis].chunks(&wanted).collect());
                 }
             }
         }

@@ -25,7 +25,7 @@ use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 
 use crate::formats::correlator::{Kind, ParquetFiles};
 use crate::formats::parquet::ParquetFile;
-use crate::storage::{CONCURRENT_REQUESTS, Place, Version};
+use crate::storage::{CONCURRENT_REQUESTS, Location, Version};
 
 /// How much of a file's end the first request fetches, which holds most footers.
 const FOOTER_BYTES: usize = 64 << 10;
@@ -66,14 +66,14 @@ impl ParquetScan {
     }
 
     pub fn files(&self) -> Vec<ParquetFile> {
-        let file = |((place, version), keys): (&(Place, Version), &Vec<ScalarValue>)| {
+        let file = |((place, version), keys): (&(Location, Version), &Vec<ScalarValue>)| {
             let values = keys.iter().cloned().chain([ScalarValue::from(place.to_string())]);
             let names =
                 self.columns.table_partition_cols().iter().map(|field| field.name().clone());
             ParquetFile {
-                place: place.clone(),
+                location: place.clone(),
                 version: version.clone(),
-                keys: names.zip(values).collect(),
+                partition_values: names.zip(values).collect(),
             }
         };
         self.files.files.iter().zip(&self.files.key_values).map(file).collect()
@@ -85,10 +85,12 @@ impl ParquetScan {
         projection: &[usize],
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let mut group = Vec::new();
-        for (number, ParquetFile { place, version, keys }) in self.files().into_iter().enumerate() {
+        for (number, ParquetFile { location: place, version, partition_values: keys }) in
+            self.files().into_iter().enumerate()
+        {
             let now = place.version().await?;
             now.filter(|now| now.same_but_for_attributes(&version))
-                .ok_or_else(|| place.changed())?;
+                .ok_or_else(|| place.changed_error())?;
             let values = keys.into_iter().map(|(_, value)| value).collect();
             let name = format!("{number}/{}", place.file_name());
             group.push(PartitionedFile::new(name, version.size).with_partition_values(values));
@@ -122,7 +124,7 @@ impl ParquetFileReaderFactory for ParquetScan {
     }
 }
 
-struct UnchangedFile(Place, Version);
+struct UnchangedFile(Location, Version);
 
 impl UnchangedFile {
     fn read(&self, range: Range<u64>) -> BoxFuture<'_, ParquetResult<Bytes>> {

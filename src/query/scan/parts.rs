@@ -29,14 +29,14 @@ use futures::FutureExt;
 use futures::stream::BoxStream;
 use object_store::ObjectStore;
 
-use super::hints::Hints;
+use super::hints::DynamicFilters;
 use super::meter::StatementMeter;
 use crate::grid::{Counter, Meter};
 
 pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 /// Rows that come in numbered parts, any range of which can be read by itself.
-pub(crate) trait Parts: Any + Debug + Send + Sync {
+pub(crate) trait PartitionedScan: Any + Debug + Send + Sync {
     fn schema(&self) -> SchemaRef;
     /// The one word that `EXPLAIN` shows as the file type.
     fn format(&self) -> &'static str;
@@ -45,7 +45,7 @@ pub(crate) trait Parts: Any + Debug + Send + Sync {
     fn read(self: Arc<Self>, parts: Range<usize>, meter: Arc<dyn Meter>) -> Result<Batches>;
 
     /// Whether a dynamic filter on the scan's columns could spare it some reading.
-    fn takes_hint(&self, _hint: &Arc<dyn PhysicalExpr>) -> bool {
+    fn takes_dynamic_filter(&self, _hint: &Arc<dyn PhysicalExpr>) -> bool {
         false
     }
 
@@ -54,7 +54,7 @@ pub(crate) trait Parts: Any + Debug + Send + Sync {
         self: Arc<Self>,
         parts: Range<usize>,
         meter: Arc<dyn Meter>,
-        _: Hints,
+        _: DynamicFilters,
     ) -> Result<Batches> {
         self.read(parts, meter)
     }
@@ -63,7 +63,7 @@ pub(crate) trait Parts: Any + Debug + Send + Sync {
 /// A plan with one partition for each range of parts.
 pub(crate) fn plan(
     session: &dyn Session,
-    parts: Arc<dyn Parts>,
+    parts: Arc<dyn PartitionedScan>,
     partitions: Vec<Range<usize>>,
     statistics: Option<Statistics>,
     orderings: Vec<LexOrdering>,
@@ -89,7 +89,7 @@ pub(crate) fn plan(
         parts,
         metrics,
         meter,
-        hints: Hints::default(),
+        hints: DynamicFilters::default(),
     };
     let config = FileScanConfigBuilder::new(ObjectStoreUrl::local_filesystem(), Arc::new(source))
         .with_file_groups(groups)
@@ -104,7 +104,7 @@ pub(crate) fn config_of(plan: &dyn ExecutionPlan) -> Option<&FileScanConfig> {
 }
 
 /// The parts that a plan reads, if it is one of ours.
-pub(crate) fn parts_of(plan: &dyn ExecutionPlan) -> Option<&Arc<dyn Parts>> {
+pub(crate) fn parts_of(plan: &dyn ExecutionPlan) -> Option<&Arc<dyn PartitionedScan>> {
     Some(&config_of(plan)?.file_source().downcast_ref::<PartSource>()?.parts)
 }
 
@@ -118,12 +118,12 @@ pub(crate) fn ranges_of(plan: &dyn ExecutionPlan) -> Option<Vec<Range<usize>>> {
 }
 
 /// Partitions of one part each.
-pub(crate) fn one_each(parts: usize) -> Vec<Range<usize>> {
+pub(crate) fn one_part_each(parts: usize) -> Vec<Range<usize>> {
     (0..parts).map(|part| part..part + 1).collect()
 }
 
 /// Statistics that only guess the number of rows.
-pub(crate) fn about(schema: &SchemaRef, rows: Option<usize>) -> Statistics {
+pub(crate) fn estimated_statistics(schema: &SchemaRef, rows: Option<usize>) -> Statistics {
     use datafusion::common::stats::Precision;
     Statistics::new_unknown(schema)
         .with_num_rows(rows.map_or(Precision::Absent, Precision::Inexact))
@@ -131,11 +131,11 @@ pub(crate) fn about(schema: &SchemaRef, rows: Option<usize>) -> Statistics {
 
 #[derive(Clone)]
 struct PartSource {
-    parts: Arc<dyn Parts>,
+    parts: Arc<dyn PartitionedScan>,
     schema: TableSchema,
     metrics: ExecutionPlanMetricsSet,
     meter: Arc<dyn Meter>,
-    hints: Hints,
+    hints: DynamicFilters,
 }
 
 impl FileOpener for PartSource {
@@ -198,7 +198,10 @@ impl FileSource for PartSource {
             filters.len()
         ]);
         let mut hinted = self.clone();
-        hinted.hints.0.extend(filters.into_iter().filter(|filter| self.parts.takes_hint(filter)));
+        hinted
+            .hints
+            .0
+            .extend(filters.into_iter().filter(|filter| self.parts.takes_dynamic_filter(filter)));
         Ok(if hinted.hints.0.len() > self.hints.0.len() {
             none.with_updated_node(Arc::new(hinted))
         } else {

@@ -22,7 +22,7 @@ use super::{reopened, unnamed};
 use crate::formats::zarr::looks_like_arrays;
 use crate::query::ZarrTable;
 use crate::query::session::storage;
-use crate::storage::{Place, redact};
+use crate::storage::{Location, redact};
 
 type WeakSession = Weak<RwLock<SessionState>>;
 
@@ -161,14 +161,14 @@ impl SchemaProvider for StoresFirst<dyn SchemaProvider> {
             return ZarrTable::new([name]).open(&state).await.map(Some);
         }
         // DataFusion's formats find a store only if it has been set up.
-        let known = match Url::parse(name).is_ok() && Place::on_this_machine(name).is_none() {
-            true => storage(&state, None)?.place(name)?.in_registry(state.runtime_env())?,
+        let known = match Url::parse(name).is_ok() && Location::parse_local(name).is_none() {
+            true => storage(&state, None)?.locate(name)?.registry_url(state.runtime_env())?,
             false => None,
         };
         let Some(table) = self.inner.table(known.as_deref().unwrap_or(name)).await? else {
             return Ok(None);
         };
-        reopened::with_metadata(&state, table).await.map(Some)
+        reopened::with_restored_metadata(&state, table).await.map(Some)
     }
 
     fn register_table(

@@ -23,11 +23,11 @@ use super::unnamed::unique_fields;
 use crate::grid::Positions;
 use crate::grid::pieced::is_reordered;
 use crate::query::bind::proof::serves_scan;
-use crate::query::bind::{Bound, Declined, Slice, bind, partly};
+use crate::query::bind::{BoundStep, Declined, Slice, bind, plan_partly_on_grid};
 use crate::query::rules::optimize_again;
 use crate::query::rules::rewrite::with_names_of;
 use crate::query::rules::unoptimized::plan_unoptimized;
-use crate::query::scan::grid::{GridScan, Wanted};
+use crate::query::scan::grid::{GridScan, ScanRequest};
 use crate::query::session::{Settings, state_of};
 
 type StatementStart = Option<DateTime<Utc>>;
@@ -39,7 +39,7 @@ pub(crate) struct DerivedTable {
     /// The positions of one axis to which a cluster's task is confined.
     portion: Option<(usize, Positions)>,
     /// The result of binding, with the start of the statement that it is for. A step above may ask again.
-    outcome: Mutex<Option<(StatementStart, Arc<Bound>)>>,
+    outcome: Mutex<Option<(StatementStart, Arc<BoundStep>)>>,
 }
 
 impl DerivedTable {
@@ -58,7 +58,7 @@ impl DerivedTable {
         &self.original
     }
 
-    pub fn bound<'a>(&'a self, state: &'a SessionState) -> BoxFuture<'a, Result<Arc<Bound>>> {
+    pub fn bound<'a>(&'a self, state: &'a SessionState) -> BoxFuture<'a, Result<Arc<BoundStep>>> {
         let start = state.execution_props().query_execution_start_time;
         let known = self.outcome.lock().clone().filter(|(bound_at, _)| *bound_at == start);
         let binding = async move {
@@ -78,7 +78,7 @@ impl DerivedTable {
     }
 
     /// The original step in the place of a scan, as DataFusion would have planned it.
-    pub fn on_rows(&self, wanted: &Wanted, state: &SessionState) -> Result<LogicalPlan> {
+    pub fn on_rows(&self, wanted: &ScanRequest, state: &SessionState) -> Result<LogicalPlan> {
         if self.portion.is_some() {
             return internal_err!("a task's part of a grid is no grid");
         }
@@ -98,7 +98,7 @@ impl DerivedTable {
     /// part once.
     pub async fn scan_on_rows(
         &self,
-        wanted: &Wanted<'_>,
+        wanted: &ScanRequest<'_>,
         reason: Option<Declined>,
         state: &SessionState,
     ) -> Result<Arc<dyn ExecutionPlan>> {
@@ -134,7 +134,7 @@ impl TableProvider for DerivedTable {
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let (state, wanted) =
-            (state_of(session)?, Wanted::new(&self.schema, projection, filters, limit));
+            (state_of(session)?, ScanRequest::new(&self.schema, projection, filters, limit));
         if let LogicalPlan::TableScan(scan) = &self.original
             && !serves_scan(scan, &wanted, state).await
         {
@@ -150,12 +150,12 @@ impl TableProvider for DerivedTable {
             }
             Ok(slice) => GridScan::plan(session, slice, &wanted),
             Err(reason) => {
-                let prebound = self.bound(state).await?.settled.clone();
-                let (step, reason) = match Declined::catch(partly(&prebound, reason, state).await)?
-                {
-                    Ok(merge) => (merge, None),
-                    Err(reason) => (prebound, Some(reason)),
-                };
+                let prebound = self.bound(state).await?.prebound.clone();
+                let (step, reason) =
+                    match Declined::catch(plan_partly_on_grid(&prebound, reason, state).await)? {
+                        Ok(merge) => (merge, None),
+                        Err(reason) => (prebound, Some(reason)),
+                    };
                 Self { portion: self.portion.clone(), ..Self::new(step) }
                     .scan_on_rows(&wanted, reason, state)
                     .await

@@ -7,16 +7,16 @@ use datafusion::catalog::{Session, TableProvider, TableProviderFactory};
 use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::CreateExternalTable;
 
-use super::builders::Format;
+use super::builders::TableFormat;
 use crate::formats::options::Options;
 
 /// Each factory with its keyword.
 pub(crate) fn factories() -> impl Iterator<Item = (String, Arc<dyn TableProviderFactory>)> {
-    Format::all().map(|format| (format.name().to_uppercase(), Arc::new(format) as _))
+    TableFormat::all().map(|format| (format.name().to_uppercase(), Arc::new(format) as _))
 }
 
 #[async_trait]
-impl TableProviderFactory for Format {
+impl TableProviderFactory for TableFormat {
     async fn create(
         &self,
         session: &dyn Session,

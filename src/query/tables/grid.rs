@@ -20,7 +20,7 @@ use crate::errors::problem;
 use crate::grid::expression::{columns_of, compile, is_self_contained};
 use crate::grid::{Grid, Positions};
 use crate::query::bind::Slice;
-use crate::query::scan::grid::{GridScan, Wanted};
+use crate::query::scan::grid::{GridScan, ScanRequest};
 use crate::query::scan::statistics::statistics;
 use crate::query::session::{Resources, Settings};
 
@@ -130,7 +130,7 @@ impl TableProvider for GridTable {
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let (slice, schema) = (self.slice(session).await?, &self.schema);
-        let wanted = Wanted::new(schema, projection, filters, limit);
+        let wanted = ScanRequest::new(schema, projection, filters, limit);
         match Settings::pushes_down(session.config_options()) {
             true => GridScan::plan(session, slice, &wanted),
             false => plain_plan(session, slice, &wanted),
@@ -150,7 +150,7 @@ pub(crate) fn grid_pushdown(filter: &Expr) -> TableProviderFilterPushDown {
 fn plain_plan(
     session: &dyn Session,
     slice: Slice,
-    wanted: &Wanted,
+    wanted: &ScanRequest,
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let (projection, predicate) = (&wanted.projection, conjunction(wanted.filters.iter().cloned()));
     let mut columns = projection.clone();
@@ -164,7 +164,7 @@ fn plain_plan(
     let scan = GridScan::plain_plan(
         session,
         slice,
-        &Wanted::new(wanted.schema, Some(&columns), &[], None),
+        &ScanRequest::new(wanted.schema, Some(&columns), &[], None),
     )?;
     let Some(predicate) = predicate else { return Ok(scan) };
     let schema = scan.schema();

@@ -9,12 +9,12 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, ident, lit};
 use datafusion::prelude::DataFrame;
 
-use super::input::Input;
+use super::input::CorrelatorInput;
 use crate::errors::suggestion;
 
 /// One group, as the name and the value of each of its key columns.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Group(pub Vec<(String, ScalarValue)>);
+pub(crate) struct ByGroup(pub Vec<(String, ScalarValue)>);
 
 /// The column with exactly this name, or else with this name in another case.
 pub(crate) fn column_named<'a>(schema: &'a Schema, name: &str) -> Option<&'a FieldRef> {
@@ -39,7 +39,7 @@ pub(crate) fn columns_named(
     names.iter().map(column).collect()
 }
 
-impl Group {
+impl ByGroup {
     /// All groups of a table, in order. Without columns, the whole table is one group.
     pub async fn all(
         state: &SessionState,
@@ -82,13 +82,13 @@ impl Group {
         rows.build()
     }
 
-    pub fn of(&self, input: &Input) -> Result<Input> {
-        Ok(Input { kind: input.kind, plan: self.rows_of(&input.plan)? })
+    pub fn restrict_input(&self, input: &CorrelatorInput) -> Result<CorrelatorInput> {
+        Ok(CorrelatorInput { kind: input.kind, plan: self.rows_of(&input.plan)? })
     }
 }
 
 /// Prints the prefix of a message about the group.
-impl fmt::Display for Group {
+impl fmt::Display for ByGroup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let pairs: Vec<_> = self.0.iter().map(|(name, value)| format!("{name}={value}")).collect();
         if pairs.is_empty() { Ok(()) } else { write!(f, "{}: ", pairs.join(", ")) }

@@ -14,19 +14,19 @@ use datafusion::prelude::DataFrame;
 use super::functions::{Argument, Arguments};
 use super::rows::RowTable;
 use crate::formats::Origin;
-use crate::formats::correlator::{CorrelatorOptions, FileRow, Kind, header_fields};
+use crate::formats::correlator::{CorrelatorOptions, HeaderRow, Kind, header_fields};
 use crate::query::session::Resources;
 use crate::query::{CorrelatorTable, GridTable};
 
 #[derive(Clone, Debug)]
-pub(crate) struct Input {
+pub(crate) struct CorrelatorInput {
     pub kind: Kind,
     /// The rows, with the kind's index columns as integers and its value column as `Float64` under their
     /// usual names, and any other columns of the table.
     pub plan: LogicalPlan,
 }
 
-impl Input {
+impl CorrelatorInput {
     /// Takes `corr [, vev]` from a call: table names, subqueries or paths.
     pub fn from_call(state: &SessionState, call: &mut Arguments) -> Result<(Self, Option<Self>)> {
         let function = call.function;
@@ -148,7 +148,7 @@ impl Input {
 
     /// One row for each file behind the table, or for each table that knows header fields but no
     /// files.
-    pub async fn headers(&self) -> Result<Vec<FileRow>> {
+    pub async fn headers(&self) -> Result<Vec<HeaderRow>> {
         let mut rows = Vec::new();
         for table in self.tables()? {
             if let Some(table) = table.downcast_ref::<RowTable>() {
@@ -163,10 +163,10 @@ impl Input {
                 }
             }
             let fields = header_fields(table.schema().metadata());
-            rows.extend(fields.iter().any(Option::is_some).then(|| FileRow {
+            rows.extend(fields.iter().any(Option::is_some).then(|| HeaderRow {
                 kind: Some(self.kind),
                 fields,
-                ..FileRow::default()
+                ..HeaderRow::default()
             }));
         }
         Ok(rows)

@@ -34,7 +34,7 @@ impl TableProviderFactory for ParquetFactory {
     ) -> Result<Arc<dyn TableProvider>> {
         let table = self.0.create(session, statement).await?;
         if statement.schema.fields().is_empty() {
-            with_metadata(session, table).await
+            with_restored_metadata(session, table).await
         } else {
             Ok(table)
         }
@@ -42,7 +42,7 @@ impl TableProviderFactory for ParquetFactory {
 }
 
 /// Reopens one of our Parquet exports with its metadata. Any other table stays as it is.
-pub(crate) async fn with_metadata(
+pub(crate) async fn with_restored_metadata(
     session: &dyn Session,
     table: Arc<dyn TableProvider>,
 ) -> Result<Arc<dyn TableProvider>> {
@@ -80,12 +80,13 @@ pub(crate) async fn with_metadata(
 }
 
 fn partition_field(name: &str, usual: &DataType, stored: &Schema, paths: &[String]) -> Field {
-    let described =
-        partitions::described(stored.metadata()).into_iter().find(|field| field.name() == name);
+    let described = partitions::columns_from_metadata(stored.metadata())
+        .into_iter()
+        .find(|field| field.name() == name);
     described.unwrap_or_else(|| {
         let texts: Vec<_> =
-            paths.iter().filter_map(|path| partitions::text_in(path, name)).collect();
-        Field::new(name, partitions::type_of(&texts).unwrap_or_else(|| usual.clone()), true)
+            paths.iter().filter_map(|path| partitions::value_in_path(path, name)).collect();
+        Field::new(name, partitions::infer_type(&texts).unwrap_or_else(|| usual.clone()), true)
     })
 }
 

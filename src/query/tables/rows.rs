@@ -13,15 +13,15 @@ use datafusion::physical_plan::ExecutionPlan;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::formats::correlator::{
-    CorrelatorOptions, FileRow, Kind, ParquetFiles, TextFiles, TextPart,
+    CorrelatorOptions, HeaderRow, Kind, ParquetFiles, TextFiles, TextPart,
 };
 use crate::grid::Meter;
 use crate::query::bind::Declined;
 use crate::query::scan::parquet::ParquetScan;
 use crate::query::scan::parts;
-use crate::query::scan::parts::{Batches, Parts};
-use crate::query::session::keeper;
-use crate::storage::{Keeper, Place, Version};
+use crate::query::scan::parts::{Batches, PartitionedScan};
+use crate::query::session::cache_handle;
+use crate::storage::{Location, StatementCache, Version};
 
 #[derive(Clone, Debug)]
 pub(crate) enum RowFiles {
@@ -45,25 +45,25 @@ impl RowTable {
     }
 
     /// The files, as they were opened.
-    pub fn versions(&self) -> Vec<(Place, Version)> {
+    pub fn versions(&self) -> Vec<(Location, Version)> {
         match &self.files {
             RowFiles::Text(files) => files.versions(),
             RowFiles::Parquet(files) => files.files.clone(),
         }
     }
 
-    pub fn identities(&self) -> Vec<(Place, String)> {
+    pub fn identities(&self) -> Vec<(Location, String)> {
         self.versions()
             .into_iter()
             .map(|(location, version)| (location, version.identity()))
             .collect()
     }
 
-    pub fn places(&self) -> Vec<Place> {
+    pub fn locations(&self) -> Vec<Location> {
         self.versions().into_iter().map(|(location, _)| location).collect()
     }
 
-    pub fn headers(&self) -> Vec<FileRow> {
+    pub fn headers(&self) -> Vec<HeaderRow> {
         match &self.files {
             RowFiles::Text(files) => files.headers(),
             RowFiles::Parquet(files) => files.headers.clone(),
@@ -111,7 +111,7 @@ impl TableProvider for RowTable {
             .collect();
         let schema = Arc::new(self.schema().project(&projection)?);
         let (threads, keeper, declined) =
-            (cores / partitions, keeper(session)?, session.config().get_extension());
+            (cores / partitions, cache_handle(session)?, session.config().get_extension());
         let scan = TextScan { files, parts, projection, schema, threads, keeper, declined };
         Ok(parts::plan(session, Arc::new(scan), ranges, None, Vec::new()))
     }
@@ -124,11 +124,11 @@ struct TextScan {
     projection: Vec<usize>,
     schema: SchemaRef,
     threads: usize,
-    keeper: Option<Keeper>,
+    keeper: Option<StatementCache>,
     declined: Option<Arc<Declined>>,
 }
 
-impl Parts for TextScan {
+impl PartitionedScan for TextScan {
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{Element, ForeignOptions, Operator, Series, data_lines};
+use super::{ElementSeries, ForeignOptions, MatrixElement, Operator, data_lines};
 use crate::errors::suggestion;
 use crate::formats::correlator::text::{parse_float, parse_index, split};
 
@@ -38,7 +38,7 @@ impl ColumnPositions {
     }
 
     /// Parses a line's fields as a series of one value.
-    fn row(&self, fields: &[&str]) -> Result<Series, String> {
+    fn row(&self, fields: &[&str]) -> Result<ElementSeries, String> {
         if let Some((name, position)) =
             self.0.iter().filter(|column| *column.1 >= fields.len()).min()
         {
@@ -56,8 +56,8 @@ impl ColumnPositions {
         };
         let operator = |name: &str| index(name).map(|number| Operator::Number(number.unwrap_or(1)));
         let time = index("t")?.or(index("time")?.map(|time| time.saturating_sub(1)));
-        Ok(Series {
-            element: Element {
+        Ok(ElementSeries {
+            element: MatrixElement {
                 channel: field("channel").map(str::to_owned),
                 operators: [operator("internal1")?, operator("internal2")?],
             },
@@ -70,12 +70,12 @@ impl ColumnPositions {
 }
 
 /// Gathers the lines into series. Without `mc_time`, a configuration ends where a time comes again.
-pub(super) fn parse(text: &[u8], options: &ForeignOptions) -> Result<Vec<Series>, String> {
+pub(super) fn parse(text: &[u8], options: &ForeignOptions) -> Result<Vec<ElementSeries>, String> {
     let positions = ColumnPositions::new(options.columns.as_ref().unwrap_or(&BTreeMap::new()))?;
     let Some((first, line)) = data_lines(text).next() else { return Ok(Vec::new()) };
     let delimiter = [';', ',', '|'].into_iter().find(|delimiter| line.contains(*delimiter));
     let width = split(&line, delimiter).len();
-    let (mut series, mut latest) = (Vec::<Series>::new(), HashMap::new());
+    let (mut series, mut latest) = (Vec::<ElementSeries>::new(), HashMap::new());
     for (number, line) in data_lines(text) {
         let fields = split(&line, delimiter);
         if fields.is_empty() {

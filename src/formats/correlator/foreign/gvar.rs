@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::pattern::elements;
-use super::{ForeignOptions, Series, data_lines};
+use super::{ElementSeries, ForeignOptions, data_lines};
 use crate::formats::correlator::text::parse_float;
 
 /// The tag and the values, which may also be written as `tag = [1, 2]`.
@@ -15,7 +15,7 @@ fn fields(line: &str) -> (&str, impl Iterator<Item = &str>) {
 }
 
 /// Whether a text's first two lines are a tag and numbers. One such line may be a title.
-pub(super) fn is_its_start(start: &[u8]) -> bool {
+pub(super) fn looks_like_gvar(start: &[u8]) -> bool {
     let is_tagged = |(_, line): (usize, String)| {
         let (tag, values) = fields(&line);
         let values: Vec<_> = values.take(3).collect();
@@ -27,7 +27,7 @@ pub(super) fn is_its_start(start: &[u8]) -> bool {
     data_lines(start).next().is_some() && data_lines(start).take(2).all(is_tagged)
 }
 
-pub(super) fn parse(text: &[u8], options: &ForeignOptions) -> Result<Vec<Series>, String> {
+pub(super) fn parse(text: &[u8], options: &ForeignOptions) -> Result<Vec<ElementSeries>, String> {
     // For each tag: its first line, its number of times, and its values.
     let (mut tags, mut found) = (Vec::new(), HashMap::<String, (usize, usize, Vec<f64>)>::new());
     for (number, line) in data_lines(text) {
@@ -51,7 +51,7 @@ pub(super) fn parse(text: &[u8], options: &ForeignOptions) -> Result<Vec<Series>
     }
     let series = |(tag, element): (&String, Option<_>)| {
         let (_, times, values) = found.remove(tag)?;
-        Some(Series {
+        Some(ElementSeries {
             element: element?,
             replica: None,
             bins: None,

@@ -6,21 +6,21 @@ use datafusion::arrow::datatypes::{DataType, Float64Type};
 use datafusion::common::Result;
 
 use super::pattern::elements;
-use super::{ForeignOptions, Series, too_many_values};
+use super::{ElementSeries, ForeignOptions, too_many_values};
 use crate::formats::correlator::CorrelatorOptions;
 use crate::formats::correlator::probe::Probe;
-use crate::formats::zarr::{Arrays, Described};
-use crate::storage::{Place, Storage};
+use crate::formats::zarr::{ArraySummary, StoreArrays};
+use crate::storage::{Location, Storage};
 
 /// Reads a series from each matching array, and fails beyond `values_left` values. An array `[t]` has no
 /// bins until [`number_by_names`] gives it one.
 pub(super) async fn read(
-    file: &Place,
+    file: &Location,
     options: &ForeignOptions,
     mut values_left: usize,
     storage: &Storage,
-) -> Result<Vec<Series>> {
-    let arrays = Arrays::open(file, storage).await?;
+) -> Result<Vec<ElementSeries>> {
+    let arrays = StoreArrays::open(file, storage).await?;
     let described = arrays.described();
     let paths: Vec<_> = described.iter().map(|array| array.path.clone()).collect();
     let elements =
@@ -53,7 +53,7 @@ pub(super) async fn read(
             .ok_or_else(|| place.problem(too_many_values()))?;
         let values = part_of(&arrays.load(at).await?, options.part.as_deref(), &place)?;
         let times = (0..shape[shape.len() - 1] as i32).collect();
-        series.push(Series {
+        series.push(ElementSeries {
             element,
             replica: None,
             bins: (shape.len() == 1).then(Vec::new),
@@ -70,13 +70,13 @@ pub(super) async fn read(
 }
 
 /// An array's number of dimensions; `None` if it cannot be a correlator.
-fn rank_of(array: &Described) -> Option<usize> {
+fn rank_of(array: &ArraySummary) -> Option<usize> {
     let shape =
         array.shape.as_ref().ok().filter(|shape| array.has_numbers && !shape.contains(&0))?;
     Some(shape.len()).filter(|rank| (1..=2).contains(rank))
 }
 
-fn part_of(values: &ArrayRef, part: Option<&str>, place: &Place) -> Result<Vec<f64>> {
+fn part_of(values: &ArrayRef, part: Option<&str>, place: &Location) -> Result<Vec<f64>> {
     let part = match (part.unwrap_or("real"), values.as_struct_opt()) {
         ("real", None) => values,
         ("real", Some(complex)) => complex.column(0),
@@ -93,10 +93,10 @@ fn part_of(values: &ArrayRef, part: Option<&str>, place: &Place) -> Result<Vec<f
 /// differ.
 pub(super) fn number_by_names(
     probes: &[Probe],
-    files: &mut [Vec<Series>],
+    files: &mut [Vec<ElementSeries>],
     options: &CorrelatorOptions,
 ) -> Result<()> {
-    let is_single = |series: &Vec<Series>| series[0].bins.is_some();
+    let is_single = |series: &Vec<ElementSeries>| series[0].bins.is_some();
     if let Some(other) = files.iter().position(|series| is_single(series) != is_single(&files[0])) {
         return Err(probes[other].place.problem(format!(
             "its arrays have another number of dimensions than those of {}",
@@ -137,7 +137,7 @@ pub(super) fn number_by_names(
 
 /// The numbers in a file's name or path, last first and without the extension. One that is too large is
 /// `None`.
-fn numbers_in(file: &Place, with_folders: bool) -> Vec<Option<i32>> {
+fn numbers_in(file: &Location, with_folders: bool) -> Vec<Option<i32>> {
     let name = if with_folders { file.to_string() } else { file.file_name().to_owned() };
     let is_ending = |ending: &str| {
         !ending.contains('/') && ending.starts_with(char::is_alphabetic) && ending.len() <= 4

@@ -8,12 +8,12 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
 
-use crate::grid::{Assembler, Grid, Layout, Placement, Reader, Request, Selection, Source};
-use crate::storage::{Place, Version};
+use crate::grid::{Assembler, Grid, Layout, Placement, ReadRequest, Reader, Selection, Source};
+use crate::storage::{Location, Version};
 
 #[derive(Debug)]
-pub(crate) struct Loaded {
-    pub places: Vec<Place>,
+pub(crate) struct LoadedCorrelators {
+    pub locations: Vec<Location>,
     pub(super) versions: Vec<Version>,
     pub(super) shape: Vec<usize>,
     /// The cells' values in C order, with NULL where no file has the cell.
@@ -22,9 +22,9 @@ pub(crate) struct Loaded {
 }
 
 #[async_trait]
-impl Source for Loaded {
+impl Source for LoadedCorrelators {
     fn name(&self) -> String {
-        Place::describe(&self.places)
+        Location::describe(&self.locations)
     }
 
     fn layout(&self, _: &[usize]) -> Layout {
@@ -32,21 +32,21 @@ impl Source for Loaded {
     }
 
     async fn refresh(&self) -> Result<Option<Grid>> {
-        for (place, version) in self.places.iter().zip(&self.versions) {
+        for (place, version) in self.locations.iter().zip(&self.versions) {
             if !place.version().await?.is_some_and(|now| now.same_but_for_attributes(version)) {
-                return Err(place.changed());
+                return Err(place.changed_error());
             }
         }
         Ok(None)
     }
 
-    fn reader(self: Arc<Self>, _: Request) -> Result<Arc<dyn Reader>> {
+    fn reader(self: Arc<Self>, _: ReadRequest) -> Result<Arc<dyn Reader>> {
         Ok(self)
     }
 }
 
 #[async_trait]
-impl Reader for Loaded {
+impl Reader for LoadedCorrelators {
     async fn read(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
         let along = |axis: usize| (0..self.shape[axis], self.shape[axis + 1..].iter().product());
         let mut cells = Assembler::new(DataType::Float64, tile.cells());

@@ -1,7 +1,7 @@
 //! Reads correlators in other programs' formats: gvar, pyerrors, HDF5 and plain columns. The files are
 //! small, and are read whole.
 //!
-//! Each format gives [`Series`], and [`table`] lays them out as one grid.
+//! Each format gives [`ElementSeries`], and [`table`] lays them out as one grid.
 
 mod columns;
 mod gvar;
@@ -15,13 +15,13 @@ use std::collections::BTreeMap;
 
 use datafusion::common::Result;
 
-pub(crate) use self::loaded::Loaded;
+pub(crate) use self::loaded::LoadedCorrelators;
 use super::probe::{Encoding, Probe};
 use super::text::{decode, has_header, is_comment, whole_text};
-use super::{CorrelatorOptions, Header, Kind, Opened};
+use super::{CorrelatorOptions, Header, Kind, OpenedTable};
 use crate::formats::options::Options;
 use crate::formats::signature::Signature;
-use crate::storage::{Place, Storage};
+use crate::storage::{Location, Storage};
 
 /// The most bytes of one file's text, and the most values of a table.
 const MAX_TEXT_BYTES: usize = 2 << 30;
@@ -49,12 +49,12 @@ impl ForeignOptions {
         })
     }
 
-    pub(super) fn refuse_all(&self, file: &Place) -> Result<()> {
+    pub(super) fn refuse_all(&self, file: &Location) -> Result<()> {
         self.refuse_all_but(&[], file)
     }
 
     /// Fails if an option is given that is not `usable`: the format would ignore it in silence.
-    fn refuse_all_but(&self, usable: &[&str], file: &Place) -> Result<()> {
+    fn refuse_all_but(&self, usable: &[&str], file: &Location) -> Result<()> {
         let given = [
             ("columns", self.columns.is_some(), "text"),
             ("pattern", self.pattern.is_some(), "HDF5 and gvar's text"),
@@ -71,18 +71,18 @@ impl ForeignOptions {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Format {
+pub(super) enum ForeignFormat {
     Gvar,
     Columns,
     Pyerrors,
     Hdf5,
 }
 
-impl Format {
+impl ForeignFormat {
     /// Recognises a file's format; `None` if it is one of our own.
     pub async fn of(probe: &Probe, options: &CorrelatorOptions) -> Result<Option<Self>> {
         let may_be_hdf5 =
-            probe.encoding() != Encoding::Parquet && Header::parse(&probe.start).is_err();
+            probe.encoding() != Encoding::Parquet && Header::parse(&probe.first_bytes).is_err();
         if may_be_hdf5
             && Signature::of_file(&probe.place, &probe.version).await? == Some(Signature::Hdf5)
         {
@@ -95,8 +95,10 @@ impl Format {
         start.truncate(START_BYTES);
         Ok(match Signature::of(&start) {
             _ if options.foreign.columns.is_some() => Some(Self::Columns),
-            Some(Signature::Json) => pyerrors::is_its_start(&start).then_some(Self::Pyerrors),
-            _ => (gvar::is_its_start(&start) && !has_header(&start)).then_some(Self::Gvar),
+            Some(Signature::Json) => {
+                pyerrors::looks_like_pyerrors(&start).then_some(Self::Pyerrors)
+            }
+            _ => (gvar::looks_like_gvar(&start) && !has_header(&start)).then_some(Self::Gvar),
         })
     }
 
@@ -128,20 +130,20 @@ enum Operator {
 
 /// Which element of which matrix some values are of.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Element {
+struct MatrixElement {
     channel: Option<String>,
     operators: [Operator; 2],
 }
 
-impl Element {
+impl MatrixElement {
     fn single(channel: Option<String>) -> Self {
         Self { channel, operators: [Operator::Number(1), Operator::Number(1)] }
     }
 }
 
 /// The values of one matrix element on some configurations.
-struct Series {
-    element: Element,
+struct ElementSeries {
+    element: MatrixElement,
     replica: Option<String>,
     /// The configurations' numbers; `None` if the file does not number them.
     bins: Option<Vec<i32>>,
@@ -152,12 +154,12 @@ struct Series {
 }
 
 pub(super) async fn open(
-    format: Format,
+    format: ForeignFormat,
     kind: Kind,
     probes: &[Probe],
     options: &CorrelatorOptions,
     storage: &Storage,
-) -> Result<Opened> {
+) -> Result<OpenedTable> {
     let first = &probes[0].place;
     if kind != Kind::Correlators {
         return Err(first.problem(Kind::Correlators.mistaken_for(kind)));
@@ -166,7 +168,7 @@ pub(super) async fn open(
     let (mut files, mut values_left) = (Vec::new(), MAX_VALUES);
     for probe in probes {
         let series = match format {
-            Format::Hdf5 => {
+            ForeignFormat::Hdf5 => {
                 hdf5::read(&probe.place, &options.foreign, values_left, storage).await?
             }
             _ => read_text(format, probe, &options.foreign).await?,
@@ -176,8 +178,8 @@ pub(super) async fn open(
         files.push(series);
     }
     match format {
-        Format::Hdf5 => hdf5::number_by_names(probes, &mut files, options)?,
-        Format::Pyerrors => pyerrors::tell_apart(probes, &mut files),
+        ForeignFormat::Hdf5 => hdf5::number_by_names(probes, &mut files, options)?,
+        ForeignFormat::Pyerrors => pyerrors::split_channels(probes, &mut files),
         _ => {}
     }
     table::grid(probes, files, options, storage)
@@ -189,14 +191,18 @@ fn too_many_values() -> String {
     )
 }
 
-async fn read_text(format: Format, probe: &Probe, options: &ForeignOptions) -> Result<Vec<Series>> {
+async fn read_text(
+    format: ForeignFormat,
+    probe: &Probe,
+    options: &ForeignOptions,
+) -> Result<Vec<ElementSeries>> {
     let text = whole_text(probe, MAX_TEXT_BYTES).await?;
     let series = match format {
         _ if text.len() > MAX_TEXT_BYTES => {
             Err(format!("its text is longer than {} GiB", MAX_TEXT_BYTES >> 30))
         }
-        Format::Gvar => gvar::parse(&text, options),
-        Format::Columns => columns::parse(&text, options),
+        ForeignFormat::Gvar => gvar::parse(&text, options),
+        ForeignFormat::Columns => columns::parse(&text, options),
         _ => pyerrors::parse(&text),
     };
     let series = series.and_then(|series| {

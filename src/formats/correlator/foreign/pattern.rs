@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use regex::Regex;
 
-use super::{Element, Operator};
+use super::{MatrixElement, Operator};
 
 const ADJACENT: [&str; 2] = ["{operator1}{operator2}", "{operator2}{operator1}"];
 
@@ -13,9 +13,12 @@ const ADJACENT: [&str; 2] = ["{operator1}{operator2}", "{operator2}{operator1}"]
 pub(super) fn elements(
     names: &[String],
     pattern: Option<&str>,
-) -> Result<Vec<Option<Element>>, String> {
+) -> Result<Vec<Option<MatrixElement>>, String> {
     let Some(pattern) = pattern else {
-        return Ok(names.iter().map(|name| Some(Element::single(Some(name.clone())))).collect());
+        return Ok(names
+            .iter()
+            .map(|name| Some(MatrixElement::single(Some(name.clone()))))
+            .collect());
     };
     let matcher = matcher(pattern)?;
     let found: Vec<_> = names.iter().map(|name| matcher.captures(name)).collect();
@@ -37,10 +40,10 @@ pub(super) fn elements(
         let mut operators = match (part("pair"), part("operator1").zip(part("operator2"))) {
             (Some(pair), _) => split_pair(pair, &diagonal)?,
             (_, Some(both)) => both.into(),
-            _ => return Ok(Element::single(part("channel").map(str::to_owned))),
+            _ => return Ok(MatrixElement::single(part("channel").map(str::to_owned))),
         };
         operators.rotate_left(usize::from(pattern.contains(ADJACENT[1])));
-        Ok(Element {
+        Ok(MatrixElement {
             channel: part("channel").map(str::to_owned),
             operators: operators.map(|name| Operator::Name(name.to_owned())),
         })
@@ -86,9 +89,9 @@ fn split_pair<'a>(pair: &'a str, diagonal: &BTreeSet<&str>) -> Result<[&'a str; 
     }
 }
 
-fn check_square(elements: &[Option<Element>]) -> Result<(), String> {
+fn check_square(elements: &[Option<MatrixElement>]) -> Result<(), String> {
     let mut channels = BTreeMap::<_, BTreeSet<_>>::new();
-    for Element { channel, operators } in elements.iter().flatten() {
+    for MatrixElement { channel, operators } in elements.iter().flatten() {
         if let [Operator::Name(a), Operator::Name(b)] = operators {
             channels.entry(channel).or_default().insert((a, b));
         }

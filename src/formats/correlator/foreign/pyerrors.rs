@@ -6,7 +6,7 @@ use serde::de::{Error, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use super::{Element, Operator, Series};
+use super::{ElementSeries, MatrixElement, Operator};
 use crate::formats::correlator::probe::Probe;
 use crate::formats::json;
 
@@ -55,14 +55,14 @@ impl<'a> Deserialize<'a> for Number {
     }
 }
 
-pub(super) fn is_its_start(start: &[u8]) -> bool {
+pub(super) fn looks_like_pyerrors(start: &[u8]) -> bool {
     [&b"\"obsdata\""[..], b"\"pyerrors"]
         .iter()
         .any(|word| memchr::memmem::find(start, word).is_some())
 }
 
 /// Parses a document. If it has several entries, each is a channel, named by its tag or else by its number.
-pub(super) fn parse(text: &[u8]) -> Result<Vec<Series>, String> {
+pub(super) fn parse(text: &[u8]) -> Result<Vec<ElementSeries>, String> {
     let entries = json::parse_as::<Document>(text)?.obsdata;
     let tags: Vec<_> = entries.iter().filter_map(|entry| tag_of(&entry.tag)).collect();
     let has_tags = tags.iter().collect::<HashSet<_>>().len() == entries.len();
@@ -112,7 +112,7 @@ impl Entry {
         }
     }
 
-    fn series(&self, channel: Option<String>) -> Result<Vec<Series>, String> {
+    fn series(&self, channel: Option<String>) -> Result<Vec<ElementSeries>, String> {
         let ([ensemble], []) = (&self.data[..], &self.cdata[..]) else {
             let ids: Vec<_> = self.data.iter().map(|ensemble| ensemble.id.as_str()).collect();
             return Err(format!(
@@ -131,8 +131,8 @@ impl Entry {
             for (i, j) in (0..n).flat_map(|i| (0..n).map(move |j| (i, j))) {
                 let cells = || times.iter().map(|t| (t * n + i) * n + j);
                 let rows = replica.deltas.iter();
-                all_series.push(Series {
-                    element: Element {
+                all_series.push(ElementSeries {
+                    element: MatrixElement {
                         channel: channel.clone(),
                         operators: [i, j].map(|index| Operator::Number(index as i32 + 1)),
                     },
@@ -165,12 +165,12 @@ impl Replica {
 }
 
 /// Splits the series into several channels unless they are one observable on the replicas of one ensemble.
-pub(super) fn tell_apart(probes: &[Probe], files: &mut [Vec<Series>]) {
+pub(super) fn split_channels(probes: &[Probe], files: &mut [Vec<ElementSeries>]) {
     split_by_file(probes, files);
     split_by_ensemble(files);
 }
 
-impl Series {
+impl ElementSeries {
     /// The name of the series' ensemble, which is its replica's name up to a bar.
     fn ensemble(&self) -> String {
         self.replica.iter().flat_map(|name| name.split('|').next()).collect()
@@ -183,7 +183,7 @@ impl Series {
     }
 }
 
-fn split_by_ensemble(files: &mut [Vec<Series>]) {
+fn split_by_ensemble(files: &mut [Vec<ElementSeries>]) {
     let mut first = HashMap::new();
     let is_mixed = files.iter().flatten().any(|series| {
         *first.entry(&series.element.channel).or_insert(series.ensemble()) != series.ensemble()
@@ -195,12 +195,12 @@ fn split_by_ensemble(files: &mut [Vec<Series>]) {
 
 /// Gives each file its own channel if files share configurations, since they then hold different
 /// observables, or if only some have channels.
-fn split_by_file(probes: &[Probe], files: &mut [Vec<Series>]) {
+fn split_by_file(probes: &[Probe], files: &mut [Vec<ElementSeries>]) {
     let mut seen = HashSet::new();
     let firsts = files.iter().flatten().map(|series| {
         (&series.element, &series.replica, series.bins.as_ref().and_then(|bins| bins.first()))
     });
-    let has_channels = |series: &Vec<Series>| series[0].element.channel.is_some();
+    let has_channels = |series: &Vec<ElementSeries>| series[0].element.channel.is_some();
     if firsts.into_iter().all(|key| seen.insert(key))
         && files.iter().all(|series| has_channels(series) == has_channels(&files[0]))
     {

@@ -12,15 +12,15 @@ use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryConsumer;
 
-use super::{Loaded, MAX_VALUES, Operator, Series};
+use super::{ElementSeries, LoadedCorrelators, MAX_VALUES, Operator};
 use crate::errors::problem;
 use crate::formats::correlator::header::NBIN;
-use crate::formats::correlator::kind::Role;
+use crate::formats::correlator::kind::ColumnRole;
 use crate::formats::correlator::options::Numbering;
 use crate::formats::correlator::probe::Probe;
-use crate::formats::correlator::{CorrelatorOptions, Kind, Opened};
+use crate::formats::correlator::{CorrelatorOptions, Kind, OpenedTable};
 use crate::grid::{Axis, Column, Grid, Labels};
-use crate::storage::{Place, Storage, natural_order};
+use crate::storage::{Location, Storage, natural_order};
 
 /// A grid of more than a few million cells may have at most this many cells for each value.
 const MAX_CELLS_PER_VALUE: usize = 32;
@@ -53,7 +53,7 @@ fn by_name(a: &Option<&str>, b: &Option<&str>) -> Ordering {
     natural_order(a.unwrap_or_default(), b.unwrap_or_default())
 }
 
-impl Series {
+impl ElementSeries {
     fn labels(&self) -> impl Iterator<Item = (Option<&str>, i32)> {
         self.bins.iter().flatten().map(|bin| (self.replica.as_deref(), *bin))
     }
@@ -61,12 +61,12 @@ impl Series {
 
 pub(super) fn grid(
     probes: &[Probe],
-    mut files: Vec<Vec<Series>>,
+    mut files: Vec<Vec<ElementSeries>>,
     options: &CorrelatorOptions,
     storage: &Storage,
-) -> Result<Opened> {
+) -> Result<OpenedTable> {
     let places: Vec<_> = probes.iter().map(|probe| probe.place.clone()).collect();
-    let table_error = |cause: String| problem(Place::describe(&places), cause);
+    let table_error = |cause: String| problem(Location::describe(&places), cause);
     number_bins(&mut files, options).map_err(table_error)?;
     let axes = Axes::of(&files);
     let cells = axes
@@ -89,19 +89,22 @@ pub(super) fn grid(
         .map(|(name, len)| Axis::new(name, len))
         .skip(axes.omitted_axes())
         .collect();
-    let source = Loaded {
+    let source = LoadedCorrelators {
         versions: probes.iter().map(|probe| probe.version.clone()).collect(),
         shape: shown.iter().map(|axis| axis.len).collect(),
         values: Arc::new(values),
-        places,
+        locations: places,
         _held: held,
     };
     let grid = Grid::try_new(shown, columns, metadata, Arc::new(source))?;
-    Ok(if has_holes { Opened::WithHoles(grid) } else { Opened::Grid(grid) })
+    Ok(if has_holes { OpenedTable::WithHoles(grid) } else { OpenedTable::Grid(grid) })
 }
 
 /// Numbers the configurations where files do not: each element's count runs on from file to file.
-fn number_bins(files: &mut [Vec<Series>], options: &CorrelatorOptions) -> Result<(), String> {
+fn number_bins(
+    files: &mut [Vec<ElementSeries>],
+    options: &CorrelatorOptions,
+) -> Result<(), String> {
     if files[0][0].bins.is_some() {
         let cause = "these files number their configurations; compute other labels in the query";
         return if options.relabels() { Err(cause.to_owned()) } else { Ok(()) };
@@ -126,7 +129,7 @@ fn number_bins(files: &mut [Vec<Series>], options: &CorrelatorOptions) -> Result
 }
 
 impl<'a> Axes<'a> {
-    fn of(files: &'a [Vec<Series>]) -> Self {
+    fn of(files: &'a [Vec<ElementSeries>]) -> Self {
         let series = || files.iter().flatten();
         let by_operator = |a: &&Operator, b: &&Operator| match (a, b) {
             (Operator::Number(a), Operator::Number(b)) => a.cmp(b),
@@ -138,7 +141,7 @@ impl<'a> Axes<'a> {
                 series().map(|series| series.element.channel.as_deref()),
                 by_name,
             ),
-            bins: AxisLabels::new(series().flat_map(Series::labels), |a, b| {
+            bins: AxisLabels::new(series().flat_map(ElementSeries::labels), |a, b| {
                 by_name(&a.0, &b.0).then(a.1.cmp(&b.1))
             }),
             operators: AxisLabels::new(
@@ -185,8 +188,8 @@ impl<'a> Axes<'a> {
 
     fn fill_cells(
         &self,
-        files: &[Vec<Series>],
-        places: &[Place],
+        files: &[Vec<ElementSeries>],
+        places: &[Location],
         cells: usize,
     ) -> Result<Float64Array> {
         let (mut values, mut is_there) = (vec![0.0; cells], BooleanBufferBuilder::new(cells));
@@ -233,8 +236,8 @@ impl<'a> Axes<'a> {
 
     fn columns(
         &self,
-        files: &[Vec<Series>],
-        places: &[Place],
+        files: &[Vec<ElementSeries>],
+        places: &[Location],
         has_holes: bool,
         options: &CorrelatorOptions,
     ) -> Result<Vec<(Field, Column)>, String> {
@@ -247,17 +250,17 @@ impl<'a> Axes<'a> {
         };
         let numbers =
             Int32Array::from_iter_values(self.operators.labels.iter().zip(1..).map(number));
-        let column = |role: &Role| match *role {
-            Role::Bin => self
+        let column = |role: &ColumnRole| match *role {
+            ColumnRole::Bin => self
                 .index(1, Int32Array::from_iter_values(self.bins.labels.iter().map(|bin| bin.1))),
-            Role::Internal(axis) | Role::Operator(axis) => self.index(axis + 1, numbers.clone()),
-            Role::Blocking(axis) => self.index(axis + 1, Int32Array::from_value(1, numbers.len())),
-            Role::Time(axis) => self.index(axis + 1, Int32Array::from(times.clone())),
-            Role::Value => Column::Value(0),
+            ColumnRole::Internal(axis) | ColumnRole::Operator(axis) => self.index(axis + 1, numbers.clone()),
+            ColumnRole::Blocking(axis) => self.index(axis + 1, Int32Array::from_value(1, numbers.len())),
+            ColumnRole::Time(axis) => self.index(axis + 1, Int32Array::from(times.clone())),
+            ColumnRole::Value => Column::Value(0),
         };
         let usual = Kind::Correlators.fields().zip(Kind::Correlators.columns());
         let usual = usual.map(|(field, (_, role))| {
-            (field.with_nullable(has_holes && *role == Role::Value), column(role))
+            (field.with_nullable(has_holes && *role == ColumnRole::Value), column(role))
         });
         let mut texts = self.text_columns();
         if options.filename {
@@ -287,8 +290,8 @@ impl<'a> Axes<'a> {
     /// The column `file`: the file of each bin, or else of each channel.
     fn file_column(
         &self,
-        files: &[Vec<Series>],
-        places: &[Place],
+        files: &[Vec<ElementSeries>],
+        places: &[Location],
     ) -> Option<(&'static str, usize, StringArray)> {
         let along = |axis: usize| {
             let mut owners = vec![None; self.shape()[axis]];

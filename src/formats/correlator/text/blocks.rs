@@ -8,7 +8,7 @@ use datafusion::common::Result;
 use flate2::write::MultiGzDecoder;
 
 use crate::formats::correlator::probe::Probe;
-use crate::storage::Part;
+use crate::storage::FileRange;
 
 /// The bytes of text in a block, without its margins.
 pub(super) const BLOCK_BYTES: usize = 1 << 20;
@@ -21,9 +21,9 @@ const INFLATE_STEP: usize = 16 << 10;
 
 /// A stretch of text with its margins. The lines that *start* in `body` are this block's.
 #[derive(Debug)]
-pub(super) struct Block {
+pub(super) struct TextBlock {
     pub text: Bytes,
-    pub own: Range<usize>,
+    pub body: Range<usize>,
     /// Where `text` starts in the file's text.
     pub offset: u64,
     /// Whether `text` reaches the end of the file.
@@ -32,23 +32,26 @@ pub(super) struct Block {
 
 /// A file, and whether it may grow while it is read.
 #[derive(Clone, Debug)]
-pub(super) struct Input {
+pub(super) struct TextInput {
     pub probe: Probe,
     pub partial: bool,
 }
 
-impl Input {
+impl TextInput {
     /// Whether a block can be read without all that comes before it.
     pub fn is_seekable(&self) -> bool {
-        !matches!(self.probe.start[..], [0x1f, 0x8b, ..] | [0xff, 0xfe, ..] | [0xfe, 0xff, ..])
+        !matches!(
+            self.probe.first_bytes[..],
+            [0x1f, 0x8b, ..] | [0xff, 0xfe, ..] | [0xfe, 0xff, ..]
+        )
     }
 
     async fn read(&self, range: Range<u64>) -> Result<Bytes> {
         let Probe { place, version, .. } = &self.probe;
-        match place.read(&Part::Range(range)).await? {
+        match place.read(&FileRange::Range(range)).await? {
             Some((bytes, now)) if now.same_but_for_attributes(version) => Ok(bytes),
             Some((bytes, now)) if self.partial && version.may_have_grown_to(&now) => Ok(bytes),
-            _ => Err(place.changed()),
+            _ => Err(place.changed_error()),
         }
     }
 
@@ -57,13 +60,13 @@ impl Input {
     }
 
     /// Reads the block with this number from a seekable file.
-    pub async fn block(&self, number: u64) -> Result<Block> {
+    pub async fn block(&self, number: u64) -> Result<TextBlock> {
         let size = self.probe.version.size;
         let body = number * BLOCK_BYTES as u64..size.min((number + 1) * BLOCK_BYTES as u64);
         let held = body.start.saturating_sub(MARGIN_BYTES as u64)
             ..size.min(body.end + MARGIN_BYTES as u64);
-        Ok(Block {
-            own: (body.start - held.start) as usize..(body.end - held.start) as usize,
+        Ok(TextBlock {
+            body: (body.start - held.start) as usize..(body.end - held.start) as usize,
             offset: held.start,
             is_last: held.end == size,
             text: self.read(held).await?,
@@ -71,9 +74,9 @@ impl Input {
     }
 
     /// Reads all blocks one after the other, which works for any file.
-    pub fn blocks(&self) -> Blocks {
-        let is_gzip = self.probe.start.starts_with(&[0x1f, 0x8b]);
-        Blocks {
+    pub fn blocks(&self) -> SequentialBlocks {
+        let is_gzip = self.probe.first_bytes.starts_with(&[0x1f, 0x8b]);
+        SequentialBlocks {
             input: self.clone(),
             fetched: 0,
             raw: Bytes::new(),
@@ -91,12 +94,12 @@ impl Input {
     pub async fn line_at(&self, offset: u64) -> Result<usize> {
         let (mut line, mut blocks) = (1, self.blocks());
         while let Some(block) = blocks.next().await? {
-            let end = block.own.end.min(offset.saturating_sub(block.offset) as usize);
+            let end = block.body.end.min(offset.saturating_sub(block.offset) as usize);
             let ends_line =
                 |&at: &usize| block.text[at] == b'\n' || block.text.get(at + 1) != Some(&b'\n');
             let breaks = memchr::memchr2_iter(b'\n', b'\r', &block.text[..end]);
-            line += breaks.filter(|at| *at >= block.own.start).filter(ends_line).count();
-            if end < block.own.end {
+            line += breaks.filter(|at| *at >= block.body.start).filter(ends_line).count();
+            if end < block.body.end {
                 break;
             }
         }
@@ -110,11 +113,11 @@ pub(in crate::formats::correlator) async fn whole_text(
     max_bytes: usize,
 ) -> Result<Vec<u8>> {
     let (mut text, mut blocks) =
-        (Vec::new(), Input { probe: probe.clone(), partial: true }.blocks());
+        (Vec::new(), TextInput { probe: probe.clone(), partial: true }.blocks());
     while text.len() <= max_bytes
         && let Some(block) = blocks.next().await?
     {
-        text.extend_from_slice(&block.text[block.own]);
+        text.extend_from_slice(&block.text[block.body]);
     }
     Ok(text)
 }
@@ -126,8 +129,8 @@ enum Charset {
 }
 
 /// Reads a file from its start, through gzip and UTF-16 where it needs them.
-pub(super) struct Blocks {
-    input: Input,
+pub(super) struct SequentialBlocks {
+    input: TextInput,
     fetched: u64,
     raw: Bytes,
     gzip: Option<MultiGzDecoder<Vec<u8>>>,
@@ -139,8 +142,8 @@ pub(super) struct Blocks {
     is_drained: bool,
 }
 
-impl Blocks {
-    pub async fn next(&mut self) -> Result<Option<Block>> {
+impl SequentialBlocks {
+    pub async fn next(&mut self) -> Result<Option<TextBlock>> {
         let wanted = self.body_start + BLOCK_BYTES + MARGIN_BYTES;
         while self.text.len() < wanted && !self.is_drained {
             self.fill().await?;
@@ -151,16 +154,16 @@ impl Blocks {
         }
         let held = self.text.len().min(wanted);
         let is_last = self.is_drained && held == self.text.len();
-        let block = Block {
+        let block = TextBlock {
             text: Bytes::copy_from_slice(&self.text[..held]),
-            own: body,
+            body: body,
             offset: self.offset,
             is_last,
         };
-        let dropped = block.own.end.saturating_sub(MARGIN_BYTES);
+        let dropped = block.body.end.saturating_sub(MARGIN_BYTES);
         self.text.drain(..dropped);
         self.offset += dropped as u64;
-        self.body_start = block.own.end - dropped;
+        self.body_start = block.body.end - dropped;
         Ok(Some(block))
     }
 

@@ -8,25 +8,25 @@ use datafusion::arrow::compute::filter;
 use datafusion::arrow::datatypes::Int32Type;
 use datafusion::common::Result;
 
-use super::parsed::Parsed;
+use super::parsed::ParsedBlock;
 use crate::formats::correlator::Kind;
 use crate::formats::correlator::header::{LT, NBL, NOP};
-use crate::formats::correlator::kind::Role;
-use crate::grid::pieced::Derive;
-use crate::storage::Place;
+use crate::formats::correlator::kind::ColumnRole;
+use crate::grid::pieced::DeriveLabels;
+use crate::storage::Location;
 
 /// Makes a table's columns from parsed rows, with the header fields and labels that the options give.
 #[derive(Debug)]
-pub(super) struct Columns {
+pub(super) struct ColumnBuilder {
     pub kind: Kind,
     pub fields: [Option<u32>; 9],
     /// The label of each stored bin that is to be read, where options change either.
     pub labels: Option<HashMap<i32, i32>>,
 }
 
-impl Columns {
+impl ColumnBuilder {
     /// The rows of a block that are read; `None` for all.
-    pub fn wanted(&self, rows: &Parsed) -> Result<Option<BooleanArray>> {
+    pub fn wanted(&self, rows: &ParsedBlock) -> Result<Option<BooleanArray>> {
         let Some(labels) = &self.labels else { return Ok(None) };
         let wanted = map_by_runs(&rows.indices(0)?, |bin| labels.contains_key(&bin));
         Ok(wanted.contains(&false).then(|| wanted.into()))
@@ -36,17 +36,17 @@ impl Columns {
     pub fn column(
         &self,
         column: usize,
-        rows: &Parsed,
+        rows: &ParsedBlock,
         wanted: Option<&BooleanArray>,
-        place: &Place,
+        place: &Location,
     ) -> Result<ArrayRef> {
         let stored = |axis| Result::<ArrayRef>::Ok(Arc::new(rows.indices(axis)?));
         let role = self.kind.columns().get(column).map(|(_, role)| *role);
         let unfiltered = match (role, self.derived(column), &self.labels) {
             (None, ..) => Arc::new(StringArray::new_repeated(place.to_string(), rows.len)),
             (_, Some((axis, derive)), _) => derive(&stored(axis)?),
-            (Some(Role::Value), ..) => rows.values()?,
-            (Some(Role::Bin), _, Some(labels)) => {
+            (Some(ColumnRole::Value), ..) => rows.values()?,
+            (Some(ColumnRole::Bin), _, Some(labels)) => {
                 let label = |bin| labels.get(&bin).copied().unwrap_or(bin);
                 Arc::new(Int32Array::from(map_by_runs(&rows.indices(0)?, label)))
             }
@@ -56,13 +56,13 @@ impl Columns {
     }
 
     /// For a blocking or operator column, its axis and the function that derives it from that axis's index.
-    pub fn derived(&self, column: usize) -> Option<(usize, Derive)> {
+    pub fn derived(&self, column: usize) -> Option<(usize, DeriveLabels)> {
         let (axis, from_index): (_, fn(i64, i64) -> i64) =
             match (self.kind.columns().get(column)?.1, self.fields[NOP]) {
-                (Role::Blocking(axis), None) => (axis, |_, _| 0),
-                (Role::Operator(axis), None) => (axis, |index, _| index),
-                (Role::Blocking(axis), _) => (axis, i64::div_euclid),
-                (Role::Operator(axis), _) => (axis, i64::rem_euclid),
+                (ColumnRole::Blocking(axis), None) => (axis, |_, _| 0),
+                (ColumnRole::Operator(axis), None) => (axis, |index, _| index),
+                (ColumnRole::Blocking(axis), _) => (axis, i64::div_euclid),
+                (ColumnRole::Operator(axis), _) => (axis, i64::rem_euclid),
                 _ => return None,
             };
         let nop = self.fields[NOP].map_or(1, i64::from);
@@ -76,16 +76,16 @@ impl Columns {
     }
 
     /// Checks that the stated header fields leave room for the indices in a block.
-    pub fn check_ranges(&self, rows: &Parsed) -> Result<(), String> {
+    pub fn check_ranges(&self, rows: &ParsedBlock) -> Result<(), String> {
         let operators = self.fields[NOP]
             .zip(self.fields[NBL])
             .map(|(nop, nbl)| i64::from(nop) * i64::from(nbl));
         for (name, role) in self.kind.columns() {
             let (axis, stated, limit) = match (role, self.fields[LT], operators) {
-                (Role::Time(axis), Some(lt), _) => {
+                (ColumnRole::Time(axis), Some(lt), _) => {
                     (*axis, format!("lt is {lt}"), i64::from(lt) + 1)
                 }
-                (Role::Internal(axis), _, Some(operators)) => {
+                (ColumnRole::Internal(axis), _, Some(operators)) => {
                     (*axis, format!("nop * nbl is {operators}"), operators)
                 }
                 _ => continue,

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::numbers::{parse_float, shows_decimal_comma};
 use crate::formats::correlator::Kind;
-use crate::formats::correlator::kind::Role;
+use crate::formats::correlator::kind::ColumnRole;
 
 /// Whether a file's first bytes are text, gzip or UTF-16. A binary header is full of zero bytes.
 pub(crate) fn is_text(start: &[u8]) -> bool {
@@ -19,7 +19,7 @@ pub(crate) fn has_header(start: &[u8]) -> bool {
 
 /// What a field of a row is.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Slot {
+pub(super) enum FieldRole {
     /// The index along this axis.
     Index(usize),
     Value,
@@ -37,7 +37,7 @@ pub(super) struct Dialect {
     pub kind: Kind,
     pub delimiter: Delimiter,
     /// Each field's meaning and its name in the header.
-    pub fields: Vec<(Slot, String)>,
+    pub fields: Vec<(FieldRole, String)>,
     pub decimal_comma: bool,
     /// The lines above the header.
     pub titles: Vec<String>,
@@ -80,12 +80,12 @@ impl Dialect {
                     split(title, delimiter).iter().map(|name| slot(kind, name)).collect::<Vec<_>>()
                 })
             };
-            let has = |slot: &Slot| {
+            let has = |slot: &FieldRole| {
                 titles.iter().take(20).flat_map(slots).any(|slots| slots.contains(slot))
             };
             let needed = (0..kind.rank())
-                .map(Slot::Index)
-                .chain([Slot::Value])
+                .map(FieldRole::Index)
+                .chain([FieldRole::Value])
                 .zip(kind.index_columns().chain([kind.value_column()]));
             let missing: Vec<_> =
                 needed.filter(|(slot, _)| !has(slot)).map(|(_, name)| name).collect();
@@ -111,7 +111,7 @@ impl Dialect {
             let fields: Vec<_> =
                 names.iter().map(|name| (slot(kind, name), (*name).to_owned())).collect();
             let count = |slot| fields.iter().filter(|(other, _)| *other == slot).count();
-            let needed = || (0..kind.rank()).map(Slot::Index).chain([Slot::Value]);
+            let needed = || (0..kind.rank()).map(FieldRole::Index).chain([FieldRole::Value]);
             // A comment that lists the columns among other words is no header.
             let is_prose =
                 delimiter.is_none() && names.iter().any(|name| name.ends_with([':', ',']));
@@ -119,7 +119,7 @@ impl Dialect {
                 continue;
             }
             if let Some((_, name)) =
-                fields.iter().find(|(slot, _)| *slot != Slot::Ignored && count(*slot) > 1)
+                fields.iter().find(|(slot, _)| *slot != FieldRole::Ignored && count(*slot) > 1)
             {
                 return Err(format!("the header has the column '{name}' twice"));
             }
@@ -135,12 +135,12 @@ impl Dialect {
         Ok(None)
     }
 
-    pub fn slots(&self) -> impl Iterator<Item = Slot> + '_ {
+    pub fn roles(&self) -> impl Iterator<Item = FieldRole> + '_ {
         self.fields.iter().map(|(slot, _)| *slot)
     }
 }
 
-fn slot(kind: Kind, name: &str) -> Slot {
+fn slot(kind: Kind, name: &str) -> FieldRole {
     let plain = |name: &str| name.to_lowercase().replace(['_', ' ', '-'], "");
     let name = plain(name);
     let column = match name.as_str() {
@@ -151,10 +151,10 @@ fn slot(kind: Kind, name: &str) -> Slot {
         other => other,
     };
     match kind.columns().iter().find(|(known, _)| plain(known) == column) {
-        Some((_, Role::Bin)) => Slot::Index(0),
-        Some((_, Role::Time(axis) | Role::Internal(axis))) => Slot::Index(*axis),
-        Some((_, Role::Value)) => Slot::Value,
-        _ => Slot::Ignored,
+        Some((_, ColumnRole::Bin)) => FieldRole::Index(0),
+        Some((_, ColumnRole::Time(axis) | ColumnRole::Internal(axis))) => FieldRole::Index(*axis),
+        Some((_, ColumnRole::Value)) => FieldRole::Value,
+        _ => FieldRole::Ignored,
     }
 }
 

@@ -7,11 +7,11 @@ use datafusion::arrow::array::{ArrayRef, BooleanArray};
 use datafusion::common::Result;
 use futures::TryStreamExt;
 
-use super::parsed::Parsed;
+use super::parsed::ParsedBlock;
 use super::table::TextFiles;
 use crate::grid::Meter;
-use crate::grid::pieced::{Derive, Pieces};
-use crate::storage::Keeper;
+use crate::grid::pieced::{DeriveLabels, Pieces};
+use crate::storage::StatementCache;
 
 #[derive(Debug)]
 pub(crate) struct TextPieces {
@@ -22,7 +22,7 @@ pub(crate) struct TextPieces {
 #[derive(Debug)]
 struct TextPiece {
     file: usize,
-    rows: Arc<Parsed>,
+    rows: Arc<ParsedBlock>,
     wanted: Option<BooleanArray>,
 }
 
@@ -35,14 +35,14 @@ impl TextPiece {
 impl TextPieces {
     pub async fn open(
         files: Arc<TextFiles>,
-        keeper: &Keeper,
+        keeper: &StatementCache,
         cores: usize,
         meter: Arc<dyn Meter>,
     ) -> Result<Self> {
-        let (cache, mut pieces) = (files.kept(Some(keeper)).await?, Vec::new());
-        let mut blocks = files.rows(files.parts(), cache, 2 * cores, meter);
+        let (cache, mut pieces) = (files.block_cache(Some(keeper)).await?, Vec::new());
+        let mut blocks = files.parsed_blocks(files.parts(), cache, 2 * cores, meter);
         while let Some((file, rows)) = blocks.try_next().await? {
-            if !rows.is_kept {
+            if !rows.is_cached {
                 return Err(files.place(file).problem("there is no room to keep its rows"));
             }
             let piece = TextPiece { file, wanted: files.wanted(file, &rows)?, rows };
@@ -63,7 +63,7 @@ impl Pieces for TextPieces {
         self.files.columns.column(column, rows, wanted.as_ref(), self.files.place(*file))
     }
 
-    fn derived(&self, column: usize) -> Option<(usize, Derive)> {
+    fn derived(&self, column: usize) -> Option<(usize, DeriveLabels)> {
         self.files.columns.derived(column)
     }
 }

@@ -1,7 +1,7 @@
 //! Parses the lines of a block: plain rows in one quick pass, and all others with care.
 
-use super::blocks::{Block, MARGIN_BYTES};
-use super::dialect::{DELIMITERS, Delimiter, Dialect, Slot, decode, is_comment, lines, split};
+use super::blocks::{MARGIN_BYTES, TextBlock};
+use super::dialect::{DELIMITERS, Delimiter, Dialect, FieldRole, decode, is_comment, lines, split};
 use super::numbers::{parse_float, parse_index, parse_prefix};
 
 /// The indices along each axis, and the value.
@@ -9,14 +9,14 @@ type Row = ([i32; 4], f64);
 
 /// Rows as columns. An axis that the kind of file lacks stays empty.
 #[derive(Debug, Default)]
-pub(super) struct Rows {
+pub(super) struct ParsedColumns {
     pub indices: [Vec<i32>; 4],
     pub values: Vec<f64>,
 }
 
 /// What is wrong with a line.
 #[derive(Debug)]
-pub(super) struct Fault {
+pub(super) struct LineError {
     /// Where the line starts in the file's text.
     pub offset: u64,
     /// The 0-based field.
@@ -24,27 +24,27 @@ pub(super) struct Fault {
     pub cause: String,
 }
 
-pub(super) struct Parser<'a> {
+pub(super) struct LineParser<'a> {
     pub dialect: &'a Dialect,
     /// Whether to leave out a last line that has no line end yet.
     pub partial: bool,
 }
 
-impl Parser<'_> {
-    pub fn parse(&self, block: &Block) -> Result<Rows, Fault> {
+impl LineParser<'_> {
+    pub fn parse(&self, block: &TextBlock) -> Result<ParsedColumns, LineError> {
         let text = &block.text[..];
         let line_end =
             |from: usize| memchr::memchr2(b'\n', b'\r', &text[from..]).map(|len| from + len);
         let data_start = (self.dialect.data_start as u64).saturating_sub(block.offset) as usize;
-        let mut at = match block.own.start {
+        let mut at = match block.body.start {
             start if start <= data_start => data_start,
             start => line_end(start - 1).map_or(text.len(), |end| end + 1),
         };
-        let slots: Vec<_> = self.dialect.slots().collect();
+        let slots: Vec<_> = self.dialect.roles().collect();
         let delimiter = self.dialect.delimiter.map(|delimiter| delimiter as u8);
         let rank = self.dialect.kind.rank();
-        let mut rows = Rows::default();
-        while at < block.own.end {
+        let mut rows = ParsedColumns::default();
+        while at < block.body.end {
             let (row, end) = match quick_row(text, at, &slots, delimiter)
                 .filter(|_| !self.dialect.decimal_comma)
             {
@@ -54,7 +54,7 @@ impl Parser<'_> {
                     let end = line_end(at).unwrap_or(text.len());
                     let row = self.careful_row(block, at, end);
                     (
-                        row.map_err(|(field, cause)| Fault {
+                        row.map_err(|(field, cause)| LineError {
                             offset: block.offset + at as u64,
                             field,
                             cause,
@@ -78,7 +78,7 @@ impl Parser<'_> {
     /// Parses a line that [`quick_row`] did not take. `None` if it holds no row.
     fn careful_row(
         &self,
-        block: &Block,
+        block: &TextBlock,
         start: usize,
         end: usize,
     ) -> Result<Option<Row>, (usize, String)> {
@@ -101,7 +101,7 @@ impl Parser<'_> {
             Err(fault) => fault,
         };
         if let Some(header) = Dialect::of_header(&line).map_err(|cause| (0, cause))? {
-            return match header.kind == self.dialect.kind && header.slots().eq(self.dialect.slots()) {
+            return match header.kind == self.dialect.kind && header.roles().eq(self.dialect.roles()) {
                 true => Ok(None),
                 false => Err((0, "this header has other columns than the first. Pass the parts as separate files".to_owned())),
             };
@@ -119,7 +119,7 @@ impl Parser<'_> {
         let (found, expected) = (fields.len(), self.dialect.fields.len());
         let mut row = Row::default();
         for (number, slot) in
-            self.dialect.slots().enumerate().filter(|(_, slot)| *slot != Slot::Ignored)
+            self.dialect.roles().enumerate().filter(|(_, slot)| *slot != FieldRole::Ignored)
         {
             let short = || {
                 (
@@ -131,7 +131,7 @@ impl Parser<'_> {
             };
             let field = fields.get(number).ok_or_else(short)?;
             let parsed = match slot {
-                Slot::Index(axis) => {
+                FieldRole::Index(axis) => {
                     parse_index(field, self.dialect.decimal_comma).map(|index| row.0[axis] = index)
                 }
                 _ => parse_float(field, self.dialect.decimal_comma).map(|value| row.1 = value),
@@ -179,7 +179,7 @@ fn is_blank(line: &str) -> bool {
 fn quick_row(
     text: &[u8],
     mut at: usize,
-    slots: &[Slot],
+    slots: &[FieldRole],
     delimiter: Option<u8>,
 ) -> Option<(Row, usize)> {
     let is_padding = |byte: u8| byte == b' ' || (byte == b'\t' && delimiter.is_none());
@@ -189,11 +189,11 @@ fn quick_row(
             at += 1;
         }
         match slot {
-            Slot::Value => {
+            FieldRole::Value => {
                 let (value, used) = parse_prefix(&text[at..])?;
                 (row.1, at) = (value, at + used);
             }
-            Slot::Index(_) | Slot::Ignored => {
+            FieldRole::Index(_) | FieldRole::Ignored => {
                 let (start, mut index) = (at, 0_i32);
                 while let digit @ b'0'..=b'9' = *text.get(at)? {
                     index = index.wrapping_mul(10).wrapping_add(i32::from(digit - b'0'));
@@ -202,7 +202,7 @@ fn quick_row(
                 if !(1..=9).contains(&(at - start)) {
                     return None;
                 }
-                if let Slot::Index(axis) = slot {
+                if let FieldRole::Index(axis) = slot {
                     row.0[*axis] = index;
                 }
             }
@@ -241,7 +241,7 @@ fn looks_cut_off(above: &[u8], line: &str, dialect: &Dialect) -> bool {
         ))
     };
     let Some(last) =
-        form(line).filter(|_| dialect.slots().last() == Some(Slot::Value) && !line.ends_with(' '))
+        form(line).filter(|_| dialect.roles().last() == Some(FieldRole::Value) && !line.ends_with(' '))
     else {
         return false;
     };

@@ -10,25 +10,25 @@ use datafusion::error::DataFusionError;
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
-use super::blocks::{BLOCK_BYTES, Block, Input};
-use super::columns::Columns;
+use super::blocks::{BLOCK_BYTES, TextBlock, TextInput};
+use super::columns::ColumnBuilder;
 use super::dialect::Dialect;
-use super::parsed::{Parsed, ParsedBlocks};
-use super::rows::{Fault, Parser, Rows};
+use super::parsed::{ParsedBlock, ParsedBlockCache};
+use super::rows::{LineError, LineParser, ParsedColumns};
 use crate::errors::problem;
 use crate::formats::correlator::header::NBIN;
 use crate::formats::correlator::options::Numbering;
 use crate::formats::correlator::probe::Probe;
-use crate::formats::correlator::{CorrelatorOptions, FileRow, Kind};
+use crate::formats::correlator::{CorrelatorOptions, HeaderRow, Kind};
 use crate::grid::{Counter, Metadata, Meter, Unmetered, spawned};
-use crate::storage::{Keeper, Place, Version};
+use crate::storage::{Location, StatementCache, Version};
 
 /// The assumed length of a line, which weighs text against cells in the progress of a statement.
 const TYPICAL_LINE_BYTES: usize = 32;
 
 #[derive(Debug)]
 struct TextFile {
-    input: Input,
+    input: TextInput,
     dialect: Dialect,
 }
 
@@ -36,12 +36,12 @@ struct TextFile {
 #[derive(Debug)]
 pub(crate) struct TextFiles {
     files: Vec<Arc<TextFile>>,
-    pub(super) columns: Columns,
+    pub(super) columns: ColumnBuilder,
     metadata: Metadata,
 }
 
 /// Parsed blocks, with their file's number.
-type ParsedStream = BoxStream<'static, Result<(usize, Arc<Parsed>)>>;
+type ParsedStream = BoxStream<'static, Result<(usize, Arc<ParsedBlock>)>>;
 
 /// A unit of a scan's work: one block of a seekable file, or the whole of any other file.
 #[derive(Clone, Copy, Debug)]
@@ -52,7 +52,7 @@ pub(crate) struct TextPart {
 
 impl TextFile {
     async fn open(probe: Probe, partial: bool) -> Result<Self> {
-        let input = Input { probe, partial };
+        let input = TextInput { probe, partial };
         let place = &input.probe.place;
         let first =
             input.blocks().next().await?.ok_or_else(|| place.problem("the file is empty"))?;
@@ -67,26 +67,27 @@ impl TextFile {
     async fn parse(
         self: Arc<Self>,
         file: usize,
-        block: Block,
-        cache: Arc<ParsedBlocks>,
-    ) -> Result<(usize, Arc<Parsed>)> {
+        block: TextBlock,
+        cache: Arc<ParsedBlockCache>,
+    ) -> Result<(usize, Arc<ParsedBlock>)> {
         let id = cache.id_of(file, &block);
         if let Some(parsed) = cache.get(id) {
             return Ok((file, parsed));
         }
         let rows = self.rows(block).await?;
-        let parsed = Arc::new(Parsed::new(rows, self.dialect.kind.rank(), cache.locker.get()));
+        let parsed = Arc::new(ParsedBlock::new(rows, self.dialect.kind.rank(), cache.spill.get()));
         cache.put(id, &parsed);
         Ok((file, parsed))
     }
 
-    async fn rows(&self, block: Block) -> Result<Rows> {
-        let fault =
-            match (Parser { dialect: &self.dialect, partial: self.input.partial }).parse(&block) {
-                Ok(rows) => return Ok(rows),
-                Err(fault) => fault,
-            };
-        let Fault { offset, field, cause } = fault;
+    async fn rows(&self, block: TextBlock) -> Result<ParsedColumns> {
+        let fault = match (LineParser { dialect: &self.dialect, partial: self.input.partial })
+            .parse(&block)
+        {
+            Ok(rows) => return Ok(rows),
+            Err(fault) => fault,
+        };
+        let LineError { offset, field, cause } = fault;
         let line = self.input.line_at(offset).await?;
         let name = self
             .dialect
@@ -112,7 +113,7 @@ impl TextFiles {
         kind: Kind,
         probes: Vec<Probe>,
         options: &CorrelatorOptions,
-        keeper: Option<&Keeper>,
+        keeper: Option<&StatementCache>,
     ) -> Result<Self> {
         let mut files = Vec::new();
         for probe in probes {
@@ -122,7 +123,7 @@ impl TextFiles {
             }
             files.push(Arc::new(file));
         }
-        let columns = Columns { kind, fields: [None; 9], labels: None };
+        let columns = ColumnBuilder { kind, fields: [None; 9], labels: None };
         let mut table = Self { files, columns, metadata: Metadata::new() };
         let relabels = options.relabels();
         let mut found = [None; 9];
@@ -153,9 +154,14 @@ impl TextFiles {
     }
 
     /// Counts the rows of each bin. This reads every file once.
-    async fn count_bins(&self, keeper: Option<&Keeper>) -> Result<BTreeMap<i32, usize>> {
+    async fn count_bins(&self, keeper: Option<&StatementCache>) -> Result<BTreeMap<i32, usize>> {
         let mut bins = BTreeMap::new();
-        let mut blocks = self.rows(self.parts(), self.kept(keeper).await?, 4, Arc::new(Unmetered));
+        let mut blocks = self.parsed_blocks(
+            self.parts(),
+            self.block_cache(keeper).await?,
+            4,
+            Arc::new(Unmetered),
+        );
         while let Some((_, rows)) = blocks.try_next().await? {
             rows.indices(0)?
                 .values()
@@ -169,21 +175,21 @@ impl TextFiles {
         problem(self.name(), cause)
     }
 
-    pub fn places(&self) -> Vec<Place> {
+    pub fn places(&self) -> Vec<Location> {
         self.files.iter().map(|file| file.input.probe.place.clone()).collect()
     }
 
-    pub(super) fn place(&self, file: usize) -> &Place {
+    pub(super) fn place(&self, file: usize) -> &Location {
         &self.files[file].input.probe.place
     }
 
-    pub fn versions(&self) -> Vec<(Place, Version)> {
+    pub fn versions(&self) -> Vec<(Location, Version)> {
         let probes = self.files.iter().map(|file| &file.input.probe);
         probes.map(|probe| (probe.place.clone(), probe.version.clone())).collect()
     }
 
     pub fn name(&self) -> String {
-        Place::describe(&self.places())
+        Location::describe(&self.places())
     }
 
     pub fn schema(&self, filename: bool) -> SchemaRef {
@@ -194,12 +200,14 @@ impl TextFiles {
         ))
     }
 
-    pub fn headers(&self) -> Vec<FileRow> {
+    pub fn headers(&self) -> Vec<HeaderRow> {
         let mut fields = self.columns.fields;
         fields[NBIN].take_if(|_| self.files.len() > 1);
         self.files
             .iter()
-            .map(|file| FileRow::of_rows(&file.input.probe, self.columns.kind, "text", fields))
+            .map(|file| {
+                HeaderRow::of_sound_file(&file.input.probe, self.columns.kind, "text", fields)
+            })
             .collect()
     }
 
@@ -224,21 +232,24 @@ impl TextFiles {
     }
 
     /// The blocks that the session has parsed of the files as they are now.
-    pub(super) async fn kept(&self, keeper: Option<&Keeper>) -> Result<Arc<ParsedBlocks>> {
+    pub(super) async fn block_cache(
+        &self,
+        keeper: Option<&StatementCache>,
+    ) -> Result<Arc<ParsedBlockCache>> {
         let Some(keeper) = keeper else { return Ok(Arc::default()) };
         let partial = self.files.iter().any(|file| file.input.partial);
-        let cache: Arc<ParsedBlocks> =
+        let cache: Arc<ParsedBlockCache> =
             keeper.for_files(&self.versions(), &partial.to_string()).await?;
-        cache.locker.get_or_init(|| keeper.locker());
+        cache.spill.get_or_init(|| keeper.spill_store());
         Ok(cache)
     }
 
     /// Streams the blocks of some parts. Those that are not in `cache` yet are parsed on up to `threads`
     /// cores.
-    pub(super) fn rows(
+    pub(super) fn parsed_blocks(
         &self,
         parts: Vec<TextPart>,
-        cache: Arc<ParsedBlocks>,
+        cache: Arc<ParsedBlockCache>,
         threads: usize,
         meter: Arc<dyn Meter>,
     ) -> ParsedStream {
@@ -275,12 +286,17 @@ impl TextFiles {
         self: Arc<Self>,
         parts: Vec<TextPart>,
         projection: Vec<usize>,
-        (threads, keeper): (usize, Option<Keeper>),
+        (threads, keeper): (usize, Option<StatementCache>),
         meter: Arc<dyn Meter>,
     ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
         let schema = Arc::new(self.schema(true).project(&projection)?);
-        let rows = self.rows(parts, self.kept(keeper.as_ref()).await?, threads, meter.clone());
-        let batch = move |(file, rows): (usize, Arc<Parsed>)| {
+        let rows = self.parsed_blocks(
+            parts,
+            self.block_cache(keeper.as_ref()).await?,
+            threads,
+            meter.clone(),
+        );
+        let batch = move |(file, rows): (usize, Arc<ParsedBlock>)| {
             meter.add(Counter::RowsScanned, rows.len);
             let wanted = self.wanted(file, &rows)?;
             let column = |column: &usize| {
@@ -295,22 +311,22 @@ impl TextFiles {
     }
 
     /// Checks a block against the options, and says which of its rows are read; `None` for all.
-    pub(super) fn wanted(&self, file: usize, rows: &Parsed) -> Result<Option<BooleanArray>> {
+    pub(super) fn wanted(&self, file: usize, rows: &ParsedBlock) -> Result<Option<BooleanArray>> {
         self.columns.check_ranges(rows).map_err(|cause| self.place(file).problem(cause))?;
         self.columns.wanted(rows)
     }
 }
 
 /// Streams a part's blocks, each with the number of the file's bytes that it took.
-fn blocks_of(input: Input, part: TextPart) -> BoxStream<'static, Result<(Block, usize)>> {
+fn blocks_of(input: TextInput, part: TextPart) -> BoxStream<'static, Result<(TextBlock, usize)>> {
     if let Some(number) = part.block {
-        let counted = |block: Block| (block.own.len(), block);
+        let counted = |block: TextBlock| (block.body.len(), block);
         return stream::once(async move {
             input.block(number).await.map(counted).map(|(bytes, block)| (block, bytes))
         })
         .boxed();
     }
-    let next = async |mut blocks: super::blocks::Blocks| {
+    let next = async |mut blocks: super::blocks::SequentialBlocks| {
         let before = blocks.fetched();
         Ok(blocks
             .next()

@@ -18,7 +18,7 @@ const HIDDEN: [&str; 7] = [
 ];
 
 /// The attributes that are numbers or text, and are meant for people.
-pub(super) fn shown(attributes: &[Attribute]) -> Object {
+pub(super) fn user_attributes(attributes: &[Attribute]) -> Object {
     let entry = |attribute: &Attribute| {
         Some((attribute.name.clone(), json::one_or_list(values(attribute)?)))
     };

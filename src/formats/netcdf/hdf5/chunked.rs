@@ -7,24 +7,24 @@ use hdf5_reader::{Dataset, Hdf5File};
 use tokio::sync::OnceCell;
 
 use super::filters::Filters;
-use super::index::{Extent, Index};
+use super::index::{ChunkExtent, ChunkIndex};
 use super::{damaged, open};
-use crate::storage::{Pages, Place, Version};
+use crate::storage::{Location, PagedFile, Version};
 
 /// An index of so few chunks is one small node, which is read with the header.
 const FEW_CHUNKS: u64 = 4;
 
 #[derive(Debug)]
-pub(in crate::formats::netcdf) struct Chunked {
+pub(in crate::formats::netcdf) struct ChunkedLayout {
     pub chunk: Vec<usize>,
-    index: Index,
-    extents: OnceCell<Vec<Extent>>,
+    index: ChunkIndex,
+    extents: OnceCell<Vec<ChunkExtent>>,
     filters: Filters,
     /// The fill value, as one stored element.
     fill: Vec<u8>,
 }
 
-impl Chunked {
+impl ChunkedLayout {
     pub(super) fn new(
         file: &Hdf5File,
         dataset: &Dataset,
@@ -43,7 +43,7 @@ impl Chunked {
             .zip(&chunk)
             .map(|(len, chunk_len)| len.div_ceil((*chunk_len).into()))
             .product();
-        let index = Index { address, kind, shape, max_shape, chunk, width: fill.len() };
+        let index = ChunkIndex { address, kind, shape, max_shape, chunk, width: fill.len() };
         let is_coordinate = index.shape.len() == 1 && count <= FEW_CHUNKS;
         Ok(Self {
             chunk: index.chunk.iter().map(|len| *len as usize).collect(),
@@ -62,17 +62,21 @@ impl Chunked {
         self.chunk.iter().fold(self.fill.len(), |bytes, len| bytes.saturating_mul(*len))
     }
 
-    async fn extent(&self, file: (&Place, &Version), indices: &[usize]) -> Result<Option<Extent>> {
+    async fn extent(
+        &self,
+        file: (&Location, &Version),
+        indices: &[usize],
+    ) -> Result<Option<ChunkExtent>> {
         let read = || {
             let index = self.index.clone();
-            Pages::parse(file, move |pages| index.read(&open(pages)?))
+            PagedFile::parse(file, move |pages| index.read(&open(pages)?))
         };
         let extents = self.extents.get_or_try_init(read).await?;
         let number = self.index.number(indices.iter().map(|index| *index as u64));
         let found = number
             .and_then(|number| extents.binary_search_by_key(&number, |extent| extent.number).ok());
-        let with_len = |extent: Extent| match extent.len {
-            0 => Extent { len: self.chunk_bytes() as u64, ..extent },
+        let with_len = |extent: ChunkExtent| match extent.len {
+            0 => ChunkExtent { len: self.chunk_bytes() as u64, ..extent },
             _ => extent,
         };
         Ok(found.map(|at| with_len(extents[at])))
@@ -80,7 +84,7 @@ impl Chunked {
 
     pub async fn stored_size(
         &self,
-        file: (&Place, &Version),
+        file: (&Location, &Version),
         indices: &[usize],
     ) -> Result<Option<u64>> {
         Ok(self.extent(file, indices).await?.map(|extent| extent.len))
@@ -89,15 +93,16 @@ impl Chunked {
     /// Reads a chunk, and gives its stored size and its elements. `location` is the chunk, for errors.
     pub async fn read(
         &self,
-        file: (&Place, &Version),
-        location: &Place,
+        file: (&Location, &Version),
+        location: &Location,
         indices: &[usize],
     ) -> Result<Option<(u64, Bytes)>> {
-        let Some(Extent { start, len, skipped, .. }) = self.extent(file, indices).await? else {
+        let Some(ChunkExtent { start, len, skipped, .. }) = self.extent(file, indices).await?
+        else {
             return Ok(None);
         };
         let (end, chunk_bytes) = (start.saturating_add(len), self.chunk_bytes());
-        if end > file.1.size || len > Filters::most_bytes(chunk_bytes) as u64 {
+        if end > file.1.size || len > Filters::max_encoded_bytes(chunk_bytes) as u64 {
             return Err(location.problem(format!(
                 "is damaged: the index gives this chunk {len} bytes at {start}"
             )));

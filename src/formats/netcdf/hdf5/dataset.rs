@@ -6,18 +6,18 @@ use hdf5_reader::messages::dataspace::DataspaceType;
 use hdf5_reader::messages::layout::DataLayout;
 use hdf5_reader::{Dataset, Hdf5File};
 
-use super::chunked::Chunked;
+use super::chunked::ChunkedLayout;
 use super::filters::Filters;
-use super::types::{Type, enum_attributes};
-use super::{Scope, attributes, damaged};
+use super::types::{ElementType, enum_attributes};
+use super::{DimensionScope, attributes, damaged};
 use crate::errors::catch_panic;
-use crate::formats::netcdf::flat::{Flat, Start};
+use crate::formats::netcdf::flat::{ContiguousLayout, Start};
 use crate::formats::netcdf::variable::{Layout, Values, Variable};
 
 /// The widest element that is accepted, so that a damaged width allocates nothing large.
 const MAX_ELEMENT_BYTES: usize = 64 << 20;
 
-pub(super) fn describe(file: &Hdf5File, dataset: &Dataset, scope: &Scope) -> Variable {
+pub(super) fn describe(file: &Hdf5File, dataset: &Dataset, scope: &DimensionScope) -> Variable {
     let limits = dataset.max_dims().unwrap_or_default();
     if dataset.shape().iter().zip(limits).any(|(len, limit)| len > limit) {
         let cause = format!("the shape {:?} exceeds its maximum, {limits:?}", dataset.shape());
@@ -25,12 +25,12 @@ pub(super) fn describe(file: &Hdf5File, dataset: &Dataset, scope: &Scope) -> Var
     }
     let (dims, shape) = scope.dimensions(dataset);
     let mut attributes = enum_attributes(dataset.dtype());
-    attributes.extend(attributes::shown(&dataset.attributes()));
+    attributes.extend(attributes::user_attributes(&dataset.attributes()));
     Variable::new(&shape, dims, attributes, |shape| catch_panic(|| values(file, dataset, shape)))
 }
 
 fn values(file: &Hdf5File, dataset: &Dataset, shape: &[usize]) -> Result<Values, String> {
-    let element = Type::of(dataset)?;
+    let element = ElementType::of(dataset)?;
     if !(1..=MAX_ELEMENT_BYTES).contains(&element.width) {
         return Err(format!(
             "its elements have {} bytes; the limit is {MAX_ELEMENT_BYTES}",
@@ -62,7 +62,7 @@ fn values(file: &Hdf5File, dataset: &Dataset, shape: &[usize]) -> Result<Values,
     let layout = match layout.ok_or_else(|| damaged("no layout"))? {
         DataLayout::Chunked { address, dims, chunk_indexing, .. } => {
             let index = (*address, chunk_indexing.clone());
-            Layout::Chunked(Box::new(Chunked::new(
+            Layout::Chunked(Box::new(ChunkedLayout::new(
                 file,
                 dataset,
                 index,
@@ -106,5 +106,5 @@ fn contiguous_start(
 
 fn flat(file: &Hdf5File, start: Start, shape: &[usize], width: usize) -> Result<Layout, String> {
     let size = file.superblock().base_address + file.storage().len();
-    Flat::new(start, shape, width, None, size).map(Layout::Flat)
+    ContiguousLayout::new(start, shape, width, None, size).map(Layout::Contiguous)
 }

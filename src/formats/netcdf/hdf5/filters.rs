@@ -58,7 +58,7 @@ impl Filters {
     }
 
     /// The largest size that a chunk may have between two filters.
-    pub fn most_bytes(chunk_bytes: usize) -> usize {
+    pub fn max_encoded_bytes(chunk_bytes: usize) -> usize {
         chunk_bytes.saturating_mul(2).saturating_add(1 << 16)
     }
 
@@ -69,7 +69,7 @@ impl Filters {
         skipped: u32,
         chunk_bytes: usize,
     ) -> Result<Bytes, String> {
-        let limit = Self::most_bytes(chunk_bytes);
+        let limit = Self::max_encoded_bytes(chunk_bytes);
         let is_applied = |number: usize| skipped.checked_shr(number as u32).unwrap_or(0) & 1 == 0;
         for (_, (_, filter)) in
             self.0.iter().enumerate().rev().filter(|numbered| is_applied(numbered.0))

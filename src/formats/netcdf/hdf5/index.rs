@@ -13,7 +13,7 @@ use hdf5_reader::messages::layout::ChunkIndexing;
 
 /// The description of a chunk index that has not been read yet.
 #[derive(Clone, Debug)]
-pub(super) struct Index {
+pub(super) struct ChunkIndex {
     pub address: u64,
     /// `None` for the B-tree of the older format.
     pub kind: Option<ChunkIndexing>,
@@ -25,7 +25,7 @@ pub(super) struct Index {
 
 /// Where one chunk lies in the file.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Extent {
+pub(super) struct ChunkExtent {
     /// The chunk's number, in C order.
     pub number: u64,
     pub start: u64,
@@ -35,7 +35,7 @@ pub(super) struct Extent {
     pub skipped: u32,
 }
 
-impl Index {
+impl ChunkIndex {
     /// A chunk's number in C order, or `None` if it lies beyond the shape, as after the dataset has shrunk.
     pub fn number(&self, indices: impl Iterator<Item = u64>) -> Option<u64> {
         let counts = self
@@ -49,7 +49,7 @@ impl Index {
     }
 
     /// Reads the chunks' extents, sorted by number.
-    pub fn read(&self, file: &Hdf5File) -> Result<Vec<Extent>, String> {
+    pub fn read(&self, file: &Hdf5File) -> Result<Vec<ChunkExtent>, String> {
         let damaged =
             |cause: &dyn std::fmt::Display| format!("an index of chunks is damaged ({cause})");
         let mut extents = Vec::new();
@@ -59,7 +59,7 @@ impl Index {
                 return Err(damaged(&format!("no chunk begins at {:?}", entry.offsets)));
             }
             extents.extend(self.number(offsets.map(|(offset, len)| offset / len)).map(|number| {
-                Extent {
+                ChunkExtent {
                     number,
                     start: entry.address.saturating_add(file.superblock().base_address),
                     len: entry.size,

@@ -15,16 +15,16 @@ use std::sync::Arc;
 
 use hdf5_reader::{Hdf5File, OpenOptions, Storage, StorageBuffer};
 
-pub(super) use self::chunked::Chunked;
+pub(super) use self::chunked::ChunkedLayout;
 use self::links::Member;
-pub(super) use self::scales::Scope;
-pub(super) use self::types::Form;
+pub(super) use self::scales::DimensionScope;
+pub(super) use self::types::ElementForm;
 use super::Group;
 use super::variable::Variable;
 use crate::formats::json::Object;
-use crate::storage::Pages;
+use crate::storage::PagedFile;
 
-impl Storage for Pages {
+impl Storage for PagedFile {
     fn len(&self) -> u64 {
         self.size()
     }
@@ -39,7 +39,7 @@ fn damaged(error: impl std::fmt::Display) -> String {
 }
 
 /// Opens the file without resolvers, so that nothing is followed to another file.
-fn open(pages: Arc<Pages>) -> Result<Hdf5File, String> {
+fn open(pages: Arc<PagedFile>) -> Result<Hdf5File, String> {
     let size = pages.size();
     let options = OpenOptions::default().with_chunk_cache_bytes(0).with_chunk_cache_slots(1);
     let file = Hdf5File::from_storage_with_options(pages, options)
@@ -53,14 +53,18 @@ fn open(pages: Arc<Pages>) -> Result<Hdf5File, String> {
 }
 
 /// The file's attributes and its top group.
-pub(super) fn read_root(pages: Arc<Pages>) -> Result<(Object, Group), String> {
+pub(super) fn read_root(pages: Arc<PagedFile>) -> Result<(Object, Group), String> {
     let file = open(pages)?;
     let root = file.root_group().map_err(damaged)?;
-    let attributes = attributes::shown(&root.attributes().map_err(damaged)?);
-    Ok((attributes, describe(&file, &root, Scope::default())?))
+    let attributes = attributes::user_attributes(&root.attributes().map_err(damaged)?);
+    Ok((attributes, describe(&file, &root, DimensionScope::default())?))
 }
 
-pub(super) fn read_group(pages: Arc<Pages>, path: &str, outer: Scope) -> Result<Group, String> {
+pub(super) fn read_group(
+    pages: Arc<PagedFile>,
+    path: &str,
+    outer: DimensionScope,
+) -> Result<Group, String> {
     let file = open(pages)?;
     let group = file.group(path).map_err(damaged).and_then(|group| describe(&file, &group, outer));
     group.map_err(|cause| format!("group '{path}': {cause}"))
@@ -69,7 +73,7 @@ pub(super) fn read_group(pages: Arc<Pages>, path: &str, outer: Scope) -> Result<
 fn describe(
     file: &Hdf5File,
     hdf5_group: &hdf5_reader::group::Group,
-    outer: Scope,
+    outer: DimensionScope,
 ) -> Result<Group, String> {
     let members = links::members(file, hdf5_group)?;
     let mut group = Group { scope: outer.within(file, hdf5_group, &members), ..Group::default() };
@@ -81,7 +85,7 @@ fn describe(
             Member::Group(inner) if group.scope.encloses(&inner) => continue,
             Member::Group(inner) => match inner.attributes() {
                 Ok(inner_attributes) => {
-                    group.groups.insert(name, attributes::shown(&inner_attributes));
+                    group.groups.insert(name, attributes::user_attributes(&inner_attributes));
                     continue;
                 }
                 Err(error) => Variable::unreadable(damaged(error)),

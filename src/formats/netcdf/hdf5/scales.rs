@@ -25,7 +25,7 @@ struct Scale {
 
 /// The dimensions that a group can use: those of the group and of the groups around it.
 #[derive(Clone, Debug, Default)]
-pub(in crate::formats::netcdf) struct Scope {
+pub(in crate::formats::netcdf) struct DimensionScope {
     /// The scales, those of the outermost group first.
     scales: Vec<Scale>,
     /// The addresses of the group and of those around it.
@@ -41,7 +41,7 @@ fn can_grow(dataset: &Dataset, axis: usize) -> bool {
     dataset.max_dims().and_then(|lens| lens.get(axis)) == Some(&UNLIMITED)
 }
 
-impl Scope {
+impl DimensionScope {
     /// The scope of a group that lies directly within this one.
     pub(super) fn within(
         mut self,

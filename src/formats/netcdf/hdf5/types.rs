@@ -13,14 +13,14 @@ use serde_json::Value;
 
 use super::{damaged, open};
 use crate::formats::json::Object;
-use crate::storage::{Pages, Place, Version};
+use crate::storage::{Location, PagedFile, Version};
 
 /// The size limit of the strings of one chunk.
 const MAX_TEXT_BYTES: usize = 1 << 30;
 
 /// How a stored element differs from its numpy type.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(in crate::formats::netcdf) enum Form {
+pub(in crate::formats::netcdf) enum ElementForm {
     Plain,
     /// Text that ends at its first zero, or before its last spaces.
     Padded {
@@ -39,15 +39,15 @@ pub(in crate::formats::netcdf) enum Form {
     InHeap,
 }
 
-pub(super) struct Type {
+pub(super) struct ElementType {
     /// The data type, as numpy spells it.
     pub dtype: String,
-    pub form: Form,
+    pub form: ElementForm,
     /// The bytes of a stored element.
     pub width: usize,
 }
 
-impl Type {
+impl ElementType {
     pub fn of(dataset: &Dataset) -> Result<Self, String> {
         let width = dataset.raw_element_size().map_err(damaged)?;
         let number = |letter: char, order: &ByteOrder| {
@@ -56,30 +56,30 @@ impl Type {
         let unsupported = |what: &str| Err(format!("its data type, {what}, is not supported"));
         let raw = || dataset.raw_datatype().map_err(damaged);
         let (dtype, form) = match base_of(dataset.dtype()) {
-            _ if is_boolean(dataset.dtype()) && width == 1 => ("|b1".to_owned(), Form::Plain),
+            _ if is_boolean(dataset.dtype()) && width == 1 => ("|b1".to_owned(), ElementForm::Plain),
             Datatype::FixedPoint { size: 1 | 2 | 4 | 8, signed, byte_order } => {
-                let form = Form::of_integer(&raw()?, width, *byte_order, *signed)?;
+                let form = ElementForm::of_integer(&raw()?, width, *byte_order, *signed)?;
                 (number(if *signed { 'i' } else { 'u' }, byte_order), form)
             }
             Datatype::Bitfield { size: 1 | 2 | 4 | 8, byte_order } => {
-                (number('u', byte_order), Form::Plain)
+                (number('u', byte_order), ElementForm::Plain)
             }
             Datatype::FloatingPoint { byte_order, .. } if is_ieee(&raw()?, width) => {
-                (number('f', byte_order), Form::Plain)
+                (number('f', byte_order), ElementForm::Plain)
             }
             Datatype::Compound { fields, .. } if let Some(order) = complex_order(fields, width) => {
-                (number('c', &order), Form::Plain)
+                (number('c', &order), ElementForm::Plain)
             }
             Datatype::String { size: StringSize::Fixed(_), padding, .. } => {
                 let with_spaces = *padding == StringPadding::SpacePad;
                 let is_plain = width == 1 || *padding == StringPadding::NullPad;
                 (
                     format!("|S{width}"),
-                    if is_plain { Form::Plain } else { Form::Padded { width, with_spaces } },
+                    if is_plain { ElementForm::Plain } else { ElementForm::Padded { width, with_spaces } },
                 )
             }
-            Datatype::VarLen { kind: VarLenKind::String, .. } => ("|O".to_owned(), Form::InHeap),
-            Datatype::Opaque { .. } => (format!("|V{width}"), Form::Plain),
+            Datatype::VarLen { kind: VarLenKind::String, .. } => ("|O".to_owned(), ElementForm::InHeap),
+            Datatype::Opaque { .. } => (format!("|V{width}"), ElementForm::Plain),
             Datatype::Compound { fields, .. } => {
                 let names: Vec<_> = fields.iter().map(|field| field.name.as_str()).collect();
                 return unsupported(&format!("a compound of {}", names.join(", ")));
@@ -221,7 +221,7 @@ fn heap_string(file: &Hdf5File, address: &[u8]) -> Result<Vec<u8>, String> {
     found.map_err(|error| format!("a string in its heap is damaged ({error})"))
 }
 
-impl Form {
+impl ElementForm {
     fn of_integer(
         raw: &[u8],
         width: usize,
@@ -270,10 +270,12 @@ impl Form {
     }
 
     /// Converts a stored chunk to its numpy type, and strings to the format of the `vlen-utf8` codec.
-    pub async fn elements(self, file: (&Place, &Version), stored: Bytes) -> Result<Bytes> {
+    pub async fn elements(self, file: (&Location, &Version), stored: Bytes) -> Result<Bytes> {
         match self {
             Self::Plain => Ok(stored),
-            Self::InHeap => Pages::parse(file, move |pages| strings(&open(pages)?, &stored)).await,
+            Self::InHeap => {
+                PagedFile::parse(file, move |pages| strings(&open(pages)?, &stored)).await
+            }
             _ => {
                 let mut elements = Vec::from(stored);
                 self.normalise(&mut elements);

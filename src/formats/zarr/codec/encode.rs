@@ -8,18 +8,18 @@ use zarrs::array::codec::bytes_to_bytes::blosc::{
     BloscCompressionLevel, BloscShuffleMode, blosc_compress_bytes,
 };
 
-use super::{Pipeline, Step, layout};
+use super::{CodecStep, Pipeline, layout};
 use crate::formats::codecs::{Compression, shuffle};
-use crate::formats::zarr::element::Values;
+use crate::formats::zarr::element::Elements;
 
 impl Pipeline {
     pub fn check_writable(&self) -> Result<(), String> {
         let obstacle = self.steps.iter().find_map(|step| match step {
-            Step::Filter(_) | Step::Decompress(Compression::Lzma | Compression::RawLzma(_), _) => {
+            CodecStep::Filter(_) | CodecStep::Decompress(Compression::Lzma | Compression::RawLzma(_), _) => {
                 Some("a numeric filter or lzma")
             }
-            Step::JsonItems => Some("strings as JSON"),
-            Step::Shard(..) if self.width.is_none() => {
+            CodecStep::JsonItems => Some("strings as JSON"),
+            CodecStep::Shard(..) if self.width.is_none() => {
                 Some("strings in a shard within other codecs")
             }
             _ => None,
@@ -29,11 +29,11 @@ impl Pipeline {
         })
     }
 
-    pub fn encode(&self, mut values: Values) -> Result<Bytes, String> {
+    pub fn encode(&self, mut values: Elements) -> Result<Bytes, String> {
         self.check_writable()?;
         for step in self.steps.iter().rev() {
             values = match (step, values) {
-                (Step::Transpose { shape, order }, values) => {
+                (CodecStep::Transpose { shape, order }, values) => {
                     let inverse: Vec<_> = (0..order.len())
                         .filter_map(|axis| order.iter().position(|decoded| *decoded == axis))
                         .collect();
@@ -43,31 +43,31 @@ impl Pipeline {
                         &inverse,
                     )?
                 }
-                (_, Values::Items(items)) => Values::Packed(layout::join_items(&items)),
-                (step, Values::Packed(bytes)) => Values::Packed(self.encode_step(step, bytes)?),
+                (_, Elements::Items(items)) => Elements::Packed(layout::join_items(&items)),
+                (step, Elements::Packed(bytes)) => Elements::Packed(self.encode_step(step, bytes)?),
             };
         }
-        if let Values::Packed(bytes) = values {
+        if let Elements::Packed(bytes) = values {
             Ok(bytes)
         } else {
             Err("no codec says how its strings are stored".to_owned())
         }
     }
 
-    fn encode_step(&self, step: &Step, bytes: Bytes) -> Result<Bytes, String> {
+    fn encode_step(&self, step: &CodecStep, bytes: Bytes) -> Result<Bytes, String> {
         match step {
-            Step::Decompress(compression, settings) => {
+            CodecStep::Decompress(compression, settings) => {
                 let mut packed = compress(compression, settings, &bytes, self.width.unwrap_or(1))
                     .map_err(|error| error.to_string())?;
                 // The buffer has room for the worst case, which a store in memory would keep.
                 packed.shrink_to_fit();
                 Ok(packed.into())
             }
-            Step::Checksum(checksum) => Ok(checksum.encode(&bytes)),
-            Step::Shuffle(width) => Ok(shuffle(&bytes, *width).into()),
-            Step::Pcodec(_, encoder) | Step::Shard(_, encoder) => encoder.encode(&bytes),
+            CodecStep::Checksum(checksum) => Ok(checksum.encode(&bytes)),
+            CodecStep::Shuffle(width) => Ok(shuffle(&bytes, *width).into()),
+            CodecStep::Pcodec(_, encoder) | CodecStep::Shard(_, encoder) => encoder.encode(&bytes),
             // A swap is its own inverse.
-            _ => self.apply(step, bytes),
+            _ => self.decode_step(step, bytes),
         }
     }
 }

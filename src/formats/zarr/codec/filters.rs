@@ -96,7 +96,7 @@ impl Filter {
     }
 
     fn cast_value(configuration: &Value, decoded: Element) -> Result<Self, String> {
-        let (name, settings) = json::named(&configuration["data_type"]);
+        let (name, settings) = json::name_and_configuration(&configuration["data_type"]);
         let is_real = |element: &Element| {
             matches!(element, Element::Int(_) | Element::UInt(_) | Element::Float(_))
         };
@@ -123,16 +123,16 @@ impl Filter {
     /// Undoes the filter. Input and output are little-endian.
     pub fn decode(&self, bytes: &[u8], limit: usize) -> Result<Vec<u8>, String> {
         let (from, to) = (self.encoded.0, self.decoded.0);
-        let growth = if matches!(self.inverse, Inverse::PackBits) { 8 } else { to.weight() };
-        if !bytes.len().is_multiple_of(from.weight())
-            || bytes.len() / from.weight() * growth > limit
+        let growth = if matches!(self.inverse, Inverse::PackBits) { 8 } else { to.memory_size() };
+        if !bytes.len().is_multiple_of(from.memory_size())
+            || bytes.len() / from.memory_size() * growth > limit
         {
             return Err(format!(
                 "a filter is given {} bytes, which does not fit the chunk's shape",
                 bytes.len()
             ));
         }
-        let numbers = bytes.chunks_exact(from.weight()).map(|item| read(item, from));
+        let numbers = bytes.chunks_exact(from.memory_size()).map(|item| read(item, from));
         let mut decoded = Vec::with_capacity(numbers.len() * growth);
         let mut push = |number| write(convert(number, to), to, &mut decoded);
         match self.inverse {
@@ -263,7 +263,7 @@ fn read(item: &[u8], element: Element) -> Number {
 
 /// Rounds or wraps a number to what a type can hold.
 fn convert(number: Number, element: Element) -> Number {
-    let (integer, spare) = (number.integer(), 128 - 8 * element.weight());
+    let (integer, spare) = (number.integer(), 128 - 8 * element.memory_size());
     match element {
         Element::Float(2) => Number::Float(f16::from_f64(number.float()).to_f64()),
         Element::Float(4) => Number::Float((number.float() as f32).into()),
@@ -281,6 +281,8 @@ fn write(number: Number, element: Element, bytes: &mut Vec<u8>) {
         }
         (Number::Float(float), Element::Float(4)) => bytes.extend((float as f32).to_le_bytes()),
         (Number::Float(float), _) => bytes.extend(float.to_le_bytes()),
-        (Number::Integer(integer), _) => bytes.extend(&integer.to_le_bytes()[..element.weight()]),
+        (Number::Integer(integer), _) => {
+            bytes.extend(&integer.to_le_bytes()[..element.memory_size()])
+        }
     }
 }

@@ -4,7 +4,7 @@ use bytes::{Buf, Bytes};
 use serde_json::Value;
 
 use crate::formats::json;
-use crate::formats::zarr::element::Values;
+use crate::formats::zarr::element::Elements;
 use crate::grid::{Placement, Positions, Selection};
 
 /// Decodes the `vlen` codecs: a count, then each item after its length.
@@ -50,10 +50,10 @@ pub(super) fn join_items(items: &[Bytes]) -> Bytes {
 
 /// Puts into C order an array of `shape` whose axis `k` is axis `order[k]` of the result.
 pub(super) fn transpose(
-    values: Values,
+    values: Elements,
     shape: &[usize],
     order: &[usize],
-) -> Result<Values, String> {
+) -> Result<Elements, String> {
     let mut axes = vec![(0, 0); shape.len()];
     for (stored, &axis) in order.iter().enumerate() {
         axes[axis] = (shape[stored], shape[stored + 1..].iter().product());
@@ -61,7 +61,7 @@ pub(super) fn transpose(
     let selection = Selection::new(axes.iter().map(|(len, _)| Positions::from(0..*len)).collect());
     let window = Placement::new(&selection, |axis| (0..axes[axis].0, axes[axis].1));
     Ok(match values {
-        Values::Packed(bytes)
+        Elements::Packed(bytes)
             if bytes.is_empty() || !bytes.len().is_multiple_of(selection.cells()) =>
         {
             return Err(format!(
@@ -70,17 +70,17 @@ pub(super) fn transpose(
                 selection.cells()
             ));
         }
-        Values::Packed(bytes) => {
+        Elements::Packed(bytes) => {
             let mut target = vec![0; bytes.len()];
             window.copy_bytes(bytes.len() / selection.cells(), &bytes, &mut target);
-            Values::Packed(target.into())
+            Elements::Packed(target.into())
         }
-        Values::Items(items) => {
+        Elements::Items(items) => {
             let mut target = vec![Bytes::new(); items.len()];
             window.for_each(|run| {
                 run.cells().for_each(|(from, to)| target[to] = items[from].clone())
             });
-            Values::Items(target)
+            Elements::Items(target)
         }
     })
 }

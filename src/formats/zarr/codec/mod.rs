@@ -16,21 +16,21 @@ use zarrs::metadata::v3::MetadataV3;
 
 use self::filters::Filter;
 use self::shard::Shard;
-use self::whole::Whole;
-use super::element::{Element, Values};
+use self::whole::ZarrsEncoder;
+use super::element::{Element, Elements};
 use super::{MAX_CHUNK_BYTES, json as lenient};
-use crate::formats::codecs::{Checksum, Compression, swap, unshuffle};
+use crate::formats::codecs::{Checksum, Compression, swap_bytes, unshuffle};
 
 #[derive(Debug)]
-enum Step {
+enum CodecStep {
     /// Decompresses. The settings are those to write with.
     Decompress(Compression, Value),
     Checksum(Checksum),
     /// Unshuffles the bytes of elements of this width.
     Shuffle(usize),
     /// Decodes pcodec. Like `Shard`, it holds its encoder.
-    Pcodec(Element, Box<Whole>),
-    Shard(Box<Shard>, Box<Whole>),
+    Pcodec(Element, Box<ZarrsEncoder>),
+    Shard(Box<Shard>, Box<ZarrsEncoder>),
     /// Reverses the bytes of each word of this width.
     Swap(usize),
     Filter(Filter),
@@ -48,21 +48,21 @@ enum Step {
 /// The steps of an array's codecs, in the order of decoding.
 #[derive(Debug)]
 pub(super) struct Pipeline {
-    steps: Vec<Step>,
+    steps: Vec<CodecStep>,
     width: Option<usize>,
     cells: usize,
 }
 
 /// Builds a [`Pipeline`] by following an array through its codecs in the order of encoding.
-pub(super) struct Builder {
-    steps: Vec<Step>,
+pub(super) struct PipelineBuilder {
+    steps: Vec<CodecStep>,
     decoded: Element,
     /// The type and the shape at this point.
     element: Element,
     shape: Vec<usize>,
 }
 
-impl Builder {
+impl PipelineBuilder {
     pub fn new(element: Element, shape: &[usize]) -> Self {
         Self { steps: Vec::new(), decoded: element, element, shape: shape.to_vec() }
     }
@@ -88,7 +88,7 @@ impl Builder {
         let codecs = codecs.as_array().map(Vec::as_slice).or(codecs.is_null().then_some(&[]));
         let mut fill = Some(fill);
         for codec in codecs.ok_or("its codecs are not a list")? {
-            let (name, configuration) = lenient::named(codec);
+            let (name, configuration) = lenient::name_and_configuration(codec);
             self.add(name.strip_prefix("numcodecs.").unwrap_or(name), configuration, fill)?;
             // These two change the fill value that later codecs see.
             fill = fill.filter(|_| !["scale_offset", "cast_value"].contains(&name));
@@ -106,7 +106,9 @@ impl Builder {
     }
 
     fn swap(&mut self, big_endian: bool, element: Element) {
-        self.steps.extend((big_endian && element.word() > 1).then_some(Step::Swap(element.word())));
+        self.steps.extend(
+            (big_endian && element.word_size() > 1).then_some(CodecStep::Swap(element.word_size())),
+        );
     }
 
     fn transpose(&mut self, order: Vec<usize>) -> Result<(), String> {
@@ -117,7 +119,7 @@ impl Builder {
         }
         self.shape = order.iter().map(|&axis| self.shape[axis]).collect();
         self.steps.extend(
-            (!order.is_sorted()).then(|| Step::Transpose { shape: self.shape.clone(), order }),
+            (!order.is_sorted()).then(|| CodecStep::Transpose { shape: self.shape.clone(), order }),
         );
         Ok(())
     }
@@ -131,27 +133,27 @@ impl Builder {
         let unsupported = |cause: String| format!("its codec '{name}' is not supported{cause}");
         let with_cause = |cause: String| unsupported(format!(" ({cause})"));
         if let Some(compression) = Compression::new(name, configuration).map_err(with_cause)? {
-            self.steps.push(Step::Decompress(compression, configuration.clone()));
+            self.steps.push(CodecStep::Decompress(compression, configuration.clone()));
             return Ok(());
         }
         if let Some(filter) = Filter::new(name, configuration, self.element).map_err(with_cause)? {
             let [(decoded, decoded_big), (encoded, encoded_big)] = filter.types();
             self.swap(decoded_big, decoded);
-            self.steps.push(Step::Filter(filter));
+            self.steps.push(CodecStep::Filter(filter));
             self.swap(encoded_big, encoded);
             self.element = encoded;
             return Ok(());
         }
         if let Some(checksum) = Checksum::new(name, configuration) {
-            self.steps.push(Step::Checksum(checksum));
+            self.steps.push(CodecStep::Checksum(checksum));
             return Ok(());
         }
         match name {
             "bytes" | "endian" => self.swap(configuration["endian"] == "big", self.element),
             "vlen-utf8" | "vlen-bytes" if self.element.width().is_none() => {
-                self.steps.push(Step::Items)
+                self.steps.push(CodecStep::Items)
             }
-            "json2" if self.element == Element::Text => self.steps.push(Step::JsonItems),
+            "json2" if self.element == Element::Text => self.steps.push(CodecStep::JsonItems),
             // It loses bits when it writes, and has nothing to undo.
             "bitround" => {}
             "transpose" => self.transpose(match &configuration["order"] {
@@ -163,7 +165,7 @@ impl Builder {
             // Its settings matter only for writing.
             "pcodec" => {
                 let encoder = self.zarrs_encoder("numcodecs.pcodec", &json!({}), &Value::Null);
-                self.steps.push(Step::Pcodec(self.element, encoder.map_err(with_cause)?));
+                self.steps.push(CodecStep::Pcodec(self.element, encoder.map_err(with_cause)?));
             }
             "sharding_indexed" => {
                 let fill =
@@ -171,7 +173,7 @@ impl Builder {
                 let shard = Shard::new(configuration, self.element, &self.shape, fill)
                     .map_err(with_cause)?;
                 let encoder = self.zarrs_encoder(name, configuration, fill).map_err(with_cause)?;
-                self.steps.push(Step::Shard(Box::new(shard), encoder));
+                self.steps.push(CodecStep::Shard(Box::new(shard), encoder));
             }
             _ => return Err(unsupported(String::new())),
         }
@@ -182,7 +184,7 @@ impl Builder {
     fn shuffle(&mut self, configuration: &Value) {
         let stated = lenient::float(&configuration["elementsize"]).filter(|size| *size != 0.0);
         let size = stated.map_or(self.element.width().unwrap_or(1), |size| size as usize);
-        self.steps.extend((size > 1).then_some(Step::Shuffle(size)));
+        self.steps.extend((size > 1).then_some(CodecStep::Shuffle(size)));
     }
 
     fn zarrs_encoder(
@@ -190,8 +192,9 @@ impl Builder {
         name: &str,
         configuration: &Value,
         fill: &Value,
-    ) -> Result<Box<Whole>, String> {
-        Whole::new(metadata(name, configuration)?, self.element, &self.shape, fill).map(Box::new)
+    ) -> Result<Box<ZarrsEncoder>, String> {
+        ZarrsEncoder::new(metadata(name, configuration)?, self.element, &self.shape, fill)
+            .map(Box::new)
     }
 }
 
@@ -209,50 +212,50 @@ impl Pipeline {
             .min(MAX_CHUNK_BYTES / 2 * 3)
     }
 
-    pub fn decode(&self, bytes: Bytes) -> Result<Values, String> {
-        let mut values = Values::Packed(bytes);
+    pub fn decode(&self, bytes: Bytes) -> Result<Elements, String> {
+        let mut values = Elements::Packed(bytes);
         for step in &self.steps {
             values = match (step, values) {
-                (Step::Transpose { shape, order }, values) => {
+                (CodecStep::Transpose { shape, order }, values) => {
                     layout::transpose(values, shape, order)?
                 }
-                (Step::Items, Values::Packed(bytes)) => {
-                    Values::Items(layout::items(bytes, self.cells)?)
+                (CodecStep::Items, Elements::Packed(bytes)) => {
+                    Elements::Items(layout::items(bytes, self.cells)?)
                 }
-                (Step::JsonItems, Values::Packed(bytes)) => {
-                    Values::Items(layout::json_items(&bytes, self.cells)?)
+                (CodecStep::JsonItems, Elements::Packed(bytes)) => {
+                    Elements::Items(layout::json_items(&bytes, self.cells)?)
                 }
-                (Step::Shard(shard, _), Values::Packed(bytes)) => shard.decode(&bytes)?,
-                (step, Values::Packed(bytes)) => Values::Packed(self.apply(step, bytes)?),
-                (_, Values::Items(_)) => {
+                (CodecStep::Shard(shard, _), Elements::Packed(bytes)) => shard.decode(&bytes)?,
+                (step, Elements::Packed(bytes)) => Elements::Packed(self.decode_step(step, bytes)?),
+                (_, Elements::Items(_)) => {
                     return Err("a codec for numbers is applied to strings".to_owned());
                 }
             };
         }
         match (&values, self.width) {
-            (Values::Packed(bytes), Some(width)) if bytes.len() != width * self.cells => {
+            (Elements::Packed(bytes), Some(width)) if bytes.len() != width * self.cells => {
                 Err(format!(
                     "it decodes to {} bytes, but should have {}",
                     bytes.len(),
                     width * self.cells
                 ))
             }
-            (Values::Packed(_), None) => Err("no codec says how its strings are stored".to_owned()),
+            (Elements::Packed(_), None) => Err("no codec says how its strings are stored".to_owned()),
             _ => Ok(values),
         }
     }
 
-    fn apply(&self, step: &Step, bytes: Bytes) -> Result<Bytes, String> {
+    fn decode_step(&self, step: &CodecStep, bytes: Bytes) -> Result<Bytes, String> {
         Ok(match step {
-            Step::Decompress(compression, _) => compression
+            CodecStep::Decompress(compression, _) => compression
                 .decode(&bytes, self.cells * self.width.unwrap_or(1), self.max_bytes())?
                 .into(),
-            Step::Checksum(checksum) => checksum.decode(bytes)?,
-            Step::Shuffle(width) => unshuffle(&bytes, *width).into(),
-            Step::Swap(word) => swap(bytes, *word),
-            Step::Filter(filter) => filter.decode(&bytes, self.max_bytes())?.into(),
-            Step::Pcodec(element, _) => pcodec::decode(&bytes, *element, self.cells)?.into(),
-            Step::Items | Step::JsonItems | Step::Transpose { .. } | Step::Shard(..) => bytes,
+            CodecStep::Checksum(checksum) => checksum.decode(bytes)?,
+            CodecStep::Shuffle(width) => unshuffle(&bytes, *width).into(),
+            CodecStep::Swap(word) => swap_bytes(bytes, *word),
+            CodecStep::Filter(filter) => filter.decode(&bytes, self.max_bytes())?.into(),
+            CodecStep::Pcodec(element, _) => pcodec::decode(&bytes, *element, self.cells)?.into(),
+            CodecStep::Items | CodecStep::JsonItems | CodecStep::Transpose { .. } | CodecStep::Shard(..) => bytes,
         })
     }
 }

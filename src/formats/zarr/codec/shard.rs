@@ -3,9 +3,9 @@
 use bytes::Bytes;
 use serde_json::Value;
 
-use super::{Builder, Pipeline};
+use super::{Pipeline, PipelineBuilder};
 use crate::formats::zarr::MAX_CHUNK_BYTES;
-use crate::formats::zarr::element::{Element, Values};
+use crate::formats::zarr::element::{Element, Elements};
 use crate::formats::zarr::metadata::{Sharding, chunk_shape};
 use crate::grid::{Placement, Positions, Selection};
 
@@ -29,13 +29,14 @@ impl Shard {
         Ok(Self {
             sharding: Sharding::new(shape, &inner_shape, configuration)?,
             cells: Selection::new(shape.iter().map(|len| Positions::from(0..*len)).collect()),
-            inner: Builder::new(element, &inner_shape).version_3(&configuration["codecs"], fill)?,
+            inner: PipelineBuilder::new(element, &inner_shape)
+                .version_3(&configuration["codecs"], fill)?,
             fill: element.bytes(fill).ok_or("the fill value does not fit")?.into(),
             inner_shape,
         })
     }
 
-    pub fn decode(&self, bytes: &Bytes) -> Result<Values, String> {
+    pub fn decode(&self, bytes: &Bytes) -> Result<Elements, String> {
         let (mut unpacked, count) = (0, self.cells.cells());
         let mut output = match self.inner.width {
             Some(_) => Output::Packed(self.fill.repeat(count)),
@@ -44,10 +45,10 @@ impl Shard {
         for (number, stored) in self.inner_chunks(bytes)?.into_iter().enumerate() {
             let Some(stored) = stored else { continue };
             match (&mut output, self.inner.decode(stored)?, self.placement(number)) {
-                (Output::Packed(output), Values::Packed(inner), placement) => {
+                (Output::Packed(output), Elements::Packed(inner), placement) => {
                     placement.copy_bytes(self.fill.len(), &inner, output)
                 }
-                (Output::Items(output), Values::Items(inner), placement) => {
+                (Output::Items(output), Elements::Items(inner), placement) => {
                     unpacked += inner.iter().map(Bytes::len).sum::<usize>();
                     placement.for_each(|run| {
                         run.cells().for_each(|(from, to)| output[to] = inner[from].clone())
@@ -60,8 +61,8 @@ impl Shard {
             }
         }
         Ok(match output {
-            Output::Packed(bytes) => Values::Packed(bytes.into()),
-            Output::Items(items) => Values::Items(items),
+            Output::Packed(bytes) => Elements::Packed(bytes.into()),
+            Output::Items(items) => Elements::Items(items),
         })
     }
 
@@ -72,7 +73,7 @@ impl Shard {
         let rest = bytes.len().checked_sub(*index_bytes as usize).ok_or(damaged)?;
         let stored =
             if *index_first { bytes.slice(..bytes.len() - rest) } else { bytes.slice(rest..) };
-        let Values::Packed(index) = index.decode(stored)? else { return Err(damaged.to_owned()) };
+        let Elements::Packed(index) = index.decode(stored)? else { return Err(damaged.to_owned()) };
         let chunk = |entry: &[[u8; 8]; 2]| match entry.map(u64::from_ne_bytes) {
             [u64::MAX, u64::MAX] => Ok(None),
             [start, len] if start.checked_add(len).is_some_and(|end| end <= bytes.len() as u64) => {

@@ -11,7 +11,7 @@ use zarrs::metadata::v3::MetadataV3;
 use crate::formats::zarr::element::Element;
 
 #[derive(Debug)]
-pub(super) struct Whole {
+pub(super) struct ZarrsEncoder {
     chain: CodecChain,
     shape: Vec<NonZeroU64>,
     data_type: DataType,
@@ -26,7 +26,7 @@ fn text(error: impl ToString) -> String {
     error.to_string()
 }
 
-impl Whole {
+impl ZarrsEncoder {
     pub fn new(
         codec: MetadataV3,
         element: Element,

@@ -10,9 +10,9 @@ use datafusion::common::Result;
 
 use super::values::{encode, to_stored};
 use crate::formats::zarr::cf::Decoding;
-use crate::formats::zarr::chunks::{Chunk, Fetcher, StoredArray};
-use crate::formats::zarr::element::Values;
-use crate::grid::{Placement, Positions, Run, Selection, Unmetered};
+use crate::formats::zarr::chunks::{Chunk, ChunkFetcher, StoredArray};
+use crate::formats::zarr::element::Elements;
+use crate::grid::{CopyRun, Placement, Positions, Selection, Unmetered};
 
 /// The writer of one array. It works in *axes*: the array's dimensions in the table's order, which may not
 /// be the array's own.
@@ -34,7 +34,7 @@ impl ArrayWriter {
     }
 
     pub fn problem(&self, cause: impl std::fmt::Display) -> datafusion::error::DataFusionError {
-        self.array.place.problem(cause)
+        self.array.location.problem(cause)
     }
 
     /// The first new position along an axis.
@@ -55,7 +55,7 @@ impl ArrayWriter {
 
     pub fn file_bytes(&self) -> usize {
         (0..self.dims.len()).map(|axis| self.file_len(axis)).product::<usize>()
-            * self.array.chunking.element.weight()
+            * self.array.chunking.element.memory_size()
     }
 
     /// The number of new positions along an axis.
@@ -140,7 +140,7 @@ impl ArrayWriter {
                 }
                 let index = shard
                     .index
-                    .encode(Values::Packed(index.into()))
+                    .encode(Elements::Packed(index.into()))
                     .map_err(|cause| self.problem(cause))?;
                 body.splice(
                     if shard.index_first { 0..index.len() } else { body.len()..body.len() },
@@ -149,7 +149,7 @@ impl ArrayWriter {
                 body.into()
             }
         };
-        self.array.place.child(&chunking.key(indices.into_iter())).put(bytes).await
+        self.array.location.child(&chunking.key(indices.into_iter())).put(bytes).await
     }
 
     /// Encodes a chunk with the region's values over its old ones; `None` if it lies outside the array.
@@ -157,7 +157,7 @@ impl ArrayWriter {
         &self,
         indices: &[usize],
         region: &Selection,
-        values: &Values,
+        values: &Elements,
     ) -> Result<Option<Bytes>> {
         let (chunk, element) = (&self.array.chunking.chunk, self.array.decoding.element);
         if (0..chunk.len()).any(|dim| indices[dim] * chunk[dim] >= self.array.shape[dim]) {
@@ -172,25 +172,31 @@ impl ArrayWriter {
             )
         });
         let elements = match values {
-            Values::Packed(bytes)
+            Elements::Packed(bytes)
                 if window.contiguous() == Some(0..cells) && region.cells() == cells =>
             {
-                Values::Packed(bytes.clone())
+                Elements::Packed(bytes.clone())
             }
             _ => {
                 let (base, repeat) = self.old_elements(indices).await?;
-                overlay(base, if repeat { cells } else { 1 }, values, &window, element.weight())
+                overlay(
+                    base,
+                    if repeat { cells } else { 1 },
+                    values,
+                    &window,
+                    element.memory_size(),
+                )
             }
         };
         self.array.chunking.pipeline.encode(elements).map(Some).map_err(|cause| self.problem(cause))
     }
 
     /// A chunk's present elements, byte for byte; or, with `true`, the one element that fills it.
-    async fn old_elements(&self, indices: &[usize]) -> Result<(Values, bool)> {
+    async fn old_elements(&self, indices: &[usize]) -> Result<(Elements, bool)> {
         let is_old =
             |(dim, len): (usize, usize)| indices[dim] * self.array.chunking.chunk[dim] < len;
         if self.existing.is_some_and(is_old) {
-            let fetcher = Fetcher::new(Arc::default(), Arc::new(Unmetered));
+            let fetcher = ChunkFetcher::new(Arc::default(), Arc::new(Unmetered));
             if let Some(elements) = fetcher.fetch_elements(&self.array, indices).await? {
                 return Ok((elements, false));
             }
@@ -204,32 +210,32 @@ impl ArrayWriter {
 
 /// `base`, `repeat` times over, with the window's cells taken from `values`.
 fn overlay(
-    base: Values,
+    base: Elements,
     repeat: usize,
-    values: &Values,
+    values: &Elements,
     window: &Placement,
     width: usize,
-) -> Values {
+) -> Elements {
     match (base, values) {
-        (Values::Packed(base), Values::Packed(values)) => {
+        (Elements::Packed(base), Elements::Packed(values)) => {
             let mut chunk = base.repeat(repeat);
             let mut copy = |to: usize, from: usize, len: usize| {
                 chunk[to * width..][..len * width]
                     .copy_from_slice(&values[from * width..][..len * width])
             };
-            window.for_each(|run: Run| match run.is_contiguous() {
+            window.for_each(|run: CopyRun| match run.is_contiguous() {
                 true => copy(run.source, run.target, run.len),
                 false => run.cells().for_each(|(to, from)| copy(to, from, 1)),
             });
-            Values::Packed(chunk.into())
+            Elements::Packed(chunk.into())
         }
-        (Values::Items(base), Values::Items(values)) => {
+        (Elements::Items(base), Elements::Items(values)) => {
             let mut chunk: Vec<_> =
                 base.iter().cycle().take(base.len() * repeat).cloned().collect();
             window.for_each(|run| {
                 run.cells().for_each(|(to, from)| chunk[to] = values[from].clone())
             });
-            Values::Items(chunk)
+            Elements::Items(chunk)
         }
         (base, _) => base,
     }

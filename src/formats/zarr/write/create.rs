@@ -16,7 +16,7 @@ use crate::formats::zarr::json::{self, Object};
 use crate::formats::zarr::metadata::ArrayInfo;
 use crate::formats::zarr::{CALENDAR_KEY, FILL_KEY};
 use crate::formats::{EXPORT_VERSION, EXPORT_VERSION_KEY};
-use crate::storage::Place;
+use crate::storage::Location;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Compressor {
@@ -82,7 +82,7 @@ pub(crate) struct ArraySpec<'a> {
 
 /// A store that no reader takes for one until it is finished.
 pub(crate) struct NewStore {
-    root: Place,
+    root: Location,
     is_version_2: bool,
     compressor: Compressor,
     /// Arrays of the source that the store lacks.
@@ -148,7 +148,12 @@ fn stored_type(field: &Field) -> Option<(String, String, Value)> {
 }
 
 impl NewStore {
-    pub fn new(root: Place, is_version_2: bool, compressor: Compressor, lost: Vec<String>) -> Self {
+    pub fn new(
+        root: Location,
+        is_version_2: bool,
+        compressor: Compressor,
+        lost: Vec<String>,
+    ) -> Self {
         Self { root, is_version_2, compressor, lost, documents: Object::new() }
     }
 

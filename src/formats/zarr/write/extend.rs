@@ -15,9 +15,9 @@ use crate::formats::zarr::hierarchy::Hierarchy;
 use crate::formats::zarr::json::{read, write};
 use crate::formats::zarr::{Marker, ZarrOptions};
 use crate::grid::{Axis, Grid};
-use crate::storage::{Place, Undo};
+use crate::storage::{CleanupGuard, Location};
 
-pub(crate) struct Extension<'a> {
+pub(crate) struct Appender<'a> {
     dataset: &'a Dataset,
     options: &'a ZarrOptions,
     /// The table's axis that grows.
@@ -45,7 +45,7 @@ fn axis_of(dataset: &Dataset, options: &ZarrOptions) -> Result<usize, String> {
     names.iter().position(|dim| dim == name).ok_or_else(unknown)
 }
 
-impl<'a> Extension<'a> {
+impl<'a> Appender<'a> {
     /// Prepares an append. Fails unless the grid is of one store, and not of a group within one.
     pub async fn new(grid: &'a Grid) -> Result<Self> {
         let refuse = |cause: &str| {
@@ -58,13 +58,13 @@ impl<'a> Extension<'a> {
             return Err(refuse("the table has several stores. Make one of the last store alone"));
         };
         let (dataset, options) = (&store.dataset, &stores.options);
-        let is_nested = match dataset.place.parent() {
+        let is_nested = match dataset.location.parent() {
             Some(parent) => is_store(&parent).await.unwrap_or(false),
             None => false,
         };
         match () {
             () if let Some(container) =
-                dataset.members.iter().find_map(|member| member.place.container()) =>
+                dataset.members.iter().find_map(|member| member.location.container()) =>
             {
                 Err(refuse(&format!("it is {}", container.kind())))
             }
@@ -86,8 +86,8 @@ impl<'a> Extension<'a> {
         }
     }
 
-    pub fn root(&self) -> &Place {
-        &self.dataset.place
+    pub fn root(&self) -> &Location {
+        &self.dataset.location
     }
 
     fn dim(&self) -> &Axis {
@@ -109,7 +109,7 @@ impl<'a> Extension<'a> {
     /// Fails unless every array along the dimension is a column. All must grow, also in the groups below,
     /// which inherit it.
     async fn check_others(&self) -> Result<()> {
-        let Dataset { members, place: location, .. } = self.dataset;
+        let Dataset { members, location, .. } = self.dataset;
         let store = Hierarchy::open(location.clone(), self.options.consolidated).await?;
         let arrays = store.arrays_below("").await?;
         let is_column = |path: &str| members.iter().any(|member| member.info.path == path);
@@ -132,7 +132,7 @@ impl<'a> Extension<'a> {
 
     /// The columns, with writers for `added` more positions.
     pub async fn arrays(&self, added: usize) -> Result<Vec<GrowingArray>> {
-        let Dataset { dims, members, place: location, .. } = self.dataset;
+        let Dataset { dims, members, location, .. } = self.dataset;
         if self.is_group() {
             self.check_others().await?;
         }
@@ -151,7 +151,7 @@ impl<'a> Extension<'a> {
             });
             let (axes, array_dims) = pairs.unzip();
             let mut array =
-                member.array_with(Clone::clone).map_err(|cause| member.place.problem(cause))?;
+                member.array_with(Clone::clone).map_err(|cause| member.location.problem(cause))?;
             let mut writer = None;
             if let Some(dim) = self.growing_dim(member) {
                 self.check_can_grow(member, was_interrupted).await?;
@@ -165,8 +165,8 @@ impl<'a> Extension<'a> {
     }
 
     async fn check_can_grow(&self, member: &Member, was_interrupted: bool) -> Result<()> {
-        let written = member.info.written_names().unwrap_or_default();
-        let document = read(&member.own_document()).await?.unwrap_or_default();
+        let written = member.info.written_dims().unwrap_or_default();
+        let document = read(&member.array_document()).await?.unwrap_or_default();
         let checked = match &member.access {
             _ if written.iter().filter(|name| **name == self.dim().name).count() > 1 => {
                 Err("it has that dimension twice, and so cannot grow".to_owned())
@@ -178,7 +178,7 @@ impl<'a> Extension<'a> {
             Ok((chunking, _)) => chunking.pipeline.check_writable(),
             Err(cause) => Err(cause.clone()),
         };
-        checked.map_err(|cause| member.place.problem(cause))
+        checked.map_err(|cause| member.location.problem(cause))
     }
 
     /// Runs the writing of the new chunks, and then makes them part of the store. Meanwhile a marker
@@ -191,9 +191,9 @@ impl<'a> Extension<'a> {
             chunks.await?;
         } else {
             let store = root.clone();
-            let unmark = Undo::new(async move { Marker::remove(&store).await });
+            let unmark = CleanupGuard::new(async move { Marker::remove(&store).await });
             Marker::Chunks(self.dim().name.clone()).put(root).await?;
-            unmark.unless_ok(chunks.await).await?;
+            unmark.run_if_failed(chunks.await).await?;
         }
         self.commit(added, earlier == Some(Marker::ShapesBehindTemporary)).await
     }
@@ -223,14 +223,15 @@ impl<'a> Extension<'a> {
             }
         }
         for (member, dim) in growing() {
-            let location = member.own_document();
-            let mut array_document = read(&location).await?.ok_or_else(|| location.changed())?;
+            let location = member.array_document();
+            let mut array_document =
+                read(&location).await?.ok_or_else(|| location.changed_error())?;
             *array_document
                 .pointer_mut(&format!("/shape/{dim}"))
-                .ok_or_else(|| location.changed())? = len.clone();
+                .ok_or_else(|| location.changed_error())? = len.clone();
             write(&location, &array_document).await?;
             let key = if is_version_2 {
-                crate::formats::zarr::hierarchy::join(&member.info.path, ".zarray")
+                crate::formats::zarr::hierarchy::join_path(&member.info.path, ".zarray")
             } else {
                 member.info.path.clone()
             };

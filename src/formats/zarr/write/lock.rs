@@ -9,18 +9,18 @@ use rustix::process::{Pid, test_kill_process};
 use serde::{Deserialize, Serialize};
 
 use crate::formats::zarr::marker::Marker;
-use crate::storage::{Part, Place, Undo, Version};
+use crate::storage::{CleanupGuard, FileRange, Location, Version};
 
 pub(super) const LOCK_KEY: &str = ".latticeql-lock";
 
 /// On a file system, a lock that ends with the process. In an object store, an object.
 pub(crate) enum StoreLock {
     File(#[expect(dead_code)] File),
-    Object(Undo),
+    Object(CleanupGuard),
 }
 
 impl StoreLock {
-    pub async fn take(root: &Place) -> Result<Self> {
+    pub async fn take(root: &Location) -> Result<Self> {
         let Some(path) = root.local_path() else {
             return take_object(root).await.map(Self::Object);
         };
@@ -48,7 +48,7 @@ impl StoreLock {
     }
 }
 
-fn busy(root: &Place, hint: &str) -> DataFusionError {
+fn busy(root: &Location, hint: &str) -> DataFusionError {
     root.problem(format!(
         "another job is writing to this store. Try again when it has finished{hint}"
     ))
@@ -88,15 +88,15 @@ impl Holder {
     }
 }
 
-async fn read(lock: &Place) -> Result<Option<(Bytes, Version)>> {
-    lock.read(&Part::Whole { limit: 4096 }).await
+async fn read(lock: &Location) -> Result<Option<(Bytes, Version)>> {
+    lock.read(&FileRange::Whole { limit: 4096 }).await
 }
 
-async fn take_object(root: &Place) -> Result<Undo> {
+async fn take_object(root: &Location) -> Result<CleanupGuard> {
     let (lock, this_process) = (root.child(LOCK_KEY), Holder::new());
     let claim_bytes = Bytes::from(serde_json::to_vec(&this_process).unwrap_or_default());
     // Made first: a request that fails or is cancelled may have reached the store.
-    let release = Undo::new({
+    let release = CleanupGuard::new({
         let (lock, claim_bytes) = (lock.clone(), claim_bytes.clone());
         async move {
             let is_ours = read(&lock).await?.is_some_and(|(text, _)| text == claim_bytes);
@@ -105,13 +105,13 @@ async fn take_object(root: &Place) -> Result<Undo> {
     });
     match claim(root, &lock, &this_process, claim_bytes).await {
         Ok(()) => Ok(release),
-        Err(error) => release.unless_ok(Err(error)).await,
+        Err(error) => release.run_if_failed(Err(error)).await,
     }
 }
 
 async fn claim(
-    root: &Place,
-    lock: &Place,
+    root: &Location,
+    lock: &Location,
     this_process: &Holder,
     claim_bytes: Bytes,
 ) -> Result<()> {

@@ -11,6 +11,6 @@ mod values;
 
 pub(crate) use array::ArrayWriter;
 pub(crate) use create::{ArraySpec, Compressor, NewStore};
-pub(crate) use extend::{Extension, GrowingArray};
+pub(crate) use extend::{Appender, GrowingArray};
 pub(crate) use lock::StoreLock;
-pub(crate) use prefix::{Content, Draft, is_store};
+pub(crate) use prefix::{DraftStore, TargetContent, is_store};

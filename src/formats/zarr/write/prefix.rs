@@ -8,8 +8,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::lock::LOCK_KEY;
 use crate::errors::message;
-use crate::formats::zarr::marker::{MARKER_KEY, Marker, waiting_room};
-use crate::storage::{CONCURRENT_REQUESTS, Place, Undo};
+use crate::formats::zarr::marker::{MARKER_KEY, Marker, staging_prefix};
+use crate::storage::{CONCURRENT_REQUESTS, CleanupGuard, Location};
 
 /// The documents by which a reader opens a group or an array.
 const ENTRY_DOCUMENTS: [&str; 4] = ["zarr.json", ".zmetadata", ".zgroup", ".zarray"];
@@ -19,15 +19,15 @@ const WRITER_PREFIX: &str = ".latticeql-";
 
 /// What a folder or a prefix holds.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Content {
+pub(crate) enum TargetContent {
     /// Nothing at all, or what is left of a store that was never finished.
     Nothing,
     Store,
     Other,
 }
 
-impl Content {
-    pub async fn of(location: &Place) -> Result<Self> {
+impl TargetContent {
+    pub async fn of(location: &Location) -> Result<Self> {
         let names: Vec<_> = location.entries().await?.into_iter().map(|entry| entry.name).collect();
         let has = |name: &str| names.iter().any(|entry| entry == name);
         Ok(match () {
@@ -45,7 +45,7 @@ impl Content {
     }
 }
 
-pub(crate) async fn is_store(location: &Place) -> Result<bool> {
+pub(crate) async fn is_store(location: &Location) -> Result<bool> {
     for key in ENTRY_DOCUMENTS.into_iter().chain([MARKER_KEY]) {
         if location.child(key).version().await?.is_some() {
             return Ok(true);
@@ -55,15 +55,15 @@ pub(crate) async fn is_store(location: &Place) -> Result<bool> {
 }
 
 /// A store that is being written under its target's lock. It is removed unless it is finished.
-pub(crate) struct Draft {
-    pub root: Place,
-    target: Place,
+pub(crate) struct DraftStore {
+    pub root: Location,
+    target: Location,
     is_replacement: bool,
-    discard: Undo,
+    discard: CleanupGuard,
 }
 
-impl Draft {
-    pub async fn begin(target: &Place, is_replacement: bool) -> Result<Self> {
+impl DraftStore {
+    pub async fn begin(target: &Location, is_replacement: bool) -> Result<Self> {
         let root = match is_replacement {
             false => target.clone(),
             // After a kill, one of the two may hold the only whole version.
@@ -78,7 +78,7 @@ impl Draft {
         };
         clear(&root).await?;
         let draft = root.clone();
-        let discard = Undo::new(async move {
+        let discard = CleanupGuard::new(async move {
             clear(&draft).await?;
             Marker::remove(&draft).await
         });
@@ -90,7 +90,7 @@ impl Draft {
 
     pub async fn finish(self, written: Result<()>) -> Result<()> {
         let Self { root, target, is_replacement, discard } = self;
-        discard.unless_ok(written).await?;
+        discard.run_if_failed(written).await?;
         if !is_replacement {
             return Marker::remove(&target).await;
         }
@@ -107,13 +107,13 @@ impl Draft {
     }
 }
 
-fn siblings(target: &Place) -> [Place; 2] {
+fn siblings(target: &Location) -> [Location; 2] {
     [1, 2].map(|number| {
-        waiting_room(target).child(&format!("{WRITER_PREFIX}{number}.{}", target.file_name()))
+        staging_prefix(target).child(&format!("{WRITER_PREFIX}{number}.{}", target.file_name()))
     })
 }
 
-async fn replace(target: &Place, new: &Place) -> Result<()> {
+async fn replace(target: &Location, new: &Location) -> Result<()> {
     let stages = stages(new).await?;
     Marker::Replacing(new.file_name().to_owned()).put(target).await?;
     clear(target).await?;
@@ -128,7 +128,7 @@ async fn replace(target: &Place, new: &Place) -> Result<()> {
     Marker::remove(target).await
 }
 
-async fn clear(root: &Place) -> Result<()> {
+async fn clear(root: &Location) -> Result<()> {
     for keys in stages(root).await?.into_iter().rev() {
         root.remove_all(keys).await?;
     }
@@ -137,7 +137,7 @@ async fn clear(root: &Place) -> Result<()> {
 
 /// A store's keys in the order of writing: chunks and attributes, then each level's entry documents from
 /// the deepest up.
-async fn stages(root: &Place) -> Result<Vec<Vec<String>>> {
+async fn stages(root: &Location) -> Result<Vec<Vec<String>>> {
     let stage = |key: &String| {
         let is_entry_document =
             key.rsplit('/').next().is_some_and(|name| ENTRY_DOCUMENTS.contains(&name));

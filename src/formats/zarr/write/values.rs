@@ -15,14 +15,14 @@ use datafusion::arrow::util::display::array_value_to_string;
 use serde_json::json;
 
 use crate::formats::zarr::cf::Decoding;
-use crate::formats::zarr::element::{Element, Values};
+use crate::formats::zarr::element::{Element, Elements};
 
 fn cast(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, String> {
     cast_with_options(values, to, &CastOptions { safe: false, ..Default::default() })
         .map_err(|error| format!("a value does not fit ({error})"))
 }
 
-pub(super) fn encode(decoding: &Decoding, values: &ArrayRef) -> Result<Values, String> {
+pub(super) fn encode(decoding: &Decoding, values: &ArrayRef) -> Result<Elements, String> {
     let stored_type = decoding.element.data_type();
     let mut values = values.clone();
     if let Some(time) = decoding.time {
@@ -99,12 +99,12 @@ fn fill_nulls(decoding: &Decoding, values: ArrayRef) -> Result<ArrayRef, String>
 }
 
 /// Turns values of the element's own Arrow type into stored elements.
-pub(super) fn to_stored(element: Element, values: &ArrayRef) -> Result<Values, String> {
+pub(super) fn to_stored(element: Element, values: &ArrayRef) -> Result<Elements, String> {
     let padded = |items: &mut dyn Iterator<Item = Vec<u8>>| {
         let mut packed = Vec::new();
         for item in items {
             let spare = element
-                .weight()
+                .memory_size()
                 .checked_sub(item.len())
                 .ok_or("a string is longer than the array's type allows")?;
             packed.extend(item.into_iter().chain(std::iter::repeat_n(0, spare)));
@@ -114,13 +114,13 @@ pub(super) fn to_stored(element: Element, values: &ArrayRef) -> Result<Values, S
     let texts = || values.as_string::<i32>().iter().map(Option::unwrap_or_default);
     let blobs = || values.as_binary::<i32>().iter().map(Option::unwrap_or_default);
     let singles = || values.as_primitive::<Float32Type>().values().iter().copied();
-    Ok(Values::Packed(match element {
+    Ok(Elements::Packed(match element {
         Element::Text => {
-            return Ok(Values::Items(
+            return Ok(Elements::Items(
                 texts().map(|text| Bytes::copy_from_slice(text.as_bytes())).collect(),
             ));
         }
-        Element::Bytes => return Ok(Values::Items(blobs().map(Bytes::copy_from_slice).collect())),
+        Element::Bytes => return Ok(Elements::Items(blobs().map(Bytes::copy_from_slice).collect())),
         Element::Unicode(_) => padded(
             &mut texts()
                 .map(|text| text.chars().flat_map(|c| u32::from(c).to_le_bytes()).collect()),
@@ -143,7 +143,7 @@ pub(super) fn to_stored(element: Element, values: &ArrayRef) -> Result<Values, S
                 .copied()
                 .collect()
         }
-        _ => bytes_of(values, element.weight()),
+        _ => bytes_of(values, element.memory_size()),
     }))
 }
 

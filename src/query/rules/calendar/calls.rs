@@ -10,11 +10,11 @@ use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator, WindowFrameBound, lit};
 
 use super::calendar_of;
-use super::comparisons::{is_plain, shared_calendar};
+use super::comparisons::{has_four_digit_years, shared_calendar};
 use super::operations::Operation;
-use crate::formats::time::Span;
-use crate::query::rules::rewrite::casts::{constant, explicit, written};
-use crate::query::rules::rewrite::{Operand, Scope, has_offsets, renamed_as, results};
+use crate::formats::time::TimeSpan;
+use crate::query::rules::rewrite::casts::{as_written, constant, explicit};
+use crate::query::rules::rewrite::{Operand, Scope, has_offsets, possible_results, renamed_as};
 
 /// Aggregates and window functions that give one of their argument's values.
 const PICKERS: [&str; 10] = [
@@ -33,12 +33,12 @@ const PICKERS: [&str; 10] = [
 pub(super) fn replace(expr: &Expr, scope: &Scope) -> Result<Option<Expr>> {
     let schema = &scope.schema;
     Ok(match expr {
-        _ if !results(expr).is_empty() => keep_through_choice(expr, scope),
+        _ if !possible_results(expr).is_empty() => keep_through_choice(expr, scope),
         Expr::BinaryExpr(binary) if matches!(binary.op, Operator::Plus | Operator::Minus) => {
             arithmetic(
-                &written(&binary.left, schema),
+                &as_written(&binary.left, schema),
                 binary.op,
-                &written(&binary.right, schema),
+                &as_written(&binary.right, schema),
                 schema,
             )
         }
@@ -114,7 +114,7 @@ fn function(call: &ScalarFunction, schema: &DFSchema) -> Result<Option<Expr>> {
         _ => return Ok(as_timestamps(call, schema)),
     };
     let mut arguments: Vec<_> =
-        call.args.iter().map(|argument| as_date(&written(argument, schema))).collect();
+        call.args.iter().map(|argument| as_date(&as_written(argument, schema))).collect();
     let Some(name) = arguments.get(at).and_then(|date| calendar(date, schema)) else {
         return Ok(None);
     };
@@ -152,7 +152,8 @@ fn as_timestamps(call: &ScalarFunction, schema: &DFSchema) -> Option<Expr> {
 
 /// Restores the calendar that `CASE`, `coalesce` and their like drop from their result.
 fn keep_through_choice(expr: &Expr, scope: &Scope) -> Option<Expr> {
-    let operands = results(expr).into_iter().map(|result| Operand::new(result, scope).ok());
+    let operands =
+        possible_results(expr).into_iter().map(|result| Operand::new(result, scope).ok());
     let operands: Vec<_> = operands.collect::<Option<_>>()?;
     let name = shared_calendar(&operands)?;
     expr.get_type(&scope.schema).ok().filter(DataType::is_string)?;
@@ -174,7 +175,7 @@ fn frame_in_calendar(window: &WindowFunction, schema: &DFSchema) -> Result<Optio
     let spans =
         [&frame.start_bound, &frame.end_bound].into_iter().filter_map(|bound| match bound {
             WindowFrameBound::Preceding(offset) | WindowFrameBound::Following(offset) => {
-                Span::of(offset)
+                TimeSpan::of(offset)
             }
             WindowFrameBound::CurrentRow => None,
         });
@@ -211,8 +212,8 @@ pub(super) fn keep_through_aggregates(
         let Some((function, value)) = picked(call) else { continue };
         let value = Operand::new(value, scope)?;
         let Some(name) = calendar_of(&value.field) else { continue };
-        let needs_key =
-            ["min", "max", "arg_min", "arg_max"].contains(&function) && !is_plain(&value);
+        let needs_key = ["min", "max", "arg_min", "arg_max"].contains(&function)
+            && !has_four_digit_years(&value);
         if needs_key {
             *call = with_argument(call, Operation::Key.call(name, [value.expr.clone()]));
         }

@@ -37,7 +37,7 @@ pub(super) fn align(relation: Relation, operands: &mut [Operand]) -> Result<bool
         return Ok(changed);
     }
     let is_ordered = matches!(relation, Relation::Ordered | Relation::Key { .. });
-    let needs_keys = is_ordered && !operands.iter().all(is_plain);
+    let needs_keys = is_ordered && !operands.iter().all(has_four_digit_years);
     for operand in operands {
         let is_aligned = is_canonical(operand)
             && (!relation.is_choice() || calendar_of(&operand.field) == Some(&calendar));
@@ -97,7 +97,7 @@ fn is_canonical(operand: &Operand) -> bool {
 }
 
 /// Whether all of an operand's dates have years of four digits, so that they sort as text.
-pub(super) fn is_plain(operand: &Operand) -> bool {
+pub(super) fn has_four_digit_years(operand: &Operand) -> bool {
     match operand.constant() {
         Some(value) => value.is_null() || plain_label(&value).is_some(),
         None => {

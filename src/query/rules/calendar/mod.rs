@@ -17,12 +17,12 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 pub(crate) use self::calls::arithmetic;
 pub(crate) use self::comparisons::{plain_label, sorts_as_text};
 pub(crate) use self::function::functions;
-use super::rewrite::{Operand, Relation, Rule, Scope};
+use super::rewrite::{Correction, Operand, Relation, Scope};
 use crate::formats::zarr::CALENDAR_KEY;
 
 pub(crate) struct Calendars;
 
-impl Rule for Calendars {
+impl Correction for Calendars {
     fn operands(&self, relation: Relation, operands: &mut [Operand]) -> Result<bool> {
         comparisons::align(relation, operands)
     }

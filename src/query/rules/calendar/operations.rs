@@ -4,7 +4,7 @@ use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::ScalarValue;
 
 use super::format::strftime;
-use crate::formats::time::{Calendar, DAY, Date, SECOND, Span, nanoseconds};
+use crate::formats::time::{Calendar, DAY, Date, SECOND, TimeSpan, nanoseconds};
 
 /// Added to a year, so that all years have eight digits in a key.
 const KEY_YEAR: i64 = 50_000_000;
@@ -75,7 +75,9 @@ impl Operation {
         let dates = Dates::new(name);
         let word = || rest.first().map(ToString::to_string).unwrap_or_default();
         let span = || {
-            rest.first().and_then(Span::of).ok_or_else(|| format!("'{}' is no interval", word()))
+            rest.first()
+                .and_then(TimeSpan::of)
+                .ok_or_else(|| format!("'{}' is no interval", word()))
         };
         let ticks =
             |instant: i128| i64::try_from(instant.div_euclid(1000)).map_err(|_| OUT_OF_RANGE);
@@ -231,7 +233,7 @@ impl Dates {
     }
 
     /// Adds a span `times` times. Months are added first, as for a timestamp.
-    fn add(&self, instant: i128, span: Span, times: i64) -> Result<i128, String> {
+    fn add(&self, instant: i128, span: TimeSpan, times: i64) -> Result<i128, String> {
         let day = self.calendar()?.add_months(instant.div_euclid(DAY) as i64, span.months * times);
         let day = i128::from(day.ok_or(OUT_OF_RANGE)?);
         Ok(day * DAY + instant.rem_euclid(DAY) + span.nanoseconds * i128::from(times))
@@ -240,17 +242,17 @@ impl Dates {
     /// The last time at or before the date that lies whole strides from the origin, or from 1970.
     fn bin(
         &self,
-        stride: Span,
+        stride: TimeSpan,
         value: &ScalarValue,
         origin: Option<&ScalarValue>,
     ) -> Result<i128, String> {
         let (calendar, instant) = (self.calendar()?, self.instant(value)?);
         let origin = self.instant(origin.unwrap_or(&"1970-01-01".into()))?;
         match stride {
-            Span { months: 0, nanoseconds: step @ 1.. } => {
+            TimeSpan { months: 0, nanoseconds: step @ 1.. } => {
                 Ok(instant - (instant - origin).rem_euclid(step))
             }
-            Span { months: step @ 1.., nanoseconds: 0 } => {
+            TimeSpan { months: step @ 1.., nanoseconds: 0 } => {
                 let month = |instant: i128| {
                     let (year, month, _) =
                         calendar.date(instant.div_euclid(DAY) as i64).ok_or(OUT_OF_RANGE)?;

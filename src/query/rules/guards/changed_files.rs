@@ -21,7 +21,7 @@ use datafusion::physical_plan::{
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::{ObjectMeta, ObjectStoreExt};
 
-use crate::errors::{CHANGED, problem};
+use crate::errors::{CHANGED_DURING_STATEMENT, problem};
 use crate::query::scan::parts::config_of;
 use crate::query::session::Settings;
 use crate::storage::CONCURRENT_REQUESTS;
@@ -75,9 +75,10 @@ async fn check_unchanged(scan: &dyn ExecutionPlan, context: &TaskContext) -> Res
     let look = |file: ObjectMeta| async move {
         match store.head(&file.location).await {
             Ok(now) if tag(&now).is_none_or(|now| Some(now) == tag(&file)) => Ok(()),
-            Ok(_) | Err(object_store::Error::NotFound { .. }) => {
-                Err(problem(format!("{}{}", scan.object_store_url, file.location), CHANGED))
-            }
+            Ok(_) | Err(object_store::Error::NotFound { .. }) => Err(problem(
+                format!("{}{}", scan.object_store_url, file.location),
+                CHANGED_DURING_STATEMENT,
+            )),
             Err(error) => Err(error.into()),
         }
     };

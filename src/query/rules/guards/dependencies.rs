@@ -20,7 +20,7 @@ use datafusion::sql::sqlparser::ast::{self, FormatClause, TableFactor};
 use crate::query::rules::ours::Reach;
 
 /// The optimiser's rules that rely on dependencies.
-pub(super) const USERS: [&str; 4] = [
+pub(super) const DEPENDENT_RULES: [&str; 4] = [
     "replace_distinct_aggregate",
     "eliminate_join",
     "eliminate_duplicated_expr",

@@ -35,7 +35,7 @@ pub(super) fn use_total_order(plan: LogicalPlan) -> Result<Transformed<LogicalPl
             && let [value] = &call.params.args[..]
             && matches!(value.get_type(&schema)?, DataType::Float32 | DataType::Float64)
         {
-            call.func = Arc::new(Extreme::function(call.func.inner().is::<Max>()));
+            call.func = Arc::new(TotalOrderExtreme::function(call.func.inner().is::<Max>()));
             call.params.distinct = false;
             return Ok(Transformed::yes(expr));
         }
@@ -44,12 +44,12 @@ pub(super) fn use_total_order(plan: LogicalPlan) -> Result<Transformed<LogicalPl
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Extreme {
+pub(crate) struct TotalOrderExtreme {
     pub is_max: bool,
     signature: Signature,
 }
 
-impl Extreme {
+impl TotalOrderExtreme {
     pub fn function(is_max: bool) -> AggregateUDF {
         Self { is_max, signature: Signature::any(1, Volatility::Immutable) }.into()
     }
@@ -70,7 +70,7 @@ impl Extreme {
     }
 }
 
-impl AggregateUDFImpl for Extreme {
+impl AggregateUDFImpl for TotalOrderExtreme {
     fn name(&self) -> &str {
         if self.is_max { "total_max" } else { "total_min" }
     }

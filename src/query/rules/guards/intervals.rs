@@ -12,13 +12,13 @@ use datafusion::logical_expr::{
     Volatility, lit,
 };
 
-use crate::formats::time::{DAY, Span};
+use crate::formats::time::{DAY, TimeSpan};
 use crate::query::rules::rewrite::casts::explicit;
-use crate::query::rules::rewrite::{Operand, Relation, Rule};
+use crate::query::rules::rewrite::{Correction, Operand, Relation};
 
 pub(crate) struct Intervals;
 
-impl Rule for Intervals {
+impl Correction for Intervals {
     fn operands(&self, relation: Relation, operands: &mut [Operand]) -> Result<bool> {
         let is_duration = |operand: &Operand| matches!(operand.data_type(), DataType::Duration(_));
         let is_interval = |operand: &Operand| matches!(operand.data_type(), DataType::Interval(_));
@@ -41,7 +41,7 @@ impl Rule for Intervals {
             .filter(|operand| is_duration(operand) || is_interval(operand) || is_text(operand))
         {
             let value = operand.constant();
-            if value.as_ref().and_then(Span::of).is_some_and(|span| span.months != 0) {
+            if value.as_ref().and_then(TimeSpan::of).is_some_and(|span| span.months != 0) {
                 log::warn!(
                     "a month counts as 30 days where lengths of time are compared. Write the interval in days"
                 );
@@ -78,7 +78,7 @@ fn is_normalized(expr: &Expr) -> bool {
 fn normalize(lengths: &ArrayRef) -> Result<IntervalMonthDayNanoArray> {
     let normalize = |row| {
         let value = ScalarValue::try_from_array(lengths, row)?;
-        let interval = Span::of(&value).and_then(|span| {
+        let interval = TimeSpan::of(&value).and_then(|span| {
             let length = i128::from(span.months) * 30 * DAY + span.nanoseconds;
             let (days, rest) = (length.div_euclid(DAY), length.rem_euclid(DAY));
             Some(IntervalMonthDayNano::new(0, days.try_into().ok()?, rest as i64))

@@ -47,13 +47,13 @@ use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 pub(crate) use self::clauses::TableClauses;
 pub(crate) use self::dependencies::TrueDependencies;
 pub(crate) use self::expansion::stop_doubling;
-pub(crate) use self::extremes::Extreme;
+pub(crate) use self::extremes::TotalOrderExtreme;
 pub(crate) use self::frames::check_bounds;
 pub(crate) use self::intervals::{Intervals, order_by_durations};
-pub(crate) use self::precise::Precise;
+pub(crate) use self::precise::PreciseAggregate;
 pub(crate) use self::syntax::{parse, visit};
 use super::ours::Reach;
-use super::{Step, rewrite};
+use super::{StatementRule, rewrite};
 
 /// The workarounds for an analysed plan whose expressions still have the names that other nodes know.
 pub(crate) fn before_corrections(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
@@ -80,8 +80,8 @@ pub(crate) fn after_corrections(plan: LogicalPlan) -> Result<Transformed<Logical
 type LogicalRule = Arc<dyn OptimizerRule + Send + Sync>;
 
 /// One of the optimiser's rules, preceded by the workarounds that it needs.
-pub(super) fn guarded(rule: LogicalRule, reach: Reach) -> Vec<LogicalRule> {
-    let step = |name, rewrite| Arc::new(Step { name, rewrite, reach }) as LogicalRule;
+pub(super) fn with_workarounds(rule: LogicalRule, reach: Reach) -> Vec<LogicalRule> {
+    let step = |name, rewrite| Arc::new(StatementRule { name, rewrite, reach }) as LogicalRule;
     let mut rules = Vec::new();
     rules.extend(match rule.name() {
         "optimize_projections" => {
@@ -93,7 +93,7 @@ pub(super) fn guarded(rule: LogicalRule, reach: Reach) -> Vec<LogicalRule> {
         "eliminate_cross_join" => Some(step("latticeql_guard_null_joins", null_keys::fence as _)),
         _ => None,
     });
-    if dependencies::USERS.contains(&rule.name()) {
+    if dependencies::DEPENDENT_RULES.contains(&rule.name()) {
         rules.push(step("latticeql_guard_dependencies", dependencies::drop_false as _));
     }
     rules.push(match rule.name() {
@@ -106,7 +106,7 @@ pub(super) fn guarded(rule: LogicalRule, reach: Reach) -> Vec<LogicalRule> {
 /// Runs after the simplifier, and before projections are merged or a grid takes over expressions.
 fn before_projections(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     plan.transform_up_with_subqueries(|plan| {
-        zeros::list_both(plan)?.transform_data(projections::rename_shadows)
+        zeros::list_both_zeros(plan)?.transform_data(projections::rename_shadows)
     })
 }
 
@@ -132,7 +132,7 @@ pub(crate) fn after_optimizing(plan: LogicalPlan) -> Result<Transformed<LogicalP
 pub(crate) fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
     let mut rules = PhysicalOptimizer::new().rules;
     for rule in rules.iter_mut().filter(|rule| rule.name().starts_with("FilterPushdown")) {
-        *rule = Arc::new(same_names::Fenced(rule.clone()));
+        *rule = Arc::new(same_names::FencedPushdown(rule.clone()));
     }
     rules.insert(rules.len() - 1, Arc::new(lost_orders::RestoreSorts));
     rules.push(Arc::new(changed_files::WatchFiles));

@@ -10,14 +10,14 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, ScalarValue, plan_err};
 use datafusion::logical_expr::{Expr, ExprSchemable, WindowFrameBound};
 
-use crate::query::rules::rewrite::{Origin, Rule, Scope};
+use crate::query::rules::rewrite::{ColumnOrigin, Correction, Scope};
 
 const PROBLEM: &str = "a RANGE of months loses rows at a month's end if there are several times a day. \
     Give it in days, or order by date_trunc('day', ..)";
 
 pub(super) struct MonthFrames;
 
-impl Rule for MonthFrames {
+impl Correction for MonthFrames {
     fn expr(&self, expr: &Expr, scope: &Scope) -> Result<Option<Expr>> {
         let Expr::WindowFunction(window) = expr else { return Ok(None) };
         let Some(key) = window.params.order_by.first() else { return Ok(None) };
@@ -46,7 +46,7 @@ fn is_truncated(key: &Expr) -> bool {
     }))
 }
 
-fn check(origins: &[Origin], length: &ScalarValue, is_back: bool) -> Result<()> {
+fn check(origins: &[ColumnOrigin], length: &ScalarValue, is_back: bool) -> Result<()> {
     let times = if let [origin] = origins { origin.labels() } else { None };
     match times {
         Some(times) if bounds_move_back(&times, length, is_back)? => return plan_err!("{PROBLEM}"),

@@ -6,11 +6,11 @@
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{Expr, lit};
 
-use crate::query::rules::rewrite::{Rule, Scope};
+use crate::query::rules::rewrite::{Correction, Scope};
 
 pub(super) struct NullInList;
 
-impl Rule for NullInList {
+impl Correction for NullInList {
     fn expr(&self, expr: &Expr, _: &Scope) -> Result<Option<Expr>> {
         let Expr::InList(test) = expr else { return Ok(None) };
         if !test.list.iter().any(is_null) {

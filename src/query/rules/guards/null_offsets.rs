@@ -5,11 +5,11 @@ use datafusion::common::plan_err;
 use datafusion::logical_expr::Expr;
 
 use crate::query::rules::rewrite::casts::constant;
-use crate::query::rules::rewrite::{Rule, Scope};
+use crate::query::rules::rewrite::{Correction, Scope};
 
 pub(super) struct NullOffsets;
 
-impl Rule for NullOffsets {
+impl Correction for NullOffsets {
     fn expr(&self, expr: &Expr, _: &Scope) -> Result<Option<Expr>> {
         let Expr::WindowFunction(window) = expr else { return Ok(None) };
         let name = window.fun.name();

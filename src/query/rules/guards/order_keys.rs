@@ -8,11 +8,11 @@ use datafusion::common::tree_node::Transformed;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use super::opaque::{is_opaque, opaque};
-use crate::query::rules::rewrite::{Rule, Scope, map_named};
+use crate::query::rules::rewrite::{Correction, Scope, map_named};
 
 pub(super) struct DistinctInOrder;
 
-impl Rule for DistinctInOrder {
+impl Correction for DistinctInOrder {
     fn expr(&self, expr: &Expr, _: &Scope) -> Result<Option<Expr>> {
         let Expr::AggregateFunction(call) = expr else { return Ok(None) };
         let mut call = call.clone();

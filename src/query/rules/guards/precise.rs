@@ -24,8 +24,8 @@ use datafusion::logical_expr::{
 use datafusion::physical_expr::expressions::Literal;
 
 use crate::grid::reduce::queue::{Queue, Spread, Total};
-use crate::grid::reduce::{Paired, Quantile, Statistic};
-use crate::query::bind::calls::{Call, statistic_of};
+use crate::grid::reduce::{PairStatistic, Quantile, Statistic};
+use crate::query::bind::calls::{AggregateCall, statistic_of};
 use crate::query::rules::rewrite::map_named;
 
 pub(super) fn substitute(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
@@ -51,14 +51,14 @@ fn in_aggregate(
     is_grouped: bool,
     schema: &DFSchema,
 ) -> Option<()> {
-    let precise = Precise::of(&written.func)?;
-    let call = Call { function: written.func.clone(), params: written.params.clone() };
+    let precise = PreciseAggregate::of(&written.func)?;
+    let call = AggregateCall { function: written.func.clone(), params: written.params.clone() };
     let is_float = matches!(
         call.arguments().first()?.get_type(schema),
         Ok(DataType::Float32 | DataType::Float64)
     );
     match (call.paired(), call.quantile()) {
-        (Some(Paired::Correlation), _) if is_grouped => {}
+        (Some(PairStatistic::Correlation), _) if is_grouped => {}
         (_, Some(Quantile::At(fraction))) if is_float => {
             (written.params.args[1], written.params.order_by) = (lit(fraction), Vec::new())
         }
@@ -73,19 +73,19 @@ fn in_window(call: &mut WindowFunction, schema: &DFSchema) -> Option<()> {
     let slides = !call.params.window_frame.is_ever_expanding() && !call.params.distinct;
     let is_double = call.params.args.first()?.get_type(schema).ok()? == DataType::Float64;
     statistic_of(function).filter(|_| slides && is_double)?;
-    *function = Precise::of(function)?;
+    *function = PreciseAggregate::of(function)?;
     Some(())
 }
 
 /// Wraps one of DataFusion's aggregate functions, without its accumulators for groups and with some of
 /// ours.
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Precise {
+pub(crate) struct PreciseAggregate {
     inner: Arc<AggregateUDF>,
     name: String,
 }
 
-impl Precise {
+impl PreciseAggregate {
     fn all() -> impl Iterator<Item = Self> {
         let inner = [
             sum::sum_udaf(),
@@ -124,7 +124,7 @@ impl Precise {
     }
 }
 
-impl AggregateUDFImpl for Precise {
+impl AggregateUDFImpl for PreciseAggregate {
     fn name(&self) -> &str {
         &self.name
     }

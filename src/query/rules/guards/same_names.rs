@@ -23,9 +23,9 @@ const FENCE: Option<usize> = Some(usize::MAX);
 
 /// Wraps DataFusion's `FilterPushdown`.
 #[derive(Debug)]
-pub(super) struct Fenced(pub Arc<dyn PhysicalOptimizerRule + Send + Sync>);
+pub(super) struct FencedPushdown(pub Arc<dyn PhysicalOptimizerRule + Send + Sync>);
 
-impl PhysicalOptimizerRule for Fenced {
+impl PhysicalOptimizerRule for FencedPushdown {
     fn name(&self) -> &str {
         self.0.name()
     }

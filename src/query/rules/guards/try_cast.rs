@@ -5,11 +5,11 @@ use datafusion::common::Result;
 use datafusion::logical_expr::Expr;
 
 use super::opaque::{is_opaque, opaque};
-use crate::query::rules::rewrite::{Rule, Scope};
+use crate::query::rules::rewrite::{Correction, Scope};
 
 pub(super) struct TryCasts;
 
-impl Rule for TryCasts {
+impl Correction for TryCasts {
     fn expr(&self, expr: &Expr, _: &Scope) -> Result<Option<Expr>> {
         Ok(match expr {
             Expr::TryCast(_) if expr.any_column_refs() => Some(opaque(expr)),

@@ -6,11 +6,11 @@ use datafusion::common::Result;
 use datafusion::logical_expr::{Expr, ExprSchemable};
 
 use super::opaque::opaque;
-use crate::query::rules::rewrite::{Rule, Scope};
+use crate::query::rules::rewrite::{Correction, Scope};
 
 pub(super) struct UnorderedCasts;
 
-impl Rule for UnorderedCasts {
+impl Correction for UnorderedCasts {
     fn expr(&self, expr: &Expr, scope: &Scope) -> Result<Option<Expr>> {
         let Expr::Cast(cast) = expr else { return Ok(None) };
         let from = cast.expr.get_type(&scope.schema).ok().filter(|_| expr.any_column_refs());

@@ -12,7 +12,7 @@ use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{Expr, LogicalPlan, Operator, lit};
 
 use crate::grid::expression::is_self_contained;
-use crate::query::rules::rewrite::{Operand, Origin, Relation, Rule, map_named};
+use crate::query::rules::rewrite::{ColumnOrigin, Correction, Operand, Relation, map_named};
 
 pub(super) struct Zeros;
 
@@ -32,7 +32,7 @@ fn may_be_zero(operand: &Operand) -> bool {
 }
 
 fn may_be_negative_zero(operand: &Operand) -> bool {
-    let has_none = |origin: &Origin| {
+    let has_none = |origin: &ColumnOrigin| {
         let labels = origin.labels().and_then(|labels| cast(&labels, &DataType::Float64).ok());
         labels.is_some_and(|labels| {
             let mut labels = labels.as_primitive::<Float64Type>().values().iter();
@@ -58,18 +58,18 @@ fn may_be_negative_zero(operand: &Operand) -> bool {
     }
 }
 
-impl Rule for Zeros {
+impl Correction for Zeros {
     fn operands(&self, relation: Relation, operands: &mut [Operand]) -> Result<bool> {
         if !operands.iter().any(|operand| operand.data_type().is_floating()) {
             return Ok(false);
         }
         let is_affected = match relation {
-            Relation::Listed
+            Relation::InList
                 if operands[1..].iter().all(|operand| !operand.expr.any_column_refs()) =>
             {
                 false
             }
-            Relation::Listed | Relation::Matched => {
+            Relation::InList | Relation::Matched => {
                 operands.iter().filter(|operand| may_be_zero(operand)).count() > 1
             }
             Relation::Distinct | Relation::Key { has_peers: true } => true,
@@ -94,7 +94,7 @@ impl Rule for Zeros {
 
 /// Gives an `IN` list with one zero the other one too. It runs in the optimiser, which also makes such
 /// lists out of `OR`.
-pub(super) fn list_both(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+pub(super) fn list_both_zeros(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     map_named(plan, |mut expr| {
         let Expr::InList(test) = &mut expr else { return Ok(Transformed::no(expr)) };
         let zeros = || {

@@ -59,7 +59,7 @@ fn is_widening(from: &DataType, to: &DataType) -> bool {
 }
 
 /// An expression without the aliases and the added casts around it.
-pub(crate) fn written(expr: &Expr, schema: &DFSchema) -> Expr {
+pub(crate) fn as_written(expr: &Expr, schema: &DFSchema) -> Expr {
     match expr {
         Expr::Alias(alias) if alias.metadata.is_none() => written(&alias.expr, schema),
         Expr::Cast(cast) if is_added(cast, schema) => written(&cast.expr, schema),
@@ -77,7 +77,7 @@ fn written_subquery(query: &Subquery) -> Option<Subquery> {
     };
     let [only @ Expr::Cast(_)] = &expr[..] else { return None };
     let projection =
-        Projection::try_new(vec![written(only, input.schema())], input.clone()).ok()?;
+        Projection::try_new(vec![as_written(only, input.schema())], input.clone()).ok()?;
     Some(query.with_plan(LogicalPlan::Projection(projection).into()))
 }
 

@@ -18,24 +18,24 @@ use crate::grid::{Grid, Labels};
 use crate::query::GridTable;
 
 /// A column of a table.
-pub(crate) struct Origin {
+pub(crate) struct ColumnOrigin {
     /// `None` if the column comes from a step that cannot be traced.
     pub table: Option<Arc<dyn TableProvider>>,
     /// The innermost alias of the table, which tells two uses of it apart.
     pub alias: Option<TableReference>,
     pub field: FieldRef,
-    pub path: Path,
+    pub path: ColumnPath,
 }
 
 /// What happens to a column on its way to the value.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Path {
+pub(crate) struct ColumnPath {
     pub is_computed: bool,
     /// Rows are merged or made distinct.
     pub is_grouped: bool,
 }
 
-impl Origin {
+impl ColumnOrigin {
     /// The table's grid, and the column's number in it.
     pub fn grid(&self) -> Option<(Arc<Grid>, usize)> {
         let grid = self.table.as_ref()?.downcast_ref::<GridTable>()?.grid();
@@ -54,11 +54,11 @@ impl Origin {
 }
 
 /// Some columns of one node. They are traced together, so that no node is visited twice.
-type TracedColumns = BTreeMap<usize, Path>;
+type TracedColumns = BTreeMap<usize, ColumnPath>;
 
 #[derive(Default)]
 struct Lineage {
-    origins: Vec<Origin>,
+    origins: Vec<ColumnOrigin>,
     /// The expressions on the way that do more than name a column.
     steps: Vec<Expr>,
 }
@@ -73,19 +73,19 @@ pub(crate) fn derivation(plan: &LogicalPlan, column: &str) -> BTreeSet<String> {
 }
 
 impl Scope<'_> {
-    pub fn origins(&self, expr: &Expr) -> Vec<Origin> {
+    pub fn origins(&self, expr: &Expr) -> Vec<ColumnOrigin> {
         self.lineage(expr).origins
     }
 
     fn lineage(&self, expr: &Expr) -> Lineage {
         let mut found = Lineage::default();
         follow(
-            [(expr, Path::default())],
+            [(expr, ColumnPath::default())],
             &self.inputs.iter().collect::<Vec<_>>(),
             None,
             &mut found,
         );
-        let path = Path { is_computed: !is_reference(expr), is_grouped: false };
+        let path = ColumnPath { is_computed: !is_reference(expr), is_grouped: false };
         let _ = expr.apply(|part| {
             if let Expr::OuterReferenceColumn(_, column) = part
                 && let Some(outer) = self.outwards().find(|outer| outer.schema.has_column(column))
@@ -114,13 +114,13 @@ fn is_reference(expr: &Expr) -> bool {
 }
 
 fn follow<'e>(
-    exprs: impl IntoIterator<Item = (&'e Expr, Path)>,
+    exprs: impl IntoIterator<Item = (&'e Expr, ColumnPath)>,
     inputs: &[&LogicalPlan],
     alias: Option<&TableReference>,
     found: &mut Lineage,
 ) {
     let mut wanted = vec![TracedColumns::new(); inputs.len()];
-    let mut want = |column: &Column, path: Path| {
+    let mut want = |column: &Column, path: ColumnPath| {
         for (input, wanted) in inputs.iter().zip(&mut wanted) {
             if let Some(at) = input.schema().maybe_index_of_column(column) {
                 wanted.entry(at).and_modify(|known| *known = path.max(*known)).or_insert(path);
@@ -128,14 +128,14 @@ fn follow<'e>(
         }
     };
     for (expr, path) in exprs {
-        let path = Path { is_computed: path.is_computed || !is_reference(expr), ..path };
+        let path = ColumnPath { is_computed: path.is_computed || !is_reference(expr), ..path };
         let step = if let Expr::Alias(alias) = expr { &alias.expr } else { expr };
         found.steps.extend(step.try_as_col().is_none().then(|| step.clone()));
         let _ = expr.apply(|part| {
             match part {
                 Expr::Column(column) => want(column, path),
                 Expr::ScalarSubquery(query) => {
-                    let first = TracedColumns::from([(0, Path { is_grouped: true, ..path })]);
+                    let first = TracedColumns::from([(0, ColumnPath { is_grouped: true, ..path })]);
                     trace(&query.subquery, first, None, found)
                 }
                 _ => {}
@@ -207,7 +207,7 @@ fn trace(
         _ => return found.origins.extend(leaves(plan, wanted, alias)),
     };
     let exprs = wanted.into_iter().filter_map(|(at, path)| {
-        Some((outputs.get(at)?, Path { is_grouped: path.is_grouped || is_grouped, ..path }))
+        Some((outputs.get(at)?, ColumnPath { is_grouped: path.is_grouped || is_grouped, ..path }))
     });
     follow(exprs, &plan.inputs(), alias, found);
 }
@@ -216,12 +216,12 @@ fn leaves(
     plan: &LogicalPlan,
     wanted: TracedColumns,
     alias: Option<&TableReference>,
-) -> Vec<Origin> {
+) -> Vec<ColumnOrigin> {
     let table = match plan {
         LogicalPlan::TableScan(scan) => source_as_provider(&scan.source).ok(),
         _ => None,
     };
-    let origin = |(at, path)| Origin {
+    let origin = |(at, path)| ColumnOrigin {
         table: table.clone(),
         alias: alias.cloned(),
         field: plan.schema().field(at).clone(),

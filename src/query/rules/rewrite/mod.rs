@@ -1,6 +1,6 @@
 //! Walks a plan for the rules that correct what it means.
 //!
-//! A session takes new analyser rules only after DataFusion's type coercion. So a [`Rule`] looks
+//! A session takes new analyser rules only after DataFusion's type coercion. So a [`Correction`] looks
 //! through the casts that coercion has added ([`casts`]), and may leave types that disagree: the
 //! walk carries new types upwards, and the plan is coerced again afterwards.
 
@@ -16,12 +16,12 @@ use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, LogicalPlan, Subquery};
 
-pub(crate) use self::lineage::{Origin, derivation};
-pub(crate) use self::operands::{Operand, Relation, has_offsets, results};
+pub(crate) use self::lineage::{ColumnOrigin, derivation};
+pub(crate) use self::operands::{Operand, Relation, has_offsets, possible_results};
 pub(crate) use self::schemas::{renamed_as, with_inputs, with_names_of};
 
 /// A correction. Expressions come before their node, and inputs before both.
-pub(crate) trait Rule {
+pub(crate) trait Correction {
     /// Changes values that are compared or combined, and says whether it did.
     fn operands(&self, _relation: Relation, _operands: &mut [Operand]) -> Result<bool> {
         Ok(false)
@@ -60,7 +60,10 @@ impl<'a> Scope<'a> {
     }
 }
 
-pub(crate) fn apply(plan: LogicalPlan, rules: &[&dyn Rule]) -> Result<Transformed<LogicalPlan>> {
+pub(crate) fn apply(
+    plan: LogicalPlan,
+    rules: &[&dyn Correction],
+) -> Result<Transformed<LogicalPlan>> {
     Walk { rules, outer: None }.plan(plan)
 }
 
@@ -87,7 +90,7 @@ pub(crate) fn replaced<T>(old: T, new: Option<T>) -> Transformed<T> {
 }
 
 struct Walk<'a> {
-    rules: &'a [&'a dyn Rule],
+    rules: &'a [&'a dyn Correction],
     outer: Option<&'a Scope<'a>>,
 }
 

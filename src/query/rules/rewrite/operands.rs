@@ -13,8 +13,8 @@ use datafusion::logical_expr::{
     WindowFrameBound, WindowFrameUnits,
 };
 
-use super::casts::{constant, written};
-use super::{Origin, Rule, Scope, renamed_as, schemas};
+use super::casts::{as_written, constant};
+use super::{ColumnOrigin, Correction, Scope, renamed_as, schemas};
 
 /// How some operands meet.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -22,14 +22,14 @@ pub(crate) enum Relation {
     /// They are tested for equality by an operator or a join.
     Equal,
     /// The first is `IN` a list of the others.
-    Listed,
+    InList,
     /// They are tested for equality by a function, by `CASE`, or as parts of tuples.
     Matched,
     Ordered,
     /// Each may be the result, as in `coalesce`.
     Either,
     /// They are one column of a union.
-    Stacked,
+    UnionColumn,
     /// One value, by which rows are sorted.
     Key {
         /// Whether rows with equal keys are treated alike, or sorted further.
@@ -41,7 +41,7 @@ pub(crate) enum Relation {
 
 impl Relation {
     pub fn is_equality(self) -> bool {
-        matches!(self, Self::Equal | Self::Listed | Self::Matched)
+        matches!(self, Self::Equal | Self::InList | Self::Matched)
     }
 
     pub fn is_comparison(self) -> bool {
@@ -49,7 +49,7 @@ impl Relation {
     }
 
     pub fn is_choice(self) -> bool {
-        matches!(self, Self::Either | Self::Stacked)
+        matches!(self, Self::Either | Self::UnionColumn)
     }
 
     fn of(operator: Operator) -> Option<Self> {
@@ -71,7 +71,7 @@ pub(crate) struct Operand<'a> {
 
 impl<'a> Operand<'a> {
     pub fn new(expr: &Expr, scope: &'a Scope<'a>) -> Result<Self> {
-        let expr = written(expr, &scope.schema);
+        let expr = as_written(expr, &scope.schema);
         Ok(Self { field: expr.to_field(&scope.schema)?.1, expr, scope })
     }
 
@@ -84,7 +84,7 @@ impl<'a> Operand<'a> {
     }
 
     /// The columns of tables that the value is made of.
-    pub fn origins(&self) -> Vec<Origin> {
+    pub fn origins(&self) -> Vec<ColumnOrigin> {
         self.scope.origins(&self.expr)
     }
 
@@ -106,7 +106,7 @@ pub(crate) fn has_offsets(frame: &WindowFrame) -> bool {
 }
 
 /// The values of which an expression gives one.
-pub(crate) fn results(expr: &Expr) -> Vec<&Expr> {
+pub(crate) fn possible_results(expr: &Expr) -> Vec<&Expr> {
     match expr {
         Expr::Case(case) => {
             let thens = case.when_then_expr.iter().map(|(_, then)| then);
@@ -160,7 +160,7 @@ fn groups(expr: &mut Expr) -> Vec<OperandGroup<'_>> {
         }
         Expr::InList(in_list) => {
             vec![(
-                Relation::Listed,
+                Relation::InList,
                 [&mut *in_list.expr].into_iter().chain(&mut in_list.list).collect(),
             )]
         }
@@ -206,7 +206,7 @@ fn groups(expr: &mut Expr) -> Vec<OperandGroup<'_>> {
 }
 
 /// Shows the rules what meets in an expression, and says whether they changed it.
-pub(super) fn of_expr(expr: &mut Expr, scope: &Scope, rules: &[&dyn Rule]) -> Result<bool> {
+pub(super) fn of_expr(expr: &mut Expr, scope: &Scope, rules: &[&dyn Correction]) -> Result<bool> {
     match expr {
         Expr::InSubquery(InSubquery { expr, subquery, .. }) => {
             offer_subquery(Relation::Equal, expr, subquery, scope, rules)
@@ -224,7 +224,11 @@ pub(super) fn of_expr(expr: &mut Expr, scope: &Scope, rules: &[&dyn Rule]) -> Re
 }
 
 /// Like [`of_expr`], for what a node itself brings together.
-pub(super) fn of_node(plan: &mut LogicalPlan, scope: &Scope, rules: &[&dyn Rule]) -> Result<bool> {
+pub(super) fn of_node(
+    plan: &mut LogicalPlan,
+    scope: &Scope,
+    rules: &[&dyn Correction],
+) -> Result<bool> {
     match plan {
         LogicalPlan::Sort(sort) => offer_all(keys(&mut sort.expr, false).collect(), scope, rules),
         LogicalPlan::Join(join) => {
@@ -239,13 +243,17 @@ pub(super) fn of_node(plan: &mut LogicalPlan, scope: &Scope, rules: &[&dyn Rule]
     }
 }
 
-fn offer_all(groups: Vec<OperandGroup>, scope: &Scope, rules: &[&dyn Rule]) -> Result<bool> {
+fn offer_all(groups: Vec<OperandGroup>, scope: &Scope, rules: &[&dyn Correction]) -> Result<bool> {
     groups.into_iter().try_fold(false, |changed, (relation, slots)| {
         Ok(changed | offer(relation, slots.into_iter().map(|slot| (slot, scope)).collect(), rules)?)
     })
 }
 
-fn offer(relation: Relation, slots: Vec<(&mut Expr, &Scope)>, rules: &[&dyn Rule]) -> Result<bool> {
+fn offer(
+    relation: Relation,
+    slots: Vec<(&mut Expr, &Scope)>,
+    rules: &[&dyn Correction],
+) -> Result<bool> {
     let operands = slots.iter().map(|(expr, scope)| Operand::new(expr, scope));
     // What has no type is for DataFusion to refuse.
     let Ok(mut operands) = operands.collect::<Result<Vec<_>>>() else { return Ok(false) };
@@ -260,7 +268,11 @@ fn offer(relation: Relation, slots: Vec<(&mut Expr, &Scope)>, rules: &[&dyn Rule
 }
 
 /// Shows the rules the operands part by part, if they are all tuples.
-fn offer_parts(relation: Relation, operands: &mut [Operand], rules: &[&dyn Rule]) -> Result<bool> {
+fn offer_parts(
+    relation: Relation,
+    operands: &mut [Operand],
+    rules: &[&dyn Correction],
+) -> Result<bool> {
     let tuples = operands.iter_mut().map(|Operand { expr, scope, .. }| match expr {
         Expr::ScalarFunction(call) if call.name() == "struct" => Some((&mut call.args, &**scope)),
         _ => None,
@@ -275,9 +287,13 @@ fn offer_parts(relation: Relation, operands: &mut [Operand], rules: &[&dyn Rule]
 }
 
 /// Shows the rules the operands of `x = ANY([..])`.
-fn offer_array(call: &mut ScalarFunction, scope: &Scope, rules: &[&dyn Rule]) -> Result<bool> {
+fn offer_array(
+    call: &mut ScalarFunction,
+    scope: &Scope,
+    rules: &[&dyn Correction],
+) -> Result<bool> {
     let [array, value] = &mut call.args[..] else { return Ok(false) };
-    let list = spelled_out(written(array, &scope.schema))?;
+    let list = spelled_out(as_written(array, &scope.schema))?;
     let Expr::ScalarFunction(mut items) = list else { return Ok(false) };
     let is_literal = items.name() == "make_array";
     let group = (Relation::Matched, [value].into_iter().chain(&mut items.args).collect());
@@ -305,7 +321,7 @@ fn offer_subquery(
     value: &mut Expr,
     query: &mut Subquery,
     scope: &Scope,
-    rules: &[&dyn Rule],
+    rules: &[&dyn Correction],
 ) -> Result<bool> {
     let mut other = Expr::ScalarSubquery(query.clone());
     if !offer_all(vec![(relation, vec![value, &mut other])], scope, rules)? {
@@ -324,7 +340,11 @@ fn offer_subquery(
     Ok(true)
 }
 
-fn offer_union(union: &Union, scope: &Scope, rules: &[&dyn Rule]) -> Result<Option<LogicalPlan>> {
+fn offer_union(
+    union: &Union,
+    scope: &Scope,
+    rules: &[&dyn Correction],
+) -> Result<Option<LogicalPlan>> {
     let branch = |plan: &Arc<LogicalPlan>| match plan.as_ref() {
         LogicalPlan::Projection(projection) => (projection.expr.clone(), projection.input.clone()),
         _ => (plan.schema().columns().into_iter().map(Expr::Column).collect(), plan.clone()),
@@ -334,7 +354,7 @@ fn offer_union(union: &Union, scope: &Scope, rules: &[&dyn Rule]) -> Result<Opti
     let mut changed = false;
     for at in 0..union.schema.fields().len() {
         let slots = columns.iter_mut().map(|exprs| &mut exprs[at]).zip(&scopes);
-        changed |= offer(Relation::Stacked, slots.collect(), rules)?;
+        changed |= offer(Relation::UnionColumn, slots.collect(), rules)?;
     }
     if !changed {
         return Ok(None);

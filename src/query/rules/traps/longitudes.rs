@@ -10,7 +10,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Operator};
 
 use crate::formats::zarr::may_be_longitude;
 use crate::query::rules::rewrite::Scope;
-use crate::query::rules::rewrite::casts::{constant, written};
+use crate::query::rules::rewrite::casts::{as_written, constant};
 
 pub(super) fn warn(plan: &LogicalPlan) {
     let has_longitude = |input: &&LogicalPlan| {
@@ -43,9 +43,9 @@ fn compared(expr: &Expr) -> Vec<(&Expr, &Expr)> {
 }
 
 fn check(column: &Expr, bound: &Expr, scope: &Scope) -> Option<()> {
-    let bound = constant(&written(bound, &scope.schema))?.cast_to(&DataType::Float64).ok()?;
+    let bound = constant(&as_written(bound, &scope.schema))?.cast_to(&DataType::Float64).ok()?;
     let ScalarValue::Float64(Some(bound)) = bound else { return None };
-    let origin = scope.origins(&written(column, &scope.schema)).pop();
+    let origin = scope.origins(&as_written(column, &scope.schema)).pop();
     let origin =
         origin.filter(|origin| may_be_longitude(origin.field.name(), origin.field.metadata()))?;
     let labels = cast(&origin.labels()?, &DataType::Float64).ok()?;

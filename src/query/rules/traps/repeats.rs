@@ -8,8 +8,8 @@ use datafusion::logical_expr::utils::{grouping_set_to_exprlist, split_conjunctio
 use datafusion::logical_expr::{Expr, LogicalPlan, Operator};
 
 use crate::grid::{Column, Grid};
-use crate::query::rules::rewrite::casts::written;
-use crate::query::rules::rewrite::{Origin, Scope};
+use crate::query::rules::rewrite::casts::as_written;
+use crate::query::rules::rewrite::{ColumnOrigin, Scope};
 
 /// A `sum` or a `count`, and the expressions that stay the same among its rows.
 struct SumOrCount<'a> {
@@ -82,24 +82,24 @@ pub(super) fn warn(plan: &LogicalPlan, calls: &[Expr], keys: &[Expr]) {
 }
 
 /// A variable in a value that comes, row for row, from one grid.
-fn variable(origins: &[Origin]) -> Option<(&Origin, Arc<Grid>)> {
+fn variable(origins: &[ColumnOrigin]) -> Option<(&ColumnOrigin, Arc<Grid>)> {
     let first = origins.first()?;
-    let is_alike = |origin: &Origin| !origin.path.is_grouped && is_same_table(origin, first);
+    let is_alike = |origin: &ColumnOrigin| !origin.path.is_grouped && is_same_table(origin, first);
     let variable = origins.iter().find(|origin| axis_of(origin).is_none())?;
     Some((variable, variable.grid().filter(|_| origins.iter().all(is_alike))?.0))
 }
 
-fn is_same_table(a: &Origin, b: &Origin) -> bool {
+fn is_same_table(a: &ColumnOrigin, b: &ColumnOrigin) -> bool {
     a.alias == b.alias
         && a.table.as_ref().zip(b.table.as_ref()).is_some_and(|(a, b)| Arc::ptr_eq(a, b))
 }
 
-fn axis_of(origin: &Origin) -> Option<usize> {
+fn axis_of(origin: &ColumnOrigin) -> Option<usize> {
     let (grid, column) = origin.grid()?;
     Some(grid.index(column)?.0)
 }
 
-fn repeats(origin: &Origin, axis: usize) -> bool {
+fn repeats(origin: &ColumnOrigin, axis: usize) -> bool {
     origin.grid().is_some_and(|(grid, column)| match grid.column(column) {
         Column::Index { axis: indexed, .. } => *indexed != axis,
         Column::Value(variable) => {
@@ -110,7 +110,7 @@ fn repeats(origin: &Origin, axis: usize) -> bool {
 
 /// Whether another total uses the variable as a weight: in `sum(t * area) / sum(area)`, the area is meant
 /// to be repeated.
-fn is_weight_in(other: &[Origin], variable: &Origin, axis: usize) -> bool {
+fn is_weight_in(other: &[ColumnOrigin], variable: &ColumnOrigin, axis: usize) -> bool {
     other.iter().any(|origin| origin.field == variable.field)
         && other.iter().any(|origin| !is_same_table(origin, variable) || !repeats(origin, axis))
 }
@@ -135,11 +135,11 @@ fn equated(condition: &Expr) -> Vec<&Expr> {
 }
 
 /// The columns that have one value among the rows of a total, as keys or by an equation.
-fn fixed_columns(plan: &LogicalPlan, total: &SumOrCount, scope: &Scope) -> Vec<Origin> {
+fn fixed_columns(plan: &LogicalPlan, total: &SumOrCount, scope: &Scope) -> Vec<ColumnOrigin> {
     let mut found = Vec::new();
     let mut add = |exprs: Vec<&Expr>, scope: &Scope| {
         let origins =
-            exprs.into_iter().flat_map(|expr| scope.origins(&written(expr, &scope.schema)));
+            exprs.into_iter().flat_map(|expr| scope.origins(&as_written(expr, &scope.schema)));
         found.extend(origins.filter(|origin| !origin.path.is_computed));
     };
     add(total.fixed.clone(), scope);

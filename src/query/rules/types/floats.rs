@@ -10,11 +10,11 @@ use datafusion::logical_expr::{Expr, lit};
 use crate::formats::zarr::COORDINATE_KEY;
 use crate::query::rules::ours::is_our_table;
 use crate::query::rules::rewrite::casts::explicit;
-use crate::query::rules::rewrite::{Operand, Origin, Relation, Rule};
+use crate::query::rules::rewrite::{ColumnOrigin, Correction, Operand, Relation};
 
 pub(crate) struct SinglePrecision;
 
-impl Rule for SinglePrecision {
+impl Correction for SinglePrecision {
     fn operands(&self, relation: Relation, operands: &mut [Operand]) -> Result<bool> {
         let Some(single) = operands.iter().find(|operand| is_single(operand)) else {
             return Ok(false);
@@ -25,7 +25,7 @@ impl Rule for SinglePrecision {
         let single = single.origins();
         match relation {
             _ if relation.is_comparison() => narrow(relation, &single, operands),
-            Relation::Stacked => widen_labels(operands),
+            Relation::UnionColumn => widen_labels(operands),
             Relation::Either
                 if operands
                     .iter()
@@ -48,8 +48,8 @@ fn is_wide(operand: &Operand) -> bool {
 }
 
 /// The name of the coordinate that a value is.
-fn coordinate(origins: &[Origin]) -> Option<&String> {
-    let is_label = |origin: &Origin| {
+fn coordinate(origins: &[ColumnOrigin]) -> Option<&String> {
+    let is_label = |origin: &ColumnOrigin| {
         !origin.path.is_computed && origin.field.metadata().contains_key(COORDINATE_KEY)
     };
     origins.first().filter(|_| origins.iter().all(is_label)).map(|origin| origin.field.name())
@@ -57,8 +57,8 @@ fn coordinate(origins: &[Origin]) -> Option<&String> {
 
 /// Whether a wide value may stand for the `Float32` that prints like it: it is in the statement
 /// itself, in someone else's table, or the same coordinate in another store.
-fn may_stand_for_single(wide: &Operand, single: &[Origin]) -> bool {
-    let is_ours = |origin: &Origin| origin.table.as_deref().is_some_and(is_our_table);
+fn may_stand_for_single(wide: &Operand, single: &[ColumnOrigin]) -> bool {
+    let is_ours = |origin: &ColumnOrigin| origin.table.as_deref().is_some_and(is_our_table);
     let origins = wide.origins();
     let is_cast = matches!(wide.expr, Expr::Cast(_));
     (origins.is_empty() && !is_cast)
@@ -66,7 +66,7 @@ fn may_stand_for_single(wide: &Operand, single: &[Origin]) -> bool {
         || coordinate(&origins).is_some_and(|name| coordinate(single) == Some(name))
 }
 
-fn narrow(relation: Relation, single: &[Origin], operands: &mut [Operand]) -> Result<bool> {
+fn narrow(relation: Relation, single: &[ColumnOrigin], operands: &mut [Operand]) -> Result<bool> {
     let mut changed = false;
     for wide in operands.iter_mut().filter(|operand| is_wide(operand)) {
         match wide.constant() {

@@ -9,11 +9,11 @@ use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::lit;
 
 use crate::formats::time::{SECOND, nanoseconds};
-use crate::query::rules::rewrite::{Operand, Relation, Rule};
+use crate::query::rules::rewrite::{Correction, Operand, Relation};
 
 pub(crate) struct Instants;
 
-impl Rule for Instants {
+impl Correction for Instants {
     fn operands(&self, relation: Relation, operands: &mut [Operand]) -> Result<bool> {
         let unit =
             operands.iter().filter(|operand| operand.constant().is_none()).find_map(|operand| {

@@ -9,11 +9,11 @@ use datafusion::logical_expr::{Expr, ExprSchemable, Operator, binary_expr};
 
 use crate::formats::zarr::ATTRIBUTES_KEY;
 use crate::query::rules::rewrite::casts::explicit;
-use crate::query::rules::rewrite::{Rule, Scope};
+use crate::query::rules::rewrite::{Correction, Scope};
 
 pub(crate) struct WideArithmetic;
 
-impl Rule for WideArithmetic {
+impl Correction for WideArithmetic {
     fn expr(&self, expr: &Expr, scope: &Scope) -> Result<Option<Expr>> {
         let schema = &scope.schema;
         Ok(match expr {

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Result;
 
-use crate::formats::correlator::{self, CorrelatorOptions, FIELDS, Kind, Opened};
+use crate::formats::correlator::{self, CorrelatorOptions, FIELDS, Kind, OpenedTable};
 use crate::query::GridTable;
-use crate::query::session::{Resources, keeper, storage};
+use crate::query::session::{Resources, cache_handle, storage};
 use crate::query::tables::rows::{RowFiles, RowTable};
 
 /// Opens correlator, VEV or operator files as a table.
@@ -167,7 +167,7 @@ impl CorrelatorTable {
     pub async fn open(&self, session: &dyn Session) -> Result<Arc<dyn TableProvider>> {
         let storage = storage(session, self.anonymous)?;
         let (locations, chunks) = (
-            correlator::unfold(storage.expand(&self.paths).await?).await?,
+            correlator::expand_parquet_folders(storage.expand(&self.paths).await?).await?,
             Resources::of(session).chunks.clone(),
         );
         let files = correlator::open(
@@ -176,10 +176,10 @@ impl CorrelatorTable {
             &self.options,
             chunks,
             &storage,
-            keeper(session)?.as_ref(),
+            cache_handle(session)?.as_ref(),
         )
         .await?;
-        if let Opened::Grid(grid) = &files {
+        if let OpenedTable::Grid(grid) = &files {
             storage.opened.add_source(grid.source());
         }
         table_of_files(self.kind, &self.options, files)
@@ -189,13 +189,13 @@ impl CorrelatorTable {
 pub(crate) fn table_of_files(
     kind: Kind,
     options: &CorrelatorOptions,
-    files: Opened,
+    files: OpenedTable,
 ) -> Result<Arc<dyn TableProvider>> {
     let files = match files {
-        Opened::Grid(grid) => return Ok(Arc::new(GridTable::new(grid))),
-        Opened::WithHoles(grid) => return super::exported::table(kind, grid, options.filename),
-        Opened::Text(files) => RowFiles::Text(Arc::new(files)),
-        Opened::Parquet(files) => RowFiles::Parquet(Arc::new(files)),
+        OpenedTable::Grid(grid) => return Ok(Arc::new(GridTable::new(grid))),
+        OpenedTable::WithHoles(grid) => return super::exported::table(kind, grid, options.filename),
+        OpenedTable::Text(files) => RowFiles::Text(Arc::new(files)),
+        OpenedTable::Parquet(files) => RowFiles::Parquet(Arc::new(files)),
     };
     Ok(Arc::new(RowTable { files, kind, options: options.clone() }))
 }

@@ -18,13 +18,13 @@ use crate::formats::zarr::ZarrOptions;
 
 /// What `read_<name>` and `STORED AS <name>` open.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Format {
+pub(crate) enum TableFormat {
     Correlator(Kind),
     /// Zarr, NetCDF or HDF5, with the name that was used. The files' content decides how they are read.
     Arrays(&'static str),
 }
 
-impl Format {
+impl TableFormat {
     pub const ZARR: Self = Self::Arrays("zarr");
 
     pub fn all() -> impl Iterator<Item = Self> {

@@ -18,14 +18,14 @@ pub(crate) use arguments::{Argument, Arguments};
 
 /// A table function of ours.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Function {
+pub(crate) struct NamedArgsFunction {
     pub name: &'static str,
     /// Whether a bare name or a subquery among its arguments is a table.
     pub takes_tables: bool,
     pub call: fn(&SessionState, Arguments) -> Result<Arc<dyn TableProvider>>,
 }
 
-impl TableFunctionImpl for Function {
+impl TableFunctionImpl for NamedArgsFunction {
     fn call_with_args(&self, args: TableFunctionArgs) -> Result<Arc<dyn TableProvider>> {
         (self.call)(
             crate::query::session::state_of(args.session())?,
@@ -34,7 +34,10 @@ impl TableFunctionImpl for Function {
     }
 }
 
-pub(crate) fn register(state: &mut SessionState, mut functions: Vec<Function>) -> Result<()> {
+pub(crate) fn register(
+    state: &mut SessionState,
+    mut functions: Vec<NamedArgsFunction>,
+) -> Result<()> {
     functions.retain(|function| !state.table_functions().contains_key(function.name));
     for function in &functions {
         state.register_udtf(function.name, Arc::new(*function));

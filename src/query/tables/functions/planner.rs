@@ -9,13 +9,13 @@ use datafusion::sql::sqlparser::ast::{
     self, FunctionArg, FunctionArgExpr, ObjectName, TableFactor,
 };
 
-use super::Function;
+use super::NamedArgsFunction;
 use super::arguments::encode;
 use crate::query::tables::unnamed::scan_source;
 
 #[derive(Debug)]
 pub(super) struct CallPlanner {
-    pub functions: Vec<Function>,
+    pub functions: Vec<NamedArgsFunction>,
 }
 
 impl RelationPlanner for CallPlanner {

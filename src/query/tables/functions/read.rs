@@ -7,36 +7,36 @@ use datafusion::catalog::{MemTable, TableProvider};
 use datafusion::common::Result;
 use datafusion::execution::SessionState;
 
-use super::{Arguments, Function};
+use super::{Arguments, NamedArgsFunction};
 use crate::formats::correlator::{CorrelatorOptions, Kind, list_headers};
 use crate::formats::zarr::{ZarrOptions, list_arrays};
 use crate::query::session::{Resources, storage};
-use crate::query::tables::builders::Format;
+use crate::query::tables::builders::TableFormat;
 use crate::query::tables::points::at_points;
 
 type Table = Result<Arc<dyn TableProvider>>;
 
-pub(crate) fn functions() -> Vec<Function> {
-    let function = |name, call| Function { name, takes_tables: false, call };
+pub(crate) fn functions() -> Vec<NamedArgsFunction> {
+    let function = |name, call| NamedArgsFunction { name, takes_tables: false, call };
     vec![
         function("read_correlators", |state, call| {
-            open(Format::Correlator(Kind::Correlators), state, call)
+            open(TableFormat::Correlator(Kind::Correlators), state, call)
         }),
-        function("read_vevs", |state, call| open(Format::Correlator(Kind::Vevs), state, call)),
+        function("read_vevs", |state, call| open(TableFormat::Correlator(Kind::Vevs), state, call)),
         function("read_operators", |state, call| {
-            open(Format::Correlator(Kind::Operators), state, call)
+            open(TableFormat::Correlator(Kind::Operators), state, call)
         }),
         function("read_headers", read_headers),
-        function("read_zarr", |state, call| open(Format::ZARR, state, call)),
-        function("read_netcdf", |state, call| open(Format::ZARR, state, call)),
-        function("read_hdf5", |state, call| open(Format::ZARR, state, call)),
+        function("read_zarr", |state, call| open(TableFormat::ZARR, state, call)),
+        function("read_netcdf", |state, call| open(TableFormat::ZARR, state, call)),
+        function("read_hdf5", |state, call| open(TableFormat::ZARR, state, call)),
         function("list_arrays", arrays),
         function("zarr_arrays", arrays),
-        Function { name: "at_points", takes_tables: true, call: at_points },
+        NamedArgsFunction { name: "at_points", takes_tables: true, call: at_points },
     ]
 }
 
-fn open(format: Format, state: &SessionState, mut call: Arguments) -> Table {
+fn open(format: TableFormat, state: &SessionState, mut call: Arguments) -> Table {
     Resources::of(state).background.block_on(format.open(state, call.paths()?, call.named))
 }
 

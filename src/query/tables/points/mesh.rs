@@ -6,7 +6,7 @@ use datafusion::arrow::datatypes::Field;
 use datafusion::common::Result;
 
 use super::scale::on_one_scale;
-use super::tree::{Spot, Tree};
+use super::tree::{KdTree, Point3};
 use crate::formats::zarr::{is_latitude, is_longitude};
 
 /// The memory that the search takes for each cell.
@@ -32,7 +32,7 @@ pub(super) fn find(
         Some((latitude, longitude)) => on_sphere(columns[latitude][row], columns[longitude][row]),
         None => std::array::from_fn(|at| columns.get(at).map_or(0.0, |column| column[row])),
     };
-    let tree = Tree::new((0..cells[0].len()).map(|row| point_at(&cells, row)));
+    let tree = KdTree::new((0..cells[0].len()).map(|row| point_at(&cells, row)));
     let nearest = |row: usize| {
         let (chord, cell) = tree.nearest(point_at(&points, row))?;
         let distance =
@@ -56,7 +56,7 @@ fn latitude_and_longitude(coordinates: &[(&Field, ArrayRef, ArrayRef)]) -> Optio
 
 /// A point on the unit sphere. It is NaN for latitudes such as 1e20, by which models mark cells without a
 /// location.
-fn on_sphere(latitude: f64, longitude: f64) -> Spot {
+fn on_sphere(latitude: f64, longitude: f64) -> Point3 {
     let latitude = if latitude.abs() <= 90.001 { latitude } else { f64::NAN };
     let ((height, radius), (y, x)) =
         (latitude.to_radians().sin_cos(), longitude.to_radians().sin_cos());

@@ -26,7 +26,7 @@ use datafusion::logical_expr::{
 use datafusion::physical_plan::ExecutionPlan;
 use futures::TryStreamExt;
 
-use self::plan::{Method, Plan};
+use self::plan::{SamplingMethod, SamplingPlan};
 use self::scale::Tolerance;
 use super::by_url::table_at;
 use super::functions::{Argument, Arguments};
@@ -34,9 +34,9 @@ use super::grid::grid_pushdown;
 use crate::grid::Grid;
 use crate::query::bind::view::slice_of;
 use crate::query::bind::{Declined, Slice};
-use crate::query::scan::grid::{GridScan, Wanted};
-use crate::query::session::{Resources, read_often, state_of};
-use crate::query::{Format, execute_in_order};
+use crate::query::scan::grid::{GridScan, ScanRequest};
+use crate::query::session::{Resources, set_reads_often, state_of};
+use crate::query::{TableFormat, execute_in_order};
 
 const MAX_POINTS: usize = 1 << 24;
 
@@ -48,7 +48,7 @@ const USAGE: &str =
 pub(crate) struct PointsTable {
     grid: LogicalPlan,
     points: LogicalPlan,
-    method: Method,
+    method: SamplingMethod,
     tolerance: Tolerance,
     schema: SchemaRef,
 }
@@ -57,7 +57,7 @@ pub(super) fn at_points(
     state: &SessionState,
     mut call: Arguments,
 ) -> Result<Arc<dyn TableProvider>> {
-    let method = call.named.take("method")?.unwrap_or(Method::Nearest);
+    let method = call.named.take("method")?.unwrap_or(SamplingMethod::Nearest);
     let tolerance = call.named.take("tolerance")?.unwrap_or_default();
     let Ok([grid, points]) = <[Argument; 2]>::try_from(Vec::from(call.positional)) else {
         return plan_err!("{USAGE}");
@@ -70,7 +70,7 @@ pub(super) fn at_points(
     state.mark_start_execution();
     Resources::of(&state).background.block_on(async {
         let grid = grid.plan("at_points", &state, async |paths| {
-            Format::ZARR.open(&state, paths, call.named).await
+            TableFormat::ZARR.open(&state, paths, call.named).await
         });
         let points = points
             .plan("at_points", &state, async |paths| table_at(&state, "at_points", paths).await);
@@ -88,15 +88,15 @@ pub(super) fn at_points(
 async fn bound_plan(
     grid: &LogicalPlan,
     points: SchemaRef,
-    method: Method,
+    method: SamplingMethod,
     state: &SessionState,
-) -> Result<Plan> {
+) -> Result<SamplingPlan> {
     let mut state = state.clone();
     state.config_mut().options_mut().set("latticeql.pushdown", "true")?;
-    read_often(&mut state);
+    set_reads_often(&mut state);
     let grid = state.optimize(grid)?;
     match Declined::catch(slice_of(&grid, &state).await)? {
-        Ok(cells) => Plan::new(cells, grid.schema().inner(), points, method),
+        Ok(cells) => SamplingPlan::new(cells, grid.schema().inner(), points, method),
         Err(reason) => plan_err!(
             "at_points: the first table is no grid ({reason}). COPY it to a Zarr store first, with OPTIONS (dims '..')"
         ),
@@ -170,6 +170,6 @@ impl TableProvider for PointsTable {
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let cells = Slice::whole(self.grid(state_of(session)?).await?);
-        GridScan::plan(session, cells, &Wanted::new(&self.schema, projection, filters, limit))
+        GridScan::plan(session, cells, &ScanRequest::new(&self.schema, projection, filters, limit))
     }
 }

@@ -18,12 +18,12 @@ use crate::query::bind::Slice;
 const MAX_INTERPOLATED: usize = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Method {
+pub(super) enum SamplingMethod {
     Nearest,
     Linear,
 }
 
-impl FromValue for Method {
+impl FromValue for SamplingMethod {
     fn expected() -> String {
         "'nearest' or 'linear'".to_owned()
     }
@@ -39,7 +39,7 @@ impl FromValue for Method {
 
 /// A column of the grid.
 #[derive(Clone)]
-pub(super) struct Given {
+pub(super) struct GridColumn {
     pub field: Field,
     pub expr: Expr,
     /// The free axes along which the column may differ.
@@ -49,9 +49,9 @@ pub(super) struct Given {
 }
 
 /// Coordinates that are searched together, since they share axes.
-pub(super) struct Search {
+pub(super) struct CoordinateSearch {
     /// Each coordinate, with the number of the points' column that matches it.
-    pub coordinates: Vec<(Given, usize)>,
+    pub coordinates: Vec<(GridColumn, usize)>,
     pub axes: Vec<usize>,
     /// Earlier axes that the coordinates were stored along, such as a model's time. They must not change
     /// along these.
@@ -59,18 +59,18 @@ pub(super) struct Search {
     pub is_interpolated: bool,
 }
 
-pub(super) struct Plan {
+pub(super) struct SamplingPlan {
     pub cells: Slice,
-    pub searches: Vec<Search>,
+    pub searches: Vec<CoordinateSearch>,
     pub points: SchemaRef,
     /// The labels of the axes that stay.
-    pub labels: Vec<Given>,
+    pub labels: Vec<GridColumn>,
     /// The other columns, each with whether it is interpolated.
-    pub variables: Vec<(Given, bool)>,
+    pub variables: Vec<(GridColumn, bool)>,
     pub metadata: Metadata,
 }
 
-impl Given {
+impl GridColumn {
     fn new(cells: &Slice, field: &Field, expr: &Expr) -> Result<Self> {
         let (grid, columns) = (&cells.grid, columns_of(&cells.grid, expr)?);
         let varies = |axis: usize, column: &usize| match *grid.column(*column) {
@@ -95,23 +95,29 @@ impl Given {
     }
 }
 
-impl Plan {
+impl SamplingPlan {
     /// Matches the points to the grid. `columns` has a field for each column of `cells`.
-    pub fn new(cells: Slice, columns: &Schema, points: SchemaRef, method: Method) -> Result<Self> {
+    pub fn new(
+        cells: Slice,
+        columns: &Schema,
+        points: SchemaRef,
+        method: SamplingMethod,
+    ) -> Result<Self> {
         let given = columns
             .fields()
             .iter()
             .zip(&cells.columns)
-            .map(|(field, expr)| Given::new(&cells, field, expr));
+            .map(|(field, expr)| GridColumn::new(&cells, field, expr));
         let (matched, others) = matched(given.collect::<Result<_>>()?, &points)?;
         let searches = searches(matched, method)?;
         let is_searched = |axis: &usize| searches.iter().any(|search| search.axes.contains(axis));
         let (labels, variables): (Vec<_>, Vec<_>) = others.into_iter().partition(|column| {
             column.is_label && column.axes.len() == 1 && !is_searched(&column.axes[0])
         });
-        let is_interpolated = |column: &Given| {
-            let along =
-                |search: &Search| search.is_interpolated && column.axes.contains(&search.axes[0]);
+        let is_interpolated = |column: &GridColumn| {
+            let along = |search: &CoordinateSearch| {
+                search.is_interpolated && column.axes.contains(&search.axes[0])
+            };
             column.field.data_type().is_numeric() && searches.iter().any(along)
         };
         let variables = variables
@@ -130,7 +136,7 @@ impl Plan {
 
     /// The points' columns, the other dimensions, then the variables.
     pub fn schema(&self) -> SchemaRef {
-        let variable = |(column, is_interpolated): &(Given, bool)| {
+        let variable = |(column, is_interpolated): &(GridColumn, bool)| {
             let mut field = column.field.clone().with_nullable(true);
             if *is_interpolated {
                 field.set_data_type(DataType::Float64);
@@ -145,10 +151,10 @@ impl Plan {
     }
 }
 
-type Matched = Vec<(Given, usize)>;
+type Matched = Vec<(GridColumn, usize)>;
 
 /// The coordinates that the points give, and the grid's other columns.
-fn matched(columns: Vec<Given>, points: &Schema) -> Result<(Matched, Vec<Given>)> {
+fn matched(columns: Vec<GridColumn>, points: &Schema) -> Result<(Matched, Vec<GridColumn>)> {
     let coordinates = columns
         .iter()
         .filter(|column| column.is_coordinate())
@@ -157,7 +163,7 @@ fn matched(columns: Vec<Given>, points: &Schema) -> Result<(Matched, Vec<Given>)
     let (mut matched, mut others) = (Vec::new(), columns);
     for (column, field) in points.fields().iter().enumerate() {
         let name = field.name();
-        let alike = |column: &Given| {
+        let alike = |column: &GridColumn| {
             column.is_coordinate() && column.field.name().eq_ignore_ascii_case(name)
         };
         match others
@@ -185,7 +191,7 @@ fn matched(columns: Vec<Given>, points: &Schema) -> Result<(Matched, Vec<Given>)
 
 /// Warns of other spellings of a coordinate: points with `lat` and `longitude` would get every `lon` of the
 /// grid.
-fn warn_of_near_names(unmatched: &[Given], points: &Schema) {
+fn warn_of_near_names(unmatched: &[GridColumn], points: &Schema) {
     for coordinate in
         unmatched.iter().filter(|column| column.is_coordinate()).map(|column| column.field.name())
     {
@@ -202,7 +208,7 @@ fn warn_of_near_names(unmatched: &[Given], points: &Schema) {
     }
 }
 
-fn searches(matched: Matched, method: Method) -> Result<Vec<Search>> {
+fn searches(matched: Matched, method: SamplingMethod) -> Result<Vec<CoordinateSearch>> {
     let mut groups = Vec::<Matched>::new();
     for coordinate in matched {
         let last = coordinate.0.axes.last().copied();
@@ -227,7 +233,7 @@ fn searches(matched: Matched, method: Method) -> Result<Vec<Search>> {
     Ok(searches)
 }
 
-fn names(coordinates: &[(Given, usize)]) -> String {
+fn names(coordinates: &[(GridColumn, usize)]) -> String {
     coordinates
         .iter()
         .map(|(column, _)| column.field.name().as_str())
@@ -235,17 +241,17 @@ fn names(coordinates: &[(Given, usize)]) -> String {
         .join(", ")
 }
 
-fn ambiguous<T>(coordinates: &[(Given, usize)]) -> Result<T> {
+fn ambiguous<T>(coordinates: &[(GridColumn, usize)]) -> Result<T> {
     plan_err!(
         "at_points: {} all say where a point is along one dimension. Rename or leave out those that are not meant",
         names(coordinates)
     )
 }
 
-fn search(coordinates: Matched, method: Method) -> Result<Search> {
+fn search(coordinates: Matched, method: SamplingMethod) -> Result<CoordinateSearch> {
     let first = &coordinates[0].0;
     let (steady, axes) = first.axes.split_at(first.axes.len().saturating_sub(coordinates.len()));
-    let is_number = |(column, _): &(Given, usize)| {
+    let is_number = |(column, _): &(GridColumn, usize)| {
         column.field.data_type().is_numeric() && column.axes == first.axes
     };
     match coordinates.len() {
@@ -255,16 +261,18 @@ fn search(coordinates: Matched, method: Method) -> Result<Search> {
                 first.field.name()
             )
         }
-        2 | 3 if method == Method::Linear && coordinates.iter().all(is_number) => plan_err!(
+        2 | 3 if method == SamplingMethod::Linear && coordinates.iter().all(is_number) => plan_err!(
             "at_points: 'linear' needs a dimension for each coordinate, and {} share theirs. Use 'nearest'",
             names(&coordinates)
         ),
-        count if count == 1 || (count <= 3 && coordinates.iter().all(is_number)) => Ok(Search {
-            is_interpolated: method == Method::Linear && is_continuous(&first.field),
-            axes: axes.to_vec(),
-            steady: steady.to_vec(),
-            coordinates,
-        }),
+        count if count == 1 || (count <= 3 && coordinates.iter().all(is_number)) => {
+            Ok(CoordinateSearch {
+                is_interpolated: method == SamplingMethod::Linear && is_continuous(&first.field),
+                axes: axes.to_vec(),
+                steady: steady.to_vec(),
+                coordinates,
+            })
+        }
         _ => ambiguous(&coordinates),
     }
 }

@@ -9,11 +9,13 @@ use datafusion::execution::SessionState;
 
 use super::line::{self, Neighbours};
 use super::mesh;
-use super::plan::{Given, Plan, Search};
+use super::plan::{CoordinateSearch, GridColumn, SamplingPlan};
 use super::scale::Tolerance;
 use crate::grid::expression::CellExpr;
-use crate::grid::ops::{Blend, Blended, Lookup, NO_RANK, Reindex};
-use crate::grid::{Axis, Block, Column, Grid, Labels, Mask, Metadata, Meter, Request, Selection};
+use crate::grid::ops::{InterpolatedVariable, Interpolation, Lookup, NO_RANK, Reindex};
+use crate::grid::{
+    Axis, Block, Column, Grid, Labels, Mask, Metadata, Meter, ReadRequest, Selection,
+};
 use crate::query::scan::meter::StatementMeter;
 use crate::query::session::budget;
 
@@ -24,7 +26,7 @@ const MAX_CELLS: usize = 1 << 28;
 type Found = Vec<Vec<Option<Neighbours>>>;
 
 pub(super) async fn grid(
-    plan: &Plan,
+    plan: &SamplingPlan,
     points: &RecordBatch,
     tolerance: &Tolerance,
     state: &SessionState,
@@ -50,7 +52,7 @@ pub(super) async fn grid(
 /// A column's values in some cells.
 async fn read(
     grid: &Grid,
-    column: &Given,
+    column: &GridColumn,
     cells: &Selection,
     state: &SessionState,
 ) -> Result<ArrayRef> {
@@ -62,7 +64,7 @@ async fn read(
         grid.variables(expr.columns().iter().copied()),
         Arc::new(StatementMeter::new(state, None)),
     );
-    let request = Request {
+    let request = ReadRequest {
         selection: cells.clone(),
         variables: variables.clone(),
         threads: budget(state).cores,
@@ -85,8 +87,8 @@ fn along(cells: &Selection, axes: &[usize]) -> Selection {
 }
 
 async fn find(
-    plan: &Plan,
-    search: &Search,
+    plan: &SamplingPlan,
+    search: &CoordinateSearch,
     points: &RecordBatch,
     tolerance: &Tolerance,
     state: &SessionState,
@@ -124,7 +126,7 @@ async fn find(
 }
 
 struct Sampler<'a> {
-    plan: &'a Plan,
+    plan: &'a SamplingPlan,
     found: Found,
     is_found: Vec<bool>,
     /// The grid's axis for each of the result's. The points' axis is `None`, and stands where the first
@@ -135,7 +137,7 @@ struct Sampler<'a> {
 }
 
 impl<'a> Sampler<'a> {
-    fn new(plan: &'a Plan, found: Found, points: usize) -> Self {
+    fn new(plan: &'a SamplingPlan, found: Found, points: usize) -> Self {
         let is_searched =
             |axis: &usize| plan.searches.iter().any(|search| search.axes.contains(axis));
         let free_axes = || plan.cells.selection.free_axes();
@@ -210,7 +212,7 @@ impl<'a> Sampler<'a> {
     /// coordinates at all others.
     async fn check_steady(
         &self,
-        search: &Search,
+        search: &CoordinateSearch,
         corners: &Grid,
         state: &SessionState,
     ) -> Result<()> {
@@ -236,7 +238,7 @@ impl<'a> Sampler<'a> {
     /// Whether a coordinate's values in some cells of the corners are those that the search has seen.
     fn is_unchanged(
         &self,
-        search: &Search,
+        search: &CoordinateSearch,
         searched: &ArrayRef,
         at_corners: &ArrayRef,
         cells: &Selection,
@@ -253,13 +255,14 @@ impl<'a> Sampler<'a> {
     }
 
     fn result(self, corners: Grid, points: &RecordBatch, state: &SessionState) -> Result<Grid> {
-        let (Plan { cells, labels, variables, .. }, props) = (self.plan, state.execution_props());
+        let (SamplingPlan { cells, labels, variables, .. }, props) =
+            (self.plan, state.execution_props());
         let of_points = |labels: &ArrayRef| Column::Index {
             axis: self.point_axis,
             labels: Labels::from_array(labels.clone()),
         };
         let mut columns: Vec<_> = points.columns().iter().map(of_points).collect();
-        for Given { expr, axes, .. } in labels {
+        for GridColumn { expr, axes, .. } in labels {
             let (positions, len) =
                 (cells.selection.positions(axes[0]), cells.grid.axes()[axes[0]].len);
             let labels = match cells.source_of(expr).and_then(|column| cells.grid.index(column)) {
@@ -272,13 +275,17 @@ impl<'a> Sampler<'a> {
         }
         columns.extend((0..variables.len()).map(Column::Value));
 
-        let interpolated = |(variable, is_interpolated): &(Given, bool)| {
+        let interpolated = |(variable, is_interpolated): &(GridColumn, bool)| {
             let is_masked = !cells.mask.is_empty();
             let axes = (0..self.axes.len()).filter(|axis| {
                 is_masked || self.axes[*axis].is_none_or(|stored| variable.axes.contains(&stored))
             });
             let value = CellExpr::new(&corners, &variable.expr, props)?;
-            Ok(Blended { value, is_interpolated: *is_interpolated, axes: axes.collect() })
+            Ok(InterpolatedVariable {
+                value,
+                is_interpolated: *is_interpolated,
+                axes: axes.collect(),
+            })
         };
         let weights = |search: usize| {
             self.found[search]
@@ -286,7 +293,7 @@ impl<'a> Sampler<'a> {
                 .map(|neighbours| neighbours.map_or(0.0, |neighbours| neighbours.weight))
                 .collect()
         };
-        let interpolation = Blend {
+        let interpolation = Interpolation {
             variables: variables.iter().map(interpolated).collect::<Result<_>>()?,
             mask: Mask::new(&corners, &cells.mask, props)?,
             weights: self.interpolated().map(weights).collect(),

@@ -9,7 +9,7 @@ use datafusion::common::{Result, ScalarValue, plan_datafusion_err, plan_err};
 
 use crate::errors::message;
 use crate::formats::options::{FromValue, Value};
-use crate::formats::time::{Calendar, Span, nanoseconds};
+use crate::formats::time::{Calendar, TimeSpan, nanoseconds};
 use crate::query::rules::calendar::calendar_of;
 
 fn is_time(field: &Field) -> bool {
@@ -100,7 +100,7 @@ fn ticks(values: &ArrayRef, unit: TimeUnit) -> Result<Vec<Option<i128>>> {
 }
 
 fn fixed_length(value: &ScalarValue) -> Option<i128> {
-    Span::of(value).filter(|span| span.months == 0).map(|span| span.nanoseconds)
+    TimeSpan::of(value).filter(|span| span.months == 0).map(|span| span.nanoseconds)
 }
 
 #[derive(Clone, Debug)]

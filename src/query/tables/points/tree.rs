@@ -1,19 +1,19 @@
 //! A k-d tree that finds the nearest of many points in space. It is kept in the order of one array.
 
-pub(super) type Spot = [f64; 3];
+pub(super) type Point3 = [f64; 3];
 
 const LEAF_SIZE: usize = 16;
 
 /// The points, each with its number. The middle one of a range divides the others along one direction.
-pub(super) struct Tree {
-    points: Vec<(Spot, usize)>,
+pub(super) struct KdTree {
+    points: Vec<(Point3, usize)>,
     /// The direction along which each middle point divides its range.
     directions: Vec<u8>,
 }
 
-impl Tree {
+impl KdTree {
     /// Builds the tree. Points that are not finite are left out.
-    pub fn new(points: impl Iterator<Item = Spot>) -> Self {
+    pub fn new(points: impl Iterator<Item = Point3>) -> Self {
         let mut points: Vec<_> =
             points.zip(0..).filter(|(point, _)| point.iter().all(|x| x.is_finite())).collect();
         let mut directions = vec![0; points.len()];
@@ -22,7 +22,7 @@ impl Tree {
     }
 
     /// The distance and the number of the nearest point. Among equally near ones, the first wins.
-    pub fn nearest(&self, to: Spot) -> Option<(f64, usize)> {
+    pub fn nearest(&self, to: Point3) -> Option<(f64, usize)> {
         let mut best = (f64::INFINITY, usize::MAX);
         if to.iter().all(|x| x.is_finite()) {
             search(&self.points, &self.directions, to, [0.0; 3], &mut best);
@@ -31,7 +31,7 @@ impl Tree {
     }
 }
 
-fn divide(points: &mut [(Spot, usize)], directions: &mut [u8]) {
+fn divide(points: &mut [(Point3, usize)], directions: &mut [u8]) {
     if points.len() <= LEAF_SIZE {
         return;
     }
@@ -49,20 +49,20 @@ fn divide(points: &mut [(Spot, usize)], directions: &mut [u8]) {
     divide(above, &mut directions[middle + 1..]);
 }
 
-fn squared(offsets: Spot) -> f64 {
+fn squared(offsets: Point3) -> f64 {
     offsets.iter().map(|x| x * x).sum()
 }
 
 /// Looks for a point nearer than `best`, which has a squared distance. `gap` leads from `to` to the box of
 /// these points.
 fn search(
-    points: &[(Spot, usize)],
+    points: &[(Point3, usize)],
     directions: &[u8],
-    to: Spot,
-    gap: Spot,
+    to: Point3,
+    gap: Point3,
     best: &mut (f64, usize),
 ) {
-    let mut consider = |(point, number): &(Spot, usize)| {
+    let mut consider = |(point, number): &(Point3, usize)| {
         let candidate = (squared(std::array::from_fn(|at| point[at] - to[at])), *number);
         *best = if candidate < *best { candidate } else { *best };
     };
@@ -87,7 +87,7 @@ mod tests {
     use rand::rngs::StdRng;
     use rand::{Rng, SeedableRng};
 
-    use super::{Spot, Tree, squared};
+    use super::{KdTree, Point3, squared};
 
     #[test]
     fn it_finds_what_a_look_at_every_place_finds() {
@@ -96,8 +96,8 @@ mod tests {
             // Few values, so that there are ties.
             let mut random_point =
                 |reach: i32| [0; 3].map(|_| f64::from(random.random_range(-reach..=reach)));
-            let points: Vec<Spot> = (0..count).map(|_| random_point(6)).collect();
-            let tree = Tree::new(points.iter().copied());
+            let points: Vec<Point3> = (0..count).map(|_| random_point(6)).collect();
+            let tree = KdTree::new(points.iter().copied());
             assert!(count < 3000 || (0..3).all(|direction| tree.directions.contains(&direction)));
             for to in (0..200).map(|_| random_point(12)) {
                 let distances = points
