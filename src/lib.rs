@@ -89,18 +89,16 @@ use datafusion::error::Result;
 use datafusion::execution::FunctionRegistry;
 use datafusion::prelude::SessionContext;
 
-use crate::query::session::{Resources, Settings};
-pub use crate::query::{CorrelatorTable, Prepared, ZarrTable};
-
-/// The entry point of the `latticeql` binary. Not part of the API.
-#[cfg(feature = "cli")]
-#[doc(hidden)]
-pub use crate::cli::main as __main;
-
 /// The command's session, for the Python package. Not part of the API.
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use crate::cli::connection as __connection;
+/// The entry point of the `latticeql` binary. Not part of the API.
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub use crate::cli::main as __main;
+use crate::query::session::{Resources, Settings};
+pub use crate::query::{CorrelatorTable, Prepared, ZarrTable};
 
 /// Adds latticeql to a session.
 ///

@@ -40,7 +40,11 @@ pub(super) fn methods_of(sample: &Expr, scope: &Scope) -> Vec<ResamplingMethod> 
 }
 
 fn method_of(sample: &Metadata) -> Option<ResamplingMethod> {
-    let method = if sample.contains_key(SEED_KEY) { ResamplingMethod::Bootstrap } else { ResamplingMethod::Jackknife };
+    let method = if sample.contains_key(SEED_KEY) {
+        ResamplingMethod::Bootstrap
+    } else {
+        ResamplingMethod::Jackknife
+    };
     sample.contains_key(REBIN_KEY).then_some(method)
 }
 

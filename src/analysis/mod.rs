@@ -23,5 +23,4 @@ mod vacuum;
 pub(crate) use binning::JoinedSamples;
 pub(crate) use notation::{scalar_functions, with_error};
 pub(crate) use shares::PASS;
-pub(crate) use sql::CONNECTED;
-pub(crate) use sql::{aggregates, functions};
+pub(crate) use sql::{CONNECTED, aggregates, functions};

@@ -107,7 +107,8 @@ pub(super) fn conceal_credentials(sql: &str) -> String {
         ["secret", "password", "token", "access_key", "account_key", "sas_key"];
     let (mut safe, mut after_key) = (String::new(), false);
     for token in tokens(sql) {
-        let is_value = after_key && matches!(token.kind, TokenKind::StringLiteral | TokenKind::QuotedName);
+        let is_value =
+            after_key && matches!(token.kind, TokenKind::StringLiteral | TokenKind::QuotedName);
         safe.push_str(if is_value { "'***'" } else { token.text });
         if token.is_code() && !["=", ">"].contains(&token.text) {
             let key = token.text.to_lowercase();

@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::concat_batches;
-
 use datafusion::error::DataFusionError;
 use futures::TryStreamExt;
 

@@ -129,10 +129,10 @@ pub(super) fn describe(table: &dyn TableProvider, codecs: &Codecs) -> Result<Tab
     if let Some(rows) = grid.as_deref().and_then(SmallTable::rows_of) {
         return Blob::of_rows(rows).map(TableDescription::Rows);
     }
-    plans
-        .into_iter()
-        .next()
-        .map_or_else(|| files_of(table).map(TableDescription::Files), |plan| Ok(TableDescription::Derived(plan)))
+    plans.into_iter().next().map_or_else(
+        || files_of(table).map(TableDescription::Files),
+        |plan| Ok(TableDescription::Derived(plan)),
+    )
 }
 
 pub(super) fn files_of(table: &dyn TableProvider) -> Result<Files> {

@@ -17,7 +17,6 @@ use ballista_core::serde::protobuf::{
     CancelJobParams, CleanJobDataParams, ExecuteQueryParams, GetJobMetricsParams,
     GetJobStatusParams, PartitionLocation,
 };
-
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{Result, exec_datafusion_err, exec_err, internal_datafusion_err};

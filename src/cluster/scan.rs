@@ -29,13 +29,12 @@ use super::describe::{Blob, TableDescription, describe};
 use super::settle::with_small_tables;
 use super::site::open_table;
 use crate::grid::{Counter, Meter};
-use crate::query::DerivedTable;
-use crate::query::grid_pushdown;
 use crate::query::scan::grid::ScanRequest;
 use crate::query::scan::parts;
 use crate::query::scan::parts::{Batches, PartitionedScan, parts_of};
 use crate::query::session::{Resources, Settings, budget, state_of};
 use crate::query::shares::scan_in_independent_partitions;
+use crate::query::{DerivedTable, grid_pushdown};
 
 /// A table given by its description. Its scan can be sent to an executor.
 #[derive(Debug)]

@@ -33,12 +33,11 @@ mod tiling;
 
 use std::sync::{Arc, OnceLock};
 
-use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
-use datafusion::common::{Result, exec_err};
-
 pub(crate) use assemble::Assembler;
 pub(crate) use block::Block;
 pub(crate) use cuts::ChunkGrid;
+use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::common::{Result, exec_err};
 pub(crate) use describe::describe;
 pub(crate) use kept::{SharedChunks, shared_chunk_budget};
 pub(crate) use keys::SortKey;

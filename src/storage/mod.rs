@@ -26,12 +26,11 @@ mod write;
 
 use std::sync::Arc;
 
-use datafusion::execution::runtime_env::RuntimeEnv;
-
 pub(crate) use address::Address;
 pub(crate) use archive::ZipContainer;
 pub(crate) use background::{BackgroundRuntime, STACK_BYTES};
 pub(crate) use container::{Container, folder_entries};
+use datafusion::execution::runtime_env::RuntimeEnv;
 pub(crate) use disk_cache::DiskCache;
 pub(crate) use local::read_exact_at;
 pub(crate) use locker::{SpillStore, SpillableArray};

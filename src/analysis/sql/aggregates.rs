@@ -14,8 +14,12 @@ type Outcome<T> = Result<Option<T>, String>;
 pub(crate) fn aggregates() -> [AggregateUDF; 6] {
     let (samples, chain) = (&[Float64, Int64][..], &[Float64, Int64, Utf8][..]);
     [
-        aggregate("jackknife_error", &[samples], |rows| resampling_error(rows, ResamplingMethod::Jackknife)),
-        aggregate("bootstrap_error", &[samples], |rows| resampling_error(rows, ResamplingMethod::Bootstrap)),
+        aggregate("jackknife_error", &[samples], |rows| {
+            resampling_error(rows, ResamplingMethod::Jackknife)
+        }),
+        aggregate("bootstrap_error", &[samples], |rows| {
+            resampling_error(rows, ResamplingMethod::Bootstrap)
+        }),
         aggregate("gamma_error", &[samples, chain], |rows| {
             Ok(gamma_estimate(rows)?.map(|estimate| estimate.error))
         }),

@@ -6,10 +6,9 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
 
-use super::MAX_ROWS;
 use super::axis::{self, PlotAxis, Unit, label, numbers};
-use super::band;
 use super::roles::{Roles, combinations};
+use super::{MAX_ROWS, band};
 use crate::formats::options::Options;
 
 const MAX_SERIES: usize = 16;

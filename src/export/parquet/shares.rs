@@ -8,13 +8,11 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
-
 use datafusion::common::{Result, internal_err};
 use datafusion::datasource::file_format::format_as_file_type;
 use datafusion::datasource::file_format::parquet::ParquetFormatFactory;
 use datafusion::datasource::source_as_provider;
 use datafusion::execution::SessionState;
-
 use datafusion::logical_expr::dml::CopyTo;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};

@@ -36,7 +36,9 @@ pub(super) fn open(kind: Kind, probes: Vec<Probe>, options: &CorrelatorOptions) 
         ColumnRole::Bin => Column::Index { axis: 0, labels: mc_time.clone() },
         ColumnRole::Time(axis) | ColumnRole::Internal(axis) => index(axis, from_one),
         ColumnRole::Blocking(axis) => index(axis, Sequence { repeat: header.nop(), ..from_one }),
-        ColumnRole::Operator(axis) => index(axis, Sequence { period: Some(header.nop()), ..from_one }),
+        ColumnRole::Operator(axis) => {
+            index(axis, Sequence { period: Some(header.nop()), ..from_one })
+        }
         ColumnRole::Value => Column::Value(0),
     });
     let mut columns: Vec<_> = kind.fields().zip(columns).collect();

@@ -89,8 +89,9 @@ impl Kind {
 
     /// The number of axes.
     pub fn rank(self) -> usize {
-        let is_axis =
-            |role: &ColumnRole| matches!(role, ColumnRole::Bin | ColumnRole::Time(_) | ColumnRole::Internal(_));
+        let is_axis = |role: &ColumnRole| {
+            matches!(role, ColumnRole::Bin | ColumnRole::Time(_) | ColumnRole::Internal(_))
+        };
         self.columns().iter().filter(|(_, role)| is_axis(role)).count()
     }
 
@@ -112,7 +113,9 @@ impl Kind {
     /// The index column that determines a blocking or operator column.
     pub fn axis_column(self, name: &str) -> Option<&'static str> {
         match self.columns().iter().find(|(column, _)| *column == name)? {
-            (_, ColumnRole::Blocking(axis) | ColumnRole::Operator(axis)) => Some(self.columns()[*axis].0),
+            (_, ColumnRole::Blocking(axis) | ColumnRole::Operator(axis)) => {
+                Some(self.columns()[*axis].0)
+            }
             _ => None,
         }
     }

@@ -85,8 +85,12 @@ fn variable(
         (Start::At(declared.data_offset), declared.is_record_var.then_some(record_bytes));
     let layout =
         Layout::Contiguous(ContiguousLayout::new(start, &lens, width, record_bytes, file_size)?);
-    let values =
-        Values { dtype: format!("{letter}{width}"), fill: Value::Null, form: ElementForm::Plain, layout };
+    let values = Values {
+        dtype: format!("{letter}{width}"),
+        fill: Value::Null,
+        form: ElementForm::Plain,
+        layout,
+    };
     Ok(Variable::new(&shape, dims, attributes(&declared.attributes), |_| Ok(values)))
 }
 

@@ -108,16 +108,17 @@ impl ParquetReferences {
         let key = format!("{path}/refs.{file}.parq");
         let (location, slot) =
             (self.folder.child(&key), self.cache.lock().get_or_insert(key, Arc::default).clone());
-        let read = async || match location.read(&FileRange::Whole { limit: json::MAX_BYTES }).await? {
-            // No file is written for chunks that are all absent.
-            None => Ok(Vec::new()),
-            Some((bytes, _)) => {
-                catch_panic(|| rows(bytes, self.rows_per_file).map_err(|error| message(&error)))
-                    .map_err(|cause| {
-                        location.problem(format!("is no table of references ({cause})"))
-                    })
-            }
-        };
+        let read =
+            async || match location.read(&FileRange::Whole { limit: json::MAX_BYTES }).await? {
+                // No file is written for chunks that are all absent.
+                None => Ok(Vec::new()),
+                Some((bytes, _)) => {
+                    catch_panic(|| rows(bytes, self.rows_per_file).map_err(|error| message(&error)))
+                        .map_err(|cause| {
+                            location.problem(format!("is no table of references ({cause})"))
+                        })
+                }
+            };
         slot.get_or_try_init(read).await.map(take)
     }
 }

@@ -12,12 +12,11 @@ use md5::{Digest, Md5};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use super::MAX_CHUNK_BYTES;
 use super::cache::{ChunkCache, ChunkKey};
 use super::cf::{Decoding, with_other_signedness};
 use super::element::{Element, Elements};
-use super::json;
 use super::metadata::{ArrayInfo, Chunking, Sharding};
+use super::{MAX_CHUNK_BYTES, json};
 use crate::errors::message;
 use crate::grid::{Counter, Meter};
 use crate::storage::{FileRange, Location, Version};

@@ -256,8 +256,12 @@ impl Element {
     pub fn scalar(self, value: &Value) -> Option<ArrayRef> {
         let bytes = self.bytes(value)?.into();
         let has_width = self.width().is_some();
-        self.to_array(if has_width { Elements::Packed(bytes) } else { Elements::Items(vec![bytes]) })
-            .ok()
+        self.to_array(if has_width {
+            Elements::Packed(bytes)
+        } else {
+            Elements::Items(vec![bytes])
+        })
+        .ok()
     }
 
     /// The stored bytes of [`Self::scalar`].

@@ -122,7 +122,8 @@ impl Hierarchy {
 
     async fn fetch(&self, key: &str) -> Result<Option<Value>> {
         let location = self.root.child(key);
-        let Some((bytes, version)) = location.read(&FileRange::Whole { limit: json::MAX_BYTES }).await?
+        let Some((bytes, version)) =
+            location.read(&FileRange::Whole { limit: json::MAX_BYTES }).await?
         else {
             if key.ends_with(".zattrs") {
                 self.record_version(&location, None);

@@ -12,8 +12,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::chunks::{Chunk, ChunkFetcher, StoredArray};
 use super::stores::Stores;
 use super::watch::ChangeDetector;
-use crate::grid::Assembler;
-use crate::grid::{Pacer, Placement, ReadRequest, Reader, Selection, SharedChunks, spawned};
+use crate::grid::{
+    Assembler, Pacer, Placement, ReadRequest, Reader, Selection, SharedChunks, spawned,
+};
 use crate::storage::CONCURRENT_REQUESTS;
 
 /// The most bytes of chunks that one tile has in flight.

@@ -148,7 +148,9 @@ impl PairMoments {
             // These two cases of NaN follow DataFusion.
             PairStatistic::Correlation if mean_x.is_nan() != mean_y.is_nan() => None,
             PairStatistic::Correlation if mean_x.is_nan() => Some(f64::NAN),
-            PairStatistic::Correlation => (has_slope && yy != 0.0).then(|| xy / xx.sqrt() / yy.sqrt()),
+            PairStatistic::Correlation => {
+                (has_slope && yy != 0.0).then(|| xy / xx.sqrt() / yy.sqrt())
+            }
             PairStatistic::Covariance { of_sample } => {
                 Some(n - f64::from(of_sample)).filter(|n| *n > 0.0).map(|n| xy / n)
             }

@@ -77,7 +77,9 @@ impl AggregateCall {
     pub fn paired(&self) -> Option<PairStatistic> {
         Some(match self.non_distinct_function()? {
             function if function.is::<Correlation>() => PairStatistic::Correlation,
-            function if function.is::<CovarianceSample>() => PairStatistic::Covariance { of_sample: true },
+            function if function.is::<CovarianceSample>() => {
+                PairStatistic::Covariance { of_sample: true }
+            }
             function if function.is::<CovariancePopulation>() => {
                 PairStatistic::Covariance { of_sample: false }
             }

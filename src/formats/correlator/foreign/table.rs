@@ -253,8 +253,12 @@ impl<'a> Axes<'a> {
         let column = |role: &ColumnRole| match *role {
             ColumnRole::Bin => self
                 .index(1, Int32Array::from_iter_values(self.bins.labels.iter().map(|bin| bin.1))),
-            ColumnRole::Internal(axis) | ColumnRole::Operator(axis) => self.index(axis + 1, numbers.clone()),
-            ColumnRole::Blocking(axis) => self.index(axis + 1, Int32Array::from_value(1, numbers.len())),
+            ColumnRole::Internal(axis) | ColumnRole::Operator(axis) => {
+                self.index(axis + 1, numbers.clone())
+            }
+            ColumnRole::Blocking(axis) => {
+                self.index(axis + 1, Int32Array::from_value(1, numbers.len()))
+            }
             ColumnRole::Time(axis) => self.index(axis + 1, Int32Array::from(times.clone())),
             ColumnRole::Value => Column::Value(0),
         };

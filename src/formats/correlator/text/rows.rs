@@ -240,8 +240,8 @@ fn looks_cut_off(above: &[u8], line: &str, dialect: &Dialect) -> bool {
             digits(exponent).min(2),
         ))
     };
-    let Some(last) =
-        form(line).filter(|_| dialect.roles().last() == Some(FieldRole::Value) && !line.ends_with(' '))
+    let Some(last) = form(line)
+        .filter(|_| dialect.roles().last() == Some(FieldRole::Value) && !line.ends_with(' '))
     else {
         return false;
     };

@@ -56,7 +56,9 @@ impl ElementType {
         let unsupported = |what: &str| Err(format!("its data type, {what}, is not supported"));
         let raw = || dataset.raw_datatype().map_err(damaged);
         let (dtype, form) = match base_of(dataset.dtype()) {
-            _ if is_boolean(dataset.dtype()) && width == 1 => ("|b1".to_owned(), ElementForm::Plain),
+            _ if is_boolean(dataset.dtype()) && width == 1 => {
+                ("|b1".to_owned(), ElementForm::Plain)
+            }
             Datatype::FixedPoint { size: 1 | 2 | 4 | 8, signed, byte_order } => {
                 let form = ElementForm::of_integer(&raw()?, width, *byte_order, *signed)?;
                 (number(if *signed { 'i' } else { 'u' }, byte_order), form)
@@ -75,10 +77,16 @@ impl ElementType {
                 let is_plain = width == 1 || *padding == StringPadding::NullPad;
                 (
                     format!("|S{width}"),
-                    if is_plain { ElementForm::Plain } else { ElementForm::Padded { width, with_spaces } },
+                    if is_plain {
+                        ElementForm::Plain
+                    } else {
+                        ElementForm::Padded { width, with_spaces }
+                    },
                 )
             }
-            Datatype::VarLen { kind: VarLenKind::String, .. } => ("|O".to_owned(), ElementForm::InHeap),
+            Datatype::VarLen { kind: VarLenKind::String, .. } => {
+                ("|O".to_owned(), ElementForm::InHeap)
+            }
             Datatype::Opaque { .. } => (format!("|V{width}"), ElementForm::Plain),
             Datatype::Compound { fields, .. } => {
                 let names: Vec<_> = fields.iter().map(|field| field.name.as_str()).collect();

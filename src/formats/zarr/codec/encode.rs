@@ -15,7 +15,8 @@ use crate::formats::zarr::element::Elements;
 impl Pipeline {
     pub fn check_writable(&self) -> Result<(), String> {
         let obstacle = self.steps.iter().find_map(|step| match step {
-            CodecStep::Filter(_) | CodecStep::Decompress(Compression::Lzma | Compression::RawLzma(_), _) => {
+            CodecStep::Filter(_)
+            | CodecStep::Decompress(Compression::Lzma | Compression::RawLzma(_), _) => {
                 Some("a numeric filter or lzma")
             }
             CodecStep::JsonItems => Some("strings as JSON"),

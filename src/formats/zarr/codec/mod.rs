@@ -240,7 +240,9 @@ impl Pipeline {
                     width * self.cells
                 ))
             }
-            (Elements::Packed(_), None) => Err("no codec says how its strings are stored".to_owned()),
+            (Elements::Packed(_), None) => {
+                Err("no codec says how its strings are stored".to_owned())
+            }
             _ => Ok(values),
         }
     }
@@ -255,7 +257,10 @@ impl Pipeline {
             CodecStep::Swap(word) => swap_bytes(bytes, *word),
             CodecStep::Filter(filter) => filter.decode(&bytes, self.max_bytes())?.into(),
             CodecStep::Pcodec(element, _) => pcodec::decode(&bytes, *element, self.cells)?.into(),
-            CodecStep::Items | CodecStep::JsonItems | CodecStep::Transpose { .. } | CodecStep::Shard(..) => bytes,
+            CodecStep::Items
+            | CodecStep::JsonItems
+            | CodecStep::Transpose { .. }
+            | CodecStep::Shard(..) => bytes,
         })
     }
 }

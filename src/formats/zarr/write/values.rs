@@ -120,7 +120,9 @@ pub(super) fn to_stored(element: Element, values: &ArrayRef) -> Result<Elements,
                 texts().map(|text| Bytes::copy_from_slice(text.as_bytes())).collect(),
             ));
         }
-        Element::Bytes => return Ok(Elements::Items(blobs().map(Bytes::copy_from_slice).collect())),
+        Element::Bytes => {
+            return Ok(Elements::Items(blobs().map(Bytes::copy_from_slice).collect()));
+        }
         Element::Unicode(_) => padded(
             &mut texts()
                 .map(|text| text.chars().flat_map(|c| u32::from(c).to_le_bytes()).collect()),

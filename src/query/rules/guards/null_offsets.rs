@@ -1,7 +1,6 @@
 //! Works around: `lag` and `lead` take an offset of NULL for none at all.
 
-use datafusion::common::Result;
-use datafusion::common::plan_err;
+use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::Expr;
 
 use crate::query::rules::rewrite::casts::constant;

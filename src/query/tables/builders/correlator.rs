@@ -193,7 +193,9 @@ pub(crate) fn table_of_files(
 ) -> Result<Arc<dyn TableProvider>> {
     let files = match files {
         OpenedTable::Grid(grid) => return Ok(Arc::new(GridTable::new(grid))),
-        OpenedTable::WithHoles(grid) => return super::exported::table(kind, grid, options.filename),
+        OpenedTable::WithHoles(grid) => {
+            return super::exported::table(kind, grid, options.filename);
+        }
         OpenedTable::Text(files) => RowFiles::Text(Arc::new(files)),
         OpenedTable::Parquet(files) => RowFiles::Parquet(Arc::new(files)),
     };

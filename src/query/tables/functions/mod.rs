@@ -10,11 +10,10 @@ pub(crate) mod read;
 
 use std::sync::Arc;
 
+pub(crate) use arguments::{Argument, Arguments};
 use datafusion::catalog::{TableFunctionArgs, TableFunctionImpl, TableProvider};
 use datafusion::common::Result;
 use datafusion::execution::SessionState;
-
-pub(crate) use arguments::{Argument, Arguments};
 
 /// A table function of ours.
 #[derive(Clone, Copy, Debug)]

@@ -261,10 +261,12 @@ fn search(coordinates: Matched, method: SamplingMethod) -> Result<CoordinateSear
                 first.field.name()
             )
         }
-        2 | 3 if method == SamplingMethod::Linear && coordinates.iter().all(is_number) => plan_err!(
-            "at_points: 'linear' needs a dimension for each coordinate, and {} share theirs. Use 'nearest'",
-            names(&coordinates)
-        ),
+        2 | 3 if method == SamplingMethod::Linear && coordinates.iter().all(is_number) => {
+            plan_err!(
+                "at_points: 'linear' needs a dimension for each coordinate, and {} share theirs. Use 'nearest'",
+                names(&coordinates)
+            )
+        }
         count if count == 1 || (count <= 3 && coordinates.iter().all(is_number)) => {
             Ok(CoordinateSearch {
                 is_interpolated: method == SamplingMethod::Linear && is_continuous(&first.field),
