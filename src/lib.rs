@@ -97,7 +97,7 @@ pub use crate::cli::connection as __connection;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use crate::cli::main as __main;
-use crate::query::session::{Resources, Settings};
+use crate::query::settings::{Resources, Settings};
 pub use crate::query::{CorrelatorTable, Prepared, ZarrTable};
 
 /// Adds latticeql to a session.

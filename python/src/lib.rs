@@ -1,11 +1,11 @@
 //! The native half of the Python package. It converts values and waits; the work is the library's.
 
-mod foreign;
+mod ffi;
 mod from_python;
 mod numpy;
-mod objects;
 mod query;
 mod session;
+mod to_python;
 mod waiting;
 mod windows;
 

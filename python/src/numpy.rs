@@ -16,8 +16,8 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyByteArray, PyTuple};
 
-use crate::objects::objects;
-use crate::{Error, error, foreign};
+use crate::to_python::objects;
+use crate::{Error, error, ffi};
 
 /// The types that are the same bytes in both, each with numpy's name.
 const TYPES: [(DataType, &str); 19] = [
@@ -150,8 +150,7 @@ pub fn from_numpy(array: &Bound<PyAny>) -> PyResult<Strided> {
         TYPES.into_iter().find(|(_, dtype)| *dtype == if is_boolean { "uint8" } else { &name });
     let (data_type, _) =
         known.ok_or_else(|| Error::new_err(format!("numpy's {name} has no SQL type")))?;
-    let ((bytes, strides), width) =
-        (foreign::borrow(array)?, data_type.primitive_width().unwrap_or(1));
+    let ((bytes, strides), width) = (ffi::borrow(array)?, data_type.primitive_width().unwrap_or(1));
     let data = ArrayData::builder(data_type.clone()).len(bytes.len() / width);
     let values = match bytes.is_empty() {
         true => new_empty_array(&data_type),

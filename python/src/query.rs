@@ -16,10 +16,10 @@ use pyo3::types::{PyCapsule, PyTuple, PyType};
 use tokio::runtime::Runtime;
 
 use crate::numpy::{failed, to_numpy};
-use crate::objects::{objects, texts};
+use crate::to_python::{objects, texts};
 use crate::waiting::{Threaded, guarded, runtime, wait};
 use crate::windows::Windows;
-use crate::{Error, foreign};
+use crate::{Error, ffi};
 
 type Metadata = HashMap<String, String>;
 
@@ -74,7 +74,7 @@ impl Query {
         let (schema, batches) = wait(py, self.0.get()?.stream(u64::MAX))?;
         let stream =
             BlockingReader { batches, runtime: runtime(py)?, opener: thread::current().id() };
-        foreign::export_stream(py, RecordBatchIterator::new(stream, schema))
+        ffi::export_stream(py, RecordBatchIterator::new(stream, schema))
     }
 
     /// Returns a column as a numpy array. A negative number counts from the end.
@@ -170,7 +170,7 @@ impl Rows {
         #[allow(unused_variables)] requested_schema: Option<Bound<PyAny>>,
     ) -> PyResult<Bound<'py, PyCapsule>> {
         let batches = self.0.clone().into_iter().filter(|batch| batch.num_rows() > 0).map(Ok);
-        foreign::export_stream(py, RecordBatchIterator::new(batches, self.0[0].schema()))
+        ffi::export_stream(py, RecordBatchIterator::new(batches, self.0[0].schema()))
     }
 
     fn tuples<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyTuple>>> {

@@ -11,7 +11,7 @@ use crate::from_python::scalar;
 use crate::numpy::{failed, from_numpy};
 use crate::query::{Query, Rows};
 use crate::waiting::{Threaded, guarded, wait};
-use crate::{error, foreign};
+use crate::{error, ffi};
 
 /// A variable's name, its dimensions, its parts, whether it is a coordinate, its attributes and its
 /// calendar.
@@ -57,7 +57,7 @@ impl Session {
     }
 
     fn register_rows(&self, py: Python, name: &str, source: &Bound<PyAny>) -> PyResult<()> {
-        let stream = foreign::import_stream(source)?;
+        let stream = ffi::import_stream(source)?;
         let schema = stream.schema();
         let batches = py.detach(|| guarded(|| stream.collect::<Result<_, _>>()));
         let batches = batches.map_err(error)?.map_err(failed)?;

@@ -15,12 +15,12 @@ use datafusion::prelude::DataFrame;
 use futures::TryStreamExt;
 use futures::future::try_join_all;
 
-use super::cells::{AxisRanks, CellWalk};
-use super::doubts::warn_of_left_over;
+use super::cell_walk::{AxisRanks, CellWalk};
+use super::warnings::warn_of_left_over;
 use crate::grid::{Layout, Pacer, Selection, Tiling, position_of, spawned};
 use crate::query::CorrelatorInput;
 use crate::query::bind::grid_rows::GridRows;
-use crate::query::session::set_reads_often;
+use crate::query::settings::set_reads_often;
 
 const COLUMNS: [&str; 5] = ["mc_time", "internal1", "internal2", "time", "correlation"];
 

@@ -5,11 +5,11 @@ use std::ops::Range;
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
 
-use super::data::CorrelatorData;
-use super::doubts;
+use super::correlator_data::CorrelatorData;
 use super::ensemble::require_finite;
 use super::passes::Sums;
-use super::times::Timeslice;
+use super::timeslices::Timeslice;
+use super::warnings;
 use crate::grid::Meter;
 use crate::query::scan::meter::StatementMeter;
 
@@ -68,7 +68,7 @@ impl Matrices {
     /// Warns if the first diagonal element of these rows does not have the period `lt`.
     pub fn check_period(&self, data: &CorrelatorData) {
         let first = (self.rows.start, self.rows.start);
-        doubts::check_period(data, |at| {
+        warnings::check_period(data, |at| {
             Some(data.connected(first, |group| self.sum(data, group, first, at)))
         });
     }

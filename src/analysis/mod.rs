@@ -1,26 +1,27 @@
 //! The analysis of correlators: from their bins to masses with errors.
 //!
-//! [`numerics`] knows no SQL. [`ensemble`] reads any table as numbers, [`data`] adds what a call says about
+//! [`numerics`] knows no SQL. [`ensemble`] reads any table as numbers, [`correlator_data`] adds what a call says about
 //! them, [`spectrum`] takes them through the GEVP, and [`sql`] makes functions of it all.
 
-mod binning;
-mod cells;
+mod cell_walk;
+mod correlator_data;
 mod curve;
-mod data;
-mod doubts;
 mod ensemble;
+mod format_error;
 mod matrices;
-mod notation;
 mod numerics;
+mod partitioned_passes;
 mod passes;
 mod replicas;
-mod shares;
+mod sample_checks;
 mod spectrum;
 mod sql;
-mod times;
+mod timeslices;
 mod vacuum;
+mod warnings;
 
-pub(crate) use binning::JoinedSamples;
-pub(crate) use notation::{scalar_functions, with_error};
-pub(crate) use shares::PASS;
 pub(crate) use sql::{CONNECTED, aggregates, functions};
+
+pub(crate) use self::format_error::{scalar_functions, with_error};
+pub(crate) use self::partitioned_passes::PASS;
+pub(crate) use self::sample_checks::JoinedSamples;

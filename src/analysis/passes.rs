@@ -33,7 +33,7 @@ impl Pass {
 
     /// Runs the pass, on the cluster if the session has one.
     pub async fn run(&self, ensemble: &Ensemble) -> Result<Vec<f64>> {
-        if let Some(sums) = super::shares::run(self, ensemble).await? {
+        if let Some(sums) = super::partitioned_passes::run(self, ensemble).await? {
             return Ok(sums);
         }
         self.run_locally(ensemble).await

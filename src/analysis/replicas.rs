@@ -10,10 +10,10 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder, case, cast, col, ident, lit};
 use datafusion::prelude::DataFrame;
 
-use super::doubts::warn_of_left_over;
 use super::ensemble::indices;
+use super::warnings::warn_of_left_over;
 use crate::query::CorrelatorInput;
-use crate::query::tables::groups::column_named;
+use crate::query::tables::by_group::column_named;
 use crate::storage::natural_order;
 
 /// Where replicas share labels, those of each begin this much after those of the one before.

@@ -10,14 +10,15 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use faer::{ColRef, Mat};
 
-use super::data::CorrelatorData;
-use super::doubts::{self, VACUUM_ADVICE};
+use super::correlator_data::CorrelatorData;
 use super::ensemble::require_finite;
 use super::matrices::Matrices;
 use super::numerics::gevp::Basis;
 use super::numerics::weights::dot;
 use super::passes::Pass;
-use super::times::Timeslice;
+use super::timeslices::Timeslice;
+use super::warnings;
+use super::warnings::VACUUM_ADVICE;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct GevpSettings {
@@ -232,7 +233,7 @@ impl Spectrum {
             Some(samples)
         };
         if checks_period {
-            doubts::check_period(data, |at| stored(0, at));
+            warnings::check_period(data, |at| stored(0, at));
         }
         let correlator = |number: usize, sign: f64| {
             let slices =

@@ -11,7 +11,7 @@ use futures::{TryStreamExt, stream};
 use tokio::sync::{mpsc, oneshot};
 
 use super::session::Reply;
-use super::{GRACE, memory};
+use super::{GRACE, memory_limit};
 
 /// How many calls of [`value`] still have threads running.
 static UNFINISHED: AtomicUsize = AtomicUsize::new(0);
@@ -87,7 +87,7 @@ pub(super) async fn reply(
         tokio::select! { biased; () = sender.closed() => {}, () = work => {} }
     };
     spawn(work, ());
-    let mut too_large = Box::pin(memory::exceeded(memory_limit));
+    let mut too_large = Box::pin(memory_limit::exceeded(memory_limit));
     let (effect, schema) = tokio::select! {
         biased;
         error = &mut too_large => return Err(error),

@@ -13,16 +13,16 @@ use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::LogicalPlan;
 use futures::TryStreamExt;
 
-use super::answers::execute_calls;
 use super::failure::{Failure, Outcome};
 use super::output::OutputFormat;
 use super::params;
+use super::prepared_calls::execute_calls;
 use super::session::{Effect, Reply};
 use super::shell::Shell;
 use super::splitter::statements;
 use crate::grid::Counter;
 use crate::measure::{Run, Sampler, cpu_time, evict_cpu_caches, evict_pages, summarise};
-use crate::query::session::Resources;
+use crate::query::settings::Resources;
 
 const DEFAULT_RUNS: u64 = 20;
 const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(30);

@@ -12,7 +12,7 @@ use datafusion::prelude::SessionContext;
 
 use crate::formats::Origin;
 use crate::formats::correlator::FIELDS;
-use crate::formats::zarr::{ATTRIBUTES_KEY, DimensionSet, LEFT_OUT_KEY, Stores};
+use crate::formats::dataset::{ATTRIBUTES_KEY, DimensionSet, LEFT_OUT_KEY, Stores};
 use crate::grid::{Column, Grid, Metadata, Positions};
 use crate::query::bind::view::GridView;
 use crate::query::{GridTable, RowTable};

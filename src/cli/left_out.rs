@@ -5,7 +5,7 @@ use datafusion::error::DataFusionError;
 use datafusion::execution::SessionState;
 
 use super::parse::{parse, tables_in};
-use crate::formats::zarr::LEFT_OUT_KEY;
+use crate::formats::dataset::LEFT_OUT_KEY;
 
 /// Returns a more helpful error if `error` is about an array that a table has left out.
 pub(super) async fn left_out_array_hint(

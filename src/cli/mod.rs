@@ -1,11 +1,10 @@
 //! The `latticeql` command: its arguments, and what each of them runs.
 
-mod answers;
 mod apart;
+mod backslash_commands;
 mod bench;
 mod catalog;
 mod cluster;
-mod commands;
 pub mod connection;
 mod demo;
 mod diagnose;
@@ -14,12 +13,13 @@ mod failure;
 mod help;
 mod left_out;
 mod lexer;
-mod memory;
+mod memory_limit;
 mod open;
 mod output;
 mod params;
 mod parse;
 mod plot;
+mod prepared_calls;
 mod progress;
 mod repl;
 mod script;

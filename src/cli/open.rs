@@ -24,10 +24,10 @@ use super::output::printable;
 use super::shell::Shell;
 use crate::errors::{message, problem};
 use crate::formats::correlator::{CorrelatorOptions, Kind, list_headers};
+use crate::formats::dataset::{looks_like_arrays, starts_like_netcdf};
 use crate::formats::options::Options;
-use crate::formats::zarr::{looks_like_arrays, starts_like_netcdf};
 use crate::query::TableFormat;
-use crate::query::session::storage;
+use crate::query::settings::storage;
 use crate::storage::redact;
 
 pub(super) async fn run(shell: &Shell, paths: &[String]) -> Outcome {

@@ -12,9 +12,9 @@ use datafusion::common::ScalarValue;
 use datafusion::error::DataFusionError;
 use futures::TryStreamExt;
 
-use super::answers::execute_calls;
 use super::failure::{Failure, Outcome};
 use super::output::Printer;
+use super::prepared_calls::execute_calls;
 use super::shell::Shell;
 use crate::Prepared;
 use crate::errors::message;

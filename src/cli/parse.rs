@@ -7,10 +7,11 @@ use datafusion::execution::SessionState;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{Select, SelectFlavor, SelectItem, TableFactor, VisitorMut};
 
-use crate::query::rules::guards::{self, visit};
+use crate::query::rules::workarounds;
+use crate::query::rules::workarounds::visit;
 
 pub(super) fn parse(state: &SessionState, sql: &str) -> Result<Statement> {
-    let mut statement = guards::parse(state, sql)?;
+    let mut statement = workarounds::parse(state, sql)?;
     select_all_by_default(&mut statement);
     // A folder has no ending to take the format from.
     if let Statement::CopyTo(copy) = &mut statement

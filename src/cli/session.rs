@@ -20,12 +20,12 @@ use parking_lot::Mutex;
 
 use super::failure::{Outcome, WarningLogger};
 use super::parse::{parse, prepared_name};
-use super::{apart, cluster, documents, left_out, memory};
+use super::{apart, cluster, documents, left_out, memory_limit};
 use crate::Prepared;
 use crate::query::execute_in_order;
-use crate::query::rules::guards;
-use crate::query::rules::ours::Reach;
-use crate::query::session::{Resources, is_on_cluster, storage};
+use crate::query::rules::reach::Reach;
+use crate::query::rules::workarounds;
+use crate::query::settings::{Resources, is_on_cluster, storage};
 use crate::storage::ScratchFileFactory;
 
 #[derive(Clone)]
@@ -77,7 +77,7 @@ impl Session {
             .with_disk_manager_builder(spills)
             .with_object_list_cache_limit(0);
         if let Some(bytes) = memory_limit {
-            runtime = runtime.with_memory_pool(memory::pool(bytes));
+            runtime = runtime.with_memory_pool(memory_limit::pool(bytes));
         }
         crate::errors::hush_caught_panics();
         let mut config = SessionConfig::from_env()?.with_information_schema(true);
@@ -85,7 +85,7 @@ impl Session {
         let state = SessionStateBuilder::new_with_default_features()
             .with_config(config)
             .with_runtime_env(runtime.build_arc()?)
-            .with_physical_optimizer_rules(guards::physical_rules());
+            .with_physical_optimizer_rules(workarounds::physical_rules());
         let ctx = SessionContext::new_with_state(state.build()).enable_url_table();
         crate::register_with(&ctx, Resources::with_reach(Reach::Everything))?;
         if let Some(url) = cluster {

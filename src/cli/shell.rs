@@ -14,9 +14,9 @@ use super::lexer::tokens;
 use super::output::{OutputFormat, Printer};
 use super::progress::Progress;
 use super::session::{Effect, Reply, Session};
-use super::{CommonOptions, commands, plot, script};
+use super::{CommonOptions, backslash_commands, plot, script};
 use crate::export::written_rows;
-use crate::query::session::Resources;
+use crate::query::settings::Resources;
 
 /// A result is kept for `\plot` up to this many bytes. A larger one is worked out again.
 const KEPT_BYTES: usize = 8 << 20;
@@ -86,7 +86,7 @@ impl Shell {
     /// Runs one statement or command, and prints its result.
     pub async fn run(&mut self, sql: &str) -> Outcome {
         if sql.starts_with('\\') {
-            return commands::run(self, sql).await;
+            return backslash_commands::run(self, sql).await;
         }
         let (start, progress) = (Instant::now(), self.progress());
         let is_truncated = self.options.format == OutputFormat::Table && io::stdout().is_terminal();

@@ -17,7 +17,7 @@ use serde::de::DeserializeOwned;
 
 use super::describe::{describe, is_ours};
 use super::scan::{self, DescribedTable};
-use super::site::TableOpener;
+use super::table_opener::TableOpener;
 
 /// The bytes that begin each message of ours. No protobuf message starts with a zero.
 const MARK: &[u8] = b"\0latticeql ";
@@ -106,8 +106,8 @@ fn our_aggregate(name: &str) -> Option<Arc<AggregateUDF>> {
         .into_iter()
         .chain(crate::query::merge_functions())
         .chain(crate::query::arg_extremes())
-        .chain(crate::query::rules::guards::PreciseAggregate::functions())
-        .chain([false, true].map(crate::query::rules::guards::TotalOrderExtreme::function));
+        .chain(crate::query::rules::workarounds::PreciseAggregate::functions())
+        .chain([false, true].map(crate::query::rules::workarounds::TotalOrderExtreme::function));
     functions.find(|function| function.name() == name).map(Arc::new)
 }
 

@@ -18,10 +18,10 @@ use serde::{Deserialize, Serialize};
 use super::Codecs;
 use crate::formats::Origin;
 use crate::formats::correlator::{CorrelatorOptions, Kind};
-use crate::formats::zarr::ZarrOptions;
+use crate::formats::dataset::ZarrOptions;
 use crate::grid::ops::SmallTable;
 use crate::query::bind::view::is_grid;
-use crate::query::shares::{PartitionedTask, Portion};
+use crate::query::partitioned_task::{PartitionedTask, Portion};
 use crate::query::{ComputedTable, DerivedTable, GridTable, RowTable};
 use crate::storage::{Address, Location};
 

@@ -28,12 +28,12 @@ use datafusion::prelude::SessionConfig;
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use tokio::time::timeout;
 
-use super::link::{Client, SchedulerLink};
 use super::scan::{batch_with_schema, with_metadata_of};
+use super::scheduler_link::{Client, SchedulerLink};
 use crate::errors::problem;
 use crate::grid::{Counter, Meter};
-use crate::query::scan::parts;
-use crate::query::scan::parts::{Batches, PartitionedScan};
+use crate::query::scan::partitioned;
+use crate::query::scan::partitioned::{Batches, PartitionedScan};
 
 /// How long a job waits while the cluster has no executor.
 const EXECUTOR_WAIT: Duration = Duration::from_secs(10);
@@ -166,7 +166,13 @@ impl TableProvider for Job {
         _: &[Expr],
         _: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(parts::plan(session, Arc::new(self.clone()), parts::one_part_each(1), None, Vec::new()))
+        Ok(partitioned::plan(
+            session,
+            Arc::new(self.clone()),
+            partitioned::one_part_each(1),
+            None,
+            Vec::new(),
+        ))
     }
 }
 

@@ -23,14 +23,14 @@
 mod codecs;
 mod describe;
 mod job;
-mod link;
 mod planner;
+mod prebind;
 mod safety;
 mod scan;
+mod scheduler_link;
 #[cfg(feature = "cli")]
 pub(crate) mod servers;
-mod settle;
-mod site;
+mod table_opener;
 
 use std::sync::Arc;
 
@@ -41,9 +41,9 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::SessionContext;
 
 pub use self::codecs::Codecs;
-use self::link::SchedulerLink;
 use self::planner::ClusterPlanner;
-use crate::query::session::{Resources, Settings};
+use self::scheduler_link::SchedulerLink;
+use crate::query::settings::{Resources, Settings};
 
 /// Ballista's own default.
 const PARTITIONS: usize = 16;

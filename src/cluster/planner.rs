@@ -34,15 +34,15 @@ use super::describe::{
     TableDescription, check_faithful, describe, is_ours, nested_plans, tables_of, with_tables,
 };
 use super::job::Job;
-use super::link::SchedulerLink;
+use super::prebind::Prebinder;
 use super::safety::{JoinDistribution, check_expressions, check_operators};
 use super::scan::DescribedTable;
-use super::settle::Prebinder;
+use super::scheduler_link::SchedulerLink;
 use crate::errors::message;
 use crate::query::bind::subqueries::with_values;
 use crate::query::bind::view::only_table;
 use crate::query::rules::rewrite::with_inputs;
-use crate::query::session::{InternalQuery, state_of};
+use crate::query::settings::{InternalQuery, state_of};
 use crate::query::{ComputedTable, GridTable};
 
 #[derive(Debug)]

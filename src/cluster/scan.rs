@@ -26,14 +26,14 @@ use serde::{Deserialize, Serialize};
 
 use super::Codecs;
 use super::describe::{Blob, TableDescription, describe};
-use super::settle::with_small_tables;
-use super::site::open_table;
+use super::prebind::with_small_tables;
+use super::table_opener::open_table;
 use crate::grid::{Counter, Meter};
+use crate::query::partitioned_task::scan_in_independent_partitions;
 use crate::query::scan::grid::ScanRequest;
-use crate::query::scan::parts;
-use crate::query::scan::parts::{Batches, PartitionedScan, parts_of};
-use crate::query::session::{Resources, Settings, budget, state_of};
-use crate::query::shares::scan_in_independent_partitions;
+use crate::query::scan::partitioned;
+use crate::query::scan::partitioned::{Batches, PartitionedScan, parts_of};
+use crate::query::settings::{Resources, Settings, budget, state_of};
 use crate::query::{DerivedTable, grid_pushdown};
 
 /// A table given by its description. Its scan can be sent to an executor.
@@ -146,7 +146,7 @@ impl TableProvider for DescribedTable {
             || vec![format!("plan={}", displayable(plan.as_ref()).one_line().to_string().trim())],
             |parts| parts.details(),
         );
-        let ranges = parts::one_part_each(scan.partitions);
+        let ranges = partitioned::one_part_each(scan.partitions);
         RemoteScan {
             scan: Arc::new(scan),
             schema: output,
@@ -207,7 +207,7 @@ impl ScanMessage {
         let sent = (parts_of(plan)?.as_ref() as &dyn Any).downcast_ref::<RemoteScan>()?;
         Some(Self {
             scan: sent.scan.clone(),
-            partitions: parts::ranges_of(plan)?,
+            partitions: partitioned::ranges_of(plan)?,
             fetch: plan.fetch(),
         })
     }
@@ -249,8 +249,8 @@ impl RemoteScan {
     /// relies on.
     fn plan(self, partitions: Vec<Range<usize>>) -> Result<Arc<dyn ExecutionPlan>> {
         let (state, statistics) =
-            (self.state.clone(), parts::estimated_statistics(&self.schema, self.scan.rows));
-        Ok(parts::plan(&state, Arc::new(self), partitions, Some(statistics), Vec::new()))
+            (self.state.clone(), partitioned::estimated_statistics(&self.schema, self.scan.rows));
+        Ok(partitioned::plan(&state, Arc::new(self), partitions, Some(statistics), Vec::new()))
     }
 
     async fn partition(self: Arc<Self>, number: usize, meter: Arc<dyn Meter>) -> Result<Batches> {

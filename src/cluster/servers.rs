@@ -16,7 +16,7 @@ use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
 use tokio::net::{TcpListener, TcpSocket};
 
 use super::Codecs;
-use super::link::SchedulerLink;
+use super::scheduler_link::SchedulerLink;
 use crate::errors::problem;
 
 /// A client frees a job's results when it has read them. Those of a lost client go after this long.

@@ -7,7 +7,7 @@ use datafusion::common::{Result, exec_err, plan_err};
 use datafusion::execution::SessionState;
 
 use super::gather::LabelInterner;
-use crate::formats::zarr::COORDINATE_KEY;
+use crate::formats::dataset::COORDINATE_KEY;
 use crate::grid::{Labels, Positions, Selection};
 use crate::query::bind::grid_rows::GridRows;
 

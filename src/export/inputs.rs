@@ -9,7 +9,7 @@ use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::LogicalPlan;
 
 use crate::formats::Origin;
-use crate::query::rules::ours::is_our_table;
+use crate::query::rules::reach::is_our_table;
 use crate::query::{ComputedTable, DerivedTable, GridTable, PointsTable, RowTable};
 use crate::storage::Location;
 

@@ -8,7 +8,7 @@ mod files;
 mod gather;
 mod inputs;
 pub(crate) mod labelled;
-mod output;
+mod output_file;
 mod parquet;
 mod staging;
 mod zarr;
@@ -31,11 +31,11 @@ use datafusion::logical_expr::{DmlStatement, LogicalPlan, LogicalPlanBuilder, Wr
 use datafusion::optimizer::AnalyzerRule;
 
 use self::inputs::StatementInputs;
-use self::output::OutputFile;
-pub(crate) use self::parquet::shares::WRITE_PARQUET;
-use crate::query::rules::ours::Reach;
+use self::output_file::OutputFile;
+pub(crate) use self::parquet::on_cluster::WRITE_PARQUET;
+use crate::query::rules::reach::Reach;
 use crate::query::scan::bytes_of;
-use crate::query::session::{is_on_cluster, storage};
+use crate::query::settings::{is_on_cluster, storage};
 use crate::query::{ComputedTable, GridTable};
 use crate::storage::{Location, redact};
 

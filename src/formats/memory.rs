@@ -9,7 +9,9 @@ use datafusion::arrow::compute::{cast, nullif};
 use datafusion::arrow::datatypes::{DataType, Field, Int64Type};
 use datafusion::common::Result;
 
-use super::zarr::{CALENDAR_KEY, COORDINATE_KEY, arrange_columns, metadata_of_json, nan_positions};
+use super::dataset::{
+    CALENDAR_KEY, COORDINATE_KEY, arrange_columns, metadata_of_json, nan_positions,
+};
 use crate::errors::problem;
 use crate::grid::{
     Assembler, Axis, Column, Grid, Labels, Layout, Placement, Positions, ReadRequest, Reader,

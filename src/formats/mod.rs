@@ -2,20 +2,22 @@
 
 mod codecs;
 pub(crate) mod correlator;
+pub(crate) mod dataset;
+mod export_version;
+pub(crate) mod hive_partitions;
 mod json;
 pub(crate) mod memory;
 mod netcdf;
 pub(crate) mod options;
 mod origin;
 pub(crate) mod parquet;
-pub(crate) mod partitions;
 mod references;
 mod script;
 mod signature;
 pub(crate) mod time;
-mod versions;
 pub(crate) mod zarr;
 
 pub(crate) use origin::Origin;
 pub(crate) use script::read_script;
-pub(crate) use versions::{EXPORT_VERSION, EXPORT_VERSION_KEY, check_export_version};
+
+pub(crate) use self::export_version::{EXPORT_VERSION, EXPORT_VERSION_KEY, check_export_version};

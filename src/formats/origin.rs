@@ -3,7 +3,7 @@
 use std::any::Any;
 
 use super::correlator::{BinaryFiles, LoadedCorrelators};
-use super::zarr::Stores;
+use super::dataset::Stores;
 use crate::grid::Grid;
 use crate::storage::Location;
 

@@ -19,7 +19,7 @@ use datafusion::parquet::file::metadata::{FooterTail, ParquetMetaData, ParquetMe
 use datafusion::parquet::file::reader::{ChunkReader, Length};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::grid::pieced::Pieces;
+use crate::grid::from_rows::Pieces;
 use crate::grid::{Counter, Meter};
 use crate::storage::{CONCURRENT_REQUESTS, Location, Version};
 

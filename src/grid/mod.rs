@@ -7,26 +7,27 @@
 
 mod assemble;
 mod block;
-mod cuts;
+mod chunk_grid;
+mod connected_sets;
 mod describe;
 pub(crate) mod expression;
+pub(crate) mod from_rows;
 mod hoisted;
-mod kept;
-mod keys;
 mod labels;
 mod layout;
-mod linked;
 mod mask;
 mod meter;
 pub(crate) mod ops;
-pub(crate) mod pieced;
 mod placement;
 mod positions;
-mod ranked;
+mod ranked_positions;
 pub(crate) mod reduce;
-mod roll;
+mod rolled_axis;
 mod selection;
+mod shared_chunks;
+mod sort_keys;
 mod source;
+pub(crate) mod spatial;
 mod square;
 mod tasks;
 mod tiling;
@@ -35,25 +36,26 @@ use std::sync::{Arc, OnceLock};
 
 pub(crate) use assemble::Assembler;
 pub(crate) use block::Block;
-pub(crate) use cuts::ChunkGrid;
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::common::{Result, exec_err};
 pub(crate) use describe::describe;
-pub(crate) use kept::{SharedChunks, shared_chunk_budget};
-pub(crate) use keys::SortKey;
 pub(crate) use labels::{Labels, Sequence, position_of};
 pub(crate) use layout::Layout;
-pub(crate) use linked::connected_sets;
 pub(crate) use mask::Mask;
 pub(crate) use meter::{Budget, Counter, Meter, Unmetered};
 pub(crate) use placement::{CopyRun, Placement};
 pub(crate) use positions::Positions;
-pub(crate) use ranked::RankedPositions;
-pub(crate) use roll::Roll;
 pub(crate) use selection::Selection;
 pub(crate) use source::{ReadRequest, Reader, Source};
 pub(crate) use tasks::{Pacer, run_and_drain, spawned};
 pub(crate) use tiling::Tiling;
+
+pub(crate) use self::chunk_grid::ChunkGrid;
+pub(crate) use self::connected_sets::connected_sets;
+pub(crate) use self::ranked_positions::RankedPositions;
+pub(crate) use self::rolled_axis::Roll;
+pub(crate) use self::shared_chunks::{SharedChunks, shared_chunk_budget};
+pub(crate) use self::sort_keys::SortKey;
 
 /// Key-value pairs, as Arrow keeps them on a schema or a field.
 pub(crate) type Metadata = std::collections::HashMap<String, String>;

@@ -50,9 +50,6 @@ pub(crate) trait Source: Any + Debug + Send + Sync {
         false
     }
 
-    /// Lets go of whatever it keeps between statements.
-    fn release(&self) {}
-
     /// Starts reading for one statement.
     fn reader(self: Arc<Self>, request: ReadRequest) -> Result<Arc<dyn Reader>>;
 }

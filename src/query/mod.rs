@@ -5,24 +5,25 @@
 
 mod arg_extremes;
 pub(crate) mod bind;
+pub(crate) mod partitioned_task;
 mod prepared;
 pub(crate) mod rules;
 pub(crate) mod scan;
-pub(crate) mod session;
-pub(crate) mod shares;
+pub(crate) mod settings;
 pub(crate) mod tables;
 
 pub(crate) use arg_extremes::arg_extremes;
 pub use prepared::Prepared;
-pub(crate) use rules::merge::merge_functions;
 pub(crate) use scan::in_order::{execute_in_order, in_order_plan, plan_of_stream};
-pub(crate) use scan::parts::Batches;
 pub use tables::builders::{CorrelatorTable, ZarrTable};
 pub(crate) use tables::builders::{TableFormat, table_of_files};
 pub(crate) use tables::computed::ComputedTable;
 pub(crate) use tables::derived::DerivedTable;
 pub(crate) use tables::factory::factories;
 pub(crate) use tables::grid::{GridTable, grid_pushdown};
-pub(crate) use tables::input::CorrelatorInput;
 pub(crate) use tables::points::PointsTable;
 pub(crate) use tables::rows::RowTable;
+
+pub(crate) use self::rules::merge_functions::merge_functions;
+pub(crate) use self::scan::partitioned::Batches;
+pub(crate) use self::tables::correlator_input::CorrelatorInput;

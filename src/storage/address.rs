@@ -3,7 +3,7 @@
 use datafusion::common::Result;
 use serde::{Deserialize, Serialize};
 
-use super::place::Backend;
+use super::location::Backend;
 use super::{Location, Storage};
 
 /// A location as text. It holds no credentials: each machine takes them from its environment.

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use bytes::Bytes;
 
-use super::place::FolderEntry;
+use super::location::FolderEntry;
 use super::{FileRange, Version};
 
 /// Turns "no such file" into `None`. A dangling link is no absent file: it is data that went missing.

@@ -1,54 +1,55 @@
 //! Files and object stores: finding, reading, writing and caching bytes, and noticing that they changed.
 
 mod address;
-mod archive;
-mod background;
+mod background_runtime;
+pub(crate) mod cache;
+mod cleanup;
 mod connect;
 mod container;
-mod disk_cache;
 mod local;
-mod locker;
-mod mapping;
-mod opened;
-mod pages;
+mod location;
+mod manifest_targets;
+mod memory_map;
+mod opened_files;
+mod paged_file;
 mod paths;
-mod place;
 mod redact;
 mod remote;
 mod scratch;
-mod shelf;
-mod targets;
 mod transport;
-mod undo;
 mod upload;
 mod version;
 mod write;
+mod zip_container;
 
 use std::sync::Arc;
 
 pub(crate) use address::Address;
-pub(crate) use archive::ZipContainer;
-pub(crate) use background::{BackgroundRuntime, STACK_BYTES};
 pub(crate) use container::{Container, folder_entries};
 use datafusion::execution::runtime_env::RuntimeEnv;
-pub(crate) use disk_cache::DiskCache;
 pub(crate) use local::read_exact_at;
-pub(crate) use locker::{SpillStore, SpillableArray};
-#[cfg(feature = "cli")]
-pub(crate) use mapping::survive_truncation;
-pub(crate) use mapping::{Access, map};
-pub(crate) use opened::OpenedFiles;
-pub(crate) use pages::PagedFile;
 pub(crate) use paths::natural_order;
-pub(crate) use place::{FileRange, FolderEntry, Location};
 pub(crate) use redact::redact;
 pub(crate) use scratch::{ScratchFile, ScratchFileFactory};
-pub(crate) use shelf::{SessionCache, StatementCache, VersionStamp, checksum, stamp_of};
-pub(crate) use targets::TargetResolver;
-pub(crate) use undo::CleanupGuard;
 pub(crate) use upload::Upload;
 pub(crate) use version::{FolderId, Version};
 pub(crate) use write::{PARTIAL_SUFFIX, partial_names, sync_folder};
+
+pub(crate) use self::background_runtime::{BackgroundRuntime, STACK_BYTES};
+pub(crate) use self::cache::disk::DiskCache;
+pub(crate) use self::cache::session::{
+    SessionCache, StatementCache, VersionStamp, checksum, stamp_of,
+};
+pub(crate) use self::cache::spill::{SpillStore, SpillableArray};
+pub(crate) use self::cleanup::CleanupGuard;
+pub(crate) use self::location::{FileRange, FolderEntry, Location};
+pub(crate) use self::manifest_targets::TargetResolver;
+#[cfg(feature = "cli")]
+pub(crate) use self::memory_map::survive_truncation;
+pub(crate) use self::memory_map::{Access, map};
+pub(crate) use self::opened_files::{KeepsMaps, OpenedFiles};
+pub(crate) use self::paged_file::PagedFile;
+pub(crate) use self::zip_container::ZipContainer;
 
 /// A session's access to local files and object stores.
 #[derive(Clone, Debug)]

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use object_store::path::Path;
 use object_store::{Error, GetOptions, GetRange, ObjectStore, ObjectStoreExt};
 
-use super::place::FolderEntry;
+use super::location::FolderEntry;
 use super::{DiskCache, FileRange, Version};
 
 /// The store's client repeats failed requests, but not every reply that breaks off.

@@ -2,9 +2,9 @@
 //! only runs them.
 
 mod check;
-mod parts;
+mod checked_tables;
+mod ensembles;
 mod report;
-mod subject;
 
 use std::sync::Arc;
 
@@ -15,14 +15,14 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Union, lit};
 
 pub(crate) use self::check::Check;
-use self::parts::Ensembles;
+use self::checked_tables::CheckedTables;
+use self::ensembles::Ensembles;
 pub(crate) use self::report::{Report, Status};
-use self::subject::CheckedTables;
 use crate::errors::suggestion;
 use crate::formats::options::Value;
-use crate::query::session::Resources;
+use crate::query::settings::Resources;
+use crate::query::tables::by_group::ByGroup;
 use crate::query::tables::functions::{Argument, Arguments, NamedArgsFunction};
-use crate::query::tables::groups::ByGroup;
 use crate::query::{ComputedTable, CorrelatorInput};
 
 pub(crate) fn functions() -> Vec<NamedArgsFunction> {

@@ -13,7 +13,7 @@ use datafusion::common::Result;
 use datafusion::execution::SessionState;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::parts::Ensembles;
+use super::ensembles::Ensembles;
 use super::{Check, CheckedTables};
 use crate::errors::{message, problem};
 use crate::grid::spawned;

@@ -12,7 +12,7 @@ use datafusion::logical_expr::{Expr, Operator, cast};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::sql::sqlparser::ast::{self, visit_expressions};
 
-use crate::query::tables::groups::column_named;
+use crate::query::tables::by_group::column_named;
 
 pub(in crate::analysis) struct Formula {
     /// The table's columns that the model uses.

@@ -9,7 +9,7 @@ use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
 
 use crate::analysis::ensemble::{indices, values};
-use crate::query::tables::groups::column_named;
+use crate::query::tables::by_group::column_named;
 
 #[derive(Default)]
 pub(in crate::analysis) struct Points {

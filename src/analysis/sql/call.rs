@@ -11,17 +11,17 @@ use futures::{FutureExt, TryFutureExt};
 use super::Table;
 use super::grouped::Grouped;
 use super::headers::{HeaderArgument, Headers};
-use crate::analysis::binning::Binning;
-use crate::analysis::data::{CorrelatorData, DataOptions, Sampling, failure};
-use crate::analysis::doubts;
+use crate::analysis::correlator_data::{CorrelatorData, DataOptions, Sampling, failure};
 use crate::analysis::ensemble::TooLittleData;
 use crate::analysis::numerics::model::Model;
 use crate::analysis::numerics::resampling::Bootstrap;
 use crate::analysis::replicas::Chains;
+use crate::analysis::sample_checks::Binning;
 use crate::analysis::spectrum::Tried;
+use crate::analysis::warnings;
 use crate::formats::options::{FromValue, Value};
+use crate::query::tables::by_group::{ByGroup, column_named};
 use crate::query::tables::functions::Arguments;
-use crate::query::tables::groups::{ByGroup, column_named};
 use crate::query::{Batches, CorrelatorInput};
 
 const MAX_BOOTSTRAP: usize = 1_000_000;
@@ -113,8 +113,8 @@ impl AnalysisCall {
         }
         let grouped = Grouped::new(function, correlators.plan.clone(), by)?;
         if let Some(vevs) = &vevs {
-            doubts::check_labels(&correlators, vevs);
-            doubts::check_groups(&grouped.by, vevs);
+            warnings::check_labels(&correlators, vevs);
+            warnings::check_groups(&grouped.by, vevs);
         }
         Ok(Self {
             grouped,

@@ -10,7 +10,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::Table;
 use super::call::AnalysisCall;
 use super::results::{Results, wants_samples};
-use crate::analysis::data::{CorrelatorData, Sampling};
+use crate::analysis::correlator_data::{CorrelatorData, Sampling};
 use crate::analysis::matrices::Matrices;
 use crate::query::Batches;
 use crate::query::tables::functions::Arguments;
@@ -68,10 +68,12 @@ pub(crate) mod shares {
     use futures::FutureExt;
 
     use super::{Batches, CorrelatorData, Result, empty_results, stream_matrix_rows};
-    use crate::analysis::data::DataOptions;
+    use crate::analysis::correlator_data::DataOptions;
     use crate::formats::correlator::Kind;
     use crate::query::CorrelatorInput;
-    use crate::query::shares::{PartitionedTask, Portion, Task, TaskInput, cluster_partitions};
+    use crate::query::partitioned_task::{
+        PartitionedTask, Portion, Task, TaskInput, cluster_partitions,
+    };
 
     pub(crate) const CONNECTED: Task = Task { name: "connected", run: |share| run(share).boxed() };
 

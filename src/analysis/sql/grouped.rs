@@ -14,10 +14,10 @@ use futures::future::BoxFuture;
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 
 use crate::errors::{message, problem};
-use crate::query::session::Resources;
+use crate::query::settings::Resources;
+use crate::query::tables::by_group::{ByGroup, columns_named};
 use crate::query::tables::by_url::table_at;
 use crate::query::tables::functions::{Argument, Arguments};
-use crate::query::tables::groups::{ByGroup, columns_named};
 use crate::query::{Batches, ComputedTable};
 
 #[derive(Clone)]

@@ -15,7 +15,7 @@ use datafusion::optimizer::simplify_expressions::SimplifyExpressions;
 use crate::formats::correlator::{FIELDS, HeaderRow};
 use crate::formats::options::{FromValue, Value};
 use crate::query::CorrelatorInput;
-use crate::query::tables::groups::{ByGroup, column_named, columns_named};
+use crate::query::tables::by_group::{ByGroup, column_named, columns_named};
 
 /// A header field as an argument gives it.
 pub(super) enum HeaderArgument {

@@ -4,16 +4,16 @@ mod aggregates;
 mod call;
 mod collector;
 mod connected;
-mod curve;
-mod fits;
+mod fit_curve;
+mod fit_mass;
+mod fit_states;
+mod gevp;
 mod grouped;
 mod headers;
+mod parameter_scan;
 mod priors;
 mod resample;
 mod results;
-mod scan;
-mod several;
-mod states;
 
 pub(crate) use aggregates::aggregates;
 pub(crate) use connected::shares::CONNECTED;
@@ -26,12 +26,12 @@ pub(crate) fn functions() -> Vec<NamedArgsFunction> {
     let function = |name, call| NamedArgsFunction { name, takes_tables: true, call };
     vec![
         function("connected", connected::connected),
-        function("gevp", states::gevp),
-        function("gevp_vectors", states::gevp_vectors),
-        function("effective_mass", states::effective_mass),
-        function("fit_mass", fits::fit_mass),
-        function("fit_states", several::fit_states),
+        function("gevp", gevp::gevp),
+        function("gevp_vectors", gevp::gevp_vectors),
+        function("effective_mass", gevp::effective_mass),
+        function("fit_mass", fit_mass::fit_mass),
+        function("fit_states", fit_states::fit_states),
         function("resample", resample::resample),
-        function("fit_curve", curve::fit_curve),
+        function("fit_curve", fit_curve::fit_curve),
     ]
 }

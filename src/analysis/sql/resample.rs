@@ -13,13 +13,13 @@ use futures::FutureExt;
 use super::Table;
 use super::grouped::Grouped;
 use super::results::{batch_of, one_batch, sample_field};
-use crate::analysis::binning::Binning;
-use crate::analysis::data::{Sampling, failure};
+use crate::analysis::correlator_data::{Sampling, failure};
 use crate::analysis::ensemble::{indices, values};
 use crate::analysis::numerics::resampling::Resampling;
 use crate::analysis::replicas::{self, Chains};
+use crate::analysis::sample_checks::Binning;
+use crate::query::tables::by_group::{ByGroup, column_named, columns_named};
 use crate::query::tables::functions::Arguments;
-use crate::query::tables::groups::{ByGroup, column_named, columns_named};
 
 struct Resample {
     grouped: Grouped,

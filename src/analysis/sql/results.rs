@@ -8,7 +8,7 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::Result;
 use futures::{StreamExt, stream};
 
-use crate::analysis::data::{Sampling, failure};
+use crate::analysis::correlator_data::{Sampling, failure};
 use crate::analysis::numerics::resampling::ResamplingMethod;
 use crate::query::Batches;
 use crate::query::tables::functions::Arguments;

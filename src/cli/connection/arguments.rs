@@ -10,7 +10,7 @@ use datafusion::sql::sqlparser::ast::{
     Array, Expr, FunctionArg, FunctionArgExpr, TableFactor, Value, VisitorMut,
 };
 
-use crate::query::rules::guards::visit;
+use crate::query::rules::workarounds::visit;
 
 /// The values of a statement's parameters, each with its name or its 1-based number.
 #[derive(Debug, Default)]

@@ -1,10 +1,10 @@
 //! Prints results batch by batch, in the format that `--format` chooses.
 
 mod delimited;
-mod fit;
 mod json;
 pub(super) mod latex;
 mod table;
+mod table_layout;
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 

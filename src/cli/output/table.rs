@@ -8,7 +8,7 @@ use datafusion::arrow::datatypes::{DataType, Float32Type, Float64Type, Schema};
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use unicode_width::UnicodeWidthStr;
 
-use super::fit::{fit_columns, wrap};
+use super::table_layout::{fit_columns, wrap};
 use super::{Encoder, printable};
 use crate::cli::failure::Outcome;
 

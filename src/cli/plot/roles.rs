@@ -11,7 +11,7 @@ use datafusion::common::{Result, plan_datafusion_err, plan_err};
 use super::band;
 use super::figure::{PlotKind, PlotOptions};
 use crate::errors::suggestion;
-use crate::formats::zarr::COORDINATE_KEY;
+use crate::formats::dataset::COORDINATE_KEY;
 
 /// A key with more values than this makes a heat map, and not a series for each.
 const FEW_SERIES: usize = 8;

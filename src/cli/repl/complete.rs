@@ -3,8 +3,8 @@
 use datafusion::prelude::SessionContext;
 use rustyline::completion::Pair;
 
+use crate::cli::backslash_commands::COMMANDS;
 use crate::cli::catalog::tables;
-use crate::cli::commands::COMMANDS;
 use crate::cli::help::{FunctionHelp, function_names};
 use crate::cli::lexer::{Token, TokenKind, keywords, quoted, tokens};
 use crate::cli::output::printable;

@@ -1,7 +1,7 @@
 //! `COPY` to one file or to a folder of files, in any format.
 
+mod datafusion_writer;
 pub(super) mod folder;
-mod foreign;
 mod partitions;
 
 use std::sync::Arc;
@@ -12,12 +12,12 @@ use datafusion::common::{Result, plan_datafusion_err, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::dml::CopyTo;
 
+use self::datafusion_writer::DataFusionWriter;
 use self::folder::OutputFolder;
-use self::foreign::DataFusionWriter;
 use super::inputs::StatementInputs;
 use super::parquet::{self, ParquetExport};
 use crate::grid::run_and_drain;
-use crate::query::session::storage;
+use crate::query::settings::storage;
 use crate::query::{Batches, execute_in_order, plan_of_stream};
 use crate::storage::Location;
 
@@ -108,7 +108,8 @@ async fn write_folder(
     folder: &OutputFolder,
 ) -> Result<usize> {
     if let FormatWriter::Parquet(writer) = format
-        && let Some(count) = parquet::shares::copy(state, copy, writer.grid_rows(), folder).await?
+        && let Some(count) =
+            parquet::on_cluster::copy(state, copy, writer.grid_rows(), folder).await?
     {
         return Ok(count);
     }

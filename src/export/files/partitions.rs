@@ -21,7 +21,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::PathPart;
 
 use crate::export::bytes_of;
-use crate::formats::partitions::NULL_KEY;
+use crate::formats::hive_partitions::NULL_KEY;
 use crate::query::Batches;
 use crate::storage::ScratchFile;
 

@@ -1,10 +1,10 @@
 //! A query's result as arrays over dimensions, in memory.
 //!
-//! A full grid is read as it is ([`of_grid`]), and other rows are put in their cells ([`of_rows`]). An
+//! A full grid is read as it is ([`from_grid`]), and other rows are put in their cells ([`from_rows`]). An
 //! `ORDER BY` then arranges the dimensions ([`order`]).
 
-mod of_grid;
-mod of_rows;
+mod from_grid;
+mod from_rows;
 mod order;
 mod windows;
 
@@ -21,7 +21,7 @@ use futures::TryStreamExt;
 use self::order::UnsortedQuery;
 pub use self::windows::Windows;
 use super::dense::{Dimension, require_unique};
-use crate::formats::zarr::COORDINATE_KEY;
+use crate::formats::dataset::COORDINATE_KEY;
 use crate::query::bind::grid_rows::GridRows;
 use crate::query::execute_in_order;
 
@@ -155,9 +155,9 @@ impl<'a> ShapingJob<'a> {
             return Ok(Err("they are cut off".to_owned()));
         }
         let grid = GridRows::of(self.state, &self.query.plan).await?;
-        let found = match of_grid::read(self, grid.as_ref()).await? {
+        let found = match from_grid::read(self, grid.as_ref()).await? {
             Some(found) => Ok(found),
-            None => of_rows::read(self, grid.as_ref()).await?,
+            None => from_rows::read(self, grid.as_ref()).await?,
         };
         found.map_or_else(|cause| Ok(Err(cause)), |found| order::arrange(self, found))
     }

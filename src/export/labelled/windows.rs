@@ -8,9 +8,9 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 
 use super::ResultLimit;
-use super::of_grid::dims_of;
+use super::from_grid::dims_of;
 use crate::export::dense::{DenseQuery, require_unique};
-use crate::formats::zarr::COORDINATE_KEY;
+use crate::formats::dataset::COORDINATE_KEY;
 use crate::query::bind::grid_rows::GridRows;
 
 /// A query that is bound once, and then read in many small parts.

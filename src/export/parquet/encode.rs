@@ -30,7 +30,7 @@ use datafusion::parquet::schema::types::{SchemaDescriptor, Type};
 use parking_lot::Mutex;
 
 use super::options::ParquetWriteOptions;
-use super::plain::PlainColumn;
+use super::plain_pages::PlainColumn;
 use crate::grid::{Block, Positions};
 use crate::query::bind::grid_rows::GridRows;
 

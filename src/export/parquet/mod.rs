@@ -1,9 +1,9 @@
 //! `COPY ... TO` Parquet.
 
 mod encode;
+pub(super) mod on_cluster;
 mod options;
-mod plain;
-pub(super) mod shares;
+mod plain_pages;
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -24,8 +24,8 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use self::encode::{RowGroup, RowGroupEncoder};
 use self::options::ParquetWriteOptions;
 use super::bytes_of;
-use super::output::OutputFile;
-use crate::grid::pieced::is_reordered;
+use super::output_file::OutputFile;
+use crate::grid::from_rows::is_reordered;
 use crate::grid::{Layout, Meter, Selection, Tiling, spawned};
 use crate::query::bind::grid_rows::GridRows;
 use crate::query::scan::meter::{StatementMeter, memory_limit};

@@ -8,7 +8,7 @@ use datafusion::common::config::{ConfigFileType, ParquetOptions, TableParquetOpt
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::dml::CopyTo;
 
-use crate::formats::{EXPORT_VERSION, EXPORT_VERSION_KEY, partitions};
+use crate::formats::{EXPORT_VERSION, EXPORT_VERSION_KEY, hive_partitions};
 use crate::query::bind::grid_rows::GridRows;
 
 /// Says whether an export has every row of its table, unchanged. For people: no reader relies on it.
@@ -81,7 +81,7 @@ impl ParquetWriteOptions {
                 && rows.sources.iter().copied().eq(all)
         });
         let mut metadata = schema.metadata().clone();
-        metadata.extend(partitions::columns_to_metadata(&schema.project(keys)?));
+        metadata.extend(hive_partitions::columns_to_metadata(&schema.project(keys)?));
         metadata.extend([
             (EXPORT_VERSION_KEY.to_owned(), EXPORT_VERSION.to_string()),
             (WHOLE_KEY.to_owned(), is_whole.to_string()),

@@ -9,7 +9,7 @@ use datafusion::execution::SessionState;
 use super::cells::{ResultCells, write_labels};
 use super::options::ZarrWriteOptions;
 use crate::formats::correlator::Kind;
-use crate::formats::zarr::COORDINATE_KEY;
+use crate::formats::dataset::COORDINATE_KEY;
 use crate::formats::zarr::write::{ArraySpec, NewStore};
 
 #[derive(Clone, Copy, PartialEq)]

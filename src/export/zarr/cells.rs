@@ -16,7 +16,7 @@ use crate::formats::correlator::Kind;
 use crate::formats::zarr::write::ArrayWriter;
 use crate::grid::{Labels, Positions};
 use crate::query::bind::grid_rows::GridRows;
-use crate::query::bind::proof::index_columns;
+use crate::query::bind::infer_grid::index_columns;
 use crate::query::bind::view::is_grid;
 use crate::query::scan::meter::memory_limit;
 

@@ -19,7 +19,7 @@ use super::inputs::StatementInputs;
 use super::staging::StagedFolder;
 use crate::formats::zarr::Marker;
 use crate::formats::zarr::write::{DraftStore, NewStore, StoreLock, TargetContent};
-use crate::query::session::storage;
+use crate::query::settings::storage;
 use crate::storage::Location;
 
 pub(super) async fn copy(

@@ -6,11 +6,11 @@ use datafusion::arrow::array::{Int32Array, StringArray};
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::{Result, internal_datafusion_err};
 
+use super::binary_source::{BinaryFile, BinaryFiles};
 use super::header::{HEADER_BYTES, NBIN, check_same_fields};
 use super::kind::ColumnRole;
 use super::options::Numbering;
 use super::probe::Probe;
-use super::values::{BinaryFile, BinaryFiles};
 use super::{CorrelatorOptions, Header, Kind};
 use crate::errors::problem;
 use crate::grid::{Axis, Column, Grid, Labels, Sequence};

@@ -56,7 +56,7 @@ impl Kind {
 
     /// The columns in table order. The first ones name the axes, in storage order.
     pub fn columns(self) -> &'static [(&'static str, ColumnRole)] {
-        use Role::{Bin, Blocking, Internal, Operator, Time, Value};
+        use ColumnRole::{Bin, Blocking, Internal, Operator, Time, Value};
         match self {
             Self::Correlators => &[
                 ("mc_time", Bin),

@@ -1,30 +1,31 @@
 //! Lattice-QCD correlator, VEV and operator files: binary, text, exported, and those of other programs.
 
 mod binary;
-mod exported;
+mod binary_source;
+mod export_metadata;
 mod foreign;
 mod header;
 mod kind;
-mod listing;
 mod options;
 mod parquet;
 mod probe;
+mod read_headers;
 mod text;
-mod values;
 
 use datafusion::common::Result;
 
-pub(crate) use self::exported::header_fields;
+pub(crate) use self::binary_source::BinaryFiles;
+pub(crate) use self::export_metadata::header_fields;
 pub(crate) use self::foreign::{ForeignOptions, LoadedCorrelators};
 pub(crate) use self::header::{FIELDS, Header};
 pub(crate) use self::kind::Kind;
-pub(crate) use self::listing::{HeaderRow, headers_batch, list_headers};
 pub(crate) use self::options::CorrelatorOptions;
 pub(crate) use self::parquet::ParquetFiles;
 use self::probe::{Encoding, Probe};
+pub(crate) use self::read_headers::{HeaderRow, headers_batch, list_headers};
 pub(crate) use self::text::{TextFiles, TextPart, TextPieces};
-pub(crate) use self::values::BinaryFiles;
 use super::zarr;
+use crate::formats::dataset;
 use crate::grid::Grid;
 use crate::storage::{Location, StatementCache};
 
@@ -64,15 +65,15 @@ pub(crate) async fn open(
     if let Some(first) = places.first().filter(|first| {
         first
             .local_path()
-            .map_or_else(|| zarr::looks_like_store(&first.to_string()), |path| path.is_dir())
+            .map_or_else(|| dataset::looks_like_store(&first.to_string()), |path| path.is_dir())
     }) {
         if !zarr::write::is_store(first).await? {
             return Err(first.problem("is a folder. Name its files, as in 'folder/*'"));
         }
         options.foreign.refuse_all(first)?;
-        let grid =
-            zarr::open(places.clone(), &zarr::ZarrOptions::default(), chunks, storage).await?;
-        let exported = exported::ExportMetadata::read(grid.schema()).and_then(|exported| {
+        let grid = dataset::open(places.clone(), &dataset::ZarrOptions::default(), chunks, storage)
+            .await?;
+        let exported = export_metadata::ExportMetadata::read(grid.schema()).and_then(|exported| {
             exported.expect_kind(kind).and_then(|()| exported.table_metadata(options))
         });
         return Ok(OpenedTable::WithHoles(

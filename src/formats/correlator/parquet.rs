@@ -6,12 +6,12 @@ use datafusion::arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::parquet::arrow::parquet_to_arrow_schema;
 
-use super::exported::ExportMetadata;
+use super::export_metadata::ExportMetadata;
 use super::header::NBIN;
 use super::probe::Probe;
 use super::{CorrelatorOptions, HeaderRow, Kind};
+use crate::formats::hive_partitions;
 use crate::formats::parquet::{damaged, read_footer};
-use crate::formats::partitions;
 use crate::storage::{Location, Version};
 
 pub(super) fn is_parquet(start: &[u8]) -> bool {
@@ -77,15 +77,15 @@ pub(super) async fn read_schema(probe: &Probe) -> Result<(Schema, Vec<ScalarValu
     let indices =
         Kind::ALL.into_iter().flat_map(Kind::fields).filter(|field| field.data_type().is_integer());
     let (mut fields, mut values) = (fields.to_vec(), Vec::new());
-    for key in partitions::columns_from_metadata(&metadata).into_iter().chain(indices) {
+    for key in hive_partitions::columns_from_metadata(&metadata).into_iter().chain(indices) {
         let is_stored = fields.iter().any(|field| field.name().eq_ignore_ascii_case(key.name()));
         let Some(text) =
-            partitions::value_in_path(&place.full_path(), key.name()).filter(|_| !is_stored)
+            hive_partitions::value_in_path(&place.full_path(), key.name()).filter(|_| !is_stored)
         else {
             continue;
         };
         let value = match text.as_str() {
-            partitions::NULL_KEY => ScalarValue::try_new_null(key.data_type()),
+            hive_partitions::NULL_KEY => ScalarValue::try_new_null(key.data_type()),
             _ => ScalarValue::try_from_string(text.clone(), key.data_type()),
         };
         values.push(value.map_err(|_| {

@@ -8,7 +8,7 @@ use netcdf_reader::{NcAttrValue, NcAttribute, NcFormat, NcType, NcVariable};
 use serde_json::Value;
 
 use super::Group;
-use super::flat::{ContiguousLayout, Start};
+use super::contiguous::{ContiguousLayout, Start};
 use super::hdf5::ElementForm;
 use super::variable::{Layout, Values, Variable};
 use crate::formats::json::{self, Object};

@@ -4,7 +4,7 @@
 //! elements, with the file's filters undone: they may differ from chunk to chunk, as Zarr's cannot.
 
 mod classic;
-mod flat;
+mod contiguous;
 mod hdf5;
 mod variable;
 

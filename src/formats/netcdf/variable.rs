@@ -6,7 +6,7 @@ use bytes::Bytes;
 use datafusion::common::Result;
 use serde_json::{Value, json};
 
-use super::flat::ContiguousLayout;
+use super::contiguous::ContiguousLayout;
 use super::hdf5::{ChunkedLayout, ElementForm};
 use crate::formats::json::Object;
 use crate::storage::{Location, Version};

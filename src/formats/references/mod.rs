@@ -1,9 +1,9 @@
 //! kerchunk's references: a Zarr store whose chunks are ranges of other files.
 //!
-//! [`listed`] reads them from JSON, and [`tables`] from a folder of Parquet files.
+//! [`from_json`] reads them from JSON, and [`from_parquet`] from a folder of Parquet files.
 
-mod listed;
-mod tables;
+mod from_json;
+mod from_parquet;
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
@@ -16,7 +16,7 @@ use datafusion::common::Result;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use self::tables::ParquetReferences;
+use self::from_parquet::ParquetReferences;
 use super::json;
 use crate::errors::message;
 use crate::storage::{
@@ -45,7 +45,7 @@ impl Manifest {
     pub async fn from_json(file: Location, targets: TargetResolver) -> Result<Self> {
         let read = file.read(&FileRange::Whole { limit: json::MAX_BYTES }).await?;
         let (bytes, version) = read.ok_or_else(|| file.changed_error())?;
-        let listed = listed::parse(&bytes).map_err(|cause| file.problem(cause))?;
+        let listed = from_json::parse(&bytes).map_err(|cause| file.problem(cause))?;
         Ok(Self::new((file, version), listed, None, targets, &[]))
     }
 
@@ -62,7 +62,7 @@ impl Manifest {
         targets: TargetResolver,
     ) -> Result<Self> {
         let problem = |cause| file.0.problem(cause);
-        let listed = listed::of_metadata(&document["metadata"]).map_err(problem)?;
+        let listed = from_json::of_metadata(&document["metadata"]).map_err(problem)?;
         let tables =
             ParquetReferences::new(folder, &document["record_size"], &listed).map_err(problem)?;
         let sample = tables.sample().await?;

@@ -16,7 +16,7 @@ use crate::storage::Version;
 const ENTRY_BYTES: usize = 256;
 
 /// A digest of an array's location, metadata and decoding; and a chunk's number in that array.
-pub(super) type ChunkKey = (u128, u64);
+pub(crate) type ChunkKey = (u128, u64);
 
 /// A cache that drops the least recently used chunks first. Each chunk is kept with the version of the file
 /// that it came from, and its reader compares that with the present one before using it.
@@ -74,12 +74,12 @@ impl ChunkCache {
     }
 
     /// The most bytes of coordinates that a table loads. Loading them takes a few times as many.
-    pub(super) fn room_for_labels(&self) -> usize {
+    pub(crate) fn room_for_labels(&self) -> usize {
         (self.0.lock().limit / 3).max(16 << 20)
     }
 
     /// Counts a table's labels against the pool until the result is dropped. Up to 1 MiB goes uncounted.
-    pub(super) fn hold_labels(&self, bytes: usize) -> Result<Option<MemoryReservation>> {
+    pub(crate) fn hold_labels(&self, bytes: usize) -> Result<Option<MemoryReservation>> {
         let reservation = self.0.lock().reservation.as_ref().map(MemoryReservation::new_empty);
         reservation
             .filter(|_| bytes > 1 << 20)
@@ -87,7 +87,7 @@ impl ChunkCache {
             .transpose()
     }
 
-    pub(super) fn can_hold(&self, bytes: usize) -> bool {
+    pub(crate) fn can_hold(&self, bytes: usize) -> bool {
         bytes <= self.0.lock().capacity
     }
 
@@ -97,11 +97,11 @@ impl ChunkCache {
         state.reservation.as_ref().map(MemoryReservation::free);
     }
 
-    pub(super) fn get(&self, key: ChunkKey) -> Option<(Version, ArrayRef)> {
+    pub(crate) fn get(&self, key: ChunkKey) -> Option<(Version, ArrayRef)> {
         self.0.lock().entries.get(&key).cloned()
     }
 
-    pub(super) fn insert(
+    pub(crate) fn insert(
         &self,
         key: ChunkKey,
         version: &Version,

@@ -13,11 +13,11 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use super::cache::{ChunkCache, ChunkKey};
-use super::cf::{Decoding, with_other_signedness};
 use super::element::{Element, Elements};
 use super::metadata::{ArrayInfo, Chunking, Sharding};
 use super::{MAX_CHUNK_BYTES, json};
 use crate::errors::message;
+use crate::formats::dataset::cf::{Decoding, with_other_signedness};
 use crate::grid::{Counter, Meter};
 use crate::storage::{FileRange, Location, Version};
 
@@ -26,7 +26,7 @@ const KEPT_INDEXES: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 
 /// An array that can be read.
 #[derive(Debug)]
-pub(super) struct StoredArray {
+pub(crate) struct StoredArray {
     /// The array's folder, so that errors name the store, the array and the chunk.
     pub location: Location,
     /// The shape as it is stored, with a folded dimension.
@@ -40,7 +40,7 @@ pub(super) struct StoredArray {
 
 /// The values of a chunk, in C order; or the one value of a chunk that was never written.
 #[derive(Clone, Debug)]
-pub(super) enum Chunk {
+pub(crate) enum Chunk {
     Values(ArrayRef),
     Fill(ArrayRef),
 }
@@ -135,7 +135,7 @@ type ShardIndex = Option<(Version, ArrayRef)>;
 type FetchedChunk = (Chunk, Location, Option<Version>);
 
 /// Fetches chunks for one statement.
-pub(super) struct ChunkFetcher {
+pub(crate) struct ChunkFetcher {
     cache: Arc<ChunkCache>,
     may_evict: bool,
     meter: Arc<dyn Meter>,

@@ -21,7 +21,7 @@ use crate::formats::time::NumpyTime;
 
 /// The type of an array's elements. Each number is a width in bytes.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Element {
+pub(crate) enum Element {
     Bool,
     Int(usize),
     UInt(usize),
@@ -40,7 +40,7 @@ pub(super) enum Element {
 
 /// A chunk's elements in C order.
 #[derive(Debug)]
-pub(super) enum Elements {
+pub(crate) enum Elements {
     /// Elements of one width, little-endian.
     Packed(Bytes),
     /// Elements that each have a length of their own.

@@ -21,16 +21,16 @@ const MAX_DEPTH: usize = 32;
 
 /// A file that was read to open a table, and its version then (`None`: absent). If a version differs later,
 /// the table is opened again.
-pub(super) type FileVersion = (Location, Option<Version>);
+pub(crate) type FileVersion = (Location, Option<Version>);
 
 #[derive(Debug)]
-pub(super) enum Node {
+pub(crate) enum Node {
     Array(ArrayInfo),
     Group(Object),
 }
 
 /// A store, for as long as its metadata is being read.
-pub(super) struct Hierarchy {
+pub(crate) struct Hierarchy {
     pub root: Location,
     pub is_version_2: bool,
     /// The consolidated metadata. Version 2: each document by its key. Version 3: each node's document by
@@ -41,7 +41,7 @@ pub(super) struct Hierarchy {
     pub file_versions: Arc<Mutex<Vec<FileVersion>>>,
 }
 
-pub(super) fn join_path(path: &str, name: &str) -> String {
+pub(crate) fn join_path(path: &str, name: &str) -> String {
     if path.is_empty() { name.to_owned() } else { format!("{path}/{name}") }
 }
 

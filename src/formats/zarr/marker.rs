@@ -2,10 +2,10 @@
 
 use datafusion::common::Result;
 
-use super::dataset::Dataset;
+use crate::formats::dataset::open::Dataset;
 use crate::storage::{FileRange, Location};
 
-pub(super) const MARKER_KEY: &str = ".latticeql-pending";
+pub(crate) const MARKER_KEY: &str = ".latticeql-pending";
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Marker {
@@ -52,7 +52,7 @@ impl Marker {
     }
 
     /// The dimensions along which the writer may be appending.
-    pub(super) fn growing(&self, dataset: &Dataset) -> Vec<String> {
+    pub(crate) fn growing(&self, dataset: &Dataset) -> Vec<String> {
         let dims = dataset.dims.iter().map(|dim| dim.name.clone());
         match self {
             Self::New | Self::Replacing(_) => Vec::new(),
@@ -76,6 +76,6 @@ impl Marker {
 }
 
 /// The prefix in which a store's new version waits: beside it, unless it is a whole bucket.
-pub(super) fn staging_prefix(store: &Location) -> Location {
+pub(crate) fn staging_prefix(store: &Location) -> Location {
     store.parent().unwrap_or_else(|| store.clone())
 }

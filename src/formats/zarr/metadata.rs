@@ -2,16 +2,16 @@
 
 use serde_json::Value;
 
-use super::cf::with_other_signedness;
 use super::codec::{Pipeline, PipelineBuilder};
 use super::element::Element;
 use super::json::{self, Object};
 use super::{MAX_CHUNK_BYTES, MAX_RANK, MAX_SHARD_CHUNKS};
+use crate::formats::dataset::cf::with_other_signedness;
 use crate::formats::netcdf::{FILTERS_FIELD, PROBLEM_FIELD};
 
 /// An array as its store describes it. It may be one that cannot be read.
 #[derive(Clone, Debug)]
-pub(super) struct ArrayInfo {
+pub(crate) struct ArrayInfo {
     /// The path from the root of the store; empty if the store is this array.
     pub path: String,
     /// `.zarray` or `zarr.json`, or why that cannot be read.
@@ -24,7 +24,7 @@ pub(super) struct ArrayInfo {
 
 /// How to find and decode an array's chunks.
 #[derive(Debug)]
-pub(super) struct Chunking {
+pub(crate) struct Chunking {
     pub element: Element,
     /// The shape of what is decoded at a time: a chunk, or a shard's inner chunk.
     pub chunk: Vec<usize>,
@@ -37,7 +37,7 @@ pub(super) struct Chunking {
 }
 
 #[derive(Debug)]
-pub(super) struct Sharding {
+pub(crate) struct Sharding {
     /// The inner chunks of a shard along each dimension.
     pub chunks: Vec<usize>,
     pub index: Pipeline,
@@ -299,7 +299,7 @@ impl ArrayInfo {
 
 /// Parses and checks a chunk shape. zarr-python gives a dimension of length 0 chunks of length 0, which
 /// become 1.
-pub(super) fn chunk_shape(value: &Value, shape: &[usize]) -> Result<Vec<usize>, String> {
+pub(crate) fn chunk_shape(value: &Value, shape: &[usize]) -> Result<Vec<usize>, String> {
     let fits = |chunk: &Vec<usize>| {
         chunk.len() == shape.len()
             && chunk.iter().zip(shape).all(|(chunk, len)| *chunk > 0 || *len == 0)

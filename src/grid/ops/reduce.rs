@@ -94,7 +94,7 @@ impl Source for Reduction {
         true
     }
 
-    fn effort(&self) -> usize {
+    fn reads_per_cell(&self) -> usize {
         self.aggregates.grid.source().reads_per_cell().saturating_mul(self.grouping.largest())
     }
 

@@ -71,7 +71,7 @@ impl Source for Zip {
         self.inputs.iter().any(|input| input.is_costly() && input.is_aligned())
     }
 
-    fn effort(&self) -> usize {
+    fn reads_per_cell(&self) -> usize {
         self.inputs.iter().map(|input| input.reads_per_cell()).max().unwrap_or(1)
     }
 

@@ -218,7 +218,7 @@ impl<T: Copy + Into<f64>> Kernel<T> for Moments {
         let (mut sum, mut squares) = if blocks.is_empty() {
             (0.0, 0.0)
         } else {
-            (combine_lanes(sums, add), across(squares, add))
+            (combine_lanes(sums, add), combine_lanes(squares, add))
         };
         for deviation in rest.iter().map(|&value| value.into() - shift) {
             sum += deviation;

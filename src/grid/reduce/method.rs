@@ -8,13 +8,13 @@ use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, internal_datafusion_err};
 
-use super::foreign::AccumulatorCall;
+use super::accumulator::AccumulatorCall;
+use super::arg_extreme::{ArgExtremeReducer, ExtremeOrder};
+use super::covariance::{PairMoments, PairStatistic};
 use super::kernels::GroupMap;
-use super::leading::{ArgExtremeReducer, ExtremeOrder};
-use super::narrowing::{MultipassQuantile, QuantileSearch};
-use super::pairs::{PairMoments, PairStatistic};
+use super::multipass_quantile::{MultipassQuantile, QuantileSearch};
 use super::quantiles::{Quantile, QuantileReducer};
-use super::states::{Statistic, Statistics};
+use super::statistics::{Statistic, Statistics};
 use crate::grid::Budget;
 
 /// The running state of some functions of the same arguments, for many groups.

@@ -1,27 +1,28 @@
 //! Reductions over a grid's cells, into groups that follow from positions. No cell is hashed.
 
+mod accumulator;
 mod aggregates;
-mod classes;
-mod foreign;
+mod arg_extreme;
+mod covariance;
 mod groups;
 mod kernels;
-mod leading;
+mod key_classes;
 mod method;
-mod narrowing;
+mod multipass_quantile;
 mod numbers;
-mod pairs;
 mod quantiles;
 pub(crate) mod queue;
 pub(crate) mod sliding;
-mod states;
+mod statistics;
 
 pub(crate) use aggregates::{Aggregates, ReduceJob};
-pub(crate) use classes::KeyClasses;
-pub(crate) use foreign::AccumulatorCall;
 pub(crate) use groups::{AxisGroups, Grouping};
 pub(crate) use kernels::GroupMap;
-pub(crate) use leading::ExtremeOrder;
 pub(crate) use method::{Method, PassOutcome, Reducer};
-pub(crate) use pairs::PairStatistic;
 pub(crate) use quantiles::Quantile;
-pub(crate) use states::Statistic;
+
+pub(crate) use self::accumulator::AccumulatorCall;
+pub(crate) use self::arg_extreme::ExtremeOrder;
+pub(crate) use self::covariance::PairStatistic;
+pub(crate) use self::key_classes::KeyClasses;
+pub(crate) use self::statistics::Statistic;

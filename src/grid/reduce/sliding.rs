@@ -256,12 +256,12 @@ impl<T: Summary> Slider for Sliding<T> {
         self.counts.iter_mut().for_each(Queue::clear);
     }
 
-    fn expect(&mut self, steps: usize) {
+    fn reserve(&mut self, steps: usize) {
         self.recorded.0.reserve_exact(steps * self.setup.lanes);
         self.recorded.1.reserve_exact(steps * self.setup.lanes);
     }
 
-    fn note(&mut self, is_empty: bool) {
+    fn record(&mut self, is_empty: bool) {
         let (totals, counts) = &mut self.recorded;
         let len = counts.len() + self.setup.lanes;
         if !is_empty {

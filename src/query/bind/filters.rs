@@ -5,7 +5,7 @@ use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 
-use super::search::search;
+use super::label_search::search;
 use crate::grid::expression::{CellExpr, columns_of, passing};
 use crate::grid::{Grid, Positions, Selection};
 

@@ -13,7 +13,7 @@ use super::{Declined, Slice};
 use crate::grid::expression::CellExpr;
 use crate::grid::{Block, Grid, ReadRequest, Reader, Selection};
 use crate::query::scan::meter::StatementMeter;
-use crate::query::session::Settings;
+use crate::query::settings::Settings;
 
 #[derive(Clone)]
 pub(crate) struct GridRows {

@@ -3,31 +3,18 @@
 //! Binding may read: it looks at the storage, runs subqueries and small tables, and matches labels. If
 //! the data does not fit the algebra it *declines*, and DataFusion runs the plan on rows.
 
-mod aggregate;
-mod arrange;
-mod beside;
-mod by_values;
-pub(crate) mod calls;
+pub(crate) mod aggregate;
 mod declined;
 pub(crate) mod filters;
 pub(crate) mod grid_rows;
-mod groups;
+pub(crate) mod infer_grid;
 mod join;
-mod joining;
-mod matching;
-mod methods;
-mod no_nulls;
-mod points;
-pub(crate) mod proof;
-mod restated;
-pub(crate) mod search;
-mod series;
-mod sides;
+pub(crate) mod label_search;
+mod null_mask;
+mod point_filters;
 mod slice;
-mod small;
 pub(crate) mod stored_rows;
 pub(crate) mod subqueries;
-mod tuples;
 pub(crate) mod view;
 mod whole_arrays;
 mod window;
@@ -37,13 +24,13 @@ use datafusion::datasource::source_as_provider;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
-use self::aggregate::GridAggregate;
+use self::aggregate::groups::BY_VALUES;
+use self::aggregate::{GridAggregate, by_values};
 pub(crate) use self::declined::{Declined, decline};
-use self::groups::BY_VALUES;
 pub(crate) use self::slice::Slice;
 use self::view::slice_of;
 use super::PointsTable;
-use super::session::budget;
+use super::settings::budget;
 
 /// The outcome of binding one step of a plan.
 #[derive(Debug)]
@@ -106,7 +93,7 @@ async fn slice_for(step: &mut LogicalPlan, state: &SessionState) -> Result<Slice
         LogicalPlan::TableScan(scan) => {
             match source_as_provider(&scan.source)?.downcast_ref::<PointsTable>() {
                 Some(points) => points.slice(scan, state).await,
-                None => proof::bind(scan, state).await,
+                None => infer_grid::bind(scan, state).await,
             }
         }
         view => slice_of(view, state).await,

@@ -15,7 +15,7 @@ use super::decline;
 use crate::formats::correlator::TextFiles;
 use crate::formats::parquet::ParquetFile;
 use crate::query::RowTable;
-use crate::query::session::storage;
+use crate::query::settings::storage;
 use crate::query::tables::rows::RowFiles;
 use crate::storage::{CONCURRENT_REQUESTS, Location, StatementCache, checksum, natural_order};
 

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::grid_rows::GridRows;
 use crate::grid::{Assembler, Pacer, Placement, Positions, Selection, Tiling, spawned};
-use crate::query::session::budget;
+use crate::query::settings::budget;
 
 const TILE_CELLS: usize = 1 << 15;
 

@@ -21,13 +21,13 @@ use crate::grid::expression::{compile, is_self_contained, passing};
 use crate::grid::{Block, Grid, Labels, Meter, Positions, ReadRequest, Selection};
 use crate::query::GridTable;
 use crate::query::bind::filters::{MAX_EVALUATED_POSITIONS, narrow};
-use crate::query::bind::search::search;
+use crate::query::bind::label_search::search;
 use crate::query::bind::view::GridView;
 use crate::query::rules::calendar::{calendar_of, plain_label, sorts_as_text};
 use crate::query::rules::rewrite::casts::constant;
 use crate::query::rules::types::{floats, instants};
 use crate::query::scan::meter::StatementMeter;
-use crate::query::session::{Resources, Settings};
+use crate::query::settings::{Resources, Settings};
 use crate::query::tables::unnamed;
 
 /// A larger window is streamed by the ordinary path.

@@ -19,7 +19,7 @@ use futures::{TryStreamExt, stream};
 use self::lookup::WindowLookup;
 use self::parameters::Parameters;
 use super::execute_in_order;
-use super::rules::guards::{parse, stop_doubling};
+use super::rules::workarounds::{parse, stop_doubling};
 
 /// A statement with parameters `$1`, `$2`, ..., planned and checked once.
 ///

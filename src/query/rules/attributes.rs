@@ -8,14 +8,14 @@ use datafusion::common::{Column, Result};
 use datafusion::logical_expr::utils::grouping_set_to_exprlist;
 use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
 
-use crate::formats::zarr::{ATTRIBUTES_KEY, CALENDAR_KEY, COORDINATE_KEY, FILL_KEY};
+use crate::formats::dataset::{ATTRIBUTES_KEY, CALENDAR_KEY, COORDINATE_KEY, FILL_KEY};
 use crate::grid::Metadata;
 
 const KEEP_UNITS: [&str; 4] = ["avg", "min", "max", "median"];
 
 pub(crate) fn restore_attributes(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     if matches!(plan, LogicalPlan::Copy(_) | LogicalPlan::Analyze(_)) {
-        return plan.map_children(kept);
+        return plan.map_children(restore_attributes);
     }
     let lost = |(at, field): (usize, &FieldRef)| {
         let metadata = field.metadata().is_empty().then(|| source_metadata(&plan, at)).flatten();

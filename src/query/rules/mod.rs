@@ -9,17 +9,17 @@
 
 pub(crate) mod attributes;
 pub(crate) mod calendar;
-pub(crate) mod guards;
-pub(crate) mod merge;
-pub(crate) mod ours;
-pub(crate) mod partials;
+pub(crate) mod lints;
+pub(crate) mod merge_functions;
+pub(crate) mod partial_aggregates;
+pub(crate) mod reach;
 mod recognise;
+mod recognise_rows;
 pub(crate) mod rewrite;
-mod row_scans;
-pub(crate) mod traps;
 pub(crate) mod types;
-mod unions;
+mod union_aggregates;
 pub(crate) mod unoptimized;
+pub(crate) mod workarounds;
 
 use std::sync::Arc;
 
@@ -39,18 +39,18 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionContext;
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, TableFactor};
 
-use self::ours::Reach;
+use self::reach::Reach;
 use self::rewrite::casts;
 use self::types::{floats, instants, integers};
 use super::bind::view::only_table;
-use super::session::Resources;
+use super::settings::Resources;
 
 pub(crate) fn register(state: &mut SessionState, reach: Reach) -> Result<()> {
     let corrections = Arc::new(Corrections(reach));
     state.register_expr_planner(corrections.clone())?;
     state.register_relation_planner(corrections.clone())?;
-    state.register_relation_planner(Arc::new(guards::TableClauses(reach)))?;
-    state.register_relation_planner(Arc::new(guards::TrueDependencies(reach)))?;
+    state.register_relation_planner(Arc::new(workarounds::TableClauses(reach)))?;
+    state.register_relation_planner(Arc::new(workarounds::TrueDependencies(reach)))?;
     state.register_function_rewrite(corrections.clone())?;
     state.add_analyzer_rule(corrections);
     Ok(())
@@ -62,12 +62,12 @@ pub(crate) fn register_optimizers(ctx: &SessionContext, resources: &Resources) {
     let (existing, reach) = (ctx.state_ref().read().optimizers().to_vec(), resources.reach);
     existing.iter().for_each(|rule| _ = ctx.remove_optimizer_rule(rule.name()));
     let mut rules: Vec<_> =
-        existing.into_iter().flat_map(|rule| guards::with_workarounds(rule, reach)).collect();
-    rules.push(Arc::new(row_scans::RowScans(reach)));
+        existing.into_iter().flat_map(|rule| workarounds::with_workarounds(rule, reach)).collect();
+    rules.push(Arc::new(recognise_rows::RowScans(reach)));
     rules.push(Arc::new(recognise::Recognise));
     rules.push(Arc::new(StatementRule {
         name: "latticeql_guards",
-        rewrite: guards::after_optimizing,
+        rewrite: workarounds::after_optimizing,
         reach,
     }));
     rules.into_iter().for_each(|rule| ctx.add_optimizer_rule(rule));
@@ -81,7 +81,7 @@ pub(crate) fn optimize_again(plan: LogicalPlan, state: &SessionState) -> Result<
     let rules = state
         .optimizers()
         .iter()
-        .filter(|rule| ![row_scans::NAME, recognise::NAME].contains(&rule.name()));
+        .filter(|rule| ![recognise_rows::NAME, recognise::NAME].contains(&rule.name()));
     Optimizer::with_rules(rules.cloned().collect()).optimize(plan, state, |_, _| {})
 }
 
@@ -100,7 +100,7 @@ pub(crate) async fn plan_again(
 
 /// The functions that corrections put into plans. No statement can call them.
 pub(crate) fn scalar_functions() -> Vec<Arc<ScalarUDF>> {
-    [calendar::functions(), guards::scalar_functions()].concat()
+    [calendar::functions(), workarounds::scalar_functions()].concat()
 }
 
 #[derive(Debug)]
@@ -114,7 +114,7 @@ fn correct_types(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
             &floats::SinglePrecision,
             &instants::Instants,
             &integers::WideArithmetic,
-            &guards::Intervals,
+            &workarounds::Intervals,
         ],
     )
 }
@@ -138,10 +138,10 @@ impl AnalyzerRule for Corrections {
         if !self.0.covers(&plan) {
             return Ok(plan);
         }
-        traps::warn(&plan)?;
-        let typed = guards::before_corrections(attributes::restore_attributes(plan)?.data)?
+        lints::warn(&plan)?;
+        let typed = workarounds::before_corrections(attributes::restore_attributes(plan)?.data)?
             .transform_data(correct_types)?;
-        let corrected = guards::after_corrections(coerced(typed, options)?.data)?;
+        let corrected = workarounds::after_corrections(coerced(typed, options)?.data)?;
         Ok(coerced(corrected, options)?.data)
     }
 }
@@ -160,8 +160,8 @@ impl FunctionRewrite for Corrections {
         casts::mark(&mut expr);
         let changed = matches!(expr, Expr::WindowFunction(_))
             && self.0.covers_columns(schema.as_arrow())
-            && (guards::order_by_durations(&mut expr, schema)
-                | guards::check_bounds(&mut expr, schema)?);
+            && (workarounds::order_by_durations(&mut expr, schema)
+                | workarounds::check_bounds(&mut expr, schema)?);
         Ok(Transformed::new_transformed(expr, changed))
     }
 }

@@ -12,10 +12,10 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::optimizer::ApplyOrder;
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 
-use super::unions;
+use super::union_aggregates;
 use crate::query::DerivedTable;
 use crate::query::bind::view::{is_grid, only_table};
-use crate::query::session::Settings;
+use crate::query::settings::Settings;
 use crate::query::tables::unnamed::in_place_of;
 
 pub(super) const NAME: &str = "latticeql_recognise_grids";
@@ -44,7 +44,7 @@ impl OptimizerRule for Recognise {
             return Ok(Transformed::no(step));
         }
         if let LogicalPlan::Aggregate(aggregate) = &step
-            && let Some(merged) = unions::aggregate_per_branch(aggregate)?
+            && let Some(merged) = union_aggregates::aggregate_per_branch(aggregate)?
         {
             return Ok(Transformed::yes(merged));
         }

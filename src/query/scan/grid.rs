@@ -16,9 +16,10 @@ use datafusion::physical_plan::ExecutionPlan;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
-use super::hints::{self, DynamicFilters};
-use super::parts::{self, Batches, PartitionedScan};
+use super::dynamic_filters::DynamicFilters;
+use super::partitioned::{Batches, PartitionedScan};
 use super::statistics::{orderings, statistics};
+use super::{dynamic_filters, partitioned};
 use crate::grid::expression::{columns_of, compile};
 use crate::grid::{
     Block, Layout, Mask, Meter, Pacer, ReadRequest, Reader, Selection, Tiling, describe, spawned,
@@ -114,7 +115,7 @@ impl GridScan {
             Vec::new()
         };
         let partitions = scan.tiling.split(scan.partitions);
-        Ok(parts::plan(session, Arc::new(scan), partitions, Some(statistics), orderings))
+        Ok(partitioned::plan(session, Arc::new(scan), partitions, Some(statistics), orderings))
     }
 
     /// A plan of all rows, which declares neither statistics nor an order.
@@ -125,7 +126,7 @@ impl GridScan {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let scan = Self::new(session, wanted.project(table), wanted)?;
         let partitions = scan.tiling.split(scan.partitions);
-        Ok(parts::plan(session, Arc::new(scan), partitions, None, Vec::new()))
+        Ok(partitioned::plan(session, Arc::new(scan), partitions, None, Vec::new()))
     }
 
     fn new(session: &dyn Session, slice: Slice, wanted: &ScanRequest) -> Result<Self> {
@@ -234,8 +235,8 @@ impl PartitionedScan for GridScan {
         details
     }
 
-    fn takes_hint(&self, hint: &Arc<dyn PhysicalExpr>) -> bool {
-        self.takes_hints && hints::can_prune(&self.slice, hint)
+    fn takes_dynamic_filter(&self, hint: &Arc<dyn PhysicalExpr>) -> bool {
+        self.takes_hints && dynamic_filters::can_prune(&self.slice, hint)
     }
 
     fn read(self: Arc<Self>, parts: Range<usize>, meter: Arc<dyn Meter>) -> Result<Batches> {

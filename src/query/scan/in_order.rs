@@ -20,7 +20,7 @@ use datafusion::physical_plan::{
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
-use super::parts::{Batches, parts_of};
+use super::partitioned::{Batches, parts_of};
 
 /// Batches that a partition may have ready before its turn.
 const BATCHES_AHEAD: usize = 16;

@@ -9,7 +9,7 @@ use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryRese
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder};
 
 use crate::grid::{Counter, Meter};
-use crate::query::session::Resources;
+use crate::query::settings::Resources;
 
 /// The counters of a session. They only grow, so whoever shows progress takes differences.
 #[derive(Debug, Default)]

@@ -18,10 +18,10 @@ use datafusion::sql::sqlparser::ast::TableFactor;
 use parking_lot::RwLock;
 use url::Url;
 
-use super::{reopened, unnamed};
-use crate::formats::zarr::looks_like_arrays;
+use super::{parquet_metadata, unnamed};
+use crate::formats::dataset::looks_like_arrays;
 use crate::query::ZarrTable;
-use crate::query::session::storage;
+use crate::query::settings::storage;
 use crate::storage::{Location, redact};
 
 type WeakSession = Weak<RwLock<SessionState>>;
@@ -34,7 +34,7 @@ pub(crate) fn register(state: &mut SessionState, session: WeakSession) -> Result
         state.register_catalog_list(Arc::new(StoresFirst { inner: catalogs, session }));
     }
     if let Some(factory) = state.table_factories_mut().get_mut("PARQUET") {
-        *factory = Arc::new(reopened::ParquetFactory(factory.clone()));
+        *factory = Arc::new(parquet_metadata::ParquetFactory(factory.clone()));
     }
     state.register_relation_planner(Arc::new(StorePlanner))
 }
@@ -168,7 +168,7 @@ impl SchemaProvider for StoresFirst<dyn SchemaProvider> {
         let Some(table) = self.inner.table(known.as_deref().unwrap_or(name)).await? else {
             return Ok(None);
         };
-        reopened::with_restored_metadata(&state, table).await.map(Some)
+        parquet_metadata::with_restored_metadata(&state, table).await.map(Some)
     }
 
     fn register_table(

@@ -16,8 +16,8 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use futures::{StreamExt, stream};
 
-use crate::query::scan::parts::Batches;
-use crate::query::session::state_of;
+use crate::query::scan::partitioned::Batches;
+use crate::query::settings::state_of;
 
 type Compute = dyn Fn(SessionState) -> Batches + Send + Sync;
 

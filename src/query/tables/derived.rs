@@ -21,14 +21,14 @@ use parking_lot::Mutex;
 use super::grid::grid_pushdown;
 use super::unnamed::unique_fields;
 use crate::grid::Positions;
-use crate::grid::pieced::is_reordered;
-use crate::query::bind::proof::serves_scan;
+use crate::grid::from_rows::is_reordered;
+use crate::query::bind::infer_grid::serves_scan;
 use crate::query::bind::{BoundStep, Declined, Slice, bind, plan_partly_on_grid};
 use crate::query::rules::optimize_again;
 use crate::query::rules::rewrite::with_names_of;
 use crate::query::rules::unoptimized::plan_unoptimized;
 use crate::query::scan::grid::{GridScan, ScanRequest};
-use crate::query::session::{Settings, state_of};
+use crate::query::settings::{Settings, state_of};
 
 type StatementStart = Option<DateTime<Utc>>;
 

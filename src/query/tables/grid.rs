@@ -22,7 +22,7 @@ use crate::grid::{Grid, Positions};
 use crate::query::bind::Slice;
 use crate::query::scan::grid::{GridScan, ScanRequest};
 use crate::query::scan::statistics::statistics;
-use crate::query::session::{Resources, Settings};
+use crate::query::settings::{Resources, Settings};
 
 /// A grid as a table. It declares no constraints: a declared key outlives `UNNEST`, and then gives wrong
 /// results.

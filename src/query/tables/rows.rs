@@ -18,9 +18,9 @@ use crate::formats::correlator::{
 use crate::grid::Meter;
 use crate::query::bind::Declined;
 use crate::query::scan::parquet::ParquetScan;
-use crate::query::scan::parts;
-use crate::query::scan::parts::{Batches, PartitionedScan};
-use crate::query::session::cache_handle;
+use crate::query::scan::partitioned;
+use crate::query::scan::partitioned::{Batches, PartitionedScan};
+use crate::query::settings::cache_handle;
 use crate::storage::{Location, StatementCache, Version};
 
 #[derive(Clone, Debug)]
@@ -113,7 +113,7 @@ impl TableProvider for RowTable {
         let (threads, keeper, declined) =
             (cores / partitions, cache_handle(session)?, session.config().get_extension());
         let scan = TextScan { files, parts, projection, schema, threads, keeper, declined };
-        Ok(parts::plan(session, Arc::new(scan), ranges, None, Vec::new()))
+        Ok(partitioned::plan(session, Arc::new(scan), ranges, None, Vec::new()))
     }
 }
 

@@ -9,7 +9,7 @@ use super::pattern::elements;
 use super::{ElementSeries, ForeignOptions, too_many_values};
 use crate::formats::correlator::CorrelatorOptions;
 use crate::formats::correlator::probe::Probe;
-use crate::formats::zarr::{ArraySummary, StoreArrays};
+use crate::formats::dataset::{ArraySummary, StoreArrays};
 use crate::storage::{Location, Storage};
 
 /// Reads a series from each matching array, and fails beyond `values_left` values. An array `[t]` has no

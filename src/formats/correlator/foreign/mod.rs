@@ -1,15 +1,15 @@
 //! Reads correlators in other programs' formats: gvar, pyerrors, HDF5 and plain columns. The files are
 //! small, and are read whole.
 //!
-//! Each format gives [`ElementSeries`], and [`table`] lays them out as one grid.
+//! Each format gives [`ElementSeries`], and [`to_grid`] lays them out as one grid.
 
-mod columns;
 mod gvar;
 mod hdf5;
 mod loaded;
 mod pattern;
+mod plain_columns;
 mod pyerrors;
-mod table;
+mod to_grid;
 
 use std::collections::BTreeMap;
 
@@ -182,7 +182,7 @@ pub(super) async fn open(
         ForeignFormat::Pyerrors => pyerrors::split_channels(probes, &mut files),
         _ => {}
     }
-    table::grid(probes, files, options, storage)
+    to_grid::grid(probes, files, options, storage)
 }
 
 fn too_many_values() -> String {
@@ -202,7 +202,7 @@ async fn read_text(
             Err(format!("its text is longer than {} GiB", MAX_TEXT_BYTES >> 30))
         }
         ForeignFormat::Gvar => gvar::parse(&text, options),
-        ForeignFormat::Columns => columns::parse(&text, options),
+        ForeignFormat::Columns => plain_columns::parse(&text, options),
         _ => pyerrors::parse(&text),
     };
     let series = series.and_then(|series| {

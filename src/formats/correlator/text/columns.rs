@@ -8,11 +8,11 @@ use datafusion::arrow::compute::filter;
 use datafusion::arrow::datatypes::Int32Type;
 use datafusion::common::Result;
 
-use super::parsed::ParsedBlock;
+use super::block_cache::ParsedBlock;
 use crate::formats::correlator::Kind;
 use crate::formats::correlator::header::{LT, NBL, NOP};
 use crate::formats::correlator::kind::ColumnRole;
-use crate::grid::pieced::DeriveLabels;
+use crate::grid::from_rows::DeriveLabels;
 use crate::storage::Location;
 
 /// Makes a table's columns from parsed rows, with the header fields and labels that the options give.

@@ -3,13 +3,13 @@
 //! Nothing says that the rows are unique or complete, so these files are rows until a grid has been
 //! inferred from them and verified.
 
+mod block_cache;
 mod blocks;
 mod columns;
 mod dialect;
+mod line_parser;
 mod numbers;
-mod parsed;
 mod pieces;
-mod rows;
 mod table;
 
 pub(super) use blocks::whole_text;

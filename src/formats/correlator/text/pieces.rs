@@ -7,10 +7,10 @@ use datafusion::arrow::array::{ArrayRef, BooleanArray};
 use datafusion::common::Result;
 use futures::TryStreamExt;
 
-use super::parsed::ParsedBlock;
+use super::block_cache::ParsedBlock;
 use super::table::TextFiles;
 use crate::grid::Meter;
-use crate::grid::pieced::{DeriveLabels, Pieces};
+use crate::grid::from_rows::{DeriveLabels, Pieces};
 use crate::storage::StatementCache;
 
 #[derive(Debug)]

@@ -10,11 +10,11 @@ use datafusion::error::DataFusionError;
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
+use super::block_cache::{ParsedBlock, ParsedBlockCache};
 use super::blocks::{BLOCK_BYTES, TextBlock, TextInput};
 use super::columns::ColumnBuilder;
 use super::dialect::Dialect;
-use super::parsed::{ParsedBlock, ParsedBlockCache};
-use super::rows::{LineError, LineParser, ParsedColumns};
+use super::line_parser::{LineError, LineParser, ParsedColumns};
 use crate::errors::problem;
 use crate::formats::correlator::header::NBIN;
 use crate::formats::correlator::options::Numbering;

@@ -6,8 +6,8 @@ use hdf5_reader::messages::layout::ChunkIndexing;
 use hdf5_reader::{Dataset, Hdf5File};
 use tokio::sync::OnceCell;
 
+use super::chunk_index::{ChunkExtent, ChunkIndex};
 use super::filters::Filters;
-use super::index::{ChunkExtent, ChunkIndex};
 use super::{damaged, open};
 use crate::storage::{Location, PagedFile, Version};
 

@@ -11,7 +11,7 @@ use super::filters::Filters;
 use super::types::{ElementType, enum_attributes};
 use super::{DimensionScope, attributes, damaged};
 use crate::errors::catch_panic;
-use crate::formats::netcdf::flat::{ContiguousLayout, Start};
+use crate::formats::netcdf::contiguous::{ContiguousLayout, Start};
 use crate::formats::netcdf::variable::{Layout, Values, Variable};
 
 /// The widest element that is accepted, so that a damaged width allocates nothing large.

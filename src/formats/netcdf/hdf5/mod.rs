@@ -3,12 +3,12 @@
 //! `hdf5_reader` parses the metadata. Chunks are read and decoded here, on all cores.
 
 mod attributes;
+mod chunk_index;
 mod chunked;
 mod dataset;
+mod dimensions;
 mod filters;
-mod index;
 mod links;
-mod scales;
 mod types;
 
 use std::sync::Arc;
@@ -16,8 +16,8 @@ use std::sync::Arc;
 use hdf5_reader::{Hdf5File, OpenOptions, Storage, StorageBuffer};
 
 pub(super) use self::chunked::ChunkedLayout;
+pub(super) use self::dimensions::DimensionScope;
 use self::links::Member;
-pub(super) use self::scales::DimensionScope;
 pub(super) use self::types::ElementForm;
 use super::Group;
 use super::variable::Variable;
@@ -79,7 +79,7 @@ fn describe(
     let mut group = Group { scope: outer.within(file, hdf5_group, &members), ..Group::default() };
     for (name, member) in members {
         let variable = match member {
-            Member::Dataset(dataset) if scales::is_only_a_dimension(&dataset) => continue,
+            Member::Dataset(dataset) if dimensions::is_only_a_dimension(&dataset) => continue,
             Member::Dataset(dataset) => dataset::describe(file, &dataset, &group.scope),
             Member::Unreadable { cause, .. } => Variable::unreadable(cause),
             Member::Group(inner) if group.scope.encloses(&inner) => continue,

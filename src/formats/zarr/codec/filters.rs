@@ -3,9 +3,9 @@
 use half::f16;
 use serde_json::Value;
 
+use crate::formats::json;
 use crate::formats::time::NumpyTime;
 use crate::formats::zarr::element::Element;
-use crate::formats::zarr::json;
 
 const REAL_ONLY: &str = "it applies to real numbers only";
 

@@ -8,7 +8,7 @@ mod filters;
 mod layout;
 mod pcodec;
 mod shard;
-mod whole;
+mod zarrs_encoder;
 
 use bytes::Bytes;
 use serde_json::{Value, json};
@@ -16,7 +16,7 @@ use zarrs::metadata::v3::MetadataV3;
 
 use self::filters::Filter;
 use self::shard::Shard;
-use self::whole::ZarrsEncoder;
+use self::zarrs_encoder::ZarrsEncoder;
 use super::element::{Element, Elements};
 use super::{MAX_CHUNK_BYTES, json as lenient};
 use crate::formats::codecs::{Checksum, Compression, swap_bytes, unshuffle};

@@ -9,7 +9,7 @@ use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::common::Result;
 
 use super::values::{encode, to_stored};
-use crate::formats::zarr::cf::Decoding;
+use crate::formats::dataset::cf::Decoding;
 use crate::formats::zarr::chunks::{Chunk, ChunkFetcher, StoredArray};
 use crate::formats::zarr::element::Elements;
 use crate::grid::{CopyRun, Placement, Positions, Selection, Unmetered};

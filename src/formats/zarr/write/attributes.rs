@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use crate::formats::zarr::json::{self, Object};
-use crate::formats::zarr::{ATTRIBUTES_KEY, CALENDAR_KEY, COORDINATE_KEY, FILL_KEY};
+use crate::formats::dataset::{ATTRIBUTES_KEY, CALENDAR_KEY, COORDINATE_KEY, FILL_KEY};
+use crate::formats::json::{self, Object};
 use crate::grid::Metadata;
 
 /// The attributes in which the CF conventions name other arrays.

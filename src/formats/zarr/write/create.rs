@@ -7,14 +7,14 @@ use datafusion::common::Result;
 use serde_json::{Value, json};
 
 use super::{ArrayWriter, attributes};
+use crate::formats::dataset::cf::{Decoding, NAN_IS_VALUE};
+use crate::formats::dataset::open::COLUMNS_KEY;
+use crate::formats::dataset::{CALENDAR_KEY, FILL_KEY};
+use crate::formats::json::{self, Object};
 use crate::formats::time::Calendar;
-use crate::formats::zarr::cf::{Decoding, NAN_IS_VALUE};
 use crate::formats::zarr::chunks::StoredArray;
-use crate::formats::zarr::dataset::COLUMNS_KEY;
 use crate::formats::zarr::element::Element;
-use crate::formats::zarr::json::{self, Object};
 use crate::formats::zarr::metadata::ArrayInfo;
-use crate::formats::zarr::{CALENDAR_KEY, FILL_KEY};
 use crate::formats::{EXPORT_VERSION, EXPORT_VERSION_KEY};
 use crate::storage::Location;
 

@@ -14,7 +14,7 @@ use datafusion::arrow::datatypes::{DataType, Float32Type, Float64Type};
 use datafusion::arrow::util::display::array_value_to_string;
 use serde_json::json;
 
-use crate::formats::zarr::cf::Decoding;
+use crate::formats::dataset::cf::Decoding;
 use crate::formats::zarr::element::{Element, Elements};
 
 fn cast(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, String> {

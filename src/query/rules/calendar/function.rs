@@ -14,7 +14,7 @@ use datafusion::logical_expr::{
 };
 
 use super::operations::Operation;
-use crate::formats::zarr::CALENDAR_KEY;
+use crate::formats::dataset::CALENDAR_KEY;
 
 /// An operation as a scalar function. Its arguments are the calendar's name, a date, and what else the
 /// operation needs.

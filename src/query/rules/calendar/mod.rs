@@ -18,7 +18,7 @@ pub(crate) use self::calls::arithmetic;
 pub(crate) use self::comparisons::{plain_label, sorts_as_text};
 pub(crate) use self::function::functions;
 use super::rewrite::{Correction, Operand, Relation, Scope};
-use crate::formats::zarr::CALENDAR_KEY;
+use crate::formats::dataset::CALENDAR_KEY;
 
 pub(crate) struct Calendars;
 

@@ -61,8 +61,8 @@ fn is_widening(from: &DataType, to: &DataType) -> bool {
 /// An expression without the aliases and the added casts around it.
 pub(crate) fn as_written(expr: &Expr, schema: &DFSchema) -> Expr {
     match expr {
-        Expr::Alias(alias) if alias.metadata.is_none() => written(&alias.expr, schema),
-        Expr::Cast(cast) if is_added(cast, schema) => written(&cast.expr, schema),
+        Expr::Alias(alias) if alias.metadata.is_none() => as_written(&alias.expr, schema),
+        Expr::Cast(cast) if is_added(cast, schema) => as_written(&cast.expr, schema),
         Expr::ScalarSubquery(query) => {
             Expr::ScalarSubquery(written_subquery(query).unwrap_or_else(|| query.clone()))
         }

@@ -7,8 +7,8 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{Expr, lit};
 
-use crate::formats::zarr::COORDINATE_KEY;
-use crate::query::rules::ours::is_our_table;
+use crate::formats::dataset::COORDINATE_KEY;
+use crate::query::rules::reach::is_our_table;
 use crate::query::rules::rewrite::casts::explicit;
 use crate::query::rules::rewrite::{ColumnOrigin, Correction, Operand, Relation};
 

@@ -7,7 +7,7 @@ use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{Expr, ExprSchemable, Operator, binary_expr};
 
-use crate::formats::zarr::ATTRIBUTES_KEY;
+use crate::formats::dataset::ATTRIBUTES_KEY;
 use crate::query::rules::rewrite::casts::explicit;
 use crate::query::rules::rewrite::{Correction, Scope};
 

@@ -1,13 +1,14 @@
 //! The builder of correlator, VEV and operator tables.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Result;
 
-use crate::formats::correlator::{self, CorrelatorOptions, FIELDS, Kind, OpenedTable};
+use crate::formats::correlator::{self, BinaryFiles, CorrelatorOptions, FIELDS, Kind, OpenedTable};
 use crate::query::GridTable;
-use crate::query::session::{Resources, cache_handle, storage};
+use crate::query::settings::{Resources, cache_handle, storage};
 use crate::query::tables::rows::{RowFiles, RowTable};
 
 /// Opens correlator, VEV or operator files as a table.
@@ -179,8 +180,11 @@ impl CorrelatorTable {
             cache_handle(session)?.as_ref(),
         )
         .await?;
-        if let OpenedTable::Grid(grid) = &files {
-            storage.opened.add_source(grid.source());
+        if let OpenedTable::Grid(grid) = &files
+            && let Ok(binary) =
+                (grid.source().clone() as Arc<dyn Any + Send + Sync>).downcast::<BinaryFiles>()
+        {
+            storage.opened.add_source(&(binary as _));
         }
         table_of_files(self.kind, &self.options, files)
     }
@@ -194,7 +198,7 @@ pub(crate) fn table_of_files(
     let files = match files {
         OpenedTable::Grid(grid) => return Ok(Arc::new(GridTable::new(grid))),
         OpenedTable::WithHoles(grid) => {
-            return super::exported::table(kind, grid, options.filename);
+            return super::with_holes::table(kind, grid, options.filename);
         }
         OpenedTable::Text(files) => RowFiles::Text(Arc::new(files)),
         OpenedTable::Parquet(files) => RowFiles::Parquet(Arc::new(files)),

@@ -1,7 +1,7 @@
 //! Opens tables, from Rust and from SQL.
 
 mod correlator;
-mod exported;
+mod with_holes;
 mod zarr;
 
 use std::sync::Arc;
@@ -13,8 +13,8 @@ pub use self::correlator::CorrelatorTable;
 pub(crate) use self::correlator::table_of_files;
 pub use self::zarr::ZarrTable;
 use crate::formats::correlator::{CorrelatorOptions, Kind};
+use crate::formats::dataset::ZarrOptions;
 use crate::formats::options::Options;
-use crate::formats::zarr::ZarrOptions;
 
 /// What `read_<name>` and `STORED AS <name>` open.
 #[derive(Clone, Copy, Debug)]

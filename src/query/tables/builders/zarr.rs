@@ -5,9 +5,10 @@ use std::sync::Arc;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Result;
 
-use crate::formats::zarr::{self, ZarrOptions};
+use crate::formats::dataset;
+use crate::formats::dataset::ZarrOptions;
 use crate::query::GridTable;
-use crate::query::session::{Resources, storage};
+use crate::query::settings::{Resources, storage};
 
 /// Opens one or more Zarr stores, NetCDF or HDF5 files or lists of references as a table.
 ///
@@ -135,7 +136,7 @@ impl ZarrTable {
         let storage = storage(session, self.anonymous)?;
         let locations = storage.expand(&self.paths).await?;
         Ok(Arc::new(GridTable::new(
-            zarr::open(locations, &self.options, resources.chunks.clone(), &storage).await?,
+            dataset::open(locations, &self.options, resources.chunks.clone(), &storage).await?,
         )))
     }
 }

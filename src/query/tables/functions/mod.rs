@@ -27,7 +27,7 @@ pub(crate) struct NamedArgsFunction {
 impl TableFunctionImpl for NamedArgsFunction {
     fn call_with_args(&self, args: TableFunctionArgs) -> Result<Arc<dyn TableProvider>> {
         (self.call)(
-            crate::query::session::state_of(args.session())?,
+            crate::query::settings::state_of(args.session())?,
             Arguments::decode(self.name, args.exprs())?,
         )
     }

@@ -9,8 +9,8 @@ use datafusion::execution::SessionState;
 
 use super::{Arguments, NamedArgsFunction};
 use crate::formats::correlator::{CorrelatorOptions, Kind, list_headers};
-use crate::formats::zarr::{ZarrOptions, list_arrays};
-use crate::query::session::{Resources, storage};
+use crate::formats::dataset::{ZarrOptions, list_arrays};
+use crate::query::settings::{Resources, storage};
 use crate::query::tables::builders::TableFormat;
 use crate::query::tables::points::at_points;
 

@@ -1,14 +1,13 @@
 //! `at_points`: a grid's values at the rows of a table.
 //!
-//! [`plan`] says what becomes of each column. [`line`](self::line) finds the points along one coordinate, and
-//! [`mesh`] among cells that several coordinates locate. [`sample`] makes the grid of the result.
+//! [`plan`] says what becomes of each column. [`along_axis`] finds the points along one coordinate, and
+//! [`nearest_cell`] among cells that several coordinates locate. [`sample`] makes the grid of the result.
 
-mod line;
-mod mesh;
+mod along_axis;
+mod distances;
+mod nearest_cell;
 mod plan;
 mod sample;
-mod scale;
-mod tree;
 
 use std::sync::Arc;
 
@@ -26,8 +25,8 @@ use datafusion::logical_expr::{
 use datafusion::physical_plan::ExecutionPlan;
 use futures::TryStreamExt;
 
+use self::distances::Tolerance;
 use self::plan::{SamplingMethod, SamplingPlan};
-use self::scale::Tolerance;
 use super::by_url::table_at;
 use super::functions::{Argument, Arguments};
 use super::grid::grid_pushdown;
@@ -35,7 +34,7 @@ use crate::grid::Grid;
 use crate::query::bind::view::slice_of;
 use crate::query::bind::{Declined, Slice};
 use crate::query::scan::grid::{GridScan, ScanRequest};
-use crate::query::session::{Resources, set_reads_often, state_of};
+use crate::query::settings::{Resources, set_reads_often, state_of};
 use crate::query::{TableFormat, execute_in_order};
 
 const MAX_POINTS: usize = 1 << 24;

@@ -7,9 +7,9 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::Expr;
 
-use super::scale::is_continuous;
+use super::distances::is_continuous;
+use crate::formats::dataset::{COORDINATE_KEY, FILL_KEY, is_latitude, is_longitude};
 use crate::formats::options::{FromValue, Value};
-use crate::formats::zarr::{COORDINATE_KEY, FILL_KEY, is_latitude, is_longitude};
 use crate::grid::expression::columns_of;
 use crate::grid::{Column, Metadata};
 use crate::query::bind::Slice;

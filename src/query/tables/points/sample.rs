@@ -7,17 +7,17 @@ use datafusion::arrow::datatypes::Field;
 use datafusion::common::{Result, plan_err};
 use datafusion::execution::SessionState;
 
-use super::line::{self, Neighbours};
-use super::mesh;
+use super::distances::Tolerance;
 use super::plan::{CoordinateSearch, GridColumn, SamplingPlan};
-use super::scale::Tolerance;
+use super::{along_axis, nearest_cell};
 use crate::grid::expression::CellExpr;
 use crate::grid::ops::{InterpolatedVariable, Interpolation, Lookup, NO_RANK, Reindex};
+use crate::grid::spatial::Neighbours;
 use crate::grid::{
     Axis, Block, Column, Grid, Labels, Mask, Metadata, Meter, ReadRequest, Selection,
 };
 use crate::query::scan::meter::StatementMeter;
-use crate::query::session::budget;
+use crate::query::settings::budget;
 
 /// The most cells that one search looks at.
 const MAX_CELLS: usize = 1 << 28;
@@ -100,8 +100,8 @@ async fn find(
             cells.cells()
         );
     }
-    let _held =
-        StatementMeter::new(state, None).reserve_if_large(cells.cells() * mesh::CELL_BYTES)?;
+    let _held = StatementMeter::new(state, None)
+        .reserve_if_large(cells.cells() * nearest_cell::CELL_BYTES)?;
     let mut coordinates: Vec<(&Field, ArrayRef, ArrayRef)> = Vec::new();
     for (coordinate, column) in &search.coordinates {
         coordinates.push((
@@ -116,9 +116,9 @@ async fn find(
         .fold(f64::INFINITY, f64::min);
     match &coordinates[..] {
         [(field, labels, points)] => {
-            line::find(field, labels, points, search.is_interpolated, tolerance)
+            along_axis::find(field, labels, points, search.is_interpolated, tolerance)
         }
-        _ => Ok(mesh::find(&coordinates, tolerance)?
+        _ => Ok(nearest_cell::find(&coordinates, tolerance)?
             .into_iter()
             .map(|cell| cell.map(Neighbours::only))
             .collect()),

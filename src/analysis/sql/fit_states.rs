@@ -1,0 +1,323 @@
+//! `fit_states`: a correlated fit of several states to the elements themselves.
+
+use std::sync::Arc;
+
+use datafusion::common::{Result, plan_datafusion_err, plan_err};
+use datafusion::execution::SessionState;
+
+use super::call::AnalysisCall;
+use super::fit_mass::{Windows, aic};
+use super::results::{Results, one_batch, wants_samples};
+use super::{Table, priors};
+use crate::analysis::correlator_data::CorrelatorData;
+use crate::analysis::matrices::Matrices;
+use crate::analysis::numerics::exponentials::{Element, Exponentials, Priors, State};
+use crate::analysis::numerics::least_squares::{Effort, Minimum, minimise, p_value};
+use crate::analysis::numerics::model::Shape;
+use crate::analysis::numerics::one_state::{MAX_MASS, weights};
+use crate::analysis::numerics::state_search::{is_seen, search};
+use crate::analysis::spectrum::Tried;
+use crate::analysis::timeslices::Timeslice;
+use crate::analysis::warnings;
+use crate::query::Batches;
+use crate::query::tables::functions::Arguments;
+
+const MAX_STATES: usize = 32;
+const MAX_POINTS: usize = 4096;
+
+struct FitStates {
+    plain: usize,
+    oscillating: usize,
+    windows: Windows,
+    priors: Priors,
+    svdcut: Option<f64>,
+    amplitudes: bool,
+    empty: Results,
+}
+
+struct FittedStates {
+    /// The states and `chi2` of the full ensemble, and then of each sample if they are needed.
+    samples: Vec<(Vec<State>, f64)>,
+    /// Each state's errors, from the posterior.
+    posterior: Vec<State>,
+    points: usize,
+    dof: usize,
+}
+
+pub(super) fn fit_states(state: &SessionState, mut arguments: Arguments) -> Table {
+    let (windows, samples, named) =
+        (Windows::take(&mut arguments)?, wants_samples(&mut arguments)?, &mut arguments.named);
+    let (plain, oscillating) =
+        (named.take("states")?.unwrap_or(1), named.take("oscillating")?.unwrap_or(0));
+    let priors = priors::parse(named.take("priors")?.unwrap_or_default())
+        .map_err(|cause| plan_datafusion_err!("fit_states: {cause}"))?;
+    let (svdcut, amplitudes) =
+        (named.take::<f64>("svdcut")?, named.take("amplitudes")?.unwrap_or(false));
+    let call = AnalysisCall::new(state, arguments)?;
+    windows.check("fit_states")?;
+    if !(1..=MAX_STATES).contains(&plain) || oscillating > MAX_STATES {
+        return plan_err!("fit_states: states is from 1 to {MAX_STATES}, and oscillating from 0");
+    } else if svdcut.is_some_and(|svdcut| !(0.0..1.0).contains(&svdcut)) {
+        return plan_err!("fit_states: svdcut is a fraction from 0 to below 1, such as 1e-3");
+    }
+    let keys =
+        [&windows.0.keys[..], &["state", "oscillating", "internal"][..2 + usize::from(amplitudes)]]
+            .concat();
+    let more = ["chi2", "dof", "p_value", "aic", "amplitude", "amplitude_error"];
+    let more = &more[..if amplitudes { 6 - usize::from(samples) } else { 4 }];
+    let empty = Results::new(&keys, samples, &call.sampling, more);
+    let empty =
+        if windows.0.is_scan() || call.has_groups() { empty.with_problems() } else { empty };
+    let request = Arc::new(FitStates {
+        plain,
+        oscillating,
+        windows,
+        priors,
+        svdcut: svdcut.filter(|svdcut| *svdcut > 0.0),
+        amplitudes,
+        empty,
+    });
+    if samples && request.has_posterior() {
+        log::warn!(
+            "fit_states: with priors or svdcut, the samples hold only the statistical part of the error. Without samples, error is the whole"
+        );
+    }
+    call.table_of_tries(&request.empty.schema.clone(), move |data| request.clone().run(data))
+}
+
+impl FitStates {
+    /// Whether the error is the posterior's, and not that of the samples.
+    fn has_posterior(&self) -> bool {
+        self.svdcut.is_some() || self.priors.count(1) > 0
+    }
+
+    fn advice(&self) -> String {
+        let priors = if self.priors.count(1) > 0 { "other priors" } else { "priors" };
+        let sign = if self.oscillating > 0 {
+            ". An oscillating state must be negative at even t"
+        } else {
+            ""
+        };
+        format!("Give {priors}, fewer states or a smaller tmin{sign}")
+    }
+
+    fn failure_rows(&self, problem: &str) -> Result<Batches> {
+        let mut results = self.empty.clone();
+        for (keys, _) in
+            self.windows.0.points.iter().flat_map(|window| self.rows(&window.keys, &[1]))
+        {
+            results.push_failure(&keys, problem)?;
+        }
+        one_batch(results.finish())
+    }
+
+    async fn run(self: Arc<Self>, data: Tried<CorrelatorData>) -> Result<Batches> {
+        let data = match data {
+            Ok(data) => data,
+            Err(problem) => return self.failure_rows(&problem),
+        };
+        let (shape, mut results, mut most_points) = (data.options.shape()?, self.empty.clone(), 0);
+        let mut matrices = None;
+        for window in &self.windows.0.points {
+            let slices = Windows::slices(&data, window)
+                .and_then(|slices| self.dof(&data, slices.len()).map(|dof| (slices, dof)));
+            if slices.is_ok() && matrices.is_none() {
+                matrices.insert(Matrices::whole(&data).await?).check_period(&data);
+            }
+            let fitted = slices.and_then(|(slices, dof)| {
+                self.fit(&data, shape, matrices.as_ref().ok_or("no data")?, &slices, dof)
+            });
+            most_points = most_points.max(fitted.as_ref().map_or(0, |fitted| fitted.points));
+            self.report(&data, &mut results, &window.keys, &fitted)?;
+            tokio::task::yield_now().await;
+        }
+        if self.svdcut.is_none() {
+            warnings::check_bins(&data, most_points, "svdcut");
+        }
+        one_batch(results.finish())
+    }
+
+    fn parameters(&self, data: &CorrelatorData) -> usize {
+        (self.plain + self.oscillating) * (data.ensemble.operators.len() + 1)
+    }
+
+    /// The degrees of freedom, for which each prior counts as a point.
+    fn dof(&self, data: &CorrelatorData, times: usize) -> Tried<usize> {
+        let (n, parameters) = (data.ensemble.operators.len(), self.parameters(data));
+        let points = times * n * (n + 1) / 2;
+        if points > MAX_POINTS {
+            return Err(format!(
+                "the fit would have {points} points, and takes {MAX_POINTS}. Select fewer operators, or use fit_mass"
+            ));
+        }
+        (points + (self.plain + self.oscillating) * self.priors.count(n)).checked_sub(parameters).ok_or_else(|| {
+            format!("there are more parameters ({parameters}) than points ({points}). Give priors, fewer states or a longer window")
+        })
+    }
+
+    fn fit(
+        &self,
+        data: &CorrelatorData,
+        shape: Shape,
+        matrices: &Matrices,
+        slices: &[Timeslice],
+        dof: usize,
+    ) -> Tried<FittedStates> {
+        let (operators, resampling) = (data.ensemble.operators.len(), &data.resampling);
+        let upper = (0..operators).flat_map(|j| (0..=j).map(move |i| (i, j)));
+        let of_element = |(i, j)| {
+            slices.iter().map(move |slice| {
+                (Element { i, j, t: slice.t as f64 }, matrices.symmetric(data, (i, j), slice))
+            })
+        };
+        let (elements, samples): (Vec<_>, Vec<_>) = upper.flat_map(of_element).unzip();
+        let points: Vec<_> = elements
+            .iter()
+            .zip(&samples)
+            .map(|(element, samples)| (element.t, &samples[..]))
+            .collect();
+        let weights = weights(&points, resampling, true, self.svdcut, "svdcut => 1e-3")?;
+        // As in the GEVP, the sign of the whole is a convention. Two separations outweigh an oscillation.
+        let mut leading = elements
+            .iter()
+            .zip(&samples)
+            .filter(|(element, _)| element.i == element.j && element.t <= slices[1].t as f64);
+        let sign = if leading.all(|(element, samples)| shape.sign(element.t) * samples[0] < 0.0) {
+            -1.0
+        } else {
+            1.0
+        };
+        let values =
+            |sample: usize| Vec::from_iter(samples.iter().map(|samples| sign * samples[sample]));
+        let (full, advice) = (values(0), self.advice());
+        let model = Exponentials {
+            elements: &elements,
+            values: &full,
+            weights: &weights,
+            shape,
+            priors: self.priors,
+            operators,
+            plain: self.plain,
+        };
+        let checked = |minimum: &Minimum, sample: usize| {
+            let states = model.states(&minimum.parameters);
+            match minimum.has_converged
+                && states.iter().all(|state| self.priors.gap.is_some() || state.energy < MAX_MASS)
+            {
+                true => Ok((states, minimum.chi2)),
+                false => Err(format!(
+                    "the fit does not converge in {}. {advice}",
+                    resampling.describe(sample)
+                )),
+            }
+        };
+        let best = search(model, self.oscillating);
+        let mut fits = vec![checked(&best, 0)?];
+        let posterior = model
+            .errors(&best.parameters)
+            .ok_or_else(|| format!("the data do not determine all states. {advice}"))?;
+        for sample in
+            resampling.shown().skip(1).filter(|_| self.empty.has_samples || !self.has_posterior())
+        {
+            fits.push(checked(
+                &minimise(
+                    &Exponentials { values: &values(sample), ..model },
+                    &best.parameters,
+                    Effort::Full,
+                ),
+                sample,
+            )?);
+        }
+        Ok(FittedStates { samples: fits, posterior, points: elements.len(), dof })
+    }
+
+    /// The keys of each row of one window, with the numbers of its state and its operator.
+    fn rows(&self, window: &[i64], operators: &[i64]) -> Vec<(Vec<i64>, (usize, usize))> {
+        let states = (0..self.plain)
+            .map(|number| [number as i64, 0])
+            .chain((0..self.oscillating).map(|number| [number as i64, 1]));
+        let mut rows = Vec::new();
+        for (state, keys) in states.enumerate() {
+            for (i, internal) in
+                operators.iter().enumerate().filter(|numbered| self.amplitudes || numbered.0 == 0)
+            {
+                let keys = window.iter().chain(&keys).chain(self.amplitudes.then_some(internal));
+                rows.push((keys.copied().collect(), (state, i)));
+            }
+        }
+        rows
+    }
+
+    fn report(
+        &self,
+        data: &CorrelatorData,
+        results: &mut Results,
+        window: &[i64],
+        fitted: &Tried<FittedStates>,
+    ) -> Result<()> {
+        for (keys, which) in self.rows(window, &data.ensemble.operators) {
+            match fitted {
+                Ok(fitted) => self.push(data, results, &keys, fitted, which),
+                Err(problem) => results.push_failure(&keys, problem)?,
+            }
+        }
+        if let Ok(fitted) = fitted {
+            fitted.warn_if_unreliable(data, !window.is_empty());
+        }
+        Ok(())
+    }
+
+    fn push(
+        &self,
+        data: &CorrelatorData,
+        results: &mut Results,
+        keys: &[i64],
+        fitted: &FittedStates,
+        (state, i): (usize, usize),
+    ) {
+        let quantity = |of: &dyn Fn(&State) -> f64| {
+            let samples: Vec<_> =
+                fitted.samples.iter().map(|sample| of(&sample.0[state])).collect();
+            (
+                if self.has_posterior() {
+                    of(&fitted.posterior[state])
+                } else {
+                    results.error(&samples)
+                },
+                samples,
+            )
+        };
+        let ((error, energies), (amplitude_error, amplitudes)) =
+            (quantity(&|state| state.energy), quantity(&|state| state.amplitudes[i]));
+        let n = data.ensemble.operators.len();
+        let cut =
+            (data.times.independent().count() * n * (n + 1) / 2).saturating_sub(fitted.points);
+        results.push_with_error(keys, &energies, error, |sample| {
+            let (chi2, dof) = (fitted.samples[sample].1, fitted.dof);
+            vec![
+                chi2,
+                dof as f64,
+                p_value(chi2, dof),
+                aic(chi2, self.parameters(data), cut),
+                amplitudes[sample],
+                amplitude_error,
+            ]
+        });
+    }
+}
+
+impl FittedStates {
+    fn warn_if_unreliable(&self, data: &CorrelatorData, is_scan: bool) {
+        let (states, chi2) = &self.samples[0];
+        warnings::check_decay(data, "state 0", states[0].energy);
+        if !is_scan {
+            warnings::check_chi2(data, "fit_states", *chi2, self.dof);
+        }
+        if !is_seen(&states[0], &self.posterior[0]) {
+            log::warn!(
+                "{}no amplitude of state 0 is three errors from zero, so it may not be in the data. Check the priors and the number of states",
+                data.options.whose
+            );
+        }
+    }
+}

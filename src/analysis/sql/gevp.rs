@@ -1,0 +1,226 @@
+//! `gevp`, `gevp_vectors` and `effective_mass`, which give the GEVP's states at each separation.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, Float64Array, Int64Array};
+use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::common::{Result, plan_err};
+use datafusion::execution::SessionState;
+
+use super::Table;
+use super::call::AnalysisCall;
+use super::parameter_scan::{ParameterScan, ScanPoint};
+use super::results::{Results, batch_of, one_batch, wants_samples};
+use crate::analysis::correlator_data::{CorrelatorData, failure};
+use crate::analysis::matrices::Matrices;
+use crate::analysis::numerics::effective_mass::MassVariant;
+use crate::analysis::numerics::model::Model;
+use crate::analysis::spectrum::{Correlator, GevpSettings, Spectrum, Totals, Tried};
+use crate::query::tables::functions::Arguments;
+
+/// The GEVPs that a call asks for: one for each pair of `t0` and `ts`.
+pub(super) struct Gevps {
+    pub scan: ParameterScan,
+    pub settings: GevpSettings,
+}
+
+impl Gevps {
+    pub fn take(arguments: &mut Arguments, is_fitted: bool) -> Result<Self> {
+        let mut pairs = ParameterScan::take(arguments, ["t0", "ts"])?;
+        let (function, named) = (arguments.function, &mut arguments.named);
+        let (states, cutoff) = (named.take("states")?.unwrap_or(1), named.take("cutoff")?);
+        let is_sound = |ScanPoint { values: [t0, ts], .. }: &ScanPoint| {
+            ts.is_none_or(|ts| ts > t0.unwrap_or(0))
+        };
+        if !pairs.points.iter().any(is_sound) {
+            return plan_err!("{function}: ts must be larger than t0");
+        } else if !(1..=1 << 16).contains(&states) {
+            return plan_err!(
+                "{function}: states must be at least 1, and no more than there are operators"
+            );
+        } else if cutoff.is_some_and(|cutoff| !(0.0..1.0).contains(&cutoff)) {
+            return plan_err!("{function}: cutoff is a fraction from 0 to below 1, such as 1e-6");
+        }
+        // A fit keeps an unsound pair, and reports it in a row.
+        pairs.points.retain(|pair| is_fitted || is_sound(pair));
+        Ok(Self {
+            scan: pairs,
+            settings: GevpSettings { t0: None, ts: None, states, cutoff, is_fitted },
+        })
+    }
+
+    async fn solve(&self, data: &CorrelatorData) -> Result<Vec<Tried<Spectrum>>> {
+        let totals = Totals::load(data).await?;
+        let solve = |&ScanPoint { values: [t0, ts], .. }: &ScanPoint| {
+            Spectrum::solve(data, &totals, GevpSettings { t0, ts, ..self.settings })
+        };
+        Ok(self.scan.points.iter().map(solve).collect())
+    }
+
+    /// Computes each state's correlator for each pair. The data is read twice, however many pairs there
+    /// are.
+    pub async fn correlators(
+        &self,
+        data: &CorrelatorData,
+        per_sample: bool,
+        uses_period: bool,
+    ) -> Result<Vec<Tried<Vec<Correlator>>>> {
+        let (spectra, checks_period) = (self.solve(data).await?, uses_period || data.options.fold);
+        if per_sample {
+            let matrices = Matrices::whole(data).await?;
+            if checks_period {
+                matrices.check_period(data);
+            }
+            return Ok(spectra
+                .into_iter()
+                .map(|spectrum| spectrum?.per_sample(data, &matrices))
+                .collect());
+        }
+        let sound: Vec<_> = spectra.iter().flatten().collect();
+        let mut projected = Spectrum::project(data, &sound, checks_period).await?.into_iter();
+        Ok(spectra
+            .into_iter()
+            .map(|spectrum| spectrum.map(|_| projected.next().unwrap_or_default()))
+            .collect())
+    }
+}
+
+/// What is shown of a correlator at one separation, in one sample.
+type Quantity = Box<dyn Fn(&Correlator, i64, usize) -> f64 + Send>;
+
+fn table_of_states(
+    call: AnalysisCall,
+    gevps: Gevps,
+    samples: bool,
+    uses_period: bool,
+    quantity: impl Fn(&CorrelatorData) -> Result<Quantity> + Send + Sync + 'static,
+) -> Table {
+    let empty = Results::new(
+        &[&gevps.scan.keys[..], &["state", "t"]].concat(),
+        samples,
+        &call.sampling,
+        &[],
+    );
+    let (schema, per_sample, shared) =
+        (empty.schema.clone(), call.per_sample, Arc::new((gevps, quantity)));
+    call.table(&schema, move |data| {
+        let (mut results, shared) = (empty.clone(), shared.clone());
+        async move {
+            let (gevps, quantity) = (&shared.0, shared.1(&data)?);
+            for (states, pair) in gevps
+                .correlators(&data, per_sample, uses_period)
+                .await?
+                .into_iter()
+                .zip(&gevps.scan.points)
+            {
+                for (state, correlator) in (0..).zip(&states.map_err(failure)?) {
+                    for &t in correlator.keys() {
+                        let samples: Vec<_> = data
+                            .resampling
+                            .shown()
+                            .map(|sample| quantity(correlator, t, sample))
+                            .collect();
+                        results.push(&[&pair.keys[..], &[state, t]].concat(), &samples, |_| {
+                            Vec::new()
+                        });
+                    }
+                }
+            }
+            one_batch(results.finish())
+        }
+    })
+}
+
+pub(super) fn gevp(state: &SessionState, mut arguments: Arguments) -> Table {
+    let (gevps, samples) = (Gevps::take(&mut arguments, false)?, wants_samples(&mut arguments)?);
+    table_of_states(AnalysisCall::new(state, arguments)?, gevps, samples, false, |_| {
+        Ok(Box::new(|correlator, t, sample| correlator[&t][sample]))
+    })
+}
+
+pub(super) fn effective_mass(state: &SessionState, mut arguments: Arguments) -> Table {
+    let (gevps, samples) = (Gevps::take(&mut arguments, false)?, wants_samples(&mut arguments)?);
+    let name = arguments.named.take::<String>("variant")?.map(|name| name.to_lowercase());
+    let mut call = AnalysisCall::new(state, arguments)?;
+    let (free, periodic) = match (name.as_deref(), call.model) {
+        (Some("log"), _) | (None, None | Some(Model::Exp)) => (MassVariant::Log, None),
+        (Some("arccosh"), _) => (MassVariant::Arccosh, None),
+        (None, model) => (MassVariant::Log, model),
+        (Some("cosh"), None | Some(Model::Cosh)) => (MassVariant::Log, Some(Model::Cosh)),
+        (Some("sinh"), None | Some(Model::Sinh)) => (MassVariant::Log, Some(Model::Sinh)),
+        (Some(variant @ ("cosh" | "sinh")), _) => {
+            return plan_err!("effective_mass: the variant '{variant}' contradicts the model");
+        }
+        (Some(other), _) => {
+            return plan_err!(
+                "effective_mass: variant is '{other}'; expected log, cosh, sinh or arccosh"
+            );
+        }
+    };
+    call.model = call.model.or(periodic);
+    table_of_states(call, gevps, samples, periodic.is_some(), move |data| {
+        let variant = match periodic {
+            Some(Model::Sinh) => MassVariant::Sinh { lt: data.options.period()? },
+            Some(_) => MassVariant::Cosh { lt: data.options.period()? },
+            None => free,
+        };
+        Ok(Box::new(move |correlator, t, sample| {
+            variant.mass(t, |t| Some(correlator.get(&t)?[sample])).unwrap_or(f64::NAN)
+        }))
+    })
+}
+
+/// Lists the vectors' components as `value`, with the sign that makes the largest overlap positive.
+pub(super) fn gevp_vectors(state: &SessionState, mut arguments: Arguments) -> Table {
+    let gevps = Arc::new(Gevps::take(&mut arguments, false)?);
+    let keys = [&gevps.scan.keys[..], &["state", "t", "internal", "blocking", "operator"]].concat();
+    let fields = keys.iter().map(|name| Field::new(*name, DataType::Int32, false));
+    let fields =
+        fields.chain(["value", "overlap"].map(|name| Field::new(name, DataType::Float64, false)));
+    let (schema, key_count) = (Arc::new(Schema::new(fields.collect::<Vec<_>>())), keys.len());
+    AnalysisCall::new(state, arguments)?.table(&schema.clone(), move |data| {
+        let (schema, gevps) = (schema.clone(), gevps.clone());
+        async move {
+            let mut rows = Vec::new();
+            for (spectrum, pair) in gevps.solve(&data).await?.into_iter().zip(&gevps.scan.points) {
+                let of_spectrum =
+                    components(&data, &spectrum.map_err(failure)?, gevps.settings.states);
+                rows.extend(
+                    of_spectrum
+                        .into_iter()
+                        .map(|(keys, values)| ([&pair.keys[..], &keys].concat(), values)),
+                );
+            }
+            let keys = (0..key_count).map(|at| {
+                Arc::new(rows.iter().map(|row| row.0[at]).collect::<Int64Array>()) as ArrayRef
+            });
+            let values = (0..2).map(|at| {
+                Arc::new(rows.iter().map(|row| row.1[at]).collect::<Float64Array>()) as ArrayRef
+            });
+            one_batch(batch_of(&schema, keys.chain(values)))
+        }
+    })
+}
+
+fn components(
+    data: &CorrelatorData,
+    spectrum: &Spectrum,
+    states: usize,
+) -> Vec<([i64; 5], [f64; 2])> {
+    let (nop, mut rows) = (data.options.nop.unwrap_or(i64::MAX), Vec::new());
+    for (state, (&t, vectors)) in
+        (0..states).flat_map(|state| spectrum.vectors.iter().map(move |solved| (state, solved)))
+    {
+        let (vector, overlaps) = (&vectors[state], spectrum.overlaps(&vectors[state]));
+        let sign = overlaps
+            .iter()
+            .max_by(|a, b| a.abs().total_cmp(&b.abs()))
+            .map_or(1.0, |largest| largest.signum());
+        for (i, &internal) in data.ensemble.operators.iter().enumerate() {
+            let keys =
+                [state as i64, t, internal, (internal - 1) / nop + 1, (internal - 1) % nop + 1];
+            rows.push((keys, [sign * vector[i], sign * overlaps[i]]));
+        }
+    }
+    rows
+}

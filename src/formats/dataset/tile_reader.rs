@@ -1,0 +1,235 @@
+//! The reader of a table's stores, which fills tiles from the chunks that they touch.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::Result;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::change_detector::ChangeDetector;
+use super::stores::Stores;
+use crate::formats::zarr::chunks::{Chunk, ChunkFetcher, StoredArray};
+use crate::grid::{
+    Assembler, Pacer, Placement, ReadRequest, Reader, Selection, SharedChunks, spawned,
+};
+use crate::storage::CONCURRENT_REQUESTS;
+
+/// The most bytes of chunks that one tile has in flight.
+pub(super) const MAX_BYTES_IN_FLIGHT: usize = 32 << 20;
+
+/// The same limit for a tile that one core reads from a local disk.
+const COLD_BYTES_IN_FLIGHT: usize = 1 << 20;
+
+pub(super) fn reader(source: Arc<Stores>, request: ReadRequest) -> Arc<dyn Reader> {
+    let bytes = request.selection.cells().saturating_mul(source.cell_bytes(&request.variables));
+    let fetcher =
+        ChunkFetcher::new(source.cache.clone(), request.meter.clone()).for_pass_over(bytes);
+    let (shared, watch) = (
+        SharedChunks::new(false, request.meter.clone()),
+        ChangeDetector::new(*source.last_checked.lock()),
+    );
+    Arc::new(ChunkReader(Arc::new(ReaderState { source, request, fetcher, shared, watch })))
+}
+
+struct ChunkReader(Arc<ReaderState>);
+
+struct ReaderState {
+    source: Arc<Stores>,
+    request: ReadRequest,
+    fetcher: ChunkFetcher,
+    /// The chunks that several tiles share, by store, variable and chunk number.
+    shared: SharedChunks<(usize, usize, u64), Chunk>,
+    watch: ChangeDetector,
+}
+
+/// A chunk that a tile touches.
+struct ChunkRef {
+    store: usize,
+    variable: usize,
+    /// The chunk's indices along the array's dimensions.
+    indices: Vec<usize>,
+}
+
+#[async_trait]
+impl Reader for ChunkReader {
+    async fn read(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
+        let values = self.peek(tile).await?;
+        self.0.confirm(tile, tile.cells() == self.0.request.selection.cells()).await?;
+        Ok(values)
+    }
+
+    async fn confirm(&self, cells: &Selection) -> Result<()> {
+        self.0.confirm(cells, false).await
+    }
+
+    async fn peek(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
+        let mut arrays = Vec::with_capacity(self.0.request.variables.len());
+        for &variable in &self.0.request.variables {
+            arrays.push(self.read_variable(tile, variable).await?);
+        }
+        Ok(arrays)
+    }
+}
+
+impl ChunkReader {
+    async fn read_variable(&self, tile: &Selection, variable: usize) -> Result<ArrayRef> {
+        let ReaderState { source, request, .. } = &*self.0;
+        let first = source.stores[0].variables[variable].array()?;
+        let data_type: DataType = first.decoding.data_type();
+        let mut values = Assembler::new(data_type, tile.cells());
+        let touched = self.0.chunks_touched(tile, variable);
+        let is_remote = first.location.is_remote();
+        let in_flight = if is_remote { CONCURRENT_REQUESTS } else { request.threads };
+        let in_flight = in_flight
+            .min(touched.len())
+            .min((MAX_BYTES_IN_FLIGHT / first.chunk_bytes()).max(request.threads))
+            .max(1);
+        let _held = request.meter.reserve_if_large(in_flight * first.chunk_bytes())?;
+        let fetch = |chunk_ref: ChunkRef| {
+            let (state, placement, tile_cells) =
+                (self.0.clone(), self.0.placement(tile, &chunk_ref, false), tile.cells());
+            async move {
+                let chunk = state.chunk(&chunk_ref, placement.cells(), tile_cells).await?;
+                Ok((chunk_ref, placement, chunk))
+            }
+        };
+        let (touched, mut pacer) = (stream::iter(touched).map(fetch), Pacer::new());
+        let mut chunks = if in_flight == 1 {
+            // The next chunk is begun only while this one waits for the disk.
+            touched
+                .buffer_unordered((COLD_BYTES_IN_FLIGHT / first.chunk_bytes()).clamp(1, 8))
+                .left_stream()
+        } else {
+            // Each chunk is a task of its own, so that chunks are decoded on all cores.
+            touched.map(spawned).buffer_unordered(in_flight).right_stream()
+        };
+        while let Some((chunk_ref, placement, chunk)) = chunks.try_next().await? {
+            match chunk {
+                Chunk::Values(chunk) => values.add(&chunk, &placement)?,
+                Chunk::Fill(value) => {
+                    values.add(&value, &self.0.placement(tile, &chunk_ref, true))?
+                }
+            }
+            pacer.pace().await;
+        }
+        values.finish()
+    }
+}
+
+impl ReaderState {
+    /// The positions that a store covers along an axis.
+    fn span(&self, store: usize, axis: usize) -> Range<usize> {
+        if axis == self.source.concat_axis {
+            self.source.stores[store].span.clone()
+        } else {
+            0..usize::MAX
+        }
+    }
+
+    fn chunks_touched(&self, tile: &Selection, variable: usize) -> Vec<ChunkRef> {
+        let (concat_axis, mut touched) = (&self.source.concat_axis, Vec::new());
+        for (store, store_data) in self.source.stores_of(tile) {
+            let stored = &store_data.variables[variable];
+            let mut indices = vec![vec![0; stored.dims.iter().flatten().count()]];
+            for leader in tile.free_axes() {
+                // The array's dimensions that move with this axis, each with its origin and chunk length.
+                let axes = || (leader..tile.rank()).filter(|&axis| tile.leader(axis) == leader);
+                let moving = || {
+                    axes().filter_map(|axis| {
+                        Some((
+                            stored.dims[axis]?,
+                            self.span(store, axis).start,
+                            stored.chunk_len(axis)?,
+                        ))
+                    })
+                };
+                let span = if tile.leader(*concat_axis) == leader {
+                    self.span(store, *concat_axis)
+                } else {
+                    0..usize::MAX
+                };
+                let mut firsts = Vec::new();
+                let mut next = span.start;
+                while let Some(position) =
+                    tile.positions(leader).next_from(next).filter(|position| *position < span.end)
+                {
+                    firsts.push(position);
+                    next = moving()
+                        .map(|(_, origin, len)| position + len - (position - origin) % len)
+                        .min()
+                        .unwrap_or(usize::MAX);
+                }
+                let at = |earlier: &Vec<usize>, position: usize| {
+                    let mut indices = earlier.clone();
+                    moving()
+                        .for_each(|(dim, origin, len)| indices[dim] = (position - origin) / len);
+                    indices
+                };
+                indices = indices
+                    .iter()
+                    .flat_map(|earlier| firsts.iter().map(|&position| at(earlier, position)))
+                    .collect();
+            }
+            touched.extend(indices.into_iter().map(|indices| ChunkRef {
+                store,
+                variable,
+                indices,
+            }));
+        }
+        touched
+    }
+
+    /// The cells of a selection in a chunk, which is one repeated value if `is_fill`.
+    fn placement(&self, selection: &Selection, chunk_ref: &ChunkRef, is_fill: bool) -> Placement {
+        let stored = &self.source.stores[chunk_ref.store].variables[chunk_ref.variable];
+        let chunk = stored.array.as_ref().map_or(&[][..], StoredArray::chunk_shape);
+        Placement::new(selection, |axis| {
+            let span = self.span(chunk_ref.store, axis);
+            let Some(dim) = stored.dims[axis] else { return (span, 0) };
+            let start = span.start + chunk_ref.indices[dim] * chunk[dim];
+            (
+                start..span.end.min(start + chunk[dim]),
+                if is_fill { 0 } else { chunk[dim + 1..].iter().product() },
+            )
+        })
+    }
+
+    /// Fetches a chunk from which a tile of `tile_cells` cells takes `cells`, or shares it with another
+    /// tile.
+    async fn chunk(&self, chunk_ref: &ChunkRef, cells: usize, tile_cells: usize) -> Result<Chunk> {
+        let stored = &self.source.stores[chunk_ref.store].variables[chunk_ref.variable];
+        let array = stored.array()?;
+        let fetch = async || {
+            let (chunk, file, version) = self.fetcher.fetch(array, &chunk_ref.indices).await?;
+            let watched = self.source.watched(chunk_ref.store, chunk_ref.variable);
+            self.watch
+                .check_chunk(watched, &chunk_ref.indices, &file, version.as_ref())
+                .await
+                .map(|()| chunk)
+        };
+        let selection = &self.request.selection;
+        let total = if tile_cells == selection.cells() {
+            cells
+        } else {
+            self.placement(selection, chunk_ref, true).cells()
+        };
+        let key = (chunk_ref.store, chunk_ref.variable, array.chunk_number(&chunk_ref.indices));
+        match self.shared.claim(key, cells, total, array.chunk_bytes()) {
+            Some(shared) => shared.get_or_try_init(fetch).await.cloned(),
+            None => fetch().await,
+        }
+    }
+
+    async fn confirm(&self, cells: &Selection, at_once: bool) -> Result<()> {
+        let mut checks = Vec::new();
+        for (store, _) in self.source.stores_of(cells) {
+            let arrays =
+                self.request.variables.iter().map(|&variable| self.source.watched(store, variable));
+            checks.extend(arrays.map(|array| self.watch.confirm(array, at_once)));
+        }
+        stream::iter(checks).buffer_unordered(CONCURRENT_REQUESTS).try_collect().await
+    }
+}

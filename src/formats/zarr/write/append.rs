@@ -1,0 +1,269 @@
+//! Appends to a store: lengthens it along one dimension.
+//!
+//! New chunks lie beyond the arrays' shapes, and a chunk that is filled up keeps its old cells, so
+//! writing them changes nothing that a reader sees. The shapes then change in one step: that of
+//! replacing the consolidated metadata, which xarray and we read first. A store without any gets it
+//! for that moment.
+
+use datafusion::common::Result;
+use serde_json::{Value, json};
+
+use super::{ArrayWriter, is_store};
+use crate::formats::Origin;
+use crate::formats::dataset::ZarrOptions;
+use crate::formats::dataset::open::{Dataset, Member};
+use crate::formats::json::{read, write};
+use crate::formats::zarr::Marker;
+use crate::formats::zarr::hierarchy::Hierarchy;
+use crate::grid::{Axis, Grid};
+use crate::storage::{CleanupGuard, Location};
+
+pub(crate) struct Appender<'a> {
+    dataset: &'a Dataset,
+    options: &'a ZarrOptions,
+    /// The table's axis that grows.
+    pub axis: usize,
+}
+
+/// A column of the table.
+pub(crate) struct GrowingArray {
+    pub name: String,
+    /// The table's axes that it has.
+    pub axes: Vec<usize>,
+    /// The writer; `None` if the array lacks the dimension that grows, and so stays as it is.
+    pub writer: Option<ArrayWriter>,
+}
+
+fn is_stored(dataset: &Dataset, dim: &String) -> bool {
+    dataset.members.iter().any(|member| member.info.dims().contains(dim))
+}
+
+/// The axis that grows: that of `append_dim`, or the first.
+fn axis_of(dataset: &Dataset, options: &ZarrOptions) -> Result<usize, String> {
+    let Some(name) = &options.append_dim else { return Ok(0) };
+    let names: Vec<_> = dataset.dims.iter().map(|dim| dim.name.as_str()).collect();
+    let unknown = || format!("append_dim '{name}' is none of its dimensions, {}", names.join(", "));
+    names.iter().position(|dim| dim == name).ok_or_else(unknown)
+}
+
+impl<'a> Appender<'a> {
+    /// Prepares an append. Fails unless the grid is of one store, and not of a group within one.
+    pub async fn new(grid: &'a Grid) -> Result<Self> {
+        let refuse = |cause: &str| {
+            crate::errors::problem(grid.source().name(), format!("cannot be appended to: {cause}"))
+        };
+        let Some(Origin::Zarr(stores)) = Origin::of(grid) else {
+            return Err(refuse("it is no Zarr store"));
+        };
+        let [store] = &stores.stores[..] else {
+            return Err(refuse("the table has several stores. Make one of the last store alone"));
+        };
+        let (dataset, options) = (&store.dataset, &stores.options);
+        let is_nested = match dataset.location.parent() {
+            Some(parent) => is_store(&parent).await.unwrap_or(false),
+            None => false,
+        };
+        match () {
+            () if let Some(container) =
+                dataset.members.iter().find_map(|member| member.location.container()) =>
+            {
+                Err(refuse(&format!("it is {}", container.kind())))
+            }
+            () if options.longitudes.is_some() || options.filename => {
+                Err(refuse("the table has the option longitudes or filename"))
+            }
+            () if options.concat_dim.as_ref().is_some_and(|name| !is_stored(dataset, name)) => {
+                Err(refuse("the store does not have the dimension that concat_dim adds"))
+            }
+            () if dataset.dims.is_empty() => Err(refuse("it has no dimension")),
+            () if is_nested || !options.group.trim_matches('/').is_empty() => {
+                Err(refuse("the table is only a part of its store"))
+            }
+            () => Ok(Self {
+                dataset,
+                options,
+                axis: axis_of(dataset, options).map_err(|cause| refuse(&cause))?,
+            }),
+        }
+    }
+
+    pub fn root(&self) -> &Location {
+        &self.dataset.location
+    }
+
+    fn dim(&self) -> &Axis {
+        &self.dataset.dims[self.axis]
+    }
+
+    fn growing_dim(&self, member: &Member) -> Option<usize> {
+        member.dims.iter().position(|dim| *dim == self.dim().name)
+    }
+
+    fn is_version_2(&self) -> bool {
+        self.dataset.members.iter().any(|member| member.info.is_version_2())
+    }
+
+    fn is_group(&self) -> bool {
+        self.dataset.members.iter().all(|member| !member.info.path.is_empty())
+    }
+
+    /// Fails unless every array along the dimension is a column. All must grow, also in the groups below,
+    /// which inherit it.
+    async fn check_others(&self) -> Result<()> {
+        let Dataset { members, location, .. } = self.dataset;
+        let store = Hierarchy::open(location.clone(), self.options.consolidated).await?;
+        let arrays = store.arrays_below("").await?;
+        let is_column = |path: &str| members.iter().any(|member| member.info.path == path);
+        match arrays
+            .iter()
+            .find(|array| !is_column(&array.path) && array.dims().contains(&self.dim().name))
+        {
+            Some(array) => Err(location.problem(format!(
+                "its array '{}' would have to grow too, but is no column of the table{}",
+                array.path,
+                if array.path.contains('/') {
+                    ""
+                } else {
+                    ". Name it in the table's option variables, beside the others"
+                }
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// The columns, with writers for `added` more positions.
+    pub async fn arrays(&self, added: usize) -> Result<Vec<GrowingArray>> {
+        let Dataset { dims, members, location, .. } = self.dataset;
+        if self.is_group() {
+            self.check_others().await?;
+        }
+        let was_interrupted = matches!(
+            Marker::read(location).await?,
+            Some(Marker::Shapes | Marker::ShapesBehindTemporary)
+        );
+        if was_interrupted && !self.options.consolidated {
+            return Err(location
+                .problem("an append was interrupted. Repeat it without consolidated => false"));
+        }
+        let mut arrays = Vec::new();
+        for member in members {
+            let pairs = dims.iter().enumerate().filter_map(|(axis, table_dim)| {
+                Some((axis, member.dims.iter().position(|dim| *dim == table_dim.name)?))
+            });
+            let (axes, array_dims) = pairs.unzip();
+            let mut array =
+                member.array_with(Clone::clone).map_err(|cause| member.location.problem(cause))?;
+            let mut writer = None;
+            if let Some(dim) = self.growing_dim(member) {
+                self.check_can_grow(member, was_interrupted).await?;
+                let existing = array.shape[dim];
+                array.shape[dim] += added;
+                writer = Some(ArrayWriter::new(array, array_dims, Some((dim, existing))));
+            }
+            arrays.push(GrowingArray { name: member.name.clone(), axes, writer });
+        }
+        Ok(arrays)
+    }
+
+    async fn check_can_grow(&self, member: &Member, was_interrupted: bool) -> Result<()> {
+        let written = member.info.written_dims().unwrap_or_default();
+        let document = read(&member.array_document()).await?.unwrap_or_default();
+        let checked = match &member.access {
+            _ if written.iter().filter(|name| **name == self.dim().name).count() > 1 => {
+                Err("it has that dimension twice, and so cannot grow".to_owned())
+            }
+            _ if member.info.is_folded => Err("it holds text as letters, and so cannot grow".to_owned()),
+            _ if !was_interrupted && document["shape"] != *member.info.field("shape") => Err(
+                "the store's consolidated metadata is stale: this array has another shape. Consolidate it again".to_owned(),
+            ),
+            Ok((chunking, _)) => chunking.pipeline.check_writable(),
+            Err(cause) => Err(cause.clone()),
+        };
+        checked.map_err(|cause| member.location.problem(cause))
+    }
+
+    /// Runs the writing of the new chunks, and then makes them part of the store. Meanwhile a marker
+    /// tells readers why chunks change.
+    pub async fn grow(&self, added: usize, chunks: impl Future<Output = Result<()>>) -> Result<()> {
+        let (root, earlier) = (self.root(), Marker::read(self.root()).await?);
+        let was_interrupted =
+            matches!(earlier, Some(Marker::Shapes | Marker::ShapesBehindTemporary));
+        if was_interrupted {
+            chunks.await?;
+        } else {
+            let store = root.clone();
+            let unmark = CleanupGuard::new(async move { Marker::remove(&store).await });
+            Marker::Chunks(self.dim().name.clone()).put(root).await?;
+            unmark.run_if_failed(chunks.await).await?;
+        }
+        self.commit(added, earlier == Some(Marker::ShapesBehindTemporary)).await
+    }
+
+    async fn commit(&self, added: usize, was_temporary: bool) -> Result<()> {
+        let (root, is_version_2) = (self.root(), self.is_version_2());
+        let growing = || {
+            self.dataset
+                .members
+                .iter()
+                .filter_map(|member| Some((member, self.growing_dim(member)?)))
+        };
+        let len = json!(self.dim().len + added);
+        let consolidated = root.child(if is_version_2 { ".zmetadata" } else { "zarr.json" });
+        let is_group = self.is_group();
+        let mut document =
+            read(&consolidated).await?.unwrap_or_else(|| json!({"zarr_consolidated_format": 1}));
+        let pointer = if is_version_2 { "/metadata" } else { "/consolidated_metadata/metadata" };
+        let is_missing = document.pointer(pointer).is_none();
+        let is_temporary = is_missing || was_temporary;
+        if is_group {
+            let marker = if is_temporary { Marker::ShapesBehindTemporary } else { Marker::Shapes };
+            marker.put(root).await?;
+            if is_missing {
+                self.consolidate(&mut document).await?;
+                write(&consolidated, &document).await?;
+            }
+        }
+        for (member, dim) in growing() {
+            let location = member.array_document();
+            let mut array_document =
+                read(&location).await?.ok_or_else(|| location.changed_error())?;
+            *array_document
+                .pointer_mut(&format!("/shape/{dim}"))
+                .ok_or_else(|| location.changed_error())? = len.clone();
+            write(&location, &array_document).await?;
+            let key = if is_version_2 {
+                crate::formats::zarr::hierarchy::join_path(&member.info.path, ".zarray")
+            } else {
+                member.info.path.clone()
+            };
+            document
+                .pointer_mut(pointer)
+                .and_then(Value::as_object_mut)
+                .map(|documents| documents.insert(key, array_document));
+        }
+        match (is_temporary, is_version_2) {
+            (false, _) => write(&consolidated, &document).await?,
+            (true, true) => consolidated.remove().await?,
+            (true, false) if is_group => {
+                document.as_object_mut().map(|root| root.shift_remove("consolidated_metadata"));
+                write(&consolidated, &document).await?;
+            }
+            (true, false) => {}
+        }
+        Marker::remove(root).await
+    }
+
+    /// Adds the documents of all arrays and groups, as they are now.
+    async fn consolidate(&self, document: &mut Value) -> Result<()> {
+        let store = Hierarchy::open(self.root().clone(), false).await?;
+        let mut documents = store.documents_below("").await?;
+        if self.is_version_2() {
+            documents.extend(store.documents_of("").await?);
+            document["metadata"] = documents.into();
+        } else {
+            document["consolidated_metadata"] =
+                json!({"kind": "inline", "must_understand": false, "metadata": documents});
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,155 @@
+//! Gathers the tiles of a reindexed grid from its input.
+//!
+//! The input is cut into *blocks* along its chunks. Only a block that some cell names is read, and it is
+//! kept until the last such cell has been taken.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::array::ArrayRef;
+use datafusion::common::Result;
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+
+use super::Counterparts;
+use super::index_map::{IndexMap, Slab, Slabs, index_maps};
+use crate::grid::{
+    Assembler, Layout, Pacer, Placement, ReadRequest, Reader, Selection, SharedChunks, Tiling,
+    spawned,
+};
+
+/// The cells of a block, if the input has no chunks.
+const FLAT_BLOCK_CELLS: usize = 64 << 10;
+
+/// Blocks are read at once up to this many bytes, and from a remote store up to this number.
+const MAX_BYTES_IN_FLIGHT: usize = 32 << 20;
+const REMOTE_BLOCKS_IN_FLIGHT: usize = 16;
+
+pub(super) fn reader(counterparts: Counterparts, request: ReadRequest) -> Result<Arc<dyn Reader>> {
+    let (grid, needed) = (counterparts.reindex.input.clone(), counterparts.of(&request.selection));
+    let variables = grid.variables(request.variables.iter().copied());
+    let (layout, is_costly) = (grid.layout(&variables), grid.source().is_costly());
+    let tiling = blocks_of(needed.clone(), &layout, is_costly);
+    let cell_bytes = layout.cell_bytes.max(8 * request.variables.len());
+    let wanted = if layout.tiles_in_flight > 1 { REMOTE_BLOCKS_IN_FLIGHT } else { request.threads };
+    let fitting = MAX_BYTES_IN_FLIGHT / cell_bytes.saturating_mul(layout.chunk_cells());
+    let input = grid.reader(ReadRequest { selection: needed, variables, ..request.clone() })?;
+    Ok(Arc::new(GatherReader(Arc::new(Gather {
+        index_maps: index_maps(&counterparts.reindex, &request.selection, &tiling),
+        kept: SharedChunks::new(is_costly, request.meter.clone()),
+        in_flight: wanted.min(fitting).max(1),
+        kept_bytes: counterparts.reindex.kept_bytes(&request.variables, &layout),
+        counterparts,
+        request,
+        input,
+        tiling,
+        cell_bytes,
+    }))))
+}
+
+/// Cuts the needed cells into blocks. A block of several chunks would read those that no cell names.
+fn blocks_of(needed: Selection, layout: &Layout, is_costly: bool) -> Tiling {
+    match layout.chunk_cells() {
+        _ if is_costly => Tiling::new(needed, layout, 1),
+        1 => Tiling::new(needed, &Layout { min_tile_cells: 1, ..layout.clone() }, FLAT_BLOCK_CELLS),
+        _ => Tiling::new(needed, &Layout { min_tile_cells: 1, ..layout.clone() }, 1),
+    }
+}
+
+struct GatherReader(Arc<Gather>);
+
+struct Gather {
+    counterparts: Counterparts,
+    request: ReadRequest,
+    input: Arc<dyn Reader>,
+    tiling: Tiling,
+    /// The index maps, sorted by their last axes.
+    index_maps: Vec<IndexMap>,
+    kept: SharedChunks<usize, Vec<ArrayRef>>,
+    /// The bytes of a cell while it is read, and while it is kept afterwards.
+    cell_bytes: usize,
+    kept_bytes: usize,
+    in_flight: usize,
+}
+
+/// A block, and the slab of each index map that a tile takes from it.
+type BlockShare = Vec<Arc<Slab>>;
+
+#[async_trait]
+impl Reader for GatherReader {
+    async fn read(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
+        let values = self.values(tile, false).await?;
+        self.confirm(tile).await.map(|()| values)
+    }
+
+    async fn peek(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
+        self.values(tile, true).await
+    }
+
+    async fn confirm(&self, cells: &Selection) -> Result<()> {
+        self.0.input.confirm(&self.0.counterparts.of(cells)).await
+    }
+}
+
+impl GatherReader {
+    async fn values(&self, tile: &Selection, may_borrow: bool) -> Result<Vec<ArrayRef>> {
+        let Gather { counterparts, request, index_maps, in_flight, .. } = &*self.0;
+        let slabs: Vec<_> = index_maps
+            .iter()
+            .map(|index_map| index_map.slabs(&counterparts.reindex, tile))
+            .collect();
+        let filled = |slabs: &Slabs| slabs.iter().map(|slab| slab.targets.len()).sum::<usize>();
+        let has_gaps = slabs.iter().map(filled).product::<usize>() < tile.cells();
+        let assembler = |&column: &usize| {
+            let data_type = counterparts.reindex.input.schema().field(column).data_type().clone();
+            Assembler::new(data_type, tile.cells()).with_gaps(has_gaps).copying(!may_borrow)
+        };
+        let mut columns: Vec<_> = request.variables.iter().map(assembler).collect();
+
+        let shares = combinations(&slabs);
+        let is_parallel = *in_flight > 1 && shares.len() > 1;
+        let fetch = |share: BlockShare| {
+            let work = self.0.clone().fetch(share);
+            if is_parallel { spawned(work).boxed() } else { work.boxed() }
+        };
+        let mut fetched = stream::iter(shares).map(fetch).buffer_unordered(*in_flight);
+        let mut pacer = Pacer::new();
+        while let Some((values, placement)) = fetched.try_next().await? {
+            columns
+                .iter_mut()
+                .zip(values)
+                .try_for_each(|(column, block)| column.add(&block, &placement))?;
+            pacer.pace().await;
+        }
+        columns.into_iter().map(Assembler::finish).collect()
+    }
+}
+
+fn combinations(slabs: &[Slabs]) -> Vec<BlockShare> {
+    slabs.iter().fold(vec![Vec::new()], |heads, choices| {
+        let longer =
+            |head: &BlockShare, slab: &Arc<Slab>| head.iter().chain([slab]).cloned().collect();
+        heads.iter().flat_map(|head| choices.iter().map(move |slab| longer(head, slab))).collect()
+    })
+}
+
+impl Gather {
+    /// Reads a block's values, and finds where they go in the tile.
+    async fn fetch(self: Arc<Self>, share: BlockShare) -> Result<(Vec<ArrayRef>, Placement)> {
+        let number = share.iter().map(|slab| slab.block).sum();
+        let (block, parts) = (self.tiling.tile(number), || self.index_maps.iter().zip(&share));
+        let placement =
+            Placement::of_offsets(parts().map(|(index_map, slab)| index_map.offsets(slab, &block)));
+        let total = parts().map(|(index_map, slab)| index_map.uses[&slab.block]).product();
+        let bytes = block.cells() * self.kept_bytes;
+        let read = async || {
+            let _held = self.request.meter.reserve_if_large(block.cells() * self.cell_bytes)?;
+            let values = self.input.peek(&block).await?;
+            self.counterparts.reindex.columns(&self.request.variables, &block, &values)
+        };
+        let values = match self.kept.claim(number, placement.cells(), total, bytes) {
+            Some(slot) => slot.get_or_try_init(read).await?.clone(),
+            None => read().await?,
+        };
+        Ok((values, placement))
+    }
+}

@@ -1,0 +1,170 @@
+//! Plans an aggregate whose keys are values, as partial totals on the grid and their merge on rows.
+//!
+//! If the keys are the same along most of the reduced axes, as a land mask is along time, the partial
+//! totals are those of each position along the keys' own axes. Otherwise each tile gets a hash aggregate.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::Field;
+use datafusion::common::{Column as ColumnName, Result, UnnestOptions};
+use datafusion::execution::SessionState;
+use datafusion::functions_aggregate::min_max::min_udaf;
+use datafusion::logical_expr::execution_props::ExecutionProps;
+use datafusion::logical_expr::utils::conjunction;
+use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, LogicalPlanBuilder, ident};
+
+use super::GridAggregate;
+use super::calls::AggregateCall;
+use super::groups::BY_VALUES;
+use super::methods::add_call;
+use super::restore_fields::with_fields_of;
+use crate::grid::expression::{CellExpr, columns_of};
+use crate::grid::ops::HashAggregate;
+use crate::grid::reduce::{Aggregates, Statistic};
+use crate::grid::{Axis, Budget, Column, Grid, Labels, Mask};
+use crate::query::GridTable;
+use crate::query::bind::filters::axis_of;
+use crate::query::bind::slice::substitute;
+use crate::query::bind::view::slice_of;
+use crate::query::bind::{Declined, Slice, decline};
+use crate::query::rules::partial_aggregates::Partials;
+use crate::query::settings::budget;
+use crate::query::tables::unnamed::{scan, unused_name};
+
+/// Totals for each position pay if each stands for at least so many cells.
+const LEAST_CELLS_PER_TOTAL: usize = 32;
+
+/// A plan for an aggregate that has declined with [`BY_VALUES`].
+pub(crate) async fn plan(aggregate: &Aggregate, state: &SessionState) -> Result<LogicalPlan> {
+    let partials = Partials::of(aggregate).ok_or(BY_VALUES)?;
+    let totals = partials.of_part(aggregate.input.clone())?;
+    let LogicalPlan::Aggregate(of_part) = &totals else { return Err(BY_VALUES.into()) };
+    let (budget, props) = (budget(state), state.execution_props());
+    let cells = slice_of(&aggregate.input, state).await?.with_points_gathered(props)?;
+    if cells.selection.cells() == 0 {
+        return decline("it has no rows");
+    }
+    let rows = match Declined::catch(by_positions(
+        cells.clone(),
+        GridAggregate::of(&cells, of_part)?,
+        budget,
+        props,
+    ))? {
+        Ok(rows) => rows,
+        Err(_) => by_hash_aggregate(GridAggregate::of(&cells, of_part)?, cells, budget, props)?,
+    };
+    partials.merge(with_fields_of(&Partials::names_for(&totals)?, rows.build()?)?)
+}
+
+fn by_positions(
+    mut cells: Slice,
+    step: GridAggregate,
+    budget: Budget,
+    props: &ExecutionProps,
+) -> Result<LogicalPlanBuilder> {
+    let (mut on_axes, mut used) = (Vec::new(), BTreeSet::new());
+    for key in &step.keys {
+        match axis_of(&cells.grid, &cells.selection, key)? {
+            Some(_) => on_axes.push(key.clone()),
+            None => used.extend(columns_of(&cells.grid, key)?),
+        }
+    }
+    // The columns that the other keys are made of are the same throughout each group.
+    let (mut keys, mut shared) = (on_axes, Vec::new());
+    for &column in &used {
+        let field = cells.grid.schema().field(column);
+        match cells.grid.index(column) {
+            Some(_) => keys.push(ident(field.name())),
+            None if Statistic::Min.accepts(field.data_type()) => shared.push(ident(field.name())),
+            None => return Err(BY_VALUES.into()),
+        }
+    }
+    for axis in cells.grid.axes_of(&Vec::from_iter(used)) {
+        let name = unused_name("position", |name| cells.grid.schema().index_of(name).is_ok());
+        cells.grid = Arc::new(cells.grid.with_index(axis, &name, Labels::POSITIONS));
+        keys.push(ident(name));
+    }
+
+    // Without keys there would be one group even if no cell passes.
+    if keys.is_empty() && !cells.mask.is_empty() {
+        return Err(BY_VALUES.into());
+    }
+
+    let known = [keys.clone(), shared.clone()].concat();
+    let type_of = |expr| Ok(CellExpr::new(&cells.grid, expr, props)?.data_type().clone());
+    let of_calls = step.fields[step.keys.len()..].iter().map(|field| Ok(field.data_type().clone()));
+    let types = known.iter().map(type_of).chain(of_calls).collect::<Result<Vec<_>>>()?;
+    let fields = types
+        .into_iter()
+        .enumerate()
+        .map(|(at, data_type)| Field::new(format!("c{at}"), data_type, true))
+        .collect();
+    let calls = shared
+        .into_iter()
+        .map(|expr| AggregateCall::plain(min_udaf(), expr))
+        .chain(step.calls)
+        .collect();
+    let (groups, reduction) = GridAggregate { keys, calls, fields, metadata: step.metadata }
+        .bind(cells, budget, props)?;
+    if reduction.grouping.selection.cells() / reduction.grouping.count() < LEAST_CELLS_PER_TOTAL {
+        return Err(BY_VALUES.into());
+    }
+
+    let column = |expr: &Expr| {
+        known.iter().position(|candidate| candidate == expr).map(|at| groups.columns[at].clone())
+    };
+    let of_column = |name: &ColumnName| Ok(column(&Expr::Column(name.clone())).ok_or(BY_VALUES)?);
+    let keys =
+        step.keys.iter().map(|key| column(key).map_or_else(|| substitute(key, of_column), Ok));
+    let columns = keys.chain(groups.columns[known.len()..].iter().cloned().map(Ok));
+    let columns = columns
+        .zip(&step.fields)
+        .map(|(expr, field)| Ok(expr?.alias(field.name())))
+        .collect::<Result<Vec<_>>>()?;
+    let mut rows = scan("totals", Arc::new(GridTable::pinned(groups.grid)))?;
+    if let Some(mask) = conjunction(groups.mask) {
+        rows = rows.filter(mask)?;
+    }
+    rows.project(columns)
+}
+
+fn by_hash_aggregate(
+    step: GridAggregate,
+    cells: Slice,
+    budget: Budget,
+    props: &ExecutionProps,
+) -> Result<LogicalPlanBuilder> {
+    let (Slice { grid, selection, mask, .. }, (of_keys, of_calls)) =
+        (cells, step.fields.split_at(step.keys.len()));
+    let mut keys = Vec::new();
+    for (key, field) in step.keys.iter().zip(of_keys) {
+        let expr = CellExpr::for_cells(&grid, key, props)?;
+        let is_field = key.try_as_col().is_some()
+            && grid.axes_of(expr.columns())
+                == grid.axes_of(&Vec::from_iter(0..grid.schema().fields().len()));
+        if is_field && expr.data_type().is_floating() {
+            return decline("it groups by a float that is likely to differ in every row");
+        }
+        keys.push((expr, field.data_type().clone()));
+    }
+    let mut aggregates = Aggregates::new(grid.clone(), Mask::new(&grid, &mask, props)?);
+    for (call, field) in step.calls.iter().zip(of_calls) {
+        add_call(&mut aggregates, call, field.data_type(), (selection.cells(), budget), props)?;
+    }
+    let tally = HashAggregate::new(aggregates, step.calls.len(), keys, selection, budget);
+    let list = |(at, field): (usize, &Field)| {
+        (
+            Field::new(format!("c{at}"), HashAggregate::list_of(field.data_type()), false),
+            Column::Value(at),
+        )
+    };
+    let (axes, columns) = (
+        vec![Axis::new("tile", tally.tiles())],
+        step.fields.iter().enumerate().map(list).collect(),
+    );
+    let lists = Grid::try_new(axes, columns, step.metadata, Arc::new(tally))?;
+    let lists = scan("tally", Arc::new(GridTable::pinned(Arc::new(lists))))?;
+    let columns = lists.schema().columns();
+    lists.unnest_columns_with_options(columns, UnnestOptions::new())
+}

@@ -1,0 +1,137 @@
+//! Chooses how an aggregate call is reduced: by a kernel if there is one for its types, and else by its
+//! accumulator.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use datafusion::arrow::compute::SortOptions;
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::Result;
+use datafusion::logical_expr::execution_props::ExecutionProps;
+use datafusion::logical_expr::expr::NullTreatment;
+use datafusion::logical_expr::utils::conjunction;
+use datafusion::logical_expr::{Expr, SortExpr};
+use datafusion::physical_expr::PhysicalSortExpr;
+use datafusion::physical_expr::aggregate::AggregateExprBuilder;
+
+use super::calls::AggregateCall;
+use crate::grid::expression::{CellExpr, compile};
+use crate::grid::reduce::{AccumulatorCall, Aggregates, ExtremeOrder, Method};
+use crate::grid::{Budget, Grid};
+use crate::query::bind::decline;
+
+/// About what it takes to keep and sort a row.
+const BYTES_PER_SORTED_ROW: usize = 128;
+
+/// Adds a call to `aggregates`, and returns the number of its output. No group has more than `largest`
+/// cells.
+pub(crate) fn add_call(
+    aggregates: &mut Aggregates,
+    call: &AggregateCall,
+    data_type: &DataType,
+    (largest, budget): (usize, Budget),
+    props: &ExecutionProps,
+) -> Result<usize> {
+    let (grid, filter) = (aggregates.grid.clone(), call.filter().cloned());
+    if aggregates.mask.is_empty() && filter.is_none() && call.counts_cells(&grid) {
+        return Ok(aggregates.add_cell_count());
+    }
+    let narrow = call.arguments().iter().map(|argument| unwidened(&grid, argument, props));
+    let (mut arguments, types): (Vec<_>, Vec<_>) = narrow.collect::<Result<_>>()?;
+    let are_floats =
+        types.iter().all(|data_type| matches!(data_type, DataType::Float32 | DataType::Float64));
+    let method = if let Some(statistic) =
+        call.statistic().filter(|statistic| statistic.accepts(&types[0]))
+    {
+        Method::Statistics(vec![statistic])
+    } else if let Some(paired) = call.paired().filter(|_| are_floats) {
+        Method::Pairs(vec![paired])
+    } else if let Some(quantile) = call.quantile().filter(|_| are_floats) {
+        arguments.truncate(1);
+        Method::quantile(quantile, largest, budget)
+    } else {
+        return add_accumulator(aggregates, call, data_type, (largest, budget), props);
+    };
+    aggregates.add(method, (arguments, filter), data_type, props)
+}
+
+/// An argument with its type, less a cast that only widens a `Float32`. The kernels do that as they add.
+pub(crate) fn unwidened(
+    grid: &Grid,
+    argument: &Expr,
+    props: &ExecutionProps,
+) -> Result<(Expr, DataType)> {
+    let typed =
+        |expr: &Expr| Ok((expr.clone(), CellExpr::new(grid, expr, props)?.data_type().clone()));
+    match argument {
+        Expr::Cast(cast)
+            if *cast.field.data_type() == DataType::Float64
+                && let narrow @ (_, DataType::Float32) = typed(&cast.expr)? =>
+        {
+            Ok(narrow)
+        }
+        _ => typed(argument),
+    }
+}
+
+fn add_accumulator(
+    aggregates: &mut Aggregates,
+    call: &AggregateCall,
+    data_type: &DataType,
+    (largest, budget): (usize, Budget),
+    props: &ExecutionProps,
+) -> Result<usize> {
+    let (grid, mut filter) = (aggregates.grid.clone(), call.filter().cloned());
+    let function = accumulator_of(&grid, call, props)?;
+    if call.arguments().is_empty() {
+        return decline("an aggregate has no arguments");
+    }
+    if function.needs_sorting()
+        && largest.saturating_mul(BYTES_PER_SORTED_ROW) > budget.memory / budget.cores
+    {
+        return decline("an aggregate's sorted rows do not fit the memory limit");
+    }
+    let keys =
+        order_keys(call).into_iter().take(function.0.order_bys().len()).map(|key| key.expr.clone());
+    let arguments: Vec<_> = call.arguments().iter().cloned().chain(keys).collect();
+    let method = match call.arg_extreme() {
+        Some(leader)
+            if ExtremeOrder::accepts(CellExpr::new(&grid, &arguments[1], props)?.data_type()) =>
+        {
+            let has_value = function.0.ignore_nulls().then(|| arguments[0].clone().is_not_null());
+            filter = conjunction(filter.into_iter().chain(has_value));
+            Method::ArgExtreme(leader, function)
+        }
+        _ => Method::Accumulator(function),
+    };
+    aggregates.add(method, (arguments, filter), data_type, props)
+}
+
+/// The call's `ORDER BY` keys without repeats. A key that occurs twice would cause a panic.
+fn order_keys(call: &AggregateCall) -> Vec<&SortExpr> {
+    let mut seen = HashSet::new();
+    call.params.order_by.iter().filter(|key| seen.insert(&key.expr)).collect()
+}
+
+/// The call as DataFusion runs it, on the grid's columns.
+pub(crate) fn accumulator_of(
+    grid: &Grid,
+    call: &AggregateCall,
+    props: &ExecutionProps,
+) -> Result<AccumulatorCall> {
+    let compiled = |expr| compile(expr, grid.schema(), props);
+    let key = |key: &'_ SortExpr| {
+        let options = SortOptions { descending: !key.asc, nulls_first: key.nulls_first };
+        Ok(PhysicalSortExpr::new(compile(&key.expr, grid.schema(), props)?, options))
+    };
+    let function = AggregateExprBuilder::new(
+        call.function.clone(),
+        call.arguments().iter().map(compiled).collect::<Result<_>>()?,
+    )
+    .schema(grid.schema().clone())
+    .alias(call.function.name())
+    .order_by(order_keys(call).into_iter().map(key).collect::<Result<_>>()?)
+    .with_distinct(call.params.distinct)
+    .with_ignore_nulls(call.params.null_treatment == Some(NullTreatment::IgnoreNulls));
+    Ok(AccumulatorCall(Arc::new(function.build()?)))
+}

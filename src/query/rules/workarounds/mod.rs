@@ -1,0 +1,144 @@
+//! Workarounds for faults of DataFusion 55. Each file says what it works around.
+//!
+//! After an upgrade of DataFusion, take a workaround out: if `tests/sql/guards.slt` still passes, it can
+//! go.
+
+mod base_windows;
+mod changed_files;
+mod dependencies;
+mod depth;
+mod filter_expansion;
+mod filters_above_groups;
+mod float_min_max;
+mod float_precision;
+mod frames;
+mod grouping_sets;
+mod intervals;
+mod joined_orders;
+mod lost_limits;
+mod lost_orders;
+mod metadata;
+mod month_frames;
+mod negative_zero;
+mod nested_aggregates;
+mod null_in_list;
+mod null_keys;
+mod null_offsets;
+mod opaque;
+mod order_keys;
+mod projections;
+mod same_names;
+mod syntax;
+mod table_clauses;
+mod table_function_scans;
+mod try_cast;
+mod unordered_casts;
+mod window_keys;
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::common::tree_node::Transformed;
+use datafusion::logical_expr::{LogicalPlan, ScalarUDF};
+use datafusion::optimizer::OptimizerRule;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
+
+pub(crate) use self::dependencies::TrueDependencies;
+pub(crate) use self::filter_expansion::stop_doubling;
+pub(crate) use self::float_min_max::TotalOrderExtreme;
+pub(crate) use self::float_precision::PreciseAggregate;
+pub(crate) use self::frames::check_bounds;
+pub(crate) use self::intervals::{Intervals, order_by_durations};
+pub(crate) use self::syntax::{parse, visit};
+pub(crate) use self::table_clauses::TableClauses;
+use super::reach::Reach;
+use super::{StatementRule, rewrite};
+
+/// The workarounds for an analysed plan whose expressions still have the names that other nodes know.
+pub(crate) fn before_corrections(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    table_function_scans::name_apart(plan)?
+        .transform_data(stop_doubling)?
+        .transform_data(|plan| plan.transform_up_with_subqueries(grouping_sets::hide_keys))
+}
+
+pub(crate) fn after_corrections(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    rewrite::apply(
+        plan,
+        &[
+            &negative_zero::Zeros,
+            &null_in_list::NullInList,
+            &try_cast::TryCasts,
+            &unordered_casts::UnorderedCasts,
+            &order_keys::DistinctInOrder,
+            &month_frames::MonthFrames,
+            &null_offsets::NullOffsets,
+        ],
+    )
+}
+
+type LogicalRule = Arc<dyn OptimizerRule + Send + Sync>;
+
+/// One of the optimiser's rules, preceded by the workarounds that it needs.
+pub(super) fn with_workarounds(rule: LogicalRule, reach: Reach) -> Vec<LogicalRule> {
+    let step = |name, rewrite| Arc::new(StatementRule { name, rewrite, reach }) as LogicalRule;
+    let mut rules = Vec::new();
+    rules.extend(match rule.name() {
+        "optimize_projections" => {
+            Some(step("latticeql_guard_projections", before_projections as _))
+        }
+        "extract_equijoin_predicate" => {
+            Some(step("latticeql_guard_null_keys", null_keys::restate as _))
+        }
+        "eliminate_cross_join" => Some(step("latticeql_guard_null_joins", null_keys::fence as _)),
+        _ => None,
+    });
+    if dependencies::DEPENDENT_RULES.contains(&rule.name()) {
+        rules.push(step("latticeql_guard_dependencies", dependencies::drop_false as _));
+    }
+    rules.push(match rule.name() {
+        "push_down_filter" => Arc::new(filters_above_groups::StopAtGroups { rule, reach }),
+        _ => rule,
+    });
+    rules
+}
+
+/// Runs after the simplifier, and before projections are merged or a grid takes over expressions.
+fn before_projections(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    plan.transform_up_with_subqueries(|plan| {
+        negative_zero::list_both_zeros(plan)?.transform_data(projections::rename_shadows)
+    })
+}
+
+/// The workarounds that undo what DataFusion's optimiser rules may have brought about.
+pub(crate) fn after_optimizing(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let work_around = |plan| {
+        float_min_max::use_total_order(plan)?
+            .transform_data(float_precision::substitute)?
+            .transform_data(order_keys::drop_repeats)?
+            .transform_data(window_keys::split)?
+            .transform_data(lost_limits::restate)?
+            .transform_data(joined_orders::hide_inputs)?
+            .transform_data(nested_aggregates::keep_apart)?
+            .transform_data(metadata::pin_inputs)
+    };
+    plan.transform_up_with_subqueries(work_around)?
+        .transform_data(joined_orders::hide)?
+        .transform_data(metadata::pin_result)
+}
+
+/// DataFusion's physical rules with ours, which only a session's builder can add. DataFusion's last rule
+/// checks the plan.
+pub(crate) fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
+    let mut rules = PhysicalOptimizer::new().rules;
+    for rule in rules.iter_mut().filter(|rule| rule.name().starts_with("FilterPushdown")) {
+        *rule = Arc::new(same_names::FencedPushdown(rule.clone()));
+    }
+    rules.insert(rules.len() - 1, Arc::new(lost_orders::RestoreSorts));
+    rules.push(Arc::new(changed_files::WatchFiles));
+    rules
+}
+
+pub(crate) fn scalar_functions() -> Vec<Arc<ScalarUDF>> {
+    vec![opaque::function(), intervals::function()]
+}
