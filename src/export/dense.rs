@@ -3,52 +3,14 @@
 use std::ops::Range;
 
 use datafusion::arrow::array::ArrayRef;
-use datafusion::common::{Result, exec_err, plan_err};
+use datafusion::common::{Result, exec_err};
 use datafusion::execution::SessionState;
 
+use super::dimensions::Dimension;
 use super::gather::LabelInterner;
 use crate::formats::dataset::COORDINATE_KEY;
 use crate::grid::{Labels, Positions, Selection};
 use crate::query::bind::grid_rows::GridRows;
-
-#[derive(Clone, Debug)]
-pub(super) struct Dimension {
-    pub name: String,
-    pub len: usize,
-    /// The query's column that shows the dimension's labels.
-    pub column: Option<usize>,
-    /// The labels; `None` for plain positions, which need no coordinate.
-    pub labels: Option<ArrayRef>,
-}
-
-impl Dimension {
-    /// Finds the columns that `dims` names.
-    pub fn columns_named(dims: &[String], names: &[&str]) -> Result<Vec<usize>> {
-        let mut columns = Vec::new();
-        for name in dims {
-            let exact = names.iter().position(|other| other == name);
-            match exact.or(names.iter().position(|other| other.eq_ignore_ascii_case(name))) {
-                Some(column) if columns.contains(&column) => {
-                    return plan_err!("dims names a column twice");
-                }
-                Some(column) => columns.push(column),
-                None => {
-                    let known = names.join(", ");
-                    return plan_err!("dims names '{name}', but the query's columns are {known}");
-                }
-            }
-        }
-        Ok(columns)
-    }
-}
-
-/// Fails if two columns have one name, since arrays are known by their names alone.
-pub(super) fn require_unique(names: &[&str]) -> Result<()> {
-    match names.iter().enumerate().find(|(at, name)| names[..*at].contains(name)) {
-        Some((_, twice)) => plan_err!("the query has two columns '{twice}'. Rename one with AS"),
-        None => Ok(()),
-    }
-}
 
 /// A query whose rows fill a grid, and the axes of that grid that are its dimensions.
 pub(super) struct DenseQuery {
@@ -191,10 +153,13 @@ impl DenseQuery {
         self.axes[dimension]
     }
 
+    /// The dimensions along which a column is not merely repeated.
     pub fn varies_along(&self, column: usize) -> Vec<usize> {
-        (0..self.axes.len())
-            .filter(|dimension| self.rows.varies(column, self.axes[*dimension]))
-            .collect()
+        let varies = |dimension: &usize| self.rows.varies(column, self.axes[*dimension]);
+        match self.labelled_dimension(column) {
+            Some(dimension) => vec![dimension],
+            None => (0..self.axes.len()).filter(varies).collect(),
+        }
     }
 
     /// The grid's cells for a region of an array over some dimensions.

@@ -34,6 +34,13 @@ impl LabelInterner {
         labeller.number(labels).map(|_| labeller)
     }
 
+    /// Counts the distinct `known` labels, and numbers `labels`. Those that are not known get the numbers from
+    /// that count on.
+    pub fn look_up(known: &ArrayRef, labels: &ArrayRef) -> Result<(usize, Vec<usize>)> {
+        let mut interner = Self::of(known)?;
+        Ok((interner.len(), interner.number(labels)?))
+    }
+
     pub fn len(&self) -> usize {
         self.numbers.len()
     }

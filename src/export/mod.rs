@@ -4,6 +4,7 @@
 //! statements that read our tables or write Zarr, and leaves all others to DataFusion.
 
 mod dense;
+mod dimensions;
 mod files;
 mod gather;
 mod inputs;

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use datafusion::common::Result;
 
 use super::{DataArray, ShapingJob, UnorderedArrays};
-use crate::export::dense::{DenseQuery, Dimension};
+use crate::export::dense::DenseQuery;
+use crate::export::dimensions::{Dimension, dimension_of};
 use crate::grid::Labels;
 use crate::query::bind::grid_rows::GridRows;
 
@@ -49,9 +50,8 @@ pub(super) async fn read(
         for (position, values) in
             positions.into_iter().zip(dense.read(job.state, &together, &array_dims).await?)
         {
-            let column = columns[position];
-            let is_label = grid.labelled_axis(column).is_some() || is_dimension(&dims, column);
-            arrays.insert(position, job.array(column, array_dims.clone(), is_label, values));
+            let array = job.array(columns[position], array_dims.clone(), &dims, Some(grid), values);
+            arrays.insert(position, array);
         }
     }
     let left_out =
@@ -60,17 +60,9 @@ pub(super) async fn read(
     Ok(Some(UnorderedArrays { dims, arrays, left_out, usual_order }))
 }
 
-fn is_dimension(dims: &[Dimension], column: usize) -> bool {
-    dims.iter().any(|dimension| dimension.column == Some(column))
-}
-
 /// The dimensions along which a column is not merely repeated.
 pub(super) fn dims_of(dense: &DenseQuery, dims: &[Dimension], column: usize) -> Vec<usize> {
-    let labelled = dims
-        .iter()
-        .position(|dimension| dimension.column == Some(column))
-        .or(dense.labelled_dimension(column));
-    labelled.map_or_else(|| dense.varies_along(column), |dim| vec![dim])
+    dimension_of(dims, column).map_or_else(|| dense.varies_along(column), |dim| vec![dim])
 }
 
 /// The coordinates of the dimensions that the query has no column for.

@@ -11,7 +11,8 @@ use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::LogicalPlan;
 
 use super::{Shapeless, ShapingJob, UnorderedArrays};
-use crate::export::dense::{DenseQuery, Dimension};
+use crate::export::dense::DenseQuery;
+use crate::export::dimensions::{Dimension, cells_over};
 use crate::export::gather::LabelInterner;
 use crate::formats::dataset::COORDINATE_KEY;
 use crate::grid::Labels;
@@ -37,12 +38,11 @@ pub(super) async fn read(
         return Ok(Err(format!("these rows are no grid. {ADVICE}")));
     };
     let rows = job.rows(&job.query.plan, &[&keys[..], &columns].concat()).await?;
-    let (mut dims, mut positions) = (Vec::new(), Vec::new());
+    let (mut dims, mut positions) = (Vec::new(), Vec::<Vec<usize>>::new());
     for (column, values) in keys.iter().zip(rows.columns()) {
         let mut labeller = LabelInterner::new(values.data_type())?;
         positions.push(labeller.number(values)?);
-        let (name, labels) = (job.query.name(*column).to_owned(), Some(labeller.labels()?));
-        dims.push(Dimension { name, len: labeller.len(), column: Some(*column), labels });
+        dims.push(Dimension::of_labels(job.query.name(*column), *column, labeller.labels()?));
     }
     let cells = dims.iter().fold(1_usize, |cells, dim| cells.saturating_mul(dim.len));
     let listed = Vec::from_iter(dims.iter().map(|dim| dim.name.as_str())).join(", ");
@@ -50,9 +50,18 @@ pub(super) async fn read(
         return Ok(Err(format!("these rows fill little of the grid of ({listed}). {ADVICE}")));
     }
     job.result_limit.require(cells.saturating_mul(16))?;
-    let row_positions = RowPositions { dims: &dims, positions, rows: rows.num_rows() };
+    // For each cell of some dimensions, a row that lies in it.
+    let rows_in = |along: &[usize]| -> Result<Vec<Option<u64>>> {
+        let numbering = cells_over(&dims, along)?;
+        let mut cell_rows = vec![None; numbering.count];
+        for row in 0..rows.num_rows() {
+            let cell = numbering.cell(along.iter().map(|dim| positions[*dim][row]));
+            cell_rows[cell] = Some(row as u64);
+        }
+        Ok(cell_rows)
+    };
     let all_dims = Vec::from_iter(0..dims.len());
-    if row_positions.rows_in(&all_dims).iter().flatten().count() < rows.num_rows() {
+    if rows_in(&all_dims)?.iter().flatten().count() < rows.num_rows() {
         return Ok(Err(format!("several rows have the same ({listed}). {ADVICE}")));
     }
     // A grid shows how its columns vary only if the dimensions are its own.
@@ -67,21 +76,15 @@ pub(super) async fn read(
     {
         let array_dims =
             if job.spans_all(position) { all_dims.clone() } else { dims_of(*column, &keys, grid) };
-        let is_label =
-            keys.contains(column) || grid.is_some_and(|grid| grid.labelled_axis(*column).is_some());
-        arrays.push(job.array(
-            *column,
-            array_dims.clone(),
-            is_label,
-            row_positions.array(&array_dims, values)?,
-        ));
+        let values = take(values, &UInt64Array::from(rows_in(&array_dims)?), None)?;
+        arrays.push(job.array(*column, array_dims, &dims, grid, values));
     }
     let (mut left_out, mut usual_order) = (Vec::new(), Vec::new());
     for (dim, (key, labels)) in
         keys.iter().zip(dims.iter().flat_map(|dim| dim.labels.clone())).enumerate()
     {
         let is_hidden = job.only_column.is_none() && *key >= job.query.selected_count;
-        left_out.extend(is_hidden.then(|| job.array(*key, vec![dim], true, labels.clone())));
+        left_out.extend(is_hidden.then(|| job.array(*key, vec![dim], &dims, grid, labels.clone())));
         let axis =
             axis_of(job, any_grid, *key).filter(|axis| axis.data_type() == labels.data_type());
         usual_order.push(Some(positions_in(axis, labels)?));
@@ -109,34 +112,11 @@ fn axis_of(job: &ShapingJob, grid: Option<&GridRows>, column: usize) -> Option<A
 /// The positions of labels on an axis that has them all; otherwise the labels themselves.
 fn positions_in(axis: Option<ArrayRef>, labels: ArrayRef) -> Result<ArrayRef> {
     let Some(axis) = axis else { return Ok(labels) };
-    let mut known = LabelInterner::of(&axis)?;
-    let (count, positions) = (known.len(), known.number(&labels)?);
-    let positions =
-        UInt64Array::from_iter_values(positions.into_iter().map(|position| position as u64));
-    Ok(if known.len() == count { Arc::new(positions) } else { labels })
-}
-
-struct RowPositions<'a> {
-    dims: &'a [Dimension],
-    /// For each dimension, the position of every row.
-    positions: Vec<Vec<usize>>,
-    rows: usize,
-}
-
-impl RowPositions<'_> {
-    /// For each cell of some dimensions, a row that lies in it.
-    fn rows_in(&self, dims: &[usize]) -> Vec<Option<u64>> {
-        let mut rows = vec![None; dims.iter().map(|dim| self.dims[*dim].len).product()];
-        for row in 0..self.rows {
-            let step = |cell, dim: &usize| cell * self.dims[*dim].len + self.positions[*dim][row];
-            rows[dims.iter().fold(0, step)] = Some(row as u64);
-        }
-        rows
+    let (count, positions) = LabelInterner::look_up(&axis, &labels)?;
+    if positions.iter().any(|position| *position >= count) {
+        return Ok(labels);
     }
-
-    fn array(&self, dims: &[usize], values: &ArrayRef) -> Result<ArrayRef> {
-        Ok(take(values, &UInt64Array::from(self.rows_in(dims)), None)?)
-    }
+    Ok(Arc::new(UInt64Array::from_iter_values(positions.into_iter().map(|at| at as u64))))
 }
 
 /// The dimensions of a column's array: all, except those along which the grid shows it to be only repeated.

@@ -20,13 +20,13 @@ use futures::TryStreamExt;
 
 use self::order::UnsortedQuery;
 pub use self::windows::Windows;
-use super::dense::{Dimension, require_unique};
-use crate::formats::dataset::COORDINATE_KEY;
+use super::dimensions::{Dimension, chosen_dims, is_coordinate};
 use crate::query::bind::grid_rows::GridRows;
 use crate::query::execute_in_order;
 
 /// Arrays over common dimensions.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Dataset {
     /// The name and the length of each dimension.
     pub dims: Vec<(String, usize)>,
@@ -34,8 +34,16 @@ pub struct Dataset {
     pub arrays: Vec<DataArray>,
 }
 
+impl Dataset {
+    /// Finds the array that has exactly this name.
+    pub fn array(&self, name: &str) -> Option<&DataArray> {
+        self.arrays.iter().find(|array| array.field.name() == name)
+    }
+}
+
 /// One column as an array over some dimensions, with its values in C order.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct DataArray {
     /// The array's name and metadata.
     pub field: FieldRef,
@@ -65,7 +73,7 @@ struct ShapingJob<'a> {
 
 /// The bytes that a result may take.
 #[derive(Clone, Copy, Debug)]
-pub struct ResultLimit(pub usize);
+pub(crate) struct ResultLimit(pub usize);
 
 impl ResultLimit {
     fn require(self, bytes: usize) -> Result<()> {
@@ -107,8 +115,7 @@ pub(crate) async fn all_columns(
     room: ResultLimit,
 ) -> Result<Dataset> {
     let query = UnsortedQuery::of(plan)?;
-    require_unique(&query.names())?;
-    let chosen = dims.map(|dims| Dimension::columns_named(dims, &query.names())).transpose()?;
+    let chosen = chosen_dims(&query.names(), dims)?;
     let arrays =
         ShapingJob { chosen_dims: chosen, ..ShapingJob::new(state, query, room)? }.run().await?;
     arrays.map_err(|cause| plan_datafusion_err!("{cause}"))
@@ -174,16 +181,18 @@ impl<'a> ShapingJob<'a> {
         position == 0 && self.only_column.is_some()
     }
 
+    /// A column's array, over the dimensions with the numbers `dims` among `all_dims`.
     fn array(
         &self,
         column: usize,
         dims: Vec<usize>,
-        is_label: bool,
+        all_dims: &[Dimension],
+        grid: Option<&GridRows>,
         values: ArrayRef,
     ) -> DataArray {
         let field =
             Arc::new(self.fields[column].as_ref().clone().with_name(self.query.name(column)));
-        let is_coordinate = is_label || field.metadata().contains_key(COORDINATE_KEY);
+        let is_coordinate = is_coordinate(column, &field, all_dims, grid);
         DataArray { field, dims, is_coordinate, values }
     }
 

@@ -1,5 +1,6 @@
 //! Reads boxes of cells, given by their positions, from a query whose rows fill a grid.
 
+use std::fmt;
 use std::ops::Range;
 
 use datafusion::arrow::array::ArrayRef;
@@ -9,8 +10,8 @@ use datafusion::logical_expr::LogicalPlan;
 
 use super::ResultLimit;
 use super::from_grid::dims_of;
-use crate::export::dense::{DenseQuery, require_unique};
-use crate::formats::dataset::COORDINATE_KEY;
+use crate::export::dense::DenseQuery;
+use crate::export::dimensions::{chosen_dims, is_coordinate};
 use crate::query::bind::grid_rows::GridRows;
 
 /// A query that is bound once, and then read in many small parts.
@@ -24,6 +25,15 @@ pub struct Windows {
     result_limit: ResultLimit,
 }
 
+impl fmt::Debug for Windows {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Windows")
+            .field("dims", &self.dims)
+            .field("columns", &self.columns)
+            .finish_non_exhaustive()
+    }
+}
+
 impl Windows {
     pub(crate) async fn new(
         state: SessionState,
@@ -32,15 +42,17 @@ impl Windows {
     ) -> Result<Self> {
         let fields = plan.schema().fields();
         let names = Vec::from_iter(fields.iter().map(|field| field.name().as_str()));
-        require_unique(&names)?;
+        let chosen = chosen_dims(&names, None)?;
         let rows = GridRows::of(&state, plan).await?.filter(|rows| rows.is_dense);
-        let dense = rows.map(|rows| DenseQuery::new(rows, &names, None)).transpose()?.flatten();
+        let dense = rows
+            .map(|rows| DenseQuery::new(rows, &names, chosen.as_deref()))
+            .transpose()?
+            .flatten();
         let (dense, dims) = dense.ok_or_else(|| plan_datafusion_err!(
             "windows need rows that fill a grid: a query with no ORDER BY, LIMIT or condition on values, and with pushdown on. COPY other rows to a Zarr store first"
         ))?;
         let column = |column: usize| {
-            let is_coordinate = dense.rows().labelled_axis(column).is_some()
-                || fields[column].metadata().contains_key(COORDINATE_KEY);
+            let is_coordinate = is_coordinate(column, &fields[column], &[], Some(dense.rows()));
             (names[column].to_owned(), dims_of(&dense, &dims, column), is_coordinate)
         };
         let columns = (0..names.len()).map(column).collect();
@@ -53,14 +65,20 @@ impl Windows {
     ///
     /// # Errors
     ///
-    /// If the box is not within the grid, or its values cannot be read.
+    /// If there is no such column, the box is not within the grid, or its values cannot be read.
     pub async fn read(&self, column: usize, ranges: &[Range<usize>]) -> Result<ArrayRef> {
+        let Some((_, dims, _)) = self.columns.get(column) else {
+            let count = self.columns.len();
+            return exec_err!(
+                "there is no column {column}: the query has {count}, numbered from 0"
+            );
+        };
         let fits =
             |(range, dim): (&Range<usize>, &(_, usize))| !range.is_empty() && range.end <= dim.1;
         if ranges.len() != self.dims.len() || !ranges.iter().zip(&self.dims).all(fits) {
             return exec_err!("the window {ranges:?} is not within {:?}", self.dims);
         }
-        let (rows, dims) = (self.dense.rows(), &self.columns[column].1);
+        let rows = self.dense.rows();
         let region = Vec::from_iter(dims.iter().map(|dim| ranges[*dim].clone()));
         let (tile, expr) = (self.dense.tile(dims, &region), &rows.columns[column].0);
         self.result_limit.require_cells(expr.data_type(), tile.cells())?;

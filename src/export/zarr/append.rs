@@ -127,13 +127,9 @@ async fn extend(state: &SessionState, grid: &Grid, input: &LogicalPlan) -> Resul
 /// Fails if a new label equals another once it is stored: labels that differ may be one in the coordinate's
 /// own type.
 fn check_labels_stay_distinct(writer: &ArrayWriter, old: &ArrayRef, new: &ArrayRef) -> Result<()> {
-    let mut known = LabelInterner::of(old)?;
-    let (first, mut seen) = (known.len(), HashSet::new());
-    match known
-        .number(&writer.as_stored(new)?)?
-        .into_iter()
-        .position(|number| number < first || !seen.insert(number))
-    {
+    let (first, numbers) = LabelInterner::look_up(old, &writer.as_stored(new)?)?;
+    let mut seen = HashSet::new();
+    match numbers.into_iter().position(|number| number < first || !seen.insert(number)) {
         Some(row) => Err(writer.problem(format!(
             "would store {} as a label that another position has. Nothing was appended",
             array_value_to_string(new, row)?
@@ -154,8 +150,7 @@ fn stored_labels(grid: &Grid, axis: usize) -> Result<ArrayRef> {
 fn align(grid: &Grid, along: usize, cells: &mut ResultCells) -> Result<()> {
     for (axis, stored) in grid.axes().iter().enumerate() {
         let (name, new, old) = (&stored.name, cells.labels(axis)?, stored_labels(grid, axis)?);
-        let mut known = LabelInterner::of(&old)?;
-        let (distinct, numbers) = (known.len(), known.number(&new)?);
+        let (distinct, numbers) = LabelInterner::look_up(&old, &new)?;
         let shown = |row: usize| array_value_to_string(&new, row).unwrap_or_default();
         let mut positions: Vec<_> = (0..new.len() as u32).collect();
         if axis == along {

@@ -8,9 +8,10 @@ use datafusion::execution::SessionState;
 
 use super::cells::{ResultCells, write_labels};
 use super::options::ZarrWriteOptions;
+use crate::export::dimensions::dimension_of;
 use crate::formats::correlator::Kind;
-use crate::formats::dataset::COORDINATE_KEY;
 use crate::formats::zarr::write::{ArraySpec, NewStore};
+use crate::grid::from_rows::CellNumbering;
 
 #[derive(Clone, Copy, PartialEq)]
 enum ArrayRole {
@@ -46,26 +47,18 @@ pub(super) struct NewArrays<'a> {
 impl<'a> NewArrays<'a> {
     pub fn new(cells: &'a ResultCells, options: &'a ZarrWriteOptions) -> Result<Self> {
         let (dimensions, mut fields) = (&cells.dimensions, cells.schema.fields().to_vec());
-        let is_dimension =
-            |column: &usize| dimensions.iter().any(|dimension| dimension.column == Some(*column));
         let other = |column: usize| {
-            let field = fields[column].clone();
-            let is_coordinate =
-                cells.is_label(column) || field.metadata().contains_key(COORDINATE_KEY);
-            let role = if is_coordinate {
-                ArrayRole::Coordinate(column)
-            } else {
-                ArrayRole::Variable(column)
+            let role = match cells.is_coordinate(column) {
+                true => ArrayRole::Coordinate(column),
+                false => ArrayRole::Variable(column),
             };
-            PlannedArray { field, role, axes: cells.axes_of(column) }
+            PlannedArray { field: fields[column].clone(), role, axes: cells.axes_of(column) }
         };
-        let others: Vec<_> =
-            (0..fields.len()).filter(|column| !is_dimension(column)).map(other).collect();
+        let is_other = |column: &usize| dimension_of(dimensions, *column).is_none();
+        let others: Vec<_> = (0..fields.len()).filter(is_other).map(other).collect();
         let spans_all = |array: &PlannedArray| array.axes.len() == dimensions.len();
-        let is_full = dimensions
-            .iter()
-            .try_fold(1_usize, |count, dimension| count.checked_mul(dimension.len))
-            .is_some_and(|count| count <= cells.rows);
+        let is_full = CellNumbering::new(dimensions.iter().map(|dimension| dimension.len))
+            .is_ok_and(|numbering| numbering.count <= cells.rows);
         if !is_full && !others.iter().any(spans_all) {
             return plan_err!(
                 "these rows do not fill their grid, and have no value by which a missing cell would show. Add one, such as 1.0 AS present"

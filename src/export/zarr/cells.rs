@@ -11,7 +11,8 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 
 use super::spool::Spool;
-use crate::export::dense::{DenseQuery, Dimension, require_unique};
+use crate::export::dense::DenseQuery;
+use crate::export::dimensions::{Dimension, chosen_dims, is_coordinate};
 use crate::formats::correlator::Kind;
 use crate::formats::zarr::write::ArrayWriter;
 use crate::grid::{Labels, Positions};
@@ -44,10 +45,9 @@ impl ResultCells {
     ) -> Result<Self> {
         let schema = plan.schema().inner().clone();
         let names: Vec<_> = schema.fields().iter().map(|field| field.name().as_str()).collect();
-        require_unique(&names)?;
-        let chosen = dims.map(|dims| Dimension::columns_named(dims, &names)).transpose()?;
+        let (chosen, kind) = (chosen_dims(&names, dims)?, Kind::of_schema(&schema));
         // Correlators that were stored as rows get their usual axes, however those were nested.
-        let is_of_rows = Kind::of_schema(&schema).is_some() && !reads_a_grid(plan)?;
+        let is_of_rows = kind.is_some() && !reads_a_grid(plan)?;
         let rows = if is_of_rows { None } else { GridRows::of(state, plan).await? };
         let column_axes: Vec<_> = rows
             .iter()
@@ -55,29 +55,21 @@ impl ResultCells {
             .collect();
         let usual = match &rows {
             Some(rows) => DenseQuery::usual_dims(rows, &names),
-            None => Kind::of_schema(&schema).and(index_columns(&schema)),
+            None => kind.and(index_columns(&schema)),
         };
         if let Some(rows) = rows.filter(|rows| rows.is_dense)
             && let Some((dense, dimensions)) = DenseQuery::new(rows, &names, chosen.as_deref())?
         {
-            let (labelled, rows) = (
-                (0..names.len()).map(|column| dense.labelled_dimension(column)).collect(),
-                dense.cells(),
-            );
-            return Ok(Self {
-                schema,
-                dimensions,
-                rows,
-                labelled,
-                source: CellSource::Grid(Arc::new(dense)),
-            });
+            let labelled =
+                (0..names.len()).map(|column| dense.labelled_dimension(column)).collect();
+            let (rows, source) = (dense.cells(), CellSource::Grid(Arc::new(dense)));
+            return Ok(Self { schema, dimensions, rows, labelled, source });
         }
         let Some(columns) = chosen.or(usual) else {
             return plan_err!(
                 "these rows are no grid, so name their dimensions, as in OPTIONS (dims 'time,x,y')"
             );
         };
-        let kind = Kind::of_schema(&schema);
         let labelled = |column: usize| {
             let by_grid = |&key: &usize| {
                 column_axes
@@ -99,8 +91,9 @@ impl ResultCells {
         Ok(Self { schema, dimensions, rows: spool.rows, labelled, source: CellSource::Rows(spool) })
     }
 
-    pub fn is_label(&self, column: usize) -> bool {
+    pub fn is_coordinate(&self, column: usize) -> bool {
         self.labelled[column].is_some()
+            || is_coordinate(column, self.schema.field(column), &self.dimensions, None)
     }
 
     pub fn labels(&self, axis: usize) -> Result<ArrayRef> {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
 
-use crate::export::dense::Dimension;
+use crate::export::dimensions::Dimension;
 use crate::formats::options::{Options, parse_bytes};
 use crate::formats::zarr::write::Compressor;
 

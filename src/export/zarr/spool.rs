@@ -27,9 +27,10 @@ use futures::stream::FuturesUnordered;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::cells::files_in_flight;
-use crate::export::dense::Dimension;
+use crate::export::dimensions::{Dimension, cells_over};
 use crate::export::gather::{CellGatherer, LabelInterner};
 use crate::formats::zarr::write::ArrayWriter;
+use crate::grid::from_rows::CellNumbering;
 use crate::grid::{Pacer, spawned};
 use crate::query::{execute_in_order, plan_of_stream};
 use crate::storage::ScratchFile;
@@ -105,13 +106,8 @@ impl Spool {
                 .zip(0..)
                 .for_each(|(&number, position)| by_number[number as usize] = position);
             positions.push(by_number);
-            let name = source.field(column).name().clone();
-            dimensions.push(Dimension {
-                name,
-                len: labels.len(),
-                column: Some(column),
-                labels: Some(take(&labels, &order, None)?),
-            });
+            let labels = take(&labels, &order, None)?;
+            dimensions.push(Dimension::of_labels(source.field(column).name(), column, labels));
         }
         Ok((Self { file, schema, rows, columns: columns.to_vec(), positions }, dimensions))
     }
@@ -122,16 +118,11 @@ impl Spool {
         &self,
         column: usize,
         axes: &[usize],
-        weight: impl Fn(usize, usize) -> u64,
+        weight: impl Fn(usize, usize) -> usize,
     ) -> Result<(SchemaRef, crate::query::Batches)> {
         let weights = axes.iter().enumerate().map(|(at, &axis)| {
-            (
-                self.columns[axis],
-                self.positions[axis]
-                    .iter()
-                    .map(|&position| weight(at, position as usize))
-                    .collect(),
-            )
+            let of_position = |position: &u32| weight(at, *position as usize) as u64;
+            (self.columns[axis], self.positions[axis].iter().map(of_position).collect())
         });
         let weights: Vec<(usize, Vec<u64>)> = weights.collect();
         let schema = Arc::new(Schema::new(vec![
@@ -141,8 +132,8 @@ impl Spool {
         let (batches, keyed_schema) =
             (StreamReader::try_new(self.file.reader(0..self.file.len()), None)?, schema.clone());
         let keyed = batches.map(move |batch| {
-            let (batch, mut keys) =
-                batch.map(|batch| (batch.clone(), vec![0; batch.num_rows()]))?;
+            let batch = batch?;
+            let mut keys = vec![0; batch.num_rows()];
             for (column, weights) in &weights {
                 let numbers = batch.column(*column).as_primitive::<UInt32Type>().values();
                 keys.iter_mut()
@@ -164,12 +155,11 @@ impl Spool {
         column: usize,
         axes: &[usize],
     ) -> Result<ArrayRef> {
-        let lens: Vec<_> = axes.iter().map(|&axis| dimensions[axis].len).collect();
-        let (_, mut batches) = self.keyed(column, axes, |at, position| {
-            (position * lens[at + 1..].iter().product::<usize>()) as u64
-        })?;
+        let numbering = cells_over(dimensions, axes)?;
+        let (_, mut batches) =
+            self.keyed(column, axes, |at, position| position * numbering.stride(at))?;
         let mut cells =
-            CellGatherer::new(self.schema.field(column).data_type(), lens.iter().product(), true);
+            CellGatherer::new(self.schema.field(column).data_type(), numbering.count, true);
         while let Some(batch) = batches.try_next().await? {
             if cells.add(keys(&batch).iter().map(|key| *key as usize), batch.column(1))?.is_some() {
                 return exec_err!(
@@ -182,24 +172,15 @@ impl Spool {
     }
 
     pub async fn check_unique(&self, state: &SessionState, dimensions: &[Dimension]) -> Result<()> {
-        let (axes, lens): (Vec<_>, Vec<_>) =
-            dimensions.iter().map(|dimension| dimension.len).enumerate().unzip();
-        lens.iter()
-            .try_fold(1_usize, |cells, len| cells.checked_mul(*len))
-            .ok_or_else(too_many_cells)?;
-        let stride = |at: usize| lens[at + 1..].iter().product::<usize>();
         let Some(&column) = self.columns.first() else { return Ok(()) };
-        let (mut batches, mut last) = (
-            sorted(
-                state,
-                self.keyed(column, &axes, |at, position| (position * stride(at)) as u64)?,
-            )?,
-            None,
-        );
+        let axes = Vec::from_iter(0..dimensions.len());
+        let numbering = cells_over(dimensions, &axes)?;
+        let keyed = self.keyed(column, &axes, |at, position| position * numbering.stride(at))?;
+        let (mut batches, mut last) = (sorted(state, keyed)?, None);
         while let Some(batch) = batches.try_next().await? {
             if let Some(&key) = keys(&batch).iter().find(|key| last.replace(**key) == Some(**key)) {
                 return Err(duplicate_cell(dimensions, &axes, |at| {
-                    key as usize / stride(at) % lens[at]
+                    numbering.position(key as usize, at)
                 }));
             }
         }
@@ -240,20 +221,14 @@ impl Spool {
     ) -> Result<()> {
         let (writer, data_type) = (output.writer.clone(), output.data_type);
         // A key is a file's number, then a cell's number in the whole file.
-        let product_from = |at: usize, len: &dyn Fn(usize) -> usize| {
-            (at..axes.len()).try_fold(1_usize, |cells, axis| cells.checked_mul(len(axis)))
-        };
-        let (in_file, files) = (
-            |at| product_from(at, &|axis| writer.file_len(axis)).unwrap_or(1),
-            |at| product_from(at, &|axis| writer.files(axis)),
-        );
-        let file_cells = in_file(0);
-        files(0).and_then(|files| files.checked_mul(file_cells)).ok_or_else(too_many_cells)?;
+        let files = CellNumbering::new((0..axes.len()).map(|at| writer.files(at)))?;
+        let in_file = CellNumbering::new((0..axes.len()).map(|at| writer.file_len(at)))?;
+        let file_cells = in_file.count;
+        CellNumbering::new([files.count, file_cells])?; // No key may overflow.
         let weight = |at: usize, position: usize| {
-            let (step, position) =
-                (writer.file_len(at), position + writer.start(at) % writer.file_len(at));
-            (position / step * files(at + 1).unwrap_or(1) * file_cells
-                + position % step * in_file(at + 1)) as u64
+            let step = writer.file_len(at);
+            let position = position + writer.start(at) % step;
+            position / step * files.stride(at) * file_cells + position % step * in_file.stride(at)
         };
         let mut batches = sorted(state, self.keyed(column, axes, weight)?)?;
         let mut current: Option<(usize, CellGatherer)> = None;
@@ -266,48 +241,24 @@ impl Spool {
                     output.write(done, Some(cells.finish()?)).await?;
                 }
                 let region = writer.region(file);
-                let shifts: Vec<_> = (0..axes.len())
-                    .map(|at| {
-                        (
-                            in_file(at + 1),
-                            writer.file_len(at),
-                            (writer.start(at) + region[at].start) % writer.file_len(at),
-                        )
-                    })
-                    .collect();
+                let in_region = CellNumbering::new(region.iter().map(ExactSizeIterator::len))?;
+                let shift = |at: usize| (writer.start(at) + region[at].start) % writer.file_len(at);
+                let shifts = Vec::from_iter((0..axes.len()).map(shift));
                 let offset = |key: u64, at: usize| {
-                    key as usize % file_cells / shifts[at].0 % shifts[at].1 - shifts[at].2
+                    in_file.position(key as usize % file_cells, at) - shifts[at]
                 };
-                let is_whole =
-                    region.iter().map(ExactSizeIterator::len).product::<usize>() == file_cells;
-                let cell = |&key: &u64| {
-                    if is_whole {
-                        key as usize % file_cells
-                    } else {
-                        (0..axes.len())
-                            .fold(0, |cell, at| cell * region[at].len() + offset(key, at))
-                    }
+                let cell = |&key: &u64| match in_region.count == file_cells {
+                    true => key as usize % file_cells,
+                    false => in_region.cell((0..axes.len()).map(|at| offset(key, at))),
                 };
-                let new = || {
-                    (
-                        file,
-                        CellGatherer::new(
-                            data_type,
-                            region.iter().map(ExactSizeIterator::len).product(),
-                            axes.len() < dimensions.len(),
-                        ),
-                    )
-                };
-                if let Some(row) = current
-                    .get_or_insert_with(new)
-                    .1
-                    .add(keys.iter().map(cell), &batch.column(1).slice(start, keys.len()))?
-                {
-                    return Err(writer.problem(crate::errors::message(&duplicate_cell(
-                        dimensions,
-                        axes,
-                        |at| region[at].start + offset(keys[row], at),
-                    ))));
+                let allows_repeats = axes.len() < dimensions.len();
+                let new = || (file, CellGatherer::new(data_type, in_region.count, allows_repeats));
+                let (_, cells) = current.get_or_insert_with(new);
+                let values = batch.column(1).slice(start, keys.len());
+                if let Some(row) = cells.add(keys.iter().map(cell), &values)? {
+                    let position = |at: usize| region[at].start + offset(keys[row], at);
+                    let error = duplicate_cell(dimensions, axes, position);
+                    return Err(writer.problem(crate::errors::message(&error)));
                 }
                 start += keys.len();
             }
@@ -370,12 +321,6 @@ fn sorted(
         context = context.with_runtime(runtime.build_arc()?);
     }
     sort.execute(0, Arc::new(context))
-}
-
-fn too_many_cells() -> datafusion::error::DataFusionError {
-    exec_datafusion_err!(
-        "these dimensions span more than 2^64 cells. Are they all dimensions, and not values?"
-    )
 }
 
 fn duplicate_cell(

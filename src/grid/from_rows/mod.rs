@@ -4,6 +4,7 @@
 //! cell's number is its row's, and values are read where they are ([`nesting`]). Any others are copied to
 //! their cells ([`placing`]).
 
+mod cell_numbering;
 mod label_keys;
 pub(crate) mod nesting;
 pub(crate) mod placing;
@@ -23,6 +24,7 @@ use datafusion::common::Result;
 use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
 
+pub(crate) use self::cell_numbering::CellNumbering;
 use self::source::PieceSource;
 use super::{Axis, Column, Grid, Labels, Meter, spawned};
 

@@ -19,6 +19,7 @@ use crate::formats::correlator::kind::ColumnRole;
 use crate::formats::correlator::options::Numbering;
 use crate::formats::correlator::probe::Probe;
 use crate::formats::correlator::{CorrelatorOptions, Kind, OpenedTable};
+use crate::grid::from_rows::CellNumbering;
 use crate::grid::{Axis, Column, Grid, Labels};
 use crate::storage::{Location, Storage, natural_order};
 
@@ -74,8 +75,8 @@ pub(super) fn grid(
         .map_err(table_error)?;
     let held =
         MemoryConsumer::new("latticeql loaded correlators").register(&storage.runtime.memory_pool);
-    held.try_grow(8 * cells)?;
-    let values = axes.fill_cells(&files, &places, cells)?;
+    held.try_grow(8 * cells.count)?;
+    let values = axes.fill_cells(&files, &places, &cells)?;
 
     let has_holes = values.null_count() > 0;
     let columns = axes.columns(&files, &places, has_holes, options).map_err(table_error)?;
@@ -171,13 +172,9 @@ impl<'a> Axes<'a> {
         usize::from(self.channels.labels == [None])
     }
 
-    fn cells(&self, values: usize) -> Result<usize, String> {
+    fn cells(&self, values: usize) -> Result<CellNumbering, String> {
         let limit = (MAX_CELLS_PER_VALUE * values).clamp(1 << 22, MAX_VALUES);
-        let cells = self
-            .shape()
-            .into_iter()
-            .try_fold(1, usize::checked_mul)
-            .filter(|cells| *cells <= limit);
+        let cells = CellNumbering::new(self.shape()).ok().filter(|cells| cells.count <= limit);
         cells.ok_or_else(|| {
             let [channels, bins, operators, _, times] = self.shape();
             format!(
@@ -190,11 +187,11 @@ impl<'a> Axes<'a> {
         &self,
         files: &[Vec<ElementSeries>],
         places: &[Location],
-        cells: usize,
+        numbering: &CellNumbering,
     ) -> Result<Float64Array> {
+        let cells = numbering.count;
         let (mut values, mut is_there) = (vec![0.0; cells], BooleanBufferBuilder::new(cells));
         is_there.append_n(cells, false);
-        let [_, bins, n, _, times] = self.shape();
         for (series, place) in files
             .iter()
             .zip(places)
@@ -208,8 +205,7 @@ impl<'a> Axes<'a> {
                 .map(|operator| self.operators.positions[operator]);
             let slices: Vec<_> = series.times.iter().map(|t| self.times.positions[t]).collect();
             for (bin, row) in series.labels().zip(series.values.chunks(slices.len())) {
-                let first =
-                    (((channel * bins + self.bins.positions[&bin]) * n + i) * n + j) * times;
+                let first = numbering.cell([channel, self.bins.positions[&bin], i, j, 0]);
                 for ((slice, value), t) in slices.iter().zip(row).zip(&series.times) {
                     if is_there.get_bit(first + slice) {
                         return Err(place.problem(format!(
