@@ -1,9 +1,11 @@
 //! Translates filters on labels into a selection.
 
+use std::slice::from_ref;
+
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
+use datafusion::logical_expr::{Between, BinaryExpr, Expr, Operator};
 
 use super::label_search::search;
 use crate::grid::expression::{CellExpr, columns_of, passing};
@@ -24,8 +26,8 @@ pub(crate) fn narrow(
     filters: &[Expr],
     props: &ExecutionProps,
 ) -> Result<Narrowed> {
-    let mut filters: Vec<_> = filters.iter().flat_map(split_conjunction).collect();
-    tie_equal_axes(grid, &mut selection, &mut filters);
+    let filters: Vec<_> = filters.iter().flat_map(split_conjunction).collect();
+    tie_equal_axes(grid, &mut selection, &filters);
 
     // Searches go first: they leave fewer positions to try.
     let mut unsearched = Vec::new();
@@ -58,12 +60,13 @@ pub(crate) fn axis_of(grid: &Grid, selection: &Selection, expr: &Expr) -> Result
     Ok(first.filter(|_| axes.all(|axis| axis == first)))
 }
 
-fn column_number(grid: &Grid, expr: &Expr) -> Option<usize> {
+/// The grid column that an expression names, if it computes nothing.
+pub(crate) fn column_number(grid: &Grid, expr: &Expr) -> Option<usize> {
     grid.schema().index_of(&expr.try_as_col()?.name).ok()
 }
 
 /// Ties two axes if equalities, such as `internal1 = internal2`, make them stand at the same position.
-fn tie_equal_axes(grid: &Grid, selection: &mut Selection, filters: &mut Vec<&Expr>) {
+fn tie_equal_axes(grid: &Grid, selection: &mut Selection, filters: &[&Expr]) {
     // The two axes and the earlier one's column, if both columns show the same labels.
     let twins = |filter: &Expr| {
         let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) = filter else {
@@ -89,36 +92,75 @@ fn tie_equal_axes(grid: &Grid, selection: &mut Selection, filters: &mut Vec<&Exp
     }
 }
 
-fn positions_by_search(grid: &Grid, filter: &Expr) -> Option<Positions> {
-    let compare = |column: &Expr, op, value: &Expr| {
-        let (axis, labels) = grid.index(column_number(grid, column)?)?;
-        let value: &ScalarValue = value.as_literal()?;
-        search(labels, grid.axes()[axis].len, op, value)
+/// The condition that `column <op> bound` holds for any of the bounds, where `column` is an index column.
+pub(crate) struct Comparison<Bound> {
+    pub column: usize,
+    pub op: Operator,
+    pub bounds: Vec<Bound>,
+}
+
+/// Translates `=`, `<` and the like, `BETWEEN` or `IN` into comparisons that must all hold. `as_bound`
+/// says which expressions a column may be compared with.
+pub(crate) fn comparisons<'a, Bound>(
+    grid: &Grid,
+    filter: &'a Expr,
+    as_bound: impl Fn(&'a Expr) -> Option<Bound>,
+) -> Option<Vec<Comparison<Bound>>> {
+    use Operator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
+    let compare = |column: &Expr, op, bounds: &'a [Expr]| {
+        let column = column_number(grid, column).filter(|&column| grid.index(column).is_some())?;
+        Some(Comparison {
+            column,
+            op,
+            bounds: bounds.iter().map(&as_bound).collect::<Option<_>>()?,
+        })
     };
-    let union = |sets: Vec<Positions>| {
-        Positions::union(sets.iter().flat_map(Positions::runs).cloned().collect())
+    let compare_one = |column: &Expr, op, bound: &'a Expr| compare(column, op, from_ref(bound));
+    Some(match filter {
+        Expr::BinaryExpr(BinaryExpr {
+            left,
+            op: op @ (Eq | NotEq | Lt | LtEq | Gt | GtEq),
+            right,
+        }) => {
+            vec![compare_one(left, *op, right).or_else(|| compare_one(right, op.swap()?, left))?]
+        }
+        Expr::Between(Between { expr, negated: false, low, high }) => {
+            vec![compare_one(expr, GtEq, low)?, compare_one(expr, LtEq, high)?]
+        }
+        Expr::InList(list) if !list.negated => vec![compare(&list.expr, Eq, &list.list)?],
+        _ => return None,
+    })
+}
+
+fn positions_by_search(grid: &Grid, filter: &Expr) -> Option<Positions> {
+    let searched = |Comparison { column, op, bounds }: Comparison<&ScalarValue>| {
+        let (axis, labels) = grid.index(column)?;
+        union_of(bounds, |bound| search(labels, grid.axes()[axis].len, op, bound))
     };
     match filter {
-        Expr::BinaryExpr(BinaryExpr { left, op, right }) => match op {
-            Operator::And => {
-                Some(positions_by_search(grid, left)?.intersect(&positions_by_search(grid, right)?))
-            }
-            Operator::Or => Some(union(vec![
-                positions_by_search(grid, left)?,
-                positions_by_search(grid, right)?,
-            ])),
-            _ => compare(left, *op, right).or_else(|| compare(right, op.swap()?, left)),
-        },
-        Expr::Between(between) if !between.negated => {
-            let from = compare(&between.expr, Operator::GtEq, &between.low)?;
-            Some(from.intersect(&compare(&between.expr, Operator::LtEq, &between.high)?))
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::And, right }) => {
+            Some(positions_by_search(grid, left)?.intersect(&positions_by_search(grid, right)?))
         }
-        Expr::InList(list) if !list.negated => {
-            let sets = list.list.iter().map(|value| compare(&list.expr, Operator::Eq, value));
-            sets.collect::<Option<_>>().map(union)
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Or, right }) => {
+            union_of([left, right], |side| positions_by_search(grid, side))
         }
-        _ => None,
+        _ => {
+            let found = comparisons(grid, filter, Expr::as_literal)?.into_iter().map(searched);
+            found.reduce(|first, second| Some(first?.intersect(&second?)))?
+        }
     }
+}
+
+/// The positions that any of the alternatives matches; `None` if those of one cannot be found.
+pub(crate) fn union_of<T>(
+    alternatives: impl IntoIterator<Item = T>,
+    mut matches: impl FnMut(T) -> Option<Positions>,
+) -> Option<Positions> {
+    let mut runs = Vec::new();
+    for alternative in alternatives {
+        runs.extend_from_slice(matches(alternative)?.runs());
+    }
+    Some(Positions::union(runs))
 }
 
 fn positions_by_evaluation(

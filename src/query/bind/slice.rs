@@ -7,7 +7,7 @@ use datafusion::common::{Column, Result};
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::{Expr, ident};
 
-use super::filters::{Narrowed, narrow};
+use super::filters::{Narrowed, column_number, narrow};
 use crate::grid::{Grid, Positions, Selection};
 
 /// A table with one row for each selected cell that passes the mask. Its expressions name the grid's
@@ -52,7 +52,7 @@ impl Slice {
 
     /// The grid column that an expression names, if it computes nothing.
     pub fn source_of(&self, expr: &Expr) -> Option<usize> {
-        self.grid.schema().index_of(&expr.try_as_col()?.name).ok()
+        column_number(&self.grid, expr)
     }
 }
 

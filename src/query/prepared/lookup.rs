@@ -20,7 +20,9 @@ use super::parameters::{Parameters, cast_exactly, parameter_number};
 use crate::grid::expression::{compile, is_self_contained, passing};
 use crate::grid::{Block, Grid, Labels, Meter, Positions, ReadRequest, Selection};
 use crate::query::GridTable;
-use crate::query::bind::filters::{MAX_EVALUATED_POSITIONS, narrow};
+use crate::query::bind::filters::{
+    Comparison, MAX_EVALUATED_POSITIONS, column_number, comparisons, narrow, union_of,
+};
 use crate::query::bind::label_search::search;
 use crate::query::bind::view::GridView;
 use crate::query::rules::calendar::{calendar_of, plain_label, sorts_as_text};
@@ -45,7 +47,7 @@ pub(super) struct WindowLookup {
     order: Vec<(usize, bool)>,
     /// Filters without parameters.
     fixed: Vec<Expr>,
-    conditions: Vec<Comparison>,
+    conditions: Vec<Comparison<ComparedValue>>,
     /// The schema of a call's values, with one column for each parameter.
     arguments: SchemaRef,
     meter: Arc<dyn Meter>,
@@ -55,13 +57,6 @@ pub(super) struct WindowLookup {
 /// A grid, when it was last checked, and its cells that pass the fixed filters: `None` if this
 /// query is no window on it.
 type CheckedGrid = (Arc<Grid>, Instant, Option<Arc<Selection>>);
-
-/// The condition that `column <op> bound` holds for any of the bounds.
-struct Comparison {
-    column: usize,
-    op: Operator,
-    bounds: Vec<ComparedValue>,
-}
 
 enum ComparedValue {
     Parameter(usize),
@@ -107,34 +102,12 @@ impl WindowLookup {
         }
         if is_self_contained(filter) {
             self.fixed.push(filter.clone());
-            return Some(());
+        } else {
+            let as_bound = |bound| ComparedValue::new(state, bound, &self.arguments);
+            let conditions = comparisons(grid, filter, as_bound)?;
+            self.conditions.extend(conditions);
         }
-        let mut add = |column: &Expr, op, bounds: &[&Expr]| {
-            let column = grid
-                .schema()
-                .index_of(&column.try_as_col()?.name)
-                .ok()
-                .filter(|&column| grid.index(column).is_some())?;
-            let bounds = bounds
-                .iter()
-                .map(|bound| ComparedValue::new(state, bound, &self.arguments))
-                .collect::<Option<_>>()?;
-            self.conditions.push(Comparison { column, op, bounds });
-            Some(())
-        };
-        use Operator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
-        match filter {
-            Expr::BinaryExpr(binary) if matches!(binary.op, Eq | NotEq | Lt | LtEq | Gt | GtEq) => {
-                add(&binary.left, binary.op, &[&binary.right])
-                    .or_else(|| add(&binary.right, binary.op.swap()?, &[&binary.left]))
-            }
-            Expr::Between(between) if !between.negated => add(&between.expr, GtEq, &[&between.low])
-                .and(add(&between.expr, LtEq, &[&between.high])),
-            Expr::InList(list) if !list.negated => {
-                add(&list.expr, Eq, &list.list.iter().collect::<Vec<_>>())
-            }
-            _ => None,
-        }
+        Some(())
     }
 
     fn base_selection(&self, grid: &Grid) -> Option<Arc<Selection>> {
@@ -247,8 +220,7 @@ impl WindowLookup {
         let (mut selection, mut arguments) = (base.clone(), None);
         for Comparison { column, op, bounds } in &self.conditions {
             let (field, (axis, labels)) = (grid.schema().field(*column), grid.index(*column)?);
-            let mut matches = Vec::new();
-            for bound in bounds {
+            let matches = union_of(bounds, |bound| {
                 let value = match bound {
                     ComparedValue::Parameter(number) => as_label(&values[*number], field),
                     ComparedValue::Constant(value) => as_label(value, field),
@@ -271,25 +243,10 @@ impl WindowLookup {
                         as_label(&value, field)
                     }
                 }?;
-                let positions = match search(labels, grid.axes()[axis].len, *op, &value) {
-                    Some(positions) => positions,
-                    None => {
-                        let candidates = Some(selection.positions(axis))
-                            .filter(|left| left.len() <= MAX_EVALUATED_POSITIONS)?;
-                        let compared = apply_cmp(
-                            *op,
-                            &ColumnarValue::Array(labels.take(candidates).ok()?),
-                            &value.into(),
-                        )
-                        .ok()?;
-                        candidates.filter(
-                            passing(&compared.into_array(candidates.len()).ok()?).ok()?.values(),
-                        )
-                    }
-                };
-                matches.extend_from_slice(positions.runs());
-            }
-            selection.restrict(axis, &Positions::union(matches));
+                search(labels, grid.axes()[axis].len, *op, &value)
+                    .or_else(|| compare_each(labels, selection.positions(axis), *op, value))
+            })?;
+            selection.restrict(axis, &matches);
         }
         Some(selection)
     }
@@ -317,6 +274,21 @@ impl ComparedValue {
             }
         }
     }
+}
+
+/// The candidates where `label <op> value` is true, for labels that no search can answer.
+fn compare_each(
+    labels: &Labels,
+    candidates: &Positions,
+    op: Operator,
+    value: ScalarValue,
+) -> Option<Positions> {
+    if candidates.len() > MAX_EVALUATED_POSITIONS {
+        return None;
+    }
+    let labels = ColumnarValue::Array(labels.take(candidates).ok()?);
+    let compared = apply_cmp(op, &labels, &value.into()).ok()?.into_array(candidates.len()).ok()?;
+    Some(candidates.filter(passing(&compared).ok()?.values()))
 }
 
 /// Optimises filters on a grid, as any other statement would.
@@ -353,12 +325,9 @@ fn view_and_order(plan: &LogicalPlan) -> Option<(GridView, Vec<(usize, bool)>)> 
     match plan {
         LogicalPlan::Sort(sort) if sort.fetch.is_none() => {
             let view = GridView::of_stored(&sort.input)?;
-            let schema = view.table().grid().schema().clone();
+            let grid = view.table().grid();
             let key = |key: &SortExpr| {
-                Some((
-                    schema.index_of(&view.resolve(&key.expr).ok()?.try_as_col()?.name).ok()?,
-                    !key.asc,
-                ))
+                Some((column_number(&grid, &view.resolve(&key.expr).ok()?)?, !key.asc))
             };
             let order = sort.expr.iter().map(key).collect::<Option<_>>()?;
             Some((view, order))
