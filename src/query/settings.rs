@@ -13,10 +13,9 @@ use super::rules::reach::Reach;
 use super::scan::meter::{Activity, memory_limit};
 use crate::errors::problem;
 use crate::formats::options::parse_bytes;
-use crate::formats::zarr::ChunkCache;
 use crate::grid::Budget;
 use crate::storage::{
-    BackgroundRuntime, DiskCache, OpenedFiles, SessionCache, StatementCache, Storage,
+    BackgroundRuntime, DiskCache, MemoryCache, OpenedFiles, SessionCache, StatementCache, Storage,
 };
 
 /// The variables of `SET latticeql.<name> = ...`.
@@ -127,7 +126,7 @@ impl ExtensionOptions for Settings {
             entry(
                 "cache_bytes",
                 self.cache_bytes.to_string(),
-                "Memory for decoded Zarr chunks, and as much for parsed text, which spills beyond it",
+                "Memory for decoded chunks and kept rows together. Chunks give way, and rows spill beyond it",
             ),
             entry(
                 "disk_cache_dir",
@@ -147,7 +146,8 @@ impl ExtensionOptions for Settings {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Resources {
     pub background: Arc<BackgroundRuntime>,
-    pub chunks: Arc<ChunkCache>,
+    /// Decoded chunks, and the budget that they share with the rows in `session_cache`.
+    pub chunks: Arc<MemoryCache>,
     pub session_cache: Arc<SessionCache>,
     pub activity: Arc<Activity>,
     pub opened: Arc<OpenedFiles>,
@@ -173,11 +173,9 @@ impl Resources {
     /// The resources, with the caches set as the session's settings now say.
     pub fn configured(session: &dyn Session) -> Result<Arc<Self>> {
         let (resources, settings) = (Self::of(session), Settings::of(session.config_options()));
-        resources.chunks.configure(settings.cache_bytes, &session.runtime_env().memory_pool);
-        resources
-            .session_cache
-            .spill_budget
-            .configure(settings.cache_bytes, &session.runtime_env().memory_pool);
+        if resources.chunks.configure(settings.cache_bytes, &session.runtime_env().memory_pool) {
+            resources.session_cache.clear();
+        }
         let folder = Some(Path::new(&settings.disk_cache_dir))
             .filter(|_| !settings.disk_cache_dir.is_empty());
         let configured = resources.disk.configure(folder, settings.disk_cache_bytes as u64);
@@ -213,10 +211,14 @@ pub(crate) fn storage(session: &dyn Session, anonymous: Option<bool>) -> Result<
 
 /// This statement's handle on the session cache; `None` if the session caches no rows.
 pub(crate) fn cache_handle(session: &dyn Session) -> Result<Option<StatementCache>> {
-    let shelf = Resources::configured(session)?.session_cache.clone();
+    let resources = Resources::configured(session)?;
+    let (session_cache, memory) = (resources.session_cache.clone(), resources.chunks.clone());
     let statement = session.execution_props().query_execution_start_time;
-    Ok(Settings::infers_grids(session.config_options())
-        .then_some(StatementCache { session_cache: shelf, statement }))
+    Ok(Settings::infers_grids(session.config_options()).then_some(StatementCache {
+        session_cache,
+        memory,
+        statement,
+    }))
 }
 
 /// Records that the session's tables are about to be read many times.

@@ -37,6 +37,7 @@ pub(crate) use write::{PARTIAL_SUFFIX, partial_names, sync_folder};
 
 pub(crate) use self::background_runtime::{BackgroundRuntime, STACK_BYTES};
 pub(crate) use self::cache::disk::DiskCache;
+pub(crate) use self::cache::memory::{ChunkKey, MemoryCache};
 pub(crate) use self::cache::session::{
     SessionCache, StatementCache, VersionStamp, checksum, stamp_of,
 };

@@ -27,7 +27,7 @@ pub(crate) use self::text::{TextFiles, TextPart, TextPieces};
 use super::zarr;
 use crate::formats::dataset;
 use crate::grid::Grid;
-use crate::storage::{Location, StatementCache};
+use crate::storage::{Location, MemoryCache, StatementCache};
 
 /// A table's files once they are opened, by the format that they turned out to have.
 pub(crate) enum OpenedTable {
@@ -58,7 +58,7 @@ pub(crate) async fn open(
     kind: Kind,
     places: Vec<Location>,
     options: &CorrelatorOptions,
-    chunks: std::sync::Arc<zarr::ChunkCache>,
+    chunks: std::sync::Arc<MemoryCache>,
     storage: &crate::storage::Storage,
     keeper: Option<&StatementCache>,
 ) -> Result<OpenedTable> {

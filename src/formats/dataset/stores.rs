@@ -18,13 +18,12 @@ use super::options::ZarrOptions;
 use super::tile_reader::MAX_BYTES_IN_FLIGHT;
 use super::{table, tile_reader};
 use crate::formats::netcdf;
-use crate::formats::zarr::ChunkCache;
 use crate::formats::zarr::chunks::StoredArray;
 use crate::formats::zarr::hierarchy::FileVersion;
 use crate::grid::{
     Axis, ChunkGrid, Counter, Grid, Layout, ReadRequest, Reader, Roll, Selection, Source,
 };
-use crate::storage::{CONCURRENT_REQUESTS, Location, Storage, VersionStamp, stamp_of};
+use crate::storage::{CONCURRENT_REQUESTS, Location, MemoryCache, Storage, VersionStamp, stamp_of};
 
 /// The stores of one table.
 #[derive(Debug)]
@@ -38,7 +37,7 @@ pub(crate) struct Stores {
     pub rank: usize,
     pub locations: Vec<Location>,
     pub options: ZarrOptions,
-    pub cache: Arc<ChunkCache>,
+    pub cache: Arc<MemoryCache>,
     pub(super) storage: Storage,
     /// When the stores were last seen to be as they are described here.
     pub(super) last_checked: Mutex<SystemTime>,

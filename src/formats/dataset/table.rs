@@ -17,10 +17,9 @@ use super::stores::{Store, Stores, Variable};
 use super::{STORES_AT_ONCE, longitudes};
 use crate::errors::problem;
 use crate::formats::check_export_version;
-use crate::formats::zarr::ChunkCache;
 use crate::formats::zarr::chunks::ChunkFetcher;
 use crate::grid::{Axis, Column, Grid, Labels, Metadata, Roll, Unmetered};
-use crate::storage::{Location, Storage};
+use crate::storage::{Location, MemoryCache, Storage};
 
 /// Metadata of a table: the arrays of its group that are not among its columns.
 pub(crate) const LEFT_OUT_KEY: &str = "latticeql.other_arrays";
@@ -31,7 +30,7 @@ const MAX_FILE_LABEL_BYTES: usize = 512 << 20;
 pub(crate) async fn open(
     locations: Vec<Location>,
     options: &ZarrOptions,
-    cache: Arc<ChunkCache>,
+    cache: Arc<MemoryCache>,
     storage: &Storage,
 ) -> Result<Grid> {
     let seen = SystemTime::now();

@@ -12,14 +12,13 @@ use md5::{Digest, Md5};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use super::cache::{ChunkCache, ChunkKey};
 use super::element::{Element, Elements};
 use super::metadata::{ArrayInfo, Chunking, Sharding};
 use super::{MAX_CHUNK_BYTES, json};
 use crate::errors::message;
 use crate::formats::dataset::cf::{Decoding, with_other_signedness};
 use crate::grid::{Counter, Meter};
-use crate::storage::{FileRange, Location, Version};
+use crate::storage::{ChunkKey, FileRange, Location, MemoryCache, Version};
 
 /// The most shard indexes that one statement keeps.
 const KEPT_INDEXES: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
@@ -136,14 +135,14 @@ type FetchedChunk = (Chunk, Location, Option<Version>);
 
 /// Fetches chunks for one statement.
 pub(crate) struct ChunkFetcher {
-    cache: Arc<ChunkCache>,
+    cache: Arc<MemoryCache>,
     may_evict: bool,
     meter: Arc<dyn Meter>,
     shard_indexes: Mutex<Option<LruCache<ChunkKey, Arc<OnceCell<ShardIndex>>>>>,
 }
 
 impl ChunkFetcher {
-    pub fn new(cache: Arc<ChunkCache>, meter: Arc<dyn Meter>) -> Self {
+    pub fn new(cache: Arc<MemoryCache>, meter: Arc<dyn Meter>) -> Self {
         Self { cache, may_evict: true, meter, shard_indexes: Mutex::new(None) }
     }
 

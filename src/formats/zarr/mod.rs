@@ -4,7 +4,6 @@
 //! [`codec`] and [`element`] turn its bytes into stored values. What the arrays mean together is the matter
 //! of [`dataset`](super::dataset).
 
-pub(super) mod cache;
 pub(super) mod chunks;
 mod codec;
 pub(super) mod element;
@@ -13,7 +12,6 @@ pub(super) mod marker;
 pub(super) mod metadata;
 pub(crate) mod write;
 
-pub(crate) use self::cache::ChunkCache;
 pub(crate) use self::marker::Marker;
 use super::json;
 

@@ -152,8 +152,7 @@ impl GridInference {
             |column: usize| rows.schema.field(column).data_type().primitive_width().unwrap_or(32);
         let row_bytes: usize = placing::copied_columns(rows, axes).into_iter().map(width).sum();
         let bytes = rows.pieces.lengths().iter().sum::<usize>().saturating_mul(row_bytes);
-        Settings::of(state.config_options()).reads_often
-            || bytes <= self.keeper.session_cache.spill_budget.capacity()
+        Settings::of(state.config_options()).reads_often || bytes <= self.keeper.memory.capacity()
     }
 }
 

@@ -12,7 +12,8 @@ use lru::LruCache;
 use md5::{Digest, Md5};
 use parking_lot::Mutex;
 
-use super::spill::{SpillBudget, SpillStore};
+use super::memory::MemoryCache;
+use super::spill::SpillStore;
 use crate::storage::{CONCURRENT_REQUESTS, Location, Version};
 
 /// The number of entries is limited because each may hold a file open.
@@ -25,7 +26,6 @@ type Checksum = [u8; 16];
 #[derive(Debug)]
 pub(crate) struct SessionCache {
     entries: Mutex<LruCache<(TypeId, Checksum), Entry>>,
-    pub spill_budget: Arc<SpillBudget>,
 }
 
 #[derive(Debug)]
@@ -42,7 +42,7 @@ pub(crate) type VersionStamp = Option<Checksum>;
 
 impl Default for SessionCache {
     fn default() -> Self {
-        Self { entries: Mutex::new(LruCache::new(MAX_ENTRIES)), spill_budget: Arc::default() }
+        Self { entries: Mutex::new(LruCache::new(MAX_ENTRIES)) }
     }
 }
 
@@ -56,12 +56,13 @@ impl SessionCache {
 #[derive(Clone, Debug)]
 pub(crate) struct StatementCache {
     pub session_cache: Arc<SessionCache>,
+    pub memory: Arc<MemoryCache>,
     pub statement: StatementTime,
 }
 
 impl StatementCache {
     pub fn spill_store(&self) -> SpillStore {
-        SpillStore::new(self.session_cache.spill_budget.clone())
+        SpillStore::new(self.memory.clone())
     }
 
     /// The value for some files, or a new one if they have changed. `options` say how they are read.

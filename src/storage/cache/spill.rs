@@ -2,76 +2,37 @@
 
 use std::io::Write;
 use std::ops::Range;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, RecordBatch};
 use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::arrow::ipc::writer::StreamWriter;
 use datafusion::common::{Result, internal_datafusion_err};
-use datafusion::execution::memory_pool::{
-    MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
-};
 use parking_lot::Mutex;
 
+use super::memory::{MemoryCache, RowReservation};
 use crate::storage::ScratchFile;
-
-/// The memory budget that all spill stores of a session share.
-#[derive(Debug, Default)]
-pub(crate) struct SpillBudget {
-    capacity: AtomicUsize,
-    taken: OnceLock<MemoryReservation>,
-}
-
-impl SpillBudget {
-    /// Sets the budget, which counts against the pool and takes at most a quarter of a limited one.
-    pub fn configure(&self, bytes: usize, pool: &Arc<dyn MemoryPool>) {
-        let limit_bytes =
-            if let MemoryLimit::Finite(limit) = pool.memory_limit() { limit / 4 } else { bytes };
-        self.capacity.store(bytes.min(limit_bytes), Ordering::Relaxed);
-        self.taken.get_or_init(|| MemoryConsumer::new("latticeql kept rows").register(pool));
-    }
-
-    pub fn capacity(&self) -> usize {
-        self.capacity.load(Ordering::Relaxed)
-    }
-
-    fn take(self: &Arc<Self>, bytes: usize) -> Option<Reservation> {
-        let taken = self.taken.get().filter(|taken| taken.size() + bytes <= self.capacity())?;
-        taken.try_grow(bytes).ok().map(|()| Reservation(self.clone(), bytes))
-    }
-}
-
-/// Bytes taken from the budget, which are given back on drop.
-#[derive(Debug)]
-pub(crate) struct Reservation(Arc<SpillBudget>, usize);
-
-impl Drop for Reservation {
-    fn drop(&mut self) {
-        self.0.taken.get().inspect(|taken| taken.shrink(self.1));
-    }
-}
 
 /// Stores arrays in memory or in one scratch file, which goes away with the last array in it.
 #[derive(Debug)]
 pub(crate) struct SpillStore {
-    budget: Arc<SpillBudget>,
+    budget: Arc<MemoryCache>,
     file: Mutex<Option<ScratchFile>>,
 }
 
 #[derive(Debug)]
 pub(crate) enum SpillableArray {
-    Memory { values: ArrayRef, _reservation: Option<Reservation> },
+    Memory { values: ArrayRef, _reservation: Option<RowReservation> },
     Disk(ScratchFile, Range<u64>),
 }
 
 impl SpillStore {
-    pub(crate) fn new(budget: Arc<SpillBudget>) -> Self {
+    pub(crate) fn new(budget: Arc<MemoryCache>) -> Self {
         Self { budget, file: Mutex::new(None) }
     }
 
     pub fn store(&self, values: ArrayRef) -> Result<SpillableArray> {
-        if let Some(reservation) = self.budget.take(values.get_array_memory_size()) {
+        if let Some(reservation) = self.budget.reserve_rows(values.get_array_memory_size()) {
             return Ok(SpillableArray::Memory { values, _reservation: Some(reservation) });
         }
         let batch = RecordBatch::try_from_iter([("", values)])?;
