@@ -8,6 +8,7 @@
 mod assemble;
 mod block;
 mod chunk_grid;
+mod columns;
 mod connected_sets;
 mod describe;
 pub(crate) mod expression;
@@ -51,6 +52,7 @@ pub(crate) use tasks::{Pacer, run_and_drain, spawned};
 pub(crate) use tiling::Tiling;
 
 pub(crate) use self::chunk_grid::ChunkGrid;
+pub(crate) use self::columns::concat_columns;
 pub(crate) use self::connected_sets::connected_sets;
 pub(crate) use self::ranked_positions::RankedPositions;
 pub(crate) use self::rolled_axis::Roll;

@@ -5,19 +5,18 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::Schema;
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
 use datafusion::execution::SessionState;
-use futures::future::ready;
-use futures::{FutureExt, TryFutureExt};
+use futures::FutureExt;
 
-use super::Table;
 use super::grouped::Grouped;
 use super::headers::{HeaderArgument, Headers};
+use super::results::{Results, one_batch};
+use super::{Table, not_positive};
 use crate::analysis::correlator_data::{CorrelatorData, DataOptions, Sampling, failure};
 use crate::analysis::ensemble::TooLittleData;
 use crate::analysis::numerics::model::Model;
 use crate::analysis::numerics::resampling::Bootstrap;
 use crate::analysis::replicas::Chains;
 use crate::analysis::sample_checks::Binning;
-use crate::analysis::spectrum::Tried;
 use crate::analysis::warnings;
 use crate::formats::options::{FromValue, Value};
 use crate::query::tables::by_group::{ByGroup, column_named};
@@ -40,6 +39,18 @@ pub(super) struct AnalysisCall {
     vev_norm: Option<f64>,
 }
 
+/// The fits that a call asks for, in each group.
+pub(super) trait Fits: Send + Sync + 'static {
+    /// Adds the rows of a group whose data is too little for any fit.
+    fn push_failures(&self, results: &mut Results, problem: &str) -> Result<()>;
+
+    fn push_fits(
+        &self,
+        data: &CorrelatorData,
+        results: &mut Results,
+    ) -> impl Future<Output = Result<()>> + Send;
+}
+
 impl FromValue for Model {
     fn expected() -> String {
         "'cosh', 'sinh' or 'exp'".to_owned()
@@ -60,9 +71,7 @@ impl Sampling {
         let (function, named) = (call.function, &mut call.named);
         let rebin = named.take("rebin")?.unwrap_or(1);
         let bootstrap = match (named.take("bootstrap")?, named.take("seed")?) {
-            _ if rebin == 0 => {
-                return plan_err!("{function}: rebin, lt, bin_size and vev_norm must be positive");
-            }
+            _ if rebin == 0 => return not_positive(&format!("{function}: rebin")),
             (Some(samples @ 2..=MAX_BOOTSTRAP), seed) => {
                 Some(Bootstrap { samples, seed: seed.unwrap_or(0) })
             }
@@ -103,7 +112,7 @@ impl AnalysisCall {
             }
         };
         if vev_norm.is_some_and(|norm| norm <= 0.0) {
-            return plan_err!("{function}: rebin, lt, bin_size and vev_norm must be positive");
+            return not_positive(&format!("{function}: vev_norm"));
         } else if vev_norm.is_some() && vevs.is_none() {
             return plan_err!(
                 "{function}: vev_norm is given, but no VEVs. Pass them as the second argument"
@@ -130,10 +139,6 @@ impl AnalysisCall {
         })
     }
 
-    pub fn has_groups(&self) -> bool {
-        !self.grouped.by.is_empty()
-    }
-
     /// The table whose rows `work` gives for each group.
     pub fn table<F>(
         self,
@@ -143,16 +148,35 @@ impl AnalysisCall {
     where
         F: Future<Output = Result<Batches>> + Send + 'static,
     {
-        self.table_of_tries(schema, move |data| {
-            ready(data.map(&work).map_err(failure)).try_flatten()
+        self.table_or_else(schema, work, |problem| Err(failure(problem)))
+    }
+
+    /// The table of each group's fits. In a scan or under `by`, a failure is a row that says why.
+    pub fn table_of_fits(self, empty: Results, is_scan: bool, fits: impl Fits) -> Table {
+        let is_single = !is_scan && self.grouped.by.is_empty();
+        let empty = if is_single { empty } else { empty.with_problems() };
+        let (schema, shared) = (empty.schema.clone(), Arc::new((empty, fits)));
+        let for_failures = shared.clone();
+        let work = move |data: CorrelatorData| {
+            let (mut results, shared) = (shared.0.clone(), shared.clone());
+            async move {
+                shared.1.push_fits(&data, &mut results).await?;
+                one_batch(results.finish())
+            }
+        };
+        self.table_or_else(&schema, work, move |problem| {
+            let mut results = for_failures.0.clone();
+            for_failures.1.push_failures(&mut results, &problem)?;
+            one_batch(results.finish())
         })
     }
 
-    /// As `table`, for work that can report a group whose data is too little.
-    pub fn table_of_tries<F>(
+    /// As `table`, with `too_little` for a group whose data is too little.
+    fn table_or_else<F>(
         self,
         schema: &Schema,
-        work: impl Fn(Tried<CorrelatorData>) -> F + Send + Sync + 'static,
+        work: impl Fn(CorrelatorData) -> F + Send + Sync + 'static,
+        too_little: impl Fn(String) -> Result<Batches> + Send + Sync + 'static,
     ) -> Table
     where
         F: Future<Output = Result<Batches>> + Send + 'static,
@@ -164,18 +188,18 @@ impl AnalysisCall {
             .collect();
         let (grouped, binning) = (self.grouped.clone(), Arc::new(Binning::default()));
         let has_samples = schema.index_of("sample").is_ok();
-        let shared = Arc::new((self, work, binning.clone()));
+        let shared = Arc::new((self, work, too_little, binning.clone()));
         let table = grouped.table(schema, move |state, group| {
             let shared = shared.clone();
             let rows = async move {
-                let (call, work, binning) = &*shared;
-                let data = TooLittleData::catch(call.open(state, &group).boxed().await)?;
-                if let (Ok(CorrelatorData { ensemble, .. }), true) = (&data, has_samples) {
-                    binning.record(
-                        &group,
-                        ensemble.rebin,
-                        &ensemble.bins[..ensemble.group_count() * ensemble.rebin],
-                    );
+                let (call, work, too_little, binning) = &*shared;
+                let data = match TooLittleData::catch(call.open(state, &group).boxed().await)? {
+                    Ok(data) => data,
+                    Err(problem) => return too_little(problem),
+                };
+                if has_samples {
+                    let (ensemble, rebin) = (&data.ensemble, data.ensemble.rebin);
+                    binning.record(&group, rebin, &ensemble.bins[..ensemble.group_count() * rebin]);
                 }
                 work(data).await
             };

@@ -1,15 +1,13 @@
 //! `fit_mass`: fits one state to each of the GEVP's correlators, in each window of a scan.
 
-use std::sync::Arc;
-
 use datafusion::common::{Result, plan_err};
 use datafusion::execution::SessionState;
 
 use super::Table;
-use super::call::AnalysisCall;
+use super::call::{AnalysisCall, Fits};
 use super::gevp::Gevps;
 use super::parameter_scan::{ParameterScan, ScanPoint};
-use super::results::{Results, one_batch, wants_samples};
+use super::results::{Results, wants_samples};
 use crate::analysis::correlator_data::CorrelatorData;
 use crate::analysis::numerics::least_squares::p_value;
 use crate::analysis::numerics::model::Shape;
@@ -17,7 +15,6 @@ use crate::analysis::numerics::one_state::{Fit, fit_samples};
 use crate::analysis::spectrum::{Correlator, Tried};
 use crate::analysis::timeslices::Timeslice;
 use crate::analysis::warnings;
-use crate::query::Batches;
 use crate::query::tables::functions::Arguments;
 
 /// The pairs of `tmin` and `tmax`.
@@ -60,7 +57,7 @@ struct FitMass {
     windows: Windows,
     correlated: bool,
     per_sample: bool,
-    empty: Results,
+    is_scan: bool,
 }
 
 pub(super) fn fit_mass(state: &SessionState, mut arguments: Arguments) -> Table {
@@ -71,39 +68,31 @@ pub(super) fn fit_mass(state: &SessionState, mut arguments: Arguments) -> Table 
     windows.check("fit_mass")?;
     let is_scan = gevps.scan.is_scan() || windows.0.is_scan();
     let keys = [&gevps.scan.keys[..], &windows.0.keys, &["state"]].concat();
-    let more = &["amplitude", "chi2", "dof", "p_value", "aic"][..if is_scan { 5 } else { 3 }];
-    let empty = Results::new(&keys, samples, &call.sampling, more);
-    let empty = if is_scan || call.has_groups() { empty.with_problems() } else { empty };
-    let request =
-        Arc::new(FitMass { gevps, windows, correlated, per_sample: call.per_sample, empty });
-    call.table_of_tries(&request.empty.schema.clone(), move |data| request.clone().run(data))
+    let mut more = vec!["amplitude", "chi2", "dof"];
+    if is_scan {
+        more.extend(["p_value", "aic"]);
+    }
+    let empty = Results::new(&keys, samples, &call.sampling, &more);
+    let fits = FitMass { gevps, windows, correlated, per_sample: call.per_sample, is_scan };
+    call.table_of_fits(empty, is_scan, fits)
 }
 
-impl FitMass {
-    fn failure_rows(&self, problem: &str) -> Result<Batches> {
-        let mut results = self.empty.clone();
-        for (pair, window) in self
-            .gevps
-            .scan
-            .points
-            .iter()
-            .flat_map(|pair| self.windows.0.points.iter().map(move |window| (pair, window)))
-        {
-            for state in 0..self.gevps.settings.states as i64 {
-                results
-                    .push_failure(&[&pair.keys[..], &window.keys, &[state]].concat(), problem)?;
+impl Fits for FitMass {
+    fn push_failures(&self, results: &mut Results, problem: &str) -> Result<()> {
+        for pair in &self.gevps.scan.points {
+            for window in &self.windows.0.points {
+                for state in 0..self.gevps.settings.states as i64 {
+                    let keys = [&pair.keys[..], &window.keys, &[state]].concat();
+                    results.push_failure(&keys, problem)?;
+                }
             }
         }
-        one_batch(results.finish())
+        Ok(())
     }
 
-    async fn run(self: Arc<Self>, data: Tried<CorrelatorData>) -> Result<Batches> {
-        let data = match data {
-            Ok(data) => data,
-            Err(problem) => return self.failure_rows(&problem),
-        };
-        let (shape, mut results, mut most_points) = (data.options.shape()?, self.empty.clone(), 0);
-        let correlators = self.gevps.correlators(&data, self.per_sample, true).await?;
+    async fn push_fits(&self, data: &CorrelatorData, results: &mut Results) -> Result<()> {
+        let (shape, mut most_points) = (data.options.shape()?, 0);
+        let correlators = self.gevps.correlators(data, self.per_sample, true).await?;
         for (states, pair) in correlators.iter().zip(&self.gevps.scan.points) {
             for window in &self.windows.0.points {
                 for state in 0..self.gevps.settings.states {
@@ -111,11 +100,11 @@ impl FitMass {
                     let correlator =
                         states.as_ref().map(|states| &states[state]).map_err(String::clone);
                     match correlator
-                        .and_then(|correlator| self.fit(&data, shape, correlator, state, window))
+                        .and_then(|correlator| self.fit(data, shape, correlator, state, window))
                     {
                         Ok((fits, points)) => {
                             most_points = most_points.max(points);
-                            self.report(&data, &mut results, &keys, &fits, points);
+                            self.report(data, results, &keys, &fits, points);
                         }
                         Err(problem) => results.push_failure(&keys, &problem)?,
                     }
@@ -124,11 +113,13 @@ impl FitMass {
             }
         }
         if self.correlated {
-            warnings::check_bins(&data, most_points, "correlated => false");
+            warnings::check_bins(data, most_points, "correlated => false");
         }
-        one_batch(results.finish())
+        Ok(())
     }
+}
 
+impl FitMass {
     /// Returns the fit of each sample, and the number of points.
     fn fit(
         &self,
@@ -156,7 +147,7 @@ impl FitMass {
         let (what, dof) = (format!("state {}", keys[keys.len() - 1]), points - 2);
         warnings::check_decay(data, &what, fits[0].mass);
         // A scan is meant to have bad windows.
-        if keys.len() == 1 {
+        if !self.is_scan {
             warnings::check_chi2(data, &what, fits[0].chi2, dof);
         }
         let cut = data.times.independent().count().saturating_sub(points);

@@ -1,13 +1,12 @@
 //! `fit_states`: a correlated fit of several states to the elements themselves.
 
-use std::sync::Arc;
-
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
 use datafusion::execution::SessionState;
 
-use super::call::AnalysisCall;
+use super::call::{AnalysisCall, Fits};
 use super::fit_mass::{Windows, aic};
-use super::results::{Results, one_batch, wants_samples};
+use super::parameter_scan::ScanPoint;
+use super::results::{Results, wants_samples};
 use super::{Table, priors};
 use crate::analysis::correlator_data::CorrelatorData;
 use crate::analysis::matrices::Matrices;
@@ -19,7 +18,6 @@ use crate::analysis::numerics::state_search::{is_seen, search};
 use crate::analysis::spectrum::Tried;
 use crate::analysis::timeslices::Timeslice;
 use crate::analysis::warnings;
-use crate::query::Batches;
 use crate::query::tables::functions::Arguments;
 
 const MAX_STATES: usize = 32;
@@ -32,7 +30,7 @@ struct FitStates {
     priors: Priors,
     svdcut: Option<f64>,
     amplitudes: bool,
-    empty: Results,
+    has_samples: bool,
 }
 
 struct FittedStates {
@@ -60,29 +58,52 @@ pub(super) fn fit_states(state: &SessionState, mut arguments: Arguments) -> Tabl
     } else if svdcut.is_some_and(|svdcut| !(0.0..1.0).contains(&svdcut)) {
         return plan_err!("fit_states: svdcut is a fraction from 0 to below 1, such as 1e-3");
     }
-    let keys =
-        [&windows.0.keys[..], &["state", "oscillating", "internal"][..2 + usize::from(amplitudes)]]
-            .concat();
-    let more = ["chi2", "dof", "p_value", "aic", "amplitude", "amplitude_error"];
-    let more = &more[..if amplitudes { 6 - usize::from(samples) } else { 4 }];
-    let empty = Results::new(&keys, samples, &call.sampling, more);
-    let empty =
-        if windows.0.is_scan() || call.has_groups() { empty.with_problems() } else { empty };
-    let request = Arc::new(FitStates {
-        plain,
-        oscillating,
-        windows,
-        priors,
-        svdcut: svdcut.filter(|svdcut| *svdcut > 0.0),
-        amplitudes,
-        empty,
-    });
-    if samples && request.has_posterior() {
+    let mut keys = [&windows.0.keys[..], &["state", "oscillating"]].concat();
+    keys.extend(amplitudes.then_some("internal"));
+    let mut more = vec!["chi2", "dof", "p_value", "aic"];
+    more.extend(amplitudes.then_some("amplitude"));
+    more.extend((amplitudes && !samples).then_some("amplitude_error"));
+    let empty = Results::new(&keys, samples, &call.sampling, &more);
+    let svdcut = svdcut.filter(|svdcut| *svdcut > 0.0);
+    let fits =
+        FitStates { plain, oscillating, windows, priors, svdcut, amplitudes, has_samples: samples };
+    if samples && fits.has_posterior() {
         log::warn!(
             "fit_states: with priors or svdcut, the samples hold only the statistical part of the error. Without samples, error is the whole"
         );
     }
-    call.table_of_tries(&request.empty.schema.clone(), move |data| request.clone().run(data))
+    call.table_of_fits(empty, fits.windows.0.is_scan(), fits)
+}
+
+impl Fits for FitStates {
+    fn push_failures(&self, results: &mut Results, problem: &str) -> Result<()> {
+        let mut rows =
+            self.windows.0.points.iter().flat_map(|window| self.rows(&window.keys, &[1]));
+        rows.try_for_each(|(keys, _)| results.push_failure(&keys, problem))
+    }
+
+    async fn push_fits(&self, data: &CorrelatorData, results: &mut Results) -> Result<()> {
+        let (shape, windows, mut most_points) = (data.options.shape()?, &self.windows.0.points, 0);
+        // The matrices may be large, so they are not loaded unless some window can be fitted.
+        let problem_of = |window: &ScanPoint| self.check(data, window).err();
+        if let Some(problems) = windows.iter().map(problem_of).collect::<Option<Vec<_>>>() {
+            return windows.iter().zip(problems).try_for_each(|(window, problem)| {
+                self.report(data, results, &window.keys, &Err(problem))
+            });
+        }
+        let matrices = Matrices::whole(data).await?;
+        matrices.check_period(data);
+        for window in windows {
+            let fitted = self.fit(data, shape, &matrices, window);
+            most_points = most_points.max(fitted.as_ref().map_or(0, |fitted| fitted.points));
+            self.report(data, results, &window.keys, &fitted)?;
+            tokio::task::yield_now().await;
+        }
+        if self.svdcut.is_none() {
+            warnings::check_bins(data, most_points, "svdcut");
+        }
+        Ok(())
+    }
 }
 
 impl FitStates {
@@ -101,56 +122,22 @@ impl FitStates {
         format!("Give {priors}, fewer states or a smaller tmin{sign}")
     }
 
-    fn failure_rows(&self, problem: &str) -> Result<Batches> {
-        let mut results = self.empty.clone();
-        for (keys, _) in
-            self.windows.0.points.iter().flat_map(|window| self.rows(&window.keys, &[1]))
-        {
-            results.push_failure(&keys, problem)?;
-        }
-        one_batch(results.finish())
-    }
-
-    async fn run(self: Arc<Self>, data: Tried<CorrelatorData>) -> Result<Batches> {
-        let data = match data {
-            Ok(data) => data,
-            Err(problem) => return self.failure_rows(&problem),
-        };
-        let (shape, mut results, mut most_points) = (data.options.shape()?, self.empty.clone(), 0);
-        let mut matrices = None;
-        for window in &self.windows.0.points {
-            let slices = Windows::slices(&data, window)
-                .and_then(|slices| self.dof(&data, slices.len()).map(|dof| (slices, dof)));
-            if slices.is_ok() && matrices.is_none() {
-                matrices.insert(Matrices::whole(&data).await?).check_period(&data);
-            }
-            let fitted = slices.and_then(|(slices, dof)| {
-                self.fit(&data, shape, matrices.as_ref().ok_or("no data")?, &slices, dof)
-            });
-            most_points = most_points.max(fitted.as_ref().map_or(0, |fitted| fitted.points));
-            self.report(&data, &mut results, &window.keys, &fitted)?;
-            tokio::task::yield_now().await;
-        }
-        if self.svdcut.is_none() {
-            warnings::check_bins(&data, most_points, "svdcut");
-        }
-        one_batch(results.finish())
-    }
-
     fn parameters(&self, data: &CorrelatorData) -> usize {
         (self.plain + self.oscillating) * (data.ensemble.operators.len() + 1)
     }
 
-    /// The degrees of freedom, for which each prior counts as a point.
-    fn dof(&self, data: &CorrelatorData, times: usize) -> Tried<usize> {
+    /// Returns a window's separations and its degrees of freedom, for which each prior counts as a point.
+    fn check(&self, data: &CorrelatorData, window: &ScanPoint) -> Tried<(Vec<Timeslice>, usize)> {
+        let slices = Windows::slices(data, window)?;
         let (n, parameters) = (data.ensemble.operators.len(), self.parameters(data));
-        let points = times * n * (n + 1) / 2;
+        let points = slices.len() * n * (n + 1) / 2;
         if points > MAX_POINTS {
             return Err(format!(
                 "the fit would have {points} points, and takes {MAX_POINTS}. Select fewer operators, or use fit_mass"
             ));
         }
-        (points + (self.plain + self.oscillating) * self.priors.count(n)).checked_sub(parameters).ok_or_else(|| {
+        let priors = (self.plain + self.oscillating) * self.priors.count(n);
+        (points + priors).checked_sub(parameters).map(|dof| (slices, dof)).ok_or_else(|| {
             format!("there are more parameters ({parameters}) than points ({points}). Give priors, fewer states or a longer window")
         })
     }
@@ -160,9 +147,9 @@ impl FitStates {
         data: &CorrelatorData,
         shape: Shape,
         matrices: &Matrices,
-        slices: &[Timeslice],
-        dof: usize,
+        window: &ScanPoint,
     ) -> Tried<FittedStates> {
+        let (slices, dof) = self.check(data, window)?;
         let (operators, resampling) = (data.ensemble.operators.len(), &data.resampling);
         let upper = (0..operators).flat_map(|j| (0..=j).map(move |i| (i, j)));
         let of_element = |(i, j)| {
@@ -217,7 +204,7 @@ impl FitStates {
             .errors(&best.parameters)
             .ok_or_else(|| format!("the data do not determine all states. {advice}"))?;
         for sample in
-            resampling.shown().skip(1).filter(|_| self.empty.has_samples || !self.has_posterior())
+            resampling.shown().skip(1).filter(|_| self.has_samples || !self.has_posterior())
         {
             fits.push(checked(
                 &minimise(
@@ -262,7 +249,7 @@ impl FitStates {
             }
         }
         if let Ok(fitted) = fitted {
-            fitted.warn_if_unreliable(data, !window.is_empty());
+            fitted.warn_if_unreliable(data, self.windows.0.is_scan());
         }
         Ok(())
     }

@@ -12,6 +12,7 @@ use datafusion::optimizer::eliminate_filter::EliminateFilter;
 use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::optimizer::simplify_expressions::SimplifyExpressions;
 
+use super::not_positive;
 use crate::formats::correlator::{FIELDS, HeaderRow};
 use crate::formats::options::{FromValue, Value};
 use crate::query::CorrelatorInput;
@@ -87,9 +88,7 @@ impl<'a> Headers<'a> {
             Some((first, other)) => plan_err!(
                 "{name} is both {first} and {other}. The correlators, the VEVs and the arguments must agree"
             ),
-            None if first == Some(0) => {
-                plan_err!("rebin, lt, bin_size and vev_norm must be positive")
-            }
+            None if first == Some(0) => not_positive(name),
             None => Ok(first.map(f64::from)),
         }
     }

@@ -18,9 +18,15 @@ mod results;
 pub(crate) use aggregates::aggregates;
 pub(crate) use connected::shares::CONNECTED;
 
+use datafusion::common::{Result, plan_err};
+
 use crate::query::tables::functions::NamedArgsFunction;
 
-type Table = datafusion::common::Result<std::sync::Arc<dyn datafusion::catalog::TableProvider>>;
+type Table = Result<std::sync::Arc<dyn datafusion::catalog::TableProvider>>;
+
+fn not_positive<T>(argument: &str) -> Result<T> {
+    plan_err!("{argument} must be positive")
+}
 
 pub(crate) fn functions() -> Vec<NamedArgsFunction> {
     let function = |name, call| NamedArgsFunction { name, takes_tables: true, call };

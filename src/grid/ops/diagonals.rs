@@ -2,10 +2,10 @@
 
 use async_trait::async_trait;
 use datafusion::arrow::array::{ArrayRef, UInt64Array};
-use datafusion::arrow::compute::{concat, take};
+use datafusion::arrow::compute::take;
 use datafusion::common::Result;
 
-use crate::grid::{Placement, Reader, Selection};
+use crate::grid::{Placement, Reader, Selection, concat_columns};
 
 /// Wraps a reader so that it sees only tiles without ties.
 pub(super) struct DiagonalReader<R>(pub R);
@@ -32,11 +32,4 @@ impl<R: Reader> Reader for DiagonalReader<R> {
         let rows = UInt64Array::from(rows);
         concat_columns(&parts)?.iter().map(|column| Ok(take(column, &rows, None)?)).collect()
     }
-}
-
-/// Concatenates each column of some parts, of which there is at least one.
-pub(super) fn concat_columns(parts: &[Vec<ArrayRef>]) -> Result<Vec<ArrayRef>> {
-    let column =
-        |at: usize| Ok(concat(&Vec::from_iter(parts.iter().map(|part| part[at].as_ref())))?);
-    (0..parts[0].len()).map(column).collect()
 }

@@ -13,11 +13,10 @@ use datafusion::arrow::compute::{cast, take, take_arrays};
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::Result;
 
-use super::diagonals::concat_columns;
 use crate::grid::expression::CellExpr;
 use crate::grid::reduce::{Aggregates, KeyClasses, ReduceJob};
 use crate::grid::{
-    Block, Budget, Layout, Pacer, ReadRequest, Reader, Selection, Source, Tiling, describe,
+    Block, Budget, Layout, Pacer, ReadRequest, Reader, Selection, Source, Tiling, concat_columns,
 };
 
 /// The cells that are aggregated at a time, and about the bytes that this takes for each.
@@ -100,10 +99,7 @@ impl HashAggregate {
 
 impl Source for HashAggregate {
     fn name(&self) -> String {
-        let Aggregates { grid, mask, .. } = &self.aggregates;
-        let predicate = if mask.is_empty() { String::new() } else { format!(" where {mask}") };
-        let selection = describe(grid, self.tiling.selection());
-        format!("tally of ({}, selection={selection}{predicate})", grid.source().name())
+        format!("tally of ({})", self.aggregates.describe_cells(self.tiling.selection()))
     }
 
     fn layout(&self, _: &[usize]) -> Layout {

@@ -9,10 +9,11 @@ use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::memory_pool::MemoryReservation;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::diagonals::{DiagonalReader, concat_columns};
+use super::diagonals::DiagonalReader;
 use crate::grid::reduce::{Aggregates, Grouping, ReduceJob, Reducer};
 use crate::grid::{
-    Block, Budget, Layout, Pacer, ReadRequest, Reader, Selection, Source, Tiling, describe, spawned,
+    Block, Budget, Layout, Pacer, ReadRequest, Reader, Selection, Source, Tiling, concat_columns,
+    spawned,
 };
 
 /// The bytes of running totals in one tile of groups, so that they stay in a core's own cache.
@@ -59,10 +60,7 @@ fn result_bytes(outputs: &[usize]) -> usize {
 #[async_trait]
 impl Source for Reduction {
     fn name(&self) -> String {
-        let Aggregates { grid, mask, .. } = &self.aggregates;
-        let predicate = if mask.is_empty() { String::new() } else { format!(" where {mask}") };
-        let selection = describe(grid, &self.grouping.selection);
-        format!("groups of ({}, selection={selection}{predicate})", grid.source().name())
+        format!("groups of ({})", self.aggregates.describe_cells(&self.grouping.selection))
     }
 
     fn layout(&self, variables: &[usize]) -> Layout {

@@ -14,6 +14,7 @@ use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 
 use super::kernels::GroupMap;
 use super::method::{PassOutcome, Reducer, downcast};
+use crate::grid::concat_columns;
 
 const NO_SLOT: u32 = u32::MAX;
 
@@ -82,9 +83,7 @@ impl GroupedRows {
 
     /// Concatenates at least one part.
     fn concat(parts: &[Self]) -> Result<Self> {
-        let column =
-            |at: usize| concat(&Vec::from_iter(parts.iter().map(|part| part.columns[at].as_ref())));
-        let columns = (0..parts[0].columns.len()).map(column).collect::<Result<_, _>>()?;
+        let columns = concat_columns(&Vec::from_iter(parts.iter().map(|part| &part.columns)))?;
         Ok(Self { groups: parts.iter().flat_map(|part| &part.groups).copied().collect(), columns })
     }
 

@@ -12,7 +12,7 @@ use datafusion::logical_expr::execution_props::ExecutionProps;
 
 use super::{GroupMap, Method, PassOutcome, Reducer};
 use crate::grid::expression::CellExpr;
-use crate::grid::{Block, Grid, Mask};
+use crate::grid::{Block, Grid, Mask, Selection, describe};
 
 #[derive(Debug)]
 pub(crate) struct Aggregates {
@@ -52,6 +52,13 @@ pub(crate) struct ReduceJob {
 impl Aggregates {
     pub fn new(grid: Arc<Grid>, mask: Mask) -> Self {
         Self { grid, mask, inputs: Vec::new(), outputs: Vec::new() }
+    }
+
+    /// Describes the cells that are aggregated, for `EXPLAIN`.
+    pub fn describe_cells(&self, selection: &Selection) -> String {
+        let Self { grid, mask, .. } = self;
+        let predicate = if mask.is_empty() { String::new() } else { format!(" where {mask}") };
+        format!("{}, selection={}{predicate}", grid.source().name(), describe(grid, selection))
     }
 
     /// Adds an output that counts cells, and returns its number.

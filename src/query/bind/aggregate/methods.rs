@@ -1,7 +1,6 @@
 //! Chooses how an aggregate call is reduced: by a kernel if there is one for its types, and else by its
 //! accumulator.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::arrow::compute::SortOptions;
@@ -19,6 +18,7 @@ use crate::grid::expression::{CellExpr, compile};
 use crate::grid::reduce::{AccumulatorCall, Aggregates, ExtremeOrder, Method};
 use crate::grid::{Budget, Grid};
 use crate::query::bind::decline;
+use crate::query::rules::workarounds::distinct_order_keys;
 
 /// About what it takes to keep and sort a row.
 const BYTES_PER_SORTED_ROW: usize = 128;
@@ -91,8 +91,8 @@ fn add_accumulator(
     {
         return decline("an aggregate's sorted rows do not fit the memory limit");
     }
-    let keys =
-        order_keys(call).into_iter().take(function.0.order_bys().len()).map(|key| key.expr.clone());
+    let keys = distinct_order_keys(&call.params.order_by).into_iter().map(|key| key.expr);
+    let keys = keys.take(function.0.order_bys().len());
     let arguments: Vec<_> = call.arguments().iter().cloned().chain(keys).collect();
     let method = match call.arg_extreme() {
         Some(leader)
@@ -105,12 +105,6 @@ fn add_accumulator(
         _ => Method::Accumulator(function),
     };
     aggregates.add(method, (arguments, filter), data_type, props)
-}
-
-/// The call's `ORDER BY` keys without repeats. A key that occurs twice would cause a panic.
-fn order_keys(call: &AggregateCall) -> Vec<&SortExpr> {
-    let mut seen = HashSet::new();
-    call.params.order_by.iter().filter(|key| seen.insert(&key.expr)).collect()
 }
 
 /// The call as DataFusion runs it, on the grid's columns.
@@ -130,7 +124,7 @@ pub(crate) fn accumulator_of(
     )
     .schema(grid.schema().clone())
     .alias(call.function.name())
-    .order_by(order_keys(call).into_iter().map(key).collect::<Result<_>>()?)
+    .order_by(distinct_order_keys(&call.params.order_by).iter().map(key).collect::<Result<_>>()?)
     .with_distinct(call.params.distinct)
     .with_ignore_nulls(call.params.null_treatment == Some(NullTreatment::IgnoreNulls));
     Ok(AccumulatorCall(Arc::new(function.build()?)))

@@ -50,6 +50,8 @@ pub(crate) use self::float_min_max::TotalOrderExtreme;
 pub(crate) use self::float_precision::PreciseAggregate;
 pub(crate) use self::frames::check_bounds;
 pub(crate) use self::intervals::{Intervals, order_by_durations};
+pub(crate) use self::opaque::restated;
+pub(crate) use self::order_keys::distinct_order_keys;
 pub(crate) use self::syntax::{parse, visit};
 pub(crate) use self::table_clauses::TableClauses;
 use super::reach::Reach;

@@ -1,4 +1,4 @@
-//! A function that gives its first argument, and that DataFusion cannot see through.
+//! Functions that give their first argument, and that DataFusion cannot see through.
 
 use std::sync::Arc;
 
@@ -12,35 +12,51 @@ use datafusion::logical_expr::{
 const NAME: &str = "opaque";
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Opaque(Signature);
+struct Identity {
+    signature: Signature,
+    /// The field of the result, if it is not the argument's.
+    field: Option<FieldRef>,
+}
+
+fn identity(field: Option<FieldRef>) -> ScalarUDF {
+    Identity { signature: Signature::variadic_any(Volatility::Immutable), field }.into()
+}
 
 pub(super) fn function() -> Arc<ScalarUDF> {
-    Arc::new(Opaque(Signature::variadic_any(Volatility::Immutable)).into())
+    Arc::new(identity(None))
 }
 
 pub(super) fn is_opaque(expr: &Expr) -> bool {
-    matches!(expr, Expr::ScalarFunction(call) if call.func.inner().is::<Opaque>())
+    let Expr::ScalarFunction(call) = expr else { return false };
+    call.func.inner().is::<Identity>() && call.func.name() == NAME
+}
+
+/// Gives an expression the nullability and metadata of `field`, which has its type.
+pub(crate) fn restated(expr: Expr, field: &FieldRef) -> Expr {
+    identity(Some(field.clone())).call(vec![expr])
 }
 
 pub(super) fn opaque(expr: &Expr) -> Expr {
     function().call(vec![expr.clone()])
 }
 
-impl ScalarUDFImpl for Opaque {
+impl ScalarUDFImpl for Identity {
+    /// A cluster finds a function by its name alone, so one with a field must not pass for `opaque`.
     fn name(&self) -> &str {
-        NAME
+        if self.field.is_some() { "restated" } else { NAME }
     }
 
     fn signature(&self) -> &Signature {
-        &self.0
+        &self.signature
     }
 
     fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
-        Ok(arguments[0].clone())
+        Ok(self.field.as_ref().map_or(&arguments[0], |field| field.data_type()).clone())
     }
 
     fn return_field_from_args(&self, call: ReturnFieldArgs) -> Result<FieldRef> {
-        Ok(call.arg_fields[0].as_ref().clone().with_name(NAME).into())
+        let of_argument = || Arc::new(call.arg_fields[0].as_ref().clone().with_name(NAME));
+        Ok(self.field.clone().unwrap_or_else(of_argument))
     }
 
     fn invoke_with_args(&self, mut call: ScalarFunctionArgs) -> Result<ColumnarValue> {

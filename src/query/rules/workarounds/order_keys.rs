@@ -5,7 +5,7 @@ use std::collections::HashSet;
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::Transformed;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr};
 
 use super::opaque::{is_opaque, opaque};
 use crate::query::rules::rewrite::{Correction, Scope, map_named};
@@ -34,9 +34,15 @@ pub(super) fn drop_repeats(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>
     }
     map_named(plan, |mut expr| {
         let Expr::AggregateFunction(call) = &mut expr else { return Ok(Transformed::no(expr)) };
-        let (keys, mut seen) = (&mut call.params.order_by, HashSet::new());
-        let count = keys.len();
-        keys.retain(|key| seen.insert(key.expr.clone().unalias()));
-        Ok(Transformed::new_transformed(expr, seen.len() < count))
+        let count = call.params.order_by.len();
+        call.params.order_by = distinct_order_keys(&call.params.order_by);
+        let had_repeats = call.params.order_by.len() < count;
+        Ok(Transformed::new_transformed(expr, had_repeats))
     })
+}
+
+/// Keeps the first use of each key of an `ORDER BY`, since a later one decides nothing.
+pub(crate) fn distinct_order_keys(keys: &[SortExpr]) -> Vec<SortExpr> {
+    let mut seen = HashSet::new();
+    keys.iter().filter(|key| seen.insert(key.expr.clone().unalias())).cloned().collect()
 }
