@@ -19,7 +19,7 @@ fn main() {
         ("each into its own", CELLS, true),
         ("by the last axis", 17, true),
     ] {
-        let rows = GroupMap { len, spread, groups: vec![0; CELLS / len] };
+        let rows = GroupMap { row_len: len, spread, groups: vec![0; CELLS / len] };
         let (mut totals, mut moments) = (vec![0.0; len], Moments::new(len));
         let mut sums =
             Totals { totals: &mut totals, identity: 0.0, lift: |x| x, combine: |a, b| a + b };

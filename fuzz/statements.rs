@@ -1,6 +1,6 @@
 //! The splitter must cut where DataFusion's tokenizer sees a semicolon.
 
-#[path = "../src/cli/splitter.rs"]
+#[path = "../src/session/splitter.rs"]
 mod splitter;
 
 use latticeql::datafusion::sql::sqlparser::dialect::GenericDialect;

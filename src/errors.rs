@@ -49,6 +49,11 @@ pub(crate) fn did_you_mean(meant: impl Display) -> String {
     format!(" Did you mean {meant}?")
 }
 
+/// Replaces control characters, so that text from a file cannot send commands to the terminal.
+pub(crate) fn printable(text: &str) -> String {
+    text.replace('\t', "    ").replace(|c: char| c.is_control() && c != '\n', "\u{fffd}")
+}
+
 thread_local! {
     static IS_CATCHING: Cell<bool> = const { Cell::new(false) };
 }
@@ -63,7 +68,6 @@ pub(crate) fn catch_panic<T>(parser: impl FnOnce() -> Result<T, String>) -> Resu
 
 /// Keeps the panics that [`catch_panic`] catches off the terminal. The panic hook belongs to the whole
 /// process, so only the command sets it.
-#[cfg(feature = "cli")]
 pub(crate) fn hush_caught_panics() {
     static ONCE: std::sync::Once = std::sync::Once::new();
     ONCE.call_once(|| {

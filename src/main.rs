@@ -4,5 +4,5 @@
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> std::process::ExitCode {
-    latticeql::__main(std::env::args_os().collect()).into()
+    latticeql::run_command(std::env::args_os().collect()).into()
 }

@@ -1,4 +1,5 @@
-# Builds the wheels and the binaries of a tag, and keeps them as the run's artifacts. It publishes nothing.
+# Builds the wheels and the binaries of a tag, and keeps them as the run's artifacts, and tries the crate's
+# package. It publishes nothing.
 name: release
 
 on:
@@ -52,3 +53,12 @@ jobs:
         with:
           name: latticeql-${{ runner.os }}-${{ runner.arch }}
           path: latticeql.tar.gz
+
+  packaging:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v5
+      - run: rustup update stable
+      - run: .ci/packaging
+        env:
+          RUSTUP_TOOLCHAIN: stable

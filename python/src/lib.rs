@@ -7,11 +7,11 @@ mod query;
 mod session;
 mod to_python;
 mod waiting;
+mod warnings;
 mod windows;
 
 use std::ffi::OsString;
 
-use latticeql::__connection::{self as connection, Message};
 use pyo3::prelude::*;
 
 #[global_allocator]
@@ -30,19 +30,19 @@ pyo3::create_exception!(
     "A statement has run, but perhaps not as it was meant."
 );
 
-fn error(cause: impl Into<Message>) -> PyErr {
-    Error::new_err(cause.into().0)
+fn error(cause: impl Into<latticeql::Error>) -> PyErr {
+    Error::new_err(cause.into().to_string())
 }
 
 /// Runs the command, and gives its exit status.
 #[pyfunction]
 fn main(py: Python, words: Vec<OsString>) -> u8 {
-    py.detach(|| latticeql::__main(words))
+    py.detach(|| latticeql::run_command(words))
 }
 
 #[pyfunction]
 fn statements(script: &str) -> Vec<String> {
-    connection::statements(script)
+    latticeql::statements(script)
 }
 
 #[pymodule]

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use latticeql::__connection::Strided;
 use latticeql::datafusion::arrow::array::{
     Array, ArrayData, ArrayRef, AsArray, StringArray, make_array, new_empty_array,
 };
@@ -128,6 +127,15 @@ fn complex<'py>(
         array.setattr(attribute, to_numpy(py, part, shape)?)?;
     }
     Ok(array)
+}
+
+/// The values of a numpy array, from the lowest address to the highest.
+pub struct Strided {
+    pub values: ArrayRef,
+    /// In values, for each dimension.
+    pub strides: Vec<isize>,
+    /// Whether the values are bytes that stand for booleans.
+    pub is_boolean: bool,
 }
 
 /// Converts a numpy array. Numbers and times are borrowed. An array of objects must hold text and `None`,

@@ -2,15 +2,18 @@
 
 use std::collections::HashMap;
 use std::io::Cursor;
+use std::pin::pin;
+use std::sync::Arc;
 use std::thread::{self, ThreadId};
 
-use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt};
-use latticeql::__connection::{self as connection, DataArray, Message};
+use futures::{FutureExt, TryStreamExt};
+use latticeql::arrays::DataArray;
 use latticeql::datafusion::arrow::array::{RecordBatch, RecordBatchIterator};
 use latticeql::datafusion::arrow::error::ArrowError;
 use latticeql::datafusion::arrow::ipc::reader::StreamReader;
 use latticeql::datafusion::arrow::ipc::writer::StreamWriter;
+use latticeql::datafusion::execution::SendableRecordBatchStream;
+use latticeql::{Effect, QueryResult};
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyTuple, PyType};
 use tokio::runtime::Runtime;
@@ -18,8 +21,9 @@ use tokio::runtime::Runtime;
 use crate::numpy::{failed, to_numpy};
 use crate::to_python::{objects, texts};
 use crate::waiting::{Threaded, guarded, runtime, wait};
+use crate::warnings::Raised;
 use crate::windows::Windows;
-use crate::{Error, ffi};
+use crate::{Error, error, ffi};
 
 type Metadata = HashMap<String, String>;
 
@@ -27,40 +31,64 @@ type Metadata = HashMap<String, String>;
 type ArrayTuple<'py> = (String, Vec<String>, bool, Metadata, Bound<'py, PyAny>);
 
 #[pyclass(frozen, module = "latticeql._native")]
-pub struct Query(Threaded<connection::Query>);
+pub struct Query {
+    result: Threaded<QueryResult>,
+    raised: Arc<Raised>,
+}
 
 impl Query {
-    pub fn new(query: connection::Query) -> Self {
-        Self(Threaded::new(query))
+    /// Raises a statement's warnings so far, and gives its query if it has rows.
+    pub fn of(py: Python, result: QueryResult) -> PyResult<Option<Self>> {
+        let raised = Arc::new(Raised::default());
+        raised.raise(py, result.warnings())?;
+        Ok((result.effect() == Effect::Rows)
+            .then(|| Self { result: Threaded::new(result), raised }))
+    }
+
+    /// Waits for a run of the query, and raises what it has warned of.
+    fn wait<T: Send>(
+        &self,
+        py: Python,
+        run: impl Future<Output = latticeql::Result<T>> + Send,
+    ) -> PyResult<T> {
+        // A run only hands its work to other threads, and a lookup's rows are at hand without any.
+        let mut run = pin!(run);
+        let value =
+            (&mut run).now_or_never().map_or_else(|| wait(py, run), |done| done.map_err(error))?;
+        self.raised.raise(py, self.result.get()?.warnings())?;
+        Ok(value)
     }
 }
 
 #[pymethods]
 impl Query {
     fn names(&self) -> PyResult<Vec<String>> {
-        Ok(self.0.get()?.schema().fields().iter().map(|field| field.name().clone()).collect())
+        Ok(self.result.get()?.schema().fields().iter().map(|field| field.name().clone()).collect())
     }
 
     fn metadata(&self) -> PyResult<Metadata> {
-        Ok(self.0.get()?.schema().metadata().clone())
+        Ok(self.result.get()?.schema().metadata().clone())
     }
 
     fn column_metadata(&self) -> PyResult<Vec<Metadata>> {
-        Ok(self.0.get()?.schema().fields().iter().map(|field| field.metadata().clone()).collect())
+        Ok(self
+            .result
+            .get()?
+            .schema()
+            .fields()
+            .iter()
+            .map(|field| field.metadata().clone())
+            .collect())
     }
 
     fn collect(&self, py: Python) -> PyResult<Rows> {
-        wait(py, self.0.get()?.collect()).map(Rows)
+        self.wait(py, self.result.get()?.collect()).map(Rows)
     }
 
     /// Returns the first rows as text.
     fn head(&self, py: Python, count: usize) -> PyResult<Vec<Vec<String>>> {
-        let query = self.0.get()?;
-        let (mut rows, (_, mut batches)) = (Vec::new(), wait(py, query.stream(count as u64))?);
-        while rows.len() < count
-            && let Some(batch) = wait(py, batches.try_next())?
-        {
-            let batch = batch.slice(0, batch.num_rows().min(count - rows.len()));
+        let mut rows = Vec::new();
+        for batch in self.wait(py, self.result.get()?.head(count))? {
             let columns = batch.columns().iter().map(texts).collect::<PyResult<Vec<_>>>()?;
             rows.extend(
                 (0..batch.num_rows())
@@ -71,26 +99,29 @@ impl Query {
     }
 
     fn stream<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyCapsule>> {
-        let (schema, batches) = wait(py, self.0.get()?.stream(u64::MAX))?;
-        let stream =
-            BlockingReader { batches, runtime: runtime(py)?, opener: thread::current().id() };
+        let (result, raised) = (self.result.get()?.clone(), self.raised.clone());
+        let batches = self.wait(py, result.stream())?;
+        let (schema, opener) = (batches.schema(), thread::current().id());
+        let stream = BlockingReader {
+            batches: Some(batches),
+            result,
+            raised,
+            runtime: runtime(py)?,
+            opener,
+        };
         ffi::export_stream(py, RecordBatchIterator::new(stream, schema))
     }
 
     /// Returns a column as a numpy array. A negative number counts from the end.
     fn column<'py>(&self, py: Python<'py>, number: isize) -> PyResult<Bound<'py, PyAny>> {
-        let query = self.0.get()?;
+        let query = self.result.get()?;
         let count = query.schema().fields().len();
         let column =
             if number < 0 { count.checked_add_signed(number) } else { Some(number as usize) };
-        let column = column.filter(|column| *column < count);
         let column = column.ok_or_else(|| {
             Error::new_err(format!("the result has {count} columns, and no number {number}"))
         })?;
-        if let Some((rows, shape)) = query.at_hand() {
-            return to_numpy(py, rows.column(column), shape);
-        }
-        let (shape, values) = wait(py, query.column(column))?;
+        let (shape, values) = self.wait(py, query.array(column))?;
         to_numpy(py, &values, &shape)
     }
 
@@ -99,45 +130,55 @@ impl Query {
         py: Python<'py>,
         dims: Option<Vec<String>>,
     ) -> PyResult<Vec<ArrayTuple<'py>>> {
-        let labelled = wait(py, self.0.get()?.arrays(dims))?;
-        let describe = |DataArray { field, dims, is_coordinate, values }| {
+        let dims = dims.as_ref().map(|names| Vec::from_iter(names.iter().map(String::as_str)));
+        let dataset = self.wait(py, self.result.get()?.arrays(dims.as_deref()))?;
+        let describe = |DataArray { field, dims, is_coordinate, values, .. }| {
             let (names, shape): (_, Vec<_>) =
-                dims.iter().map(|dim| labelled.dims[*dim].clone()).unzip();
+                dims.iter().map(|dim| dataset.dims[*dim].clone()).unzip();
             let values = to_numpy(py, &values, &shape)?;
             Ok((field.name().clone(), names, is_coordinate, field.metadata().clone(), values))
         };
-        labelled.arrays.into_iter().map(describe).collect()
+        dataset.arrays.into_iter().map(describe).collect()
     }
 
     fn windows(&self, py: Python) -> PyResult<Windows> {
-        wait(py, self.0.get()?.windows()).map(Windows::new)
+        self.wait(py, self.result.get()?.windows()).map(Windows::new)
     }
 }
 
+/// A query's batches, for a consumer of Arrow's C streams.
 struct BlockingReader {
-    batches: BoxStream<'static, Result<RecordBatch, Message>>,
+    /// `None` after an error.
+    batches: Option<SendableRecordBatchStream>,
+    result: QueryResult,
+    raised: Arc<Raised>,
     runtime: &'static Runtime,
     opener: ThreadId,
+}
+
+impl BlockingReader {
+    /// Takes the GIL only on its opener's thread. On any other, asking for it could wait for the opener for
+    /// ever.
+    fn next_batch(&mut self) -> Result<Option<RecordBatch>, String> {
+        let next = self.batches.as_mut().ok_or("the statement has ended")?.try_next();
+        if thread::current().id() == self.opener {
+            let with_warnings = |py: Python| {
+                let batch = wait(py, next)?;
+                self.raised.raise(py, self.result.warnings()).map(|()| batch)
+            };
+            return Python::attach(with_warnings).map_err(|error| error.to_string());
+        }
+        let batch = guarded(|| self.runtime.block_on(next))?;
+        self.raised.postpone(self.result.warnings());
+        batch.map_err(|error| latticeql::Error::from(error).to_string())
+    }
 }
 
 impl Iterator for BlockingReader {
     type Item = Result<RecordBatch, ArrowError>;
 
-    /// Takes the GIL only on its opener's thread. On any other, asking for it could wait for the opener for
-    /// ever.
     fn next(&mut self) -> Option<Self::Item> {
-        let next = match thread::current().id() == self.opener {
-            true => Python::attach(|py| {
-                wait(py, self.batches.try_next()).map_err(|error| error.to_string())
-            }),
-            false => guarded(|| self.runtime.block_on(self.batches.try_next()))
-                .flatten()
-                .map_err(|message| message.0),
-        };
-        if next.is_err() {
-            self.batches =
-                futures::stream::iter([Err(Message("the statement has ended".into()))]).boxed();
-        }
+        let next = self.next_batch().inspect_err(|_| self.batches = None);
         next.map_err(|text| ArrowError::ExternalError(text.replace('\0', " ").into())).transpose()
     }
 }

@@ -3,9 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use latticeql::__connection::{self as connection, Message};
+use latticeql::arrays;
 use latticeql::datafusion::arrow::array::ArrayRef;
 use latticeql::datafusion::common::runtime::SpawnedTask;
+use latticeql::datafusion::common::{Result, exec_datafusion_err};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 
@@ -14,10 +15,10 @@ use crate::numpy::to_numpy;
 use crate::waiting::{Threaded, runtime, wait};
 
 #[pyclass(frozen, module = "latticeql._native")]
-pub struct Windows(Threaded<Arc<connection::Windows>>);
+pub struct Windows(Threaded<Arc<arrays::Windows>>);
 
 impl Windows {
-    pub fn new(windows: connection::Windows) -> Self {
+    pub fn new(windows: arrays::Windows) -> Self {
         Self(Threaded::new(Arc::new(windows)))
     }
 }
@@ -61,7 +62,7 @@ impl Windows {
     }
 }
 
-type Task = SpawnedTask<Result<Vec<(ArrayRef, Vec<usize>)>, Message>>;
+type Task = SpawnedTask<Result<Vec<(ArrayRef, Vec<usize>)>>>;
 
 /// Windows that are being read. Dropping this cancels the reading.
 #[pyclass(frozen, module = "latticeql._native")]
@@ -73,7 +74,8 @@ impl Pending {
     fn take<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
         let task =
             self.0.get()?.lock().take().ok_or_else(|| Error::new_err("they have been taken"))?;
-        let crashed = |cause| Message(format!("the reading crashed ({cause}). Please report this"));
+        let crashed =
+            |cause| exec_datafusion_err!("the reading crashed ({cause}). Please report this");
         let arrays = wait(py, async { task.await.map_err(crashed)? })?;
         arrays.iter().map(|(values, shape)| to_numpy(py, values, shape)).collect()
     }

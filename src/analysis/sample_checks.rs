@@ -21,6 +21,7 @@ use crate::query::rules::reach::Reach;
 use crate::query::rules::rewrite;
 use crate::query::rules::rewrite::{ColumnOrigin, Correction, Operand, Relation, Scope};
 use crate::query::tables::by_group::ByGroup;
+use crate::warnings::warning;
 
 /// The keys in the metadata of a `sample` column.
 const REBIN_KEY: &str = "latticeql.rebin";
@@ -74,7 +75,7 @@ impl Binning {
             })
         };
         if self.partners.lock().drain(..).any(differs) {
-            log::warn!("samples of different bins are joined. {ADVICE}");
+            warning!("samples of different bins are joined. {ADVICE}");
         }
     }
 
@@ -85,7 +86,7 @@ impl Binning {
         ensemble.0.retain(|(name, _)| !name.eq_ignore_ascii_case("channel"));
         let known = self.channels.lock().insert(ensemble.to_string(), bins.to_vec());
         if ensemble.0.len() < group.0.len() && known.is_some_and(|known| known != bins) {
-            log::warn!(
+            warning!(
                 "{ensemble}the channels have different bins, so their samples must not be combined. {ADVICE}"
             );
         }
@@ -108,7 +109,7 @@ impl Correction for JoinedSamples {
             return Ok(false);
         };
         if left_rebin != right_rebin {
-            log::warn!(
+            warning!(
                 "samples with rebin => {left_rebin} are joined to samples with rebin => {right_rebin}. {ADVICE}"
             );
         }
@@ -118,7 +119,7 @@ impl Correction for JoinedSamples {
                     "jackknife samples are joined to bootstrap samples. Give both sides the same bootstrap and seed"
                 );
             }
-            [Some(left_seed), Some(right_seed)] if left_seed != right_seed => log::warn!(
+            [Some(left_seed), Some(right_seed)] if left_seed != right_seed => warning!(
                 "bootstrap samples of seed {left_seed} are joined to those of seed {right_seed}. That is right for independent ensembles only; give one ensemble one seed"
             ),
             _ => {}

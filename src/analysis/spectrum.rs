@@ -19,6 +19,7 @@ use super::passes::Pass;
 use super::timeslices::Timeslice;
 use super::warnings;
 use super::warnings::VACUUM_ADVICE;
+use crate::warnings::warning;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct GevpSettings {
@@ -132,7 +133,7 @@ impl Spectrum {
         let c0 = sign * totals.matrix(data, &reference);
         let basis = settings.basis(&c0, reference.t)?;
         if settings.cutoff.is_some_and(|cutoff| basis.least_eigenvalue < -cutoff) {
-            log::warn!(
+            warning!(
                 "{}C(t0) has a negative eigenvalue of {:.1e} times its largest, more than cutoff allows for noise. Raise cutoff, or check vev_norm",
                 data.options.whose,
                 basis.least_eigenvalue
@@ -152,7 +153,7 @@ impl Spectrum {
         }
         let spectrum = Self { c0, vectors, reference, sign, settings };
         if !settings.is_fitted && spectrum.never_decays(data, totals, &solved[0]) {
-            log::warn!(
+            warning!(
                 "{}state 0 does not decay (m * lt < 1), and is probably the vacuum. {VACUUM_ADVICE}",
                 data.options.whose
             );

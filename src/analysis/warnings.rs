@@ -9,6 +9,7 @@ use crate::grid::position_of;
 use crate::query::CorrelatorInput;
 use crate::query::rules::rewrite::derivation;
 use crate::query::tables::by_group::column_named;
+use crate::warnings::warning;
 
 /// With fewer bins for each point, the inverse of the covariance is mostly noise, and the error comes out
 /// too small.
@@ -23,7 +24,7 @@ pub(super) const VACUUM_ADVICE: &str =
 /// Warns if the two tables derive `mc_time` differently, since bins meet their VEVs by it alone.
 pub(super) fn check_labels(correlators: &CorrelatorInput, vevs: &CorrelatorInput) {
     if derivation(&correlators.plan, "mc_time") != derivation(&vevs.plan, "mc_time") {
-        log::warn!(
+        warning!(
             "mc_time is relabelled differently in the correlators and in the VEVs, so bins may meet the wrong VEVs. Relabel both alike; to merge bins, write rebin => .."
         );
     }
@@ -33,7 +34,7 @@ pub(super) fn check_groups(by: &[FieldRef], vevs: &CorrelatorInput) {
     if let Some(key) =
         by.iter().find(|key| column_named(vevs.plan.schema().as_arrow(), key.name()).is_none())
     {
-        log::warn!(
+        warning!(
             "the VEVs have no column '{}', so all its groups get the same vacuum. Add it to them in a subquery",
             key.name()
         );
@@ -42,9 +43,7 @@ pub(super) fn check_groups(by: &[FieldRef], vevs: &CorrelatorInput) {
 
 pub(super) fn warn_of_left_over(rebin: usize, left: usize, bins: usize) {
     if left > 0 {
-        log::warn!(
-            "rebin => {rebin} leaves over the last {left} of {bins} bins, which are not used"
-        );
+        warning!("rebin => {rebin} leaves over the last {left} of {bins} bins, which are not used");
     }
 }
 
@@ -63,7 +62,7 @@ pub(super) fn check_period(data: &CorrelatorData, stored: impl Fn(usize) -> Opti
         (gaps[0].abs() > noise.max(near[0].abs().max(far[0].abs()) / 4.0)).then_some((t, mirror))
     };
     if let Some((t, mirror)) = times.iter().enumerate().rev().find_map(differs) {
-        log::warn!(
+        warning!(
             "{}the correlator at t = {t} is far from {}that at t = {mirror}, though with lt = {lt} they are the same distance. Give the whole period as lt, not the last t of folded data, and check the model",
             data.options.whose,
             if model == Model::Sinh { "minus " } else { "" }
@@ -75,7 +74,7 @@ pub(super) fn check_period(data: &CorrelatorData, stored: impl Fn(usize) -> Opti
 pub(super) fn check_bins(data: &CorrelatorData, points: usize, remedy: &str) {
     let (bins, needed) = (data.ensemble.group_count(), BINS_PER_POINT * points);
     if bins < needed {
-        log::warn!(
+        warning!(
             "{}a correlated fit of {points} points needs about {needed} bins, and with {bins} its error comes out too small. Use a shorter window, more bins, or {remedy}",
             data.options.whose
         );
@@ -85,7 +84,7 @@ pub(super) fn check_bins(data: &CorrelatorData, points: usize, remedy: &str) {
 /// Warns if the state that `what` names does not decay.
 pub(super) fn check_decay(data: &CorrelatorData, what: &str, mass: f64) {
     if mass * data.length() < 1.0 {
-        log::warn!(
+        warning!(
             "{}{what} does not decay in the window (m * lt < 1): it is the vacuum, or has no signal there. {VACUUM_ADVICE}; or choose tmin and tmax where effective_mass has a plateau",
             data.options.whose
         );
@@ -98,7 +97,7 @@ pub(super) fn is_absurd(chi2: f64, dof: usize) -> bool {
 
 pub(super) fn check_chi2(data: &CorrelatorData, what: &str, chi2: f64, dof: usize) {
     if is_absurd(chi2, dof) {
-        log::warn!(
+        warning!(
             "{}{what}: chi2 is {chi2:.0} for {dof} degrees of freedom, so the model does not describe the window and the mass is not reliable. Choose tmin and tmax where effective_mass has a plateau, and check lt",
             data.options.whose
         );

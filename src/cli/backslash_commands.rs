@@ -5,11 +5,13 @@ use std::io::{self, Write};
 use clap::ValueEnum;
 
 use super::failure::{Failure, Outcome, note};
-use super::lexer::{TokenKind, tokens};
-use super::output::{OutputFormat, parse_max_rows};
+use super::output::{OutputFormat, may_colour, parse_max_rows, terminal_size};
 use super::shell::Shell;
-use super::{catalog, help, plot};
+use super::{catalog, help};
+use crate::documents::plot;
+use crate::formats::options::{Options, Value};
 use crate::formats::read_script;
+use crate::session::lexer::{TokenKind, tokens};
 use crate::storage::Location;
 
 /// Each command's name, arguments and meaning.
@@ -33,7 +35,7 @@ const MAX_DEPTH: usize = 16;
 pub(super) async fn run(shell: &mut Shell, line: &str) -> Outcome {
     let line = line.trim().trim_end_matches(';');
     let (name, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
-    let (rest, ctx) = (rest.trim(), shell.session.ctx.clone());
+    let (rest, ctx) = (rest.trim(), shell.session.context().clone());
     let print = |text: &str| Ok(writeln!(io::stdout(), "{text}")?);
     match name {
         "\\q" | "\\quit" => Err(Failure::Quit),
@@ -48,13 +50,14 @@ pub(super) async fn run(shell: &mut Shell, line: &str) -> Outcome {
         "\\d" => {
             let query = format!("SELECT * FROM {rest}");
             let parts = catalog::describe(&ctx, &query).await;
-            let parts = parts.map_err(|error| shell.failure(&query, &error))?;
+            let parts = parts.map_err(|error| shell.session.error(&query, &error))?;
             parts.iter().try_for_each(|part| shell.print(part))
         }
         "\\i" => include(shell, rest).await,
         "\\plot" => {
-            let options = plot::options_of_command(rest)?;
-            print(&plot::as_text(&shell.last_result().await?, options)?)
+            let options = plot_options(rest)?;
+            let (rows, size) = (shell.last_result().await?, terminal_size().unwrap_or((80, 24)));
+            print(&plot::as_text(&rows, options, size, may_colour())?)
         }
         "\\pset" => set(shell, &rest.to_lowercase()),
         "\\timing" => {
@@ -120,4 +123,27 @@ async fn include(shell: &mut Shell, argument: &str) -> Outcome {
         }
         other => other,
     })
+}
+
+/// Parses the arguments of `\plot`, such as `x=t title='A mass' logy`.
+fn plot_options(arguments: &str) -> Outcome<Options> {
+    let (mut words, mut has_gap, mut after_equals) = (vec![String::new()], false, false);
+    for token in tokens(arguments) {
+        if token.kind == TokenKind::Whitespace {
+            has_gap = true;
+            continue;
+        }
+        let is_equals = token.text == "=";
+        match words.last_mut() {
+            Some(word) if !has_gap || is_equals || after_equals => word.push_str(&token.value()),
+            _ => words.push(token.value()),
+        }
+        (has_gap, after_equals) = (false, is_equals);
+    }
+    let mut options = Options::new("\\plot");
+    for word in words.iter().filter(|word| !word.is_empty()) {
+        let (name, value) = word.split_once('=').unwrap_or((word, "true"));
+        options.insert(name, Value::Scalar(value.to_owned()))?;
+    }
+    Ok(options)
 }

@@ -17,12 +17,12 @@ use super::failure::{Failure, Outcome};
 use super::output::OutputFormat;
 use super::params;
 use super::prepared_calls::execute_calls;
-use super::session::{Effect, Reply};
 use super::shell::Shell;
-use super::splitter::statements;
 use crate::grid::Counter;
 use crate::measure::{Run, Sampler, cpu_time, evict_cpu_caches, evict_pages, summarise};
 use crate::query::settings::Resources;
+use crate::session::splitter::statements;
+use crate::session::{Effect, Reply};
 
 const DEFAULT_RUNS: u64 = 20;
 const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(30);
@@ -66,7 +66,7 @@ fn not_negative(text: &str) -> Result<f64, &'static str> {
 }
 
 pub(super) async fn run(shell: &Shell, arguments: Arguments) -> Outcome {
-    let resources = Resources::of(&shell.session.ctx.state());
+    let resources = Resources::of(&shell.session.context().state());
     resources.opened.start_recording();
     let mut timed = statements(&arguments.command);
     let mut setup: Vec<_> = arguments.setup.iter().flat_map(|script| statements(script)).collect();
@@ -77,13 +77,13 @@ pub(super) async fn run(shell: &Shell, arguments: Arguments) -> Outcome {
         setup.extend(timed.drain(..).rev().skip(1).rev());
     }
     for statement in &setup {
-        drain(shell.session.start(statement, u64::MAX).await?).await?;
+        drain(shell.session.start_in_place(statement).await?).await?;
     }
     let mut prepared = None;
     if let Some(path) = &arguments.params {
         let statement = shell.session.prepare(&last).await?;
         let calls = params::calls(path, &statement)?.collect::<Outcome<Vec<_>>>()?;
-        prepared = Some((Arc::new(statement), calls, path));
+        prepared = Some((statement, calls, path));
     }
 
     let (max_runs, time_limit) =
@@ -104,7 +104,7 @@ pub(super) async fn run(shell: &Shell, arguments: Arguments) -> Outcome {
         let (before, cpu, start) = (counts(), cpu_time(), Instant::now());
         let mut returned = 0;
         for statement in &timed {
-            returned += drain(shell.session.start(statement, u64::MAX).await?).await?;
+            returned += drain(shell.session.start_in_place(statement).await?).await?;
         }
         if let Some((statement, calls, path)) = &prepared {
             let mut answers = pin!(execute_calls(statement, calls.iter().cloned().map(Ok), path));

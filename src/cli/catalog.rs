@@ -16,18 +16,11 @@ use crate::formats::dataset::{ATTRIBUTES_KEY, DimensionSet, LEFT_OUT_KEY, Stores
 use crate::grid::{Column, Grid, Metadata, Positions};
 use crate::query::bind::view::GridView;
 use crate::query::{GridTable, RowTable};
+use crate::session::table_names;
 use crate::storage::Location;
 
 /// If a store has more columns than this, `\d` shows only half this number.
 const MAX_COLUMNS: usize = 40;
-
-/// The sorted names of the tables in the default schema.
-pub(super) fn table_names(ctx: &SessionContext) -> Vec<String> {
-    let schema = ctx.state_ref().read().schema_for_ref(TableReference::bare(""));
-    let mut names = schema.map(|schema| schema.table_names()).unwrap_or_default();
-    names.sort();
-    names
-}
 
 pub(super) async fn tables(ctx: &SessionContext) -> Vec<(String, Arc<dyn TableProvider>)> {
     let mut tables = Vec::new();

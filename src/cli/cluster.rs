@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use clap::Args;
 
 pub(super) use self::commands::{connect, executor, scheduler};
+use crate::storage::scheduler_address;
 
 #[derive(Args)]
 pub(super) struct Scheduler {
@@ -29,7 +30,7 @@ pub(super) struct Scheduler {
 #[derive(Args)]
 pub(super) struct Executor {
     /// The scheduler to work for
-    #[arg(long, value_name = "HOST:PORT", value_parser = address)]
+    #[arg(long, value_name = "HOST:PORT", value_parser = scheduler_address)]
     scheduler: String,
 
     /// The address to listen on. Whoever reaches it can run tasks: there is no authentication
@@ -55,16 +56,6 @@ pub(super) struct Executor {
     /// Where to keep results on their way [default: the temporary folder]
     #[arg(long, value_name = "DIR")]
     work_dir: Option<PathBuf>,
-}
-
-/// Parses `HOST:PORT`, with or without `df://` before it.
-pub(super) fn address(text: &str) -> Result<String, &'static str> {
-    let address = text.strip_prefix("df://").unwrap_or(text).trim_end_matches('/');
-    let is_host = |host: &str| !host.is_empty() && !host.contains(['/', '@', ' ']);
-    let parts = address
-        .rsplit_once(':')
-        .filter(|(host, port)| is_host(host) && port.parse::<u16>().is_ok());
-    parts.map(|_| address.to_owned()).ok_or("expected HOST:PORT or df://HOST:PORT")
 }
 
 fn interface(host: &str) -> Result<IpAddr, String> {

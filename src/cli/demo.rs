@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::failure::{Failure, Outcome};
 use super::shell::Shell;
 use super::simulate::{MASSES, write_ensemble};
-use super::splitter::statements;
+use crate::session::splitter::statements;
 
 const SCRIPT: &str = include_str!("../../sql/demo.sql");
 

@@ -1,14 +1,11 @@
 //! How the command reports failures and warnings, and which exit status each failure gives.
 
-use std::collections::BTreeSet;
 use std::io::{self, Write};
 
 use datafusion::arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
-use parking_lot::Mutex;
 
-use super::output::printable;
-use crate::errors::message;
+use crate::errors::{message, printable};
 use crate::storage::redact;
 
 pub(super) type Outcome<T = ()> = Result<T, Failure>;
@@ -52,6 +49,12 @@ impl From<DataFusionError> for Failure {
     }
 }
 
+impl From<crate::session::Error> for Failure {
+    fn from(error: crate::session::Error) -> Self {
+        Self::Error(error.to_string())
+    }
+}
+
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
         match error.kind() {
@@ -70,28 +73,8 @@ impl From<ArrowError> for Failure {
     }
 }
 
-/// Shows the library's warnings on stderr, each once in a statement.
+/// Shows the library's warnings on stderr.
 pub(super) struct WarningLogger;
-
-static SHOWN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-
-/// The most warnings to remember, which is more than any statement gives. A server starts no statements, so
-/// its set would otherwise grow for ever.
-const MAX_SHOWN: usize = 1000;
-
-impl WarningLogger {
-    pub fn start_statement() {
-        SHOWN.lock().clear();
-    }
-
-    fn is_new(text: String) -> bool {
-        let mut shown = SHOWN.lock();
-        if shown.len() >= MAX_SHOWN {
-            shown.clear();
-        }
-        shown.insert(text)
-    }
-}
 
 impl log::Log for WarningLogger {
     fn enabled(&self, metadata: &log::Metadata) -> bool {
@@ -105,9 +88,7 @@ impl log::Log for WarningLogger {
             ["Fail to combine stage metrics", "Fail to find job", "Task has been aborted"];
         let is_routine =
             || ROUTINE.iter().any(|start| record.args().to_string().starts_with(start));
-        let is_new =
-            || record.target().starts_with("ballista") || Self::is_new(record.args().to_string());
-        if self.enabled(record.metadata()) && !is_routine() && is_new() {
+        if self.enabled(record.metadata()) && !is_routine() {
             super::progress::clear_line();
             note(format_args!("Warning: {}", printable(&record.args().to_string())));
         }

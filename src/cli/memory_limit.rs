@@ -3,37 +3,52 @@
 //! The pool knows only what is reported to it, and parts of DataFusion, such as `CREATE TABLE AS`,
 //! report nothing. So the process's own memory is watched too.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use datafusion::common::{DataFusionError, resources_datafusion_err};
-use datafusion::execution::memory_pool::{FairSpillPool, MemoryPool};
+use datafusion::common::{DataFusionError, exec_datafusion_err};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use futures::{TryStreamExt, stream};
 
 use crate::measure::Memory;
-
-/// Memory allowed beyond the limit, for the program itself and for buffers that are too small to count.
-const ALLOWANCE: usize = 110 << 20;
+use crate::session::{MEMORY_ALLOWANCE, Reply, Result};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(4);
 
-/// The memory pool for a limit. A large pool is smaller than its limit, since what sorts and hash tables
-/// waste grows with them and must fit the allowance too.
-pub(super) fn pool(limit: usize) -> Arc<dyn MemoryPool> {
-    Arc::new(FairSpillPool::new(limit - (limit / 4).saturating_sub(ALLOWANCE / 2)))
+/// Starts a statement, which fails and is cancelled if the process outgrows the limit.
+pub(super) async fn watched(
+    limit: Option<usize>,
+    start: impl Future<Output = Result<Reply>>,
+) -> Result<Reply> {
+    let mut too_large = Box::pin(exceeded(limit));
+    let Reply { effect, batches } = tokio::select! {
+        biased;
+        error = &mut too_large => return Err(error.into()),
+        reply = start => reply?,
+    };
+    let schema = batches.schema();
+    let batches = stream::try_unfold((batches, too_large), |(mut batches, mut too_large)| async {
+        let batch = tokio::select! {
+            biased;
+            error = &mut too_large => return Err(error),
+            batch = batches.try_next() => batch?,
+        };
+        Ok(batch.map(|batch| (batch, (batches, too_large))))
+    });
+    Ok(Reply { effect, batches: Box::pin(RecordBatchStreamAdapter::new(schema, batches)) })
 }
 
 /// Waits until the process has grown beyond the limit. The allocator may still hold what an earlier
 /// statement has freed.
-pub(super) async fn exceeded(limit: Option<usize>) -> DataFusionError {
+async fn exceeded(limit: Option<usize>) -> DataFusionError {
     let used = || Memory::now().map(|memory| memory.anonymous);
     let Some((limit, at_start)) = limit.and_then(|limit| Some((limit, used()?))) else {
         return std::future::pending().await;
     };
-    let threshold = limit.saturating_add(ALLOWANCE).max(at_start + (16 << 20));
+    let threshold = limit.saturating_add(MEMORY_ALLOWANCE).max(at_start + (16 << 20));
     while used().is_some_and(|used| used <= threshold) {
         tokio::time::sleep(POLL_INTERVAL).await;
     }
-    resources_datafusion_err!(
+    exec_datafusion_err!(
         "the statement needs more memory than --memory-limit allows ({} MB). Raise that, or COPY a large result to a file instead of keeping it in a table",
         limit >> 20
     )

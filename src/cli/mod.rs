@@ -1,32 +1,22 @@
 //! The `latticeql` command: its arguments, and what each of them runs.
 
-mod apart;
 mod backslash_commands;
 mod bench;
 mod catalog;
 mod cluster;
-pub mod connection;
 mod demo;
-mod diagnose;
-mod documents;
 mod failure;
 mod help;
-mod left_out;
-mod lexer;
 mod memory_limit;
 mod open;
 mod output;
 mod params;
-mod parse;
-mod plot;
 mod prepared_calls;
 mod progress;
 mod repl;
 mod script;
-mod session;
 mod shell;
 mod simulate;
-mod splitter;
 mod validate;
 
 use std::ffi::OsString;
@@ -39,8 +29,10 @@ use self::failure::{Failure, Outcome};
 use self::output::OutputFormat;
 use self::shell::Shell;
 use crate::errors::suggestion;
-use crate::formats::options::parse_bytes;
-use crate::storage::{STACK_BYTES, survive_truncation};
+use crate::formats::options::parse_memory_limit;
+use crate::session::{GRACE, Session, runtime, statements};
+use crate::storage::{STACK_BYTES, scheduler_address};
+use crate::warnings::Warnings;
 
 /// SQL on lattice-QCD correlator files and Zarr stores.
 ///
@@ -96,8 +88,19 @@ struct CommonOptions {
     maxrows: usize,
 
     /// Run statements on the Ballista cluster of this scheduler
-    #[arg(long, global = true, value_name = "df://HOST:PORT", value_parser = cluster::address)]
+    #[arg(long, global = true, value_name = "df://HOST:PORT", value_parser = scheduler_address)]
     cluster: Option<String>,
+}
+
+impl CommonOptions {
+    fn session(&self) -> Outcome<Session> {
+        let builder = Session::builder().process_handlers(true);
+        Ok(self
+            .memory_limit
+            .into_iter()
+            .fold(builder, |builder, bytes| builder.memory_limit(bytes))
+            .build()?)
+    }
 }
 
 #[derive(Subcommand)]
@@ -117,13 +120,11 @@ enum Command {
     Executor(cluster::Executor),
 }
 
-fn parse_memory_limit(text: &str) -> Result<usize, &'static str> {
-    parse_bytes(text).filter(|bytes| *bytes > 0).ok_or("expected a size such as 256M or 2G")
-}
-
-/// Runs a command line, whose first word is the program, and gives its exit status.
-pub fn main(words: Vec<OsString>) -> u8 {
-    survive_truncation();
+/// Runs the `latticeql` command in this process, and gives its exit status. The first word is the program's
+/// name.
+///
+/// It takes the process over as the binary does: it installs a logger and signal handlers, and may exit.
+pub fn run_command(words: Vec<OsString>) -> u8 {
     let thread =
         std::thread::Builder::new().stack_size(STACK_BYTES).spawn(|| run_to_the_end(words));
     thread.map_or_else(|error| Failure::from(error).report(), |handle| handle.join().unwrap_or(101))
@@ -137,28 +138,22 @@ fn run_to_the_end(words: Vec<OsString>) -> u8 {
     }
     let (is_interactive, handles_signals) =
         (arguments.is_interactive(), arguments.handles_signals());
-    let outcome = runtime().map_err(Failure::from).and_then(|runtime| {
+    let outcome = runtime(Warnings::default()).map_err(Failure::from).and_then(|runtime| {
+        let session = arguments.common.session()?;
         let outcome = runtime.block_on(async {
             tokio::select! {
                 biased;
                 status = signal(is_interactive), if !handles_signals => Err(Failure::Signal(status)),
-                outcome = run(arguments, &matches) => outcome,
+                outcome = run(session.clone(), arguments, &matches) => outcome,
             }
         });
-        // Lets the tasks of a cancelled export remove their unfinished files.
+        // Lets a cancelled export remove its unfinished files.
+        session.wait_for_cleanup();
         runtime.shutdown_timeout(GRACE);
         outcome
     });
     outcome.map_or_else(Failure::report, |()| 0)
 }
-
-/// Builds a Tokio runtime whose threads have enough stack to plan a statement.
-pub fn runtime() -> io::Result<tokio::runtime::Runtime> {
-    tokio::runtime::Builder::new_multi_thread().thread_stack_size(STACK_BYTES).enable_all().build()
-}
-
-/// How long a signal leaves the process to clean up.
-const GRACE: std::time::Duration = std::time::Duration::from_secs(2);
 
 /// Waits for a signal that ends the process, and gives its exit status. The REPL keeps Ctrl-C.
 async fn signal(is_interactive: bool) -> u8 {
@@ -197,7 +192,7 @@ impl Arguments {
     }
 }
 
-async fn run(arguments: Arguments, matches: &ArgMatches) -> Outcome {
+async fn run(session: Session, arguments: Arguments, matches: &ArgMatches) -> Outcome {
     let scripts = scripts(&arguments, matches)?;
     let has_work = !scripts.is_empty() || arguments.params.is_some() || !arguments.paths.is_empty();
     if has_work && arguments.subcommand.is_some() {
@@ -205,7 +200,7 @@ async fn run(arguments: Arguments, matches: &ArgMatches) -> Outcome {
         return Err(Failure::Usage(cause.to_owned()));
     }
     refuse_misspelt_command(&arguments.paths)?;
-    let mut shell = Shell::new(arguments.common).await?;
+    let mut shell = Shell::new(session, arguments.common).await?;
     open::run(&shell, &arguments.paths).await?;
     match arguments.subcommand {
         Some(Command::Demo { dir }) => demo::run(&mut shell, dir).await,
@@ -214,21 +209,18 @@ async fn run(arguments: Arguments, matches: &ArgMatches) -> Outcome {
         Some(Command::Scheduler(arguments)) => cluster::scheduler(arguments).await,
         Some(Command::Executor(arguments)) => cluster::executor(arguments, &shell.options).await,
         None if let Some(path) = &arguments.params => {
-            let mut statements: Vec<_> =
-                scripts.iter().flat_map(|text| splitter::statements(text)).collect();
-            let last = statements.pop().ok_or_else(|| {
+            let mut earlier: Vec<_> = scripts.iter().flat_map(|text| statements(text)).collect();
+            let last = earlier.pop().ok_or_else(|| {
                 Failure::Usage("--params needs a statement from -c or -f".to_owned())
             })?;
-            shell.run_all(statements.into_iter().map(Ok), Some(&last)).await?;
-            match params::run(&shell, &shell.session.prepare(&last).await?.into(), path).await {
+            shell.run_all(earlier.into_iter().map(Ok), Some(&last)).await?;
+            match params::run(&shell, &shell.session.prepare(&last).await?, path).await {
                 Err(Failure::ClosedPipe) => Err(shell::closed_pipe_failure([Ok(last)].into_iter())),
                 outcome => outcome,
             }
         }
         None if !scripts.is_empty() => {
-            shell
-                .run_all(scripts.iter().flat_map(|text| splitter::statements(text)).map(Ok), None)
-                .await
+            shell.run_all(scripts.iter().flat_map(|text| statements(text)).map(Ok), None).await
         }
         None if io::stdin().is_terminal() => repl::run(&mut shell).await,
         None => shell.run_script(io::stdin().lock()).await,

@@ -17,21 +17,21 @@ use datafusion::datasource::listing::{
 use datafusion::execution::SessionState;
 use datafusion::prelude::SessionContext;
 
-use super::catalog::{kind_of, known_row_count, table_names};
+use super::catalog::{kind_of, known_row_count};
 use super::failure::{Outcome, note};
-use super::lexer::is_keyword;
-use super::output::printable;
 use super::shell::Shell;
-use crate::errors::{message, problem};
+use crate::errors::{message, printable, problem};
 use crate::formats::correlator::{CorrelatorOptions, Kind, list_headers};
 use crate::formats::dataset::{looks_like_arrays, starts_like_netcdf};
 use crate::formats::options::Options;
 use crate::query::TableFormat;
 use crate::query::settings::storage;
+use crate::session::lexer::is_keyword;
+use crate::session::table_names;
 use crate::storage::redact;
 
 pub(super) async fn run(shell: &Shell, paths: &[String]) -> Outcome {
-    let (ctx, mut runs) = (&shell.session.ctx, Vec::new());
+    let (ctx, mut runs) = (shell.session.context(), Vec::new());
     for path in paths {
         let (table, name) = (open(ctx, path).await?, unused_table_name(path, &table_names(ctx)));
         let rows = known_row_count(table.as_ref())

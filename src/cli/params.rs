@@ -16,8 +16,8 @@ use super::failure::{Failure, Outcome};
 use super::output::Printer;
 use super::prepared_calls::execute_calls;
 use super::shell::Shell;
-use crate::Prepared;
 use crate::errors::message;
+use crate::query::Prepared;
 
 /// The values of one call, and their line in the file.
 #[derive(Clone)]
@@ -69,7 +69,7 @@ pub(super) fn calls<'a>(
 }
 
 /// Prints the results of all calls as one table, whose first column counts the calls from 0.
-pub(super) async fn run(shell: &Shell, prepared: &Arc<Prepared>, path: &Path) -> Outcome {
+pub(super) async fn run(shell: &Shell, prepared: &Prepared, path: &Path) -> Outcome {
     let with_call = |schema: SchemaRef| {
         let fields = [Arc::new(Field::new("call", DataType::Int64, false))]
             .into_iter()

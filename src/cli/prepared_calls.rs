@@ -2,17 +2,15 @@
 //! cores.
 
 use std::path::Path;
-use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::execution::SendableRecordBatchStream;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 
 use super::failure::{Failure, Outcome};
 use super::params::{Call, is_stdin};
-use crate::Prepared;
 use crate::grid::spawned;
+use crate::query::{Prepared, stream_of};
 
 /// A task takes this many calls, and reads them until their rows fill [`BLOCK_BYTES`].
 const BLOCK_CALLS: usize = 32;
@@ -24,7 +22,7 @@ type PrefetchedCall = (Outcome<Call>, Option<RecordBatch>);
 
 /// Yields each call with its result. `path` is the file that the calls come from, for error messages.
 pub(super) fn execute_calls<'a>(
-    prepared: &'a Arc<Prepared>,
+    prepared: &'a Prepared,
     calls: impl Iterator<Item = Outcome<Call>> + 'a,
     path: &'a Path,
 ) -> impl Stream<Item = Outcome<(Call, SendableRecordBatchStream)>> + 'a {
@@ -36,9 +34,7 @@ pub(super) fn execute_calls<'a>(
     calls.and_then(move |(call, rows)| async move {
         let call = call?;
         let batches: SendableRecordBatchStream = match rows {
-            Some(rows) => {
-                Box::pin(RecordBatchStreamAdapter::new(rows.schema(), stream::iter([Ok(rows)])))
-            }
+            Some(rows) => stream_of(rows),
             None => (prepared.execute_stream(&call.values).await)
                 .map_err(|error| call.failure(path, &error))?,
         };
@@ -47,7 +43,7 @@ pub(super) fn execute_calls<'a>(
 }
 
 fn read_ahead<'a>(
-    prepared: &'a Arc<Prepared>,
+    prepared: &'a Prepared,
     calls: impl Iterator<Item = Outcome<Call>> + 'a,
 ) -> impl Stream<Item = Outcome<PrefetchedCall>> + 'a {
     let tasks = (2 * prepared.partitions()).min(MAX_TASKS);

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io::BufRead;
 
 use super::failure::{Failure, Outcome};
-use super::splitter::Splitter;
+use crate::session::splitter::Splitter;
 
 /// The statements of `input`. Each is read only when it is asked for.
 pub(super) fn read_statements(mut input: impl BufRead) -> impl Iterator<Item = Outcome<String>> {

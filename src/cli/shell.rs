@@ -5,18 +5,18 @@ use std::time::{Duration, Instant};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::concat_batches;
-use datafusion::error::DataFusionError;
 use futures::TryStreamExt;
 
-use super::diagnose::diagnose;
 use super::failure::{Failure, Outcome, note};
-use super::lexer::tokens;
 use super::output::{OutputFormat, Printer};
 use super::progress::Progress;
-use super::session::{Effect, Reply, Session};
-use super::{CommonOptions, backslash_commands, plot, script};
+use super::{CommonOptions, backslash_commands, cluster, memory_limit, script};
+use crate::documents::{MAX_ROWS, collect_rows};
 use crate::export::written_rows;
 use crate::query::settings::Resources;
+use crate::session::lexer::tokens;
+use crate::session::{Effect, Reply, Session};
+use crate::warnings::Warnings;
 
 /// A result is kept for `\plot` up to this many bytes. A larger one is worked out again.
 const KEPT_BYTES: usize = 8 << 20;
@@ -39,8 +39,10 @@ pub(super) struct Shell {
 }
 
 impl Shell {
-    pub async fn new(options: CommonOptions) -> Outcome<Self> {
-        let session = Session::new(options.memory_limit, options.cluster.as_deref()).await?;
+    pub async fn new(session: Session, options: CommonOptions) -> Outcome<Self> {
+        if let Some(address) = &options.cluster {
+            cluster::connect(session.context(), address).await?;
+        }
         Ok(Self { session, timing: !options.quiet, options, depth: 0, last: None })
     }
 
@@ -73,34 +75,34 @@ impl Shell {
         printer.finish().map(drop)
     }
 
-    pub fn failure(&self, sql: &str, error: &DataFusionError) -> Failure {
-        Failure::Error(diagnose(&self.session.ctx, sql, error))
+    /// Starts a statement, of whose rows at most `max_rows` will be taken.
+    async fn start(&self, sql: &str, max_rows: u64) -> crate::session::Result<Reply> {
+        memory_limit::watched(self.options.memory_limit, self.session.start(sql, max_rows)).await
     }
 
     /// Starts a progress bar, which follows the session's work until it is dropped.
     pub fn progress(&self) -> Progress {
-        let resources = Resources::of(&*self.session.ctx.state_ref().read());
+        let resources = Resources::of(&*self.session.context().state_ref().read());
         Progress::start(resources.activity.clone(), !self.options.quiet)
     }
 
     /// Runs one statement or command, and prints its result.
     pub async fn run(&mut self, sql: &str) -> Outcome {
         if sql.starts_with('\\') {
-            return backslash_commands::run(self, sql).await;
+            return Warnings::default().collect_from(backslash_commands::run(self, sql)).await;
         }
         let (start, progress) = (Instant::now(), self.progress());
         let is_truncated = self.options.format == OutputFormat::Table && io::stdout().is_terminal();
         let max_rows =
             Some(self.options.maxrows as u64).filter(|_| is_truncated).unwrap_or(u64::MAX);
-        let reply = self.session.start_apart(sql, max_rows.saturating_add(COUNTED_ROWS)).await;
+        let reply = self.start(sql, max_rows.saturating_add(COUNTED_ROWS)).await;
         // So that `\plot` does not draw an earlier result in the place of a failed one.
         self.last.take_if(|_| reply.is_err());
-        let Reply { effect, batches } = reply.map_err(|error| self.failure(sql, &error))?;
+        let Reply { effect, batches } = reply?;
         let summary = if effect == Effect::Rows {
             self.show(sql, batches, max_rows, progress).await?
         } else {
-            let result = batches.try_collect::<Vec<_>>().await;
-            let result = result.map_err(|error| self.failure(sql, &error))?;
+            let result = batches.try_collect::<Vec<_>>().await?;
             drop(progress);
             match effect {
                 Effect::Written => format!("{} written", count_of_rows(written_rows(&result))),
@@ -133,7 +135,7 @@ impl Shell {
                 None => Ok(batches.try_next().await),
             };
             let Ok(next) = next else { break false };
-            let Some(batch) = next.map_err(|error| self.failure(sql, &error))? else { break true };
+            let Some(batch) = next? else { break true };
             let shown = max_rows.saturating_sub(rows).min(batch.num_rows() as u64) as usize;
             if is_terminal && printer.may_print(shown) {
                 progress.stop();
@@ -173,8 +175,8 @@ impl Shell {
             }
             Some((sql, _)) => {
                 let _progress = self.progress();
-                let reply = self.session.start_apart(sql, plot::MAX_ROWS as u64 + 1).await?;
-                Ok(plot::collect_rows(reply.batches).await?)
+                let reply = self.start(sql, MAX_ROWS as u64 + 1).await?;
+                Ok(collect_rows(reply.batches).await?)
             }
         }
     }

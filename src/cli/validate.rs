@@ -43,7 +43,7 @@ fn name_and_value(text: &str) -> Result<(String, String), &'static str> {
 
 pub(super) async fn run(shell: &Shell, arguments: Arguments) -> Outcome {
     let checks = Check::all(arguments.checks.iter().map(PathBuf::as_path))?;
-    let state = shell.session.ctx.state();
+    let state = shell.session.context().state();
     let open = async |kind, mut paths: Vec<String>| {
         // A shell expands `corr.dat.*` with .10 before .2.
         paths.sort_by(|a, b| natural_order(a, b));

@@ -6,7 +6,6 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use async_trait::async_trait;
 use ballista_core::client::BallistaClient;
 use ballista_core::extension::{SessionConfigExt, SessionConfigHelperExt};
 use ballista_core::serde::protobuf::execute_query_params::Query;
@@ -34,6 +33,7 @@ use crate::errors::problem;
 use crate::grid::{Counter, Meter};
 use crate::query::scan::partitioned;
 use crate::query::scan::partitioned::{Batches, PartitionedScan};
+use crate::query::tables::scan_method::scan_by_plan_scan;
 
 /// How long a job waits while the cluster has no executor.
 const EXECUTOR_WAIT: Duration = Duration::from_secs(10);
@@ -149,17 +149,8 @@ impl Job {
     }
 }
 
-#[async_trait]
-impl TableProvider for Job {
-    fn schema(&self) -> SchemaRef {
-        self.schema.clone()
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::Temporary
-    }
-
-    async fn scan(
+impl Job {
+    async fn plan_scan(
         &self,
         session: &dyn Session,
         _: Option<&Vec<usize>>,
@@ -174,6 +165,18 @@ impl TableProvider for Job {
             Vec::new(),
         ))
     }
+}
+
+impl TableProvider for Job {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Temporary
+    }
+
+    scan_by_plan_scan!(Job);
 }
 
 impl PartitionedScan for Job {

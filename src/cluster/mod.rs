@@ -37,13 +37,13 @@ use std::sync::Arc;
 use ballista_core::extension::SessionConfigExt;
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
-use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::SessionContext;
 
 pub use self::codecs::Codecs;
 use self::planner::ClusterPlanner;
 use self::scheduler_link::SchedulerLink;
 use crate::query::settings::{Resources, Settings};
+use crate::session::{rebuild, register};
 
 /// Ballista's own default.
 const PARTITIONS: usize = 16;
@@ -59,7 +59,7 @@ const PARTITIONS: usize = 16;
 ///
 /// If no Ballista scheduler answers at the address within a few seconds.
 pub async fn connect(ctx: &SessionContext, url: &str) -> Result<()> {
-    crate::register(ctx)?;
+    register(ctx)?;
     let background = Resources::of(&ctx.state()).background.clone();
     let link = SchedulerLink::open(url, ctx.copied_config(), background).await?;
 
@@ -79,10 +79,8 @@ pub async fn connect(ctx: &SessionContext, url: &str) -> Result<()> {
     // Keeps scalar subqueries in the plan, for the planner to run first.
     options.optimizer.enable_physical_uncorrelated_scalar_subquery = true;
     disable_shared_state(options)?;
-    *state = SessionStateBuilder::new_from_existing(state.clone())
-        .with_session_id(state.session_id().to_owned())
-        .with_query_planner(Arc::new(ClusterPlanner::new(link, codecs)))
-        .build();
+    let planner = Arc::new(ClusterPlanner::new(link, codecs));
+    rebuild(&mut state, |builder| builder.with_query_planner(planner));
     Ok(())
 }
 

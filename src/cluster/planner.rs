@@ -44,6 +44,7 @@ use crate::query::bind::view::only_table;
 use crate::query::rules::rewrite::with_inputs;
 use crate::query::settings::{InternalQuery, state_of};
 use crate::query::{ComputedTable, GridTable};
+use crate::warnings::warning;
 
 #[derive(Debug)]
 pub(super) struct ClusterPlanner {
@@ -329,7 +330,7 @@ impl QueryPlanner for ClusterPlanner {
         }
         if let Some(reason) = outcome.reason.filter(|_| !is_within) {
             let what = if outcome.jobs > 0 { "a part of this statement" } else { "this statement" };
-            log::warn!("{what} runs on this machine, not on the cluster: {reason}");
+            warning!("{what} runs on this machine, not on the cluster: {reason}");
         }
         DefaultPhysicalPlanner::default().create_physical_plan(&plan, &state).await
     }

@@ -8,7 +8,6 @@ use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
@@ -34,6 +33,7 @@ use crate::query::scan::grid::ScanRequest;
 use crate::query::scan::partitioned;
 use crate::query::scan::partitioned::{Batches, PartitionedScan, parts_of};
 use crate::query::settings::{Resources, Settings, budget, state_of};
+use crate::query::tables::scan_method::scan_by_plan_scan;
 use crate::query::{DerivedTable, grid_pushdown};
 
 /// A table given by its description. Its scan can be sent to an executor.
@@ -56,32 +56,8 @@ impl DescribedTable {
     }
 }
 
-#[async_trait]
-impl TableProvider for DescribedTable {
-    fn schema(&self) -> SchemaRef {
-        self.schema.clone()
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::Base
-    }
-
-    fn supports_filters_pushdown(
-        &self,
-        filters: &[&Expr],
-    ) -> Result<Vec<TableProviderFilterPushDown>> {
-        let is_grid = match &self.table {
-            TableDescription::Files(files) => files.is_grid,
-            TableDescription::Derived(_) | TableDescription::Rows(_) => true,
-            TableDescription::Shares { .. } => false,
-        };
-        let support = |filter: &&Expr| {
-            if is_grid { grid_pushdown(filter) } else { TableProviderFilterPushDown::Unsupported }
-        };
-        Ok(filters.iter().map(support).collect())
-    }
-
-    async fn scan(
+impl DescribedTable {
+    async fn plan_scan(
         &self,
         session: &dyn Session,
         projection: Option<&Vec<usize>>,
@@ -156,6 +132,33 @@ impl TableProvider for DescribedTable {
         }
         .plan(ranges)
     }
+}
+
+impl TableProvider for DescribedTable {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>> {
+        let is_grid = match &self.table {
+            TableDescription::Files(files) => files.is_grid,
+            TableDescription::Derived(_) | TableDescription::Rows(_) => true,
+            TableDescription::Shares { .. } => false,
+        };
+        let support = |filter: &&Expr| {
+            if is_grid { grid_pushdown(filter) } else { TableProviderFilterPushDown::Unsupported }
+        };
+        Ok(filters.iter().map(support).collect())
+    }
+
+    scan_by_plan_scan!(DescribedTable);
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -16,7 +16,7 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Channel, Endpoint};
 
 use crate::errors::problem;
-use crate::storage::{BackgroundRuntime, redact};
+use crate::storage::{BackgroundRuntime, redact, scheduler_address};
 
 const CONNECT_TIME: Duration = Duration::from_secs(4);
 
@@ -48,7 +48,7 @@ impl SchedulerLink {
         config: SessionConfig,
         background: Arc<BackgroundRuntime>,
     ) -> Result<Self> {
-        let address = url.trim_start_matches("df://").trim_end_matches('/').to_owned();
+        let address = scheduler_address(url).map_err(|cause| problem("cluster", cause))?;
         let link = Self { address, config, background };
         let greeting = async {
             link.call(link.client().await?.get_job_status(GetJobStatusParams::default())).await

@@ -66,7 +66,7 @@ impl TableOpener {
             .with_window_functions(task.window_functions().values().cloned().collect())
             .with_higher_order_functions(task.higher_order_functions().values().cloned().collect());
         let ctx = SessionContext::new_with_state(state.build());
-        crate::register_with(&ctx, self.resources.clone())?;
+        crate::session::register_with(&ctx, self.resources.clone())?;
         let mut state = ctx.state();
         state
             .config_mut()

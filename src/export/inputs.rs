@@ -12,6 +12,7 @@ use crate::formats::Origin;
 use crate::query::rules::reach::is_our_table;
 use crate::query::{ComputedTable, DerivedTable, GridTable, PointsTable, RowTable};
 use crate::storage::Location;
+use crate::warnings::warning;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct StatementInputs {
@@ -80,7 +81,7 @@ impl StatementInputs {
         for (schema, others) in &self.tables {
             let lost: Vec<_> = others.iter().filter(|name| !has(name)).cloned().collect();
             if !lost.is_empty() && schema.fields().iter().all(|field| has(field.name())) {
-                log::warn!(
+                warning!(
                     "{target} lacks {}, which the source has beside the table's columns. The options dims, variables and group read them",
                     lost.join(", ")
                 );

@@ -39,13 +39,14 @@ use crate::query::scan::bytes_of;
 use crate::query::settings::{is_on_cluster, storage};
 use crate::query::{ComputedTable, GridTable};
 use crate::storage::{Location, redact};
+use crate::warnings::warning;
 
 /// Why a cluster's client writes an export by itself.
 pub(crate) const LOCAL_WRITE: &str = "executors write only a folder of Parquet files, without PARTITIONED BY, of the filtered or computed rows of one of latticeql's tables";
 
 fn notice_if_on_cluster(state: &SessionState) {
     if is_on_cluster(state) {
-        log::warn!("the writing runs on this machine, not on the cluster: {LOCAL_WRITE}");
+        warning!("the writing runs on this machine, not on the cluster: {LOCAL_WRITE}");
     }
 }
 

@@ -1,4 +1,4 @@
-//! Arrays in a caller's memory as a grid, with the meaning that they would have in a Zarr store.
+//! Arrays in memory as the source of a grid: a host's, or those of small files that are read whole.
 
 use std::sync::Arc;
 
@@ -8,154 +8,104 @@ use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::{cast, nullif};
 use datafusion::arrow::datatypes::{DataType, Field, Int64Type};
 use datafusion::common::Result;
+use datafusion::execution::memory_pool::MemoryReservation;
 
-use super::dataset::{
-    CALENDAR_KEY, COORDINATE_KEY, arrange_columns, metadata_of_json, nan_positions,
-};
-use crate::errors::problem;
-use crate::grid::{
-    Assembler, Axis, Column, Grid, Labels, Layout, Placement, Positions, ReadRequest, Reader,
-    Selection, Source,
-};
+use super::dataset::nan_positions;
+use crate::grid::{Assembler, Grid, Layout, Placement, ReadRequest, Reader, Selection, Source};
+use crate::storage::{Location, Version};
 
-/// A named array over some of a dataset's dimensions.
+/// The values of one variable, in any order of its axes and in either direction.
 #[derive(Debug)]
-pub struct Variable {
-    /// The name of its column.
-    pub name: String,
-    /// The numbers of its dimensions.
-    pub dims: Vec<usize>,
-    /// The values: one array, or the real and the imaginary part.
-    pub parts: Vec<Strided>,
-    /// Whether it is a coordinate rather than a data variable.
-    pub is_coordinate: bool,
-    /// Its attributes, as a JSON object.
-    pub attributes: String,
-    /// Its calendar, if it holds dates as text.
-    pub calendar: Option<String>,
-}
-
-/// Values in any order of their dimensions, and either direction.
-#[derive(Debug)]
-pub struct Strided {
-    /// The buffer, from the lowest address to the highest.
-    pub values: ArrayRef,
-    /// The stride of each dimension, counted in values.
-    pub strides: Vec<isize>,
+pub(crate) struct StridedArray {
+    /// The values, or their real and their imaginary parts, from the lowest address to the highest.
+    pub parts: Vec<ArrayRef>,
+    /// Each of its axes, with the distance in values from one position to the next.
+    pub strides: Vec<(usize, isize)>,
     /// Whether the values are bytes that stand for booleans.
     pub is_boolean: bool,
+    pub nan_is_null: bool,
+}
+
+/// The strides of an array in C order. They saturate, as no array of that size exists.
+pub(crate) fn c_strides(shape: &[usize]) -> Vec<isize> {
+    let cells = |lens: &[usize]| lens.iter().fold(1_usize, |cells, len| cells.saturating_mul(*len));
+    (1..=shape.len()).map(|inner| cells(&shape[inner..]).try_into().unwrap_or(isize::MAX)).collect()
+}
+
+/// The files from which arrays were read. They must stay as they were.
+#[derive(Debug)]
+pub(crate) struct LoadedFiles {
+    pub locations: Vec<Location>,
+    pub versions: Vec<Version>,
+    pub _reservation: MemoryReservation,
 }
 
 #[derive(Debug)]
-struct MemorySource {
-    name: String,
-    axes: Vec<Axis>,
-    variables: Vec<Variable>,
+pub(crate) struct MemoryArrays {
+    pub name: String,
+    /// The length of each axis of the grid.
+    pub shape: Vec<usize>,
+    pub variables: Vec<StridedArray>,
+    pub files: Option<LoadedFiles>,
 }
 
-pub(crate) fn grid(
-    name: &str,
-    dims: Vec<(String, usize)>,
-    variables: Vec<Variable>,
-    attributes: &str,
-) -> Result<Grid> {
-    let axes: Vec<_> = dims.into_iter().map(|(name, len)| Axis::new(name, len)).collect();
-    // A table of scalars has one row.
-    let grid_axes = if axes.is_empty() { vec![Axis::new("", 1)] } else { axes.clone() };
-    let source = Arc::new(MemorySource {
-        name: format!("arrays of {name}"),
-        axes: grid_axes.clone(),
-        variables,
-    });
-    let columns = (0..source.variables.len())
-        .map(|variable| source.column(variable))
-        .collect::<Result<_>>()?;
-    let columns =
-        arrange_columns(columns, &axes, 0, false).map_err(|cause| problem(name, cause))?;
-    let metadata = metadata_of_json(attributes).map_err(|cause| problem(name, cause))?;
-    Grid::try_new(grid_axes, columns, metadata, source)
-}
-
-impl MemorySource {
-    fn column(&self, number: usize) -> Result<(Field, Column)> {
-        let variable = &self.variables[number];
-        let mut metadata = metadata_of_json(&variable.attributes)
-            .map_err(|cause| problem(&variable.name, cause))?;
-        metadata.extend(variable.is_coordinate.then(|| (COORDINATE_KEY.into(), "true".into())));
-        metadata.extend(variable.calendar.clone().map(|calendar| (CALENDAR_KEY.into(), calendar)));
-        let axis = Some(&variable.dims)
-            .filter(|dims| variable.is_coordinate && dims.len() == 1)
-            .map(|dims| dims[0]);
-        // Only a coordinate's values are loaded. Any other variable is read in no cells, for its type.
-        let extent = |dim: usize| match axis {
-            Some(axis) if axis == dim => self.axes[dim].len,
-            _ => usize::from(axis.is_some()),
-        };
-        let cells = Selection::new(
-            (0..self.axes.len()).map(|dim| Positions::from(0..extent(dim))).collect(),
-        );
-        let values = self.values(number, &cells, false)?;
-        let is_nullable = axis.is_none() || values.null_count() > 0;
-        let field = Field::new(&variable.name, values.data_type().clone(), is_nullable);
-        let index = axis.map(|axis| Column::Index { axis, labels: Labels::from_array(values) });
-        Ok((field.with_metadata(metadata), index.unwrap_or(Column::Value(number))))
-    }
-
-    fn values(&self, variable: usize, tile: &Selection, may_borrow: bool) -> Result<ArrayRef> {
-        let Variable { dims, parts, .. } = &self.variables[variable];
-        let parts = parts.iter().map(|part| {
-            let placement = self.placement(dims, &part.strides, tile);
+impl MemoryArrays {
+    /// A variable's values in a tile. With `may_borrow`, they may be a slice of the array itself.
+    pub fn values(&self, variable: usize, tile: &Selection, may_borrow: bool) -> Result<ArrayRef> {
+        let array = &self.variables[variable];
+        let placement = self.placement(&array.strides, tile);
+        let parts = array.parts.iter().map(|part| {
             let values = match placement.contiguous().filter(|_| may_borrow) {
-                _ if tile.cells() == 0 => part.values.slice(0, 0),
-                Some(cells) => part.values.slice(cells.start, cells.len()),
+                _ if tile.cells() == 0 => part.slice(0, 0),
+                Some(cells) => part.slice(cells.start, cells.len()),
                 None => {
                     let mut copy =
-                        Assembler::new(part.values.data_type().clone(), tile.cells()).copying(true);
-                    copy.add(&part.values, &placement)?;
+                        Assembler::new(part.data_type().clone(), tile.cells()).copying(true);
+                    copy.add(part, &placement)?;
                     copy.finish()?
                 }
             };
-            Ok(if part.is_boolean { cast(&values, &DataType::Boolean)? } else { values })
+            Ok(if array.is_boolean { cast(&values, &DataType::Boolean)? } else { values })
         });
-        masked(match <[_; 2]>::try_from(parts.collect::<Result<Vec<_>>>()?) {
+        let values = match <[_; 2]>::try_from(parts.collect::<Result<Vec<_>>>()?) {
             Ok([re, im]) => {
                 let fields =
                     ["re", "im"].map(|name| Field::new(name, re.data_type().clone(), true));
                 Arc::new(StructArray::try_new(fields.to_vec().into(), vec![re, im], None)?)
             }
             Err(mut only) => only.remove(0),
-        })
+        };
+        if array.nan_is_null { nan_as_null(values) } else { Ok(values) }
     }
 
-    fn placement(&self, dims: &[usize], strides: &[isize], tile: &Selection) -> Placement {
+    fn placement(&self, strides: &[(usize, isize)], tile: &Selection) -> Placement {
         let along = |axis: usize| {
-            dims.iter().zip(strides).filter(move |(dim, _)| **dim == axis).map(|pair| *pair.1)
+            strides.iter().filter(move |(dim, _)| *dim == axis).map(|(_, stride)| *stride)
         };
-        if tile.cells() == 0 || strides.iter().all(|stride| *stride >= 0) {
+        if tile.cells() == 0 || strides.iter().all(|(_, stride)| *stride >= 0) {
             let stride = |axis| along(axis).map(isize::unsigned_abs).sum();
-            return Placement::new(tile, |axis| (0..self.axes[axis].len, stride(axis)));
+            return Placement::new(tile, |axis| (0..self.shape[axis], stride(axis)));
         }
         let offset = |axis: usize, position: usize| -> usize {
-            let steps = |stride: isize| {
-                if stride < 0 { self.axes[axis].len - 1 - position } else { position }
-            };
+            let steps =
+                |stride| if stride < 0 { self.shape[axis] - 1 - position } else { position };
             along(axis).map(|stride| steps(stride) * stride.unsigned_abs()).sum()
         };
-        Placement::of_offsets(tile.free_axes().map(|axis| {
-            let tied = || (0..tile.rank()).filter(move |tied_axis| tile.leader(*tied_axis) == axis);
+        Placement::of_offsets(tile.free_axes().map(|leader| {
+            let tied = || (0..tile.rank()).filter(move |axis| tile.leader(*axis) == leader);
             let cell = |(rank, position)| {
                 (
-                    tied().map(|tied_axis| offset(tied_axis, position)).sum(),
-                    rank * tile.cells_from(axis + 1),
+                    tied().map(|axis| offset(axis, position)).sum(),
+                    rank * tile.cells_from(leader + 1),
                 )
             };
-            tile.positions(axis).iter().enumerate().map(cell).collect()
+            tile.positions(leader).iter().enumerate().map(cell).collect()
         }))
     }
 }
 
-/// Turns NaN and NaT into NULL.
-fn masked(values: ArrayRef) -> Result<ArrayRef> {
+/// Makes NaN and NaT missing values, as they are to xarray.
+pub(crate) fn nan_as_null(values: ArrayRef) -> Result<ArrayRef> {
     let missing = match values.data_type() {
         DataType::Timestamp(..) | DataType::Duration(_) => {
             let counts = cast(&values, &DataType::Int64)?;
@@ -165,23 +115,34 @@ fn masked(values: ArrayRef) -> Result<ArrayRef> {
         }
         _ => nan_positions(&values),
     };
-    Ok(missing
-        .map_or(Ok(values.clone()), |mask| nullif(&values, &BooleanArray::new(mask, None)))?)
+    let Some(missing) = missing else { return Ok(values) };
+    Ok(nullif(&values, &BooleanArray::new(missing, None))?)
 }
 
-impl Source for MemorySource {
+#[async_trait]
+impl Source for MemoryArrays {
     fn name(&self) -> String {
         self.name.clone()
     }
 
     fn layout(&self, variables: &[usize]) -> Layout {
         let parts = variables.iter().flat_map(|variable| &self.variables[*variable].parts);
-        let bytes = parts.map(|part| part.values.data_type().primitive_width().unwrap_or(32));
-        Layout::flat(self.axes.len(), bytes.sum())
+        let bytes = parts.map(|part| part.data_type().primitive_width().unwrap_or(32));
+        Layout::flat(self.shape.len(), bytes.sum())
+    }
+
+    async fn refresh(&self) -> Result<Option<Grid>> {
+        let Some(files) = &self.files else { return Ok(None) };
+        for (location, read) in files.locations.iter().zip(&files.versions) {
+            if !location.version().await?.is_some_and(|now| now.same_but_for_attributes(read)) {
+                return Err(location.changed_error());
+            }
+        }
+        Ok(None)
     }
 
     fn varies(&self, variable: usize, axis: usize) -> bool {
-        self.variables[variable].dims.contains(&axis)
+        self.variables[variable].strides.iter().any(|(dim, _)| *dim == axis)
     }
 
     fn repeats(&self, variable: usize, axis: usize) -> bool {
@@ -189,17 +150,22 @@ impl Source for MemorySource {
     }
 
     fn reader(self: Arc<Self>, request: ReadRequest) -> Result<Arc<dyn Reader>> {
-        Ok(Arc::new((self, request.variables)))
+        Ok(Arc::new(MemoryReader { arrays: self, variables: request.variables }))
     }
 }
 
+struct MemoryReader {
+    arrays: Arc<MemoryArrays>,
+    variables: Vec<usize>,
+}
+
 #[async_trait]
-impl Reader for (Arc<MemorySource>, Vec<usize>) {
+impl Reader for MemoryReader {
     async fn read(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
-        self.1.iter().map(|variable| self.0.values(*variable, tile, false)).collect()
+        self.variables.iter().map(|variable| self.arrays.values(*variable, tile, false)).collect()
     }
 
     async fn peek(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
-        self.1.iter().map(|variable| self.0.values(*variable, tile, true)).collect()
+        self.variables.iter().map(|variable| self.arrays.values(*variable, tile, true)).collect()
     }
 }

@@ -5,6 +5,7 @@ pub(crate) mod correlator;
 pub(crate) mod dataset;
 mod export_version;
 pub(crate) mod hive_partitions;
+pub(crate) mod host;
 mod json;
 pub(crate) mod memory;
 mod netcdf;

@@ -151,6 +151,10 @@ impl Options {
     }
 }
 
+pub(crate) fn parse_memory_limit(text: &str) -> Result<usize, &'static str> {
+    parse_bytes(text).filter(|bytes| *bytes > 0).ok_or("expected a size such as 256M or 2G")
+}
+
 /// Reads a size such as `256M`, `1.5 GiB` or `4096`. Units are powers of 1024.
 pub(crate) fn parse_bytes(text: &str) -> Option<usize> {
     let text = text.trim().to_lowercase();

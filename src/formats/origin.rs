@@ -2,8 +2,9 @@
 
 use std::any::Any;
 
-use super::correlator::{BinaryFiles, LoadedCorrelators};
+use super::correlator::BinaryFiles;
 use super::dataset::Stores;
+use super::memory::{LoadedFiles, MemoryArrays};
 use crate::grid::Grid;
 use crate::storage::Location;
 
@@ -11,7 +12,7 @@ use crate::storage::Location;
 pub(crate) enum Origin<'a> {
     Binary(&'a BinaryFiles),
     Zarr(&'a Stores),
-    Loaded(&'a LoadedCorrelators),
+    Loaded(&'a LoadedFiles),
 }
 
 impl<'a> Origin<'a> {
@@ -20,7 +21,7 @@ impl<'a> Origin<'a> {
         let source = grid.source().as_ref() as &dyn Any;
         let stored =
             source.downcast_ref().map(Self::Binary).or(source.downcast_ref().map(Self::Zarr));
-        stored.or(source.downcast_ref().map(Self::Loaded))
+        stored.or_else(|| source.downcast_ref::<MemoryArrays>()?.files.as_ref().map(Self::Loaded))
     }
 
     pub fn locations(self) -> &'a [Location] {

@@ -14,8 +14,8 @@ pub(crate) mod tables;
 
 pub(crate) use arg_extremes::arg_extremes;
 pub use prepared::Prepared;
-pub(crate) use scan::in_order::{execute_in_order, in_order_plan, plan_of_stream};
-pub use tables::builders::{CorrelatorTable, ZarrTable};
+pub(crate) use scan::in_order::{execute_in_order, in_order_plan, plan_of_stream, stream_of};
+pub use tables::builders::{ArrayTable, CorrelatorTable, ZarrTable};
 pub(crate) use tables::builders::{TableFormat, table_of_files};
 pub(crate) use tables::computed::ComputedTable;
 pub(crate) use tables::derived::DerivedTable;

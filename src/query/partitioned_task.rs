@@ -6,7 +6,6 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
@@ -27,6 +26,7 @@ use super::scan::partitioned::{Batches, PartitionedScan, parts_of};
 use super::settings::{Settings, is_on_cluster, state_of};
 use super::{ComputedTable, DerivedTable, GridTable, execute_in_order};
 use crate::grid::{Layout, Meter, Positions, Selection};
+use crate::query::tables::scan_method::scan_by_plan_scan;
 
 /// The rows of its table that one partition takes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -225,17 +225,8 @@ impl PartitionedTask {
     }
 }
 
-#[async_trait]
-impl TableProvider for PartitionedTask {
-    fn schema(&self) -> SchemaRef {
-        self.schema.clone()
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::Temporary
-    }
-
-    async fn scan(
+impl PartitionedTask {
+    async fn plan_scan(
         &self,
         session: &dyn Session,
         projection: Option<&Vec<usize>>,
@@ -258,6 +249,18 @@ impl TableProvider for PartitionedTask {
         let scan = TaskScan { shares: self.clone(), state, projection, schema };
         Ok(partitioned::plan(session, Arc::new(scan), ranges, Some(statistics), Vec::new()))
     }
+}
+
+impl TableProvider for PartitionedTask {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Temporary
+    }
+
+    scan_by_plan_scan!(PartitionedTask);
 }
 
 #[derive(Debug)]

@@ -35,3 +35,14 @@ impl Storage {
         Ok(Location { name: address.name.clone(), ..storage.locate(&address.location)? })
     }
 }
+
+/// Parses `HOST:PORT`, with or without `df://` before it.
+#[cfg(any(feature = "cli", feature = "cluster"))]
+pub(crate) fn scheduler_address(text: &str) -> Result<String, &'static str> {
+    let address = text.strip_prefix("df://").unwrap_or(text).trim_end_matches('/');
+    let is_host = |host: &str| !host.is_empty() && !host.contains(['/', '@', ' ']);
+    let parts = address
+        .rsplit_once(':')
+        .filter(|(host, port)| is_host(host) && port.parse::<u16>().is_ok());
+    parts.map(|_| address.to_owned()).ok_or("expected HOST:PORT or df://HOST:PORT")
+}

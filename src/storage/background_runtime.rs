@@ -6,6 +6,8 @@ use datafusion::common::{Result, exec_datafusion_err};
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Handle, Runtime};
 
+use crate::warnings::Warnings;
+
 /// The stack size of a thread that plans statements. Expressions are walked recursively, and an unoptimised
 /// build has far larger frames. Only what is touched takes memory.
 pub(crate) const STACK_BYTES: usize = if cfg!(debug_assertions) { 192 << 20 } else { 48 << 20 };
@@ -31,10 +33,13 @@ impl BackgroundRuntime {
     /// Waits for a future from synchronous code. It runs off the caller's runtime, which may have
     /// only the one thread that is waiting here.
     pub fn block_on<T: Send>(&self, future: impl Future<Output = Result<T>> + Send) -> Result<T> {
-        let handle = self.handle()?;
+        let (handle, warnings) = (self.handle()?, Warnings::current());
         std::thread::scope(|scope| {
             let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
-            let waiter = thread.spawn_scoped(scope, || handle.block_on(future))?;
+            let waiter = thread.spawn_scoped(scope, || {
+                warnings.iter().for_each(Warnings::collect_from_this_thread);
+                handle.block_on(future)
+            })?;
             waiter.join().map_err(|_| exec_datafusion_err!("a planning thread panicked"))?
         })
     }

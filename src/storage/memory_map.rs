@@ -66,8 +66,7 @@ pub(crate) fn map(
 }
 
 /// Makes a map whose file has been cut short read as zeros, so that its reader gets as far as the
-/// error that names the file. This takes a signal handler, so it is for the command alone.
-#[cfg(feature = "cli")]
+/// error that names the file. This takes a signal handler, so a host must ask for it.
 pub(crate) fn survive_truncation() {
     extern "C" fn on_bus_error(_: libc::c_int, info: *mut libc::siginfo_t, _: *mut libc::c_void) {
         // SAFETY: with SA_SIGINFO the kernel passes a valid `siginfo_t`.

@@ -25,6 +25,8 @@ mod zip_container;
 use std::sync::Arc;
 
 pub(crate) use address::Address;
+#[cfg(any(feature = "cli", feature = "cluster"))]
+pub(crate) use address::scheduler_address;
 pub(crate) use container::{Container, folder_entries};
 use datafusion::execution::runtime_env::RuntimeEnv;
 pub(crate) use local::read_exact_at;
@@ -45,9 +47,7 @@ pub(crate) use self::cache::spill::{SpillStore, SpillableArray};
 pub(crate) use self::cleanup::CleanupGuard;
 pub(crate) use self::location::{FileRange, FolderEntry, Location};
 pub(crate) use self::manifest_targets::TargetResolver;
-#[cfg(feature = "cli")]
-pub(crate) use self::memory_map::survive_truncation;
-pub(crate) use self::memory_map::{Access, map};
+pub(crate) use self::memory_map::{Access, map, survive_truncation};
 pub(crate) use self::opened_files::{KeepsMaps, OpenedFiles};
 pub(crate) use self::paged_file::PagedFile;
 pub(crate) use self::zip_container::ZipContainer;

@@ -35,6 +35,13 @@ def test_join(lql, values):
     np.testing.assert_allclose(means, np.ravel(expected))
 
 
+def test_own_format(lql):
+    dims, *days = example(lql, "own_format")
+    assert dims == '[("day", 2), ("depth", 3)]'
+    expected = 4 + np.array([[30], [60]]) / (10 + np.array([0, 10, 50])) - [0.5, 0.25, 0]
+    np.testing.assert_allclose([json.loads(day) for day in days], expected)
+
+
 def test_export(lql, values):
     example(lql, "export", "run", "it's.parquet")
     table = pq.read_table(lql.folder / "it's.parquet")

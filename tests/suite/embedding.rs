@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use async_trait::async_trait;
+use latticeql::datafusion::arrow::datatypes::DataType;
 use latticeql::datafusion::catalog::Session;
 use latticeql::datafusion::common::tree_node::Transformed;
 use latticeql::datafusion::error::Result;
@@ -12,7 +13,7 @@ use latticeql::datafusion::execution::SessionStateBuilder;
 use latticeql::datafusion::execution::context::QueryPlanner;
 use latticeql::datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryPool};
 use latticeql::datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use latticeql::datafusion::logical_expr::LogicalPlan;
+use latticeql::datafusion::logical_expr::{ColumnarValue, LogicalPlan, Volatility, create_udf};
 use latticeql::datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use latticeql::datafusion::physical_plan::ExecutionPlan;
 use latticeql::datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
@@ -137,14 +138,36 @@ async fn statements_on_the_hosts_own_tables_keep_their_plans() {
     let (lab, plain) =
         (Lab::new(), SessionContext::new_with_config(Lab::new().ctx.copied_config()));
     let table = "CREATE TABLE t (k INT, f REAL, u SMALLINT UNSIGNED) AS VALUES (1, 0.1, 1000), (2, -0.0, 3000)";
+    lab.rows("COPY (SELECT 1 AS k, 0.5 AS f) TO '$DIR/t.parquet'").await;
     for sql in [
         table,
+        "CREATE EXTERNAL TABLE p STORED AS PARQUET LOCATION '$DIR/t.parquet'",
+        "EXPLAIN SELECT * FROM p a JOIN p b ON a.k = b.k WHERE a.f + b.f > 0",
         "EXPLAIN SELECT u - u, -k FROM t TABLESAMPLE (1 PERCENT) WHERE f = 0.1 OR f IN (0, 1, 2, 3)",
         "EXPLAIN SELECT k, min(f), count(DISTINCT f) FROM t GROUP BY ROLLUP (k) ORDER BY k",
         "EXPLAIN SELECT k / 2 AS k FROM (SELECT k / 2 AS k FROM t) WHERE TRY_CAST(k AS TINYINT) > 3",
         "EXPLAIN SELECT max(a.f) FROM t a, t b WHERE make_date(2000, 1, a.k) + INTERVAL '1 day' > '2000-01-02' AND INTERVAL '1 day' < INTERVAL '25 hours'",
     ] {
-        let theirs = plain.sql(sql).await.unwrap().collect().await.unwrap();
+        let theirs = plain.sql(&lab.expand(sql)).await.unwrap().collect().await.unwrap();
         assert_eq!(cells(&lab.batches(sql).await.unwrap()), cells(&theirs), "{sql}");
+    }
+}
+
+#[tokio::test]
+async fn a_hosts_function_keeps_an_alias_that_it_has_taken() {
+    // DataFusion's builder registers them in an order that differs from session to session.
+    for _ in 0..20 {
+        let (ctx, float) = (SessionContext::new(), DataType::Float64);
+        let first = Arc::new(|arguments: &[ColumnarValue]| Ok(arguments[0].clone()));
+        ctx.register_udf(create_udf(
+            "pow",
+            vec![float.clone(); 2],
+            float,
+            Volatility::Immutable,
+            first,
+        ));
+        latticeql::register(&ctx).unwrap();
+        let rows = ctx.sql("SELECT pow(2.0, 3.0), power(2.0, 3.0)").await.unwrap().collect().await;
+        assert_eq!(cells(&rows.unwrap()), [["2.0", "8.0"]]);
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::ensemble::{SMALL, Shape};
+use crate::ensemble::Shape;
 use crate::stores::Array;
 use crate::support::{Lab, Ran, assert_has};
 
@@ -118,38 +118,6 @@ async fn a_million_groups_decode_each_chunk_once() {
     lab.rows("SET latticeql.cache_bytes = 0").await;
     let sql = "EXPLAIN ANALYZE SELECT y, x, avg(v), stddev(v) FROM '$DIR/s.zarr' GROUP BY 1, 2";
     assert_has(&lab.text(sql).await, &["groups of", "chunks_read=3,"]);
-}
-
-/// With each level put into the next, these would have 2^40 terms.
-#[test]
-fn nested_projections_are_planned_in_linear_time() {
-    let lab = Lab::new();
-    lab.write("corr.dat", SMALL.correlators(1..2, |_| 0.25));
-    let (mut sql, mut x) =
-        ("SELECT correlation x FROM read_correlators('corr.dat')".to_owned(), 0.25);
-    for _ in 0..40 {
-        (sql, x) = (format!("SELECT x * (1 - x) x FROM ({sql})"), x * (1.0 - x));
-    }
-    let deeper = "SET datafusion.sql_parser.recursion_limit = 200";
-    for query in ["SELECT max(x) x FROM (#)", "SELECT x FROM (#) WHERE x > 0 LIMIT 1"] {
-        let ran = lab.run(&["--format", "csv", "-c", deeper, "-c", &query.replace('#', &sql)]);
-        assert_eq!(ran.out, format!("x\n{x}\n"), "{}", ran.err);
-    }
-}
-
-#[test]
-fn a_chain_of_operators_has_a_limit() {
-    let lab = Lab::new();
-    let run = |terms: usize, joint: &str| {
-        lab.write("long.sql", format!("SELECT {} AS n", vec!["1"; terms].join(joint)));
-        lab.run(&["-q", "--format", "csv", "-f", "long.sql"])
-    };
-    assert_eq!(run(300, " + ").out, "n\n300\n");
-    for joint in [" + ", " = 1 OR ", " UNION SELECT "] {
-        let ran = run(30_000, joint);
-        assert_eq!(ran.status, Some(1));
-        assert_has(&ran.err, &["5000 operators at most"]);
-    }
 }
 
 #[test]

@@ -65,8 +65,9 @@ pub fn files() -> Vec<PathBuf> {
 
 /// The records of a file that fail in this session.
 pub async fn failures(lab: Lab, file: &Path) -> Vec<String> {
-    let mut lab = Some(lab);
+    let (way_in, mut lab) = (lab.way_in(), Some(lab));
     let mut runner = Runner::new(|| std::future::ready(Ok(Database(lab.take().unwrap()))));
+    runner.add_label(way_in);
     let mut failures = Vec::new();
     for record in sqllogictest::parse_file(file).unwrap() {
         failures.extend(runner.run_async(record).await.err().map(|error| error.to_string()));
@@ -74,18 +75,32 @@ pub async fn failures(lab: Lab, file: &Path) -> Vec<String> {
     failures
 }
 
-#[tokio::test]
-async fn every_file_passes_with_and_without_pushdown() {
+async fn assert_all_pass(files: &[PathBuf], new_lab: fn(usize, usize) -> Lab) {
     let mut found = Vec::new();
-    for file in files() {
+    for file in files {
         for pushdown in [true, false] {
-            let lab = Lab::with(3, 16);
+            let lab = new_lab(3, 16);
             write_fixtures(&lab);
             lab.rows(&format!("SET latticeql.pushdown = {pushdown}")).await;
-            let failures = failures(lab, &file).await;
+            let failures = failures(lab, file).await;
             found
                 .extend(failures.iter().map(|failure| format!("pushdown = {pushdown}: {failure}")));
         }
     }
     assert!(found.is_empty(), "{}", found.join("\n"));
+}
+
+#[tokio::test]
+async fn every_file_passes_with_and_without_pushdown() {
+    assert_all_pass(&files(), Lab::with).await;
+}
+
+#[tokio::test]
+async fn the_workarounds_and_corrections_pass_in_a_session() {
+    let files = ["workarounds", "comparisons", "calendars"];
+    assert_all_pass(
+        &files.map(|name| repository(&format!("tests/sql/{name}.slt"))),
+        Lab::in_session,
+    )
+    .await;
 }

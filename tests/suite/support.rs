@@ -4,9 +4,11 @@ use std::cell::Cell;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
+use latticeql::Session;
 use latticeql::datafusion::arrow::array::RecordBatch;
 use latticeql::datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use latticeql::datafusion::error::Result;
+use latticeql::datafusion::execution::{SendableRecordBatchStream, SessionStateBuilder};
 use latticeql::datafusion::physical_plan::displayable;
 use latticeql::datafusion::prelude::{SessionConfig, SessionContext};
 use proptest::strategy::Strategy;
@@ -16,6 +18,8 @@ use tempfile::TempDir;
 /// A session with a folder of its own, for which `$DIR` stands in SQL.
 pub struct Lab {
     pub ctx: SessionContext,
+    /// The session of `ctx`, if statements are to run through it and not through `register`.
+    pub session: Option<Session>,
     pub dir: TempDir,
     /// A copy of the folder elsewhere, which `$DIR` then stands for.
     pub url: Option<String>,
@@ -27,11 +31,30 @@ impl Lab {
     }
 
     pub fn with(partitions: usize, batch_size: usize) -> Self {
-        let config =
-            SessionConfig::new().with_target_partitions(partitions).with_batch_size(batch_size);
-        let ctx = SessionContext::new_with_config(config.with_information_schema(true));
+        let ctx = SessionContext::new_with_config(config(partitions, batch_size));
         latticeql::register(&ctx).unwrap();
-        Self { ctx, dir: TempDir::new().unwrap(), url: None }
+        Self { ctx, session: None, dir: TempDir::new().unwrap(), url: None }
+    }
+
+    pub fn in_session(partitions: usize, batch_size: usize) -> Self {
+        let state = SessionStateBuilder::new_with_default_features()
+            .with_config(config(partitions, batch_size));
+        let session = Session::builder().state(state).build().unwrap();
+        Self {
+            ctx: session.context().clone(),
+            session: Some(session),
+            dir: TempDir::new().unwrap(),
+            url: None,
+        }
+    }
+
+    /// One lab for each way in: `register`, and `Session`.
+    pub fn both_ways(partitions: usize, batch_size: usize) -> [Self; 2] {
+        [Self::with(partitions, batch_size), Self::in_session(partitions, batch_size)]
+    }
+
+    pub fn way_in(&self) -> &'static str {
+        if self.session.is_some() { "session" } else { "register" }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -53,7 +76,17 @@ impl Lab {
     }
 
     pub async fn batches(&self, sql: &str) -> Result<Vec<RecordBatch>> {
-        self.ctx.sql(&self.expand(sql)).await?.collect().await
+        match &self.session {
+            Some(session) => Ok(session.sql(&self.expand(sql)).await?.collect().await?),
+            None => self.ctx.sql(&self.expand(sql)).await?.collect().await,
+        }
+    }
+
+    pub async fn stream(&self, sql: &str) -> Result<SendableRecordBatchStream> {
+        match &self.session {
+            Some(session) => Ok(session.sql(&self.expand(sql)).await?.stream().await?),
+            None => self.ctx.sql(&self.expand(sql)).await?.execute_stream().await,
+        }
     }
 
     /// Each row as its cells with blanks between them.
@@ -90,6 +123,13 @@ impl Lab {
     pub fn run(&self, arguments: &[&str]) -> Ran {
         self.command(arguments).output().unwrap().into()
     }
+}
+
+fn config(partitions: usize, batch_size: usize) -> SessionConfig {
+    SessionConfig::new()
+        .with_target_partitions(partitions)
+        .with_batch_size(batch_size)
+        .with_information_schema(true)
 }
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_latticeql");

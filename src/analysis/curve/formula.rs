@@ -13,6 +13,7 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion::sql::sqlparser::ast::{self, visit_expressions};
 
 use crate::query::tables::by_group::column_named;
+use crate::warnings::warning;
 
 pub(in crate::analysis) struct Formula {
     /// The table's columns that the model uses.
@@ -51,7 +52,7 @@ fn as_arithmetic(expr: Expr) -> Result<Transformed<Expr>> {
             Ok(Transformed::yes(cast(*binary.left, DataType::Float64) / *binary.right))
         }
         Expr::ScalarFunction(ref call) if call.name() == "log" && call.args.len() == 1 => {
-            log::warn!(
+            warning!(
                 "fit_curve: log has the base 10 in SQL. Write ln for the natural logarithm, or log10"
             );
             Ok(Transformed::no(expr))

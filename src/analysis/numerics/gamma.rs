@@ -1,5 +1,7 @@
 //! The error of a mean over a Markov chain, by Wolff's Gamma method with automatic windowing.
 
+use crate::warnings::warning;
+
 /// Wolff's estimate of the ratio of the slowest mode's time to `tau_int`.
 const S: f64 = 2.0;
 
@@ -111,7 +113,7 @@ fn warn_of_strays(chain: &[(i64, f64)]) {
     let ((least, from, to), usual) = (steps[0], steps[steps.len() / 2].0);
     let is_rare = steps.partition_point(|step| step.0 == least) <= (steps.len() / 10).max(2);
     if least < usual && is_rare {
-        log::warn!(
+        warning!(
             "mc_time mostly steps by {usual}, but by {least} from {from} to {to}. The Gamma method counts in the smallest step, and may miss the autocorrelation. Filter out the measurements that are off the usual steps"
         );
     }

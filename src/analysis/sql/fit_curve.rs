@@ -26,6 +26,7 @@ use crate::formats::options::{FromValue, Value};
 use crate::query::rules::rewrite::Scope;
 use crate::query::tables::by_group::column_named;
 use crate::query::tables::functions::Arguments;
+use crate::warnings::warning;
 
 /// Numbers by name. A bare number has the empty name.
 struct NamedNumbers(BTreeMap<String, f64>);
@@ -124,7 +125,7 @@ pub(super) fn fit_curve(state: &SessionState, mut arguments: Arguments) -> Table
             let fitted = parts.map_err(|error| message(&error)).and_then(|parts| request.fit(&parts));
             match &fitted {
                 Err(problem) if grouped.by.is_empty() => return Err(failure(problem.clone())),
-                Ok(FittedCurve { chi2, dof, .. }) if is_absurd(*chi2, *dof) => log::warn!(
+                Ok(FittedCurve { chi2, dof, .. }) if is_absurd(*chi2, *dof) => warning!(
                     "fit_curve: {group}chi2 is {chi2:.0} for {dof} degrees of freedom, so the model does not describe the points, or it needs start => {{..}}"
                 ),
                 _ => {}

@@ -19,6 +19,7 @@ use crate::analysis::spectrum::Tried;
 use crate::analysis::timeslices::Timeslice;
 use crate::analysis::warnings;
 use crate::query::tables::functions::Arguments;
+use crate::warnings::warning;
 
 const MAX_STATES: usize = 32;
 const MAX_POINTS: usize = 4096;
@@ -68,7 +69,7 @@ pub(super) fn fit_states(state: &SessionState, mut arguments: Arguments) -> Tabl
     let fits =
         FitStates { plain, oscillating, windows, priors, svdcut, amplitudes, has_samples: samples };
     if samples && fits.has_posterior() {
-        log::warn!(
+        warning!(
             "fit_states: with priors or svdcut, the samples hold only the statistical part of the error. Without samples, error is the whole"
         );
     }
@@ -301,7 +302,7 @@ impl FittedStates {
             warnings::check_chi2(data, "fit_states", *chi2, self.dof);
         }
         if !is_seen(&states[0], &self.posterior[0]) {
-            log::warn!(
+            warning!(
                 "{}no amplitude of state 0 is three errors from zero, so it may not be in the data. Check the priors and the number of states",
                 data.options.whose
             );

@@ -17,7 +17,6 @@ mod results;
 
 pub(crate) use aggregates::aggregates;
 pub(crate) use connected::shares::CONNECTED;
-
 use datafusion::common::{Result, plan_err};
 
 use crate::query::tables::functions::NamedArgsFunction;

@@ -1,128 +1,30 @@
-//! Writes a LaTeX `tabular`, in which a value and its error are one column. It needs no package.
+//! Prints a LaTeX table as its rows come.
 
 use std::io::Write;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
-use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, Float64Type, Schema};
-use datafusion::arrow::util::display::array_value_to_string;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::Schema;
 
 use super::Encoder;
-use crate::analysis::with_error;
 use crate::cli::failure::Outcome;
+use crate::documents::latex::LatexTable;
 
-const ERRORS: [&str; 2] = ["error", "err"];
-
-pub(in crate::cli) struct Latex<W: Write> {
-    /// Each column that is shown, with the column of its errors.
-    columns: Vec<(usize, Option<usize>)>,
+pub(super) struct Latex<W> {
+    table: LatexTable,
     out: W,
-}
-
-/// Finds the error column of a column `x`: `x_error`, `x_err` or `error_x`. A plain `error` belongs to
-/// `value`, or else to the column before it.
-fn error_of(schema: &Schema, at: usize) -> Option<usize> {
-    let find_numeric = |name: &str| {
-        schema.fields().iter().position(|field| {
-            field.name().eq_ignore_ascii_case(name) && field.data_type().is_numeric()
-        })
-    };
-    let name = schema.field(at).name();
-    let named = ERRORS.iter().find_map(|word| {
-        find_numeric(&format!("{name}_{word}")).or(find_numeric(&format!("{word}_{name}")))
-    });
-    let belongs_to_column = |error: &usize| {
-        find_numeric("value")
-            .map_or(*error == at + 1 && !schema.field(at).data_type().is_integer(), |value| {
-                value == at
-            })
-    };
-    named
-        .or(ERRORS.into_iter().find_map(find_numeric).filter(belongs_to_column))
-        .filter(|_| schema.field(at).data_type().is_numeric())
-}
-
-fn escaped(text: &str) -> String {
-    let mut latex = String::new();
-    for character in text.chars() {
-        match character {
-            '&' | '%' | '$' | '#' | '_' | '{' | '}' => latex.extend(['\\', character]),
-            // At the start of a row, they would belong to the line break before it.
-            '[' | '*' => latex.extend(['{', character, '}']),
-            '\\' => latex += r"\textbackslash{}",
-            '~' => latex += r"\textasciitilde{}",
-            '^' => latex += r"\textasciicircum{}",
-            '<' => latex += r"\textless{}",
-            '>' => latex += r"\textgreater{}",
-            '|' => latex += r"\textbar{}",
-            _ => latex.push(if character.is_control() { ' ' } else { character }),
-        }
-    }
-    latex
-}
-
-/// Formats a number, in math mode if it has a minus or an exponent.
-fn number(text: &str) -> String {
-    match text.split_once('e') {
-        Some((mantissa, exponent)) => format!(r"${mantissa}\times 10^{{{exponent}}}$"),
-        None if text.starts_with('-') => format!("${text}$"),
-        None => text.to_owned(),
-    }
-}
-
-fn cell(values: &ArrayRef, errors: Option<&ArrayRef>, row: usize) -> Outcome<String> {
-    let float = |column: &ArrayRef| {
-        cast(&column.slice(row, 1), &DataType::Float64)
-            .ok()?
-            .as_primitive::<Float64Type>()
-            .iter()
-            .next()?
-    };
-    let merged = errors.and_then(|errors| float(values).zip(float(errors)));
-    Ok(match merged.map(|(value, error)| with_error(value, error.abs(), 2)) {
-        _ if values.logical_nulls().is_some_and(|nulls| nulls.is_null(row)) => "--".to_owned(),
-        Some(Ok(text)) => number(&text),
-        _ if values.data_type().is_numeric() => number(&array_value_to_string(values, row)?),
-        _ => escaped(&array_value_to_string(values, row)?),
-    })
 }
 
 impl<W: Write> Latex<W> {
     pub fn new(schema: &Schema, mut out: W) -> Outcome<Self> {
-        let mut columns: Vec<_> =
-            (0..schema.fields().len()).map(|at| (at, error_of(schema, at))).collect();
-        let errors: Vec<_> = columns.iter().filter_map(|column| column.1).collect();
-        columns.retain(|column| !errors.contains(&column.0));
-        let fields = || columns.iter().map(|column| schema.field(column.0));
-        let alignments: String =
-            fields().map(|field| if field.data_type().is_numeric() { 'r' } else { 'l' }).collect();
-        let names: Vec<_> = fields().map(|field| escaped(field.name())).collect();
-        writeln!(
-            out,
-            "\\begin{{tabular}}{{{alignments}}}\n\\hline\n{} \\\\\n\\hline",
-            names.join(" & ")
-        )?;
-        Ok(Self { columns, out })
+        let (table, head) = LatexTable::begin(schema);
+        out.write_all(head.as_bytes())?;
+        Ok(Self { table, out })
     }
-}
-
-/// Renders `rows` as a whole table.
-pub(in crate::cli) fn document(rows: &RecordBatch) -> Outcome<Vec<u8>> {
-    let mut bytes = Vec::new();
-    let mut table = Box::new(Latex::new(rows.schema_ref(), &mut bytes)?);
-    table.write(rows).and_then(|()| table.finish())?;
-    Ok(bytes)
 }
 
 impl<W: Write> Encoder for Latex<W> {
     fn write(&mut self, batch: &RecordBatch) -> Outcome {
-        for row in 0..batch.num_rows() {
-            let cells = self.columns.iter().map(|(at, error)| {
-                cell(batch.column(*at), error.map(|error| batch.column(error)), row)
-            });
-            writeln!(self.out, "{} \\\\", cells.collect::<Outcome<Vec<_>>>()?.join(" & "))?;
-        }
-        Ok(())
+        Ok(self.out.write_all(self.table.rows(batch)?.as_bytes())?)
     }
 
     fn flush(&mut self) -> Outcome {
@@ -130,7 +32,7 @@ impl<W: Write> Encoder for Latex<W> {
     }
 
     fn finish(mut self: Box<Self>) -> Outcome {
-        writeln!(self.out, "\\hline\n\\end{{tabular}}")?;
+        self.out.write_all(LatexTable::END.as_bytes())?;
         self.flush()
     }
 }

@@ -2,7 +2,7 @@
 
 mod delimited;
 mod json;
-pub(super) mod latex;
+mod latex;
 mod table;
 mod table_layout;
 
@@ -46,11 +46,6 @@ pub(super) fn may_colour() -> bool {
     let is_refused = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
         || std::env::var_os("TERM").is_some_and(|name| name == "dumb");
     io::stdout().is_terminal() && !is_refused
-}
-
-/// Replaces control characters, so that text from a file cannot send commands to the terminal.
-pub(super) fn printable(text: &str) -> String {
-    text.replace('\t', "    ").replace(|c: char| c.is_control() && c != '\n', "\u{fffd}")
 }
 
 /// One output format.

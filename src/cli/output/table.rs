@@ -8,9 +8,10 @@ use datafusion::arrow::datatypes::{DataType, Float32Type, Float64Type, Schema};
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use unicode_width::UnicodeWidthStr;
 
+use super::Encoder;
 use super::table_layout::{fit_columns, wrap};
-use super::{Encoder, printable};
 use crate::cli::failure::Outcome;
+use crate::errors::printable;
 
 /// Column widths follow from this many rows. Later rows stream, and widen a column if they must.
 pub(super) const MEASURED_ROWS: usize = 1000;

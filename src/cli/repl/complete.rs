@@ -6,17 +6,17 @@ use rustyline::completion::Pair;
 use crate::cli::backslash_commands::COMMANDS;
 use crate::cli::catalog::tables;
 use crate::cli::help::{FunctionHelp, function_names};
-use crate::cli::lexer::{Token, TokenKind, keywords, quoted, tokens};
-use crate::cli::output::printable;
-use crate::cli::plot;
+use crate::documents::plot;
+use crate::errors::printable;
+use crate::session::lexer::{Token, TokenKind, keywords, quoted, tokens};
 use crate::storage::{Location, natural_order};
 
 /// The words after which a table comes.
 const BEFORE_TABLE: [&str; 6] = ["from", "join", "copy", "into", "describe", "table"];
 
-const FORMATS: &str = "CORRELATORS VEVS OPERATORS ZARR PARQUET CSV JSON ARROW SVG PNG";
+const FORMATS: &str = "CORRELATORS VEVS OPERATORS ZARR PARQUET CSV JSON ARROW SVG PNG LATEX";
 
-const SETTINGS: &str = "format maxrows table csv tsv json ndjson arrow all";
+const SETTINGS: &str = "format maxrows table csv tsv json ndjson arrow latex all";
 
 /// The session's names, as they were when the prompt appeared.
 pub(super) struct CompletionNames {

@@ -9,9 +9,9 @@ use rustyline::validate::{ValidationContext, ValidationResult, Validator};
 use rustyline::{Context, Result};
 
 use super::complete::CompletionNames;
-use crate::cli::lexer::{TokenKind, is_keyword, tokens};
 use crate::cli::output::may_colour;
-use crate::cli::splitter::Splitter;
+use crate::session::lexer::{TokenKind, is_keyword, tokens};
+use crate::session::splitter::Splitter;
 
 pub(super) struct Helper(pub CompletionNames);
 
@@ -45,7 +45,7 @@ impl Highlighter for Helper {
         let coloured = tokens(line).map(|token| {
             let style = match token.kind {
                 TokenKind::Word if is_keyword(token.text) => "1;34",
-                TokenKind::StringLiteral => "32",
+                TokenKind::StringLiteral | TokenKind::EscapedString => "32",
                 TokenKind::Number => "35",
                 TokenKind::Comment => "2",
                 _ => return token.text.to_owned(),

@@ -12,9 +12,9 @@ use rustyline::{CompletionType, Config, Editor};
 use self::complete::CompletionNames;
 use self::editor::Helper;
 use super::failure::{Failure, Outcome, note};
-use super::lexer::conceal_credentials;
 use super::shell::Shell;
-use super::splitter::statements;
+use crate::session::lexer::conceal_credentials;
+use crate::session::splitter::statements;
 
 const HISTORY_ENTRIES: usize = 5000;
 
@@ -45,7 +45,7 @@ pub(super) async fn run(shell: &mut Shell) -> Outcome {
         ));
     }
     loop {
-        editor.set_helper(Some(Helper(CompletionNames::of(&shell.session.ctx).await)));
+        editor.set_helper(Some(Helper(CompletionNames::of(shell.session.context()).await)));
         let input = match editor.readline("latticeql> ") {
             Ok(input) => input,
             Err(ReadlineError::Interrupted) => continue,

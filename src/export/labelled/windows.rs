@@ -52,7 +52,7 @@ impl Windows {
             "windows need rows that fill a grid: a query with no ORDER BY, LIMIT or condition on values, and with pushdown on. COPY other rows to a Zarr store first"
         ))?;
         let column = |column: usize| {
-            let is_coordinate = is_coordinate(column, &fields[column], &[], Some(dense.rows()));
+            let is_coordinate = is_coordinate(column, &fields[column], &dims, Some(dense.rows()));
             (names[column].to_owned(), dims_of(&dense, &dims, column), is_coordinate)
         };
         let columns = (0..names.len()).map(column).collect();

@@ -19,6 +19,7 @@ use crate::formats::json;
 use crate::formats::time::{Calendar, TimeStyle};
 use crate::formats::zarr::chunks::ChunkFetcher;
 use crate::grid::Axis;
+use crate::warnings::warning;
 
 /// The axes and labels of the concatenated stores.
 pub(super) struct Concatenation {
@@ -229,7 +230,7 @@ fn warn_of_other_units(datasets: &[Dataset], name: &str) {
     if let Some(first) = arrays.next()
         && let Some(other) = arrays.find(|other| meaning(other) != meaning(first))
     {
-        log::warn!(
+        warning!(
             "{} has {}, but {} has {}. The values are joined as they are; read the stores apart to convert them",
             other.location,
             meaning(other),

@@ -11,6 +11,7 @@ use super::options::ZarrOptions;
 use crate::errors::nearest;
 use crate::formats::zarr::chunks::ChunkFetcher;
 use crate::grid::Axis;
+use crate::warnings::warning;
 
 /// The scalar coordinates of several stores.
 #[derive(Default)]
@@ -52,7 +53,7 @@ pub(super) fn new_dimension(
             && first.member(name).is_none()
             && let Some(meant) = nearest(name, first.dims.iter().map(|axis| axis.name.as_str()))
         {
-            log::warn!(
+            warning!(
                 "{}: concat_dim adds a new dimension '{name}'. Did you mean '{meant}'?",
                 first.location
             );
@@ -170,7 +171,7 @@ pub(super) fn warn_of_overlap(
             Some(_) => "filename => true tells them apart",
             None => "concat_dim => 'member' puts them along a new dimension",
         };
-        log::warn!(
+        warning!(
             "{} and {} both have {} = {}, so the table has it twice. {advice}",
             datasets[stores[0]].location,
             datasets[stores[1]].location,

@@ -11,6 +11,7 @@ use datafusion::common::{Result, plan_err};
 
 use super::open::{Dataset, Member};
 use crate::grid::{Axis, Metadata, Roll};
+use crate::warnings::warning;
 
 /// Whether a column holds longitudes, by any of CF's spellings of `degrees_east` or by its standard name.
 pub(crate) fn is_longitude(metadata: &Metadata) -> bool {
@@ -107,7 +108,7 @@ pub(super) fn roll(
     if let Some(twice) =
         degrees.iter().find(|longitude| !seen.insert((**longitude + 0.0).to_bits()))
     {
-        log::warn!(
+        warning!(
             "{}: the longitude {twice} is there twice, once from each end of the axis",
             dataset.location
         );

@@ -26,6 +26,7 @@ use crate::formats::zarr::hierarchy::{FileVersion, Hierarchy, Node};
 use crate::formats::zarr::metadata::{ArrayInfo, Chunking};
 use crate::grid::{Axis, Metadata};
 use crate::storage::{FolderId, Location, Storage};
+use crate::warnings::warning;
 
 /// Metadata of a Zarr table and of each of its arrays' columns: all attributes, as one JSON object.
 pub(crate) const ATTRIBUTES_KEY: &str = "latticeql.attributes";
@@ -219,7 +220,7 @@ impl Member {
             units.and_then(|units| CfTime::warning(units, calendar(&info.attributes)))
             && access.as_ref().is_ok_and(|(_, decoding)| decoding.element.data_type().is_numeric())
         {
-            log::warn!("{location}: {warning}");
+            warning!("{location}: {warning}");
         }
         let (name, dims) = (info.name().to_owned(), info.dims());
         Ok(Self {

@@ -19,7 +19,7 @@ use super::json;
 const MAX_RANK: usize = 32;
 
 /// The most bytes of one decoded chunk, or of one inner chunk of a shard.
-const MAX_CHUNK_BYTES: usize = 1 << 30;
+pub(super) const MAX_CHUNK_BYTES: usize = 1 << 30;
 
 /// The most inner chunks in a shard.
 const MAX_SHARD_CHUNKS: usize = 1 << 24;

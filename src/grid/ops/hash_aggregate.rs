@@ -135,7 +135,8 @@ struct HashAggregateReader {
 impl Reader for HashAggregateReader {
     async fn read(&self, numbers: &Selection) -> Result<Vec<ArrayRef>> {
         let HashAggregate { aggregates, variables, tiling, stretch, .. } = &*self.source;
-        let (mut parts, mut lengths, mut pacer) = (Vec::new(), Vec::new(), Pacer::new());
+        let (mut lengths, mut pacer) = (Vec::new(), Pacer::new());
+        let mut parts: Vec<Vec<ArrayRef>> = Vec::new();
         for tile in Vec::from_iter(numbers.positions(0).iter().map(|number| tiling.tile(number))) {
             let (values, mut length) = (self.cells.peek(&tile).await?, 0);
             let block = Block { grid: &aggregates.grid, tile: &tile, variables, values: &values };

@@ -11,15 +11,15 @@ use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::{Result, ScalarValue, plan_err};
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::prelude::SessionContext;
 use datafusion::sql::parser::Statement;
-use futures::{TryStreamExt, stream};
+use futures::TryStreamExt;
 
 use self::lookup::WindowLookup;
 use self::parameters::Parameters;
-use super::execute_in_order;
 use super::rules::workarounds::{parse, stop_doubling};
+use super::{execute_in_order, stream_of};
+use crate::warnings::Warnings;
 
 /// A statement with parameters `$1`, `$2`, ..., planned and checked once.
 ///
@@ -36,12 +36,15 @@ use super::rules::workarounds::{parse, stop_doubling};
 /// # Ok(())
 /// # }
 /// ```
+#[derive(Clone)]
 pub struct Prepared {
     ctx: SessionContext,
-    plan: LogicalPlan,
+    sql: Arc<str>,
+    plan: Arc<LogicalPlan>,
     schema: SchemaRef,
-    parameters: Parameters,
-    window: Option<WindowLookup>,
+    parameters: Arc<Parameters>,
+    window: Option<Arc<WindowLookup>>,
+    warnings: Warnings,
 }
 
 impl Prepared {
@@ -52,10 +55,18 @@ impl Prepared {
     ///
     /// If the statement cannot be planned, or its parameters are not `$1` to `$n` without gaps.
     pub async fn new(ctx: &SessionContext, sql: &str) -> Result<Self> {
-        Self::of_statement(ctx, parse(&ctx.state(), sql)?).await
+        let (syntax, warnings) = (parse(&ctx.state(), sql)?, Warnings::default());
+        Ok(warnings
+            .collect_from(Self::of_syntax(ctx, sql.into(), syntax))
+            .await?
+            .with_warnings(warnings))
     }
 
-    pub(crate) async fn of_statement(ctx: &SessionContext, statement: Statement) -> Result<Self> {
+    pub(crate) async fn of_syntax(
+        ctx: &SessionContext,
+        sql: Arc<str>,
+        statement: Statement,
+    ) -> Result<Self> {
         let state = ctx.state();
         let (statement, declared) = parameters::unwrap_prepare(&state, statement)?;
         let plan = state.statement_to_plan(statement).await?;
@@ -68,7 +79,26 @@ impl Prepared {
         let analyzed =
             state.analyzer().execute_and_check(plan.clone(), state.config_options(), |_, _| {});
         let schema = analyzed.as_ref().unwrap_or(&plan).schema().inner().clone();
-        Ok(Self { ctx: ctx.clone(), plan, schema, parameters, window })
+        let (plan, parameters, window) =
+            (Arc::new(plan), Arc::new(parameters), window.map(Arc::new));
+        Ok(Self {
+            ctx: ctx.clone(),
+            sql,
+            plan,
+            schema,
+            parameters,
+            window,
+            warnings: Warnings::default(),
+        })
+    }
+
+    pub(crate) fn with_warnings(self, warnings: Warnings) -> Self {
+        Self { warnings, ..self }
+    }
+
+    /// What planning the statement has warned of.
+    pub fn warnings(&self) -> Vec<String> {
+        self.warnings.to_vec()
     }
 
     /// The columns of the result.
@@ -111,9 +141,7 @@ impl Prepared {
         values: &[ScalarValue],
     ) -> Result<SendableRecordBatchStream> {
         Ok(match self.call(values).await? {
-            Reply::Rows(rows) => {
-                Box::pin(RecordBatchStreamAdapter::new(rows.schema(), stream::iter([Ok(rows)])))
-            }
+            Reply::Rows(rows) => stream_of(rows),
             Reply::Stream(batches) => batches,
         })
     }
@@ -129,7 +157,9 @@ impl Prepared {
         Box::pin(async {
             let frame = self
                 .ctx
-                .execute_logical_plan(self.plan.clone().replace_params_with_values(&values.into())?)
+                .execute_logical_plan(
+                    self.plan().clone().replace_params_with_values(&values.into())?,
+                )
                 .await?;
             let context = Arc::new(frame.task_ctx());
             execute_in_order(frame.create_physical_plan().await?, context).map(Reply::Stream)
@@ -139,7 +169,7 @@ impl Prepared {
 
     /// The plan with a call's values in place of its parameters.
     pub(crate) fn bound(&self, values: &[ScalarValue]) -> Result<LogicalPlan> {
-        self.plan.clone().replace_params_with_values(&self.parameters.bind(values)?.into())
+        self.plan().clone().replace_params_with_values(&self.parameters.bind(values)?.into())
     }
 
     /// The rows of a call and their shape, if it is a lookup and succeeds.
@@ -150,13 +180,18 @@ impl Prepared {
         self.window.as_ref()?.read(&self.ctx, &self.parameters.bind(values).ok()?).await.ok()?
     }
 
+    #[cfg(feature = "cli")]
     pub(crate) fn partitions(&self) -> usize {
         self.ctx.state_ref().read().config().target_partitions()
     }
 
     /// Makes the next call look at the table's storage again.
     pub(crate) fn expire(&self) {
-        self.window.iter().for_each(WindowLookup::expire);
+        self.window.iter().for_each(|window| window.expire());
+    }
+
+    pub(crate) fn sql(&self) -> &Arc<str> {
+        &self.sql
     }
 
     pub(crate) fn plan(&self) -> &LogicalPlan {
@@ -164,6 +199,7 @@ impl Prepared {
     }
 
     /// Reads a field of text as the value of the parameter with this 0-based number.
+    #[cfg(feature = "cli")]
     pub(crate) fn parse(&self, number: usize, text: &str) -> ScalarValue {
         self.parameters.parse(number, text)
     }

@@ -36,14 +36,14 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Operator, ScalarUDF};
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 use datafusion::optimizer::{AnalyzerRule, Optimizer, OptimizerConfig, OptimizerRule};
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::prelude::SessionContext;
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, TableFactor};
 
 use self::reach::Reach;
 use self::rewrite::casts;
 use self::types::{floats, instants, integers};
 use super::bind::view::only_table;
-use super::settings::Resources;
+
+type LogicalRule = Arc<dyn OptimizerRule + Send + Sync>;
 
 pub(crate) fn register(state: &mut SessionState, reach: Reach) -> Result<()> {
     let corrections = Arc::new(Corrections(reach));
@@ -56,21 +56,20 @@ pub(crate) fn register(state: &mut SessionState, reach: Reach) -> Result<()> {
     Ok(())
 }
 
-/// Adds our optimiser rules. Some must come before one of DataFusion's and a session can only append, so
-/// all are removed and added again.
-pub(crate) fn register_optimizers(ctx: &SessionContext, resources: &Resources) {
-    let (existing, reach) = (ctx.state_ref().read().optimizers().to_vec(), resources.reach);
-    existing.iter().for_each(|rule| _ = ctx.remove_optimizer_rule(rule.name()));
-    let mut rules: Vec<_> =
-        existing.into_iter().flat_map(|rule| workarounds::with_workarounds(rule, reach)).collect();
+/// A session's optimiser rules with ours among them, since some must come before a rule of DataFusion's.
+pub(crate) fn with_our_optimizers(existing: &[LogicalRule], reach: Reach) -> Vec<LogicalRule> {
+    let mut rules: Vec<_> = existing
+        .iter()
+        .flat_map(|rule| workarounds::with_workarounds(rule.clone(), reach))
+        .collect();
     rules.push(Arc::new(recognise_rows::RowScans(reach)));
     rules.push(Arc::new(recognise::Recognise));
     rules.push(Arc::new(StatementRule {
-        name: "latticeql_guards",
+        name: "latticeql_workarounds",
         rewrite: workarounds::after_optimizing,
         reach,
     }));
-    rules.into_iter().for_each(|rule| ctx.add_optimizer_rule(rule));
+    rules
 }
 
 /// Optimises a recognised step that runs on rows after all. It was recognised in the optimiser's first

@@ -1,13 +1,17 @@
 //! Decides whether a statement touches one of our tables. Other statements are left to the host.
 
+use std::sync::Arc;
+
 use datafusion::arrow::datatypes::Schema;
 use datafusion::catalog::TableProvider;
-use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::ExecutionPlan;
 
 use crate::grid::Metadata;
 use crate::query::bind::view::is_grid;
+use crate::query::scan::partitioned::parts_of;
 use crate::query::{ComputedTable, PointsTable, RowTable};
 
 /// Which statements of a session get our corrections.
@@ -15,7 +19,7 @@ use crate::query::{ComputedTable, PointsTable, RowTable};
 pub(crate) enum Reach {
     #[default]
     OurTables,
-    /// All statements, as in the command, where a user reaches all of DataFusion through us.
+    /// All statements, as in a `Session`, where a user reaches all of DataFusion through us.
     Everything,
 }
 
@@ -32,6 +36,14 @@ impl Reach {
         };
         self == Self::Everything
             || matches!(plan.apply_with_subqueries(visit), Ok(TreeNodeRecursion::Stop))
+    }
+
+    /// Like [`Self::covers`], once the tables have become scans.
+    pub fn covers_physical(self, plan: &Arc<dyn ExecutionPlan>) -> bool {
+        let is_ours = |step: &Arc<dyn ExecutionPlan>| {
+            Ok(parts_of(step.as_ref()).is_some() || has_our_metadata(&step.schema()))
+        };
+        self == Self::Everything || plan.exists(is_ours).unwrap_or(true)
     }
 
     /// Like [`Self::covers`], for the steps of planning that see only the columns at hand.

@@ -4,7 +4,6 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
@@ -18,6 +17,7 @@ use futures::{StreamExt, stream};
 
 use crate::query::scan::partitioned::Batches;
 use crate::query::settings::state_of;
+use crate::query::tables::scan_method::scan_by_plan_scan;
 
 type Compute = dyn Fn(SessionState) -> Batches + Send + Sync;
 
@@ -73,17 +73,8 @@ impl fmt::Debug for ComputedTable {
     }
 }
 
-#[async_trait]
-impl TableProvider for ComputedTable {
-    fn schema(&self) -> SchemaRef {
-        self.schema.clone()
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::Temporary
-    }
-
-    async fn scan(
+impl ComputedTable {
+    async fn plan_scan(
         &self,
         session: &dyn Session,
         projection: Option<&Vec<usize>>,
@@ -101,6 +92,18 @@ impl TableProvider for ComputedTable {
             limit,
         )?))
     }
+}
+
+impl TableProvider for ComputedTable {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Temporary
+    }
+
+    scan_by_plan_scan!(ComputedTable);
 }
 
 #[derive(Debug)]

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use chrono::{DateTime, Utc};
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
@@ -29,6 +28,7 @@ use crate::query::rules::rewrite::with_names_of;
 use crate::query::rules::unoptimized::plan_unoptimized;
 use crate::query::scan::grid::{GridScan, ScanRequest};
 use crate::query::settings::{Settings, state_of};
+use crate::query::tables::scan_method::scan_by_plan_scan;
 
 type StatementStart = Option<DateTime<Utc>>;
 
@@ -109,24 +109,8 @@ impl DerivedTable {
     }
 }
 
-#[async_trait]
-impl TableProvider for DerivedTable {
-    fn schema(&self) -> SchemaRef {
-        self.schema.clone()
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::Temporary
-    }
-
-    fn supports_filters_pushdown(
-        &self,
-        filters: &[&Expr],
-    ) -> Result<Vec<TableProviderFilterPushDown>> {
-        Ok(filters.iter().copied().map(grid_pushdown).collect())
-    }
-
-    async fn scan(
+impl DerivedTable {
+    async fn plan_scan(
         &self,
         session: &dyn Session,
         projection: Option<&Vec<usize>>,
@@ -162,4 +146,23 @@ impl TableProvider for DerivedTable {
             }
         }
     }
+}
+
+impl TableProvider for DerivedTable {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Temporary
+    }
+
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>> {
+        Ok(filters.iter().copied().map(grid_pushdown).collect())
+    }
+
+    scan_by_plan_scan!(DerivedTable);
 }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use async_trait::async_trait;
 use chrono::{DateTime, Utc};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
@@ -23,6 +22,7 @@ use crate::query::bind::Slice;
 use crate::query::scan::grid::{GridScan, ScanRequest};
 use crate::query::scan::statistics::statistics;
 use crate::query::settings::{Resources, Settings};
+use crate::query::tables::scan_method::scan_by_plan_scan;
 
 /// A grid as a table. It declares no constraints: a declared key outlives `UNNEST`, and then gives wrong
 /// results.
@@ -101,7 +101,23 @@ impl GridTable {
     }
 }
 
-#[async_trait]
+impl GridTable {
+    async fn plan_scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let (slice, schema) = (self.slice(session).await?, &self.schema);
+        let wanted = ScanRequest::new(schema, projection, filters, limit);
+        match Settings::pushes_down(session.config_options()) {
+            true => GridScan::plan(session, slice, &wanted),
+            false => plain_plan(session, slice, &wanted),
+        }
+    }
+}
+
 impl TableProvider for GridTable {
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
@@ -122,20 +138,7 @@ impl TableProvider for GridTable {
         statistics(&self.slice_of(self.grid()), &self.schema).ok()
     }
 
-    async fn scan(
-        &self,
-        session: &dyn Session,
-        projection: Option<&Vec<usize>>,
-        filters: &[Expr],
-        limit: Option<usize>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        let (slice, schema) = (self.slice(session).await?, &self.schema);
-        let wanted = ScanRequest::new(schema, projection, filters, limit);
-        match Settings::pushes_down(session.config_options()) {
-            true => GridScan::plan(session, slice, &wanted),
-            false => plain_plan(session, slice, &wanted),
-        }
-    }
+    scan_by_plan_scan!(GridTable);
 }
 
 /// Whether a grid's scan applies a filter by itself.

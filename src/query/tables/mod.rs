@@ -12,4 +12,5 @@ pub(crate) mod grid;
 pub(crate) mod parquet_metadata;
 pub(crate) mod points;
 pub(crate) mod rows;
+pub(crate) mod scan_method;
 pub(crate) mod unnamed;

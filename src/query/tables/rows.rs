@@ -4,7 +4,6 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Result;
@@ -21,6 +20,7 @@ use crate::query::scan::parquet::ParquetScan;
 use crate::query::scan::partitioned;
 use crate::query::scan::partitioned::{Batches, PartitionedScan};
 use crate::query::settings::cache_handle;
+use crate::query::tables::scan_method::scan_by_plan_scan;
 use crate::storage::{Location, StatementCache, Version};
 
 #[derive(Clone, Debug)]
@@ -75,20 +75,8 @@ impl RowTable {
     }
 }
 
-#[async_trait]
-impl TableProvider for RowTable {
-    fn schema(&self) -> SchemaRef {
-        match &self.files {
-            RowFiles::Text(files) => files.schema(self.options.filename),
-            RowFiles::Parquet(files) => self.parquet_scan(files).schema(),
-        }
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::Base
-    }
-
-    async fn scan(
+impl RowTable {
+    async fn plan_scan(
         &self,
         session: &dyn Session,
         projection: Option<&Vec<usize>>,
@@ -115,6 +103,21 @@ impl TableProvider for RowTable {
         let scan = TextScan { files, parts, projection, schema, threads, keeper, declined };
         Ok(partitioned::plan(session, Arc::new(scan), ranges, None, Vec::new()))
     }
+}
+
+impl TableProvider for RowTable {
+    fn schema(&self) -> SchemaRef {
+        match &self.files {
+            RowFiles::Text(files) => files.schema(self.options.filename),
+            RowFiles::Parquet(files) => self.parquet_scan(files).schema(),
+        }
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    scan_by_plan_scan!(RowTable);
 }
 
 #[derive(Debug)]

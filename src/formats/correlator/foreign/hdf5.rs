@@ -11,6 +11,7 @@ use crate::formats::correlator::CorrelatorOptions;
 use crate::formats::correlator::probe::Probe;
 use crate::formats::dataset::{ArraySummary, StoreArrays};
 use crate::storage::{Location, Storage};
+use crate::warnings::warning;
 
 /// Reads a series from each matching array, and fails beyond `values_left` values. An array `[t]` has no
 /// bins until [`number_by_names`] gives it one.
@@ -43,7 +44,7 @@ pub(super) async fn read(
                 });
                 match options.pattern {
                     Some(_) => return Err(place.problem(cause)),
-                    None => log::warn!("{place} is left out: {cause}"),
+                    None => warning!("{place} is left out: {cause}"),
                 }
                 continue;
             }
@@ -113,7 +114,7 @@ pub(super) fn number_by_names(
         && is_single(&files[0])
         && !options.relabels()
     {
-        log::warn!(
+        warning!(
             "{}: several numbers differ from file to file, and the last, {number}, is taken for mc_time. mc_start => 1 counts the files in the order of their names",
             probes[0].place
         );

@@ -5,7 +5,6 @@
 
 mod gvar;
 mod hdf5;
-mod loaded;
 mod pattern;
 mod plain_columns;
 mod pyerrors;
@@ -15,7 +14,6 @@ use std::collections::BTreeMap;
 
 use datafusion::common::Result;
 
-pub(crate) use self::loaded::LoadedCorrelators;
 use super::probe::{Encoding, Probe};
 use super::text::{decode, has_header, is_comment, whole_text};
 use super::{CorrelatorOptions, Header, Kind, OpenedTable};

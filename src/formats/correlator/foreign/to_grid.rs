@@ -12,13 +12,14 @@ use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryConsumer;
 
-use super::{ElementSeries, LoadedCorrelators, MAX_VALUES, Operator};
+use super::{ElementSeries, MAX_VALUES, Operator};
 use crate::errors::problem;
 use crate::formats::correlator::header::NBIN;
 use crate::formats::correlator::kind::ColumnRole;
 use crate::formats::correlator::options::Numbering;
 use crate::formats::correlator::probe::Probe;
 use crate::formats::correlator::{CorrelatorOptions, Kind, OpenedTable};
+use crate::formats::memory::{LoadedFiles, MemoryArrays, StridedArray, c_strides};
 use crate::grid::from_rows::CellNumbering;
 use crate::grid::{Axis, Column, Grid, Labels};
 use crate::storage::{Location, Storage, natural_order};
@@ -66,8 +67,8 @@ pub(super) fn grid(
     options: &CorrelatorOptions,
     storage: &Storage,
 ) -> Result<OpenedTable> {
-    let places: Vec<_> = probes.iter().map(|probe| probe.place.clone()).collect();
-    let table_error = |cause: String| problem(Location::describe(&places), cause);
+    let locations: Vec<_> = probes.iter().map(|probe| probe.place.clone()).collect();
+    let table_error = |cause: String| problem(Location::describe(&locations), cause);
     number_bins(&mut files, options).map_err(table_error)?;
     let axes = Axes::of(&files);
     let cells = axes
@@ -76,10 +77,10 @@ pub(super) fn grid(
     let held =
         MemoryConsumer::new("latticeql loaded correlators").register(&storage.runtime.memory_pool);
     held.try_grow(8 * cells.count)?;
-    let values = axes.fill_cells(&files, &places, &cells)?;
+    let values = axes.fill_cells(&files, &locations, &cells)?;
 
     let has_holes = values.null_count() > 0;
-    let columns = axes.columns(&files, &places, has_holes, options).map_err(table_error)?;
+    let columns = axes.columns(&files, &locations, has_holes, options).map_err(table_error)?;
     let mut found = [None; 9];
     found[NBIN] = options.num_configs.map(|_| axes.bins.labels.len() as u32);
     let metadata =
@@ -90,13 +91,20 @@ pub(super) fn grid(
         .map(|(name, len)| Axis::new(name, len))
         .skip(axes.omitted_axes())
         .collect();
-    let source = LoadedCorrelators {
-        versions: probes.iter().map(|probe| probe.version.clone()).collect(),
-        shape: shown.iter().map(|axis| axis.len).collect(),
-        values: Arc::new(values),
-        locations: places,
-        _held: held,
+    let shape = Vec::from_iter(shown.iter().map(|axis| axis.len));
+    let strides = c_strides(&shape).into_iter().enumerate().collect();
+    let values = StridedArray {
+        parts: vec![Arc::new(values)],
+        strides,
+        is_boolean: false,
+        nan_is_null: false,
     };
+    let (name, versions) = (
+        Location::describe(&locations),
+        probes.iter().map(|probe| probe.version.clone()).collect(),
+    );
+    let files = Some(LoadedFiles { locations, versions, _reservation: held });
+    let source = MemoryArrays { name, shape, variables: vec![values], files };
     let grid = Grid::try_new(shown, columns, metadata, Arc::new(source))?;
     Ok(if has_holes { OpenedTable::WithHoles(grid) } else { OpenedTable::Grid(grid) })
 }
@@ -186,7 +194,7 @@ impl<'a> Axes<'a> {
     fn fill_cells(
         &self,
         files: &[Vec<ElementSeries>],
-        places: &[Location],
+        locations: &[Location],
         numbering: &CellNumbering,
     ) -> Result<Float64Array> {
         let cells = numbering.count;
@@ -194,7 +202,7 @@ impl<'a> Axes<'a> {
         is_there.append_n(cells, false);
         for (series, place) in files
             .iter()
-            .zip(places)
+            .zip(locations)
             .flat_map(|(in_file, place)| in_file.iter().map(move |series| (series, place)))
         {
             let channel = self.channels.positions[&series.element.channel.as_deref()];
@@ -233,7 +241,7 @@ impl<'a> Axes<'a> {
     fn columns(
         &self,
         files: &[Vec<ElementSeries>],
-        places: &[Location],
+        locations: &[Location],
         has_holes: bool,
         options: &CorrelatorOptions,
     ) -> Result<Vec<(Field, Column)>, String> {
@@ -264,7 +272,7 @@ impl<'a> Axes<'a> {
         });
         let mut texts = self.text_columns();
         if options.filename {
-            texts.insert(0, self.file_column(files, places).ok_or("neither a configuration nor a channel lies in one file, as filename => true needs")?);
+            texts.insert(0, self.file_column(files, locations).ok_or("neither a configuration nor a channel lies in one file, as filename => true needs")?);
         }
         let texts = texts.into_iter().filter(|(.., labels)| labels.null_count() == 0);
         let texts = texts.map(|(name, axis, labels)| {
@@ -291,7 +299,7 @@ impl<'a> Axes<'a> {
     fn file_column(
         &self,
         files: &[Vec<ElementSeries>],
-        places: &[Location],
+        locations: &[Location],
     ) -> Option<(&'static str, usize, StringArray)> {
         let along = |axis: usize| {
             let mut owners = vec![None; self.shape()[axis]];
@@ -311,7 +319,7 @@ impl<'a> Axes<'a> {
             Some((
                 "file",
                 axis,
-                owners.into_iter().map(|file| Some(places[file?].to_string())).collect(),
+                owners.into_iter().map(|file| Some(locations[file?].to_string())).collect(),
             ))
         };
         along(1).or_else(|| along(0))

@@ -47,7 +47,7 @@ enum CodecStep {
 
 /// The steps of an array's codecs, in the order of decoding.
 #[derive(Debug)]
-pub(super) struct Pipeline {
+pub(crate) struct Pipeline {
     steps: Vec<CodecStep>,
     width: Option<usize>,
     cells: usize,

@@ -3,13 +3,15 @@
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
 
+use crate::warnings::warning;
+
 pub(super) fn warn(projection: &Projection) {
     for expr in &projection.expr {
         let Expr::Alias(alias) = expr else { continue };
         let Some(number) = last_number(&alias.expr) else { continue };
         let meant = format!("{number}{}", alias.name);
         if let Some(column) = column_named(&projection.input, &meant) {
-            log::warn!(
+            warning!(
                 "{column} is read as the number {number} with the alias {}. For the column, write \"{column}\"",
                 alias.name
             );

@@ -11,6 +11,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Operator};
 use crate::formats::dataset::may_be_longitude;
 use crate::query::rules::rewrite::Scope;
 use crate::query::rules::rewrite::casts::{as_written, constant};
+use crate::warnings::warning;
 
 pub(super) fn warn(plan: &LogicalPlan) {
     let has_longitude = |input: &&LogicalPlan| {
@@ -56,7 +57,7 @@ fn check(column: &Expr, bound: &Expr, scope: &Scope) -> Option<()> {
     let is_other_convention = (least < 0.0 || most > 180.0)
         && !(least.min(start)..=most.max(start + 360.0)).contains(&bound);
     is_other_convention.then(|| {
-        log::warn!(
+        warning!(
             "the longitude {bound} lies outside '{}', which runs from {} to {} and does not wrap around. Write {} for it, or read the table with longitudes => {other}",
             origin.field.name(),
             least as f32,

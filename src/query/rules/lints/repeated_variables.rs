@@ -10,6 +10,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Operator};
 use crate::grid::{Column, Grid};
 use crate::query::rules::rewrite::casts::as_written;
 use crate::query::rules::rewrite::{ColumnOrigin, Scope};
+use crate::warnings::warning;
 
 /// A `sum` or a `count`, and the expressions that stay the same among its rows.
 struct SumOrCount<'a> {
@@ -72,7 +73,7 @@ pub(super) fn warn(plan: &LogicalPlan, calls: &[Expr], keys: &[Expr]) {
         if let Some(&first) = axes.first() {
             let names: Vec<_> = axes.iter().map(|&axis| grid.axes()[axis].name.as_str()).collect();
             let (name, function) = (variable.field.name(), total.function);
-            log::warn!(
+            warning!(
                 "'{name}' does not depend on {}, so {function} takes each of its values once for every position there. Read it alone, with read_zarr(.., variables => ['{name}']), or pick one with WHERE {} = ..",
                 names.join(" or "),
                 grid.axes()[first].name

@@ -11,6 +11,7 @@ use crate::formats::dataset::COORDINATE_KEY;
 use crate::query::rules::reach::is_our_table;
 use crate::query::rules::rewrite::casts::explicit;
 use crate::query::rules::rewrite::{ColumnOrigin, Correction, Operand, Relation};
+use crate::warnings::warning;
 
 pub(crate) struct SinglePrecision;
 
@@ -81,7 +82,7 @@ fn narrow(relation: Relation, single: &[ColumnOrigin], operands: &mut [Operand])
                 if let (Some(name), Expr::Column(other)) = (coordinate(single), &wide.expr)
                     && relation.is_equality()
                 {
-                    log::warn!(
+                    warning!(
                         "'{name}' is Float32 and '{0}' is not, so labels that print alike may differ. To match those, write CAST({0} AS REAL)",
                         other.name
                     );

@@ -13,7 +13,6 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties,
@@ -21,40 +20,26 @@ use datafusion::physical_plan::{
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::{ObjectMeta, ObjectStoreExt};
 
+use super::physical::Plan;
 use crate::errors::{CHANGED_DURING_STATEMENT, problem};
 use crate::query::scan::partitioned::config_of;
 use crate::query::settings::Settings;
 use crate::storage::CONCURRENT_REQUESTS;
 
-#[derive(Debug)]
-pub(super) struct WatchFiles;
-
-impl PhysicalOptimizerRule for WatchFiles {
-    fn name(&self) -> &str {
-        "latticeql_watch_files"
+pub(super) fn watch_files(plan: Plan, options: &ConfigOptions) -> Result<Plan> {
+    // A cluster could not be sent the added step.
+    if Settings::of(options).on_cluster
+        || options.extensions.iter().any(|(prefix, _)| prefix == "ballista")
+    {
+        return Ok(plan);
     }
-
-    fn schema_check(&self) -> bool {
-        true
-    }
-
-    fn optimize(
-        &self,
-        plan: Arc<dyn ExecutionPlan>,
-        options: &ConfigOptions,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        // A cluster could not be sent the added step.
-        if Settings::of(options).on_cluster {
-            return Ok(plan);
-        }
-        let watch = |plan: Arc<dyn ExecutionPlan>| {
-            Ok(match config_of(plan.as_ref()).is_some_and(|scan| !tagged_files(scan).is_empty()) {
-                true => Transformed::yes(UnchangedExec::over(plan)),
-                false => Transformed::no(plan),
-            })
-        };
-        Ok(plan.transform_up(watch)?.data)
-    }
+    let watch = |plan: Plan| {
+        Ok(match config_of(plan.as_ref()).is_some_and(|scan| !tagged_files(scan).is_empty()) {
+            true => Transformed::yes(UnchangedExec::over(plan)),
+            false => Transformed::no(plan),
+        })
+    };
+    Ok(plan.transform_up(watch)?.data)
 }
 
 /// The files of a scan that have an ETag. Those of our scans have none, since these check for changes
@@ -91,13 +76,13 @@ async fn check_unchanged(scan: &dyn ExecutionPlan, context: &TaskContext) -> Res
 
 #[derive(Debug)]
 struct UnchangedExec {
-    scan: Arc<dyn ExecutionPlan>,
+    scan: Plan,
     /// Partitions take over each other's files, so the last to end looks at them all.
     ended: Arc<AtomicUsize>,
 }
 
 impl UnchangedExec {
-    fn over(scan: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
+    fn over(scan: Plan) -> Plan {
         Arc::new(Self { scan, ended: Arc::default() })
     }
 }
@@ -117,7 +102,7 @@ impl ExecutionPlan for UnchangedExec {
         self.scan.properties()
     }
 
-    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+    fn children(&self) -> Vec<&Plan> {
         vec![&self.scan]
     }
 
@@ -128,10 +113,7 @@ impl ExecutionPlan for UnchangedExec {
         Ok(TreeNodeRecursion::Continue)
     }
 
-    fn with_new_children(
-        self: Arc<Self>,
-        mut children: Vec<Arc<dyn ExecutionPlan>>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {
         Ok(Self::over(children.swap_remove(0)))
     }
 

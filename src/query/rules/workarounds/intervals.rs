@@ -15,6 +15,7 @@ use datafusion::logical_expr::{
 use crate::formats::time::{DAY, TimeSpan};
 use crate::query::rules::rewrite::casts::explicit;
 use crate::query::rules::rewrite::{Correction, Operand, Relation};
+use crate::warnings::warning;
 
 pub(crate) struct Intervals;
 
@@ -42,7 +43,7 @@ impl Correction for Intervals {
         {
             let value = operand.constant();
             if value.as_ref().and_then(TimeSpan::of).is_some_and(|span| span.months != 0) {
-                log::warn!(
+                warning!(
                     "a month counts as 30 days where lengths of time are compared. Write the interval in days"
                 );
             }

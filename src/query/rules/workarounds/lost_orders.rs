@@ -9,35 +9,19 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, get_ordered_partition_by_indices};
 use datafusion::physical_plan::{
-    ExecutionPlan, ExecutionPlanProperties, InputOrderMode, replace_children_if_necessary,
+    ExecutionPlanProperties, InputOrderMode, replace_children_if_necessary,
 };
 
-#[derive(Debug)]
-pub(super) struct RestoreSorts;
+use super::physical::Plan;
 
-impl PhysicalOptimizerRule for RestoreSorts {
-    fn name(&self) -> &str {
-        "latticeql_restore_sorts"
-    }
-
-    fn schema_check(&self) -> bool {
-        true
-    }
-
-    fn optimize(
-        &self,
-        plan: Arc<dyn ExecutionPlan>,
-        _: &ConfigOptions,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(plan.transform_up(|plan| sort_inputs(plan)?.transform_data(name_ordered_keys))?.data)
-    }
+pub(super) fn restore_sorts(plan: Plan, _: &ConfigOptions) -> Result<Plan> {
+    Ok(plan.transform_up(|plan| sort_inputs(plan)?.transform_data(name_ordered_keys))?.data)
 }
 
-fn sort_inputs(plan: Arc<dyn ExecutionPlan>) -> Result<Transformed<Arc<dyn ExecutionPlan>>> {
+fn sort_inputs(plan: Plan) -> Result<Transformed<Plan>> {
     let mut inputs: Vec<_> = plan.children().into_iter().cloned().collect();
     let mut changed = false;
     for (input, required) in inputs.iter_mut().zip(plan.required_input_ordering()) {
@@ -51,7 +35,7 @@ fn sort_inputs(plan: Arc<dyn ExecutionPlan>) -> Result<Transformed<Arc<dyn Execu
     Ok(Transformed::new_transformed(replace_children_if_necessary(plan, inputs)?, changed))
 }
 
-fn name_ordered_keys(plan: Arc<dyn ExecutionPlan>) -> Result<Transformed<Arc<dyn ExecutionPlan>>> {
+fn name_ordered_keys(plan: Plan) -> Result<Transformed<Plan>> {
     let window = plan.downcast_ref::<BoundedWindowAggExec>();
     let Some(window) = window.filter(|window| window.partition_by_sort_keys().is_err()) else {
         return Ok(Transformed::no(plan));

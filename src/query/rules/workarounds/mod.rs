@@ -1,7 +1,8 @@
 //! Workarounds for faults of DataFusion 55. Each file says what it works around.
 //!
-//! After an upgrade of DataFusion, take a workaround out: if `tests/sql/guards.slt` still passes, it can
-//! go.
+//! Each has a section under its name in `tests/sql/workarounds.slt`, or a test in
+//! `tests/suite/workarounds.rs`, that fails without it. After an upgrade of DataFusion, take one out: if its
+//! test still passes, it can go.
 
 mod base_windows;
 mod changed_files;
@@ -26,6 +27,7 @@ mod null_keys;
 mod null_offsets;
 mod opaque;
 mod order_keys;
+mod physical;
 mod projections;
 mod same_names;
 mod syntax;
@@ -40,9 +42,6 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::common::tree_node::Transformed;
 use datafusion::logical_expr::{LogicalPlan, ScalarUDF};
-use datafusion::optimizer::OptimizerRule;
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 
 pub(crate) use self::dependencies::TrueDependencies;
 pub(crate) use self::filter_expansion::stop_doubling;
@@ -52,10 +51,11 @@ pub(crate) use self::frames::check_bounds;
 pub(crate) use self::intervals::{Intervals, order_by_durations};
 pub(crate) use self::opaque::restated;
 pub(crate) use self::order_keys::distinct_order_keys;
+pub(crate) use self::physical::with_physical_workarounds;
 pub(crate) use self::syntax::{parse, visit};
 pub(crate) use self::table_clauses::TableClauses;
 use super::reach::Reach;
-use super::{StatementRule, rewrite};
+use super::{LogicalRule, StatementRule, rewrite};
 
 /// The workarounds for an analysed plan whose expressions still have the names that other nodes know.
 pub(crate) fn before_corrections(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
@@ -79,24 +79,18 @@ pub(crate) fn after_corrections(plan: LogicalPlan) -> Result<Transformed<Logical
     )
 }
 
-type LogicalRule = Arc<dyn OptimizerRule + Send + Sync>;
-
 /// One of the optimiser's rules, preceded by the workarounds that it needs.
 pub(super) fn with_workarounds(rule: LogicalRule, reach: Reach) -> Vec<LogicalRule> {
     let step = |name, rewrite| Arc::new(StatementRule { name, rewrite, reach }) as LogicalRule;
     let mut rules = Vec::new();
     rules.extend(match rule.name() {
-        "optimize_projections" => {
-            Some(step("latticeql_guard_projections", before_projections as _))
-        }
-        "extract_equijoin_predicate" => {
-            Some(step("latticeql_guard_null_keys", null_keys::restate as _))
-        }
-        "eliminate_cross_join" => Some(step("latticeql_guard_null_joins", null_keys::fence as _)),
+        "optimize_projections" => Some(step("latticeql_projections", before_projections as _)),
+        "extract_equijoin_predicate" => Some(step("latticeql_null_keys", null_keys::restate as _)),
+        "eliminate_cross_join" => Some(step("latticeql_null_joins", null_keys::fence as _)),
         _ => None,
     });
     if dependencies::DEPENDENT_RULES.contains(&rule.name()) {
-        rules.push(step("latticeql_guard_dependencies", dependencies::drop_false as _));
+        rules.push(step("latticeql_dependencies", dependencies::drop_false as _));
     }
     rules.push(match rule.name() {
         "push_down_filter" => Arc::new(filters_above_groups::StopAtGroups { rule, reach }),
@@ -127,18 +121,6 @@ pub(crate) fn after_optimizing(plan: LogicalPlan) -> Result<Transformed<LogicalP
     plan.transform_up_with_subqueries(work_around)?
         .transform_data(joined_orders::hide)?
         .transform_data(metadata::pin_result)
-}
-
-/// DataFusion's physical rules with ours, which only a session's builder can add. DataFusion's last rule
-/// checks the plan.
-pub(crate) fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
-    let mut rules = PhysicalOptimizer::new().rules;
-    for rule in rules.iter_mut().filter(|rule| rule.name().starts_with("FilterPushdown")) {
-        *rule = Arc::new(same_names::FencedPushdown(rule.clone()));
-    }
-    rules.insert(rules.len() - 1, Arc::new(lost_orders::RestoreSorts));
-    rules.push(Arc::new(changed_files::WatchFiles));
-    rules
 }
 
 pub(crate) fn scalar_functions() -> Vec<Arc<ScalarUDF>> {

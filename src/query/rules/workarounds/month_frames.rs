@@ -11,6 +11,7 @@ use datafusion::common::{Result, ScalarValue, plan_err};
 use datafusion::logical_expr::{Expr, ExprSchemable, WindowFrameBound};
 
 use crate::query::rules::rewrite::{ColumnOrigin, Correction, Scope};
+use crate::warnings::warning;
 
 const PROBLEM: &str = "a RANGE of months loses rows at a month's end if there are several times a day. \
     Give it in days, or order by date_trunc('day', ..)";
@@ -51,7 +52,7 @@ fn check(origins: &[ColumnOrigin], length: &ScalarValue, is_back: bool) -> Resul
     match times {
         Some(times) if bounds_move_back(&times, length, is_back)? => return plan_err!("{PROBLEM}"),
         Some(_) => {}
-        None => log::warn!("{PROBLEM}"),
+        None => warning!("{PROBLEM}"),
     }
     Ok(())
 }

@@ -13,21 +13,25 @@ use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::output_requirements::OutputRequirementExec;
+use datafusion::physical_plan::Distribution;
 use datafusion::physical_plan::joins::HashJoinExec;
-use datafusion::physical_plan::{Distribution, ExecutionPlan};
 
-type Plan = Arc<dyn ExecutionPlan>;
+use super::physical::{PhysicalRule, Plan};
+use crate::query::rules::reach::Reach;
 
 /// A fence is a step that does nothing and lets no filter through. This limit tells it from others.
 const FENCE: Option<usize> = Some(usize::MAX);
 
 /// Wraps DataFusion's `FilterPushdown`.
 #[derive(Debug)]
-pub(super) struct FencedPushdown(pub Arc<dyn PhysicalOptimizerRule + Send + Sync>);
+pub(super) struct FencedPushdown {
+    pub rule: PhysicalRule,
+    pub reach: Reach,
+}
 
 impl PhysicalOptimizerRule for FencedPushdown {
     fn name(&self) -> &str {
-        self.0.name()
+        self.rule.name()
     }
 
     fn schema_check(&self) -> bool {
@@ -35,8 +39,11 @@ impl PhysicalOptimizerRule for FencedPushdown {
     }
 
     fn optimize(&self, plan: Plan, options: &ConfigOptions) -> Result<Plan> {
+        if !self.reach.covers_physical(&plan) {
+            return self.rule.optimize(plan, options);
+        }
         let fenced = plan.transform_up(|step| Ok(add_fence(step)))?.data;
-        Ok(self.0.optimize(fenced, options)?.transform_up(|step| Ok(remove_fence(step)))?.data)
+        Ok(self.rule.optimize(fenced, options)?.transform_up(|step| Ok(remove_fence(step)))?.data)
     }
 }
 

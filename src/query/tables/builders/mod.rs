@@ -1,5 +1,6 @@
 //! Opens tables, from Rust and from SQL.
 
+mod arrays;
 mod correlator;
 mod with_holes;
 mod zarr;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Result;
 
+pub use self::arrays::ArrayTable;
 pub use self::correlator::CorrelatorTable;
 pub(crate) use self::correlator::table_of_files;
 pub use self::zarr::ZarrTable;

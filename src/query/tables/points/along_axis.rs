@@ -10,6 +10,7 @@ use datafusion::common::{Result, plan_err};
 use super::distances::{converted, is_continuous, on_one_scale};
 use crate::formats::dataset::{is_longitude, may_be_longitude};
 use crate::grid::spatial::{AxisIndex, Neighbours, TURN};
+use crate::warnings::warning;
 
 pub(super) fn find(
     field: &Field,
@@ -63,7 +64,7 @@ fn warn_of_other_convention(index: &AxisIndex, field: &Field, points: &[f64]) {
     if may_be_longitude(field.name(), field.metadata())
         && let Some(at) = points.iter().find(is_other_convention)
     {
-        log::warn!(
+        warning!(
             "at_points: {at} lies outside '{}', which runs from {} to {}. It has not the units degrees_east, and so does not wrap around",
             field.name(),
             first as f32,

@@ -11,7 +11,6 @@ mod sample;
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::datatypes::SchemaRef;
@@ -35,6 +34,7 @@ use crate::query::bind::view::slice_of;
 use crate::query::bind::{Declined, Slice};
 use crate::query::scan::grid::{GridScan, ScanRequest};
 use crate::query::settings::{Resources, set_reads_often, state_of};
+use crate::query::tables::scan_method::scan_by_plan_scan;
 use crate::query::{TableFormat, execute_in_order};
 
 const MAX_POINTS: usize = 1 << 24;
@@ -144,7 +144,19 @@ impl PointsTable {
     }
 }
 
-#[async_trait]
+impl PointsTable {
+    async fn plan_scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let cells = Slice::whole(self.grid(state_of(session)?).await?);
+        GridScan::plan(session, cells, &ScanRequest::new(&self.schema, projection, filters, limit))
+    }
+}
+
 impl TableProvider for PointsTable {
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
@@ -161,14 +173,5 @@ impl TableProvider for PointsTable {
         Ok(filters.iter().copied().map(grid_pushdown).collect())
     }
 
-    async fn scan(
-        &self,
-        session: &dyn Session,
-        projection: Option<&Vec<usize>>,
-        filters: &[Expr],
-        limit: Option<usize>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        let cells = Slice::whole(self.grid(state_of(session)?).await?);
-        GridScan::plan(session, cells, &ScanRequest::new(&self.schema, projection, filters, limit))
-    }
+    scan_by_plan_scan!(PointsTable);
 }

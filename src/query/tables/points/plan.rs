@@ -13,6 +13,7 @@ use crate::formats::options::{FromValue, Value};
 use crate::grid::expression::columns_of;
 use crate::grid::{Column, Metadata};
 use crate::query::bind::Slice;
+use crate::warnings::warning;
 
 /// The most coordinates to interpolate along. Each doubles the cells that a point reads.
 const MAX_INTERPOLATED: usize = 6;
@@ -201,7 +202,7 @@ fn warn_of_near_names(unmatched: &[GridColumn], points: &Schema) {
             spellings.iter().any(|names| is_among(names, coordinate) && is_among(names, name))
         };
         if let Some(name) = points.fields().iter().map(|field| field.name()).find(is_alike) {
-            log::warn!(
+            warning!(
                 "at_points: the points' '{name}' is not matched to the grid's '{coordinate}'. Rename it in a subquery"
             );
         }

@@ -10,29 +10,31 @@ const KEYWORDS: &str = "ALL ANALYZE AND ANTI AS ASC BETWEEN BY CASE CAST COPY CR
     REPLACE RIGHT SELECT SEMI SET SHOW STORED TABLE TABLES THEN TO TRUE UNION USING VALUES VIEW \
     WHEN WHERE WITH";
 
-pub(super) fn keywords() -> impl Iterator<Item = &'static str> {
+pub(crate) fn keywords() -> impl Iterator<Item = &'static str> {
     KEYWORDS.split(' ')
 }
 
-pub(super) fn is_keyword(word: &str) -> bool {
+pub(crate) fn is_keyword(word: &str) -> bool {
     keywords().any(|keyword| keyword.eq_ignore_ascii_case(word))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum TokenKind {
+pub(crate) enum TokenKind {
     Word,
     Number,
     /// A string literal, in single quotes.
     StringLiteral,
     /// An identifier in double quotes or backticks.
     QuotedName,
+    /// `E'..'` or `$tag$..$tag$`, within which a quote may stand alone.
+    EscapedString,
     Comment,
     Whitespace,
     Symbol,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Token<'a> {
+pub(crate) struct Token<'a> {
     pub kind: TokenKind,
     pub start: usize,
     pub text: &'a str,
@@ -60,12 +62,13 @@ impl Token<'_> {
 }
 
 /// Splits SQL into tokens. Every character is in exactly one token.
-pub(super) fn tokens(sql: &str) -> impl Iterator<Item = Token<'_>> {
+pub(crate) fn tokens(sql: &str) -> impl Iterator<Item = Token<'_>> {
     let mut start = 0;
     std::iter::from_fn(move || {
         let rest = &sql[start..];
         let run_len = |belongs: fn(char) -> bool| rest.find(|c| !belongs(c)).unwrap_or(rest.len());
         let (kind, len) = match rest.chars().next()? {
+            _ if let Some(len) = escaped_string_len(rest) => (TokenKind::EscapedString, len),
             '\'' => (TokenKind::StringLiteral, quoted_len(rest)),
             '"' | '`' => (TokenKind::QuotedName, quoted_len(rest)),
             _ if rest.starts_with("--") => (TokenKind::Comment, run_len(|c| c != '\n')),
@@ -84,6 +87,26 @@ pub(super) fn tokens(sql: &str) -> impl Iterator<Item = Token<'_>> {
     })
 }
 
+/// The length of the `E'..'` or `$tag$..$tag$` at the start of a text, if there is one.
+fn escaped_string_len(text: &str) -> Option<usize> {
+    if let [b'e' | b'E', b'\'', ..] = text.as_bytes() {
+        let mut end = 2;
+        loop {
+            end += match &text.as_bytes()[end..] {
+                [b'\\', _, ..] | [b'\'', b'\'', ..] => 2,
+                [b'\'', ..] => return Some(end + 1),
+                [] => return Some(end),
+                _ => 1,
+            };
+        }
+    }
+    let after_tag =
+        text.strip_prefix('$')?.trim_start_matches(|c: char| c.is_alphanumeric() || c == '_');
+    let body = after_tag.strip_prefix('$')?;
+    let quote = &text[..text.len() - body.len()];
+    Some(body.find(quote).map_or(text.len(), |at| at + 2 * quote.len()))
+}
+
 /// The length of the quoted token at the start of `text`. A doubled quote stands for itself.
 fn quoted_len(text: &str) -> usize {
     let (quote, mut end) = (&text[..1], 0);
@@ -94,7 +117,7 @@ fn quoted_len(text: &str) -> usize {
 }
 
 /// Quotes a name if SQL needs that.
-pub(super) fn quoted(name: &str) -> String {
+pub(crate) fn quoted(name: &str) -> String {
     let is_plain = name.starts_with(|c: char| !c.is_ascii_digit())
         && name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '_'));
     if is_plain { name.to_owned() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
@@ -102,13 +125,16 @@ pub(super) fn quoted(name: &str) -> String {
 
 /// Removes a statement's credentials: those in URLs, and the values of options such as
 /// `'aws.secret_access_key'`, which users of other shells may type.
-pub(super) fn conceal_credentials(sql: &str) -> String {
+pub(crate) fn conceal_credentials(sql: &str) -> String {
     const SECRETS: [&str; 6] =
         ["secret", "password", "token", "access_key", "account_key", "sas_key"];
     let (mut safe, mut after_key) = (String::new(), false);
     for token in tokens(sql) {
-        let is_value =
-            after_key && matches!(token.kind, TokenKind::StringLiteral | TokenKind::QuotedName);
+        let is_value = after_key
+            && matches!(
+                token.kind,
+                TokenKind::StringLiteral | TokenKind::EscapedString | TokenKind::QuotedName
+            );
         safe.push_str(if is_value { "'***'" } else { token.text });
         if token.is_code() && !["=", ">"].contains(&token.text) {
             let key = token.text.to_lowercase();
@@ -136,6 +162,9 @@ mod tests {
 
     #[test]
     fn credentials_are_concealed() {
+        for secret in ["$$it's$$", "$a$ $$ $a$", r"E'it\'s'", "e'it''s'"] {
+            assert_eq!(conceal_credentials(&format!("(token {secret}, $1)")), "(token '***', $1)");
+        }
         assert_eq!(
             conceal_credentials(
                 "LOCATION 'http://a:b@h/x?sig=c' OPTIONS ('aws.secret_access_key'\n'd', e 'f')"

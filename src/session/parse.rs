@@ -1,11 +1,13 @@
-//! Parses a statement, and fills in the command's defaults for a bare `FROM` and for `COPY` to a folder.
+//! Parses a statement, and tells from its syntax when to run it and which tables it names.
 
 use std::ops::ControlFlow;
 
 use datafusion::common::Result;
 use datafusion::execution::SessionState;
 use datafusion::sql::parser::Statement;
-use datafusion::sql::sqlparser::ast::{Select, SelectFlavor, SelectItem, TableFactor, VisitorMut};
+use datafusion::sql::sqlparser::ast::{
+    self, Select, SelectFlavor, SelectItem, SetExpr, TableFactor, VisitorMut,
+};
 
 use crate::query::rules::workarounds;
 use crate::query::rules::workarounds::visit;
@@ -65,9 +67,39 @@ fn select_all_by_default(statement: &mut Statement) {
 /// The name that a `PREPARE` statement gives, in lower case.
 pub(super) fn prepared_name(statement: &Statement) -> Option<String> {
     let Statement::Statement(statement) = statement else { return None };
-    let datafusion::sql::sqlparser::ast::Statement::Prepare { name, .. } = statement.as_ref()
-    else {
+    let ast::Statement::Prepare { name, .. } = statement.as_ref() else {
         return None;
     };
     Some(name.value.to_lowercase())
+}
+
+/// Whether a statement can be deferred until its rows are wanted. A call of `validate` cannot, since it may
+/// be there only to stop a script.
+pub(super) fn can_defer(statement: &Statement) -> bool {
+    let Statement::Statement(inner) = statement else { return false };
+    let ast::Statement::Query(query) = &**inner else { return false };
+    let only_reads = match &*query.body {
+        SetExpr::Select(select) => select.into.is_none(),
+        body => {
+            matches!(body, SetExpr::Query(_) | SetExpr::SetOperation { .. } | SetExpr::Values(_))
+        }
+    };
+    let validates = |table: &String| table.to_lowercase().starts_with("validate(");
+    only_reads && !tables_in(statement.clone()).iter().any(validates)
+}
+
+/// The name of the table that a statement creates or drops, as it is written.
+pub(super) fn defined_table(statement: &Statement) -> Option<String> {
+    let name = match statement {
+        Statement::CreateExternalTable(table) => &table.name,
+        Statement::Statement(inner) => match &**inner {
+            ast::Statement::CreateTable(table) => &table.name,
+            ast::Statement::CreateView(view) => &view.name,
+            ast::Statement::Drop { names, .. } => names.first()?,
+            ast::Statement::Query(query) => &query.body.as_select()?.into.as_ref()?.name,
+            _ => return None,
+        },
+        _ => return None,
+    };
+    Some(name.to_string())
 }

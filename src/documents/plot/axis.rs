@@ -7,7 +7,7 @@ use datafusion::arrow::datatypes::{DataType, Float64Type, TimeUnit};
 use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::common::Result;
 
-use crate::cli::output::printable;
+use crate::errors::printable;
 
 /// What the numbers along an axis stand for.
 #[derive(Clone)]

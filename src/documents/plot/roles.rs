@@ -12,6 +12,7 @@ use super::band;
 use super::figure::{PlotKind, PlotOptions};
 use crate::errors::suggestion;
 use crate::formats::dataset::COORDINATE_KEY;
+use crate::warnings::warning;
 
 /// A key with more values than this makes a heat map, and not a series for each.
 const FEW_SERIES: usize = 8;
@@ -156,7 +157,7 @@ impl Roles {
         };
         let unused: Vec<_> = free_columns().filter(is_unused).map(name).collect();
         if !is_named && !unused.is_empty() {
-            log::warn!(
+            warning!(
                 "not drawn: {}. The options y, error and series choose columns",
                 unused.join(", ")
             );

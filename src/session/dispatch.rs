@@ -1,6 +1,5 @@
-//! The DataFusion session of the command line, and how a statement starts in it.
+//! Starts a statement that has been parsed, in the way that its kind needs.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
@@ -9,54 +8,44 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::{
     DFSchema, Result, ScalarValue, TableReference, plan_datafusion_err, plan_err,
 };
-use datafusion::execution::disk_manager::DiskManagerBuilder;
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
+use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::{DdlStatement, Expr, LogicalPlan, Statement};
 use datafusion::physical_plan::EmptyRecordBatchStream;
-use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
-use datafusion::sql::parser::Statement as ParsedStatement;
-use parking_lot::Mutex;
+use datafusion::prelude::{DataFrame, SessionContext};
+use datafusion::sql::parser::Statement as Syntax;
 
-use super::failure::{Outcome, WarningLogger};
-use super::parse::{parse, prepared_name};
-use super::{apart, cluster, documents, left_out, memory_limit};
-use crate::Prepared;
-use crate::query::execute_in_order;
-use crate::query::rules::reach::Reach;
-use crate::query::rules::workarounds;
-use crate::query::settings::{Resources, is_on_cluster, storage};
-use crate::storage::ScratchFileFactory;
+use super::Session;
+use super::parse::prepared_name;
+use crate::documents::Document;
+use crate::query::settings::{is_on_cluster, storage};
+use crate::query::{Prepared, execute_in_order};
+use crate::warnings::warning;
 
-#[derive(Clone)]
-pub(super) struct Session {
-    pub ctx: SessionContext,
-    memory_limit: Option<usize>,
-    prepared: Arc<Mutex<HashMap<String, Arc<Prepared>>>>,
-}
-
-/// What a statement yields.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Effect {
+/// What a statement does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Effect {
+    /// It gives rows.
     Rows,
-    /// `COPY` and `INSERT` return a count.
+    /// It writes rows, and gives their count: `COPY` and `INSERT`.
     Written,
-    Nothing,
+    /// It changes the session's tables, settings or prepared statements.
+    Altered,
 }
 
 impl Effect {
     fn of(plan: &LogicalPlan) -> Self {
         match plan {
             LogicalPlan::Copy(_) | LogicalPlan::Dml(_) => Self::Written,
-            LogicalPlan::Ddl(_) | LogicalPlan::Statement(_) => Self::Nothing,
-            _ if plan.schema().fields().is_empty() => Self::Nothing,
+            LogicalPlan::Ddl(_) | LogicalPlan::Statement(_) => Self::Altered,
+            _ if plan.schema().fields().is_empty() => Self::Altered,
             _ => Self::Rows,
         }
     }
 }
 
 /// A statement that has been started. It runs as its batches are taken.
-pub(super) struct Reply {
+pub(crate) struct Reply {
     pub effect: Effect,
     pub batches: SendableRecordBatchStream,
 }
@@ -64,97 +53,64 @@ pub(super) struct Reply {
 impl Reply {
     fn done() -> Self {
         let batches = Box::pin(EmptyRecordBatchStream::new(Arc::new(Schema::empty())));
-        Self { effect: Effect::Nothing, batches }
+        Self { effect: Effect::Altered, batches }
     }
 }
 
 impl Session {
-    pub async fn new(memory_limit: Option<usize>, cluster: Option<&str>) -> Outcome<Self> {
-        let spills =
-            DiskManagerBuilder::default().with_temp_file_factory(Arc::new(ScratchFileFactory));
-        // A listing that was kept would hide a folder's new files from later statements.
-        let mut runtime = RuntimeEnvBuilder::new()
-            .with_disk_manager_builder(spills)
-            .with_object_list_cache_limit(0);
-        if let Some(bytes) = memory_limit {
-            runtime = runtime.with_memory_pool(memory_limit::pool(bytes));
-        }
-        crate::errors::hush_caught_panics();
-        let mut config = SessionConfig::from_env()?.with_information_schema(true);
-        config.options_mut().sql_parser.collect_spans = true;
-        let state = SessionStateBuilder::new_with_default_features()
-            .with_config(config)
-            .with_runtime_env(runtime.build_arc()?)
-            .with_physical_optimizer_rules(workarounds::physical_rules());
-        let ctx = SessionContext::new_with_state(state.build()).enable_url_table();
-        crate::register_with(&ctx, Resources::with_reach(Reach::Everything))?;
-        if let Some(url) = cluster {
-            cluster::connect(&ctx, url).await?;
-        }
-        Ok(Self { ctx, memory_limit, prepared: Arc::default() })
-    }
-
-    pub async fn prepare(&self, sql: &str) -> Result<Prepared> {
-        self.prepare_statement(parse(&self.ctx.state(), sql)?).await
-    }
-
-    async fn prepare_statement(&self, statement: ParsedStatement) -> Result<Prepared> {
-        let prepared = Prepared::of_statement(&self.ctx, statement).await?;
+    pub(super) async fn prepare_syntax(&self, sql: &Arc<str>, syntax: Syntax) -> Result<Prepared> {
+        let prepared = Prepared::of_syntax(&self.ctx, sql.clone(), syntax).await?;
         if is_on_cluster(&self.ctx.state()) && prepared.is_window() {
-            log::warn!("a prepared lookup is read on this machine, not on the cluster");
+            warning!("a prepared lookup is read on this machine, not on the cluster");
         }
         Ok(prepared)
     }
 
-    /// Starts a cancellable statement on threads of its own. The caller will take at most `max_rows` rows.
-    pub async fn start_apart(&self, sql: &str, max_rows: u64) -> Result<Reply> {
-        let (session, sql) = (self.clone(), sql.to_owned());
-        apart::reply(async move || session.start(&sql, max_rows).await, self.memory_limit).await
-    }
-
-    pub async fn start(&self, sql: &str, max_rows: u64) -> Result<Reply> {
-        WarningLogger::start_statement();
-        let state = self.ctx.state();
-        let statement = parse(&state, sql)?;
-        self.explaining(sql, self.dispatch(state, statement, max_rows).await).await
-    }
-
-    /// Passes on `outcome`, with a hint if its error is about an array that a table has left out.
-    pub async fn explaining<T>(&self, sql: &str, outcome: Result<T>) -> Result<T> {
-        match outcome {
-            Err(error) => Err(left_out::left_out_array_hint(&self.ctx.state(), sql, &error)
-                .await
-                .unwrap_or(error)),
-            done => done,
+    /// Plans a statement with the values of its parameters.
+    pub(super) async fn plan(
+        &self,
+        state: &SessionState,
+        syntax: Syntax,
+        values: &[ScalarValue],
+    ) -> Result<LogicalPlan> {
+        match values {
+            [] => state.statement_to_plan(syntax).await,
+            _ => Prepared::of_syntax(&self.ctx, Arc::default(), syntax).await?.bound(values),
         }
     }
 
-    /// Starts a parsed statement. `PREPARE` and `EXECUTE` go to [`Prepared`]: DataFusion's would optimise
-    /// again at every call, and bind 2.7 to an integer as 2.
-    pub async fn dispatch(
+    /// Starts a statement. `PREPARE` and `EXECUTE` go to [`Prepared`]: DataFusion's would optimise again at
+    /// every call, and bind 2.7 to an integer as 2.
+    pub(super) async fn dispatch(
         &self,
         state: SessionState,
-        statement: ParsedStatement,
+        sql: &Arc<str>,
+        mut syntax: Syntax,
+        values: &[ScalarValue],
         max_rows: u64,
     ) -> Result<Reply> {
-        if let Some(name) = prepared_name(&statement) {
+        if let Some(name) = prepared_name(&syntax).filter(|_| values.is_empty()) {
             if self.prepared.lock().contains_key(&name) {
                 return plan_err!(
                     "there already is a prepared statement '{name}'. DEALLOCATE it first"
                 );
             }
-            let prepared = self.prepare_statement(statement).await?;
-            self.prepared.lock().insert(name, Arc::new(prepared));
+            let prepared = self.prepare_syntax(sql, syntax).await?;
+            self.prepared.lock().insert(name, prepared);
             return Ok(Reply::done());
         }
-        if let Some(batches) = documents::copy(&state, &statement).await? {
-            return Ok(Reply { effect: Effect::Written, batches });
+        let document = Document::take_from(&mut syntax);
+        let plan = self.plan(&state, syntax, values).await?;
+        match document {
+            Some(document) => {
+                Ok(Reply { effect: Effect::Written, batches: document.copy(&state, plan).await? })
+            }
+            None => self.start_plan(state, plan, max_rows).await,
         }
-        let plan = state.statement_to_plan(statement).await?;
-        self.execute(state, plan, max_rows).await
     }
 
-    pub async fn execute(
+    /// Starts a plan, of whose rows at most `max_rows` will be taken.
+    pub(super) async fn start_plan(
         &self,
         state: SessionState,
         plan: LogicalPlan,

@@ -1,14 +1,12 @@
 //! Formats a statement's error, with its position in the SQL and the name that was probably meant.
 
-use datafusion::common::SchemaError;
+use datafusion::common::{SchemaError, TableReference};
 use datafusion::error::DataFusionError;
 use datafusion::prelude::SessionContext;
 use unicode_width::UnicodeWidthStr;
 
-use super::catalog::table_names;
 use super::lexer::{Token, TokenKind, conceal_credentials, is_keyword, keywords, quoted, tokens};
-use super::output::printable;
-use crate::errors::{did_you_mean, message, nearest};
+use crate::errors::{did_you_mean, message, nearest, printable};
 
 /// How many characters of a long line are shown on each side of the error.
 const CONTEXT: usize = 60;
@@ -55,7 +53,7 @@ pub(super) fn diagnose(ctx: &SessionContext, sql: &str, error: &DataFusionError)
             }
         }
         DataFusionError::ResourcesExhausted(cause) if cause.contains("memory pool") => {
-            text = format!("the statement needs more memory than --memory-limit allows. {cause}");
+            text = format!("the statement needs more memory than its memory limit allows. {cause}");
         }
         root => {
             let name = text.split('\'').nth(1).unwrap_or_default().to_owned();
@@ -146,4 +144,12 @@ fn point_at(sql: &str, position: usize) -> String {
     let lead = format!("LINE {}: {left}", before.matches('\n').count() + 1);
     let marks = tokens(&right).next().map_or(1, |token| token.text.width());
     format!("{lead}{right}\n{}{}", " ".repeat(lead.width()), "^".repeat(marks))
+}
+
+/// The sorted names of the tables in the default schema.
+pub(crate) fn table_names(ctx: &SessionContext) -> Vec<String> {
+    let schema = ctx.state_ref().read().schema_for_ref(TableReference::bare(""));
+    let mut names = schema.map(|schema| schema.table_names()).unwrap_or_default();
+    names.sort();
+    names
 }

@@ -10,6 +10,7 @@ use super::axis::{self, PlotAxis, Unit, label, numbers};
 use super::roles::{Roles, combinations};
 use super::{MAX_ROWS, band};
 use crate::formats::options::Options;
+use crate::warnings::warning;
 
 const MAX_SERIES: usize = 16;
 
@@ -181,7 +182,7 @@ fn report_left_out(shown: usize, rows: usize, is_log: bool) -> Result<()> {
     if shown == 0 {
         return plan_err!("there is nothing to draw: every row is {cause}");
     } else if shown < rows {
-        log::warn!("not drawn, being {cause}: {} of {rows} rows", rows - shown);
+        warning!("not drawn, being {cause}: {} of {rows} rows", rows - shown);
     }
     Ok(())
 }
@@ -219,7 +220,7 @@ impl Chart {
         let without_error =
             shown.iter().filter(|&&row| roles.error.is_some() && errors[row].is_nan()).count();
         if without_error > 0 {
-            log::warn!(
+            warning!(
                 "drawn without a bar, since the error is NULL: {without_error} of {} rows",
                 ys.len()
             );

@@ -16,7 +16,7 @@ enum Within {
 
 /// Collects text and hands out whole statements.
 #[derive(Default)]
-pub(super) struct Splitter {
+pub(crate) struct Splitter {
     pending: String,
     within: Within,
     /// Whether `pending` holds more than blanks and comments.
@@ -124,8 +124,8 @@ impl Splitter {
     }
 }
 
-/// The statements of a whole script.
-pub(crate) fn statements(script: &str) -> Vec<String> {
+/// Cuts a script into its statements, without their semicolons. One within quotes or a comment ends nothing.
+pub fn statements(script: &str) -> Vec<String> {
     let mut splitter = Splitter::default();
     splitter.push(script).into_iter().chain(splitter.finish()).collect()
 }

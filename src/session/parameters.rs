@@ -1,10 +1,10 @@
 //! Binds values to a statement's parameters. They go into its syntax tree or its plan, never into its text.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::ops::ControlFlow;
 
-use datafusion::common::{Result, ScalarValue, plan_err};
+use datafusion::common::{ParamValues, Result, ScalarValue, plan_err};
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{
     Array, Expr, FunctionArg, FunctionArgExpr, TableFactor, Value, VisitorMut,
@@ -13,10 +13,21 @@ use datafusion::sql::sqlparser::ast::{
 use crate::query::rules::workarounds::visit;
 
 /// The values of a statement's parameters, each with its name or its 1-based number.
-#[derive(Debug, Default)]
-pub struct Arguments(pub Vec<(String, ScalarValue)>);
+pub(super) struct Parameters(Vec<(String, ScalarValue)>);
 
-impl Arguments {
+impl From<ParamValues> for Parameters {
+    fn from(values: ParamValues) -> Self {
+        let named: Vec<_> = match values {
+            ParamValues::List(values) => {
+                (1..).map(|number: usize| number.to_string()).zip(values).collect()
+            }
+            ParamValues::Map(values) => BTreeMap::from_iter(values).into_iter().collect(),
+        };
+        Self(named.into_iter().map(|(name, value)| (name, value.value)).collect())
+    }
+}
+
+impl Parameters {
     /// Replaces the parameters in table functions' arguments by literals, since those functions are called
     /// during planning. Renumbers the remaining parameters, and returns their values in that order.
     pub(super) fn bind(self, statement: &mut Statement) -> Result<Vec<ScalarValue>> {
