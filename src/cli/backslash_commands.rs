@@ -22,7 +22,7 @@ pub(super) const COMMANDS: [(&str, &str, &str); 11] = [
     ("\\h", "FUNCTION", "show a function's arguments and an example"),
     ("\\i", "FILE", "run the statements in a file"),
     ("\\plot", "[NAME=VALUE ...]", "draw the last result; for example \\plot x=t logy"),
-    ("\\pset", "format FORMAT", "table, csv, tsv, json, ndjson or arrow"),
+    ("\\pset", "format FORMAT", "table, csv, tsv, json, ndjson, arrow or latex"),
     ("\\pset", "maxrows N|all", "the rows of a table that a terminal shows"),
     ("\\timing", "[on|off]", "show how long each statement takes"),
     ("\\?", "", "show this list"),

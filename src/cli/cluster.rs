@@ -68,7 +68,7 @@ fn interface(host: &str) -> Result<IpAddr, String> {
 mod commands {
     use datafusion::prelude::SessionContext;
 
-    use crate::cli::Common;
+    use crate::cli::CommonOptions;
     use crate::cli::failure::{Failure, Outcome};
 
     fn absent() -> Outcome {
@@ -84,7 +84,7 @@ mod commands {
         absent()
     }
 
-    pub async fn executor(_: super::Executor, _: &Common) -> Outcome {
+    pub async fn executor(_: super::Executor, _: &CommonOptions) -> Outcome {
         absent()
     }
 }
