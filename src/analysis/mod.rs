@@ -20,8 +20,11 @@ mod timeslices;
 mod vacuum;
 mod warnings;
 
-pub(crate) use sql::{CONNECTED, aggregates, functions};
+#[cfg(feature = "cluster")]
+pub(crate) use sql::CONNECTED;
+pub(crate) use sql::{aggregates, functions};
 
 pub(crate) use self::format_error::{scalar_functions, with_error};
+#[cfg(feature = "cluster")]
 pub(crate) use self::partitioned_passes::PASS;
 pub(crate) use self::sample_checks::JoinedSamples;

@@ -33,6 +33,7 @@ use datafusion::optimizer::AnalyzerRule;
 
 use self::inputs::StatementInputs;
 use self::output_file::OutputFile;
+#[cfg(feature = "cluster")]
 pub(crate) use self::parquet::on_cluster::WRITE_PARQUET;
 use crate::query::rules::reach::Reach;
 use crate::query::scan::bytes_of;

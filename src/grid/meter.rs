@@ -12,8 +12,11 @@ pub(crate) enum Counter {
     CacheHits,
     /// This and the next two count a cluster's job: the rows that its stages have passed on, the result's
     /// size, and the executors that held it.
+    #[cfg(feature = "cluster")]
     RowsShuffled,
+    #[cfg(feature = "cluster")]
     ResultBytes,
+    #[cfg(feature = "cluster")]
     Executors,
     /// The counters from here on are for benchmarks and progress, and do not show in plans.
     RowsScanned,
@@ -26,6 +29,7 @@ impl Counter {
     pub const COUNT: usize = Self::WorkDone as usize + 1;
 
     /// The counters that an executor reports.
+    #[cfg(feature = "cluster")]
     pub const OF_READING: [Self; 4] =
         [Self::BytesRead, Self::ChunksRead, Self::ChunksAbsent, Self::CacheHits];
 

@@ -15,15 +15,20 @@ pub(crate) mod tables;
 pub(crate) use arg_extremes::arg_extremes;
 pub use prepared::Prepared;
 pub(crate) use scan::in_order::{execute_in_order, in_order_plan, plan_of_stream, stream_of};
+pub(crate) use tables::builders::TableFormat;
+#[cfg(feature = "cluster")]
+pub(crate) use tables::builders::table_of_files;
 pub use tables::builders::{ArrayTable, CorrelatorTable, ZarrTable};
-pub(crate) use tables::builders::{TableFormat, table_of_files};
 pub(crate) use tables::computed::ComputedTable;
 pub(crate) use tables::derived::DerivedTable;
 pub(crate) use tables::factory::factories;
-pub(crate) use tables::grid::{GridTable, grid_pushdown};
+pub(crate) use tables::grid::GridTable;
+#[cfg(feature = "cluster")]
+pub(crate) use tables::grid::grid_pushdown;
 pub(crate) use tables::points::PointsTable;
 pub(crate) use tables::rows::RowTable;
 
+#[cfg(feature = "cluster")]
 pub(crate) use self::rules::merge_functions::merge_functions;
 pub(crate) use self::scan::partitioned::Batches;
 pub(crate) use self::tables::correlator_input::CorrelatorInput;

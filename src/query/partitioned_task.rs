@@ -16,7 +16,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, TableScan, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use futures::future::BoxFuture;
-use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
+use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -67,14 +67,14 @@ pub(crate) struct Task {
 }
 
 /// The task that just returns the rows of its query.
+#[cfg(feature = "cluster")]
 pub(crate) const QUERY_TASK: Task = Task {
     name: "query",
     run: |TaskInput { state, inputs, .. }| {
-        async move {
+        Box::pin(async move {
             let plan = state.create_physical_plan(&inputs[0]).await?;
             Ok(execute_in_order(plan, state.task_ctx())?.boxed())
-        }
-        .boxed()
+        })
     },
 };
 

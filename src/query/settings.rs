@@ -166,6 +166,7 @@ impl Resources {
     }
 
     /// A copy that shares the threads and caches, but has separate counters.
+    #[cfg(feature = "cluster")]
     pub fn with_separate_counters(&self) -> Self {
         Self { activity: Arc::default(), ..self.clone() }
     }

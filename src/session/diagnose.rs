@@ -53,7 +53,9 @@ pub(super) fn diagnose(ctx: &SessionContext, sql: &str, error: &DataFusionError)
             }
         }
         DataFusionError::ResourcesExhausted(cause) if cause.contains("memory pool") => {
-            text = format!("the statement needs more memory than its memory limit allows. {cause}");
+            text = format!(
+                "the statement needs more memory than --memory-limit or the session's memory_limit allows. {cause}"
+            );
         }
         root => {
             let name = text.split('\'').nth(1).unwrap_or_default().to_owned();

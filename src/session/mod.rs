@@ -62,7 +62,8 @@ use crate::query::Prepared;
 /// # async fn main() -> latticeql::Result<()> {
 /// let session = latticeql::Session::new()?;
 /// session.sql("CREATE TABLE masses AS VALUES (1, 0.42), (2, 0.87)").await?;
-/// let light = session.sql_with("SELECT * FROM masses WHERE column2 < $1", vec![0.5.into()]).await?;
+/// let bound = latticeql::datafusion::common::ScalarValue::from(0.5);
+/// let light = session.sql_with("SELECT * FROM masses WHERE column2 < $1", vec![bound]).await?;
 /// assert_eq!(light.collect().await?.iter().map(|batch| batch.num_rows()).sum::<usize>(), 1);
 /// assert!(light.warnings().is_empty());
 /// # Ok(())

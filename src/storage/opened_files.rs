@@ -25,6 +25,7 @@ struct Record {
 }
 
 impl OpenedFiles {
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub fn start_recording(&self) {
         self.0.lock().get_or_insert_default();
     }
@@ -45,6 +46,7 @@ impl OpenedFiles {
     }
 
     /// Drops the tables' memory maps, whose pages could not be evicted, and lists the files and stores.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub fn release(&self) -> Vec<PathBuf> {
         let Some(record) = &*self.0.lock() else { return Vec::new() };
         record.sources.iter().filter_map(Weak::upgrade).for_each(|source| source.drop_maps());

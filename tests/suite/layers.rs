@@ -10,7 +10,7 @@ fn each_module_imports_only_from_those_above_it() {
     let in_map = Regex::new(r"(?m)^//! \| `(\w+)` \|").unwrap();
     let layers: Vec<_> = in_map.captures_iter(&front_page).map(|row| row[1].to_owned()).collect();
     // `super` reaches the root from a file as many folders deep as it is repeated.
-    let import = Regex::new(r"\b(crate::|(?:super::)+)(\w+|\{)").unwrap();
+    let import = Regex::new(r"\b(crate::|(?:super::)+)(\w+|\{[\w, ]+\}|\{)").unwrap();
     let mut upward = Vec::new();
     for file in glob::glob(repository("src/**/*.rs").to_str().unwrap()).unwrap().flatten() {
         let name = file.strip_prefix(repository("src")).unwrap().with_extension("");
@@ -27,7 +27,8 @@ fn each_module_imports_only_from_those_above_it() {
             let is_upward = |path: regex::Captures| {
                 let from_root =
                     &path[1] == "crate::" || path[1].matches("super").count() >= module.len();
-                from_root && !allowed.iter().any(|layer| *layer == path[2])
+                let mut imported = path[2].trim_matches(['{', '}']).split(", ");
+                from_root && !imported.all(|name| allowed.iter().any(|layer| layer == name))
             };
             upward.extend(
                 import.captures_iter(line).any(is_upward).then(|| format!("{name:?}: {line}")),

@@ -16,6 +16,7 @@ mod resample;
 mod results;
 
 pub(crate) use aggregates::aggregates;
+#[cfg(feature = "cluster")]
 pub(crate) use connected::shares::CONNECTED;
 use datafusion::common::{Result, plan_err};
 

@@ -54,9 +54,9 @@ pub(super) async fn read(
     let rows_in = |along: &[usize]| -> Result<Vec<Option<u64>>> {
         let numbering = cells_over(&dims, along)?;
         let mut cell_rows = vec![None; numbering.count];
+        let cell_of = |row: usize| numbering.cell(along.iter().map(|dim| positions[*dim][row]));
         for row in 0..rows.num_rows() {
-            let cell = numbering.cell(along.iter().map(|dim| positions[*dim][row]));
-            cell_rows[cell] = Some(row as u64);
+            cell_rows[cell_of(row)] = Some(row as u64);
         }
         Ok(cell_rows)
     };

@@ -111,6 +111,7 @@ impl BinaryFiles {
         &self.files
     }
 
+    #[cfg(feature = "cluster")]
     pub fn identities(&self) -> Vec<(Location, String)> {
         self.files.iter().map(|file| file.probe.identity()).collect()
     }

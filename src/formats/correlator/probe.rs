@@ -48,6 +48,7 @@ impl Probe {
         }
     }
 
+    #[cfg(feature = "cluster")]
     pub fn identity(&self) -> (Location, String) {
         (self.place.clone(), self.version.identity())
     }

@@ -23,12 +23,14 @@ mod variables;
 mod whole_arrays;
 
 pub(crate) use self::cf::nan_positions;
+#[cfg(feature = "cli")]
 pub(crate) use self::dimension_sets::DimensionSet;
 pub(crate) use self::list_arrays::list_arrays;
 pub(crate) use self::longitudes::{is_latitude, is_longitude, may_be_longitude};
 pub(crate) use self::open::{
     ATTRIBUTES_KEY, CALENDAR_KEY, COORDINATE_KEY, FILL_KEY, metadata_of_json,
 };
+#[cfg(feature = "cli")]
 pub(crate) use self::open_store::starts_like_netcdf;
 pub(crate) use self::options::ZarrOptions;
 pub(crate) use self::stores::Stores;

@@ -154,7 +154,7 @@ impl Dataset {
             });
         }
         Ok(Self {
-            location: location,
+            location,
             dims,
             members,
             attributes,
@@ -227,7 +227,7 @@ impl Member {
             name,
             folder: location.folder_id(),
             info: info.clone(),
-            location: location,
+            location,
             dims,
             attributes,
             access,

@@ -40,6 +40,7 @@ fn is_named_as_file(location: &Location) -> bool {
     netcdf::has_netcdf_extension(&name) || name.ends_with(".zip") || name.ends_with(".json")
 }
 
+#[cfg_attr(not(feature = "cli"), expect(dead_code))]
 pub(crate) async fn starts_like_netcdf(file: &Location) -> bool {
     matches!(recognised(file).await, Some((Signature::Classic | Signature::Hdf5, _)))
 }

@@ -97,16 +97,19 @@ impl Stores {
     }
 
     /// The sets of dimensions in the first store's group, also beyond the table's columns.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub fn dimension_sets(&self) -> Vec<DimensionSet> {
         self.stores[0].dataset.sets()
     }
 
     /// The paths of the groups within the first store's group.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub fn groups(&self) -> &[String] {
         &self.stores[0].dataset.groups
     }
 
     /// The name of the stores' format, in one word.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub fn format(&self) -> &'static str {
         let container =
             self.stores[0].dataset.members.first().and_then(|member| member.location.container());

@@ -65,10 +65,10 @@ pub(crate) async fn open(
     };
     let source = Stores {
         stores: datasets.into_iter().zip(spans).map(store).collect(),
-        concat_axis: concat_axis,
+        concat_axis,
         is_constant: variables.iter().map(|name| constants.contains(name)).collect(),
         roll,
-        locations: locations,
+        locations,
         options: options.clone(),
         cache,
         storage: storage.clone(),

@@ -58,7 +58,7 @@ impl StoredArray {
         );
         let id = u128::from_le_bytes(Md5::digest(described).into());
         Ok(Self {
-            location: location,
+            location,
             shape: info.stored_shape()?,
             is_folded: info.is_folded,
             chunking,

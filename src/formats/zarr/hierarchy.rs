@@ -61,7 +61,7 @@ impl Hierarchy {
             is_version_2: true,
             consolidated: None,
             root_document: None,
-            file_versions: file_versions,
+            file_versions,
         };
 
         // A bucket that may not be listed denies what it does not have, so one failure proves nothing.

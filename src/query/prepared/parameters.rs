@@ -134,6 +134,7 @@ impl Parameters {
 
     /// Parses a field of text as a parameter's value. An empty field is NULL. Text for a parameter of no
     /// type is a number if it reads as one.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub fn parse(&self, number: usize, text: &str) -> ScalarValue {
         let required = self.0.get(number).and_then(|parameter| parameter.required.as_ref());
         let number = || {

@@ -32,7 +32,7 @@ use datafusion::logical_expr::planner::{
     ExprPlanner, PlannedRelation, PlannerResult, RawBinaryExpr, RelationPlanner,
     RelationPlannerContext, RelationPlanning,
 };
-use datafusion::logical_expr::{Expr, LogicalPlan, Operator, ScalarUDF};
+use datafusion::logical_expr::{Expr, LogicalPlan, Operator};
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 use datafusion::optimizer::{AnalyzerRule, Optimizer, OptimizerConfig, OptimizerRule};
 use datafusion::physical_plan::ExecutionPlan;
@@ -98,7 +98,8 @@ pub(crate) async fn plan_again(
 }
 
 /// The functions that corrections put into plans. No statement can call them.
-pub(crate) fn scalar_functions() -> Vec<Arc<ScalarUDF>> {
+#[cfg(feature = "cluster")]
+pub(crate) fn scalar_functions() -> Vec<Arc<datafusion::logical_expr::ScalarUDF>> {
     [calendar::functions(), workarounds::scalar_functions()].concat()
 }
 

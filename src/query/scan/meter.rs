@@ -16,6 +16,7 @@ use crate::query::settings::Resources;
 pub(crate) struct Activity([AtomicUsize; Counter::COUNT]);
 
 impl Activity {
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub fn get(&self, counter: Counter) -> usize {
         self.0[counter as usize].load(Ordering::Relaxed)
     }

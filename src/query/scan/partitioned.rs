@@ -109,6 +109,7 @@ pub(crate) fn parts_of(plan: &dyn ExecutionPlan) -> Option<&Arc<dyn PartitionedS
 }
 
 /// The range of parts in each partition that one of our plans still has.
+#[cfg(feature = "cluster")]
 pub(crate) fn ranges_of(plan: &dyn ExecutionPlan) -> Option<Vec<Range<usize>>> {
     let range = |group: &FileGroup| match group.files() {
         [file] => Some(file.range().0 as usize..file.range().1 as usize),

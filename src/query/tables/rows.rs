@@ -52,6 +52,7 @@ impl RowTable {
         }
     }
 
+    #[cfg(feature = "cluster")]
     pub fn identities(&self) -> Vec<(Location, String)> {
         self.versions()
             .into_iter()

@@ -156,7 +156,7 @@ impl SequentialBlocks {
         let is_last = self.is_drained && held == self.text.len();
         let block = TextBlock {
             text: Bytes::copy_from_slice(&self.text[..held]),
-            body: body,
+            body,
             offset: self.offset,
             is_last,
         };

@@ -1,6 +1,7 @@
 //! The operations on dates as DataFusion functions, which work once for each distinct date.
 
 use std::collections::HashMap;
+#[cfg(feature = "cluster")]
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, UInt32Array, new_empty_array};
@@ -21,6 +22,7 @@ use crate::formats::dataset::CALENDAR_KEY;
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct CalendarFunction(Operation, Signature);
 
+#[cfg(feature = "cluster")]
 pub(crate) fn functions() -> Vec<Arc<ScalarUDF>> {
     Operation::ALL.map(|operation| Arc::new(operation.function())).into()
 }

@@ -16,6 +16,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 
 pub(crate) use self::calls::arithmetic;
 pub(crate) use self::comparisons::{plain_label, sorts_as_text};
+#[cfg(feature = "cluster")]
 pub(crate) use self::function::functions;
 use super::rewrite::{Correction, Operand, Relation, Scope};
 use crate::formats::dataset::CALENDAR_KEY;

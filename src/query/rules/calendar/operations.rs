@@ -31,6 +31,7 @@ pub(super) enum Operation {
 }
 
 impl Operation {
+    #[cfg(feature = "cluster")]
     pub const ALL: [Self; 12] = {
         use Operation::*;
         [Text, Key, Unkey, Part, Trunc, Bin, Format, Add, Subtract, Between, Ticks, MonthTicks]

@@ -18,7 +18,9 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Subquery};
 
 pub(crate) use self::lineage::{ColumnOrigin, derivation};
 pub(crate) use self::operands::{Operand, Relation, has_offsets, possible_results};
-pub(crate) use self::schemas::{renamed_as, with_inputs, with_names_of};
+#[cfg(feature = "cluster")]
+pub(crate) use self::schemas::with_inputs;
+pub(crate) use self::schemas::{renamed_as, with_names_of};
 
 /// A correction. Expressions come before their node, and inputs before both.
 pub(crate) trait Correction {

@@ -100,6 +100,7 @@ impl PreciseAggregate {
         inner.into_iter().map(|inner| Self { name: format!("precise_{}", inner.name()), inner })
     }
 
+    #[cfg(feature = "cluster")]
     pub fn functions() -> impl Iterator<Item = AggregateUDF> {
         Self::all().map(AggregateUDF::from)
     }

@@ -41,7 +41,7 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::Transformed;
-use datafusion::logical_expr::{LogicalPlan, ScalarUDF};
+use datafusion::logical_expr::LogicalPlan;
 
 pub(crate) use self::dependencies::TrueDependencies;
 pub(crate) use self::filter_expansion::stop_doubling;
@@ -123,6 +123,7 @@ pub(crate) fn after_optimizing(plan: LogicalPlan) -> Result<Transformed<LogicalP
         .transform_data(metadata::pin_result)
 }
 
-pub(crate) fn scalar_functions() -> Vec<Arc<ScalarUDF>> {
+#[cfg(feature = "cluster")]
+pub(crate) fn scalar_functions() -> Vec<Arc<datafusion::logical_expr::ScalarUDF>> {
     vec![opaque::function(), intervals::function()]
 }

@@ -12,6 +12,7 @@ use datafusion::common::Result;
 
 pub use self::arrays::ArrayTable;
 pub use self::correlator::CorrelatorTable;
+#[cfg(feature = "cluster")]
 pub(crate) use self::correlator::table_of_files;
 pub use self::zarr::ZarrTable;
 use crate::formats::correlator::{CorrelatorOptions, Kind};
