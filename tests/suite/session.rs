@@ -161,7 +161,7 @@ async fn a_hosts_state_and_the_limits_count() {
         async |sql| session.sql(sql).await.unwrap().collect().await.unwrap_err().to_string();
     assert_has(
         &error("SELECT count(*) FROM range(9999) a JOIN range(9999) b USING (value)").await,
-        &["memory limit"],
+        &["memory_limit"],
     );
     assert_has(&error("SELECT * FROM range(1000000)").await, &["more than the 1 MB"]);
 
