@@ -41,7 +41,7 @@ def cluster(lql, s3):
 
 def test_the_sql_files_pass_on_s3(lql, s3):
     test = "cluster::results::the_sql_files_pass_on_s3"
-    command = ["cargo", "test", "--locked", "--features", "cluster", "--test", "suite"]
+    command = ["cargo", "test", "--locked", "--all-features", "--test", "suite"]
     env = {**lql.env, "LATTICEQL_TEST_BUCKET": "box"}
     ran = subprocess.run(
         [*command, "--", "--ignored", test], cwd=lql.repository, env=env, capture_output=True
