@@ -116,7 +116,7 @@ fn both_kinds_give_the_rows_of_plain_datafusion_and_run_on_the_grid() {
         "SELECT t, y, x, v FROM cube WHERE #",
         "SELECT y, x, avg(v), count(v) FROM cube WHERE # GROUP BY y, x",
         "SELECT t, max(v) FROM cube WHERE # GROUP BY t",
-        "SELECT t, y, x, sum(v) OVER (PARTITION BY y, x ORDER BY t ROWS 1 PRECEDING) FROM cube WHERE #",
+        "SELECT t, y, x, sum(v) OVER (PARTITION BY y, x ORDER BY t ROWS 1 PRECEDING) FROM cube WHERE # ORDER BY t, y, x",
         "SELECT t, y, x, v - m FROM cube JOIN (SELECT x AS k, avg(v) AS m FROM cube GROUP BY x) ON x = k WHERE #",
     ];
     const FILTERS: [&str; 5] = ["true", "t > 1", "x IN (1, 3, 6)", "y = x", "t = x AND y < 4"];

@@ -162,18 +162,12 @@ pub fn cells(batches: &[RecordBatch]) -> Vec<Vec<String>> {
     rows
 }
 
-/// Whether a statement has an `ORDER BY` outside all brackets.
-fn is_sorted(sql: &str) -> bool {
-    let is_outside = |before: &str| before.matches('(').count() == before.matches(')').count();
-    sql.match_indices("ORDER BY").any(|(at, _)| is_outside(&sql[..at]))
-}
-
 /// Rows are the same up to rounding, and up to their order unless the statement has `ORDER BY`.
 #[track_caller]
 pub fn assert_same_rows(sql: &str, ours: &[RecordBatch], other: &[RecordBatch]) {
     let [ours, other] = [ours, other].map(cells).map(|mut rows| {
         // Keys come first, and are exact.
-        if !is_sorted(sql) {
+        if !sql.contains("ORDER BY") {
             rows.sort();
         }
         rows
