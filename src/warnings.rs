@@ -5,6 +5,7 @@
 //! for that mark.
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
@@ -33,7 +34,18 @@ pub(crate) fn report(text: String) {
 
 /// The warnings of one statement, each once. Clones share them.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Warnings(Arc<Mutex<Vec<String>>>);
+pub(crate) struct Warnings {
+    texts: Arc<Mutex<Vec<String>>>,
+    counts: Arc<Mutex<HashMap<&'static str, usize>>>,
+}
+
+/// Counts one more event of some kind, and says how many the current statement has had. `None` outside a
+/// statement.
+pub(crate) fn count(event: &'static str) -> Option<usize> {
+    let counts = Warnings::current()?.counts;
+    let count = *counts.lock().entry(event).and_modify(|count| *count += 1).or_insert(1);
+    Some(count)
+}
 
 impl Warnings {
     /// Those of the statement for which this thread is working.
@@ -42,7 +54,7 @@ impl Warnings {
     }
 
     pub fn to_vec(&self) -> Vec<String> {
-        self.0.lock().clone()
+        self.texts.lock().clone()
     }
 
     /// Collects all that this thread warns of from now on.
@@ -68,7 +80,7 @@ impl Warnings {
 
     /// Says whether the warning is new.
     fn insert(&self, text: &str) -> bool {
-        let mut kept = self.0.lock();
+        let mut kept = self.texts.lock();
         let is_new = !kept.iter().any(|earlier| earlier == text);
         if is_new && kept.len() < MAX_KEPT {
             kept.push(text.to_owned());

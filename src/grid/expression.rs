@@ -20,7 +20,6 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 
 use super::hoisted::Hoisted;
-use super::square::rewrite_square;
 use super::{Block, Grid, Positions};
 
 /// Whether an expression is a function of one row's columns and of nothing else.
@@ -76,7 +75,6 @@ pub(crate) fn compile(
     let schema = DFSchema::try_from(schema.clone())?;
     let coercer = ExprSimplifier::new(SimplifyContext::builder().build());
     let expr = coercer.coerce(unnormalize_col(expr.clone()), &schema)?;
-    let expr = expr.transform_up(rewrite_square)?.data;
     create_physical_expr(&expr, &schema, props, &PhysicalPlanningContext::default())
 }
 

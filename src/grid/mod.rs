@@ -29,7 +29,6 @@ mod shared_chunks;
 mod sort_keys;
 mod source;
 pub(crate) mod spatial;
-mod square;
 mod tasks;
 mod tiling;
 

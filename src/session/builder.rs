@@ -77,6 +77,7 @@ impl SessionBuilder {
         let config = config(state.config().take())?;
         let runtime = runtime_env(state.runtime_env().as_deref(), memory_limit).build_arc()?;
         let state = state.with_config(config).with_runtime_env(runtime).build();
+        let named_tables = state.catalog_list().clone();
         let ctx = SessionContext::new_with_state(state).enable_url_table();
         register_with(&ctx, Resources::with_reach(Reach::Everything))?;
         if self.installs_process_handlers {
@@ -84,7 +85,13 @@ impl SessionBuilder {
             hush_caught_panics();
         }
         let result_limit = ResultLimit(self.result_limit.unwrap_or(usize::MAX));
-        Ok(Session { ctx, prepared: Arc::default(), result_limit, threads: Arc::default() })
+        Ok(Session {
+            ctx,
+            named_tables,
+            prepared: Arc::default(),
+            result_limit,
+            threads: Arc::default(),
+        })
     }
 }
 

@@ -17,6 +17,7 @@ use datafusion::sql::parser::Statement as Syntax;
 use super::Session;
 use super::parse::prepared_name;
 use crate::documents::Document;
+use crate::query::rules::workarounds::plan_statement;
 use crate::query::settings::{is_on_cluster, storage};
 use crate::query::{Prepared, execute_in_order};
 use crate::warnings::warning;
@@ -74,7 +75,7 @@ impl Session {
         values: &[ScalarValue],
     ) -> Result<LogicalPlan> {
         match values {
-            [] => state.statement_to_plan(syntax).await,
+            [] => plan_statement(state, syntax).await,
             _ => Prepared::of_syntax(&self.ctx, Arc::default(), syntax).await?.bound(values),
         }
     }
@@ -134,6 +135,12 @@ impl Session {
             LogicalPlan::Statement(Statement::Deallocate(target)) => {
                 let removed = self.prepared.lock().remove(&target.name.to_lowercase());
                 return removed.map(|_| Reply::done()).ok_or_else(|| unknown(&target.name));
+            }
+            // The catalog that opens paths as tables cannot drop a schema.
+            LogicalPlan::Ddl(DdlStatement::DropCatalogSchema(_)) => {
+                let mut state = state;
+                state.register_catalog_list(self.named_tables.clone());
+                SessionContext::new_with_state(state).execute_logical_plan(plan).await?
             }
             LogicalPlan::Ddl(_) | LogicalPlan::Statement(_) => {
                 set_up_stores(&state, &plan)?;

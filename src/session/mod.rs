@@ -23,6 +23,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
+use datafusion::catalog::CatalogProviderList;
 use datafusion::common::{ParamValues, ScalarValue};
 use datafusion::prelude::SessionContext;
 use parking_lot::Mutex;
@@ -72,6 +73,8 @@ use crate::query::Prepared;
 #[derive(Clone)]
 pub struct Session {
     ctx: SessionContext,
+    /// The catalogs beneath the one that opens paths as tables.
+    named_tables: Arc<dyn CatalogProviderList>,
     /// The statements of `PREPARE`, by their names in lower case.
     prepared: Arc<Mutex<HashMap<String, Prepared>>>,
     result_limit: ResultLimit,

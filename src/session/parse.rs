@@ -6,15 +6,18 @@ use datafusion::common::Result;
 use datafusion::execution::SessionState;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{
-    self, Select, SelectFlavor, SelectItem, SetExpr, TableFactor, VisitorMut,
+    self, ObjectNamePart, Select, SelectFlavor, SelectItem, SetExpr, TableAlias, TableFactor,
+    VisitorMut,
 };
 
 use crate::query::rules::workarounds;
 use crate::query::rules::workarounds::visit;
+use crate::query::tables::by_url::folder_as_path;
 
 pub(super) fn parse(state: &SessionState, sql: &str) -> Result<Statement> {
     let mut statement = workarounds::parse(state, sql)?;
     select_all_by_default(&mut statement);
+    let _ = visit(&mut statement, &mut QuotedFolders(state));
     // A folder has no ending to take the format from.
     if let Statement::CopyTo(copy) = &mut statement
         && copy.target.ends_with('/')
@@ -62,6 +65,26 @@ fn select_all_by_default(statement: &mut Statement) {
         }
     }
     let _ = visit(statement, &mut AddStar);
+}
+
+/// Makes a path of the folder in `FROM 'results'`, since the catalog does not see the quotes.
+struct QuotedFolders<'a>(&'a SessionState);
+
+impl VisitorMut for QuotedFolders<'_> {
+    type Break = ();
+
+    fn pre_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<()> {
+        if let TableFactor::Table { name, alias, args: None, .. } = table
+            && let [ObjectNamePart::Identifier(word)] = &mut name.0[..]
+            && word.quote_style == Some('\'')
+            && let Some(path) = folder_as_path(self.0, &word.value)
+        {
+            let name = word.clone();
+            alias.get_or_insert(TableAlias { explicit: true, name, columns: Vec::new(), at: None });
+            word.value = path;
+        }
+        ControlFlow::Continue(())
+    }
 }
 
 /// The name that a `PREPARE` statement gives, in lower case.

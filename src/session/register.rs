@@ -49,7 +49,7 @@ pub(crate) fn register_with(ctx: &SessionContext, resources: Resources) -> Resul
     register_functions(&mut state)?;
     // The last planner to be added is asked first, and the last analyser rule runs last.
     rules::register(&mut state, reach)?;
-    state.add_analyzer_rule(Arc::new(analysis::JoinedSamples));
+    state.add_analyzer_rule(Arc::new(analysis::JoinedSamples(reach)));
     export::register(&mut state, reach)
 }
 

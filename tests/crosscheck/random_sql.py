@@ -12,6 +12,7 @@ import xarray as xr
 
 AXES = ["t", "y", "x"]
 VALUES = ["v", "w", "u"]
+SET_OPERATIONS = ["UNION ALL", "UNION ALL", "UNION", "EXCEPT ALL", "INTERSECT ALL", "EXCEPT"]
 
 
 def labels(rng, dim, length):
@@ -86,8 +87,16 @@ class Statements:
             lambda: f"({self.condition(0)} {self.pick('AND', 'OR')} {self.condition(0)})",
             lambda: f"{name} IN (SELECT {name} FROM b WHERE {self.condition(0)})",
             lambda: f"{name} <= (SELECT {self.pick('min', 'max')}({name}) FROM b)",
+            lambda: f"({self.subquery_test(name)} OR {self.condition(0)})",
+            lambda: f"({self.subquery_test(name)}) IS {self.pick('NULL', 'NOT TRUE', 'FALSE')}",
         ]
         return self.pick(*simple, *nested * depth)
+
+    def subquery_test(self, name):
+        test = self.pick("IN", "NOT IN", "> ANY", "<> ANY", ">= ALL", "= ALL")
+        correlation = self.pick("", "", " AND i.x = s.x", " AND i.t < s.t")
+        rows = f"FROM {self.pick('a', 'b')} i WHERE {self.condition(0)}{correlation}"
+        return f"{name} {test} (SELECT {name} {rows})"
 
     def where(self):
         return self.pick("", lambda: f" WHERE {self.condition()}")
@@ -110,6 +119,13 @@ class Statements:
         sides = f"{self.relation(depth)} l {self.pick('', 'LEFT')} JOIN {self.pick('b', mean)} r"
         return f"(SELECT l.t, l.y, l.x, l.v - r.v AS v, l.w, l.u FROM {sides} ON {on})"
 
+    def join_using(self, depth):
+        keys = self.some(AXES, 2)
+        how = self.pick("", "LEFT", "RIGHT", "FULL")
+        columns = ", ".join(axis if axis in keys else f"l.{axis}" for axis in AXES)
+        sides = f"{self.relation(depth)} l {how} JOIN b r USING ({', '.join(keys)})"
+        return f"(SELECT {columns}, l.v - r.v AS v, l.w, r.u FROM {sides} WHERE {keys[0]} <> 1)"
+
     def window(self, depth):
         along, *others = self.some(AXES)
         partition = f"PARTITION BY {', '.join(others)} " if others else ""
@@ -125,8 +141,9 @@ class Statements:
         rows = lambda v: f"SELECT t, y, x, {v} AS v, w, u FROM {self.relation(depth - 1)} s"  # noqa: E731
         return self.pick(
             lambda: f"({rows(self.pick('v', 'v * 2'))}{self.where()})",
-            lambda: f"({rows('v')} {self.pick('UNION ALL', 'UNION')} {rows('w')})",
+            lambda: f"({rows('v')} {self.pick(*SET_OPERATIONS)} {rows('w')})",
             lambda: self.join(depth - 1),
+            lambda: self.join_using(depth - 1),
             lambda: self.window(depth - 1),
         )
 

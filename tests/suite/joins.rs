@@ -164,13 +164,6 @@ async fn a_small_table_below_a_join_on_rows_is_planned_in_full() {
 }
 
 #[tokio::test]
-async fn a_square_is_a_multiplication() {
-    let (lab, sql) = (lab().await, "SELECT count(*) FROM w WHERE power(v - 2, 2) < 5");
-    assert_has(&lab.plan(sql).await, &["square("]);
-    assert_eq!(lab.text(sql).await, "5");
-}
-
-#[tokio::test]
 async fn a_join_on_rows_still_skips_chunks() {
     let lab = lab().await;
     let sql = "SELECT count(v) FROM events e JOIN w ON w.time = e.time AND random() < v + id";

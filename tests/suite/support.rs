@@ -190,6 +190,22 @@ pub fn assert_has(text: &str, parts: &[&str]) {
     }
 }
 
+/// Each statement with the words of its warning, or with none if it must be silent.
+#[track_caller]
+pub fn check_warnings(lab: &Lab, cases: &[(&str, &[&str])]) {
+    for (sql, words) in cases {
+        let ran = lab.run(&["-q", "-c", sql]);
+        assert_eq!(ran.status, Some(0), "{sql}: {}", ran.err);
+        assert_eq!(
+            ran.err.matches("Warning: ").count() > 0,
+            !words.is_empty(),
+            "{sql}: {}",
+            ran.err
+        );
+        assert_has(&ran.err, words);
+    }
+}
+
 pub fn block_on<T>(future: impl Future<Output = T>) -> T {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(future)
 }

@@ -4,30 +4,14 @@ use serde_json::{Value, json};
 
 use crate::ensemble::Shape;
 use crate::stores::{Array, coordinate, write_weather};
-use crate::support::{Lab, assert_has};
-
-/// Each statement with the words of its warning, or with none if it must be silent.
-#[track_caller]
-fn check(lab: &Lab, cases: &[(&str, &[&str])]) {
-    for (sql, words) in cases {
-        let ran = lab.run(&["-q", "-c", sql]);
-        assert_eq!(ran.status, Some(0), "{sql}: {}", ran.err);
-        assert_eq!(
-            ran.err.matches("Warning: ").count() > 0,
-            !words.is_empty(),
-            "{sql}: {}",
-            ran.err
-        );
-        assert_has(&ran.err, words);
-    }
-}
+use crate::support::{Lab, assert_has, check_warnings};
 
 #[test]
 fn a_total_of_a_repeated_variable() {
     let lab = Lab::new();
     write_weather(&lab);
     let advice = ["'weight' does not depend on time", "variables => ['weight']"];
-    check(
+    check_warnings(
         &lab,
         &[
             ("SELECT sum(weight) FROM 'w_1.zarr'", &advice),
@@ -37,7 +21,8 @@ fn a_total_of_a_repeated_variable() {
                 "SELECT sum(x) FROM (SELECT weight AS x FROM 'w_1.zarr' WHERE time > '2000-06-29')",
                 &advice,
             ),
-            ("SELECT avg(weight), count(*), count(DISTINCT weight) FROM 'w_1.zarr'", &[]),
+            ("SELECT avg(weight), count(DISTINCT weight) FROM 'w_1.zarr'", &[]),
+            ("SELECT count(*) FROM 'w_1.zarr' WHERE weight > 0", &advice),
             ("SELECT time, sum(weight) FROM 'w_1.zarr' GROUP BY time", &[]),
             ("SELECT sum(weight) FROM 'w_1.zarr' WHERE time = '2000-06-29'", &[]),
             (r#"SELECT sum("T2M" * weight) / sum(weight) FROM 'w_1.zarr'"#, &[]),
@@ -51,7 +36,7 @@ fn names_that_are_not_what_they_seem() {
     let lab = Lab::new();
     write_weather(&lab);
     Array::new(&["x"], &[1], &[1], "<f8").write(&lab, "n.zarr/2m_temperature", |_| 280.0);
-    check(
+    check_warnings(
         &lab,
         &[
             ("SELECT 2m_temperature FROM 'n.zarr'", &[r#"write "2m_temperature""#]),
@@ -81,7 +66,7 @@ fn units_that_are_not_understood_or_not_shared() {
             Array::new(&["time"], &[1], &[1], "<f8").with(Value::Null, json!({"units": unit}));
         array.write(&lab, &format!("{store}/v"), |_| 1.0);
     }
-    check(
+    check_warnings(
         &lab,
         &[
             ("SELECT * FROM read_zarr('[ab].zarr')", &[]),
@@ -121,7 +106,7 @@ fn fits_that_should_not_be_believed() {
     write_correlator(&lab, "vacuum", 60, |t| 4.0 + cosh(t));
     write_correlator(&lab, "sinh", 60, |t| (0.2 * (16.1 - t)).sinh());
     let text = "COPY (SELECT mc_time, time, internal1, internal2, correlation FROM read_correlators('good')) TO 'text.csv'";
-    check(
+    check_warnings(
         &lab,
         &[
             ("FROM fit_mass('good', tmin => 2, tmax => 12, correlated => true)", &[]),
@@ -172,9 +157,7 @@ fn bins_that_do_not_belong_together() {
         |corr: &str, more: &str| fit(corr, "'run/avac*'", &format!(", samples => true{more}"));
     let joined = |other: String| {
         let first = samples("'run/corr0*'", "");
-        format!(
-            "SELECT jackknife_error(a.value / b.value, sample) FROM {first} a JOIN {other} b USING (sample)"
-        )
+        format!("SELECT a.value / b.value FROM {first} a JOIN {other} b USING (sample)")
     };
     let later = "(SELECT * FROM read_correlators('run/corr0*') WHERE mc_time > 5)";
     let gamma = |labels: &str| {
@@ -182,7 +165,7 @@ fn bins_that_do_not_belong_together() {
             "SELECT gamma_error(vac_exp, {labels}) FROM read_vevs('run/avac*') WHERE internal = 1"
         )
     };
-    check(
+    check_warnings(
         &lab,
         &[
             (&format!("FROM {}", fit(&corr, "'run/avac*'", "")), &["wrong VEVs"]),

@@ -16,7 +16,7 @@ fn every_workaround_has_a_test_under_its_name() {
         let name = path.file_stem().unwrap().to_str().unwrap();
         let is_tested =
             sections.contains(&format!("\n# {name}\n")) || tests.contains(&format!("fn {name}_"));
-        assert!(is_tested || ["mod", "opaque", "physical"].contains(&name), "{name}");
+        assert!(is_tested || ["mod", "opaque", "physical", "templates"].contains(&name), "{name}");
     }
 }
 

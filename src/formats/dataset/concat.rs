@@ -219,6 +219,9 @@ fn warn_of_other_units(datasets: &[Dataset], name: &str) {
             let calendar = Calendar::parse(calendar(&member.info.attributes));
             format!("the calendar '{}'", calendar.map_or("", Calendar::name))
         }
+        Ok((_, decoding)) if matches!(decoding.data_type(), DataType::Timestamp(..)) => {
+            "the Gregorian calendar".to_owned()
+        }
         _ => {
             let stated = ["units", "scale_factor", "add_offset"].into_iter().filter_map(|key| {
                 Some(format!("the {key} '{}'", json::text(member.attributes.get(key)?).trim()))

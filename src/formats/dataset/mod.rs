@@ -45,9 +45,11 @@ const STORES_AT_ONCE: usize = 8;
 /// variable.
 const MAX_COORDINATE_BYTES: usize = 512 << 20;
 
-/// Whether a name after `FROM` means a Zarr store, or a NetCDF or HDF5 file.
+/// Whether a name after `FROM` means a Zarr store, or a NetCDF or HDF5 file. GRIB counts too, so that the error
+/// says how to convert it.
 pub(crate) fn looks_like_arrays(name: &str) -> bool {
-    netcdf::has_netcdf_extension(name) || looks_like_store(name)
+    let is_grib = [".grib", ".grib2", ".grb", ".grb2"].iter().any(|ending| name.ends_with(ending));
+    is_grib || netcdf::has_netcdf_extension(name) || looks_like_store(name)
 }
 
 /// Whether a name means a Zarr store.

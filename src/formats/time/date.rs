@@ -40,6 +40,7 @@ struct Patterns {
     weekday: Regex,
     /// C's `ctime` puts the year last.
     late_year: Regex,
+    year_month_day: Regex,
 }
 
 static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| {
@@ -51,6 +52,7 @@ static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| {
         days: DAYS.map(|day| compile(&format!("^{day}"))),
         rest: compile(REST),
         weekday: compile("^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? *"),
+        year_month_day: compile(r"^(?:[+-]?\d{1,7}-\d\d?-\d\d?(?:$|[ Tt])|\d{4}/\d\d?/\d|\d{8})"),
         late_year: compile(r"^(NAME +\d\d?) (\d\d?:.*) (\d{4})$"),
     }
 });
@@ -79,6 +81,16 @@ impl Date {
             clock: clock(&rest)? - zone(&rest),
         };
         Some((date, warning(&rest)))
+    }
+}
+
+impl Date {
+    /// Whether a text names one day beyond doubt, from its year down. `'1990'` may mean its start or its end.
+    pub fn names_a_day(text: &str) -> bool {
+        let is_day = |(date, doubt): (Self, Option<String>)| {
+            (1..=12).contains(&date.month) && (1..=31).contains(&date.day) && doubt.is_none()
+        };
+        PATTERNS.year_month_day.is_match(text.trim()) && Self::read(text).is_some_and(is_day)
     }
 }
 

@@ -10,15 +10,41 @@ use futures::future::try_join_all;
 use super::Reindex;
 use crate::grid::{Layout, ReadRequest, Reader, Selection, Source};
 
+/// The most characters of a zip's name.
+const MAX_NAME: usize = 2000;
+
 #[derive(Debug)]
 pub(crate) struct Zip {
-    /// The grids, which all have the same shape.
-    pub inputs: Vec<Arc<Reindex>>,
-    /// For each variable, its input and its number there. The pairs are sorted.
-    pub variables: Vec<(usize, usize)>,
+    inputs: Vec<Arc<Reindex>>,
+    variables: Vec<(usize, usize)>,
+    /// These three are worked out once. Each window function zips its input with a result of that input, so
+    /// a walk through all inputs would double with each.
+    name: String,
+    is_costly: bool,
+    reads_per_cell: usize,
 }
 
 impl Zip {
+    /// Zips grids of one shape. `variables` has each variable's input and its number there, in sorted order.
+    pub fn new(inputs: Vec<Arc<Reindex>>, variables: Vec<(usize, usize)>) -> Self {
+        let names: Vec<_> = inputs.iter().map(|input| input.name()).collect();
+        let name = if names.len() == 1 {
+            names.concat()
+        } else {
+            format!("zip of {}", names.join(" and "))
+        };
+        Self {
+            name: match name.char_indices().nth(MAX_NAME) {
+                Some((end, _)) => format!("{}...", &name[..end]),
+                None => name,
+            },
+            is_costly: inputs.iter().any(|input| input.is_costly() && input.is_aligned()),
+            reads_per_cell: inputs.iter().map(|input| input.reads_per_cell()).max().unwrap_or(1),
+            inputs,
+            variables,
+        }
+    }
+
     /// The inputs that have any of some variables, each with its numbers for them.
     fn divide(&self, variables: &[usize]) -> Vec<(&Arc<Reindex>, Vec<usize>)> {
         let wanted: Vec<_> = variables.iter().map(|&variable| self.variables[variable]).collect();
@@ -31,8 +57,7 @@ impl Zip {
 
 impl Source for Zip {
     fn name(&self) -> String {
-        let names: Vec<_> = self.inputs.iter().map(|input| input.name()).collect();
-        if names.len() == 1 { names.concat() } else { format!("zip of {}", names.join(" and ")) }
+        self.name.clone()
     }
 
     /// Tiles follow the chunks of the inputs that are read in place, or else of the largest. The others
@@ -68,11 +93,11 @@ impl Source for Zip {
     }
 
     fn is_costly(&self) -> bool {
-        self.inputs.iter().any(|input| input.is_costly() && input.is_aligned())
+        self.is_costly
     }
 
     fn reads_per_cell(&self) -> usize {
-        self.inputs.iter().map(|input| input.reads_per_cell()).max().unwrap_or(1)
+        self.reads_per_cell
     }
 
     fn reader(self: Arc<Self>, request: ReadRequest) -> Result<Arc<dyn Reader>> {

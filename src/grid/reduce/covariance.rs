@@ -145,9 +145,7 @@ impl PairMoments {
         match function {
             PairStatistic::Count => Some(n),
             _ if n == 0.0 => None,
-            // These two cases of NaN follow DataFusion.
-            PairStatistic::Correlation if mean_x.is_nan() != mean_y.is_nan() => None,
-            PairStatistic::Correlation if mean_x.is_nan() => Some(f64::NAN),
+            PairStatistic::Correlation if !(mean_x + mean_y).is_finite() => Some(f64::NAN),
             PairStatistic::Correlation => {
                 (has_slope && yy != 0.0).then(|| xy / xx.sqrt() / yy.sqrt())
             }

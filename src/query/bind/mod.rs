@@ -42,6 +42,8 @@ pub(crate) struct BoundStep {
 }
 
 pub(crate) async fn bind(step: &LogicalPlan, state: &SessionState) -> Result<BoundStep> {
+    // A statement may have many steps, and can be cancelled between them.
+    tokio::task::yield_now().await;
     let mut settled = subqueries::with_values(step.clone(), state, true).await?;
     Ok(BoundStep {
         slice: Declined::catch(slice_for(&mut settled, state).await)?,

@@ -19,6 +19,7 @@ use self::lookup::WindowLookup;
 use self::parameters::Parameters;
 use super::rules::workarounds::{parse, stop_doubling};
 use super::{execute_in_order, stream_of};
+use crate::query::rules::workarounds::plan_statement;
 use crate::warnings::Warnings;
 
 /// A statement with parameters `$1`, `$2`, ..., planned and checked once.
@@ -69,7 +70,7 @@ impl Prepared {
     ) -> Result<Self> {
         let state = ctx.state();
         let (statement, declared) = parameters::unwrap_prepare(&state, statement)?;
-        let plan = state.statement_to_plan(statement).await?;
+        let plan = plan_statement(&state, statement).await?;
         if let LogicalPlan::Statement(statement) = &plan {
             return plan_err!("a {} statement cannot be prepared", statement.name());
         }

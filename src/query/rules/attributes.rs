@@ -73,10 +73,18 @@ fn source_metadata(plan: &LogicalPlan, at: usize) -> Option<Metadata> {
         | LogicalPlan::Join(_) => passed(),
         _ => return None,
     };
-    let column = units_column(&expr)?;
+    metadata_of(&expr, plan.inputs())
+}
+
+/// The metadata of the variable whose units an expression on some inputs has.
+pub(crate) fn metadata_of<'a>(
+    expr: &Expr,
+    inputs: impl IntoIterator<Item = &'a LogicalPlan>,
+) -> Option<Metadata> {
+    let column = units_column(expr)?;
     let source =
         |input: &LogicalPlan| source_metadata(input, input.schema().maybe_index_of_column(column)?);
-    plan.inputs().into_iter().find_map(source)
+    inputs.into_iter().find_map(source)
 }
 
 /// The column whose units an expression has.

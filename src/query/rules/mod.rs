@@ -110,11 +110,15 @@ fn correct_types(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     rewrite::apply(
         plan,
         &[
+            &lints::IntegerRatios,
+            &lints::MixedUnits,
+            &lints::UnmatchedLabels,
             &calendar::Calendars,
             &floats::SinglePrecision,
             &instants::Instants,
             &integers::WideArithmetic,
             &workarounds::Intervals,
+            &workarounds::TruncatedXor,
         ],
     )
 }
@@ -142,7 +146,8 @@ impl AnalyzerRule for Corrections {
         let typed = workarounds::before_corrections(attributes::restore_attributes(plan)?.data)?
             .transform_data(correct_types)?;
         let corrected = workarounds::after_corrections(coerced(typed, options)?.data)?;
-        Ok(coerced(corrected, options)?.data)
+        let joined = workarounds::at_end_of_analysis(coerced(corrected, options)?.data)?;
+        Ok(coerced(joined, options)?.data)
     }
 }
 
@@ -158,10 +163,22 @@ impl FunctionRewrite for Corrections {
         _: &ConfigOptions,
     ) -> Result<Transformed<Expr>> {
         casts::mark(&mut expr);
-        let changed = matches!(expr, Expr::WindowFunction(_))
-            && self.0.covers_columns(schema.as_arrow())
-            && (workarounds::order_by_durations(&mut expr, schema)
-                | workarounds::check_bounds(&mut expr, schema)?);
+        let is_covered = || self.0.covers_columns(schema.as_arrow());
+        let changed = match &mut expr {
+            Expr::WindowFunction(_) if is_covered() => {
+                workarounds::order_by_durations(&mut expr, schema)
+                    | workarounds::check_bounds(&mut expr, schema)?
+            }
+            Expr::Between(test) if is_covered() => {
+                let operands = vec![&mut *test.expr, &mut test.low, &mut test.high];
+                workarounds::read_texts_beside_durations(operands, schema)
+            }
+            Expr::InList(test) if is_covered() => {
+                let operands = [&mut *test.expr].into_iter().chain(&mut test.list).collect();
+                workarounds::read_texts_beside_durations(operands, schema)
+            }
+            _ => false,
+        };
         Ok(Transformed::new_transformed(expr, changed))
     }
 }
@@ -174,17 +191,38 @@ impl ExprPlanner for Corrections {
     ) -> Result<PlannerResult<RawBinaryExpr>> {
         casts::mark(&mut raw.left);
         casts::mark(&mut raw.right);
+        if !self.0.covers_columns(schema.as_arrow()) {
+            return Ok(PlannerResult::Original(raw));
+        }
         let op = match raw.op {
             BinaryOperator::Plus => Operator::Plus,
             BinaryOperator::Minus => Operator::Minus,
             BinaryOperator::Multiply => Operator::Multiply,
+            BinaryOperator::Divide => Operator::Divide,
+            BinaryOperator::Modulo => Operator::Modulo,
+            BinaryOperator::PGExp => {
+                workarounds::warn_of_flags([&raw.left, &raw.right], schema);
+                return Ok(PlannerResult::Original(raw));
+            }
+            BinaryOperator::Eq
+            | BinaryOperator::NotEq
+            | BinaryOperator::Lt
+            | BinaryOperator::LtEq
+            | BinaryOperator::Gt
+            | BinaryOperator::GtEq => {
+                workarounds::read_texts_beside_durations(
+                    vec![&mut raw.left, &mut raw.right],
+                    schema,
+                );
+                return Ok(PlannerResult::Original(raw));
+            }
             _ => return Ok(PlannerResult::Original(raw)),
         };
-        let planned = self.0.covers_columns(schema.as_arrow()).then(|| {
-            integers::widened(&raw.left, op, &raw.right, schema)
-                .or_else(|| calendar::arithmetic(&raw.left, op, &raw.right, schema))
-        });
-        Ok(planned.flatten().map_or(PlannerResult::Original(raw), PlannerResult::Planned))
+        let planned = integers::widened(&raw.left, op, &raw.right, schema)
+            .or_else(|| integers::signed_with_unsigned(&raw.left, op, &raw.right, schema))
+            .or_else(|| calendar::arithmetic(&raw.left, op, &raw.right, schema))
+            .or_else(|| workarounds::scaled(&raw.left, op, &raw.right, schema));
+        Ok(planned.map_or(PlannerResult::Original(raw), PlannerResult::Planned))
     }
 }
 

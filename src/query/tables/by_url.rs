@@ -21,7 +21,8 @@ use url::Url;
 use super::{parquet_metadata, unnamed};
 use crate::formats::dataset::looks_like_arrays;
 use crate::query::ZarrTable;
-use crate::query::settings::storage;
+use crate::query::rules::reach::Reach;
+use crate::query::settings::{Resources, storage};
 use crate::storage::{Location, redact};
 
 type WeakSession = Weak<RwLock<SessionState>>;
@@ -46,11 +47,28 @@ pub(crate) async fn table_at(
     paths: Vec<String>,
 ) -> Result<Arc<dyn TableProvider>> {
     let found = match &paths[..] {
-        [path] if !looks_like_arrays(path) => state.schema_for_ref("")?.table(path).await?,
+        [path] if !looks_like_arrays(path) => {
+            let path = folder_as_path(state, path).unwrap_or_else(|| path.clone());
+            state.schema_for_ref("")?.table(&path).await?
+        }
         _ => Some(ZarrTable::new(paths).open(state).await?),
     };
     found
         .ok_or_else(|| plan_datafusion_err!("{function}: the path names no table that can be read"))
+}
+
+/// A plain word is a table's name. Otherwise a folder in the working directory would stand in for a table that
+/// does not exist yet, or no longer.
+fn looks_like_path(name: &str) -> bool {
+    name.contains(['.', '/', '*', '?', '['])
+}
+
+/// The path of a folder whose name is a plain word in single quotes, unless a table has that name.
+pub(crate) fn folder_as_path(state: &SessionState, name: &str) -> Option<String> {
+    let is_folder = !looks_like_path(name)
+        && std::path::Path::new(name).is_dir()
+        && !state.schema_for_ref("").ok()?.table_exist(name);
+    is_folder.then(|| format!("{name}/"))
 }
 
 #[derive(Debug)]
@@ -157,6 +175,9 @@ impl SchemaProvider for StoresFirst<dyn SchemaProvider> {
         let Some(state) = session.map(|session| session.read().clone()) else {
             return self.inner.table(name).await;
         };
+        if !looks_like_path(name) && Resources::of(&state).reach == Reach::Everything {
+            return Ok(None);
+        }
         if looks_like_arrays(name) {
             return ZarrTable::new([name]).open(&state).await.map(Some);
         }

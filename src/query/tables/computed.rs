@@ -1,6 +1,5 @@
 //! A table whose rows are worked out when a statement runs, not when it is planned.
 
-use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
@@ -28,8 +27,6 @@ pub(crate) struct ComputedTable {
     compute: Arc<Compute>,
     /// The queries that the computation reads.
     inputs: Vec<LogicalPlan>,
-    /// Any value that the table's maker wants to find again in a plan.
-    note: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 impl ComputedTable {
@@ -47,19 +44,11 @@ impl ComputedTable {
         schema: SchemaRef,
         compute: impl Fn(SessionState) -> Batches + Send + Sync + 'static,
     ) -> Self {
-        Self { schema, compute: Arc::new(compute), inputs: Vec::new(), note: None }
+        Self { schema, compute: Arc::new(compute), inputs: Vec::new() }
     }
 
     pub fn reading(self, inputs: Vec<LogicalPlan>) -> Self {
         Self { inputs, ..self }
-    }
-
-    pub fn noting(self, note: Arc<dyn Any + Send + Sync>) -> Self {
-        Self { note: Some(note), ..self }
-    }
-
-    pub fn note<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
-        self.note.clone()?.downcast().ok()
     }
 
     pub fn inputs(&self) -> &[LogicalPlan] {

@@ -17,9 +17,13 @@ use crate::query::rules::rewrite::with_names_of;
 /// DataFusion compares scans by their names and not by their tables. It would take two subqueries
 /// that differ only in such a table for one, and give both the rows of the first.
 pub(crate) fn scan_source(label: &str, table: Arc<dyn TableSource>) -> Result<LogicalPlanBuilder> {
+    LogicalPlanBuilder::scan(TableReference::bare(unique_name(label)), table, None)
+}
+
+/// A label with a number that no other name in any plan has.
+pub(crate) fn unique_name(label: &str) -> String {
     static COUNT: AtomicU64 = AtomicU64::new(1);
-    let name = format!("{label}#{}", COUNT.fetch_add(1, Ordering::Relaxed));
-    LogicalPlanBuilder::scan(TableReference::bare(name), table, None)
+    format!("{label}#{}", COUNT.fetch_add(1, Ordering::Relaxed))
 }
 
 /// [`scan_source`] for a provider.

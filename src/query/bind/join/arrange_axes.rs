@@ -208,7 +208,7 @@ impl ArrangedSides {
             let is_nullable = field.is_nullable() || has_gaps;
             grid_columns.push((field.with_nullable(is_nullable), column));
         }
-        let source = Arc::new(Zip { inputs: self.inputs, variables });
+        let source = Arc::new(Zip::new(self.inputs, variables));
         let grid = Grid::try_new(self.axes, grid_columns, Metadata::new(), source)
             .map_err(|_| Declined("it has too many rows"))?;
         Ok(Slice { columns, mask, ..Slice::whole(Arc::new(grid.with_results(results))) })

@@ -4,11 +4,11 @@
 
 use datafusion::arrow::array::{ArrayRef, AsArray};
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{Result, ScalarValue};
+use datafusion::common::{Result, ScalarValue, plan_err};
 use datafusion::logical_expr::{Expr, lit};
 
 use super::calendar_of;
-use super::operations::{Dates, Operation};
+use super::operations::{Dates, Operation, is_bound, no_bound};
 use crate::formats::time::Calendar;
 use crate::query::rules::rewrite::{Operand, Relation};
 
@@ -36,6 +36,9 @@ pub(super) fn align(relation: Relation, operands: &mut [Operand]) -> Result<bool
     {
         return Ok(changed);
     }
+    for operand in operands.iter_mut().filter(|_| relation.is_comparison()) {
+        changed |= require_date(operand, &calendar)?;
+    }
     let is_ordered = matches!(relation, Relation::Ordered | Relation::Key { .. });
     let needs_keys = is_ordered && !operands.iter().all(has_four_digit_years);
     for operand in operands {
@@ -56,6 +59,20 @@ pub(super) fn align(relation: Relation, operands: &mut [Operand]) -> Result<bool
         changed = true;
     }
     Ok(changed)
+}
+
+/// Refuses a text that is compared with dates and is none: a constant at once, and a column as it is read.
+fn require_date(operand: &mut Operand, calendar: &str) -> Result<bool> {
+    match operand.constant() {
+        Some(value) if !is_bound(&value) => plan_err!("{}", no_bound(&value)),
+        None if operand.data_type().is_string()
+            && calendar_of(&operand.field).is_none()
+            && Operation::of(&operand.expr).is_none() =>
+        {
+            operand.change(|expr| Operation::Bound.call(calendar, [expr])).map(|()| true)
+        }
+        _ => Ok(false),
+    }
 }
 
 /// Replaces a cast of a model date, so that `CAST(time AS DATE) = '2000-03-01'` does not fail on the
@@ -118,7 +135,8 @@ pub(crate) fn sorts_as_text(labels: &ArrayRef) -> bool {
 /// A date as our text, if its year has four digits and no time zone moves it.
 pub(crate) fn plain_label(value: &ScalarValue) -> Option<ScalarValue> {
     let label = |calendar: &str| Dates::new(&calendar.into()).label(value);
-    let date = label("360_day").filter(|date| (0..10_000).contains(&date.year))?;
+    let date =
+        label("360_day").filter(|date| is_bound(value) && (0..10_000).contains(&date.year))?;
     (label("all_leap") == Some(date) && label("noleap") == Some(date))
         .then(|| date.to_string().into())
 }

@@ -13,6 +13,8 @@ const KEY_YEAR: i64 = 50_000_000;
 pub(super) enum Operation {
     /// A date in any type or spelling as ISO 8601 text. Text that is no date stays as it is.
     Text,
+    /// Like `Text`, for a value that is compared with dates, and so must be one.
+    Bound,
     /// Text that sorts as dates do, whatever their years.
     Key,
     Unkey,
@@ -32,14 +34,18 @@ pub(super) enum Operation {
 
 impl Operation {
     #[cfg(feature = "cluster")]
-    pub const ALL: [Self; 12] = {
+    pub const ALL: [Self; 13] = {
         use Operation::*;
-        [Text, Key, Unkey, Part, Trunc, Bin, Format, Add, Subtract, Between, Ticks, MonthTicks]
+        [
+            Text, Bound, Key, Unkey, Part, Trunc, Bin, Format, Add, Subtract, Between, Ticks,
+            MonthTicks,
+        ]
     };
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Text => "calendar_text",
+            Self::Bound => "calendar_bound",
             Self::Key => "calendar_key",
             Self::Unkey => "calendar_unkey",
             Self::Part => "calendar_part",
@@ -85,6 +91,8 @@ impl Operation {
         let text = |date: Option<String>| date.unwrap_or_else(|| value.to_string()).into();
         Ok(match self {
             Self::Text => text(dates.label(value).map(|date| date.to_string())),
+            Self::Bound if !is_bound(value) => return Err(no_bound(value)),
+            Self::Bound => dates.date(value)?.to_string().into(),
             Self::Key => text(
                 dates
                     .label(value)
@@ -109,6 +117,15 @@ impl Operation {
             }
         })
     }
+}
+
+/// Whether a value can be compared with dates.
+pub(super) fn is_bound(value: &ScalarValue) -> bool {
+    value.try_as_str().flatten().is_none_or(Date::names_a_day)
+}
+
+pub(super) fn no_bound(value: &ScalarValue) -> String {
+    format!("'{value}' is compared with dates, and is no whole date. Write it as in '1990-12-30'")
 }
 
 const OUT_OF_RANGE: &str = "a date is out of range";

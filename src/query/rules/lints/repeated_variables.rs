@@ -47,12 +47,13 @@ impl<'a> SumOrCount<'a> {
     }
 }
 
-pub(super) fn warn(plan: &LogicalPlan, calls: &[Expr], keys: &[Expr]) {
+/// Says whether it has warned.
+pub(super) fn warn(plan: &LogicalPlan, calls: &[Expr], keys: &[Expr]) -> bool {
     let totals: Vec<_> = calls.iter().filter_map(|call| SumOrCount::of(call, keys)).collect();
     if totals.is_empty() {
-        return;
+        return false;
     }
-    let scope = Scope::of(plan);
+    let (scope, mut has_warned) = (Scope::of(plan), false);
     for total in &totals {
         let origins = scope.origins(total.value);
         let Some((variable, grid)) = variable(&origins) else { continue };
@@ -78,8 +79,10 @@ pub(super) fn warn(plan: &LogicalPlan, calls: &[Expr], keys: &[Expr]) {
                 names.join(" or "),
                 grid.axes()[first].name
             );
+            has_warned = true;
         }
     }
+    has_warned
 }
 
 /// A variable in a value that comes, row for row, from one grid.
@@ -90,17 +93,17 @@ fn variable(origins: &[ColumnOrigin]) -> Option<(&ColumnOrigin, Arc<Grid>)> {
     Some((variable, variable.grid().filter(|_| origins.iter().all(is_alike))?.0))
 }
 
-fn is_same_table(a: &ColumnOrigin, b: &ColumnOrigin) -> bool {
+pub(super) fn is_same_table(a: &ColumnOrigin, b: &ColumnOrigin) -> bool {
     a.alias == b.alias
         && a.table.as_ref().zip(b.table.as_ref()).is_some_and(|(a, b)| Arc::ptr_eq(a, b))
 }
 
-fn axis_of(origin: &ColumnOrigin) -> Option<usize> {
+pub(super) fn axis_of(origin: &ColumnOrigin) -> Option<usize> {
     let (grid, column) = origin.grid()?;
     Some(grid.index(column)?.0)
 }
 
-fn repeats(origin: &ColumnOrigin, axis: usize) -> bool {
+pub(super) fn repeats(origin: &ColumnOrigin, axis: usize) -> bool {
     origin.grid().is_some_and(|(grid, column)| match grid.column(column) {
         Column::Index { axis: indexed, .. } => *indexed != axis,
         Column::Value(variable) => {

@@ -35,11 +35,15 @@ pub(crate) fn mark(expr: &mut Expr) {
     }
 }
 
+/// Whether the statement or a correction has asked for a cast.
+pub(crate) fn is_stated(cast: &Cast) -> bool {
+    STATED.lock().get(cast.field.data_type()).is_some_and(|stated| Arc::ptr_eq(stated, &cast.field))
+}
+
 fn is_added(cast: &Cast, schema: &DFSchema) -> bool {
     let to = cast.field.data_type();
-    let is_stated = STATED.lock().get(to).is_some_and(|stated| Arc::ptr_eq(stated, &cast.field));
     // A view is coerced before its casts are marked, but coercion never loses information.
-    !is_stated && cast.expr.get_type(schema).is_ok_and(|from| is_widening(&from, to))
+    !is_stated(cast) && cast.expr.get_type(schema).is_ok_and(|from| is_widening(&from, to))
 }
 
 fn is_widening(from: &DataType, to: &DataType) -> bool {

@@ -18,9 +18,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Subquery};
 
 pub(crate) use self::lineage::{ColumnOrigin, derivation};
 pub(crate) use self::operands::{Operand, Relation, has_offsets, possible_results};
-#[cfg(feature = "cluster")]
-pub(crate) use self::schemas::with_inputs;
-pub(crate) use self::schemas::{renamed_as, with_names_of};
+pub(crate) use self::schemas::{renamed_as, with_inputs, with_names_of};
 
 /// A correction. Expressions come before their node, and inputs before both.
 pub(crate) trait Correction {
@@ -55,6 +53,10 @@ impl<'a> Scope<'a> {
 
     pub fn of(plan: &LogicalPlan) -> Self {
         Self::over(&plan.inputs(), None)
+    }
+
+    pub fn inputs(&self) -> &[LogicalPlan] {
+        &self.inputs
     }
 
     fn outwards(&self) -> impl Iterator<Item = &Scope<'a>> {

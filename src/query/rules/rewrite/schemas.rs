@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{FieldRef, Fields};
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::{Expr, LogicalPlan, Projection, Union, WriteOp};
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
@@ -72,10 +73,7 @@ pub(crate) fn with_names_of(names: &DFSchema, plan: LogicalPlan) -> Result<Logic
 }
 
 /// A step of a plan on other inputs, which have the same columns.
-#[cfg(feature = "cluster")]
 pub(crate) fn with_inputs(step: LogicalPlan, inputs: Vec<LogicalPlan>) -> Result<LogicalPlan> {
-    use datafusion::common::tree_node::{Transformed, TreeNode};
-
     let mut inputs = inputs.into_iter();
     Ok(step.map_children(|old| Ok(Transformed::yes(inputs.next().unwrap_or(old))))?.data)
 }

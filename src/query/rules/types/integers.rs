@@ -49,6 +49,22 @@ pub(crate) fn widened(left: &Expr, op: Operator, right: &Expr, schema: &DFSchema
     Some(if wide.is_decimal() { explicit(result, &DataType::Int64) } else { result })
 }
 
+/// Arithmetic of a `UInt64`, such as a `row_number()`, with a signed integer. DataFusion's result is a decimal,
+/// which then divides into fractions. Ours is an `Int64`, and an error if it does not fit.
+pub(crate) fn signed_with_unsigned(
+    left: &Expr,
+    op: Operator,
+    right: &Expr,
+    schema: &DFSchema,
+) -> Option<Expr> {
+    let right_type = right.get_type(schema).ok().filter(DataType::is_integer)?;
+    let types = [left.get_type(schema).ok()?, right_type];
+    let is_mixed =
+        types.contains(&DataType::UInt64) && types.iter().any(DataType::is_signed_integer);
+    let exact = |value: &Expr| explicit(value.clone(), &DataType::Decimal128(20, 0));
+    is_mixed.then(|| explicit(binary_expr(exact(left), op, exact(right)), &DataType::Int64))
+}
+
 /// The value as `Int64`, if it may be its type's least value, whose negative does not fit. The index
 /// columns of correlators never hold that.
 fn negatable(value: &Expr, schema: &DFSchema) -> Option<Expr> {

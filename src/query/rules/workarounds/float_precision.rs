@@ -29,16 +29,14 @@ use crate::query::bind::aggregate::calls::{AggregateCall, statistic_of};
 use crate::query::rules::rewrite::map_named;
 
 pub(super) fn substitute(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
-    let (schema, is_grouped) = match &plan {
-        LogicalPlan::Aggregate(aggregate) => {
-            (aggregate.input.schema().clone(), !aggregate.group_expr.is_empty())
-        }
-        LogicalPlan::Window(window) => (window.input.schema().clone(), false),
+    let schema = match &plan {
+        LogicalPlan::Aggregate(aggregate) => aggregate.input.schema().clone(),
+        LogicalPlan::Window(window) => window.input.schema().clone(),
         _ => return Ok(Transformed::no(plan)),
     };
     map_named(plan, |mut expr| {
         let changed = match &mut expr {
-            Expr::AggregateFunction(call) => in_aggregate(call, is_grouped, &schema),
+            Expr::AggregateFunction(call) => in_aggregate(call, &schema),
             Expr::WindowFunction(call) => in_window(call, &schema),
             _ => None,
         };
@@ -46,11 +44,7 @@ pub(super) fn substitute(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> 
     })
 }
 
-fn in_aggregate(
-    written: &mut AggregateFunction,
-    is_grouped: bool,
-    schema: &DFSchema,
-) -> Option<()> {
+fn in_aggregate(written: &mut AggregateFunction, schema: &DFSchema) -> Option<()> {
     let precise = PreciseAggregate::of(&written.func)?;
     let call = AggregateCall { function: written.func.clone(), params: written.params.clone() };
     let is_float = matches!(
@@ -58,7 +52,7 @@ fn in_aggregate(
         Ok(DataType::Float32 | DataType::Float64)
     );
     match (call.paired(), call.quantile()) {
-        (Some(PairStatistic::Correlation), _) if is_grouped => {}
+        (Some(PairStatistic::Correlation), _) => {}
         (_, Some(Quantile::At(fraction))) if is_float => {
             (written.params.args[1], written.params.order_by) = (lit(fraction), Vec::new())
         }
@@ -154,6 +148,9 @@ impl AggregateUDFImpl for PreciseAggregate {
     }
 
     fn accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
+        if self.inner.inner().is::<correlation::Correlation>() {
+            return Ok(Box::new(CorrelationAccumulator(self.inner.accumulator(args)?)));
+        }
         if !self.is_percentile() {
             return self.inner.accumulator(args);
         }
@@ -176,6 +173,33 @@ impl AggregateUDFImpl for PreciseAggregate {
             }
             None => self.accumulator(args),
         }
+    }
+}
+
+/// Gives NaN if a value is not finite, as every other statistic does. DataFusion's gives NULL for some.
+#[derive(Debug)]
+struct CorrelationAccumulator(Box<dyn Accumulator>);
+
+impl Accumulator for CorrelationAccumulator {
+    fn update_batch(&mut self, columns: &[ArrayRef]) -> Result<()> {
+        self.0.update_batch(columns)
+    }
+
+    fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
+        self.0.merge_batch(states)
+    }
+
+    fn state(&mut self) -> Result<Vec<ScalarValue>> {
+        self.0.state()
+    }
+
+    fn evaluate(&mut self) -> Result<ScalarValue> {
+        let is_lost = |part: &ScalarValue| matches!(part, ScalarValue::Float64(Some(sum)) if !sum.is_finite());
+        if self.0.state()?.iter().any(is_lost) { Ok(f64::NAN.into()) } else { self.0.evaluate() }
+    }
+
+    fn size(&self) -> usize {
+        self.0.size()
     }
 }
 

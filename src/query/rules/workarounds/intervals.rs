@@ -53,6 +53,21 @@ impl Correction for Intervals {
     }
 }
 
+/// Makes an interval of a text that is compared with a duration, which DataFusion would refuse. Says whether
+/// there was one.
+pub(crate) fn read_texts_beside_durations(operands: Vec<&mut Expr>, schema: &DFSchema) -> bool {
+    let is_text =
+        |operand: &Expr| operand.as_literal().is_some_and(|value| value.data_type().is_string());
+    let is_duration =
+        |operand: &Expr| matches!(operand.get_type(schema), Ok(DataType::Duration(_)));
+    let is_affected = operands.iter().any(|operand| is_text(operand))
+        && operands.iter().any(|operand| is_duration(operand));
+    for text in operands.into_iter().filter(|operand| is_affected && is_text(operand)) {
+        *text = function().call(vec![std::mem::take(text)]);
+    }
+    is_affected
+}
+
 /// Replaces a window's key, if it is a duration, by the instant that lies so long after 1970.
 pub(crate) fn order_by_durations(expr: &mut Expr, schema: &DFSchema) -> bool {
     let Expr::WindowFunction(window) = expr else { return false };

@@ -4,15 +4,19 @@
 //! `tests/suite/workarounds.rs`, that fails without it. After an upgrade of DataFusion, take one out: if its
 //! test still passes, it can go.
 
+mod aggregate_orders;
 mod base_windows;
 mod changed_files;
+mod changed_rows;
 mod dependencies;
 mod depth;
 mod filter_expansion;
 mod filters_above_groups;
+mod float_functions;
 mod float_min_max;
 mod float_precision;
 mod frames;
+mod grouping_positions;
 mod grouping_sets;
 mod intervals;
 mod joined_orders;
@@ -20,6 +24,7 @@ mod lost_limits;
 mod lost_orders;
 mod metadata;
 mod month_frames;
+mod name_clashes;
 mod negative_zero;
 mod nested_aggregates;
 mod null_in_list;
@@ -28,13 +33,23 @@ mod null_offsets;
 mod opaque;
 mod order_keys;
 mod physical;
+mod power;
 mod projections;
+mod repeated_keys;
 mod same_names;
+mod scaled_intervals;
+mod set_operations;
+mod similar_to;
+mod struct_fields;
+mod subqueries;
 mod syntax;
 mod table_clauses;
 mod table_function_scans;
+mod templates;
 mod try_cast;
+mod tuple_subqueries;
 mod unordered_casts;
+mod using;
 mod window_keys;
 
 use std::sync::Arc;
@@ -45,21 +60,31 @@ use datafusion::logical_expr::LogicalPlan;
 
 pub(crate) use self::dependencies::TrueDependencies;
 pub(crate) use self::filter_expansion::stop_doubling;
+pub(crate) use self::float_functions::with_float_function;
 pub(crate) use self::float_min_max::TotalOrderExtreme;
 pub(crate) use self::float_precision::PreciseAggregate;
 pub(crate) use self::frames::check_bounds;
-pub(crate) use self::intervals::{Intervals, order_by_durations};
+pub(crate) use self::intervals::{Intervals, order_by_durations, read_texts_beside_durations};
+pub(crate) use self::metadata::{disputed_keys, with_agreed_metadata};
 pub(crate) use self::opaque::restated;
 pub(crate) use self::order_keys::distinct_order_keys;
 pub(crate) use self::physical::with_physical_workarounds;
-pub(crate) use self::syntax::{parse, visit};
+pub(crate) use self::power::{TruncatedXor, warn_of_flags};
+pub(crate) use self::scaled_intervals::scaled;
+pub(crate) use self::syntax::{parse, parse_expr, visit};
 pub(crate) use self::table_clauses::TableClauses;
+pub(crate) use self::using::plan_statement;
 use super::reach::Reach;
+use super::rewrite::Correction;
 use super::{LogicalRule, StatementRule, rewrite};
 
 /// The workarounds for an analysed plan whose expressions still have the names that other nodes know.
 pub(crate) fn before_corrections(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    using::refuse_lost_keys(&plan)?;
+    let steps: [&dyn Correction; 2] =
+        [&repeated_keys::RepeatedKeys, &set_operations::SetOperations];
     table_function_scans::name_apart(plan)?
+        .transform_data(|plan| rewrite::apply(plan, &steps))?
         .transform_data(stop_doubling)?
         .transform_data(|plan| plan.transform_up_with_subqueries(grouping_sets::hide_keys))
 }
@@ -75,8 +100,17 @@ pub(crate) fn after_corrections(plan: LogicalPlan) -> Result<Transformed<Logical
             &order_keys::DistinctInOrder,
             &month_frames::MonthFrames,
             &null_offsets::NullOffsets,
+            &aggregate_orders::AggregateOrders,
+            &float_functions::FloatFunctions,
+            &similar_to::SimilarTo,
         ],
     )
+}
+
+/// The workarounds for a plan whose types are final.
+pub(crate) fn at_end_of_analysis(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    changed_rows::keep_conditions(plan)?
+        .transform_data(|plan| rewrite::apply(plan, &[&subqueries::Subqueries]))
 }
 
 /// One of the optimiser's rules, preceded by the workarounds that it needs.
@@ -94,6 +128,9 @@ pub(super) fn with_workarounds(rule: LogicalRule, reach: Reach) -> Vec<LogicalRu
     }
     rules.push(match rule.name() {
         "push_down_filter" => Arc::new(filters_above_groups::StopAtGroups { rule, reach }),
+        "extract_leaf_expressions" | "push_down_leaf_projections" => {
+            Arc::new(struct_fields::NotBelowJoins { rule, reach })
+        }
         _ => rule,
     });
     rules
@@ -125,5 +162,9 @@ pub(crate) fn after_optimizing(plan: LogicalPlan) -> Result<Transformed<LogicalP
 
 #[cfg(feature = "cluster")]
 pub(crate) fn scalar_functions() -> Vec<Arc<datafusion::logical_expr::ScalarUDF>> {
-    vec![opaque::function(), intervals::function()]
+    let floats = float_functions::FloatFunction::all().map(|function| Arc::new(function.into()));
+    floats
+        .chain([opaque::function(), intervals::function(), scaled_intervals::function()])
+        .chain([subqueries::IS_ONE_ROW.clone()])
+        .collect()
 }

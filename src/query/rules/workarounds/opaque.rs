@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, FieldRef};
-use datafusion::common::Result;
+use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
-    Volatility,
+    Volatility, lit,
 };
 
 const NAME: &str = "opaque";
@@ -36,6 +36,11 @@ pub(crate) fn restated(expr: Expr, field: &FieldRef) -> Expr {
     identity(Some(field.clone())).call(vec![expr])
 }
 
+/// An expression that may be NULL, whatever its operands say.
+pub(super) fn nullable(expr: Expr) -> Expr {
+    function().call(vec![expr, lit(ScalarValue::Null)])
+}
+
 pub(super) fn opaque(expr: &Expr) -> Expr {
     function().call(vec![expr.clone()])
 }
@@ -55,7 +60,10 @@ impl ScalarUDFImpl for Identity {
     }
 
     fn return_field_from_args(&self, call: ReturnFieldArgs) -> Result<FieldRef> {
-        let of_argument = || Arc::new(call.arg_fields[0].as_ref().clone().with_name(NAME));
+        let is_nullable = call.arg_fields.iter().any(|field| field.is_nullable());
+        let of_argument = || {
+            Arc::new(call.arg_fields[0].as_ref().clone().with_name(NAME).with_nullable(is_nullable))
+        };
         Ok(self.field.clone().unwrap_or_else(of_argument))
     }
 

@@ -2,27 +2,69 @@
 
 use std::ops::ControlFlow;
 
-use datafusion::common::{Result, plan_err};
+use datafusion::common::{Result, plan_datafusion_err, plan_err};
 use datafusion::execution::SessionState;
-use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement};
+use datafusion::sql::parser::{
+    CopyToSource, CopyToStatement, DFParser, DFParserBuilder, Statement,
+};
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, Expr, GroupByExpr, Query, Select, SelectItem, VisitMut, VisitorMut,
 };
+use datafusion::sql::sqlparser::dialect::dialect_from_str;
+use datafusion::sql::sqlparser::parser::ParserError;
+use datafusion::sql::sqlparser::tokenizer::Tokenizer;
 
 use super::base_windows::BaseWindows;
 use super::depth::check_depth;
+use super::grouping_positions::GroupingPositions;
+use super::power::{Powers, with_marked_powers};
+use super::tuple_subqueries::TupleSubqueries;
+use crate::query::rules::lints::BitOperators;
 
-/// The syntax tree of a user's statement.
+/// The syntax tree of a user's statement, for [`plan_statement`](super::plan_statement).
 pub(crate) fn parse(state: &SessionState, sql: &str) -> Result<Statement> {
-    check_depth(sql)?;
-    let mut statement = state.sql_to_statement(sql, &state.config_options().sql_parser.dialect)?;
+    let statements = Vec::from(with_parser(state, sql, |parser| parser.parse_statements())?);
+    let [mut statement] = <[Statement; 1]>::try_from(statements).map_err(|statements| {
+        plan_datafusion_err!("expected a single SQL statement, found {}", statements.len())
+    })?;
+    let _ = visit(&mut statement, &mut Powers);
+    let _ = visit(&mut statement, &mut BitOperators);
     if let ControlFlow::Break(advice) = visit(&mut statement, &mut IgnoredClauses) {
         return plan_err!("{advice}");
     }
-    match visit(&mut statement, &mut BaseWindows::default()) {
-        ControlFlow::Break(cause) => plan_err!("{cause}"),
-        ControlFlow::Continue(()) => Ok(statement),
+    if let ControlFlow::Break(cause) = visit(&mut statement, &mut BaseWindows::default()) {
+        return plan_err!("{cause}");
     }
+    let _ = visit(&mut statement, &mut GroupingPositions);
+    visit(&mut statement, &mut TupleSubqueries).break_value().map_or(Ok(statement), Err)
+}
+
+/// The syntax tree of a formula.
+pub(crate) fn parse_expr(state: &SessionState, sql: &str) -> Result<Expr> {
+    let parsed = with_parser(state, sql, |parser| parser.parse_into_expr())?;
+    if let Some(alias) = parsed.alias {
+        return plan_err!("an operator is missing before {alias}");
+    }
+    let mut expr = parsed.expr;
+    let _ = expr.visit(&mut Powers);
+    Ok(expr)
+}
+
+fn with_parser<T>(
+    state: &SessionState,
+    sql: &str,
+    read: impl FnOnce(&mut DFParser) -> Result<T>,
+) -> Result<T> {
+    check_depth(sql)?;
+    let options = &state.config_options().sql_parser;
+    let dialect = dialect_from_str(options.dialect)
+        .ok_or_else(|| plan_datafusion_err!("the dialect {} is not supported", options.dialect))?;
+    let tokens =
+        Tokenizer::new(&*dialect, sql).tokenize_with_location().map_err(ParserError::from)?;
+    let builder = DFParserBuilder::new(with_marked_powers(tokens))
+        .with_dialect(&*dialect)
+        .with_recursion_limit(options.recursion_limit.get());
+    read(&mut builder.build()?)
 }
 
 pub(crate) fn visit<V: VisitorMut>(
