@@ -14,7 +14,7 @@ from harness import Bench, agree, duration
 WORK = {
     "Mean over bins": ensemble.MEAN,
     "Mean for each time": "SELECT time, avg(correlation) FROM corr GROUP BY time",
-    "All 14 checks": ensemble.VALIDATE,
+    "All checks": ensemble.VALIDATE,
     "A fitted mass": masses.FIT,
 }
 RUNS = 15

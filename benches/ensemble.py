@@ -49,8 +49,8 @@ def queries(bench: Bench) -> None:
 
     theirs, is_finite = timed(lambda: np.isfinite(values).all())
     assert is_finite == ("error" not in bench.answer(setup, VALIDATE)["status"].to_pylist())
-    ours = base["All 14 checks", VALIDATE] = bench.ours(setup, VALIDATE)
-    bench.row("All 14 checks", ours, "one numpy `isfinite` pass", theirs)
+    ours = base["All checks", VALIDATE] = bench.ours(setup, VALIDATE)
+    bench.row("All checks", ours, "one numpy `isfinite` pass", theirs)
 
     rows = "SELECT * FROM corr ORDER BY correlation LIMIT 10"
     theirs, least = timed(lambda: np.sort(np.partition(values.ravel(), 10)[:10]), 3)

@@ -52,6 +52,7 @@ class Windows:
         stride: int | Mapping[str, int] | None,
         variables: Sequence[str] | None,
         skip_missing: bool,
+        across_gaps: bool,
     ) -> None:
         self._query, self._session = query, session._copy_for(query)
         self._folder, grid = os.getcwd(), _bind(session, query)
@@ -69,13 +70,13 @@ class Windows:
             if hasattr(stride, "items")
             else dict.fromkeys(size if stride is not None else (), stride)
         )
-        self._stride = self._per_dim("stride", steps, defaults)
-        self._counts = [
-            (length - extent) // step + 1
-            for length, extent, step in zip(
-                self._lengths.values(), self._size, self._stride, strict=True
-            )
+        strides = self._per_dim("stride", steps, defaults)
+        # For each dimension, the positions at which a window may start.
+        self._firsts = [
+            self._firsts_along(grid, dim, step, across_gaps or self.dims[dim] not in size)
+            for dim, step in enumerate(strides)
         ]
+        self._counts = [len(firsts) for firsts in self._firsts]
         # The windows' numbers among all that the stride allows, in C order.
         self._numbers: Any = range(math.prod(self._counts))
         if n is not None:
@@ -134,6 +135,23 @@ class Windows:
             _whole(f"{option} of '{dim}'", given.get(dim, default), 1) for dim, default in pairs
         ]
 
+    def _firsts_along(
+        self, grid: _native.Windows, dim: int, stride: int, across_gaps: bool
+    ) -> NDArray[Any]:
+        import numpy as np
+
+        name, extent = self.dims[dim], self._size[dim]
+        is_whole = across_gaps or extent == 1
+        stretches = [(0, self._lengths[name])] if is_whole else grid.stretches(dim)
+        longest = max(end - start for start, end in stretches)
+        if longest < extent:
+            raise Error(
+                f"size: '{name}' has at most {longest} positions between two gaps, not {extent}."
+                " across_gaps=True ignores the gaps"
+            )
+        firsts = [np.arange(start, end - extent + 1, stride) for start, end in stretches]
+        return np.concatenate(firsts)
+
     def _draw(self, count: int, seed: int | None, skip_missing: bool) -> NDArray[Any]:
         import numpy as np
 
@@ -163,8 +181,8 @@ class Windows:
         import numpy as np
 
         places = np.unravel_index(np.asarray(numbers, np.int64), [1, *self._counts])
-        starts: NDArray[Any] = np.stack(places, 1)[:, 1:] * np.array(self._stride, np.int64)
-        return starts
+        columns = [firsts[place] for firsts, place in zip(self._firsts, places[1:], strict=True)]
+        return np.stack([places[0], *columns], 1)[:, 1:]
 
     def _read(self, numbers: Any) -> Iterator[Item]:
         grid, width = self._grid(), len(self.variables)

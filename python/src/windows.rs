@@ -33,6 +33,10 @@ impl Windows {
         Ok(self.0.get()?.columns.clone())
     }
 
+    fn stretches(&self, dim: usize) -> PyResult<Vec<(usize, usize)>> {
+        Ok(self.0.get()?.stretches(dim).into_iter().map(|range| (range.start, range.end)).collect())
+    }
+
     /// Starts to read some columns in windows of one size.
     fn start(
         &self,

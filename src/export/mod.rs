@@ -36,6 +36,7 @@ use self::output_file::OutputFile;
 #[cfg(feature = "cluster")]
 pub(crate) use self::parquet::on_cluster::WRITE_PARQUET;
 use crate::query::rules::reach::Reach;
+use crate::query::rules::workarounds::{disputed_keys, with_agreed_metadata};
 use crate::query::scan::bytes_of;
 use crate::query::settings::{is_on_cluster, storage};
 use crate::query::{ComputedTable, GridTable};
@@ -125,8 +126,11 @@ fn our_sink(plan: &LogicalPlan, reach: Reach) -> Result<Option<LogicalPlan>> {
                 return plan_err!("the query has no columns to write. Begin it with SELECT *");
             }
             let input = copy.input.as_ref().clone();
-            let (name, copy) =
+            let (name, mut copy) =
                 (format!("write {format} to {}", redact(&copy.output_url)), copy.clone());
+            if !disputed_keys(&input).is_empty() {
+                copy.input = with_agreed_metadata(input.clone())?.into();
+            }
             let write = move |state| {
                 let (copy, inputs, counted) = (copy.clone(), inputs.clone(), counted.clone());
                 async move {

@@ -109,3 +109,15 @@ def test_a_copy_means_what_its_original_meant(weather, folder, monkeypatch):
     monkeypatch.chdir(folder / "other")
     for pickled in pickles:
         assert_are_slices(pickle.loads(pickled), weather.t2m.values)
+
+
+def test_windows_do_not_span_gaps_in_time(session, weather, tmp_path):
+    for name, days in [("a", slice(8, 12)), ("b", slice(0, 3)), ("c", slice(4, 8))]:
+        weather.isel(time=days).to_zarr(tmp_path / f"{name}.zarr")
+    files, size = f"read_zarr('{tmp_path}/?.zarr')", {"time": 3}
+    assert session.windows(files, size, stride=1).starts[:, 0].tolist() == [0, 1, 4, 7, 8]
+    assert len(session.windows(files, size, stride=1, across_gaps=True)) == 9
+    filtered = f"SELECT * FROM w WHERE time <> '{weather.time.values[4].astype('M8[s]')}'"
+    assert session.windows(filtered, size).starts[:, 0].tolist() == [0, 4, 7]
+    with pytest.raises(latticeql.Error, match="at most 7 positions between two gaps"):
+        session.windows(filtered, {"time": 8})

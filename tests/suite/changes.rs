@@ -149,7 +149,7 @@ fn the_command_watches_the_files_that_datafusion_reads() {
     assert_eq!(ran.status, Some(1));
     assert_has(&ran.err, &["one.parquet", "changed"]);
 
-    let add = "COPY (SELECT 1 AS a) TO 'all/' STORED AS PARQUET";
+    let add = "COPY (SELECT 1 AS a) TO 'all/' STORED AS PARQUET OPTIONS (append true)";
     let table = "CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION 'all/'";
     let sum = "SELECT sum(a) AS s FROM t";
     let ran = lab.run(&["--format", "csv", "-c", &[add, table, sum, add, sum].join(";")]);

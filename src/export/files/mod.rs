@@ -13,7 +13,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::dml::CopyTo;
 
 use self::datafusion_writer::DataFusionWriter;
-use self::folder::OutputFolder;
+use self::folder::{IfFilled, OutputFolder};
 use super::inputs::StatementInputs;
 use super::parquet::{self, ParquetExport};
 use crate::grid::run_and_drain;
@@ -27,6 +27,7 @@ const FILES_AT_ONCE: usize = 2;
 /// How the rows are divided among files and folders, by the options that all formats share.
 struct OutputLayout {
     is_folder: bool,
+    if_filled: IfFilled,
     /// The columns that name folders, and those in the files.
     keys: Vec<usize>,
     kept: Vec<usize>,
@@ -44,6 +45,15 @@ impl OutputLayout {
             value.map(|value| value.trim().parse::<bool>().map_err(invalid)).transpose()
         };
         let is_single = flag("single_file_output")?;
+        let if_filled =
+            match (flag("overwrite")?.unwrap_or(false), flag("append")?.unwrap_or(false)) {
+                (false, false) => IfFilled::Refuse,
+                (false, true) => IfFilled::Append,
+                (true, false) => IfFilled::Overwrite,
+                (true, true) => {
+                    return plan_err!("the options overwrite and append exclude each other");
+                }
+            };
         let keeps_keys = flag("execution.keep_partition_by_columns")?
             .unwrap_or(state.config_options().execution.keep_partition_by_columns);
         // As DataFusion decides it: a name without an extension is a folder.
@@ -59,11 +69,11 @@ impl OutputLayout {
         if kept.is_empty() && !keys.is_empty() {
             return plan_err!("PARTITIONED BY names every column, which leaves none for the files");
         }
-        Ok(Self {
-            is_folder: !keys.is_empty() || is_single.map_or(looks_like_folder, |single| !single),
-            keys,
-            kept,
-        })
+        let is_folder = !keys.is_empty() || is_single.map_or(looks_like_folder, |single| !single);
+        if !is_folder && if_filled == IfFilled::Append {
+            return plan_err!("append adds files to a folder. A single file is always replaced");
+        }
+        Ok(Self { is_folder, if_filled, keys, kept })
     }
 }
 
@@ -78,11 +88,11 @@ pub(super) async fn copy(
     inputs: &StatementInputs,
 ) -> Result<usize> {
     let (target, mut copy) = (storage(state, None)?.locate(&copy.output_url)?, copy.clone());
-    if inputs.reads_our_table {
-        inputs.check_no_overlap(&target, false)?;
-    }
     inputs.warn_of_left_out(copy.input.schema().as_arrow(), &target);
     let layout = OutputLayout::take_from(state, &mut copy, &target)?;
+    if inputs.reads_our_table || layout.if_filled == IfFilled::Overwrite {
+        inputs.check_no_overlap(&target, layout.if_filled == IfFilled::Overwrite)?;
+    }
     let format = if inputs.reads_our_data && copy.file_type.get_ext() == "parquet" {
         copy.input = parquet::with_storable_types(copy.input)?;
         FormatWriter::Parquet(
@@ -95,7 +105,7 @@ pub(super) async fn copy(
         super::notice_if_on_cluster(state);
         return format.write_query(state, &copy, &|| target.clone(), false).await;
     }
-    let folder = OutputFolder::new(&target, &format.extension())?;
+    let folder = OutputFolder::new(&target, &format.extension(), layout.if_filled).await?;
     let written = write_folder(state, &copy, &format, layout, &folder).await;
     folder.finish(written).await
 }

@@ -5,6 +5,7 @@
 
 mod from_grid;
 mod from_rows;
+mod gaps;
 mod order;
 mod windows;
 

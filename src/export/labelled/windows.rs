@@ -8,10 +8,10 @@ use datafusion::common::{Result, exec_err, plan_datafusion_err};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 
-use super::ResultLimit;
 use super::from_grid::dims_of;
+use super::{ResultLimit, gaps};
 use crate::export::dense::DenseQuery;
-use crate::export::dimensions::{chosen_dims, is_coordinate};
+use crate::export::dimensions::{Dimension, chosen_dims, is_coordinate};
 use crate::query::bind::grid_rows::GridRows;
 
 /// A query that is bound once, and then read in many small parts.
@@ -20,6 +20,8 @@ pub struct Windows {
     pub dims: Vec<(String, usize)>,
     /// Each column's name, its dimensions, and whether it is a coordinate.
     pub columns: Vec<(String, Vec<usize>, bool)>,
+    /// For each dimension of time, its labels as numbers.
+    times: Vec<Option<Vec<f64>>>,
     dense: DenseQuery,
     state: SessionState,
     result_limit: ResultLimit,
@@ -56,8 +58,19 @@ impl Windows {
             (names[column].to_owned(), dims_of(&dense, &dims, column), is_coordinate)
         };
         let columns = (0..names.len()).map(column).collect();
+        let times = |dim: &Dimension| gaps::times(&fields[dim.column?], dim.labels.as_ref()?);
+        let times = dims.iter().map(times).collect();
         let dims = dims.into_iter().map(|dim| (dim.name, dim.len)).collect();
-        Ok(Self { dims, columns, dense, state, result_limit: room })
+        Ok(Self { dims, columns, times, dense, state, result_limit: room })
+    }
+
+    /// The ranges of a dimension's positions within which there is no gap in time, such as a filter leaves,
+    /// or a file that is missing or out of order. A dimension that is no time is one range.
+    pub fn stretches(&self, dim: usize) -> Vec<Range<usize>> {
+        match self.times.get(dim) {
+            Some(Some(times)) => gaps::stretches(times),
+            _ => Vec::from_iter(self.dims.get(dim).map(|(_, len)| 0..*len)),
+        }
     }
 
     /// Reads a column's values over its own dimensions, within a box. `ranges` has an entry for every

@@ -4,7 +4,8 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, UInt32Array, make_comparator};
-use datafusion::arrow::compute::{SortOptions, take};
+use datafusion::arrow::compute::{SortOptions, cast, concat, take};
+use datafusion::arrow::datatypes::Field;
 use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::catalog::TableProvider;
 use datafusion::common::{Result, exec_datafusion_err, exec_err, internal_datafusion_err};
@@ -14,9 +15,11 @@ use datafusion::logical_expr::LogicalPlan;
 use super::cells::{CellSource, ResultCells, write_labels};
 use crate::export::gather::LabelInterner;
 use crate::export::inputs::StatementInputs;
+use crate::formats::dataset::CALENDAR_KEY;
 use crate::formats::zarr::write::{Appender, ArrayWriter, GrowingArray, StoreLock};
 use crate::grid::{Block, Grid, Labels, Positions, ReadRequest, Unmetered};
 use crate::query::GridTable;
+use crate::warnings::warning;
 
 pub(crate) async fn append(
     state: &SessionState,
@@ -26,12 +29,12 @@ pub(crate) async fn append(
     let table: &GridTable =
         table.downcast_ref().ok_or_else(|| internal_datafusion_err!("not a grid"))?;
     let root = Appender::new(&table.grid()).await?.root().clone();
-    StatementInputs::of(input)?.check_no_overlap(&root, true)?;
+    let reads_itself = StatementInputs::of(input)?.check_no_overlap(&root, true).is_err();
     check_column_names(input)?;
     let lock = StoreLock::take(&root).await?;
     let appended = async {
         // Only under the lock is the store's length known for sure.
-        let rows = extend(state, &*table.current(None).await?, input).await?;
+        let rows = extend(state, &*table.current(None).await?, input, reads_itself).await?;
         table.current(None).await.map(|_| rows)
     };
     lock.release(appended.await).await
@@ -58,10 +61,19 @@ fn check_column_names(input: &LogicalPlan) -> Result<()> {
     Ok(())
 }
 
-async fn extend(state: &SessionState, grid: &Grid, input: &LogicalPlan) -> Result<usize> {
+/// A query that reads the store itself, as one that catches up does, is run to its end before any writing.
+async fn extend(
+    state: &SessionState,
+    grid: &Grid,
+    input: &LogicalPlan,
+    reads_itself: bool,
+) -> Result<usize> {
     let extension = Appender::new(grid).await?;
     let dims: Vec<_> = grid.axes().iter().map(|axis| axis.name.clone()).collect();
-    let mut cells = ResultCells::of_query(state, input, Some(&dims)).await?;
+    let mut cells = match reads_itself {
+        true => ResultCells::spooled(state, input, &dims).await?,
+        false => ResultCells::of_query(state, input, Some(&dims)).await?,
+    };
     if cells.rows == 0 {
         return Ok(0);
     }
@@ -79,13 +91,14 @@ async fn extend(state: &SessionState, grid: &Grid, input: &LogicalPlan) -> Resul
         })
     };
     if matches!(cells.source, CellSource::Grid(_))
-        && !(in_place(&cells) && arrays.iter().all(|array| fits(&cells, array)))
+        && !(in_place(&cells)
+            && keeps_order(grid, along, &cells.labels(along)?)?
+            && arrays.iter().all(|array| fits(&cells, array)))
     {
-        let mut plain = state.clone();
-        plain.config_mut().options_mut().set("latticeql.pushdown", "false")?;
-        cells = ResultCells::of_query(&plain, input, Some(&dims)).await?;
+        cells = ResultCells::spooled(state, input, &dims).await?;
     }
     align(grid, along, &mut cells)
+        .and_then(|()| check_order(grid, along, &cells.labels(along)?))
         .map_err(|error| extension.root().problem(crate::errors::message(&error)))?;
 
     for array in arrays.iter().filter(|array| array.writer.is_none() && !dims.contains(&array.name))
@@ -136,6 +149,40 @@ fn check_labels_stay_distinct(writer: &ArrayWriter, old: &ArrayRef, new: &ArrayR
         ))),
         None => Ok(()),
     }
+}
+
+/// Whether an axis that is in order stays so with more labels.
+fn keeps_order(grid: &Grid, axis: usize, new: &ArrayRef) -> Result<bool> {
+    let old = stored_labels(grid, axis)?;
+    let is_in_order = |labels: ArrayRef| Labels::from_array(labels).trend();
+    let all = is_in_order(concat(&[&old, &cast(new, old.data_type())?])?);
+    // A single time can only be the first.
+    let is_first = old.len() == 1 && is_time(grid.schema().field(axis));
+    Ok(is_in_order(old).is_none() || all.is_some_and(|trend| !(is_first && trend.descending)))
+}
+
+fn is_time(field: &Field) -> bool {
+    field.data_type().is_temporal() || field.metadata().contains_key(CALENDAR_KEY)
+}
+
+/// Refuses to put a time axis out of order, since xarray could no longer slice it. Other labels may be in order
+/// by chance, as the numbers of stations are.
+fn check_order(grid: &Grid, axis: usize, new: &ArrayRef) -> Result<()> {
+    let (field, old) = (grid.schema().field(axis), stored_labels(grid, axis)?);
+    if keeps_order(grid, axis, new)? || old.is_empty() {
+        return Ok(());
+    }
+    let (last, first) =
+        (array_value_to_string(&old, old.len() - 1)?, array_value_to_string(new, 0)?);
+    let disorder = format!("{} = {first} would follow {last}, out of order", field.name());
+    if is_time(field) {
+        return exec_err!(
+            "{disorder}. Nothing was appended. To fill a gap, COPY the union of the old and the new rows to a new store"
+        );
+    } else if field.data_type().is_numeric() {
+        warning!("{disorder}");
+    }
+    Ok(())
 }
 
 /// The labels that a table has along a dimension. The dimensions are its first columns.

@@ -43,11 +43,29 @@ impl ResultCells {
         plan: &LogicalPlan,
         dims: Option<&[String]>,
     ) -> Result<Self> {
+        Self::new(state, plan, dims, false).await
+    }
+
+    /// Like [`Self::of_query`], but runs the query at once, and puts its coordinates in rising order.
+    pub async fn spooled(
+        state: &SessionState,
+        plan: &LogicalPlan,
+        dims: &[String],
+    ) -> Result<Self> {
+        Self::new(state, plan, Some(dims), true).await
+    }
+
+    async fn new(
+        state: &SessionState,
+        plan: &LogicalPlan,
+        dims: Option<&[String]>,
+        spools: bool,
+    ) -> Result<Self> {
         let schema = plan.schema().inner().clone();
         let names: Vec<_> = schema.fields().iter().map(|field| field.name().as_str()).collect();
         let (chosen, kind) = (chosen_dims(&names, dims)?, Kind::of_schema(&schema));
         // Correlators that were stored as rows get their usual axes, however those were nested.
-        let is_of_rows = kind.is_some() && !reads_a_grid(plan)?;
+        let is_of_rows = spools || kind.is_some() && !reads_a_grid(plan)?;
         let rows = if is_of_rows { None } else { GridRows::of(state, plan).await? };
         let column_axes: Vec<_> = rows
             .iter()
