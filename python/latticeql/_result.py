@@ -82,14 +82,17 @@ class Result:
         keys, to its `Obs`. Without keys it is the `Obs` itself.
         """
         pyerrors = extra("pyerrors", "pyerrors")
-        from ._samples import observables
+        from ._samples import check_count, observables
 
         if "sample" not in self.columns:
             raise Error("the result has no column 'sample'. Ask for samples => true")
         sample, value = self._column_index("sample"), self._column_index(column)
-        if "latticeql.bootstrap_seed" in self._query.column_metadata()[sample]:
+        described = self._query.column_metadata()[sample]
+        if "latticeql.bootstrap_seed" in described:
             raise Error("these are bootstrap samples, and pyerrors needs those of a jackknife")
-        return observables(pyerrors, self._query.collect().tuples(), sample, value, name)
+        rows = self._query.collect().tuples()
+        check_count(rows, sample, described.get("latticeql.sample_counts"))
+        return observables(pyerrors, rows, sample, value, name)
 
     def _column_index(self, column: str) -> int:
         names = self.columns

@@ -7,6 +7,16 @@ import numpy as np
 from ._native import Error
 
 
+def check_count(rows: list[tuple[Any, ...]], sample: int, counts: str | None) -> None:
+    """Fails if the last samples have been cut off. `counts` lists the numbers that there may be."""
+    last = max((row[sample] or 0 for row in rows), default=0)
+    if counts and str(last) not in counts.split(","):
+        raise Error(
+            f"the samples after {last} are missing, and a jackknife needs them all."
+            " To use fewer bins, filter mc_time before the samples are made"
+        )
+
+
 def observables(
     pyerrors: Any, rows: list[tuple[Any, ...]], sample: int, value: int, name: str
 ) -> Any:

@@ -79,6 +79,7 @@ class Session:
         stride: int | Mapping[str, int] | None = None,
         variables: Sequence[str] | None = None,
         skip_missing: bool = False,
+        across_gaps: bool = False,
     ) -> Windows:
         """Boxes of a grid, as a dataset for training.
 
@@ -86,8 +87,10 @@ class Session:
         window along some dimensions; the others are whole. With `n`, so many are drawn at random,
         by `seed`. Otherwise they are all that start a `stride` apart, by default their size.
         `skip_missing` leaves out those with a missing value, for which it reads each one now.
+        No window spans a gap in time that a filter or the files leave, unless `across_gaps` is set.
         """
-        return Windows(self, self._query_of(source), size, n, seed, stride, variables, skip_missing)
+        query = self._query_of(source)
+        return Windows(self, query, size, n, seed, stride, variables, skip_missing, across_gaps)
 
     def _query_of(self, source: str | os.PathLike[str]) -> str:
         if isinstance(source, str):

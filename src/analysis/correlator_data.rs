@@ -1,21 +1,27 @@
 //! One group's ensemble, with the folding, samples and vacuum that a call asks for.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use datafusion::common::{Result, exec_datafusion_err, plan_datafusion_err, plan_err};
 use datafusion::error::DataFusionError;
 use datafusion::execution::SessionState;
 use serde::{Deserialize, Serialize};
 
 use super::ensemble::{Ensemble, TooLittleData};
+use super::numerics::autocorrelation::{BinTimes, FALSE_ALARMS, enough_rebin, note_on_length};
 use super::numerics::model::{Model, Shape};
 use super::numerics::resampling::{Bootstrap, Resampling};
 use super::timeslices::Timeslices;
 use super::vacuum::Vacuum;
 use crate::query::CorrelatorInput;
+use crate::warnings::warning;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Sampling {
     pub rebin: usize,
     pub bootstrap: Option<Bootstrap>,
+    /// Whether the call has named neither, so that the error may follow the autocorrelation.
+    pub is_default: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -28,6 +34,8 @@ pub(super) struct DataOptions {
     pub nop: Option<i64>,
     /// The prefix of warnings: the group, if there are several.
     pub whose: String,
+    /// The number of groups that the call analyses.
+    pub groups: usize,
 }
 
 pub(super) struct CorrelatorData {
@@ -38,6 +46,8 @@ pub(super) struct CorrelatorData {
     pub vacuum: Vacuum,
     pub resampling: Resampling,
     pub times: Timeslices,
+    bin_times: BinTimes,
+    has_warned: AtomicBool,
 }
 
 /// Makes an execution error from the text of a message.
@@ -78,7 +88,42 @@ impl CorrelatorData {
         let resampling =
             Resampling::new(ensemble.group_count(), recipe.sampling.bootstrap).map_err(failure)?;
         let vacuum = Vacuum::load(&ensemble, &resampling, vevs.as_ref(), must_match).await?;
-        Ok(Self { options: recipe, ensemble, vevs, vacuum, resampling, times })
+        let (bin_times, has_warned) = (BinTimes::of_labels(&ensemble.bins), AtomicBool::new(false));
+        Ok(Self {
+            options: recipe,
+            ensemble,
+            vevs,
+            vacuum,
+            resampling,
+            times,
+            bin_times,
+            has_warned,
+        })
+    }
+
+    /// Whether the errors of some quantities must follow their autocorrelation. Each has its jackknife
+    /// samples, and they are one of `parts` such sets that the group gives.
+    pub fn is_autocorrelated(&self, quantities: &[&[f64]], parts: usize) -> bool {
+        let chance = FALSE_ALARMS / (quantities.len() * parts * self.options.groups) as f64;
+        self.options.sampling.is_default
+            && quantities.iter().any(|samples| self.bin_times.is_autocorrelated(samples, chance))
+    }
+
+    /// The Gamma method's errors of some quantities, with one warning for the group.
+    pub fn gamma_errors(&self, quantities: &[&[f64]]) -> Vec<Option<f64>> {
+        let estimates =
+            Vec::from_iter(quantities.iter().map(|samples| self.bin_times.estimate(samples)));
+        let tau_int =
+            estimates.iter().flatten().map(|estimate| estimate.tau_int).fold(0.5, f64::max);
+        if !self.has_warned.swap(true, Ordering::Relaxed) {
+            warning!(
+                "{}the bins are autocorrelated, with tau up to {tau_int:.1}, so error is the Gamma method's{}. For samples and for chi2, give rebin => {}",
+                self.options.whose,
+                note_on_length(self.ensemble.bins.len(), tau_int),
+                enough_rebin(tau_int)
+            );
+        }
+        estimates.into_iter().map(|estimate| Some(estimate?.error)).collect()
     }
 
     /// The samples of a mean, from its sum over each group of bins.

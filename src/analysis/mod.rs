@@ -14,6 +14,7 @@ mod partitioned_passes;
 mod passes;
 mod replicas;
 mod sample_checks;
+mod sample_kinds;
 mod spectrum;
 mod sql;
 mod timeslices;

@@ -3,13 +3,15 @@
 use datafusion::arrow::datatypes::FieldRef;
 
 use super::correlator_data::CorrelatorData;
+use super::numerics::autocorrelation::{BinTimes, FALSE_ALARMS, enough_rebin, note_on_length};
+use super::numerics::gamma::Estimate;
 use super::numerics::model::Model;
 use super::numerics::resampling::ResamplingMethod;
 use crate::grid::position_of;
 use crate::query::CorrelatorInput;
 use crate::query::rules::rewrite::derivation;
 use crate::query::tables::by_group::column_named;
-use crate::warnings::warning;
+use crate::warnings::{count, warning};
 
 /// With fewer bins for each point, the inverse of the covariance is mostly noise, and the error comes out
 /// too small.
@@ -100,6 +102,26 @@ pub(super) fn check_chi2(data: &CorrelatorData, what: &str, chi2: f64, dof: usiz
         warning!(
             "{}{what}: chi2 is {chi2:.0} for {dof} degrees of freedom, so the model does not describe the window and the mass is not reliable. Choose tmin and tmax where effective_mass has a plateau, and check lt",
             data.options.whose
+        );
+    }
+}
+
+/// Warns if the jackknife samples of what `function` computes are autocorrelated.
+///
+/// An aggregate cannot know how many groups its statement has. So the `k`-th test takes the part
+/// `1 / (k (k + 1))` of the statement's false alarms, and these add up to the whole.
+pub(super) fn check_autocorrelation(function: &str, samples: &[f64]) {
+    let number = count("test of autocorrelation").unwrap_or(10) as f64;
+    let times = BinTimes::evenly(samples.len());
+    if times.is_autocorrelated(samples, FALSE_ALARMS / (number * (number + 1.0)))
+        && let Some(Estimate { tau_int, .. }) = times.estimate(samples)
+        && count("warning of autocorrelation").is_none_or(|warnings| warnings == 1)
+    {
+        warning!(
+            "{function}: the samples are autocorrelated, with tau = {tau_int:.1}, so the error is about {:.1} times too small. Make them with rebin => {}, times any rebin that they have{}",
+            (2.0 * tau_int).sqrt(),
+            enough_rebin(tau_int),
+            note_on_length(samples.len(), tau_int)
         );
     }
 }

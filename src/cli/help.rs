@@ -74,7 +74,6 @@ const SAMPLING: Options = &[
 const ENSEMBLE: Options = &[
     ("model", "'cosh', the default, 'sinh' or 'exp'"),
     ("fold", "true averages C(t) and C(lt - t), with a minus for 'sinh'"),
-    ("vectors", "'per_sample' solves the GEVP again in every sample"),
     (
         "lt bin_size",
         "a header field that the tables lack; under by, also {group: 32} or a column's name",
@@ -89,6 +88,7 @@ const GEVP: Options = &[
     ("ts", "the separation at which the vectors are found; a list scans it"),
     ("states", "how many states; 1 by default"),
     ("cutoff", "drops directions of C(t0) below this fraction of its largest eigenvalue"),
+    ("vectors", "'per_sample' solves the GEVP again in every sample"),
 ];
 
 const READ_ZARR: FunctionHelp = FunctionHelp {

@@ -15,7 +15,7 @@ macro_rules! built_in {
 }
 
 /// The built-in checks' names and queries, in the order of the report.
-const BUILT_IN: [(&str, &str); 14] = built_in![
+const BUILT_IN: [(&str, &str); 17] = built_in![
     "unique_index",
     "unique_vev_index",
     "square_matrix",
@@ -30,6 +30,9 @@ const BUILT_IN: [(&str, &str); 14] = built_in![
     "symmetric",
     "positive_diagonal",
     "outlier_bins",
+    "exceptional_bins",
+    "one_channel",
+    "autocorrelation",
 ];
 
 #[derive(Clone, Debug)]

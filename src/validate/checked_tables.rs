@@ -23,7 +23,7 @@ use super::Check;
 use crate::errors::{message, problem};
 use crate::formats::correlator::{Kind, headers_batch};
 use crate::query::CorrelatorInput;
-use crate::query::rules::workarounds::parse;
+use crate::query::rules::workarounds::{parse, plan_statement};
 use crate::query::scan::meter::memory_limit;
 use crate::query::settings::{InternalQuery, Settings, set_reads_often};
 use crate::query::tables::unnamed;
@@ -178,7 +178,7 @@ impl CheckedTables {
             .with_allow_ddl(false)
             .with_allow_dml(false)
             .with_allow_statements(false);
-        let planning = async { self.state.statement_to_plan(parse(&self.state, sql)?).await };
+        let planning = async { plan_statement(&self.state, parse(&self.state, sql)?).await };
         let plan = planning.await.map_err(|error| problem(&check.origin, message(&error)))?;
         read_only
             .verify_plan(&plan)

@@ -115,3 +115,17 @@ def test_names_with_two_numbers_get_a_warning(lql):
         with h5py.File(lql.folder / name, "w") as file:
             file["corr"] = VALUES[0]
     assert b"several numbers" in lql.run("-c", "FROM read_correlators('*.h5')").stderr
+
+
+def test_a_dropped_imaginary_signal_gets_a_warning(lql):
+    noise = np.random.default_rng(3).normal(0, 0.01, (2, 50, 4))
+    with h5py.File(lql.folder / "c.h5", "w") as file:
+        file["noisy"] = 1 + noise[0] + 30j * noise[1]
+        file["signal"] = 1 + noise[0] + 1j * (0.3 + noise[1])
+    for options, is_lost in [
+        ("'signal'", True),
+        ("'noisy'", False),
+        ("'signal', part => 'real'", False),
+    ]:
+        said = lql.run("-c", f"FROM read_correlators('c.h5', pattern => {options})").stderr
+        assert (b"imaginary part" in said) == is_lost, said

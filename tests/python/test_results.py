@@ -158,5 +158,7 @@ def test_samples_become_observables():
         assert_allclose([masses[state, t].value, masses[state, t].dvalue], [value, error], 1e-6)
     with pytest.raises(latticeql.Error, match="samples => true"):
         rows.to_pyerrors()
+    with pytest.raises(latticeql.Error, match="samples after 10 are missing"):
+        latticeql.sql(call.format(", samples => true") + " AND sample <= 10").to_pyerrors()
     with pytest.raises(latticeql.Error, match="bootstrap samples"):
         latticeql.sql(call.format(", samples => true, bootstrap => 9")).to_pyerrors()

@@ -3,6 +3,7 @@
 mod aggregate_properties;
 mod aggregates;
 mod analysis;
+mod autocorrelation;
 mod bad_files;
 mod changes;
 #[cfg(feature = "cluster")]
@@ -18,6 +19,7 @@ mod joins;
 mod layers;
 mod limits;
 mod manual;
+mod misleading_grids;
 mod plots;
 mod prepared;
 mod proof_properties;

@@ -99,10 +99,13 @@ impl Rows {
         let tables =
             [table("correlators", "corr", SMALL.lt), table("vevs", "vev", self.vev_lt)].join(", ");
         let report = lab.rows(&format!("SELECT * FROM validate({tables})")).await;
-        assert_eq!(report.len(), 14);
+        assert_eq!(report.len(), 17);
         report
             .iter()
             .filter(|row| !row.ends_with(" ok 0 NULL"))
+            .filter(|row| {
+                !row.starts_with("autocorrelation skip") && !row.starts_with("one_channel skip")
+            })
             .map(|row| row.replace(&format!("{format}/"), ""))
             .collect()
     }

@@ -10,8 +10,10 @@ use datafusion::common::{DFSchema, Result, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, Operator, cast};
 use datafusion::physical_expr::PhysicalExpr;
-use datafusion::sql::sqlparser::ast::{self, visit_expressions};
+use datafusion::sql::planner::IdentNormalizer;
+use datafusion::sql::sqlparser::ast::{self, ExprWithAlias, visit_expressions};
 
+use crate::query::rules::workarounds::{parse_expr, with_float_function};
 use crate::query::tables::by_group::column_named;
 use crate::warnings::warning;
 
@@ -24,16 +26,17 @@ pub(in crate::analysis) struct Formula {
     expr: Arc<dyn PhysicalExpr>,
 }
 
-/// Lists each name in an expression once, in lower case unless it is quoted.
+/// A name in lower case, unless it is quoted.
+fn name_of(identifier: &ast::Ident) -> String {
+    IdentNormalizer::default().normalize(identifier.clone())
+}
+
+/// Lists each name in an expression once.
 fn names_in(expr: &ast::Expr) -> Vec<String> {
     let mut names = Vec::new();
     let _ = visit_expressions(expr, |part| {
         if let ast::Expr::Identifier(identifier) = part {
-            let name = if identifier.quote_style.is_some() {
-                identifier.value.clone()
-            } else {
-                identifier.value.to_lowercase()
-            };
+            let name = name_of(identifier);
             names.extend((!names.contains(&name)).then_some(name));
         }
         ControlFlow::<()>::Continue(())
@@ -41,13 +44,30 @@ fn names_in(expr: &ast::Expr) -> Vec<String> {
     names
 }
 
-/// Mends SQL's arithmetic where it is not a formula's: `3 / 2` becomes 1.5, and `^` and `log` are pointed
-/// out.
+/// Refuses `M + m * x`. SQL would take both for one name, and a reader for two.
+fn check_spellings(expr: &ast::Expr) -> Result<()> {
+    let mut seen = Vec::<ast::Ident>::new();
+    let clash = visit_expressions(expr, |part| {
+        let ast::Expr::Identifier(name) = part else { return ControlFlow::Continue(()) };
+        let is_respelt =
+            |other: &&ast::Ident| other.value != name.value && name_of(other) == name_of(name);
+        if let Some(other) = seen.iter().find(is_respelt) {
+            return ControlFlow::Break((other.value.clone(), name.value.clone()));
+        }
+        seen.push(name.clone());
+        ControlFlow::Continue(())
+    });
+    match clash {
+        ControlFlow::Break((first, second)) => plan_err!(
+            "{first} and {second} are one name in SQL. Spell it in one way, or give them different names"
+        ),
+        ControlFlow::Continue(()) => Ok(()),
+    }
+}
+
+/// Mends SQL's arithmetic where it is not a formula's: `3 / 2` becomes 1.5, and `log` is pointed out.
 fn as_arithmetic(expr: Expr) -> Result<Transformed<Expr>> {
     match expr {
-        Expr::BinaryExpr(binary) if binary.op == Operator::BitwiseXor => {
-            plan_err!("^ is no power in SQL. Write power(x, 2)")
-        }
         Expr::BinaryExpr(binary) if binary.op == Operator::Divide => {
             Ok(Transformed::yes(cast(*binary.left, DataType::Float64) / *binary.right))
         }
@@ -63,7 +83,8 @@ fn as_arithmetic(expr: Expr) -> Result<Transformed<Expr>> {
 
 impl Formula {
     pub fn new(state: &SessionState, text: &str, table: &Schema) -> Result<Self> {
-        let parsed = state.sql_to_expr(text, &state.config_options().sql_parser.dialect)?;
+        let parsed = parse_expr(state, text)?;
+        check_spellings(&parsed)?;
         let (used, parameters): (Vec<_>, Vec<_>) =
             names_in(&parsed).into_iter().partition(|name| column_named(table, name).is_some());
         let columns: Vec<_> = used.iter().filter_map(|name| column_named(table, name)).collect();
@@ -81,7 +102,16 @@ impl Formula {
             used.iter().chain(&parameters).map(|name| Field::new(name, DataType::Float64, false));
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
         let known = DFSchema::try_from(schema.clone())?;
-        let expr = state.create_logical_expr(text, &known)?.transform_up(as_arithmetic)?.data;
+        let expr = state.create_logical_expr_from_sql_expr(
+            ExprWithAlias { expr: parsed, alias: None },
+            &known,
+        )?;
+        let expr = expr
+            .transform_up(|part| {
+                let ours = with_float_function(&part, &known);
+                as_arithmetic(ours.unwrap_or(part)).map(|part| Transformed::yes(part.data))
+            })?
+            .data;
         let expr = state.create_physical_expr(cast(expr, DataType::Float64), &known)?;
         Ok(Self {
             variables: columns.iter().map(|field| field.name().clone()).collect(),

@@ -5,12 +5,16 @@
 pub(super) mod formula;
 pub(super) mod points;
 
+use std::collections::BTreeSet;
+
 use self::formula::Formula;
 use self::points::{PointSet, Points};
 use super::numerics::least_squares::{Effort, Minimum, Posterior, Residuals, minimise};
 use super::numerics::resampling::ResamplingMethod;
 use super::numerics::weights::{Weights, WeightsError};
+use super::sample_kinds::check_count;
 use super::spectrum::Tried;
+use super::warnings::check_autocorrelation;
 
 /// The starting values that are tried in turn for the parameters that have none.
 const STARTS: [f64; 5] = [1.0, 0.1, -1.0, 10.0, 0.001];
@@ -22,6 +26,8 @@ pub(super) struct CurveFit {
     pub at: Option<Vec<Vec<f64>>>,
     pub correlated: bool,
     pub method: ResamplingMethod,
+    /// The numbers of jackknife samples that an ensemble may have, if they are known.
+    pub counts: BTreeSet<usize>,
 }
 
 /// The result of a fit.
@@ -101,12 +107,15 @@ impl CurveFit {
                     part.message_prefix
                 )),
             };
+            check_count(part.samples.len() - 1, &self.counts)
+                .map_err(|cause| format!("{}{cause}", part.message_prefix))?;
             let samples = (1..part.samples.len()).map(refit).collect::<Tried<Vec<_>>>()?;
             for (quantity, variance) in variances.iter_mut().enumerate() {
-                *variance += self
-                    .method
-                    .error(&Vec::from_iter(samples.iter().map(|refitted| refitted[quantity])))
-                    .powi(2);
+                let samples = Vec::from_iter(samples.iter().map(|refitted| refitted[quantity]));
+                if self.method == ResamplingMethod::Jackknife {
+                    check_autocorrelation("fit_curve", &samples);
+                }
+                *variance += self.method.error(&samples).powi(2);
             }
         }
         let errors = match parts[0].errors {
@@ -146,6 +155,10 @@ impl CurveFit {
                     part.message_prefix, values[at]
                 )
             }
+            WeightsError::Copies(at, _) => format!(
+                "{}the point with the value {} is there twice, as in both halves of a folded correlator. Keep one",
+                part.message_prefix, values[at]
+            ),
             WeightsError::Singular => format!(
                 "{}the covariance of the points is singular. Use correlated => false",
                 part.message_prefix

@@ -55,6 +55,15 @@ fn texts(column: &ArrayRef) -> Result<Vec<String>> {
     Ok((0..column.len()).map(|row| array_value_to_string(column, row)).collect::<Result<_, _>>()?)
 }
 
+/// The most rows that one ensemble has.
+pub(in crate::analysis) fn most_of_one_ensemble(rows: &RecordBatch) -> Result<usize> {
+    let Some(mut names) = column(rows, "ensemble").map(texts).transpose()? else {
+        return Ok(rows.num_rows());
+    };
+    names.sort_unstable();
+    Ok(names.chunk_by(|a, b| a == b).map(<[String]>::len).max().unwrap_or(0))
+}
+
 /// Splits a table into independent sets of points. There is one at least.
 pub(in crate::analysis) fn point_sets(
     rows: &RecordBatch,

@@ -24,6 +24,11 @@ pub type Chain = Vec<(i64, f64)>;
 pub fn estimate(mut replicas: Vec<Chain>) -> Result<Estimate, String> {
     replicas.iter_mut().try_for_each(put_in_order)?;
     let step = replicas.iter().flat_map(|chain| steps(chain)).min().unwrap_or(1);
+    Ok(estimate_in_steps(replicas, step))
+}
+
+/// Like [`estimate`], for chains that are in order and whose times differ by multiples of `step`.
+pub fn estimate_in_steps(replicas: Vec<Chain>, step: u64) -> Estimate {
     let length = replicas.iter().map(|chain| length(chain, step)).max().unwrap_or(0);
     let n = replicas.iter().map(Vec::len).sum::<usize>() as f64;
     let replicas: Vec<_> = replicas.iter().map(|chain| deviations(chain, step)).collect();
@@ -42,11 +47,11 @@ pub fn estimate(mut replicas: Vec<Chain>) -> Result<Estimate, String> {
     };
     let variance = gamma(0);
     if !variance.is_normal() {
-        return Ok(if variance.is_finite() {
+        return if variance.is_finite() {
             Estimate { error: 0.0, tau_int: 0.5 }
         } else {
             Estimate { error: f64::NAN, tau_int: f64::NAN }
-        });
+        };
     }
     let (mut sum, mut window) = (0.5, 0);
     loop {
@@ -57,10 +62,10 @@ pub fn estimate(mut replicas: Vec<Chain>) -> Result<Estimate, String> {
         if (-w / slowest).exp() < slowest / (w * n).sqrt() || window + 1 >= length / 2 {
             // The factors remove the leading bias from having estimated the mean.
             let tau_int = tau * (1.0 + (2.0 * w + 1.0) / n) / (1.0 + 1.0 / n);
-            return Ok(Estimate {
+            return Estimate {
                 error: (2.0 * tau_int * variance * (1.0 + 1.0 / n) / n).sqrt(),
                 tau_int,
-            });
+            };
         }
     }
 }

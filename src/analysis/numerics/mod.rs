@@ -1,5 +1,6 @@
 //! Statistics and linear algebra on plain numbers. An error is the text of a message.
 
+pub(super) mod autocorrelation;
 pub(super) mod effective_mass;
 pub(super) mod exponentials;
 pub(super) mod gamma;

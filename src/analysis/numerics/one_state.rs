@@ -30,6 +30,7 @@ pub fn weights(
     let samples_of = |point: usize| resampling.jackknife(points[point].1);
     Weights::new(&values, |i, j| ResamplingMethod::Jackknife.covariance(samples_of(i), samples_of(j)), correlated, svdcut).map_err(|flaw| match flaw {
         WeightsError::NoError(at) => format!("the correlator has no error at t = {}, so that point has no weight. Are all bins equal?", points[at].0),
+        WeightsError::Copies(first, second) => format!("the points at t = {} and t = {} are the same in every bin. If the data is folded, end the window at lt / 2", points[first].0, points[second].0),
         WeightsError::Singular => format!(
             "the covariance of {} points from {} bins is singular. Use a shorter window, more bins, or {remedy}",
             points.len(),

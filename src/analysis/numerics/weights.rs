@@ -8,6 +8,8 @@ use super::gevp::eigen;
 pub enum WeightsError {
     /// The point of this number has no error.
     NoError(usize),
+    /// The points of these numbers vary as one.
+    Copies(usize, usize),
     Singular,
 }
 
@@ -37,10 +39,18 @@ impl Weights {
             return Ok(Self { errors, modes: None });
         }
         let lower = |i, j| if i < j { 0.0 } else { covariance(i, j) / (errors[i] * errors[j]) };
-        let modes = eigen(&Mat::from_fn(n, n, lower)).map_err(|_| WeightsError::Singular)?;
+        let correlations = Mat::from_fn(n, n, lower);
+        let modes = eigen(&correlations).map_err(|_| WeightsError::Singular)?;
         let least = svdcut.unwrap_or(0.0) * modes[0].0;
         if modes[n - 1].0.max(least) <= 1e-12 * modes[0].0 {
-            return Err(WeightsError::Singular);
+            let mut pairs = (0..n).flat_map(|i| (0..i).map(move |j| (j, i)));
+            let is_copy = |&(j, i): &(usize, usize)| {
+                correlations[(i, j)].abs() > 1.0 - 1e-12
+                    && (values[i] / values[j]).abs().ln().abs() < 1e-9
+            };
+            return Err(pairs
+                .find(is_copy)
+                .map_or(WeightsError::Singular, |(j, i)| WeightsError::Copies(j, i)));
         }
         let scaled = |(value, vector): (f64, Vec<f64>)| {
             vector.iter().map(|component| component / value.max(least).sqrt()).collect()

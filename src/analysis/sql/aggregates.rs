@@ -8,13 +8,16 @@ use datafusion::logical_expr::AggregateUDF;
 use super::collector::{CollectedArguments, aggregate};
 use crate::analysis::numerics::gamma;
 use crate::analysis::numerics::resampling::ResamplingMethod;
+use crate::analysis::sample_kinds::check_count;
+use crate::analysis::warnings::check_autocorrelation;
 
 type Outcome<T> = Result<Option<T>, String>;
 
 pub(crate) fn aggregates() -> [AggregateUDF; 6] {
     let (samples, chain) = (&[Float64, Int64][..], &[Float64, Int64, Utf8][..]);
     [
-        aggregate("jackknife_error", &[samples], |rows| {
+        // The rule `JoinedSamples` adds the numbers of samples that there may be, as a text.
+        aggregate("jackknife_error", &[samples, chain], |rows| {
             resampling_error(rows, ResamplingMethod::Jackknife)
         }),
         aggregate("bootstrap_error", &[samples], |rows| {
@@ -55,8 +58,15 @@ fn resampling_error(rows: &CollectedArguments, method: ResamplingMethod) -> Outc
             Err(format!("sample 2 is missing: a {} has at least two", method.name()))
         }
         None => {
+            let counts =
+                rows.texts.iter().flatten().flatten().take(1).flat_map(|list| list.split(','));
+            check_count(series.len(), &counts.filter_map(|count| count.parse().ok()).collect())?;
             let values: Option<Vec<_>> = series.into_iter().map(|(_, value)| value).collect();
-            Ok(values.filter(|values| !values.is_empty()).map(|values| method.error(&values)))
+            let Some(values) = values.filter(|values| !values.is_empty()) else { return Ok(None) };
+            if method == ResamplingMethod::Jackknife {
+                check_autocorrelation("jackknife_error", &values);
+            }
+            Ok(Some(method.error(&values)))
         }
     }
 }

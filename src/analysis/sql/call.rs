@@ -16,7 +16,6 @@ use crate::analysis::ensemble::TooLittleData;
 use crate::analysis::numerics::model::Model;
 use crate::analysis::numerics::resampling::Bootstrap;
 use crate::analysis::replicas::Chains;
-use crate::analysis::sample_checks::Binning;
 use crate::analysis::warnings;
 use crate::formats::options::{FromValue, Value};
 use crate::query::tables::by_group::{ByGroup, column_named};
@@ -32,8 +31,6 @@ pub(super) struct AnalysisCall {
     pub sampling: Sampling,
     pub model: Option<Model>,
     pub fold: bool,
-    /// Whether each sample has vectors of its own.
-    pub per_sample: bool,
     lt: Option<HeaderArgument>,
     bin_size: Option<HeaderArgument>,
     vev_norm: Option<f64>,
@@ -69,7 +66,8 @@ impl FromValue for Model {
 impl Sampling {
     pub fn take(call: &mut Arguments) -> Result<Self> {
         let (function, named) = (call.function, &mut call.named);
-        let rebin = named.take("rebin")?.unwrap_or(1);
+        let given_rebin = named.take("rebin")?;
+        let rebin = given_rebin.unwrap_or(1);
         let bootstrap = match (named.take("bootstrap")?, named.take("seed")?) {
             _ if rebin == 0 => return not_positive(&format!("{function}: rebin")),
             (Some(samples @ 2..=MAX_BOOTSTRAP), seed) => {
@@ -85,13 +83,13 @@ impl Sampling {
             }
             (None, None) => None,
         };
-        Ok(Self { rebin, bootstrap })
+        Ok(Self { rebin, bootstrap, is_default: given_rebin.is_none() && bootstrap.is_none() })
     }
 }
 
 impl AnalysisCall {
     /// Takes the shared arguments, and refuses any that are left.
-    pub fn new(state: &SessionState, mut call: Arguments) -> Result<Self> {
+    pub fn new(state: &SessionState, mut call: Arguments, gives_samples: bool) -> Result<Self> {
         let (function, sampling) = (call.function, Sampling::take(&mut call)?);
         let (lt, bin_size, vev_norm) = (
             call.named.take("lt")?,
@@ -99,18 +97,9 @@ impl AnalysisCall {
             call.named.take::<f64>("vev_norm")?,
         );
         let (model, fold) = (call.named.take("model")?, call.named.take("fold")?.unwrap_or(false));
-        let (by, vectors) = (call.named.take("by")?, call.named.take::<String>("vectors")?);
+        let by = call.named.take("by")?;
         let (correlators, vevs) = CorrelatorInput::from_call(state, &mut call)?;
         call.named.finish()?;
-        let per_sample = match vectors.map(|name| name.to_lowercase()).as_deref() {
-            None | Some("fixed") => false,
-            Some("per_sample") => true,
-            Some(other) => {
-                return plan_err!(
-                    "{function}: vectors is '{other}'; expected 'fixed' or 'per_sample'"
-                );
-            }
-        };
         if vev_norm.is_some_and(|norm| norm <= 0.0) {
             return not_positive(&format!("{function}: vev_norm"));
         } else if vev_norm.is_some() && vevs.is_none() {
@@ -120,23 +109,15 @@ impl AnalysisCall {
         } else if fold && model == Some(Model::Exp) {
             return plan_err!("{function}: fold needs a period, and the model 'exp' has none");
         }
-        let grouped = Grouped::new(function, correlators.plan.clone(), by)?;
+        let mut grouped = Grouped::new(function, correlators.plan.clone(), by)?;
+        if gives_samples {
+            grouped.find_bins(state, &sampling);
+        }
         if let Some(vevs) = &vevs {
             warnings::check_labels(&correlators, vevs);
             warnings::check_groups(&grouped.by, vevs);
         }
-        Ok(Self {
-            grouped,
-            correlators,
-            vevs,
-            sampling,
-            model,
-            fold,
-            per_sample,
-            lt,
-            bin_size,
-            vev_norm,
-        })
+        Ok(Self { grouped, correlators, vevs, sampling, model, fold, lt, bin_size, vev_norm })
     }
 
     /// The table whose rows `work` gives for each group.
@@ -161,13 +142,13 @@ impl AnalysisCall {
             let (mut results, shared) = (shared.0.clone(), shared.clone());
             async move {
                 shared.1.push_fits(&data, &mut results).await?;
-                one_batch(results.finish())
+                one_batch(results.finish(&data, 1))
             }
         };
         self.table_or_else(&schema, work, move |problem| {
             let mut results = for_failures.0.clone();
             for_failures.1.push_failures(&mut results, &problem)?;
-            one_batch(results.finish())
+            one_batch(results.into_rows())
         })
     }
 
@@ -186,29 +167,27 @@ impl AnalysisCall {
             .chain(&self.vevs)
             .map(|input| input.plan.clone())
             .collect();
-        let (grouped, binning) = (self.grouped.clone(), Arc::new(Binning::default()));
-        let has_samples = schema.index_of("sample").is_ok();
-        let shared = Arc::new((self, work, too_little, binning.clone()));
-        let table = grouped.table(schema, move |state, group| {
+        let (grouped, shared) = (self.grouped.clone(), Arc::new((self, work, too_little)));
+        let table = grouped.table(schema, move |state, group, groups| {
             let shared = shared.clone();
             let rows = async move {
-                let (call, work, too_little, binning) = &*shared;
-                let data = match TooLittleData::catch(call.open(state, &group).boxed().await)? {
-                    Ok(data) => data,
-                    Err(problem) => return too_little(problem),
-                };
-                if has_samples {
-                    let (ensemble, rebin) = (&data.ensemble, data.ensemble.rebin);
-                    binning.record(&group, rebin, &ensemble.bins[..ensemble.group_count() * rebin]);
+                let (call, work, too_little) = &*shared;
+                match TooLittleData::catch(call.open(state, &group, groups).boxed().await)? {
+                    Ok(data) => work(data).await,
+                    Err(problem) => too_little(problem),
                 }
-                work(data).await
             };
             rows.boxed()
         });
-        Ok(Arc::new(table?.reading(inputs).noting(binning)))
+        Ok(Arc::new(table?.reading(inputs)))
     }
 
-    async fn open(&self, state: SessionState, group: &ByGroup) -> Result<CorrelatorData> {
+    async fn open(
+        &self,
+        state: SessionState,
+        group: &ByGroup,
+        groups: usize,
+    ) -> Result<CorrelatorData> {
         let mut correlators = group.restrict_input(&self.correlators)?;
         let mut vevs = self.vevs.as_ref().map(|vevs| group.restrict_input(vevs)).transpose()?;
         refuse_channels(&state, &correlators, group).await?;
@@ -239,6 +218,7 @@ impl AnalysisCall {
             lt,
             nop,
             whose: group.to_string(),
+            groups,
         };
         // A query may pick bins of the correlators alone. Two whole tables that differ are out of step.
         CorrelatorData::open(state, correlators, vevs, self.correlators.is_whole_table(), recipe)

@@ -20,7 +20,7 @@ const SLAB_BYTES: usize = 32 << 20;
 
 pub(super) fn connected(state: &SessionState, mut arguments: Arguments) -> Table {
     let samples = wants_samples(&mut arguments)?;
-    let call = AnalysisCall::new(state, arguments)?;
+    let call = AnalysisCall::new(state, arguments, samples)?;
     let schema = empty_results(samples, &call.sampling).schema;
     call.table(&schema, move |data| async move {
         if let Some(shares) = shares::of(&data, samples)? {
@@ -53,12 +53,12 @@ async fn slab(data: Arc<CorrelatorData>, samples: bool, rows: Range<usize>) -> R
         let (mut results, operators) =
             (empty_results(samples, &data.options.sampling), &data.ensemble.operators);
         for (j, slice) in
-            (0..operators.len()).flat_map(|j| data.times.0.iter().map(move |slice| (j, slice)))
+            (0..operators.len()).flat_map(|j| data.times.independent().map(move |slice| (j, slice)))
         {
             let samples = data.shown_samples(&matrices.element(&data, (i, j), slice));
             results.push(&[operators[i], operators[j], slice.t], &samples, |_| Vec::new());
         }
-        results.finish()
+        results.finish(&data, operators.len())
     };
     Ok(stream::iter(rows).map(of_row).boxed())
 }

@@ -7,7 +7,7 @@ use datafusion::arrow::array::{ArrayRef, Float64Array, RecordBatch, StringArray}
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, ident, lit};
+use datafusion::logical_expr::{LogicalPlanBuilder, ident, lit};
 use futures::FutureExt;
 
 use super::Table;
@@ -18,7 +18,8 @@ use crate::analysis::curve::formula::Formula;
 use crate::analysis::curve::{CurveFit, FittedCurve, points};
 use crate::analysis::numerics::least_squares::p_value;
 use crate::analysis::numerics::resampling::ResamplingMethod;
-use crate::analysis::sample_checks::methods_of;
+use crate::analysis::sample_checks::check_alike;
+use crate::analysis::sample_kinds::{SERIES_KEY, SampleKind, SampleSources};
 use crate::analysis::spectrum::Tried;
 use crate::analysis::warnings::is_absurd;
 use crate::errors::message;
@@ -113,15 +114,36 @@ pub(super) fn fit_curve(state: &SessionState, mut arguments: Arguments) -> Table
     let at = at
         .map(|points| points.into_iter().map(coordinates_of).collect::<Result<_>>())
         .transpose()?;
+    let above = LogicalPlanBuilder::from(grouped.plan.clone()).filter(lit(true))?.build()?;
+    let (scope, column) =
+        (Scope::of(&above), |name| column_named(table, name).map(|field| ident(field.name())));
+    let sources = column("sample").map(|sample| SampleSources::of(&sample, &scope));
+    if column("ensemble").is_none() && grouped.by.is_empty() {
+        sources.iter().try_for_each(check_alike)?;
+    }
+    let counts = sources.as_ref().map(SampleSources::counts).unwrap_or_default();
+    let series = column("error").filter(|_| !has_samples).map_or(0, |error| {
+        scope
+            .origins(&error)
+            .iter()
+            .filter(|origin| origin.field.metadata().contains_key(SERIES_KEY))
+            .count()
+    });
     let request =
-        CurveFit { formula, start, at, correlated, method: method_of(&grouped.plan, method)? };
+        CurveFit { formula, start, at, correlated, method: method_of(sources, method)?, counts };
     let schema = schema_of(&request, !grouped.by.is_empty());
     let shared = Arc::new((grouped.clone(), request, schema.clone()));
-    let table = grouped.table(&schema, move |state, group| {
+    let table = grouped.table(&schema, move |state, group, _| {
         let shared = shared.clone();
         let rows = async move {
             let (grouped, request, schema) = &*shared;
-            let parts = points::point_sets(&grouped.rows_of(&state, &group).await?, &request.formula.variables);
+            let rows = grouped.rows_of(&state, &group).await?;
+            if series > 0 && points::most_of_one_ensemble(&rows)? > series {
+                warning!(
+                    "fit_curve: these points are of the same bins, and their errors are taken for independent, so the fit's error is too small. Make them with samples => true, or name independent ones in a column ensemble"
+                );
+            }
+            let parts = points::point_sets(&rows, &request.formula.variables);
             let fitted = parts.map_err(|error| message(&error)).and_then(|parts| request.fit(&parts));
             match &fitted {
                 Err(problem) if grouped.by.is_empty() => return Err(failure(problem.clone())),
@@ -137,9 +159,9 @@ pub(super) fn fit_curve(state: &SessionState, mut arguments: Arguments) -> Table
     Ok(Arc::new(table?))
 }
 
-/// Finds how the points were resampled. Samples that do not say, such as those of a CSV file, are a
-/// jackknife's.
-fn method_of(plan: &LogicalPlan, given: Option<String>) -> Result<ResamplingMethod> {
+/// Finds how the points were resampled. Samples that do not say, such as those of a CSV file, are taken for
+/// a jackknife's, with a warning.
+fn method_of(sources: Option<SampleSources>, given: Option<String>) -> Result<ResamplingMethod> {
     let mut methods = match given.map(|name| name.to_lowercase()).as_deref() {
         None => Vec::new(),
         Some("jackknife") => vec![ResamplingMethod::Jackknife],
@@ -150,9 +172,13 @@ fn method_of(plan: &LogicalPlan, given: Option<String>) -> Result<ResamplingMeth
             );
         }
     };
-    if let Some(sample) = column_named(plan.schema().as_arrow(), "sample") {
-        let above = LogicalPlanBuilder::from(plan.clone()).filter(lit(true))?.build()?;
-        methods.extend(methods_of(&ident(sample.name()), &Scope::of(&above)));
+    if let Some(SampleSources { kinds, has_unknown, .. }) = sources {
+        if methods.is_empty() && (has_unknown || kinds.is_empty()) {
+            warning!(
+                "fit_curve: these samples do not say how they were made, and are taken for a jackknife's. Give resampling => 'jackknife' or 'bootstrap'"
+            );
+        }
+        methods.extend(kinds.iter().map(SampleKind::method));
     }
     methods.dedup();
     match methods[..] {

@@ -56,7 +56,6 @@ struct FitMass {
     gevps: Gevps,
     windows: Windows,
     correlated: bool,
-    per_sample: bool,
     is_scan: bool,
 }
 
@@ -64,7 +63,7 @@ pub(super) fn fit_mass(state: &SessionState, mut arguments: Arguments) -> Table 
     let (gevps, samples) = (Gevps::take(&mut arguments, true)?, wants_samples(&mut arguments)?);
     let (windows, correlated) =
         (Windows::take(&mut arguments)?, arguments.named.take("correlated")?.unwrap_or(false));
-    let call = AnalysisCall::new(state, arguments)?;
+    let call = AnalysisCall::new(state, arguments, samples)?;
     windows.check("fit_mass")?;
     let is_scan = gevps.scan.is_scan() || windows.0.is_scan();
     let keys = [&gevps.scan.keys[..], &windows.0.keys, &["state"]].concat();
@@ -73,7 +72,7 @@ pub(super) fn fit_mass(state: &SessionState, mut arguments: Arguments) -> Table 
         more.extend(["p_value", "aic"]);
     }
     let empty = Results::new(&keys, samples, &call.sampling, &more);
-    let fits = FitMass { gevps, windows, correlated, per_sample: call.per_sample, is_scan };
+    let fits = FitMass { gevps, windows, correlated, is_scan };
     call.table_of_fits(empty, is_scan, fits)
 }
 
@@ -92,7 +91,7 @@ impl Fits for FitMass {
 
     async fn push_fits(&self, data: &CorrelatorData, results: &mut Results) -> Result<()> {
         let (shape, mut most_points) = (data.options.shape()?, 0);
-        let correlators = self.gevps.correlators(data, self.per_sample, true).await?;
+        let correlators = self.gevps.correlators(data, true).await?;
         for (states, pair) in correlators.iter().zip(&self.gevps.scan.points) {
             for window in &self.windows.0.points {
                 for state in 0..self.gevps.settings.states {

@@ -52,7 +52,7 @@ pub(super) fn fit_states(state: &SessionState, mut arguments: Arguments) -> Tabl
         .map_err(|cause| plan_datafusion_err!("fit_states: {cause}"))?;
     let (svdcut, amplitudes) =
         (named.take::<f64>("svdcut")?, named.take("amplitudes")?.unwrap_or(false));
-    let call = AnalysisCall::new(state, arguments)?;
+    let call = AnalysisCall::new(state, arguments, samples)?;
     windows.check("fit_states")?;
     if !(1..=MAX_STATES).contains(&plain) || oscillating > MAX_STATES {
         return plan_err!("fit_states: states is from 1 to {MAX_STATES}, and oscillating from 0");
@@ -204,9 +204,11 @@ impl FitStates {
         let posterior = model
             .errors(&best.parameters)
             .ok_or_else(|| format!("the data do not determine all states. {advice}"))?;
-        for sample in
-            resampling.shown().skip(1).filter(|_| self.has_samples || !self.has_posterior())
-        {
+        // A posterior needs no samples, unless its statistical part has to follow their autocorrelation.
+        let of_points = Vec::from_iter(samples.iter().map(|samples| resampling.jackknife(samples)));
+        let needs_samples =
+            self.has_samples || !self.has_posterior() || data.is_autocorrelated(&of_points, 1);
+        for sample in resampling.shown().skip(1).filter(|_| needs_samples) {
             fits.push(checked(
                 &minimise(
                     &Exponentials { values: &values(sample), ..model },
@@ -291,6 +293,7 @@ impl FitStates {
                 amplitude_error,
             ]
         });
+        results.note_samples("amplitude_error", &amplitudes);
     }
 }
 

@@ -22,11 +22,14 @@ use crate::query::tables::functions::Arguments;
 pub(super) struct Gevps {
     pub scan: ParameterScan,
     pub settings: GevpSettings,
+    /// Whether each sample has vectors of its own.
+    pub per_sample: bool,
 }
 
 impl Gevps {
     pub fn take(arguments: &mut Arguments, is_fitted: bool) -> Result<Self> {
         let mut pairs = ParameterScan::take(arguments, ["t0", "ts"])?;
+        let per_sample = solves_each_sample(arguments)?;
         let (function, named) = (arguments.function, &mut arguments.named);
         let (states, cutoff) = (named.take("states")?.unwrap_or(1), named.take("cutoff")?);
         let is_sound = |ScanPoint { values: [t0, ts], .. }: &ScanPoint| {
@@ -46,6 +49,7 @@ impl Gevps {
         Ok(Self {
             scan: pairs,
             settings: GevpSettings { t0: None, ts: None, states, cutoff, is_fitted },
+            per_sample,
         })
     }
 
@@ -62,11 +66,10 @@ impl Gevps {
     pub async fn correlators(
         &self,
         data: &CorrelatorData,
-        per_sample: bool,
         uses_period: bool,
     ) -> Result<Vec<Tried<Vec<Correlator>>>> {
         let (spectra, checks_period) = (self.solve(data).await?, uses_period || data.options.fold);
-        if per_sample {
+        if self.per_sample {
             let matrices = Matrices::whole(data).await?;
             if checks_period {
                 matrices.check_period(data);
@@ -101,20 +104,21 @@ fn table_of_states(
         &call.sampling,
         &[],
     );
-    let (schema, per_sample, shared) =
-        (empty.schema.clone(), call.per_sample, Arc::new((gevps, quantity)));
+    let (schema, shared) = (empty.schema.clone(), Arc::new((gevps, quantity)));
     call.table(&schema, move |data| {
         let (mut results, shared) = (empty.clone(), shared.clone());
         async move {
             let (gevps, quantity) = (&shared.0, shared.1(&data)?);
-            for (states, pair) in gevps
-                .correlators(&data, per_sample, uses_period)
-                .await?
-                .into_iter()
-                .zip(&gevps.scan.points)
+            for (states, pair) in
+                gevps.correlators(&data, uses_period).await?.into_iter().zip(&gevps.scan.points)
             {
                 for (state, correlator) in (0..).zip(&states.map_err(failure)?) {
-                    for &t in correlator.keys() {
+                    for t in data
+                        .times
+                        .independent()
+                        .map(|slice| slice.t)
+                        .filter(|t| correlator.contains_key(t))
+                    {
                         let samples: Vec<_> = data
                             .resampling
                             .shown()
@@ -126,14 +130,28 @@ fn table_of_states(
                     }
                 }
             }
-            one_batch(results.finish())
+            one_batch(results.finish(&data, 1))
         }
     })
 }
 
+/// Takes the argument `vectors`, and says whether each sample is to have vectors of its own.
+fn solves_each_sample(arguments: &mut Arguments) -> Result<bool> {
+    match arguments.named.take::<String>("vectors")?.map(|name| name.to_lowercase()).as_deref() {
+        None | Some("fixed") => Ok(false),
+        Some("per_sample") => Ok(true),
+        Some(other) => {
+            plan_err!(
+                "{}: vectors is '{other}'; expected 'fixed' or 'per_sample'",
+                arguments.function
+            )
+        }
+    }
+}
+
 pub(super) fn gevp(state: &SessionState, mut arguments: Arguments) -> Table {
     let (gevps, samples) = (Gevps::take(&mut arguments, false)?, wants_samples(&mut arguments)?);
-    table_of_states(AnalysisCall::new(state, arguments)?, gevps, samples, false, |_| {
+    table_of_states(AnalysisCall::new(state, arguments, samples)?, gevps, samples, false, |_| {
         Ok(Box::new(|correlator, t, sample| correlator[&t][sample]))
     })
 }
@@ -141,7 +159,7 @@ pub(super) fn gevp(state: &SessionState, mut arguments: Arguments) -> Table {
 pub(super) fn effective_mass(state: &SessionState, mut arguments: Arguments) -> Table {
     let (gevps, samples) = (Gevps::take(&mut arguments, false)?, wants_samples(&mut arguments)?);
     let name = arguments.named.take::<String>("variant")?.map(|name| name.to_lowercase());
-    let mut call = AnalysisCall::new(state, arguments)?;
+    let mut call = AnalysisCall::new(state, arguments, samples)?;
     let (free, periodic) = match (name.as_deref(), call.model) {
         (Some("log"), _) | (None, None | Some(Model::Exp)) => (MassVariant::Log, None),
         (Some("arccosh"), _) => (MassVariant::Arccosh, None),
@@ -178,7 +196,7 @@ pub(super) fn gevp_vectors(state: &SessionState, mut arguments: Arguments) -> Ta
     let fields =
         fields.chain(["value", "overlap"].map(|name| Field::new(name, DataType::Float64, false)));
     let (schema, key_count) = (Arc::new(Schema::new(fields.collect::<Vec<_>>())), keys.len());
-    AnalysisCall::new(state, arguments)?.table(&schema.clone(), move |data| {
+    AnalysisCall::new(state, arguments, false)?.table(&schema.clone(), move |data| {
         let (schema, gevps) = (schema.clone(), gevps.clone());
         async move {
             let mut rows = Vec::new();

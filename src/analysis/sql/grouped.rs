@@ -11,9 +11,12 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::DataFrame;
 use futures::future::BoxFuture;
-use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 
+use crate::analysis::correlator_data::Sampling;
+use crate::analysis::sample_kinds::describe_bins;
 use crate::errors::{message, problem};
+use crate::grid::Metadata;
 use crate::query::settings::Resources;
 use crate::query::tables::by_group::{ByGroup, columns_named};
 use crate::query::tables::by_url::table_at;
@@ -25,6 +28,8 @@ pub(super) struct Grouped {
     pub function: &'static str,
     pub plan: LogicalPlan,
     pub by: Vec<FieldRef>,
+    /// What the column `sample` says of the bins, if the result has samples.
+    bins: Metadata,
 }
 
 impl Grouped {
@@ -34,7 +39,15 @@ impl Grouped {
             function,
             by: by.map_err(|error| plan_datafusion_err!("{function}: {}", message(&error)))?,
             plan,
+            bins: Metadata::new(),
         })
+    }
+
+    /// Looks the bins up now, so that the samples can say what they are of, wherever they are stored. If that
+    /// fails, the function itself will say why.
+    pub fn find_bins(&mut self, state: &SessionState, sampling: &Sampling) {
+        let search = describe_bins(state, &self.plan, &self.by, sampling).boxed();
+        self.bins = Resources::of(state).background.block_on(search).unwrap_or_default();
     }
 
     /// Takes the table and `by` of a function of one table of any kind, and refuses any arguments that are
@@ -62,18 +75,26 @@ impl Grouped {
         )?)
     }
 
-    /// Makes the table of all groups. `work` gives a group's rows, which have the columns of
-    /// `group_schema`.
+    /// Makes the table of all groups. `work` gets a group and the number of groups, and gives the group's
+    /// rows, which have the columns of `group_schema`.
     pub fn table(
         self,
         group_schema: &Schema,
-        work: impl Fn(SessionState, ByGroup) -> BoxFuture<'static, Result<Batches>>
+        work: impl Fn(SessionState, ByGroup, usize) -> BoxFuture<'static, Result<Batches>>
         + Send
         + Sync
         + 'static,
     ) -> Result<ComputedTable> {
-        let Self { function, plan, by } = self;
-        let fields: Vec<_> = by.iter().chain(group_schema.fields()).cloned().collect();
+        let Self { function, plan, by, bins } = self;
+        let with_bins = |field: &FieldRef| {
+            let mut field = field.as_ref().clone();
+            if field.name() == "sample" {
+                field.metadata_mut().extend(bins.clone());
+            }
+            Arc::new(field)
+        };
+        let fields: Vec<_> =
+            by.iter().cloned().chain(group_schema.fields().iter().map(with_bins)).collect();
         if let Some(twice) = by
             .iter()
             .find(|key| fields.iter().filter(|field| field.name() == key.name()).count() > 1)
@@ -89,9 +110,10 @@ impl Grouped {
             let shared = shared.clone();
             let batches = async move {
                 let groups = ByGroup::all(&state, &shared.0, &shared.1).await?;
+                let count = groups.len();
                 let of_group = move |group: ByGroup| {
                     let (schema, whose) = (shared.2.clone(), group.to_string());
-                    let rows = shared.3(state.clone(), group.clone()).try_flatten_stream();
+                    let rows = shared.3(state.clone(), group.clone(), count).try_flatten_stream();
                     rows.map(move |rows| with_keys(&group, &rows?, &schema))
                         .map_err(move |error| plan_datafusion_err!("{whose}{}", message(&error)))
                 };

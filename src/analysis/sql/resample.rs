@@ -17,8 +17,7 @@ use crate::analysis::correlator_data::{Sampling, failure};
 use crate::analysis::ensemble::{indices, values};
 use crate::analysis::numerics::resampling::Resampling;
 use crate::analysis::replicas::{self, Chains};
-use crate::analysis::sample_checks::Binning;
-use crate::query::tables::by_group::{ByGroup, column_named, columns_named};
+use crate::query::tables::by_group::{column_named, columns_named};
 use crate::query::tables::functions::Arguments;
 
 struct Resample {
@@ -30,13 +29,12 @@ struct Resample {
     weight: Option<usize>,
     observables: Vec<usize>,
     schema: SchemaRef,
-    binning: Arc<Binning>,
 }
 
 pub(super) fn resample(state: &SessionState, mut arguments: Arguments) -> Table {
     let (sampling, weight) =
         (Sampling::take(&mut arguments)?, arguments.named.take::<String>("weight")?);
-    let grouped = Grouped::of_call(state, arguments)?;
+    let mut grouped = Grouped::of_call(state, arguments)?;
     let table = grouped.plan.schema().inner().clone();
     let number = |column: &FieldRef| table.index_of(column.name()).ok();
     let mc_time = column_named(&table, "mc_time")
@@ -72,7 +70,7 @@ pub(super) fn resample(state: &SessionState, mut arguments: Arguments) -> Table 
     let schema = Arc::new(Schema::new(
         [sample_field(&sampling)].into_iter().chain(fields).collect::<Vec<_>>(),
     ));
-    let binning = Arc::new(Binning::default());
+    grouped.find_bins(state, &sampling);
     let request = Arc::new(Resample {
         grouped: grouped.clone(),
         sampling,
@@ -81,22 +79,19 @@ pub(super) fn resample(state: &SessionState, mut arguments: Arguments) -> Table 
         weight,
         observables,
         schema: schema.clone(),
-        binning: binning.clone(),
     });
-    let table = grouped.table(&schema, move |state, group| {
+    let table = grouped.table(&schema, move |state, group, _| {
         let request = request.clone();
-        async move {
-            one_batch(request.samples(&group, &request.grouped.rows_of(&state, &group).await?))
-        }
-        .boxed()
+        async move { one_batch(request.samples(&request.grouped.rows_of(&state, &group).await?)) }
+            .boxed()
     });
-    Ok(Arc::new(table?.noting(binning)))
+    Ok(Arc::new(table?))
 }
 
 impl Resample {
     /// Lists the rows that are used, in the order of the analysis of correlators, so that their samples
     /// pair up.
-    fn order(&self, group: &ByGroup, rows: &RecordBatch) -> Result<Vec<usize>> {
+    fn order(&self, rows: &RecordBatch) -> Result<Vec<usize>> {
         let names = self.replica.map_or(Ok(vec![String::new(); rows.num_rows()]), |at| {
             replicas::names(rows.column(at))
         })?;
@@ -109,9 +104,9 @@ impl Resample {
                 "mc_time {twice} has more than one row. Name the other indices in by, or GROUP BY mc_time"
             );
         }
-        let (labels, order): (Vec<_>, Vec<_>) =
-            Chains::new(&bins, self.sampling.rebin)?.used.into_iter().unzip();
-        self.binning.record(group, self.sampling.rebin, &labels);
+        let order = Vec::from_iter(
+            Chains::new(&bins, self.sampling.rebin)?.used.into_iter().map(|(_, row)| row),
+        );
         match order.len() / self.sampling.rebin {
             count @ 0..2 => exec_err!(
                 "a jackknife needs at least 2 bins, but there are {count} (with rebin => {})",
@@ -122,8 +117,8 @@ impl Resample {
     }
 
     /// Computes `<w x> / <w>` in each sample.
-    fn samples(&self, group: &ByGroup, rows: &RecordBatch) -> Result<RecordBatch> {
-        let (order, rebin) = (self.order(group, rows)?, self.sampling.rebin);
+    fn samples(&self, rows: &RecordBatch) -> Result<RecordBatch> {
+        let (order, rebin) = (self.order(rows)?, self.sampling.rebin);
         let resampling =
             Resampling::new(order.len() / rebin, self.sampling.bootstrap).map_err(failure)?;
         let numbers = |at: usize| {

@@ -8,8 +8,10 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::Result;
 use futures::{StreamExt, stream};
 
-use crate::analysis::correlator_data::{Sampling, failure};
+use crate::analysis::correlator_data::{CorrelatorData, Sampling, failure};
 use crate::analysis::numerics::resampling::ResamplingMethod;
+use crate::analysis::sample_kinds::SERIES_KEY;
+use crate::grid::Metadata;
 use crate::query::Batches;
 use crate::query::tables::functions::Arguments;
 
@@ -22,6 +24,16 @@ pub(super) struct Results {
     keys: Vec<Vec<i64>>,
     values: Vec<Vec<Option<f64>>>,
     problems: Option<Vec<Option<String>>>,
+    /// The errors that autocorrelation would change; `None` if the call has chosen its own.
+    open_errors: Option<Vec<OpenError>>,
+}
+
+/// Where an error is among the values, and the jackknife samples that it comes from.
+#[derive(Clone)]
+struct OpenError {
+    column: usize,
+    row: usize,
+    samples: Vec<f64>,
 }
 
 pub(super) fn wants_samples(arguments: &mut Arguments) -> Result<bool> {
@@ -45,7 +57,15 @@ impl Results {
         let keys: Vec<_> =
             keys.iter().map(key).chain(has_samples.then(|| sample_field(sampling))).collect();
         let value = |name: &str| {
-            Field::new(name, if name == "dof" { DataType::Int32 } else { DataType::Float64 }, true)
+            let field = Field::new(
+                name,
+                if name == "dof" { DataType::Int32 } else { DataType::Float64 },
+                true,
+            );
+            let is_of_series = name == "error" && keys.iter().any(|key| key.name() == "t");
+            field.with_metadata(Metadata::from_iter(
+                is_of_series.then(|| (SERIES_KEY.to_owned(), true.to_string())),
+            ))
         };
         let values = ["value"]
             .into_iter()
@@ -62,6 +82,7 @@ impl Results {
             keys: vec![Vec::new(); keys.len()],
             values: vec![Vec::new(); values.len()],
             problems: None,
+            open_errors: (sampling.is_default && !has_samples).then(Vec::new),
             schema: Arc::new(Schema::new([keys, values].concat())),
         }
     }
@@ -106,6 +127,36 @@ impl Results {
                 .chain(more(sample));
             self.push_row(keys, sample, row, None);
         }
+        self.note_samples("error", samples);
+    }
+
+    /// Notes the samples behind an error in the last row, the full ensemble's first.
+    pub fn note_samples(&mut self, error: &str, samples: &[f64]) {
+        if let (Some(open), Ok(column), [_, samples @ ..]) =
+            (&mut self.open_errors, self.schema.index_of(error), samples)
+            && !samples.is_empty()
+        {
+            let (column, row) = (column - self.keys.len(), self.values[0].len() - 1);
+            open.push(OpenError { column, row, samples: samples.to_vec() });
+        }
+    }
+
+    /// Puts the Gamma method's variance in the place of the jackknife's in every error, if any quantity is
+    /// autocorrelated. What priors add to an error stays.
+    fn follow_autocorrelation(&mut self, data: &CorrelatorData, parts: usize) {
+        let open = self.open_errors.take().unwrap_or_default();
+        let quantities = Vec::from_iter(open.iter().map(|error| &error.samples[..]));
+        if !data.is_autocorrelated(&quantities, parts) {
+            return;
+        }
+        for (OpenError { column, row, samples }, gamma) in
+            open.iter().zip(data.gamma_errors(&quantities))
+        {
+            if let (Some(error), Some(gamma)) = (&mut self.values[*column][*row], gamma) {
+                let rest = error.powi(2) - ResamplingMethod::Jackknife.error(samples).powi(2);
+                *error = (gamma.powi(2) + rest.max(0.0)).sqrt();
+            }
+        }
     }
 
     pub fn push_failure(&mut self, keys: &[i64], problem: &str) -> Result<()> {
@@ -134,7 +185,13 @@ impl Results {
         }
     }
 
-    pub fn finish(self) -> Result<RecordBatch> {
+    /// Gives the rows, which are one of `parts` such results of the data.
+    pub fn finish(mut self, data: &CorrelatorData, parts: usize) -> Result<RecordBatch> {
+        self.follow_autocorrelation(data, parts);
+        self.into_rows()
+    }
+
+    pub fn into_rows(self) -> Result<RecordBatch> {
         let keys = self.keys.into_iter().map(|keys| Arc::new(Int64Array::from(keys)) as ArrayRef);
         let values =
             self.values.into_iter().map(|values| Arc::new(Float64Array::from(values)) as ArrayRef);

@@ -5,6 +5,7 @@ use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Float64Type};
 use datafusion::common::Result;
 
+use super::imaginary::DroppedParts;
 use super::pattern::elements;
 use super::{ElementSeries, ForeignOptions, too_many_values};
 use crate::formats::correlator::CorrelatorOptions;
@@ -19,6 +20,7 @@ pub(super) async fn read(
     file: &Location,
     options: &ForeignOptions,
     mut values_left: usize,
+    dropped: &mut DroppedParts,
     storage: &Storage,
 ) -> Result<Vec<ElementSeries>> {
     let arrays = StoreArrays::open(file, storage).await?;
@@ -52,7 +54,13 @@ pub(super) async fn read(
         values_left = values_left
             .checked_sub(shape.iter().product())
             .ok_or_else(|| place.problem(too_many_values()))?;
-        let values = part_of(&arrays.load(at).await?, options.part.as_deref(), &place)?;
+        let stored = arrays.load(at).await?;
+        let values = part_of(&stored, options.part.as_deref(), &place)?;
+        if options.part.is_none()
+            && let Ok(imaginary) = part_of(&stored, Some("imag"), &place)
+        {
+            dropped.add(&element, &place, shape[shape.len() - 1], [&values, &imaginary]);
+        }
         let times = (0..shape[shape.len() - 1] as i32).collect();
         series.push(ElementSeries {
             element,

@@ -5,6 +5,7 @@
 
 mod gvar;
 mod hdf5;
+mod imaginary;
 mod pattern;
 mod plain_columns;
 mod pyerrors;
@@ -14,6 +15,7 @@ use std::collections::BTreeMap;
 
 use datafusion::common::Result;
 
+use self::imaginary::DroppedParts;
 use super::probe::{Encoding, Probe};
 use super::text::{decode, has_header, is_comment, whole_text};
 use super::{CorrelatorOptions, Header, Kind, OpenedTable};
@@ -163,11 +165,13 @@ pub(super) async fn open(
         return Err(first.problem(Kind::Correlators.mistaken_for(kind)));
     }
     options.foreign.refuse_all_but(format.options(), first)?;
-    let (mut files, mut values_left) = (Vec::new(), MAX_VALUES);
+    let (mut files, mut values_left, mut dropped) =
+        (Vec::new(), MAX_VALUES, DroppedParts::default());
     for probe in probes {
         let series = match format {
             ForeignFormat::Hdf5 => {
-                hdf5::read(&probe.place, &options.foreign, values_left, storage).await?
+                hdf5::read(&probe.place, &options.foreign, values_left, &mut dropped, storage)
+                    .await?
             }
             _ => read_text(format, probe, &options.foreign).await?,
         };
@@ -175,6 +179,7 @@ pub(super) async fn open(
         values_left = left.ok_or_else(|| probe.place.problem(too_many_values()))?;
         files.push(series);
     }
+    dropped.warn();
     match format {
         ForeignFormat::Hdf5 => hdf5::number_by_names(probes, &mut files, options)?,
         ForeignFormat::Pyerrors => pyerrors::split_channels(probes, &mut files),
