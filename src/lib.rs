@@ -89,7 +89,7 @@ mod warnings;
 pub use datafusion;
 
 #[cfg(feature = "cli")]
-pub use crate::cli::run_command;
+pub use crate::cli::{CommandAllocator, run_command};
 pub use crate::query::{CorrelatorTable, Prepared, ZarrTable};
 pub use crate::session::{
     Effect, Error, QueryResult, Result, Session, SessionBuilder, register, statements,

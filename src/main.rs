@@ -1,7 +1,7 @@
 //! The `latticeql` command.
 
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: latticeql::CommandAllocator = latticeql::CommandAllocator;
 
 fn main() -> std::process::ExitCode {
     latticeql::run_command(std::env::args_os().collect()).into()

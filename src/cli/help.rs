@@ -56,6 +56,10 @@ const ZARR: Options = &[
     ("longitudes", "-180 or 0 rolls longitudes into the range that begins there"),
     ("filename", "true adds a column file"),
     ("indices", "true adds 0-based <dim>_index columns"),
+    (
+        "valid_range",
+        "true makes values outside valid_range, valid_min and valid_max NULL; false keeps them",
+    ),
     ("decode", "false gives stored values: no masking, scaling or CF times"),
 ];
 const POINTS: Options = &[

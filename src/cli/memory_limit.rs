@@ -9,6 +9,7 @@ use datafusion::common::{DataFusionError, exec_datafusion_err};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::{TryStreamExt, stream};
 
+use super::allocator;
 use crate::measure::Memory;
 use crate::session::{MEMORY_ALLOWANCE, Reply, Result};
 
@@ -40,12 +41,10 @@ pub(super) async fn watched(
 /// Waits until the process has grown beyond the limit. The allocator may still hold what an earlier
 /// statement has freed.
 async fn exceeded(limit: Option<usize>) -> DataFusionError {
-    let used = || Memory::now().map(|memory| memory.anonymous);
-    let Some((limit, at_start)) = limit.and_then(|limit| Some((limit, used()?))) else {
-        return std::future::pending().await;
-    };
-    let threshold = limit.saturating_add(MEMORY_ALLOWANCE).max(at_start + (16 << 20));
-    while used().is_some_and(|used| used <= threshold) {
+    let Some(limit) = limit else { return std::future::pending().await };
+    let used = || Memory::now().map_or_else(allocator::growth, |memory| memory.anonymous);
+    let threshold = limit.saturating_add(MEMORY_ALLOWANCE).max(used() + (16 << 20));
+    while used() <= threshold {
         tokio::time::sleep(POLL_INTERVAL).await;
     }
     exec_datafusion_err!(

@@ -1,5 +1,6 @@
 //! The `latticeql` command: its arguments, and what each of them runs.
 
+mod allocator;
 mod backslash_commands;
 mod bench;
 mod catalog;
@@ -25,13 +26,14 @@ use std::path::{Path, PathBuf};
 
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
+pub use self::allocator::CommandAllocator;
 use self::failure::{Failure, Outcome};
 use self::output::OutputFormat;
 use self::shell::Shell;
 use crate::errors::suggestion;
 use crate::formats::options::parse_memory_limit;
-use crate::session::{GRACE, Session, runtime, statements};
-use crate::storage::{STACK_BYTES, scheduler_address};
+use crate::session::{GRACE, STORE_GRACE, Session, runtime, statements};
+use crate::storage::{STACK_BYTES, is_cleaning_up, scheduler_address};
 use crate::warnings::Warnings;
 
 /// SQL on lattice-QCD correlator files and Zarr stores.
@@ -172,6 +174,16 @@ async fn signal(is_interactive: bool) -> u8 {
         let _ = sender.send(status);
         // The main thread may be blocked on a pipe, and never see it.
         tokio::time::sleep(GRACE / 2).await;
+        let cleaned_up = async {
+            while is_cleaning_up() {
+                tokio::time::sleep(GRACE / 100).await;
+            }
+        };
+        // A second Ctrl-C does not wait for the store.
+        tokio::select! {
+            _ = tokio::time::timeout(STORE_GRACE, cleaned_up) => {}
+            _ = interrupt.recv() => {}
+        }
         std::process::exit(status.into());
     });
     receiver.await.unwrap_or(1)

@@ -26,6 +26,7 @@ use crate::formats::dataset::{looks_like_arrays, starts_like_netcdf};
 use crate::formats::options::Options;
 use crate::query::TableFormat;
 use crate::query::settings::storage;
+use crate::query::tables::by_url::registered_url;
 use crate::session::lexer::is_keyword;
 use crate::session::table_names;
 use crate::storage::redact;
@@ -95,7 +96,7 @@ async fn open_with_datafusion(
     state: &SessionState,
     path: &str,
 ) -> Result<Option<Arc<dyn TableProvider>>> {
-    let name = path.to_lowercase();
+    let name = redact(path).to_lowercase();
     let (name, compression) = match name.strip_suffix(".gz") {
         Some(name) => (name, FileCompressionType::GZIP),
         None => (name.as_str(), FileCompressionType::UNCOMPRESSED),
@@ -114,7 +115,11 @@ async fn open_with_datafusion(
     // As a URL, a name with brackets is no pattern.
     let file =
         std::fs::canonicalize(path).ok().and_then(|file| url::Url::from_file_path(file).ok());
-    let url = ListingTableUrl::parse(file.as_ref().map_or(path, url::Url::as_str))?;
+    let url = match file {
+        Some(file) => Some(file.into()),
+        None => registered_url(state, path).await?,
+    };
+    let url = ListingTableUrl::parse(url.as_deref().unwrap_or(path))?;
     let options = ListingOptions::new(format).with_file_extension("");
     let config =
         ListingTableConfig::new(url).with_listing_options(options).infer_schema(state).await;

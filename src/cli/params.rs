@@ -55,15 +55,20 @@ pub(super) fn calls<'a>(
     let lines = csv::ReaderBuilder::new()
         .has_headers(false)
         .flexible(true)
-        .trim(csv::Trim::All)
         .from_reader(input)
         .into_records();
-    let lines =
-        lines.filter(|line| !line.as_ref().is_ok_and(|line| line.len() == 1 && line[0].is_empty()));
+    // The library skips empty lines. An empty field that it gives was written as `""`, and is a NULL.
+    let is_blank = |line: &csv::StringRecord| {
+        line.len() == 1 && !line[0].is_empty() && line[0].trim().is_empty()
+    };
+    let lines = lines.filter(move |line| !line.as_ref().is_ok_and(is_blank));
     Ok(lines.map(move |line| {
         let line = line.map_err(|error| unreadable(&error))?;
-        let values =
-            line.iter().enumerate().map(|(number, text)| prepared.parse(number, text)).collect();
+        let values = line
+            .iter()
+            .enumerate()
+            .map(|(number, text)| prepared.parse(number, text.trim()))
+            .collect();
         Ok(Call { values, line: line.position().map_or(0, csv::Position::line) })
     }))
 }
@@ -71,9 +76,10 @@ pub(super) fn calls<'a>(
 /// Prints the results of all calls as one table, whose first column counts the calls from 0.
 pub(super) async fn run(shell: &Shell, prepared: &Prepared, path: &Path) -> Outcome {
     let with_call = |schema: SchemaRef| {
-        let fields = [Arc::new(Field::new("call", DataType::Int64, false))]
-            .into_iter()
-            .chain(schema.fields().iter().cloned());
+        // A later call may give NULL where the first cannot.
+        let nullable =
+            schema.fields().iter().map(|field| field.as_ref().clone().with_nullable(true));
+        let fields = [Field::new("call", DataType::Int64, false)].into_iter().chain(nullable);
         Arc::new(Schema::new_with_metadata(fields.collect::<Vec<_>>(), schema.metadata().clone()))
     };
     let start = |schema: SchemaRef| (Printer::new(shell.options.format, schema.clone()), schema);

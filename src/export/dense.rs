@@ -9,7 +9,7 @@ use datafusion::execution::SessionState;
 use super::dimensions::Dimension;
 use super::gather::LabelInterner;
 use crate::formats::dataset::COORDINATE_KEY;
-use crate::grid::{Labels, Positions, Selection};
+use crate::grid::{Column, Labels, Positions, Selection};
 use crate::query::bind::grid_rows::GridRows;
 
 /// A query whose rows fill a grid, and the axes of that grid that are its dimensions.
@@ -119,7 +119,8 @@ impl DenseQuery {
                 .position(|other| *other == name)
                 .and_then(|column| rows.sources[column]);
             if unloaded.is_some_and(|source| {
-                rows.grid.index(source).is_none()
+                let is_along_others = |variable| (0..rows.grid.axes().len()).any(|other| other != axis && rows.grid.source().varies(variable, other));
+                matches!(*rows.grid.column(source), Column::Value(variable) if !is_along_others(variable))
                     && rows.grid.schema().field(source).metadata().contains_key(COORDINATE_KEY)
             }) && column.is_none()
             {

@@ -145,14 +145,6 @@ impl StagedFolder {
         sync_folder(&self.destination.folder)
     }
 
-    /// Moves one file of this folder to the destination.
-    pub fn publish_file(self, file: &Path) -> io::Result<()> {
-        self.destination.keep_permissions(file)?;
-        File::open(file)?.sync_all()?;
-        fs::rename(file, &self.destination.path)?;
-        sync_folder(&self.destination.folder)
-    }
-
     fn exchange(&self) -> io::Result<()> {
         let (new, old) = (self.folder.path(), &self.destination.path);
         #[cfg(any(target_os = "linux", target_os = "macos"))]

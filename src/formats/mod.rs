@@ -12,9 +12,12 @@ mod netcdf;
 pub(crate) mod options;
 mod origin;
 pub(crate) mod parquet;
+mod probe;
 mod references;
 mod script;
 mod signature;
+pub(crate) mod spreadsheet;
+mod text;
 pub(crate) mod time;
 pub(crate) mod zarr;
 

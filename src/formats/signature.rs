@@ -6,13 +6,13 @@ use crate::storage::{Location, Version};
 
 const HDF5: &[u8] = b"\x89HDF\r\n\x1a\n";
 
-/// The bytes that are read first. HDF5 may begin after a user block: at 512 bytes, or at any larger power
-/// of two.
+/// The bytes that are read first.
 const FIRST_BYTES: u64 = 4096 + HDF5.len() as u64;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Signature {
     Zip,
+    Gzip,
     Json,
     /// NetCDF before version 4.
     Classic,
@@ -23,10 +23,11 @@ pub(crate) enum Signature {
 
 impl Signature {
     pub fn of(start: &[u8]) -> Option<Self> {
-        let blocks = [0, 512, 1024, 2048, 4096].into_iter().filter_map(|at| start.get(at..));
+        let blocks = hdf5_offsets(start.len() as u64).map(|at| &start[at as usize..]);
         let text = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(start).trim_ascii_start();
         Some(match start {
             [b'P', b'K', ..] => Self::Zip,
+            [0x1f, 0x8b, ..] => Self::Gzip,
             [b'C', b'D', b'F', 1 | 2 | 5, ..] => Self::Classic,
             [0x0e, 0x03, 0x13, 0x01, ..] => Self::Unsupported("an HDF4"),
             [b'G', b'R', b'I', b'B', ..] => Self::Unsupported("a GRIB"),
@@ -39,14 +40,23 @@ impl Signature {
     pub async fn of_file(file: &Location, version: &Version) -> Result<Option<Self>> {
         let known =
             Self::of(&file.read_unchanged(0..version.size.min(FIRST_BYTES), version).await?);
-        let later = (13..24).map(|power| 1 << power).take_while(|at| at + 8 <= version.size);
-        for at in later.filter(|_| known.is_none()) {
+        // A user block may hold anything, such as JSON.
+        let may_be_user_block = matches!(known, None | Some(Self::Json));
+        let later = hdf5_offsets(version.size).filter(|at| may_be_user_block && *at >= FIRST_BYTES);
+        for at in later {
             if file.read_unchanged(at..at + 8, version).await? == HDF5 {
                 return Ok(Some(Self::Hdf5));
             }
         }
         Ok(known)
     }
+}
+
+/// Where HDF5 may begin in a file of some size: at once, or after a user block of 512 bytes or any larger power
+/// of two.
+pub(crate) fn hdf5_offsets(size: u64) -> impl Iterator<Item = u64> {
+    let offsets = [0].into_iter().chain((9..32).map(|power| 1 << power));
+    offsets.take_while(move |at| at + HDF5.len() as u64 <= size)
 }
 
 /// What to tell someone who has a [`Signature::Unsupported`] file.

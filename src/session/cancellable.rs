@@ -14,11 +14,14 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{mpsc, oneshot};
 
 use super::dispatch::Reply;
-use crate::storage::STACK_BYTES;
+use crate::storage::{STACK_BYTES, is_cleaning_up};
 use crate::warnings::Warnings;
 
 /// How long a statement that has failed or was cancelled may take to clean up.
 pub(crate) const GRACE: Duration = Duration::from_secs(2);
+
+/// How long it may take while it is removing objects or a lock from a store.
+pub(crate) const STORE_GRACE: Duration = Duration::from_secs(30);
 
 /// A runtime whose threads have room to plan a statement. They report to `warnings`, and so does the
 /// calling thread.
@@ -116,10 +119,10 @@ impl Threads {
     }
 }
 
-/// Blocks for [`GRACE`] at most, and gives what is left of it.
+/// Blocks for [`GRACE`] or [`STORE_GRACE`] at most, and gives what is left of the first.
 fn wait_until(is_over: impl Fn() -> bool) -> Duration {
     let start = Instant::now();
-    while !is_over() && start.elapsed() < GRACE {
+    while !is_over() && start.elapsed() < if is_cleaning_up() { STORE_GRACE } else { GRACE } {
         thread::sleep(Duration::from_millis(1));
     }
     GRACE.saturating_sub(start.elapsed())

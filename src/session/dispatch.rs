@@ -15,6 +15,7 @@ use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion::sql::parser::Statement as Syntax;
 
 use super::Session;
+use super::lexer::conceal_credentials;
 use super::parse::prepared_name;
 use crate::documents::Document;
 use crate::query::rules::workarounds::plan_statement;
@@ -74,10 +75,12 @@ impl Session {
         syntax: Syntax,
         values: &[ScalarValue],
     ) -> Result<LogicalPlan> {
-        match values {
-            [] => plan_statement(state, syntax).await,
-            _ => Prepared::of_syntax(&self.ctx, Arc::default(), syntax).await?.bound(values),
-        }
+        let mut plan = match values {
+            [] => plan_statement(state, syntax).await?,
+            _ => Prepared::of_syntax(&self.ctx, Arc::default(), syntax).await?.bound(values)?,
+        };
+        conceal_definition(&mut plan);
+        Ok(plan)
     }
 
     /// Starts a statement. `PREPARE` and `EXECUTE` go to [`Prepared`]: DataFusion's would optimise again at
@@ -196,6 +199,16 @@ impl Drop for ReplacedTable<'_> {
             let _ = self.ctx.register_table(self.name.clone(), self.table.clone());
         }
     }
+}
+
+/// `SHOW CREATE` and `information_schema.views` show the statement that has made a table.
+fn conceal_definition(plan: &mut LogicalPlan) {
+    let definition = match plan {
+        LogicalPlan::Ddl(DdlStatement::CreateView(view)) => &mut view.definition,
+        LogicalPlan::Ddl(DdlStatement::CreateExternalTable(table)) => &mut table.definition,
+        _ => return,
+    };
+    *definition = definition.as_deref().map(conceal_credentials);
 }
 
 /// Registers the object stores that a plan names, since DataFusion's own formats find no others.

@@ -136,7 +136,7 @@ pub(crate) fn conceal_credentials(sql: &str) -> String {
                 TokenKind::StringLiteral | TokenKind::EscapedString | TokenKind::QuotedName
             );
         safe.push_str(if is_value { "'***'" } else { token.text });
-        if token.is_code() && !["=", ">"].contains(&token.text) {
+        if token.is_code() && !["=", ">", "to"].contains(&token.text.to_lowercase().as_str()) {
             let key = token.text.to_lowercase();
             after_key = !is_value && SECRETS.iter().any(|secret| key.contains(secret));
         }

@@ -33,7 +33,7 @@ pub(crate) use self::builder::MEMORY_ALLOWANCE;
 pub use self::builder::SessionBuilder;
 use self::cancellable::Threads;
 #[cfg(feature = "cli")]
-pub(crate) use self::cancellable::{GRACE, runtime};
+pub(crate) use self::cancellable::{GRACE, STORE_GRACE, runtime};
 #[cfg(feature = "cli")]
 pub(crate) use self::diagnose::table_names;
 pub use self::dispatch::Effect;

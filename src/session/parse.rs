@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use datafusion::common::Result;
+use datafusion::common::{Result, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{
@@ -13,24 +13,31 @@ use datafusion::sql::sqlparser::ast::{
 use crate::query::rules::workarounds;
 use crate::query::rules::workarounds::visit;
 use crate::query::tables::by_url::folder_as_path;
+use crate::storage::redact;
 
 pub(super) fn parse(state: &SessionState, sql: &str) -> Result<Statement> {
     let mut statement = workarounds::parse(state, sql)?;
     select_all_by_default(&mut statement);
     let _ = visit(&mut statement, &mut QuotedFolders(state));
-    // A folder has no ending to take the format from.
     if let Statement::CopyTo(copy) = &mut statement
-        && copy.target.ends_with('/')
-        && !copy
-            .target
-            .trim_end_matches('/')
-            .rsplit('/')
-            .next()
-            .is_some_and(|name| name.contains('.'))
+        && copy.stored_as.is_none()
     {
-        copy.stored_as.get_or_insert_with(|| "PARQUET".to_owned());
+        copy.stored_as = format_of(&copy.target)?;
     }
     Ok(statement)
+}
+
+/// The format of a `COPY`'s target where DataFusion would not find it. A folder has no ending, and a URL's query
+/// would be taken for part of one and be shown in the error.
+fn format_of(target: &str) -> Result<Option<String>> {
+    let shown = redact(target);
+    let name = shown.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
+    match name.rsplit_once('.') {
+        None if shown.ends_with('/') => Ok(Some("PARQUET".to_owned())),
+        _ if shown == target => Ok(None),
+        Some((_, ending)) => Ok(Some(ending.to_uppercase())),
+        None => plan_err!("{shown} has no ending that names a format. Write STORED AS"),
+    }
 }
 
 /// The tables and table functions that a statement names, as SQL.

@@ -171,11 +171,13 @@ impl Storage {
     }
 }
 
-/// A digest of the URL's user and query, which may change a server's answers but must stay secret.
+/// A digest of the URL's user, password and query, which may change a server's answers but must stay secret.
 fn credentials_digest(url: &Url) -> String {
-    match (url.username(), url.query().unwrap_or_default()) {
-        ("", "") => String::new(),
-        (user, query) => format!(" {:x}", Md5::digest(format!("{user}?{query}"))),
+    match (url.username(), url.password().unwrap_or_default(), url.query().unwrap_or_default()) {
+        ("", "", "") => String::new(),
+        (user, password, query) => {
+            format!(" {:x}", Md5::digest(format!("{user}:{password}?{query}")))
+        }
     }
 }
 

@@ -30,16 +30,19 @@ impl TargetResolver {
     }
 
     pub fn locate(&self, name: &str) -> Result<Location> {
-        let is_trusted =
-            !self.manifest.is_remote() || self.allowed.iter().any(|prefix| is_below(name, prefix));
         let refusal = || {
             self.manifest.problem(format!(
                 "is remote, and names {} on this machine. If it may read there, say so with allow => ['prefix/']",
                 redact(name)
             ))
         };
+        // fsspec takes all that follows for the path, also a `#` or a `%`.
+        let name =
+            name.strip_prefix("file://").filter(|path| Path::new(path).exists()).unwrap_or(name);
+        let is_trusted =
+            !self.manifest.is_remote() || self.allowed.iter().any(|prefix| is_below(name, prefix));
         match Location::parse_local(name) {
-            Some(local) if is_trusted => Ok(self.beside_manifest(name).unwrap_or(local)),
+            Some(local) if is_trusted => self.beside_manifest(name).unwrap_or(Ok(local)),
             Some(_) => Err(refusal()),
             None => Storage::locate_with(name, |url| match url.scheme() {
                 "memory" if !is_trusted => Err(refusal()),
@@ -48,12 +51,18 @@ impl TargetResolver {
         }
     }
 
-    /// Finds a relative path beside the manifest if it is not in the working folder, where fsspec looks. So
-    /// a manifest that has moved with its files still finds them.
-    fn beside_manifest(&self, name: &str) -> Option<Location> {
-        let path = self.manifest.local_path()?.parent()?.join(name);
-        let is_there = !Path::new(name).exists() && path.exists();
-        is_there.then(|| Location::parse_local(path.to_str()?)).flatten()
+    /// Finds a relative path beside the manifest, so that one that has moved with its files still finds them.
+    /// fsspec looks in the working folder, so a different file there makes the path ambiguous.
+    fn beside_manifest(&self, name: &str) -> Option<Result<Location>> {
+        let beside = self.manifest.local_path()?.parent()?.join(name);
+        let real_path = beside.canonicalize().ok().filter(|_| Path::new(name).is_relative())?;
+        if Path::new(name).canonicalize().is_ok_and(|here| here != real_path) {
+            return Some(Err(self.manifest.problem(format!(
+                "names {name}, which is both beside it and in the working folder. Work in another folder, or write whole paths"
+            ))));
+        }
+        Location::parse_local(if Path::new(name).exists() { name } else { beside.to_str()? })
+            .map(Ok)
     }
 
     fn connect(&self, url: &Url, is_trusted: bool) -> Result<Arc<RemoteStore>> {

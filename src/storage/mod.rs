@@ -17,6 +17,7 @@ mod redact;
 mod remote;
 mod scratch;
 mod transport;
+mod unranged;
 mod upload;
 mod version;
 mod write;
@@ -28,8 +29,10 @@ pub(crate) use address::Address;
 #[cfg(any(feature = "cli", feature = "cluster"))]
 pub(crate) use address::scheduler_address;
 pub(crate) use container::{Container, folder_entries};
+use datafusion::common::Result;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::runtime_env::RuntimeEnv;
-pub(crate) use local::read_exact_at;
+pub(crate) use local::{host_name, read_exact_at};
 pub(crate) use paths::natural_order;
 pub(crate) use redact::redact;
 pub(crate) use scratch::{ScratchFile, ScratchFileFactory};
@@ -44,7 +47,7 @@ pub(crate) use self::cache::session::{
     SessionCache, StatementCache, VersionStamp, checksum, stamp_of,
 };
 pub(crate) use self::cache::spill::{SpillStore, SpillableArray};
-pub(crate) use self::cleanup::CleanupGuard;
+pub(crate) use self::cleanup::{CleanupGuard, is_cleaning_up};
 pub(crate) use self::location::{FileRange, FolderEntry, Location};
 pub(crate) use self::manifest_targets::TargetResolver;
 pub(crate) use self::memory_map::{Access, map, survive_truncation};
@@ -61,6 +64,15 @@ pub(crate) struct Storage {
     pub disk_cache: Arc<DiskCache>,
     /// Whether to send unsigned requests; by default, when the environment holds no credentials.
     pub anonymous: Option<bool>,
+}
+
+impl Storage {
+    /// Reserves memory for what is loaded from a file, before it is.
+    pub fn reserve(&self, file: &Location, bytes: usize) -> Result<MemoryReservation> {
+        let held = MemoryConsumer::new(format!("latticeql loading {file}"))
+            .register(&self.runtime.memory_pool);
+        held.try_grow(bytes).map(|()| held)
+    }
 }
 
 /// Requests that one task keeps in flight to a remote store.

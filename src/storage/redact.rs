@@ -8,15 +8,11 @@ pub(crate) fn redact(text: &str) -> String {
         let (before, after) = rest.split_at(at + 3);
         let end = after.find(|c: char| c.is_whitespace() || "'\"".contains(c));
         let (url, tail) = after.split_at(end.unwrap_or(after.len()));
-        let host_end = url.find('/').unwrap_or(url.len());
+        let is_web = before.ends_with("http://") || before.ends_with("https://");
         // In `abfs://container@account...` the part before the `@` is no secret.
         let names_container = before.ends_with("abfs://") || before.ends_with("abfss://");
-        let url = match url[..host_end].rfind('@') {
-            Some(at) if !names_container => &url[at + 1..],
-            _ => url,
-        };
+        let url = if names_container { url } else { without_user(url, is_web) };
         // In a bucket's path, `?` is a wildcard unless parameters follow.
-        let is_web = before.ends_with("http://") || before.ends_with("https://");
         let url = match url.split_once('?') {
             Some((address, query)) if is_web || query.contains('=') => address,
             _ => url,
@@ -25,6 +21,19 @@ pub(crate) fn redact(text: &str) -> String {
         rest = tail;
     }
     safe + rest
+}
+
+/// Takes what follows a URL's scheme. A password may hold a slash, as a secret of AWS often does, and then the
+/// colon before it is no port's.
+fn without_user(url: &str, is_web: bool) -> &str {
+    let authority = url.split('/').next().unwrap_or_default();
+    let is_port = |port: &str| {
+        is_web && port.split('?').next().is_some_and(|port| port.parse::<u16>().is_ok())
+            || port.ends_with(']')
+    };
+    let has_open_password = authority.rsplit_once(':').is_some_and(|(_, rest)| !is_port(rest));
+    let at = authority.rfind('@').or_else(|| url.find('@').filter(|_| has_open_password));
+    at.map_or(url, |at| &url[at + 1..])
 }
 
 #[cfg(test)]
@@ -41,6 +50,8 @@ mod tests {
                 "abfs://box@account.dfs.core.windows.net/a@b",
                 "abfs://box@account.dfs.core.windows.net/a@b",
             ),
+            ("'s3://key:12/x+y@box/a'", "'s3://box/a'"),
+            ("http://host:8080/a@b", "http://host:8080/a@b"),
             ("no url? a@b", "no url? a@b"),
         ] {
             assert_eq!(redact(text), expected);

@@ -8,6 +8,7 @@ use object_store::path::Path;
 use object_store::{Error, GetOptions, GetRange, ObjectStore, ObjectStoreExt};
 
 use super::location::FolderEntry;
+use super::unranged::{self, MAX_UNRANGED_BYTES};
 use super::{DiskCache, FileRange, Version};
 
 /// The store's client repeats failed requests, but not every reply that breaks off.
@@ -64,20 +65,22 @@ impl RemoteStore {
     ) -> Result<Option<(Bytes, Version)>, String> {
         let Some(disk) = &self.disk_cache else { return self.fetch(path, part).await };
         let key = || match part {
-            FileRange::Whole { .. } => format!("{}/{path}{}", self.origin, self.credentials_digest),
-            FileRange::Range(range) => {
-                format!("{}/{path}{} {range:?}", self.origin, self.credentials_digest)
-            }
+            FileRange::Whole { .. } => self.key_of(path),
+            FileRange::Range(range) => format!("{} {range:?}", self.key_of(path)),
         };
         if let Some(cached) = disk.get(key)
             && let Some(version) = self.version(path).await?
             && let Some(bytes) = cached.if_version_is(&version)
         {
-            return Ok(Some((bytes, version)));
+            return part.within(version.size).map(|_| Some((bytes, version)));
         }
         let fetched = self.fetch(path, part).await?;
         fetched.iter().for_each(|(bytes, version)| disk.put(key, version, bytes));
         Ok(fetched)
+    }
+
+    fn key_of(&self, path: &Path) -> String {
+        format!("{}/{path}{}", self.origin, self.credentials_digest)
     }
 
     async fn fetch(
@@ -85,6 +88,12 @@ impl RemoteStore {
         path: &Path,
         part: &FileRange,
     ) -> Result<Option<(Bytes, Version)>, String> {
+        if let Some((whole, version)) = unranged::get(|| self.key_of(path))
+            && self.version(path).await?.as_ref() == Some(&version)
+        {
+            let wanted = part.within(version.size)?;
+            return Ok(Some((whole.slice(wanted.start as usize..wanted.end as usize), version)));
+        }
         let mut range = match part {
             FileRange::Whole { .. } => None,
             FileRange::Range(range) => Some(GetRange::Bounded(range.clone())),
@@ -108,6 +117,9 @@ impl RemoteStore {
             }
             let failure = match reply.bytes().await {
                 Ok(bytes) if bytes.len() as u64 == sent.end - sent.start => {
+                    if sent != wanted {
+                        unranged::put(self.key_of(path), (bytes.clone(), version.clone()));
+                    }
                     let start = (wanted.start - sent.start) as usize;
                     let end = (wanted.end - sent.start) as usize;
                     return Ok(Some((bytes.slice(start..end), version)));
@@ -160,6 +172,3 @@ pub(super) fn known_cause(error: &Error) -> Option<&'static str> {
     let text = error.to_string();
     CAUSES.into_iter().find(|(words, _)| text.contains(words)).map(|(_, cause)| cause)
 }
-
-/// The largest object that is fetched whole for a part of it, from a server that knows no ranges.
-const MAX_UNRANGED_BYTES: u64 = 64 << 20;

@@ -57,13 +57,17 @@ type Reply = Result<HttpResponse, HttpError>;
 #[async_trait]
 impl HttpService for Transport {
     async fn call(&self, request: HttpRequest) -> Reply {
-        let reply = match self.send(request.clone()).await {
+        let mut reply = match self.send(request.clone()).await {
             Err(error) if error.kind() == HttpErrorKind::Timeout && request.method().is_safe() => {
                 self.send(request.clone()).await?
             }
             reply => reply?,
         };
-        let is_refused = matches!(reply.status().as_u16(), 403 | 405 | 501);
+        // The client would repeat the request, as after any error of a server.
+        if reply.status() == StatusCode::NOT_IMPLEMENTED && self.may_refuse_head {
+            *reply.status_mut() = StatusCode::METHOD_NOT_ALLOWED;
+        }
+        let is_refused = matches!(reply.status().as_u16(), 403 | 405);
         match is_refused && self.may_refuse_head && request.method() == Method::HEAD {
             true => self.head_by_get(request).await,
             false => Ok(reply),

@@ -12,6 +12,8 @@ pub(crate) struct Version {
     modified: SystemTime,
     /// The inode and the time of its last change, which also moves when `modified` is forged.
     inode: (u64, i64, i64),
+    /// The mode, the owner, the group and the number of links. Their change moves the inode's time too.
+    attributes: (u32, u32, u32, u64),
     tag: Option<String>,
     /// Whether any write after this version was seen is sure to give another.
     is_settled: bool,
@@ -32,16 +34,19 @@ impl FolderId {
 impl Version {
     pub fn of_file(metadata: &Metadata) -> Self {
         #[cfg(unix)]
-        let inode = {
+        let (inode, attributes) = {
             use std::os::unix::fs::MetadataExt;
-            (metadata.ino(), metadata.ctime(), metadata.ctime_nsec())
+            (
+                (metadata.ino(), metadata.ctime(), metadata.ctime_nsec()),
+                (metadata.mode(), metadata.uid(), metadata.gid(), metadata.nlink()),
+            )
         };
         #[cfg(not(unix))]
-        let inode = (0, 0, 0);
+        let (inode, attributes) = Default::default();
         let modified = metadata.modified().unwrap_or(UNIX_EPOCH);
         let changed = Duration::new(inode.1.try_into().unwrap_or(0), inode.2 as u32);
         let (written, is_settled) = (UNIX_EPOCH + changed, has_settled(modified));
-        Self { size: metadata.len(), modified, inode, tag: None, is_settled, written }
+        Self { size: metadata.len(), modified, inode, attributes, tag: None, is_settled, written }
     }
 
     pub fn of_object(meta: &ObjectMeta) -> Self {
@@ -49,7 +54,15 @@ impl Version {
         let modified = if meta.e_tag.is_some() { UNIX_EPOCH } else { meta.last_modified.into() };
         let is_settled = meta.e_tag.is_some() || has_settled(modified);
         let (tag, written) = (meta.e_tag.clone(), meta.last_modified.into());
-        Self { size: meta.size, modified, inode: (0, 0, 0), tag, is_settled, written }
+        Self {
+            size: meta.size,
+            modified,
+            inode: (0, 0, 0),
+            attributes: (0, 0, 0, 0),
+            tag,
+            is_settled,
+            written,
+        }
     }
 
     pub(super) fn tag(&self) -> Option<&String> {
@@ -65,10 +78,12 @@ impl Version {
         time < self.written && self.written <= SystemTime::now()
     }
 
-    /// Whether the two differ at most by what `chmod` or a new hard link does.
+    /// Whether the two differ at most by what `chmod` or a new hard link does. If neither explains the
+    /// inode's time, the file was rewritten and given its old time back, as by `cp -p`.
     pub fn same_but_for_attributes(&self, other: &Self) -> bool {
         (self.size, self.modified, self.inode.0, &self.tag)
             == (other.size, other.modified, other.inode.0, &other.tag)
+            && (self.inode == other.inode || self.attributes != other.attributes)
     }
 
     /// Whether `later` could be this file with more bytes appended.

@@ -194,3 +194,11 @@ fn bench_reports_finite_figures() {
     assert_eq!(lab.run(&["bench", "-c", "SELECT nope"]).status, Some(1));
     assert_eq!(lab.run(&["bench", "-c", "SELECT 1", "--runs", "0"]).status, Some(2));
 }
+
+#[test]
+fn a_line_of_parameters_may_be_one_null() {
+    let lab = Lab::new();
+    lab.write("values.csv", "4\n\"\"\n\n6\n");
+    let ran = lab.run(&["--format", "csv", "--params", "values.csv", "-c", "SELECT $1::INT AS n"]);
+    assert_eq!(ran.out, "call,n\n0,4\n1,\n2,6\n", "{}", ran.err);
+}

@@ -343,3 +343,18 @@ fn a_second_appender_is_refused() {
     assert!(statuses.contains(&Some(0)) && statuses.contains(&Some(1)), "{statuses:?}");
     assert_eq!(content(&lab, "c.zarr"), NEW);
 }
+
+#[test]
+fn a_write_that_fails_names_the_file_and_the_cause() {
+    let lab = Lab::new();
+    for name in ["rows.csv", "rows.json", "rows.arrow", "rows.parquet"] {
+        // A limit on the size of files fails a write as a full disk does.
+        let script = r#"trap "" XFSZ; ulimit -f 16; exec "$0" -c "$1""#;
+        let sql = format!("COPY (SELECT random() FROM range(50000)) TO '{name}'");
+        let mut limited = std::process::Command::new("sh");
+        limited.args(["-c", script, crate::support::BINARY, &sql]).current_dir(lab.dir.path());
+        let error = crate::support::Ran::from(limited.output().unwrap()).err;
+        assert_has(&error, &[name, "File too large"]);
+        assert_eq!(lab.dir.path().read_dir().unwrap().count(), 0);
+    }
+}

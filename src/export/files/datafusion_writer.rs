@@ -1,10 +1,8 @@
 //! Writes one file with DataFusion's writer for its format.
 //!
-//! Those writers finish their file even if the query fails. So they write into a folder of ours, from which
-//! the file is moved or uploaded.
+//! Those writers finish their file even if the query fails, and do not say why a write has failed. So they
+//! only make the bytes, and an [`OutputFile`] writes them.
 
-use std::io::Read;
-use std::path::Path;
 use std::sync::Arc;
 
 use datafusion::common::Result;
@@ -12,17 +10,14 @@ use datafusion::datasource::file_format::{FileFormat, file_type_to_format};
 use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::datasource::physical_plan::{FileGroup, FileOutputMode, FileSinkConfig};
 use datafusion::execution::SessionState;
-use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::logical_expr::dml::{CopyTo, InsertOp};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, collect};
 
+use super::relay::Relay;
 use crate::export::output_file::OutputFile;
-use crate::export::staging::{StagedFolder, check_is_file};
 use crate::export::written_rows;
 use crate::query::in_order_plan;
-use crate::storage::{Location, PARTIAL_SUFFIX};
-
-const UPLOADED_AT_A_TIME: u64 = 4 << 20;
+use crate::storage::Location;
 
 pub(super) struct DataFusionWriter(Arc<dyn FileFormat>);
 
@@ -45,20 +40,12 @@ impl DataFusionWriter {
         rows: Arc<dyn ExecutionPlan>,
         target: &Location,
     ) -> Result<usize> {
-        let failed = |error| target.problem(error);
-        let spare = std::env::temp_dir().join("latticeql-upload");
-        let destination = target.local_path().unwrap_or(&spare);
-        let staged = check_is_file(destination)
-            .and_then(|()| StagedFolder::new(destination))
-            .map_err(failed)?;
-        let file = staged.path().join(format!("file{PARTIAL_SUFFIX}"));
-        let url =
-            url::Url::from_file_path(&file).map_err(|()| target.problem("is no absolute path"))?;
+        let mut relay = Relay::new(state.runtime_env())?;
         let config = FileSinkConfig {
             original_url: target.to_string(),
-            object_store_url: ObjectStoreUrl::local_filesystem(),
+            object_store_url: relay.url().clone(),
             file_group: FileGroup::default(),
-            table_paths: vec![ListingTableUrl::try_new(url, None)?],
+            table_paths: vec![ListingTableUrl::parse(format!("{}file", relay.url()))?],
             output_schema: rows.schema(),
             table_partition_cols: Vec::new(),
             insert_op: InsertOp::Append,
@@ -70,20 +57,11 @@ impl DataFusionWriter {
         let order = rows.output_ordering().filter(|_| is_single).cloned().map(Into::into);
         let sink =
             self.0.create_writer_physical_plan(in_order_plan(rows)?, state, config, order).await?;
-        let count = written_rows(&collect(sink, state.task_ctx()).await?) as usize;
-        if target.local_path().is_some() {
-            return staged.publish_file(&file).map(|()| count).map_err(failed);
-        }
         let mut output = OutputFile::new(target)?;
-        let sent = send(&file, &mut output).await;
-        output.finish(sent.map(|()| count)).await
+        let written = tokio::select! {
+            error = relay.pass_on_to(&mut output) => Err(error),
+            counts = collect(sink, state.task_ctx()) => counts.map(|counts| written_rows(&counts) as usize),
+        };
+        output.finish(written).await
     }
-}
-
-async fn send(path: &Path, output: &mut OutputFile) -> Result<()> {
-    let (file, mut bytes) = (std::fs::File::open(path)?, Vec::new());
-    while (&file).take(UPLOADED_AT_A_TIME).read_to_end(&mut bytes)? > 0 {
-        bytes = output.write(bytes).await?;
-    }
-    Ok(())
 }

@@ -3,6 +3,7 @@
 mod datafusion_writer;
 pub(super) mod folder;
 mod partitions;
+mod relay;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};

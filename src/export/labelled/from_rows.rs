@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, UInt64Array};
-use datafusion::arrow::compute::take;
+use datafusion::arrow::compute::{cast, take};
 use datafusion::catalog::TableProvider;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Dependency, Result};
@@ -42,6 +42,11 @@ pub(super) async fn read(
     for (column, values) in keys.iter().zip(rows.columns()) {
         let mut labeller = LabelInterner::new(values.data_type())?;
         positions.push(labeller.number(values)?);
+        // A grid without cells still has its other axes.
+        let empty_grid = grid.filter(|grid| grid.selection.cells() == 0);
+        if let Some(axis) = empty_grid.and_then(|grid| axis_of(job, Some(grid), *column)) {
+            labeller.number(&cast(&axis, values.data_type())?)?;
+        }
         dims.push(Dimension::of_labels(job.query.name(*column), *column, labeller.labels()?));
     }
     let cells = dims.iter().fold(1_usize, |cells, dim| cells.saturating_mul(dim.len));

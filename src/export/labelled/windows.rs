@@ -2,9 +2,12 @@
 
 use std::fmt;
 use std::ops::Range;
+use std::sync::Arc;
 
 use datafusion::arrow::array::ArrayRef;
+use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, exec_err, plan_datafusion_err};
+use datafusion::datasource::source_as_provider;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 
@@ -12,6 +15,8 @@ use super::from_grid::dims_of;
 use super::{ResultLimit, gaps};
 use crate::export::dense::DenseQuery;
 use crate::export::dimensions::{Dimension, chosen_dims, is_coordinate};
+use crate::grid::Grid;
+use crate::query::GridTable;
 use crate::query::bind::grid_rows::GridRows;
 
 /// A query that is bound once, and then read in many small parts.
@@ -22,6 +27,8 @@ pub struct Windows {
     pub columns: Vec<(String, Vec<usize>, bool)>,
     /// For each dimension of time, its labels as numbers.
     times: Vec<Option<Vec<f64>>>,
+    /// The grids of the tables that the query reads.
+    sources: Vec<Arc<Grid>>,
     dense: DenseQuery,
     state: SessionState,
     result_limit: ResultLimit,
@@ -61,7 +68,30 @@ impl Windows {
         let times = |dim: &Dimension| gaps::times(&fields[dim.column?], dim.labels.as_ref()?);
         let times = dims.iter().map(times).collect();
         let dims = dims.into_iter().map(|dim| (dim.name, dim.len)).collect();
-        Ok(Self { dims, columns, times, dense, state, result_limit: room })
+        Ok(Self {
+            dims,
+            columns,
+            times,
+            sources: grids_in(plan)?,
+            dense,
+            state,
+            result_limit: room,
+        })
+    }
+
+    /// Looks at the tables' files again. If they may have changed, reads may give their old values, and the
+    /// query should be run again.
+    ///
+    /// # Errors
+    ///
+    /// If a table can no longer be opened.
+    pub async fn is_current(&self) -> Result<bool> {
+        for grid in &self.sources {
+            if grid.source().refresh().await?.is_some() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// The ranges of a dimension's positions within which there is no gap in time, such as a filter leaves,
@@ -98,4 +128,17 @@ impl Windows {
         let reader = rows.reader(&self.state, tile.clone(), [column].into_iter())?;
         Ok(reader.values(&tile, std::slice::from_ref(expr)).await?.remove(0))
     }
+}
+
+fn grids_in(plan: &LogicalPlan) -> Result<Vec<Arc<Grid>>> {
+    let mut grids = Vec::new();
+    plan.apply_with_subqueries(|node| {
+        if let LogicalPlan::TableScan(scan) = node
+            && let Ok(table) = source_as_provider(&scan.source)
+        {
+            grids.extend(table.downcast_ref::<GridTable>().map(GridTable::grid));
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(grids)
 }

@@ -173,6 +173,7 @@ pub(super) async fn write_labels(writer: &ArrayWriter, labels: &ArrayRef) -> Res
 /// The number of files that are encoded or written at once: enough to keep the cores busy while others wait
 /// for the disk, within a bounded amount of memory.
 pub(super) fn files_in_flight(state: &SessionState, writer: &ArrayWriter) -> usize {
-    ((96 << 20).min(memory_limit(state) / 4) / writer.file_bytes().max(1))
-        .clamp(2, (4 * state.config().target_partitions()).max(8))
+    let usual = ((96 << 20) / writer.file_bytes().max(1))
+        .clamp(2, (4 * state.config().target_partitions()).max(8));
+    usual.min(memory_limit(state) / 3 / writer.working_bytes().max(1)).max(1)
 }

@@ -23,7 +23,7 @@ pub(super) async fn write(
         dense.rows().reader(state, dense.tile(dimensions, &whole), [column].into_iter())?;
     let in_flight = files_in_flight(state, &writer).min(writer.file_count()).max(1);
     let _held =
-        StatementMeter::new(state, None).reserve_if_large(in_flight * writer.file_bytes())?;
+        StatementMeter::new(state, None).reserve_if_large(in_flight * writer.working_bytes())?;
     let job = |file: usize| {
         let (tile, dense, reader, writer) = (
             dense.tile(dimensions, &writer.region(file)),

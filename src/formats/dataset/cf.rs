@@ -12,10 +12,13 @@ use datafusion::arrow::error::ArrowError;
 use serde_json::Value;
 
 use super::longitudes;
+use super::raw_content::RawContent;
+use super::valid_range::ValidRange;
 use crate::formats::json;
 use crate::formats::json::Object;
 use crate::formats::time::{CfTime, TimeStyle};
 use crate::formats::zarr::element::Element;
+use crate::storage::Location;
 
 /// An array attribute that says that NaN is a value there, and not a missing one.
 pub(crate) const NAN_IS_VALUE: &str = "latticeql_nan_is_value";
@@ -31,8 +34,12 @@ pub(crate) struct Decoding {
     /// Stored values that stand for a missing one.
     pub missing: Vec<ArrayRef>,
     pub nan_is_missing: bool,
+    pub content: Option<RawContent>,
     /// `scale_factor` and `add_offset`.
     pub packing: Option<(f64, f64)>,
+    /// Whether the values are unpacked in single precision.
+    is_single: bool,
+    pub valid_range: Option<ValidRange>,
     pub time: Option<CfTime>,
     /// For longitudes that are wrapped, where their range begins.
     pub least_longitude: Option<f64>,
@@ -47,7 +54,10 @@ impl Decoding {
             element,
             missing: Vec::new(),
             nan_is_missing: false,
+            content: None,
             packing: None,
+            is_single: false,
+            valid_range: None,
             time: None,
             least_longitude: None,
             cast: None,
@@ -136,6 +146,27 @@ impl Decoding {
         Ok(decoding)
     }
 
+    /// Unpacks a coordinate as CF and xarray do if its factors are floats of single precision, so that a label
+    /// such as 10.1 is found. JSON has lost their type, which shows only in their digits.
+    pub(super) fn unpack_as_labels(&mut self) {
+        let Some((scale, offset)) = self.packing else { return };
+        let is_single = |factor: &f64| f64::from(*factor as f32) == *factor;
+        let is_widened = |factor: &f64| (*factor as f32).to_string() != factor.to_string();
+        self.is_single =
+            matches!(self.element, Element::Int(1 | 2) | Element::UInt(1 | 2) | Element::Float(4))
+                && self.time.is_none()
+                && [scale, offset].iter().all(is_single)
+                && [scale, offset].iter().any(is_widened);
+    }
+
+    /// Warns of decoded values outside a valid range that the user has not explained.
+    pub(super) fn check_range(&self, values: &ArrayRef, array: &Location) {
+        let is_plain = self.time.is_none() && self.least_longitude.is_none() && !self.is_single;
+        if let Some(range) = self.valid_range.filter(|range| is_plain && !range.masks) {
+            range.warn_of_others(values, array);
+        }
+    }
+
     /// Like [`Self::apply`], for the value of chunks that were never written.
     pub fn apply_to_fill(&self, fill: ArrayRef) -> Result<ArrayRef, String> {
         let has_missing_marker = !self.nan_is_missing && !self.missing.is_empty();
@@ -144,26 +175,36 @@ impl Decoding {
     }
 
     pub fn data_type(&self) -> DataType {
-        let packed = self.packing.map(|_| DataType::Float64);
-        self.cast.clone().or(self.time.map(CfTime::data_type)).or(packed).unwrap_or_else(|| {
-            match self.least_longitude {
+        let packed = self
+            .packing
+            .map(|_| if self.is_single { DataType::Float32 } else { DataType::Float64 });
+        let content = self.content.as_ref().map(RawContent::data_type);
+        self.cast
+            .clone()
+            .or(content)
+            .or(self.time.map(CfTime::data_type))
+            .or(packed)
+            .unwrap_or_else(|| match self.least_longitude {
                 Some(_) => longitudes::wrapped_type(self.element.data_type()),
                 None => self.element.data_type(),
-            }
-        })
+            })
     }
 
     pub fn apply(&self, stored: ArrayRef) -> Result<ArrayRef, String> {
         let describe = |error: ArrowError| error.to_string();
         let mut values = self.mask(stored).map_err(describe)?;
-        if let Some((scale, offset)) = self.packing {
-            let packed = cast(&values, &DataType::Float64).map_err(describe)?;
-            values = Arc::new(
-                packed
-                    .as_primitive::<Float64Type>()
-                    .unary::<_, Float64Type>(|x| x * scale + offset),
-            );
+        if let Some(content) = &self.content {
+            values = content.unpack(&values, self.nan_is_missing)?;
         }
+        let unpacked = self.unpacked(&values, self.is_single).map_err(describe)?;
+        values = match self.valid_range.filter(|range| range.masks) {
+            // The bounds are unpacked in double precision, and so are the values that are compared with them.
+            Some(range) => self
+                .unpacked(&values, false)
+                .and_then(|exact| nullif(&unpacked, &range.is_outside(&exact)?))
+                .map_err(describe)?,
+            None => unpacked,
+        };
         if let Some(least) = self.least_longitude {
             values = longitudes::wrapped(&values, least).map_err(describe)?;
         }
@@ -179,6 +220,26 @@ impl Decoding {
             .map_err(describe),
             None => Ok(values),
         }
+    }
+
+    fn unpacked(&self, stored: &ArrayRef, is_single: bool) -> Result<ArrayRef, ArrowError> {
+        let Some((scale, offset)) = self.packing else { return Ok(stored.clone()) };
+        Ok(if is_single {
+            let (packed, scale, offset) =
+                (cast(stored, &DataType::Float32)?, scale as f32, offset as f32);
+            Arc::new(
+                packed
+                    .as_primitive::<Float32Type>()
+                    .unary::<_, Float32Type>(|x| x * scale + offset),
+            )
+        } else {
+            let packed = cast(stored, &DataType::Float64)?;
+            Arc::new(
+                packed
+                    .as_primitive::<Float64Type>()
+                    .unary::<_, Float64Type>(|x| x * scale + offset),
+            )
+        })
     }
 
     fn mask(&self, values: ArrayRef) -> Result<ArrayRef, ArrowError> {
@@ -214,7 +275,7 @@ pub(crate) fn with_other_signedness(value: &Value, stored: Element) -> Option<Va
         .map(Value::Number)
 }
 
-fn first_float(array: &ArrayRef) -> Option<f64> {
+pub(super) fn first_float(array: &ArrayRef) -> Option<f64> {
     cast(array, &DataType::Float64).ok()?.as_primitive::<Float64Type>().iter().next()?
 }
 

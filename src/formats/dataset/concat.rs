@@ -5,10 +5,12 @@ use std::collections::HashMap;
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::compute::concat;
 use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::common::Result;
 use datafusion::error::DataFusionError;
 use datafusion::logical_expr::type_coercion::binary::comparison_coercion;
 use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::Value;
 
 use super::cf::calendar;
 use super::open::{Dataset, Member};
@@ -19,6 +21,7 @@ use crate::formats::json;
 use crate::formats::time::{Calendar, TimeStyle};
 use crate::formats::zarr::chunks::ChunkFetcher;
 use crate::grid::Axis;
+use crate::storage::Location;
 use crate::warnings::warning;
 
 /// The axes and labels of the concatenated stores.
@@ -53,6 +56,7 @@ impl Concatenation {
         let mut coordinates = Vec::new();
         for name in names {
             warn_of_other_units(datasets, &name);
+            warn_of_other_codes(datasets, &name);
             coordinates.extend(Coordinate::load(datasets, name, fetcher).await?);
         }
         let scalars = concat_axis::ScalarCoordinates::of(datasets, fetcher).await?;
@@ -115,11 +119,25 @@ impl Coordinate {
         match self.first_differing() {
             _ if self.axis == concat_axis && self.parts.len() > 1 => self.concatenated(),
             Some(other) => Err(datasets[other].location.problem(format!(
-                "its coordinate '{}' differs from that of {}. {ONE_AXIS}",
-                self.name, datasets[0].location
+                "its coordinate '{}' differs from that of {}{}. {ONE_AXIS}. To combine others, read them apart and take their UNION ALL, with round({0}, 3) if that is all they differ by",
+                self.name,
+                datasets[0].location,
+                self.first_difference(other).unwrap_or_default()
             ))),
             None => Ok(self.parts[0].clone()),
         }
+    }
+
+    /// The first label in which a store differs from store 0, for a message.
+    fn first_difference(&self, store: usize) -> Option<String> {
+        let (first, other) = (&self.parts[0], &self.parts[store]);
+        let at = (0..first.len().min(other.len()))
+            .find(|at| *first.slice(*at, 1) != *other.slice(*at, 1))?;
+        Some(format!(
+            ": it has {} for {}",
+            array_value_to_string(other, at).ok()?,
+            array_value_to_string(first, at).ok()?
+        ))
     }
 }
 
@@ -188,7 +206,7 @@ fn check_alike(datasets: &[Dataset]) -> Result<()> {
             if let Some(Member { name, .. }) =
                 dataset.members.iter().find(|member| !is_shared(member))
             {
-                return Err(dataset.location.problem(format!("has an array '{name}' that {} does not have. variables => [..] reads those that all have", peer.location)));
+                return Err(dataset.location.problem(format!("has an array '{name}' that {} does not have. variables => [..] reads those that all have. Files of different variables are read apart, and then joined with JOIN .. USING", peer.location)));
             }
         }
     }
@@ -240,6 +258,33 @@ fn warn_of_other_units(datasets: &[Dataset], name: &str) {
             first.location,
             meaning(first)
         );
+    }
+}
+
+/// Warns if a number of an enum or of CF's flags means one thing in one store and another in the next.
+fn warn_of_other_codes(datasets: &[Dataset], name: &str) {
+    let (mut by_code, mut by_meaning) = (HashMap::new(), HashMap::new());
+    for member in members(datasets, name).filter(|_| datasets.len() > 1) {
+        let codes =
+            member.attributes.get("flag_values").and_then(Value::as_array).into_iter().flatten();
+        let meanings =
+            member.attributes.get("flag_meanings").and_then(Value::as_str).unwrap_or_default();
+        for (code, meaning) in codes.zip(meanings.split_whitespace()) {
+            let entry = (code, meaning, &member.location);
+            let earlier = [
+                *by_code.entry(code).or_insert(entry),
+                *by_meaning.entry(meaning).or_insert(entry),
+            ];
+            let clashes = |other: &&(&Value, &str, &Location)| {
+                (other.0, other.1) != (code, meaning) && !std::ptr::eq(other.2, entry.2)
+            };
+            if let Some((other_code, other_meaning, other)) = earlier.iter().find(clashes) {
+                return warning!(
+                    "{} has the code {code} for '{meaning}', but {other} has {other_code} for '{other_meaning}'. The numbers are joined as they are; read the stores apart to convert them",
+                    member.location
+                );
+            }
+        }
     }
 }
 

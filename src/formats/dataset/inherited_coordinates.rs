@@ -34,7 +34,7 @@ pub(super) async fn add_inherited_coordinates(
     let lengths = main.shape().unwrap_or_default();
     for ((name, written), len) in main.dims().into_iter().zip(written).zip(lengths) {
         let found = match members.iter().find(|member| member.name == written) {
-            _ if has(members, &name) => None,
+            _ if has(members, &name) || main.is_unlabelled(&written) => None,
             Some(first) => Some(first.clone()).filter(|first| first.dims == [written]),
             None => inherited(&ancestors, &name, len, options).await?,
         };
@@ -74,7 +74,7 @@ async fn inherited(
         if array.dims() != [name] || array.shape() != Ok(vec![len]) {
             break;
         }
-        let mut member = Member::new(store, &array, options.decode).await?;
+        let mut member = Member::new(store, &array, options).await?;
         member.make_coordinate();
         return Ok(Some(member));
     }

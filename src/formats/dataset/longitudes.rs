@@ -10,6 +10,7 @@ use datafusion::arrow::error::ArrowError;
 use datafusion::common::{Result, plan_err};
 
 use super::open::{Dataset, Member};
+use super::valid_range::VALID_RANGE_ATTRIBUTES;
 use crate::grid::{Axis, Metadata, Roll};
 use crate::warnings::warning;
 
@@ -33,7 +34,7 @@ fn points_to(metadata: &Metadata, direction: &str, standard_name: &str) -> bool 
     let units = metadata.get("units").map(|units| units.trim().to_lowercase()).unwrap_or_default();
     match units.strip_prefix("degree").map(|rest| rest.trim_start_matches(['s', '_', ' '])) {
         Some("") => metadata.get("standard_name").is_some_and(|name| name == standard_name),
-        Some(rest) => rest == direction || rest == &direction[..1],
+        Some(rest) => [direction, &direction[..1], standard_name].contains(&rest),
         None => false,
     }
 }
@@ -58,8 +59,9 @@ pub(super) fn wrap_all(dataset: &mut Dataset, least: i32) -> Result<()> {
             .iter_mut()
             .for_each(|(_, decoding)| decoding.least_longitude = Some(least.into()));
         // These attributes describe the old range.
-        let ranges = ["actual_range", "valid_range", "valid_min", "valid_max"];
-        member.attributes.retain(|name, _| !ranges.contains(&name.as_str()));
+        member.attributes.retain(|name, _| {
+            name != "actual_range" && !VALID_RANGE_ATTRIBUTES.contains(&name.as_str())
+        });
     }
     Ok(())
 }

@@ -16,9 +16,11 @@ mod longitudes;
 pub(super) mod open;
 mod open_store;
 mod options;
+mod raw_content;
 mod stores;
 mod table;
 mod tile_reader;
+mod valid_range;
 mod variables;
 mod whole_arrays;
 

@@ -11,6 +11,8 @@ use serde_json::Value;
 
 use super::cf::{Decoding, calendar};
 use super::options::ZarrOptions;
+use super::raw_content::RawContent;
+use super::valid_range::ValidRange;
 use super::variables::{
     arrays_of, fits_table, fold_letters, inherit_time_units, main_array, named_in,
     with_exported_dims,
@@ -22,6 +24,7 @@ use crate::formats::json;
 use crate::formats::json::Object;
 use crate::formats::time::CfTime;
 use crate::formats::zarr::chunks::{ChunkFetcher, StoredArray};
+use crate::formats::zarr::element::Element;
 use crate::formats::zarr::hierarchy::{FileVersion, Hierarchy, Node};
 use crate::formats::zarr::metadata::{ArrayInfo, Chunking};
 use crate::grid::{Axis, Metadata};
@@ -95,7 +98,7 @@ impl Dataset {
         if options.decode && !is_lone_array {
             fold_letters(&store, &path, options, &mut arrays).await;
         }
-        inherit_time_units(&mut arrays);
+        inherit_time_units(&store, &path, options, &mut arrays).await;
         let requested = options.variables.as_deref().filter(|_| !is_lone_array);
         let main = match &options.dims {
             Some(dims) => dimension_sets::main_array_with_dims(&arrays, dims),
@@ -127,7 +130,7 @@ impl Dataset {
                 left_out.push(array.clone());
                 continue;
             }
-            let mut member = Member::new(&store, array, options.decode).await?;
+            let mut member = Member::new(&store, array, options).await?;
             if is_lone_array {
                 member.name =
                     if dims.iter().any(|dim| dim.name == "value") { "value_" } else { "value" }
@@ -136,6 +139,7 @@ impl Dataset {
             if member.dims == [member.name.clone()] || coordinates.contains(&member.name) {
                 member.make_coordinate();
             }
+            rename_if_named_like_other_dim(&mut member, &dims);
             members.push(member);
         }
         if !is_lone_array {
@@ -179,6 +183,22 @@ impl Dataset {
     }
 }
 
+/// An array that is named like a dimension and does not have it would take the place of that dimension's column.
+fn rename_if_named_like_other_dim(member: &mut Member, dims: &[Axis]) {
+    let is_shaped = member.info.shape().is_ok();
+    if is_shaped
+        && !member.dims.contains(&member.name)
+        && dims.iter().any(|dim| dim.name == member.name)
+    {
+        member.name += "_value";
+        warning!(
+            "{} is named like a dimension that it does not have, so its column is {}",
+            member.location,
+            member.name
+        );
+    }
+}
+
 fn no_arrays(groups: &[String]) -> String {
     let example =
         groups.first().map(|group| format!(", as in group => '{group}'")).unwrap_or_default();
@@ -188,7 +208,7 @@ fn no_arrays(groups: &[String]) -> String {
 }
 
 impl Member {
-    pub async fn new(store: &Hierarchy, info: &ArrayInfo, decode: bool) -> Result<Self> {
+    pub async fn new(store: &Hierarchy, info: &ArrayInfo, options: &ZarrOptions) -> Result<Self> {
         let location = store.root.child(&info.path);
         let mut attributes = info.attributes.clone();
         attributes.shift_remove("_ARRAY_DIMENSIONS");
@@ -202,20 +222,10 @@ impl Member {
             chunking.nest();
         }
         let access = chunking.and_then(|chunking| {
-            let decoding = match decode {
-                true => {
-                    Decoding::new(chunking.element, &mut attributes, info.masking_fill().as_ref())?
-                }
-                false => {
-                    // Version 2 keeps this apart from the attributes, and an export needs it.
-                    let mark = info.masking_fill().filter(|fill| !fill.is_null());
-                    attributes.extend(mark.map(|mark| ("_FillValue".to_owned(), mark)));
-                    Decoding::none(chunking.element)
-                }
-            };
+            let decoding = decoding_of(info, chunking.element, &mut attributes, options)?;
             Ok((Arc::new(chunking), decoding))
         });
-        let units = info.attributes.get("units").and_then(Value::as_str).filter(|_| decode);
+        let units = info.attributes.get("units").and_then(Value::as_str).filter(|_| options.decode);
         if let Some(warning) =
             units.and_then(|units| CfTime::warning(units, calendar(&info.attributes)))
             && access.as_ref().is_ok_and(|(_, decoding)| decoding.element.data_type().is_numeric())
@@ -239,6 +249,7 @@ impl Member {
 
     pub fn make_coordinate(&mut self) {
         self.is_coordinate = true;
+        self.access.iter_mut().for_each(|(_, decoding)| decoding.unpack_as_labels());
         self.is_index = self.label_bytes().is_some_and(|bytes| bytes <= MAX_COORDINATE_BYTES);
     }
 
@@ -283,16 +294,50 @@ impl Member {
     }
 
     /// The stored value that stands for NULL in integers and strings, which have no missing value of their
-    /// own.
+    /// own. NetCDF's default does not count, since most variables that have it lack no value.
     fn fill_value(&self) -> Option<Value> {
         let (_, decoding) = self.access.as_ref().ok()?;
-        let mark = decoding.missing.first().filter(|mark| *mark.data_type() == self.data_type())?;
+        let stated =
+            decoding.missing.len().saturating_sub(self.info.default_fill().is_some().into());
+        let mark = decoding.missing[..stated]
+            .first()
+            .filter(|mark| *mark.data_type() == self.data_type())?;
         let text = array_value_to_string(mark, 0).ok()?;
         match mark.data_type() {
             data_type if data_type.is_integer() => serde_json::from_str(&text).ok(),
             data_type => (data_type.is_string() && decoding.time.is_none()).then(|| text.into()),
         }
     }
+}
+
+/// How to decode an array of `stored` elements. The attributes that this applies are taken out.
+fn decoding_of(
+    info: &ArrayInfo,
+    stored: Element,
+    attributes: &mut Object,
+    options: &ZarrOptions,
+) -> Result<Decoding, String> {
+    let records = info.record_type().map(|record| RawContent::Records(record.into()));
+    if !options.decode {
+        // Version 2 keeps this apart from the attributes, and an export needs it.
+        let mark = info.masking_fill().filter(|fill| !fill.is_null());
+        attributes.extend(mark.map(|mark| ("_FillValue".to_owned(), mark)));
+        let mut decoding = Decoding::none(stored);
+        decoding.content = records;
+        return Ok(decoding);
+    }
+    let (element, content) = match stored {
+        Element::Chars(width) if let Some(text) = RawContent::of_characters(attributes)? => {
+            (Element::Raw(width), Some(text))
+        }
+        _ => (stored, records),
+    };
+    let mut decoding = Decoding::new(element, attributes, info.masking_fill().as_ref())?;
+    decoding.content = content;
+    decoding.missing.extend(info.default_fill().and_then(|fill| decoding.element.scalar(fill)));
+    let range = ValidRange::take(attributes, stored, &decoding, options.valid_range == Some(true));
+    decoding.valid_range = range.filter(|_| options.valid_range != Some(false));
+    Ok(decoding)
 }
 
 /// Each attribute as text under its own name, and all of them as JSON, which keeps their types.

@@ -71,9 +71,12 @@ impl Opener<'_> {
             Some(Signature::Unsupported(name)) => {
                 return Err(file.problem(unsupported_format(name)));
             }
-            Some(Signature::Json) => {
-                self.container_root(Manifest::from_json(file, self.targets()).await?)
+            Some(Signature::Gzip) => {
+                return Err(file.problem("is compressed with gzip. Unpack it first, with gunzip"));
             }
+            Some(Signature::Json) => self.container_root(
+                Manifest::from_json(file, &version, self.targets(), self.storage).await?,
+            ),
             Some(signature @ (Signature::Classic | Signature::Hdf5)) => {
                 self.container_root(NetcdfFile::open(file, version, signature).await?)
             }
@@ -109,6 +112,15 @@ impl Opener<'_> {
 async fn only_folder(top: Location) -> Result<Location> {
     let mut entries = top.entries().await?;
     entries.retain(|entry| entry.name != "__MACOSX" && entry.name != ".DS_Store");
+    if let Some(file) =
+        entries.iter().find(|entry| !entry.is_folder && netcdf::has_netcdf_extension(&entry.name))
+        && !entries.iter().any(|entry| entry.name.starts_with(".z") || entry.name == "zarr.json")
+    {
+        return Err(top.problem(format!(
+            "is a zip archive of NetCDF files, such as {}. Unpack it first",
+            file.name
+        )));
+    }
     Ok(match &entries[..] {
         [only] if only.is_folder => top.child(&only.name),
         _ => top,

@@ -17,6 +17,10 @@ pub(crate) struct ZarrOptions {
     pub indices: bool,
     pub filename: bool,
     pub decode: bool,
+    /// Whether values outside CF's valid range are missing. If it is not said, they are warned of.
+    pub valid_range: Option<bool>,
+    /// Arrays to read beside `variables` if the group has them: those that `at_points` may need.
+    pub positions: Vec<String>,
     /// Where the range that longitudes are wrapped into begins.
     pub longitudes: Option<i32>,
     pub consolidated: bool,
@@ -37,6 +41,8 @@ impl Default for ZarrOptions {
             indices: false,
             filename: false,
             decode: true,
+            valid_range: None,
+            positions: Vec::new(),
             longitudes: None,
             consolidated: true,
             absent_status: None,
@@ -55,6 +61,7 @@ impl ZarrOptions {
             indices: options.take("indices")?.unwrap_or(false),
             filename: options.take("filename")?.unwrap_or(false),
             decode: options.take("decode")?.unwrap_or(true),
+            valid_range: options.take("valid_range")?,
             longitudes: options.take("longitudes")?,
             ..Self::for_listing(options)?
         })

@@ -115,7 +115,17 @@ impl ChunkReader {
             }
             pacer.pace().await;
         }
-        values.finish()
+        let values = values.finish()?;
+        // The stores of one tile may have different ranges, and then none holds for all its values.
+        let mut stores = source.stores_of(tile).map(|(_, store)| store.variables[variable].array());
+        if let Some(Ok(array)) = stores.next()
+            && stores.all(|other| {
+                other.is_ok_and(|other| other.decoding.valid_range == array.decoding.valid_range)
+            })
+        {
+            array.decoding.check_range(&values, &array.location);
+        }
+        Ok(values)
     }
 }
 

@@ -3,7 +3,8 @@
 use datafusion::common::Result;
 use serde_json::Value;
 
-use super::open::COLUMNS_KEY;
+use super::longitudes::{is_latitude, is_longitude};
+use super::open::{COLUMNS_KEY, to_metadata};
 use super::options::ZarrOptions;
 use crate::errors::suggestion;
 use crate::formats::json::Object;
@@ -13,7 +14,8 @@ use crate::formats::zarr::metadata::ArrayInfo;
 use crate::grid::Axis;
 
 /// Finds the arrays and subgroups of a group. With `variables`, it finds those and their dimensions'
-/// coordinates, without a listing. With `dims` too, they get their auxiliary coordinates.
+/// coordinates, without a listing, and those that `positions` names. With `dims` too, they get their auxiliary
+/// coordinates.
 pub(super) async fn arrays_of(
     store: &Hierarchy,
     group: &str,
@@ -48,12 +50,34 @@ pub(super) async fn arrays_of(
     }
     let mut dims: Vec<_> =
         arrays.iter().flat_map(|array| array.written_dims().unwrap_or_default()).collect();
-    dims.extend(options.dims.iter().flat_map(|_| named_in(&arrays, &Object::new(), "coordinates")));
+    let is_wanted = |name: &String| {
+        options.dims.is_some()
+            || options.positions.iter().any(|position| position.eq_ignore_ascii_case(name))
+    };
+    dims.extend(named_in(&arrays, &Object::new(), "coordinates").into_iter().filter(is_wanted));
     dims.sort();
     dims.dedup();
     dims.retain(|dim| !requested.contains(dim));
-    arrays.extend(arrays_named(Some(dims)).await?);
+    let others = options.positions.iter().filter(|name| {
+        !dims.contains(name) && !requested.contains(name) && !name.contains(['/', '.'])
+    });
+    let mut others = arrays_named(Some(others.cloned().collect())).await?;
+    others.retain(|array| {
+        [is_latitude, is_longitude]
+            .iter()
+            .any(|is_position| is_position(&to_metadata(&array.attributes)))
+    });
+    arrays.extend(arrays_named(Some(dims)).await?.into_iter().chain(others));
     Ok((arrays, Vec::new()))
+}
+
+/// With `variables`, all arrays of the group, as far as it can be listed: they may say what the chosen ones mean.
+async fn unrequested(store: &Hierarchy, group: &str, options: &ZarrOptions) -> Vec<ArrayInfo> {
+    if options.variables.is_none() {
+        return Vec::new();
+    }
+    let everything = ZarrOptions { variables: None, ..options.clone() };
+    arrays_of(store, group, &everything).await.unwrap_or_default().0
 }
 
 /// Makes texts of arrays of single letters, as xarray does: along a last dimension that serves for
@@ -71,11 +95,7 @@ pub(super) async fn fold_letters(
     if arrays.iter().all(|array| letters_along(array).is_none()) {
         return;
     }
-    let mut group_arrays = arrays.to_vec();
-    if options.variables.is_some() {
-        let everything = ZarrOptions { variables: None, ..options.clone() };
-        group_arrays.extend(arrays_of(store, group, &everything).await.unwrap_or_default().0);
-    }
+    let group_arrays = [arrays.to_vec(), unrequested(store, group, options).await].concat();
     let needs = |other: &ArrayInfo, dim: &String| {
         let mut names = other.written_dims().unwrap_or_default();
         names.pop_if(|_| matches!(other.element(), Ok((Element::Chars(_), _))));
@@ -98,15 +118,33 @@ pub(super) fn named_in(arrays: &[ArrayInfo], group: &Object, attribute: &str) ->
 }
 
 /// Gives the bounds of a time coordinate its units and calendar, which they have without saying so.
-pub(super) fn inherit_time_units(arrays: &mut [ArrayInfo]) {
+pub(super) async fn inherit_time_units(
+    store: &Hierarchy,
+    group: &str,
+    options: &ZarrOptions,
+    arrays: &mut [ArrayInfo],
+) {
+    let may_be_bounds = |array: &ArrayInfo| {
+        !array.attributes.contains_key("units")
+            && array.shape().is_ok_and(|shape| shape.len() <= 2 && shape.last() == Some(&2))
+    };
+    let others = if arrays.iter().any(may_be_bounds) {
+        unrequested(store, group, options).await
+    } else {
+        Vec::new()
+    };
     let is_time = |attributes: &Object| {
         attributes
             .get("units")
             .and_then(Value::as_str)
             .is_some_and(|units| units.contains(" since "))
     };
-    let times: Vec<_> =
-        arrays.iter().map(|array| array.attributes.clone()).filter(is_time).collect();
+    let times: Vec<_> = arrays
+        .iter()
+        .chain(&others)
+        .map(|array| array.attributes.clone())
+        .filter(is_time)
+        .collect();
     for array in arrays {
         let name = Value::from(array.name());
         for time in times.iter().filter(|time| time.get("bounds") == Some(&name)) {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, new_empty_array};
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -10,9 +11,9 @@ use super::cf::Decoding;
 use super::open::Member;
 use super::open_store;
 use super::options::ZarrOptions;
+use crate::formats::json::Object;
 use crate::formats::zarr::chunks::{Chunk, ChunkFetcher};
-use crate::formats::zarr::hierarchy::Hierarchy;
-use crate::formats::zarr::metadata::ArrayInfo;
+use crate::formats::zarr::hierarchy::Node;
 use crate::grid::{Assembler, Placement, Positions, Selection, Unmetered};
 use crate::storage::{CONCURRENT_REQUESTS, Location, Storage, Version};
 
@@ -59,42 +60,60 @@ pub(super) async fn load(
     values.finish()
 }
 
-/// All arrays of a store, in any of its groups.
+/// All arrays of a store, in any of its groups. They are unpacked and their fill values are NULL, but NaN stays.
 pub(crate) struct StoreArrays {
-    store: Hierarchy,
-    all: Vec<ArrayInfo>,
+    members: Vec<Member>,
+    pub summaries: Vec<ArraySummary>,
 }
 
-/// The path, shape and kind of one of the [`StoreArrays`].
+/// One of the [`StoreArrays`].
 pub(crate) struct ArraySummary {
     pub path: String,
     /// The shape, or why the array cannot be read.
     pub shape: Result<Vec<usize>, String>,
-    pub has_numbers: bool,
+    pub data_type: DataType,
+    pub is_coordinate: bool,
+    /// The attributes of the group that holds the array.
+    pub group_attributes: Object,
 }
 
 impl StoreArrays {
     pub async fn open(location: &Location, storage: &Storage) -> Result<Self> {
-        let store = open_store::open(location, &ZarrOptions::default(), storage).await?;
-        Ok(Self { all: store.arrays_below("").await?, store })
+        let options = ZarrOptions::default();
+        let store = open_store::open(location, &options, storage).await?;
+        let (mut members, mut summaries) = (Vec::new(), Vec::new());
+        for array in store.arrays_below("").await? {
+            let mut member = Member::new(&store, &array, &options).await?;
+            member.access.iter_mut().for_each(|(_, decoding)| decoding.nan_is_missing = false);
+            let group =
+                store.node(array.path.rsplit_once('/').map_or("", |(group, _)| group)).await?;
+            summaries.push(ArraySummary {
+                shape: member.access.as_ref().map_err(String::clone).and_then(|_| array.shape()),
+                data_type: member.data_type(),
+                is_coordinate: member.dims == [member.name.clone()],
+                group_attributes: if let Some(Node::Group(attributes)) = group {
+                    attributes
+                } else {
+                    Object::new()
+                },
+                path: array.path,
+            });
+            members.push(member);
+        }
+        Ok(Self { members, summaries })
     }
 
-    pub fn described(&self) -> Vec<ArraySummary> {
-        let describe = |array: &ArrayInfo| {
-            let data_type = array.element().map(|(element, _)| element.data_type());
-            ArraySummary {
-                path: array.path.clone(),
-                shape: array.chunking().and_then(|_| array.shape()),
-                has_numbers: data_type
-                    .is_ok_and(|data_type| data_type.is_numeric() || data_type.is_nested()),
-            }
-        };
-        self.all.iter().map(describe).collect()
-    }
-
-    /// Loads an array, given its number in [`Self::described`].
+    /// Loads an array, given its number among the summaries.
     pub async fn load(&self, number: usize) -> Result<ArrayRef> {
-        let member = Member::new(&self.store, &self.all[number], false).await?;
-        load(&member, &ChunkFetcher::new(Arc::default(), Arc::new(Unmetered)), |_, _| {}).await
+        let member = &self.members[number];
+        let stored =
+            load(member, &ChunkFetcher::new(Arc::default(), Arc::new(Unmetered)), |_, _| {})
+                .await?;
+        let decoded = member
+            .access
+            .as_ref()
+            .map_err(String::clone)
+            .and_then(|(_, decoding)| decoding.apply(stored));
+        decoded.map_err(|cause| member.location.problem(cause))
     }
 }

@@ -1,121 +1,134 @@
-//! Parses the header of a classic NetCDF file, with 32-bit offsets, 64-bit offsets or 64-bit data.
+//! Describes the variables of a classic NetCDF file.
+//!
+//! The variables without the dimension of the records come first, one after the other. Then each record has
+//! one slab of every other variable.
 
 use std::sync::Arc;
 
-use netcdf_reader::classic::data::compute_record_stride;
-use netcdf_reader::classic::header::{ClassicHeader, parse_header};
-use netcdf_reader::{NcAttrValue, NcAttribute, NcFormat, NcType, NcVariable};
 use serde_json::Value;
 
 use super::Group;
+use super::classic_header::{Declaration, Header, damaged};
 use super::contiguous::{ContiguousLayout, Start};
 use super::hdf5::ElementForm;
-use super::variable::{Layout, Values, Variable};
-use crate::formats::json::{self, Object};
+use super::variable::{Dimension, Layout, Values, Variable};
+use crate::formats::json::Object;
 use crate::storage::PagedFile;
 
-const MAX_HEADER_BYTES: u64 = 64 << 20;
+/// A declared variable with its dimensions.
+struct Slab<'a> {
+    declared: &'a Declaration,
+    dims: Vec<&'a (String, u64)>,
+}
 
 /// Reads the file's attributes and variables.
 pub(super) fn read(pages: Arc<PagedFile>) -> Result<(Object, Group), String> {
-    let header = header(&pages)?;
-    let record_bytes = compute_record_stride(&header.variables).map_err(damaged)?;
-    // A writer that cannot seek leaves the number of records open.
-    let is_streamed = pages.read(4, 4).map_err(damaged)?[..] == [0xff; 4];
-    let starts = header
-        .variables
-        .iter()
-        .filter(|variable| variable.is_record_var)
-        .map(|variable| variable.data_offset);
-    let records = match starts.min().filter(|_| is_streamed) {
-        Some(start) => pages.size().saturating_sub(start) / record_bytes.max(1),
-        None => header.numrecs,
+    let header = Header::read(&pages)?;
+    let slabs = header.variables.iter().map(|declared| Slab::new(declared, &header));
+    let (in_records, fixed): (Vec<_>, Vec<_>) =
+        slabs.collect::<Result<Vec<_>, _>>()?.into_iter().partition(Slab::is_in_records);
+    let record_bytes = match &in_records[..] {
+        [only] => only.len(),
+        all => all.iter().map(Slab::padded_len).fold(0, u64::saturating_add),
     };
+    check_places(header.len, fixed.iter().chain(&in_records))?;
+    let records = header.records.unwrap_or_else(|| {
+        in_records
+            .first()
+            .map_or(0, |first| pages.size().saturating_sub(first.declared.start) / record_bytes)
+    });
     let mut group = Group::default();
-    for declared in &header.variables {
-        let variable = variable(declared, (records, record_bytes as usize), pages.size())?;
-        group.variables.insert(declared.name.clone(), Arc::new(variable));
-    }
-    Ok((attributes(&header.global_attributes), group))
-}
-
-fn damaged(error: impl std::fmt::Display) -> String {
-    format!("its NetCDF header is damaged or truncated ({error})")
-}
-
-/// Reads ever more bytes until the header parses, since only parsing shows how long it is.
-fn header(pages: &PagedFile) -> Result<ClassicHeader, String> {
-    let (max_len, mut len) = (pages.size().min(MAX_HEADER_BYTES), 16 << 10);
-    loop {
-        let bytes = pages.read(0, len.min(max_len) as usize).map_err(damaged)?;
-        let format = match bytes.get(3) {
-            Some(1) => NcFormat::Classic,
-            Some(2) => NcFormat::Offset64,
-            _ => NcFormat::Cdf5,
-        };
-        match parse_header(&bytes, format) {
-            Err(_) if len < max_len => len *= 8,
-            parsed => return parsed.map_err(damaged),
+    for slab in fixed.iter().chain(&in_records) {
+        let variable = slab.describe(records, record_bytes as usize, pages.size())?;
+        if group.variables.insert(slab.declared.name.clone(), Arc::new(variable)).is_some() {
+            return Err(damaged(format!("it declares '{}' twice", slab.declared.name)));
         }
     }
+    Ok((header.attributes, group))
 }
 
-/// Describes a variable of the header. Fails if the file ends before its values do.
-fn variable(
-    declared: &NcVariable,
-    (records, record_bytes): (u64, usize),
-    file_size: u64,
-) -> Result<Variable, String> {
-    let shape: Vec<_> = declared
-        .dimensions
-        .iter()
-        .map(|dim| if dim.is_unlimited { records } else { dim.size })
-        .collect();
-    let dims = declared.dimensions.iter().map(|dim| Some(dim.name.clone())).collect();
-    let (letter, width) = match declared.dtype {
-        NcType::Char => ("|S", 1),
-        NcType::Float | NcType::Double => (">f", declared.dtype.size().map_err(damaged)?),
-        NcType::Byte | NcType::Short | NcType::Int | NcType::Int64 => {
-            (">i", declared.dtype.size().map_err(damaged)?)
+/// Fails if values begin within the header, or within those that come before them. netCDF-C does too.
+fn check_places<'a>(
+    header_len: u64,
+    slabs: impl Iterator<Item = &'a Slab<'a>>,
+) -> Result<(), String> {
+    let mut end = header_len;
+    for slab in slabs {
+        let Declaration { name, start, .. } = slab.declared;
+        if *start < end {
+            return Err(damaged(format!(
+                "the values of '{name}' begin at byte {start}, but others end at {end}"
+            )));
         }
-        _ => (">u", declared.dtype.size().map_err(damaged)?),
-    };
-    let lens: Vec<_> = shape.iter().map(|len| *len as usize).collect();
-    let (start, record_bytes) =
-        (Start::At(declared.data_offset), declared.is_record_var.then_some(record_bytes));
-    let layout =
-        Layout::Contiguous(ContiguousLayout::new(start, &lens, width, record_bytes, file_size)?);
-    let values = Values {
-        dtype: format!("{letter}{width}"),
-        fill: Value::Null,
-        form: ElementForm::Plain,
-        layout,
-    };
-    Ok(Variable::new(&shape, dims, attributes(&declared.attributes), |_| Ok(values)))
+        end = start.saturating_add(slab.len());
+    }
+    Ok(())
 }
 
-fn attributes(attributes: &[NcAttribute]) -> Object {
-    fn list<T: Copy + Into<Value>>(values: &[T]) -> Vec<Value> {
-        values.iter().map(|value| (*value).into()).collect()
+impl<'a> Slab<'a> {
+    fn new(declared: &'a Declaration, header: &'a Header) -> Result<Self, String> {
+        let dims: Option<Vec<_>> =
+            declared.dims.iter().map(|number| header.dimensions.get(*number as usize)).collect();
+        let dims = dims.filter(|dims| dims.iter().skip(1).all(|(_, len)| *len > 0));
+        Ok(Self {
+            declared,
+            dims: dims.ok_or_else(|| {
+                damaged(format!("'{}' has an impossible dimension", declared.name))
+            })?,
+        })
     }
-    let entry = |attribute: &NcAttribute| {
-        let values = match &attribute.value {
-            NcAttrValue::Chars(text) => vec![text.replace('\0', "").into()],
-            NcAttrValue::Floats(values) => {
-                values.iter().map(|value| json::number(f64::from(*value))).collect()
-            }
-            NcAttrValue::Doubles(values) => values.iter().copied().map(json::number).collect(),
-            NcAttrValue::Bytes(values) => list(values),
-            NcAttrValue::Shorts(values) => list(values),
-            NcAttrValue::Ints(values) => list(values),
-            NcAttrValue::Int64s(values) => list(values),
-            NcAttrValue::UBytes(values) => list(values),
-            NcAttrValue::UShorts(values) => list(values),
-            NcAttrValue::UInts(values) => list(values),
-            NcAttrValue::UInt64s(values) => list(values),
-            NcAttrValue::Strings(_) | NcAttrValue::UserDefined { .. } => return None,
+
+    fn is_in_records(&self) -> bool {
+        matches!(self.dims.first(), Some((_, 0)))
+    }
+
+    /// The bytes of the variable, or of its part of one record.
+    fn len(&self) -> u64 {
+        self.dims.iter().fold(self.declared.element.width as u64, |bytes, (_, len)| {
+            bytes.saturating_mul(*len.max(&1))
+        })
+    }
+
+    fn padded_len(&self) -> u64 {
+        self.len().checked_next_multiple_of(4).unwrap_or(u64::MAX)
+    }
+
+    /// Fails if the file ends before the values do.
+    fn describe(
+        &self,
+        records: u64,
+        record_bytes: usize,
+        file_size: u64,
+    ) -> Result<Variable, String> {
+        let Declaration { element, start, attributes, .. } = self.declared;
+        let dimension = |(name, len): &&(String, u64)| Dimension {
+            name: Some(name.clone()),
+            len: if *len == 0 { records } else { *len },
+            has_no_labels: false,
         };
-        Some((attribute.name.clone(), json::one_or_list(values)))
-    };
-    attributes.iter().filter_map(entry).collect()
+        let dims = Vec::from_iter(self.dims.iter().map(dimension));
+        let (shape, record) = (
+            Vec::from_iter(dims.iter().map(|dim| dim.len as usize)),
+            self.is_in_records().then_some(record_bytes),
+        );
+        let values = Values {
+            dtype: format!(
+                "{}{}{}",
+                if element.letter == 'S' { '|' } else { '>' },
+                element.letter,
+                element.width
+            )
+            .into(),
+            fill: Value::Null,
+            form: ElementForm::default(),
+            layout: Layout::Contiguous(ContiguousLayout::new(
+                Start::At(*start),
+                &shape,
+                element.width,
+                record,
+                file_size,
+            )?),
+        };
+        Ok(Variable::new(dims, attributes.clone(), true, |_| Ok(values)))
+    }
 }

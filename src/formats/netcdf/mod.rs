@@ -4,7 +4,9 @@
 //! elements, with the file's filters undone: they may differ from chunk to chunk, as Zarr's cannot.
 
 mod classic;
+mod classic_header;
 mod contiguous;
+mod default_fill;
 mod hdf5;
 mod variable;
 
@@ -19,7 +21,7 @@ use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
 use self::variable::Variable;
-pub(crate) use self::variable::{FILTERS_FIELD, PROBLEM_FIELD};
+pub(crate) use self::variable::{FILTERS_FIELD, MISSING_FIELD, PROBLEM_FIELD, UNLABELLED_FIELD};
 use super::json::Object;
 use super::signature::Signature;
 use crate::storage::{Container, FileRange, FolderEntry, Location, PagedFile, Version};
@@ -36,10 +38,16 @@ pub(crate) fn has_netcdf_extension(name: &str) -> bool {
 #[derive(Debug, Default)]
 struct Group {
     variables: BTreeMap<String, Arc<Variable>>,
-    /// The attributes of the groups within.
-    groups: BTreeMap<String, Object>,
+    groups: BTreeMap<String, InnerGroup>,
     /// The dimensions that those groups inherit.
     scope: hdf5::DimensionScope,
+}
+
+/// A group whose members have not been read yet.
+#[derive(Debug)]
+struct InnerGroup {
+    address: u64,
+    attributes: Object,
 }
 
 #[derive(Debug)]
@@ -67,13 +75,14 @@ impl NetcdfFile {
     async fn group(&self, path: &str) -> Result<Option<Arc<Group>>> {
         let (mut group, mut end) = (self.root.clone(), 0);
         for name in path.split('/').filter(|_| !path.is_empty()) {
-            if !group.groups.contains_key(name) {
-                return Ok(None);
-            }
+            let Some(&InnerGroup { address, .. }) = group.groups.get(name) else { return Ok(None) };
             end += name.len() + 1;
             let (path, outer) = (path[..end - 1].to_owned(), group.scope.clone());
             let slot = self.groups.lock().entry(path.clone()).or_default().clone();
-            let read = move |pages| hdf5::read_group(pages, &path, outer).map(Arc::new);
+            let read = move |pages| {
+                let group = hdf5::read_group(pages, address, outer);
+                group.map(Arc::new).map_err(|cause| format!("group '{path}': {cause}"))
+            };
             group = slot.get_or_try_init(|| PagedFile::parse(self.file(), read)).await?.clone();
         }
         Ok(Some(group))
@@ -86,7 +95,8 @@ impl NetcdfFile {
         let (parent, name) = split(path);
         let Some(parent) = self.group(parent).await? else { return Ok(None) };
         let variable = parent.variables.get(name).cloned().map(Node::Variable);
-        Ok(variable.or_else(|| parent.groups.get(name).cloned().map(Node::Group)))
+        Ok(variable
+            .or_else(|| parent.groups.get(name).map(|group| Node::Group(group.attributes.clone()))))
     }
 }
 

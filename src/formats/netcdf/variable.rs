@@ -7,6 +7,7 @@ use datafusion::common::Result;
 use serde_json::{Value, json};
 
 use super::contiguous::ContiguousLayout;
+use super::default_fill::default_missing_value;
 use super::hdf5::{ChunkedLayout, ElementForm};
 use crate::formats::json::Object;
 use crate::storage::{Location, Version};
@@ -17,19 +18,34 @@ pub(crate) const PROBLEM_FIELD: &str = "latticeql.problem";
 /// A field of `.zarray`: the names of the filters that are undone before a chunk is handed over.
 pub(crate) const FILTERS_FIELD: &str = "latticeql.filters";
 
+/// A field of `.zarray`: the value that is missing although no attribute says so, or else null.
+pub(crate) const MISSING_FIELD: &str = "latticeql.missing";
+
+/// A field of `.zarray`: the dimensions that are known to have no coordinate, whatever outer groups hold.
+pub(crate) const UNLABELLED_FIELD: &str = "latticeql.unlabelled";
+
+#[derive(Debug)]
+pub(super) struct Dimension {
+    pub name: Option<String>,
+    pub len: u64,
+    pub has_no_labels: bool,
+}
+
 #[derive(Debug)]
 pub(super) struct Variable {
     /// `None` if the variable is so unreadable that not even its shape is known.
     shape: Option<Vec<usize>>,
-    dims: Vec<Option<String>>,
+    dims: Vec<Dimension>,
     pub attributes: Object,
+    /// Whether NetCDF's default fill value stands for a missing one.
+    has_default_fill: bool,
     values: Result<Values, String>,
 }
 
 #[derive(Debug)]
 pub(super) struct Values {
-    /// The data type, as numpy spells it.
-    pub dtype: String,
+    /// The data type, as Zarr's version 2 spells it.
+    pub dtype: Value,
     /// The fill value, as Zarr spells it. It stands for chunks that were never written, and masks nothing.
     pub fill: Value,
     pub form: ElementForm,
@@ -44,11 +60,12 @@ pub(super) enum Layout {
 
 impl Variable {
     pub fn new(
-        shape: &[u64],
-        dims: Vec<Option<String>>,
+        dims: Vec<Dimension>,
         mut attributes: Object,
+        is_netcdf: bool,
         values: impl FnOnce(&[usize]) -> Result<Values, String>,
     ) -> Self {
+        let shape = Vec::from_iter(dims.iter().map(|dim| dim.len));
         let times = |cells: i64, len: &u64| cells.checked_mul(i64::try_from(*len).ok()?.max(1));
         if shape.iter().try_fold(16, times).is_none() {
             return Self::unreadable(format!("its shape {shape:?} is too large to be true"));
@@ -56,16 +73,27 @@ impl Variable {
         let shape: Vec<_> = shape.iter().map(|len| *len as usize).collect();
         let values = values(&shape);
         // Zarr spells bytes in base64.
-        if values.as_ref().is_ok_and(|values| values.dtype.starts_with("|S"))
+        if values
+            .as_ref()
+            .is_ok_and(|values| values.dtype.as_str().is_some_and(|dtype| dtype.starts_with("|S")))
             && let Some(Value::String(fill_value)) = attributes.get_mut("_FillValue")
         {
             *fill_value = BASE64_STANDARD.encode(&fill_value);
         }
-        Self { shape: Some(shape), dims, attributes, values }
+        // These are the rules of netCDF4 for Python.
+        let is_unsigned = attributes.get("_Unsigned").is_some_and(|flag| flag == "true");
+        let has_default_fill = is_netcdf && !is_unsigned && !attributes.contains_key("_FillValue");
+        Self { shape: Some(shape), dims, attributes, has_default_fill, values }
     }
 
     pub fn unreadable(cause: String) -> Self {
-        Self { shape: None, dims: Vec::new(), attributes: Object::new(), values: Err(cause) }
+        Self {
+            shape: None,
+            dims: Vec::new(),
+            attributes: Object::new(),
+            has_default_fill: false,
+            values: Err(cause),
+        }
     }
 
     /// The variable's `.zarray` document.
@@ -73,7 +101,8 @@ impl Variable {
         let mut document = json!({
             "zarr_format": 2,
             "shape": self.shape,
-            "dimension_names": self.dims,
+            "dimension_names": Vec::from_iter(self.dims.iter().map(|dim| &dim.name)),
+            UNLABELLED_FIELD: Vec::from_iter(self.dims.iter().filter(|dim| dim.has_no_labels).map(|dim| &dim.name)),
             "dimension_separator": ".",
         });
         let Values { dtype, fill, form, layout } = match &self.values {
@@ -84,12 +113,14 @@ impl Variable {
             }
         };
         document["chunks"] = layout.chunk().into();
-        (document["dtype"], document["fill_value"]) = (dtype.as_str().into(), fill.clone());
+        (document["dtype"], document["fill_value"]) = (dtype.clone(), fill.clone());
+        document[MISSING_FIELD] =
+            default_missing_value(dtype).filter(|_| self.has_default_fill).into();
         if let Layout::Chunked(chunked) = layout {
             document[FILTERS_FIELD] = chunked.filter_names().into();
         }
-        if *form == ElementForm::InHeap {
-            document["filters"] = json!([{"id": "vlen-utf8"}]);
+        if let Some(codec) = form.codec() {
+            document["filters"] = json!([{"id": codec}]);
         }
         document
     }

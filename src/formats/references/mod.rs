@@ -13,6 +13,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use datafusion::common::Result;
+use datafusion::execution::memory_pool::MemoryReservation;
 use parking_lot::Mutex;
 use serde_json::Value;
 
@@ -20,8 +21,11 @@ use self::from_parquet::ParquetReferences;
 use super::json;
 use crate::errors::message;
 use crate::storage::{
-    Container, FileRange, FolderEntry, Location, TargetResolver, Version, folder_entries,
+    Container, FileRange, FolderEntry, Location, Storage, TargetResolver, Version, folder_entries,
 };
+
+/// The memory that references take for each byte of their JSON. Parsing them takes twice as much.
+const MEMORY_PER_JSON_BYTE: usize = 4;
 
 #[derive(Clone)]
 enum Reference {
@@ -39,14 +43,23 @@ pub(crate) struct Manifest {
     targets: TargetResolver,
     resolved: Mutex<HashMap<Arc<str>, Location>>,
     is_remote: bool,
+    _held: Option<MemoryReservation>,
 }
 
 impl Manifest {
-    pub async fn from_json(file: Location, targets: TargetResolver) -> Result<Self> {
+    pub async fn from_json(
+        file: Location,
+        found: &Version,
+        targets: TargetResolver,
+        storage: &Storage,
+    ) -> Result<Self> {
+        let size = found.size.min(json::MAX_BYTES) as usize;
+        let held = storage.reserve(&file, 2 * MEMORY_PER_JSON_BYTE * size)?;
         let read = file.read(&FileRange::Whole { limit: json::MAX_BYTES }).await?;
         let (bytes, version) = read.ok_or_else(|| file.changed_error())?;
         let listed = from_json::parse(&bytes).map_err(|cause| file.problem(cause))?;
-        Ok(Self::new((file, version), listed, None, targets, &[]))
+        held.resize(MEMORY_PER_JSON_BYTE * size);
+        Ok(Self { _held: Some(held), ..Self::new((file, version), listed, None, targets, &[]) })
     }
 
     /// Whether a folder's `.zmetadata` is that of references.
@@ -78,7 +91,16 @@ impl Manifest {
     ) -> Self {
         let is_url = |reference: &Reference| matches!(reference, Reference::External(name, _) if name.contains("://") && !name.starts_with("file:"));
         let is_remote = file.is_remote() || listed.values().chain(sample).any(is_url);
-        Self { file, version, listed, tables, targets, resolved: Mutex::default(), is_remote }
+        Self {
+            file,
+            version,
+            listed,
+            tables,
+            targets,
+            resolved: Mutex::default(),
+            is_remote,
+            _held: None,
+        }
     }
 
     async fn reference(&self, key: &str) -> Result<Option<Reference>> {

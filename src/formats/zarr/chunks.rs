@@ -1,10 +1,13 @@
 //! Fetches and decodes one chunk of one array.
 
+use std::collections::HashSet;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use datafusion::arrow::array::{ArrayRef, AsArray};
+use datafusion::arrow::array::{ArrayRef, AsArray, BooleanArray};
+use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::compute::nullif;
 use datafusion::arrow::datatypes::UInt64Type;
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
 use lru::LruCache;
@@ -24,7 +27,7 @@ use crate::storage::{ChunkKey, FileRange, Location, MemoryCache, Version};
 const KEPT_INDEXES: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 
 /// An array that can be read.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct StoredArray {
     /// The array's folder, so that errors name the store, the array and the chunk.
     pub location: Location,
@@ -95,14 +98,7 @@ impl StoredArray {
 
     /// The same array, read in another way. It shares no cache entry with this one.
     pub fn with_decoding(&self, decoding: Decoding) -> Self {
-        Self {
-            location: self.location.clone(),
-            shape: self.shape.clone(),
-            is_folded: self.is_folded,
-            chunking: self.chunking.clone(),
-            decoding,
-            id: self.id.rotate_left(1),
-        }
+        Self { decoding, id: self.id.rotate_left(1), ..self.clone() }
     }
 
     pub fn fills_with_missing(&self) -> bool {
@@ -122,8 +118,26 @@ impl StoredArray {
         })
     }
 
-    fn decode(&self, bytes: Bytes) -> Result<ArrayRef, String> {
-        self.decoding.apply(self.decoding.element.to_array(self.chunking.pipeline.decode(bytes)?)?)
+    /// What a chunk holds beyond the array's end is undefined, and need not be a time, for one.
+    fn decode(&self, bytes: Bytes, indices: &[usize]) -> Result<ArrayRef, String> {
+        let stored = self.decoding.element.to_array(self.chunking.pipeline.decode(bytes)?)?;
+        self.decoding.apply(stored.clone()).or_else(|_| {
+            let is_beyond =
+                BooleanBuffer::collect_bool(stored.len(), |cell| self.is_beyond(indices, cell));
+            let within = nullif(&stored, &BooleanArray::new(is_beyond, None));
+            self.decoding.apply(within.map_err(|error| error.to_string())?)
+        })
+    }
+
+    /// Whether a cell of a chunk, counted in C order, lies outside the array.
+    fn is_beyond(&self, indices: &[usize], mut cell: usize) -> bool {
+        indices.iter().zip(&self.chunking.chunk).zip(&self.shape).rev().any(
+            |((index, chunk_len), len)| {
+                let position = index * chunk_len + cell % chunk_len;
+                cell /= chunk_len;
+                position >= *len
+            },
+        )
     }
 }
 
@@ -139,11 +153,19 @@ pub(crate) struct ChunkFetcher {
     may_evict: bool,
     meter: Arc<dyn Meter>,
     shard_indexes: Mutex<Option<LruCache<ChunkKey, Arc<OnceCell<ShardIndex>>>>>,
+    /// The arrays whose containers have been seen to be unchanged.
+    unchanged: Mutex<HashSet<u128>>,
 }
 
 impl ChunkFetcher {
     pub fn new(cache: Arc<MemoryCache>, meter: Arc<dyn Meter>) -> Self {
-        Self { cache, may_evict: true, meter, shard_indexes: Mutex::new(None) }
+        Self {
+            cache,
+            may_evict: true,
+            meter,
+            shard_indexes: Mutex::new(None),
+            unchanged: Mutex::default(),
+        }
     }
 
     /// Prepares for a pass over this many bytes. A pass over more than the cache holds takes only free
@@ -185,7 +207,9 @@ impl ChunkFetcher {
             }
             file.get_or_insert((location, version));
         }
-        let texts = Element::Chars(len.max(1)).to_array(Elements::Packed(texts.into()));
+        let is_encoded = matches!(array.decoding.element, Element::Raw(_));
+        let whole_text = if is_encoded { Element::Raw } else { Element::Chars };
+        let texts = whole_text(len.max(1)).to_array(Elements::Packed(texts.into()));
         let texts = texts.and_then(|texts| array.decoding.apply(texts));
         let (location, version) = file.unwrap_or_else(|| (array.location.child("0"), None));
         Ok((
@@ -203,6 +227,7 @@ impl ChunkFetcher {
                 let location = array.location.child(&array.chunking.key(indices.iter().copied()));
                 if let Some((version, values)) = cached
                     && location.version().await?.as_ref() == Some(&version)
+                    && self.is_container_unchanged(array).await?
                 {
                     self.meter.add(Counter::CacheHits, 1);
                     return Ok((Chunk::Values(values), location, Some(version)));
@@ -215,7 +240,9 @@ impl ChunkFetcher {
                 let Some((version, index)) = shard else {
                     return self.absent(array, location, None);
                 };
-                if let Some((_, values)) = cached.filter(|(cached, _)| *cached == version) {
+                if let Some((_, values)) = cached.filter(|(cached, _)| *cached == version)
+                    && self.is_container_unchanged(array).await?
+                {
                     self.meter.add(Counter::CacheHits, 1);
                     return Ok((Chunk::Values(values), location, Some(version)));
                 }
@@ -229,13 +256,26 @@ impl ChunkFetcher {
         self.meter
             .add(Counter::BytesRead, whole_file.map_or(stored.len(), |file| file.size as usize));
         let hint = if location.is_remote() { json::gzip_hint(&stored) } else { "" };
-        let values = array.decode(stored).map_err(|cause| match inner_number {
+        let values = array.decode(stored, indices).map_err(|cause| match inner_number {
             Some(inner) => location
                 .problem(format!("cannot decode inner chunk {inner} of this shard: {cause}")),
             None => location.problem(format!("cannot decode this chunk: {cause}{hint}")),
         })?;
         version.iter().for_each(|version| self.cache.insert(key, version, &values, self.may_evict));
         Ok((Chunk::Values(values), location, version))
+    }
+
+    /// A container gives its items the version that it had when it was opened. So its file is looked at too, once.
+    async fn is_container_unchanged(&self, array: &StoredArray) -> Result<bool> {
+        let container =
+            array.location.container().filter(|_| !self.unchanged.lock().contains(&array.id));
+        let Some((file, opened)) = container.map(|container| container.file()) else {
+            return Ok(true);
+        };
+        let is_unchanged =
+            file.version().await?.is_some_and(|now| now.same_but_for_attributes(opened));
+        self.unchanged.lock().extend(is_unchanged.then_some(array.id));
+        Ok(is_unchanged)
     }
 
     /// A chunk's elements byte for byte, or `None` if it was never written.

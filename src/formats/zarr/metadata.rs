@@ -5,9 +5,10 @@ use serde_json::Value;
 use super::codec::{Pipeline, PipelineBuilder};
 use super::element::Element;
 use super::json::{self, Object};
+use super::records::RecordType;
 use super::{MAX_CHUNK_BYTES, MAX_RANK, MAX_SHARD_CHUNKS};
 use crate::formats::dataset::cf::with_other_signedness;
-use crate::formats::netcdf::{FILTERS_FIELD, PROBLEM_FIELD};
+use crate::formats::netcdf::{FILTERS_FIELD, MISSING_FIELD, PROBLEM_FIELD, UNLABELLED_FIELD};
 
 /// An array as its store describes it. It may be one that cannot be read.
 #[derive(Clone, Debug)]
@@ -145,8 +146,27 @@ impl ArrayInfo {
         let fill = self.fill();
         let is_converted = self.field("dimension_names").is_null()
             && fill.as_f64().is_some_and(|fill| fill != 0.0);
-        let is_xarray = self.attributes.contains_key("_ARRAY_DIMENSIONS");
+        let is_hdf5 =
+            self.document.as_ref().is_ok_and(|document| document.get(MISSING_FIELD).is_some());
+        let is_xarray = self.attributes.contains_key("_ARRAY_DIMENSIONS") && !is_hdf5;
         (is_xarray && (self.is_version_2() || is_converted)).then_some(fill)
+    }
+
+    /// NetCDF's default fill value, where it stands for a missing one.
+    pub fn default_fill(&self) -> Option<&Value> {
+        Some(self.field(MISSING_FIELD)).filter(|fill| !fill.is_null())
+    }
+
+    /// Whether a NetCDF file says that a dimension has no coordinate.
+    pub fn is_unlabelled(&self, dim: &str) -> bool {
+        self.field(UNLABELLED_FIELD)
+            .as_array()
+            .is_some_and(|dims| dims.iter().any(|name| name == dim))
+    }
+
+    /// The fields of an element, if it is a record.
+    pub fn record_type(&self) -> Option<RecordType> {
+        RecordType::parse(self.field("dtype"))
     }
 
     /// Version 2's filters and compressor, in the order of writing.
@@ -198,6 +218,9 @@ impl ArrayInfo {
                 codec if self.field("dtype") == "|O" => {
                     let codec = codec.unwrap_or("for objects");
                     return Err(format!("its codec '{codec}' is not supported"));
+                }
+                _ if let Some(record) = self.record_type() => {
+                    Some((Element::Raw(record.width), false))
                 }
                 _ => self.field("dtype").as_str().and_then(Element::from_numpy),
             }

@@ -10,6 +10,7 @@ pub(super) mod element;
 pub(super) mod hierarchy;
 pub(super) mod marker;
 pub(super) mod metadata;
+pub(super) mod records;
 pub(crate) mod write;
 
 pub(crate) use self::marker::Marker;

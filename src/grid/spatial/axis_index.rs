@@ -19,9 +19,11 @@ impl Neighbours {
 }
 
 pub(crate) struct AxisIndex {
-    /// Each label with its rank, rising. A circle's last comes again before them, and its first after.
+    /// Each label with its rank, rising. Unless a circle ends where it began, its last comes again before them, and
+    /// its first after.
     nodes: Vec<(f64, usize)>,
-    is_periodic: bool,
+    /// For a circle, its least and its greatest label.
+    circle: Option<(f64, f64)>,
     /// On a circle that the grid does not close, the width of the gap that is no cell.
     outside: Option<f64>,
     is_single_precision: bool,
@@ -42,26 +44,34 @@ impl AxisIndex {
             .find(|pair| pair[0].0 == pair[1].0)
             .map_or(Ok(()), |pair| Err(pair[0].1))?;
         let (Some(&first), true) = (nodes.first(), is_longitude) else {
-            return Ok(Self { nodes, is_periodic: false, outside: None, is_single_precision });
+            return Ok(Self { nodes, circle: None, outside: None, is_single_precision });
         };
-        nodes.retain(|(label, _)| *label < first.0 + TURN);
         let last = nodes[nodes.len() - 1];
+        let circle = Some((first.0, last.0));
+        if last.0 >= first.0 + TURN {
+            return Ok(Self { nodes, circle, outside: None, is_single_precision });
+        }
         let nodes = [&[(last.0 - TURN, last.1)], &nodes[..], &[(first.0 + TURN, first.1)]].concat();
         let mut gaps: Vec<_> = nodes[1..].windows(2).map(|pair| pair[1].0 - pair[0].0).collect();
         gaps.sort_by(|a, b| b.total_cmp(a));
         let outside =
             Some(gaps[0]).filter(|widest| gaps.get(1).is_none_or(|next| *widest > 1.5 * next));
-        Ok(Self { nodes, is_periodic: true, outside, is_single_precision })
+        Ok(Self { nodes, circle, outside, is_single_precision })
     }
 
     /// The least and the greatest label, unless the axis is a circle.
     pub fn ends(&self) -> Option<(f64, f64)> {
-        Some((self.nodes.first()?.0, self.nodes.last()?.0)).filter(|_| !self.is_periodic)
+        Some((self.nodes.first()?.0, self.nodes.last()?.0)).filter(|_| self.circle.is_none())
     }
 
     pub fn find(&self, mut at: f64, is_interpolated: bool, tolerance: f64) -> Option<Neighbours> {
-        if self.is_periodic {
-            at -= TURN * ((at - self.nodes[1].0) / TURN).floor();
+        if let Some((first, _)) =
+            self.circle.filter(|(first, last)| !(*first..=*last).contains(&at))
+        {
+            // A point that only rounding puts before the first label stays there.
+            let rounding =
+                if self.is_single_precision { f64::from(f32::EPSILON) * first.abs() } else { 0.0 };
+            at -= TURN * ((at - first + rounding) / TURN).floor();
         }
         let above = self.nodes.partition_point(|(label, _)| *label < at);
         let (below, above) =

@@ -57,6 +57,24 @@ pub(crate) async fn table_at(
         .ok_or_else(|| plan_datafusion_err!("{function}: the path names no table that can be read"))
 }
 
+/// Sets up the store of a remote file, since DataFusion's formats find no other. Gives the URL under which they
+/// find the file, if that is not its own.
+pub(crate) async fn registered_url(state: &SessionState, name: &str) -> Result<Option<String>> {
+    if Url::parse(name).is_err() || Location::parse_local(name).is_some() {
+        return Ok(None);
+    }
+    let file = storage(state, None)?.locate(name)?;
+    // DataFusion would go on to list a folder of that name, which few web servers can.
+    if name.starts_with("http")
+        && file.file_name().contains('.')
+        && !file.to_string().ends_with('/')
+        && file.version().await?.is_none()
+    {
+        return Err(file.problem("no such file"));
+    }
+    file.registry_url(state.runtime_env())
+}
+
 /// A plain word is a table's name. Otherwise a folder in the working directory would stand in for a table that
 /// does not exist yet, or no longer.
 fn looks_like_path(name: &str) -> bool {
@@ -181,11 +199,7 @@ impl SchemaProvider for StoresFirst<dyn SchemaProvider> {
         if looks_like_arrays(name) {
             return ZarrTable::new([name]).open(&state).await.map(Some);
         }
-        // DataFusion's formats find a store only if it has been set up.
-        let known = match Url::parse(name).is_ok() && Location::parse_local(name).is_none() {
-            true => storage(&state, None)?.locate(name)?.registry_url(state.runtime_env())?,
-            false => None,
-        };
+        let known = registered_url(&state, name).await?;
         let Some(table) = self.inner.table(known.as_deref().unwrap_or(name)).await? else {
             return Ok(None);
         };

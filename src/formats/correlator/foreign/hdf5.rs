@@ -1,162 +1,219 @@
 //! Reads HDF5 files: arrays `[configuration][t]`, or arrays `[t]` in one file for each configuration.
+//!
+//! A complex number may be a last dimension of length 2. A float without the dimension of time, such as a
+//! plaquette, is a channel of one time.
 
-use datafusion::arrow::array::{ArrayRef, AsArray};
+use std::collections::HashMap;
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Float64Type};
 use datafusion::common::Result;
+use datafusion::execution::memory_pool::MemoryReservation;
 
+use super::file_numbers::number_by_names;
+use super::hadrons::EntryNames;
 use super::imaginary::DroppedParts;
 use super::pattern::elements;
-use super::{ElementSeries, ForeignOptions, too_many_values};
+use super::{ElementSeries, ForeignOptions, MISSING, MatrixElement, hold_values};
 use crate::formats::correlator::CorrelatorOptions;
-use crate::formats::correlator::probe::Probe;
 use crate::formats::dataset::{ArraySummary, StoreArrays};
+use crate::formats::probe::Probe;
 use crate::storage::{Location, Storage};
 use crate::warnings::warning;
 
-/// Reads a series from each matching array, and fails beyond `values_left` values. An array `[t]` has no
-/// bins until [`number_by_names`] gives it one.
-pub(super) async fn read(
-    file: &Location,
-    options: &ForeignOptions,
-    mut values_left: usize,
-    dropped: &mut DroppedParts,
-    storage: &Storage,
-) -> Result<Vec<ElementSeries>> {
-    let arrays = StoreArrays::open(file, storage).await?;
-    let described = arrays.described();
-    let paths: Vec<_> = described.iter().map(|array| array.path.clone()).collect();
-    let elements =
-        elements(&paths, options.pattern.as_deref()).map_err(|cause| file.problem(cause))?;
-    let matched: Vec<_> =
-        elements.into_iter().enumerate().filter_map(|(at, element)| Some((at, element?))).collect();
-    let rank = matched.iter().filter_map(|(at, _)| rank_of(&described[*at])).max();
-    let mut series = Vec::new();
-    for (at, element) in matched {
-        let (array, place) = (&described[at], file.child(&paths[at]));
-        let shape = match &array.shape {
-            Ok(shape) if rank.is_some() && rank_of(array) == rank => shape,
-            // An array that is no correlator, such as a list of trajectories or the run's settings.
-            Ok(shape) if options.pattern.is_none() && (shape.len() < 2 || !array.has_numbers) => {
-                continue;
-            }
-            other => {
-                let cause = other.clone().map_or_else(|cause| cause, |shape| {
-                    format!("its shape {shape:?} is not that of the correlators, [configuration][t] or [t]")
-                });
-                match options.pattern {
-                    Some(_) => return Err(place.problem(cause)),
-                    None => warning!("{place} is left out: {cause}"),
-                }
-                continue;
-            }
-        };
-        values_left = values_left
-            .checked_sub(shape.iter().product())
-            .ok_or_else(|| place.problem(too_many_values()))?;
-        let stored = arrays.load(at).await?;
-        let values = part_of(&stored, options.part.as_deref(), &place)?;
-        if options.part.is_none()
-            && let Ok(imaginary) = part_of(&stored, Some("imag"), &place)
-        {
-            dropped.add(&element, &place, shape[shape.len() - 1], [&values, &imaginary]);
-        }
-        let times = (0..shape[shape.len() - 1] as i32).collect();
-        series.push(ElementSeries {
-            element,
-            replica: None,
-            bins: (shape.len() == 1).then(Vec::new),
-            times,
-            values,
-        });
-    }
-    match series.is_empty() {
-        true => Err(file.problem(
-            "is HDF5, but has no array of numbers [configuration][t] or [t]. list_arrays lists what it has",
-        )),
-        false => Ok(series),
-    }
+/// The memory that a value takes while it is loaded: as it is stored, decoded, and in its two parts.
+const LOADING_BYTES: usize = 48;
+
+struct Reader<'a> {
+    options: &'a ForeignOptions,
+    has_several_files: bool,
+    held: &'a MemoryReservation,
+    storage: &'a Storage,
+    names: EntryNames,
+    dropped: DroppedParts,
+    /// For each single number that files of one configuration have: its first value, and whether it varies.
+    scalars: HashMap<MatrixElement, (f64, bool)>,
 }
 
-/// An array's number of dimensions; `None` if it cannot be a correlator.
-fn rank_of(array: &ArraySummary) -> Option<usize> {
-    let shape =
-        array.shape.as_ref().ok().filter(|shape| array.has_numbers && !shape.contains(&0))?;
-    Some(shape.len()).filter(|rank| (1..=2).contains(rank))
+/// How an array holds its values.
+struct Layout {
+    /// The lengths, without that of the two parts.
+    shape: Vec<usize>,
+    has_pairs: bool,
 }
 
-fn part_of(values: &ArrayRef, part: Option<&str>, place: &Location) -> Result<Vec<f64>> {
-    let part = match (part.unwrap_or("real"), values.as_struct_opt()) {
-        ("real", None) => values,
-        ("real", Some(complex)) => complex.column(0),
-        ("imag", Some(complex)) => complex.column(1),
-        ("imag", None) => return Err(place.problem("is real, and has no part 'imag'")),
-        (other, _) => {
-            return Err(place.problem(format!("part is '{other}'; expected 'real' or 'imag'")));
-        }
-    };
-    Ok(cast(part, &DataType::Float64)?.as_primitive::<Float64Type>().values().to_vec())
-}
-
-/// Numbers files of one configuration each by their paths, taking the last number in which the paths
-/// differ.
-pub(super) fn number_by_names(
+pub(super) async fn read_all(
     probes: &[Probe],
-    files: &mut [Vec<ElementSeries>],
     options: &CorrelatorOptions,
-) -> Result<()> {
-    let is_single = |series: &Vec<ElementSeries>| series[0].bins.is_some();
-    if let Some(other) = files.iter().position(|series| is_single(series) != is_single(&files[0])) {
-        return Err(probes[other].place.problem(format!(
-            "its arrays have another number of dimensions than those of {}",
-            probes[0].place
-        )));
+    held: &MemoryReservation,
+    storage: &Storage,
+) -> Result<Vec<Vec<ElementSeries>>> {
+    let mut reader = Reader {
+        options: &options.foreign,
+        has_several_files: probes.len() > 1,
+        held,
+        storage,
+        names: EntryNames::default(),
+        dropped: DroppedParts::default(),
+        scalars: HashMap::new(),
+    };
+    let mut files = Vec::new();
+    for probe in probes {
+        files.push(reader.read(&probe.place).await?);
     }
-    let numbers: Vec<_> =
-        probes.iter().map(|probe| numbers_in(&probe.place, probes.len() > 1)).collect();
-    let differs =
-        |back: &usize| numbers.iter().any(|in_path| in_path.get(*back) != numbers[0].get(*back));
-    let varying: Vec<_> = (0..numbers[0].len()).filter(differs).collect();
-    let back = varying.first().copied().unwrap_or(0);
-    if let ([_, _, ..], Some(Some(number))) = (&varying[..], numbers[0].get(back))
-        && is_single(&files[0])
-        && !options.relabels()
-    {
-        warning!(
-            "{}: several numbers differ from file to file, and the last, {number}, is taken for mc_time. mc_start => 1 counts the files in the order of their names",
-            probes[0].place
-        );
-    }
-    for ((probe, series), in_path) in
-        probes.iter().zip(files).zip(&numbers).filter(|file| is_single(file.0.1))
-    {
-        let bins = match in_path.get(back).copied().flatten() {
-            _ if options.relabels() => None,
-            None if probes.len() > 1 => {
-                return Err(probe.place.problem(
-                    "its name has no number of a configuration. mc_start => 1 counts the files",
-                ));
-            }
-            number => number.map(|number| vec![number]),
-        };
-        series.iter_mut().for_each(|series| series.bins.clone_from(&bins));
-    }
-    Ok(())
+    reader.dropped.warn();
+    // A number that is the same in all files is a setting of the run.
+    let is_setting = |series: &ElementSeries| {
+        reader.scalars.get(&series.element).is_some_and(|(_, varies)| !varies)
+    };
+    files.iter_mut().for_each(|in_file| in_file.retain(|series| !is_setting(series)));
+    number_by_names(probes, &mut files, options).map(|()| files)
 }
 
-/// The numbers in a file's name or path, last first and without the extension. One that is too large is
-/// `None`.
-fn numbers_in(file: &Location, with_folders: bool) -> Vec<Option<i32>> {
-    let name = if with_folders { file.to_string() } else { file.file_name().to_owned() };
-    let is_ending = |ending: &str| {
-        !ending.contains('/') && ending.starts_with(char::is_alphabetic) && ending.len() <= 4
+impl Reader<'_> {
+    /// Reads a series from each matching array. One of a single configuration has no bins yet.
+    async fn read(&mut self, file: &Location) -> Result<Vec<ElementSeries>> {
+        let arrays = StoreArrays::open(file, self.storage).await?;
+        let elements = elements(&self.names.of(&arrays.summaries), self.options.pattern.as_deref());
+        let elements = elements.map_err(|cause| file.problem(cause))?.into_iter().enumerate();
+        let matched = Vec::from_iter(elements.filter_map(|(at, element)| {
+            Some((at, element?, self.layout(&arrays.summaries[at], file)))
+        }));
+        let shapes = Vec::from_iter(
+            matched.iter().filter_map(|(.., layout)| Some(layout.as_ref()?.shape.clone())),
+        );
+        let rank =
+            shapes.iter().map(Vec::len).filter(|rank| (1..=2).contains(rank)).max().unwrap_or(1);
+        let mut series = Vec::new();
+        for (at, element, layout) in matched {
+            let (array, place) = (&arrays.summaries[at], file.child(&arrays.summaries[at].path));
+            let is_scalar = |shape: &[usize]| {
+                array.data_type.is_floating()
+                    && !array.is_coordinate
+                    && shapes.iter().any(|other| other.len() == rank && other[..rank - 1] == *shape)
+            };
+            let Some(layout) =
+                layout.filter(|layout| layout.shape.len() == rank || is_scalar(&layout.shape))
+            else {
+                self.leave_out(array, &place)?;
+                continue;
+            };
+            let times = layout.shape.get(rank - 1).copied().unwrap_or(1);
+            let values = self.load(&arrays, at, &layout, &element, (times, &place)).await?;
+            if layout.shape.is_empty() {
+                let (first, varies) =
+                    self.scalars.entry(element.clone()).or_insert((values[0], false));
+                *varies |= first.to_bits() != values[0].to_bits();
+            }
+            series.push(ElementSeries {
+                element,
+                replica: None,
+                bins: (rank == 1).then(Vec::new),
+                times: (0..times as i32).collect(),
+                values,
+            });
+        }
+        match series.is_empty() {
+            true => Err(file.problem("is HDF5, but has no array of numbers [configuration][t] or [t]. list_arrays lists what it has")),
+            false => Ok(series),
+        }
+    }
+
+    /// `None` if the array has no numbers. `[n][2]` is ambiguous: it is taken for the complex values of one
+    /// configuration if there are several files or a part is named, and else for `n` configurations.
+    fn layout(&self, array: &ArraySummary, file: &Location) -> Option<Layout> {
+        let is_complex = matches!(&array.data_type, DataType::Struct(parts) if parts.iter().map(|part| part.name()).eq(["re", "im"]));
+        let shape =
+            array.shape.as_ref().ok().filter(|shape| {
+                (is_complex || array.data_type.is_numeric()) && !shape.contains(&0)
+            })?;
+        let has_pairs = match shape[..] {
+            [_, _, 2] => array.data_type.is_floating(),
+            [(3..), 2] if array.data_type.is_floating() && self.options.part.is_some() => true,
+            [(3..), 2] if array.data_type.is_floating() => {
+                let (meaning, other) = match self.has_several_files {
+                    true => {
+                        ("[t][re, im]", "If it is [configuration][t], read the files one by one")
+                    }
+                    false => ("[configuration][t]", "If it is [t][re, im], say part => 'real'"),
+                };
+                let whose = if self.has_several_files {
+                    "an array".to_owned()
+                } else {
+                    file.child(&array.path).to_string()
+                };
+                warning!("{whose} of the shape {shape:?} is taken for {meaning}. {other}");
+                self.has_several_files
+            }
+            _ => false,
+        };
+        Some(Layout { shape: shape[..shape.len() - usize::from(has_pairs)].to_vec(), has_pairs })
+    }
+
+    /// Says that an array is left out, unless it is plainly no correlator, such as a list of trajectories.
+    fn leave_out(&self, array: &ArraySummary, place: &Location) -> Result<()> {
+        let cause = match &array.shape {
+            Ok(shape)
+                if self.options.pattern.is_none()
+                    && (shape.len() < 2 || array.data_type.is_string()) =>
+            {
+                return Ok(());
+            }
+            Ok(shape) => format!(
+                "its shape {shape:?} or its type is not that of the correlators, [configuration][t] or [t]"
+            ),
+            Err(cause) => cause.clone(),
+        };
+        if self.options.pattern.is_some() {
+            return Err(place.problem(cause));
+        }
+        warning!("{place} is left out: {cause}");
+        Ok(())
+    }
+
+    /// Loads the part that is wanted of an array with so many `times`.
+    async fn load(
+        &mut self,
+        arrays: &StoreArrays,
+        at: usize,
+        layout: &Layout,
+        element: &MatrixElement,
+        (times, place): (usize, &Location),
+    ) -> Result<Vec<f64>> {
+        let count = layout.shape.iter().product();
+        hold_values(self.held, count, place)?;
+        let _loading = self.storage.reserve(place, count * LOADING_BYTES)?;
+        let (real, imaginary) = parts_of(&arrays.load(at).await?, layout.has_pairs)?;
+        match (self.options.part.as_deref(), imaginary) {
+            (None, Some(imaginary)) => {
+                self.dropped.add(element, place, times, [&real, &imaginary]);
+                Ok(real)
+            }
+            (None | Some("real"), _) => Ok(real),
+            (Some("imag"), imaginary) => {
+                imaginary.ok_or_else(|| place.problem("is real, and has no part 'imag'"))
+            }
+            (Some(other), _) => {
+                Err(place.problem(format!("part is '{other}'; expected 'real' or 'imag'")))
+            }
+        }
+    }
+}
+
+/// The real parts, and any imaginary ones.
+fn parts_of(values: &ArrayRef, has_pairs: bool) -> Result<(Vec<f64>, Option<Vec<f64>>)> {
+    let numbers = |part: &ArrayRef| -> Result<Vec<f64>> {
+        let numbers = cast(part, &DataType::Float64)?;
+        let numbers = numbers.as_primitive::<Float64Type>().values().iter().enumerate();
+        Ok(numbers
+            .map(|(at, number)| if values.is_valid(at) { *number } else { f64::from_bits(MISSING) })
+            .collect())
     };
-    let stem = name
-        .rsplit_once('.')
-        .filter(|(_, ending)| is_ending(ending))
-        .map_or(&*name, |(stem, _)| stem);
-    stem.rsplit(|c: char| !c.is_ascii_digit())
-        .filter(|digits| !digits.is_empty())
-        .map(|digits| digits.parse().ok())
-        .collect()
+    if let Some(complex) = values.as_struct_opt() {
+        return Ok((numbers(complex.column(0))?, Some(numbers(complex.column(1))?)));
+    }
+    let all = numbers(values)?;
+    let part = |first: usize| all[first..].iter().step_by(2).copied().collect();
+    Ok(if has_pairs { (part(0), Some(part(1))) } else { (all, None) })
 }

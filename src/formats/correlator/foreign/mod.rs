@@ -3,7 +3,10 @@
 //!
 //! Each format gives [`ElementSeries`], and [`to_grid`] lays them out as one grid.
 
+mod data_lines;
+mod file_numbers;
 mod gvar;
+mod hadrons;
 mod hdf5;
 mod imaginary;
 mod pattern;
@@ -14,21 +17,21 @@ mod to_grid;
 use std::collections::BTreeMap;
 
 use datafusion::common::Result;
+use datafusion::execution::memory_pool::MemoryReservation;
 
-use self::imaginary::DroppedParts;
 use super::probe::{Encoding, Probe};
-use super::text::{decode, has_header, is_comment, whole_text};
+use super::text::has_header;
 use super::{CorrelatorOptions, Header, Kind, OpenedTable};
 use crate::formats::options::Options;
 use crate::formats::signature::Signature;
+use crate::formats::text::{WholeText, start_of_text};
 use crate::storage::{Location, Storage};
 
-/// The most bytes of one file's text, and the most values of a table.
-const MAX_TEXT_BYTES: usize = 2 << 30;
+/// The most values of a table.
 const MAX_VALUES: usize = 1 << 28;
 
-/// How much of a text's start is read to recognise its format.
-const START_BYTES: usize = 64 << 10;
+/// Stands among a series' values for one that the file marks as missing. It is a NaN that nothing else gives.
+const MISSING: u64 = 0x7ff8_0000_484f_4c45;
 
 #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct ForeignOptions {
@@ -91,8 +94,7 @@ impl ForeignFormat {
         if probe.encoding() != Encoding::Text {
             return Ok(None);
         }
-        let mut start = whole_text(probe, 0).await?;
-        start.truncate(START_BYTES);
+        let start = start_of_text(probe).await?;
         Ok(match Signature::of(&start) {
             _ if options.foreign.columns.is_some() => Some(Self::Columns),
             Some(Signature::Json) => {
@@ -165,27 +167,20 @@ pub(super) async fn open(
         return Err(first.problem(Kind::Correlators.mistaken_for(kind)));
     }
     options.foreign.refuse_all_but(format.options(), first)?;
-    let (mut files, mut values_left, mut dropped) =
-        (Vec::new(), MAX_VALUES, DroppedParts::default());
-    for probe in probes {
-        let series = match format {
-            ForeignFormat::Hdf5 => {
-                hdf5::read(&probe.place, &options.foreign, values_left, &mut dropped, storage)
-                    .await?
-            }
-            _ => read_text(format, probe, &options.foreign).await?,
-        };
-        let left = values_left.checked_sub(series.iter().map(|series| series.values.len()).sum());
-        values_left = left.ok_or_else(|| probe.place.problem(too_many_values()))?;
-        files.push(series);
-    }
-    dropped.warn();
-    match format {
-        ForeignFormat::Hdf5 => hdf5::number_by_names(probes, &mut files, options)?,
-        ForeignFormat::Pyerrors => pyerrors::split_channels(probes, &mut files),
-        _ => {}
-    }
+    let held = storage.reserve(first, 0)?;
+    let files = match format {
+        ForeignFormat::Hdf5 => hdf5::read_all(probes, options, &held, storage).await?,
+        _ => read_texts(format, probes, &options.foreign, &held, storage).await?,
+    };
     to_grid::grid(probes, files, options, storage)
+}
+
+/// Reserves the memory for some more values of a table's series. Fails if the table gets too large.
+fn hold_values(held: &MemoryReservation, count: usize, place: &Location) -> Result<()> {
+    if count > MAX_VALUES - held.size() / size_of::<f64>() {
+        return Err(place.problem(too_many_values()));
+    }
+    held.try_grow(count * size_of::<f64>())
 }
 
 fn too_many_values() -> String {
@@ -194,34 +189,30 @@ fn too_many_values() -> String {
     )
 }
 
-async fn read_text(
+async fn read_texts(
     format: ForeignFormat,
-    probe: &Probe,
+    probes: &[Probe],
     options: &ForeignOptions,
-) -> Result<Vec<ElementSeries>> {
-    let text = whole_text(probe, MAX_TEXT_BYTES).await?;
-    let series = match format {
-        _ if text.len() > MAX_TEXT_BYTES => {
-            Err(format!("its text is longer than {} GiB", MAX_TEXT_BYTES >> 30))
+    held: &MemoryReservation,
+    storage: &Storage,
+) -> Result<Vec<Vec<ElementSeries>>> {
+    let mut files = Vec::new();
+    for probe in probes {
+        let text = WholeText::read(probe, storage).await?;
+        let series = match format {
+            ForeignFormat::Gvar => gvar::parse(&text.bytes, options, &probe.place),
+            ForeignFormat::Columns => plain_columns::parse(&text.bytes, options),
+            _ => pyerrors::parse(&text.bytes),
+        };
+        let series = series.map_err(|cause| probe.place.problem(cause))?;
+        match series.iter().map(|series| series.values.len()).sum() {
+            0 => return Err(probe.place.problem("it has no values")),
+            count => hold_values(held, count, &probe.place)?,
         }
-        ForeignFormat::Gvar => gvar::parse(&text, options),
-        ForeignFormat::Columns => plain_columns::parse(&text, options),
-        _ => pyerrors::parse(&text),
-    };
-    let series = series.and_then(|series| {
-        if series.is_empty() { Err("it has no values".to_owned()) } else { Ok(series) }
-    });
-    series.map_err(|cause| probe.place.problem(cause))
-}
-
-/// The lines that are neither blank nor comments, with their numbers from 1.
-fn data_lines(text: &[u8]) -> impl Iterator<Item = (usize, String)> {
-    let lines = text.split(|byte| *byte == b'\n');
-    let lines = lines
-        .flat_map(|line| line.strip_suffix(b"\r").unwrap_or(line).split(|byte| *byte == b'\r'));
-    let lines = (1..).zip(lines.map(decode)).filter(|(_, line)| !is_comment(line));
-    let bare = lines.map(|(number, line)| {
-        (number, line.split('#').next().unwrap_or_default().trim().to_owned())
-    });
-    bare.filter(|(_, line)| !line.is_empty())
+        files.push(series);
+    }
+    if format == ForeignFormat::Pyerrors {
+        pyerrors::split_channels(probes, &mut files);
+    }
+    Ok(files)
 }

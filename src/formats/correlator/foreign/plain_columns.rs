@@ -2,9 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{ElementSeries, ForeignOptions, MatrixElement, Operator, data_lines};
+use super::data_lines::{check_end, data_lines};
+use super::{ElementSeries, ForeignOptions, MatrixElement, Operator};
 use crate::errors::suggestion;
-use crate::formats::correlator::text::{parse_float, parse_index, split};
+use crate::formats::text::{
+    DELIMITERS, Delimiter, is_comment, parse_float, parse_index, shows_decimal_comma, split,
+};
 
 const NAMES: [&str; 8] =
     ["mc_time", "t", "time", "correlation", "internal1", "internal2", "channel", "replica"];
@@ -30,15 +33,17 @@ impl ColumnPositions {
             positions.insert(name, position);
         }
         let has = |name| positions.contains_key(name);
-        if !has("correlation") || has("t") == has("time") || has("internal1") != has("internal2") {
-            return Err("columns needs correlation, either t or time, and both operators or none"
-                .to_owned());
+        if !has("correlation") || has("t") && has("time") || has("internal1") != has("internal2") {
+            return Err(
+                "columns needs correlation, not both t and time, and both operators or none"
+                    .to_owned(),
+            );
         }
         Ok(Self(positions))
     }
 
     /// Parses a line's fields as a series of one value.
-    fn row(&self, fields: &[&str]) -> Result<ElementSeries, String> {
+    fn row(&self, fields: &[&str], decimal_comma: bool) -> Result<ElementSeries, String> {
         if let Some((name, position)) =
             self.0.iter().filter(|column| *column.1 >= fields.len()).min()
         {
@@ -51,7 +56,9 @@ impl ColumnPositions {
         let field = |name: &str| self.0.get(name).map(|position| fields[*position]);
         let index = |name: &str| {
             field(name)
-                .map(|text| parse_index(text, false).map_err(|cause| format!("{name}: {cause}")))
+                .map(|text| {
+                    parse_index(text, decimal_comma).map_err(|cause| format!("{name}: {cause}"))
+                })
                 .transpose()
         };
         let operator = |name: &str| index(name).map(|number| Operator::Number(number.unwrap_or(1)));
@@ -63,8 +70,8 @@ impl ColumnPositions {
             },
             replica: field("replica").map(str::to_owned),
             bins: index("mc_time")?.map(|bin| vec![bin]),
-            times: Vec::from_iter(time),
-            values: vec![parse_float(field("correlation").unwrap_or_default(), false)?],
+            times: vec![time.unwrap_or(0)],
+            values: vec![parse_float(field("correlation").unwrap_or_default(), decimal_comma)?],
         })
     }
 }
@@ -72,11 +79,16 @@ impl ColumnPositions {
 /// Gathers the lines into series. Without `mc_time`, a configuration ends where a time comes again.
 pub(super) fn parse(text: &[u8], options: &ForeignOptions) -> Result<Vec<ElementSeries>, String> {
     let positions = ColumnPositions::new(options.columns.as_ref().unwrap_or(&BTreeMap::new()))?;
-    let Some((first, line)) = data_lines(text).next() else { return Ok(Vec::new()) };
-    let delimiter = [';', ',', '|'].into_iter().find(|delimiter| line.contains(*delimiter));
+    let lines = || data_lines(text, is_comment);
+    let Some((first, line)) = lines().next() else { return Ok(Vec::new()) };
+    let delimiter = delimiter_of(&line);
     let width = split(&line, delimiter).len();
-    let (mut series, mut latest) = (Vec::<ElementSeries>::new(), HashMap::new());
-    for (number, line) in data_lines(text) {
+    let decimal_comma = lines()
+        .take(100)
+        .any(|(_, line)| split(&line, delimiter).into_iter().any(shows_decimal_comma));
+    let (mut series, mut latest, mut first_lines) =
+        (Vec::<ElementSeries>::new(), HashMap::new(), Vec::new());
+    for (number, line) in lines() {
         let fields = split(&line, delimiter);
         if fields.is_empty() {
             continue;
@@ -86,7 +98,9 @@ pub(super) fn parse(text: &[u8], options: &ForeignOptions) -> Result<Vec<Element
                 fields.len()
             ));
         }
-        let row = positions.row(&fields).map_err(|cause| format!("line {number}: {cause}"))?;
+        let row = positions
+            .row(&fields, decimal_comma)
+            .map_err(|cause| format!("line {number}: {cause}"))?;
         let key = (row.element.clone(), row.replica.clone(), row.bins.clone());
         let continues =
             |at: &usize| row.bins.is_some() || !series[*at].times.contains(&row.times[0]);
@@ -98,8 +112,45 @@ pub(super) fn parse(text: &[u8], options: &ForeignOptions) -> Result<Vec<Element
             None => {
                 latest.insert(key, series.len());
                 series.push(row);
+                first_lines.push(number);
             }
         }
     }
-    Ok(series)
+    if positions.0["correlation"] + 1 == width {
+        check_end(text, lines())?;
+    }
+    check_same_times(&series, &first_lines).map(|()| series)
+}
+
+/// A comma is no delimiter if it is within the numbers of fields that blanks keep apart.
+fn delimiter_of(line: &str) -> Delimiter {
+    let words = split(line, None);
+    let has_decimal_commas = words.len() > 1
+        && words.iter().all(|word| {
+            !word.contains(',')
+                || parse_float(word, true).is_ok() && !word.ends_with(',') && !word.starts_with(',')
+        });
+    let is_used = |delimiter: &char| {
+        line.contains(*delimiter)
+            && *delimiter != '\t'
+            && !(*delimiter == ',' && has_decimal_commas)
+    };
+    DELIMITERS.into_iter().flatten().find(is_used)
+}
+
+/// Fails unless the configurations that are told apart by their times all have the same. After a lost line, each
+/// would take a value of the next.
+fn check_same_times(series: &[ElementSeries], first_lines: &[usize]) -> Result<(), String> {
+    let mut expected = HashMap::new();
+    for (series, line) in series.iter().zip(first_lines).filter(|(series, _)| series.bins.is_none())
+    {
+        let (times, first) =
+            *expected.entry((&series.element, &series.replica)).or_insert((&series.times, line));
+        if *times != series.times {
+            return Err(format!(
+                "the configuration from line {line} has other times than that from line {first}. Is a line lost? If the file numbers its configurations, name that column mc_time"
+            ));
+        }
+    }
+    Ok(())
 }

@@ -12,6 +12,8 @@ use crate::formats::json;
 
 #[derive(Deserialize)]
 struct Document {
+    #[serde(default)]
+    description: Value,
     obsdata: Vec<Entry>,
 }
 
@@ -61,18 +63,40 @@ pub(super) fn looks_like_pyerrors(start: &[u8]) -> bool {
         .any(|word| memchr::memmem::find(start, word).is_some())
 }
 
-/// Parses a document. If it has several entries, each is a channel, named by its tag or else by its number.
+/// Parses a document. If it has several entries, each is a channel, named by its key in a dictionary, by
+/// its tag, or else by its number.
 pub(super) fn parse(text: &[u8]) -> Result<Vec<ElementSeries>, String> {
-    let entries = json::parse_as::<Document>(text)?.obsdata;
+    let Document { description, obsdata: entries } = json::parse_as(text)?;
+    let mut keys = HashMap::new();
+    find_keys(&description["OBSDICT"], "", &mut keys);
     let tags: Vec<_> = entries.iter().filter_map(|entry| tag_of(&entry.tag)).collect();
     let has_tags = tags.iter().collect::<HashSet<_>>().len() == entries.len();
     let mut all_series = Vec::new();
     for (number, entry) in entries.iter().enumerate() {
         let channel = if has_tags { tags[number].to_owned() } else { number.to_string() };
-        let series = entry.series((entries.len() > 1).then_some(channel));
+        let series = entry.series(keys.remove(&number).or((entries.len() > 1).then_some(channel)));
         all_series.extend(series.map_err(|cause| format!("entry {number} of obsdata: {cause}"))?);
     }
     Ok(all_series)
+}
+
+/// Finds the path of keys to each entry of a dictionary, in which a text such as `DICTOBS3` stands for an entry.
+fn find_keys(item: &Value, path: &str, keys: &mut HashMap<usize, String>) {
+    let below = |key: &dyn std::fmt::Display| {
+        if path.is_empty() { key.to_string() } else { format!("{path}/{key}") }
+    };
+    match item {
+        Value::Object(items) => {
+            items.iter().for_each(|(key, item)| find_keys(item, &below(key), keys))
+        }
+        Value::Array(items) => {
+            items.iter().zip(0_usize..).for_each(|(item, key)| find_keys(item, &below(&key), keys))
+        }
+        _ => {
+            let number = item.as_str().and_then(|text| text.strip_prefix("DICTOBS")?.parse().ok());
+            keys.extend(number.map(|number| (number, path.to_owned())));
+        }
+    }
 }
 
 /// The text of an entry's tag. A `Corr` keeps its own tag last in a list.
@@ -114,12 +138,17 @@ impl Entry {
 
     fn series(&self, channel: Option<String>) -> Result<Vec<ElementSeries>, String> {
         let ([ensemble], []) = (&self.data[..], &self.cdata[..]) else {
-            let ids: Vec<_> = self.data.iter().map(|ensemble| ensemble.id.as_str()).collect();
-            return Err(format!(
-                "it has no measurements of its own: it depends on the ensembles [{}] and on {} covariance matrices",
-                ids.join(", "),
-                self.cdata.len()
-            ));
+            let ids = Vec::from_iter(self.data.iter().map(|ensemble| ensemble.id.as_str()));
+            return Err(match ids[..] {
+                [only] => format!(
+                    "its error comes not only from the ensemble {only}, but also from inputs such as a renormalisation constant, and that part would be lost. Save it without those factors"
+                ),
+                _ => format!(
+                    "it has no measurements of its own: it depends on the ensembles [{}] and on {} covariance matrices",
+                    ids.join(", "),
+                    self.cdata.len()
+                ),
+            });
         };
         let (times, n) = self.shape()?;
         // A `Corr` has NaN for the times that it lacks.
@@ -136,7 +165,7 @@ impl Entry {
                         channel: channel.clone(),
                         operators: [i, j].map(|index| Operator::Number(index as i32 + 1)),
                     },
-                    replica: Some(replica.name.clone()),
+                    replica: Some(replica.full_name(&ensemble.id)),
                     bins: Some(bins.clone()),
                     times: times.iter().map(|t| *t as i32).collect(),
                     values: rows
@@ -150,6 +179,14 @@ impl Entry {
 }
 
 impl Replica {
+    /// The name as `ensemble|replica`. Older files leave the bar out.
+    fn full_name(&self, ensemble: &str) -> String {
+        match self.name.strip_prefix(ensemble) {
+            _ if self.name.contains('|') || self.name == ensemble => self.name.clone(),
+            rest => format!("{ensemble}|{}", rest.unwrap_or(&self.name)),
+        }
+    }
+
     fn bins(&self, values: usize) -> Result<Vec<i32>, String> {
         let bin = |row: &Vec<Number>| match row.split_first() {
             Some((Number(bin), rest)) if rest.len() == values && f64::from(*bin as i32) == *bin => {

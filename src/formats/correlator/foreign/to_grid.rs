@@ -10,9 +10,8 @@ use datafusion::arrow::array::{
 };
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::Result;
-use datafusion::execution::memory_pool::MemoryConsumer;
 
-use super::{ElementSeries, MAX_VALUES, Operator};
+use super::{ElementSeries, MAX_VALUES, MISSING, MatrixElement, Operator};
 use crate::errors::problem;
 use crate::formats::correlator::header::NBIN;
 use crate::formats::correlator::kind::ColumnRole;
@@ -23,6 +22,7 @@ use crate::formats::memory::{LoadedFiles, MemoryArrays, StridedArray, c_strides}
 use crate::grid::from_rows::CellNumbering;
 use crate::grid::{Axis, Column, Grid, Labels};
 use crate::storage::{Location, Storage, natural_order};
+use crate::warnings::warning;
 
 /// A grid of more than a few million cells may have at most this many cells for each value.
 const MAX_CELLS_PER_VALUE: usize = 32;
@@ -74,9 +74,7 @@ pub(super) fn grid(
     let cells = axes
         .cells(files.iter().flatten().map(|series| series.values.len()).sum())
         .map_err(table_error)?;
-    let held =
-        MemoryConsumer::new("latticeql loaded correlators").register(&storage.runtime.memory_pool);
-    held.try_grow(8 * cells.count)?;
+    let held = storage.reserve(&locations[0], size_of::<f64>() * cells.count)?;
     let values = axes.fill_cells(&files, &locations, &cells)?;
 
     let has_holes = values.null_count() > 0;
@@ -124,6 +122,7 @@ fn number_bins(
         slots.push(*count..*count + series.values.len() / series.times.len());
         *count += series.values.len() / series.times.len();
     }
+    check_counts(&counts)?;
     let numbering = options.numbering(counts.into_values().max().unwrap_or(0))?;
     let label = |slot: usize| match numbering {
         Numbering::Listed(labels) => labels[slot],
@@ -134,6 +133,38 @@ fn number_bins(
         .flatten()
         .zip(slots)
         .for_each(|(series, slots)| series.bins = Some(slots.map(label).collect()));
+    Ok(())
+}
+
+/// Elements pair their configurations by counting, so one that has lost a line would pair the wrong ones from there
+/// on. Channels may differ, but then rarely by just a few.
+fn check_counts(counts: &HashMap<(&MatrixElement, &Option<String>), usize>) -> Result<(), String> {
+    let mut counts = Vec::from_iter(
+        counts.iter().map(|((element, replica), count)| (*replica, *count, &element.channel)),
+    );
+    counts.sort();
+    let mut of_channels = HashMap::new();
+    for (replica, count, channel) in &counts {
+        let other = *of_channels.entry((replica, channel)).or_insert(count);
+        if other != count {
+            let whose = channel
+                .as_ref()
+                .map_or("the matrix".to_owned(), |name| format!("channel '{name}'"));
+            return Err(format!(
+                "one element of {whose} has {other} configurations, and another {count}. Is a line lost?"
+            ));
+        }
+    }
+    for pair in counts.windows(2) {
+        if let [(replica, fewer, Some(short)), (same, more, Some(long))] = pair
+            && replica == same
+            && (1..=(more / 20).min(3)).contains(&(more - fewer))
+        {
+            warning!(
+                "'{short}' has {fewer} configurations and '{long}' {more}. If a line is lost, the same mc_time means different ones from there on"
+            );
+        }
+    }
     Ok(())
 }
 
@@ -214,7 +245,10 @@ impl<'a> Axes<'a> {
             let slices: Vec<_> = series.times.iter().map(|t| self.times.positions[t]).collect();
             for (bin, row) in series.labels().zip(series.values.chunks(slices.len())) {
                 let first = numbering.cell([channel, self.bins.positions[&bin], i, j, 0]);
-                for ((slice, value), t) in slices.iter().zip(row).zip(&series.times) {
+                let cells = slices.iter().zip(row).zip(&series.times);
+                for ((slice, value), t) in
+                    cells.filter(|((_, value), _)| value.to_bits() != MISSING)
+                {
                     if is_there.get_bit(first + slice) {
                         return Err(place.problem(format!(
                             "there is a second value for mc_time = {} at t = {t}. Is a file read twice, or a column that tells them apart not named?",

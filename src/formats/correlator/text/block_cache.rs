@@ -10,8 +10,8 @@ use datafusion::arrow::datatypes::{DataType, Int32Type, UInt8Type, UInt16Type};
 use datafusion::common::Result;
 use parking_lot::Mutex;
 
-use super::blocks::{BLOCK_BYTES, TextBlock};
 use super::line_parser::ParsedColumns;
+use crate::formats::text::{BLOCK_BYTES, TextBlock};
 use crate::storage::{SpillStore, SpillableArray};
 
 /// The rows of one block, as the file has them.

@@ -1,16 +1,10 @@
 //! Finds the header line, and from it how a file was saved.
 
-use std::borrow::Cow;
-
-use super::numbers::{parse_float, shows_decimal_comma};
 use crate::formats::correlator::Kind;
 use crate::formats::correlator::kind::ColumnRole;
-
-/// Whether a file's first bytes are text, gzip or UTF-16. A binary header is full of zero bytes.
-pub(crate) fn is_text(start: &[u8]) -> bool {
-    matches!(start, [0x1f, 0x8b, ..] | [0xff, 0xfe, ..] | [0xfe, 0xff, ..])
-        || (!start.is_empty() && !start.contains(&0))
-}
+use crate::formats::text::{
+    DELIMITERS, Delimiter, decode, is_comment, lines, parse_float, shows_decimal_comma, split,
+};
 
 /// Whether a line at the start of a text is a header, or was meant to be one.
 pub(crate) fn has_header(start: &[u8]) -> bool {
@@ -25,11 +19,6 @@ pub(super) enum FieldRole {
     Value,
     Ignored,
 }
-
-/// The character between fields; `None` for runs of blanks.
-pub(super) type Delimiter = Option<char>;
-
-pub(super) const DELIMITERS: [Delimiter; 5] = [Some(';'), Some(','), Some('\t'), Some('|'), None];
 
 /// How a file lays out its rows.
 #[derive(Clone, Debug)]
@@ -156,35 +145,4 @@ fn slot(kind: Kind, name: &str) -> FieldRole {
         Some((_, ColumnRole::Value)) => FieldRole::Value,
         _ => FieldRole::Ignored,
     }
-}
-
-/// Splits a text into lines, each with its offset. CR ends a line too, so CRLF leaves an empty one.
-pub(super) fn lines(text: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
-    text.split(|byte| matches!(byte, b'\n' | b'\r'))
-        .scan(0, |next, line| Some((std::mem::replace(next, *next + line.len() + 1), line)))
-}
-
-/// A line without the marks that editors leave: a BOM, or DOS's end of file.
-pub(crate) fn decode(line: &[u8]) -> Cow<'_, str> {
-    let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
-    String::from_utf8_lossy(line.strip_suffix(b"\x1a").unwrap_or(line))
-}
-
-pub(crate) fn is_comment(line: &str) -> bool {
-    let line = line.trim_start().trim_start_matches('"');
-    line.starts_with(['#', '!', '%']) || line.starts_with("//")
-}
-
-/// The fields of a line, without blanks and quotes around them, and without empty ones at the end.
-pub(crate) fn split(line: &str, delimiter: Delimiter) -> Vec<&str> {
-    let mut is_quoted = false;
-    let pieces = line.split(|c: char| {
-        is_quoted ^= c == '"';
-        !is_quoted && delimiter.map_or(c.is_whitespace(), |delimiter| c == delimiter)
-    });
-    let pieces = pieces.filter(|piece| delimiter.is_some() || !piece.is_empty());
-    let mut fields: Vec<_> =
-        pieces.map(|piece| piece.trim().trim_matches(['"', '\'']).trim()).collect();
-    while fields.pop_if(|field| field.is_empty()).is_some() {}
-    fields
 }

@@ -1,8 +1,10 @@
 //! Parses the lines of a block: plain rows in one quick pass, and all others with care.
 
-use super::blocks::{MARGIN_BYTES, TextBlock};
-use super::dialect::{DELIMITERS, Delimiter, Dialect, FieldRole, decode, is_comment, lines, split};
-use super::numbers::{parse_float, parse_index, parse_prefix};
+use super::dialect::{Dialect, FieldRole};
+use crate::formats::text::{
+    CUT_OFF, DELIMITERS, Delimiter, MARGIN_BYTES, TextBlock, decode, is_blank, is_comment, lines,
+    looks_cut_off, parse_float, parse_index, parse_prefix, split,
+};
 
 /// The indices along each axis, and the value.
 type Row = ([i32; 4], f64);
@@ -92,10 +94,8 @@ impl LineParser<'_> {
         }
         let data = line.split_once(" #").or(line.split_once(" !")).map_or(&*line, |(data, _)| data);
         let fault = match self.fields(data, self.dialect.delimiter) {
-            Ok(_) if is_unended && looks_cut_off(&block.text[..start], &line, self.dialect) => {
-                let cause = "the last line has no line end and its last number is shorter than those above: \
-                             the file looks cut off. If it is whole, add a line end";
-                return Err((self.dialect.fields.len() - 1, cause.to_owned()));
+            Ok(_) if is_unended && self.has_lost_digits(&block.text[..start], &line) => {
+                return Err((self.dialect.fields.len() - 1, CUT_OFF.to_owned()));
             }
             Ok(row) => return Ok(Some(row)),
             Err(fault) => fault,
@@ -148,6 +148,17 @@ impl LineParser<'_> {
         Ok(row)
     }
 
+    fn has_lost_digits(&self, above: &[u8], last_line: &str) -> bool {
+        let Dialect { delimiter, fields, .. } = self.dialect;
+        let last_field =
+            |line: &str| Some((*split(line, *delimiter).get(fields.len() - 1)?).to_owned());
+        let column = lines(above).skip(1).filter_map(|(_, line)| last_field(&decode(line)));
+        self.dialect.roles().last() == Some(FieldRole::Value)
+            && !last_line.ends_with(' ')
+            && last_field(last_line)
+                .is_some_and(|last| looks_cut_off(&last, &Vec::from_iter(column)))
+    }
+
     /// Whether the text starts with the title of a further part: words, and then a header.
     fn is_title(&self, text: &[u8]) -> bool {
         for (_, line) in lines(text) {
@@ -167,11 +178,6 @@ impl LineParser<'_> {
         }
         false
     }
-}
-
-/// Whether a line is empty. Spreadsheets save an empty row as its delimiters.
-fn is_blank(line: &str) -> bool {
-    line.chars().all(|c| c.is_whitespace() || ",;\"".contains(c))
 }
 
 /// Parses a plain row and finds its line end; `None` for anything unusual.
@@ -219,44 +225,4 @@ fn quick_row(
         }
     }
     matches!(text.get(at)?, b'\n' | b'\r').then_some((row, at))
-}
-
-/// Whether a last line without a line end has lost part of its last number.
-///
-/// Editors save files without a last line end, and a full disk cuts them anywhere; `1.5E-0` is a
-/// number either way. What tells them apart is the way in which the lines above write that column.
-fn looks_cut_off(above: &[u8], line: &str, dialect: &Dialect) -> bool {
-    // The digits after the point and in the exponent.
-    let form = |line: &str| {
-        let field = *split(line, dialect.delimiter).get(dialect.fields.len() - 1)?;
-        parse_float(field, true).ok().filter(|value| value.is_finite())?;
-        let digits = |text: &str| text.bytes().filter(u8::is_ascii_digit).count();
-        let unsigned = field.trim_start_matches(['+', '-']);
-        let (mantissa, exponent) = unsigned
-            .split_once(|c: char| c.is_ascii_alphabetic() || "+-".contains(c))
-            .unwrap_or((unsigned, ""));
-        Some((
-            mantissa.split_once(['.', ',']).map_or(0, |(_, decimals)| digits(decimals)),
-            digits(exponent).min(2),
-        ))
-    };
-    let Some(last) = form(line)
-        .filter(|_| dialect.roles().last() == Some(FieldRole::Value) && !line.ends_with(' '))
-    else {
-        return false;
-    };
-    let forms: Vec<_> = lines(above).skip(1).filter_map(|(_, line)| form(&decode(line))).collect();
-    let forms = &forms[forms.len().saturating_sub(64)..];
-    let (Some(fewest), Some(exponent)) =
-        (forms.iter().map(|form| form.0).min(), forms.iter().map(|form| form.1).min())
-    else {
-        return false;
-    };
-    let is_fixed = forms.len() >= 8 && forms.iter().all(|form| form.0 == fewest);
-    let lost_exponent = last.1 < exponent && (is_fixed || last.1 == 1);
-    // Shortest exact spellings vary in length, but by no more than a few digits.
-    lost_exponent
-        || (last.1 == 0
-            && last.0 < fewest
-            && (is_fixed || (forms.len() >= 8 && last.0 + 4 < fewest)))
 }

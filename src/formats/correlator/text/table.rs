@@ -11,7 +11,6 @@ use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
 use super::block_cache::{ParsedBlock, ParsedBlockCache};
-use super::blocks::{BLOCK_BYTES, TextBlock, TextInput};
 use super::columns::ColumnBuilder;
 use super::dialect::Dialect;
 use super::line_parser::{LineError, LineParser, ParsedColumns};
@@ -20,6 +19,7 @@ use crate::formats::correlator::header::NBIN;
 use crate::formats::correlator::options::Numbering;
 use crate::formats::correlator::probe::Probe;
 use crate::formats::correlator::{CorrelatorOptions, HeaderRow, Kind};
+use crate::formats::text::{BLOCK_BYTES, SequentialBlocks, TextBlock, TextInput};
 use crate::grid::{Counter, Metadata, Meter, Unmetered, spawned};
 use crate::storage::{Location, StatementCache, Version};
 
@@ -326,7 +326,7 @@ fn blocks_of(input: TextInput, part: TextPart) -> BoxStream<'static, Result<(Tex
         })
         .boxed();
     }
-    let next = async |mut blocks: super::blocks::SequentialBlocks| {
+    let next = async |mut blocks: SequentialBlocks| {
         let before = blocks.fetched();
         Ok(blocks
             .next()

@@ -2,13 +2,12 @@
 
 use bytes::Bytes;
 use datafusion::common::Result;
-use hdf5_reader::messages::layout::ChunkIndexing;
-use hdf5_reader::{Dataset, Hdf5File};
 use tokio::sync::OnceCell;
 
 use super::chunk_index::{ChunkExtent, ChunkIndex};
+use super::dataset::UNLIMITED;
+use super::file::Hdf5File;
 use super::filters::Filters;
-use super::{damaged, open};
 use crate::storage::{Location, PagedFile, Version};
 
 /// An index of so few chunks is one small node, which is read with the header.
@@ -27,24 +26,11 @@ pub(in crate::formats::netcdf) struct ChunkedLayout {
 impl ChunkedLayout {
     pub(super) fn new(
         file: &Hdf5File,
-        dataset: &Dataset,
-        (address, kind): (u64, Option<ChunkIndexing>),
-        chunk: &[u32],
+        index: ChunkIndex,
         filters: Filters,
         fill: Vec<u8>,
     ) -> Result<Self, String> {
-        let shape = dataset.shape().to_vec();
-        // The newer format appends the width of an element.
-        let chunk = chunk.get(..shape.len()).filter(|lens| !lens.contains(&0));
-        let chunk = chunk.ok_or_else(|| damaged("the chunks do not fit the shape"))?.to_vec();
-        let max_shape = dataset.max_dims().unwrap_or(&shape).to_vec();
-        let count: u64 = shape
-            .iter()
-            .zip(&chunk)
-            .map(|(len, chunk_len)| len.div_ceil((*chunk_len).into()))
-            .product();
-        let index = ChunkIndex { address, kind, shape, max_shape, chunk, width: fill.len() };
-        let is_coordinate = index.shape.len() == 1 && count <= FEW_CHUNKS;
+        let is_coordinate = matches!(index.counts(&index.shape)[..], [0..=FEW_CHUNKS]);
         Ok(Self {
             chunk: index.chunk.iter().map(|len| *len as usize).collect(),
             extents: OnceCell::new_with(is_coordinate.then(|| index.read(file)).transpose()?),
@@ -58,10 +44,6 @@ impl ChunkedLayout {
         self.filters.names()
     }
 
-    fn chunk_bytes(&self) -> usize {
-        self.chunk.iter().fold(self.fill.len(), |bytes, len| bytes.saturating_mul(*len))
-    }
-
     async fn extent(
         &self,
         file: (&Location, &Version),
@@ -69,17 +51,13 @@ impl ChunkedLayout {
     ) -> Result<Option<ChunkExtent>> {
         let read = || {
             let index = self.index.clone();
-            PagedFile::parse(file, move |pages| index.read(&open(pages)?))
+            PagedFile::parse(file, move |pages| index.read(&Hdf5File::open(pages)?))
         };
         let extents = self.extents.get_or_try_init(read).await?;
         let number = self.index.number(indices.iter().map(|index| *index as u64));
         let found = number
             .and_then(|number| extents.binary_search_by_key(&number, |extent| extent.number).ok());
-        let with_len = |extent: ChunkExtent| match extent.len {
-            0 => ChunkExtent { len: self.chunk_bytes() as u64, ..extent },
-            _ => extent,
-        };
-        Ok(found.map(|at| with_len(extents[at])))
+        Ok(found.map(|at| extents[at]))
     }
 
     pub async fn stored_size(
@@ -101,7 +79,7 @@ impl ChunkedLayout {
         else {
             return Ok(None);
         };
-        let (end, chunk_bytes) = (start.saturating_add(len), self.chunk_bytes());
+        let (end, chunk_bytes) = (start.saturating_add(len), self.index.chunk_bytes as usize);
         if end > file.1.size || len > Filters::max_encoded_bytes(chunk_bytes) as u64 {
             return Err(location.problem(format!(
                 "is damaged: the index gives this chunk {len} bytes at {start}"
@@ -123,7 +101,7 @@ impl ChunkedLayout {
         let valid_len =
             |axis: usize| self.index.shape[axis] as usize - indices[axis] * self.chunk[axis];
         let is_cut = |axis: &usize| {
-            self.index.max_shape[*axis] == u64::MAX && valid_len(*axis) < self.chunk[*axis]
+            self.index.max_shape[*axis] == UNLIMITED && valid_len(*axis) < self.chunk[*axis]
         };
         if !(0..indices.len()).any(|axis| is_cut(&axis)) {
             return elements;

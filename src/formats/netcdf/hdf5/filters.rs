@@ -1,10 +1,10 @@
 //! Undoes an HDF5 dataset's filters: compression, shuffling and checksums.
 
 use bytes::Bytes;
-use hdf5_reader::FilterRegistry;
-use hdf5_reader::messages::filter_pipeline::FilterDescription;
+use rust_hdf5::format::messages::filter::{self, FilterPipeline, reverse_filters_masked_bounded};
 use serde_json::Value;
 
+use super::describe_flaw;
 use crate::errors::catch_panic;
 use crate::formats::codecs::{Checksum, Compression, unshuffle};
 
@@ -13,8 +13,8 @@ enum Filter {
     Decompress(Compression),
     Shuffle(usize),
     Checksum(Checksum),
-    /// A filter that only HDF5 has and `hdf5_reader` undoes, with the width of an element.
-    Library(FilterDescription, usize),
+    /// A filter that only HDF5 has and `rust_hdf5` undoes.
+    Library(FilterPipeline),
 }
 
 /// A dataset's filters in the order of writing, each with its name.
@@ -22,10 +22,11 @@ enum Filter {
 pub(super) struct Filters(Vec<(&'static str, Filter)>);
 
 impl Filters {
-    pub fn new(described: &[FilterDescription], width: usize) -> Result<Self, String> {
-        let filter = |description: &FilterDescription| {
-            let library = || Filter::Library(description.clone(), width);
-            let stated_width = description.client_data.first().map_or(width, |size| *size as usize);
+    pub fn new(message: &[u8], width: usize) -> Result<Self, String> {
+        let described = FilterPipeline::decode(message).map_err(describe_flaw)?.0.filters;
+        let filter = |description: &filter::Filter| {
+            let library = || Filter::Library(FilterPipeline { filters: vec![description.clone()] });
+            let stated_width = description.cd_values.first().map_or(width, |size| *size as usize);
             // The HDF Group's register of filters gives these numbers.
             Some(match description.id {
                 1 => ("zlib", Filter::Decompress(Compression::Zlib)),
@@ -38,11 +39,12 @@ impl Filters {
                 32000 => ("lzf", Filter::Decompress(Compression::Lzf)),
                 32001 => ("blosc", Filter::Decompress(Compression::Blosc)),
                 32004 => ("lz4", library()),
+                32008 => ("bitshuffle", library()),
                 32015 => ("zstd", Filter::Decompress(Compression::Zstd)),
                 _ => return None,
             })
         };
-        let unknown = |description: &FilterDescription| {
+        let unknown = |description: &filter::Filter| {
             let name = description.name.as_deref().and_then(|name| name.split([';', ':']).next());
             let name = name.map(|name| format!(" ({name})")).unwrap_or_default();
             format!("its filter {}{name} is not supported", description.id)
@@ -80,9 +82,8 @@ impl Filters {
                 }
                 Filter::Shuffle(width) => unshuffle(&bytes, *width).into(),
                 Filter::Checksum(checksum) => checksum.decode(bytes)?,
-                Filter::Library(filter, width) => catch_panic(|| {
-                    let undone =
-                        FilterRegistry::new().apply_with_limit(filter, &bytes, *width, Some(limit));
+                Filter::Library(filter) => catch_panic(|| {
+                    let undone = reverse_filters_masked_bounded(filter, &bytes, 0, limit);
                     undone.map(Bytes::from).map_err(|error| error.to_string())
                 })?,
             };

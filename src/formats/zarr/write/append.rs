@@ -6,6 +6,8 @@
 //! for that moment.
 
 use datafusion::common::Result;
+use futures::future::try_join_all;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::{ArrayWriter, is_store};
@@ -23,6 +25,8 @@ pub(crate) struct Appender<'a> {
     options: &'a ZarrOptions,
     /// The table's axis that grows.
     pub axis: usize,
+    /// The writers that have been handed out.
+    writers: Mutex<Vec<ArrayWriter>>,
 }
 
 /// A column of the table.
@@ -82,6 +86,7 @@ impl<'a> Appender<'a> {
             () => Ok(Self {
                 dataset,
                 options,
+                writers: Mutex::default(),
                 axis: axis_of(dataset, options).map_err(|cause| refuse(&cause))?,
             }),
         }
@@ -160,6 +165,7 @@ impl<'a> Appender<'a> {
                 array.shape[dim] += added;
                 writer = Some(ArrayWriter::new(array, array_dims, Some((dim, existing))));
             }
+            self.writers.lock().extend(writer.clone());
             arrays.push(GrowingArray { name: member.name.clone(), axes, writer });
         }
         Ok(arrays)
@@ -173,6 +179,7 @@ impl<'a> Appender<'a> {
                 Err("it has that dimension twice, and so cannot grow".to_owned())
             }
             _ if member.info.is_folded => Err("it holds text as letters, and so cannot grow".to_owned()),
+            Ok((_, decoding)) if decoding.content.is_some() => Err("it holds records or encoded text, and so cannot grow".to_owned()),
             _ if !was_interrupted && document["shape"] != *member.info.field("shape") => Err(
                 "the store's consolidated metadata is stale: this array has another shape. Consolidate it again".to_owned(),
             ),
@@ -188,14 +195,19 @@ impl<'a> Appender<'a> {
         let (root, earlier) = (self.root(), Marker::read(self.root()).await?);
         let was_interrupted =
             matches!(earlier, Some(Marker::Shapes | Marker::ShapesBehindTemporary));
-        if was_interrupted {
-            chunks.await?;
-        } else {
-            let store = root.clone();
-            let unmark = CleanupGuard::new(async move { Marker::remove(&store).await });
+        let (store, writers) = (root.clone(), std::mem::take(&mut *self.writers.lock()));
+        let undo = CleanupGuard::new(async move {
+            // Some arrays may have their new shapes already, and then the cells are theirs.
+            if was_interrupted {
+                return Ok(());
+            }
+            let undone = try_join_all(writers.iter().map(ArrayWriter::undo)).await;
+            Marker::remove(&store).await.and(undone.map(drop))
+        });
+        if !was_interrupted {
             Marker::Chunks(self.dim().name.clone()).put(root).await?;
-            unmark.run_if_failed(chunks.await).await?;
         }
+        undo.run_if_failed(chunks.await).await?;
         self.commit(added, earlier == Some(Marker::ShapesBehindTemporary)).await
     }
 

@@ -7,21 +7,30 @@ use bytes::Bytes;
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::common::Result;
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
+use tokio::sync::RwLock;
 
 use super::values::{encode, to_stored};
 use crate::formats::dataset::cf::Decoding;
 use crate::formats::zarr::chunks::{Chunk, ChunkFetcher, StoredArray};
 use crate::formats::zarr::element::Elements;
 use crate::grid::{CopyRun, Placement, Positions, Selection, Unmetered};
+use crate::storage::{CONCURRENT_REQUESTS, Location};
 
 /// The writer of one array. It works in *axes*: the array's dimensions in the table's order, which may not
 /// be the array's own.
+#[derive(Clone)]
 pub(crate) struct ArrayWriter {
     array: StoredArray,
     /// The array's dimension for each axis.
     dims: Vec<usize>,
     /// The dimension that grows, and how many of its positions are there already.
     existing: Option<(usize, usize)>,
+    /// The files that an append has begun to write.
+    touched: Arc<Mutex<Vec<usize>>>,
+    /// Each of its writes holds a share until it has ended, even if the statement was cancelled.
+    writing: Arc<RwLock<()>>,
 }
 
 impl ArrayWriter {
@@ -30,7 +39,7 @@ impl ArrayWriter {
         dims: Vec<usize>,
         existing: Option<(usize, usize)>,
     ) -> Self {
-        Self { array, dims, existing }
+        Self { array, dims, existing, touched: Arc::default(), writing: Arc::default() }
     }
 
     pub fn problem(&self, cause: impl std::fmt::Display) -> datafusion::error::DataFusionError {
@@ -51,6 +60,11 @@ impl ArrayWriter {
     /// The extent of a chunk, or of a shard, along an axis.
     pub fn file_len(&self, axis: usize) -> usize {
         self.array.chunking.file_len(self.dims[axis])
+    }
+
+    /// The memory that writing one file takes: its values, and their encoding.
+    pub fn working_bytes(&self) -> usize {
+        2 * self.file_bytes()
     }
 
     pub fn file_bytes(&self) -> usize {
@@ -109,18 +123,64 @@ impl ArrayWriter {
 
     /// Writes a file, given its region's values in C order.
     pub async fn write(&self, file: usize, values: &ArrayRef) -> Result<()> {
-        let chunking = &self.array.chunking;
         let values = encode(&self.array.decoding, values).map_err(|cause| self.problem(cause))?;
+        let (location, bytes) = (self.location_of(file), self.encode_file(file, &values).await?);
+        if self.existing.is_none() {
+            return location.put(bytes).await;
+        }
+        let share = self.writing.clone().read_owned().await;
+        self.touched.lock().push(file);
+        tokio::spawn(async move { location.put(bytes).await.inspect(|()| drop(share)) })
+            .await
+            .map_err(std::io::Error::other)?
+    }
+
+    /// Takes back what an append has written. Its values lie beyond the array's end, and another program that
+    /// lengthens the array would show them.
+    pub(super) async fn undo(&self) -> Result<()> {
+        let _no_writes = self.writing.write().await;
+        let touched = std::mem::take(&mut *self.touched.lock());
+        let undo_file = async |file: usize| {
+            let (region, location) = (self.placed(file), self.location_of(file));
+            if (0..self.dims.len())
+                .all(|axis| region.positions(axis).span().start % self.file_len(axis) == 0)
+            {
+                return location.remove().await;
+            }
+            location
+                .put(self.encode_file(file, &repeated(self.fill_element()?, region.cells())).await?)
+                .await
+        };
+        let undoing = Vec::from_iter(touched.into_iter().map(|file| undo_file(file).boxed()));
+        stream::iter(undoing).buffer_unordered(CONCURRENT_REQUESTS).try_collect().await
+    }
+
+    /// The new cells of a file, by their positions in the array.
+    fn placed(&self, file: usize) -> Selection {
         let placed = self.region(file).into_iter().enumerate().map(|(axis, range)| {
             Positions::from(self.start(axis) + range.start..self.start(axis) + range.end)
         });
-        let region = Selection::new(placed.collect());
-        let mut indices = vec![0; self.dims.len()];
-        (0..self.dims.len()).for_each(|axis| {
-            indices[self.dims[axis]] = region.positions(axis).span().start / self.file_len(axis)
-        });
-        let bytes = match &chunking.shard {
-            None => self.chunk(&indices, &region, &values).await?.unwrap_or_default(),
+        Selection::new(placed.collect())
+    }
+
+    /// A file's index along each of the array's dimensions.
+    fn indices_of(&self, file: usize) -> Vec<usize> {
+        let (region, mut indices) = (self.region(file), vec![0; self.dims.len()]);
+        for (axis, dim) in self.dims.iter().enumerate() {
+            indices[*dim] = (self.start(axis) + region[axis].start) / self.file_len(axis);
+        }
+        indices
+    }
+
+    fn location_of(&self, file: usize) -> Location {
+        self.array.location.child(&self.array.chunking.key(self.indices_of(file).into_iter()))
+    }
+
+    async fn encode_file(&self, file: usize, values: &Elements) -> Result<Bytes> {
+        let (chunking, region, indices) =
+            (&self.array.chunking, self.placed(file), self.indices_of(file));
+        Ok(match &chunking.shard {
+            None => self.chunk(&indices, &region, values).await?.unwrap_or_default(),
             Some(shard) => {
                 let (mut body, mut index) = (
                     vec![0; if shard.index_first { shard.index_bytes as usize } else { 0 }],
@@ -131,7 +191,7 @@ impl ArrayWriter {
                     for (at, count) in at.iter_mut().zip(&shard.chunks).rev() {
                         (*at, inner) = (*at * count + inner % count, inner / count);
                     }
-                    let chunk = self.chunk(&at, &region, &values).await?;
+                    let chunk = self.chunk(&at, &region, values).await?;
                     let entry = chunk
                         .as_ref()
                         .map_or([u64::MAX; 2], |chunk| [body.len() as u64, chunk.len() as u64]);
@@ -148,8 +208,7 @@ impl ArrayWriter {
                 );
                 body.into()
             }
-        };
-        self.array.location.child(&chunking.key(indices.into_iter())).put(bytes).await
+        })
     }
 
     /// Encodes a chunk with the region's values over its old ones; `None` if it lies outside the array.
@@ -201,10 +260,21 @@ impl ArrayWriter {
                 return Ok((elements, false));
             }
         }
+        Ok((self.fill_element()?, true))
+    }
+
+    fn fill_element(&self) -> Result<Elements> {
         let element = self.array.decoding.element;
         let (Chunk::Values(fill) | Chunk::Fill(fill)) =
             self.array.with_decoding(Decoding::none(element)).fill()?;
-        Ok((to_stored(element, &fill).map_err(|cause| self.problem(cause))?, true))
+        to_stored(element, &fill).map_err(|cause| self.problem(cause))
+    }
+}
+
+fn repeated(element: Elements, count: usize) -> Elements {
+    match element {
+        Elements::Packed(bytes) => Elements::Packed(bytes.repeat(count).into()),
+        Elements::Items(items) => Elements::Items(items.into_iter().cycle().take(count).collect()),
     }
 }
 

@@ -9,7 +9,7 @@ use rustix::process::{Pid, test_kill_process};
 use serde::{Deserialize, Serialize};
 
 use crate::formats::zarr::marker::Marker;
-use crate::storage::{CleanupGuard, FileRange, Location, Version};
+use crate::storage::{CleanupGuard, FileRange, Location, Version, host_name};
 
 pub(super) const LOCK_KEY: &str = ".latticeql-lock";
 
@@ -59,24 +59,21 @@ fn busy(root: &Location, hint: &str) -> DataFusionError {
 struct Holder {
     host: String,
     pid: u32,
-    /// The boot and the namespace within which `pid` means something.
+    /// The machine, its boot and the namespace within which `pid` means something.
     processes: Option<String>,
     token: u64,
 }
 
 impl Holder {
     fn new() -> Self {
-        let read = |name: &str| fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok();
-        let namespace = fs::read_link("/proc/self/ns/pid").ok();
-        Self {
-            host: read("hostname")
-                .map_or_else(|| "some machine".to_owned(), |name| name.trim().to_owned()),
-            pid: std::process::id(),
-            processes: read("random/boot_id")
-                .zip(namespace)
-                .map(|(boot, namespace)| format!("{} {}", boot.trim(), namespace.display())),
-            token: rand::random(),
-        }
+        let host = host_name();
+        // Containers may share a name. Only Linux has them, and tells them apart.
+        let boot =
+            fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_else(|_| host.clone());
+        let namespace = fs::read_link("/proc/self/ns/pid").unwrap_or_default();
+        let processes = Some(format!("{} {}", boot.trim(), namespace.display()))
+            .filter(|_| boot != "localhost");
+        Self { host, pid: std::process::id(), processes, token: rand::random() }
     }
 
     /// Whether the holder's process has ended, which can be known only on its own machine.

@@ -16,7 +16,6 @@ pub use self::correlator::CorrelatorTable;
 pub(crate) use self::correlator::table_of_files;
 pub use self::zarr::ZarrTable;
 use crate::formats::correlator::{CorrelatorOptions, Kind};
-use crate::formats::dataset::ZarrOptions;
 use crate::formats::options::Options;
 
 /// What `read_<name>` and `STORED AS <name>` open.
@@ -50,18 +49,12 @@ impl TableFormat {
         paths: Vec<String>,
         mut given: Options,
     ) -> Result<Arc<dyn TableProvider>> {
+        let Self::Correlator(kind) = self else {
+            return ZarrTable::with_options(paths, given)?.open(session).await;
+        };
         let anonymous = given.take("anonymous")?;
-        match self {
-            Self::Correlator(kind) => {
-                let options = CorrelatorOptions::take_from(&mut given)?;
-                given.finish()?;
-                CorrelatorTable { kind, paths, options, anonymous }.open(session).await
-            }
-            Self::Arrays(_) => {
-                let options = ZarrOptions::take_from(&mut given)?;
-                given.finish()?;
-                ZarrTable { paths, options, anonymous }.open(session).await
-            }
-        }
+        let options = CorrelatorOptions::take_from(&mut given)?;
+        given.finish()?;
+        CorrelatorTable { kind, paths, options, anonymous }.open(session).await
     }
 }

@@ -7,6 +7,7 @@ use datafusion::common::Result;
 
 use crate::formats::dataset;
 use crate::formats::dataset::ZarrOptions;
+use crate::formats::options::Options;
 use crate::query::GridTable;
 use crate::query::settings::{Resources, storage};
 
@@ -36,6 +37,12 @@ pub struct ZarrTable {
 }
 
 impl ZarrTable {
+    /// Names the columns of a table of points, whose coordinates are kept beside the chosen variables.
+    pub(crate) fn positions(mut self, names: Vec<String>) -> Self {
+        self.options.positions = names;
+        self
+    }
+
     /// The table of `read_zarr` and `read_netcdf`, which tell the formats apart by their content.
     pub fn new(paths: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self {
@@ -55,6 +62,11 @@ impl ZarrTable {
     pub fn variables(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.options.variables = Some(names.into_iter().map(Into::into).collect());
         self
+    }
+
+    pub(crate) fn with_options(paths: Vec<String>, mut given: Options) -> Result<Self> {
+        let (anonymous, options) = (given.take("anonymous")?, ZarrOptions::take_from(&mut given)?);
+        given.finish().map(|()| Self { paths, options, anonymous })
     }
 
     /// Reads the arrays that have these dimensions, with all that have some of them.
@@ -103,6 +115,13 @@ impl ZarrTable {
     /// With `false`, gives the stored values: no masking, scaling or decoding of times.
     pub fn decode(mut self, decode: bool) -> Self {
         self.options.decode = decode;
+        self
+    }
+
+    /// Says whether values outside `valid_range`, `valid_min` and `valid_max` are missing. Otherwise they count,
+    /// with a warning.
+    pub fn valid_range(mut self, masks: bool) -> Self {
+        self.options.valid_range = Some(masks);
         self
     }
 

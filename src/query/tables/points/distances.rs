@@ -1,12 +1,16 @@
 //! Turns labels and points into numbers on one scale, and holds the tolerance for their distance.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use datafusion::arrow::compute::{CastOptions, cast, cast_with_options};
-use datafusion::arrow::datatypes::{DataType, Field, Float64Type, Int64Type, TimeUnit};
+use datafusion::arrow::datatypes::{
+    DataType, Decimal128Type, Field, Float64Type, Int64Type, TimeUnit,
+};
 use datafusion::common::{Result, ScalarValue, plan_datafusion_err, plan_err};
 
+use super::angles::{seems_latitude, seems_longitude};
 use crate::errors::message;
 use crate::formats::options::{FromValue, Value};
 use crate::formats::time::{Calendar, TimeSpan, nanoseconds};
@@ -28,11 +32,17 @@ pub(super) fn on_one_scale(
     points: &ArrayRef,
 ) -> Result<[Vec<f64>; 2]> {
     let scaled = || {
-        if !is_time(field) {
-            return Ok([floats(labels)?, floats(points)?]);
-        }
-        let both = [instants(field, labels)?, instants(field, points)?];
-        // Counted from 1970, they would have more digits than a float.
+        let both = match [labels, points] {
+            both if is_time(field) => [instants(field, both[0])?, instants(field, both[1])?],
+            both if both.iter().all(|values| values.data_type().is_integer())
+                && !seems_latitude(field)
+                && !seems_longitude(field) =>
+            {
+                [integers(labels)?, integers(points)?]
+            }
+            _ => return Ok([floats(labels)?, floats(points)?]),
+        };
+        // Counted from 0, times and large integers would have more digits than a float.
         let origin = both[0].iter().flatten().next().copied().unwrap_or(0);
         Ok(both.map(|times| {
             times.iter().map(|at| at.map_or(f64::NAN, |at| (at - origin) as f64)).collect()
@@ -57,6 +67,31 @@ fn floats(values: &ArrayRef) -> Result<Vec<f64>> {
     }
     let values = converted(values, &DataType::Float64)?;
     Ok(values.as_primitive::<Float64Type>().iter().map(|value| value.unwrap_or(f64::NAN)).collect())
+}
+
+fn integers(values: &ArrayRef) -> Result<Vec<Option<i128>>> {
+    Ok(cast(values, &DataType::Decimal128(20, 0))?
+        .as_primitive::<Decimal128Type>()
+        .iter()
+        .collect())
+}
+
+/// Completes a time that ends in its minutes, as people write it.
+fn with_seconds(values: &ArrayRef) -> Result<ArrayRef> {
+    if !values.data_type().is_string() {
+        return Ok(values.clone());
+    }
+    let complete = |text: &str| {
+        if text.matches(':').count() == 1 && text.len() == 16 {
+            format!("{text}:00")
+        } else {
+            text.to_owned()
+        }
+    };
+    let texts = converted(values, &DataType::Utf8)?;
+    Ok(Arc::new(
+        texts.as_string::<i32>().iter().map(|text| text.map(complete)).collect::<StringArray>(),
+    ))
 }
 
 fn instants(field: &Field, values: &ArrayRef) -> Result<Vec<Option<i128>>> {
@@ -84,7 +119,7 @@ fn instants(field: &Field, values: &ArrayRef) -> Result<Vec<Option<i128>>> {
         }
         (_, DataType::Timestamp(unit, _)) => ticks(values, *unit),
         _ => ticks(
-            &converted(values, &DataType::Timestamp(TimeUnit::Microsecond, None))?,
+            &converted(&with_seconds(values)?, &DataType::Timestamp(TimeUnit::Microsecond, None))?,
             TimeUnit::Microsecond,
         ),
     }

@@ -4,6 +4,7 @@
 //! [`nearest_cell`] among cells that several coordinates locate. [`sample`] makes the grid of the result.
 
 mod along_axis;
+mod angles;
 mod distances;
 mod nearest_cell;
 mod plan;
@@ -29,13 +30,15 @@ use self::plan::{SamplingMethod, SamplingPlan};
 use super::by_url::table_at;
 use super::functions::{Argument, Arguments};
 use super::grid::grid_pushdown;
+use crate::formats::spreadsheet;
 use crate::grid::Grid;
 use crate::query::bind::view::slice_of;
 use crate::query::bind::{Declined, Slice};
 use crate::query::scan::grid::{GridScan, ScanRequest};
-use crate::query::settings::{Resources, set_reads_often, state_of};
+use crate::query::settings::{Resources, set_reads_often, state_of, storage};
 use crate::query::tables::scan_method::scan_by_plan_scan;
-use crate::query::{TableFormat, execute_in_order};
+use crate::query::{ComputedTable, ZarrTable, execute_in_order};
+use crate::storage::Location;
 
 const MAX_POINTS: usize = 1 << 24;
 
@@ -68,18 +71,33 @@ pub(super) fn at_points(
     let mut state = state.clone();
     state.mark_start_execution();
     Resources::of(&state).background.block_on(async {
+        let points = points.plan("at_points", &state, async |paths| points_at(&state, paths).await);
+        let Some(points) = points.await? else { return plan_err!("{USAGE}") };
+        let positions = points.schema().fields().iter().map(|field| field.name().clone()).collect();
         let grid = grid.plan("at_points", &state, async |paths| {
-            TableFormat::ZARR.open(&state, paths, call.named).await
+            ZarrTable::with_options(paths, call.named)?.positions(positions).open(&state).await
         });
-        let points = points
-            .plan("at_points", &state, async |paths| table_at(&state, "at_points", paths).await);
-        let (Some(grid), Some(points)) = (grid.await?, points.await?) else {
-            return plan_err!("{USAGE}");
-        };
+        let Some(grid) = grid.await? else { return plan_err!("{USAGE}") };
         let columns = state.optimize(&points)?.schema().inner().clone();
         let schema = bound_plan(&grid, columns, method, &state).await?.schema();
         Ok(Arc::new(PointsTable { grid, points, method, tolerance, schema }) as _)
     })
+}
+
+/// Opens a file of points. A spreadsheet's is read again in each statement.
+async fn points_at(state: &SessionState, paths: Vec<String>) -> Result<Arc<dyn TableProvider>> {
+    let file = match &paths[..] {
+        [path] if spreadsheet::is_spreadsheet(path) => storage(state, None)?.locate(path)?,
+        _ => return table_at(state, "at_points", paths).await,
+    };
+    let schema = spreadsheet::read(file.clone(), &storage(state, None)?).await?.schema();
+    let read = move |state: SessionState, schema: SchemaRef, file: Location| async move {
+        let rows = spreadsheet::read(file.clone(), &storage(&state, None)?).await?;
+        if rows.schema() == schema { Ok(rows) } else { Err(file.changed_error()) }
+    };
+    Ok(Arc::new(ComputedTable::new(schema.clone(), move |state| {
+        read(state, schema.clone(), file.clone())
+    })))
 }
 
 /// Binds the grid and plans the sampling. Only the algebra can say what is a coordinate, so this uses it

@@ -5,8 +5,8 @@ use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::Field;
 use datafusion::common::Result;
 
+use super::angles::{is_in_radians, seems_latitude, seems_longitude};
 use super::distances::on_one_scale;
-use crate::formats::dataset::{is_latitude, is_longitude};
 use crate::grid::spatial::{Metric, nearest_cells};
 
 /// The memory that the search takes for each cell.
@@ -21,7 +21,7 @@ pub(super) fn find(
     let (mut cells, mut points) = (Vec::new(), Vec::new());
     for (field, labels, wanted) in coordinates {
         let [mut labels, mut wanted] = on_one_scale(field, labels, wanted)?;
-        if field.metadata().get("units").is_some_and(|units| units.starts_with("radian")) {
+        if is_in_radians(field) {
             labels.iter_mut().chain(&mut wanted).for_each(|angle| *angle = angle.to_degrees());
         }
         cells.push(labels);
@@ -36,10 +36,6 @@ pub(super) fn find(
 /// their names.
 fn latitude_and_longitude(coordinates: &[(&Field, ArrayRef, ArrayRef)]) -> Option<(usize, usize)> {
     let [(a, ..), (b, ..)] = coordinates else { return None };
-    let is_named = |field: &Field, part: &str| field.name().to_lowercase().contains(part);
-    let is_pair = |first: &Field, second: &Field| {
-        (is_latitude(first.metadata()) || is_named(first, "lat"))
-            && (is_longitude(second.metadata()) || is_named(second, "lon"))
-    };
+    let is_pair = |first: &Field, second: &Field| seems_latitude(first) && seems_longitude(second);
     is_pair(a, b).then_some((0, 1)).or(is_pair(b, a).then_some((1, 0)))
 }

@@ -9,7 +9,7 @@ use datafusion::execution::SessionState;
 
 use super::distances::Tolerance;
 use super::plan::{CoordinateSearch, GridColumn, SamplingPlan};
-use super::{along_axis, nearest_cell};
+use super::{along_axis, angles, nearest_cell};
 use crate::grid::expression::CellExpr;
 use crate::grid::ops::{InterpolatedVariable, Interpolation, Lookup, NO_RANK, Reindex};
 use crate::grid::spatial::Neighbours;
@@ -37,9 +37,9 @@ pub(super) async fn grid(
         .flat_map(|search| &search.coordinates)
         .map(|(coordinate, _)| &coordinate.field);
     tolerance.check(&matched.collect::<Vec<_>>())?;
-    let mut found = Found::new();
+    let (mut found, positions) = (Found::new(), angles::in_units_of_grid(plan, points));
     for search in &plan.searches {
-        found.push(find(plan, search, points, tolerance, state).await?);
+        found.push(find(plan, search, &positions, tolerance, state).await?);
     }
     let sampler = Sampler::new(plan, found, points.num_rows());
     let corners = sampler.corners()?;
@@ -89,7 +89,7 @@ fn along(cells: &Selection, axes: &[usize]) -> Selection {
 async fn find(
     plan: &SamplingPlan,
     search: &CoordinateSearch,
-    points: &RecordBatch,
+    points: &[ArrayRef],
     tolerance: &Tolerance,
     state: &SessionState,
 ) -> Result<Vec<Option<Neighbours>>> {
@@ -107,7 +107,7 @@ async fn find(
         coordinates.push((
             &coordinate.field,
             read(&plan.cells.grid, coordinate, &cells, state).await?,
-            points.column(*column).clone(),
+            points[*column].clone(),
         ));
     }
     let tolerance = coordinates

@@ -38,7 +38,7 @@ pub(crate) fn parse_index(field: &str, decimal_comma: bool) -> Result<i32, Strin
 }
 
 /// Whether a field can only be a number with a decimal comma.
-pub(super) fn shows_decimal_comma(field: &str) -> bool {
+pub(crate) fn shows_decimal_comma(field: &str) -> bool {
     field.contains(',') && parse_float(field, false).is_ok()
 }
 
@@ -60,7 +60,7 @@ fn parse_fortran(field: &[u8]) -> Option<f64> {
 /// The number at the start of some text, and its length. Besides the usual spellings it knows
 /// `1.0D-03`, and `0.1234-100`, where a three-digit exponent has pushed out its letter.
 #[inline]
-pub(super) fn parse_prefix(text: &[u8]) -> Option<(f64, usize)> {
+pub(crate) fn parse_prefix(text: &[u8]) -> Option<(f64, usize)> {
     let (value, used) = fast_float2::parse_partial::<f64, _>(text).ok()?;
     let (mantissa, rest) = text.split_at(used);
     let exponent = match rest {

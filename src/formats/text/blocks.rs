@@ -5,23 +5,24 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use datafusion::common::Result;
+use encoding_rs::{Decoder, Encoding, UTF_8};
 use flate2::write::MultiGzDecoder;
 
-use crate::formats::correlator::probe::Probe;
+use crate::formats::probe::Probe;
 use crate::storage::FileRange;
 
 /// The bytes of text in a block, without its margins.
-pub(super) const BLOCK_BYTES: usize = 1 << 20;
+pub(crate) const BLOCK_BYTES: usize = 1 << 20;
 
 /// The bytes that a block also holds on either side, and so the length of the longest line.
-pub(super) const MARGIN_BYTES: usize = 16 << 10;
+pub(crate) const MARGIN_BYTES: usize = 16 << 10;
 
 /// Bytes of gzip inflated at a time, which cannot make more than 16 MB.
 const INFLATE_STEP: usize = 16 << 10;
 
 /// A stretch of text with its margins. The lines that *start* in `body` are this block's.
 #[derive(Debug)]
-pub(super) struct TextBlock {
+pub(crate) struct TextBlock {
     pub text: Bytes,
     pub body: Range<usize>,
     /// Where `text` starts in the file's text.
@@ -32,7 +33,7 @@ pub(super) struct TextBlock {
 
 /// A file, and whether it may grow while it is read.
 #[derive(Clone, Debug)]
-pub(super) struct TextInput {
+pub(crate) struct TextInput {
     pub probe: Probe,
     pub partial: bool,
 }
@@ -81,7 +82,7 @@ impl TextInput {
             fetched: 0,
             raw: Bytes::new(),
             gzip: is_gzip.then(|| MultiGzDecoder::new(Vec::new())),
-            encoding: None,
+            decoder: None,
             undecoded: Vec::new(),
             text: Vec::new(),
             offset: 0,
@@ -107,34 +108,20 @@ impl TextInput {
     }
 }
 
-/// Reads a file's whole text, but stops soon after `max_bytes`.
-pub(in crate::formats::correlator) async fn whole_text(
-    probe: &Probe,
-    max_bytes: usize,
-) -> Result<Vec<u8>> {
-    let (mut text, mut blocks) =
-        (Vec::new(), TextInput { probe: probe.clone(), partial: true }.blocks());
-    while text.len() <= max_bytes
-        && let Some(block) = blocks.next().await?
-    {
-        text.extend_from_slice(&block.text[block.body]);
-    }
-    Ok(text)
-}
-
-#[derive(Clone, Copy)]
-enum Charset {
-    Utf8,
-    Utf16(fn([u8; 2]) -> u16),
+/// Whether a file's first bytes are text, gzip or UTF-16. A binary header is full of zero bytes.
+pub(crate) fn is_text(start: &[u8]) -> bool {
+    matches!(start, [0x1f, 0x8b, ..] | [0xff, 0xfe, ..] | [0xfe, 0xff, ..])
+        || (!start.is_empty() && !start.contains(&0))
 }
 
 /// Reads a file from its start, through gzip and UTF-16 where it needs them.
-pub(super) struct SequentialBlocks {
+pub(crate) struct SequentialBlocks {
     input: TextInput,
     fetched: u64,
     raw: Bytes,
     gzip: Option<MultiGzDecoder<Vec<u8>>>,
-    encoding: Option<Charset>,
+    /// `None` until the first bytes are known, and then the decoder if they are a mark of UTF-16.
+    decoder: Option<Option<Decoder>>,
     undecoded: Vec<u8>,
     text: Vec<u8>,
     offset: u64,
@@ -197,24 +184,26 @@ impl SequentialBlocks {
             }
             None => self.undecoded.extend_from_slice(&step),
         }
-        let encoding = match (self.encoding, &self.undecoded[..]) {
-            (Some(known), _) => known,
-            (None, [0xff, 0xfe, ..]) => Charset::Utf16(u16::from_le_bytes),
-            (None, [0xfe, 0xff, ..]) => Charset::Utf16(u16::from_be_bytes),
-            (None, [] | [_]) if !self.is_drained => return Ok(()),
-            (None, _) => Charset::Utf8,
-        };
-        match *self.encoding.insert(encoding) {
-            Charset::Utf8 => self.text.append(&mut self.undecoded),
-            // Characters beyond 16 bits can only stand in titles and comments, which are not kept.
-            Charset::Utf16(unit) => {
-                let (units, odd) = self.undecoded.as_chunks();
-                let chars =
-                    units.iter().map(|bytes| char::from_u32(unit(*bytes).into()).unwrap_or('?'));
-                self.text.extend(chars.collect::<String>().into_bytes());
-                self.undecoded = odd.to_vec();
-            }
+        if self.decoder.is_some() || self.undecoded.len() >= 2 || self.is_drained {
+            self.decode();
         }
         Ok(())
+    }
+
+    fn decode(&mut self) {
+        let marked =
+            || Encoding::for_bom(&self.undecoded).filter(|(encoding, _)| *encoding != UTF_8);
+        let Some(decoder) = self
+            .decoder
+            .get_or_insert_with(|| marked().map(|(encoding, _)| encoding.new_decoder()))
+        else {
+            return self.text.append(&mut self.undecoded);
+        };
+        let mut text = String::with_capacity(
+            decoder.max_utf8_buffer_length(self.undecoded.len()).unwrap_or(0),
+        );
+        let _ = decoder.decode_to_string(&self.undecoded, &mut text, self.is_drained);
+        self.text.extend(text.into_bytes());
+        self.undecoded.clear();
     }
 }

@@ -1,0 +1,65 @@
+//! Tells latitudes and longitudes from other coordinates, and radians from degrees.
+
+use std::f64::consts::{FRAC_PI_2, TAU};
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
+use datafusion::arrow::datatypes::{DataType, Field, Float64Type};
+
+use super::distances::converted;
+use super::plan::SamplingPlan;
+use crate::formats::dataset::{is_latitude, is_longitude};
+
+pub(super) fn is_in_radians(field: &Field) -> bool {
+    field.metadata().get("units").is_some_and(|units| units.starts_with("radian") || units == "rad")
+}
+
+/// Whether a coordinate's name or its standard name has a part, and its units allow it to be an angle.
+fn is_angle_named(field: &Field, part: &str) -> bool {
+    let metadata = field.metadata();
+    let is_angle = is_in_radians(field)
+        || metadata.get("units").is_none_or(|units| units.to_lowercase().starts_with("deg"));
+    is_angle
+        && [field.name()]
+            .into_iter()
+            .chain(metadata.get("standard_name"))
+            .any(|name| name.to_lowercase().contains(part))
+}
+
+pub(super) fn seems_latitude(field: &Field) -> bool {
+    is_latitude(field.metadata()) || is_angle_named(field, "lat")
+}
+
+pub(super) fn seems_longitude(field: &Field) -> bool {
+    is_longitude(field.metadata()) || is_angle_named(field, "lon")
+}
+
+/// The points' columns in the units of the grid. Where that has radians, the points have degrees if any is too
+/// large to be a latitude or a longitude in radians.
+pub(super) fn in_units_of_grid(plan: &SamplingPlan, points: &RecordBatch) -> Vec<ArrayRef> {
+    let matched = plan.searches.iter().flat_map(|search| &search.coordinates);
+    let angles = matched.filter(|(coordinate, _)| is_in_radians(&coordinate.field)).filter_map(
+        |(coordinate, column)| {
+            let largest = seems_latitude(&coordinate.field)
+                .then_some(FRAC_PI_2)
+                .or(seems_longitude(&coordinate.field).then_some(TAU))?;
+            Some((
+                *column,
+                converted(points.column(*column), &DataType::Float64)
+                    .ok()?
+                    .as_primitive::<Float64Type>()
+                    .clone(),
+                largest,
+            ))
+        },
+    );
+    let (angles, mut columns) = (Vec::from_iter(angles), points.columns().to_vec());
+    if angles.iter().any(|(_, values, largest)| {
+        values.iter().flatten().any(|angle| angle.abs() > 1.001 * largest)
+    }) {
+        for (column, degrees, _) in angles {
+            columns[column] = Arc::new(degrees.unary::<_, Float64Type>(f64::to_radians));
+        }
+    }
+    columns
+}
