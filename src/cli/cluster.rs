@@ -10,7 +10,7 @@ use crate::storage::scheduler_address;
 
 #[derive(Args)]
 pub(super) struct Scheduler {
-    /// The address to listen on. Whoever reaches it can run queries: there is no authentication
+    /// The address to listen on. Only holders of your cluster key are let in
     #[arg(long, value_name = "HOST", default_value = "127.0.0.1", value_parser = interface)]
     bind_host: IpAddr,
 
@@ -33,7 +33,7 @@ pub(super) struct Executor {
     #[arg(long, value_name = "HOST:PORT", value_parser = scheduler_address)]
     scheduler: String,
 
-    /// The address to listen on. Whoever reaches it can run tasks: there is no authentication
+    /// The address to listen on. Only holders of your cluster key are let in
     #[arg(long, value_name = "HOST", default_value = "127.0.0.1", value_parser = interface)]
     bind_host: IpAddr,
 
@@ -41,7 +41,7 @@ pub(super) struct Executor {
     #[arg(long, default_value_t = 0)]
     port: u16,
 
-    /// The port for tasks; 0 picks a free one
+    /// The port on which tasks are cancelled; 0 picks a free one
     #[arg(long, value_name = "PORT", default_value_t = 0)]
     task_port: u16,
 

@@ -23,6 +23,7 @@
 mod codecs;
 mod describe;
 mod job;
+mod key;
 mod planner;
 mod prebind;
 mod safety;
@@ -50,6 +51,10 @@ const PARTITIONS: usize = 16;
 
 /// Makes a session run its statements on the cluster of a scheduler at `df://HOST:PORT`.
 ///
+/// The servers of the `latticeql` command accept only holders of the user's cluster key, which is the file
+/// `~/.latticeql/cluster.key`, or the one that `LATTICEQL_CLUSTER_KEY` names. A session that has TLS or
+/// endpoints of its own for Ballista uses those instead.
+///
 /// It calls [`register`](crate::register), and replaces the session's query planner. The session's
 /// Ballista settings and codecs, if it has any, stay in use. Whatever part of a statement cannot be
 /// distributed runs in this process, with a warning to the [`log`] crate. `target_partitions` is
@@ -57,7 +62,7 @@ const PARTITIONS: usize = 16;
 ///
 /// # Errors
 ///
-/// If no Ballista scheduler answers at the address within a few seconds.
+/// If no Ballista scheduler answers at the address within a few seconds, or it wants a key that the user lacks.
 pub async fn connect(ctx: &SessionContext, url: &str) -> Result<()> {
     register(ctx)?;
     let background = Resources::of(&ctx.state()).background.clone();

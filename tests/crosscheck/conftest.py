@@ -18,6 +18,7 @@ class Latticeql:
         self.binary = str(Path(os.environ["LATTICEQL_BIN"]).resolve())
         clouds = ("AWS_", "GOOGLE_", "AZURE_")
         self.env = {k: v for k, v in os.environ.items() if not k.startswith(clouds)}
+        self.env["LATTICEQL_CLUSTER_KEY"] = str(folder / "cluster.key")
 
     def run(self, *arguments, **options):
         command = [self.binary, "-q", *arguments]

@@ -10,6 +10,7 @@ import xarray as xr
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("LATTICEQL_CLUSTER_KEY", str(tmp_path / "cluster.key"))
     return tmp_path
 
 

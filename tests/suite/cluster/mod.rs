@@ -1,6 +1,7 @@
 //! A real scheduler and two executors, each a process on loopback with one slot.
 
 mod faults;
+mod keys;
 mod results;
 
 use std::io::{BufRead, BufReader};
