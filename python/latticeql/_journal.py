@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -18,12 +19,26 @@ class Entry(NamedTuple):
     arguments: tuple[tuple[str, object], ...] = ()
     folder: str = ""
     data: Any = None
+    drops: bool = False
 
     def is_of(self, table: str | None) -> bool:
         return bool(self.table and table and _key(self.table) == _key(table))
 
     def may_be_named_in(self, sql: str) -> bool:
-        return bool(self.table and self.table.rsplit(".")[-1].strip('"').lower() in sql.lower())
+        return self.mentions_in(sql) > 0
+
+    def mentions_in(self, sql: str) -> int:
+        name = (self.table or "").rsplit(".")[-1].strip('"').lower()
+        return len(re.findall(rf"(?<!\w){re.escape(name)}(?!\w)", sql.lower())) if name else 0
+
+    def begins_with(self, pattern: str) -> bool:
+        words = re.sub(r"--[^\n]*|/\*.*?\*/", " ", self.sql.lower(), flags=re.DOTALL).split()
+        return re.match(rf"({pattern})\b", " ".join(words)) is not None
+
+    def holds(self, earlier: Entry) -> bool:
+        """Whether this is a view or a prepared statement that may be built on an earlier table."""
+        is_built_on_tables = self.begins_with(r"create( \w+){0,3} view|prepare")
+        return is_built_on_tables and earlier.mentions_in(self.sql) > self.is_of(earlier.table)
 
 
 def quoted(name: str) -> str:
@@ -50,17 +65,38 @@ def inside(folder: str) -> Iterator[None]:
 
 def record(entries: list[Entry], entry: Entry, session: _native.Session) -> list[Entry]:
     """Adds an entry. Its table's earlier entries go, unless a view may be built on them."""
-    words = " ".join(entry.sql.lower().split())
-    if entry.table is None or words.startswith("drop schema"):
+    if entry.table is None or entry.begins_with("drop schema"):
         return [*entries, entry._replace(table=None)]
-    others = [old for old in entries if not old.is_of(entry.table)]
-    if len(others) < len(entries) and "if not exists" in words[:40]:
+    earlier = [old for old in entries if old.is_of(entry.table)]
+    if earlier and not earlier[-1].drops and entry.begins_with(r"create( \w+){1,3} if not exists"):
         return entries
-    views = [old.sql for old in entries if "view" in old.sql.lower() and not old.is_of(entry.table)]
-    is_on_itself = "view" in words and words.count(_key(entry.table).lower()) > 1
-    if is_on_itself or any(map(entry.may_be_named_in, views)):
-        return [*entries, _with_rows(entry, session)]
-    return [*others, _with_rows(entry, session)] if session.has_table(entry.table) else others
+    entry = _with_rows(entry, session)._replace(drops=not session.has_table(entry.table))
+    return _without_idle_drops(_still_held([*entries, entry])) if earlier else [*entries, entry]
+
+
+def _still_held(entries: list[Entry]) -> list[Entry]:
+    """Leaves out each table that has been replaced with nothing built on it."""
+    kept: list[Entry] = []
+    # For each table, the place in `kept` of the entry that follows the one in hand.
+    successors: dict[str, int] = {}
+    for entry in reversed(entries):
+        key = _key(entry.table or "")
+        is_replaced = entry.table and key in successors and not entry.drops
+        is_needed = not is_replaced or any(later.holds(entry) for later in kept[successors[key] :])
+        successors[key] = len(kept)
+        if is_needed:
+            kept.append(entry)
+    return kept[::-1]
+
+
+def _without_idle_drops(entries: list[Entry]) -> list[Entry]:
+    kept, present = [], set()
+    for entry in entries:
+        key = _key(entry.table or "")
+        if not entry.drops or key in present:
+            kept.append(entry)
+        present = present - {key} if entry.drops else present | {key}
+    return kept
 
 
 def needed_by(entries: list[Entry], sql: str) -> list[Entry]:

@@ -63,7 +63,8 @@ class Session:
         An xarray object must be in memory. Its numbers are not copied, so later changes to them
         show. A table of that name is replaced. Capitals in a name need double quotes in SQL.
         """
-        self._record(_register(self._open(), quoted(name), data))
+        with self._lock():
+            self._record(_register(self._open(), quoted(name), data))
 
     def prepare(self, query: str) -> Prepared:
         """Plans a statement with parameters `$1`, `$2`, ..., to be called many times."""
@@ -166,6 +167,9 @@ def _register(session: _native.Session, table: str, data: Any) -> Entry:
         return Entry(table, data=data.copy(deep=False))
     if pandas and isinstance(data, pandas.DataFrame):
         data = extra("pyarrow", "pandas").Table.from_pandas(_with_named_index(data), None, False)
+    if (polars := sys.modules.get("polars")) and isinstance(data, polars.DataFrame):
+        # Polars gives a column without a type a buffer, which Arrow's readers refuse.
+        data = data.with_columns(polars.col(polars.Null).cast(polars.String))
     if not hasattr(data, "__arrow_c_stream__"):
         raise Error(
             f"a {type(data).__name__} is no table. Register an xarray object, a pandas frame,"

@@ -29,8 +29,6 @@ def parameter(value: Any) -> Any:
         return None
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
-    if isinstance(value, decimal.Decimal):
-        return float(value)
     if isinstance(value, tuple | range):
         return list(value)
     if hasattr(value, "calendar") and hasattr(value, "isoformat"):
@@ -45,6 +43,17 @@ def parameter(value: Any) -> Any:
     if array.ndim == 0 and array.dtype.kind == "O" and array.item() is not value:
         return parameter(array.item())
     raise Error(f"a parameter cannot be a {type(value).__name__}")
+
+
+def digits_beyond_float(value: decimal.Decimal) -> tuple[int, int] | None:
+    """The digits and the scale of a number that a float would change."""
+    if not value.is_finite() or decimal.Decimal(repr(float(value))) == value:
+        return None
+    whole, _, fraction = format(value, "f").partition(".")
+    fraction = fraction.rstrip("0")
+    if len(whole.lstrip("-0") + fraction) > 38:
+        raise Error(f"the parameter {value} has more than 38 digits. Convert it to a float")
+    return int(whole + fraction), len(fraction)
 
 
 def _numpy_time(value: Any) -> Any:

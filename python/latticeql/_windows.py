@@ -6,6 +6,7 @@ import collections
 import math
 import operator
 import os
+import time
 from typing import TYPE_CHECKING, Any
 
 from . import _journal, _native
@@ -27,6 +28,9 @@ _TASKS = min(2 * (os.cpu_count() or 1), 8)
 
 # The search for windows without a missing value ends after so many in a row that have one.
 _MAX_FAILED_DRAWS = 10_000
+
+# The files are looked at again after this many seconds, or less often if that is slow.
+_RECHECK_AFTER = 0.1
 
 
 class Windows:
@@ -55,11 +59,13 @@ class Windows:
         across_gaps: bool,
     ) -> None:
         self._query, self._session = query, session._copy_for(query)
-        self._folder, grid = os.getcwd(), _bind(session, query)
+        self._folder, planned = os.getcwd(), _plan(session, query)
+        grid, self._next_check = planned.windows(), 0.0
         self._bound: tuple[int, _native.Windows] | None = (_native.generation(), grid)
         self._lengths = dict(grid.dims())
         self.dims = tuple(self._lengths)
         self._choose_columns(grid.columns(), variables)
+        self._choose_types(planned, skip_missing)
         self._size = self._per_dim("size", size, list(self._lengths.values()))
         for dim, length in zip(self.dims, self._size, strict=True):
             if length > self._lengths[dim]:
@@ -112,7 +118,7 @@ class Windows:
         return f"<{len(self)} windows ({size}) of {', '.join(self.variables)}>"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_bound": None, "_starts": None}
+        return {**self.__dict__, "_bound": None, "_starts": None, "_next_check": 0.0}
 
     def _choose_columns(
         self, columns: list[tuple[str, list[int], bool]], wanted: Sequence[str] | None
@@ -125,6 +131,26 @@ class Windows:
         if not self.variables or not set(self.variables) <= set(names):
             raise Error(f"variables: expected some of {', '.join(names)}, not {self.variables}")
         self._columns = [names.index(name) for name in self.variables]
+
+    def _choose_types(self, planned: _native.Query, skip_missing: bool) -> None:
+        """A variable has one type in all windows, though only some may have a missing value."""
+        lacks_nan, metadata = planned.lacks_nan(), planned.column_metadata()
+        self._has_fill = {
+            name: "latticeql.fill_value" in metadata[column]
+            for name, column in zip(self.variables, self._columns, strict=True)
+            if lacks_nan[column] and not skip_missing
+        }
+
+    def _with_steady_types(self, item: Item) -> Item:
+        for name, has_fill in self._has_fill.items():
+            if has_fill:
+                item[name] = item[name].astype(float, copy=False)
+            elif item[name].dtype.kind == "f":
+                raise Error(
+                    f"a window of '{name}' has a missing value, which its type cannot hold."
+                    " Select it as a DOUBLE, or set skip_missing=True"
+                )
+        return item
 
     def _per_dim(self, option: str, given: Any, defaults: list[int]) -> list[int]:
         for dim in given:
@@ -198,12 +224,13 @@ class Windows:
                 return
             arrays = pending.popleft().take()
             for first in range(0, len(arrays), width):
-                yield dict(zip(self.variables, arrays[first : first + width], strict=True))
+                item = dict(zip(self.variables, arrays[first : first + width], strict=True))
+                yield self._with_steady_types(item)
 
     def _grid(self) -> _native.Windows:
-        if self._bound is None or self._bound[0] != _native.generation():
+        if self._bound is None or self._bound[0] != _native.generation() or self._is_stale():
             with _journal.inside(self._folder):
-                grid = _bind(self._session, self._query)
+                grid = _plan(self._session, self._query).windows()
             names = [name for name, _, _ in grid.columns()]
             has_columns = all(
                 names[column : column + 1] == [name]
@@ -214,12 +241,21 @@ class Windows:
             self._bound = (_native.generation(), grid)
         return self._bound[1]
 
+    def _is_stale(self) -> bool:
+        start = time.monotonic()
+        if self._bound is None or start < self._next_check:
+            return False
+        if not self._bound[1].is_current():
+            self._bound = None
+        self._next_check = start + max(_RECHECK_AFTER, 20 * (time.monotonic() - start))
+        return self._bound is None
 
-def _bind(session: Session, query: str) -> _native.Windows:
+
+def _plan(session: Session, query: str) -> _native.Query:
     found, _, _ = session._open().run(query, ())
     if found is None:
         raise Error("windows need a table or a query")
-    return found.windows()
+    return found
 
 
 def _whole(name: str, value: Any, least: int) -> int:

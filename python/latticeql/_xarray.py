@@ -62,8 +62,14 @@ def register(session: _native.Session, name: str, data: xr.Dataset | xr.DataArra
     if isinstance(data, xr.DataArray):
         is_named = data.name is not None and data.name not in data.coords
         data = data.to_dataset(name=data.name if is_named else "value")
+    bounds = {
+        str(variable.attrs.get(role, variable.encoding.get(role)))
+        for variable in data.variables.values()
+        for role in ("bounds", "climatology")
+    }
+    fields = [variable for key, variable in data.data_vars.items() if key not in bounds]
     largest = max(
-        (data.data_vars or data.coords).values(),
+        fields or (data.data_vars or data.coords).values(),
         key=lambda variable: (variable.ndim, variable.size),
         default=None,
     )
@@ -89,7 +95,7 @@ def register(session: _native.Session, name: str, data: xr.Dataset | xr.DataArra
     if left_out := [
         str(key)
         for key, variable in data.variables.items()
-        if not set(variable.dims) <= set(dims) and key not in data.dims
+        if not set(variable.dims) <= set(dims) and key not in data.dims and key not in bounds
     ]:
         cause = f"{name} leaves out {', '.join(left_out)}, for dimensions that it does not have"
         warnings.warn(f"{cause}. Register them under another name", Warning, stacklevel=4)
@@ -108,6 +114,8 @@ def _described(
             " as in FROM read_zarr('store.zarr')"
         )
     values, calendar = variable.values, None
+    if getattr(variable.dtype, "tz", None):
+        values = _in_utc(variable)
     if values.dtype.kind in "OUST":
         values, calendar = _texts(name, values)
     elif values.dtype.kind in "mM":
@@ -117,6 +125,13 @@ def _described(
     values = np.require(values, values.dtype.newbyteorder("="), ["ALIGNED"])
     parts = [values.real, values.imag] if values.dtype.kind == "c" else [values]
     return parts, is_coordinate, _json(variable.attrs), calendar
+
+
+def _in_utc(variable: xr.Variable) -> NDArray[Any]:
+    """The times of a variable with a zone, as its store would hold them."""
+    times = extra("pandas", "xarray").DatetimeIndex(variable.values.ravel())
+    naive = times.tz_convert(None) if times.tz else times
+    return np.asarray(naive).reshape(variable.shape)
 
 
 def _texts(name: Hashable, values: NDArray[Any]) -> tuple[NDArray[Any], str | None]:

@@ -13,10 +13,23 @@ pub fn scalar(value: &Bound<PyAny>) -> PyResult<ScalarValue> {
     if let Some(plain) = plain(value)? {
         return Ok(plain);
     }
+    if value.is_instance(&value.py().import("decimal")?.getattr("Decimal")?)? {
+        return decimal(value);
+    }
     let simple = value.py().import("latticeql._values")?.call_method1("parameter", (value,))?;
     match plain(&simple)? {
         Some(plain) => Ok(plain),
         None => ScalarValue::try_from_array(&from_numpy(&simple)?.values, 0).map_err(error),
+    }
+}
+
+/// A float if its shortest text is the same number, and otherwise a decimal with all the digits.
+fn decimal(value: &Bound<PyAny>) -> PyResult<ScalarValue> {
+    let digits =
+        value.py().import("latticeql._values")?.call_method1("digits_beyond_float", (value,))?;
+    match digits.extract::<Option<(i128, i8)>>()? {
+        Some((digits, scale)) => ScalarValue::try_new_decimal128(digits, 38, scale).map_err(error),
+        None => Ok(value.extract::<f64>()?.into()),
     }
 }
 

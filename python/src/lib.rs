@@ -2,9 +2,11 @@
 
 mod ffi;
 mod from_python;
+mod import;
 mod numpy;
 mod query;
 mod session;
+mod tables;
 mod to_python;
 mod waiting;
 mod warnings;
@@ -15,7 +17,7 @@ use std::ffi::OsString;
 use pyo3::prelude::*;
 
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: latticeql::CommandAllocator = latticeql::CommandAllocator;
 
 pyo3::create_exception!(
     latticeql,

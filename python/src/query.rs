@@ -9,6 +9,7 @@ use std::thread::{self, ThreadId};
 use futures::{FutureExt, TryStreamExt};
 use latticeql::arrays::DataArray;
 use latticeql::datafusion::arrow::array::{RecordBatch, RecordBatchIterator};
+use latticeql::datafusion::arrow::datatypes::{DataType, FieldRef};
 use latticeql::datafusion::arrow::error::ArrowError;
 use latticeql::datafusion::arrow::ipc::reader::StreamReader;
 use latticeql::datafusion::arrow::ipc::writer::StreamWriter;
@@ -81,6 +82,14 @@ impl Query {
             .collect())
     }
 
+    /// Whether each column holds integers or booleans, for which numpy has no missing value.
+    fn lacks_nan(&self) -> PyResult<Vec<bool>> {
+        let lacks_nan = |field: &FieldRef| {
+            field.data_type().is_integer() || *field.data_type() == DataType::Boolean
+        };
+        Ok(self.result.get()?.schema().fields().iter().map(lacks_nan).collect())
+    }
+
     fn collect(&self, py: Python) -> PyResult<Rows> {
         self.wait(py, self.result.get()?.collect()).map(Rows)
     }
@@ -109,7 +118,7 @@ impl Query {
             runtime: runtime(py)?,
             opener,
         };
-        ffi::export_stream(py, RecordBatchIterator::new(stream, schema))
+        ffi::export_stream(py, RecordBatchIterator::new(Threaded::new(stream), schema))
     }
 
     /// Returns a column as a numpy array. A negative number counts from the end.
@@ -174,11 +183,14 @@ impl BlockingReader {
     }
 }
 
-impl Iterator for BlockingReader {
+impl Iterator for Threaded<BlockingReader> {
     type Item = Result<RecordBatch, ArrowError>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let next = self.next_batch().inspect_err(|_| self.batches = None);
+        let next = self
+            .get_mut()
+            .map_err(str::to_owned)
+            .and_then(|reader| reader.next_batch().inspect_err(|_| reader.batches = None));
         next.map_err(|text| ArrowError::ExternalError(text.replace('\0', " ").into())).transpose()
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use latticeql::arrays::{ArrayTable, Variable};
-use latticeql::datafusion::arrow::array::{RecordBatch, RecordBatchReader};
+use latticeql::datafusion::arrow::array::RecordBatch;
 use latticeql::datafusion::catalog::{MemTable, TableProvider};
 use latticeql::{Effect, Prepared, QueryResult};
 use pyo3::prelude::*;
@@ -15,7 +15,7 @@ use crate::numpy::{failed, from_numpy};
 use crate::query::{Query, Rows};
 use crate::waiting::{Threaded, guarded, wait};
 use crate::warnings::Raised;
-use crate::{Error, error, ffi};
+use crate::{Error, error, ffi, import, tables};
 
 /// A variable's name, the numbers of its dimensions, its values or their real and imaginary parts, whether it
 /// is a coordinate, its attributes and its calendar.
@@ -39,6 +39,7 @@ impl Session {
         let builder =
             memory_limit.into_iter().fold(builder, |builder, size| builder.memory_limit(size));
         let session = builder.build().map_err(error)?;
+        tables::make_replaceable(session.context()).map_err(error)?;
         cluster.map_or(Ok(()), |address| connect(py, &session, address))?;
         Ok(Self(Threaded::new(session)))
     }
@@ -66,10 +67,9 @@ impl Session {
     }
 
     fn register_rows(&self, py: Python, name: &str, source: &Bound<PyAny>) -> PyResult<()> {
-        let stream = ffi::import_stream(source)?;
-        let schema = stream.schema();
-        let batches = py.detach(|| guarded(|| stream.collect::<Result<_, _>>()));
-        let batches = batches.map_err(Error::new_err)?.map_err(failed)?;
+        let stream = ffi::ImportedStream::new(source)?;
+        let rows = py.detach(|| guarded(|| import::rows(stream)));
+        let (schema, batches) = rows.map_err(Error::new_err)?.map_err(failed)?;
         self.replace_table(name, Arc::new(MemTable::try_new(schema, vec![batches]).map_err(error)?))
     }
 
@@ -110,11 +110,7 @@ impl Session {
 
 impl Session {
     fn replace_table(&self, name: &str, table: Arc<dyn TableProvider>) -> PyResult<()> {
-        let ctx = self.0.get()?.context();
-        ctx.deregister_table(name)
-            .and_then(|_| ctx.register_table(name, table))
-            .map(drop)
-            .map_err(error)
+        tables::replace(self.0.get()?.context(), name, table).map_err(error)
     }
 }
 

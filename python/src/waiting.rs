@@ -16,6 +16,8 @@ const SIGNAL_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 /// For the threads that read windows, whose expressions may be thousands of operators deep.
 const STACK_BYTES: usize = 48 << 20;
 
+const FORKED: &str = "this result is from before a fork. Run its query again in this process";
+
 /// The number of forks between the first process and this one.
 static GENERATION: AtomicUsize = AtomicUsize::new(0);
 
@@ -42,8 +44,12 @@ impl<T> Threaded<T> {
     }
 
     pub fn get(&self) -> PyResult<&T> {
-        let cause = "this result is from before a fork. Run its query again in this process";
-        self.0.as_ref().filter(|_| self.1 == generation()).ok_or_else(|| Error::new_err(cause))
+        self.0.as_ref().filter(|_| self.1 == generation()).ok_or_else(|| Error::new_err(FORKED))
+    }
+
+    /// Like [`Self::get`], for a thread that may not take the GIL.
+    pub fn get_mut(&mut self) -> Result<&mut T, &'static str> {
+        self.0.as_mut().filter(|_| self.1 == generation()).ok_or(FORKED)
     }
 
     /// Returns the value even after a fork, for work that needs no threads.

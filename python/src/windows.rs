@@ -37,6 +37,10 @@ impl Windows {
         Ok(self.0.get()?.stretches(dim).into_iter().map(|range| (range.start, range.end)).collect())
     }
 
+    fn is_current(&self, py: Python) -> PyResult<bool> {
+        wait(py, self.0.get()?.is_current())
+    }
+
     /// Starts to read some columns in windows of one size.
     fn start(
         &self,
