@@ -19,6 +19,9 @@ static TARGET: LazyLock<Target> =
         "metadata" => store,
         "times" => time_axis,
         "codecs" => chunk,
+        "netcdf" | "hdf5" => array_file,
+        "references" => references,
+        "foreign" => foreign_file,
         "splitter" => statements::split,
         other => panic!("there is no target '{other}'"),
     });
@@ -38,6 +41,37 @@ fn correlator_file(input: &[u8]) {
     let table = table.partial(choice & 4 != 0);
     let table = if choice & 8 == 0 { table } else { table.nop(2).mc_start(5) };
     read(table.open(files.session()), &files);
+}
+
+/// A byte that chooses the options, then another program's file.
+fn foreign_file(input: &[u8]) {
+    let Some((choice, file)) = input.split_first() else { return };
+    let files = Files::new([("file.1", file), ("file.2", file)]);
+    let table = CorrelatorTable::correlators([files.url(if choice & 8 == 0 {
+        "file.1"
+    } else {
+        "file.*"
+    })]);
+    let table = match choice % 8 {
+        0 => table.column("t", 1).column("correlation", 2),
+        1 => table.column("mc_time", 1).column("t", 2).column("correlation", 3),
+        2 => table.pattern("{channel}.{operator1}{operator2}"),
+        3 => table.part("imag"),
+        _ => table,
+    };
+    read(table.open(files.session()), &files);
+}
+
+/// A NetCDF or HDF5 file.
+fn array_file(input: &[u8]) {
+    let files = Files::new([("file.nc", input)]);
+    read(ZarrTable::new([files.url("file.nc")]).open(files.session()), &files);
+}
+
+/// A list of references, which may name the file `values`.
+fn references(input: &[u8]) {
+    let files = Files::new([("list.json", input), ("values", &[7; 64])]);
+    read(ZarrTable::new([files.url("list.json")]).open(files.session()), &files);
 }
 
 /// Files, each as its name, a line end and its content, with the byte 0xff between them.

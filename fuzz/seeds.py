@@ -8,9 +8,11 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numcodecs as nc
 import numpy as np
 import xarray as xr
@@ -99,6 +101,68 @@ def first_chunk(options: dict[str, Any], version: Any) -> bytes:
         return compact(Path(folder, document)) + b"\n" + Path(folder, chunk).read_bytes()
 
 
+def written(write: Callable[[Path], object]) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        write(Path(folder, "file"))
+        return Path(folder, "file").read_bytes()
+
+
+def netcdf() -> Seeds:
+    field = (("t", "x"), np.ones((2, 3), "i2"), {"scale_factor": 0.5, "valid_range": [0, 9]})
+    times = ("t", [0.0, 1.0], {"units": "days since 2000-01-01"})
+    data = xr.Dataset({"a": field, "s": ("x", ["a", "bc", ""])}, {"t": times}, {"title": "x"})
+    for form in "NETCDF3_CLASSIC", "NETCDF3_64BIT", "NETCDF3_64BIT_DATA", "NETCDF4":
+        for unlimited in [], ["t"]:
+            options: Any = {"format": form, "unlimited_dims": unlimited, "engine": "netcdf4"}
+            yield written(partial(data.to_netcdf, **options))
+
+
+def hdf5_file(path: Path, version: str, values: Any, **options: Any) -> None:
+    with h5py.File(path, "w", libver=version) as file:
+        file.create_dataset("pi.ll", data=values, **options).attrs.update(units="K", n=[1, 2])
+        file["link"] = h5py.SoftLink("/pi.ll")
+
+
+def hdf5() -> Seeds:
+    numbers = np.arange(12.0).reshape(3, 4)
+    layouts: list[dict[str, Any]] = [{}, {"chunks": (3, 4), "compression": "lzf"}]
+    layouts += [{"chunks": (2, 2), "maxshape": most} for most in (None, (None, 4), (None, None))]
+    layouts += [{"compression": "gzip", "shuffle": True, "fletcher32": True}, {"scaleoffset": 2}]
+    layouts += [{"compression": "szip", "compression_opts": ("nn", 4)}]
+    records = np.zeros(2, [("n", ">i4"), ("name", "S3"), ("x", "f4")])
+    others = [numbers * 1j, numbers > 5, records, np.array(["a", "bc"], h5py.string_dtype())]
+    # The earliest version has no checksums, and so lets damage in deepest.
+    for version in "earliest", "latest":
+        for layout in layouts:
+            yield written(partial(hdf5_file, version=version, values=numbers, **layout))
+        for values in others:
+            yield written(partial(hdf5_file, version=version, values=values))
+
+
+def references() -> Seeds:
+    array = {"zarr_format": 2, "shape": [4], "chunks": [1], "dtype": "<f8", "order": "C"}
+    array |= {"fill_value": None, "filters": None, "compressor": None}
+    target = "memory://fuzz/input/values"
+    keys: dict[str, Any] = {".zgroup": '{"zarr_format": 2}', "v/.zarray": json.dumps(array)}
+    keys |= {"v/.zattrs": {"_ARRAY_DIMENSIONS": ["x"]}, "v/0": [target, 8, 8], "v/1": "12345678"}
+    keys |= {"v/2": "base64:AAAAAAAAAAA="}
+    yield json.dumps(keys).encode()
+    keys |= {"v/3": ["{{u}}", 0, 8]}
+    yield json.dumps({"version": 1, "templates": {"u": target}, "refs": keys}).encode()
+
+
+def foreign() -> Seeds:
+    data = [{"id": "A", "replica": [{"name": "A|1", "deltas": [[1, 0.5, 0], [3, -0.5, 0]]}]}]
+    entry = {"type": "List", "layout": "2", "value": [1.5, 2.5], "data": data, "tag": ["a", "b"]}
+    document = {"description": {"OBSDICT": {"pi": "DICTOBS0"}}, "obsdata": [entry]}
+    texts = ["pi.ll 1.5 2e-1 # a\npi.ls = [1, 2]\npi.ll 1,5 3\n", "0 1 1.5\n1 1 2.5\n0 2 1D0\n1 2 3"]
+    files = [text.encode() for text in [*texts, json.dumps(document)]]
+    files += [gzip.compress(file) for file in files] + [texts[0].encode("utf-16")]
+    for shape in (4,), (3, 4), (3, 4, 2):
+        files += [written(partial(hdf5_file, version="earliest", values=np.ones(shape)))]
+    yield from (bytes([choice]) + file for file in files for choice in (0, 1, 2, 3, 4, 12))
+
+
 def splitter() -> Seeds:
     yield b"SELECT ';' AS \";\", `a;` -- it's;\n/* /* ; */ */; \\d t\nSELECT $1"
     yield rb"SELECT $$a;'$$, $x$ $$; $x$, E'\';', U&'a', r'\', x'ab', a$$b; SELECT 1e'';"
@@ -116,11 +180,15 @@ def dictionary(folder: str) -> list[bytes]:
 
 TARGETS: list[tuple[Callable[[], Seeds], str]] = [
     (binary, "formats/correlator/header.rs"),
-    (text, "formats/correlator/text/*.rs"),
+    (text, "formats/**/text/*.rs"),
     (metadata, "formats/zarr/*.rs"),
     (times, "formats/time/*.rs"),
     (codecs, "formats/zarr/codec/*.rs"),
-    (splitter, "cli/splitter.rs"),
+    (splitter, "session/splitter.rs"),
+    (netcdf, "formats/netcdf/*.rs"),
+    (hdf5, "formats/netcdf/hdf5/*.rs"),
+    (references, "formats/references/*.rs"),
+    (foreign, "formats/correlator/foreign/*.rs"),
 ]
 
 
