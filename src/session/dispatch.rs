@@ -16,7 +16,7 @@ use datafusion::sql::parser::Statement as Syntax;
 
 use super::Session;
 use super::lexer::conceal_credentials;
-use super::parse::prepared_name;
+use super::parse::{check_format, prepared_name};
 use crate::documents::Document;
 use crate::query::rules::workarounds::plan_statement;
 use crate::query::settings::{is_on_cluster, storage};
@@ -72,9 +72,10 @@ impl Session {
     pub(super) async fn plan(
         &self,
         state: &SessionState,
-        syntax: Syntax,
+        mut syntax: Syntax,
         values: &[ScalarValue],
     ) -> Result<LogicalPlan> {
+        check_format(state, &mut syntax)?;
         let mut plan = match values {
             [] => plan_statement(state, syntax).await?,
             _ => Prepared::of_syntax(&self.ctx, Arc::default(), syntax).await?.bound(values)?,

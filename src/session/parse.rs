@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use datafusion::common::{Result, plan_err};
 use datafusion::execution::SessionState;
-use datafusion::sql::parser::Statement;
+use datafusion::sql::parser::{CopyToStatement, Statement};
 use datafusion::sql::sqlparser::ast::{
     self, ObjectNamePart, Select, SelectFlavor, SelectItem, SetExpr, TableAlias, TableFactor,
     VisitorMut,
@@ -19,12 +19,32 @@ pub(super) fn parse(state: &SessionState, sql: &str) -> Result<Statement> {
     let mut statement = workarounds::parse(state, sql)?;
     select_all_by_default(&mut statement);
     let _ = visit(&mut statement, &mut QuotedFolders(state));
-    if let Statement::CopyTo(copy) = &mut statement
+    if let Some(copy) = copy_in(&mut statement)
         && copy.stored_as.is_none()
     {
         copy.stored_as = format_of(&copy.target)?;
     }
     Ok(statement)
+}
+
+fn copy_in(statement: &mut Statement) -> Option<&mut CopyToStatement> {
+    match statement {
+        Statement::CopyTo(copy) => Some(copy),
+        Statement::Explain(explain) => copy_in(&mut explain.statement),
+        _ => None,
+    }
+}
+
+/// Refuses a `COPY` in an unknown format to a URL with credentials, which DataFusion's error would show.
+pub(super) fn check_format(state: &SessionState, statement: &mut Statement) -> Result<()> {
+    let Some(CopyToStatement { target, stored_as: Some(format), .. }) = copy_in(statement) else {
+        return Ok(());
+    };
+    let shown = redact(target);
+    if shown != *target && state.get_file_format_factory(format).is_none() {
+        return plan_err!("{shown}: {format} is no format that can be written");
+    }
+    Ok(())
 }
 
 /// The format of a `COPY`'s target where DataFusion would not find it. A folder has no ending, and a URL's query

@@ -37,6 +37,15 @@ class Latticeql:
     def table(self, sql):
         return self.results(sql)[-1]
 
+    def column(self, sql):
+        """The first column of the last result, as a list."""
+        return self.table(sql)[0].to_pylist()
+
+    def warnings(self, sql):
+        ran = self.run("-c", sql)
+        assert ran.returncode == 0, f"{sql}: {ran.stderr.decode()}"
+        return ran.stderr.decode()
+
     def error(self, sql):
         ran = self.run("-c", sql)
         assert ran.returncode == 1, f"{sql}: {ran}"

@@ -202,3 +202,17 @@ def test_a_server_without_bulk_delete_is_named(lql, s3):
     s3.hook = lambda request: request.path.endswith("?delete") and (405, [], b"")
     assert "bulk delete" in lql.error(copy("new.zarr"))
     assert content(lql) == OLD
+
+
+def test_a_terminated_export_leaves_no_lock(lql, s3):
+    def hook(request):
+        if request.command == "PUT" and request.path.endswith("a/c/1"):
+            process.terminate()
+        # A store that is slow to remove things.
+        time.sleep(0.5 * (request.command in ("POST", "DELETE") or "a/c/" in request.path))
+
+    s3.hook = hook
+    command = [lql.binary, "-q", "-c", copy("new.zarr")]
+    process = subprocess.Popen(command, cwd=lql.folder, env=lql.env)
+    assert process.wait() == 143
+    assert not [key for key in s3.keys() if "latticeql-lock" in key]

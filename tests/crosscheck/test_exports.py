@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 import tensorstore as ts
 import xarray as xr
+import zarr
 from test_zarr_xarray import write_random_store
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -110,3 +111,16 @@ def test_exports_to_s3(lql, s3):
     """)
     assert tables[0].to_pydict() == tables[1].to_pydict() == tables[2].to_pydict()
     assert "this store exists" in lql.error(early)
+
+
+def test_a_failed_append_leaves_no_values_beyond_the_end(lql):
+    data = xr.Dataset({"v": ("t", [1.0, 2.0, 3.0])}, {"t": [0, 1, 2]})
+    data.to_zarr(lql.folder / "s.zarr", encoding={"v": {"chunks": (2,)}}, consolidated=False)
+    later = xr.Dataset({"v": ("t", np.arange(40.0))}, {"t": 3 + np.arange(40)})
+    later.to_zarr(lql.folder / "later.zarr", encoding={"v": {"chunks": (1,)}})
+    (lql.folder / "later.zarr/v/c/39").write_bytes(b"damaged")
+    table = "CREATE EXTERNAL TABLE s STORED AS ZARR LOCATION 's.zarr'"
+    assert "v/c/39" in lql.error(f"{table}; INSERT INTO s SELECT * FROM 'later.zarr'")
+    values = zarr.open_array(lql.folder / "s.zarr/v")
+    values.resize(43)
+    np.testing.assert_array_equal(values[:], [1, 2, 3] + [np.nan] * 40)

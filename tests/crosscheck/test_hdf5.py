@@ -17,6 +17,8 @@ COMPRESSORS = [
     {"compression": "szip"},
     {"scaleoffset": 0},
     *map(dict, [hdf5plugin.Zstd(), hdf5plugin.BZip2(), hdf5plugin.LZ4(), hdf5plugin.Blosc()]),
+    dict(hdf5plugin.LZ4(nbytes=64)),
+    dict(hdf5plugin.Bitshuffle()),
 ]
 
 
@@ -139,7 +141,7 @@ def test_what_cannot_be_read_says_why_and_blocks_nothing(lql, libver):
         other["secret"] = [4, 5, 6]
     with h5py.File(lql.folder / "f.h5", "w", libver=libver) as file:
         file["good"], file["link"] = [1, 2, 3], h5py.ExternalLink("other.h5", "secret")
-        file["table"] = np.zeros(9, [("a", "i4"), ("b", "f8")])
+        file["table"] = np.zeros(9, [("a", "i4"), ("b", np.longdouble)])
         file["quad"] = np.zeros(3, np.longdouble)
         file.create_dataset("ragged", (3,), h5py.vlen_dtype("i4"))
         file.create_dataset("outside", (3,), "i8", external=[("other.h5", 0, 24)])
@@ -150,7 +152,7 @@ def test_what_cannot_be_read_says_why_and_blocks_nothing(lql, libver):
         file.create_virtual_dataset("virtual", layout)
     causes = {
         "link": "such links are not followed",
-        "table": "a compound of a, b",
+        "table": "field 'b'",
         "quad": "16 bytes",
         "ragged": "varying length",
         "outside": "external storage is not followed",

@@ -129,3 +129,42 @@ def test_a_dropped_imaginary_signal_gets_a_warning(lql):
     ]:
         said = lql.run("-c", f"FROM read_correlators('c.h5', pattern => {options})").stderr
         assert (b"imaginary part" in said) == is_lost, said
+
+
+def test_hadrons_entries_are_matched_by_their_gamma_matrices(lql):
+    gammas = {"Gamma5": VALUES, "GammaX": -VALUES}
+    for at in range(len(VALUES)):
+        with h5py.File(lql.folder / f"meson.{at}.h5", "w") as file:
+            for number, gamma in enumerate(sorted(gammas, reverse=at % 2 == 1)):
+                entry = file.create_group(f"meson/meson_{number}")
+                entry.attrs.update(gamma_snk=[gamma.encode()], gamma_src=[b"Gamma5"])
+                entry["corr"] = gammas[gamma][at] + 0j
+    for number, values in enumerate(gammas.values()):
+        where = f"channel = 'meson/meson_{number}/corr'"
+        assert column(lql, "'meson.*.h5'", where=where) == values.ravel().tolist()
+
+
+def test_a_last_dimension_of_two_parts(lql):
+    pairs = np.stack([VALUES, 2 * VALUES], -1)
+    for name, array in {"all": pairs, **dict(enumerate(pairs))}.items():
+        with h5py.File(lql.folder / f"{name}.h5", "w") as file:
+            file["pion"] = array
+    for files in "'all.h5'", "'?.h5'":
+        assert column(lql, files) == VALUES.ravel().tolist()
+        assert column(lql, f"{files}, part => 'imag'") == (2 * VALUES).ravel().tolist()
+    assert "[t][re, im]" in lql.warnings("FROM read_correlators('0.h5')")
+
+
+def test_packing_fill_values_and_scalars(lql):
+    with h5py.File(lql.folder / "c.h5", "w") as file:
+        file["pion"], file["plaquette"] = np.int16([[8, 4, 2], [6, -1, 0]]), [0.5, 0.625]
+        file["pion"].attrs.update(scale_factor=0.25, _FillValue=np.int16(-1))
+    assert column(lql, "'c.h5'", where="channel = 'pion'") == [2, 1, 0.5, 1.5, 0]
+    assert column(lql, "'c.h5'", where="channel = 'plaquette'") == [0.5, 0.625]
+
+
+def test_the_keys_of_a_pyerrors_dictionary_are_channels(lql):
+    first, second = (pe.Obs([chain], ["A"]) for chain in VALUES.T[:2])
+    pe.input.json.dump_dict_to_json({"w0": first, "light": {"mass": second}}, str(lql.folder / "d"))
+    assert_allclose(column(lql, "'d.json.gz'", where="channel = 'w0'"), VALUES[:, 0])
+    assert_allclose(column(lql, "'d.json.gz'", where="channel = 'light/mass'"), VALUES[:, 1])

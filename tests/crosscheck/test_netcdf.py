@@ -1,6 +1,7 @@
 """NetCDF files against xarray's reading with netCDF4."""
 
 import os
+import subprocess
 
 import netCDF4
 import numpy as np
@@ -92,7 +93,9 @@ def test_random_files_are_what_xarray_reads(lql, model, seed):
         for name, dim in file.dimensions.items():
             whole.createDimension(name, len(dim))
         for name, old in file.variables.items():
-            marks = {"fill_value": old.__dict__.get("_FillValue")}
+            # netCDF4 masks the default fill value, and xarray only one that is stated.
+            default = netCDF4.default_fillvals[old.dtype.str[1:]] if old.dtype.itemsize > 1 else None
+            marks = {"fill_value": old.__dict__.get("_FillValue", default)}
             new = whole.createVariable(name, old.dtype.newbyteorder("="), old.dimensions, **marks)
             for cell in np.ndindex(old.shape):
                 new[cell] = old[cell]
@@ -264,3 +267,17 @@ def test_what_a_statement_leaves_out_or_undecoded_gets_a_warning(lql):
         ("FROM read_netcdf('*.nc', decode => false)", "scale_factor '2'"),
     ]:
         assert warning in lql.run("-c", sql).stderr.decode()
+
+
+def test_a_rewrite_that_keeps_size_and_time_is_noticed(lql):
+    path = lql.folder / "w.nc"
+    xr.Dataset({"v": (("t", "x"), np.zeros((40, 100_000), "f4"))}).to_netcdf(path)
+    before, pipes = path.stat(), {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    command = [lql.binary, "-q", "--format", "csv", "-c", "SELECT v FROM 'w.nc'"]
+    with subprocess.Popen(command, cwd=lql.folder, env=lql.env, **pipes) as process:
+        process.stdout.read(100)
+        with netCDF4.Dataset(path, "r+") as file:
+            file["v"][:] = 1
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+        assert b"changed" in process.communicate()[1]
+    assert process.returncode == 1

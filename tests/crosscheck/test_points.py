@@ -198,3 +198,32 @@ def test_points_that_may_be_meant_otherwise_get_a_warning(lql):
         len(lql.table("SELECT x FROM read_netcdf('g.nc', longitudes => -180) WHERE lon = -0.1"))
         == 2
     )
+
+
+def curved(lql, names, units, y, x):
+    """Saves the numbers 0 to 11 on coordinates of two dimensions."""
+    mesh = np.meshgrid(y, x, indexing="ij")
+    coords = {name: (("j", "i"), at, {"units": units}) for name, at in zip(names, mesh, strict=True)}
+    data = xr.Dataset({"v": (("j", "i"), np.arange(12).reshape(3, 4))}, coords)
+    data.to_netcdf(lql.folder / "g.nc")
+
+
+@pytest.mark.parametrize("options", ["", ", variables => ['v']"])
+def test_a_grid_in_radians_takes_degrees_too(lql, options):
+    curved(lql, ["clat", "clon"], "radian", np.radians([0, 30, 60]), np.radians([0, 20, 40, 60]))
+    for point in "59.0 AS clat, 21.0 AS clon", "radians(59.0) AS clat, radians(21.0) AS clon":
+        assert lql.column(f"SELECT v FROM at_points('g.nc', (SELECT {point}){options})") == [9]
+
+
+def test_metres_are_no_angles_whatever_their_name(lql):
+    curved(lql, ["plateau", "along"], "m", [0.0, 500, 900], [0.0, 360, 720, 1080])
+    points = "(SELECT 480.0 AS plateau, 700.0 AS along)"
+    assert lql.column(f"SELECT v FROM at_points('g.nc', {points})") == [6]
+
+
+def test_labels_are_found_to_their_last_digit(lql):
+    coords = {"lon": ("lon", np.float32([0.3, 0.6]), EAST), "id": 2**62 + np.arange(2)}
+    xr.Dataset({"v": (("lon", "id"), [[1, 2], [3, 4]])}, coords).to_netcdf(lql.folder / "g.nc")
+    points = f"(SELECT 0.3::DOUBLE AS lon, {2**62 + 1} AS id)"
+    for option in "tolerance => 0", "method => 'linear'":
+        assert lql.column(f"SELECT v FROM at_points('g.nc', {points}, {option})") == [2]

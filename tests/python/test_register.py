@@ -1,5 +1,10 @@
 """Python's objects as tables."""
 
+import gc
+import pickle
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
 import latticeql
 import numpy as np
 import pandas as pd
@@ -83,3 +88,54 @@ def test_names_stay_names():
     session.register("t", pd.DataFrame({"v": [1]}, pd.Index([7], name="id")))
     session.register(name, session.sql("SELECT v + 1 FROM t"))
     assert session.sql('SELECT * FROM t, "A.b""; DROP TABLE t; --"').fetchall() == [(7, 1, 2)]
+
+
+def test_a_frames_types_and_index_are_not_forced_on_results():
+    session = latticeql.connect()
+    frame = pd.DataFrame({"n": pd.array([1, 2], "Int64")}, pd.Index(["a", "b"], name="id"))
+    for data in frame, pa.Table.from_pandas(frame):
+        session.register("t", data)
+        result = session.sql("SELECT count(id) AS id, avg(n) AS n FROM t").to_pandas()
+        pd.testing.assert_frame_equal(result, pd.DataFrame({"id": [2], "n": [1.5]}))
+
+
+def test_unusual_frames():
+    session, nested = latticeql.connect(), [{"s": {"a": n}} for n in range(4)]
+    session.register("sliced", pa.chunked_array([pa.array(nested).slice(2)]))
+    assert session.sql("FROM sliced").fetchall() == [({"a": 2},), ({"a": 3},)]
+    session.register("untyped", pl.DataFrame({"v": [1], "remark": [None]}))
+    assert session.sql("FROM untyped").fetchall() == [(1, None)]
+
+
+def test_zoned_times_and_bounds():
+    times = pd.date_range("2021-06-01", periods=2, tz="Asia/Tokyo")
+    data = xr.Dataset({"v": ("time", [1, 2]), "span": (("time", "nv"), np.eye(2))}, {"time": times})
+    data.time.attrs["bounds"] = "span"
+    latticeql.register("zoned", data)
+    expected = list(zip(times.tz_convert(None).to_pydatetime(), [1, 2], strict=True))
+    assert latticeql.sql("FROM zoned").fetchall() == expected
+
+
+def test_a_table_is_never_missing_while_it_is_replaced():
+    session, data = latticeql.connect(), xr.Dataset({"v": ("x", [1, 2])})
+
+    def replace_and_sum(_):
+        session.register("t", data)
+        return session.sql("SELECT sum(v) FROM t").fetchall()
+
+    with ThreadPoolExecutor(8) as threads:
+        assert list(threads.map(replace_and_sum, range(400))) == [[(3,)]] * 400
+
+
+def test_a_view_keeps_only_the_arrays_that_it_was_made_on():
+    session, arrays = latticeql.connect(), []
+    for number in range(10):
+        values = np.full(3, float(number))
+        arrays.append(weakref.ref(values))
+        session.register("batch", xr.Dataset({"v": ("x", values)}))
+        if number == 2:
+            session.sql("CREATE VIEW third AS SELECT max(v) FROM batch")
+    gc.collect()
+    assert [number for number, array in enumerate(arrays) if array() is not None] == [2, 9]
+    for either in session, pickle.loads(pickle.dumps(session)):
+        assert either.sql("SELECT * FROM third, batch LIMIT 1").fetchall() == [(2, 0, 9)]

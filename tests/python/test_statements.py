@@ -1,17 +1,20 @@
 """Parameters, errors, warnings, threads and the command."""
 
 import datetime as dt
+import multiprocessing
 import re
 import signal
 import subprocess
 import sys
 import threading
 import time
+from decimal import Decimal
 from pathlib import Path
 
 import latticeql
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import xarray as xr
 from numpy.testing import assert_array_equal
@@ -158,3 +161,38 @@ def test_the_manuals_examples_run(page):
     assert examples
     for example in examples:
         exec(example, names)
+
+
+def test_a_decimal_parameter_keeps_its_digits():
+    long, short = Decimal("0.123456789012345678901"), Decimal("0.5")
+    assert latticeql.sql("SELECT $1 AS a, $2 AS b", [long, short]).fetchall() == [(long, 0.5)]
+
+
+def test_another_threads_errors_take_no_warnings_away(session):
+    def fail():
+        for _ in range(100):
+            with pytest.raises(latticeql.Error):
+                session.sql("SELECT nothing")
+
+    other = threading.Thread(target=fail)
+    with pytest.warns(latticeql.Warning) as caught:
+        other.start()
+        for _ in range(30):
+            session.sql("SELECT sum(height) FROM w").fetchall()
+        other.join()
+    assert len(caught) == 30
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_stream_from_before_a_fork_says_so():
+    batches = pa.RecordBatchReader.from_stream(latticeql.sql("FROM range(100000000)"))
+    batches.read_next_batch()
+
+    def read_on():
+        with pytest.raises(pa.ArrowException, match="before a fork"):
+            batches.read_all()
+
+    child = multiprocessing.get_context("fork").Process(target=read_on, daemon=True)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0

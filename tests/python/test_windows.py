@@ -2,10 +2,12 @@
 
 import multiprocessing
 import pickle
+import time
 
 import latticeql
 import numpy as np
 import pytest
+import xarray as xr
 from numpy.testing import assert_array_equal
 
 SIZE = {"time": 5, "lon": 2}
@@ -121,3 +123,29 @@ def test_windows_do_not_span_gaps_in_time(session, weather, tmp_path):
     assert session.windows(filtered, size).starts[:, 0].tolist() == [0, 4, 7]
     with pytest.raises(latticeql.Error, match="at most 7 positions between two gaps"):
         session.windows(filtered, {"time": 8})
+
+
+def test_a_variable_has_one_type_in_all_windows():
+    counts = xr.Dataset({"n": ("time", [1.0, np.nan, 3.0])})
+    counts.to_zarr("n.zarr", consolidated=False, encoding={"n": {"dtype": "i2", "_FillValue": -1}})
+    items = [item["n"] for item in latticeql.windows("n.zarr", {"time": 1})]
+    assert {item.dtype for item in items} == {np.dtype(float)}
+    assert_array_equal(np.concatenate(items), counts.n)
+
+
+def test_windows_follow_a_store_that_is_rewritten(weather):
+    weather.to_zarr("w.zarr", consolidated=False)
+    windows = latticeql.windows("w.zarr", SIZE)
+    assert_are_slices(windows, weather.t2m.values)
+    (weather + 1).to_zarr("w.zarr", mode="w", consolidated=False)
+    time.sleep(1)
+    assert_are_slices(windows, weather.t2m.values + 1)
+
+
+def test_a_copy_skips_what_its_original_skipped(weather):
+    session = latticeql.connect()
+    for name, data in ("first", weather), ("second", weather + 1):
+        data.to_zarr(f"{name}.zarr", consolidated=False)
+        create = f"CREATE EXTERNAL TABLE IF NOT EXISTS w STORED AS ZARR LOCATION '{name}.zarr'"
+        session.sql(f"/* {'A long remark. ' * 5} */ {create}")
+    assert_are_slices(pickle.loads(pickle.dumps(session.windows("w", SIZE))), weather.t2m.values)

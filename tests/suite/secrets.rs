@@ -19,9 +19,14 @@ async fn a_definition_shows_no_credentials() {
 #[tokio::test]
 async fn a_failed_export_shows_no_credentials() {
     let lab = Lab::in_session(2, 8192);
-    for name in ["t", "t.unknown"] {
-        let error =
-            lab.error(&format!("COPY (SELECT 1) TO 'http://127.0.0.1:1/{name}?sig=secret'")).await;
+    for (before, name, after) in [
+        ("", "t", ""),
+        ("", "t.unknown", ""),
+        ("", "t.csv", "STORED AS UNKNOWN"),
+        ("EXPLAIN", "t.unknown", ""),
+    ] {
+        let target = format!("http://127.0.0.1:1/{name}?sig=secret");
+        let error = lab.error(&format!("{before} COPY (SELECT 1) TO '{target}' {after}")).await;
         assert!(!error.to_lowercase().contains("secret"), "{error}");
     }
 }
