@@ -155,7 +155,10 @@ def foreign() -> Seeds:
     data = [{"id": "A", "replica": [{"name": "A|1", "deltas": [[1, 0.5, 0], [3, -0.5, 0]]}]}]
     entry = {"type": "List", "layout": "2", "value": [1.5, 2.5], "data": data, "tag": ["a", "b"]}
     document = {"description": {"OBSDICT": {"pi": "DICTOBS0"}}, "obsdata": [entry]}
-    texts = ["pi.ll 1.5 2e-1 # a\npi.ls = [1, 2]\npi.ll 1,5 3\n", "0 1 1.5\n1 1 2.5\n0 2 1D0\n1 2 3"]
+    texts = [
+        "pi.ll 1.5 2e-1 # a\npi.ls = [1, 2]\npi.ll 1,5 3\n",
+        "0 1 1.5\n1 1 2.5\n0 2 1D0\n1 2 3",
+    ]
     files = [text.encode() for text in [*texts, json.dumps(document)]]
     files += [gzip.compress(file) for file in files] + [texts[0].encode("utf-16")]
     for shape in (4,), (3, 4), (3, 4, 2):

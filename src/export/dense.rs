@@ -165,12 +165,20 @@ impl DenseQuery {
 
     /// The grid's cells for a region of an array over some dimensions.
     pub fn tile(&self, dimensions: &[usize], region: &[Range<usize>]) -> Selection {
-        self.rows.selection.map(|axis, positions: &Positions| {
-            let ranks = dimensions
-                .iter()
-                .position(|&dimension| self.axes[dimension] == axis)
-                .map_or(0..1, |at| region[at].clone());
-            positions.first_from(positions.first_from(0, ranks.start).span().end, ranks.len())
+        self.tile_of_ranks(dimensions, &Vec::from_iter(region.iter().cloned().map(Positions::from)))
+    }
+
+    /// Like [`Self::tile`], for any positions of the array.
+    pub fn tile_of_ranks(&self, dimensions: &[usize], ranks: &[Positions]) -> Selection {
+        self.rows.selection.map(|axis, positions| {
+            let of_run = |run: &Range<usize>| {
+                let start = positions.first_from(0, run.start).span().end;
+                positions.first_from(start, run.len()).runs().to_vec()
+            };
+            match dimensions.iter().position(|&dimension| self.axes[dimension] == axis) {
+                Some(at) => ranks[at].runs().iter().flat_map(of_run).collect(),
+                None => positions.first_from(0, 1),
+            }
         })
     }
 

@@ -8,8 +8,11 @@ use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::Result;
 
 use super::probe::Probe;
-use super::text::{CUT_OFF, WholeText, looks_cut_off, parse_float, shows_decimal_comma};
+use super::text::{
+    CUT_OFF, WholeText, looks_cut_off, may_group_thousands, parse_float, shows_decimal_comma,
+};
 use crate::storage::{Location, Storage, redact};
+use crate::warnings::warning;
 
 /// Cells and their lines take so much more memory than their text.
 const MEMORY_PER_BYTE: usize = 8;
@@ -27,7 +30,7 @@ pub(crate) fn is_spreadsheet(path: &str) -> bool {
 pub(crate) async fn read(file: Location, storage: &Storage) -> Result<RecordBatch> {
     let text = WholeText::read(&Probe::new(file.clone()).await?, storage).await?;
     let _held = storage.reserve(&file, MEMORY_PER_BYTE * text.bytes.len())?;
-    parse(&text.bytes).map_err(|cause| file.problem(cause))
+    parse(&text.bytes, &file).map_err(|cause| file.problem(cause))
 }
 
 /// A row's cells without blanks around them, and without the empty ones at its end.
@@ -68,7 +71,7 @@ fn usual_width(text: &str, delimiter: u8) -> usize {
     widths.get(widths.len() / 2).copied().unwrap_or(0)
 }
 
-fn parse(bytes: &[u8]) -> Result<RecordBatch, String> {
+fn parse(bytes: &[u8], file: &Location) -> Result<RecordBatch, String> {
     let text = str::from_utf8(bytes).map_err(|error| {
         let line = 1 + memchr::memchr_iter(b'\n', &bytes[..error.valid_up_to()]).count();
         format!("line {line} is not UTF-8. Save the file as CSV in UTF-8")
@@ -92,9 +95,17 @@ fn parse(bytes: &[u8]) -> Result<RecordBatch, String> {
     check_rows(&header, &rows, text)?;
     let decimal_comma =
         rows.iter().flat_map(|row| &row.cells).any(|cell| shows_decimal_comma(cell));
+    if decimal_comma {
+        check_thousands(&rows)?;
+    }
     let column = |(at, name): (usize, String)| {
         let cells = rows.iter().map(|row| row.cells.get(at).filter(|cell| !cell.is_empty()));
-        (name, typed(cells.collect(), decimal_comma), true)
+        let values = typed(cells.collect(), decimal_comma);
+        if let Some(row) = spoiling_row(&rows, at).filter(|_| values.data_type().is_string()) {
+            let (line, cell) = (row.line, &row.cells[at]);
+            warning!("{file}: line {line}: '{cell}' is no number, so the column '{name}' is text");
+        }
+        (name, values, true)
     };
     RecordBatch::try_from_iter_with_nullable(
         column_names(&header)?.into_iter().enumerate().map(column),
@@ -118,6 +129,28 @@ fn check_rows(header: &Row, rows: &[Row], text: &str) -> Result<(), String> {
         }
         _ => Ok(()),
     }
+}
+
+/// Where commas mark decimals, `1.450` may be a thousand times what it seems.
+fn check_thousands(rows: &[Row]) -> Result<(), String> {
+    let is_ambiguous =
+        |cell: &&String| may_group_thousands(&cell.replace('.', ",")) && cell.contains('.');
+    match rows.iter().find_map(|row| Some((row.line, row.cells.iter().find(is_ambiguous)?))) {
+        Some((line, cell)) => Err(format!(
+            "line {line}: '{cell}' is ambiguous, since other numbers have a decimal comma. Write it without its point"
+        )),
+        None => Ok(()),
+    }
+}
+
+/// The first row with something else in a column that mostly has fractions.
+fn spoiling_row(rows: &[Row], column: usize) -> Option<&Row> {
+    let cells = || rows.iter().filter_map(|row| Some((row, row.cells.get(column)?)));
+    let is_number = |cell: &str| cell.is_empty() || parse_float(cell, true).is_ok();
+    let fractions =
+        cells().filter(|(_, cell)| cell.contains(['.', ',']) && is_number(cell)).count();
+    let (row, _) = cells().find(|(_, cell)| !is_number(cell))?;
+    (2 * fractions > rows.len()).then_some(row)
 }
 
 fn column_names(header: &Row) -> Result<Vec<String>, String> {

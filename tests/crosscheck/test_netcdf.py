@@ -94,7 +94,9 @@ def test_random_files_are_what_xarray_reads(lql, model, seed):
             whole.createDimension(name, len(dim))
         for name, old in file.variables.items():
             # netCDF4 masks the default fill value, and xarray only one that is stated.
-            default = netCDF4.default_fillvals[old.dtype.str[1:]] if old.dtype.itemsize > 1 else None
+            default = (
+                netCDF4.default_fillvals[old.dtype.str[1:]] if old.dtype.itemsize > 1 else None
+            )
             marks = {"fill_value": old.__dict__.get("_FillValue", default)}
             new = whole.createVariable(name, old.dtype.newbyteorder("="), old.dimensions, **marks)
             for cell in np.ndindex(old.shape):

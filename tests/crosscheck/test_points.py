@@ -203,7 +203,9 @@ def test_points_that_may_be_meant_otherwise_get_a_warning(lql):
 def curved(lql, names, units, y, x):
     """Saves the numbers 0 to 11 on coordinates of two dimensions."""
     mesh = np.meshgrid(y, x, indexing="ij")
-    coords = {name: (("j", "i"), at, {"units": units}) for name, at in zip(names, mesh, strict=True)}
+    coords = {
+        name: (("j", "i"), at, {"units": units}) for name, at in zip(names, mesh, strict=True)
+    }
     data = xr.Dataset({"v": (("j", "i"), np.arange(12).reshape(3, 4))}, coords)
     data.to_netcdf(lql.folder / "g.nc")
 

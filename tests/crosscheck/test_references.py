@@ -103,7 +103,10 @@ def test_a_scalars_chunk_may_have_no_name(lql):
 def test_a_relative_path_starts_beside_its_list(lql):
     for name, shift in ("a", 0), ("b", 1):
         (lql.folder / name).mkdir()
-        save(lql.folder / name / "r.json", references(lql.folder / name / "v.nc", DATA + shift, "v.nc"))
+        save(
+            lql.folder / name / "r.json",
+            references(lql.folder / name / "v.nc", DATA + shift, "v.nc"),
+        )
     assert_shows(lql.table("FROM read_zarr('b/r.json')"), DATA + 1, DIMS)
     ran = lql.run("-c", "FROM read_zarr('../b/r.json')", cwd=lql.folder / "a")
     assert ran.returncode == 1 and b"both beside it and in the working folder" in ran.stderr

@@ -116,8 +116,11 @@ def test_a_copy_means_what_its_original_meant(weather, folder, monkeypatch):
 def test_windows_do_not_span_gaps_in_time(session, weather, tmp_path):
     for name, days in [("a", slice(8, 12)), ("b", slice(0, 3)), ("c", slice(4, 8))]:
         weather.isel(time=days).to_zarr(tmp_path / f"{name}.zarr")
-    files, size = f"read_zarr('{tmp_path}/?.zarr')", {"time": 3}
-    assert session.windows(files, size, stride=1).starts[:, 0].tolist() == [0, 1, 4, 7, 8]
+    files, size = f"read_zarr('{tmp_path}/[abc].zarr')", {"time": 3}
+    windows = session.windows(files, size, stride=1)
+    assert windows.starts[:, 0].tolist() == [0, 3, 4, 5, 6, 7, 8]
+    expected = [weather.t2m[day : day + 3] for day in (0, 4, 5, 6, 7, 8, 9)]
+    assert_array_equal([item["t2m"] for item in windows], expected)
     assert len(session.windows(files, size, stride=1, across_gaps=True)) == 9
     filtered = f"SELECT * FROM w WHERE time <> '{weather.time.values[4].astype('M8[s]')}'"
     assert session.windows(filtered, size).starts[:, 0].tolist() == [0, 4, 7]

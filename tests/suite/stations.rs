@@ -35,3 +35,17 @@ async fn a_line_with_a_field_too_many_is_named() {
     lab.write("stations.csv", "id,lat,lon\na,0,0\nb,0,0\nc,4,5,0\n");
     assert_has(&lab.error(SAMPLED).await, &["stations.csv", "line 4 has 4 fields"]);
 }
+
+#[tokio::test]
+async fn a_doubtful_number_is_named() {
+    let lab = lab_with_grid().await;
+    for (rows, message) in [
+        ("a;0,5;1.450\n", "stations.csv: line 2: '1.450' is ambiguous"),
+        ("a;0,5;1\nb;n/a;1\nc;1,5;1\n", "stations.csv: line 3: 'n/a' is no number"),
+        ("a;120;5\n", "lat = 120, which is no latitude"),
+    ] {
+        lab.write("stations.csv", format!("id;lat;lon\n{rows}"));
+        let ran = lab.run(&["-c", "FROM at_points('grid.zarr', 'stations.csv')"]);
+        assert_has(&ran.err, &[message]);
+    }
+}

@@ -5,8 +5,8 @@
 
 mod from_grid;
 mod from_rows;
-mod gaps;
 mod order;
+mod timeline;
 mod windows;
 
 use std::sync::Arc;

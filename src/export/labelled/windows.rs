@@ -4,29 +4,32 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::array::{ArrayRef, UInt64Array};
+use datafusion::arrow::compute::take;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, exec_err, plan_datafusion_err};
 use datafusion::datasource::source_as_provider;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 
+use super::ResultLimit;
 use super::from_grid::dims_of;
-use super::{ResultLimit, gaps};
+use super::timeline::Timeline;
 use crate::export::dense::DenseQuery;
 use crate::export::dimensions::{Dimension, chosen_dims, is_coordinate};
-use crate::grid::Grid;
+use crate::grid::{Grid, Positions};
 use crate::query::GridTable;
 use crate::query::bind::grid_rows::GridRows;
 
-/// A query that is bound once, and then read in many small parts.
+/// A query that is bound once, and then read in many small parts. A dimension of time whose files are out of
+/// order is counted in the order of time.
 pub struct Windows {
     /// The name and the length of each dimension.
     pub dims: Vec<(String, usize)>,
     /// Each column's name, its dimensions, and whether it is a coordinate.
     pub columns: Vec<(String, Vec<usize>, bool)>,
-    /// For each dimension of time, its labels as numbers.
-    times: Vec<Option<Vec<f64>>>,
+    /// One for each dimension that is a time.
+    timelines: Vec<Option<Timeline>>,
     /// The grids of the tables that the query reads.
     sources: Vec<Arc<Grid>>,
     dense: DenseQuery,
@@ -65,13 +68,13 @@ impl Windows {
             (names[column].to_owned(), dims_of(&dense, &dims, column), is_coordinate)
         };
         let columns = (0..names.len()).map(column).collect();
-        let times = |dim: &Dimension| gaps::times(&fields[dim.column?], dim.labels.as_ref()?);
-        let times = dims.iter().map(times).collect();
+        let timeline = |dim: &Dimension| Timeline::of(&fields[dim.column?], dim.labels.as_ref()?);
+        let timelines = dims.iter().map(timeline).collect();
         let dims = dims.into_iter().map(|dim| (dim.name, dim.len)).collect();
         Ok(Self {
             dims,
             columns,
-            times,
+            timelines,
             sources: grids_in(plan)?,
             dense,
             state,
@@ -95,10 +98,10 @@ impl Windows {
     }
 
     /// The ranges of a dimension's positions within which there is no gap in time, such as a filter leaves,
-    /// or a file that is missing or out of order. A dimension that is no time is one range.
+    /// or a file that is missing. A dimension that is no time is one range.
     pub fn stretches(&self, dim: usize) -> Vec<Range<usize>> {
-        match self.times.get(dim) {
-            Some(Some(times)) => gaps::stretches(times),
+        match self.timelines.get(dim) {
+            Some(Some(timeline)) => timeline.stretches(),
             _ => Vec::from_iter(self.dims.get(dim).map(|(_, len)| 0..*len)),
         }
     }
@@ -122,12 +125,38 @@ impl Windows {
             return exec_err!("the window {ranges:?} is not within {:?}", self.dims);
         }
         let rows = self.dense.rows();
-        let region = Vec::from_iter(dims.iter().map(|dim| ranges[*dim].clone()));
-        let (tile, expr) = (self.dense.tile(dims, &region), &rows.columns[column].0);
+        let orders = Vec::from_iter(dims.iter().map(|dim| self.order_of(*dim, &ranges[*dim])));
+        let stored = Vec::from_iter(dims.iter().zip(&orders).map(|(dim, order)| match order {
+            Some(order) => Positions::union(order.iter().map(|at| *at..at + 1).collect()),
+            None => ranges[*dim].clone().into(),
+        }));
+        let (tile, expr) = (self.dense.tile_of_ranks(dims, &stored), &rows.columns[column].0);
         self.result_limit.require_cells(expr.data_type(), tile.cells())?;
         let reader = rows.reader(&self.state, tile.clone(), [column].into_iter())?;
-        Ok(reader.values(&tile, std::slice::from_ref(expr)).await?.remove(0))
+        let values = reader.values(&tile, std::slice::from_ref(expr)).await?.remove(0);
+        match orders.iter().flatten().all(|order| order.is_sorted()) {
+            true => Ok(values),
+            false => Ok(take(&values, &reordered_cells(&stored, &orders), None)?),
+        }
     }
+
+    /// The stored positions of a range of a dimension, if that is counted in another order.
+    fn order_of(&self, dim: usize, range: &Range<usize>) -> Option<&[usize]> {
+        Some(&self.timelines[dim].as_ref()?.order.as_ref()?[range.clone()])
+    }
+}
+
+/// The cells of a box of `stored` positions, with those of each dimension in its order.
+fn reordered_cells(stored: &[Positions], orders: &[Option<&[usize]>]) -> UInt64Array {
+    let cells = stored.iter().zip(orders).fold(vec![0], |outer, (positions, order)| {
+        let rank = |at: usize| order.map_or(at, |order| positions.within(0..order[at]).len());
+        let ranks = Vec::from_iter((0..positions.len()).map(rank));
+        let within = |outer: u64| {
+            ranks.iter().map(move |rank| outer * positions.len() as u64 + *rank as u64)
+        };
+        outer.into_iter().flat_map(within).collect()
+    });
+    cells.into()
 }
 
 fn grids_in(plan: &LogicalPlan) -> Result<Vec<Arc<Grid>>> {

@@ -14,5 +14,7 @@ pub(super) use self::blocks::{
 };
 pub(super) use self::cut_off::{CUT_OFF, looks_cut_off};
 pub(super) use self::fields::{DELIMITERS, Delimiter, decode, is_blank, is_comment, lines, split};
-pub(super) use self::numbers::{parse_float, parse_index, parse_prefix, shows_decimal_comma};
+pub(super) use self::numbers::{
+    may_group_thousands, parse_float, parse_index, parse_prefix, shows_decimal_comma,
+};
 pub(super) use self::whole::{WholeText, numbered_lines, start_of_text};

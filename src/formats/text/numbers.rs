@@ -42,7 +42,8 @@ pub(crate) fn shows_decimal_comma(field: &str) -> bool {
     field.contains(',') && parse_float(field, false).is_ok()
 }
 
-fn may_group_thousands(field: &str) -> bool {
+/// Whether a field is like `1,234`.
+pub(crate) fn may_group_thousands(field: &str) -> bool {
     field.trim_start_matches(['-', '+']).split_once(',').is_some_and(|(head, tail)| {
         let digits = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
         (1..=3).contains(&head.len())

@@ -9,6 +9,7 @@ use datafusion::arrow::datatypes::{DataType, Field, Float64Type};
 use super::distances::converted;
 use super::plan::SamplingPlan;
 use crate::formats::dataset::{is_latitude, is_longitude};
+use crate::warnings::warning;
 
 pub(super) fn is_in_radians(field: &Field) -> bool {
     field.metadata().get("units").is_some_and(|units| units.starts_with("radian") || units == "rad")
@@ -62,4 +63,28 @@ pub(super) fn in_units_of_grid(plan: &SamplingPlan, points: &RecordBatch) -> Vec
         }
     }
     columns
+}
+
+/// Warns of a point that is not on the globe, as after a swap of two columns. It would get the grid's edge.
+pub(super) fn warn_of_false_latitudes(plan: &SamplingPlan, points: &RecordBatch) {
+    let matched = plan.searches.iter().flat_map(|search| &search.coordinates);
+    let is_named =
+        |field: &Field| ["lat", "latitude"].contains(&field.name().to_lowercase().as_str());
+    for (coordinate, column) in matched {
+        let field = &coordinate.field;
+        if seems_latitude(field)
+            && (is_latitude(field.metadata()) || is_named(field))
+            && let Ok(angles) = converted(points.column(*column), &DataType::Float64)
+            && let Some(angle) = angles
+                .as_primitive::<Float64Type>()
+                .iter()
+                .flatten()
+                .find(|angle| angle.abs() > 90.0)
+        {
+            warning!(
+                "at_points: a point has {} = {angle}, which is no latitude. Are its columns swapped?",
+                field.name()
+            );
+        }
+    }
 }

@@ -37,6 +37,7 @@ pub(super) async fn grid(
         .flat_map(|search| &search.coordinates)
         .map(|(coordinate, _)| &coordinate.field);
     tolerance.check(&matched.collect::<Vec<_>>())?;
+    angles::warn_of_false_latitudes(plan, points);
     let (mut found, positions) = (Found::new(), angles::in_units_of_grid(plan, points));
     for search in &plan.searches {
         found.push(find(plan, search, &positions, tolerance, state).await?);

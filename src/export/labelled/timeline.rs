@@ -1,4 +1,4 @@
-//! Finds the gaps in time, which a window must not span.
+//! A dimension of time as windows see it: in order, and with gaps that they must not span.
 
 use std::ops::Range;
 
@@ -12,8 +12,34 @@ use crate::query::rules::calendar::calendar_of;
 /// A step is a gap if it is this many times the usual one. Months differ by less.
 const GAP: f64 = 1.5;
 
+pub(super) struct Timeline {
+    times: Vec<f64>,
+    /// The stored position of each of `times`, unless that is their order anyway.
+    pub order: Option<Vec<usize>>,
+}
+
+impl Timeline {
+    /// `None` for a dimension that is no time. Times that are out of order are sorted, unless one repeats: then
+    /// they are several runs, which must stay apart.
+    pub fn of(field: &Field, labels: &ArrayRef) -> Option<Self> {
+        let times = as_numbers(field, labels)?;
+        let mut order = Vec::from_iter(0..times.len());
+        order.sort_by(|a, b| times[*a].total_cmp(&times[*b]));
+        let sorted = Vec::from_iter(order.iter().map(|position| times[*position]));
+        let is_in_order = order.is_sorted() || order.iter().rev().is_sorted();
+        Some(match !is_in_order && sorted.is_sorted_by(|a, b| a < b) {
+            true => Self { times: sorted, order: Some(order) },
+            false => Self { times, order: None },
+        })
+    }
+
+    pub fn stretches(&self) -> Vec<Range<usize>> {
+        stretches(&self.times)
+    }
+}
+
 /// Cuts a dimension of time at each step that is too long, or does not go the usual way.
-pub(super) fn stretches(times: &[f64]) -> Vec<Range<usize>> {
+fn stretches(times: &[f64]) -> Vec<Range<usize>> {
     let steps: Vec<_> = times.windows(2).map(|pair| pair[1] - pair[0]).collect();
     let mut sorted = steps.clone();
     let rises = 2 * steps.iter().filter(|step| **step > 0.0).count() >= steps.len();
@@ -27,7 +53,7 @@ pub(super) fn stretches(times: &[f64]) -> Vec<Range<usize>> {
 }
 
 /// The labels of a dimension of time as numbers; `None` for any other dimension.
-pub(super) fn times(field: &Field, labels: &ArrayRef) -> Option<Vec<f64>> {
+fn as_numbers(field: &Field, labels: &ArrayRef) -> Option<Vec<f64>> {
     if let Some(calendar) = calendar_of(field).and_then(Calendar::parse) {
         let instant = |text: Option<&str>| Some(calendar.instant_of(Date::read(text?)?.0)? as f64);
         return cast(labels, &DataType::Utf8)
