@@ -36,7 +36,7 @@ def test_values_that_were_never_written_are_missing(lql, model):
         assert table[kind].to_pylist() == as_netcdf4_reads(path, kind) == [4, 6, None]
     assert (table["i1"][2].as_py(), table["u1"][2].as_py()) == (-127, 255)
     assert lql.column("SELECT i2 FROM read_netcdf('f.nc', decode => false)") == [4, 6, -32767]
-    lql.results("COPY (FROM 'f.nc') TO 'f.zarr'")
+    lql.results("COPY (FROM 'f.nc') TO 'f.zarr' OPTIONS (fill_value 99)")
     assert lql.table("FROM 'f.zarr'").to_pydict() == table.to_pydict()
 
 

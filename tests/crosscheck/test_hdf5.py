@@ -57,6 +57,9 @@ def random_chunking(rng, values):
         return {**options, **compressor} if kind in "iu" else options
     if compressor.get("compression") == "szip" and (kind not in "iuf" or np.prod(chunks) < 8):
         return options
+    # The plugin refuses some of the filters before it.
+    if compressor.get("compression") == hdf5plugin.BSHUF_ID and kind != "O":
+        return {**options, **compressor}
     checks = {"shuffle": rng.random() < 0.5, "fletcher32": rng.random() < 0.3}
     return options if kind == "O" else {**options, **compressor, **checks}
 

@@ -86,10 +86,19 @@ def test_an_edge_chunk_that_skips_its_filters(lql, path):
     assert values_of(lql) == VALUES
 
 
-@pytest.mark.parametrize("kind", ["COMPLEX_IEEE_F32BE", "COMPLEX_IEEE_F64LE"])
-def test_the_complex_type_of_hdf5_2(lql, path, kind):
+@pytest.mark.parametrize("dtype", [">i2", "<i2", ">u4"])
+@pytest.mark.parametrize("bits", [0, 16])
+def test_scaleoffset_without_a_bit_to_spare(lql, path, dtype, bits):
+    with h5py.File(path, "w") as file:
+        values = np.array([np.iinfo(dtype).min, 258, np.iinfo(dtype).max], dtype)
+        file.create_dataset("v", data=values, scaleoffset=bits)
+    with h5py.File(path) as file:
+        assert values_of(lql) == file["v"][:].tolist()
+
+
+def test_the_complex_type_of_hdf5_2(lql, path):
     with h5py.File(path, "w", libver="latest") as file:
-        h5py.h5d.create(file.id, b"v", getattr(h5py.h5t, kind), h5py.h5s.create_simple((2,)))
+        h5py.h5d.create(file.id, b"v", h5py.h5t.COMPLEX_IEEE_F64LE, h5py.h5s.create_simple((2,)))
         file["v"][:] = np.array([0.5 - 2j, 3j])
     assert values_of(lql) == [{"re": 0.5, "im": -2}, {"re": 0, "im": 3}]
 

@@ -59,7 +59,8 @@ def test_results_of_numpy_and_scipy(corpus):
             0.00024043,
         ),
         (
-            f"'corr_pure.dat.gz', {columns}, lt => 64, tmin => 10, tmax => 53, correlated => true",
+            f"'corr_pure.dat.gz', {columns}, lt => 64, tmin => 10, tmax => 53, correlated => true"
+            ", rebin => 1",
             0.29500301,
             0.00037917,
         ),

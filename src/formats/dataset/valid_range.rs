@@ -42,7 +42,8 @@ impl ValidRange {
             };
         let element = decoding.element;
         // Bounds that are floats beside packed integers are meant for the unpacked values.
-        let is_unpacked = element.data_type().is_integer() && least.or(greatest)?.is_f64();
+        let has_float = least.into_iter().chain(greatest).any(Value::is_f64);
+        let is_unpacked = element.data_type().is_integer() && has_float;
         let number = |bound: &Value| {
             let as_stored = element.scalar(bound).or_else(|| {
                 element.scalar(&with_other_signedness(bound, stored).filter(|_| element != stored)?)

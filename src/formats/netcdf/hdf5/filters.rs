@@ -6,7 +6,9 @@ use serde_json::Value;
 
 use super::describe_flaw;
 use crate::errors::catch_panic;
-use crate::formats::codecs::{Checksum, Compression, unshuffle};
+use crate::formats::codecs::{Checksum, Compression, swap_bytes, unshuffle};
+
+const SCALE_OFFSET: u16 = 6;
 
 #[derive(Debug)]
 enum Filter {
@@ -34,7 +36,7 @@ impl Filters {
                 3 => ("fletcher32", Filter::Checksum(Checksum::new("fletcher32", &Value::Null)?)),
                 4 => ("szip", library()),
                 5 => ("nbit", library()),
-                6 => ("scaleoffset", library()),
+                SCALE_OFFSET => ("scaleoffset", library()),
                 307 => ("bz2", Filter::Decompress(Compression::Bz2)),
                 32000 => ("lzf", Filter::Decompress(Compression::Lzf)),
                 32001 => ("blosc", Filter::Decompress(Compression::Blosc)),
@@ -84,7 +86,11 @@ impl Filters {
                 Filter::Checksum(checksum) => checksum.decode(bytes)?,
                 Filter::Library(filter) => catch_panic(|| {
                     let undone = reverse_filters_masked_bounded(filter, &bytes, 0, limit);
-                    undone.map(Bytes::from).map_err(|error| error.to_string())
+                    let undone = Bytes::from(undone.map_err(|error| error.to_string())?);
+                    Ok(match width_left_unswapped(&filter.filters[0], &bytes) {
+                        Some(width) => swap_bytes(undone, width),
+                        None => undone,
+                    })
                 })?,
             };
         }
@@ -93,4 +99,14 @@ impl Filters {
             len => Err(format!("it decodes to {len} bytes, but should have {chunk_bytes}")),
         }
     }
+}
+
+/// Where the scale-offset filter finds no bit to spare, it stores the values in little-endian order, and
+/// `rust_hdf5` does not turn them back. Gives their width if that has happened to a big-endian chunk.
+fn width_left_unswapped(filter: &filter::Filter, chunk: &[u8]) -> Option<usize> {
+    let [_, asked_bits, _, class, width, _, order, ..] = filter.cd_values[..] else { return None };
+    let (is_integer, is_big_endian, all_bits) = (class == 0, order == 1, width.checked_mul(8)?);
+    let is_applied = filter.id == SCALE_OFFSET && !(is_integer && asked_bits == all_bits);
+    let has_all_bits = u32::from_le_bytes(*chunk.first_chunk()?) == all_bits;
+    (is_applied && is_big_endian && has_all_bits && width > 1).then_some(width as usize)
 }
