@@ -1,8 +1,9 @@
 //! A cluster gives what one machine gives, and does the work itself.
 
-use std::sync::Arc;
-
 use ballista_core::extension::{SessionConfigExt, SessionStateExt};
+use ballista_core::serde::protobuf::scheduler_grpc_client::SchedulerGrpcClient;
+use ballista_executor::new_standalone_executor_from_state;
+use ballista_scheduler::standalone::new_standalone_scheduler_from_state;
 use latticeql::cluster::Codecs;
 use latticeql::datafusion::arrow::array::RecordBatch;
 use latticeql::datafusion::prelude::{SessionConfig, SessionContext};
@@ -267,24 +268,40 @@ fn the_command_line_exports_validates_and_says_what_stays_local() {
     }
 }
 
-#[tokio::test]
-async fn ballistas_own_client_needs_only_the_codec() {
-    let (cluster, lab) = (Cluster::start(), analysis::demo().await);
-    let codec = Codecs::new().logical();
+/// Starts a scheduler and an executor that have our codecs and no key, and gives the scheduler's URL.
+async fn start_a_hosts_servers() -> String {
     let config = SessionConfig::new_with_ballista()
-        .with_ballista_logical_extension_codec(Arc::clone(&codec));
+        .with_ballista_logical_extension_codec(Codecs::new().logical())
+        .with_ballista_physical_extension_codec(Codecs::new().physical());
+    let state = SessionContext::new_with_config(config).state();
+    let url = format!("http://{}", new_standalone_scheduler_from_state(&state).await.unwrap());
+    let scheduler = SchedulerGrpcClient::connect(url.clone()).await.unwrap();
+    new_standalone_executor_from_state(scheduler, 2, &state).await.unwrap();
+    url
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_hosts_own_servers_and_client_need_only_the_codecs() {
+    let (url, lab) = (start_a_hosts_servers().await, analysis::demo().await);
+    let config = SessionConfig::new_with_ballista()
+        .with_ballista_logical_extension_codec(Codecs::new().logical());
     let state = SessionContext::new_with_config(config.with_target_partitions(PARTITIONS)).state();
-    let ctx = SessionContext::new_with_state(
-        state.upgrade_for_ballista(cluster.url.replace("df:", "http:")).unwrap(),
-    );
-    latticeql::register(&ctx).unwrap();
-    ctx.register_table("vev", lab.ctx.table_provider("vev").await.unwrap()).unwrap();
+    let ballistas =
+        SessionContext::new_with_state(state.upgrade_for_ballista(url.clone()).unwrap());
+    let ours = SessionContext::new();
+    for ctx in [&ballistas, &ours] {
+        latticeql::register(ctx).unwrap();
+        ctx.register_table("vev", lab.ctx.table_provider("vev").await.unwrap()).unwrap();
+    }
+    latticeql::cluster::connect(&ours, &url.replace("http:", "df:")).await.unwrap();
     for sql in [
         "SELECT blocking, avg(vac_exp) FROM vev WHERE mc_time > 3 GROUP BY 1",
         "SELECT internal, tau_int(vac_exp, mc_time) FROM vev WHERE operator = 2 GROUP BY 1",
         "SELECT k, sum(vac_exp) FROM vev JOIN (VALUES (1, 7), (3, 8)) t(internal, k) USING (internal) GROUP BY 1",
     ] {
-        let rows = ctx.sql(sql).await.unwrap().collect().await.unwrap();
-        assert_same_rows(sql, &rows, &lab.batches(sql).await.unwrap());
+        for ctx in [&ballistas, &ours] {
+            let rows = ctx.sql(sql).await.unwrap().collect().await.unwrap();
+            assert_same_rows(sql, &rows, &lab.batches(sql).await.unwrap());
+        }
     }
 }
