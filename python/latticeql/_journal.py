@@ -90,7 +90,8 @@ def _still_held(entries: list[Entry]) -> list[Entry]:
 
 
 def _without_idle_drops(entries: list[Entry]) -> list[Entry]:
-    kept, present = [], set()
+    kept: list[Entry] = []
+    present: set[str] = set()
     for entry in entries:
         key = _key(entry.table or "")
         if not entry.drops or key in present:

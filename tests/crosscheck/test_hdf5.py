@@ -8,6 +8,9 @@ import numpy as np
 import pytest
 from labelled import assert_same
 
+# Once netCDF4 is imported, h5py would take its plugins, which are built for another libhdf5.
+hdf5plugin.register(force=True)
+
 SEEDS = range(int(os.environ.get("LATTICEQL_SEEDS", 12)))
 NUMBERS = ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "c16"]
 COMPRESSORS = [
@@ -57,9 +60,6 @@ def random_chunking(rng, values):
         return {**options, **compressor} if kind in "iu" else options
     if compressor.get("compression") == "szip" and (kind not in "iuf" or np.prod(chunks) < 8):
         return options
-    # The plugin refuses some of the filters before it.
-    if compressor.get("compression") == hdf5plugin.BSHUF_ID and kind != "O":
-        return {**options, **compressor}
     checks = {"shuffle": rng.random() < 0.5, "fletcher32": rng.random() < 0.3}
     return options if kind == "O" else {**options, **compressor, **checks}
 

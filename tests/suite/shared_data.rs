@@ -22,7 +22,7 @@ async fn charmonium_gives_the_mean_that_pyerrors_gives() {
 async fn charmonium_draws_no_error_or_warning() {
     for file in ["charmonium/corr_vector.dat", "charmonium/out_corr_vector"].map(shared) {
         let sql = format!("SELECT status, count(*) FROM validate('{file}') GROUP BY 1 ORDER BY 1");
-        assert_eq!(Lab::new().rows(&sql).await, ["ok 10", "skipped 4"]);
+        assert_eq!(Lab::new().rows(&sql).await, ["ok 12", "skipped 5"]);
     }
 }
 
