@@ -13,13 +13,14 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{col, lit};
 use datafusion::prelude::DataFrame;
 use futures::TryStreamExt;
-use futures::future::try_join_all;
 
 use super::cell_walk::{AxisRanks, CellWalk};
 use super::warnings::warn_of_left_over;
-use crate::grid::{Layout, Pacer, Selection, Tiling, position_of, spawned};
+use crate::grid::exec::{Access, Driver, Tiles};
+use crate::grid::{Block, Layout, Selection, Tiling, position_of};
 use crate::query::CorrelatorInput;
 use crate::query::bind::grid_rows::GridRows;
+use crate::query::scan::meter::read_request;
 use crate::query::settings::set_reads_often;
 
 const COLUMNS: [&str; 5] = ["mc_time", "internal1", "internal2", "time", "correlation"];
@@ -231,22 +232,29 @@ impl Ensemble {
             (dense.columns[0].1.unwrap_or(0), dense.columns[1].1.unwrap_or(1));
         let (selection, walk) =
             (self.selection(dense, &rows), self.walk(dense, rows.start).map(Arc::new));
-        let reader = dense.reader(&self.state, selection.clone(), [4].into_iter())?;
+        let request =
+            read_request(&self.state, selection.clone(), dense.variables([4].into_iter()));
         let (row_len, rebin, layout) =
             (self.row_len(), self.rebin, Layout::flat(selection.rank(), 8));
         let tiling = Arc::new(Tiling::new(selection, &layout, TILE_CELLS.max(row_len)));
-        let share = |tiles: Range<usize>| {
-            let (mut visitor, dense, reader, tiling, walk) =
-                (new_visitor(), dense.clone(), reader.clone(), tiling.clone(), walk.clone());
-            spawned(async move {
-                let mut pacer = Pacer::new();
-                for tile in tiles.map(|number| tiling.tile(number)) {
-                    let read = reader.peek(&tile).await?;
-                    let cells = values(
-                        &dense.columns[4]
-                            .0
-                            .on_block(&reader.block(&tile, &read), 0..tile.cells())?,
-                    );
+        let (variables, parts) = (
+            request.variables.clone(),
+            max_visitors.min(self.state.config().target_partitions()).max(1),
+        );
+        let driver = Driver::new(&dense.grid, request, &tiling, parts, Access::Peek)?;
+        let share = |mut tiles: Tiles| {
+            let (mut visitor, dense, variables, tiling, walk) =
+                (new_visitor(), dense.clone(), variables.clone(), tiling.clone(), walk.clone());
+            async move {
+                while let Some(read) = tiles.try_next().await? {
+                    let tile = &read.cells;
+                    let block = Block {
+                        grid: &dense.grid,
+                        tile,
+                        variables: &variables,
+                        values: &read.values,
+                    };
+                    let cells = values(&dense.columns[4].0.on_block(&block, 0..tile.cells())?);
                     let rank = |axis: usize| {
                         tiling
                             .selection()
@@ -255,7 +263,7 @@ impl Ensemble {
                             .len()
                     };
                     if let Some(walk) = &walk {
-                        walk.visit(&tile, &cells, &mut visitor);
+                        walk.visit(tile, &cells, &mut visitor);
                     } else {
                         let bins =
                             (rank(bin_axis)..).zip(cells.chunks(tile.extent(row_axis) * row_len));
@@ -263,14 +271,11 @@ impl Ensemble {
                             visitor.visit(bin / rebin, rank(row_axis) * row_len, bin_cells)
                         });
                     }
-                    pacer.pace().await;
                 }
                 Ok(visitor.into_sums())
-            })
+            }
         };
-        let shares = tiling.split(max_visitors.min(self.state.config().target_partitions()));
-        let partial_sums = try_join_all(shares.into_iter().map(share)).await?;
-        reader.confirm(tiling.selection()).await?;
+        let partial_sums = driver.share_out(&tiling, parts, share).await?;
         let total = partial_sums.into_iter().reduce(|mut total, partial| {
             total.iter_mut().zip(partial).for_each(|(sum, term)| *sum += term);
             total

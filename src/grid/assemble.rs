@@ -6,9 +6,12 @@ use datafusion::arrow::array::{
 use datafusion::arrow::buffer::{Buffer, MutableBuffer, NullBuffer};
 use datafusion::arrow::compute::{interleave, take};
 use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::util::bit_iterator::BitSliceIterator;
 use datafusion::common::Result;
 
 use super::Placement;
+use super::exec::kernels::numbers::find;
+use super::placement::CopyRun;
 
 /// Builds one variable's array for a tile. It holds no chunk longer than it takes to copy from it.
 pub(crate) struct Assembler {
@@ -88,13 +91,8 @@ impl Assembler {
                 let data = chunk.to_data();
                 placement.copy_bytes(width, &data.buffers()[0][data.offset() * width..], values);
                 if self.has_gaps || chunk.null_count() > 0 {
-                    let nulls = chunk.nulls();
                     let is_valid = is_valid.get_or_insert_with(|| vec![true; self.cells]);
-                    placement.for_each(|run| {
-                        run.cells().for_each(|(from, to)| {
-                            is_valid[to] = nulls.is_none_or(|nulls| nulls.is_valid(from))
-                        })
-                    });
+                    placement.for_each(|run| copy_validity(run, chunk.nulls(), is_valid));
                 }
             }
             (State::Parts { parts, rows }, _) => {
@@ -120,11 +118,32 @@ impl Assembler {
             State::Primitive { values, is_valid } => {
                 let data =
                     ArrayData::builder(self.data_type).len(self.cells).add_buffer(values.into());
-                make_array(data.nulls(is_valid.map(NullBuffer::from)).build()?)
+                let are_null = is_valid.and_then(|is_valid| find(&is_valid, |is_valid| !is_valid));
+                make_array(
+                    data.nulls(are_null.map(|are_null| NullBuffer::new(!&are_null))).build()?,
+                )
             }
             State::Parts { parts, rows } => {
                 interleave(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>(), &rows)?
             }
         })
+    }
+}
+
+fn copy_validity(run: CopyRun, nulls: Option<&NullBuffer>, is_valid: &mut [bool]) {
+    match nulls {
+        None if run.target_step == 1 => is_valid[run.target..][..run.len].fill(true),
+        Some(nulls) if run.is_contiguous() && run.len >= 64 => {
+            let is_valid = &mut is_valid[run.target..][..run.len];
+            is_valid.fill(false);
+            for (start, end) in
+                BitSliceIterator::new(nulls.validity(), nulls.offset() + run.source, run.len)
+            {
+                is_valid[start..end].fill(true);
+            }
+        }
+        _ => run
+            .cells()
+            .for_each(|(from, to)| is_valid[to] = nulls.is_none_or(|nulls| nulls.is_valid(from))),
     }
 }

@@ -19,6 +19,7 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 
+use super::exec::Program;
 use super::hoisted::Hoisted;
 use super::{Block, Grid, Positions};
 
@@ -83,7 +84,7 @@ pub(crate) fn compile(
 pub(crate) struct CellExpr {
     columns: Vec<usize>,
     schema: SchemaRef,
-    physical: Arc<dyn PhysicalExpr>,
+    program: Arc<Program>,
     data_type: DataType,
     hoisted: Option<Arc<Hoisted>>,
 }
@@ -95,7 +96,7 @@ impl CellExpr {
         let physical = compile(expr, &schema, props)?;
         Ok(Self {
             data_type: physical.data_type(&schema)?,
-            physical,
+            program: Arc::new(Program::new(physical)),
             columns,
             schema,
             hoisted: None,
@@ -141,7 +142,9 @@ impl CellExpr {
         }
         let batch = block.view(&self.columns, &self.schema, rows)?;
         self.evaluate(&batch).or_else(|error| match mask {
-            Some(mask) => self.physical.evaluate_selection(&batch, mask)?.into_array(mask.len()),
+            Some(mask) => {
+                self.program.plain.evaluate_selection(&batch, mask)?.into_array(mask.len())
+            }
             None => Err(error),
         })
     }
@@ -160,13 +163,13 @@ impl CellExpr {
     }
 
     fn evaluate(&self, batch: &RecordBatch) -> Result<ArrayRef> {
-        self.physical.evaluate(batch)?.into_array(batch.num_rows())
+        self.program.evaluate(batch)
     }
 }
 
 impl std::fmt::Display for CellExpr {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        datafusion::physical_expr_common::physical_expr::fmt_sql(self.physical.as_ref()).fmt(f)
+        datafusion::physical_expr_common::physical_expr::fmt_sql(self.program.plain.as_ref()).fmt(f)
     }
 }
 

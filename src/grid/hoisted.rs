@@ -16,10 +16,10 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::{Expr, ident};
-use datafusion::physical_expr::PhysicalExpr;
 use parking_lot::Mutex;
 
 use super::block::{batch_of, expand};
+use super::exec::Program;
 use super::expression::{CellExpr, columns_of, compile};
 use super::{Block, Grid, Positions, Selection};
 
@@ -33,7 +33,7 @@ const MAX_CACHED_TILES: usize = 256;
 #[derive(Debug)]
 pub(super) struct Hoisted {
     /// What is left of the expression. Its inputs are some of the grid's columns and then the `parts`.
-    rest: Arc<dyn PhysicalExpr>,
+    rest: Program,
     schema: SchemaRef,
     columns: Vec<usize>,
     parts: Vec<Subexpression>,
@@ -80,11 +80,16 @@ impl Hoisted {
         };
         fields.extend(parts.iter().enumerate().map(field));
         let schema = Arc::new(Schema::new(fields));
-        Ok(Some(Self { rest: compile(&rest, &schema, props)?, schema, columns, parts }))
+        Ok(Some(Self {
+            rest: Program::new(compile(&rest, &schema, props)?),
+            schema,
+            columns,
+            parts,
+        }))
     }
 
     pub fn data_type(&self) -> Result<DataType> {
-        self.rest.data_type(&self.schema)
+        self.rest.plain.data_type(&self.schema)
     }
 
     /// Evaluates the expression for some of a block's cells. Returns `None` if the tile is too large.
@@ -93,7 +98,7 @@ impl Hoisted {
         let Some(parts) = parts.collect::<Result<Option<Vec<_>>>>()? else { return Ok(None) };
         let columns = self.columns.iter().map(|column| block.column_view(*column, rows.clone()));
         let batch = batch_of(&self.schema, rows.len(), columns.chain(parts.into_iter().map(Ok)))?;
-        self.rest.evaluate(&batch)?.into_array(rows.len()).map(Some)
+        self.rest.evaluate(&batch).map(Some)
     }
 }
 

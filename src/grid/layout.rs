@@ -14,8 +14,10 @@ pub(crate) struct Layout {
     pub min_tile_cells: usize,
     /// Tiles with more cells take too much memory, unless they are one chunk.
     pub max_tile_cells: usize,
-    /// Tiles that one thread should have in flight, to hide the wait for a remote store.
-    pub tiles_in_flight: usize,
+    /// The bytes that even the smallest tile has in flight from remote stores; 0 if all values are local.
+    pub request_bytes: usize,
+    /// Whether the values are worked out from another grid's.
+    pub is_derived: bool,
 }
 
 impl Layout {
@@ -27,8 +29,13 @@ impl Layout {
             cell_bytes,
             min_tile_cells: 1,
             max_tile_cells: usize::MAX,
-            tiles_in_flight: 1,
+            request_bytes: 0,
+            is_derived: false,
         }
+    }
+
+    pub fn is_remote(&self) -> bool {
+        self.request_bytes > 0
     }
 
     /// The cells of the largest box that is read whole.

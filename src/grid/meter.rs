@@ -51,11 +51,6 @@ impl Counter {
 pub(crate) trait Meter: Send + Sync {
     fn add(&self, counter: Counter, amount: usize);
 
-    /// The size of the memory pool.
-    fn memory_limit(&self) -> usize {
-        usize::MAX
-    }
-
     /// Takes memory from the pool until the result is dropped.
     fn reserve(&self, _bytes: usize) -> Result<Option<MemoryReservation>> {
         Ok(None)
@@ -73,11 +68,4 @@ pub(crate) struct Unmetered;
 
 impl Meter for Unmetered {
     fn add(&self, _: Counter, _: usize) {}
-}
-/// The memory and the cores that a statement is planned for.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Budget {
-    /// The limit in bytes, or `usize::MAX` if there is none.
-    pub memory: usize,
-    pub cores: usize,
 }

@@ -9,7 +9,7 @@ use datafusion::execution::memory_pool::MemoryReservation;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use super::Meter;
+use super::{Meter, ReadRequest};
 
 pub(crate) struct SharedChunks<K, V> {
     /// Beyond this many bytes, a value is made again rather than kept.
@@ -30,15 +30,14 @@ struct Entry<V> {
     _reservation: Option<MemoryReservation>,
 }
 
-/// The bytes that may be kept under a memory limit.
-pub(crate) fn shared_chunk_budget(is_costly: bool, memory_limit: usize) -> usize {
-    (if is_costly { 1 << 30 } else { 256 << 20 }).min(memory_limit / 3)
-}
-
 impl<K: Hash + Eq, V> SharedChunks<K, V> {
-    pub fn new(is_costly: bool, meter: Arc<dyn Meter>) -> Self {
+    pub fn new(is_costly: bool, request: &ReadRequest) -> Self {
         let state = Mutex::new(State { entries: HashMap::new(), bytes: 0 });
-        Self { room: shared_chunk_budget(is_costly, meter.memory_limit()), meter, state }
+        Self {
+            room: request.allowance.budget.shared_chunks(is_costly),
+            meter: request.meter.clone(),
+            state,
+        }
     }
 
     /// Takes `cells` of the `total` that the statement needs from a value, and returns the value's slot.

@@ -8,7 +8,8 @@ use async_trait::async_trait;
 use datafusion::arrow::array::ArrayRef;
 use datafusion::common::Result;
 
-use super::{Counter, Grid, Layout, Meter, Selection, Unmetered};
+use super::exec::Allowance;
+use super::{Counter, Grid, Layout, Meter, RecentChunks, Selection, Unmetered};
 
 /// The values of a grid.
 #[async_trait]
@@ -79,9 +80,21 @@ pub(crate) struct ReadRequest {
     /// The tiles are parts of this, and cover each of its cells at most once.
     pub selection: Selection,
     pub variables: Vec<usize>,
-    /// How many cores the reading of one tile may use.
-    pub threads: usize,
+    pub allowance: Allowance,
     pub meter: Arc<dyn Meter>,
+    /// Where the readers of a zip's inputs leave their chunks for each other.
+    pub recent: Option<Arc<RecentChunks>>,
+}
+
+impl ReadRequest {
+    pub fn new(
+        selection: Selection,
+        variables: Vec<usize>,
+        allowance: Allowance,
+        meter: Arc<dyn Meter>,
+    ) -> Self {
+        Self { selection, variables, allowance, meter, recent: None }
+    }
 }
 
 /// Counts the cells of a stored grid as they are read.
@@ -123,7 +136,7 @@ impl Grid {
         if variables.is_empty() {
             Layout::flat(self.axes().len(), 0)
         } else {
-            self.source().layout(variables)
+            Layout { is_derived: self.source().is_derived(), ..self.source().layout(variables) }
         }
     }
 

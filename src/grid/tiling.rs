@@ -85,6 +85,12 @@ impl Tiling {
         })
     }
 
+    /// About the cells of the largest tile. The first may be cut off along any axis, and the next is not.
+    pub fn largest(&self) -> usize {
+        let extent = |axis| self.extents(axis).take(2).max().unwrap_or(0);
+        self.selection.free_axes().map(extent).product()
+    }
+
     /// By how much a tile's number grows from one tile to the next along an axis.
     pub fn stride(&self, axis: usize) -> usize {
         self.spans[axis + 1..].iter().map(Spans::len).product()

@@ -7,7 +7,7 @@ use std::path::Path;
 use bytes::Bytes;
 
 use super::location::FolderEntry;
-use super::{FileRange, Version};
+use super::{FileRange, ReusedBuffer, Version};
 
 /// Turns "no such file" into `None`. A dangling link is no absent file: it is data that went missing.
 fn found<T>(path: &Path, result: io::Result<T>) -> io::Result<Option<T>> {
@@ -47,7 +47,7 @@ fn read_with(
 ) -> io::Result<Option<(Bytes, Version)>> {
     let Some(file) = found(path, File::open(path))? else { return Ok(None) };
     let range = part.within(file.metadata()?.len()).map_err(io::Error::other)?;
-    let mut bytes = vec![0; (range.end - range.start) as usize];
+    let mut bytes = ReusedBuffer::new((range.end - range.start) as usize);
     fill(&file, &mut bytes, range.start)?;
     // The version is taken afterwards, so that a write during the read shows in it.
     Ok(Some((bytes.into(), Version::of_file(&file.metadata()?))))

@@ -15,6 +15,7 @@ mod paged_file;
 mod paths;
 mod redact;
 mod remote;
+mod reused_buffer;
 mod scratch;
 mod transport;
 mod unranged;
@@ -53,6 +54,7 @@ pub(crate) use self::manifest_targets::TargetResolver;
 pub(crate) use self::memory_map::{Access, map, survive_truncation};
 pub(crate) use self::opened_files::{KeepsMaps, OpenedFiles};
 pub(crate) use self::paged_file::PagedFile;
+pub(crate) use self::reused_buffer::ReusedBuffer;
 pub(crate) use self::zip_container::ZipContainer;
 
 /// A session's access to local files and object stores.

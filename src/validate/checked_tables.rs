@@ -24,7 +24,7 @@ use crate::errors::{message, problem};
 use crate::formats::correlator::{Kind, headers_batch};
 use crate::query::CorrelatorInput;
 use crate::query::rules::workarounds::{parse, plan_statement};
-use crate::query::scan::meter::memory_limit;
+use crate::query::settings::budget;
 use crate::query::settings::{InternalQuery, Settings, set_reads_often};
 use crate::query::tables::unnamed;
 
@@ -108,7 +108,7 @@ impl CheckedTables {
         }
         let means = self.physical_plan(CELL_MEANS.1).await?;
         let rows = StatisticsContext::new().compute(&*means, &StatisticsArgs::new())?.num_rows;
-        let max_rows = MAX_KEPT_MEANS.min(memory_limit(&self.state) / 16 / MEAN_BYTES);
+        let max_rows = MAX_KEPT_MEANS.min(budget(&self.state).kept_means() / MEAN_BYTES);
         match rows.get_value().is_some_and(|rows| *rows <= max_rows) {
             true => self.materialise(CELL_MEANS.0, means).await,
             false => Ok(()),

@@ -52,13 +52,14 @@ pub const WORK: [(&str, &str, usize, &str); 11] = [
     (
         "SELECT max(v - normal) FROM w NATURAL JOIN (SELECT lat, lon, avg(v) normal FROM w GROUP BY 1, 2) n",
         "550.0",
-        24 + 24,
+        // The second pass finds these few chunks still at hand.
+        24,
         "and reindexed (groups of (w.zarr,",
     ),
     (
         "SELECT min(b.v - a.v), count(*) FROM w a, w b WHERE b.time = a.time + 1 AND a.lat = b.lat AND a.lon = b.lon",
         "100.0 264",
-        24 + 24,
+        24,
         "zip of (w.zarr, selection=[time: 0..10 (11 of 12), lat: all 4, lon: all 6]) and (w.zarr, selection=[time_1: 1..11 (11 of 12),",
     ),
     (

@@ -17,6 +17,7 @@ use super::from_grid::dims_of;
 use super::timeline::Timeline;
 use crate::export::dense::DenseQuery;
 use crate::export::dimensions::{Dimension, chosen_dims, is_coordinate};
+use crate::grid::exec::Access;
 use crate::grid::{Grid, Positions};
 use crate::query::GridTable;
 use crate::query::bind::grid_rows::GridRows;
@@ -132,8 +133,11 @@ impl Windows {
         }));
         let (tile, expr) = (self.dense.tile_of_ranks(dims, &stored), &rows.columns[column].0);
         self.result_limit.require_cells(expr.data_type(), tile.cells())?;
-        let reader = rows.reader(&self.state, tile.clone(), [column].into_iter())?;
-        let values = reader.values(&tile, std::slice::from_ref(expr)).await?.remove(0);
+        let (variables, cells) = (rows.variables([column].into_iter()), tile.cells());
+        let driver =
+            rows.driver(&self.state, (tile.clone(), &variables), (1, cells), Access::Read)?;
+        let values =
+            expr.on_block(&driver.read(tile).await?.block(&rows.grid, &variables), 0..cells)?;
         match orders.iter().flatten().all(|order| order.is_sorted()) {
             true => Ok(values),
             false => Ok(take(&values, &reordered_cells(&stored, &orders), None)?),

@@ -17,18 +17,19 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Projection, cast};
 use datafusion::parquet::file::metadata::SortingColumn;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::ExecutionPlanProperties;
-use futures::future::BoxFuture;
 use futures::stream::{BoxStream, Peekable};
-use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 
 use self::encode::{RowGroup, RowGroupEncoder};
 use self::options::ParquetWriteOptions;
 use super::bytes_of;
 use super::output_file::OutputFile;
+use crate::grid::exec::{Access, Tile};
 use crate::grid::from_rows::is_reordered;
 use crate::grid::{Layout, Meter, Selection, Tiling, spawned};
 use crate::query::bind::grid_rows::GridRows;
-use crate::query::scan::meter::{StatementMeter, memory_limit};
+use crate::query::scan::meter::StatementMeter;
+use crate::query::settings::budget;
 use crate::query::{Batches, execute_in_order};
 use crate::storage::Location;
 
@@ -44,8 +45,8 @@ const MAX_GROUP_BYTES: usize = 48 << 20;
 /// Row groups are encoded on at most this many cores, which bounds the memory on a large machine.
 const MAX_ENCODERS: usize = 8;
 
-/// The encodings of row groups. Each job starts when it is taken from the stream.
-type EncodeJobs = BoxStream<'static, Result<BoxFuture<'static, Result<RowGroup>>>>;
+/// Row groups in their order. The next few are being encoded.
+type RowGroups = BoxStream<'static, Result<RowGroup>>;
 
 /// How one statement's files are written.
 pub(super) struct ParquetExport {
@@ -80,12 +81,12 @@ impl ParquetExport {
         next_file: &(dyn Fn() -> Location + Sync),
         may_split: bool,
     ) -> Result<usize> {
-        let (encoder, jobs) = match self.rows.clone().filter(|rows| rows.is_dense) {
-            Some(rows) => grid_jobs(state, rows, &self.options)?,
-            None => query_jobs(state, query, &self.options).await?,
+        let (encoder, groups) = match self.rows.clone().filter(|rows| rows.is_dense) {
+            Some(rows) => groups_of_grid(state, rows, &self.options)?,
+            None => groups_of_query(state, query, &self.options).await?,
         };
         let setting = state.config_options().execution.soft_max_rows_per_output_file.get();
-        let (mut groups, mut count) = (start_jobs(state, jobs), 0);
+        let (mut groups, mut count) = (groups.peekable(), 0);
         loop {
             count += write_file(
                 &encoder,
@@ -107,8 +108,8 @@ impl ParquetExport {
         file: &Location,
     ) -> Result<usize> {
         let encoder = Arc::new(RowGroupEncoder::new(&self.options, Vec::new())?);
-        let jobs = batch_jobs(state, rows, encoder.clone(), &self.options);
-        write_file(&encoder, &mut start_jobs(state, jobs), file, usize::MAX).await
+        let groups = groups_of_batches(state, rows, encoder.clone(), &self.options);
+        write_file(&encoder, &mut groups.peekable(), file, usize::MAX).await
     }
 }
 
@@ -139,18 +140,17 @@ pub(super) fn with_storable_types(query: Arc<LogicalPlan>) -> Result<Arc<Logical
     )?)))
 }
 
-type RowGroups = Peekable<BoxStream<'static, Result<RowGroup>>>;
-
-fn start_jobs(state: &SessionState, jobs: EncodeJobs) -> RowGroups {
-    let fitting = (memory_limit(state) / 4 / MAX_GROUP_BYTES).max(1);
-    let encoders = state.config().target_partitions().clamp(1, MAX_ENCODERS).min(fitting);
-    jobs.try_buffered(encoders + 1).boxed().peekable()
+/// How many row groups are encoded at once.
+fn encoders(state: &SessionState) -> usize {
+    let budget = budget(state);
+    let fitting = (budget.row_groups() / MAX_GROUP_BYTES).max(1);
+    budget.cores.min(MAX_ENCODERS).min(fitting) + 1
 }
 
 /// Writes row groups to one file until it has `enough` rows.
 async fn write_file(
     encoder: &RowGroupEncoder,
-    groups: &mut RowGroups,
+    groups: &mut Peekable<RowGroups>,
     target: &Location,
     enough: usize,
 ) -> Result<usize> {
@@ -173,12 +173,12 @@ fn sorting_column(column: usize, descending: bool, nulls_first: bool) -> Sorting
     SortingColumn { column_idx: column as i32, descending, nulls_first }
 }
 
-/// Makes a job for each tile of a grid, in storage order. Each tile becomes a row group.
-fn grid_jobs(
+/// Makes a row group of each tile of a grid, in storage order.
+fn groups_of_grid(
     state: &SessionState,
     rows: Arc<GridRows>,
     options: &ParquetWriteOptions,
-) -> Result<(Arc<RowGroupEncoder>, EncodeJobs)> {
+) -> Result<(Arc<RowGroupEncoder>, RowGroups)> {
     let selection: &Selection = &rows.selection;
     let whole = Some(selection.cells_from(1)).filter(|cells| *cells <= MAX_WHOLE_ROWS).unwrap_or(1);
     let target = options.group_rows.unwrap_or_else(|| {
@@ -196,30 +196,32 @@ fn grid_jobs(
         options,
         orders.rev().max_by_key(|order| order.len().min(selection.rank())).unwrap_or_default(),
     )?);
-    let reader = rows.reader(state, selection.clone(), 0..rows.columns.len())?;
-    let (shared_encoder, meter) = (encoder.clone(), Arc::new(StatementMeter::new(state, None)));
-    let count = tiling.len();
-    let job = move |number| {
-        let (tile, rows, reader, encoder) =
-            (tiling.tile(number), rows.clone(), reader.clone(), shared_encoder.clone());
-        let held = meter.reserve_if_large(
-            8 * tile.cells() * rows.columns.iter().filter(|(_, axis)| axis.is_none()).count(),
-        )?;
-        Ok(spawned(async move {
-            let group =
-                encoder.encode_tile(&rows, &reader.block(&tile, &reader.peek(&tile).await?), held);
-            reader.confirm(&tile).await.and(group)
-        })
-        .boxed())
+    let variables: Arc<[_]> = rows.variables(0..rows.columns.len()).into();
+    let driver = rows.driver(
+        state,
+        (selection.clone(), &variables),
+        (encoders(state), target),
+        Access::Peek,
+    )?;
+    let (shared_encoder, numbers, depth) =
+        (encoder.clone(), 0..tiling.len(), driver.schedule.depth);
+    let value_columns = rows.columns.iter().filter(|(_, axis)| axis.is_none()).count();
+    let start = move |number| {
+        let (cells, rows, variables, encoder) =
+            (tiling.tile(number), rows.clone(), variables.clone(), shared_encoder.clone());
+        let held = driver.meter.reserve_if_large(8 * cells.cells() * value_columns)?;
+        Ok(driver.task(cells, async move |tile: Tile| {
+            encoder.encode_tile(&rows, &tile.block(&rows.grid, &variables), held)
+        }))
     };
-    Ok((encoder, stream::iter(0..count).map(job).boxed()))
+    Ok((encoder, stream::iter(numbers).map(start).try_buffered(depth).boxed()))
 }
 
-async fn query_jobs(
+async fn groups_of_query(
     state: &SessionState,
     query: &LogicalPlan,
     options: &ParquetWriteOptions,
-) -> Result<(Arc<RowGroupEncoder>, EncodeJobs)> {
+) -> Result<(Arc<RowGroupEncoder>, RowGroups)> {
     let plan = state.create_physical_plan(query).await?;
     let order = plan
         .output_ordering()
@@ -235,18 +237,18 @@ async fn query_jobs(
     });
     let encoder = Arc::new(RowGroupEncoder::new(options, order.collect())?);
     let batches = execute_in_order(plan, state.task_ctx())?.boxed();
-    Ok((encoder.clone(), batch_jobs(state, batches, encoder, options)))
+    Ok((encoder.clone(), groups_of_batches(state, batches, encoder, options)))
 }
 
 /// Makes jobs that encode the rows, as they come, into row groups.
-fn batch_jobs(
+fn groups_of_batches(
     state: &SessionState,
     batches: Batches,
     encoder: Arc<RowGroupEncoder>,
     options: &ParquetWriteOptions,
-) -> EncodeJobs {
+) -> RowGroups {
     let max_rows = options.group_rows.unwrap_or(options.usual_group_rows());
-    let max_bytes = MAX_GROUP_BYTES.min(memory_limit(state) / 8);
+    let max_bytes = MAX_GROUP_BYTES.min(budget(state).row_groups() / 2);
     let meter = Arc::new(StatementMeter::new(state, None));
     let batches = batches.fuse();
     let jobs =
@@ -270,12 +272,9 @@ fn batch_jobs(
                 }
                 let held = meter.reserve_if_large(bytes)?;
                 Ok((rows > 0).then(|| {
-                    (
-                        spawned(async move { encoder.encode_batches(&group, held) }).boxed(),
-                        (batches, rest),
-                    )
+                    (spawned(async move { encoder.encode_batches(&group, held) }), (batches, rest))
                 }))
             }
         });
-    jobs.boxed()
+    jobs.try_buffered(encoders(state)).boxed()
 }

@@ -17,7 +17,7 @@ use crate::export::gather::LabelInterner;
 use crate::export::inputs::StatementInputs;
 use crate::formats::dataset::CALENDAR_KEY;
 use crate::formats::zarr::write::{Appender, ArrayWriter, GrowingArray, StoreLock};
-use crate::grid::{Block, Grid, Labels, Positions, ReadRequest, Unmetered};
+use crate::grid::{Block, Budget, Grid, Labels, Positions, ReadRequest, Unmetered};
 use crate::query::GridTable;
 use crate::warnings::warning;
 
@@ -275,12 +275,8 @@ async fn is_unchanged(
         return Ok(true);
     }
     let variables = grid.variables([column]);
-    let request = ReadRequest {
-        selection: tile.clone(),
-        variables: variables.clone(),
-        threads: 1,
-        meter: Arc::new(Unmetered),
-    };
+    let allowance = Budget { memory: usize::MAX, cores: 1 }.allowance();
+    let request = ReadRequest::new(tile.clone(), variables.clone(), allowance, Arc::new(Unmetered));
     let values = grid.reader(request)?.read(&tile).await?;
     let old = Block { grid, tile: &tile, variables: &variables, values: &values }
         .column(column, 0..tile.cells())?;

@@ -19,7 +19,7 @@ use crate::grid::{Labels, Positions};
 use crate::query::bind::grid_rows::GridRows;
 use crate::query::bind::infer_grid::index_columns;
 use crate::query::bind::view::is_grid;
-use crate::query::scan::meter::memory_limit;
+use crate::query::settings::budget;
 
 pub(super) struct ResultCells {
     pub schema: SchemaRef,
@@ -175,5 +175,5 @@ pub(super) async fn write_labels(writer: &ArrayWriter, labels: &ArrayRef) -> Res
 pub(super) fn files_in_flight(state: &SessionState, writer: &ArrayWriter) -> usize {
     let usual = ((96 << 20) / writer.file_bytes().max(1))
         .clamp(2, (4 * state.config().target_partitions()).max(8));
-    usual.min(memory_limit(state) / 3 / writer.working_bytes().max(1)).max(1)
+    usual.min(budget(state).written_chunks() / writer.working_bytes().max(1)).max(1)
 }

@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::execution::SessionState;
+use tokio::sync::Semaphore;
 
 use super::cells::files_in_flight;
 use crate::export::dense::DenseQuery;
 use crate::formats::zarr::write::ArrayWriter;
-use crate::grid::{Meter, run_and_drain, spawned};
+use crate::grid::exec::{Access, Tile};
+use crate::grid::{Meter, run_and_drain};
 use crate::query::scan::meter::StatementMeter;
 
 pub(super) async fn write(
@@ -19,21 +21,24 @@ pub(super) async fn write(
     writer: Arc<ArrayWriter>,
 ) -> Result<()> {
     let whole: Vec<_> = (0..dimensions.len()).map(|axis| 0..writer.len(axis)).collect();
-    let reader =
-        dense.rows().reader(state, dense.tile(dimensions, &whole), [column].into_iter())?;
-    let in_flight = files_in_flight(state, &writer).min(writer.file_count()).max(1);
+    let variables: Arc<[_]> = dense.rows().variables([column].into_iter()).into();
+    let writers = files_in_flight(state, &writer).min(writer.file_count()).max(1);
     let _held =
-        StatementMeter::new(state, None).reserve_if_large(in_flight * writer.working_bytes())?;
+        StatementMeter::new(state, None).reserve_if_large(writers * writer.working_bytes())?;
+    let file_cells = (0..dimensions.len()).map(|axis| writer.file_len(axis)).product();
+    let cells = (dense.tile(dimensions, &whole), &*variables);
+    let driver = dense.rows().driver(state, cells, (writers, file_cells), Access::Read)?;
+    let turns = Arc::new(Semaphore::new(writers));
     let job = |file: usize| {
-        let (tile, dense, reader, writer) = (
-            dense.tile(dimensions, &writer.region(file)),
-            dense.clone(),
-            reader.clone(),
-            writer.clone(),
-        );
-        spawned(async move {
-            let expr = std::slice::from_ref(&dense.rows().columns[column].0);
-            let values = reader.values(&tile, expr).await?.remove(0);
+        let cells = dense.tile(dimensions, &writer.region(file));
+        let (dense, variables, writer, turns) =
+            (dense.clone(), variables.clone(), writer.clone(), turns.clone());
+        driver.task(cells, async move |tile: Tile| {
+            let (_turn, rows) = (turns.acquire().await, dense.rows());
+            let values = rows.columns[column]
+                .0
+                .on_block(&tile.block(&rows.grid, &variables), 0..tile.cells.cells())?;
+            drop(tile);
             let is_empty = values.logical_null_count() == values.len();
             if is_empty && writer.may_skip_empty() {
                 Ok(())
@@ -42,5 +47,5 @@ pub(super) async fn write(
             }
         })
     };
-    run_and_drain((0..writer.file_count()).map(job), in_flight).await
+    run_and_drain((0..writer.file_count()).map(job), driver.schedule.depth).await
 }

@@ -1,57 +1,77 @@
 //! Codecs that only put bytes in another order: the byte swap and the shuffle.
 
 use bytes::Bytes;
+use multiversion::multiversion;
+
+use crate::storage::ReusedBuffer;
 
 /// Reverses the bytes of each word.
+#[multiversion(targets("x86_64+avx2"))]
 pub(crate) fn swap_bytes(bytes: Bytes, word: usize) -> Bytes {
+    #[inline(always)]
     fn each<const N: usize>(bytes: &mut [u8], reversed: impl Fn([u8; N]) -> [u8; N]) {
-        bytes.as_chunks_mut().0.iter_mut().for_each(|word| *word = reversed(*word));
+        for word in bytes.as_chunks_mut().0 {
+            *word = reversed(*word);
+        }
     }
-    let mut bytes = Vec::from(bytes);
+    let mut swapped = ReusedBuffer::new(bytes.len());
+    swapped.copy_from_slice(&bytes);
     match word {
-        2 => each(&mut bytes, |word| u16::from_be_bytes(word).to_le_bytes()),
-        4 => each(&mut bytes, |word| u32::from_be_bytes(word).to_le_bytes()),
-        8 => each(&mut bytes, |word| u64::from_be_bytes(word).to_le_bytes()),
-        _ => bytes.chunks_exact_mut(word).for_each(<[u8]>::reverse),
+        2 => each(&mut swapped, |word| u16::from_be_bytes(word).to_le_bytes()),
+        4 => each(&mut swapped, |word| u32::from_be_bytes(word).to_le_bytes()),
+        8 => each(&mut swapped, |word| u64::from_be_bytes(word).to_le_bytes()),
+        _ => swapped.chunks_exact_mut(word).for_each(<[u8]>::reverse),
     }
-    bytes.into()
+    swapped.into()
 }
 
 /// Puts all first bytes of the elements first, then all second ones. Bytes left over stay at the end.
 pub(crate) fn shuffle(bytes: &[u8], width: usize) -> Vec<u8> {
-    transposed(bytes, bytes.len() / width, width)
+    let (elements, rest) = bytes.split_at(bytes.len() / width * width);
+    let planes = (0..width).flat_map(|plane| elements.iter().skip(plane).step_by(width));
+    planes.chain(rest).copied().collect()
 }
 
 /// The inverse of [`shuffle`].
-pub(crate) fn unshuffle(bytes: &[u8], width: usize) -> Vec<u8> {
-    match width {
-        2 => interleaved::<2>(bytes),
-        4 => interleaved::<4>(bytes),
-        8 => interleaved::<8>(bytes),
-        _ => transposed(bytes, width, bytes.len() / width),
+pub(crate) fn unshuffle(bytes: &[u8], width: usize) -> Bytes {
+    let mut unshuffled = ReusedBuffer::new(bytes.len());
+    unshuffle_into(bytes, width, &mut unshuffled);
+    unshuffled.into()
+}
+
+pub(super) fn unshuffle_into(bytes: &[u8], width: usize, unshuffled: &mut [u8]) {
+    let count = bytes.len() / width;
+    let (elements, rest) = unshuffled.split_at_mut(count * width);
+    rest.copy_from_slice(&bytes[count * width..]);
+    if count > 0 {
+        interleave(&Vec::from_iter(bytes.chunks_exact(count).take(width)), elements);
     }
 }
 
-fn transposed(bytes: &[u8], rows: usize, columns: usize) -> Vec<u8> {
-    let (matrix, rest) = bytes.split_at(rows * columns);
-    let cells = (0..columns).flat_map(|column| matrix.iter().skip(column).step_by(columns));
-    cells.chain(rest).copied().collect()
-}
-
-/// Unshuffles elements of `N` bytes. With the width known, this runs on vector instructions.
-fn interleaved<const N: usize>(bytes: &[u8]) -> Vec<u8> {
-    let count = bytes.len() / N;
-    let planes: [&[u8]; N] = std::array::from_fn(|plane| &bytes[plane * count..][..count]);
-    let mut unshuffled = vec![0; bytes.len()];
-    let (elements, rest) = unshuffled.as_chunks_mut::<N>();
-    let elements = &mut elements[..count];
-    for at in 0..count {
-        for plane in 0..N {
-            elements[at][plane] = planes[plane][at];
+/// Makes each element of one byte from each plane.
+#[multiversion(targets("x86_64+avx2"))]
+pub(super) fn interleave(planes: &[&[u8]], elements: &mut [u8]) {
+    /// With the width known, this runs on vector instructions.
+    #[inline(always)]
+    fn of_width<const N: usize>(planes: &[&[u8]], elements: &mut [u8]) {
+        let elements = elements.as_chunks_mut::<N>().0;
+        let planes: [&[u8]; N] = std::array::from_fn(|plane| &planes[plane][..elements.len()]);
+        for at in 0..elements.len() {
+            for plane in 0..N {
+                elements[at][plane] = planes[plane][at];
+            }
         }
     }
-    rest.copy_from_slice(&bytes[count * N..]);
-    unshuffled
+    match planes.len() {
+        2 => of_width::<2>(planes, elements),
+        4 => of_width::<4>(planes, elements),
+        8 => of_width::<8>(planes, elements),
+        width => {
+            for (at, element) in elements.chunks_exact_mut(width).enumerate() {
+                element.iter_mut().zip(planes).for_each(|(byte, plane)| *byte = plane[at]);
+            }
+        }
+    }
 }
 
 #[cfg(test)]

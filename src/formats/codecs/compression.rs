@@ -3,9 +3,13 @@
 use std::cell::RefCell;
 use std::io::Read;
 
+use bytes::Bytes;
 use liblzma::stream::{Filters, LzmaOptions, Stream};
 use serde_json::Value;
 use zarrs::array::codec::bytes_to_bytes::blosc::{blosc_decompress_bytes, blosc_validate};
+
+use super::blosc::Frame;
+use crate::storage::ReusedBuffer;
 
 #[derive(Debug)]
 pub(crate) enum Compression {
@@ -46,7 +50,7 @@ impl Compression {
         }))
     }
 
-    pub fn decode(&self, bytes: &[u8], size_hint: usize, limit: usize) -> Result<Vec<u8>, String> {
+    pub fn decode(&self, bytes: &[u8], size_hint: usize, limit: usize) -> Result<Bytes, String> {
         let too_large = || "it unpacks to more than its shape allows".to_owned();
         let within_limit = |len: usize| if len <= limit { Ok(len) } else { Err(too_large()) };
         let damaged = |cause: &dyn std::fmt::Display| {
@@ -58,20 +62,28 @@ impl Compression {
                 .take(limit as u64 + 1)
                 .read_to_end(&mut decoded)
                 .map_err(|error| damaged(&error))?;
-            within_limit(decoded.len()).map(|_| decoded)
+            within_limit(decoded.len()).map(|_| Bytes::from(decoded))
+        };
+        let filled = |len: usize, name: &str, fill: &dyn Fn(&mut [u8]) -> Option<()>| {
+            let mut decoded = ReusedBuffer::new(within_limit(len)?);
+            fill(&mut decoded).map(|()| Bytes::from(decoded)).ok_or_else(|| damaged(&name))
         };
         match self {
             Self::Blosc => {
-                let len = blosc_validate(bytes).ok_or_else(|| damaged(&"blosc"))?;
-                blosc_decompress_bytes(bytes, within_limit(len)?, 1).map_err(|_| damaged(&"blosc"))
+                let len = within_limit(blosc_validate(bytes).ok_or_else(|| damaged(&"blosc"))?)?;
+                match Frame::new(bytes) {
+                    Some(frame) => filled(len, "blosc", &|decoded| frame.decode(decoded)),
+                    None => blosc_decompress_bytes(bytes, len, 1)
+                        .map(Bytes::from)
+                        .map_err(|_| damaged(&"blosc")),
+                }
             }
             Self::Zstd => match zstd::zstd_safe::get_frame_content_size(bytes) {
                 Ok(Some(len))
                     if zstd::zstd_safe::find_frame_compressed_size(bytes) == Ok(bytes.len()) =>
                 {
-                    let len = within_limit(usize::try_from(len).map_err(|_| too_large())?)?;
-                    ZSTD.with_borrow_mut(|zstd| zstd.decompress(bytes, len))
-                        .map_err(|error| damaged(&error))
+                    let len = usize::try_from(len).map_err(|_| too_large())?;
+                    filled(len, "zstd", &|decoded| self.decode_block(bytes, decoded))
                 }
                 _ => {
                     stream(&mut zstd::Decoder::with_buffer(bytes).map_err(|error| damaged(&error))?)
@@ -82,13 +94,14 @@ impl Compression {
             Self::Bz2 => stream(&mut bzip2::bufread::MultiBzDecoder::new(bytes)),
             Self::Lz4 => {
                 let (len, block) = bytes.split_first_chunk().ok_or_else(|| damaged(&"lz4"))?;
-                lz4_flex::decompress(block, within_limit(u32::from_le_bytes(*len) as usize)?)
-                    .map_err(|error| damaged(&error))
+                filled(u32::from_le_bytes(*len) as usize, "lz4", &|decoded| {
+                    self.decode_block(block, decoded)
+                })
             }
             Self::Lzf => {
                 let decoded = super::lzf::decompress(bytes, size_hint.min(limit), limit);
                 let decoded = decoded.ok_or_else(|| damaged(&"lzf"))?;
-                within_limit(decoded.len()).map(|_| decoded)
+                within_limit(decoded.len()).map(|_| Bytes::from(decoded))
             }
             Self::Lzma => {
                 let decoder = Stream::new_auto_decoder(MAX_LZMA_MEMORY.into(), 0)
@@ -99,6 +112,29 @@ impl Compression {
                 stream(&mut liblzma::bufread::XzDecoder::new_stream(bytes, raw_lzma(filters)?))
             }
         }
+    }
+
+    /// Decodes a bare block of LZ4, zlib or zstd, which must fill `decoded` exactly.
+    pub(super) fn decode_block(&self, block: &[u8], decoded: &mut [u8]) -> Option<()> {
+        let len = match self {
+            Self::Lz4 => lz4::block::decompress_to_buffer(
+                block,
+                Some(decoded.len().try_into().ok()?),
+                decoded,
+            )
+            .ok()?,
+            Self::Zstd => {
+                ZSTD.with_borrow_mut(|zstd| zstd.decompress_to_buffer(block, decoded)).ok()?
+            }
+            Self::Zlib => {
+                let mut zlib = flate2::Decompress::new(true);
+                let status =
+                    zlib.decompress(block, decoded, flate2::FlushDecompress::Finish).ok()?;
+                (status == flate2::Status::StreamEnd).then(|| zlib.total_out() as usize)?
+            }
+            _ => return None,
+        };
+        (len == decoded.len()).then_some(())
     }
 }
 

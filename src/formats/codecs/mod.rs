@@ -1,5 +1,6 @@
 //! Codecs on bytes that Zarr and HDF5 have in common.
 
+mod blosc;
 mod byte_order;
 mod checksum;
 mod compression;

@@ -208,7 +208,11 @@ impl Source for BinaryFiles {
     fn layout(&self, _variables: &[usize]) -> Layout {
         let flat = Layout::flat(self.strides.len(), 8);
         match self.locations.iter().any(Location::is_remote) {
-            true => Layout { min_tile_cells: MAX_READ_VALUES, tiles_in_flight: 4, ..flat },
+            true => Layout {
+                min_tile_cells: MAX_READ_VALUES,
+                request_bytes: 8 * MAX_READ_VALUES,
+                ..flat
+            },
             false => flat,
         }
     }

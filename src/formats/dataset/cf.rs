@@ -18,6 +18,7 @@ use crate::formats::json;
 use crate::formats::json::Object;
 use crate::formats::time::{CfTime, TimeStyle};
 use crate::formats::zarr::element::Element;
+use crate::grid::exec::kernels::numbers::find;
 use crate::storage::Location;
 
 /// An array attribute that says that NaN is a value there, and not a missing one.
@@ -281,11 +282,6 @@ pub(super) fn first_float(array: &ArrayRef) -> Option<f64> {
 
 /// Returns a mask of the values that are NaN, or `None` if none is.
 pub(crate) fn nan_positions(values: &ArrayRef) -> Option<BooleanBuffer> {
-    fn find<T: Copy>(values: &[T], is_nan: impl Fn(T) -> bool) -> Option<BooleanBuffer> {
-        // Most chunks have none, and a search without an early exit runs on vector instructions.
-        let has_any = values.iter().fold(false, |any, value| any | is_nan(*value));
-        has_any.then(|| BooleanBuffer::collect_bool(values.len(), |row| is_nan(values[row])))
-    }
     match values.data_type() {
         DataType::Float32 => find(values.as_primitive::<Float32Type>().values(), f32::is_nan),
         DataType::Float64 => find(values.as_primitive::<Float64Type>().values(), f64::is_nan),

@@ -10,7 +10,8 @@
 //! | The array was replaced | Its folder is another | The first chunk that was read is another |
 
 use std::collections::HashMap;
-use std::time::{Duration, SystemTime};
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
 
 use datafusion::common::Result;
 use datafusion::error::DataFusionError;
@@ -48,6 +49,8 @@ pub(super) struct ChangeDetector {
 struct RemoteReads {
     first: Option<(Location, Version, Vec<usize>)>,
     has_gaps: bool,
+    /// When the last whole check began that found no change. It is locked during a check.
+    confirmed: Arc<tokio::sync::Mutex<Option<Instant>>>,
 }
 
 impl ChangeDetector {
@@ -91,11 +94,25 @@ impl ChangeDetector {
     /// Fails unless the chunks so far were those of the array that the table has. If they were all
     /// fetched at once, one of them need not be looked at again.
     pub async fn confirm(&self, array: WatchedArray<'_>, at_once: bool) -> Result<()> {
-        let Member { location, folder, metadata_version, .. } = array.member;
+        let Member { location, folder, .. } = array.member;
         if !location.is_remote() {
             return if location.folder_id() == *folder { Ok(()) } else { Err(changed(location)) };
         }
-        let RemoteReads { first, has_gaps } =
+        // One check serves all the tiles that arrived before it began.
+        let (arrived, confirmed) =
+            (Instant::now(), self.seen.lock().entry(array.key).or_default().confirmed.clone());
+        let mut confirmed = confirmed.lock().await;
+        if confirmed.is_none_or(|began| began <= arrived) {
+            let began = Instant::now();
+            self.check_remote(array, at_once).await?;
+            *confirmed = Some(began).filter(|_| !at_once);
+        }
+        Ok(())
+    }
+
+    async fn check_remote(&self, array: WatchedArray<'_>, at_once: bool) -> Result<()> {
+        let Member { location, metadata_version, .. } = array.member;
+        let RemoteReads { first, has_gaps, .. } =
             self.seen.lock().get(&array.key).cloned().unwrap_or_default();
         if let Some((file, version, indices)) = first.filter(|_| !at_once)
             && !self.is_same(array, &file, Some(&version)).await?

@@ -21,7 +21,7 @@ use crate::formats::json;
 use crate::formats::time::{Calendar, TimeStyle};
 use crate::formats::zarr::chunks::ChunkFetcher;
 use crate::grid::Axis;
-use crate::storage::Location;
+use crate::storage::{CONCURRENT_REQUESTS, Location};
 use crate::warnings::warning;
 
 /// The axes and labels of the concatenated stores.
@@ -53,12 +53,11 @@ impl Concatenation {
     ) -> Result<Self> {
         check_alike(datasets)?;
         let names: Vec<_> = datasets[0].members.iter().map(|member| member.name.clone()).collect();
-        let mut coordinates = Vec::new();
-        for name in names {
-            warn_of_other_units(datasets, &name);
-            warn_of_other_codes(datasets, &name);
-            coordinates.extend(Coordinate::load(datasets, name, fetcher).await?);
+        for name in &names {
+            warn_of_other_units(datasets, name);
+            warn_of_other_codes(datasets, name);
         }
+        let mut coordinates = Coordinate::load(datasets, names, fetcher).await?;
         let scalars = concat_axis::ScalarCoordinates::of(datasets, fetcher).await?;
         let new_dim = concat_axis::new_dimension(datasets, &coordinates, &scalars, options);
         if let Some(name) = &new_dim {
@@ -67,7 +66,7 @@ impl Concatenation {
                 .try_for_each(|dataset| concat_axis::add_dimension(dataset, name))?;
             coordinates.iter_mut().for_each(|coordinate| coordinate.axis += 1);
             if datasets[0].member(name).is_some() {
-                coordinates.extend(Coordinate::load(datasets, name.clone(), fetcher).await?);
+                coordinates.extend(Coordinate::load(datasets, vec![name.clone()], fetcher).await?);
             }
         }
         let concat_axis = if new_dim.is_some() {
@@ -88,20 +87,26 @@ impl Concatenation {
 }
 
 impl Coordinate {
-    /// Loads a coordinate from every store; `None` if the column is no index.
+    /// Gives these columns one type in all stores, and loads those that are indices.
     async fn load(
         datasets: &mut [Dataset],
-        name: String,
+        names: Vec<String>,
         fetcher: &ChunkFetcher,
-    ) -> Result<Option<Self>> {
-        let is_index = members(datasets, &name).all(|member| member.is_index);
-        let stored =
-            if is_index { load_stored(datasets, &name, fetcher).await? } else { Vec::new() };
-        agree_on_type(datasets, &name, &stored)?;
-        let parts = decode_stored(datasets, &name, stored)?;
-        let dim = datasets[0].member(&name).and_then(|member| member.dims.first());
-        let axis = datasets[0].dims.iter().position(|axis| Some(&axis.name) == dim);
-        Ok(axis.filter(|_| is_index).map(|axis| Self { name, axis, parts }))
+    ) -> Result<Vec<Self>> {
+        let loading =
+            Vec::from_iter(names.iter().map(|name| stored_labels(datasets, name, fetcher)));
+        let at_once = (CONCURRENT_REQUESTS / datasets.len()).max(1);
+        let loaded: Vec<_> = stream::iter(loading).buffered(at_once).try_collect().await?;
+        let mut coordinates = Vec::new();
+        for (name, stored) in names.into_iter().zip(loaded) {
+            agree_on_type(datasets, &name, stored.as_deref().unwrap_or_default())?;
+            let Some(stored) = stored else { continue };
+            let parts = decode_stored(datasets, &name, stored)?;
+            let dim = datasets[0].member(&name).and_then(|member| member.dims.first());
+            let axis = datasets[0].dims.iter().position(|axis| Some(&axis.name) == dim);
+            coordinates.extend(axis.map(|axis| Self { name, axis, parts }));
+        }
+        Ok(coordinates)
     }
 
     /// The first store whose labels differ from those of store 0.
@@ -138,6 +143,18 @@ impl Coordinate {
             array_value_to_string(other, at).ok()?,
             array_value_to_string(first, at).ok()?
         ))
+    }
+}
+
+/// Each store's labels as they are stored, or `None` if the column is no index.
+async fn stored_labels(
+    datasets: &[Dataset],
+    name: &str,
+    fetcher: &ChunkFetcher,
+) -> Result<Option<Vec<ArrayRef>>> {
+    match members(datasets, name).all(|member| member.is_index) {
+        true => load_stored(datasets, name, fetcher).await.map(Some),
+        false => Ok(None),
     }
 }
 

@@ -6,6 +6,7 @@ use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::common::Result;
+use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use serde_json::Value;
 
@@ -28,7 +29,7 @@ use crate::formats::zarr::element::Element;
 use crate::formats::zarr::hierarchy::{FileVersion, Hierarchy, Node};
 use crate::formats::zarr::metadata::{ArrayInfo, Chunking};
 use crate::grid::{Axis, Metadata};
-use crate::storage::{FolderId, Location, Storage};
+use crate::storage::{CONCURRENT_REQUESTS, FolderId, Location, Storage};
 use crate::warnings::warning;
 
 /// Metadata of a Zarr table and of each of its arrays' columns: all attributes, as one JSON object.
@@ -119,7 +120,7 @@ impl Dataset {
         }
 
         let coordinates = named_in(&arrays, &attributes, "coordinates");
-        let (mut members, mut left_out) = (Vec::new(), Vec::new());
+        let (mut opening, mut left_out) = (Vec::new(), Vec::new());
         for array in &arrays {
             if !fits_table(array, &main, &dims).map_err(|cause| location.problem(cause))? {
                 if requested.is_some_and(|names| names.iter().any(|name| name == array.name())) {
@@ -130,7 +131,11 @@ impl Dataset {
                 left_out.push(array.clone());
                 continue;
             }
-            let mut member = Member::new(&store, array, options).await?;
+            opening.push(Member::new(&store, array, options));
+        }
+        let mut members: Vec<_> =
+            stream::iter(opening).buffered(CONCURRENT_REQUESTS).try_collect().await?;
+        for member in &mut members {
             if is_lone_array {
                 member.name =
                     if dims.iter().any(|dim| dim.name == "value") { "value_" } else { "value" }
@@ -139,8 +144,7 @@ impl Dataset {
             if member.dims == [member.name.clone()] || coordinates.contains(&member.name) {
                 member.make_coordinate();
             }
-            rename_if_named_like_other_dim(&mut member, &dims);
-            members.push(member);
+            rename_if_named_like_other_dim(member, &dims);
         }
         if !is_lone_array {
             inherited_coordinates::add_inherited_coordinates(

@@ -15,11 +15,11 @@ use super::change_detector::WatchedArray;
 use super::dimension_sets::DimensionSet;
 use super::open::Dataset;
 use super::options::ZarrOptions;
-use super::tile_reader::MAX_BYTES_IN_FLIGHT;
 use super::{table, tile_reader};
 use crate::formats::netcdf;
 use crate::formats::zarr::chunks::StoredArray;
 use crate::formats::zarr::hierarchy::FileVersion;
+use crate::grid::exec::MIN_REQUEST_BYTES;
 use crate::grid::{
     Axis, ChunkGrid, Counter, Grid, Layout, ReadRequest, Reader, Roll, Selection, Source,
 };
@@ -206,9 +206,8 @@ impl Source for Stores {
         let mut layout = Layout { chunk_grids: cuts.collect(), ..Layout::flat(0, cell_bytes) };
         layout.limit_common_chunks(largest);
         if self.locations.iter().any(Location::is_remote) {
-            let chunk_cells = layout.chunk_cells().saturating_mul(CONCURRENT_REQUESTS);
-            layout.min_tile_cells = chunk_cells.min(MAX_BYTES_IN_FLIGHT / 4 / cell_bytes.max(1));
-            layout.tiles_in_flight = 2;
+            let request = |array: &StoredArray| array.chunk_bytes().max(MIN_REQUEST_BYTES);
+            layout.request_bytes = self.arrays(variables).map(request).sum();
         }
         self.roll.into_iter().fold(layout, |layout, roll| roll.layout(layout))
     }

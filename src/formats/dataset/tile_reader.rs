@@ -7,37 +7,44 @@ use async_trait::async_trait;
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
+use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::change_detector::ChangeDetector;
 use super::stores::Stores;
 use crate::formats::zarr::chunks::{Chunk, ChunkFetcher, StoredArray};
+use crate::grid::exec::{Allowance, read_chunks};
 use crate::grid::{
-    Assembler, Pacer, Placement, ReadRequest, Reader, Selection, SharedChunks, spawned,
+    Assembler, Placement, ReadRequest, Reader, RecentChunks, Selection, SharedChunks, spawned,
 };
-use crate::storage::CONCURRENT_REQUESTS;
+use crate::storage::{CONCURRENT_REQUESTS, Location};
 
-/// The most bytes of chunks that one tile has in flight.
-pub(super) const MAX_BYTES_IN_FLIGHT: usize = 32 << 20;
-
-/// The same limit for a tile that one core reads from a local disk.
-const COLD_BYTES_IN_FLIGHT: usize = 1 << 20;
-
-pub(super) fn reader(source: Arc<Stores>, request: ReadRequest) -> Arc<dyn Reader> {
+pub(super) fn reader(source: Arc<Stores>, mut request: ReadRequest) -> Arc<dyn Reader> {
     let bytes = request.selection.cells().saturating_mul(source.cell_bytes(&request.variables));
     let fetcher =
         ChunkFetcher::new(source.cache.clone(), request.meter.clone()).for_pass_over(bytes);
-    let (shared, watch) = (
-        SharedChunks::new(false, request.meter.clone()),
-        ChangeDetector::new(*source.last_checked.lock()),
-    );
-    Arc::new(ChunkReader(Arc::new(ReaderState { source, request, fetcher, shared, watch })))
+    let (shared, watch) =
+        (SharedChunks::new(false, &request), ChangeDetector::new(*source.last_checked.lock()));
+    let is_remote = source.locations.iter().any(Location::is_remote);
+    // The frames of two cores' windows overlap, so even one reader may be asked for a chunk twice at once.
+    if is_remote && request.recent.is_none() {
+        request.recent = Some(Arc::new(RecentChunks::new(request.allowance.budget)));
+    }
+    Arc::new(ChunkReader(Arc::new(ReaderState {
+        source,
+        is_remote,
+        request,
+        fetcher,
+        shared,
+        watch,
+    })))
 }
 
 struct ChunkReader(Arc<ReaderState>);
 
 struct ReaderState {
     source: Arc<Stores>,
+    is_remote: bool,
     request: ReadRequest,
     fetcher: ChunkFetcher,
     /// The chunks that several tiles share, by store, variable and chunk number.
@@ -57,18 +64,29 @@ struct ChunkRef {
 impl Reader for ChunkReader {
     async fn read(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
         let values = self.peek(tile).await?;
-        self.0.confirm(tile, tile.cells() == self.0.request.selection.cells()).await?;
+        match self.0.is_only_tile(tile) {
+            true => self.0.confirm(tile, true).await?,
+            false => self.confirm(tile).await?,
+        }
         Ok(values)
     }
 
     async fn confirm(&self, cells: &Selection) -> Result<()> {
-        self.0.confirm(cells, false).await
+        let (state, cells) = (self.0.clone(), cells.clone());
+        let check = async move { state.confirm(&cells, false).await };
+        if self.0.is_remote { spawned(check).await } else { check.await }
     }
 
     async fn peek(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
-        let mut arrays = Vec::with_capacity(self.0.request.variables.len());
-        for &variable in &self.0.request.variables {
-            arrays.push(self.read_variable(tile, variable).await?);
+        let reads = Vec::from_iter(
+            self.0.request.variables.iter().map(|&variable| self.read_variable(tile, variable)),
+        );
+        if self.0.is_remote {
+            return try_join_all(reads).await;
+        }
+        let mut arrays = Vec::with_capacity(reads.len());
+        for read in reads {
+            arrays.push(read.await?);
         }
         Ok(arrays)
     }
@@ -81,13 +99,9 @@ impl ChunkReader {
         let data_type: DataType = first.decoding.data_type();
         let mut values = Assembler::new(data_type, tile.cells());
         let touched = self.0.chunks_touched(tile, variable);
-        let is_remote = first.location.is_remote();
-        let in_flight = if is_remote { CONCURRENT_REQUESTS } else { request.threads };
-        let in_flight = in_flight
-            .min(touched.len())
-            .min((MAX_BYTES_IN_FLIGHT / first.chunk_bytes()).max(request.threads))
-            .max(1);
-        let _held = request.meter.reserve_if_large(in_flight * first.chunk_bytes())?;
+        let (bytes, variables) = (first.chunk_bytes(), request.variables.len());
+        let in_flight = request.allowance.chunks(touched.len(), bytes, variables, self.0.is_remote);
+        let _held = request.meter.reserve_if_large(in_flight * bytes)?;
         let fetch = |chunk_ref: ChunkRef| {
             let (state, placement, tile_cells) =
                 (self.0.clone(), self.0.placement(tile, &chunk_ref, false), tile.cells());
@@ -96,16 +110,9 @@ impl ChunkReader {
                 Ok((chunk_ref, placement, chunk))
             }
         };
-        let (touched, mut pacer) = (stream::iter(touched).map(fetch), Pacer::new());
-        let mut chunks = if in_flight == 1 {
-            // The next chunk is begun only while this one waits for the disk.
-            touched
-                .buffer_unordered((COLD_BYTES_IN_FLIGHT / first.chunk_bytes()).clamp(1, 8))
-                .left_stream()
-        } else {
-            // Each chunk is a task of its own, so that chunks are decoded on all cores.
-            touched.map(spawned).buffer_unordered(in_flight).right_stream()
-        };
+        let spawns = in_flight > 1 || self.0.is_remote && !self.0.is_only_tile(tile);
+        let at_once = if spawns { in_flight } else { Allowance::cold_chunks(bytes) };
+        let mut chunks = read_chunks(touched.into_iter().map(fetch), at_once, spawns);
         while let Some((chunk_ref, placement, chunk)) = chunks.try_next().await? {
             match chunk {
                 Chunk::Values(chunk) => values.add(&chunk, &placement)?,
@@ -113,7 +120,6 @@ impl ChunkReader {
                     values.add(&value, &self.0.placement(tile, &chunk_ref, true))?
                 }
             }
-            pacer.pace().await;
         }
         let values = values.finish()?;
         // The stores of one tile may have different ranges, and then none holds for all its values.
@@ -130,6 +136,10 @@ impl ChunkReader {
 }
 
 impl ReaderState {
+    fn is_only_tile(&self, tile: &Selection) -> bool {
+        tile.cells() == self.request.selection.cells()
+    }
+
     /// The positions that a store covers along an axis.
     fn span(&self, store: usize, axis: usize) -> Range<usize> {
         if axis == self.source.concat_axis {
@@ -213,7 +223,15 @@ impl ReaderState {
         let stored = &self.source.stores[chunk_ref.store].variables[chunk_ref.variable];
         let array = stored.array()?;
         let fetch = async || {
-            let (chunk, file, version) = self.fetcher.fetch(array, &chunk_ref.indices).await?;
+            let fetch = self.fetcher.fetch(array, &chunk_ref.indices);
+            let (chunk, file, version) = match &self.request.recent {
+                Some(recent) => {
+                    recent
+                        .get_or_fetch(array.key_of(&chunk_ref.indices), array.chunk_bytes(), fetch)
+                        .await?
+                }
+                None => fetch.await?,
+            };
             let watched = self.source.watched(chunk_ref.store, chunk_ref.variable);
             self.watch
                 .check_chunk(watched, &chunk_ref.indices, &file, version.as_ref())

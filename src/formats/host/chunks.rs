@@ -9,15 +9,16 @@ use datafusion::arrow::array::{Array, ArrayRef};
 use datafusion::arrow::datatypes::Field;
 use datafusion::common::Result;
 use futures::future::BoxFuture;
-use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, TryStreamExt};
 
 use crate::errors::{message, problem};
 use crate::formats::dataset::{COORDINATE_KEY, metadata_of_json};
 use crate::formats::memory::{c_strides, nan_as_null};
 use crate::formats::zarr::MAX_CHUNK_BYTES;
+use crate::grid::exec::read_chunks;
 use crate::grid::{
-    Assembler, Axis, ChunkGrid, Column, Counter, Grid, Labels, Layout, Pacer, Placement,
-    ReadRequest, Reader, Selection, SharedChunks, Source, spawned,
+    Assembler, Axis, ChunkGrid, Column, Counter, Grid, Labels, Layout, Placement, ReadRequest,
+    Reader, Selection, SharedChunks, Source,
 };
 
 /// Arrays in a host's own format, which are read chunk by chunk.
@@ -206,7 +207,7 @@ impl Source for HostChunks {
     }
 
     fn reader(self: Arc<Self>, request: ReadRequest) -> Result<Arc<dyn Reader>> {
-        let shared = SharedChunks::new(false, request.meter.clone());
+        let shared = SharedChunks::new(false, &request);
         Ok(Arc::new(Arc::new(HostReader { source: self, request, shared })))
     }
 }
@@ -244,22 +245,18 @@ impl HostReader {
         variable: usize,
     ) -> Result<ArrayRef> {
         let chunks = self.source.chunks_of(tile);
-        let at_once = self.request.threads.min(chunks.len()).max(1);
-        let _held =
-            self.request.meter.reserve_if_large(at_once * self.source.chunk_bytes(variable))?;
+        let bytes = self.source.chunk_bytes(variable);
+        let at_once = self.request.allowance.chunks(chunks.len(), bytes, 1, false);
+        let _held = self.request.meter.reserve_if_large(at_once * bytes)?;
         let read = |chunk: Chunk| {
             let (reader, placement) = (self.clone(), placement(&chunk, tile));
-            let reading = async move {
-                Ok((reader.chunk(variable, chunk, placement.cells()).await?, placement))
-            };
-            if at_once > 1 { spawned(reading).boxed() } else { reading.boxed() }
+            async move { Ok((reader.chunk(variable, chunk, placement.cells()).await?, placement)) }
         };
-        let mut chunks = stream::iter(chunks).map(read).buffer_unordered(at_once);
+        let mut chunks = read_chunks(chunks.into_iter().map(read), at_once, at_once > 1);
         let data_type = self.source.variables[variable].data_type().clone();
-        let (mut values, mut pacer) = (Assembler::new(data_type, tile.cells()), Pacer::new());
+        let mut values = Assembler::new(data_type, tile.cells());
         while let Some((chunk, placement)) = chunks.try_next().await? {
             values.add(&chunk, &placement)?;
-            pacer.pace().await;
         }
         values.finish()
     }

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
+use std::time::Instant;
 
 use bytes::Bytes;
 use datafusion::arrow::array::{ArrayRef, AsArray, BooleanArray};
@@ -96,6 +97,11 @@ impl StoredArray {
         }) as u64
     }
 
+    /// What tells a chunk, as it is decoded here, from any other.
+    pub fn key_of(&self, indices: &[usize]) -> ChunkKey {
+        (self.id, self.chunk_number(indices))
+    }
+
     /// The same array, read in another way. It shares no cache entry with this one.
     pub fn with_decoding(&self, decoding: Decoding) -> Self {
         Self { decoding, id: self.id.rotate_left(1), ..self.clone() }
@@ -151,6 +157,7 @@ type FetchedChunk = (Chunk, Location, Option<Version>);
 pub(crate) struct ChunkFetcher {
     cache: Arc<MemoryCache>,
     may_evict: bool,
+    began: Instant,
     meter: Arc<dyn Meter>,
     shard_indexes: Mutex<Option<LruCache<ChunkKey, Arc<OnceCell<ShardIndex>>>>>,
     /// The arrays whose containers have been seen to be unchanged.
@@ -162,6 +169,7 @@ impl ChunkFetcher {
         Self {
             cache,
             may_evict: true,
+            began: Instant::now(),
             meter,
             shard_indexes: Mutex::new(None),
             unchanged: Mutex::default(),
@@ -220,13 +228,14 @@ impl ChunkFetcher {
     }
 
     async fn fetch_stored(&self, array: &StoredArray, indices: &[usize]) -> Result<FetchedChunk> {
-        let key = (array.id, array.chunk_number(indices));
+        let key = array.key_of(indices);
         let cached = self.cache.get(key);
         let (location, version, stored, inner_number) = match &array.chunking.shard {
             None => {
                 let location = array.location.child(&array.chunking.key(indices.iter().copied()));
                 if let Some((version, values)) = cached
-                    && location.version().await?.as_ref() == Some(&version)
+                    && (self.has_just_fetched(key, &location)
+                        || location.version().await?.as_ref() == Some(&version))
                     && self.is_container_unchanged(array).await?
                 {
                     self.meter.add(Counter::CacheHits, 1);
@@ -263,6 +272,12 @@ impl ChunkFetcher {
         })?;
         version.iter().for_each(|version| self.cache.insert(key, version, &values, self.may_evict));
         Ok((Chunk::Values(values), location, version))
+    }
+
+    /// Whether a remote chunk has come into the cache during this statement, so that asking again would tell
+    /// no more than its fetching did.
+    fn has_just_fetched(&self, key: ChunkKey, location: &Location) -> bool {
+        location.is_remote() && self.cache.time_of(key).is_some_and(|time| time > self.began)
     }
 
     /// A container gives its items the version that it had when it was opened. So its file is looked at too, once.

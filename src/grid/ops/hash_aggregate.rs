@@ -12,22 +12,38 @@ use datafusion::arrow::buffer::OffsetBuffer;
 use datafusion::arrow::compute::{cast, take, take_arrays};
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::Result;
+use futures::TryStreamExt;
 
+use crate::grid::exec::{Access, Driver, Schedule};
 use crate::grid::expression::CellExpr;
 use crate::grid::reduce::{Aggregates, KeyClasses, ReduceJob};
 use crate::grid::{
     Block, Budget, Layout, Pacer, ReadRequest, Reader, Selection, Source, Tiling, concat_columns,
 };
 
-/// The cells that are aggregated at a time, and about the bytes that this takes for each.
-const STRETCH_CELLS: usize = 256 << 10;
+/// About the bytes that it takes to aggregate a cell.
 const BYTES_PER_CELL: usize = 64;
+
+#[derive(Debug)]
+pub(crate) struct GroupKey {
+    pub expr: CellExpr,
+    /// The values that `expr` numbers, if it gives their numbers. Those are hashed far faster than texts.
+    pub choices: Option<ArrayRef>,
+    pub data_type: DataType,
+}
+
+impl GroupKey {
+    fn column(&self, keys: &ArrayRef) -> Result<ArrayRef> {
+        let chosen = self.choices.as_ref().map(|choices| take(choices, keys, None)).transpose()?;
+        Ok(cast(chosen.as_ref().unwrap_or(keys), &self.data_type)?)
+    }
+}
 
 /// The source of the tiles' lists. Its variables are the keys, and then the outputs.
 #[derive(Debug)]
 pub(crate) struct HashAggregate {
     aggregates: Aggregates,
-    keys: Vec<(CellExpr, DataType)>,
+    keys: Vec<GroupKey>,
     jobs: Vec<ReduceJob>,
     outputs: usize,
     /// The variables that the keys and the jobs read from the underlying grid.
@@ -42,15 +58,14 @@ impl HashAggregate {
     pub fn new(
         aggregates: Aggregates,
         outputs: usize,
-        keys: Vec<(CellExpr, DataType)>,
+        keys: Vec<GroupKey>,
         selection: Selection,
         budget: Budget,
     ) -> Self {
         let jobs = aggregates.jobs(&Vec::from_iter(0..outputs));
-        let of_keys = keys.iter().flat_map(|(key, _)| key.columns()).copied();
+        let of_keys = keys.iter().flat_map(|key| key.expr.columns()).copied();
         let variables = aggregates.grid.variables(aggregates.columns(&jobs).chain(of_keys));
-        let stretch =
-            (budget.memory / 8 / budget.cores / BYTES_PER_CELL).clamp(8 << 10, STRETCH_CELLS);
+        let stretch = budget.hashed_stretch() / BYTES_PER_CELL;
         let layout = aggregates.grid.layout(&variables);
         let tiling = Tiling::new(selection, &layout, stretch);
         Self { aggregates, keys, jobs, outputs, variables, layout, tiling, stretch }
@@ -67,8 +82,7 @@ impl HashAggregate {
     /// The keys and the totals of some cells.
     fn rows(&self, block: &Block, cells: Range<usize>) -> Result<Vec<ArrayRef>> {
         let passed = self.aggregates.mask.apply(block, cells.clone(), None)?;
-        let key =
-            |(key, _): &(CellExpr, _)| key.where_passing(block, cells.clone(), passed.as_ref());
+        let key = |key: &GroupKey| key.expr.where_passing(block, cells.clone(), passed.as_ref());
         let keys = self.keys.iter().map(key).collect::<Result<Vec<_>>>()?;
         let classes = KeyClasses::of(&keys)?;
         let (sizes, members) = (
@@ -89,8 +103,7 @@ impl HashAggregate {
             members.iter().map(|cell| classes.map.groups[*cell as usize] as u32),
         );
         let keys = take_arrays(&keys, &UInt32Array::from(members), None)?;
-        let keys =
-            keys.iter().zip(&self.keys).map(|(key, (_, data_type))| Ok(cast(key, data_type)?));
+        let keys = keys.iter().zip(&self.keys).map(|(values, key)| key.column(values));
         let total =
             |output| Ok(take(&self.aggregates.column(output, &done, &sizes)?, &groups, None)?);
         keys.chain((0..self.outputs).map(total)).collect()
@@ -108,7 +121,7 @@ impl Source for HashAggregate {
         let bytes = cells * self.layout.cell_bytes + cells.min(self.stretch) * BYTES_PER_CELL;
         Layout {
             max_tile_cells: 1,
-            tiles_in_flight: self.layout.tiles_in_flight,
+            request_bytes: self.layout.request_bytes,
             ..Layout::flat(1, bytes)
         }
     }
@@ -119,15 +132,17 @@ impl Source for HashAggregate {
 
     fn reader(self: Arc<Self>, request: ReadRequest) -> Result<Arc<dyn Reader>> {
         let (selection, variables) = (self.tiling.selection().clone(), self.variables.clone());
-        let cells =
-            self.aggregates.grid.reader(ReadRequest { selection, variables, ..request.clone() })?;
+        // Its own tiles are read ahead, and each of them is one of the input's.
+        let schedule = Schedule { depth: 1, spawns: false, allowance: request.allowance };
+        let stored = ReadRequest { selection, variables, ..request.clone() };
+        let cells = Driver::scheduled(&self.aggregates.grid, stored, schedule, Access::Peek)?;
         Ok(Arc::new(HashAggregateReader { source: self, cells, wanted: request.variables }))
     }
 }
 
 struct HashAggregateReader {
     source: Arc<HashAggregate>,
-    cells: Arc<dyn Reader>,
+    cells: Driver,
     wanted: Vec<usize>,
 }
 
@@ -137,16 +152,18 @@ impl Reader for HashAggregateReader {
         let HashAggregate { aggregates, variables, tiling, stretch, .. } = &*self.source;
         let (mut lengths, mut pacer) = (Vec::new(), Pacer::new());
         let mut parts: Vec<Vec<ArrayRef>> = Vec::new();
-        for tile in Vec::from_iter(numbers.positions(0).iter().map(|number| tiling.tile(number))) {
-            let (values, mut length) = (self.cells.peek(&tile).await?, 0);
-            let block = Block { grid: &aggregates.grid, tile: &tile, variables, values: &values };
+        let tiles = Vec::from_iter(numbers.positions(0).iter().map(|number| tiling.tile(number)));
+        let mut tiles = self.cells.tiles(tiles.into_iter());
+        while let Some(read) = tiles.try_next().await? {
+            let (tile, block, mut length) =
+                (&read.cells, read.block(&aggregates.grid, variables), 0);
             for start in (0..tile.cells()).step_by(*stretch) {
                 let rows = self.source.rows(&block, start..tile.cells().min(start + stretch))?;
                 length += rows[0].len();
                 parts.push(self.wanted.iter().map(|variable| rows[*variable].clone()).collect());
                 pacer.pace().await;
             }
-            self.cells.confirm(&tile).await?;
+            self.cells.reader.confirm(tile).await?;
             lengths.push(length);
         }
         let offsets = OffsetBuffer::from_lengths(lengths);

@@ -15,7 +15,7 @@ pub(crate) use reindex::{Lookup, NO_RANK, Reindex};
 pub(crate) use rolling::Rolling;
 pub(crate) use zip::Zip;
 
-pub(crate) use self::hash_aggregate::HashAggregate;
+pub(crate) use self::hash_aggregate::{GroupKey, HashAggregate};
 pub(crate) use self::interpolate::{InterpolatedVariable, Interpolation};
 pub(crate) use self::rolling::frames::Frames;
 pub(crate) use self::small_table::SmallTable;

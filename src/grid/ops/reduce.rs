@@ -1,30 +1,20 @@
 //! Aggregates a grid by groups of positions. Each tile of groups is reduced from its cells when it is read.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::arrow::array::ArrayRef;
 use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::memory_pool::MemoryReservation;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::TryStreamExt;
 
 use super::diagonals::DiagonalReader;
+use crate::grid::exec::{Access, Driver, Tiles};
 use crate::grid::reduce::{Aggregates, Grouping, ReduceJob, Reducer};
-use crate::grid::{
-    Block, Budget, Layout, Pacer, ReadRequest, Reader, Selection, Source, Tiling, concat_columns,
-    spawned,
-};
+use crate::grid::{Budget, Layout, ReadRequest, Reader, Selection, Source, Tiling, concat_columns};
 
 /// The bytes of running totals in one tile of groups, so that they stay in a core's own cache.
 const STATE_BYTES: usize = 256 << 10;
-
-/// Groups that share chunks are kept in one tile while their totals fit the memory limit, or these
-/// bytes if there is none. Beyond, the chunks are read again for each tile.
-const MAX_STATE_BYTES: usize = 1 << 30;
-
-/// Groups that share no chunks are put together in a tile up to this many bytes.
-const MAX_GATHERED_BYTES: usize = 8 << 20;
 
 /// The cells that are reduced at a time.
 const TILE_CELLS: usize = 32 << 10;
@@ -32,8 +22,6 @@ const TILE_CELLS: usize = 32 << 10;
 /// A tile of large chunks is worked on this many cells at a time, so that what is computed stays in the
 /// cache.
 const STRETCH_CELLS: usize = 8 << 10;
-
-const COLD_TILES_IN_FLIGHT: usize = 6;
 
 /// The source of a grid of groups. Its variables are the outputs of its aggregates.
 #[derive(Debug)]
@@ -66,18 +54,16 @@ impl Source for Reduction {
     fn layout(&self, variables: &[usize]) -> Layout {
         let jobs = self.aggregates.jobs(variables);
         let cell_bytes = self.aggregates.state_bytes(&jobs, self.grouping.largest());
-        let axes = self.grouping.axes.iter().zip(self.stored(&jobs).1.chunk_grids);
-        let Budget { memory, cores } = self.budget;
+        let (stored, cores) = (self.stored(&jobs).1, self.budget.cores);
+        let axes = self.grouping.axes.iter().zip(stored.chunk_grids);
         let mut layout = Layout {
             chunk_grids: axes.map(|(groups, stored)| groups.chunk_grid(&stored)).collect(),
             cell_bytes,
             min_tile_cells: STATE_BYTES / cell_bytes,
-            max_tile_cells: MAX_GATHERED_BYTES.min(memory / 4 / cores).max(STATE_BYTES)
-                / cell_bytes,
-            tiles_in_flight: 1,
+            max_tile_cells: self.budget.gathered_totals().max(STATE_BYTES) / cell_bytes,
+            ..stored
         };
-        let room = if memory == usize::MAX { MAX_STATE_BYTES } else { memory / 5 * 4 };
-        let fitting = room / (cell_bytes + result_bytes(variables));
+        let fitting = self.budget.totals() / (cell_bytes + result_bytes(variables));
         if layout.chunk_cells().saturating_mul(cores).min(self.grouping.count()) > fitting {
             layout.limit_chunks((fitting / 2 / cores).max(layout.min_tile_cells));
         }
@@ -145,19 +131,37 @@ struct Pass {
     /// The variables that the jobs read from the underlying grid.
     variables: Vec<usize>,
     layout: Layout,
-    /// The reader of the underlying grid, or `None` without jobs.
-    cells: Option<Arc<dyn Reader>>,
+    /// What reads the underlying grid, or `None` without jobs.
+    cells: Option<Driver>,
 }
 
 /// Some groups, and how their cells are shared out.
 struct GroupTile {
     groups: Selection,
     sizes: Arc<[usize]>,
-    tiling: Tiling,
+    tiling: Arc<Tiling>,
     parts: usize,
 }
 
-type States = (Vec<Box<dyn Reducer>>, Option<MemoryReservation>);
+type Reducers = Vec<Box<dyn Reducer>>;
+
+/// A part's reducers, and the memory by which they have grown.
+type States = (Reducers, Option<MemoryReservation>);
+
+fn merged(parts: Vec<States>) -> Result<(Reducers, Vec<Option<MemoryReservation>>)> {
+    let (parts, reservations): (Vec<_>, _) = parts.into_iter().unzip();
+    let mut parts = parts.into_iter();
+    let mut merged = parts.next().unwrap_or_default();
+    for part in parts {
+        merged.iter_mut().zip(part).try_for_each(|(reducer, other)| reducer.merge(other))?;
+    }
+    Ok((merged, reservations))
+}
+
+/// Two parts even when every core has a partition: a core that finishes early takes one over.
+fn most_parts(request: &ReadRequest) -> usize {
+    request.allowance.threads.max(2)
+}
 
 impl Pass {
     fn new(
@@ -167,16 +171,18 @@ impl Pass {
         selection: Selection,
     ) -> Result<Arc<Self>> {
         let (variables, layout) = reduction.stored(&jobs);
-        let few_tiles = Tiling::new(selection.clone(), &layout, TILE_CELLS).len() < request.threads;
-        let threads = if few_tiles { request.threads } else { 1 };
-        let stored = ReadRequest {
-            selection,
-            variables: variables.clone(),
-            threads,
-            meter: request.meter.clone(),
+        let tiling = Tiling::new(selection.clone(), &layout, TILE_CELLS);
+        let stored = ReadRequest { selection, variables: variables.clone(), ..request.clone() };
+        // DataFusion's accumulators may hold on to their arguments.
+        let keeps_values = jobs.iter().any(|job| job.method.uses_accumulator());
+        let access = if keeps_values { Access::Read } else { Access::Peek };
+        let driver = || {
+            Driver::new(&reduction.aggregates.grid, stored, &tiling, most_parts(&request), access)
         };
-        let cells =
-            if jobs.is_empty() { None } else { Some(reduction.aggregates.grid.reader(stored)?) };
+        // Each job's arguments are made of the values.
+        let with_arguments =
+            |driver: Driver| Driver { cell_bytes: driver.cell_bytes + 8 * jobs.len(), ..driver };
+        let cells = (!jobs.is_empty()).then(driver).transpose()?.map(with_arguments);
         Ok(Arc::new(Self { reduction, request, jobs, variables, layout, cells }))
     }
 
@@ -201,10 +207,11 @@ impl Pass {
     /// Computes the outputs for some groups, in this pass and as many more as it takes.
     async fn outputs(mut self: Arc<Self>, groups: &Selection) -> Result<Vec<ArrayRef>> {
         let (sizes, mut done) = (Arc::from(self.reduction.grouping.sizes(groups)), Vec::new());
-        while let Some(reader) = &self.cells {
+        while let Some(driver) = &self.cells {
             let (work, _held) = self.share_out(groups, &sizes)?;
-            let (reducers, _grown) = self.clone().reduce_all(work.clone()).await?;
-            reader.confirm(work.tiling.selection()).await?;
+            let reduce = |tiles| self.clone().reduce(work.clone(), tiles);
+            let (reducers, _grown) =
+                merged(driver.share_out(&work.tiling, work.parts, reduce).await?)?;
             match Aggregates::finish(self.jobs.clone(), reducers, &sizes, &mut done)? {
                 open if open.is_empty() => break,
                 open => self = self.again(open, groups)?,
@@ -229,8 +236,7 @@ impl Pass {
         } else {
             TILE_CELLS
         };
-        // Two parts even when every core has a partition: a core that finishes early takes one over.
-        let parts = self.request.threads.max(2).min(cells.cells() / groups.cells() / 8);
+        let parts = most_parts(&self.request).min(cells.cells() / groups.cells() / 8);
         let tiling = Tiling::new(cells, &self.layout, target);
         // Whoever reads a tile has counted one set of totals, as the layout's bytes for its cells.
         let hold = |parts: usize| {
@@ -240,79 +246,26 @@ impl Pass {
         };
         let (parts, held) = hold(parts.clamp(1, tiling.len().max(1))).or_else(|_| hold(1))?;
         Ok((
-            Arc::new(GroupTile { groups: groups.clone(), sizes: sizes.clone(), tiling, parts }),
+            Arc::new(GroupTile {
+                groups: groups.clone(),
+                sizes: sizes.clone(),
+                tiling: Arc::new(tiling),
+                parts,
+            }),
             held,
         ))
     }
 
-    async fn reduce_all(
-        self: Arc<Self>,
-        work: Arc<GroupTile>,
-    ) -> Result<(Vec<Box<dyn Reducer>>, Vec<Option<MemoryReservation>>)> {
-        if work.parts == 1 {
-            let (reducers, grown) = self.reduce(work.clone(), 0..work.tiling.len()).await?;
-            return Ok((reducers, vec![grown]));
-        }
-        let spawn = |tiles| spawned(self.clone().reduce(work.clone(), tiles));
-        let (mut merged, mut reservations) = (Vec::<Box<dyn Reducer>>::new(), Vec::new());
-        for task in Vec::from_iter(work.tiling.split(work.parts).into_iter().map(spawn)) {
-            let (part, grown) = task.await?;
-            match merged.is_empty() {
-                true => merged = part,
-                false => merged
-                    .iter_mut()
-                    .zip(part)
-                    .try_for_each(|(reducer, other)| reducer.merge(other))?,
-            }
-            reservations.push(grown);
-        }
-        Ok((merged, reservations))
-    }
-
-    /// How many tiles to read at once. Small stored tiles are begun while an earlier one waits for the
-    /// disk, and only then.
-    fn tiles_in_flight(&self) -> usize {
-        let (Reduction { aggregates, budget, .. }, layout) = (&*self.reduction, &self.layout);
-        let is_small = layout.chunk_cells().max(layout.min_tile_cells) <= TILE_CELLS
-            && self.bytes_of(TILE_CELLS) <= budget.memory / budget.cores / 64;
-        match is_small && !aggregates.grid.source().is_derived() {
-            true => layout.tiles_in_flight.max(COLD_TILES_IN_FLIGHT),
-            false => layout.tiles_in_flight,
-        }
-    }
-
-    /// The bytes of some cells' values, and of the arguments that are made of them.
-    fn bytes_of(&self, cells: usize) -> usize {
-        cells * (self.layout.cell_bytes + 8 * self.jobs.len())
-    }
-
     /// Reduces some tiles of cells.
-    async fn reduce(self: Arc<Self>, work: Arc<GroupTile>, tiles: Range<usize>) -> Result<States> {
+    async fn reduce(self: Arc<Self>, work: Arc<GroupTile>, mut tiles: Tiles) -> Result<States> {
         let (Reduction { aggregates, grouping, .. }, meter) =
             (&*self.reduction, &self.request.meter);
         let (mut reducers, mut grown) =
             (aggregates.start(&self.jobs, &work.sizes, work.parts)?, None);
-        let Some(reader) = &self.cells else { return Ok((reducers, grown)) };
-        let (target, keeps_values) = (grouping.onto(&work.groups), self.uses_accumulators());
-        let read = |number| {
-            let tile = work.tiling.tile(number);
-            let held = meter.reserve_if_large(self.bytes_of(tile.cells()));
-            async move {
-                let (held, values) =
-                    (held?, if keeps_values { reader.read(&tile) } else { reader.peek(&tile) });
-                Result::<_>::Ok((held, values.await?, tile))
-            }
-        };
-        let (mut tiles, mut pacer) =
-            (stream::iter(tiles).map(read).buffered(self.tiles_in_flight()), Pacer::new());
-        while let Some((_held, values, tile)) = tiles.try_next().await? {
-            let block = Block {
-                grid: &aggregates.grid,
-                tile: &tile,
-                variables: &self.variables,
-                values: &values,
-            };
-            let map = target.group_map(&tile);
+        let target = grouping.onto(&work.groups);
+        while let Some(read) = tiles.try_next().await? {
+            let (tile, block) = (&read.cells, read.block(&aggregates.grid, &self.variables));
+            let map = target.group_map(tile);
             let stretches = match tile.cells() > 2 * TILE_CELLS {
                 true => map.split(STRETCH_CELLS),
                 false => vec![(0..tile.cells(), map)],
@@ -329,7 +282,6 @@ impl Pass {
             drop(grown);
             grown =
                 meter.reserve_if_large(reducers.iter().map(|reducer| reducer.growth()).sum())?;
-            pacer.pace().await;
         }
         Ok((reducers, grown))
     }

@@ -8,7 +8,7 @@ use datafusion::common::Result;
 use futures::future::try_join_all;
 
 use super::Reindex;
-use crate::grid::{Layout, ReadRequest, Reader, Selection, Source};
+use crate::grid::{Layout, ReadRequest, Reader, RecentChunks, Selection, Source};
 
 /// The most characters of a zip's name.
 const MAX_NAME: usize = 2000;
@@ -71,7 +71,7 @@ impl Source for Zip {
         for (number, (input, variables)) in inputs.iter().enumerate() {
             let input_layout = input.layout(variables);
             layout.cell_bytes += input_layout.cell_bytes;
-            layout.tiles_in_flight = layout.tiles_in_flight.max(input_layout.tiles_in_flight);
+            layout.request_bytes += input_layout.request_bytes;
             if input.is_aligned() {
                 layout.max_tile_cells = layout.max_tile_cells.min(input_layout.max_tile_cells);
             }
@@ -100,8 +100,12 @@ impl Source for Zip {
         self.reads_per_cell
     }
 
-    fn reader(self: Arc<Self>, request: ReadRequest) -> Result<Arc<dyn Reader>> {
-        let readers = self.divide(&request.variables).into_iter().map(|(input, variables)| {
+    fn reader(self: Arc<Self>, mut request: ReadRequest) -> Result<Arc<dyn Reader>> {
+        let inputs = self.divide(&request.variables);
+        if inputs.len() > 1 && request.recent.is_none() {
+            request.recent = Some(Arc::new(RecentChunks::new(request.allowance.budget)));
+        }
+        let readers = inputs.into_iter().map(|(input, variables)| {
             input.clone().reader(ReadRequest { variables, ..request.clone() })
         });
         Ok(Arc::new(ZipReader(readers.collect::<Result<_>>()?)))

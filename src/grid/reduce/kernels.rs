@@ -105,6 +105,21 @@ pub(crate) struct Totals<'a, A, L, C> {
     pub combine: C,
 }
 
+/// Combines the totals of two parts, either of which may have none.
+pub(super) fn merge<T: Copy>(
+    totals: &mut Option<Vec<T>>,
+    others: Option<Vec<T>>,
+    combine: impl Fn(T, T) -> T,
+) {
+    match (totals.as_mut(), others) {
+        (Some(totals), Some(others)) => {
+            totals.iter_mut().zip(others).for_each(|(a, b)| *a = combine(*a, b))
+        }
+        (None, others) => *totals = others,
+        (_, None) => {}
+    }
+}
+
 /// The type of a total.
 pub(crate) trait LaneTotal: Copy {
     /// Whether to add in lanes. The compiler vectorises a plain loop over integers, and makes a mess of one
@@ -114,6 +129,10 @@ pub(crate) trait LaneTotal: Copy {
 
 impl LaneTotal for f64 {
     const NEEDS_LANES: bool = true;
+}
+
+impl LaneTotal for i32 {
+    const NEEDS_LANES: bool = false;
 }
 
 impl LaneTotal for i64 {

@@ -69,7 +69,7 @@ pub(crate) enum Method {
 impl Method {
     /// Chooses how to find a quantile of groups of at most `largest` cells.
     pub fn quantile(quantile: Quantile, largest: usize, budget: Budget) -> Self {
-        match (budget.memory / budget.cores / 64).clamp(1 << 10, 1 << 20) {
+        match budget.quantile_values() / size_of::<f64>() {
             most if largest > most => Self::MultipassQuantile(QuantileSearch::new(quantile, most)),
             _ => Self::Quantiles(vec![quantile]),
         }

@@ -4,6 +4,7 @@ mod accumulator;
 mod aggregates;
 mod arg_extreme;
 mod covariance;
+mod extremes;
 mod groups;
 mod kernels;
 mod key_classes;

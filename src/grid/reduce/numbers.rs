@@ -39,8 +39,13 @@ impl Float for f32 {
     }
 
     fn of_key(key: i64) -> f64 {
-        Self::from_bits(Self::from_bits(key as u32).key().cast_unsigned()).into()
+        single_of_key(key as i32).into()
     }
+}
+
+#[inline(always)]
+pub(super) fn single_of_key(key: i32) -> f32 {
+    f32::from_bits(f32::from_bits(key.cast_unsigned()).key().cast_unsigned())
 }
 
 impl Float for f64 {

@@ -5,13 +5,13 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, Float64Array, Int64Array};
+use datafusion::arrow::array::{Array, ArrayRef, Float32Array, Float64Array, Int64Array};
 use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
 
 use super::Statistic;
-use super::numbers::{NumberKind, left_out, map_floats, valid_where};
+use super::numbers::{Float, NumberKind, left_out, map_floats, single_of_key, valid_where};
 use super::queue::{Queue, Spread, Total};
 
 /// A box of cells in C order: `outer` times `steps` along the axis times `inner`.
@@ -76,6 +76,9 @@ pub(crate) fn slider(
         Statistic::Count => setup.start::<()>(),
         Statistic::Sum if class != NumberKind::Float => setup.start::<i64>(),
         Statistic::Sum | Statistic::Mean => setup.start::<f64>(),
+        Statistic::Min | Statistic::Max if *input == DataType::Float32 => {
+            setup.start::<GreatestSingle>()
+        }
         Statistic::Min | Statistic::Max => setup.start::<Greatest>(),
         Statistic::Variance { .. } | Statistic::Deviation { .. } => setup.start::<Spread>(),
     }
@@ -185,6 +188,32 @@ impl Summary for Greatest {
         setup
             .class
             .array(Vec::from_iter(keys.into_iter().map(|key| bits(key.0 ^ flip))).into(), nulls)
+    }
+}
+
+/// The key of an `f32`, which takes half the room.
+#[derive(Clone, Copy)]
+struct GreatestSingle(i32);
+
+impl Total for GreatestSingle {
+    const NONE: Self = Self(i32::MIN);
+
+    #[inline(always)]
+    fn and(self, other: Self) -> Self {
+        Self(self.0.max(other.0))
+    }
+}
+
+impl Summary for GreatestSingle {
+    fn of(values: &ArrayRef, setup: Setup) -> Result<Vec<Self>> {
+        let flip = setup.flip() as i32;
+        Ok(f32::values(values).iter().map(|value| Self(value.key() ^ flip)).collect())
+    }
+
+    fn to_array(keys: Vec<Self>, _: &[u32], nulls: Option<NullBuffer>, setup: Setup) -> ArrayRef {
+        let flip = setup.flip() as i32;
+        let values = Vec::from_iter(keys.into_iter().map(|key| single_of_key(key.0 ^ flip)));
+        Arc::new(Float32Array::new(values.into(), nulls))
     }
 }
 

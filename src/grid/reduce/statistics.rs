@@ -3,14 +3,16 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, Float64Array, Int64Array};
+use datafusion::arrow::array::{Array, ArrayRef, Float32Array, Float64Array, Int64Array};
 use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
 
-use super::kernels::{GroupMap, Kernel, Moments, Totals, accumulate};
+use super::extremes::Extremes;
+use super::kernels::{GroupMap, Kernel, Moments, Totals, accumulate, merge};
 use super::method::{PassOutcome, Reducer, downcast};
-use super::numbers::{Float, NumberKind, left_out, valid_where};
+use super::numbers::{Float, NumberKind, left_out, single_of_key, valid_where};
+use crate::grid::exec::kernels::numbers::zeroed;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Statistic {
@@ -69,9 +71,9 @@ pub(super) struct Statistics {
     float_sums: Option<Vec<f64>>,
     /// The sums of integers, which wrap as DataFusion's do.
     integer_sums: Option<Vec<i64>>,
-    /// Each group's minimum and maximum, as keys.
-    least: Option<Vec<i64>>,
-    greatest: Option<Vec<i64>>,
+    /// The extremes of `f32` values keep their width, so that twice as many fit a vector.
+    single_extremes: Option<Extremes<i32>>,
+    extremes: Extremes<i64>,
     moments: Option<Moments>,
 }
 
@@ -79,6 +81,7 @@ impl Statistics {
     pub fn new(input: &DataType, wanted: &[Statistic], groups: usize) -> Self {
         let class = NumberKind::of(input).unwrap_or(NumberKind::Signed);
         let sums = wanted.contains(&Statistic::Sum) || wanted.contains(&Statistic::Mean);
+        let is_single = *input == DataType::Float32;
         Self {
             wanted: wanted.to_vec(),
             class,
@@ -86,8 +89,8 @@ impl Statistics {
             nulls: None,
             float_sums: (sums && class == NumberKind::Float).then(|| vec![0.0; groups]),
             integer_sums: (sums && class != NumberKind::Float).then(|| vec![0; groups]),
-            least: wanted.contains(&Statistic::Min).then(|| vec![i64::MAX; groups]),
-            greatest: wanted.contains(&Statistic::Max).then(|| vec![i64::MIN; groups]),
+            single_extremes: is_single.then(|| Extremes::new(wanted, groups)),
+            extremes: Extremes::new(if is_single { &[] } else { wanted }, groups),
             moments: wanted
                 .iter()
                 .any(|statistic| statistic.state_bytes() > 8)
@@ -99,12 +102,15 @@ impl Statistics {
     fn add_floats<T: Float>(&mut self, map: &GroupMap, values: &[T], nulls: Option<&NullBuffer>) {
         if let Some(totals) = &mut self.float_sums {
             let mut sums = Totals { totals, identity: 0.0, lift: T::into, combine: |a, b| a + b };
-            accumulate(&mut sums, map, values, nulls);
+            // Adding zeros is faster than skipping them, unless few values are left.
+            match nulls.filter(|nulls| nulls.null_count() < values.len() / 16 * 15) {
+                Some(nulls) => accumulate(&mut sums, map, &zeroed(values, nulls.inner()), None),
+                None => accumulate(&mut sums, map, values, nulls),
+            }
         }
         if let Some(moments) = &mut self.moments {
             accumulate(moments, map, values, nulls);
         }
-        self.add_extremes(map, values, nulls, |value: T| f64::key(value.into()));
     }
 
     fn add_integers(&mut self, map: &GroupMap, bits: &[i64], nulls: Option<&NullBuffer>) {
@@ -112,33 +118,15 @@ impl Statistics {
             let mut sums = Totals { totals, identity: 0, lift: |n| n, combine: i64::wrapping_add };
             accumulate(&mut sums, map, bits, nulls);
         }
-        self.add_extremes(map, bits, nulls, self.class.key());
-    }
-
-    fn add_extremes<T: Copy>(
-        &mut self,
-        map: &GroupMap,
-        values: &[T],
-        nulls: Option<&NullBuffer>,
-        lift: impl Fn(T) -> i64 + Copy,
-    ) {
-        if let Some(totals) = &mut self.least {
-            let mut least = Totals { totals, identity: i64::MAX, lift, combine: i64::min };
-            accumulate(&mut least, map, values, nulls);
-        }
-        if let Some(totals) = &mut self.greatest {
-            let mut greatest = Totals { totals, identity: i64::MIN, lift, combine: i64::max };
-            accumulate(&mut greatest, map, values, nulls);
-        }
+        self.extremes.add(map, bits, nulls, self.class.key());
     }
 
     fn column(&self, statistic: Statistic, sizes: &[usize]) -> ArrayRef {
         let count =
             |group: usize| sizes[group] - self.nulls.as_ref().map_or(0, |nulls| nulls[group]);
-        let valid = |least: usize| valid_where(self.groups, |group| count(group) >= least);
-        let extreme = |keys: &Option<Vec<i64>>| {
-            let keys = keys.as_deref().unwrap_or_default().iter().copied();
-            self.class.array(keys.map(self.class.key()).collect(), valid(1))
+        let valid = |least: usize| match self.nulls {
+            None if least == 1 && !sizes.contains(&0) => None,
+            _ => valid_where(self.groups, |group| count(group) >= least),
         };
         let sums = self.float_sums.as_deref().unwrap_or_default();
         match statistic {
@@ -153,8 +141,16 @@ impl Statistics {
                 let means = sums.iter().enumerate().map(|(group, sum)| sum / count(group) as f64);
                 Arc::new(Float64Array::new(means.collect(), valid(1)))
             }
-            Statistic::Min => extreme(&self.least),
-            Statistic::Max => extreme(&self.greatest),
+            Statistic::Min | Statistic::Max => match &self.single_extremes {
+                Some(extremes) => {
+                    let values = extremes.keys(statistic).map(single_of_key);
+                    Arc::new(Float32Array::new(values.collect(), valid(1)))
+                }
+                None => {
+                    let bits = self.extremes.keys(statistic).map(self.class.key());
+                    self.class.array(bits.collect(), valid(1))
+                }
+            },
             Statistic::Variance { .. } | Statistic::Deviation { .. } => {
                 let squares =
                     |group| self.moments.as_ref().map_or(0.0, |moments| moments.deviations(group));
@@ -175,18 +171,20 @@ impl Reducer for Statistics {
     ) -> Result<()> {
         let (values, nulls) = (&arguments[0], left_out(arguments, mask));
         if let Some(nulls) = &nulls {
-            let mut counter = NullCounter(self.nulls.get_or_insert_with(|| vec![0; self.groups]));
-            accumulate(
-                &mut counter,
-                map,
-                &vec![(); nulls.len()],
-                Some(&NullBuffer::new(!nulls.inner())),
-            );
+            count_nulls(self.nulls.get_or_insert_with(|| vec![0; self.groups]), map, nulls);
         }
         match values.data_type() {
             _ if self.wanted.iter().all(|statistic| *statistic == Statistic::Count) => {}
-            DataType::Float32 => self.add_floats(map, f32::values(values), nulls.as_ref()),
-            DataType::Float64 => self.add_floats(map, f64::values(values), nulls.as_ref()),
+            DataType::Float32 => {
+                self.add_floats(map, f32::values(values), nulls.as_ref());
+                if let Some(extremes) = &mut self.single_extremes {
+                    extremes.add(map, f32::values(values), nulls.as_ref(), f32::key);
+                }
+            }
+            DataType::Float64 => {
+                self.add_floats(map, f64::values(values), nulls.as_ref());
+                self.extremes.add(map, f64::values(values), nulls.as_ref(), f64::key);
+            }
             _ => self.add_integers(map, &self.class.bits(values)?, nulls.as_ref()),
         }
         Ok(())
@@ -197,8 +195,11 @@ impl Reducer for Statistics {
         merge(&mut self.nulls, other.nulls, |a, b| a + b);
         merge(&mut self.float_sums, other.float_sums, |a, b| a + b);
         merge(&mut self.integer_sums, other.integer_sums, i64::wrapping_add);
-        merge(&mut self.least, other.least, i64::min);
-        merge(&mut self.greatest, other.greatest, i64::max);
+        self.extremes.merge(other.extremes);
+        self.single_extremes
+            .iter_mut()
+            .zip(other.single_extremes)
+            .for_each(|(extremes, other)| extremes.merge(other));
         self.moments
             .iter_mut()
             .zip(&other.moments)
@@ -213,17 +214,13 @@ impl Reducer for Statistics {
     }
 }
 
-fn merge<T: Copy>(
-    totals: &mut Option<Vec<T>>,
-    others: Option<Vec<T>>,
-    combine: impl Fn(T, T) -> T,
-) {
-    match (totals.as_mut(), others) {
-        (Some(totals), Some(others)) => {
-            totals.iter_mut().zip(others).for_each(|(a, b)| *a = combine(*a, b))
-        }
-        (None, others) => *totals = others,
-        (_, None) => {}
+fn count_nulls(counts: &mut [usize], map: &GroupMap, nulls: &NullBuffer) {
+    if map.spread || map.row_len < 64 {
+        let (cells, are_null) = (vec![(); nulls.len()], NullBuffer::new(!nulls.inner()));
+        return accumulate(&mut NullCounter(counts), map, &cells, Some(&are_null));
+    }
+    for (row, group) in map.groups.iter().enumerate() {
+        counts[*group] += nulls.slice(row * map.row_len, map.row_len).null_count();
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::ArrayRef;
 use datafusion::common::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
@@ -10,9 +9,10 @@ use datafusion::logical_expr::LogicalPlan;
 use super::filters::axis_of;
 use super::view::slice_of;
 use super::{Declined, Slice};
+use crate::grid::exec::{Access, Consumer, Driver};
 use crate::grid::expression::CellExpr;
-use crate::grid::{Block, Grid, ReadRequest, Reader, Selection};
-use crate::query::scan::meter::StatementMeter;
+use crate::grid::{Grid, Layout, Selection, Tiling};
+use crate::query::scan::meter::read_request;
 use crate::query::settings::Settings;
 
 #[derive(Clone)]
@@ -65,65 +65,23 @@ impl GridRows {
         })
     }
 
-    /// Makes a reader of what some of the query's columns need, within `selection`.
-    pub fn reader(
+    /// Makes a driver of some variables, for a consumer that has use for so many `tasks` of about `tile_cells`.
+    pub fn driver(
         &self,
         state: &SessionState,
-        selection: Selection,
-        columns: impl Iterator<Item = usize>,
-    ) -> Result<TileReader> {
-        self.reader_with(state, selection, self.variables(columns), 1)
+        (selection, variables): (Selection, &[usize]),
+        (tasks, tile_cells): (usize, usize),
+        access: Access,
+    ) -> Result<Driver> {
+        let tiling = Tiling::new(selection.clone(), &Layout::flat(selection.rank(), 0), tile_cells);
+        let (layout, request) =
+            (self.grid.layout(variables), read_request(state, selection, variables.to_vec()));
+        let schedule = request.allowance.schedule(&tiling, &layout, 1, Consumer::Tasks(tasks));
+        Driver::scheduled(&self.grid, request, schedule, access)
     }
 
-    pub(super) fn variables(&self, columns: impl Iterator<Item = usize>) -> Vec<usize> {
+    pub fn variables(&self, columns: impl Iterator<Item = usize>) -> Vec<usize> {
         self.grid
             .variables(columns.flat_map(|column| self.columns[column].0.columns().iter().copied()))
-    }
-
-    pub(super) fn reader_with(
-        &self,
-        state: &SessionState,
-        selection: Selection,
-        variables: Vec<usize>,
-        threads: usize,
-    ) -> Result<TileReader> {
-        let meter = Arc::new(StatementMeter::new(state, None));
-        let request = ReadRequest { selection, variables: variables.clone(), threads, meter };
-        Ok(TileReader { grid: self.grid.clone(), reader: self.grid.reader(request)?, variables })
-    }
-}
-
-#[derive(Clone)]
-pub(crate) struct TileReader {
-    grid: Arc<Grid>,
-    reader: Arc<dyn Reader>,
-    variables: Vec<usize>,
-}
-
-impl TileReader {
-    pub async fn read(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
-        self.reader.read(tile).await
-    }
-
-    /// See [`Reader::peek`].
-    pub async fn peek(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
-        self.reader.peek(tile).await
-    }
-
-    pub async fn confirm(&self, cells: &Selection) -> Result<()> {
-        self.reader.confirm(cells).await
-    }
-
-    /// The values of some expressions in a tile.
-    pub async fn values(&self, tile: &Selection, exprs: &[CellExpr]) -> Result<Vec<ArrayRef>> {
-        let stored = self.read(tile).await?;
-        exprs
-            .iter()
-            .map(|expr| expr.on_block(&self.block(tile, &stored), 0..tile.cells()))
-            .collect()
-    }
-
-    pub fn block<'a>(&'a self, tile: &'a Selection, values: &'a [ArrayRef]) -> Block<'a> {
-        Block { grid: &self.grid, tile, variables: &self.variables, values }
     }
 }

@@ -2,19 +2,21 @@
 //!
 //! Finding that out takes a pass over the selection, so it is for steps that would read all of it anyway.
 
+use std::future::ready;
 use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, ident};
-use futures::future::try_join_all;
+use futures::TryStreamExt;
 use tokio::sync::OnceCell;
 
 use super::Slice;
 use crate::formats::Origin;
 use crate::formats::correlator::Kind;
-use crate::grid::{Pacer, ReadRequest, Tiling, spawned};
-use crate::query::scan::meter::StatementMeter;
+use crate::grid::Tiling;
+use crate::grid::exec::{Access, Driver, Tiles};
+use crate::query::scan::meter::read_request;
 use crate::query::settings::{budget, cache_handle};
 
 const TILE_CELLS: usize = 1 << 15;
@@ -54,31 +56,12 @@ impl Slice {
     }
 
     async fn has_no_nulls(&self, variable: usize, state: &SessionState) -> Result<bool> {
-        let (selection, meter) =
-            (self.selection.clone(), Arc::new(StatementMeter::new(state, None)));
-        let tiling =
-            Arc::new(Tiling::new(selection.clone(), &self.grid.layout(&[variable]), TILE_CELLS));
-        let reader = self.grid.reader(ReadRequest {
-            selection,
-            variables: vec![variable],
-            threads: 1,
-            meter,
-        })?;
-        let check_tiles = |numbers: std::ops::Range<usize>| {
-            let (reader, tiling, mut pacer) = (reader.clone(), tiling.clone(), Pacer::new());
-            spawned(async move {
-                for tile in numbers.map(|number| tiling.tile(number)) {
-                    if reader.peek(&tile).await?[0].null_count() > 0 {
-                        return Ok(false);
-                    }
-                    pacer.pace().await;
-                }
-                Ok(true)
-            })
-        };
-        let are_full =
-            try_join_all(tiling.split(budget(state).cores).into_iter().map(check_tiles)).await?;
-        reader.confirm(tiling.selection()).await?;
+        let (layout, cores) = (self.grid.layout(&[variable]), budget(state).cores);
+        let tiling = Arc::new(Tiling::new(self.selection.clone(), &layout, TILE_CELLS));
+        let request = read_request(state, self.selection.clone(), vec![variable]);
+        let driver = Driver::new(&self.grid, request, &tiling, cores, Access::Peek)?;
+        let is_full = |tiles: Tiles| tiles.try_all(|tile| ready(tile.values[0].null_count() == 0));
+        let are_full = driver.share_out(&tiling, cores, is_full).await?;
         Ok(!are_full.contains(&false))
     }
 }

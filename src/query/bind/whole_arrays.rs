@@ -5,11 +5,13 @@ use std::sync::Arc;
 use datafusion::arrow::array::ArrayRef;
 use datafusion::common::Result;
 use datafusion::execution::SessionState;
-use futures::future::try_join_all;
+use futures::TryStreamExt;
 use parking_lot::Mutex;
 
 use super::grid_rows::GridRows;
-use crate::grid::{Assembler, Pacer, Placement, Positions, Selection, Tiling, spawned};
+use crate::grid::exec::{Access, Driver, Tiles};
+use crate::grid::{Assembler, Placement, Positions, Selection, Tiling};
+use crate::query::scan::meter::read_request;
 use crate::query::settings::budget;
 
 const TILE_CELLS: usize = 1 << 15;
@@ -23,31 +25,36 @@ impl GridRows {
         columns: &[usize],
     ) -> Result<Vec<ArrayRef>> {
         let (variables, cores) = (self.variables(columns.iter().copied()), budget(state).cores);
-        let tiling = Tiling::new(cells.clone(), &self.grid.layout(&variables), TILE_CELLS);
-        let (ranges, tiling) = (tiling.split(cores), Arc::new(tiling));
-        let reader = self.reader_with(state, cells.clone(), variables, cores / ranges.len())?;
+        let tiling =
+            Arc::new(Tiling::new(cells.clone(), &self.grid.layout(&variables), TILE_CELLS));
+        let request = read_request(state, cells.clone(), variables.clone());
+        let driver = Driver::new(&self.grid, request, &tiling, cores, Access::Read)?;
         let exprs: Arc<[_]> =
             columns.iter().map(|column| self.columns[*column].0.clone()).collect();
         let arrays =
             exprs.iter().map(|expr| Assembler::new(expr.data_type().clone(), cells.cells()));
         let arrays = Arc::new(Mutex::new(Vec::from_iter(arrays)));
-        let read_tiles = |numbers: std::ops::Range<usize>| {
-            let (reader, tiling, exprs, arrays) =
-                (reader.clone(), tiling.clone(), exprs.clone(), arrays.clone());
-            spawned(async move {
-                let mut pacer = Pacer::new();
-                for tile in numbers.map(|number| tiling.tile(number)) {
-                    let values = reader.values(&tile, &exprs).await?;
-                    let placement = placement_in(tiling.selection(), &tile);
-                    for (array, values) in arrays.lock().iter_mut().zip(values) {
-                        array.add(&values, &placement)?;
+        let place_tiles = |mut tiles: Tiles| {
+            let (grid, variables, tiling, exprs, arrays) = (
+                self.grid.clone(),
+                variables.clone(),
+                tiling.clone(),
+                exprs.clone(),
+                arrays.clone(),
+            );
+            async move {
+                while let Some(tile) = tiles.try_next().await? {
+                    let block = tile.block(&grid, &variables);
+                    let placement = placement_in(tiling.selection(), &tile.cells);
+                    for (column, expr) in exprs.iter().enumerate() {
+                        let values = expr.on_block(&block, 0..tile.cells.cells())?;
+                        arrays.lock()[column].add(&values, &placement)?;
                     }
-                    pacer.pace().await;
                 }
                 Ok(())
-            })
+            }
         };
-        try_join_all(ranges.into_iter().map(read_tiles)).await?;
+        driver.share_out(&tiling, cores, place_tiles).await?;
         std::mem::take(&mut *arrays.lock()).into_iter().map(Assembler::finish).collect()
     }
 }

@@ -17,6 +17,7 @@ use datafusion::prelude::SessionContext;
 use parking_lot::Mutex;
 
 use super::parameters::{Parameters, cast_exactly, parameter_number};
+use crate::grid::exec::Allowance;
 use crate::grid::expression::{compile, is_self_contained, passing};
 use crate::grid::{Block, Grid, Labels, Meter, Positions, ReadRequest, Selection};
 use crate::query::GridTable;
@@ -28,7 +29,7 @@ use crate::query::bind::view::GridView;
 use crate::query::rules::calendar::{calendar_of, plain_label, sorts_as_text};
 use crate::query::rules::rewrite::casts::constant;
 use crate::query::rules::types::{floats, instants};
-use crate::query::scan::meter::StatementMeter;
+use crate::query::scan::meter::{StatementMeter, allowance};
 use crate::query::settings::{Resources, Settings};
 use crate::query::tables::unnamed;
 
@@ -50,6 +51,7 @@ pub(super) struct WindowLookup {
     conditions: Vec<Comparison<ComparedValue>>,
     /// The schema of a call's values, with one column for each parameter.
     arguments: SchemaRef,
+    allowance: Allowance,
     meter: Arc<dyn Meter>,
     base: Mutex<Option<CheckedGrid>>,
 }
@@ -80,6 +82,7 @@ impl WindowLookup {
             fixed: Vec::new(),
             conditions: Vec::new(),
             arguments: Arc::new(Schema::new(fields.collect::<Vec<_>>())),
+            allowance: allowance(state).on_one_thread(),
             meter: Arc::new(StatementMeter::new(state, None)),
             base: Mutex::new(None),
             view: view.clone(),
@@ -202,12 +205,12 @@ impl WindowLookup {
         if selection.cells() == 0 {
             return Ok(RecordBatch::new_empty(self.schema.clone()));
         }
-        let request = ReadRequest {
-            selection: selection.clone(),
-            variables: variables.clone(),
-            threads: 1,
-            meter: self.meter.clone(),
-        };
+        let request = ReadRequest::new(
+            selection.clone(),
+            variables.clone(),
+            self.allowance,
+            self.meter.clone(),
+        );
         let values = grid.reader(request)?.read(&selection).await?;
         Block { grid, tile: &selection, variables: &variables, values: &values }.batch(
             &self.projection,

@@ -9,26 +9,23 @@ use datafusion::arrow::compute::filter_record_batch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::Session;
 use datafusion::common::{Column, Result};
-use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::logical_expr::Expr;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::ExecutionPlan;
-use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
 use super::dynamic_filters::DynamicFilters;
+use super::meter::allowance;
 use super::partitioned::{Batches, PartitionedScan};
 use super::statistics::{orderings, statistics};
 use super::{dynamic_filters, partitioned};
+use crate::grid::exec::{Access, Allowance, Consumer, Driver, Program, Tile, Tiles};
 use crate::grid::expression::{columns_of, compile};
 use crate::grid::{
-    Block, Layout, Mask, Meter, Pacer, ReadRequest, Reader, Selection, Tiling, describe, spawned,
+    Block, Layout, Mask, Meter, Pacer, ReadRequest, Reader, Selection, Tiling, describe,
 };
 use crate::query::bind::{Declined, Slice};
-
-/// Limits on reading ahead. A smaller tile is not worth a task; the maximum is for all partitions together.
-const MIN_AHEAD_BYTES: usize = 256 << 10;
-const MAX_AHEAD_BYTES: usize = 64 << 20;
 
 /// What DataFusion asks of a table's scan.
 pub(crate) struct ScanRequest<'a> {
@@ -69,13 +66,12 @@ pub(crate) struct GridScan {
     /// on it.
     columns: Vec<usize>,
     stored: SchemaRef,
-    outputs: Vec<Arc<dyn PhysicalExpr>>,
+    outputs: Vec<Program>,
     variables: Vec<usize>,
     tiling: Tiling,
     layout: Layout,
     batch_size: usize,
-    /// Cores for each partition, when there are fewer partitions than cores.
-    threads: usize,
+    allowance: Allowance,
     partitions: usize,
     /// Whether dynamic filters may skip chunks. Under a limit, leaving rows out would let others in.
     takes_hints: bool,
@@ -147,9 +143,9 @@ impl GridScan {
             outputs: slice
                 .columns
                 .iter()
-                .map(|expr| compile(expr, &stored, props))
+                .map(|expr| compile(expr, &stored, props).map(Program::new))
                 .collect::<Result<_>>()?,
-            threads: cores / partitions,
+            allowance: allowance(session),
             takes_hints: false,
             declined: session.config().get_extension(),
             reader: Mutex::new(None),
@@ -165,26 +161,20 @@ impl GridScan {
         })
     }
 
-    fn shared_reader(&self, meter: Arc<dyn Meter>) -> Result<Arc<dyn Reader>> {
+    fn shared_reader(
+        &self,
+        allowance: Allowance,
+        meter: Arc<dyn Meter>,
+    ) -> Result<Arc<dyn Reader>> {
         let mut slot = self.reader.lock();
         if let Some(reader) = slot.as_ref().and_then(Weak::upgrade) {
             return Ok(reader);
         }
         let (selection, variables) = (self.tiling.selection().clone(), self.variables.clone());
-        let request = ReadRequest { selection, variables, threads: self.threads, meter };
-        let reader = self.slice.grid.reader(request)?;
+        let reader =
+            self.slice.grid.reader(ReadRequest::new(selection, variables, allowance, meter))?;
         *slot = Some(Arc::downgrade(&reader));
         Ok(reader)
-    }
-
-    /// Whether another core should decode the next tile. Partitions whose rows are wanted in order take
-    /// turns, which leaves that core idle.
-    fn pays_to_read_ahead(&self, meter: &dyn Meter) -> bool {
-        let bytes = self.tiling.tile(0).cells().saturating_mul(self.layout.cell_bytes);
-        let room = MAX_AHEAD_BYTES.min(meter.memory_limit() / 32) / self.partitions;
-        self.layout.chunk_cells() > 1
-            && !self.slice.grid.source().is_derived()
-            && (MIN_AHEAD_BYTES..=room).contains(&bytes)
     }
 
     /// Makes a batch of some rows of a tile; `None` if no row passes the mask.
@@ -205,10 +195,8 @@ impl GridScan {
         let stored = block.batch(&self.columns, &self.stored, rows)?;
         let stored = passed
             .map_or_else(|| Ok(stored.clone()), |passed| filter_record_batch(&stored, &passed))?;
-        let column = |output: &Arc<dyn PhysicalExpr>| {
-            output.evaluate(&stored)?.into_array(stored.num_rows())
-        };
-        let columns = self.outputs.iter().map(column).collect::<Result<_>>()?;
+        let columns =
+            self.outputs.iter().map(|output| output.evaluate(&stored)).collect::<Result<_>>()?;
         let options = RecordBatchOptions::new().with_row_count(Some(stored.num_rows()));
         Ok(Some(RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)?))
     }
@@ -249,33 +237,30 @@ impl PartitionedScan for GridScan {
         meter: Arc<dyn Meter>,
         hints: DynamicFilters,
     ) -> Result<Batches> {
-        let reader = self.shared_reader(meter.clone())?;
-        let reads_ahead = hints.0.is_empty() && parts.len() > 1 && self.pays_to_read_ahead(&*meter);
-        let in_flight = self.layout.tiles_in_flight.max(1 + usize::from(reads_ahead));
-        let scan = self.clone();
-        let read_tile = move |number| {
-            let tile = hints.prune(&scan.slice, &scan.layout, scan.tiling.tile(number));
-            let reader = reader.clone();
-            let held = meter.reserve_if_large(tile.cells() * scan.layout.cell_bytes);
-            let reading = async move {
-                let held = held?;
-                let values = if tile.cells() > 0 { reader.read(&tile).await? } else { Vec::new() };
-                Result::<_>::Ok((tile, values, held))
-            };
-            if reads_ahead { spawned(reading).left_future() } else { reading.right_future() }
+        let consumer = if hints.0.is_empty() { Consumer::TakingTurns } else { Consumer::Stepwise };
+        let schedule =
+            self.allowance.schedule(&self.tiling, &self.layout, self.partitions, consumer);
+        let (reader, scan) = (self.shared_reader(schedule.allowance, meter.clone())?, self.clone());
+        let driver = Driver {
+            reader,
+            access: Access::Read,
+            schedule,
+            meter,
+            cell_bytes: self.layout.cell_bytes,
         };
-        let tiles = stream::iter(parts).map(read_tile).buffered(in_flight).boxed();
+        let tiles =
+            driver.tiles(parts.map(move |number| {
+                hints.prune(&scan.slice, &scan.layout, scan.tiling.tile(number))
+            }));
         let cursor = Cursor { scan: self, tiles, current: None, pacer: Pacer::new() };
         Ok(stream::try_unfold(cursor, Cursor::next).boxed())
     }
 }
 
-type Tile = (Selection, Vec<ArrayRef>, Option<MemoryReservation>);
-
 /// Where a partition stands: its tile, and how many of the tile's cells are done.
 struct Cursor {
     scan: Arc<GridScan>,
-    tiles: stream::BoxStream<'static, Result<Tile>>,
+    tiles: Tiles,
     current: Option<(Tile, usize)>,
     pacer: Pacer,
 }
@@ -284,16 +269,16 @@ impl Cursor {
     async fn next(mut self) -> Result<Option<(RecordBatch, Self)>> {
         loop {
             self.pacer.pace().await;
-            let ((tile, values, held), start) = match self.current.take() {
+            let (tile, start) = match self.current.take() {
                 Some(current) => current,
                 None => match self.tiles.try_next().await? {
                     Some(tile) => (tile, 0),
                     None => return Ok(None),
                 },
             };
-            let end = tile.cells().min(start + self.scan.batch_size);
-            let batch = self.scan.batch(&tile, &values, start..end)?;
-            self.current = (end < tile.cells()).then_some(((tile, values, held), end));
+            let end = tile.cells.cells().min(start + self.scan.batch_size);
+            let batch = self.scan.batch(&tile.cells, &tile.values, start..end)?;
+            self.current = (end < tile.cells.cells()).then_some((tile, end));
             if let Some(batch) = batch {
                 return Ok(Some((batch, self)));
             }

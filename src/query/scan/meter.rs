@@ -8,7 +8,8 @@ use datafusion::common::Result;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder};
 
-use crate::grid::{Counter, Meter};
+use crate::grid::exec::Allowance;
+use crate::grid::{Budget, Counter, Meter, ReadRequest, Selection};
 use crate::query::settings::Resources;
 
 /// The counters of a session. They only grow, so whoever shows progress takes differences.
@@ -30,10 +31,29 @@ pub(crate) fn memory_limit(session: &dyn Session) -> usize {
     }
 }
 
+/// What the outermost reader of a statement may use in this process.
+pub(crate) fn allowance(session: &dyn Session) -> Allowance {
+    Budget { memory: memory_limit(session), cores: session.config().target_partitions().max(1) }
+        .allowance()
+}
+
+/// A request of the outermost reader, whose work shows in no plan.
+pub(crate) fn read_request(
+    session: &dyn Session,
+    selection: Selection,
+    variables: Vec<usize>,
+) -> ReadRequest {
+    ReadRequest::new(
+        selection,
+        variables,
+        allowance(session),
+        Arc::new(StatementMeter::new(session, None)),
+    )
+}
+
 pub(crate) struct StatementMeter {
     resources: Arc<Resources>,
     memory: MemoryReservation,
-    memory_limit: usize,
     metrics: Option<ExecutionPlanMetricsSet>,
     /// The plan's metric for each counter, which shows from its first use on.
     counts: [OnceLock<Count>; Counter::COUNT],
@@ -42,13 +62,7 @@ pub(crate) struct StatementMeter {
 impl StatementMeter {
     pub fn new(session: &dyn Session, metrics: Option<ExecutionPlanMetricsSet>) -> Self {
         let memory = MemoryConsumer::new("latticeql").register(&session.runtime_env().memory_pool);
-        Self {
-            resources: Resources::of(session),
-            memory_limit: memory_limit(session),
-            memory,
-            metrics,
-            counts: Default::default(),
-        }
+        Self { resources: Resources::of(session), memory, metrics, counts: Default::default() }
     }
 }
 
@@ -60,10 +74,6 @@ impl Meter for StatementMeter {
                 .get_or_init(|| MetricBuilder::new(metrics).global_counter(name))
                 .add(amount);
         }
-    }
-
-    fn memory_limit(&self) -> usize {
-        self.memory_limit
     }
 
     /// Reserves memory. The chunk cache gives way to what a statement needs.

@@ -1,6 +1,7 @@
 //! The one budget of `cache_bytes`, and the decoded chunks that fill what kept rows leave of it.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use datafusion::arrow::array::{Array, ArrayRef};
 use datafusion::common::Result;
@@ -26,7 +27,7 @@ pub(crate) struct MemoryCache(Mutex<State>);
 
 #[derive(Debug)]
 struct State {
-    entries: LruCache<ChunkKey, (Version, ArrayRef)>,
+    entries: LruCache<ChunkKey, (Version, ArrayRef, Instant)>,
     capacity: usize,
     /// The bytes of chunks and rows together.
     reservation: Option<MemoryReservation>,
@@ -67,7 +68,7 @@ impl State {
             || (bytes > 0 && reservation.try_grow(bytes).is_err())
         {
             match self.entries.pop_lru() {
-                Some((_, (_, values))) => reservation.shrink(size(&values)),
+                Some((_, (_, values, _))) => reservation.shrink(size(&values)),
                 None => return false,
             }
         }
@@ -133,7 +134,16 @@ impl MemoryCache {
     }
 
     pub(crate) fn get(&self, key: ChunkKey) -> Option<(Version, ArrayRef)> {
-        self.0.lock().entries.get(&key).cloned()
+        self.0
+            .lock()
+            .entries
+            .get(&key)
+            .map(|(version, values, _)| (version.clone(), values.clone()))
+    }
+
+    /// When a chunk came into the cache.
+    pub(crate) fn time_of(&self, key: ChunkKey) -> Option<Instant> {
+        self.0.lock().entries.peek(&key).map(|(.., time)| *time)
     }
 
     pub(crate) fn insert(
@@ -144,7 +154,7 @@ impl MemoryCache {
         may_evict: bool,
     ) {
         let mut state = self.0.lock();
-        if let Some(((_, old), reservation)) =
+        if let Some(((_, old, _), reservation)) =
             state.entries.pop(&key).zip(state.reservation.as_ref())
         {
             reservation.shrink(size(&old));
@@ -157,7 +167,7 @@ impl MemoryCache {
             && version.is_settled()
             && state.make_room(size(values))
         {
-            state.entries.put(key, (version.clone(), values.clone()));
+            state.entries.put(key, (version.clone(), values.clone(), Instant::now()));
         }
     }
 }

@@ -80,9 +80,9 @@ impl Filters {
         {
             bytes = match filter {
                 Filter::Decompress(compression) => {
-                    compression.decode(&bytes, chunk_bytes, limit)?.into()
+                    compression.decode(&bytes, chunk_bytes, limit)?
                 }
-                Filter::Shuffle(width) => unshuffle(&bytes, *width).into(),
+                Filter::Shuffle(width) => unshuffle(&bytes, *width),
                 Filter::Checksum(checksum) => checksum.decode(bytes)?,
                 Filter::Library(filter) => catch_panic(|| {
                     let undone = reverse_filters_masked_bounded(filter, &bytes, 0, limit);

@@ -112,7 +112,7 @@ fn compress(
             Vec::new(),
             bzip2::Compression::new(level.clamp(1, 9) as u32)
         )),
-        Compression::Lz4 => Ok(lz4_flex::compress_prepend_size(bytes)),
+        Compression::Lz4 => lz4::block::compress(bytes, None, true),
         Compression::Lzf | Compression::Lzma | Compression::RawLzma(_) => {
             Err(io::ErrorKind::Unsupported.into())
         }

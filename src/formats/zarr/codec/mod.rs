@@ -249,11 +249,13 @@ impl Pipeline {
 
     fn decode_step(&self, step: &CodecStep, bytes: Bytes) -> Result<Bytes, String> {
         Ok(match step {
-            CodecStep::Decompress(compression, _) => compression
-                .decode(&bytes, self.cells * self.width.unwrap_or(1), self.max_bytes())?
-                .into(),
+            CodecStep::Decompress(compression, _) => compression.decode(
+                &bytes,
+                self.cells * self.width.unwrap_or(1),
+                self.max_bytes(),
+            )?,
             CodecStep::Checksum(checksum) => checksum.decode(bytes)?,
-            CodecStep::Shuffle(width) => unshuffle(&bytes, *width).into(),
+            CodecStep::Shuffle(width) => unshuffle(&bytes, *width),
             CodecStep::Swap(word) => swap_bytes(bytes, *word),
             CodecStep::Filter(filter) => filter.decode(&bytes, self.max_bytes())?.into(),
             CodecStep::Pcodec(element, _) => pcodec::decode(&bytes, *element, self.cells)?.into(),

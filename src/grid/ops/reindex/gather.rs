@@ -8,21 +8,17 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::arrow::array::ArrayRef;
 use datafusion::common::Result;
-use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use futures::TryStreamExt;
 
 use super::Counterparts;
 use super::index_map::{IndexMap, Slab, Slabs, index_maps};
+use crate::grid::exec::read_chunks;
 use crate::grid::{
-    Assembler, Layout, Pacer, Placement, ReadRequest, Reader, Selection, SharedChunks, Tiling,
-    spawned,
+    Assembler, Layout, Placement, ReadRequest, Reader, Selection, SharedChunks, Tiling,
 };
 
 /// The cells of a block, if the input has no chunks.
 const FLAT_BLOCK_CELLS: usize = 64 << 10;
-
-/// Blocks are read at once up to this many bytes, and from a remote store up to this number.
-const MAX_BYTES_IN_FLIGHT: usize = 32 << 20;
-const REMOTE_BLOCKS_IN_FLIGHT: usize = 16;
 
 pub(super) fn reader(counterparts: Counterparts, request: ReadRequest) -> Result<Arc<dyn Reader>> {
     let (grid, needed) = (counterparts.reindex.input.clone(), counterparts.of(&request.selection));
@@ -30,13 +26,15 @@ pub(super) fn reader(counterparts: Counterparts, request: ReadRequest) -> Result
     let (layout, is_costly) = (grid.layout(&variables), grid.source().is_costly());
     let tiling = blocks_of(needed.clone(), &layout, is_costly);
     let cell_bytes = layout.cell_bytes.max(8 * request.variables.len());
-    let wanted = if layout.tiles_in_flight > 1 { REMOTE_BLOCKS_IN_FLIGHT } else { request.threads };
-    let fitting = MAX_BYTES_IN_FLIGHT / cell_bytes.saturating_mul(layout.chunk_cells());
-    let input = grid.reader(ReadRequest { selection: needed, variables, ..request.clone() })?;
+    let in_flight = request.allowance.blocks(tiling.len(), cell_bytes, &layout);
+    let allowance = request.allowance.divided(in_flight, tiling.len());
+    let input =
+        grid.reader(ReadRequest { selection: needed, variables, allowance, ..request.clone() })?;
     Ok(Arc::new(GatherReader(Arc::new(Gather {
         index_maps: index_maps(&counterparts.reindex, &request.selection, &tiling),
-        kept: SharedChunks::new(is_costly, request.meter.clone()),
-        in_flight: wanted.min(fitting).max(1),
+        kept: SharedChunks::new(is_costly, &request),
+        in_flight,
+        is_remote: layout.is_remote(),
         kept_bytes: counterparts.reindex.kept_bytes(&request.variables, &layout),
         counterparts,
         request,
@@ -69,6 +67,7 @@ struct Gather {
     cell_bytes: usize,
     kept_bytes: usize,
     in_flight: usize,
+    is_remote: bool,
 }
 
 /// A block, and the slab of each index map that a tile takes from it.
@@ -92,7 +91,7 @@ impl Reader for GatherReader {
 
 impl GatherReader {
     async fn values(&self, tile: &Selection, may_borrow: bool) -> Result<Vec<ArrayRef>> {
-        let Gather { counterparts, request, index_maps, in_flight, .. } = &*self.0;
+        let Gather { counterparts, request, index_maps, in_flight, is_remote, .. } = &*self.0;
         let slabs: Vec<_> = index_maps
             .iter()
             .map(|index_map| index_map.slabs(&counterparts.reindex, tile))
@@ -106,19 +105,15 @@ impl GatherReader {
         let mut columns: Vec<_> = request.variables.iter().map(assembler).collect();
 
         let shares = combinations(&slabs);
-        let is_parallel = *in_flight > 1 && shares.len() > 1;
-        let fetch = |share: BlockShare| {
-            let work = self.0.clone().fetch(share);
-            if is_parallel { spawned(work).boxed() } else { work.boxed() }
-        };
-        let mut fetched = stream::iter(shares).map(fetch).buffer_unordered(*in_flight);
-        let mut pacer = Pacer::new();
+        let spawns = *is_remote || *in_flight > 1 && shares.len() > 1;
+        let gather = self.0.clone();
+        let reads = shares.into_iter().map(move |share| gather.clone().fetch(share));
+        let mut fetched = read_chunks(reads, *in_flight, spawns);
         while let Some((values, placement)) = fetched.try_next().await? {
             columns
                 .iter_mut()
                 .zip(values)
                 .try_for_each(|(column, block)| column.add(&block, &placement))?;
-            pacer.pace().await;
         }
         columns.into_iter().map(Assembler::finish).collect()
     }

@@ -12,22 +12,18 @@ use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::memory_pool::MemoryReservation;
 use futures::channel::oneshot;
 use futures::future::{OptionFuture, join};
-use futures::stream::BoxStream;
-use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
+use crate::grid::exec::{Access, Consumer, Driver, Tile, Tiles};
 use crate::grid::ops::Rolling;
 use crate::grid::reduce::sliding::{BoxShape, Slider, bytes_per_lane, slider};
 use crate::grid::{
-    Block, Layout, Pacer, Positions, RankedPositions, ReadRequest, Reader, Selection, spawned,
+    Block, Layout, Positions, RankedPositions, ReadRequest, Reader, Selection, Tiling, spawned,
 };
 
 /// The input is read in blocks of at least about this many cells.
 const BLOCK_CELLS: usize = 32 << 10;
-
-/// Where a frame reaches into the next chunk, the rest of that chunk is kept for the next tile, if all such
-/// rests fit in this many bytes. Otherwise the chunk is read again.
-const MAX_AHEAD_BYTES: usize = 64 << 20;
 
 /// The most cursors that wait for one box of lanes. Each core leaves one behind where its tiles end.
 const MAX_WAITING: usize = 256;
@@ -39,13 +35,12 @@ pub(super) fn reader(rolling: Arc<Rolling>, request: ReadRequest) -> Result<impl
         (rolling.frames.covering(selection.positions(axis)), rolling.input.layout(&variables));
     selection.set(axis, needed.clone());
     let ahead = rolling.open_lanes(&selection).saturating_mul(layout.chunk_grids[axis].longest());
-    let room = MAX_AHEAD_BYTES.min(request.meter.memory_limit() / 16)
-        / bytes_per_lane(rolling.statistic, 0);
-    let input = rolling.input.reader(ReadRequest {
-        selection,
-        variables: variables.clone(),
-        ..request.clone()
-    })?;
+    let room = request.allowance.budget.rests_of_chunks() / bytes_per_lane(rolling.statistic, 0);
+    let blocks = Tiling::new(selection.clone(), &layout, BLOCK_CELLS);
+    let schedule = request.allowance.schedule(&blocks, &layout, 1, Consumer::Stepwise);
+    let stored = ReadRequest { selection, variables: variables.clone(), ..request.clone() };
+    // Whoever reads a tile has counted the memory of its blocks.
+    let input = Driver::scheduled(&rolling.input, stored, schedule, Access::Peek)?;
     let (reads_ahead, waiting) = (ahead <= room, Mutex::default());
     Ok(RollingReader(Arc::new(Cursors {
         rolling,
@@ -64,11 +59,12 @@ struct RollingReader(Arc<Cursors>);
 struct Cursors {
     rolling: Arc<Rolling>,
     request: ReadRequest,
-    input: Arc<dyn Reader>,
+    input: Driver,
     variables: Vec<usize>,
     layout: Layout,
     /// The positions that the statement's frames cover.
     needed: Positions,
+    /// Whether the rest of a chunk that a frame reaches into is kept for the next tile. Otherwise it is read again.
     reads_ahead: bool,
     /// The cursors that no tile has taken yet, by the first position of their lanes along each axis.
     waiting: Mutex<HashMap<Vec<usize>, Vec<PendingCursor>>>,
@@ -92,11 +88,20 @@ struct Cursor {
     _held: Option<MemoryReservation>,
 }
 
-type BlockStream = BoxStream<'static, Result<(Selection, Vec<ArrayRef>)>>;
-
 #[async_trait]
 impl Reader for RollingReader {
     async fn read(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
+        let values = self.peek(tile).await?;
+        self.confirm(tile).await.map(|()| values)
+    }
+
+    async fn confirm(&self, cells: &Selection) -> Result<()> {
+        let (Rolling { axis, frames, .. }, mut covered) = (&*self.0.rolling, cells.clone());
+        covered.set(*axis, frames.covering(cells.positions(*axis)));
+        if covered.cells() > 0 { self.0.input.reader.confirm(&covered).await } else { Ok(()) }
+    }
+
+    async fn peek(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
         let (previous, successor) = self.0.claim_cursor(tile);
         // As a task, the work goes on while its reader is held up, and so never holds up the next tile.
         Ok(vec![spawned(self.0.clone().produce(tile.clone(), previous, successor)).await?])
@@ -151,17 +156,14 @@ impl Cursors {
         stretches
     }
 
-    fn blocks(&self, tile: &Selection, start: usize) -> BlockStream {
-        let (axis, in_flight) = (self.rolling.axis, self.layout.tiles_in_flight);
-        let (stretches, input, tile) =
-            (self.stretches(tile, start), self.input.clone(), tile.clone());
-        let read = move |stretch| {
-            let (input, mut block) = (input.clone(), tile.clone());
+    fn blocks(&self, tile: &Selection, start: usize) -> Tiles {
+        let (axis, stretches, tile) =
+            (self.rolling.axis, self.stretches(tile, start), tile.clone());
+        self.input.tiles(stretches.into_iter().map(move |stretch| {
+            let mut block = tile.clone();
             block.set(axis, stretch);
-            let reading = async move { input.read(&block).await.map(|values| (block, values)) };
-            if in_flight > 1 { spawned(reading).boxed() } else { reading.boxed() }
-        };
-        stream::iter(stretches).map(read).buffered(in_flight).boxed()
+            block
+        }))
     }
 
     async fn produce(
@@ -172,7 +174,6 @@ impl Cursors {
     ) -> Result<ArrayRef> {
         let Rolling { axis, frames, data_type, .. } = &*self.rolling;
         let (mut cursor, mut blocks) = self.begin(&tile, previous).await?;
-        let mut pacer = Pacer::new();
         cursor.slider.reserve(tile.extent(*axis));
         for position in Vec::from_iter(tile.positions(*axis).iter()) {
             let wanted = frames.at(position);
@@ -184,7 +185,6 @@ impl Cursors {
                         &mut cursor,
                         block.ok_or_else(|| internal_datafusion_err!("a frame was not read"))?,
                     )?;
-                    pacer.pace().await;
                 }
             }
             cursor.slider.record(wanted.is_empty());
@@ -202,7 +202,7 @@ impl Cursors {
         &self,
         tile: &Selection,
         previous: Option<PendingCursor>,
-    ) -> Result<(Cursor, BlockStream)> {
+    ) -> Result<(Cursor, Tiles)> {
         let mut blocks = self.blocks(tile, previous.as_ref().map_or(0, |pending| pending.read_to));
         let (first, handed) =
             join(blocks.next(), OptionFuture::from(previous.map(|pending| pending.cursor))).await;
@@ -237,7 +237,7 @@ impl Cursors {
         }
     }
 
-    fn load(&self, cursor: &mut Cursor, (tile, values): (Selection, Vec<ArrayRef>)) -> Result<()> {
+    fn load(&self, cursor: &mut Cursor, Tile { cells: tile, values, .. }: Tile) -> Result<()> {
         let Rolling { input, axis, argument, mask, .. } = &*self.rolling;
         let block = Block { grid: input, tile: &tile, variables: &self.variables, values: &values };
         let passed = mask.apply(&block, 0..tile.cells(), None)?;

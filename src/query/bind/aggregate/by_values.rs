@@ -6,13 +6,15 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::Field;
+use datafusion::common::ScalarValue;
 use datafusion::common::{Column as ColumnName, Result, UnnestOptions};
 use datafusion::execution::SessionState;
 use datafusion::functions_aggregate::min_max::min_udaf;
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::utils::conjunction;
-use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, LogicalPlanBuilder, ident};
+use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, LogicalPlanBuilder, ident, lit};
 
 use super::GridAggregate;
 use super::calls::AggregateCall;
@@ -20,7 +22,7 @@ use super::groups::BY_VALUES;
 use super::methods::add_call;
 use super::restore_fields::with_fields_of;
 use crate::grid::expression::{CellExpr, columns_of};
-use crate::grid::ops::HashAggregate;
+use crate::grid::ops::{GroupKey, HashAggregate};
 use crate::grid::reduce::{Aggregates, Statistic};
 use crate::grid::{Axis, Budget, Column, Grid, Labels, Mask};
 use crate::query::GridTable;
@@ -139,14 +141,15 @@ fn by_hash_aggregate(
         (cells, step.fields.split_at(step.keys.len()));
     let mut keys = Vec::new();
     for (key, field) in step.keys.iter().zip(of_keys) {
-        let expr = CellExpr::for_cells(&grid, key, props)?;
+        let (numbered, choices) = with_numbered_choices(key).unzip();
+        let expr = CellExpr::for_cells(&grid, numbered.as_ref().unwrap_or(key), props)?;
         let is_field = key.try_as_col().is_some()
             && grid.axes_of(expr.columns())
                 == grid.axes_of(&Vec::from_iter(0..grid.schema().fields().len()));
         if is_field && expr.data_type().is_floating() {
             return decline("it groups by a float that is likely to differ in every row");
         }
-        keys.push((expr, field.data_type().clone()));
+        keys.push(GroupKey { expr, choices, data_type: field.data_type().clone() });
     }
     let mut aggregates = Aggregates::new(grid.clone(), Mask::new(&grid, &mask, props)?);
     for (call, field) in step.calls.iter().zip(of_calls) {
@@ -167,4 +170,16 @@ fn by_hash_aggregate(
     let lists = scan("tally", Arc::new(GridTable::pinned(Arc::new(lists))))?;
     let columns = lists.schema().columns();
     lists.unnest_columns_with_options(columns, UnnestOptions::new())
+}
+
+/// For a `CASE` whose values are all constants: one that gives their numbers, and the constants.
+fn with_numbered_choices(key: &Expr) -> Option<(Expr, ArrayRef)> {
+    let Expr::Case(mut case) = key.clone().unalias() else { return None };
+    let values = case.when_then_expr.iter_mut().map(|(_, value)| value).chain(&mut case.else_expr);
+    let mut choices = Vec::new();
+    for value in values {
+        choices.push(value.as_literal()?.clone());
+        **value = lit(choices.len() as i64 - 1);
+    }
+    Some((Expr::Case(case), ScalarValue::iter_to_array(choices).ok()?))
 }

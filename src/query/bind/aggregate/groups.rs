@@ -24,7 +24,7 @@ const BYTES_PER_POSITION: usize = 64;
 
 /// Declines unless a table with an entry for each position fits in memory, since it cannot spill.
 pub(crate) fn check_room(positions: usize, budget: Budget) -> Result<()> {
-    match positions.saturating_mul(BYTES_PER_POSITION) > (budget.memory / 4).max(16 << 20) {
+    match positions.saturating_mul(BYTES_PER_POSITION) > budget.keys() {
         true => decline("its keys do not fit the memory limit"),
         false => Ok(()),
     }

@@ -86,8 +86,7 @@ fn add_accumulator(
     if call.arguments().is_empty() {
         return decline("an aggregate has no arguments");
     }
-    if function.needs_sorting()
-        && largest.saturating_mul(BYTES_PER_SORTED_ROW) > budget.memory / budget.cores
+    if function.needs_sorting() && largest.saturating_mul(BYTES_PER_SORTED_ROW) > budget.per_core()
     {
         return decline("an aggregate's sorted rows do not fit the memory limit");
     }

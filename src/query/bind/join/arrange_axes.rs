@@ -10,9 +10,7 @@ use datafusion::logical_expr::Expr;
 use super::sides::{SideAxis, Sides};
 use super::tuples::Tuples;
 use crate::grid::ops::{Lookup, NO_RANK, Reindex, Zip};
-use crate::grid::{
-    Axis, Budget, Column, Grid, Labels, Metadata, Positions, RankedPositions, shared_chunk_budget,
-};
+use crate::grid::{Axis, Budget, Column, Grid, Labels, Metadata, Positions, RankedPositions};
 use crate::query::bind::filters::MAX_EVALUATED_POSITIONS;
 use crate::query::bind::{Declined, Slice, decline};
 use crate::query::tables::unnamed::unused_name;
@@ -180,7 +178,7 @@ impl ArrangedSides {
             reindex.input.source().is_costly()
                 && !reindex.is_aligned()
                 && reindex.selection.cells().saturating_mul(8 * variables)
-                    > shared_chunk_budget(true, budget.memory)
+                    > budget.shared_chunks(true)
         };
         match self.inputs.iter().any(is_too_large) {
             true => decline("an aggregate that it repeats does not fit in memory"),

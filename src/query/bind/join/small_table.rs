@@ -21,9 +21,8 @@ use crate::query::scan::meter::StatementMeter;
 use crate::query::settings::budget;
 use crate::query::tables::unnamed::unique_fields;
 
-/// A small table has at most so many rows and bytes, and takes an eighth of a memory limit.
+/// A small table has at most so many rows.
 pub(crate) const MAX_ROWS: usize = 1 << 22;
-const MAX_BYTES: usize = 256 << 20;
 
 /// Above this many rows, a small table must also have fewer rows than the grid has cells.
 const ALWAYS_SMALL: usize = 1 << 16;
@@ -33,7 +32,7 @@ const TOO_LARGE: Declined = Declined("the other table is too large");
 /// Runs a plan, and returns its rows as a grid. `cells` is the size of the grid that it is joined with.
 pub(crate) async fn run(plan: &LogicalPlan, cells: usize, state: &SessionState) -> Result<Grid> {
     let most_rows = cells.clamp(ALWAYS_SMALL, MAX_ROWS);
-    let most_bytes = MAX_BYTES.min(budget(state).memory / 8);
+    let most_bytes = budget(state).small_table();
     let physical = plan_again(plan, state).await?;
     let known =
         StatisticsContext::new().compute(physical.as_ref(), &StatisticsArgs::new())?.num_rows;

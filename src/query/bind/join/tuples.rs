@@ -21,7 +21,7 @@ pub(crate) const TOO_MANY: Declined = Declined("too many labels match");
 /// How many tuples fit the budget. With their labels and what is made of them, they take about 64 bytes
 /// each.
 pub(crate) fn most_tuples(budget: Budget) -> usize {
-    (budget.memory / 4 / 64).clamp(1 << 16, 1 << 24)
+    budget.tuples() / 64
 }
 
 #[derive(Clone, Debug)]

@@ -180,7 +180,7 @@ impl WindowCall<'_> {
             frames,
             statistic,
         };
-        if rolling.bytes().saturating_mul(self.budget.cores) > self.budget.memory / 2 {
+        if rolling.bytes() > self.budget.frames() {
             return decline("a window's frame does not fit the memory limit");
         }
         let column = (Field::new("rolling", self.data_type.clone(), true), Column::Value(0));

@@ -2,19 +2,21 @@
 //! And `round` and `trunc` overflow on the way, so that `round(1e300, 10)` is infinite.
 //!
 //! The first two give NaN and infinity, as `ln` does. A number with nothing to round off stays as it is.
+//! The other [`Elementary`] functions are replaced here too, for their speed.
 
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, AsArray, Float64Array};
-use datafusion::arrow::compute::{binary, cast};
-use datafusion::arrow::datatypes::{DataType, FieldRef, Float32Type, Float64Type};
-use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{DataType, FieldRef, Float64Type};
+use datafusion::common::{DFSchema, Result};
 use datafusion::functions::math;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ExprSchemable, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
     ScalarUDFImpl, Signature,
 };
 
+use crate::grid::exec::Elementary;
 use crate::query::rules::rewrite::{Correction, Scope};
 
 pub(super) struct FloatFunctions;
@@ -28,28 +30,36 @@ impl Correction for FloatFunctions {
 /// The same call of our function, if the expression is a call of one that we replace.
 pub(crate) fn with_float_function(expr: &Expr, schema: &DFSchema) -> Option<Expr> {
     let Expr::ScalarFunction(call) = expr else { return None };
-    let ours = FloatFunction::all().find(|ours| ours.inner == call.func)?;
-    let is_affected = match (ours.inner.name(), &call.args[..]) {
-        ("round" | "trunc", [value, _]) => value.get_type(schema).ok()?.is_floating(),
-        (name, _) => ["sqrt", "power"].contains(&name),
+    let elementary = Elementary::ALL.into_iter().find(|ours| *ours.original() == *call.func);
+    let ours = match (elementary, &call.args[..]) {
+        (Some(ours), _) => ScalarUDF::from(ours),
+        (None, [value, _]) => {
+            let ours = Rounding::all().find(|ours| ours.inner == call.func)?;
+            value.get_type(schema).ok()?.is_floating().then(|| ours.into())?
+        }
+        _ => return None,
     };
-    is_affected.then(|| ScalarUDF::from(ours).call(call.args.clone()))
+    Some(ours.call(call.args.clone()))
+}
+
+#[cfg(feature = "cluster")]
+pub(super) fn all() -> impl Iterator<Item = Arc<ScalarUDF>> {
+    Elementary::ALL
+        .into_iter()
+        .map(ScalarUDF::from)
+        .chain(Rounding::all().map(ScalarUDF::from))
+        .map(Arc::new)
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub(super) struct FloatFunction {
+struct Rounding {
     inner: Arc<ScalarUDF>,
     name: &'static str,
 }
 
-impl FloatFunction {
-    pub fn all() -> impl Iterator<Item = Self> {
-        let functions = [
-            (math::sqrt(), "float_sqrt"),
-            (math::power(), "float_power"),
-            (math::round(), "float_round"),
-            (math::trunc(), "float_trunc"),
-        ];
+impl Rounding {
+    fn all() -> impl Iterator<Item = Self> {
+        let functions = [(math::round(), "float_round"), (math::trunc(), "float_trunc")];
         functions.into_iter().map(|(inner, name)| Self { inner, name })
     }
 
@@ -75,29 +85,7 @@ fn as_doubles(values: &ArrayRef) -> Result<Float64Array> {
     Ok(cast(values, &DataType::Float64)?.as_primitive::<Float64Type>().clone())
 }
 
-fn root(values: &ArrayRef) -> Result<ArrayRef> {
-    // The processor's NaN has a sign, which would sort it before every number.
-    Ok(match values.as_primitive_opt::<Float32Type>() {
-        Some(singles) => {
-            Arc::new(singles.unary::<_, Float32Type>(|x| if x < 0.0 { f32::NAN } else { x.sqrt() }))
-        }
-        None => Arc::new(
-            as_doubles(values)?
-                .unary::<_, Float64Type>(|x| if x < 0.0 { f64::NAN } else { x.sqrt() }),
-        ),
-    })
-}
-
-fn power(bases: &ArrayRef, exponent: &ColumnarValue) -> Result<ArrayRef> {
-    let bases = as_doubles(bases)?;
-    let powers: Float64Array = match exponent {
-        ColumnarValue::Scalar(ScalarValue::Float64(Some(2.0))) => bases.unary(|x| x * x),
-        _ => binary(&bases, &as_doubles(&exponent.to_array(bases.len())?)?, f64::powf)?,
-    };
-    Ok(Arc::new(powers))
-}
-
-impl ScalarUDFImpl for FloatFunction {
+impl ScalarUDFImpl for Rounding {
     fn name(&self) -> &str {
         self.name
     }
@@ -115,12 +103,6 @@ impl ScalarUDFImpl for FloatFunction {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let first = call.args[0].to_array(call.number_rows)?;
-        let results = match self.inner.name() {
-            "sqrt" => root(&first),
-            "power" => power(&first, &call.args[1]),
-            _ => self.rounded(call),
-        };
-        results.map(ColumnarValue::Array)
+        self.rounded(call).map(ColumnarValue::Array)
     }
 }

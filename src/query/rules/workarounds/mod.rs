@@ -162,8 +162,7 @@ pub(crate) fn after_optimizing(plan: LogicalPlan) -> Result<Transformed<LogicalP
 
 #[cfg(feature = "cluster")]
 pub(crate) fn scalar_functions() -> Vec<Arc<datafusion::logical_expr::ScalarUDF>> {
-    let floats = float_functions::FloatFunction::all().map(|function| Arc::new(function.into()));
-    floats
+    float_functions::all()
         .chain([opaque::function(), intervals::function(), scaled_intervals::function()])
         .chain([subqueries::IS_ONE_ROW.clone()])
         .collect()

@@ -13,11 +13,8 @@ use super::{along_axis, angles, nearest_cell};
 use crate::grid::expression::CellExpr;
 use crate::grid::ops::{InterpolatedVariable, Interpolation, Lookup, NO_RANK, Reindex};
 use crate::grid::spatial::Neighbours;
-use crate::grid::{
-    Axis, Block, Column, Grid, Labels, Mask, Metadata, Meter, ReadRequest, Selection,
-};
-use crate::query::scan::meter::StatementMeter;
-use crate::query::settings::budget;
+use crate::grid::{Axis, Block, Column, Grid, Labels, Mask, Metadata, Meter, Selection};
+use crate::query::scan::meter::{StatementMeter, read_request};
 
 /// The most cells that one search looks at.
 const MAX_CELLS: usize = 1 << 28;
@@ -61,16 +58,8 @@ async fn read(
     if cells.cells() == 0 {
         return Ok(new_empty_array(expr.data_type()));
     }
-    let (variables, meter) = (
-        grid.variables(expr.columns().iter().copied()),
-        Arc::new(StatementMeter::new(state, None)),
-    );
-    let request = ReadRequest {
-        selection: cells.clone(),
-        variables: variables.clone(),
-        threads: budget(state).cores,
-        meter,
-    };
+    let variables = grid.variables(expr.columns().iter().copied());
+    let request = read_request(state, cells.clone(), variables.clone());
     let values = grid.reader(request)?.read(cells).await?;
     expr.on_block(
         &Block { grid, tile: cells, variables: &variables, values: &values },

@@ -1,0 +1,52 @@
+//! The least and the greatest value of many groups, held as keys: integers in the order of the values.
+
+use datafusion::arrow::buffer::NullBuffer;
+use datafusion::arrow::datatypes::ArrowNativeTypeOp;
+
+use super::kernels::{GroupMap, LaneTotal, Totals, accumulate, merge};
+use super::statistics::Statistic;
+
+pub(super) struct Extremes<K> {
+    least: Option<Vec<K>>,
+    greatest: Option<Vec<K>>,
+}
+
+impl<K: ArrowNativeTypeOp + LaneTotal + Ord> Extremes<K> {
+    /// Starts those of the two that are among the `wanted` statistics.
+    pub fn new(wanted: &[Statistic], groups: usize) -> Self {
+        let start = |statistic, key| wanted.contains(&statistic).then(|| vec![key; groups]);
+        Self {
+            least: start(Statistic::Min, K::MAX_TOTAL_ORDER),
+            greatest: start(Statistic::Max, K::MIN_TOTAL_ORDER),
+        }
+    }
+
+    pub fn add<T: Copy>(
+        &mut self,
+        map: &GroupMap,
+        values: &[T],
+        nulls: Option<&NullBuffer>,
+        lift: impl Fn(T) -> K + Copy,
+    ) {
+        if let Some(totals) = &mut self.least {
+            let mut least = Totals { totals, identity: K::MAX_TOTAL_ORDER, lift, combine: K::min };
+            accumulate(&mut least, map, values, nulls);
+        }
+        if let Some(totals) = &mut self.greatest {
+            let mut greatest =
+                Totals { totals, identity: K::MIN_TOTAL_ORDER, lift, combine: K::max };
+            accumulate(&mut greatest, map, values, nulls);
+        }
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        merge(&mut self.least, other.least, K::min);
+        merge(&mut self.greatest, other.greatest, K::max);
+    }
+
+    /// Each group's key for `Min` or for `Max`.
+    pub fn keys(&self, statistic: Statistic) -> impl Iterator<Item = K> {
+        let keys = if statistic == Statistic::Min { &self.least } else { &self.greatest };
+        keys.as_deref().unwrap_or_default().iter().copied()
+    }
+}
