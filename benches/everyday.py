@@ -13,7 +13,9 @@ from typing import Any
 import ensemble
 import numpy as np
 import pandas as pd
-from harness import Bench, open_tensorstore, timed
+import xarray as xr
+from harness import Bench, duration, open_tensorstore, timed
+from in_xarray import IN_XARRAY, computed
 from make_ensemble import BIN_SIZE, LT, SIZE
 from make_weather import INIT, LAT, LEAD, LON, TIME
 
@@ -47,12 +49,13 @@ def positions(points: Any) -> tuple[Any, Any]:
 
 
 Peer = Callable[[Files], Any]
-CASES: list[tuple[str, str, Peer]] = []
+Cases = list[tuple[str, str, Peer]]
+CASES: Cases = []
 
 
-def case(work: str, sql: str) -> Callable[[Peer], None]:
+def case(work: str, sql: str, cases: Cases = CASES) -> Callable[[Peer], None]:
     """The function below gives the last column of `sql`."""
-    return lambda peer: CASES.append((work, sql, peer))
+    return lambda peer: cases.append((work, sql, peer))
 
 
 @case(
@@ -272,12 +275,35 @@ def tables() -> str:
     return "SET latticeql.cache_bytes = 0;" + ensemble.tables() + "".join(made)
 
 
-def queries(bench: Bench) -> None:
-    bench.heading("Everyday queries")
+def floor(sql: str) -> str | None:
+    """A query that only decodes the variables of `sql`, unless that selects few of their chunks."""
+    if " corr " in sql:
+        return "SELECT sum(correlation) FROM corr"
+    if any(table in sql for table in ("FROM f", "FROM events", "SELECT max(time)")):
+        return None
+    counts = [f"count({name})" for name in ("t2m", "u10", "v10", "sst") if name in sql]
+    return f"SELECT {', '.join(counts)} FROM w"
+
+
+def compare(bench: Bench, title: str, cases: Cases) -> None:
+    columns = ["Work", "latticeql", "Anon. memory", "Floor", "numpy", "Ratio", "xarray", "Ratio"]
+    bench.write("", f"### {title}", "", f"| {' | '.join(columns)} |", "|---" + "|--:" * 7 + "|")
     files, setup = Files(bench.folder / "scale1"), tables()
-    for work, sql, peer in CASES:
-        theirs, expected = timed(partial(peer, files))
+    weather = xr.open_zarr(files.folder / LOCATIONS["w"])
+    for work, sql, peer in cases:
         found = bench.answer(setup, sql).columns[-1]
-        # numpy sums in single precision.
-        np.testing.assert_allclose(found, np.ravel(expected), rtol=2e-4)
-        bench.row(work, bench.ours(setup, sql, runs=9), "numpy", theirs)
+        peers = [timed(partial(peer, files))]
+        ours, decoding = bench.ours(setup, sql, runs=9), floor(sql)
+        if work in IN_XARRAY:
+            peers.append(timed(partial(computed, IN_XARRAY[work], weather), runs=3))
+        cells = [work, duration(ours.ms), f"{ours.anon_mb:.0f} MB"]
+        cells.append(duration(bench.ours(setup, decoding, runs=9).ms) if decoding else "")
+        for theirs, expected in peers:
+            # The peers sum in single precision.
+            np.testing.assert_allclose(found, np.ravel(expected), rtol=2e-4, err_msg=work)
+            cells += [duration(theirs.ms), f"{ours.ms / theirs.ms:.2g}"]
+        bench.write(f"| {' | '.join(cells + [''] * (len(columns) - len(cells)))} |")
+
+
+def queries(bench: Bench) -> None:
+    compare(bench, "Everyday queries", CASES)

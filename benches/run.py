@@ -8,9 +8,11 @@ import distributed
 import ensemble
 import everyday
 import exports
+import further
 import masses
 import netcdf
 import package
+import remote
 import states
 import stored_rows
 import stores
@@ -20,6 +22,8 @@ from harness import Bench
 # Each part, and the workloads that it reads.
 PARTS = {
     "everyday": (everyday.queries, ["ensemble", "weather"]),
+    "further": (further.queries, ["ensemble", "weather"]),
+    "remote": (remote.queries, ["weather"]),
     "ensemble": (ensemble.queries, ["ensemble", "large_ensemble"]),
     "text": (stored_rows.text, ["ensemble"]),
     "exported": (stored_rows.exports, ["ensemble"]),
