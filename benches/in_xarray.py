@@ -37,7 +37,7 @@ def daily_range(weather: Any) -> Any:
 
 def vorticity(weather: Any) -> Any:
     dv = weather.v10.shift(lon=-1) - weather.v10.shift(lon=1)
-    du = weather.u10.shift(lat=-1) - weather.u10.shift(lat=1)
+    du = weather.u10.shift(lat=1) - weather.u10.shift(lat=-1)
     return abs(dv - du).mean(MAP)
 
 
