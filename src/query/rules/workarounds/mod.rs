@@ -22,6 +22,7 @@ mod intervals;
 mod joined_orders;
 mod lost_limits;
 mod lost_orders;
+mod merged_lists;
 mod metadata;
 mod month_frames;
 mod name_clashes;
@@ -118,6 +119,7 @@ pub(super) fn with_workarounds(rule: LogicalRule, reach: Reach) -> Vec<LogicalRu
     let step = |name, rewrite| Arc::new(StatementRule { name, rewrite, reach }) as LogicalRule;
     let mut rules = Vec::new();
     rules.extend(match rule.name() {
+        "simplify_expressions" => Some(step("latticeql_lists", merged_lists::keep_apart as _)),
         "optimize_projections" => Some(step("latticeql_projections", before_projections as _)),
         "extract_equijoin_predicate" => Some(step("latticeql_null_keys", null_keys::restate as _)),
         "eliminate_cross_join" => Some(step("latticeql_null_joins", null_keys::fence as _)),
