@@ -17,7 +17,7 @@ use futures::TryStreamExt;
 use super::cell_walk::{AxisRanks, CellWalk};
 use super::warnings::warn_of_left_over;
 use crate::grid::exec::{Access, Driver, Tiles};
-use crate::grid::{Block, Layout, Selection, Tiling, position_of};
+use crate::grid::{Layout, Selection, Tiling, position_of};
 use crate::query::CorrelatorInput;
 use crate::query::bind::grid_rows::GridRows;
 use crate::query::scan::meter::read_request;
@@ -248,12 +248,7 @@ impl Ensemble {
             async move {
                 while let Some(read) = tiles.try_next().await? {
                     let tile = &read.cells;
-                    let block = Block {
-                        grid: &dense.grid,
-                        tile,
-                        variables: &variables,
-                        values: &read.values,
-                    };
+                    let block = read.block(&dense.grid, &variables);
                     let cells = values(&dense.columns[4].0.on_block(&block, 0..tile.cells())?);
                     let rank = |axis: usize| {
                         tiling

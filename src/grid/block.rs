@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use datafusion::arrow::array::{Array, ArrayData, ArrayRef, UInt64Array, make_array};
-use datafusion::arrow::buffer::Buffer;
+use datafusion::arrow::array::{Array, ArrayRef, UInt64Array, make_array};
 use datafusion::arrow::compute::take;
-use datafusion::arrow::datatypes::{ArrowNativeType, SchemaRef};
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::arrow::record_batch::{RecordBatch, RecordBatchOptions};
 use datafusion::common::{Result, internal_datafusion_err};
 
+use super::repetition::{expand, repeated};
 use super::{Column, Grid, Selection};
 
 /// A tile and the values read for it.
@@ -17,10 +17,25 @@ pub(crate) struct Block<'a> {
     pub tile: &'a Selection,
     /// Which variable each of `values` is.
     pub variables: &'a [usize],
-    pub values: &'a [ArrayRef],
+    values: &'a [ArrayRef],
+    /// The `repeat` of each of `values` as a [`View`](super::View); empty if each has all cells.
+    repeats: &'a [usize],
 }
 
-impl Block<'_> {
+impl<'a> Block<'a> {
+    pub fn new(
+        grid: &'a Grid,
+        tile: &'a Selection,
+        variables: &'a [usize],
+        values: &'a [ArrayRef],
+    ) -> Self {
+        Self { grid, tile, variables, values, repeats: &[] }
+    }
+
+    pub fn repeating(self, repeats: &'a [usize]) -> Self {
+        Self { repeats, ..self }
+    }
+
     /// Builds a batch of some columns for a range of the tile's cells.
     pub fn batch(
         &self,
@@ -51,27 +66,37 @@ impl Block<'_> {
 
     pub(super) fn column_view(&self, column: usize, rows: Range<usize>) -> Result<ArrayRef> {
         match self.grid.column(column) {
-            Column::Value(variable) => Ok(self.variable(*variable)?.slice(rows.start, rows.len())),
+            Column::Value(variable) => {
+                let (values, repeat) = self.variable(*variable)?;
+                repeated(values, repeat, rows)
+            }
             Column::Index { .. } => self.column(column, rows),
         }
     }
 
-    pub(super) fn variable(&self, variable: usize) -> Result<&ArrayRef> {
+    /// A variable's values, and the number of consecutive cells that show each.
+    fn variable(&self, variable: usize) -> Result<(&ArrayRef, usize)> {
         let slot = self.variables.iter().position(|candidate| *candidate == variable);
-        slot.and_then(|slot| self.values.get(slot))
+        slot.and_then(|slot| Some((self.values.get(slot)?, *self.repeats.get(slot).unwrap_or(&1))))
             .ok_or_else(|| internal_datafusion_err!("variable not read"))
+    }
+
+    /// A variable's values in `count` cells that lie `step` apart, from the first on.
+    pub(super) fn every(&self, variable: usize, step: usize, count: usize) -> Result<ArrayRef> {
+        let (values, repeat) = self.variable(variable)?;
+        let rows = (0..count).map(|cell| (cell * step / repeat % values.len()) as u64);
+        Ok(take(values, &UInt64Array::from_iter_values(rows), None)?)
     }
 
     pub fn column(&self, column: usize, rows: Range<usize>) -> Result<ArrayRef> {
         match self.grid.column(column) {
-            Column::Value(variable) => {
-                let values = self.variable(*variable)?;
-                Ok(if rows.len() == values.len() {
-                    values.clone()
-                } else {
-                    copy_rows(values, rows)?
-                })
-            }
+            Column::Value(variable) => match self.variable(*variable)? {
+                (values, repeat) if values.len() < self.tile.cells() => {
+                    repeated(values, repeat, rows)
+                }
+                (values, _) if rows.len() == values.len() => Ok(values.clone()),
+                (values, _) => copy_rows(values, rows),
+            },
             Column::Index { axis, labels } => {
                 let positions = self.tile.positions(*axis);
                 let repeat = self.tile.cells_from(self.tile.leader(*axis) + 1);
@@ -110,45 +135,4 @@ fn copy_rows(values: &ArrayRef, rows: Range<usize>) -> Result<ArrayRef> {
     let mut copy = datafusion::arrow::array::MutableArrayData::new(vec![&data], false, rows.len());
     copy.try_extend(0, rows.start, rows.end)?;
     Ok(make_array(copy.freeze()))
-}
-
-/// Builds some rows of the endless column that shows each label `repeat` times and then starts over.
-pub(super) fn expand(labels: &ArrayRef, repeat: usize, rows: Range<usize>) -> Result<ArrayRef> {
-    let len = rows.len();
-    let data = labels.to_data();
-    let values = match labels.data_type().primitive_width() {
-        Some(4) if data.null_count() == 0 => {
-            Buffer::from_vec(cycle::<u32>(&data.buffer(0)[..data.len()], repeat, rows))
-        }
-        Some(8) if data.null_count() == 0 => {
-            Buffer::from_vec(cycle::<u64>(&data.buffer(0)[..data.len()], repeat, rows))
-        }
-        _ => {
-            let ranks: Vec<_> = (0..labels.len() as u64).collect();
-            return Ok(take(labels, &UInt64Array::from(cycle(&ranks, repeat, rows)), None)?);
-        }
-    };
-    let data = ArrayData::builder(labels.data_type().clone()).len(len).add_buffer(values);
-    Ok(make_array(data.build()?))
-}
-
-fn cycle<T: ArrowNativeType>(labels: &[T], repeat: usize, rows: Range<usize>) -> Vec<T> {
-    let mut column = Vec::with_capacity(rows.len());
-    let period = (labels.len() * repeat).min(rows.len());
-    let mut rank = rows.start / repeat % labels.len().max(1);
-    let mut count = repeat - rows.start % repeat;
-    if repeat == 1 {
-        let first = period.min(labels.len() - rank);
-        column.extend_from_slice(&labels[rank..rank + first]);
-        column.extend_from_slice(&labels[..period - first]);
-    }
-    while column.len() < period {
-        column.resize((column.len() + count).min(period), labels[rank]);
-        rank = if rank + 1 == labels.len() { 0 } else { rank + 1 };
-        count = repeat;
-    }
-    while column.len() < rows.len() {
-        column.extend_from_within(..column.len().min(rows.len() - column.len()));
-    }
-    column
 }

@@ -6,11 +6,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder, UInt64Array,
-};
-use datafusion::arrow::buffer::BooleanBuffer;
-use datafusion::arrow::compute::take;
+use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
@@ -18,9 +14,10 @@ use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::{Expr, ident};
 use parking_lot::Mutex;
 
-use super::block::{batch_of, expand};
+use super::block::batch_of;
 use super::exec::Program;
 use super::expression::{CellExpr, columns_of, compile};
+use super::repetition::repeated;
 use super::{Block, Grid, Positions, Selection};
 
 /// A subexpression is evaluated for at most this many cells at once.
@@ -54,7 +51,7 @@ impl Hoisted {
         let (mut parts, name) = (Vec::new(), |number: usize| format!("\0{number}"));
         let hoist = |expr: Expr| {
             let columns = columns_of(grid, &expr)?;
-            let axes = grid.axes_of(&columns);
+            let axes = grid.unrepeated_axes_of(&columns);
             if columns.is_empty() || expr.try_as_col().is_some() || axes.len() == long_axes {
                 return Ok(Transformed::no(expr));
             }
@@ -106,11 +103,11 @@ impl Subexpression {
     fn evaluate(&self, block: &Block, rows: Range<usize>) -> Result<Option<ArrayRef>> {
         // The tile repeats each value of the box from the first used axis to the last, and then starts
         // over.
-        let leaders = || self.axes.iter().map(|axis| block.tile.leader(*axis));
-        let span = leaders().min().unwrap_or(0)..leaders().max().map_or(0, |last| last + 1);
-        let repeat = block.tile.cells_from(span.end);
-        let subtile = block.tile.map(|axis, positions| {
-            if span.contains(&axis) { positions.clone() } else { Positions::from(0..1) }
+        let (subtile, repeat) = block.tile.spanning(self.axes.iter().copied());
+        // Tiles that differ only along other axes share their values.
+        let subtile = subtile.map(|axis, positions| {
+            let is_used = self.axes.iter().any(|used| subtile.leader(*used) == axis);
+            if is_used || positions.len() > 1 { positions.clone() } else { Positions::from(0..1) }
         });
         if subtile.cells() > MAX_CELLS {
             return Ok(None);
@@ -127,13 +124,9 @@ impl Subexpression {
 
     fn compute(&self, block: &Block, tile: Selection, repeat: usize) -> Result<ArrayRef> {
         let variables = block.grid.variables(self.expr.columns().iter().copied());
-        let firsts =
-            UInt64Array::from_iter_values((0..tile.cells()).map(|cell| (cell * repeat) as u64));
-        let values =
-            variables.iter().map(|variable| Ok(take(block.variable(*variable)?, &firsts, None)?));
+        let values = variables.iter().map(|variable| block.every(*variable, repeat, tile.cells()));
         let values = values.collect::<Result<Vec<_>>>()?;
-        let subblock =
-            Block { grid: block.grid, tile: &tile, variables: &variables, values: &values };
+        let subblock = Block::new(block.grid, &tile, &variables, &values);
         let values = self.expr.on_block(&subblock, 0..tile.cells())?;
 
         let mut cache = self.cache.lock();
@@ -141,36 +134,4 @@ impl Subexpression {
         cache.push_front((tile, values.clone()));
         Ok(values)
     }
-}
-
-/// Like [`expand`], but without a copy where possible, and quick for booleans.
-fn repeated(values: &ArrayRef, repeat: usize, rows: Range<usize>) -> Result<ArrayRef> {
-    let start = rows.start % values.len();
-    match values.as_boolean_opt() {
-        _ if repeat == 1 && start + rows.len() <= values.len() => {
-            Ok(values.slice(start, rows.len()))
-        }
-        Some(flags) if flags.null_count() == 0 => {
-            Ok(Arc::new(BooleanArray::from(repeated_flags(flags.values(), repeat, rows))))
-        }
-        _ => expand(values, repeat, rows),
-    }
-}
-
-fn repeated_flags(flags: &BooleanBuffer, repeat: usize, mut rows: Range<usize>) -> BooleanBuffer {
-    let mut builder = BooleanBufferBuilder::new(rows.len());
-    while !rows.is_empty() {
-        let at = rows.start / repeat % flags.len();
-        let count = rows.len().min(if repeat == 1 {
-            flags.len() - at
-        } else {
-            repeat - rows.start % repeat
-        });
-        match repeat {
-            1 => builder.append_buffer(&flags.slice(at, count)),
-            _ => builder.append_n(count, flags.value(at)),
-        }
-        rows.start += count;
-    }
-    builder.finish()
 }

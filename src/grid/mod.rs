@@ -25,6 +25,7 @@ mod positions;
 mod ranked_positions;
 mod recent_chunks;
 pub(crate) mod reduce;
+mod repetition;
 mod rolled_axis;
 mod selection;
 mod shared_chunks;
@@ -48,7 +49,7 @@ pub(crate) use meter::{Counter, Meter, Unmetered};
 pub(crate) use placement::{CopyRun, Placement};
 pub(crate) use positions::Positions;
 pub(crate) use selection::Selection;
-pub(crate) use source::{ReadRequest, Reader, Source};
+pub(crate) use source::{ReadRequest, Reader, Source, View};
 pub(crate) use tasks::{Pacer, run_and_drain, spawned};
 pub(crate) use tiling::Tiling;
 
@@ -166,9 +167,18 @@ impl Grid {
 
     /// The axes along which any of some columns may differ, in order.
     pub fn axes_of(&self, columns: &[usize]) -> Vec<usize> {
+        self.axes_where(columns, |variable, axis| self.source.varies(variable, axis))
+    }
+
+    /// Like [`Self::axes_of`], but also without the axes along which a join repeats the columns.
+    pub fn unrepeated_axes_of(&self, columns: &[usize]) -> Vec<usize> {
+        self.axes_where(columns, |variable, axis| !self.source.is_broadcast(variable, axis))
+    }
+
+    fn axes_where(&self, columns: &[usize], varies: impl Fn(usize, usize) -> bool) -> Vec<usize> {
         let varies = |axis: usize, column: usize| match self.columns[column] {
             Column::Index { axis: index_axis, .. } => index_axis == axis,
-            Column::Value(variable) => self.source.varies(variable, axis),
+            Column::Value(variable) => varies(variable, axis),
         };
         let is_used = |axis: &usize| columns.iter().any(|column| varies(*axis, *column));
         (0..self.axes.len()).filter(|axis| self.axes[*axis].len > 1).filter(is_used).collect()

@@ -1,5 +1,6 @@
 //! Walks the cells that a tile takes from a stored array, in runs that can be copied at once.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 
 use super::{Positions, Selection};
@@ -140,6 +141,21 @@ impl Placement {
         placement
     }
 
+    /// Walks the stored array from its start to its end, as far as whole runs allow. A transposition then
+    /// jumps about in the tile, which is in the processor's cache.
+    pub fn in_source_order(mut self) -> Self {
+        let stride = |dim: &Dim| match dim {
+            Dim::Strided(dim) => dim.source_stride,
+            Dim::Listed(_) => 0,
+        };
+        if let Some((_, outer)) = self.dims.split_last_mut()
+            && outer.iter().all(|dim| stride(dim) > 0)
+        {
+            outer.sort_by_key(|dim| Reverse(stride(dim)));
+        }
+        self
+    }
+
     fn push(&mut self, inner: Strided) {
         let len = inner.positions.len();
         match self.dims.last_mut() {
@@ -169,11 +185,26 @@ impl Placement {
         unbroken.then_some(self.source..self.source + self.cells)
     }
 
+    fn copy<T: Copy>(&self, source: &[T], target: &mut [T]) {
+        match self.dims.split_last() {
+            Some((Dim::Listed(offsets), outer)) if self.cells > 0 => {
+                let mut copy_row = |(from, to): (usize, usize)| {
+                    let (source, target) = (&source[from..], &mut target[to..]);
+                    offsets.iter().for_each(|(from, to)| target[*to] = source[*from]);
+                };
+                walk(outer, self.source, self.target, &mut |rows| {
+                    rows.cells().for_each(&mut copy_row)
+                });
+            }
+            _ => self.for_each(|run| run.copy(source, target)),
+        }
+    }
+
     /// Copies cells of `width` bytes each.
     pub fn copy_bytes(&self, width: usize, source: &[u8], target: &mut [u8]) {
         fn copy<const WIDTH: usize>(placement: &Placement, source: &[u8], target: &mut [u8]) {
             let (source, target) = (source.as_chunks::<WIDTH>().0, target.as_chunks_mut().0);
-            placement.for_each(|run| run.copy(source, target));
+            placement.copy(source, target);
         }
         match width {
             1 => copy::<1>(self, source, target),
@@ -191,6 +222,11 @@ impl Placement {
     /// Copies the cells of a tile that is all in one array. While they come in order, nothing is written
     /// twice.
     pub fn gather<T: Copy + Default>(&self, source: &[T]) -> Vec<T> {
+        if let Some(Dim::Listed(_)) = self.dims.last() {
+            let mut target = vec![T::default(); self.cells];
+            self.copy(source, &mut target);
+            return target;
+        }
         let mut target = Vec::with_capacity(self.cells);
         self.for_each(|run| match run.source_step {
             _ if run.target != target.len() || run.target_step != 1 => {

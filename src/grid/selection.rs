@@ -91,6 +91,17 @@ impl Selection {
         Self::new((0..self.rank()).map(|axis| self.positions(axis).clone()).collect())
     }
 
+    /// Keeps only the first position of each free axis before and after some axes. Also gives the number of
+    /// consecutive cells that each of the remaining cells stands for.
+    pub fn spanning(&self, axes: impl Iterator<Item = usize> + Clone) -> (Self, usize) {
+        let leaders = axes.map(|axis| self.leader(axis));
+        let span = leaders.clone().min().unwrap_or(0)..leaders.max().map_or(0, |last| last + 1);
+        let kept = self.map(|axis, positions| {
+            if span.contains(&axis) { positions.clone() } else { positions.first_from(0, 1) }
+        });
+        (kept, self.cells_from(span.end))
+    }
+
     /// Shrinks to the smallest selection that still starts with the same `cells` cells.
     pub fn truncate(&mut self, cells: usize) {
         if cells >= self.cells() {

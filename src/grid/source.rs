@@ -46,6 +46,11 @@ pub(crate) trait Source: Any + Debug + Send + Sync {
         true
     }
 
+    /// Whether a variable is known to be the same along an axis, so that work on it need not be repeated.
+    fn is_broadcast(&self, variable: usize, axis: usize) -> bool {
+        !self.varies(variable, axis)
+    }
+
     /// Whether a variable was stored without an axis, and its values are repeated along it.
     fn repeats(&self, _variable: usize, _axis: usize) -> bool {
         false
@@ -53,6 +58,18 @@ pub(crate) trait Source: Any + Debug + Send + Sync {
 
     /// Starts reading for one statement.
     fn reader(self: Arc<Self>, request: ReadRequest) -> Result<Arc<dyn Reader>>;
+}
+
+/// A variable's values for a tile, which shows each of them in `repeat` cells and then starts over.
+pub(crate) struct View {
+    pub values: ArrayRef,
+    pub repeat: usize,
+}
+
+impl View {
+    pub fn whole(values: ArrayRef) -> Self {
+        Self { values, repeat: 1 }
+    }
 }
 
 /// Reads tiles for one statement, from any number of threads.
@@ -66,6 +83,11 @@ pub(crate) trait Reader: Send + Sync {
     /// are used, so what is made of them counts only if [`Self::confirm`] succeeds afterwards.
     async fn peek(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
         self.read(tile).await
+    }
+
+    /// Like [`Self::peek`], but values that repeat need not be copied for each cell.
+    async fn view(&self, tile: &Selection) -> Result<Vec<View>> {
+        Ok(self.peek(tile).await?.into_iter().map(View::whole).collect())
     }
 
     /// Fails if the storage of these cells has changed.

@@ -139,3 +139,18 @@ def test_a_case_that_gives_text_is_a_key(lql, otherwise):
     )
     assert "tally of" in str(plan.to_pylist())
     assert ours.to_pylist() == plain.to_pylist()
+
+
+@pytest.mark.parametrize("dims", ["t", "y", "x", "ty", "tx", "yx"])
+def test_a_join_that_repeats_one_side_gives_numpys_broadcast(lql, dims):
+    """A chunk is so large that it is reduced in stretches, which end within the repeated rows."""
+    values = VALUES[:3].repeat(2, axis=1)[:, :341, :199]
+    others = tuple(axis for axis, dim in enumerate("tyx") if dim not in dims)
+    peak = values.max(others, keepdims=True)
+    peak[peak > np.median(peak)] = np.nan
+    keys, limit = ", ".join(dims), repr(float(np.nanmax(peak)))
+    peaks = f"SELECT {keys}, max(v) AS p FROM w GROUP BY {keys} HAVING max(v) <= {limit}"
+    joined = f"w LEFT JOIN ({peaks}) m USING ({keys})"
+    sql = f"SELECT sum(coalesce(v * p - p * p, 1)) FROM {joined} GROUP BY y ORDER BY y"
+    expected = np.nan_to_num(values * peak - peak * peak, nan=1).sum((0, 2))
+    assert_allclose(lql.column(table(lql, values) + sql), expected)

@@ -278,8 +278,7 @@ async fn is_unchanged(
     let allowance = Budget { memory: usize::MAX, cores: 1 }.allowance();
     let request = ReadRequest::new(tile.clone(), variables.clone(), allowance, Arc::new(Unmetered));
     let values = grid.reader(request)?.read(&tile).await?;
-    let old = Block { grid, tile: &tile, variables: &variables, values: &values }
-        .column(column, 0..tile.cells())?;
+    let old = Block::new(grid, &tile, &variables, &values).column(column, 0..tile.cells())?;
     let compare = make_comparator(&new, &old, SortOptions::default())?;
     Ok((0..new.len()).all(|cell| new.is_null(cell) || compare(cell, cell).is_eq()))
 }

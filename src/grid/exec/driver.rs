@@ -11,35 +11,42 @@ use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, stream};
 
 use super::{Consumer, Schedule};
-use crate::grid::{Block, Grid, Meter, Pacer, ReadRequest, Reader, Selection, Tiling, spawned};
+use crate::grid::{
+    Block, Grid, Meter, Pacer, ReadRequest, Reader, Selection, Tiling, View, spawned,
+};
 
 /// Which of a [`Reader`]'s methods gives the values.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Access {
     Read,
     Peek,
+    View,
 }
 
 impl Access {
-    pub async fn values(self, reader: &dyn Reader, tile: &Selection) -> Result<Vec<ArrayRef>> {
-        match self {
-            Self::Read => reader.read(tile).await,
-            Self::Peek => reader.peek(tile).await,
-        }
+    async fn views(self, reader: &dyn Reader, tile: &Selection) -> Result<Vec<View>> {
+        let values = match self {
+            Self::Read => reader.read(tile).await?,
+            Self::Peek => reader.peek(tile).await?,
+            Self::View => return reader.view(tile).await,
+        };
+        Ok(values.into_iter().map(View::whole).collect())
     }
 }
 
 /// Some cells with their values.
 pub(crate) struct Tile {
     pub cells: Selection,
+    /// A value for each cell, unless they were read as views.
     pub values: Vec<ArrayRef>,
+    repeats: Vec<usize>,
     _held: Option<MemoryReservation>,
 }
 
 impl Tile {
     /// The tile as columns of a grid, of which it holds these variables.
     pub fn block<'a>(&'a self, grid: &'a Grid, variables: &'a [usize]) -> Block<'a> {
-        Block { grid, tile: &self.cells, variables, values: &self.values }
+        Block::new(grid, &self.cells, variables, &self.values).repeating(&self.repeats)
     }
 }
 
@@ -113,7 +120,7 @@ impl Driver {
             1 => vec![shares.remove(0).await?],
             _ => try_join_all(Vec::from_iter(shares.into_iter().map(spawned))).await?,
         };
-        if self.access == Access::Peek {
+        if self.access != Access::Read {
             self.reader.confirm(tiling.selection()).await?;
         }
         Ok(results)
@@ -133,7 +140,7 @@ impl Driver {
             (self.read(cells.clone()), self.reader.clone(), self.access);
         spawned(async move {
             let result = work(reading.await?).await;
-            if access == Access::Peek {
+            if access != Access::Read {
                 reader.confirm(&cells).await?;
             }
             result
@@ -145,9 +152,11 @@ impl Driver {
         let (reader, access) = (self.reader.clone(), self.access);
         async move {
             let held = held?;
-            let values =
-                if cells.cells() > 0 { access.values(&*reader, &cells).await? } else { Vec::new() };
-            Ok(Tile { cells, values, _held: held })
+            let views =
+                if cells.cells() > 0 { access.views(&*reader, &cells).await? } else { Vec::new() };
+            let (values, repeats) =
+                views.into_iter().map(|view| (view.values, view.repeat)).unzip();
+            Ok(Tile { cells, values, repeats, _held: held })
         }
     }
 }

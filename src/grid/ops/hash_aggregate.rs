@@ -7,8 +7,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::arrow::array::{Array, ArrayRef, BooleanArray, ListArray, UInt32Array};
-use datafusion::arrow::buffer::OffsetBuffer;
+use datafusion::arrow::array::{Array, ArrayRef, BooleanArray, Int64Array, ListArray, UInt32Array};
+use datafusion::arrow::buffer::{BooleanBuffer, OffsetBuffer};
+use datafusion::arrow::compute::kernels::boolean::and_not;
 use datafusion::arrow::compute::{cast, take, take_arrays};
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::Result;
@@ -16,9 +17,10 @@ use futures::TryStreamExt;
 
 use crate::grid::exec::{Access, Driver, Schedule};
 use crate::grid::expression::CellExpr;
-use crate::grid::reduce::{Aggregates, KeyClasses, ReduceJob};
+use crate::grid::reduce::{Aggregates, GroupMap, KeyClasses, ReduceJob};
 use crate::grid::{
-    Block, Budget, Layout, Pacer, ReadRequest, Reader, Selection, Source, Tiling, concat_columns,
+    Block, Budget, Layout, Mask, Pacer, ReadRequest, Reader, Selection, Source, Tiling,
+    concat_columns,
 };
 
 /// About the bytes that it takes to aggregate a cell.
@@ -29,6 +31,8 @@ pub(crate) struct GroupKey {
     pub expr: CellExpr,
     /// The values that `expr` numbers, if it gives their numbers. Those are hashed far faster than texts.
     pub choices: Option<ArrayRef>,
+    /// The conditions of the first choices, if they are so few that a pass for each beats hashing.
+    pub conditions: Option<Vec<Mask>>,
     pub data_type: DataType,
 }
 
@@ -82,6 +86,9 @@ impl HashAggregate {
     /// The keys and the totals of some cells.
     fn rows(&self, block: &Block, cells: Range<usize>) -> Result<Vec<ArrayRef>> {
         let passed = self.aggregates.mask.apply(block, cells.clone(), None)?;
+        if let [key @ GroupKey { conditions: Some(conditions), .. }] = &self.keys[..] {
+            return self.rows_by_conditions(key, conditions, (block, cells), passed);
+        }
         let key = |key: &GroupKey| key.expr.where_passing(block, cells.clone(), passed.as_ref());
         let keys = self.keys.iter().map(key).collect::<Result<Vec<_>>>()?;
         let classes = KeyClasses::of(&keys)?;
@@ -107,6 +114,46 @@ impl HashAggregate {
         let total =
             |output| Ok(take(&self.aggregates.column(output, &done, &sizes)?, &groups, None)?);
         keys.chain((0..self.outputs).map(total)).collect()
+    }
+
+    /// Makes a row for each branch of a `CASE` that some of the `open` cells take.
+    fn rows_by_conditions(
+        &self,
+        key: &GroupKey,
+        conditions: &[Mask],
+        (block, cells): (&Block, Range<usize>),
+        open: Option<BooleanArray>,
+    ) -> Result<Vec<ArrayRef>> {
+        let all = || BooleanArray::from(BooleanBuffer::new_set(cells.len()));
+        let (mut open, mut rows) = (open.unwrap_or_else(all), Vec::new());
+        let choices = key.choices.as_ref().map_or(0, |choices| choices.len());
+        for (choice, condition) in conditions.iter().chain([&Mask::default()]).enumerate() {
+            let taken =
+                condition.apply(block, cells.clone(), Some(open.clone()))?.unwrap_or_else(all);
+            open = and_not(&open, &taken)?;
+            let number = Int64Array::from(vec![(choice < choices).then_some(choice as i64)]);
+            let mut row = vec![key.column(&(Arc::new(number) as ArrayRef))?];
+            row.extend(self.totals(block, cells.clone(), &taken)?);
+            let len = usize::from(taken.has_true());
+            rows.push(Vec::from_iter(row.iter().map(|column| column.slice(0, len))));
+        }
+        concat_columns(&rows)
+    }
+
+    /// The outputs for those of some cells that are `taken`, as one group.
+    fn totals(
+        &self,
+        block: &Block,
+        cells: Range<usize>,
+        taken: &BooleanArray,
+    ) -> Result<Vec<ArrayRef>> {
+        let (sizes, mut done) = (Arc::from([cells.len()]), Vec::new());
+        let map = GroupMap { row_len: cells.len(), spread: false, groups: vec![0] };
+        let mut reducers = self.aggregates.start(&self.jobs, &sizes, 1)?;
+        self.aggregates.update((&self.jobs, &mut reducers), (block, cells), Some(taken), &map)?;
+        Aggregates::finish(self.jobs.clone(), reducers, &sizes, &mut done)?;
+        let count = [taken.true_count()];
+        (0..self.outputs).map(|output| self.aggregates.column(output, &done, &count)).collect()
     }
 }
 
@@ -135,7 +182,7 @@ impl Source for HashAggregate {
         // Its own tiles are read ahead, and each of them is one of the input's.
         let schedule = Schedule { depth: 1, spawns: false, allowance: request.allowance };
         let stored = ReadRequest { selection, variables, ..request.clone() };
-        let cells = Driver::scheduled(&self.aggregates.grid, stored, schedule, Access::Peek)?;
+        let cells = Driver::scheduled(&self.aggregates.grid, stored, schedule, Access::View)?;
         Ok(Arc::new(HashAggregateReader { source: self, cells, wanted: request.variables }))
     }
 }

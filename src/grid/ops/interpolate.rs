@@ -184,12 +184,7 @@ impl Reader for InterpolationReader {
         let (interpolation, whole) = (&self.interpolation, tile.untied());
         let corners = interpolation.with_corners(&whole);
         let values = self.input.read(&corners).await?;
-        let block = Block {
-            grid: &interpolation.input,
-            tile: &corners,
-            variables: &self.needed,
-            values: &values,
-        };
+        let block = Block::new(&interpolation.input, &corners, &self.needed, &values);
         let passing = interpolation.passing(&block)?;
         let values = |variable: &usize| {
             interpolation.values(

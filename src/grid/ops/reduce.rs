@@ -175,7 +175,7 @@ impl Pass {
         let stored = ReadRequest { selection, variables: variables.clone(), ..request.clone() };
         // DataFusion's accumulators may hold on to their arguments.
         let keeps_values = jobs.iter().any(|job| job.method.uses_accumulator());
-        let access = if keeps_values { Access::Read } else { Access::Peek };
+        let access = if keeps_values { Access::Read } else { Access::View };
         let driver = || {
             Driver::new(&reduction.aggregates.grid, stored, &tiling, most_parts(&request), access)
         };
@@ -265,12 +265,8 @@ impl Pass {
         let target = grouping.onto(&work.groups);
         while let Some(read) = tiles.try_next().await? {
             let (tile, block) = (&read.cells, read.block(&aggregates.grid, &self.variables));
-            let map = target.group_map(tile);
-            let stretches = match tile.cells() > 2 * TILE_CELLS {
-                true => map.split(STRETCH_CELLS),
-                false => vec![(0..tile.cells(), map)],
-            };
-            for (cells, map) in stretches {
+            let stretch = if tile.cells() > 2 * TILE_CELLS { STRETCH_CELLS } else { tile.cells() };
+            for (cells, map) in target.stretches(tile, stretch) {
                 let passed = aggregates.mask.apply(&block, cells.clone(), None)?;
                 aggregates.update(
                     (&self.jobs, &mut reducers),

@@ -8,7 +8,7 @@ use datafusion::common::Result;
 use futures::future::try_join_all;
 
 use super::Reindex;
-use crate::grid::{Layout, ReadRequest, Reader, RecentChunks, Selection, Source};
+use crate::grid::{Layout, ReadRequest, Reader, RecentChunks, Selection, Source, View};
 
 /// The most characters of a zip's name.
 const MAX_NAME: usize = 2000;
@@ -100,6 +100,10 @@ impl Source for Zip {
         self.reads_per_cell
     }
 
+    fn is_broadcast(&self, variable: usize, axis: usize) -> bool {
+        !self.inputs[self.variables[variable].0].depends_on(axis)
+    }
+
     fn reader(self: Arc<Self>, mut request: ReadRequest) -> Result<Arc<dyn Reader>> {
         let inputs = self.divide(&request.variables);
         if inputs.len() > 1 && request.recent.is_none() {
@@ -123,6 +127,11 @@ impl Reader for ZipReader {
 
     async fn peek(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
         Ok(try_join_all(self.0.iter().map(|reader| reader.peek(tile))).await?.concat())
+    }
+
+    async fn view(&self, tile: &Selection) -> Result<Vec<View>> {
+        let views = try_join_all(self.0.iter().map(|reader| reader.view(tile))).await?;
+        Ok(views.into_iter().flatten().collect())
     }
 
     async fn confirm(&self, cells: &Selection) -> Result<()> {

@@ -149,12 +149,17 @@ impl Aggregates {
     ) -> Result<()> {
         let mut reducers = reducers.iter_mut();
         for sharing in jobs.chunk_by(|a, b| a.input == b.input) {
-            let Input { arguments, filter, .. } = &self.inputs[sharing[0].input];
+            let Input { written, arguments, filter } = &self.inputs[sharing[0].input];
             let mask = filter.apply(block, cells.clone(), passed.cloned())?;
-            let values = arguments
-                .iter()
-                .map(|argument| argument.where_passing(block, cells.clone(), mask.as_ref()));
-            let values = values.collect::<Result<Vec<_>>>()?;
+            let mut values = Vec::<ArrayRef>::with_capacity(arguments.len());
+            for (argument, expr) in arguments.iter().zip(&written.0) {
+                values.push(
+                    match written.0[..values.len()].iter().position(|other| other == expr) {
+                        Some(same) => values[same].clone(),
+                        None => argument.where_passing(block, cells.clone(), mask.as_ref())?,
+                    },
+                );
+            }
             for reducer in reducers.by_ref().take(sharing.len()) {
                 reducer.update(map, &values, mask.as_ref().map(BooleanArray::values))?;
             }

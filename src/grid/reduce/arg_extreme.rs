@@ -5,12 +5,12 @@
 use datafusion::arrow::array::{Array, ArrayRef, UInt32Array};
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::take_arrays;
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{ArrowNativeTypeOp, DataType};
 use datafusion::common::Result;
 use multiversion::multiversion;
 
 use super::accumulator::{AccumulatorCall, GroupedRows, GroupsReducer};
-use super::kernels::{GroupMap, LANES, Totals, accumulate};
+use super::kernels::{GroupMap, LANES, LaneTotal, Totals, accumulate};
 use super::method::{PassOutcome, Reducer, downcast};
 use super::numbers::{Float, NumberKind, left_out};
 
@@ -29,29 +29,42 @@ impl ExtremeOrder {
 
     /// Scores each row, so that one that comes earlier has no lower a score. NULL may tie with a value, and
     /// -0 ties with 0.
-    fn scores(self, key: &ArrayRef) -> Result<Vec<i64>> {
-        let (class, flip) = (
-            NumberKind::of(key.data_type()).unwrap_or(NumberKind::Signed),
-            i64::from(self.is_greatest) - 1,
-        );
-        let mut scores: Vec<_> = match key.data_type() {
-            DataType::Float32 => {
-                scores_of(f32::values(key), |value| i64::from((value + 0.0).key()) ^ flip)
-            }
-            DataType::Float64 => scores_of(f64::values(key), |value| (value + 0.0).key() ^ flip),
-            _ => scores_of(&class.bits(key)?, |bits| class.key()(bits) ^ flip),
-        };
+    fn scores<S: Score>(self, key: &ArrayRef) -> Result<Vec<S>> {
+        let mut scores = S::of(key, i32::from(self.is_greatest) - 1)?;
         if let Some(nulls) = key.nulls() {
-            let score = if self.nulls_first { i64::MAX } else { i64::MIN };
+            let score = if self.nulls_first { S::MAX_TOTAL_ORDER } else { S::MIN_TOTAL_ORDER };
             (!nulls.inner()).set_indices().for_each(|cell| scores[cell] = score);
         }
         Ok(scores)
     }
 }
 
+/// `i32` for a key of `f32`, and `i64` for any other.
+pub(super) trait Score: ArrowNativeTypeOp + LaneTotal + Ord {
+    /// Integers in the order of some keys, with the bits of `flip` inverted.
+    fn of(key: &ArrayRef, flip: i32) -> Result<Vec<Self>>;
+}
+
+impl Score for i32 {
+    fn of(key: &ArrayRef, flip: i32) -> Result<Vec<Self>> {
+        Ok(scores_of(f32::values(key), |value| (value + 0.0).key() ^ flip))
+    }
+}
+
+impl Score for i64 {
+    fn of(key: &ArrayRef, flip: i32) -> Result<Vec<Self>> {
+        let (class, flip) =
+            (NumberKind::of(key.data_type()).unwrap_or(NumberKind::Signed), Self::from(flip));
+        Ok(match key.data_type() {
+            DataType::Float64 => scores_of(f64::values(key), |value| (value + 0.0).key() ^ flip),
+            _ => scores_of(&class.bits(key)?, |bits| class.key()(bits) ^ flip),
+        })
+    }
+}
+
 #[multiversion(targets("x86_64+avx512f+avx512vl+avx512dq+avx512bw", "x86_64+avx2"))]
-fn scores_of<T: Copy, F: Fn(T) -> i64>(values: &[T], score: F) -> Vec<i64> {
-    let mut scores = vec![0; values.len()];
+fn scores_of<T: Copy, S: Score, F: Fn(T) -> S>(values: &[T], score: F) -> Vec<S> {
+    let mut scores = vec![S::ZERO; values.len()];
     for (slot, value) in scores.iter_mut().zip(values) {
         *slot = score(*value);
     }
@@ -60,7 +73,7 @@ fn scores_of<T: Copy, F: Fn(T) -> i64>(values: &[T], score: F) -> Vec<i64> {
 
 /// The cells whose score is their group's best, each with that group.
 #[multiversion(targets("x86_64+avx512f+avx512vl+avx512dq+avx512bw", "x86_64+avx2"))]
-fn best_cells(map: &GroupMap, scores: &[i64], best: &[i64]) -> Vec<(u32, usize)> {
+fn best_cells<S: Score>(map: &GroupMap, scores: &[S], best: &[S]) -> Vec<(u32, usize)> {
     let mut cells = Vec::new();
     for (row, (&group, scores)) in
         map.groups.iter().zip(scores.chunks_exact(map.row_len)).enumerate()
@@ -87,19 +100,20 @@ fn best_cells(map: &GroupMap, scores: &[i64], best: &[i64]) -> Vec<(u32, usize)>
     cells
 }
 
-pub(super) struct ArgExtremeReducer {
+pub(super) struct ArgExtremeReducer<S> {
     leader: ExtremeOrder,
-    best: Vec<i64>,
+    best: Vec<S>,
     /// Rows with their scores. Most of them will have been beaten by the time they are passed on.
-    waiting: Vec<(GroupedRows, Vec<i64>)>,
+    waiting: Vec<(GroupedRows, Vec<S>)>,
     waiting_rows: usize,
     waiting_bytes: usize,
     rest: GroupsReducer,
 }
 
-impl ArgExtremeReducer {
+impl<S: Score> ArgExtremeReducer<S> {
     pub fn new(leader: ExtremeOrder, function: &AccumulatorCall, groups: usize) -> Result<Self> {
-        let (best, rest) = (vec![i64::MIN; groups], GroupsReducer::new(function, groups)?);
+        let (best, rest) =
+            (vec![S::MIN_TOTAL_ORDER; groups], GroupsReducer::new(function, groups)?);
         Ok(Self { leader, best, waiting: Vec::new(), waiting_rows: 0, waiting_bytes: 0, rest })
     }
 
@@ -117,19 +131,19 @@ impl ArgExtremeReducer {
     }
 }
 
-impl Reducer for ArgExtremeReducer {
+impl<S: Score> Reducer for ArgExtremeReducer<S> {
     fn update(
         &mut self,
         map: &GroupMap,
         arguments: &[ArrayRef],
         mask: Option<&BooleanBuffer>,
     ) -> Result<()> {
-        let scores = self.leader.scores(&arguments[1])?;
+        let scores = self.leader.scores::<S>(&arguments[1])?;
         let mut best = Totals {
             totals: &mut self.best,
-            identity: i64::MIN,
+            identity: S::MIN_TOTAL_ORDER,
             lift: |score| score,
-            combine: i64::max,
+            combine: S::max,
         };
         accumulate(&mut best, map, &scores, left_out(&[], mask).as_ref());
 

@@ -1,9 +1,14 @@
 //! The least and the greatest value of many groups, held as keys: integers in the order of the values.
 
+use datafusion::arrow::array::{Array, ArrayRef, AsArray};
 use datafusion::arrow::buffer::NullBuffer;
-use datafusion::arrow::datatypes::ArrowNativeTypeOp;
+use datafusion::arrow::datatypes::{
+    ArrowNativeTypeOp, ArrowPrimitiveType, DataType, Int8Type, Int16Type, Int32Type, UInt8Type,
+    UInt16Type,
+};
 
 use super::kernels::{GroupMap, LaneTotal, Totals, accumulate, merge};
+use super::numbers::Float;
 use super::statistics::Statistic;
 
 pub(super) struct Extremes<K> {
@@ -48,5 +53,33 @@ impl<K: ArrowNativeTypeOp + LaneTotal + Ord> Extremes<K> {
     pub fn keys(&self, statistic: Statistic) -> impl Iterator<Item = K> {
         let keys = if statistic == Statistic::Min { &self.least } else { &self.greatest };
         keys.as_deref().unwrap_or_default().iter().copied()
+    }
+}
+
+impl Extremes<i32> {
+    /// Whether the keys of a type fit 32 bits.
+    pub fn is_narrow(input: &DataType) -> bool {
+        use DataType::{Float32, Int8, Int16, Int32, UInt8, UInt16};
+        matches!(input, Float32 | Int8 | Int16 | Int32 | UInt8 | UInt16)
+    }
+
+    pub fn add_narrow(&mut self, map: &GroupMap, values: &ArrayRef, nulls: Option<&NullBuffer>) {
+        match values.data_type() {
+            DataType::Int8 => self.add_integers::<Int8Type>(map, values, nulls),
+            DataType::Int16 => self.add_integers::<Int16Type>(map, values, nulls),
+            DataType::Int32 => self.add_integers::<Int32Type>(map, values, nulls),
+            DataType::UInt8 => self.add_integers::<UInt8Type>(map, values, nulls),
+            DataType::UInt16 => self.add_integers::<UInt16Type>(map, values, nulls),
+            _ => self.add(map, f32::values(values), nulls, f32::key),
+        }
+    }
+
+    fn add_integers<T: ArrowPrimitiveType<Native: Into<i32>>>(
+        &mut self,
+        map: &GroupMap,
+        values: &ArrayRef,
+        nulls: Option<&NullBuffer>,
+    ) {
+        self.add(map, &values.as_primitive::<T>().values()[..], nulls, Into::into);
     }
 }

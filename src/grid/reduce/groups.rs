@@ -155,13 +155,37 @@ pub(crate) struct TargetGroups<'a> {
 }
 
 impl TargetGroups<'_> {
-    /// Maps a tile's cells to their groups, in rows that are as long as they can be.
-    pub fn group_map(&self, tile: &Selection) -> GroupMap {
-        let mut map = GroupMap { row_len: 1, spread: false, groups: vec![0] };
+    /// Cuts a tile into stretches of at most `cells` cells, each with its map. A group meets its cells in their
+    /// order.
+    pub fn stretches(
+        &self,
+        tile: &Selection,
+        cells: usize,
+    ) -> impl Iterator<Item = (Range<usize>, GroupMap)> + use<> {
+        let (map, shifts) = self.repeated_map(tile, cells);
+        let (pieces, period) = (map.split(cells), map.cells());
+        // Where it can be, a piece is finished for all copies while its totals are in the cache.
+        let is_one_row = map.spread && map.groups.len() == 1;
+        (0..pieces.len() * shifts.len()).map(move |number| {
+            let (piece, copy) = match is_one_row {
+                true => (number / shifts.len(), number % shifts.len()),
+                false => (number % pieces.len(), number / pieces.len()),
+            };
+            let ((cells, map), start) = (&pieces[piece], copy * period);
+            let groups = map.groups.iter().map(|group| group + shifts[copy]).collect();
+            (start + cells.start..start + cells.end, GroupMap { groups, ..*map })
+        })
+    }
+
+    /// Maps at least the first `cells` of a tile to their groups, in rows that are as long as they can be. The
+    /// tile is a series of copies of that map, and each adds a shift to the groups.
+    fn repeated_map(&self, tile: &Selection, cells: usize) -> (GroupMap, Vec<usize>) {
+        let (mut map, mut shifts) =
+            (GroupMap { row_len: 1, spread: false, groups: vec![0] }, vec![0]);
         for axis in tile.free_axes().rev() {
             let (axis_groups, (wanted, stride), extent) =
                 (&self.grouping.axes[axis], &self.axes[axis], tile.extent(axis));
-            let is_growing = map.groups.len() == 1;
+            let is_growing = map.groups.len() == 1 && shifts.len() == 1;
             if wanted.positions.len() == 1 && is_growing && !map.spread {
                 map.row_len *= extent;
                 continue;
@@ -189,14 +213,69 @@ impl TargetGroups<'_> {
             if folds || spreads {
                 (map.row_len, map.spread) = (map.row_len * extent, !folds);
                 map.groups[0] += offsets[0];
+            } else if map.cells() >= cells {
+                shifts = sums(&offsets, &shifts);
             } else {
-                let mut groups = Vec::with_capacity(offsets.len() * map.groups.len());
-                offsets.iter().for_each(|offset| {
-                    groups.extend(map.groups.iter().map(|inner| offset + inner))
-                });
-                map.groups = groups;
+                map.groups = sums(&offsets, &map.groups);
             }
         }
-        map
+        (map, shifts)
+    }
+}
+
+/// The sum of each outer with each inner offset, in C order.
+fn sums(outer: &[usize], inner: &[usize]) -> Vec<usize> {
+    if let [inner] = inner {
+        return outer.iter().map(|outer| outer + inner).collect();
+    }
+    let mut sums = Vec::with_capacity(outer.len() * inner.len());
+    outer.iter().for_each(|outer| sums.extend(inner.iter().map(|inner| outer + inner)));
+    sums
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::prelude::*;
+
+    use super::super::kernels::{Totals, accumulate};
+    use super::*;
+
+    #[test]
+    fn stretches_add_each_cell_to_its_group() {
+        let (mut with_copies, mut with_short_rows) = (0, 0);
+        for seed in 0..300 {
+            let random = &mut StdRng::seed_from_u64(seed);
+            let shape = [12, 30, 9].map(|most| random.random_range(1..most));
+            let counts = shape.map(|len| *[1, 2.min(len), len].choose(random).unwrap());
+            let all = |lens: [usize; 3]| Selection::new(lens.map(|len| (0..len).into()).to_vec());
+            let (tile, groups) = (all(shape), all(counts));
+            let along = |axis: usize| {
+                let keys = (0..shape[axis]).map(|position| position % counts[axis]);
+                AxisGroups::by_key(tile.positions(axis), keys).0
+            };
+            let grouping = Grouping { axes: (0..3).map(along).collect(), selection: tile.clone() };
+
+            let values =
+                Vec::from_iter((0..tile.cells()).map(|_| random.random_range(0..1000_i64)));
+            let mut expected = vec![0; groups.cells()];
+            for (cell, value) in values.iter().enumerate() {
+                let position = |axis: usize| cell / tile.cells_from(axis + 1) % shape[axis];
+                let offset = |axis| position(axis) % counts[axis] * groups.cells_from(axis + 1);
+                expected[(0..3).map(offset).sum::<usize>()] += value;
+            }
+
+            let (target, cells) = (grouping.onto(&groups), *[7, 50, 5000].choose(random).unwrap());
+            let totals = &mut vec![0; groups.cells()];
+            let mut sums =
+                Totals { totals, identity: 0, lift: |n: i64| n, combine: i64::wrapping_add };
+            for (cells, map) in target.stretches(&tile, cells) {
+                accumulate(&mut sums, &map, &values[cells], None);
+                let is_one_run = map.groups.iter().all(|group| *group == map.groups[0]);
+                with_short_rows += usize::from(map.spread && is_one_run && map.groups.len() >= 64);
+            }
+            assert_eq!(*totals, expected, "seed {seed}");
+            with_copies += usize::from(target.repeated_map(&tile, cells).1.len() > 1);
+        }
+        assert!(with_copies > 30 && with_short_rows > 0, "{with_copies} and {with_short_rows}");
     }
 }

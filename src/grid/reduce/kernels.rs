@@ -11,6 +11,9 @@ use multiversion::multiversion;
 
 pub(crate) const LANES: usize = 16;
 
+/// A shorter row fills too few vectors to be worked on by itself.
+const LONG_ROW: usize = 64;
+
 /// Which group each cell of a tile belongs to. The tile is a series of rows of equal length.
 #[derive(Debug)]
 pub(crate) struct GroupMap {
@@ -23,6 +26,10 @@ pub(crate) struct GroupMap {
 }
 
 impl GroupMap {
+    pub fn cells(&self) -> usize {
+        self.row_len * self.groups.len()
+    }
+
     /// Splits the map into those of consecutive stretches of the tile, each of at most `cells` cells.
     pub fn split(&self, cells: usize) -> Vec<(Range<usize>, Self)> {
         let (mut stretches, rows) = (Vec::new(), (cells / self.row_len).max(1));
@@ -49,6 +56,14 @@ pub(crate) trait Kernel<T> {
     fn fold(&mut self, group: usize, values: &[T]);
     /// Adds each value to the next of consecutive groups.
     fn spread(&mut self, first_group: usize, values: &[T]);
+
+    /// Spreads each of some short rows over the same groups.
+    #[inline(always)]
+    fn spread_rows(&mut self, first_group: usize, row_len: usize, rows: &[T]) {
+        for row in rows.chunks_exact(row_len) {
+            self.spread(first_group, row);
+        }
+    }
 }
 
 #[multiversion(targets("x86_64+avx512f+avx512vl+avx512dq+avx512bw", "x86_64+avx2"))]
@@ -63,6 +78,14 @@ pub(crate) fn accumulate<T, K: Kernel<T>>(
         None if map.row_len == 1 => {
             for (&group, value) in map.groups.iter().zip(values) {
                 kernel.spread(group, std::slice::from_ref(value));
+            }
+        }
+        None if map.spread && map.row_len < LONG_ROW => {
+            let mut start = 0;
+            for same in map.groups.chunk_by(usize::eq) {
+                let rows = &values[start..][..same.len() * map.row_len];
+                kernel.spread_rows(same[0], map.row_len, rows);
+                start += rows.len();
             }
         }
         None if map.spread => {
@@ -162,6 +185,29 @@ impl<T: Copy, A: LaneTotal, L: Fn(T) -> A, C: Fn(A, A) -> A> Kernel<T> for Total
     fn spread(&mut self, first_group: usize, values: &[T]) {
         for (total, value) in self.totals[first_group..][..values.len()].iter_mut().zip(values) {
             *total = (self.combine)(*total, (self.lift)(*value));
+        }
+    }
+
+    /// Many rows are added as one long row, whose parts are combined at the end.
+    #[inline(always)]
+    fn spread_rows(&mut self, first_group: usize, row_len: usize, mut rows: &[T]) {
+        if rows.len() >= 4 * LANES * row_len {
+            let mut lanes = vec![self.identity; LANES * row_len];
+            let blocks = rows.chunks_exact(lanes.len());
+            rows = blocks.remainder();
+            for block in blocks {
+                for (lane, value) in lanes.iter_mut().zip(block) {
+                    *lane = (self.combine)(*lane, (self.lift)(*value));
+                }
+            }
+            for row in lanes.chunks_exact(row_len) {
+                for (total, lane) in self.totals[first_group..].iter_mut().zip(row) {
+                    *total = (self.combine)(*total, *lane);
+                }
+            }
+        }
+        for row in rows.chunks_exact(row_len) {
+            self.spread(first_group, row);
         }
     }
 }

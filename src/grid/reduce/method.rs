@@ -61,8 +61,8 @@ pub(crate) enum Method {
     Quantiles(Vec<Quantile>),
     /// A quantile in several passes.
     MultipassQuantile(QuantileSearch),
-    /// A function that only needs the rows that come first in some order.
-    ArgExtreme(ExtremeOrder, AccumulatorCall),
+    /// A function that only needs the rows that come first in some order, of a key of some type.
+    ArgExtreme(ExtremeOrder, DataType, AccumulatorCall),
     Accumulator(AccumulatorCall),
 }
 
@@ -127,8 +127,11 @@ impl Method {
             Self::MultipassQuantile(search) => {
                 Box::new(MultipassQuantile::<f64>::new(search, sizes))
             }
-            Self::ArgExtreme(order, call) => {
-                Box::new(ArgExtremeReducer::new(*order, call, groups)?)
+            Self::ArgExtreme(order, DataType::Float32, call) => {
+                Box::new(ArgExtremeReducer::<i32>::new(*order, call, groups)?)
+            }
+            Self::ArgExtreme(order, _, call) => {
+                Box::new(ArgExtremeReducer::<i64>::new(*order, call, groups)?)
             }
             Self::Accumulator(call) => call.start(groups)?,
         })

@@ -25,7 +25,6 @@ macro_rules! total {
 }
 
 total! {
-    (): (), |(), ()| ();
     f64: 0.0, std::ops::Add::add;
     i64: 0, i64::wrapping_add;
     u32: 0, u32::wrapping_add;

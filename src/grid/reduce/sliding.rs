@@ -5,14 +5,16 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, Float32Array, Float64Array, Int64Array};
+use datafusion::arrow::array::{Array, ArrayRef, Float32Array, Float64Array};
 use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
+use multiversion::multiversion;
 
 use super::Statistic;
-use super::numbers::{Float, NumberKind, left_out, map_floats, single_of_key, valid_where};
+use super::numbers::{Float, NumberKind, left_out, map_floats, single_of_key};
 use super::queue::{Queue, Spread, Total};
+use crate::grid::exec::kernels::numbers::find;
 
 /// A box of cells in C order: `outer` times `steps` along the axis times `inner`.
 #[derive(Clone, Copy)]
@@ -73,7 +75,7 @@ pub(crate) fn slider(
     let class = NumberKind::of(input).unwrap_or(NumberKind::Signed);
     let setup = Setup { statistic, class, lanes, forgets };
     match statistic {
-        Statistic::Count => setup.start::<()>(),
+        Statistic::Count => Setup { class: NumberKind::Signed, ..setup }.start::<i64>(),
         Statistic::Sum if class != NumberKind::Float => setup.start::<i64>(),
         Statistic::Sum | Statistic::Mean => setup.start::<f64>(),
         Statistic::Min | Statistic::Max if *input == DataType::Float32 => {
@@ -117,30 +119,44 @@ impl Setup {
 /// A total that values are turned into, and that a statistic is made of.
 trait Summary: Total {
     fn of(values: &ArrayRef, setup: Setup) -> Result<Vec<Self>>;
-    fn to_array(
-        totals: Vec<Self>,
-        counts: &[u32],
-        nulls: Option<NullBuffer>,
-        setup: Setup,
-    ) -> ArrayRef;
+    fn to_array(totals: Vec<Self>, nulls: Option<NullBuffer>, setup: Setup) -> ArrayRef;
+
+    /// Turns sums into means.
+    fn divide(_sums: &mut [Self], _counts: Counts) {}
 }
 
-impl Summary for () {
-    fn of(values: &ArrayRef, _: Setup) -> Result<Vec<Self>> {
-        Ok(vec![(); values.len()])
-    }
+/// The number of values that are not NULL, in a frame of each lane.
+#[derive(Clone, Copy)]
+enum Counts<'a> {
+    Same(u32),
+    Each(&'a [u32]),
+}
 
-    fn to_array(_: Vec<Self>, counts: &[u32], _: Option<NullBuffer>, _: Setup) -> ArrayRef {
-        Arc::new(Int64Array::from_iter_values(counts.iter().map(|count| i64::from(*count))))
+#[multiversion(targets("x86_64+avx2"))]
+fn divide(sums: &mut [f64], counts: Counts<'_>) {
+    match counts {
+        Counts::Same(count) => {
+            for sum in sums {
+                *sum /= f64::from(count);
+            }
+        }
+        Counts::Each(counts) => {
+            for (sum, count) in sums.iter_mut().zip(counts) {
+                *sum /= f64::from(count.cast_signed());
+            }
+        }
     }
 }
 
 impl Summary for i64 {
     fn of(values: &ArrayRef, setup: Setup) -> Result<Vec<Self>> {
-        Ok(setup.class.bits(values)?.to_vec())
+        Ok(match setup.statistic {
+            Statistic::Count => vec![1; values.len()],
+            _ => setup.class.bits(values)?.to_vec(),
+        })
     }
 
-    fn to_array(sums: Vec<Self>, _: &[u32], nulls: Option<NullBuffer>, setup: Setup) -> ArrayRef {
+    fn to_array(sums: Vec<Self>, nulls: Option<NullBuffer>, setup: Setup) -> ArrayRef {
         setup.class.array(sums.into(), nulls)
     }
 }
@@ -150,18 +166,12 @@ impl Summary for f64 {
         Ok(map_floats(values, |value| value))
     }
 
-    fn to_array(
-        mut sums: Vec<Self>,
-        counts: &[u32],
-        nulls: Option<NullBuffer>,
-        setup: Setup,
-    ) -> ArrayRef {
-        if setup.statistic == Statistic::Mean {
-            sums.iter_mut()
-                .zip(counts)
-                .for_each(|(sum, count)| *sum /= f64::from(count.cast_signed()));
-        }
+    fn to_array(sums: Vec<Self>, nulls: Option<NullBuffer>, _: Setup) -> ArrayRef {
         Arc::new(Float64Array::new(sums.into(), nulls))
+    }
+
+    fn divide(sums: &mut [Self], counts: Counts) {
+        divide(sums, counts);
     }
 }
 
@@ -183,7 +193,7 @@ impl Summary for Greatest {
         Ok(setup.class.bits(values)?.iter().map(|bits| Self(key(*bits) ^ flip)).collect())
     }
 
-    fn to_array(keys: Vec<Self>, _: &[u32], nulls: Option<NullBuffer>, setup: Setup) -> ArrayRef {
+    fn to_array(keys: Vec<Self>, nulls: Option<NullBuffer>, setup: Setup) -> ArrayRef {
         let (bits, flip) = (setup.class.key(), setup.flip());
         setup
             .class
@@ -210,7 +220,7 @@ impl Summary for GreatestSingle {
         Ok(f32::values(values).iter().map(|value| Self(value.key() ^ flip)).collect())
     }
 
-    fn to_array(keys: Vec<Self>, _: &[u32], nulls: Option<NullBuffer>, setup: Setup) -> ArrayRef {
+    fn to_array(keys: Vec<Self>, nulls: Option<NullBuffer>, setup: Setup) -> ArrayRef {
         let flip = setup.flip() as i32;
         let values = Vec::from_iter(keys.into_iter().map(|key| single_of_key(key.0 ^ flip)));
         Arc::new(Float32Array::new(values.into(), nulls))
@@ -222,7 +232,7 @@ impl Summary for Spread {
         Ok(map_floats(values, Self::of_one))
     }
 
-    fn to_array(totals: Vec<Self>, _: &[u32], nulls: Option<NullBuffer>, setup: Setup) -> ArrayRef {
+    fn to_array(totals: Vec<Self>, nulls: Option<NullBuffer>, setup: Setup) -> ArrayRef {
         let values = totals
             .iter()
             .map(|total| setup.statistic.of_squares(total.squares, total.count as usize));
@@ -236,9 +246,10 @@ struct Sliding<T> {
     totals: Queue<T>,
     /// The counts of values that are not NULL. Until a NULL comes, each is the frame's length.
     counts: Option<Queue<u32>>,
-    /// The totals and the counts of the loaded steps, and of the recorded frames.
+    /// The totals and the counts of the loaded steps.
     loaded: (Vec<T>, Option<Vec<u32>>),
-    recorded: (Vec<T>, Vec<u32>),
+    /// The totals of the recorded frames, and which of them are NULL, up to the last that is.
+    recorded: (Vec<T>, Vec<bool>),
 }
 
 impl<T: Summary> Slider for Sliding<T> {
@@ -287,29 +298,48 @@ impl<T: Summary> Slider for Sliding<T> {
 
     fn reserve(&mut self, steps: usize) {
         self.recorded.0.reserve_exact(steps * self.setup.lanes);
-        self.recorded.1.reserve_exact(steps * self.setup.lanes);
     }
 
     fn record(&mut self, is_empty: bool) {
-        let (totals, counts) = &mut self.recorded;
-        let len = counts.len() + self.setup.lanes;
+        let (totals, are_null) = &mut self.recorded;
+        let (start, end, mut each) = (totals.len(), totals.len() + self.setup.lanes, Vec::new());
         if !is_empty {
             self.totals.append_totals(totals);
-            match &self.counts {
-                Some(queue) => queue.append_totals(counts),
-                None => counts.resize(len, self.totals.len() as u32),
+        }
+        totals.resize(end, T::NONE);
+        let counts = match &self.counts {
+            _ if is_empty => Counts::Same(0),
+            None => Counts::Same(self.totals.len() as u32),
+            Some(queue) => {
+                queue.append_totals(&mut each);
+                Counts::Each(&each)
+            }
+        };
+        if self.setup.statistic == Statistic::Mean {
+            T::divide(&mut totals[start..], counts);
+        }
+        let least = self.setup.statistic.least_count() as u32;
+        match counts {
+            Counts::Same(count) if count >= least => {}
+            Counts::Same(_) => {
+                are_null.resize(start, false);
+                are_null.resize(end, true);
+            }
+            Counts::Each(counts) => {
+                are_null.resize(start, false);
+                are_null.extend(counts.iter().map(|count| *count < least));
             }
         }
-        totals.resize(len, T::NONE);
-        counts.resize(len, 0);
     }
 
     fn results(&mut self, shape: BoxShape) -> ArrayRef {
         let back = BoxShape { outer: shape.steps, steps: shape.outer, ..shape };
-        let (totals, counts) = std::mem::take(&mut self.recorded);
-        let (counts, least) = (back.transpose(counts), self.setup.statistic.least_count() as u32);
-        let has_nulls = counts.iter().fold(false, |any, count| any | (*count < least));
-        let nulls = has_nulls.then(|| valid_where(counts.len(), |cell| counts[cell] >= least));
-        T::to_array(back.transpose(totals), &counts, nulls.flatten(), self.setup)
+        let (totals, mut are_null) = std::mem::take(&mut self.recorded);
+        let mut nulls = None;
+        if !are_null.is_empty() {
+            are_null.resize(totals.len(), false);
+            nulls = find(&back.transpose(are_null), |is_null| is_null);
+        }
+        T::to_array(back.transpose(totals), nulls.map(|nulls| NullBuffer::new(!&nulls)), self.setup)
     }
 }

@@ -3,7 +3,9 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, Float32Array, Float64Array, Int64Array};
+use datafusion::arrow::array::{
+    Array, ArrayRef, Float32Array, Float64Array, Int32Array, Int64Array,
+};
 use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
@@ -71,8 +73,8 @@ pub(super) struct Statistics {
     float_sums: Option<Vec<f64>>,
     /// The sums of integers, which wrap as DataFusion's do.
     integer_sums: Option<Vec<i64>>,
-    /// The extremes of `f32` values keep their width, so that twice as many fit a vector.
-    single_extremes: Option<Extremes<i32>>,
+    /// Those of narrow values have narrow keys, so that twice as many fit a vector.
+    narrow_extremes: Option<Extremes<i32>>,
     extremes: Extremes<i64>,
     moments: Option<Moments>,
 }
@@ -81,7 +83,7 @@ impl Statistics {
     pub fn new(input: &DataType, wanted: &[Statistic], groups: usize) -> Self {
         let class = NumberKind::of(input).unwrap_or(NumberKind::Signed);
         let sums = wanted.contains(&Statistic::Sum) || wanted.contains(&Statistic::Mean);
-        let is_single = *input == DataType::Float32;
+        let is_narrow = Extremes::is_narrow(input);
         Self {
             wanted: wanted.to_vec(),
             class,
@@ -89,8 +91,8 @@ impl Statistics {
             nulls: None,
             float_sums: (sums && class == NumberKind::Float).then(|| vec![0.0; groups]),
             integer_sums: (sums && class != NumberKind::Float).then(|| vec![0; groups]),
-            single_extremes: is_single.then(|| Extremes::new(wanted, groups)),
-            extremes: Extremes::new(if is_single { &[] } else { wanted }, groups),
+            narrow_extremes: is_narrow.then(|| Extremes::new(wanted, groups)),
+            extremes: Extremes::new(if is_narrow { &[] } else { wanted }, groups),
             moments: wanted
                 .iter()
                 .any(|statistic| statistic.state_bytes() > 8)
@@ -141,7 +143,10 @@ impl Statistics {
                 let means = sums.iter().enumerate().map(|(group, sum)| sum / count(group) as f64);
                 Arc::new(Float64Array::new(means.collect(), valid(1)))
             }
-            Statistic::Min | Statistic::Max => match &self.single_extremes {
+            Statistic::Min | Statistic::Max => match &self.narrow_extremes {
+                Some(extremes) if self.class != NumberKind::Float => {
+                    Arc::new(Int32Array::new(extremes.keys(statistic).collect(), valid(1)))
+                }
                 Some(extremes) => {
                     let values = extremes.keys(statistic).map(single_of_key);
                     Arc::new(Float32Array::new(values.collect(), valid(1)))
@@ -173,18 +178,17 @@ impl Reducer for Statistics {
         if let Some(nulls) = &nulls {
             count_nulls(self.nulls.get_or_insert_with(|| vec![0; self.groups]), map, nulls);
         }
+        if let Some(extremes) = &mut self.narrow_extremes {
+            extremes.add_narrow(map, values, nulls.as_ref());
+        }
         match values.data_type() {
             _ if self.wanted.iter().all(|statistic| *statistic == Statistic::Count) => {}
-            DataType::Float32 => {
-                self.add_floats(map, f32::values(values), nulls.as_ref());
-                if let Some(extremes) = &mut self.single_extremes {
-                    extremes.add(map, f32::values(values), nulls.as_ref(), f32::key);
-                }
-            }
+            DataType::Float32 => self.add_floats(map, f32::values(values), nulls.as_ref()),
             DataType::Float64 => {
                 self.add_floats(map, f64::values(values), nulls.as_ref());
                 self.extremes.add(map, f64::values(values), nulls.as_ref(), f64::key);
             }
+            _ if self.narrow_extremes.is_some() && self.integer_sums.is_none() => {}
             _ => self.add_integers(map, &self.class.bits(values)?, nulls.as_ref()),
         }
         Ok(())
@@ -196,9 +200,9 @@ impl Reducer for Statistics {
         merge(&mut self.float_sums, other.float_sums, |a, b| a + b);
         merge(&mut self.integer_sums, other.integer_sums, i64::wrapping_add);
         self.extremes.merge(other.extremes);
-        self.single_extremes
+        self.narrow_extremes
             .iter_mut()
-            .zip(other.single_extremes)
+            .zip(other.narrow_extremes)
             .for_each(|(extremes, other)| extremes.merge(other));
         self.moments
             .iter_mut()

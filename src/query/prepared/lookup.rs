@@ -212,7 +212,7 @@ impl WindowLookup {
             self.meter.clone(),
         );
         let values = grid.reader(request)?.read(&selection).await?;
-        Block { grid, tile: &selection, variables: &variables, values: &values }.batch(
+        Block::new(grid, &selection, &variables, &values).batch(
             &self.projection,
             &self.schema,
             0..selection.cells(),

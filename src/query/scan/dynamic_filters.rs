@@ -70,7 +70,7 @@ fn wanted_positions(
     {
         return None;
     }
-    let block = Block { grid: &slice.grid, tile: &cells, variables: &[], values: &[] };
+    let block = Block::new(&slice.grid, &cells, &[], &[]);
     let column = |at: usize| match used.iter().find(|(index, _)| *index == at) {
         Some((_, (source, _))) => {
             Some((at.to_string(), block.column(*source, 0..cells.cells()).ok()?))

@@ -187,7 +187,7 @@ impl GridScan {
         if rows.is_empty() {
             return Ok(None);
         }
-        let block = Block { grid: &self.slice.grid, tile, variables: &self.variables, values };
+        let block = Block::new(&self.slice.grid, tile, &self.variables, values);
         let passed = self.mask.apply(&block, rows.clone(), None)?;
         if passed.as_ref().is_some_and(|passed| !passed.has_true()) {
             return Ok(None);

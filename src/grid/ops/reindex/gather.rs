@@ -14,7 +14,7 @@ use super::Counterparts;
 use super::index_map::{IndexMap, Slab, Slabs, index_maps};
 use crate::grid::exec::read_chunks;
 use crate::grid::{
-    Assembler, Layout, Placement, ReadRequest, Reader, Selection, SharedChunks, Tiling,
+    Assembler, Layout, Placement, ReadRequest, Reader, Selection, SharedChunks, Tiling, View,
 };
 
 /// The cells of a block, if the input has no chunks.
@@ -76,12 +76,20 @@ type BlockShare = Vec<Arc<Slab>>;
 #[async_trait]
 impl Reader for GatherReader {
     async fn read(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
-        let values = self.values(tile, false).await?;
+        let values = self.values(tile, 1, false).await?;
         self.confirm(tile).await.map(|()| values)
     }
 
     async fn peek(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
-        self.values(tile, true).await
+        self.values(tile, 1, true).await
+    }
+
+    async fn view(&self, tile: &Selection) -> Result<Vec<View>> {
+        let reindex = &self.0.counterparts.reindex;
+        let (distinct, repeat) =
+            tile.spanning((0..tile.rank()).filter(|axis| reindex.depends_on(*axis)));
+        let values = self.values(&distinct, tile.cells() / distinct.cells().max(1), true).await?;
+        Ok(values.into_iter().map(|values| View { values, repeat }).collect())
     }
 
     async fn confirm(&self, cells: &Selection) -> Result<()> {
@@ -90,7 +98,13 @@ impl Reader for GatherReader {
 }
 
 impl GatherReader {
-    async fn values(&self, tile: &Selection, may_borrow: bool) -> Result<Vec<ArrayRef>> {
+    /// Gathers a tile's values, each of which stands for `copies` of the statement's cells.
+    async fn values(
+        &self,
+        tile: &Selection,
+        copies: usize,
+        may_borrow: bool,
+    ) -> Result<Vec<ArrayRef>> {
         let Gather { counterparts, request, index_maps, in_flight, is_remote, .. } = &*self.0;
         let slabs: Vec<_> = index_maps
             .iter()
@@ -107,7 +121,7 @@ impl GatherReader {
         let shares = combinations(&slabs);
         let spawns = *is_remote || *in_flight > 1 && shares.len() > 1;
         let gather = self.0.clone();
-        let reads = shares.into_iter().map(move |share| gather.clone().fetch(share));
+        let reads = shares.into_iter().map(move |share| gather.clone().fetch(share, copies));
         let mut fetched = read_chunks(reads, *in_flight, spawns);
         while let Some((values, placement)) = fetched.try_next().await? {
             columns
@@ -129,11 +143,16 @@ fn combinations(slabs: &[Slabs]) -> Vec<BlockShare> {
 
 impl Gather {
     /// Reads a block's values, and finds where they go in the tile.
-    async fn fetch(self: Arc<Self>, share: BlockShare) -> Result<(Vec<ArrayRef>, Placement)> {
+    async fn fetch(
+        self: Arc<Self>,
+        share: BlockShare,
+        copies: usize,
+    ) -> Result<(Vec<ArrayRef>, Placement)> {
         let number = share.iter().map(|slab| slab.block).sum();
         let (block, parts) = (self.tiling.tile(number), || self.index_maps.iter().zip(&share));
         let placement =
-            Placement::of_offsets(parts().map(|(index_map, slab)| index_map.offsets(slab, &block)));
+            Placement::of_offsets(parts().map(|(index_map, slab)| index_map.offsets(slab, &block)))
+                .in_source_order();
         let total = parts().map(|(index_map, slab)| index_map.uses[&slab.block]).product();
         let bytes = block.cells() * self.kept_bytes;
         let read = async || {
@@ -141,7 +160,7 @@ impl Gather {
             let values = self.input.peek(&block).await?;
             self.counterparts.reindex.columns(&self.request.variables, &block, &values)
         };
-        let values = match self.kept.claim(number, placement.cells(), total, bytes) {
+        let values = match self.kept.claim(number, placement.cells() * copies, total, bytes) {
             Some(slot) => slot.get_or_try_init(read).await?.clone(),
             None => read().await?,
         };

@@ -59,6 +59,11 @@ impl Reindex {
         &self.lookups[self.lookups.partition_point(|(input_axis, _)| *input_axis < leader)].1
     }
 
+    /// Whether the input's cell depends on the position along an axis of the result.
+    pub fn depends_on(&self, axis: usize) -> bool {
+        self.lookups.iter().any(|(_, lookup)| lookup.axes().contains(&axis))
+    }
+
     /// Whether the result has the selected cells, each once and in their order.
     pub fn is_aligned(&self) -> bool {
         let is_long = |axis: &usize| self.shape[*axis] != 1;
@@ -91,7 +96,7 @@ impl Reindex {
         values: &[ArrayRef],
     ) -> Result<Vec<ArrayRef>> {
         let variables = self.input.variables(columns.iter().copied());
-        let block = Block { grid: &self.input, tile, variables: &variables, values };
+        let block = Block::new(&self.input, tile, &variables, values);
         columns.iter().map(|&column| block.column(column, 0..tile.cells())).collect()
     }
 }

@@ -239,7 +239,7 @@ impl Cursors {
 
     fn load(&self, cursor: &mut Cursor, Tile { cells: tile, values, .. }: Tile) -> Result<()> {
         let Rolling { input, axis, argument, mask, .. } = &*self.rolling;
-        let block = Block { grid: input, tile: &tile, variables: &self.variables, values: &values };
+        let block = Block::new(input, &tile, &self.variables, &values);
         let passed = mask.apply(&block, 0..tile.cells(), None)?;
         let values = argument.where_passing(&block, 0..tile.cells(), passed.as_ref())?;
         cursor.loaded = RankedPositions::new(tile.positions(*axis));

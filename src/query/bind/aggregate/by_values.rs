@@ -37,6 +37,9 @@ use crate::query::tables::unnamed::{scan, unused_name};
 /// Totals for each position pay if each stands for at least so many cells.
 const LEAST_CELLS_PER_TOTAL: usize = 32;
 
+/// A `CASE` with more conditions is hashed, which takes one pass.
+const MAX_CONDITIONS: usize = 8;
+
 /// A plan for an aggregate that has declined with [`BY_VALUES`].
 pub(crate) async fn plan(aggregate: &Aggregate, state: &SessionState) -> Result<LogicalPlan> {
     let partials = Partials::of(aggregate).ok_or(BY_VALUES)?;
@@ -149,7 +152,10 @@ fn by_hash_aggregate(
         if is_field && expr.data_type().is_floating() {
             return decline("it groups by a float that is likely to differ in every row");
         }
-        keys.push(GroupKey { expr, choices, data_type: field.data_type().clone() });
+        let mask = |condition| Mask::new(&grid, [condition], props);
+        let conditions = numbered.as_ref().and_then(few_conditions);
+        let conditions = conditions.map(|all| all.into_iter().map(mask).collect()).transpose()?;
+        keys.push(GroupKey { expr, choices, conditions, data_type: field.data_type().clone() });
     }
     let mut aggregates = Aggregates::new(grid.clone(), Mask::new(&grid, &mask, props)?);
     for (call, field) in step.calls.iter().zip(of_calls) {
@@ -182,4 +188,10 @@ fn with_numbered_choices(key: &Expr) -> Option<(Expr, ArrayRef)> {
         **value = lit(choices.len() as i64 - 1);
     }
     Some((Expr::Case(case), ScalarValue::iter_to_array(choices).ok()?))
+}
+
+fn few_conditions(key: &Expr) -> Option<Vec<&Expr>> {
+    let Expr::Case(case) = key else { return None };
+    let conditions = Vec::from_iter(case.when_then_expr.iter().map(|(condition, _)| &**condition));
+    (case.expr.is_none() && conditions.len() <= MAX_CONDITIONS).then_some(conditions)
 }

@@ -93,13 +93,12 @@ fn add_accumulator(
     let keys = distinct_order_keys(&call.params.order_by).into_iter().map(|key| key.expr);
     let keys = keys.take(function.0.order_bys().len());
     let arguments: Vec<_> = call.arguments().iter().cloned().chain(keys).collect();
+    let key_type = || CellExpr::new(&grid, &arguments[1], props).map(|key| key.data_type().clone());
     let method = match call.arg_extreme() {
-        Some(leader)
-            if ExtremeOrder::accepts(CellExpr::new(&grid, &arguments[1], props)?.data_type()) =>
-        {
+        Some(leader) if ExtremeOrder::accepts(&key_type()?) => {
             let has_value = function.0.ignore_nulls().then(|| arguments[0].clone().is_not_null());
             filter = conjunction(filter.into_iter().chain(has_value));
-            Method::ArgExtreme(leader, function)
+            Method::ArgExtreme(leader, key_type()?, function)
         }
         _ => Method::Accumulator(function),
     };

@@ -61,10 +61,7 @@ async fn read(
     let variables = grid.variables(expr.columns().iter().copied());
     let request = read_request(state, cells.clone(), variables.clone());
     let values = grid.reader(request)?.read(cells).await?;
-    expr.on_block(
-        &Block { grid, tile: cells, variables: &variables, values: &values },
-        0..cells.cells(),
-    )
+    expr.on_block(&Block::new(grid, cells, &variables, &values), 0..cells.cells())
 }
 
 /// All positions of some axes, at the first of the others.
