@@ -15,6 +15,7 @@ pub(crate) mod tables;
 pub(crate) use arg_extremes::arg_extremes;
 pub use prepared::Prepared;
 pub(crate) use scan::in_order::{execute_in_order, in_order_plan, plan_of_stream, stream_of};
+#[cfg(feature = "cli")]
 pub(crate) use tables::builders::TableFormat;
 #[cfg(feature = "cluster")]
 pub(crate) use tables::builders::table_of_files;
