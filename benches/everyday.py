@@ -269,9 +269,13 @@ def union_of_runs(files: Files) -> Any:
     return [part.mean(0).mean((0, 1)) for part in np.split(files.corr(), [70])]
 
 
-def tables() -> str:
-    create = "CREATE EXTERNAL TABLE {} STORED AS {} LOCATION 'scale1/{}';"
-    made = (create.format(name, path.split(".")[1], path) for name, path in LOCATIONS.items())
+def tables(stores: str = "scale1") -> str:
+    """`stores` is the folder of the weather and the forecast."""
+    made = (
+        f"CREATE EXTERNAL TABLE {name} STORED AS {path.split('.')[1]} "
+        f"LOCATION '{stores if path.endswith('zarr') else 'scale1'}/{path}';"
+        for name, path in LOCATIONS.items()
+    )
     return "SET latticeql.cache_bytes = 0;" + ensemble.tables() + "".join(made)
 
 

@@ -76,3 +76,28 @@ def write(folder: Path) -> None:
     save(forecast(rng, weather["t2m"].values), folder / "forecast.zarr", (1, 12, 121, 240))
     for name, rows in small_tables(rng).items():
         rows.to_parquet(folder / f"{name}.parquet")
+
+
+def repeat(store: Path, longer: Path, times: int) -> None:
+    """Makes a store longer along its first dimension, with links to its whole chunks."""
+    data = xr.open_zarr(store)
+    along = next(iter(data.t2m.dims))
+    length, labels = data.t2m.encoding["chunks"][0], data[along].to_numpy()
+    count = len(labels) // length
+    steps = np.arange(times * len(labels))
+    data = data.isel({along: steps % len(labels)}).chunk({along: length})
+    data[along] = labels[0] + (labels[1] - labels[0]) * steps
+    moving = [name for name, array in data.data_vars.items() if along in array.dims]
+    data.to_zarr(longer, mode="w", zarr_format=2, compute=False)
+    data.drop_vars(moving).to_zarr(longer, mode="r+")
+    for name in map(str, moving):
+        rest = ".0" * (data[name].ndim - 1)
+        for chunk in range(len(steps) // length):
+            link = longer / name / f"{chunk}{rest}"
+            link.hardlink_to(store / name / f"{chunk % count}{rest}")
+
+
+def write_ten_times(folder: Path) -> None:
+    """The stores of the folder `scale1` beside this one, ten times over."""
+    for name in ("weather.zarr", "forecast.zarr"):
+        repeat(folder.parent / "scale1" / name, folder / name, 10)

@@ -4,6 +4,7 @@ import argparse
 import warnings
 from pathlib import Path
 
+import across_chunks
 import distributed
 import ensemble
 import everyday
@@ -11,6 +12,7 @@ import exports
 import further
 import masses
 import netcdf
+import observables
 import package
 import remote
 import states
@@ -23,6 +25,8 @@ from harness import Bench
 PARTS = {
     "everyday": (everyday.queries, ["ensemble", "weather"]),
     "further": (further.queries, ["ensemble", "weather"]),
+    "across": (across_chunks.queries, ["ensemble", "weather"]),
+    "decade": (across_chunks.ten_times, ["ensemble", "weather", "long_weather"]),
     "remote": (remote.queries, ["weather"]),
     "ensemble": (ensemble.queries, ["ensemble", "large_ensemble"]),
     "text": (stored_rows.text, ["ensemble"]),
@@ -32,6 +36,7 @@ PARTS = {
     "netcdf": (netcdf.queries, ["weather"]),
     "masses": (masses.fits, ["ensemble", "large_ensemble"]),
     "states": (states.fits, []),
+    "observables": (observables.work, []),
     "parquet": (exports.parquet, ["ensemble", "large_ensemble"]),
     "zarr": (exports.zarr_matrix, []),
     "python": (package.from_python, ["ensemble", "stores"]),

@@ -27,6 +27,7 @@ WORKLOADS: dict[str, tuple[str, Callable[[Path], None]]] = {
     "large_ensemble": ("scale10", lambda folder: make_ensemble.write(folder, 1500)),
     "stores": ("scale1", write_stores),
     "weather": ("scale1", make_weather.write),
+    "long_weather": ("scale10", make_weather.write_ten_times),
 }
 
 

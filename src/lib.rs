@@ -54,6 +54,7 @@
 //! |---|---|
 //! | `errors` | how a problem is worded |
 //! | `warnings` | each statement's warnings |
+//! | `observable` | numbers that carry their errors |
 //! | `storage` | locations, remote stores, caches and memory maps |
 //! | `grid` | axes, selections and tiles, and the operations on grids |
 //! | `formats` | bytes to grids and back |
@@ -79,6 +80,7 @@ mod formats;
 mod grid;
 #[cfg(feature = "cli")]
 mod measure;
+mod observable;
 mod query;
 mod session;
 mod storage;
@@ -90,6 +92,8 @@ pub use datafusion;
 
 #[cfg(feature = "cli")]
 pub use crate::cli::{CommandAllocator, run_command};
+pub use crate::observable::column::is_observable;
+pub use crate::observable::shown::format_observables;
 pub use crate::query::{CorrelatorTable, Prepared, ZarrTable};
 pub use crate::session::{
     Effect, Error, QueryResult, Result, Session, SessionBuilder, register, statements,

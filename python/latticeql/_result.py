@@ -76,23 +76,34 @@ class Result:
         return dataset(self._query.arrays(named), self._query.metadata())
 
     def to_pyerrors(self, name: str = "ensemble", column: str = "value") -> Any:
-        """Jackknife samples, as `samples => true` gives them, as `Obs` of the ensemble `name`.
+        """A column of observables, or of jackknife samples, as pyerrors' `Obs`.
 
-        The other columns before `sample` are keys. The result maps each key, or each tuple of
-        keys, to its `Obs`. Without keys it is the `Obs` itself.
+        Observables keep their ensembles, replicas and configuration numbers, and the columns before
+        them are keys. Samples, as `samples => true` gives them, are of the ensemble `name`, and the
+        columns before `sample` are keys. The result maps each key, or each tuple of keys, to its
+        `Obs`. Without keys it is the `Obs` itself, or a list if there are several.
         """
         pyerrors = extra("pyerrors", "pyerrors")
+        from ._observables import by_keys
         from ._samples import check_count, observables
 
+        found = [self.columns[at] for at in self._query.observable_columns()]
+        if column == "value" and column not in self.columns and len(found) == 1:
+            column = found[0]
+        if column in found:
+            return by_keys(pyerrors, self._query.collect().tuples(), self._column_index(column))
         if "sample" not in self.columns:
-            raise Error("the result has no column 'sample'. Ask for samples => true")
+            raise Error(
+                f"the result has no column 'sample', and '{column}' is no column of observables."
+                " Ask for obs => true or samples => true"
+            )
         sample, value = self._column_index("sample"), self._column_index(column)
         described = self._query.column_metadata()[sample]
         if "latticeql.bootstrap_seed" in described:
             raise Error("these are bootstrap samples, and pyerrors needs those of a jackknife")
         rows = self._query.collect().tuples()
         check_count(rows, sample, described.get("latticeql.sample_counts"))
-        return observables(pyerrors, rows, sample, value, name)
+        return observables(pyerrors, rows, sample, value, name, described.get("latticeql.mc_times"))
 
     def _column_index(self, column: str) -> int:
         names = self.columns

@@ -94,10 +94,18 @@ impl Query {
         self.wait(py, self.result.get()?.collect()).map(Rows)
     }
 
+    /// The numbers of the columns that hold observables.
+    fn observable_columns(&self) -> PyResult<Vec<usize>> {
+        let fields = self.result.get()?.schema().fields().iter().enumerate();
+        let observables = fields.filter(|(_, field)| latticeql::is_observable(field.data_type()));
+        Ok(observables.map(|(at, _)| at).collect())
+    }
+
     /// Returns the first rows as text.
     fn head(&self, py: Python, count: usize) -> PyResult<Vec<Vec<String>>> {
         let mut rows = Vec::new();
         for batch in self.wait(py, self.result.get()?.head(count))? {
+            let batch = latticeql::format_observables(&batch).map_err(crate::error)?;
             let columns = batch.columns().iter().map(texts).collect::<PyResult<Vec<_>>>()?;
             rows.extend(
                 (0..batch.num_rows())

@@ -8,6 +8,7 @@ use datafusion::execution::SessionState;
 use serde::{Deserialize, Serialize};
 
 use super::ensemble::{Ensemble, TooLittleData};
+use super::named_bins::NamedBins;
 use super::numerics::autocorrelation::{BinTimes, FALSE_ALARMS, enough_rebin, note_on_length};
 use super::numerics::model::{Model, Shape};
 use super::numerics::resampling::{Bootstrap, Resampling};
@@ -36,6 +37,8 @@ pub(super) struct DataOptions {
     pub whose: String,
     /// The number of groups that the call analyses.
     pub groups: usize,
+    /// The bins, if the results are observables.
+    pub named_bins: Option<NamedBins>,
 }
 
 pub(super) struct CorrelatorData {

@@ -7,8 +7,9 @@ mod cell_walk;
 mod correlator_data;
 mod curve;
 mod ensemble;
-mod format_error;
+mod fingerprint;
 mod matrices;
+mod named_bins;
 mod numerics;
 mod partitioned_passes;
 mod passes;
@@ -25,7 +26,6 @@ mod warnings;
 pub(crate) use sql::CONNECTED;
 pub(crate) use sql::{aggregates, functions};
 
-pub(crate) use self::format_error::{scalar_functions, with_error};
 #[cfg(feature = "cluster")]
 pub(crate) use self::partitioned_passes::PASS;
 pub(crate) use self::sample_checks::JoinedSamples;

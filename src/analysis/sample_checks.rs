@@ -6,7 +6,9 @@ use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::{Aggregate, DmlStatement, Expr, LogicalPlan, ident, lit};
 use datafusion::optimizer::AnalyzerRule;
 
+use super::named_bins::counted_bins;
 use super::sample_kinds::{ADVICE, SampleKind, SampleSources};
+use crate::observable::ResamplingMethod;
 use crate::query::rules::reach::Reach;
 use crate::query::rules::rewrite;
 use crate::query::rules::rewrite::{Correction, Operand, Relation, Scope};
@@ -72,17 +74,46 @@ fn check_insert(change: &DmlStatement, scope: &Scope) -> Result<()> {
     Ok(())
 }
 
-/// Checks the samples of an aggregate function's call, and gives it any further argument that it needs.
-fn check_call(function: &str, arguments: &[Expr], scope: &Scope) -> Result<Option<Expr>> {
-    let is_ours =
-        ["jackknife_error", "bootstrap_error", "gamma_error", "tau_int"].contains(&function);
-    let Some(sample) = arguments.get(1).filter(|_| is_ours) else { return Ok(None) };
+/// Checks the samples of an aggregate function's call, and gives it any further arguments that it needs.
+fn check_call(function: &str, arguments: &[Expr], scope: &Scope) -> Result<Vec<Expr>> {
+    Ok(match (function, arguments) {
+        ("jackknife_error" | "bootstrap_error" | "gamma_error" | "tau_int", [_, sample, ..]) => {
+            let counts = check_samples(function, sample, scope)?.counts();
+            let counts = Vec::from_iter(counts.iter().map(usize::to_string));
+            Vec::from_iter(
+                (arguments.len() == 2 && !counts.is_empty()).then(|| lit(counts.join(","))),
+            )
+        }
+        ("obs_mean", [_, _, mc_time, replica @ ..]) if replica.len() < 2 => {
+            check_samples(function, mc_time, scope)?;
+            let counted = counted_bins(mc_time, scope).map(lit);
+            let unnamed = (replica.is_empty() && counted.is_some()).then(|| lit(""));
+            unnamed.into_iter().chain(counted).collect()
+        }
+        ("obs_of_samples", [_, sample, _, kind]) => {
+            let sources = SampleSources::of(sample, scope);
+            let said =
+                kind.as_literal().and_then(|kind| ResamplingMethod::named(kind.try_as_str()??));
+            let mut methods = sources.kinds.iter().map(SampleKind::method);
+            if let Some(other) = methods.find(|method| said.is_some_and(|said| said != *method)) {
+                return plan_err!("{function}: these are {} samples", other.name());
+            }
+            Vec::from_iter(sources.counts().first().map(|least| lit(*least as i64)))
+        }
+        _ => Vec::new(),
+    })
+}
+
+/// Checks that a function's samples are of its method, or that its measurements are no samples.
+fn check_samples(function: &str, sample: &Expr, scope: &Scope) -> Result<SampleSources> {
     let sources = SampleSources::of(sample, scope);
     let methods = Vec::from_iter(sources.kinds.iter().map(|kind| kind.method().name()));
-    let is_for_chains = ["gamma_error", "tau_int"].contains(&function);
+    let is_for_chains = ["gamma_error", "tau_int", "obs_mean"].contains(&function);
     if let Some(other) = methods.iter().find(|method| !function.starts_with(**method)) {
         let reason = if is_for_chains { ", not measurements" } else { "" };
-        return plan_err!("{function}: these are {other} samples{reason}. Use {other}_error");
+        return plan_err!(
+            "{function}: these are {other} samples{reason}. Use {other}_error, or obs_of_samples"
+        );
     } else if sources.has_unknown && is_for_chains {
         warning!(
             "{function} takes measurements by their mc_time. For resampled values its result is far too small"
@@ -92,8 +123,7 @@ fn check_call(function: &str, arguments: &[Expr], scope: &Scope) -> Result<Optio
             "{function}: these samples do not say how they were made, so nothing shows whether they are of this method, whole, and of the same bins. A Parquet export keeps that, and CSV does not"
         );
     }
-    let counts = Vec::from_iter(sources.counts().iter().map(usize::to_string));
-    Ok((arguments.len() == 2 && !counts.is_empty()).then(|| lit(counts.join(","))))
+    Ok(sources)
 }
 
 impl Correction for JoinedSamples {
@@ -134,13 +164,13 @@ impl Correction for JoinedSamples {
                 check_call(call.func.name(), &call.params.args, scope)?
             }
             Expr::WindowFunction(call) => check_call(call.fun.name(), &call.params.args, scope)?,
-            _ => None,
+            _ => Vec::new(),
         };
-        Ok(further.map(|argument| {
+        Ok((!further.is_empty()).then(|| {
             let mut expr = expr.clone();
             match &mut expr {
-                Expr::AggregateFunction(call) => call.params.args.push(argument),
-                Expr::WindowFunction(call) => call.params.args.push(argument),
+                Expr::AggregateFunction(call) => call.params.args.extend(further),
+                Expr::WindowFunction(call) => call.params.args.extend(further),
                 _ => {}
             }
             expr

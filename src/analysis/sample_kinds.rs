@@ -13,9 +13,9 @@ use datafusion::prelude::DataFrame;
 
 use super::correlator_data::Sampling;
 use super::ensemble::indices;
-use super::numerics::resampling::ResamplingMethod;
 use super::replicas::{self, Chains};
 use crate::grid::Metadata;
+use crate::observable::{Configurations, ResamplingMethod};
 use crate::query::rules::rewrite::Scope;
 use crate::query::rules::rewrite::casts::as_written;
 use crate::query::tables::by_group::column_named;
@@ -26,6 +26,8 @@ const SEED_KEY: &str = "latticeql.bootstrap_seed";
 /// These two list the checksums of the bins' labels and the numbers of samples, each once for all groups.
 const BINS_KEY: &str = "latticeql.bins";
 const COUNTS_KEY: &str = "latticeql.sample_counts";
+/// For Python, which hands samples to pyerrors: the first `mc_time` and the step, if the bins have such.
+const MC_TIMES_KEY: &str = "latticeql.mc_times";
 
 /// Marks a column `error` whose rows are a series in `t`, and so come from the same bins.
 pub(super) const SERIES_KEY: &str = "latticeql.error_of_series";
@@ -125,6 +127,7 @@ pub(super) async fn describe_bins(
 ) -> Result<Metadata> {
     let (mut checksums, mut counts, mut of_ensembles) =
         (BTreeSet::new(), BTreeSet::new(), BTreeMap::new());
+    let mut mc_times = BTreeSet::new();
     let is_independent = |key: &FieldRef| {
         ["ensemble", "replica"].iter().any(|name| key.name().eq_ignore_ascii_case(name))
     };
@@ -141,15 +144,25 @@ pub(super) async fn describe_bins(
             );
         }
         checksums.insert(checksum);
+        let is_one_chain = sampling.rebin == 1 && bins.iter().all(|bin| bin.0 == bins[0].0);
+        mc_times.insert(
+            match Configurations::new(used.iter().map(|(label, _)| *label).collect()) {
+                Configurations::Even { first, step, .. } if is_one_chain => {
+                    format!("{first} {step}")
+                }
+                _ => "uneven".to_owned(),
+            },
+        );
         counts.insert((used.len() / sampling.rebin).to_string());
     }
     let listed =
         |key: &str, items: BTreeSet<String>| (key.to_owned(), Vec::from_iter(items).join(","));
-    Ok([listed(BINS_KEY, checksums), listed(COUNTS_KEY, counts)].into())
+    Ok([listed(BINS_KEY, checksums), listed(COUNTS_KEY, counts), listed(MC_TIMES_KEY, mc_times)]
+        .into())
 }
 
 /// For the keys of each group, as text, the replica and the `mc_time` of each of its bins.
-async fn bins_of_groups(
+pub(super) async fn bins_of_groups(
     state: &SessionState,
     table: &LogicalPlan,
     by: &[FieldRef],

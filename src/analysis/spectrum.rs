@@ -14,11 +14,11 @@ use super::correlator_data::CorrelatorData;
 use super::ensemble::require_finite;
 use super::matrices::Matrices;
 use super::numerics::gevp::Basis;
-use super::numerics::weights::dot;
 use super::passes::Pass;
 use super::timeslices::Timeslice;
 use super::warnings;
 use super::warnings::VACUUM_ADVICE;
+use crate::observable::dot;
 use crate::warnings::warning;
 
 #[derive(Clone, Copy, Debug)]
@@ -260,35 +260,51 @@ impl Spectrum {
             .collect())
     }
 
-    /// Computes `v' C(t) v` for each state, with the GEVP solved again in every sample.
-    pub fn per_sample(&self, data: &CorrelatorData, matrices: &Matrices) -> Tried<Vec<Correlator>> {
-        let n = data.ensemble.operators.len();
-        let in_sample = |sample: usize, cause: String| {
-            format!("in {}, {cause}", data.resampling.describe(sample))
-        };
-        let of_slice = |slice: &Timeslice| {
-            let lower: Vec<Vec<_>> = (0..n)
-                .map(|i| (0..=i).map(|j| matrices.symmetric(data, (i, j), slice)).collect())
-                .collect();
-            (0..data.resampling.len()).map(move |sample| {
-                Mat::from_fn(n, n, |i, j| self.sign * lower[i.max(j)][i.min(j)][sample])
-            })
-        };
+    /// The matrix at a separation in each sample.
+    fn sampled(
+        &self,
+        data: &CorrelatorData,
+        matrices: &Matrices,
+        slice: &Timeslice,
+    ) -> impl Iterator<Item = Mat<f64>> + use<> {
+        let (n, sign) = (data.ensemble.operators.len(), self.sign);
+        let lower: Vec<Vec<_>> = (0..n)
+            .map(|i| (0..=i).map(|j| matrices.symmetric(data, (i, j), slice)).collect())
+            .collect();
+        (0..data.resampling.len())
+            .map(move |sample| Mat::from_fn(n, n, |i, j| sign * lower[i.max(j)][i.min(j)][sample]))
+    }
+
+    /// Solves the GEVP again in every sample. For each separation that is solved at, `visit` gets each sample's
+    /// eigenvalues and vectors.
+    pub fn solve_samples(
+        &self,
+        data: &CorrelatorData,
+        matrices: &Matrices,
+        mut visit: impl FnMut(i64, &[Vec<(f64, Vec<f64>)>]),
+    ) -> Tried<()> {
         let basis = |(sample, c0)| {
-            self.settings.basis(&c0, self.reference.t).map_err(|cause| in_sample(sample, cause))
+            let basis = self.settings.basis(&c0, self.reference.t);
+            basis.map_err(|cause| format!("in {}, {cause}", data.resampling.describe(sample)))
         };
-        let bases = of_slice(&self.reference).enumerate().map(basis).collect::<Tried<Vec<_>>>()?;
-        let mut correlators = vec![Correlator::new(); self.settings.states];
+        let references = self.sampled(data, matrices, &self.reference);
+        let bases = references.enumerate().map(basis).collect::<Tried<Vec<_>>>()?;
         for &t in self.vectors.keys() {
             let solve = |(matrix, basis): (Mat<f64>, &Basis)| {
                 basis.solve(&(orientation(data, t) * matrix), self.settings.states)
             };
-            let modes = of_slice(&data.times.named("ts", t)?)
-                .zip(&bases)
-                .map(solve)
-                .collect::<Tried<Vec<_>>>()?;
+            let samples = self.sampled(data, matrices, &data.times.named("ts", t)?);
+            visit(t, &samples.zip(&bases).map(solve).collect::<Tried<Vec<_>>>()?);
+        }
+        Ok(())
+    }
+
+    /// Computes `v' C(t) v` for each state, with the GEVP solved again in every sample.
+    pub fn per_sample(&self, data: &CorrelatorData, matrices: &Matrices) -> Tried<Vec<Correlator>> {
+        let mut correlators = vec![Correlator::new(); self.settings.states];
+        self.solve_samples(data, matrices, |t, modes| {
             for slice in data.times.0.iter().filter(|slice| self.source_of(slice) == Some(t)) {
-                for (matrix, modes) in of_slice(slice).zip(&modes) {
+                for (matrix, modes) in self.sampled(data, matrices, slice).zip(modes) {
                     for (correlator, (_, vector)) in correlators.iter_mut().zip(modes) {
                         correlator
                             .entry(slice.t)
@@ -297,7 +313,7 @@ impl Spectrum {
                     }
                 }
             }
-        }
+        })?;
         Ok(correlators)
     }
 

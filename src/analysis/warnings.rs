@@ -4,10 +4,10 @@ use datafusion::arrow::datatypes::FieldRef;
 
 use super::correlator_data::CorrelatorData;
 use super::numerics::autocorrelation::{BinTimes, FALSE_ALARMS, enough_rebin, note_on_length};
-use super::numerics::gamma::Estimate;
 use super::numerics::model::Model;
-use super::numerics::resampling::ResamplingMethod;
 use crate::grid::position_of;
+use crate::observable::ResamplingMethod;
+use crate::observable::gamma::Estimate;
 use crate::query::CorrelatorInput;
 use crate::query::rules::rewrite::derivation;
 use crate::query::tables::by_group::column_named;
@@ -15,7 +15,7 @@ use crate::warnings::{count, warning};
 
 /// With fewer bins for each point, the inverse of the covariance is mostly noise, and the error comes out
 /// too small.
-const BINS_PER_POINT: usize = 4;
+pub(super) const BINS_PER_POINT: usize = 4;
 
 /// A fit is absurd if its `chi2` is above this for each degree of freedom, and above 25 in all.
 const CHI2_PER_DOF: f64 = 10.0;

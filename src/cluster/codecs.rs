@@ -106,6 +106,8 @@ fn our_aggregate(name: &str) -> Option<Arc<AggregateUDF>> {
         .into_iter()
         .chain(crate::query::merge_functions())
         .chain(crate::query::arg_extremes())
+        .chain(crate::query::observables::aggregates())
+        .chain(crate::query::observables::carrying_aggregates())
         .chain(crate::query::rules::workarounds::PreciseAggregate::functions())
         .chain([false, true].map(crate::query::rules::workarounds::TotalOrderExtreme::function));
     functions.find(|function| function.name() == name).map(Arc::new)
@@ -117,7 +119,8 @@ fn default_scalar(name: &str) -> Option<Arc<ScalarUDF>> {
     SessionStateDefaults::default_scalar_functions()
         .into_iter()
         .chain(crate::query::rules::scalar_functions())
-        .chain(crate::analysis::scalar_functions())
+        .chain(crate::query::observables::scalar_functions())
+        .chain(crate::query::observables::carrying_functions())
         .find(|function| function.name() == name)
 }
 

@@ -19,14 +19,15 @@ use super::describe::{tables_of, with_tables};
 use crate::grid::Tiling;
 use crate::grid::expression::columns_of;
 use crate::query::DerivedTable;
-use crate::query::bind::Slice;
 use crate::query::bind::aggregate::calls::AggregateCall;
 use crate::query::bind::subqueries::with_values;
 use crate::query::bind::view::{only_table, slice_of};
+use crate::query::bind::{Declined, MANY_CELLS, Slice};
 use crate::query::partitioned_task::{PartitionedTask, Portion, QUERY_TASK, split_selection};
 use crate::query::rules::partial_aggregates::Partials;
 use crate::query::rules::rewrite::{with_inputs, with_names_of};
 use crate::query::scan::grid::ScanRequest;
+use crate::query::settings::Settings;
 
 pub(super) struct Prebinder<'a> {
     pub state: &'a SessionState,
@@ -71,10 +72,27 @@ impl Prebinder<'_> {
                 }
             }
         }
+        if let Err(reason) = bound.slice {
+            self.warn_of_many_rows(&on_rows, reason).await?;
+        }
         let (schema, step) = (derived.schema(), DerivedTable::new(on_rows));
         let wanted = ScanRequest::new(&schema, scan.projection.as_ref(), &scan.filters, scan.fetch);
         let plan = with_values(step.on_rows(&wanted, self.state)?, self.state, true).await?;
         with_names_of(&scan.projected_schema, self.prebind(plan).await?)
+    }
+
+    /// The executors' scans do not know why they make rows, so the client warns.
+    async fn warn_of_many_rows(&self, step: &LogicalPlan, reason: Declined) -> Result<()> {
+        for input in step.inputs() {
+            if let Ok(cells) = Declined::catch(slice_of(input, self.state).await)?
+                && cells.mask.is_empty()
+                && cells.selection.cells() > MANY_CELLS
+                && !Settings::of(self.state.config_options()).reads_often
+            {
+                reason.warn();
+            }
+        }
+        Ok(())
     }
 
     /// Rewrites an aggregate as a merge of partial totals, or puts it back to run on rows. `None` unless

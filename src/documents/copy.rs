@@ -14,6 +14,7 @@ use futures::TryStreamExt;
 use super::latex;
 use crate::export::write_whole;
 use crate::formats::options::Options;
+use crate::observable::shown::with_error_columns;
 use crate::query::{execute_in_order, stream_of};
 
 /// The most rows of a plot: a global map at a quarter of a degree fits.
@@ -85,6 +86,7 @@ impl Document {
     }
 }
 
+/// Collects the rows to draw, in which each column `x` of observables has become `x` and `x_error`.
 pub(crate) async fn collect_rows(mut batches: SendableRecordBatchStream) -> Result<RecordBatch> {
     let (mut collected, mut rows) = (Vec::new(), 0);
     while let Some(batch) = batches.try_next().await? {
@@ -94,10 +96,8 @@ pub(crate) async fn collect_rows(mut batches: SendableRecordBatchStream) -> Resu
                 "a plot or a LaTeX table takes at most {MAX_ROWS} rows. Select or average some"
             );
         }
-        collected.push(batch);
+        collected.push(with_error_columns(&batch)?);
     }
-    Ok(concat_batches(
-        &collected.first().map_or_else(|| batches.schema(), RecordBatch::schema),
-        &collected,
-    )?)
+    let empty = with_error_columns(&RecordBatch::new_empty(batches.schema()))?;
+    Ok(concat_batches(collected.first().unwrap_or(&empty).schema_ref(), &collected)?)
 }

@@ -6,7 +6,7 @@ use datafusion::arrow::datatypes::{DataType, Float64Type, Schema};
 use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::common::Result;
 
-use crate::analysis::with_error;
+use crate::observable::text::with_error;
 
 const ERRORS: [&str; 2] = ["error", "err"];
 

@@ -11,7 +11,9 @@ use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
 
 use super::dataset::nan_positions;
-use crate::grid::{Assembler, Grid, Layout, Placement, ReadRequest, Reader, Selection, Source};
+use crate::grid::{
+    Assembler, Grid, Layout, Offsets, Placement, ReadRequest, Reader, Selection, Sharing, Source,
+};
 use crate::storage::{Location, Version};
 
 /// The values of one variable, in any order of its axes and in either direction.
@@ -59,8 +61,8 @@ impl MemoryArrays {
                 _ if tile.cells() == 0 => part.slice(0, 0),
                 Some(cells) => part.slice(cells.start, cells.len()),
                 None => {
-                    let mut copy =
-                        Assembler::new(part.data_type().clone(), tile.cells()).copying(true);
+                    let mut copy = Assembler::new(part.data_type().clone(), tile.cells())
+                        .sharing(Sharing::Nothing);
                     copy.add(part, &placement)?;
                     copy.finish()?
                 }
@@ -99,7 +101,7 @@ impl MemoryArrays {
                     rank * tile.cells_from(leader + 1),
                 )
             };
-            tile.positions(leader).iter().enumerate().map(cell).collect()
+            Offsets::new(tile.positions(leader).iter().enumerate().map(cell).collect())
         }))
     }
 }

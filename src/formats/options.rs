@@ -142,6 +142,12 @@ impl Options {
         })
     }
 
+    /// Takes an option whose value is kept elsewhere.
+    pub fn remove(&mut self, name: &'static str) {
+        self.known.push(name);
+        self.values.remove(name);
+    }
+
     /// Fails if an option was not taken.
     pub fn finish(self) -> Result<()> {
         let Some(unknown) = self.values.keys().next() else { return Ok(()) };

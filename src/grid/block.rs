@@ -84,7 +84,11 @@ impl<'a> Block<'a> {
     /// A variable's values in `count` cells that lie `step` apart, from the first on.
     pub(super) fn every(&self, variable: usize, step: usize, count: usize) -> Result<ArrayRef> {
         let (values, repeat) = self.variable(variable)?;
-        let rows = (0..count).map(|cell| (cell * step / repeat % values.len()) as u64);
+        let len = values.len();
+        if step == repeat {
+            return repeated(values, 1, 0..count);
+        }
+        let rows = (0..count).map(|cell| (cell * step / repeat % len) as u64);
         Ok(take(values, &UInt64Array::from_iter_values(rows), None)?)
     }
 

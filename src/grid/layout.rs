@@ -43,6 +43,16 @@ impl Layout {
         self.chunk_grids.iter().fold(1, |cells, cuts| cells.saturating_mul(cuts.longest()))
     }
 
+    /// Makes tiles suit another layout too: along each axis, the longer chunks count.
+    pub fn follow(&mut self, other: Self) {
+        self.min_tile_cells = self.min_tile_cells.max(other.min_tile_cells);
+        for (common, cuts) in self.chunk_grids.iter_mut().zip(other.chunk_grids) {
+            if cuts.longest() > common.longest() {
+                *common = cuts;
+            }
+        }
+    }
+
     /// Splits the chunk that several variables have in common, which is large if their own chunks differ.
     /// It is left whole if it has no more cells than their `largest` chunk, or fits [`MAX_CHUNK_BYTES`].
     pub fn limit_common_chunks(&mut self, largest: usize) {
@@ -55,7 +65,7 @@ impl Layout {
             let parts = self.chunk_cells().div_ceil(cells.max(1));
             if parts > 1 {
                 self.chunk_grids[axis] =
-                    ChunkGrid::segments([(0, self.chunk_grids[axis].longest() / parts)]);
+                    ChunkGrid::of_length(self.chunk_grids[axis].longest() / parts);
             }
         }
     }

@@ -10,6 +10,8 @@ pub(crate) enum Counter {
     ChunksRead,
     ChunksAbsent,
     CacheHits,
+    /// What rechunking has written to scratch files.
+    BytesSpilled,
     /// This and the next two count a cluster's job: the rows that its stages have passed on, the result's
     /// size, and the executors that held it.
     #[cfg(feature = "cluster")]
@@ -39,6 +41,7 @@ impl Counter {
             "chunks_read",
             "chunks_absent",
             "cache_hits",
+            "bytes_spilled",
             "rows_shuffled",
             "result_bytes",
             "executors",

@@ -37,23 +37,23 @@ mod tiling;
 
 use std::sync::{Arc, OnceLock};
 
-pub(crate) use assemble::Assembler;
+pub(crate) use assemble::{Assembler, Sharing, TileAssembler, take_cells};
 pub(crate) use block::Block;
-use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::{Result, exec_err};
-pub(crate) use describe::describe;
+pub(crate) use describe::{describe, describe_sources};
 pub(crate) use labels::{Labels, Sequence, position_of};
 pub(crate) use layout::Layout;
 pub(crate) use mask::Mask;
 pub(crate) use meter::{Counter, Meter, Unmetered};
-pub(crate) use placement::{CopyRun, Placement};
+pub(crate) use placement::{CopyRun, Offsets, Placement};
 pub(crate) use positions::Positions;
-pub(crate) use selection::Selection;
-pub(crate) use source::{ReadRequest, Reader, Source, View};
+pub(crate) use selection::{Selection, sums};
+pub(crate) use source::{Input, ReadRequest, Reader, Source, View};
 pub(crate) use tasks::{Pacer, run_and_drain, spawned};
 pub(crate) use tiling::Tiling;
 
-pub(crate) use self::chunk_grid::ChunkGrid;
+pub(crate) use self::chunk_grid::{ChunkGrid, Overlap};
 pub(crate) use self::columns::concat_columns;
 pub(crate) use self::connected_sets::connected_sets;
 pub(crate) use self::exec::Budget;
@@ -159,6 +159,37 @@ impl Grid {
         grid
     }
 
+    /// The grid with a variable's column replaced by its values along the one axis on which they differ.
+    pub fn with_labels(&self, column: usize, axis: usize, labels: Labels) -> Self {
+        let mut grid = Self { keys: OnceLock::new(), ..self.clone() };
+        grid.columns[column] = Column::Index { axis, labels };
+        grid
+    }
+
+    /// The grid with more columns, all from a source that has the grid's own variables too.
+    pub fn with_source(&self, source: Arc<dyn Source>, added: Vec<(Field, Column)>) -> Self {
+        let (mut grid, mut fields) =
+            (Self { source, ..self.clone() }, self.schema.fields().to_vec());
+        for (field, column) in added {
+            fields.push(Arc::new(field));
+            grid.columns.push(column);
+        }
+        let schema = Schema::new_with_metadata(fields, self.schema.metadata().clone());
+        Self { schema: Arc::new(schema), ..grid }
+    }
+
+    /// The bytes that some variables take for one cell, once they are made. Making them may take far more.
+    pub fn value_bytes(&self, variables: &[usize]) -> usize {
+        let width = |variable: &usize| {
+            let is_it = |column: &Column| matches!(column, Column::Value(of) if of == variable);
+            match self.schema.field(self.columns.iter().position(is_it)?).data_type() {
+                DataType::Boolean => Some(1),
+                other => other.primitive_width(),
+            }
+        };
+        variables.iter().map(|variable| width(variable).unwrap_or(32)).sum()
+    }
+
     /// Marks the grid's last column as a result.
     pub fn with_last_as_result(mut self) -> Self {
         self.results.push(self.columns.len() - 1);
@@ -173,6 +204,14 @@ impl Grid {
     /// Like [`Self::axes_of`], but also without the axes along which a join repeats the columns.
     pub fn unrepeated_axes_of(&self, columns: &[usize]) -> Vec<usize> {
         self.axes_where(columns, |variable, axis| !self.source.is_broadcast(variable, axis))
+    }
+
+    /// Whether a column is known to be the same along an axis.
+    pub fn is_broadcast(&self, column: usize, axis: usize) -> bool {
+        match self.columns[column] {
+            Column::Index { axis: index_axis, .. } => index_axis != axis,
+            Column::Value(variable) => self.source.is_broadcast(variable, axis),
+        }
     }
 
     fn axes_where(&self, columns: &[usize], varies: impl Fn(usize, usize) -> bool) -> Vec<usize> {

@@ -1,9 +1,13 @@
 //! Walks the cells that a tile takes from a stored array, in runs that can be copied at once.
 
 use std::cmp::Reverse;
+use std::hint::black_box;
 use std::ops::Range;
+use std::sync::Arc;
 
-use super::{Positions, Selection};
+use datafusion::arrow::buffer::MutableBuffer;
+
+use super::{Positions, RankedPositions, Selection};
 
 /// `len` cells that lie `source_step` apart in the stored array and `target_step` apart in the tile.
 #[derive(Clone, Copy, Debug)]
@@ -20,10 +24,13 @@ impl CopyRun {
         self.len == 1 || (self.source_step == 1 && self.target_step == 1)
     }
 
-    /// The `(source, target)` offsets of every cell.
+    /// The `(source, target)` offsets of the cell with this number.
+    pub fn cell(self, number: usize) -> (usize, usize) {
+        (self.source + number * self.source_step, self.target + number * self.target_step)
+    }
+
     pub fn cells(self) -> impl Iterator<Item = (usize, usize)> {
-        (0..self.len)
-            .map(move |n| (self.source + n * self.source_step, self.target + n * self.target_step))
+        (0..self.len).map(move |number| self.cell(number))
     }
 
     #[inline(always)]
@@ -48,13 +55,37 @@ pub(crate) struct Placement {
     source: usize,
     target: usize,
     cells: usize,
+    /// Whether the cells are walked in another order than the tile's.
+    is_transposed: bool,
+}
+
+/// What the positions along one axis add to a cell's `(source, target)` offsets. The targets rise.
+#[derive(Clone, Debug)]
+pub(crate) enum Offsets {
+    Even { first: (usize, usize), step: (usize, usize), len: usize },
+    Listed(Arc<[(usize, usize)]>),
+}
+
+impl Offsets {
+    /// Takes at least one pair.
+    pub fn new(offsets: Vec<(usize, usize)>) -> Self {
+        let step = |pair: &[(usize, usize)]| {
+            Some((pair[1].0.checked_sub(pair[0].0)?, pair[1].1 - pair[0].1))
+        };
+        let mut steps = offsets.windows(2).map(step);
+        let first_step = steps.next().unwrap_or(Some((0, 0)));
+        match first_step.filter(|first| steps.all(|step| step == Some(*first))) {
+            Some(step) => Self::Even { first: offsets[0], step, len: offsets.len() },
+            None => Self::Listed(offsets.into()),
+        }
+    }
 }
 
 #[derive(Debug)]
 enum Dim {
     Strided(Strided),
     /// The `(source, target)` offsets of each position.
-    Listed(Vec<(usize, usize)>),
+    Listed(Arc<[(usize, usize)]>),
 }
 
 #[derive(Debug)]
@@ -66,10 +97,14 @@ struct Strided {
 }
 
 impl Placement {
+    fn of_one_cell() -> Self {
+        Self { dims: Vec::new(), source: 0, target: 0, cells: 1, is_transposed: false }
+    }
+
     /// Places a stored array in a tile. `stored(axis)` gives the positions that the array covers along a
     /// grid axis and its stride there, in cells. A stride of 0 repeats the array along the axis.
     pub fn new(tile: &Selection, stored: impl Fn(usize) -> (Range<usize>, usize)) -> Self {
-        let mut placement = Self { dims: Vec::new(), source: 0, target: 0, cells: 1 };
+        let mut placement = Self::of_one_cell();
         for axis in tile.free_axes() {
             let group =
                 || (axis..tile.rank()).filter(|&tied| tile.leader(tied) == axis).map(&stored);
@@ -85,7 +120,7 @@ impl Placement {
             let target_stride = tile.cells_from(axis + 1);
             placement.source +=
                 group().map(|(range, stride)| (first - range.start) * stride).sum::<usize>();
-            placement.target += tile.positions(axis).within(0..first).len() * target_stride;
+            placement.target += tile.positions(axis).count_within(0..first) * target_stride;
             if positions.len() > 1 {
                 let runs = positions.runs().iter().map(|run| run.start - first..run.end - first);
                 let source_stride = group().map(|(_, stride)| stride).sum();
@@ -108,34 +143,48 @@ impl Placement {
             let source =
                 |rank| strides.iter().map(|(axis, stride)| moved(*axis, rank) * stride).sum();
             let step = tile.cells_from(leader + 1);
-            (0..tile.extent(leader)).map(|rank| (source(rank), rank * step)).collect()
+            Offsets::new((0..tile.extent(leader)).map(|rank| (source(rank), rank * step)).collect())
         };
         Self::of_offsets(tile.free_axes().map(offsets))
     }
 
-    /// Builds a placement from the `(source, target)` offsets along each axis, of which a cell has the
-    /// sums. No axis is empty, and the targets rise.
-    pub fn of_offsets(axes: impl Iterator<Item = Vec<(usize, usize)>>) -> Self {
-        let mut placement = Self { dims: Vec::new(), source: 0, target: 0, cells: 1 };
+    /// Places the cells that two selections with the same ties have in common.
+    pub fn between(source: &Selection, target: &Selection) -> Self {
+        let offsets = |axis: usize| {
+            let (from, to) = (source.positions(axis), target.positions(axis));
+            let step = (source.cells_from(axis + 1), target.cells_from(axis + 1));
+            let common = from.intersect(to);
+            let (span, len) = (common.span(), common.len());
+            if [from, to].iter().all(|positions| positions.count_within(span.clone()) == len) {
+                let [from, to] = [from, to].map(|positions| positions.count_within(0..span.start));
+                return Offsets::Even { first: (from * step.0, to * step.1), step, len };
+            }
+            let (from, to) = (RankedPositions::new(from), RankedPositions::new(to));
+            let pair =
+                |position| Some((from.rank(position)? * step.0, to.rank(position)? * step.1));
+            Offsets::new(common.iter().filter_map(pair).collect())
+        };
+        Self::of_offsets(target.free_axes().map(offsets))
+    }
+
+    /// Builds a placement from the offsets along each axis, of which a cell has the sums.
+    pub fn of_offsets(axes: impl Iterator<Item = Offsets>) -> Self {
+        let mut placement = Self::of_one_cell();
         for offsets in axes {
-            placement.cells *= offsets.len();
-            let step = |pair: &[(usize, usize)]| {
-                Some((pair[1].0.checked_sub(pair[0].0)?, pair[1].1 - pair[0].1))
-            };
-            let mut steps = offsets.windows(2).map(step);
-            let even = steps
-                .next()
-                .unwrap_or(Some((0, 0)))
-                .filter(|first| steps.all(|step| step == Some(*first)));
-            let Some((source_stride, target_stride)) = even else {
-                placement.dims.push(Dim::Listed(offsets));
-                continue;
-            };
-            placement.source += offsets[0].0;
-            placement.target += offsets[0].1;
-            if offsets.len() > 1 {
-                let positions = Positions::from(0..offsets.len());
-                placement.push(Strided { positions, source_stride, target_stride });
+            match offsets {
+                Offsets::Listed(offsets) => {
+                    placement.cells *= offsets.len();
+                    placement.dims.push(Dim::Listed(offsets));
+                }
+                Offsets::Even { first, step: (source_stride, target_stride), len } => {
+                    placement.cells *= len;
+                    placement.source += first.0;
+                    placement.target += first.1;
+                    if len > 1 {
+                        let positions = Positions::from(0..len);
+                        placement.push(Strided { positions, source_stride, target_stride });
+                    }
+                }
             }
         }
         placement
@@ -151,6 +200,7 @@ impl Placement {
         if let Some((_, outer)) = self.dims.split_last_mut()
             && outer.iter().all(|dim| stride(dim) > 0)
         {
+            self.is_transposed = !outer.is_sorted_by_key(|dim| Reverse(stride(dim)));
             outer.sort_by_key(|dim| Reverse(stride(dim)));
         }
         self
@@ -185,6 +235,25 @@ impl Placement {
         unbroken.then_some(self.source..self.source + self.cells)
     }
 
+    /// Loads a value from each cache line of the stored cells. The processor then waits for many lines at once,
+    /// where short copies would wait for one after the other.
+    fn prefetch(&self, width: usize, source: &[u8]) {
+        let (mut span, mut loaded) = (0..0, 0);
+        let mut load = |span: Range<usize>| {
+            source[span.start * width..span.end * width]
+                .chunks(64)
+                .for_each(|line| loaded ^= line[0]);
+        };
+        self.for_each(|run| {
+            if run.source != span.end {
+                load(std::mem::replace(&mut span, run.source..run.source));
+            }
+            span.end += if run.source_step == 1 { run.len } else { 0 };
+        });
+        load(span);
+        black_box(loaded);
+    }
+
     fn copy<T: Copy>(&self, source: &[T], target: &mut [T]) {
         match self.dims.split_last() {
             Some((Dim::Listed(offsets), outer)) if self.cells > 0 => {
@@ -206,6 +275,9 @@ impl Placement {
             let (source, target) = (source.as_chunks::<WIDTH>().0, target.as_chunks_mut().0);
             placement.copy(source, target);
         }
+        if self.is_transposed {
+            self.prefetch(width, source);
+        }
         match width {
             1 => copy::<1>(self, source, target),
             2 => copy::<2>(self, source, target),
@@ -219,26 +291,28 @@ impl Placement {
         }
     }
 
-    /// Copies the cells of a tile that is all in one array. While they come in order, nothing is written
-    /// twice.
-    pub fn gather<T: Copy + Default>(&self, source: &[T]) -> Vec<T> {
-        if let Some(Dim::Listed(_)) = self.dims.last() {
-            let mut target = vec![T::default(); self.cells];
-            self.copy(source, &mut target);
-            return target;
+    /// Like [`Self::copy_bytes`], for a target that grows up to `len` bytes. While cells come in runs and in their
+    /// order, nothing is written twice.
+    pub fn write_bytes(&self, width: usize, source: &[u8], target: &mut MutableBuffer, len: usize) {
+        let has_runs = matches!(
+            self.dims.last(),
+            Some(Dim::Strided(Strided { source_stride: 1, target_stride: 1, .. }))
+        );
+        if !has_runs || self.is_transposed {
+            target.resize(len, 0);
+            return self.copy_bytes(width, source, target);
         }
-        let mut target = Vec::with_capacity(self.cells);
-        self.for_each(|run| match run.source_step {
-            _ if run.target != target.len() || run.target_step != 1 => {
-                target.resize(self.cells, T::default());
-                run.copy(source, &mut target);
+        self.for_each(|run| {
+            let (start, bytes) =
+                (run.target * width, &source[run.source * width..][..run.len * width]);
+            if start < target.len() {
+                target.resize(len, 0);
+                target[start..][..bytes.len()].copy_from_slice(bytes);
+            } else {
+                target.resize(start, 0);
+                target.extend_from_slice(bytes);
             }
-            _ if run.len == 1 => target.push(source[run.source]),
-            0 => target.resize(run.target + run.len, source[run.source]),
-            1 => target.extend_from_slice(&source[run.source..][..run.len]),
-            _ => target.extend(run.cells().map(|(from, _)| source[from])),
         });
-        target
     }
 
     pub fn for_each(&self, mut visit: impl FnMut(CopyRun)) {
@@ -260,7 +334,7 @@ fn walk(dims: &[Dim], source: usize, mut target: usize, visit: &mut impl FnMut(C
             }
         }
         [Dim::Listed(last)] => {
-            for (from, to) in last {
+            for (from, to) in last.iter() {
                 let (source, target) = (source + from, target + to);
                 visit(CopyRun { source, source_step: 1, target, target_step: 1, len: 1 });
             }

@@ -69,6 +69,10 @@ impl Positions {
         self.runs_within(range).collect()
     }
 
+    pub fn count_within(&self, range: Range<usize>) -> usize {
+        self.runs_within(range).map(|run| run.len()).sum()
+    }
+
     /// The first position at or after `start`.
     pub fn next_from(&self, start: usize) -> Option<usize> {
         self.runs_from(start).next().map(|run| run.start)

@@ -96,10 +96,29 @@ impl Selection {
     pub fn spanning(&self, axes: impl Iterator<Item = usize> + Clone) -> (Self, usize) {
         let leaders = axes.map(|axis| self.leader(axis));
         let span = leaders.clone().min().unwrap_or(0)..leaders.max().map_or(0, |last| last + 1);
-        let kept = self.map(|axis, positions| {
-            if span.contains(&axis) { positions.clone() } else { positions.first_from(0, 1) }
-        });
-        (kept, self.cells_from(span.end))
+        (self.along(|axis| span.contains(&axis)), self.cells_from(span.end))
+    }
+
+    /// Keeps only the first position of each free axis but some.
+    pub fn along(&self, is_kept: impl Fn(usize) -> bool) -> Self {
+        self.map(|axis, all| if is_kept(axis) { all.clone() } else { all.first_from(0, 1) })
+    }
+
+    /// The offsets of the cells that [`Self::along`] keeps, among all cells.
+    pub fn offsets_along(&self, is_kept: impl Fn(usize) -> bool) -> Vec<usize> {
+        let strides = Vec::from_iter((0..self.rank()).map(|axis| self.cells_from(axis + 1)));
+        self.along(is_kept).sum_over_axes(|axis, rank, _| rank * strides[axis])
+    }
+
+    /// For each cell, the sum of one term from each free axis, which follows from the axis, the rank and the position.
+    pub fn sum_over_axes(&self, term: impl Fn(usize, usize, usize) -> usize) -> Vec<usize> {
+        self.free_axes().fold(vec![0], |outer, axis| {
+            let positions = self.positions(axis).iter().enumerate();
+            sums(
+                &outer,
+                &Vec::from_iter(positions.map(|(rank, position)| term(axis, rank, position))),
+            )
+        })
     }
 
     /// Shrinks to the smallest selection that still starts with the same `cells` cells.
@@ -115,4 +134,14 @@ impl Selection {
             }
         }
     }
+}
+
+/// The sum of each outer with each inner offset, in C order.
+pub(crate) fn sums(outer: &[usize], inner: &[usize]) -> Vec<usize> {
+    if let [inner] = inner {
+        return outer.iter().map(|outer| outer + inner).collect();
+    }
+    let mut sums = Vec::with_capacity(outer.len() * inner.len());
+    outer.iter().for_each(|outer| sums.extend(inner.iter().map(|inner| outer + inner)));
+    sums
 }

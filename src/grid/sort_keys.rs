@@ -43,8 +43,8 @@ impl Grid {
     pub fn orderings(&self, selection: &Selection) -> Vec<SortKey> {
         let mut orderings = Vec::new();
         for skip_constant in [false, true] {
-            for choice in 0..2 {
-                let ordering = self.ordering(selection, choice, skip_constant);
+            for is_second in [false, true] {
+                let ordering = self.ordering(selection, is_second, skip_constant);
                 if !ordering.is_empty() && !orderings.contains(&ordering) {
                     orderings.push(ordering);
                 }
@@ -53,7 +53,7 @@ impl Grid {
         orderings
     }
 
-    fn ordering(&self, selection: &Selection, choice: usize, skip_constant: bool) -> SortKey {
+    fn ordering(&self, selection: &Selection, is_second: bool, skip_constant: bool) -> SortKey {
         let mut ordering = SortKey::new();
         for axis in 0..self.axes.len() {
             let constant = selection.extent(axis) == 1;
@@ -61,7 +61,11 @@ impl Grid {
                 continue;
             }
             let keys = self.keys(axis);
-            if let Some(key) = keys.get(choice).or(keys.first()) {
+            // DataFusion's projections splice orderings where they share a column. From `(a, b, x)` and
+            // `(b, a, x)` they would conclude `(a, x)`, so the second choice has other columns than the first.
+            let is_other =
+                |key: &&SortKey| key.iter().all(|(a, _)| keys[0].iter().all(|(b, _)| a != b));
+            if let Some(key) = keys.iter().find(is_other).filter(|_| is_second).or(keys.first()) {
                 ordering.extend(key);
             } else if !constant {
                 // Where labels repeat, the later axes start over, so the ordering ends with this column.

@@ -9,13 +9,19 @@ use datafusion::arrow::array::ArrayRef;
 use datafusion::common::Result;
 
 use super::exec::Allowance;
-use super::{Counter, Grid, Layout, Meter, RecentChunks, Selection, Unmetered};
+use super::{Counter, Grid, Layout, Mask, Meter, RecentChunks, Selection, Unmetered};
 
 /// The values of a grid.
 #[async_trait]
 pub(crate) trait Source: Any + Debug + Send + Sync {
-    /// Says in plans and errors where the values are. The name never holds a credential.
+    /// Says in plans and errors where the values are, or what is done to the inputs. The name never holds a
+    /// credential.
     fn name(&self) -> String;
+
+    /// The grids that its values are worked out from.
+    fn inputs(&self) -> Vec<Input<'_>> {
+        Vec::new()
+    }
 
     /// How these variables are best read.
     fn layout(&self, variables: &[usize]) -> Layout;
@@ -26,8 +32,12 @@ pub(crate) trait Source: Any + Debug + Send + Sync {
         Ok(None)
     }
 
-    /// Whether its values are worked out from another grid's.
     fn is_derived(&self) -> bool {
+        !self.inputs().is_empty()
+    }
+
+    /// Whether a cell is made only together with the rest of its series.
+    fn gathers_series(&self) -> bool {
         false
     }
 
@@ -60,7 +70,24 @@ pub(crate) trait Source: Any + Debug + Send + Sync {
     fn reader(self: Arc<Self>, request: ReadRequest) -> Result<Arc<dyn Reader>>;
 }
 
+/// A grid that a source reads, as a plan shows it.
+pub(crate) struct Input<'a> {
+    pub grid: &'a Grid,
+    /// The cells that are read, unless these are all.
+    pub selection: Option<&'a Selection>,
+    pub mask: Option<&'a Mask>,
+    /// Whether the cells are moved or repeated.
+    pub is_reindexed: bool,
+}
+
+impl<'a> Input<'a> {
+    pub fn whole(grid: &'a Grid) -> Self {
+        Self { grid, selection: None, mask: None, is_reindexed: false }
+    }
+}
+
 /// A variable's values for a tile, which shows each of them in `repeat` cells and then starts over.
+#[derive(Clone)]
 pub(crate) struct View {
     pub values: ArrayRef,
     pub repeat: usize,

@@ -1,8 +1,9 @@
 //! Cuts a selection into tiles: the units in which values are read and work is shared.
 
+use std::iter::successors;
 use std::ops::Range;
 
-use super::{ChunkGrid, Layout, Positions, Selection};
+use super::{ChunkGrid, Layout, Positions, Selection, sums};
 
 /// The most bytes of values that one tile may hold for the sake of C order.
 const MAX_ORDERED_TILE_BYTES: usize = 32 << 20;
@@ -85,6 +86,21 @@ impl Tiling {
         })
     }
 
+    /// The numbers of the tiles that hold any of some selected cells.
+    pub fn overlapping(&self, cells: &Selection) -> Vec<usize> {
+        cells.free_axes().fold(vec![0], |outer, axis| {
+            let (spans, positions) = (&self.spans[axis], cells.positions(axis));
+            let holding = |start| positions.next_from(start).map(|position| spans.find(position));
+            let numbers = successors(holding(0), |number| holding(spans.get(*number).end));
+            sums(&outer, &Vec::from_iter(numbers.map(|number| number * self.stride(axis))))
+        })
+    }
+
+    /// What a selected position along an axis adds to the number of its tile.
+    pub fn number_along(&self, axis: usize, position: usize) -> usize {
+        self.spans[axis].find(position) * self.stride(axis)
+    }
+
     /// About the cells of the largest tile. The first may be cut off along any axis, and the next is not.
     pub fn largest(&self) -> usize {
         let extent = |axis| self.extents(axis).take(2).max().unwrap_or(0);
@@ -154,6 +170,14 @@ impl Spans {
         match self {
             Self::Regular { count, .. } => *count,
             Self::Listed(spans) => spans.len(),
+        }
+    }
+
+    /// The number of the range that holds a selected position.
+    fn find(&self, position: usize) -> usize {
+        match self {
+            Self::Regular { origin, step, .. } => (position - origin) / step,
+            Self::Listed(spans) => spans.partition_point(|span| span.end <= position),
         }
     }
 

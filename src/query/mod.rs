@@ -5,6 +5,7 @@
 
 mod arg_extremes;
 pub(crate) mod bind;
+pub(crate) mod observables;
 pub(crate) mod partitioned_task;
 mod prepared;
 pub(crate) mod rules;

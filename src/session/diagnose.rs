@@ -7,6 +7,8 @@ use unicode_width::UnicodeWidthStr;
 
 use super::lexer::{Token, TokenKind, conceal_credentials, is_keyword, keywords, quoted, tokens};
 use crate::errors::{did_you_mean, message, nearest, printable};
+use crate::observable::column;
+use crate::query::observables;
 
 /// How many characters of a long line are shown on each side of the error.
 const CONTEXT: usize = 60;
@@ -77,6 +79,9 @@ pub(super) fn diagnose(ctx: &SessionContext, sql: &str, error: &DataFusionError)
             culprit = matches!(root, DataFusionError::Plan(_)).then(|| name.to_owned());
         }
     }
+    if text.contains(column::SOURCES) {
+        text = about_an_observable(&text);
+    }
     if let Some(suggestion) = suggestion {
         text = format!("{}.{}", text.trim_end_matches('.'), did_you_mean(suggestion));
     }
@@ -95,6 +100,19 @@ pub(super) fn diagnose(ctx: &SessionContext, sql: &str, error: &DataFusionError)
         Some(position) => format!("{text}\n{}", point_at(sql, position)),
         None => text,
     }
+}
+
+/// Rewords an error of DataFusion's that spells out the type of an observable.
+fn about_an_observable(text: &str) -> String {
+    let short = text.replace(&column::data_type().to_string(), "Observable");
+    let function = short.split_once("call to '").and_then(|(_, rest)| rest.split('\'').next());
+    let first_sentence = short.split(['\n', '.']).next();
+    let place = match (function, first_sentence.filter(|first| first.contains("Observable"))) {
+        (Some(function), _) => format!(", in {function}"),
+        (None, Some(cause)) => format!(" ({cause})"),
+        (None, None) => String::new(),
+    };
+    format!("an observable is used where only a number makes sense{place}. {}", observables::ADVICE)
 }
 
 /// Finds a word such as `2m_temperature`, which the parser takes for a number and an alias.

@@ -7,6 +7,7 @@ use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::prelude::SessionContext;
 
 use super::rebuild::rebuild;
+use crate::query::observables;
 use crate::query::rules::{self, workarounds};
 use crate::query::settings::{Resources, Settings};
 use crate::query::tables::{by_url, functions};
@@ -37,7 +38,8 @@ pub(crate) fn register_with(ctx: &SessionContext, resources: Resources) -> Resul
     let reach = resources.reach;
     let logical = rules::with_our_optimizers(state.optimizers(), reach);
     let physical = workarounds::with_physical_workarounds(state.physical_optimizers(), reach);
-    rebuild(&mut state, |builder| {
+    rebuild(&mut state, |mut builder| {
+        builder.analyzer().get_or_insert_default().rules.insert(0, Arc::new(observables::Carry));
         builder.with_optimizer_rules(logical).with_physical_optimizer_rules(physical)
     });
     state.config_mut().set_extension(Arc::new(resources));
@@ -47,6 +49,7 @@ pub(crate) fn register_with(ctx: &SessionContext, resources: Resources) -> Resul
     }
     by_url::register(&mut state, ctx.state_weak_ref())?;
     register_functions(&mut state)?;
+    observables::register(&mut state)?;
     // The last planner to be added is asked first, and the last analyser rule runs last.
     rules::register(&mut state, reach)?;
     state.add_analyzer_rule(Arc::new(analysis::JoinedSamples(reach)));
@@ -54,12 +57,13 @@ pub(crate) fn register_with(ctx: &SessionContext, resources: Resources) -> Resul
 }
 
 fn register_functions(state: &mut SessionState) -> Result<()> {
-    for aggregate in analysis::aggregates().into_iter().chain(query::arg_extremes()) {
+    let aggregates = analysis::aggregates().into_iter().chain(observables::aggregates());
+    for aggregate in aggregates.chain(query::arg_extremes()) {
         if !state.aggregate_functions().contains_key(aggregate.name()) {
             state.register_udaf(Arc::new(aggregate))?;
         }
     }
-    for function in analysis::scalar_functions() {
+    for function in observables::scalar_functions() {
         if !state.scalar_functions().contains_key(function.name()) {
             state.register_udf(function)?;
         }

@@ -16,6 +16,7 @@ use super::dispatch::Reply;
 use super::statement::Statement;
 use super::{Effect, Error, Result, Session};
 use crate::export::labelled::{Dataset, Windows, all_columns, one_column};
+use crate::observable::shown::format_observables;
 use crate::query::rules::attributes::restore_attributes;
 use crate::query::tables::unnamed;
 use crate::query::{Prepared, stream_of};
@@ -142,7 +143,9 @@ impl QueryResult {
 
     /// Prints all rows as a table.
     pub async fn show(&self) -> Result<()> {
-        let table = pretty_format_batches(&self.collect().await?).map_err(DataFusionError::from)?;
+        let batches = self.collect().await?;
+        let batches = batches.iter().map(format_observables).collect::<Result<Vec<_>, _>>()?;
+        let table = pretty_format_batches(&batches).map_err(DataFusionError::from)?;
         println!("{table}");
         Ok(())
     }

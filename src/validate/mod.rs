@@ -27,8 +27,8 @@ use crate::query::{ComputedTable, CorrelatorInput};
 
 pub(crate) fn functions() -> Vec<NamedArgsFunction> {
     vec![
-        NamedArgsFunction { name: "validate", takes_tables: true, call: validate },
-        NamedArgsFunction { name: "violations", takes_tables: true, call: violations },
+        NamedArgsFunction::of_tables("validate", validate),
+        NamedArgsFunction::of_tables("violations", violations),
     ]
 }
 

@@ -137,7 +137,7 @@ def test_a_case_that_gives_text_is_a_key(lql, otherwise):
     plan, ours, plain = lql.results(
         f"{setup} EXPLAIN {sql};{sql}; SET latticeql.pushdown = false;{sql}"
     )
-    assert "tally of" in str(plan.to_pylist())
+    assert "tally by branches of" in str(plan.to_pylist())
     assert ours.to_pylist() == plain.to_pylist()
 
 

@@ -4,6 +4,7 @@ import corrfitter as cf
 import gvar as gv
 import h5py
 import numpy as np
+import pyarrow.parquet as pq
 import pyerrors as pe
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -44,6 +45,35 @@ def test_the_results_of_pyerrors(corpus):
     assert_allclose(recipe(corpus, "j_psi")["value"], 1.02093328, 1e-8)
     ours = recipe(corpus, "replicas")
     assert_allclose([ours["error"], ours["tau_int"]], [0.00221507796, 5.0452395], 2e-8)
+
+
+@pytest.mark.parametrize(
+    "name, digits, printed",
+    [
+        ("decay_constant", 5, "2.584707(24474)"),
+        ("charge_variance", 5, "145.942(10.431)"),
+        ("pcac_mass", 5, "0.00503432(53884)"),
+    ],
+)
+def test_observables_have_the_digits_of_pyerrors(corpus, name, digits, printed):
+    recipe_into_table(corpus, name)
+    assert corpus.column(f"SELECT format_error(value, {digits}) FROM 'result.parquet'") == [printed]
+
+
+def recipe_into_table(lql, name):
+    pq.write_table(
+        lql.table((lql.repository / f"sql/published/{name}.sql").read_text()),
+        lql.folder / "result.parquet",
+    )
+
+
+def test_the_three_point_function(corpus):
+    recipe_into_table(corpus, "three_point")
+    ours = row(
+        corpus, "SELECT obs_value(value) AS v, obs_error(value) AS e, dof FROM 'result.parquet'"
+    )
+    assert abs(ours["v"] - 0.76716) < 85e-5 / 5 and abs(ours["e"] - 85e-5) < 85e-5 / 5
+    assert ours["dof"] == 69
 
 
 def test_results_of_numpy_and_scipy(corpus):

@@ -196,6 +196,27 @@ def test_ctrl_c_ends_endless_work_and_endless_output(start, statement, sign):
     assert "| 42 |" in repl.run("SELECT 6 * 7 AS x;\r")
 
 
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT cume_dist() OVER (PARTITION BY time, operator1 ORDER BY correlation) AS x FROM big",
+        "SELECT count(DISTINCT md5(correlation::TEXT)) AS x FROM big GROUP BY time, operator1",
+        "SELECT sum(a.correlation * b.correlation) AS x FROM big a JOIN big b"
+        " USING (mc_time, time, internal1) GROUP BY a.time, a.internal2, b.internal2",
+    ],
+)
+def test_ctrl_c_ends_series_and_matrix_products_at_once(start, query):
+    repl = start("big.dat", "--memory-limit", "200M")
+    repl.type(f"SELECT max(x) FROM ({query});\r")
+    repl.wait_for(r"rows/s|. \ds$")
+    began = time.monotonic()
+    assert "cancelled" in repl.run("\x03")
+    assert "| 42 |" in repl.run("SELECT 6 * 7 AS x;\r")
+    # Work that went on behind the prompt would keep the process from ending.
+    repl.type("\\q\r")
+    assert repl.process.wait(30) == 0 and time.monotonic() - began < 30
+
+
 def test_ctrl_c_does_not_wait_for_a_server_that_never_answers(start):
     with socket.create_server(("127.0.0.1", 0)) as server:
         repl = start()

@@ -28,7 +28,8 @@ def test_any_view_of_an_array_is_a_grid(seed):
     assert_array_equal(diagonal.ravel(), values.diagonal().T.ravel())
     means = "SELECT avg(v) FROM a GROUP BY x, z"
     assert_allclose(session.sql(means).to_numpy(), values.mean(1, float))
-    assert "groups of (arrays of" in session.sql(f"EXPLAIN {means}").fetchall()[-1][1]
+    plan = session.sql(f"EXPLAIN {means}").fetchall()[-1][1]
+    assert "groups of arrays of" in " ".join(plan.split())
 
 
 def test_a_large_result_is_put_together_from_its_tiles():

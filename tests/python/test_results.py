@@ -146,6 +146,29 @@ def test_a_result_prints_as_a_table():
     assert "<td>&lt;b&gt;\\n</td>" in result._repr_html_()
 
 
+def test_observables_keep_their_configurations_and_replicas():
+    import pyerrors as pe
+
+    x = np.random.default_rng(0).normal(2, 0.1, size=(2, 50))
+    numbers = [list(range(10, 110, 2)), [*range(1, 20), *range(30, 61)]]
+    rows = ", ".join(
+        f"({value!r}, {number}, 'r{replica}')"
+        for replica in range(2)
+        for value, number in zip(x[replica].tolist(), numbers[replica], strict=True)
+    )
+    mean = "obs_mean(x, 'e', n, r) * obs('3.0(1)', 'z')"
+    result = latticeql.sql(f"SELECT 'a' AS key, {mean} AS m FROM (VALUES {rows}) t(x, n, r)")
+    theirs = pe.Obs(list(x), ["e|r0", "e|r1"], idl=numbers) * pe.cov_Obs(3.0, 0.1**2, "z")
+    ours = result.to_pyerrors()["a"]
+    assert ours.idl == theirs.idl and (ours - theirs).is_zero()
+    assert_allclose(list(ours.r_values.values()), list(theirs.r_values.values()))
+    for obs in (ours, theirs):
+        obs.gamma_method()
+    assert_allclose(ours.dvalue, theirs.dvalue)
+    assert str(theirs) in repr(result)
+    assert latticeql.sql("SELECT obs(2.5)").to_pyerrors().value == 2.5
+
+
 def test_samples_become_observables():
     subprocess.run([sys.executable, "-m", "latticeql", "-q", "demo", "run"], check=True)
     files = "'run/corr0RPpR.dat*', 'run/avac0.dat*'"
@@ -156,6 +179,8 @@ def test_samples_become_observables():
     for state, t, value, error in rows.fetchall():
         masses[state, t].gamma_method(S=0)
         assert_allclose([masses[state, t].value, masses[state, t].dvalue], [value, error], 1e-6)
+    later = latticeql.sql(call.format(", samples => true, mc_start => 11, mc_step => 2"))
+    assert later.to_pyerrors()[0, 0].idl["ensemble"][:2] == range(11, 15, 2)
     with pytest.raises(latticeql.Error, match="samples => true"):
         rows.to_pyerrors()
     with pytest.raises(latticeql.Error, match="samples after 10 are missing"):

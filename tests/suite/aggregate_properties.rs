@@ -42,8 +42,12 @@ pub fn aggregate(
             "ORDER BY k0, k1",
         ][..],
     );
-    (subsequence(keys, 0..=4).prop_shuffle(), prop::collection::vec(call, 1..4), outer).prop_map(
-        |(keys, calls, outer)| {
+    (
+        subsequence(keys, 0..=keys.len().min(4)).prop_shuffle(),
+        prop::collection::vec(call, 1..4),
+        outer,
+    )
+        .prop_map(|(keys, calls, outer)| {
             let named = |prefix, exprs: Vec<String>| {
                 exprs.into_iter().enumerate().map(move |(n, expr)| format!("{expr} AS {prefix}{n}"))
             };
@@ -69,8 +73,7 @@ pub fn aggregate(
                 "ORDER BY k0, k1" => format!("SELECT k0, k1 FROM ({inner}) {outer}"),
                 _ => format!("SELECT * FROM ({inner}) {outer}"),
             }
-        },
-    )
+        })
 }
 
 /// Gives the plan.
@@ -200,11 +203,86 @@ pub const VALUE_KEYS: [&str; 9] =
 fn grouped_by_values() {
     let query = aggregate(&VALUE_KEYS, &STORE_ARGUMENTS);
     let cases = (zarr_properties::setup(), query, zarr_properties::filter());
-    for_cases(200, 0.2, cases, async |(setup, sql, filter)| {
+    for_cases(250, 0.08, cases, async |(setup, sql, filter)| {
         let (lab, plain) = setup.open().await;
         let sql = sql.replace("TABLE", "z").replace("FILTER_HERE", &filter);
         assert_same(&lab, Some(&plain), &sql).await.contains("tally of")
     });
+}
+
+#[test]
+fn grouped_by_a_case() {
+    let keys = &["CASE WHEN a < 30 THEN 'low' WHEN b % 2 = 0 THEN 'even' END"];
+    for_cases(
+        60,
+        0.2,
+        (zarr_properties::setup(), aggregate(keys, &STORE_ARGUMENTS)),
+        async |(setup, sql)| {
+            let (lab, plain) = setup.open().await;
+            let sql = sql.replace("TABLE", "z").replace("FILTER_HERE", "");
+            assert_same(&lab, Some(&plain), &sql).await.contains("tally by branches of")
+        },
+    );
+}
+
+pub fn grouping_sets() -> impl Strategy<Value = String> {
+    let sets = select(
+        &[
+            "ROLLUP (k, y)",
+            "CUBE (y, k)",
+            "y, ROLLUP (k)",
+            "GROUPING SETS ((k), (y))",
+            "GROUPING SETS ((), (y), (y, k))",
+        ][..],
+    );
+    let calls = select(
+        &["avg(a), count(*)", "var(a), min(b), sum(c)", "median(a), count(DISTINCT c)", "1"][..],
+    );
+    let (key, filter) =
+        (select(&["t", "nullif(x, 2)", "b % 3", "c"][..]), zarr_properties::filter());
+    (sets, calls, key, filter).prop_map(|(sets, calls, key, filter)| {
+        format!("SELECT grouping(k), grouping(y, k), k, y, {calls} FROM (SELECT {key} k, * FROM z {filter}) GROUP BY {sets} ORDER BY 1, 2, 3, 4")
+    })
+}
+
+#[test]
+fn with_grouping_sets() {
+    for_cases(120, 0.4, (zarr_properties::setup(), grouping_sets()), async |(setup, sql)| {
+        let plan = assert_same(&setup.open().await.0, None, &sql).await;
+        plan.contains("groups ") && !plan.contains("on_rows_because")
+    });
+}
+
+/// A key of some axes is a label of their points, for groups, partitions and joins.
+#[test]
+fn keys_of_several_axes_are_labels() {
+    let key = select(&["zone", "nullif(zone, 2)", "zone + x", "x * y % 3", "(t + y) % 7"][..]);
+    let query = select(
+        &[
+            "SELECT # k, median(v), count(DISTINCT v) FROM s GROUP BY 1",
+            "SELECT t, # k, avg(v), max(x) FROM s WHERE y <> 1 AND v <> 4 GROUP BY 1, 2",
+            "SELECT t, name, count(*), sum(v) FROM s JOIN (VALUES (0, 'a'), (1, 'b'), (1, 'c'), (3, 'b')) n(id, name) ON # = id GROUP BY 1, 2",
+            "SELECT t, y, x, name FROM s LEFT JOIN (VALUES (0, 'a'), (2, 'b')) n(id, name) ON # = id",
+        ][..],
+    );
+    for_cases(
+        60,
+        0.6,
+        (key, query, prop::array::uniform3(2..9_usize)),
+        async |(key, query, chunks)| {
+            let lab = Lab::new();
+            let value = |at: &[usize]| [f64::NAN, 1.0, 2.5, 4.0, 7.0][(at[0] * at[1] + at[2]) % 5];
+            Array::new(&["t", "y", "x"], &[12, 5, 6], &chunks, "<f4")
+                .write(&lab, "s.zarr/v", value);
+            let zones = Array::new(&["y", "x"], &[5, 6], &[2, 3], "<i8");
+            zones.write(&lab, "s.zarr/zone", |at| (at[0] * at[1] % 4) as f64);
+            lab.rows("CREATE EXTERNAL TABLE s STORED AS ZARR LOCATION '$DIR/s.zarr'").await;
+            let plan = assert_same(&lab, None, &query.replace('#', key)).await;
+            plan.contains("view of reindexed s.zarr")
+                && !plan.contains("AggregateExec")
+                && !plan.contains("JoinExec")
+        },
+    );
 }
 
 /// A mask that is the same at all times is looked at once for each place.

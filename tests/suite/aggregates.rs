@@ -47,7 +47,10 @@ async fn aggregates_are_reduced_on_the_grid() {
     ] {
         let plan = lab.text(&format!("EXPLAIN ANALYZE {query}")).await;
         assert!(!plan.contains("AggregateExec") && !plan.contains("SortExec"), "{plan}");
-        assert_has(&plan, &["source=groups of", &format!("bytes_read={bytes},")]);
+        assert_has(
+            &crate::support::on_one_line(&plan),
+            &["source= groups of", &format!("bytes_read={bytes},")],
+        );
     }
     lab.rows("SET latticeql.pushdown = false").await;
     assert_has(
@@ -161,6 +164,6 @@ async fn aggregates_without_a_kernel_get_their_groups_from_the_grid() {
         "SELECT internal1, time, gamma_error(sin(correlation), mc_time) FROM corr WHERE internal2 = 1 GROUP BY 1, 2",
     ] {
         let plan = assert_same(&lab, None, query).await;
-        assert!(plan.contains("source=groups of") && !plan.contains("AggregateExec"), "{plan}");
+        assert!(plan.contains("source= groups of") && !plan.contains("AggregateExec"), "{plan}");
     }
 }

@@ -77,6 +77,7 @@ fn scripts_include_others_change_settings_and_quit() {
 async fn each_function_has_help_with_its_true_options_and_a_working_example() {
     let lab = crate::analysis::demo().await;
     lab.write("PL0RPpR.dat", SMALL.file(2, (0..32).map(f64::from)));
+    lab.write("run/scale.json", r#"{"obsdata": [{"type": "Obs", "layout": "1", "value": [1.5]}]}"#);
     let (ours, plain) =
         (lab.ctx.state(), latticeql::datafusion::prelude::SessionContext::new().state());
     let tables =
@@ -86,7 +87,9 @@ async fn each_function_has_help_with_its_true_options_and_a_working_example() {
         .keys()
         .filter(|name| !plain.aggregate_functions().contains_key(*name));
     let listed = lab.run(&["-c", "\\h"]).out;
-    for name in tables.chain(aggregates) {
+    let scalars =
+        ours.scalar_functions().keys().filter(|name| !plain.scalar_functions().contains_key(*name));
+    for name in tables.chain(aggregates).chain(scalars) {
         assert_has(&listed, &[name]);
         let page = lab.run(&["-c", &format!("\\h {name}")]).out;
         let example = page

@@ -4,6 +4,7 @@ use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 
 use crate::ensemble::spelled;
+use crate::stores::Array;
 use crate::support::{Lab, for_cases};
 use crate::{scan_properties, zarr_properties};
 
@@ -31,7 +32,11 @@ pub const CORRELATOR_SIDES: [&str; 4] = [
 
 const SAME: [&str; 3] = ["l.t = r.t", "l.x = r.x", "l.y = r.y"];
 
-const OTHER_CONDITIONS: [&str; 14] = [
+const OTHER_CONDITIONS: [&str; 18] = [
+    "abs(l.t - r.t) <= 1",
+    "l.x - r.y < 1",
+    "r.t - l.y >= 0.5",
+    "l.v = r.x",
     "l.t = r.t + 1",
     "l.x = r.y",
     "l.y = r.x",
@@ -81,6 +86,8 @@ pub fn join(sides: &'static [&'static str]) -> impl Strategy<Value = String> {
             "LEFT JOIN",
             "LEFT JOIN",
             "RIGHT JOIN",
+            "FULL JOIN",
+            "FULL JOIN",
             "EXISTS",
             "NOT EXISTS",
         ][..],
@@ -112,7 +119,7 @@ fn is_on_grid(plan: &str) -> bool {
 
 #[test]
 fn joins_of_stores() {
-    for_cases(300, 0.6, (zarr_properties::setup(), join(&STORE_SIDES)), async |(setup, sql)| {
+    for_cases(400, 0.55, (zarr_properties::setup(), join(&STORE_SIDES)), async |(setup, sql)| {
         is_on_grid(&assert_same(&setup.open().await.0, &sql).await)
     });
 }
@@ -195,6 +202,56 @@ fn unions() {
         let sql = query.replace("TABLE", &union).replace("FILTER_HERE", "WHERE y <> 2");
         assert_same(&setup.open().await.0, &sql).await.contains("partial ")
     });
+}
+
+#[test]
+fn steps_above_unions() {
+    let branch = select(
+        &[
+            "SELECT t, x, y, a v FROM z",
+            "SELECT t, x, y, b v FROM z WHERE t_index > 0",
+            "SELECT t + 9 t, x, y, a + c v FROM z WHERE t_index < 3 AND b % 3 > 0",
+            "SELECT t, x + 1 x, y, c v FROM z",
+            "SELECT t % 2 t, x_index x, y, avg(a) v FROM z GROUP BY 1, 2, 3",
+        ][..],
+    );
+    let step = select(
+        &[
+            "SELECT part, y, median(v) FROM # GROUP BY 1, 2",
+            "SELECT t, x, count(DISTINCT v), median(v) FROM # WHERE y <> 1 GROUP BY 1, 2",
+            "SELECT part, t, x, y, v, sum(v) OVER (PARTITION BY x, y ORDER BY t) FROM # ORDER BY 1, 2, 3, 4, 5, 6",
+            "SELECT part, t, x, y, v, rank() OVER (PARTITION BY t, y ORDER BY v) FROM # ORDER BY 1, 2, 3, 4, 5, 6",
+            "SELECT part, u.t, count(*), sum(v * b) FROM # JOIN z USING (y) GROUP BY 1, 2",
+        ][..],
+    );
+    let cases = (zarr_properties::setup(), prop::collection::vec(branch, 2..4), step);
+    for_cases(100, 0.5, cases, async |(setup, branches, step)| {
+        let branches = branches
+            .iter()
+            .enumerate()
+            .map(|(n, branch)| format!("SELECT {n} part, * FROM ({branch})"));
+        let sql =
+            step.replace('#', &format!("({}) u", Vec::from_iter(branches).join(" UNION ALL ")));
+        let plan = assert_same(&setup.open().await.0, &sql).await;
+        plan.contains("union of") && !plan.contains("UnionExec")
+    });
+}
+
+/// Trying all pairs of so many positions is refused, so only a search keeps these joins on the grid.
+#[tokio::test]
+async fn a_band_is_found_by_searching() {
+    let (lab, steps) = (Lab::new(), 20_000);
+    Array::new(&["t"], &[steps], &[5000], "<f8").write(&lab, "s.zarr/v", |at| at[0] as f64);
+    for (band, pairs) in [
+        ("a.t BETWEEN b.t - 2 AND b.t + 2", 5 * steps - 6),
+        ("abs(a.t - b.t) < 2", 3 * steps - 2),
+        ("a.t - b.t <= 1.5 AND 0 < a.t - b.t", steps - 1),
+        ("b.t * 0.5 >= a.t * 0.5 AND b.t - a.t < 3", 3 * steps - 3),
+    ] {
+        let sql = format!("SELECT count(b.v) FROM '$DIR/s.zarr' a JOIN '$DIR/s.zarr' b ON {band}");
+        assert!(is_on_grid(&lab.plan(&sql).await), "{band}");
+        assert_eq!(lab.text(&sql).await, pairs.to_string(), "{band}");
+    }
 }
 
 /// A join on a value stays DataFusion's, and its other key prunes.

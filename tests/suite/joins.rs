@@ -47,68 +47,68 @@ pub const WORK: [(&str, &str, usize, &str); 11] = [
         "SELECT lead, avg(f.v - w.v) FROM f JOIN w ON w.time = init + lead AND w.lat = f.lat AND w.lon = f.lon GROUP BY 1 ORDER BY 1",
         "1 1.0, 2 2.0",
         3 + 16,
-        "groups of (zip of (f.zarr, selection=[init: all 3, lead: all 2, lat: all 4, lon: all 6]) and reindexed (w.zarr,",
+        "groups of zip of f.zarr reindexed w.zarr",
     ),
     (
         "SELECT max(v - normal) FROM w NATURAL JOIN (SELECT lat, lon, avg(v) normal FROM w GROUP BY 1, 2) n",
         "550.0",
         // The second pass finds these few chunks still at hand.
         24,
-        "and reindexed (groups of (w.zarr,",
+        "zip of w.zarr reindexed groups of w.zarr",
     ),
     (
         "SELECT min(b.v - a.v), count(*) FROM w a, w b WHERE b.time = a.time + 1 AND a.lat = b.lat AND a.lon = b.lon",
         "100.0 264",
         24,
-        "zip of (w.zarr, selection=[time: 0..10 (11 of 12), lat: all 4, lon: all 6]) and (w.zarr, selection=[time_1: 1..11 (11 of 12),",
+        "zip of w.zarr [time: 0..10 (11 of 12), lat: all 4, lon: all 6] w.zarr [time_1: 1..11 (11 of 12),",
     ),
     (
         "SELECT id, v FROM events JOIN w USING (time, lat, lon) ORDER BY id",
         "1 1135.0, 2 0.0, 3 111.0",
         2,
-        "zip of (a table, selection=[id: all 3]) and reindexed (w.zarr,",
+        "zip of a table reindexed w.zarr",
     ),
     (
         "SELECT id, count(v) FROM events e LEFT JOIN w ON w.lat = e.lat AND w.lon = e.lon + 1 GROUP BY id ORDER BY id",
         "1 0, 2 12, 3 12",
         6,
-        "groups of (zip of",
+        "zip of reindexed a table reindexed w.zarr",
     ),
     (
         "SELECT id, count(v) FROM w JOIN events e ON w.lat >= e.lat AND w.lon <= e.lon WHERE id > 1 GROUP BY id ORDER BY id",
         "2 12, 3 48",
         6,
-        "groups of (zip of reindexed (w.zarr,",
+        "groups of zip of reindexed w.zarr",
     ),
     (
         "SELECT v FROM w WHERE (time, lat, lon) IN ((11, 0.1, 5), (0, 0.4, 0), (1, 0.3, 1), (1, 0.4, 2))",
         "0.0, 102.0, 111.0, 1135.0",
         2,
-        "reindexed (w.zarr,",
+        "reindexed w.zarr",
     ),
     (
         "SELECT sum(v) FROM w WHERE (lat = 0.1 AND lon = 5) OR (lat = 0.4 AND lon = 0) OR (lat = 0.3 AND lon = 1) OR (lat = 0.2 AND lon = 4)",
         "27240.0",
         12,
-        "groups of (reindexed (w.zarr,",
+        "groups of view of reindexed w.zarr",
     ),
     (
         "SELECT min(v) FROM w JOIN (SELECT time FROM w GROUP BY time HAVING max(v) > 1000) late USING (time)",
         "1000.0",
         4,
-        "groups of ((w.zarr, selection=[time: 10..11 (2 of 12),",
+        "groups of view of w.zarr [time: 10..11 (2 of 12),",
     ),
     (
         "SELECT min(v) FROM w WHERE time = (SELECT max(time) FROM w)",
         "1100.0",
         4,
-        "groups of (w.zarr, selection=[time: 11 (1 of 12),",
+        "groups of w.zarr [time: 11 (1 of 12),",
     ),
     (
         "SELECT max(v) FROM w WHERE time IN (SELECT init FROM f)",
         "435.0",
         8,
-        "groups of ((w.zarr, selection=[time: 0..1 | 4 (3 of 12),",
+        "groups of view of w.zarr [time: 0..1 | 4 (3 of 12),",
     ),
 ];
 
@@ -131,7 +131,10 @@ async fn everyday_work_stays_on_the_grid() {
 async fn a_plan_says_why_it_works_on_rows() {
     let lab = lab().await;
     for (sql, reason) in [
-        ("SELECT * FROM w FULL JOIN events USING (time)", "it is a full join"),
+        (
+            "SELECT * FROM w FULL JOIN events e ON w.time = e.time AND v > id",
+            "an outer join's condition",
+        ),
         ("SELECT * FROM w JOIN events ON v = id", "it joins on values"),
         ("SELECT * FROM w JOIN range(100000) ON time = value", "the other table is too large"),
         (
@@ -142,12 +145,20 @@ async fn a_plan_says_why_it_works_on_rows() {
             "SELECT * FROM w JOIN (SELECT 1 / (id - 1) n FROM events) ON time = n",
             "an expression fails",
         ),
-        ("SELECT time, sum(v) FROM w GROUP BY ROLLUP (time)", "it has grouping sets"),
         (
-            "SELECT rank() OVER (PARTITION BY lat, lon ORDER BY v) FROM w",
-            "a window is ordered by a value",
+            "SELECT time, sum(v) FROM w GROUP BY GROUPING SETS (time, time)",
+            "its grouping sets repeat",
         ),
-        ("SELECT lag(v) OVER (ORDER BY time) FROM w", "a window does not run along one axis"),
+        (
+            "SELECT v, count(*) FROM (SELECT * FROM w WHERE random() < 0.5) GROUP BY v",
+            "an expression is volatile",
+        ),
+        ("SELECT lat, max(v) FROM (SELECT * FROM w LIMIT 50) GROUP BY lat", "its input is no grid"),
+        ("SELECT max(u) FROM (SELECT unnest([v, 2 * v]) u FROM w)", "its input is no grid"),
+        (
+            "SELECT median(v) FROM (SELECT v FROM w UNION ALL SELECT v FROM f)",
+            "the grids of its UNION ALL",
+        ),
     ] {
         assert_has(&lab.plan(sql).await, &[&format!("on_rows_because={reason}")]);
     }
@@ -204,4 +215,13 @@ async fn a_small_table_meets_only_the_cells_that_pass_its_subquerys_filter() {
         let sql = format!("SELECT id FROM events WHERE time {test} ({times}) ORDER BY id");
         assert_eq!(lab.rows(&sql).await.join(", "), ids);
     }
+}
+
+/// The points that the join leaves rise in `(time, lon)` and in `(lon, time)`.
+#[tokio::test]
+async fn two_orders_of_the_same_columns_make_no_third() {
+    let sql = "SELECT time a, lat b, lon c FROM w WHERE time IN (1, 2) AND lon IN (1, 2) AND NOT EXISTS \
+        (SELECT 1 FROM (VALUES (1, 1)) r(t, y) WHERE time = t + 1 AND (time = t OR lon = y)) ORDER BY a, b DESC, c";
+    let plan = crate::aggregate_properties::assert_same(&lab().await, None, sql).await;
+    assert_has(&plan, &["SortExec", "output_ordering"]);
 }

@@ -99,11 +99,11 @@ impl Lab {
         self.rows(sql).await.join("\n")
     }
 
-    /// The physical plan of a query.
+    /// The physical plan of a query, on one line and with single spaces.
     pub async fn plan(&self, sql: &str) -> String {
         let plan = self.ctx.sql(&self.expand(sql)).await.unwrap().create_physical_plan().await;
         let plan = plan.unwrap_or_else(|error| panic!("{sql}: {error}"));
-        self.shorten(&displayable(plan.as_ref()).indent(false).to_string())
+        on_one_line(&self.shorten(&displayable(plan.as_ref()).indent(false).to_string()))
     }
 
     pub async fn error(&self, sql: &str) -> String {
@@ -148,10 +148,15 @@ impl From<Output> for Ran {
     }
 }
 
+pub fn on_one_line(text: &str) -> String {
+    Vec::from_iter(text.split_whitespace()).join(" ")
+}
+
 pub fn cells(batches: &[RecordBatch]) -> Vec<Vec<String>> {
     let options = FormatOptions::new().with_null("NULL");
     let mut rows = Vec::new();
     for batch in batches {
+        let batch = latticeql::format_observables(batch).unwrap();
         let columns: Vec<_> =
             batch.columns().iter().map(|c| ArrayFormatter::try_new(c, &options).unwrap()).collect();
         rows.extend(

@@ -6,17 +6,25 @@ use crate::support::{Lab, assert_has};
 
 /// `v` grows by 100 from one time to the next. Each call has the sum of its column, the chunks that it
 /// reads, and its source.
-const WORK: [(&str, &str, usize, &str); 5] = [
+const WORK: [(&str, &str, usize, &str); 8] = [
+    ("rank() OVER (# ORDER BY v DESC)", "1872", 24, "window on series along [time] of w.zarr"),
+    ("ntile(2) OVER (# ORDER BY time)", "432", 0, "window on series along [time] of w.zarr"),
+    (
+        "median(v) OVER (PARTITION BY time, v > 20)",
+        "163480.0",
+        24,
+        "groups in series along [lat, lon]",
+    ),
     (
         "avg(v) OVER (# ORDER BY time ROWS 2 PRECEDING)",
         "138240.0",
         24,
-        "frames along time of (w.zarr)",
+        "frames along time of w.zarr",
     ),
     ("count(v) OVER (# ORDER BY time DESC)", "1872", 24, "frames along time"),
-    ("lag(v) OVER (# ORDER BY time)", "136620.0", 24, "reindexed (w.zarr,"),
-    ("max(v) OVER (#)", "321840.0", 24, "reindexed (groups of (w.zarr,"),
-    ("row_number() OVER (# ORDER BY time)", "1872", 0, "groups of (w.zarr,"),
+    ("lag(v) OVER (# ORDER BY time)", "136620.0", 24, "reindexed w.zarr"),
+    ("max(v) OVER (#)", "321840.0", 24, "reindexed groups of w.zarr"),
+    ("row_number() OVER (# ORDER BY time)", "1872", 0, "groups of w.zarr"),
 ];
 
 #[tokio::test]

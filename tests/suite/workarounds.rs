@@ -20,6 +20,13 @@ fn every_workaround_has_a_test_under_its_name() {
     }
 }
 
+#[test]
+fn negation_of_an_observable_leaves_that_of_others_alone() {
+    let sql = "SELECT -x, -(-x) ^ 2, -v, -2 FROM (SELECT obs('3.0(1)', 'a') AS x, 0.0 AS v)";
+    let ran = Lab::new().run(&["--format", "csv", "-c", sql]);
+    assert_eq!(ran.out.lines().last(), Some("-3.00(10),-9.00(60),-0.0,-2"), "{}", ran.err);
+}
+
 #[tokio::test]
 async fn changed_files_are_named_in_datafusions_own_scans() {
     for lab in Lab::both_ways(1, 2000) {

@@ -1,200 +1,249 @@
-//! Fits an SQL expression to points, for continuum and chiral limits.
+//! Fits any model that is written in SQL to points.
 //!
-//! [`formula`] is the expression, and [`points`] reads a table as points with their errors or samples.
+//! A [`formula`] is bound to the [`points`] ([`binding`]), which gives a [`term`] with exact slopes. With the
+//! [`priors`], the [`abscissae`] and the [`covariance`] of it all, that makes a [`problem`] for the minimiser.
+//! The errors of the [`quantities`] follow from the minimum.
 
+mod abscissae;
+mod binding;
+mod covariance;
+mod doubts;
 pub(super) mod formula;
+pub(super) mod parameter;
+pub(super) mod plain_sql;
 pub(super) mod points;
+pub(super) mod priors;
+mod problem;
+mod quantities;
+pub(super) mod samples;
+mod term;
 
 use std::collections::BTreeSet;
 
+use datafusion::arrow::array::RecordBatch;
+use datafusion::execution::SessionState;
+
+use self::abscissae::Abscissae;
+use self::binding::Variables;
+use self::covariance::{Covariance, Flaw};
 use self::formula::Formula;
-use self::points::{PointSet, Points};
-use super::numerics::least_squares::{Effort, Minimum, Posterior, Residuals, minimise};
-use super::numerics::resampling::ResamplingMethod;
-use super::numerics::weights::{Weights, WeightsError};
-use super::sample_kinds::check_count;
+use self::parameter::{ByParameter, Parameter};
+use self::points::{Errors, Points};
+use self::priors::Priors;
+use self::problem::{Problem, Unknowns};
+use self::quantities::Solution;
+use super::fingerprint::Fingerprint;
+use super::numerics::least_squares::{Effort, Minimum, minimise};
 use super::spectrum::Tried;
-use super::warnings::check_autocorrelation;
+use crate::errors::message;
+use crate::observable::Observable;
 
 /// The starting values that are tried in turn for the parameters that have none.
 const STARTS: [f64; 5] = [1.0, 0.1, -1.0, 10.0, 0.001];
 
-pub(super) struct CurveFit {
-    pub formula: Formula,
-    pub start: Vec<Option<f64>>,
-    /// The variables at which the curve is wanted, in place of the parameters.
-    pub at: Option<Vec<Vec<f64>>>,
+/// The operations that one start may take: about a second's.
+const PATIENCE: usize = 2_000_000_000;
+
+/// A large fit gets this many steps, however long they take.
+const LEAST_STEPS: usize = 100;
+
+#[derive(Clone, Copy)]
+pub(super) struct CurveFit<'a> {
+    pub state: &'a SessionState,
+    pub formula: &'a Formula,
+    pub start: &'a ByParameter<f64>,
+    pub priors: &'a Priors,
+    /// The rows at which the curve is wanted, in place of the parameters.
+    pub at: Option<&'a RecordBatch>,
+    pub errors: Errors,
     pub correlated: bool,
-    pub method: ResamplingMethod,
+    pub svdcut: Option<f64>,
+    pub gives_observables: bool,
     /// The numbers of jackknife samples that an ensemble may have, if they are known.
-    pub counts: BTreeSet<usize>,
+    pub counts: &'a BTreeSet<usize>,
+    /// Of all points of the group, whichever are fitted.
+    pub data: Fingerprint,
+    /// The prefix of warnings.
+    pub whose: &'a str,
 }
 
 /// The result of a fit.
 pub(super) struct FittedCurve {
-    /// Each parameter, or the curve at each wanted point, with its error.
-    pub quantities: Vec<(f64, f64)>,
+    pub parameters: Vec<Parameter>,
+    pub quantities: Quantities,
+    pub points: usize,
     pub chi2: f64,
     pub dof: usize,
     /// Whether `chi2` has taken all correlations into account.
     pub is_complete: bool,
 }
 
-struct Curve<'a> {
-    formula: &'a Formula,
-    /// For each independent set of points, their number and their weights.
-    weights: &'a [(usize, Weights)],
-    points: Points,
+/// Each parameter, or the curve at each wanted row.
+pub(super) enum Quantities {
+    WithErrors(Vec<(f64, f64)>),
+    Observables(Vec<Observable>),
 }
 
-impl Curve<'_> {
-    fn weighted(&self, unweighted: Vec<f64>) -> Vec<f64> {
-        let mut unweighted = unweighted.into_iter();
-        self.weights
-            .iter()
-            .flat_map(|(len, weights)| weights.apply(unweighted.by_ref().take(*len).collect()))
-            .collect()
-    }
+fn tried<T>(outcome: datafusion::common::Result<T>) -> Tried<T> {
+    outcome.map_err(|error| message(&error))
 }
 
-impl Residuals for Curve<'_> {
-    fn at(&self, parameters: &[f64]) -> Vec<f64> {
-        let model = self.formula.values(&self.points.variables, parameters);
-        self.weighted(
-            model.iter().zip(&self.points.values).map(|(model, value)| model - value).collect(),
-        )
+impl CurveFit<'_> {
+    pub fn fit(&self, rows: &RecordBatch) -> Tried<FittedCurve> {
+        let points = tried(Points::read(rows, self.formula, self.errors))?;
+        // Only the samples show which variables have errors.
+        let formula = tried(self.formula.for_more_abscissae(self.state, points.rows.schema_ref()))?;
+        CurveFit { formula: formula.as_ref().unwrap_or(self.formula), ..*self }.fit_points(points)
     }
 
-    fn slopes(&self, parameters: &[f64]) -> Vec<Vec<f64>> {
-        self.formula
-            .slopes(&self.points.variables, parameters)
-            .into_iter()
-            .map(|slopes| self.weighted(slopes))
-            .collect()
-    }
-}
-
-impl CurveFit {
-    pub fn fit(&self, parts: &[PointSet]) -> Tried<FittedCurve> {
-        let weights = parts.iter().map(|part| self.weights(part)).collect::<Tried<Vec<_>>>()?;
-        let curve = |varied: Option<(usize, usize)>| {
-            let sample =
-                |at: usize| varied.filter(|varied| varied.0 == at).map_or(0, |varied| varied.1);
-            let points = Points::joined(
-                parts.iter().enumerate().map(|(at, part)| &part.samples[sample(at)]),
-            );
-            Curve { formula: &self.formula, weights: &weights, points }
+    fn fit_points(&self, points: Points) -> Tried<FittedCurve> {
+        let Variables { rows, abscissae } = tried(self.formula.read(&points.rows))?;
+        let (unknowns, priors) = self.unknowns(&rows, abscissae)?;
+        let count = points.values.len();
+        let dof = self.degrees_of_freedom(count, priors.len(), unknowns.parameters.len())?;
+        let free = unknowns.abscissae.free.iter().map(|at| &unknowns.abscissae.measured[*at]);
+        let measured = Vec::from_iter(points.values.iter().chain(&priors).chain(free));
+        let correlated =
+            if self.correlated { 0..measured.len() } else { count..count + priors.len() };
+        let covariance = Covariance::new(&measured, correlated, self.svdcut)
+            .map_err(|flaw| describe_flaw(flaw, &points, &unknowns, &measured))?;
+        let problem = Problem {
+            model: &tried(self.formula.bind(&rows, &unknowns.parameters))?,
+            unknowns: &unknowns,
+            covariance: &covariance,
+            measurements: &Vec::from_iter(measured.iter().map(|measured| measured.value)),
         };
-        let (full, names) = (curve(None), self.formula.parameters.join(", "));
-        let count = full.points.values.len();
-        let dof = count
-            .checked_sub(self.start.len())
-            .ok_or_else(|| format!("there are more parameters ({names}) than points ({count})"))?;
-        let best = self.search(&full)?;
-        let posterior = Posterior::new(&full.slopes(&best.parameters)).ok_or_else(|| {
-            format!("the points do not determine all of the parameters {names}. Is a column's name misspelt, or does it need start => {{..}}?")
-        })?;
-        let mut variances = vec![0.0; self.quantities(&best.parameters).len()];
-        for (at, part) in parts.iter().enumerate().filter(|numbered| numbered.1.errors.is_none()) {
-            let refit = |sample: usize| match minimise(
-                &curve(Some((at, sample))),
-                &best.parameters,
-                Effort::Full,
-            ) {
-                Minimum { parameters, has_converged: true, .. } => Ok(self.quantities(&parameters)),
-                _ => Err(format!(
-                    "{}the fit does not converge in sample {sample}",
-                    part.message_prefix
-                )),
-            };
-            check_count(part.samples.len() - 1, &self.counts)
-                .map_err(|cause| format!("{}{cause}", part.message_prefix))?;
-            let samples = (1..part.samples.len()).map(refit).collect::<Tried<Vec<_>>>()?;
-            for (quantity, variance) in variances.iter_mut().enumerate() {
-                let samples = Vec::from_iter(samples.iter().map(|refitted| refitted[quantity]));
-                if self.method == ResamplingMethod::Jackknife {
-                    check_autocorrelation("fit_curve", &samples);
-                }
-                *variance += self.method.error(&samples).powi(2);
+        let best = self.search(problem)?;
+        let solution =
+            Solution::new(self, problem, &measured, &best.parameters, !priors.is_empty())?;
+        let quantities = solution.quantities(points.samples.as_ref())?;
+        if self.errors == Errors::Observables {
+            doubts::warn_of_autocorrelation(self.whose, &points.values);
+            if self.svdcut.is_none() {
+                doubts::warn_of_few_bins(self.whose, &points.values, &covariance);
             }
         }
-        let errors = match parts[0].errors {
-            Some(_) => self.propagated(&best.parameters, &posterior),
-            None => variances.into_iter().map(f64::sqrt).collect(),
-        };
-        let is_complete = self.correlated
-            || parts.iter().all(|part| part.errors.is_some() || part.samples[0].values.len() == 1);
         Ok(FittedCurve {
-            quantities: self.quantities(&best.parameters).into_iter().zip(errors).collect(),
+            parameters: unknowns.parameters.clone(),
+            quantities,
+            points: count,
             chi2: best.chi2,
             dof,
-            is_complete,
+            is_complete: covariance.is_complete,
         })
     }
 
-    /// Returns the number of a set's points, and their weights.
-    fn weights(&self, part: &PointSet) -> Tried<(usize, Weights)> {
-        let values = &part.samples[0].values;
-        let of_point = |point: usize| {
-            Vec::from_iter(part.samples[1..].iter().map(|sample| sample.values[point]))
-        };
-        let samples: Vec<_> = (0..values.len()).map(of_point).collect();
-        let weights = match &part.errors {
-            Some(errors) => Weights::new(values, |i, _| errors[i].powi(2), false, None),
-            None => Weights::new(
-                values,
-                |i, j| self.method.covariance(&samples[i], &samples[j]),
-                self.correlated,
-                None,
-            ),
-        };
-        weights.map(|weights| (values.len(), weights)).map_err(|flaw| match flaw {
-            WeightsError::NoError(at) => {
-                format!(
-                    "{}the point with the value {} has no error",
-                    part.message_prefix, values[at]
-                )
+    fn degrees_of_freedom(&self, points: usize, priors: usize, parameters: usize) -> Tried<usize> {
+        let names = self.formula.parameters.join(", ");
+        match (points + priors).checked_sub(parameters).filter(|_| points > 0) {
+            Some(_) if parameters == 0 => {
+                Err("the model has no parameter at these points".to_owned())
             }
-            WeightsError::Copies(at, _) => format!(
-                "{}the point with the value {} is there twice, as in both halves of a folded correlator. Keep one",
-                part.message_prefix, values[at]
-            ),
-            WeightsError::Singular => format!(
-                "{}the covariance of the points is singular. Use correlated => false",
-                part.message_prefix
-            ),
-        })
+            Some(dof) => Ok(dof),
+            None if parameters > self.formula.parameters.len() => Err(format!(
+                "there are more parameters ({parameters}, of the names {names}) than points ({points}). Give priors"
+            )),
+            None => Err(format!(
+                "there are more parameters ({names}) than points ({points}). Give priors"
+            )),
+        }
     }
 
-    fn search(&self, curve: &Curve) -> Tried<Minimum> {
-        let start = |fallback: f64| {
-            Vec::from_iter(self.start.iter().map(|given| given.unwrap_or(fallback)))
+    /// Returns the unknowns, and the priors that they have.
+    fn unknowns(
+        &self,
+        rows: &RecordBatch,
+        abscissae: Vec<Observable>,
+    ) -> Tried<(Unknowns, Vec<Observable>)> {
+        let parameters = tried(self.formula.parameters_at(rows))?;
+        let (mut measured, mut priors) = (Vec::new(), Vec::new());
+        for (at, parameter) in parameters.iter().enumerate() {
+            if let Some(prior) = self.priors.of(parameter, self.data)? {
+                measured.push(at);
+                priors.push(prior);
+            }
+        }
+        let abscissae = Abscissae::new(abscissae, self.correlated)?;
+        measured.extend(parameters.len()..parameters.len() + abscissae.free.len());
+        let are_logarithms =
+            parameters.iter().map(|name| self.priors.is_of_logarithm(name)).collect();
+        Ok((Unknowns { parameters, are_logarithms, abscissae, measured }, priors))
+    }
+
+    /// The starting value of each unknown that has one: as given, or else what is measured of it.
+    fn known_starts(&self, problem: Problem) -> Tried<Vec<Option<f64>>> {
+        let Unknowns { parameters, are_logarithms, measured, .. } = problem.unknowns;
+        let mut starts = vec![None; problem.unknowns.len()];
+        for (unknown, value) in measured.iter().rev().zip(problem.measurements.iter().rev()) {
+            starts[*unknown] = Some(*value);
+        }
+        for (at, parameter) in parameters.iter().enumerate() {
+            starts[at] = match self.start.find(parameter) {
+                None => starts[at],
+                Some((_, given)) if !are_logarithms[at] => Some(*given),
+                Some((_, given)) if *given > 0.0 => Some(given.ln()),
+                Some(_) => {
+                    return Err(format!(
+                        "{parameter} is log-normal, so its start must be positive"
+                    ));
+                }
+            };
+        }
+        Ok(starts)
+    }
+
+    fn search(&self, problem: Problem) -> Tried<Minimum> {
+        let (known, parameters) = (self.known_starts(problem)?, &problem.unknowns.parameters);
+        // The terms of a sum must start apart, or they would stay alike.
+        let spread = |at: usize| {
+            parameters[..=at].iter().filter(|other| other.name == parameters[at].name).count()
         };
-        let found = STARTS
-            .into_iter()
-            .map(|fallback| minimise(curve, &start(fallback), Effort::Full))
-            .filter(|minimum| minimum.has_converged);
+        let start = |fallback: &f64| {
+            let starts = known.iter().enumerate();
+            Vec::from_iter(
+                starts.map(|(at, known)| known.unwrap_or_else(|| fallback * spread(at) as f64)),
+            )
+        };
+        let effort = Effort::Steps((PATIENCE / problem.cost()).max(LEAST_STEPS));
+        let fallbacks = if known.contains(&None) { &STARTS[..] } else { &STARTS[..1] };
+        let found = fallbacks.iter().map(|fallback| minimise(&problem, &start(fallback), effort));
         // Of minima that are alike, the first wins.
-        found.reduce(|best, minimum| if minimum.chi2 < best.chi2 - 1e-6 { minimum } else { best }).ok_or_else(|| {
-            let cause = self.formula.evaluate(&curve.points.variables, &start(1.0)).err();
-            cause.map_or("the fit does not converge. Give start => {..}, and check that the model has a value at each point".to_owned(), |error| crate::errors::message(&error))
+        let better = |best: Minimum, other: Minimum| {
+            if other.chi2 < best.chi2 - 1e-6 { other } else { best }
+        };
+        found.filter(|minimum| minimum.has_converged).reduce(better).ok_or_else(|| {
+            "the fit does not converge. Give start => {..} or priors, and check that the model has a value at each point".to_owned()
         })
     }
+}
 
-    fn quantities(&self, parameters: &[f64]) -> Vec<f64> {
-        self.at
-            .as_ref()
-            .map_or_else(|| parameters.to_vec(), |at| self.formula.values(at, parameters))
-    }
-
-    /// The errors of the quantities, by linear propagation.
-    fn propagated(&self, parameters: &[f64], posterior: &Posterior) -> Vec<f64> {
-        let Some(at) = &self.at else {
-            return (0..parameters.len()).map(|parameter| posterior.error_of(parameter)).collect();
-        };
-        let slopes = self.formula.slopes(at, parameters);
-        (0..at.len())
-            .map(|point| posterior.error(&Vec::from_iter(slopes.iter().map(|slope| slope[point]))))
-            .collect()
+fn describe_flaw(
+    flaw: Flaw,
+    points: &Points,
+    unknowns: &Unknowns,
+    measured: &[&Observable],
+) -> String {
+    let whose = |at: usize| points.samples.as_ref().map_or("", |samples| samples.whose(at));
+    let subject = |at: usize| {
+        let unknown = at.checked_sub(points.values.len()).map(|at| unknowns.measured[at]);
+        match unknown.map(|unknown| unknowns.parameters.get(unknown)) {
+            None => format!("{}the point with the value {}", whose(at), measured[at].value),
+            Some(Some(parameter)) => format!("the prior of {parameter}"),
+            Some(None) => format!("the abscissa {}", measured[at].value),
+        }
+    };
+    match flaw {
+        Flaw::NoError(at) => format!("{} has no error", subject(at)),
+        Flaw::Twice(at) => {
+            format!(
+                "{} is there twice, as in both halves of a folded correlator. Keep one",
+                subject(at)
+            )
+        }
+        Flaw::Singular(at) => format!(
+            "{}the covariance of the points is singular. Use correlated => false, or svdcut => 1e-3",
+            whose(at)
+        ),
+        Flaw::Other(cause) => cause,
     }
 }

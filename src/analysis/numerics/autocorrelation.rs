@@ -3,7 +3,8 @@
 //! Sample `k` leaves bin `k` out, so to first order its deviation from the mean of the samples is that bin's
 //! contribution times `-1 / (n - 1)`. The samples are thus a Markov chain like the bins themselves.
 
-use super::gamma::{self, Estimate};
+use crate::observable::Configurations;
+use crate::observable::gamma::{self, Estimate, Replica};
 
 /// The chance of a false alarm that a statement takes.
 pub const FALSE_ALARMS: f64 = 0.01;
@@ -66,10 +67,12 @@ impl BinTimes {
 
     /// The Gamma method's estimate for the quantity whose jackknife samples these are.
     pub fn estimate(&self, samples: &[f64]) -> Option<Estimate> {
-        let scale = samples.len() as f64 - 1.0;
-        let chain =
-            self.0.iter().zip(samples).map(|(time, sample)| (*time, scale * (sample - samples[0])));
-        Some(gamma::estimate_in_steps(vec![chain.collect()], 1))
+        let (n, first) = (samples.len() as f64, samples[0]);
+        let mean = samples.iter().map(|sample| sample - first).sum::<f64>() / n;
+        let deltas =
+            Vec::from_iter(samples.iter().map(|sample| (n - 1.0) * (sample - first - mean)));
+        let configurations = Configurations::new(self.0.clone());
+        Some(gamma::estimate(&[Replica { configurations: &configurations, deltas: &deltas }]))
             .filter(|estimate| estimate.error.is_finite())
     }
 }

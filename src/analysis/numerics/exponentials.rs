@@ -83,20 +83,26 @@ impl Exponentials<'_> {
 
     /// Returns each state with errors in place of its values.
     pub fn errors(&self, parameters: &[f64]) -> Option<Vec<State>> {
-        let (posterior, stride) = (Posterior::new(&self.slopes(parameters))?, self.operators + 1);
+        let posterior = Posterior::new(&self.slopes(parameters)).ok()?;
+        let error = |quantity: usize| posterior.error(&self.gradient(parameters, quantity));
+        let stride = self.operators + 1;
         let errors = |state: usize| {
-            let mut gradient = vec![0.0; parameters.len()];
-            (self.lowest(state)..=state)
-                .for_each(|below| gradient[below * stride] = parameters[below * stride].exp());
-            let amplitudes =
-                (1..stride).map(|at| posterior.error_of(state * stride + at)).collect();
-            State {
-                oscillates: state >= self.plain,
-                energy: posterior.error(&gradient),
-                amplitudes,
-            }
+            let amplitudes = (1..stride).map(|at| error(state * stride + at)).collect();
+            State { oscillates: state >= self.plain, energy: error(state * stride), amplitudes }
         };
         Some((0..parameters.len() / stride).map(errors).collect())
+    }
+
+    /// The derivatives by the parameters of an energy or an amplitude, which are numbered as they are.
+    pub fn gradient(&self, parameters: &[f64], quantity: usize) -> Vec<f64> {
+        let (mut gradient, stride) = (vec![0.0; parameters.len()], self.operators + 1);
+        if quantity.is_multiple_of(stride) {
+            let gaps = (self.lowest(quantity / stride) * stride..=quantity).step_by(stride);
+            gaps.for_each(|gap| gradient[gap] = parameters[gap].exp());
+        } else {
+            gradient[quantity] = 1.0;
+        }
+        gradient
     }
 
     /// A state's curve at `t` without the amplitudes, and its derivative by the energy.

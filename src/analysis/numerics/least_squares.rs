@@ -6,7 +6,8 @@ use nalgebra::storage::Owned;
 use nalgebra::{DMatrix, DVector, Dyn};
 
 use super::gevp::eigen;
-use super::weights::dot;
+use super::weights::weighted_sum;
+use crate::observable::dot;
 
 pub trait Residuals {
     /// The residuals, weighted so that their squares add up to `chi2`. There are no fewer than parameters.
@@ -28,12 +29,17 @@ pub enum Effort {
     /// Enough to compare starting points.
     Rough,
     Full,
+    /// Full, but with about so many steps at most.
+    Steps(usize),
 }
 
 pub fn minimise(residuals: &dyn Residuals, start: &[f64], effort: Effort) -> Minimum {
     let solver = match effort {
         Effort::Rough => LevenbergMarquardt::new().with_patience(10).with_ftol(1e-5),
         Effort::Full => LevenbergMarquardt::new().with_patience(500),
+        Effort::Steps(steps) => {
+            LevenbergMarquardt::new().with_patience((steps / (start.len() + 1)).clamp(1, 500))
+        }
     };
     let (solved, report) =
         solver.minimize(Problem { residuals, parameters: DVector::from_column_slice(start) });
@@ -87,24 +93,37 @@ impl LeastSquaresProblem<f64, Dyn, Dyn> for Problem<'_> {
 pub struct Posterior(Vec<Vec<f64>>);
 
 impl Posterior {
-    /// `None` if the residuals leave a combination of the parameters free.
-    pub fn new(slopes: &[Vec<f64>]) -> Option<Self> {
-        let scales = slopes
-            .iter()
-            .map(|slope| Some(dot(slope, slope).sqrt()).filter(|scale| scale.is_normal()));
-        let (scales, n) = (scales.collect::<Option<Vec<_>>>()?, slopes.len());
-        let modes = eigen(&Mat::from_fn(n, n, |i, j| {
-            dot(&slopes[i], &slopes[j]) / (scales[i] * scales[j])
-        }))
-        .ok()?;
+    /// The error lists the parameters that the residuals leave free, alone or together.
+    pub fn new(slopes: &[Vec<f64>]) -> Result<Self, Vec<usize>> {
+        Self::with_curvature(slopes, |_, _| 0.0)
+    }
+
+    /// Inverts the whole Hessian of `chi2 / 2`. `curvature` is the sum of the residuals times their second
+    /// derivatives.
+    pub fn with_curvature(
+        slopes: &[Vec<f64>],
+        curvature: impl Fn(usize, usize) -> f64,
+    ) -> Result<Self, Vec<usize>> {
+        let (scales, n) =
+            (Vec::from_iter(slopes.iter().map(|slope| dot(slope, slope).sqrt())), slopes.len());
+        let unfelt = Vec::from_iter((0..n).filter(|at| !scales[*at].is_normal()));
+        if !unfelt.is_empty() {
+            return Err(unfelt);
+        }
+        let hessian = |i: usize, j: usize| dot(&slopes[i], &slopes[j]) + curvature(i, j);
+        let lower = |i, j| if i < j { 0.0 } else { hessian(i, j) / (scales[i] * scales[j]) };
+        let modes = eigen(&Mat::from_fn(n, n, lower)).map_err(|_| Vec::from_iter(0..n))?;
+        let flat = || modes.iter().filter(|(value, _)| *value <= 1e-14 * modes[0].0);
+        if flat().next().is_some() {
+            return Err((0..n)
+                .filter(|at| flat().any(|(_, mode)| mode[*at].abs() > 0.01))
+                .collect());
+        }
         let scaled = |(value, vector): &(f64, Vec<f64>)| {
-            vector
-                .iter()
-                .zip(&scales)
-                .map(|(component, scale)| component / (scale * value.sqrt()))
-                .collect()
+            let components = vector.iter().zip(&scales);
+            components.map(|(component, scale)| component / (scale * value.sqrt())).collect()
         };
-        (modes.last()?.0 > 1e-14 * modes[0].0).then(|| Self(modes.iter().map(scaled).collect()))
+        Ok(Self(modes.iter().map(scaled).collect()))
     }
 
     /// The error of a quantity with these derivatives by the parameters.
@@ -112,8 +131,10 @@ impl Posterior {
         self.0.iter().map(|mode| dot(mode, gradient).powi(2)).sum::<f64>().sqrt()
     }
 
-    pub fn error_of(&self, parameter: usize) -> f64 {
-        self.0.iter().map(|mode| mode[parameter].powi(2)).sum::<f64>().sqrt()
+    /// How far such a quantity moves as the data behind each residual rise by one error.
+    pub fn response(&self, slopes: &[Vec<f64>], gradient: &[f64]) -> Vec<f64> {
+        let along_modes = Vec::from_iter(self.0.iter().map(|mode| dot(mode, gradient)));
+        weighted_sum(slopes, &weighted_sum(&self.0, &along_modes))
     }
 }
 

@@ -3,7 +3,6 @@
 pub(super) mod autocorrelation;
 pub(super) mod effective_mass;
 pub(super) mod exponentials;
-pub(super) mod gamma;
 pub(super) mod gevp;
 pub(super) mod least_squares;
 pub(super) mod model;

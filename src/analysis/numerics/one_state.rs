@@ -2,8 +2,9 @@
 
 use super::least_squares::{Effort, Minimum, Residuals, minimise};
 use super::model::Shape;
-use super::resampling::{Resampling, ResamplingMethod};
+use super::resampling::Resampling;
 use super::weights::{Weights, WeightsError};
+use crate::observable::ResamplingMethod;
 
 /// Beyond this mass only the first point has any weight, and the fit has run away.
 pub const MAX_MASS: f64 = 15.0;

@@ -5,35 +5,6 @@ use serde::{Deserialize, Serialize};
 /// The most bins in all bootstrap samples together.
 const MAX_DRAWS: usize = 1 << 30;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum ResamplingMethod {
-    Jackknife,
-    Bootstrap,
-}
-
-impl ResamplingMethod {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Jackknife => "jackknife",
-            Self::Bootstrap => "bootstrap",
-        }
-    }
-
-    /// The covariance `sum((a_k - <a>) (b_k - <b>))` over the samples from 1 on: times `(n - 1) / n` for a
-    /// jackknife, and over `n - 1` for a bootstrap.
-    pub fn covariance(self, a: &[f64], b: &[f64]) -> f64 {
-        let n = a.len() as f64;
-        let (mean_a, mean_b) = (a.iter().sum::<f64>() / n, b.iter().sum::<f64>() / n);
-        let factor = if self == Self::Jackknife { (n - 1.0) / n } else { 1.0 / (n - 1.0) };
-        factor * a.iter().zip(b).map(|(a, b)| (a - mean_a) * (b - mean_b)).sum::<f64>()
-    }
-
-    /// The error from the samples from 1 on.
-    pub fn error(self, samples: &[f64]) -> f64 {
-        self.covariance(samples, samples).sqrt()
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Bootstrap {
     pub samples: usize,
@@ -106,7 +77,7 @@ impl Resampling {
 }
 
 /// SplitMix64. A seed must give the same samples in every release, which `rand` does not promise.
-fn split_mix(state: &mut u64) -> u64 {
+pub fn split_mix(state: &mut u64) -> u64 {
     *state = state.wrapping_add(0x9e37_79b9_7f4a_7c15);
     let mixed = (*state ^ (*state >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);

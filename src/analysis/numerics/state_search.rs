@@ -5,7 +5,7 @@ use faer::Mat;
 use super::exponentials::{Element, Exponentials, State};
 use super::gevp::eigen;
 use super::least_squares::{Effort, Minimum, minimise};
-use super::weights::dot;
+use crate::observable::dot;
 
 /// The gaps above the highest state of its kind at which a new state is tried.
 const GAPS: [f64; 3] = [0.2, 0.6, 1.5];

@@ -3,6 +3,7 @@
 use faer::Mat;
 
 use super::gevp::eigen;
+use crate::observable::dot;
 
 /// Why points have no weights.
 pub enum WeightsError {
@@ -18,6 +19,8 @@ pub struct Weights {
     errors: Vec<f64>,
     /// For correlated points, the eigenvectors of their correlations, each over the root of its eigenvalue.
     modes: Option<Vec<Vec<f64>>>,
+    /// For each mode, the share of its variance that `svdcut` has added.
+    raised: Vec<f64>,
 }
 
 impl Weights {
@@ -36,7 +39,7 @@ impl Weights {
             return Err(WeightsError::NoError(i));
         }
         if !correlated {
-            return Ok(Self { errors, modes: None });
+            return Ok(Self { errors, modes: None, raised: vec![0.0; n] });
         }
         let lower = |i, j| if i < j { 0.0 } else { covariance(i, j) / (errors[i] * errors[j]) };
         let correlations = Mat::from_fn(n, n, lower);
@@ -55,7 +58,9 @@ impl Weights {
         let scaled = |(value, vector): (f64, Vec<f64>)| {
             vector.iter().map(|component| component / value.max(least).sqrt()).collect()
         };
-        Ok(Self { errors, modes: Some(modes.into_iter().map(scaled).collect()) })
+        let raised = |value: f64| if value < least { 1.0 - value.max(0.0) / least } else { 0.0 };
+        let raised = modes.iter().map(|(value, _)| raised(*value)).collect();
+        Ok(Self { errors, modes: Some(modes.into_iter().map(scaled).collect()), raised })
     }
 
     pub fn apply(&self, mut residuals: Vec<f64>) -> Vec<f64> {
@@ -65,8 +70,25 @@ impl Weights {
             None => residuals,
         }
     }
+
+    /// Turns a quantity's slopes by the weighted residuals into those by the points.
+    pub fn by_points(&self, slopes: &[f64]) -> Vec<f64> {
+        let slopes =
+            self.modes.as_ref().map_or(slopes.to_vec(), |modes| weighted_sum(modes, slopes));
+        slopes.iter().zip(&self.errors).map(|(slope, error)| slope / error).collect()
+    }
+
+    /// Turns those slopes into the quantity's errors from the noise that `svdcut` has added to each mode.
+    pub fn of_cut(&self, slopes: &[f64]) -> Vec<f64> {
+        slopes.iter().zip(&self.raised).map(|(slope, share)| slope * share.sqrt()).collect()
+    }
 }
 
-pub fn dot(a: &[f64], b: &[f64]) -> f64 {
-    a.iter().zip(b).map(|(a, b)| a * b).sum()
+/// The sum of some vectors, each times its factor.
+pub fn weighted_sum(vectors: &[Vec<f64>], factors: &[f64]) -> Vec<f64> {
+    let mut sum = vec![0.0; vectors.first().map_or(0, Vec::len)];
+    for (vector, factor) in vectors.iter().zip(factors) {
+        sum.iter_mut().zip(vector).for_each(|(sum, component)| *sum += factor * component);
+    }
+    sum
 }

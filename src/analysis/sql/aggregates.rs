@@ -6,10 +6,11 @@ use datafusion::arrow::datatypes::DataType::{Float64, Int64, Utf8};
 use datafusion::logical_expr::AggregateUDF;
 
 use super::collector::{CollectedArguments, aggregate};
-use crate::analysis::numerics::gamma;
-use crate::analysis::numerics::resampling::ResamplingMethod;
 use crate::analysis::sample_kinds::check_count;
 use crate::analysis::warnings::check_autocorrelation;
+use crate::observable::ResamplingMethod;
+use crate::observable::gamma::Estimate;
+use crate::observable::{Observable, Series};
 
 type Outcome<T> = Result<Option<T>, String>;
 
@@ -72,8 +73,8 @@ fn resampling_error(rows: &CollectedArguments, method: ResamplingMethod) -> Outc
 }
 
 /// Applies the Gamma method. A NULL is a gap in its chain.
-fn gamma_estimate(rows: &CollectedArguments) -> Outcome<gamma::Estimate> {
-    let mut replicas = BTreeMap::<_, Vec<_>>::new();
+fn gamma_estimate(rows: &CollectedArguments) -> Outcome<Estimate> {
+    let mut replicas = BTreeMap::<_, Series>::new();
     for (row, (time, value)) in series(rows)?.into_iter().enumerate() {
         let replica = rows
             .texts
@@ -81,10 +82,12 @@ fn gamma_estimate(rows: &CollectedArguments) -> Outcome<gamma::Estimate> {
             .map(|names| names[row].as_ref().ok_or("a replica is NULL"))
             .transpose()?;
         if let Some(value) = value {
-            replicas.entry(replica).or_default().push((time, value));
+            replicas.entry(replica.map_or("", String::as_str)).or_default().push(time, value);
         }
     }
-    (!replicas.is_empty()).then(|| gamma::estimate(replicas.into_values().collect())).transpose()
+    let mean = Observable::mean_of("chain", replicas, None)?;
+    let chain = mean.as_ref().and_then(|mean| mean.budget().next());
+    Ok(chain.and_then(|chain| Some(Estimate { error: chain.error, tau_int: chain.tau_int? })))
 }
 
 struct FittedModel {

@@ -10,9 +10,11 @@ use futures::FutureExt;
 use super::grouped::Grouped;
 use super::headers::{HeaderArgument, Headers};
 use super::results::{Results, one_batch};
+use super::shown::Shown;
 use super::{Table, not_positive};
 use crate::analysis::correlator_data::{CorrelatorData, DataOptions, Sampling, failure};
 use crate::analysis::ensemble::TooLittleData;
+use crate::analysis::named_bins::NamedBins;
 use crate::analysis::numerics::model::Model;
 use crate::analysis::numerics::resampling::Bootstrap;
 use crate::analysis::replicas::Chains;
@@ -29,6 +31,8 @@ pub(super) struct AnalysisCall {
     correlators: CorrelatorInput,
     vevs: Option<CorrelatorInput>,
     pub sampling: Sampling,
+    shown: Shown,
+    ensemble: Option<String>,
     pub model: Option<Model>,
     pub fold: bool,
     lt: Option<HeaderArgument>,
@@ -89,7 +93,7 @@ impl Sampling {
 
 impl AnalysisCall {
     /// Takes the shared arguments, and refuses any that are left.
-    pub fn new(state: &SessionState, mut call: Arguments, gives_samples: bool) -> Result<Self> {
+    pub fn new(state: &SessionState, mut call: Arguments, shown: Shown) -> Result<Self> {
         let (function, sampling) = (call.function, Sampling::take(&mut call)?);
         let (lt, bin_size, vev_norm) = (
             call.named.take("lt")?,
@@ -97,7 +101,7 @@ impl AnalysisCall {
             call.named.take::<f64>("vev_norm")?,
         );
         let (model, fold) = (call.named.take("model")?, call.named.take("fold")?.unwrap_or(false));
-        let by = call.named.take("by")?;
+        let (by, ensemble) = (call.named.take("by")?, call.named.take::<String>("ensemble")?);
         let (correlators, vevs) = CorrelatorInput::from_call(state, &mut call)?;
         call.named.finish()?;
         if vev_norm.is_some_and(|norm| norm <= 0.0) {
@@ -110,14 +114,27 @@ impl AnalysisCall {
             return plan_err!("{function}: fold needs a period, and the model 'exp' has none");
         }
         let mut grouped = Grouped::new(function, correlators.plan.clone(), by)?;
-        if gives_samples {
+        shown.check(function, ensemble.as_deref(), &sampling, &correlators.plan)?;
+        if shown == Shown::Samples {
             grouped.find_bins(state, &sampling);
         }
         if let Some(vevs) = &vevs {
             warnings::check_labels(&correlators, vevs);
             warnings::check_groups(&grouped.by, vevs);
         }
-        Ok(Self { grouped, correlators, vevs, sampling, model, fold, lt, bin_size, vev_norm })
+        Ok(Self {
+            grouped,
+            correlators,
+            vevs,
+            sampling,
+            shown,
+            ensemble,
+            model,
+            fold,
+            lt,
+            bin_size,
+            vev_norm,
+        })
     }
 
     /// The table whose rows `work` gives for each group.
@@ -148,7 +165,7 @@ impl AnalysisCall {
         self.table_or_else(&schema, work, move |problem| {
             let mut results = for_failures.0.clone();
             for_failures.1.push_failures(&mut results, &problem)?;
-            one_batch(results.into_rows())
+            one_batch(results.into_rows(None))
         })
     }
 
@@ -197,6 +214,12 @@ impl AnalysisCall {
             headers.field("bin_size", self.bin_size.as_ref()).await?,
         );
         let nop = headers.field("nop", None).await?.map(|nop| nop as i64);
+        let named_bins = match self.shown {
+            Shown::Observables => Some(
+                NamedBins::of(&state, &correlators.plan, self.ensemble.as_deref()).boxed().await?,
+            ),
+            _ => None,
+        };
         if let Some(chains) = Chains::of(&state, &correlators, self.sampling.rebin).await? {
             (correlators, vevs) =
                 (chains.apply(&correlators)?, vevs.map(|vevs| chains.apply(&vevs)).transpose()?);
@@ -219,6 +242,7 @@ impl AnalysisCall {
             nop,
             whose: group.to_string(),
             groups,
+            named_bins,
         };
         // A query may pick bins of the correlators alone. Two whole tables that differ are out of step.
         CorrelatorData::open(state, correlators, vevs, self.correlators.is_whole_table(), recipe)

@@ -9,7 +9,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::Table;
 use super::call::AnalysisCall;
-use super::results::{Results, wants_samples};
+use super::results::Results;
+use super::shown::Shown;
 use crate::analysis::correlator_data::{CorrelatorData, Sampling};
 use crate::analysis::matrices::Matrices;
 use crate::query::Batches;
@@ -19,39 +20,39 @@ use crate::query::tables::functions::Arguments;
 const SLAB_BYTES: usize = 32 << 20;
 
 pub(super) fn connected(state: &SessionState, mut arguments: Arguments) -> Table {
-    let samples = wants_samples(&mut arguments)?;
-    let call = AnalysisCall::new(state, arguments, samples)?;
-    let schema = empty_results(samples, &call.sampling).schema;
+    let shown = Shown::take(&mut arguments)?;
+    let call = AnalysisCall::new(state, arguments, shown)?;
+    let schema = empty_results(shown, &call.sampling).schema;
     call.table(&schema, move |data| async move {
-        if let Some(shares) = shares::of(&data, samples)? {
+        if let Some(shares) = shares::of(&data, shown)? {
             return shares.run(&data.ensemble.state).await;
         }
         let rows = 0..data.ensemble.operators.len();
-        Ok(stream_matrix_rows(data, samples, rows))
+        Ok(stream_matrix_rows(data, shown, rows))
     })
 }
 
-fn empty_results(samples: bool, sampling: &Sampling) -> Results {
-    Results::new(&["internal1", "internal2", "t"], samples, sampling, &[])
+fn empty_results(shown: Shown, sampling: &Sampling) -> Results {
+    Results::new(&["internal1", "internal2", "t"], shown, sampling, &[])
 }
 
 /// Streams the results for some rows of the matrix.
-fn stream_matrix_rows(data: CorrelatorData, samples: bool, rows: Range<usize>) -> Batches {
+fn stream_matrix_rows(data: CorrelatorData, shown: Shown, rows: Range<usize>) -> Batches {
     let step = (SLAB_BYTES / (8 * data.ensemble.group_count() * data.ensemble.row_len())).max(1);
     let (end, data) = (rows.end, Arc::new(data));
     let slabs = stream::iter(rows.step_by(step))
-        .then(move |first| slab(data.clone(), samples, first..end.min(first + step)));
+        .then(move |first| slab(data.clone(), shown, first..end.min(first + step)));
     slabs.try_flatten().boxed()
 }
 
-async fn slab(data: Arc<CorrelatorData>, samples: bool, rows: Range<usize>) -> Result<Batches> {
+async fn slab(data: Arc<CorrelatorData>, shown: Shown, rows: Range<usize>) -> Result<Batches> {
     let matrices = Matrices::load(&data, rows.clone()).await?;
     if data.options.fold && rows.start == 0 {
         matrices.check_period(&data);
     }
     let of_row = move |i: usize| {
         let (mut results, operators) =
-            (empty_results(samples, &data.options.sampling), &data.ensemble.operators);
+            (empty_results(shown, &data.options.sampling), &data.ensemble.operators);
         for (j, slice) in
             (0..operators.len()).flat_map(|j| data.times.independent().map(move |slice| (j, slice)))
         {
@@ -67,7 +68,7 @@ async fn slab(data: Arc<CorrelatorData>, samples: bool, rows: Range<usize>) -> R
 pub(crate) mod shares {
     use futures::FutureExt;
 
-    use super::{Batches, CorrelatorData, Result, empty_results, stream_matrix_rows};
+    use super::{Batches, CorrelatorData, Result, Shown, empty_results, stream_matrix_rows};
     use crate::analysis::correlator_data::DataOptions;
     use crate::formats::correlator::Kind;
     use crate::query::CorrelatorInput;
@@ -80,12 +81,12 @@ pub(crate) mod shares {
     #[derive(serde::Serialize, serde::Deserialize)]
     struct Arguments {
         recipe: DataOptions,
-        samples: bool,
+        shown: Shown,
         vev_norm: Option<f64>,
         shares: usize,
     }
 
-    pub(super) fn of(data: &CorrelatorData, samples: bool) -> Result<Option<PartitionedTask>> {
+    pub(super) fn of(data: &CorrelatorData, shown: Shown) -> Result<Option<PartitionedTask>> {
         let ensemble = &data.ensemble;
         let Some(wanted) = cluster_partitions(&ensemble.state) else { return Ok(None) };
         // Each partition of a table that is no grid would read all of it.
@@ -93,8 +94,8 @@ pub(crate) mod shares {
         let (vevs, vev_norm) = data.vevs.clone().unzip();
         let inputs: Vec<_> =
             [&ensemble.input].into_iter().chain(&vevs).map(|input| &input.plan).collect();
-        let arguments = Arguments { recipe: data.options.clone(), samples, vev_norm, shares };
-        let schema = empty_results(samples, &data.options.sampling).schema;
+        let arguments = Arguments { recipe: data.options.clone(), shown, vev_norm, shares };
+        let schema = empty_results(shown, &data.options.sampling).schema;
         PartitionedTask::new(
             &ensemble.state,
             CONNECTED,
@@ -107,7 +108,7 @@ pub(crate) mod shares {
     }
 
     async fn run(share: TaskInput) -> Result<Batches> {
-        let Arguments { recipe, samples, vev_norm, shares } = share.arguments()?;
+        let Arguments { recipe, shown, vev_norm, shares } = share.arguments()?;
         let correlators =
             CorrelatorInput { kind: Kind::Correlators, plan: share.inputs[0].clone() };
         let vevs = share
@@ -124,6 +125,6 @@ pub(crate) mod shares {
         .await?;
         let [start, end] =
             [share.number, share.number + 1].map(|at| data.ensemble.operators.len() * at / shares);
-        Ok(stream_matrix_rows(data, samples, start..end))
+        Ok(stream_matrix_rows(data, shown, start..end))
     }
 }

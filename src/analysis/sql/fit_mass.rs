@@ -7,7 +7,8 @@ use super::Table;
 use super::call::{AnalysisCall, Fits};
 use super::gevp::Gevps;
 use super::parameter_scan::{ParameterScan, ScanPoint};
-use super::results::{Results, wants_samples};
+use super::results::Results;
+use super::shown::Shown;
 use crate::analysis::correlator_data::CorrelatorData;
 use crate::analysis::numerics::least_squares::p_value;
 use crate::analysis::numerics::model::Shape;
@@ -60,10 +61,10 @@ struct FitMass {
 }
 
 pub(super) fn fit_mass(state: &SessionState, mut arguments: Arguments) -> Table {
-    let (gevps, samples) = (Gevps::take(&mut arguments, true)?, wants_samples(&mut arguments)?);
+    let (gevps, shown) = (Gevps::take(&mut arguments, true)?, Shown::take(&mut arguments)?);
     let (windows, correlated) =
         (Windows::take(&mut arguments)?, arguments.named.take("correlated")?.unwrap_or(false));
-    let call = AnalysisCall::new(state, arguments, samples)?;
+    let call = AnalysisCall::new(state, arguments, shown)?;
     windows.check("fit_mass")?;
     let is_scan = gevps.scan.is_scan() || windows.0.is_scan();
     let keys = [&gevps.scan.keys[..], &windows.0.keys, &["state"]].concat();
@@ -71,7 +72,7 @@ pub(super) fn fit_mass(state: &SessionState, mut arguments: Arguments) -> Table 
     if is_scan {
         more.extend(["p_value", "aic"]);
     }
-    let empty = Results::new(&keys, samples, &call.sampling, &more);
+    let empty = Results::new(&keys, shown, &call.sampling, &more);
     let fits = FitMass { gevps, windows, correlated, is_scan };
     call.table_of_fits(empty, is_scan, fits)
 }

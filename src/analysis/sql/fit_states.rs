@@ -6,18 +6,23 @@ use datafusion::execution::SessionState;
 use super::call::{AnalysisCall, Fits};
 use super::fit_mass::{Windows, aic};
 use super::parameter_scan::ScanPoint;
-use super::results::{Results, wants_samples};
+use super::results::Results;
+use super::shown::Shown;
 use super::{Table, priors};
 use crate::analysis::correlator_data::CorrelatorData;
+use crate::analysis::fingerprint::Fingerprint;
 use crate::analysis::matrices::Matrices;
 use crate::analysis::numerics::exponentials::{Element, Exponentials, Priors, State};
-use crate::analysis::numerics::least_squares::{Effort, Minimum, minimise, p_value};
+use crate::analysis::numerics::least_squares::{
+    Effort, Minimum, Posterior, Residuals, minimise, p_value,
+};
 use crate::analysis::numerics::model::Shape;
 use crate::analysis::numerics::one_state::{MAX_MASS, weights};
 use crate::analysis::numerics::state_search::{is_seen, search};
 use crate::analysis::spectrum::Tried;
 use crate::analysis::timeslices::Timeslice;
 use crate::analysis::warnings;
+use crate::observable::Observable;
 use crate::query::tables::functions::Arguments;
 use crate::warnings::warning;
 
@@ -31,7 +36,7 @@ struct FitStates {
     priors: Priors,
     svdcut: Option<f64>,
     amplitudes: bool,
-    has_samples: bool,
+    shown: Shown,
 }
 
 struct FittedStates {
@@ -39,20 +44,23 @@ struct FittedStates {
     samples: Vec<(Vec<State>, f64)>,
     /// Each state's errors, from the posterior.
     posterior: Vec<State>,
+    /// If observables are wanted: for each state's energy and then its amplitudes, a zero with the errors
+    /// that the priors and `svdcut` add to those of the samples.
+    unsampled: Vec<Observable>,
     points: usize,
     dof: usize,
 }
 
 pub(super) fn fit_states(state: &SessionState, mut arguments: Arguments) -> Table {
-    let (windows, samples, named) =
-        (Windows::take(&mut arguments)?, wants_samples(&mut arguments)?, &mut arguments.named);
+    let (windows, shown, named) =
+        (Windows::take(&mut arguments)?, Shown::take(&mut arguments)?, &mut arguments.named);
     let (plain, oscillating) =
         (named.take("states")?.unwrap_or(1), named.take("oscillating")?.unwrap_or(0));
     let priors = priors::parse(named.take("priors")?.unwrap_or_default())
         .map_err(|cause| plan_datafusion_err!("fit_states: {cause}"))?;
     let (svdcut, amplitudes) =
         (named.take::<f64>("svdcut")?, named.take("amplitudes")?.unwrap_or(false));
-    let call = AnalysisCall::new(state, arguments, samples)?;
+    let call = AnalysisCall::new(state, arguments, shown)?;
     windows.check("fit_states")?;
     if !(1..=MAX_STATES).contains(&plain) || oscillating > MAX_STATES {
         return plan_err!("fit_states: states is from 1 to {MAX_STATES}, and oscillating from 0");
@@ -63,12 +71,11 @@ pub(super) fn fit_states(state: &SessionState, mut arguments: Arguments) -> Tabl
     keys.extend(amplitudes.then_some("internal"));
     let mut more = vec!["chi2", "dof", "p_value", "aic"];
     more.extend(amplitudes.then_some("amplitude"));
-    more.extend((amplitudes && !samples).then_some("amplitude_error"));
-    let empty = Results::new(&keys, samples, &call.sampling, &more);
+    more.extend((amplitudes && shown == Shown::Errors).then_some("amplitude_error"));
+    let empty = Results::new(&keys, shown, &call.sampling, &more);
     let svdcut = svdcut.filter(|svdcut| *svdcut > 0.0);
-    let fits =
-        FitStates { plain, oscillating, windows, priors, svdcut, amplitudes, has_samples: samples };
-    if samples && fits.has_posterior() {
+    let fits = FitStates { plain, oscillating, windows, priors, svdcut, amplitudes, shown };
+    if shown == Shown::Samples && fits.has_posterior() {
         warning!(
             "fit_states: with priors or svdcut, the samples hold only the statistical part of the error. Without samples, error is the whole"
         );
@@ -206,8 +213,9 @@ impl FitStates {
             .ok_or_else(|| format!("the data do not determine all states. {advice}"))?;
         // A posterior needs no samples, unless its statistical part has to follow their autocorrelation.
         let of_points = Vec::from_iter(samples.iter().map(|samples| resampling.jackknife(samples)));
-        let needs_samples =
-            self.has_samples || !self.has_posterior() || data.is_autocorrelated(&of_points, 1);
+        let needs_samples = self.shown != Shown::Errors
+            || !self.has_posterior()
+            || data.is_autocorrelated(&of_points, 1);
         for sample in resampling.shown().skip(1).filter(|_| needs_samples) {
             fits.push(checked(
                 &minimise(
@@ -218,7 +226,28 @@ impl FitStates {
                 sample,
             )?);
         }
-        Ok(FittedStates { samples: fits, posterior, points: elements.len(), dof })
+        let unsampled = match self.shown {
+            Shown::Observables => self.unsampled(&model, &best.parameters)?,
+            _ => Vec::new(),
+        };
+        Ok(FittedStates { samples: fits, posterior, unsampled, points: elements.len(), dof })
+    }
+
+    fn unsampled(&self, model: &Exponentials, parameters: &[f64]) -> Tried<Vec<Observable>> {
+        let slopes = model.slopes(parameters);
+        let posterior = Posterior::new(&slopes).map_err(|_| self.advice())?;
+        let data = Fingerprint::of_numbers(model.values.iter().copied());
+        let cut_name = format!("svdcut {}", data.with(("states", self.svdcut.map(f64::to_bits))));
+        let settings = format!("{:?}", (self.plain, self.oscillating, self.priors));
+        let prior_name = format!("priors {}", data.with(settings));
+        let errors = |quantity: usize| {
+            let pulls = posterior.response(&slopes, &model.gradient(parameters, quantity));
+            let (points, priors) = pulls.split_at(model.values.len());
+            let cut = Observable::noise(&cut_name, model.weights.of_cut(points));
+            let priors = Observable::noise(&prior_name, priors.to_vec());
+            Observable::derived(0.0, [(1.0, &cut), (1.0, &priors)])
+        };
+        (0..parameters.len()).map(errors).collect()
     }
 
     /// The keys of each row of one window, with the numbers of its state and its operator.
@@ -294,6 +323,9 @@ impl FitStates {
             ]
         });
         results.note_samples("amplitude_error", &amplitudes);
+        if let Some(of_state) = fitted.unsampled.chunks(n + 1).nth(state) {
+            results.add_unsampled([0, 1 + i].map(|at| of_state[at].clone()));
+        }
     }
 }
 

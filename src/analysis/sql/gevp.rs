@@ -1,16 +1,15 @@
-//! `gevp`, `gevp_vectors` and `effective_mass`, which give the GEVP's states at each separation.
+//! `gevp` and `effective_mass`, which give the GEVP's states at each separation.
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, Float64Array, Int64Array};
-use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::{Result, plan_err};
 use datafusion::execution::SessionState;
 
 use super::Table;
 use super::call::AnalysisCall;
 use super::parameter_scan::{ParameterScan, ScanPoint};
-use super::results::{Results, batch_of, one_batch, wants_samples};
+use super::results::{Results, one_batch};
+use super::shown::Shown;
 use crate::analysis::correlator_data::{CorrelatorData, failure};
 use crate::analysis::matrices::Matrices;
 use crate::analysis::numerics::effective_mass::MassVariant;
@@ -53,7 +52,7 @@ impl Gevps {
         })
     }
 
-    async fn solve(&self, data: &CorrelatorData) -> Result<Vec<Tried<Spectrum>>> {
+    pub async fn solve(&self, data: &CorrelatorData) -> Result<Vec<Tried<Spectrum>>> {
         let totals = Totals::load(data).await?;
         let solve = |&ScanPoint { values: [t0, ts], .. }: &ScanPoint| {
             Spectrum::solve(data, &totals, GevpSettings { t0, ts, ..self.settings })
@@ -94,16 +93,12 @@ type Quantity = Box<dyn Fn(&Correlator, i64, usize) -> f64 + Send>;
 fn table_of_states(
     call: AnalysisCall,
     gevps: Gevps,
-    samples: bool,
+    shown: Shown,
     uses_period: bool,
     quantity: impl Fn(&CorrelatorData) -> Result<Quantity> + Send + Sync + 'static,
 ) -> Table {
-    let empty = Results::new(
-        &[&gevps.scan.keys[..], &["state", "t"]].concat(),
-        samples,
-        &call.sampling,
-        &[],
-    );
+    let empty =
+        Results::new(&[&gevps.scan.keys[..], &["state", "t"]].concat(), shown, &call.sampling, &[]);
     let (schema, shared) = (empty.schema.clone(), Arc::new((gevps, quantity)));
     call.table(&schema, move |data| {
         let (mut results, shared) = (empty.clone(), shared.clone());
@@ -150,16 +145,16 @@ fn solves_each_sample(arguments: &mut Arguments) -> Result<bool> {
 }
 
 pub(super) fn gevp(state: &SessionState, mut arguments: Arguments) -> Table {
-    let (gevps, samples) = (Gevps::take(&mut arguments, false)?, wants_samples(&mut arguments)?);
-    table_of_states(AnalysisCall::new(state, arguments, samples)?, gevps, samples, false, |_| {
+    let (gevps, shown) = (Gevps::take(&mut arguments, false)?, Shown::take(&mut arguments)?);
+    table_of_states(AnalysisCall::new(state, arguments, shown)?, gevps, shown, false, |_| {
         Ok(Box::new(|correlator, t, sample| correlator[&t][sample]))
     })
 }
 
 pub(super) fn effective_mass(state: &SessionState, mut arguments: Arguments) -> Table {
-    let (gevps, samples) = (Gevps::take(&mut arguments, false)?, wants_samples(&mut arguments)?);
+    let (gevps, shown) = (Gevps::take(&mut arguments, false)?, Shown::take(&mut arguments)?);
     let name = arguments.named.take::<String>("variant")?.map(|name| name.to_lowercase());
-    let mut call = AnalysisCall::new(state, arguments, samples)?;
+    let mut call = AnalysisCall::new(state, arguments, shown)?;
     let (free, periodic) = match (name.as_deref(), call.model) {
         (Some("log"), _) | (None, None | Some(Model::Exp)) => (MassVariant::Log, None),
         (Some("arccosh"), _) => (MassVariant::Arccosh, None),
@@ -176,7 +171,7 @@ pub(super) fn effective_mass(state: &SessionState, mut arguments: Arguments) -> 
         }
     };
     call.model = call.model.or(periodic);
-    table_of_states(call, gevps, samples, periodic.is_some(), move |data| {
+    table_of_states(call, gevps, shown, periodic.is_some(), move |data| {
         let variant = match periodic {
             Some(Model::Sinh) => MassVariant::Sinh { lt: data.options.period()? },
             Some(_) => MassVariant::Cosh { lt: data.options.period()? },
@@ -186,59 +181,4 @@ pub(super) fn effective_mass(state: &SessionState, mut arguments: Arguments) -> 
             variant.mass(t, |t| Some(correlator.get(&t)?[sample])).unwrap_or(f64::NAN)
         }))
     })
-}
-
-/// Lists the vectors' components as `value`, with the sign that makes the largest overlap positive.
-pub(super) fn gevp_vectors(state: &SessionState, mut arguments: Arguments) -> Table {
-    let gevps = Arc::new(Gevps::take(&mut arguments, false)?);
-    let keys = [&gevps.scan.keys[..], &["state", "t", "internal", "blocking", "operator"]].concat();
-    let fields = keys.iter().map(|name| Field::new(*name, DataType::Int32, false));
-    let fields =
-        fields.chain(["value", "overlap"].map(|name| Field::new(name, DataType::Float64, false)));
-    let (schema, key_count) = (Arc::new(Schema::new(fields.collect::<Vec<_>>())), keys.len());
-    AnalysisCall::new(state, arguments, false)?.table(&schema.clone(), move |data| {
-        let (schema, gevps) = (schema.clone(), gevps.clone());
-        async move {
-            let mut rows = Vec::new();
-            for (spectrum, pair) in gevps.solve(&data).await?.into_iter().zip(&gevps.scan.points) {
-                let of_spectrum =
-                    components(&data, &spectrum.map_err(failure)?, gevps.settings.states);
-                rows.extend(
-                    of_spectrum
-                        .into_iter()
-                        .map(|(keys, values)| ([&pair.keys[..], &keys].concat(), values)),
-                );
-            }
-            let keys = (0..key_count).map(|at| {
-                Arc::new(rows.iter().map(|row| row.0[at]).collect::<Int64Array>()) as ArrayRef
-            });
-            let values = (0..2).map(|at| {
-                Arc::new(rows.iter().map(|row| row.1[at]).collect::<Float64Array>()) as ArrayRef
-            });
-            one_batch(batch_of(&schema, keys.chain(values)))
-        }
-    })
-}
-
-fn components(
-    data: &CorrelatorData,
-    spectrum: &Spectrum,
-    states: usize,
-) -> Vec<([i64; 5], [f64; 2])> {
-    let (nop, mut rows) = (data.options.nop.unwrap_or(i64::MAX), Vec::new());
-    for (state, (&t, vectors)) in
-        (0..states).flat_map(|state| spectrum.vectors.iter().map(move |solved| (state, solved)))
-    {
-        let (vector, overlaps) = (&vectors[state], spectrum.overlaps(&vectors[state]));
-        let sign = overlaps
-            .iter()
-            .max_by(|a, b| a.abs().total_cmp(&b.abs()))
-            .map_or(1.0, |largest| largest.signum());
-        for (i, &internal) in data.ensemble.operators.iter().enumerate() {
-            let keys =
-                [state as i64, t, internal, (internal - 1) / nop + 1, (internal - 1) % nop + 1];
-            rows.push((keys, [sign * vector[i], sign * overlaps[i]]));
-        }
-    }
-    rows
 }

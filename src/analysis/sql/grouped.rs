@@ -57,22 +57,7 @@ impl Grouped {
         call.named.finish()?;
         let usage = || plan_datafusion_err!("{function}: expected one table, (subquery) or 'path'");
         let [table] = <[Argument; 1]>::try_from(Vec::from(call.positional)).map_err(|_| usage())?;
-        let plan = Resources::of(state).background.block_on(table.plan(
-            function,
-            state,
-            async |paths| table_at(state, function, paths).await,
-        ))?;
-        Self::new(function, plan.ok_or_else(usage)?, by)
-    }
-
-    pub async fn rows_of(&self, state: &SessionState, group: &ByGroup) -> Result<RecordBatch> {
-        let batches = DataFrame::new(state.clone(), group.rows_of(&self.plan)?).collect().await?;
-        Ok(concat_batches(
-            &batches
-                .first()
-                .map_or_else(|| self.plan.schema().inner().clone(), RecordBatch::schema),
-            &batches,
-        )?)
+        Self::new(function, plan_of(state, function, table)?.ok_or_else(usage)?, by)
     }
 
     /// Makes the table of all groups. `work` gets a group and the number of groups, and gives the group's
@@ -126,6 +111,28 @@ impl Grouped {
         };
         Ok(ComputedTable::streaming(schema, compute).reading(inputs))
     }
+}
+
+/// The plan of the table that an argument means; `None` for a value that is no path.
+pub(super) fn plan_of(
+    state: &SessionState,
+    function: &str,
+    table: Argument,
+) -> Result<Option<LogicalPlan>> {
+    let open = async |paths| table_at(state, function, paths).await;
+    Resources::of(state).background.block_on(table.plan(function, state, open))
+}
+
+/// A group's rows of a table.
+pub(super) async fn rows_of(
+    state: &SessionState,
+    group: &ByGroup,
+    table: &LogicalPlan,
+) -> Result<RecordBatch> {
+    let batches = DataFrame::new(state.clone(), group.rows_of(table)?).collect().await?;
+    let schema =
+        batches.first().map_or_else(|| table.schema().inner().clone(), RecordBatch::schema);
+    Ok(concat_batches(&schema, &batches)?)
 }
 
 fn with_keys(group: &ByGroup, rows: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {

@@ -8,12 +8,14 @@ mod fit_curve;
 mod fit_mass;
 mod fit_states;
 mod gevp;
+mod gevp_vectors;
 mod grouped;
 mod headers;
 mod parameter_scan;
 mod priors;
 mod resample;
 mod results;
+mod shown;
 
 pub(crate) use aggregates::aggregates;
 #[cfg(feature = "cluster")]
@@ -29,15 +31,18 @@ fn not_positive<T>(argument: &str) -> Result<T> {
 }
 
 pub(crate) fn functions() -> Vec<NamedArgsFunction> {
-    let function = |name, call| NamedArgsFunction { name, takes_tables: true, call };
+    let function = NamedArgsFunction::of_tables;
     vec![
         function("connected", connected::connected),
         function("gevp", gevp::gevp),
-        function("gevp_vectors", gevp::gevp_vectors),
+        function("gevp_vectors", gevp_vectors::gevp_vectors),
         function("effective_mass", gevp::effective_mass),
         function("fit_mass", fit_mass::fit_mass),
         function("fit_states", fit_states::fit_states),
         function("resample", resample::resample),
-        function("fit_curve", fit_curve::fit_curve),
+        NamedArgsFunction {
+            named_tables: &["priors", "at"],
+            ..function("fit_curve", fit_curve::fit_curve)
+        },
     ]
 }

@@ -1,4 +1,4 @@
-//! `resample`: samples of the mean of any measurements.
+//! `resample`: the mean of any measurements, as samples or as an observable.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -11,12 +11,15 @@ use datafusion::execution::SessionState;
 use futures::FutureExt;
 
 use super::Table;
-use super::grouped::Grouped;
+use super::grouped::{Grouped, rows_of};
 use super::results::{batch_of, one_batch, sample_field};
+use super::shown::Shown;
 use crate::analysis::correlator_data::{Sampling, failure};
 use crate::analysis::ensemble::{indices, values};
+use crate::analysis::named_bins::NamedBins;
 use crate::analysis::numerics::resampling::Resampling;
 use crate::analysis::replicas::{self, Chains};
+use crate::observable::column;
 use crate::query::tables::by_group::{column_named, columns_named};
 use crate::query::tables::functions::Arguments;
 
@@ -27,14 +30,18 @@ struct Resample {
     mc_time: usize,
     replica: Option<usize>,
     weight: Option<usize>,
-    observables: Vec<usize>,
+    averaged: Vec<usize>,
     schema: SchemaRef,
 }
 
 pub(super) fn resample(state: &SessionState, mut arguments: Arguments) -> Table {
     let (sampling, weight) =
         (Sampling::take(&mut arguments)?, arguments.named.take::<String>("weight")?);
+    let shown = Shown::take_obs(&mut arguments, Shown::Samples)?;
+    let (ensemble, is_named) =
+        (arguments.named.take::<String>("ensemble")?, shown == Shown::Observables);
     let mut grouped = Grouped::of_call(state, arguments)?;
+    shown.check("resample", ensemble.as_deref(), &sampling, &grouped.plan)?;
     let table = grouped.plan.schema().inner().clone();
     let number = |column: &FieldRef| table.index_of(column.name()).ok();
     let mc_time = column_named(&table, "mc_time")
@@ -47,12 +54,13 @@ pub(super) fn resample(state: &SessionState, mut arguments: Arguments) -> Table 
     let weight = columns_named(&table, &Vec::from_iter(weight), "resample: weight")?
         .first()
         .and_then(number);
-    let is_observable = |at: &usize| {
-        ![Some(mc_time), replica, weight].contains(&Some(*at))
+    let name = column_named(&table, "ensemble").and_then(number).filter(|_| is_named);
+    let is_averaged = |at: &usize| {
+        ![Some(mc_time), replica, weight, name].contains(&Some(*at))
             && !grouped.by.contains(&table.fields()[*at])
     };
-    let observables: Vec<_> = (0..table.fields().len()).filter(is_observable).collect();
-    if let Some(other) = observables
+    let averaged: Vec<_> = (0..table.fields().len()).filter(is_averaged).collect();
+    if let Some(other) = averaged
         .iter()
         .chain(&weight)
         .map(|at| table.field(*at))
@@ -62,28 +70,41 @@ pub(super) fn resample(state: &SessionState, mut arguments: Arguments) -> Table 
             "resample: the column '{}' holds no numbers. Name it in by, or leave it out",
             other.name()
         );
-    } else if observables.is_empty() {
+    } else if averaged.is_empty() {
         return plan_err!("resample: the table has no column to average");
     }
+    let data_type = if is_named { column::data_type() } else { DataType::Float64 };
     let fields =
-        observables.iter().map(|at| Field::new(table.field(*at).name(), DataType::Float64, true));
-    let schema = Arc::new(Schema::new(
-        [sample_field(&sampling)].into_iter().chain(fields).collect::<Vec<_>>(),
-    ));
-    grouped.find_bins(state, &sampling);
+        averaged.iter().map(|at| Field::new(table.field(*at).name(), data_type.clone(), true));
+    let sample = (!is_named).then(|| sample_field(&sampling));
+    let schema = Arc::new(Schema::new(Vec::from_iter(sample.into_iter().chain(fields))));
+    if !is_named {
+        grouped.find_bins(state, &sampling);
+    }
     let request = Arc::new(Resample {
         grouped: grouped.clone(),
         sampling,
         mc_time,
         replica,
         weight,
-        observables,
+        averaged,
         schema: schema.clone(),
     });
     let table = grouped.table(&schema, move |state, group, _| {
-        let request = request.clone();
-        async move { one_batch(request.samples(&request.grouped.rows_of(&state, &group).await?)) }
-            .boxed()
+        let (request, ensemble) = (request.clone(), ensemble.clone());
+        let rows = async move {
+            let samples =
+                request.samples(&rows_of(&state, &group, &request.grouped.plan).await?)?;
+            if !is_named {
+                return one_batch(request.rows_of_samples(&samples));
+            }
+            let table = group.rows_of(&request.grouped.plan)?;
+            let bins = NamedBins::of(&state, &table, ensemble.as_deref()).await?;
+            let observable = |samples: &Vec<f64>| Ok(column::encode(&[bins.observable(samples)?]));
+            let columns = samples.iter().map(observable).collect::<Result<Vec<_>, _>>();
+            one_batch(batch_of(&request.schema, columns.map_err(failure)?.into_iter()))
+        };
+        rows.boxed()
     });
     Ok(Arc::new(table?))
 }
@@ -116,8 +137,8 @@ impl Resample {
         }
     }
 
-    /// Computes `<w x> / <w>` in each sample.
-    fn samples(&self, rows: &RecordBatch) -> Result<RecordBatch> {
+    /// Computes `<w x> / <w>` of each column in each sample.
+    fn samples(&self, rows: &RecordBatch) -> Result<Vec<Vec<f64>>> {
         let (order, rebin) = (self.order(rows)?, self.sampling.rebin);
         let resampling =
             Resampling::new(order.len() / rebin, self.sampling.bootstrap).map_err(failure)?;
@@ -139,17 +160,21 @@ impl Resample {
             )
         };
         let norms = means(&|_| 1.0);
-        let mut columns =
-            vec![Arc::new(Int64Array::from_iter_values(0..resampling.shown().count() as i64))
-                as ArrayRef];
-        for numbers in self.observables.iter().map(|at| numbers(*at)) {
-            let numbers = numbers?;
+        let ratios = |at: &usize| {
+            let numbers = numbers(*at)?;
             let sums = means(&|row| numbers[row]);
-            let ratios = resampling
-                .shown()
-                .map(|sample| Some(sums[sample] / norms[sample]).filter(|ratio| ratio.is_finite()));
-            columns.push(Arc::new(ratios.collect::<Float64Array>()));
-        }
-        batch_of(&self.schema, columns.into_iter())
+            Ok(resampling.shown().map(|sample| sums[sample] / norms[sample]).collect())
+        };
+        self.averaged.iter().map(ratios).collect()
+    }
+
+    fn rows_of_samples(&self, samples: &[Vec<f64>]) -> Result<RecordBatch> {
+        let numbers =
+            Arc::new(Int64Array::from_iter_values(0..samples[0].len() as i64)) as ArrayRef;
+        let column = |samples: &Vec<f64>| {
+            let finite = samples.iter().map(|sample| sample.is_finite().then_some(*sample));
+            Arc::new(Float64Array::from_iter(finite)) as ArrayRef
+        };
+        batch_of(&self.schema, [numbers].into_iter().chain(samples.iter().map(column)))
     }
 }

@@ -1,4 +1,5 @@
-//! Builds the rows of a result: the keys, then `value` and `error`, or `sample` and `value`.
+//! Builds the rows of a result: the keys, then `value` and `error`, or `sample` and `value`, or `value` as an
+//! observable.
 
 use std::sync::Arc;
 
@@ -8,17 +9,19 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::Result;
 use futures::{StreamExt, stream};
 
+use super::shown::Shown;
 use crate::analysis::correlator_data::{CorrelatorData, Sampling, failure};
-use crate::analysis::numerics::resampling::ResamplingMethod;
+use crate::analysis::named_bins::NamedBins;
 use crate::analysis::sample_kinds::SERIES_KEY;
 use crate::grid::Metadata;
+use crate::observable::ResamplingMethod;
+use crate::observable::{Observable, column};
 use crate::query::Batches;
-use crate::query::tables::functions::Arguments;
 
 #[derive(Clone)]
 pub(super) struct Results {
     pub schema: SchemaRef,
-    pub has_samples: bool,
+    shown: Shown,
     method: ResamplingMethod,
     /// The columns before `value`, and the other numbers.
     keys: Vec<Vec<i64>>,
@@ -26,6 +29,18 @@ pub(super) struct Results {
     problems: Option<Vec<Option<String>>>,
     /// The errors that autocorrelation would change; `None` if the call has chosen its own.
     open_errors: Option<Vec<OpenError>>,
+    observables: Vec<OpenObservable>,
+}
+
+/// Where an observable is among the values, and what it will be made of.
+#[derive(Clone)]
+struct OpenObservable {
+    column: usize,
+    row: usize,
+    /// The jackknife's, the full ensemble's first.
+    samples: Vec<f64>,
+    /// A zero with the errors that the samples do not show.
+    unsampled: Option<Observable>,
 }
 
 /// Where an error is among the values, and the jackknife samples that it comes from.
@@ -36,17 +51,13 @@ struct OpenError {
     samples: Vec<f64>,
 }
 
-pub(super) fn wants_samples(arguments: &mut Arguments) -> Result<bool> {
-    Ok(arguments.named.take("samples")?.unwrap_or(false))
-}
-
 pub(super) fn sample_field(sampling: &Sampling) -> Field {
     Field::new("sample", DataType::Int32, false).with_metadata(sampling.metadata())
 }
 
 impl Results {
     /// Starts a result without rows. `more` are further columns, with a value in each sample.
-    pub fn new(keys: &[&str], has_samples: bool, sampling: &Sampling, more: &[&str]) -> Self {
+    pub fn new(keys: &[&str], shown: Shown, sampling: &Sampling, more: &[&str]) -> Self {
         let key = |name: &&str| {
             Field::new(
                 *name,
@@ -54,14 +65,18 @@ impl Results {
                 false,
             )
         };
-        let keys: Vec<_> =
-            keys.iter().map(key).chain(has_samples.then(|| sample_field(sampling))).collect();
+        let keys: Vec<_> = keys
+            .iter()
+            .map(key)
+            .chain((shown == Shown::Samples).then(|| sample_field(sampling)))
+            .collect();
         let value = |name: &str| {
-            let field = Field::new(
-                name,
-                if name == "dof" { DataType::Int32 } else { DataType::Float64 },
-                true,
-            );
+            let data_type = match name {
+                "dof" => DataType::Int32,
+                "value" | "amplitude" if shown == Shown::Observables => column::data_type(),
+                _ => DataType::Float64,
+            };
+            let field = Field::new(name, data_type, true);
             let is_of_series = name == "error" && keys.iter().any(|key| key.name() == "t");
             field.with_metadata(Metadata::from_iter(
                 is_of_series.then(|| (SERIES_KEY.to_owned(), true.to_string())),
@@ -69,11 +84,12 @@ impl Results {
         };
         let values = ["value"]
             .into_iter()
-            .chain((!has_samples).then_some("error"))
+            .chain((shown == Shown::Errors).then_some("error"))
             .chain(more.iter().copied());
         let values: Vec<_> = values.map(value).collect();
         Self {
-            has_samples,
+            shown,
+            observables: Vec::new(),
             method: if sampling.bootstrap.is_some() {
                 ResamplingMethod::Bootstrap
             } else {
@@ -82,7 +98,7 @@ impl Results {
             keys: vec![Vec::new(); keys.len()],
             values: vec![Vec::new(); values.len()],
             problems: None,
-            open_errors: (sampling.is_default && !has_samples).then(Vec::new),
+            open_errors: (sampling.is_default && shown == Shown::Errors).then(Vec::new),
             schema: Arc::new(Schema::new([keys, values].concat())),
         }
     }
@@ -118,16 +134,33 @@ impl Results {
         error: f64,
         more: impl Fn(usize) -> Vec<f64>,
     ) {
-        for (sample, value) in
-            samples.iter().enumerate().take(if self.has_samples { samples.len() } else { 1 })
-        {
-            let row = [*value]
-                .into_iter()
-                .chain((!self.has_samples).then_some(error))
-                .chain(more(sample));
-            self.push_row(keys, sample, row, None);
+        let error = (self.shown == Shown::Errors).then_some(error);
+        let row = |sample: usize| [samples[sample]].into_iter().chain(error).chain(more(sample));
+        for sample in 0..if self.shown == Shown::Samples { samples.len() } else { 1 } {
+            self.push_row(keys, sample, row(sample), None);
+        }
+        for column in self.observable_columns() {
+            let samples = (0..samples.len()).filter_map(|sample| row(sample).nth(column)).collect();
+            let row = self.values[0].len() - 1;
+            self.observables.push(OpenObservable { column, row, samples, unsampled: None });
         }
         self.note_samples("error", samples);
+    }
+
+    /// The numbers of the columns of observables among the values.
+    fn observable_columns(&self) -> Vec<usize> {
+        let fields = self.schema.fields()[self.keys.len()..].iter().enumerate();
+        fields
+            .filter(|(_, field)| column::is_observable(field.data_type()))
+            .map(|(at, _)| at)
+            .collect()
+    }
+
+    /// Gives the observables of the last row the errors that their samples do not show.
+    pub fn add_unsampled(&mut self, errors: [Observable; 2]) {
+        let first = self.observables.len() - self.observable_columns().len();
+        let open = self.observables[first..].iter_mut();
+        open.zip(errors).for_each(|(open, errors)| open.unsampled = Some(errors));
     }
 
     /// Notes the samples behind an error in the last row, the full ensemble's first.
@@ -188,17 +221,40 @@ impl Results {
     /// Gives the rows, which are one of `parts` such results of the data.
     pub fn finish(mut self, data: &CorrelatorData, parts: usize) -> Result<RecordBatch> {
         self.follow_autocorrelation(data, parts);
-        self.into_rows()
+        self.into_rows(data.options.named_bins.as_ref())
     }
 
-    pub fn into_rows(self) -> Result<RecordBatch> {
+    /// `bins` are needed unless all rows of observables are failures.
+    pub fn into_rows(self, bins: Option<&NamedBins>) -> Result<RecordBatch> {
+        let numbers = |values: &Vec<_>| Arc::new(Float64Array::from_iter(values)) as ArrayRef;
+        let mut values = Vec::from_iter(self.values.iter().map(numbers));
+        for at in self.observable_columns() {
+            let mut rows = vec![None; values[at].len()];
+            for (open, bins) in self
+                .observables
+                .iter()
+                .filter(|open| open.column == at)
+                .zip(bins.into_iter().cycle())
+            {
+                rows[open.row] = open.observable(bins).map_err(failure)?;
+            }
+            values[at] = column::encode(&rows);
+        }
         let keys = self.keys.into_iter().map(|keys| Arc::new(Int64Array::from(keys)) as ArrayRef);
-        let values =
-            self.values.into_iter().map(|values| Arc::new(Float64Array::from(values)) as ArrayRef);
-        let columns = keys
-            .chain(values)
-            .chain(self.problems.map(|problems| Arc::new(StringArray::from(problems)) as ArrayRef));
-        batch_of(&self.schema, columns)
+        let problems =
+            self.problems.map(|problems| Arc::new(StringArray::from(problems)) as ArrayRef);
+        batch_of(&self.schema, keys.chain(values).chain(problems))
+    }
+}
+
+impl OpenObservable {
+    fn observable(&self, bins: &NamedBins) -> Result<Option<Observable>, String> {
+        match (bins.observable(&self.samples)?, &self.unsampled) {
+            (Some(sampled), Some(rest)) => {
+                Observable::derived(sampled.value, [(1.0, &sampled), (1.0, rest)]).map(Some)
+            }
+            (sampled, _) => Ok(sampled),
+        }
     }
 }
 

@@ -15,6 +15,7 @@ use datafusion::arrow::ipc::writer::StreamWriter;
 use datafusion::arrow::json::writer::{JsonArray, LineDelimited};
 
 use super::failure::Outcome;
+use crate::observable::shown::{format_observables, with_error_columns};
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub(super) enum OutputFormat {
@@ -27,6 +28,17 @@ pub(super) enum OutputFormat {
     Arrow,
     /// A LaTeX table, with each error in parentheses after its value
     Latex,
+}
+
+impl OutputFormat {
+    /// Some rows with their observables as this format shows them.
+    fn shown(self, rows: &RecordBatch) -> Outcome<RecordBatch> {
+        Ok(match self {
+            Self::Arrow => rows.clone(),
+            Self::Latex => with_error_columns(rows)?,
+            _ => format_observables(rows)?,
+        })
+    }
 }
 
 pub(super) fn parse_max_rows(text: &str) -> Result<usize, &'static str> {
@@ -71,6 +83,7 @@ impl Printer {
     pub fn new(format: OutputFormat, schema: SchemaRef) -> Self {
         let out = BufWriter::with_capacity(1 << 16, io::stdout());
         let start = move || -> Outcome<Box<dyn Encoder>> {
+            let schema = format.shown(&RecordBatch::new_empty(schema))?.schema();
             Ok(match format {
                 OutputFormat::Table => Box::new(table::Table::new(
                     &schema,
@@ -103,7 +116,7 @@ impl Printer {
     pub fn write(&mut self, batch: &RecordBatch) -> Outcome {
         self.begin()?;
         self.rows += batch.num_rows() as u64;
-        self.encoder.as_mut().map_or(Ok(()), |encoder| encoder.write(batch))
+        self.encoder.as_mut().map_or(Ok(()), |encoder| encoder.write(&self.format.shown(batch)?))
     }
 
     pub fn flush(&mut self) -> Outcome {

@@ -170,10 +170,6 @@ pub(super) async fn write_labels(writer: &ArrayWriter, labels: &ArrayRef) -> Res
     Ok(())
 }
 
-/// The number of files that are encoded or written at once: enough to keep the cores busy while others wait
-/// for the disk, within a bounded amount of memory.
 pub(super) fn files_in_flight(state: &SessionState, writer: &ArrayWriter) -> usize {
-    let usual = ((96 << 20) / writer.file_bytes().max(1))
-        .clamp(2, (4 * state.config().target_partitions()).max(8));
-    usual.min(budget(state).written_chunks() / writer.working_bytes().max(1)).max(1)
+    budget(state).written_files(writer.file_bytes(), writer.working_bytes())
 }

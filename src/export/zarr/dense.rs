@@ -10,8 +10,10 @@ use super::cells::files_in_flight;
 use crate::export::dense::DenseQuery;
 use crate::formats::zarr::write::ArrayWriter;
 use crate::grid::exec::{Access, Tile};
-use crate::grid::{Meter, run_and_drain};
+use crate::grid::ops::rechunk_if_needed;
+use crate::grid::{ChunkGrid, Meter, run_and_drain};
 use crate::query::scan::meter::StatementMeter;
+use crate::query::settings::budget;
 
 pub(super) async fn write(
     dense: &Arc<DenseQuery>,
@@ -26,8 +28,15 @@ pub(super) async fn write(
     let _held =
         StatementMeter::new(state, None).reserve_if_large(writers * writer.working_bytes())?;
     let file_cells = (0..dimensions.len()).map(|axis| writer.file_len(axis)).product();
-    let cells = (dense.tile(dimensions, &whole), &*variables);
-    let driver = dense.rows().driver(state, cells, (writers, file_cells), Access::Read)?;
+    let (cells, mut rows) = (dense.tile(dimensions, &whole), dense.rows().clone());
+    let mut files = vec![ChunkGrid::anywhere(); cells.rank()];
+    for (axis, dimension) in dimensions.iter().enumerate() {
+        files[dense.axis(*dimension)] = ChunkGrid::of_length(writer.file_len(axis));
+    }
+    let room = budget(state).shared_chunks(false);
+    rows.grid =
+        rechunk_if_needed(&rows.grid, (&cells, &variables), files, room).unwrap_or(rows.grid);
+    let driver = rows.driver(state, (cells, &variables), (writers, file_cells), Access::Read)?;
     let turns = Arc::new(Semaphore::new(writers));
     let job = |file: usize| {
         let cells = dense.tile(dimensions, &writer.region(file));

@@ -3,7 +3,7 @@
 //! A frame is a header, the offset of each block, and the blocks. A block is one stream, or one for each byte of
 //! the elements. The noisy bytes of floats do not compress, and are unshuffled from where they lie.
 
-use super::byte_order::{interleave, unshuffle_into};
+use super::byte_order::{interleave, unshuffle_bits, unshuffle_into};
 use super::compression::Compression;
 use crate::storage::ReusedBuffer;
 
@@ -37,7 +37,8 @@ impl<'a> Frame<'a> {
     pub fn new(bytes: &'a [u8]) -> Option<Self> {
         let [2, 1, flags, width @ 1..=255, ..] = *bytes else { return None };
         let compression = match flags >> 5 {
-            _ if flags & (IS_COPIED | IS_BIT_SHUFFLED | IS_RESERVED) != 0 => return None,
+            _ if flags & (IS_COPIED | IS_RESERVED) != 0 => return None,
+            _ if flags & IS_SHUFFLED != 0 && flags & IS_BIT_SHUFFLED != 0 => return None,
             1 => Compression::Lz4,
             3 => Compression::Zlib,
             4 => Compression::Zstd,
@@ -65,16 +66,22 @@ impl<'a> Frame<'a> {
             && block.len() == self.block_bytes;
         let count = if is_split { self.width } else { 1 };
         let len = block.len().is_multiple_of(count).then_some(block.len() / count)?;
+        let is_bit_shuffled = self.flags & IS_BIT_SHUFFLED != 0;
         let mut streams = Vec::with_capacity(count);
         for room in scratch.chunks_exact_mut(len) {
             let (stream, rest) = stored.get(4..)?.split_at_checked(number_at(stored, 0)?)?;
             stored = rest;
             streams.push(match stream.len() == len {
+                true if is_bit_shuffled => {
+                    room.copy_from_slice(stream);
+                    &*room
+                }
                 true => stream,
                 false => self.compression.decode_block(stream, room).map(|()| &*room)?,
             });
         }
         match (self.flags & IS_SHUFFLED != 0, is_split) {
+            _ if is_bit_shuffled => unshuffle_bits(scratch, self.width, block),
             (true, true) => interleave(&streams, block),
             (true, false) => unshuffle_into(streams[0], self.width, block),
             (false, _) => block
@@ -115,8 +122,11 @@ mod tests {
             ]
             .choose(random)
             .unwrap();
-            let shuffle =
-                if seed % 4 == 0 { BloscShuffleMode::NoShuffle } else { BloscShuffleMode::Shuffle };
+            let shuffle = match seed % 5 {
+                0 => BloscShuffleMode::NoShuffle,
+                1 | 2 => BloscShuffleMode::BitShuffle,
+                _ => BloscShuffleMode::Shuffle,
+            };
             let (level, block) = (1_u8.try_into().unwrap(), *[0, 1000].choose(random).unwrap());
             let mut stored =
                 blosc_compress_bytes(&bytes, level, shuffle, width, compressor, block, 1).unwrap();

@@ -1,4 +1,4 @@
-//! Codecs that only put bytes in another order: the byte swap and the shuffle.
+//! Codecs that only put bytes or bits in another order: the byte swap and the shuffles.
 
 use bytes::Bytes;
 use multiversion::multiversion;
@@ -45,6 +45,36 @@ pub(super) fn unshuffle_into(bytes: &[u8], width: usize, unshuffled: &mut [u8]) 
     rest.copy_from_slice(&bytes[count * width..]);
     if count > 0 {
         interleave(&Vec::from_iter(bytes.chunks_exact(count).take(width)), elements);
+    }
+}
+
+/// Undoes blosc's bit shuffle, which stores each bit of all elements as a row. It spoils `shuffled`.
+pub(super) fn unshuffle_bits(shuffled: &mut [u8], width: usize, unshuffled: &mut [u8]) {
+    let count = shuffled.len() / width;
+    // Unless the rows are whole bytes, blosc leaves the block as it is.
+    if count == 0 || !count.is_multiple_of(8) {
+        return unshuffled.copy_from_slice(shuffled);
+    }
+    for plane in shuffled.chunks_exact_mut(count).take(width) {
+        let words = &mut unshuffled[..count];
+        interleave(&Vec::from_iter(plane.chunks_exact(count / 8)), words);
+        transpose_bits(words, plane);
+    }
+    unshuffle_into(shuffled, width, unshuffled);
+}
+
+/// Transposes each eight bytes as a matrix of bits, by swapping the corners of ever larger squares.
+#[multiversion(targets("x86_64+avx512f+avx512vl+avx512dq+avx512bw", "x86_64+avx2"))]
+fn transpose_bits(matrices: &[u8], transposed: &mut [u8]) {
+    const CORNERS: [(u32, u64); 3] =
+        [(7, 0x00aa_00aa_00aa_00aa), (14, 0x0000_cccc_0000_cccc), (28, 0x0000_0000_f0f0_f0f0)];
+    for (result, matrix) in transposed.as_chunks_mut().0.iter_mut().zip(matrices.as_chunks().0) {
+        let mut bits = u64::from_le_bytes(*matrix);
+        for (distance, corner) in CORNERS {
+            let differing = (bits ^ (bits >> distance)) & corner;
+            bits ^= differing ^ (differing << distance);
+        }
+        *result = bits.to_le_bytes();
     }
 }
 

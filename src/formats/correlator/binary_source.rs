@@ -315,6 +315,8 @@ impl BinaryReader {
             place.local_path().map(|path| self.source.open_file(file, path)).transpose()?;
         let handle = handle.as_ref();
         let reads = plan_reads(placement, if handle.is_some() { LOCAL_GAP } else { REMOTE_GAP });
+        let longest = reads.iter().map(|(cells, _)| 8 * cells.len()).max().unwrap_or(0);
+        let in_flight = self.request.allowance.chunks(reads.len(), longest, 1, handle.is_none());
         let mut replies = stream::iter(reads)
             .map(|(cells, runs)| async move {
                 let offset = (HEADER_BYTES + 8 * cells.start) as u64;
@@ -337,7 +339,7 @@ impl BinaryReader {
                 };
                 Result::<_>::Ok((cells.start, runs, bytes))
             })
-            .buffer_unordered(CONCURRENT_REQUESTS);
+            .buffer_unordered(in_flight);
         while let Some((start, runs, bytes)) = replies.try_next().await? {
             self.request.meter.add(Counter::BytesRead, bytes.len());
             for run in runs {

@@ -16,7 +16,7 @@ use datafusion::common::Result;
 
 pub(crate) use self::binary_source::BinaryFiles;
 pub(crate) use self::export_metadata::header_fields;
-pub(crate) use self::foreign::ForeignOptions;
+pub(crate) use self::foreign::{ForeignOptions, read_observables};
 pub(crate) use self::header::{FIELDS, Header};
 pub(crate) use self::kind::Kind;
 pub(crate) use self::options::CorrelatorOptions;

@@ -200,8 +200,7 @@ impl Source for HostChunks {
     }
 
     fn layout(&self, variables: &[usize]) -> Layout {
-        let chunk_grids =
-            self.chunk_shape.iter().map(|len| ChunkGrid::segments([(0, *len)])).collect();
+        let chunk_grids = self.chunk_shape.iter().map(|len| ChunkGrid::of_length(*len)).collect();
         let bytes = variables.iter().map(|variable| cell_bytes(&self.variables[*variable])).sum();
         Layout { chunk_grids, ..Layout::flat(0, bytes) }
     }

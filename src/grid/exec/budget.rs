@@ -1,4 +1,4 @@
-//! Every share of a statement's memory, and every depth of reading ahead.
+//! The shares of a statement's memory, and how far ahead its tiles and chunks are read and written.
 
 use crate::grid::{Layout, Tiling};
 
@@ -56,6 +56,11 @@ impl Budget {
         (self.per_core() / 4).min(8 << 20)
     }
 
+    /// One core's totals of a product of matrices, and as much again for the factors.
+    pub fn contracted_totals(self) -> usize {
+        (self.per_core() / 8).clamp(64 << 10, 64 << 20)
+    }
+
     /// One core's work on a stretch of a hash aggregate.
     pub fn hashed_stretch(self) -> usize {
         (self.per_core() / 8).clamp(512 << 10, 16 << 20)
@@ -76,6 +81,26 @@ impl Budget {
         (self.memory / 16).min(64 << 20)
     }
 
+    /// An input that is kept whole, to be read in other chunks than its own. Beyond, it goes to a file.
+    pub fn rechunked(self) -> usize {
+        (self.memory / 4).min(384 << 20)
+    }
+
+    /// One of the blocks in which that file is written and read. Each core has a few at a time.
+    pub fn spilled_block(self) -> usize {
+        (self.per_core() / 16).min(64 << 20)
+    }
+
+    /// One core's tile of whole chunks and whole series. If that would be larger, the input is rechunked.
+    pub fn tile_of_series(self) -> usize {
+        (self.per_core() / 16).min(16 << 20)
+    }
+
+    /// One core's work on a single series.
+    pub fn series(self) -> usize {
+        (self.per_core() / 2).min(1 << 30)
+    }
+
     /// Tables with an entry for each position of an axis, which cannot spill.
     pub fn keys(self) -> usize {
         (self.memory / 4).max(16 << 20)
@@ -89,6 +114,13 @@ impl Budget {
     /// The chunks of a store that are being made and written.
     pub fn written_chunks(self) -> usize {
         self.memory / 3
+    }
+
+    /// How many files of a store are encoded or written at once: enough to keep the cores busy while others wait
+    /// for the disk.
+    pub fn written_files(self, file_bytes: usize, working_bytes: usize) -> usize {
+        let usual = ((96 << 20) / file_bytes.max(1)).clamp(2, (4 * self.cores).max(8));
+        usual.min(self.written_chunks() / working_bytes.max(1)).max(1)
     }
 
     /// The row groups of a Parquet file that are being encoded.

@@ -94,7 +94,7 @@ pub(crate) struct InferredGrid {
     placed: Option<Arc<placing::PlacedRows>>,
 }
 
-/// The extra column of a grid with holes, which is 0 in them and 1 elsewhere.
+/// The extra column of a grid with holes, which is false in them.
 pub(crate) const HAS_ROW: &str = "has a row";
 
 impl InferredGrid {
@@ -112,7 +112,7 @@ impl InferredGrid {
         let mut fields: Vec<_> =
             rows.schema.fields().iter().map(|field| field.as_ref().clone()).collect();
         let has_holes = self.placed.as_ref().is_some_and(|placed| placed.has_holes);
-        fields.extend(has_holes.then(|| Field::new(HAS_ROW, DataType::UInt8, false)));
+        fields.extend(has_holes.then(|| Field::new(HAS_ROW, DataType::Boolean, false)));
         let axis = |(column, len): &(usize, usize)| Axis::new(fields[*column].name(), *len);
         let axes: Vec<_> = self.axes.iter().map(axis).collect();
         let source = Arc::new(PieceSource::new(rows, self.placed.clone(), &axes, &fields));

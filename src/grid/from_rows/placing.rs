@@ -11,7 +11,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use async_trait::async_trait;
-use datafusion::arrow::array::{ArrayRef, AsArray, UInt8Array, UInt32Array};
+use datafusion::arrow::array::{ArrayRef, AsArray, BooleanArray, UInt32Array};
+use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::{concat, take};
 use datafusion::arrow::datatypes::{DataType, UInt32Type};
 use datafusion::common::{Result, internal_datafusion_err};
@@ -285,9 +286,8 @@ impl Placing {
             }
         }
         for (rows, (_, piece)) in parts().zip(&mut pieces) {
-            let has_row =
-                UInt8Array::from_iter_values(rows.iter().map(|row| u8::from(*row != HOLE)));
-            piece.push(self.placed.store(Arc::new(has_row))?);
+            let has_row = BooleanBuffer::collect_bool(rows.len(), |cell| rows[cell] != HOLE);
+            piece.push(self.placed.store(Arc::new(BooleanArray::from(has_row)))?);
         }
         Ok(Some((counts, pieces)))
     }

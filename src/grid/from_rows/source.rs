@@ -16,7 +16,8 @@ use tokio::sync::OnceCell;
 use super::placing::PlacedRows;
 use super::{Pieces, PiecewiseTable, piece_of, starts_of};
 use crate::grid::{
-    Assembler, Axis, ChunkGrid, Layout, Pacer, Placement, ReadRequest, Reader, Selection, Source,
+    Assembler, Axis, ChunkGrid, Layout, Pacer, Placement, ReadRequest, Reader, Selection, Sharing,
+    Source,
 };
 
 #[derive(Debug)]
@@ -109,7 +110,7 @@ impl Source for PieceSource {
     fn layout(&self, variables: &[usize]) -> Layout {
         let longest = self.starts.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap_or(1);
         let cuts =
-            |&(len, stride): &(usize, usize)| ChunkGrid::segments([(0, len.min(longest / stride))]);
+            |&(len, stride): &(usize, usize)| ChunkGrid::of_length(len.min(longest / stride));
         let bytes =
             variables.iter().map(|variable| self.types[*variable].primitive_width().unwrap_or(32));
         Layout { chunk_grids: self.axes.iter().map(cuts).collect(), ..Layout::flat(0, bytes.sum()) }
@@ -174,7 +175,7 @@ impl PieceReader {
     ) -> Result<ArrayRef> {
         let source = &*self.source;
         let mut assembler =
-            Assembler::new(source.types[variable].clone(), tile.cells()).copying(true);
+            Assembler::new(source.types[variable].clone(), tile.cells()).sharing(Sharing::Nothing);
         let mut pacer = Pacer::new();
         for &piece in pieces {
             let boxes = source.boxes(self.rows_of(piece));

@@ -19,7 +19,7 @@ use crate::grid::exec::{Access, Driver, Schedule};
 use crate::grid::expression::CellExpr;
 use crate::grid::reduce::{Aggregates, GroupMap, KeyClasses, ReduceJob};
 use crate::grid::{
-    Block, Budget, Layout, Mask, Pacer, ReadRequest, Reader, Selection, Source, Tiling,
+    Block, Budget, Input, Layout, Mask, Pacer, ReadRequest, Reader, Selection, Source, Tiling,
     concat_columns,
 };
 
@@ -91,20 +91,15 @@ impl HashAggregate {
         }
         let key = |key: &GroupKey| key.expr.where_passing(block, cells.clone(), passed.as_ref());
         let keys = self.keys.iter().map(key).collect::<Result<Vec<_>>>()?;
-        let classes = KeyClasses::of(&keys)?;
-        let (sizes, members) = (
-            Arc::from(classes.sizes()),
-            classes.members(passed.as_ref().map(BooleanArray::values)),
-        );
+        let classes = KeyClasses::of_key(&keys[0])?.and_keys(&keys[1..])?;
+        let (sizes, members) = classes.census(passed.as_ref().map(BooleanArray::values));
 
-        let (mut reducers, mut done) = (self.aggregates.start(&self.jobs, &sizes, 1)?, Vec::new());
-        self.aggregates.update(
-            (&self.jobs, &mut reducers),
+        let done = self.aggregates.reduce_at_once(
+            self.jobs.clone(),
             (block, cells),
             passed.as_ref(),
-            &classes.map,
+            (&classes.map, &sizes),
         )?;
-        Aggregates::finish(self.jobs.clone(), reducers, &sizes, &mut done)?;
 
         let groups = UInt32Array::from_iter_values(
             members.iter().map(|cell| classes.map.groups[*cell as usize] as u32),
@@ -147,11 +142,11 @@ impl HashAggregate {
         cells: Range<usize>,
         taken: &BooleanArray,
     ) -> Result<Vec<ArrayRef>> {
-        let (sizes, mut done) = (Arc::from([cells.len()]), Vec::new());
+        let sizes = Arc::from([cells.len()]);
         let map = GroupMap { row_len: cells.len(), spread: false, groups: vec![0] };
-        let mut reducers = self.aggregates.start(&self.jobs, &sizes, 1)?;
-        self.aggregates.update((&self.jobs, &mut reducers), (block, cells), Some(taken), &map)?;
-        Aggregates::finish(self.jobs.clone(), reducers, &sizes, &mut done)?;
+        let jobs = self.jobs.clone();
+        let done =
+            self.aggregates.reduce_at_once(jobs, (block, cells), Some(taken), (&map, &sizes))?;
         let count = [taken.true_count()];
         (0..self.outputs).map(|output| self.aggregates.column(output, &done, &count)).collect()
     }
@@ -159,7 +154,12 @@ impl HashAggregate {
 
 impl Source for HashAggregate {
     fn name(&self) -> String {
-        format!("tally of ({})", self.aggregates.describe_cells(self.tiling.selection()))
+        let is_masked = matches!(self.keys[..], [GroupKey { conditions: Some(_), .. }]);
+        if is_masked { "tally by branches of" } else { "tally of" }.to_owned()
+    }
+
+    fn inputs(&self) -> Vec<Input<'_>> {
+        vec![self.aggregates.input(self.tiling.selection())]
     }
 
     fn layout(&self, _: &[usize]) -> Layout {
@@ -171,10 +171,6 @@ impl Source for HashAggregate {
             request_bytes: self.layout.request_bytes,
             ..Layout::flat(1, bytes)
         }
-    }
-
-    fn is_derived(&self) -> bool {
-        true
     }
 
     fn reader(self: Arc<Self>, request: ReadRequest) -> Result<Arc<dyn Reader>> {

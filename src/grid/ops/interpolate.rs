@@ -13,8 +13,8 @@ use datafusion::common::Result;
 
 use crate::grid::expression::CellExpr;
 use crate::grid::{
-    Assembler, Block, ChunkGrid, Grid, Layout, Mask, Placement, Positions, ReadRequest, Reader,
-    Selection, Source,
+    Assembler, Block, ChunkGrid, Grid, Input, Layout, Mask, Placement, Positions, ReadRequest,
+    Reader, Selection, Source,
 };
 
 #[derive(Debug)]
@@ -135,18 +135,18 @@ impl Interpolation {
 
 impl Source for Interpolation {
     fn name(&self) -> String {
-        format!("{} points of {}", self.is_found.len(), self.input.source().name())
+        format!("{} points of", self.is_found.len())
+    }
+
+    fn inputs(&self) -> Vec<Input<'_>> {
+        vec![Input::whole(&self.input)]
     }
 
     fn layout(&self, variables: &[usize]) -> Layout {
         let mut layout = self.input.layout(&self.needed(variables));
         layout.chunk_grids[self.axis] =
-            ChunkGrid::segments([(0, layout.chunk_grids[self.axis].longest() / self.corners())]);
+            ChunkGrid::of_length(layout.chunk_grids[self.axis].longest() / self.corners());
         Layout { cell_bytes: layout.cell_bytes * self.corners(), ..layout }
-    }
-
-    fn is_derived(&self) -> bool {
-        true
     }
 
     fn is_costly(&self) -> bool {

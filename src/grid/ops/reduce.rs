@@ -9,9 +9,13 @@ use datafusion::execution::memory_pool::MemoryReservation;
 use futures::TryStreamExt;
 
 use super::diagonals::DiagonalReader;
+use super::rechunk::rechunk;
 use crate::grid::exec::{Access, Driver, Tiles};
 use crate::grid::reduce::{Aggregates, Grouping, ReduceJob, Reducer};
-use crate::grid::{Budget, Layout, ReadRequest, Reader, Selection, Source, Tiling, concat_columns};
+use crate::grid::{
+    Budget, ChunkGrid, Grid, Input, Layout, Overlap, ReadRequest, Reader, Selection, Source,
+    Tiling, concat_columns,
+};
 
 /// The bytes of running totals in one tile of groups, so that they stay in a core's own cache.
 const STATE_BYTES: usize = 256 << 10;
@@ -23,6 +27,12 @@ const TILE_CELLS: usize = 32 << 10;
 /// cache.
 const STRETCH_CELLS: usize = 8 << 10;
 
+/// Beyond these bytes of totals, groups that share only a few chunks with their neighbours go to separate tiles.
+const LARGE_STATE_BYTES: usize = 32 << 20;
+
+/// Reading the input more often than this takes longer than rechunking it.
+const MAX_READINGS: usize = 3;
+
 /// The source of a grid of groups. Its variables are the outputs of its aggregates.
 #[derive(Debug)]
 pub(crate) struct Reduction {
@@ -32,11 +42,43 @@ pub(crate) struct Reduction {
 }
 
 impl Reduction {
-    /// The underlying grid's variables that some jobs read, and their layout.
-    fn stored(&self, jobs: &[ReduceJob]) -> (Vec<usize>, Layout) {
-        let variables = self.aggregates.grid.variables(self.aggregates.columns(jobs));
-        let layout = self.aggregates.grid.layout(&variables);
-        (variables, layout)
+    /// How the groups of some outputs are tiled. If the totals of groups that share chunks are so large that the
+    /// input would be read many times, it is rechunked instead, and that grid comes second.
+    fn plan(&self, outputs: &[usize]) -> (Layout, Option<Arc<Grid>>) {
+        let jobs = self.aggregates.jobs(outputs);
+        let cell_bytes = self.aggregates.state_bytes(&jobs, self.grouping.largest());
+        let (grid, cores) = (&self.aggregates.grid, self.budget.cores);
+        let stored = grid.layout(&grid.variables(self.aggregates.columns(&jobs)));
+        let cut = |overlap| {
+            let axes = self.grouping.axes.iter().zip(&stored.chunk_grids);
+            axes.map(|(groups, stored)| groups.chunk_grid(stored, overlap)).collect()
+        };
+        let mut layout = Layout {
+            chunk_grids: cut(Overlap::None),
+            cell_bytes,
+            min_tile_cells: STATE_BYTES / cell_bytes,
+            max_tile_cells: self.budget.gathered_totals().max(STATE_BYTES) / cell_bytes,
+            ..stored.clone()
+        };
+        let fitting = self.budget.totals() / (cell_bytes + result_bytes(outputs));
+        if layout.chunk_cells() > fitting.min(LARGE_STATE_BYTES / cell_bytes) {
+            layout.chunk_grids = cut(Overlap::Slight);
+        }
+        let (sharing, most) =
+            (layout.chunk_cells(), (fitting / 2 / cores).max(layout.min_tile_cells));
+        if sharing.saturating_mul(cores).min(self.grouping.count()) <= fitting {
+            return (layout, None);
+        }
+        if sharing.div_ceil(most.max(1)) <= MAX_READINGS {
+            layout.limit_chunks(most);
+            return (layout, None);
+        }
+        let whole_groups = self.grouping.axes.iter().map(|groups| groups.cuts().longest());
+        let chunk_grids = whole_groups.map(ChunkGrid::of_length).collect();
+        let input = rechunk(grid, chunk_grids, layout.max_tile_cells * self.grouping.largest());
+        // Such a tile is made a few groups at a time, and so holds only their results.
+        let results = Layout::flat(layout.chunk_grids.len(), result_bytes(outputs));
+        (Layout { min_tile_cells: STATE_BYTES / results.cell_bytes / 4, ..results }, Some(input))
     }
 }
 
@@ -48,30 +90,15 @@ fn result_bytes(outputs: &[usize]) -> usize {
 #[async_trait]
 impl Source for Reduction {
     fn name(&self) -> String {
-        format!("groups of ({})", self.aggregates.describe_cells(&self.grouping.selection))
+        "groups of".to_owned()
+    }
+
+    fn inputs(&self) -> Vec<Input<'_>> {
+        vec![self.aggregates.input(&self.grouping.selection)]
     }
 
     fn layout(&self, variables: &[usize]) -> Layout {
-        let jobs = self.aggregates.jobs(variables);
-        let cell_bytes = self.aggregates.state_bytes(&jobs, self.grouping.largest());
-        let (stored, cores) = (self.stored(&jobs).1, self.budget.cores);
-        let axes = self.grouping.axes.iter().zip(stored.chunk_grids);
-        let mut layout = Layout {
-            chunk_grids: axes.map(|(groups, stored)| groups.chunk_grid(&stored)).collect(),
-            cell_bytes,
-            min_tile_cells: STATE_BYTES / cell_bytes,
-            max_tile_cells: self.budget.gathered_totals().max(STATE_BYTES) / cell_bytes,
-            ..stored
-        };
-        let fitting = self.budget.totals() / (cell_bytes + result_bytes(variables));
-        if layout.chunk_cells().saturating_mul(cores).min(self.grouping.count()) > fitting {
-            layout.limit_chunks((fitting / 2 / cores).max(layout.min_tile_cells));
-        }
-        layout
-    }
-
-    fn is_derived(&self) -> bool {
-        true
+        self.plan(variables).0
     }
 
     fn is_costly(&self) -> bool {
@@ -85,7 +112,8 @@ impl Source for Reduction {
     fn reader(self: Arc<Self>, request: ReadRequest) -> Result<Arc<dyn Reader>> {
         let (jobs, cells) =
             (self.aggregates.jobs(&request.variables), self.grouping.cells_of(&request.selection));
-        Ok(Arc::new(DiagonalReader(GroupReader(Pass::new(self, request, jobs, cells)?))))
+        let rechunked = self.plan(&request.variables).1;
+        Ok(Arc::new(DiagonalReader(GroupReader(Pass::new(self, request, jobs, cells, rechunked)?))))
     }
 }
 
@@ -101,6 +129,10 @@ impl Reader for GroupReader {
         while let Some(groups) = open.pop() {
             let pass =
                 pass.take().map_or_else(|| self.0.again(self.0.jobs.clone(), &groups), Ok)?;
+            if let Some([first, second]) = halves(&groups).filter(|_| pass.is_too_large(&groups)) {
+                open.extend([second, first]);
+                continue;
+            }
             match (pass.outputs(&groups).await, halves(&groups)) {
                 (Err(error), Some([first, second])) if self.0.has_outgrown(&error) => {
                     open.extend([second, first])
@@ -124,6 +156,7 @@ fn halves(groups: &Selection) -> Option<[Selection; 2]> {
 }
 
 /// One pass over the input's cells, for some jobs.
+#[derive(Clone)]
 struct Pass {
     reduction: Arc<Reduction>,
     request: ReadRequest,
@@ -133,6 +166,8 @@ struct Pass {
     layout: Layout,
     /// What reads the underlying grid, or `None` without jobs.
     cells: Option<Driver>,
+    /// Whether that has a copy of the cells, which later passes read too.
+    is_rechunked: bool,
 }
 
 /// Some groups, and how their cells are shared out.
@@ -169,30 +204,37 @@ impl Pass {
         request: ReadRequest,
         jobs: Vec<ReduceJob>,
         selection: Selection,
+        rechunked: Option<Arc<Grid>>,
     ) -> Result<Arc<Self>> {
-        let (variables, layout) = reduction.stored(&jobs);
+        let grid = rechunked.as_ref().unwrap_or(&reduction.aggregates.grid);
+        let variables = grid.variables(reduction.aggregates.columns(&jobs));
+        let layout = grid.layout(&variables);
         let tiling = Tiling::new(selection.clone(), &layout, TILE_CELLS);
         let stored = ReadRequest { selection, variables: variables.clone(), ..request.clone() };
         // DataFusion's accumulators may hold on to their arguments.
         let keeps_values = jobs.iter().any(|job| job.method.uses_accumulator());
         let access = if keeps_values { Access::Read } else { Access::View };
-        let driver = || {
-            Driver::new(&reduction.aggregates.grid, stored, &tiling, most_parts(&request), access)
-        };
+        let driver = || Driver::new(grid, stored, &tiling, most_parts(&request), access);
         // Each job's arguments are made of the values.
         let with_arguments =
             |driver: Driver| Driver { cell_bytes: driver.cell_bytes + 8 * jobs.len(), ..driver };
         let cells = (!jobs.is_empty()).then(driver).transpose()?.map(with_arguments);
-        Ok(Arc::new(Self { reduction, request, jobs, variables, layout, cells }))
+        let is_rechunked = rechunked.is_some();
+        Ok(Arc::new(Self { reduction, request, jobs, variables, layout, cells, is_rechunked }))
     }
 
     fn again(&self, jobs: Vec<ReduceJob>, groups: &Selection) -> Result<Arc<Self>> {
-        Self::new(
-            self.reduction.clone(),
-            self.request.clone(),
-            jobs,
-            self.reduction.grouping.cells_of(groups),
-        )
+        if self.is_rechunked {
+            return Ok(Arc::new(Self { jobs, ..self.clone() }));
+        }
+        let cells = self.reduction.grouping.cells_of(groups);
+        Self::new(self.reduction.clone(), self.request.clone(), jobs, cells, None)
+    }
+
+    /// Whether some groups have more cells than one tile of a rechunked input.
+    fn is_too_large(&self, groups: &Selection) -> bool {
+        self.is_rechunked
+            && groups.cells() * self.reduction.grouping.largest() > self.layout.min_tile_cells
     }
 
     fn uses_accumulators(&self) -> bool {
@@ -240,7 +282,13 @@ impl Pass {
         let tiling = Tiling::new(cells, &self.layout, target);
         // Whoever reads a tile has counted one set of totals, as the layout's bytes for its cells.
         let hold = |parts: usize| {
-            let bytes = (parts - 1) * aggregates.state_bytes(&self.jobs, 0)
+            let uncounted = if self.is_rechunked {
+                aggregates.state_bytes(&self.jobs, grouping.largest())
+            } else {
+                0
+            };
+            let bytes = uncounted
+                + (parts - 1) * aggregates.state_bytes(&self.jobs, 0)
                 + result_bytes(&self.request.variables);
             self.request.meter.reserve_if_large(groups.cells() * bytes).map(|held| (parts, held))
         };
@@ -262,19 +310,19 @@ impl Pass {
             (&*self.reduction, &self.request.meter);
         let (mut reducers, mut grown) =
             (aggregates.start(&self.jobs, &work.sizes, work.parts)?, None);
-        let target = grouping.onto(&work.groups);
+        let mut target = grouping.onto(&work.groups);
         while let Some(read) = tiles.try_next().await? {
             let (tile, block) = (&read.cells, read.block(&aggregates.grid, &self.variables));
             let stretch = if tile.cells() > 2 * TILE_CELLS { STRETCH_CELLS } else { tile.cells() };
-            for (cells, map) in target.stretches(tile, stretch) {
+            target.for_each_stretch(tile, stretch, |cells, map| {
                 let passed = aggregates.mask.apply(&block, cells.clone(), None)?;
                 aggregates.update(
                     (&self.jobs, &mut reducers),
                     (&block, cells),
                     passed.as_ref(),
-                    &map,
-                )?;
-            }
+                    map,
+                )
+            })?;
             drop(grown);
             grown =
                 meter.reserve_if_large(reducers.iter().map(|reducer| reducer.growth()).sum())?;

@@ -8,10 +8,7 @@ use datafusion::common::Result;
 use futures::future::try_join_all;
 
 use super::Reindex;
-use crate::grid::{Layout, ReadRequest, Reader, RecentChunks, Selection, Source, View};
-
-/// The most characters of a zip's name.
-const MAX_NAME: usize = 2000;
+use crate::grid::{Input, Layout, ReadRequest, Reader, RecentChunks, Selection, Source, View};
 
 #[derive(Debug)]
 pub(crate) struct Zip {
@@ -19,30 +16,27 @@ pub(crate) struct Zip {
     variables: Vec<(usize, usize)>,
     /// These three are worked out once. Each window function zips its input with a result of that input, so
     /// a walk through all inputs would double with each.
-    name: String,
     is_costly: bool,
+    gathers_series: bool,
     reads_per_cell: usize,
 }
 
 impl Zip {
     /// Zips grids of one shape. `variables` has each variable's input and its number there, in sorted order.
     pub fn new(inputs: Vec<Arc<Reindex>>, variables: Vec<(usize, usize)>) -> Self {
-        let names: Vec<_> = inputs.iter().map(|input| input.name()).collect();
-        let name = if names.len() == 1 {
-            names.concat()
-        } else {
-            format!("zip of {}", names.join(" and "))
-        };
         Self {
-            name: match name.char_indices().nth(MAX_NAME) {
-                Some((end, _)) => format!("{}...", &name[..end]),
-                None => name,
-            },
             is_costly: inputs.iter().any(|input| input.is_costly() && input.is_aligned()),
+            gathers_series: inputs.iter().any(|input| input.input.source().gathers_series()),
             reads_per_cell: inputs.iter().map(|input| input.reads_per_cell()).max().unwrap_or(1),
             inputs,
             variables,
         }
+    }
+
+    /// The input that a variable comes from, and its column there.
+    pub fn origin(&self, variable: usize) -> (&Arc<Reindex>, usize) {
+        let (input, column) = self.variables[variable];
+        (&self.inputs[input], column)
     }
 
     /// The inputs that have any of some variables, each with its numbers for them.
@@ -57,7 +51,11 @@ impl Zip {
 
 impl Source for Zip {
     fn name(&self) -> String {
-        self.name.clone()
+        if self.inputs.len() == 1 { "view of" } else { "zip of" }.to_owned()
+    }
+
+    fn inputs(&self) -> Vec<Input<'_>> {
+        self.inputs.iter().flat_map(|input| input.inputs()).collect()
     }
 
     /// Tiles follow the chunks of the inputs that are read in place, or else of the largest. The others
@@ -77,23 +75,19 @@ impl Source for Zip {
             }
             if number == 0 || input.is_aligned() {
                 largest = largest.max(input_layout.chunk_cells());
-                layout.min_tile_cells = layout.min_tile_cells.max(input_layout.min_tile_cells);
-                let pairs = layout.chunk_grids.iter_mut().zip(input_layout.chunk_grids);
-                pairs
-                    .filter(|(common, of_input)| of_input.longest() > common.longest())
-                    .for_each(|(common, of_input)| *common = of_input);
+                layout.follow(input_layout);
             }
         }
         layout.limit_common_chunks(largest);
         layout
     }
 
-    fn is_derived(&self) -> bool {
-        true
-    }
-
     fn is_costly(&self) -> bool {
         self.is_costly
+    }
+
+    fn gathers_series(&self) -> bool {
+        self.gathers_series
     }
 
     fn reads_per_cell(&self) -> usize {
@@ -101,16 +95,20 @@ impl Source for Zip {
     }
 
     fn is_broadcast(&self, variable: usize, axis: usize) -> bool {
-        !self.inputs[self.variables[variable].0].depends_on(axis)
+        let (input, column) = self.origin(variable);
+        input.is_broadcast(column, axis)
     }
 
     fn reader(self: Arc<Self>, mut request: ReadRequest) -> Result<Arc<dyn Reader>> {
         let inputs = self.divide(&request.variables);
-        if inputs.len() > 1 && request.recent.is_none() {
+        let common = (inputs.len() > 1).then(|| self.layout(&request.variables));
+        if common.is_some() && request.recent.is_none() {
             request.recent = Some(Arc::new(RecentChunks::new(request.allowance.budget)));
         }
         let readers = inputs.into_iter().map(|(input, variables)| {
-            input.clone().reader(ReadRequest { variables, ..request.clone() })
+            let request = ReadRequest { variables, ..request.clone() };
+            let rechunked = common.as_ref().and_then(|common| input.rechunked(common, &request));
+            rechunked.map_or_else(|| input.clone(), Arc::new).reader(request)
         });
         Ok(Arc::new(ZipReader(readers.collect::<Result<_>>()?)))
     }

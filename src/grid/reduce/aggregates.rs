@@ -12,19 +12,19 @@ use datafusion::logical_expr::execution_props::ExecutionProps;
 
 use super::{GroupMap, Method, PassOutcome, Reducer};
 use crate::grid::expression::CellExpr;
-use crate::grid::{Block, Grid, Mask, Selection, describe};
+use crate::grid::{Block, Grid, Input, Mask, Selection};
 
 #[derive(Debug)]
 pub(crate) struct Aggregates {
     pub grid: Arc<Grid>,
     pub mask: Mask,
-    inputs: Vec<Input>,
+    inputs: Vec<Operands>,
     outputs: Vec<Output>,
 }
 
 /// The arguments and the `FILTER` of a call. Calls with the same ones share them.
 #[derive(Debug)]
-struct Input {
+struct Operands {
     written: (Vec<Expr>, Option<Expr>),
     arguments: Vec<CellExpr>,
     filter: Mask,
@@ -54,11 +54,9 @@ impl Aggregates {
         Self { grid, mask, inputs: Vec::new(), outputs: Vec::new() }
     }
 
-    /// Describes the cells that are aggregated, for `EXPLAIN`.
-    pub fn describe_cells(&self, selection: &Selection) -> String {
-        let Self { grid, mask, .. } = self;
-        let predicate = if mask.is_empty() { String::new() } else { format!(" where {mask}") };
-        format!("{}, selection={}{predicate}", grid.source().name(), describe(grid, selection))
+    /// The cells that are aggregated.
+    pub fn input<'a>(&'a self, selection: &'a Selection) -> Input<'a> {
+        Input { selection: Some(selection), mask: Some(&self.mask), ..Input::whole(&self.grid) }
     }
 
     /// Adds an output that counts cells, and returns its number.
@@ -79,7 +77,7 @@ impl Aggregates {
         if known.is_none() {
             let arguments =
                 written.0.iter().map(|argument| CellExpr::for_cells(&self.grid, argument, props));
-            self.inputs.push(Input {
+            self.inputs.push(Operands {
                 arguments: arguments.collect::<Result<_>>()?,
                 filter: Mask::new(&self.grid, &written.1, props)?,
                 written,
@@ -110,7 +108,7 @@ impl Aggregates {
 
     /// The grid's columns that some jobs read.
     pub fn columns<'a>(&'a self, jobs: &'a [ReduceJob]) -> impl Iterator<Item = usize> + 'a {
-        let of_input = |input: &'a Input| {
+        let of_input = |input: &'a Operands| {
             input.filter.columns().chain(input.arguments.iter().flat_map(CellExpr::columns))
         };
         jobs.iter()
@@ -149,7 +147,7 @@ impl Aggregates {
     ) -> Result<()> {
         let mut reducers = reducers.iter_mut();
         for sharing in jobs.chunk_by(|a, b| a.input == b.input) {
-            let Input { written, arguments, filter } = &self.inputs[sharing[0].input];
+            let Operands { written, arguments, filter } = &self.inputs[sharing[0].input];
             let mask = filter.apply(block, cells.clone(), passed.cloned())?;
             let mut values = Vec::<ArrayRef>::with_capacity(arguments.len());
             for (argument, expr) in arguments.iter().zip(&written.0) {
@@ -182,6 +180,23 @@ impl Aggregates {
             }
         }
         Ok(open)
+    }
+
+    /// Does some jobs on cells that are all at hand, and gives the outputs that are then `done`.
+    pub fn reduce_at_once(
+        &self,
+        mut jobs: Vec<ReduceJob>,
+        (block, cells): (&Block, Range<usize>),
+        passed: Option<&BooleanArray>,
+        (map, sizes): (&GroupMap, &Arc<[usize]>),
+    ) -> Result<Vec<(usize, ArrayRef)>> {
+        let mut done = Vec::new();
+        while !jobs.is_empty() {
+            let mut reducers = self.start(&jobs, sizes, 1)?;
+            self.update((&jobs, &mut reducers), (block, cells.clone()), passed, map)?;
+            jobs = Self::finish(jobs, reducers, sizes, &mut done)?;
+        }
+        Ok(done)
     }
 
     /// An output's column, cast to its declared type, once all jobs are done.

@@ -32,13 +32,35 @@ pub(crate) enum PairStatistic {
     Products,
 }
 
-pub(super) struct PairMoments {
+pub(crate) struct PairMoments {
     wanted: Vec<PairStatistic>,
     count: Vec<f64>,
     /// Each group's shifts of `x` and `y`.
     shifts: [Vec<f64>; 2],
     /// Each group's sums of `x`, `y`, `x^2`, `y^2` and `x y`.
     sums: [Vec<f64>; 5],
+}
+
+/// The moments of some of a group's pairs, as [`PairMoments`] keeps them.
+pub(crate) struct PairTotals {
+    pub count: f64,
+    pub shifts: [f64; 2],
+    pub sums: [f64; 5],
+}
+
+impl PairTotals {
+    pub fn of(pairs: impl Iterator<Item = (f64, f64)>) -> Self {
+        let mut totals = Self { count: 0.0, shifts: [0.0; 2], sums: [0.0; 5] };
+        for (x, y) in pairs {
+            if totals.count == 0.0 {
+                totals.shifts = [x, y].map(shift_for);
+            }
+            let terms = terms(x - totals.shifts[0], y - totals.shifts[1]);
+            totals.sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
+            totals.count += 1.0;
+        }
+        totals
+    }
 }
 
 #[inline(always)]
@@ -131,6 +153,32 @@ impl PairMoments {
         let [sx, sy, sxx, syy, sxy] = self.sums.each_mut().map(|sums| &mut sums[first..][..len]);
         shift_if_first(count, x0, y0, x, y);
         add_terms(sx, sy, sxx, syy, sxy, (x, x0), (y, y0));
+    }
+
+    pub fn add_totals(&mut self, group: usize, PairTotals { count: n, shifts, sums }: PairTotals) {
+        if n == 0.0 {
+            return;
+        }
+        if self.count[group] == 0.0 {
+            (0..2).for_each(|at| self.shifts[at][group] = shifts[at]);
+        }
+        let [dx, dy] = [0, 1].map(|at| shifts[at] - self.shifts[at][group]);
+        let [sx, sy, sxx, syy, sxy] = sums;
+        let moved = [
+            sx + n * dx,
+            sy + n * dy,
+            sxx + dx * (2.0 * sx + n * dx),
+            syy + dy * (2.0 * sy + n * dy),
+            sxy + dx * sy + dy * (sx + n * dx),
+        ];
+        self.sums.iter_mut().zip(moved).for_each(|(sums, sum)| sums[group] += sum);
+        self.count[group] += n;
+    }
+
+    pub fn column(&self, function: PairStatistic) -> ArrayRef {
+        Arc::new(Float64Array::from_iter(
+            (0..self.count.len()).map(|group| self.value(function, group)),
+        ))
     }
 
     fn value(&self, function: PairStatistic, group: usize) -> Option<f64> {
@@ -228,32 +276,15 @@ impl Reducer for PairMoments {
 
     fn merge(&mut self, other: Box<dyn Reducer>) -> Result<()> {
         let other = downcast::<Self>(other)?;
-        for group in (0..self.count.len()).filter(|&group| other.count[group] > 0.0) {
-            if self.count[group] == 0.0 {
-                (0..2).for_each(|at| self.shifts[at][group] = other.shifts[at][group]);
-            }
-            let [dx, dy] = [0, 1].map(|at| other.shifts[at][group] - self.shifts[at][group]);
-            let (n, [sx, sy, sxx, syy, sxy]) =
-                (other.count[group], other.sums.each_ref().map(|sums| sums[group]));
-            let moved = [
-                sx + n * dx,
-                sy + n * dy,
-                sxx + dx * (2.0 * sx + n * dx),
-                syy + dy * (2.0 * sy + n * dy),
-                sxy + dx * sy + dy * (sx + n * dx),
-            ];
-            self.sums.iter_mut().zip(moved).for_each(|(sums, sum)| sums[group] += sum);
-            self.count[group] += n;
+        for (group, count) in other.count.iter().copied().enumerate() {
+            let shifts = other.shifts.each_ref().map(|shifts| shifts[group]);
+            let sums = other.sums.each_ref().map(|sums| sums[group]);
+            self.add_totals(group, PairTotals { count, shifts, sums });
         }
         Ok(())
     }
 
-    fn finish(self: Box<Self>, sizes: &[usize]) -> Result<PassOutcome> {
-        let column = |function: &PairStatistic| {
-            Arc::new(Float64Array::from_iter(
-                (0..sizes.len()).map(|group| self.value(*function, group)),
-            )) as ArrayRef
-        };
-        Ok(PassOutcome::Done(self.wanted.iter().map(column).collect()))
+    fn finish(self: Box<Self>, _: &[usize]) -> Result<PassOutcome> {
+        Ok(PassOutcome::Done(self.wanted.iter().map(|function| self.column(*function)).collect()))
     }
 }

@@ -7,9 +7,10 @@ use datafusion::arrow::datatypes::{
     UInt16Type,
 };
 
-use super::kernels::{GroupMap, LaneTotal, Totals, accumulate, merge};
+use super::kernels::{GroupMap, LaneTotal, Totals, accumulate, are_worth_filling, merge};
 use super::numbers::Float;
 use super::statistics::Statistic;
+use crate::grid::exec::kernels::numbers::filled;
 
 pub(super) struct Extremes<K> {
     least: Option<Vec<K>>,
@@ -34,13 +35,20 @@ impl<K: ArrowNativeTypeOp + LaneTotal + Ord> Extremes<K> {
         lift: impl Fn(T) -> K + Copy,
     ) {
         if let Some(totals) = &mut self.least {
-            let mut least = Totals { totals, identity: K::MAX_TOTAL_ORDER, lift, combine: K::min };
-            accumulate(&mut least, map, values, nulls);
+            add_to(
+                Totals { totals, identity: K::MAX_TOTAL_ORDER, lift, combine: K::min },
+                map,
+                values,
+                nulls,
+            );
         }
         if let Some(totals) = &mut self.greatest {
-            let mut greatest =
-                Totals { totals, identity: K::MIN_TOTAL_ORDER, lift, combine: K::max };
-            accumulate(&mut greatest, map, values, nulls);
+            add_to(
+                Totals { totals, identity: K::MIN_TOTAL_ORDER, lift, combine: K::max },
+                map,
+                values,
+                nulls,
+            );
         }
     }
 
@@ -54,6 +62,25 @@ impl<K: ArrowNativeTypeOp + LaneTotal + Ord> Extremes<K> {
         let keys = if statistic == Statistic::Min { &self.least } else { &self.greatest };
         keys.as_deref().unwrap_or_default().iter().copied()
     }
+}
+
+fn add_to<T: Copy, K: LaneTotal>(
+    mut extremes: Totals<K, impl Fn(T) -> K, impl Fn(K, K) -> K>,
+    map: &GroupMap,
+    values: &[T],
+    nulls: Option<&NullBuffer>,
+) {
+    let Some(nulls) = nulls.filter(are_worth_filling) else {
+        return accumulate(&mut extremes, map, values, nulls);
+    };
+    let Totals { totals, identity, lift, combine } = extremes;
+    let keys = filled(values, nulls.inner(), lift, identity);
+    accumulate(
+        &mut Totals { totals, identity, lift: std::convert::identity, combine },
+        map,
+        &keys,
+        None,
+    );
 }
 
 impl Extremes<i32> {

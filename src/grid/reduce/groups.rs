@@ -2,8 +2,13 @@
 
 use std::ops::Range;
 
+use datafusion::common::Result;
+
 use super::kernels::GroupMap;
-use crate::grid::{ChunkGrid, Positions, RankedPositions, Selection};
+use crate::grid::{ChunkGrid, Overlap, Positions, RankedPositions, Selection, sums};
+
+/// A map with so many rows is not made larger, so that it can serve the next tile too.
+const MANY_ROWS: usize = 2048;
 
 /// The groups along one axis, numbered in the order in which they first appear.
 #[derive(Debug)]
@@ -84,24 +89,33 @@ impl AxisGroups {
             .collect()
     }
 
-    /// Where the groups can be divided so that no chunk of the axis serves both sides.
-    pub fn chunk_grid(&self, stored: &ChunkGrid) -> ChunkGrid {
+    /// Where the groups can be divided so that no chunk of the axis serves both sides, or few.
+    pub fn chunk_grid(&self, stored: &ChunkGrid, overlap: Overlap) -> ChunkGrid {
         if stored.regular() == Some(1) || self.ids.is_empty() {
             return ChunkGrid::anywhere();
         }
-        let (mut starts, mut seen, mut open, mut chunk_end) =
-            (Vec::new(), vec![0; self.sizes.len()], 0, 0);
-        for (position, &id) in self.selected.positions.iter().zip(&self.ids) {
-            let id = id as usize;
-            if position >= chunk_end {
-                starts.extend((open == 0).then_some(id));
-                chunk_end = stored.chunk(position).end;
-            }
-            seen[id] += 1;
-            open = open + usize::from(seen[id] == 1) - usize::from(seen[id] == self.sizes[id]);
+        let (positions, mut ids) = (&self.selected.positions, self.ids.iter());
+        let reach = |chunk| {
+            let ids = ids.by_ref().take(positions.count_within(chunk)).map(|id| *id as usize);
+            let (low, high) =
+                ids.fold((usize::MAX, 0), |(low, high), id| (low.min(id), high.max(id)));
+            low..high + 1
+        };
+        let reaches = Vec::from_iter(stored.chunks(positions).map(reach));
+        ChunkGrid::of_groups(&reaches, self.sizes.len(), overlap)
+    }
+
+    /// Where the selected positions, counted by rank, can be divided so that no group is.
+    pub fn cuts(&self) -> ChunkGrid {
+        match self.is_sorted {
+            true => ChunkGrid::of_lengths(self.sizes.iter().copied()),
+            false => ChunkGrid::of_length(self.ids.len()),
         }
-        let ends = starts.iter().skip(1).copied().chain([self.sizes.len()]);
-        ChunkGrid::segments(starts.iter().zip(ends).map(|(&start, end)| (start, end - start)))
+    }
+
+    /// Whether each position is a group of its own.
+    pub fn are_single(&self) -> bool {
+        self.sizes.len() == self.selected.positions.len()
     }
 }
 
@@ -143,7 +157,7 @@ impl Grouping {
     pub fn onto<'a>(&'a self, groups: &Selection) -> TargetGroups<'a> {
         let axis =
             |axis| (RankedPositions::new(groups.positions(axis)), groups.cells_from(axis + 1));
-        TargetGroups { grouping: self, axes: (0..groups.rank()).map(axis).collect() }
+        TargetGroups { grouping: self, axes: (0..groups.rank()).map(axis).collect(), last: None }
     }
 }
 
@@ -152,85 +166,104 @@ pub(crate) struct TargetGroups<'a> {
     grouping: &'a Grouping,
     /// The groups along each axis, and the axis's stride among all groups.
     axes: Vec<(RankedPositions, usize)>,
+    last: Option<InnerMap>,
+}
+
+/// The groups of a tile's cells along its last axes. The tile is a series of copies of this map, each of which adds
+/// a shift to the groups.
+struct InnerMap {
+    tile: Selection,
+    first_axis: usize,
+    stretch: usize,
+    /// The cells of each piece, its map, and the shift that this has at present.
+    pieces: Vec<(Range<usize>, GroupMap, usize)>,
+    is_one_row: bool,
+}
+
+impl InnerMap {
+    fn serves(&self, tile: &Selection, stretch: usize) -> bool {
+        let is_same = |axis| self.tile.positions(axis) == tile.positions(axis);
+        self.stretch == stretch && (self.first_axis..tile.rank()).all(is_same)
+    }
 }
 
 impl TargetGroups<'_> {
-    /// Cuts a tile into stretches of at most `cells` cells, each with its map. A group meets its cells in their
-    /// order.
-    pub fn stretches(
-        &self,
+    /// Cuts a tile into stretches of at most `stretch` cells, and visits each with its map. A group meets its cells
+    /// in their order.
+    pub fn for_each_stretch(
+        &mut self,
         tile: &Selection,
-        cells: usize,
-    ) -> impl Iterator<Item = (Range<usize>, GroupMap)> + use<> {
-        let (map, shifts) = self.repeated_map(tile, cells);
-        let (pieces, period) = (map.split(cells), map.cells());
-        // Where it can be, a piece is finished for all copies while its totals are in the cache.
-        let is_one_row = map.spread && map.groups.len() == 1;
-        (0..pieces.len() * shifts.len()).map(move |number| {
-            let (piece, copy) = match is_one_row {
+        stretch: usize,
+        mut visit: impl FnMut(Range<usize>, &GroupMap) -> Result<()>,
+    ) -> Result<()> {
+        let known = self.last.take().filter(|last| last.serves(tile, stretch));
+        let mut inner = known.unwrap_or_else(|| self.inner_map(tile, stretch));
+        let outer_axes = tile.free_axes().filter(|axis| *axis < inner.first_axis);
+        let shifts =
+            outer_axes.fold(vec![0], |outer, axis| sums(&outer, &self.offsets(tile, axis)));
+        let (count, period) = (inner.pieces.len(), tile.cells_from(inner.first_axis));
+        for number in 0..count * shifts.len() {
+            // Where it can be, a piece is finished for all copies while its totals are in the cache.
+            let (piece, copy) = match inner.is_one_row {
                 true => (number / shifts.len(), number % shifts.len()),
-                false => (number % pieces.len(), number / pieces.len()),
+                false => (number % count, number / count),
             };
-            let ((cells, map), start) = (&pieces[piece], copy * period);
-            let groups = map.groups.iter().map(|group| group + shifts[copy]).collect();
-            (start + cells.start..start + cells.end, GroupMap { groups, ..*map })
-        })
+            let ((cells, map, shift), wanted) = (&mut inner.pieces[piece], shifts[copy]);
+            let former = std::mem::replace(shift, wanted);
+            if former != wanted {
+                map.groups.iter_mut().for_each(|group| *group = *group - former + wanted);
+            }
+            visit(copy * period + cells.start..copy * period + cells.end, map)?;
+        }
+        self.last = Some(inner);
+        Ok(())
     }
 
-    /// Maps at least the first `cells` of a tile to their groups, in rows that are as long as they can be. The
-    /// tile is a series of copies of that map, and each adds a shift to the groups.
-    fn repeated_map(&self, tile: &Selection, cells: usize) -> (GroupMap, Vec<usize>) {
-        let (mut map, mut shifts) =
-            (GroupMap { row_len: 1, spread: false, groups: vec![0] }, vec![0]);
+    /// Maps the last axes of a tile to their groups, in rows that are as long as they can be.
+    fn inner_map(&self, tile: &Selection, stretch: usize) -> InnerMap {
+        let (mut map, mut first_axis) =
+            (GroupMap { row_len: 1, spread: false, groups: vec![0] }, 0);
         for axis in tile.free_axes().rev() {
-            let (axis_groups, (wanted, stride), extent) =
-                (&self.grouping.axes[axis], &self.axes[axis], tile.extent(axis));
-            let is_growing = map.groups.len() == 1 && shifts.len() == 1;
-            if wanted.positions.len() == 1 && is_growing && !map.spread {
+            let (is_one_row, extent) = (map.groups.len() == 1, tile.extent(axis));
+            if self.axes[axis].0.positions.len() == 1 && is_one_row && !map.spread {
                 map.row_len *= extent;
                 continue;
             }
-            let mut offsets = Vec::with_capacity(extent);
-            for run in tile.positions(axis).runs() {
-                match axis_groups.selected.rank(run.start).filter(|_| wanted.positions.len() > 1) {
-                    Some(rank) => {
-                        let ids = &axis_groups.ids[rank..rank + run.len()];
-                        offsets.extend(
-                            ids.iter()
-                                .map(|&id| stride * wanted.rank(id as usize).unwrap_or_default()),
-                        );
-                    }
-                    None => offsets.resize(offsets.len() + run.len(), 0),
-                }
-            }
+            let offsets = self.offsets(tile, axis);
             let steps_by = |step: usize| {
-                is_growing && offsets.windows(2).all(|pair| pair[1] == pair[0] + step)
+                is_one_row && offsets.windows(2).all(|pair| pair[1] == pair[0] + step)
             };
-            let (folds, spreads) = (
-                !map.spread && steps_by(0),
-                (map.spread || map.row_len == 1) && steps_by(map.row_len),
-            );
-            if folds || spreads {
+            let folds = !map.spread && steps_by(0);
+            if folds || (map.spread || map.row_len == 1) && steps_by(map.row_len) {
                 (map.row_len, map.spread) = (map.row_len * extent, !folds);
                 map.groups[0] += offsets[0];
-            } else if map.cells() >= cells {
-                shifts = sums(&offsets, &shifts);
+            } else if map.cells() >= stretch || map.groups.len() >= MANY_ROWS {
+                first_axis = axis + 1;
+                break;
             } else {
                 map.groups = sums(&offsets, &map.groups);
             }
         }
-        (map, shifts)
+        let pieces = map.split(stretch).into_iter().map(|(cells, map)| (cells, map, 0)).collect();
+        let is_one_row = map.spread && map.groups.len() == 1;
+        InnerMap { tile: tile.clone(), first_axis, stretch, pieces, is_one_row }
     }
-}
 
-/// The sum of each outer with each inner offset, in C order.
-fn sums(outer: &[usize], inner: &[usize]) -> Vec<usize> {
-    if let [inner] = inner {
-        return outer.iter().map(|outer| outer + inner).collect();
+    /// What each of a tile's positions along an axis adds to the number of its group.
+    pub fn offsets(&self, tile: &Selection, axis: usize) -> Vec<usize> {
+        let (axis_groups, (wanted, stride)) = (&self.grouping.axes[axis], &self.axes[axis]);
+        let mut offsets = Vec::with_capacity(tile.extent(axis));
+        for run in tile.positions(axis).runs() {
+            match axis_groups.selected.rank(run.start).filter(|_| wanted.positions.len() > 1) {
+                Some(rank) => {
+                    let offset = |&id: &u32| stride * wanted.rank(id as usize).unwrap_or_default();
+                    offsets.extend(axis_groups.ids[rank..rank + run.len()].iter().map(offset));
+                }
+                None => offsets.resize(offsets.len() + run.len(), 0),
+            }
+        }
+        offsets
     }
-    let mut sums = Vec::with_capacity(outer.len() * inner.len());
-    outer.iter().for_each(|outer| sums.extend(inner.iter().map(|inner| outer + inner)));
-    sums
 }
 
 #[cfg(test)]
@@ -242,11 +275,14 @@ mod tests {
 
     #[test]
     fn stretches_add_each_cell_to_its_group() {
-        let (mut with_copies, mut with_short_rows) = (0, 0);
+        let (mut reused, mut with_short_rows) = (0, 0);
         for seed in 0..300 {
             let random = &mut StdRng::seed_from_u64(seed);
             let shape = [12, 30, 9].map(|most| random.random_range(1..most));
-            let counts = shape.map(|len| *[1, 2.min(len), len].choose(random).unwrap());
+            let counts = match seed % 5 {
+                0 => [1, 1, shape[2]],
+                _ => shape.map(|len| *[1, 2.min(len), len].choose(random).unwrap()),
+            };
             let all = |lens: [usize; 3]| Selection::new(lens.map(|len| (0..len).into()).to_vec());
             let (tile, groups) = (all(shape), all(counts));
             let along = |axis: usize| {
@@ -264,18 +300,27 @@ mod tests {
                 expected[(0..3).map(offset).sum::<usize>()] += value;
             }
 
-            let (target, cells) = (grouping.onto(&groups), *[7, 50, 5000].choose(random).unwrap());
+            let (mut target, stretch) =
+                (grouping.onto(&groups), *[7, 50, 5000].choose(random).unwrap());
             let totals = &mut vec![0; groups.cells()];
             let mut sums =
                 Totals { totals, identity: 0, lift: |n: i64| n, combine: i64::wrapping_add };
-            for (cells, map) in target.stretches(&tile, cells) {
-                accumulate(&mut sums, &map, &values[cells], None);
-                let is_one_run = map.groups.iter().all(|group| *group == map.groups[0]);
-                with_short_rows += usize::from(map.spread && is_one_run && map.groups.len() >= 64);
+            let cut = random.random_range(1..=shape[0]);
+            for positions in tile.positions(0).split(cut) {
+                let (mut part, start) = (tile.clone(), positions.span().start * tile.cells_from(1));
+                part.set(0, positions);
+                reused += usize::from(target.last.iter().any(|last| last.serves(&part, stretch)));
+                let add = |cells: Range<usize>, map: &GroupMap| {
+                    accumulate(&mut sums, map, &values[start..][cells], None);
+                    let is_one_run = map.groups.iter().all(|group| *group == map.groups[0]);
+                    with_short_rows +=
+                        usize::from(map.spread && is_one_run && map.groups.len() >= 64);
+                    Ok(())
+                };
+                target.for_each_stretch(&part, stretch, add).unwrap();
             }
             assert_eq!(*totals, expected, "seed {seed}");
-            with_copies += usize::from(target.repeated_map(&tile, cells).1.len() > 1);
         }
-        assert!(with_copies > 30 && with_short_rows > 0, "{with_copies} and {with_short_rows}");
+        assert!(reused > 30 && with_short_rows > 0, "{reused} and {with_short_rows}");
     }
 }

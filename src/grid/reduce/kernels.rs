@@ -120,6 +120,11 @@ pub(crate) fn accumulate<T, K: Kernel<T>>(
     }
 }
 
+/// Whether it is faster to add a neutral value for each NULL than to skip them. It is, unless few values are left.
+pub(super) fn are_worth_filling(nulls: &&NullBuffer) -> bool {
+    nulls.null_count() < nulls.len() / 16 * 15
+}
+
 /// Totals under an associative operation. `lift` turns a value into a total of its own.
 pub(crate) struct Totals<'a, A, L, C> {
     pub totals: &'a mut [A],
@@ -155,6 +160,10 @@ impl LaneTotal for f64 {
 }
 
 impl LaneTotal for i32 {
+    const NEEDS_LANES: bool = false;
+}
+
+impl LaneTotal for usize {
     const NEEDS_LANES: bool = false;
 }
 

@@ -10,6 +10,7 @@ use datafusion::common::{Result, internal_datafusion_err};
 
 use super::accumulator::AccumulatorCall;
 use super::arg_extreme::{ArgExtremeReducer, ExtremeOrder};
+use super::chain_means::{ChainMeans, ChainName};
 use super::covariance::{PairMoments, PairStatistic};
 use super::kernels::GroupMap;
 use super::multipass_quantile::{MultipassQuantile, QuantileSearch};
@@ -61,6 +62,8 @@ pub(crate) enum Method {
     Quantiles(Vec<Quantile>),
     /// A quantile in several passes.
     MultipassQuantile(QuantileSearch),
+    /// The mean along a Markov chain, as an observable.
+    ChainMean(Arc<ChainName>),
     /// A function that only needs the rows that come first in some order, of a key of some type.
     ArgExtreme(ExtremeOrder, DataType, AccumulatorCall),
     Accumulator(AccumulatorCall),
@@ -100,6 +103,8 @@ impl Method {
             Self::Pairs(_) => 64,
             Self::Quantiles(_) => 48 + cells * input.primitive_width().unwrap_or(8),
             Self::MultipassQuantile(search) => search.bytes(),
+            // The values are copied once more, into the result.
+            Self::ChainMean(_) => 256 + 2 * cells * size_of::<f64>(),
             Self::ArgExtreme(..) | Self::Accumulator(_) => 64,
         }
     }
@@ -127,6 +132,7 @@ impl Method {
             Self::MultipassQuantile(search) => {
                 Box::new(MultipassQuantile::<f64>::new(search, sizes))
             }
+            Self::ChainMean(name) => Box::new(ChainMeans::new(name, sizes, parts)),
             Self::ArgExtreme(order, DataType::Float32, call) => {
                 Box::new(ArgExtremeReducer::<i32>::new(*order, call, groups)?)
             }

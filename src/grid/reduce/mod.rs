@@ -3,6 +3,7 @@
 mod accumulator;
 mod aggregates;
 mod arg_extreme;
+mod chain_means;
 mod covariance;
 mod extremes;
 mod groups;
@@ -10,11 +11,12 @@ mod kernels;
 mod key_classes;
 mod method;
 mod multipass_quantile;
-mod numbers;
+pub(crate) mod numbers;
 mod quantiles;
 pub(crate) mod queue;
 pub(crate) mod sliding;
 mod statistics;
+pub(crate) mod summary;
 
 pub(crate) use aggregates::{Aggregates, ReduceJob};
 pub(crate) use groups::{AxisGroups, Grouping};
@@ -24,6 +26,7 @@ pub(crate) use quantiles::Quantile;
 
 pub(crate) use self::accumulator::AccumulatorCall;
 pub(crate) use self::arg_extreme::ExtremeOrder;
-pub(crate) use self::covariance::PairStatistic;
+pub(crate) use self::chain_means::ChainName;
+pub(crate) use self::covariance::{PairMoments, PairStatistic, PairTotals};
 pub(crate) use self::key_classes::KeyClasses;
 pub(crate) use self::statistics::Statistic;

@@ -14,7 +14,7 @@ use multiversion::multiversion;
 
 /// `f32` or `f64`. A value's *key* is an integer of the same order, in which NaN lies beyond infinity, as
 /// it does in DataFusion's sorts.
-pub(super) trait Float: ArrowNativeType + Into<f64> {
+pub(crate) trait Float: ArrowNativeType + Into<f64> {
     type Key: Copy + Debug + Ord + Into<i64> + Send + Sync;
     const KEY_BITS: u32;
 
@@ -44,7 +44,7 @@ impl Float for f32 {
 }
 
 #[inline(always)]
-pub(super) fn single_of_key(key: i32) -> f32 {
+pub(crate) fn single_of_key(key: i32) -> f32 {
     f32::from_bits(f32::from_bits(key.cast_unsigned()).key().cast_unsigned())
 }
 
@@ -69,7 +69,7 @@ impl Float for f64 {
 
 /// Applies `lift` to each of some floats, widened to `f64`.
 #[multiversion(targets("x86_64+avx2"))]
-pub(super) fn map_floats<T>(values: &ArrayRef, lift: impl Fn(f64) -> T) -> Vec<T> {
+pub(crate) fn map_floats<T>(values: &ArrayRef, lift: impl Fn(f64) -> T) -> Vec<T> {
     match values.data_type() {
         DataType::Float32 => {
             f32::values(values).iter().map(|value| lift((*value).into())).collect()
@@ -80,7 +80,7 @@ pub(super) fn map_floats<T>(values: &ArrayRef, lift: impl Fn(f64) -> T) -> Vec<T
 
 /// How values are held while they are reduced.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum NumberKind {
+pub(crate) enum NumberKind {
     Float,
     Signed,
     Unsigned,
@@ -129,7 +129,7 @@ impl NumberKind {
 }
 
 /// The cells that a mask leaves out, or at which any of some columns is NULL.
-pub(super) fn left_out(columns: &[ArrayRef], mask: Option<&BooleanBuffer>) -> Option<NullBuffer> {
+pub(crate) fn left_out(columns: &[ArrayRef], mask: Option<&BooleanBuffer>) -> Option<NullBuffer> {
     let union = |nulls: Option<NullBuffer>, column: &ArrayRef| {
         NullBuffer::union(nulls.as_ref(), column.logical_nulls().as_ref())
     };
@@ -140,7 +140,7 @@ pub(super) fn left_out(columns: &[ArrayRef], mask: Option<&BooleanBuffer>) -> Op
 }
 
 /// Builds the validity of `len` values, or returns `None` if all are valid.
-pub(super) fn valid_where(len: usize, is_valid: impl FnMut(usize) -> bool) -> Option<NullBuffer> {
+pub(crate) fn valid_where(len: usize, is_valid: impl FnMut(usize) -> bool) -> Option<NullBuffer> {
     Some(NullBuffer::new(BooleanBuffer::collect_bool(len, is_valid)))
         .filter(|nulls| nulls.null_count() > 0)
 }

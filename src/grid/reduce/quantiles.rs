@@ -24,12 +24,12 @@ pub(crate) enum Quantile {
 impl Quantile {
     /// Locates the quantile among `count` values, at least one. Returns the rank of the last value that is
     /// not above it, and how far it lies towards the next.
-    pub(super) fn locate(self, count: usize) -> (usize, f64) {
+    pub fn locate(self, count: usize) -> (usize, f64) {
         let place = (count - 1) as f64 * if let Self::At(fraction) = self { fraction } else { 0.5 };
         (place as usize, place.fract())
     }
 
-    pub(super) fn between(self, low: f64, high: f64, weight: f64) -> f64 {
+    pub fn between(self, low: f64, high: f64, weight: f64) -> f64 {
         match self {
             _ if weight == 0.0 || low == high => low,
             Self::Median => low.midpoint(high),

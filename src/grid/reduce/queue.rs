@@ -112,13 +112,14 @@ impl<T: Total> Queue<T> {
     }
 
     pub fn push(&mut self, row: &[T]) {
-        add_to(&mut self.total, row);
         if self.forgets {
             if self.len * self.lanes == self.ring.len() {
                 self.grow();
             }
             let place = self.row(self.len);
-            self.ring[place].copy_from_slice(row);
+            add_and_keep(&mut self.total, row, &mut self.ring[place]);
+        } else {
+            add_to(&mut self.total, row);
         }
         self.len += 1;
     }
@@ -168,6 +169,13 @@ impl<T: Total> Queue<T> {
 #[multiversion(targets("x86_64+avx2"))]
 fn add_to<T: Total>(totals: &mut [T], later: &[T]) {
     totals.iter_mut().zip(later).for_each(|(total, later)| *total = total.and(*later));
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+fn add_and_keep<T: Total>(totals: &mut [T], later: &[T], kept: &mut [T]) {
+    for ((total, later), kept) in totals.iter_mut().zip(later).zip(kept) {
+        (*total, *kept) = (total.and(*later), *later);
+    }
 }
 
 #[multiversion(targets("x86_64+avx2"))]

@@ -3,17 +3,15 @@
 //! Nothing is ever subtracted: the frame is a queue made of two stacks, each of which only adds. So a sum
 //! is as accurate at the millionth step as at the first, and forgets a NaN that has left the frame.
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::{Array, ArrayRef, Float32Array, Float64Array};
+use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
-use multiversion::multiversion;
 
 use super::Statistic;
-use super::numbers::{Float, NumberKind, left_out, map_floats, single_of_key};
-use super::queue::{Queue, Spread, Total};
+use super::numbers::left_out;
+use super::queue::Queue;
+use super::summary::{self, Counts, Setup, Start, Summary};
 use crate::grid::exec::kernels::numbers::find;
 
 /// A box of cells in C order: `outer` times `steps` along the axis times `inner`.
@@ -72,18 +70,7 @@ pub(crate) fn slider(
     lanes: usize,
     forgets: bool,
 ) -> Box<dyn Slider> {
-    let class = NumberKind::of(input).unwrap_or(NumberKind::Signed);
-    let setup = Setup { statistic, class, lanes, forgets };
-    match statistic {
-        Statistic::Count => Setup { class: NumberKind::Signed, ..setup }.start::<i64>(),
-        Statistic::Sum if class != NumberKind::Float => setup.start::<i64>(),
-        Statistic::Sum | Statistic::Mean => setup.start::<f64>(),
-        Statistic::Min | Statistic::Max if *input == DataType::Float32 => {
-            setup.start::<GreatestSingle>()
-        }
-        Statistic::Min | Statistic::Max => setup.start::<Greatest>(),
-        Statistic::Variance { .. } | Statistic::Deviation { .. } => setup.start::<Spread>(),
-    }
+    summary::start(statistic, input, SliderShape { lanes, forgets })
 }
 
 /// The bytes that a slider holds for each lane, if `steps` steps are kept.
@@ -91,158 +78,30 @@ pub(crate) fn bytes_per_lane(statistic: Statistic, steps: usize) -> usize {
     (2 * steps + 1) * (statistic.state_bytes() + 4)
 }
 
-#[derive(Clone, Copy)]
-struct Setup {
-    statistic: Statistic,
-    class: NumberKind,
+struct SliderShape {
     lanes: usize,
     forgets: bool,
 }
 
-impl Setup {
-    fn start<T: Summary>(self) -> Box<dyn Slider> {
+impl Start for SliderShape {
+    type Started = Box<dyn Slider>;
+
+    fn start<T: Summary>(self, setup: Setup) -> Box<dyn Slider> {
         Box::new(Sliding::<T> {
-            setup: self,
+            setup,
+            lanes: self.lanes,
             totals: Queue::new(self.lanes, self.forgets),
             counts: None,
             loaded: (Vec::new(), None),
             recorded: (Vec::new(), Vec::new()),
         })
     }
-
-    /// The bits to flip in each key: a minimum is the maximum of inverted keys.
-    fn flip(self) -> i64 {
-        -i64::from(self.statistic == Statistic::Min)
-    }
-}
-
-/// A total that values are turned into, and that a statistic is made of.
-trait Summary: Total {
-    fn of(values: &ArrayRef, setup: Setup) -> Result<Vec<Self>>;
-    fn to_array(totals: Vec<Self>, nulls: Option<NullBuffer>, setup: Setup) -> ArrayRef;
-
-    /// Turns sums into means.
-    fn divide(_sums: &mut [Self], _counts: Counts) {}
-}
-
-/// The number of values that are not NULL, in a frame of each lane.
-#[derive(Clone, Copy)]
-enum Counts<'a> {
-    Same(u32),
-    Each(&'a [u32]),
-}
-
-#[multiversion(targets("x86_64+avx2"))]
-fn divide(sums: &mut [f64], counts: Counts<'_>) {
-    match counts {
-        Counts::Same(count) => {
-            for sum in sums {
-                *sum /= f64::from(count);
-            }
-        }
-        Counts::Each(counts) => {
-            for (sum, count) in sums.iter_mut().zip(counts) {
-                *sum /= f64::from(count.cast_signed());
-            }
-        }
-    }
-}
-
-impl Summary for i64 {
-    fn of(values: &ArrayRef, setup: Setup) -> Result<Vec<Self>> {
-        Ok(match setup.statistic {
-            Statistic::Count => vec![1; values.len()],
-            _ => setup.class.bits(values)?.to_vec(),
-        })
-    }
-
-    fn to_array(sums: Vec<Self>, nulls: Option<NullBuffer>, setup: Setup) -> ArrayRef {
-        setup.class.array(sums.into(), nulls)
-    }
-}
-
-impl Summary for f64 {
-    fn of(values: &ArrayRef, _: Setup) -> Result<Vec<Self>> {
-        Ok(map_floats(values, |value| value))
-    }
-
-    fn to_array(sums: Vec<Self>, nulls: Option<NullBuffer>, _: Setup) -> ArrayRef {
-        Arc::new(Float64Array::new(sums.into(), nulls))
-    }
-
-    fn divide(sums: &mut [Self], counts: Counts) {
-        divide(sums, counts);
-    }
-}
-
-#[derive(Clone, Copy)]
-struct Greatest(i64);
-
-impl Total for Greatest {
-    const NONE: Self = Self(i64::MIN);
-
-    #[inline(always)]
-    fn and(self, other: Self) -> Self {
-        Self(self.0.max(other.0))
-    }
-}
-
-impl Summary for Greatest {
-    fn of(values: &ArrayRef, setup: Setup) -> Result<Vec<Self>> {
-        let (key, flip) = (setup.class.key(), setup.flip());
-        Ok(setup.class.bits(values)?.iter().map(|bits| Self(key(*bits) ^ flip)).collect())
-    }
-
-    fn to_array(keys: Vec<Self>, nulls: Option<NullBuffer>, setup: Setup) -> ArrayRef {
-        let (bits, flip) = (setup.class.key(), setup.flip());
-        setup
-            .class
-            .array(Vec::from_iter(keys.into_iter().map(|key| bits(key.0 ^ flip))).into(), nulls)
-    }
-}
-
-/// The key of an `f32`, which takes half the room.
-#[derive(Clone, Copy)]
-struct GreatestSingle(i32);
-
-impl Total for GreatestSingle {
-    const NONE: Self = Self(i32::MIN);
-
-    #[inline(always)]
-    fn and(self, other: Self) -> Self {
-        Self(self.0.max(other.0))
-    }
-}
-
-impl Summary for GreatestSingle {
-    fn of(values: &ArrayRef, setup: Setup) -> Result<Vec<Self>> {
-        let flip = setup.flip() as i32;
-        Ok(f32::values(values).iter().map(|value| Self(value.key() ^ flip)).collect())
-    }
-
-    fn to_array(keys: Vec<Self>, nulls: Option<NullBuffer>, setup: Setup) -> ArrayRef {
-        let flip = setup.flip() as i32;
-        let values = Vec::from_iter(keys.into_iter().map(|key| single_of_key(key.0 ^ flip)));
-        Arc::new(Float32Array::new(values.into(), nulls))
-    }
-}
-
-impl Summary for Spread {
-    fn of(values: &ArrayRef, _: Setup) -> Result<Vec<Self>> {
-        Ok(map_floats(values, Self::of_one))
-    }
-
-    fn to_array(totals: Vec<Self>, nulls: Option<NullBuffer>, setup: Setup) -> ArrayRef {
-        let values = totals
-            .iter()
-            .map(|total| setup.statistic.of_squares(total.squares, total.count as usize));
-        Arc::new(Float64Array::new(values.collect(), nulls))
-    }
 }
 
 /// A slider with totals of type `T`. Its vectors have all lanes of one step, and then those of the next.
 struct Sliding<T> {
     setup: Setup,
+    lanes: usize,
     totals: Queue<T>,
     /// The counts of values that are not NULL. Until a NULL comes, each is the frame's length.
     counts: Option<Queue<u32>>,
@@ -278,7 +137,7 @@ impl<T: Summary> Slider for Sliding<T> {
     }
 
     fn enter(&mut self, step: usize) {
-        let cells = step * self.setup.lanes..(step + 1) * self.setup.lanes;
+        let cells = step * self.lanes..(step + 1) * self.lanes;
         self.totals.push(&self.loaded.0[cells.clone()]);
         self.counts
             .iter_mut()
@@ -297,12 +156,12 @@ impl<T: Summary> Slider for Sliding<T> {
     }
 
     fn reserve(&mut self, steps: usize) {
-        self.recorded.0.reserve_exact(steps * self.setup.lanes);
+        self.recorded.0.reserve_exact(steps * self.lanes);
     }
 
     fn record(&mut self, is_empty: bool) {
         let (totals, are_null) = &mut self.recorded;
-        let (start, end, mut each) = (totals.len(), totals.len() + self.setup.lanes, Vec::new());
+        let (start, end, mut each) = (totals.len(), totals.len() + self.lanes, Vec::new());
         if !is_empty {
             self.totals.append_totals(totals);
         }

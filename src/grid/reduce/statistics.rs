@@ -11,10 +11,10 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
 
 use super::extremes::Extremes;
-use super::kernels::{GroupMap, Kernel, Moments, Totals, accumulate, merge};
+use super::kernels::{GroupMap, Moments, Totals, accumulate, are_worth_filling, merge};
 use super::method::{PassOutcome, Reducer, downcast};
 use super::numbers::{Float, NumberKind, left_out, single_of_key, valid_where};
-use crate::grid::exec::kernels::numbers::zeroed;
+use crate::grid::exec::kernels::numbers::filled;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Statistic {
@@ -104,9 +104,11 @@ impl Statistics {
     fn add_floats<T: Float>(&mut self, map: &GroupMap, values: &[T], nulls: Option<&NullBuffer>) {
         if let Some(totals) = &mut self.float_sums {
             let mut sums = Totals { totals, identity: 0.0, lift: T::into, combine: |a, b| a + b };
-            // Adding zeros is faster than skipping them, unless few values are left.
-            match nulls.filter(|nulls| nulls.null_count() < values.len() / 16 * 15) {
-                Some(nulls) => accumulate(&mut sums, map, &zeroed(values, nulls.inner()), None),
+            match nulls.filter(are_worth_filling) {
+                Some(nulls) => {
+                    let values = filled(values, nulls.inner(), |value| value, T::default());
+                    accumulate(&mut sums, map, &values, None);
+                }
                 None => accumulate(&mut sums, map, values, nulls),
             }
         }
@@ -220,25 +222,54 @@ impl Reducer for Statistics {
 
 fn count_nulls(counts: &mut [usize], map: &GroupMap, nulls: &NullBuffer) {
     if map.spread || map.row_len < 64 {
-        let (cells, are_null) = (vec![(); nulls.len()], NullBuffer::new(!nulls.inner()));
-        return accumulate(&mut NullCounter(counts), map, &cells, Some(&are_null));
+        let are_null = filled(&vec![(); nulls.len()], nulls.inner(), |()| 0, 1_u8);
+        let mut sums =
+            Totals { totals: counts, identity: 0, lift: usize::from, combine: |a, b| a + b };
+        return accumulate(&mut sums, map, &are_null, None);
     }
     for (row, group) in map.groups.iter().enumerate() {
         counts[*group] += nulls.slice(row * map.row_len, map.row_len).null_count();
     }
 }
 
-/// Counts the cells that it is shown.
-struct NullCounter<'a>(&'a mut [usize]);
+#[cfg(test)]
+mod tests {
+    use datafusion::arrow::compute::cast;
+    use rand::prelude::*;
 
-impl Kernel<()> for NullCounter<'_> {
-    #[inline(always)]
-    fn fold(&mut self, group: usize, cells: &[()]) {
-        self.0[group] += cells.len();
-    }
+    use super::*;
 
-    #[inline(always)]
-    fn spread(&mut self, first_group: usize, cells: &[()]) {
-        self.0[first_group..][..cells.len()].iter_mut().for_each(|count| *count += 1);
+    #[test]
+    fn narrow_keys_give_the_extremes_of_wide_ones() {
+        let odd = [f32::NAN, -f32::NAN, f32::INFINITY, f32::NEG_INFINITY, 0.0, -0.0];
+        for seed in 0..100 {
+            let random = &mut StdRng::seed_from_u64(seed);
+            let value = |_| match random.random_range(0..400) {
+                kind @ ..6 => Some(odd[kind]),
+                kind => (kind > 80).then(|| random.random_range(-9.0..9.0)),
+            };
+            let narrow: ArrayRef = Arc::new(Float32Array::from_iter((0..240).map(value)));
+            let map = GroupMap { row_len: 80, spread: seed % 2 == 0, groups: vec![0, 0, 1] };
+            let mut sizes = vec![0; 81];
+            for (group, cell) in
+                map.groups.iter().flat_map(|group| (0..80).map(move |cell| (group, cell)))
+            {
+                sizes[group + cell * usize::from(map.spread)] += 1;
+            }
+            let [narrow, wide] =
+                [narrow.clone(), cast(&narrow, &DataType::Float64).unwrap()].map(|values| {
+                    let wanted = [Statistic::Min, Statistic::Max];
+                    let mut statistics = Statistics::new(values.data_type(), &wanted, sizes.len());
+                    assert_eq!(
+                        statistics.narrow_extremes.is_some(),
+                        *values.data_type() == DataType::Float32
+                    );
+                    statistics.update(&map, &[values], None).unwrap();
+                    wanted.map(|statistic| {
+                        cast(&statistics.column(statistic, &sizes), &DataType::Float64).unwrap()
+                    })
+                });
+            assert_eq!(narrow, wide, "seed {seed}");
+        }
     }
 }

@@ -65,6 +65,18 @@ pub(crate) fn column_number(grid: &Grid, expr: &Expr) -> Option<usize> {
     grid.schema().index_of(&expr.try_as_col()?.name).ok()
 }
 
+/// A column of counts, and the greatest count that a filter lets pass.
+pub(crate) fn upper_bound(grid: &Grid, filter: &Expr) -> Option<(usize, usize)> {
+    let Expr::BinaryExpr(BinaryExpr { left, op, right }) = filter else { return None };
+    let (column, op, bound) = match right.as_literal() {
+        Some(bound) => (left, *op, bound),
+        None => (right, op.swap()?, left.as_literal()?),
+    };
+    let ScalarValue::UInt64(Some(bound)) = bound else { return None };
+    let is_bound = matches!(op, Operator::Eq | Operator::Lt | Operator::LtEq);
+    Some((column_number(grid, column).filter(|_| is_bound)?, usize::try_from(*bound).ok()?))
+}
+
 /// Ties two axes if equalities, such as `internal1 = internal2`, make them stand at the same position.
 fn tie_equal_axes(grid: &Grid, selection: &mut Selection, filters: &[&Expr]) {
     // The two axes and the earlier one's column, if both columns show the same labels.

@@ -32,7 +32,10 @@ impl GridRows {
         let Ok(slice) = Declined::catch(slice_of(&state.optimize(plan)?, state).await)? else {
             return Ok(None);
         };
-        let slice = slice.without_needless_null_mask(state).await?;
+        Self::of_slice(slice.without_needless_null_mask(state).await?, state).map(Some)
+    }
+
+    pub fn of_slice(slice: Slice, state: &SessionState) -> Result<Self> {
         let sources = slice.columns.iter().map(|expr| slice.source_of(expr)).collect();
         let (Slice { grid, selection, columns, mask }, props) = (slice, state.execution_props());
         let column = |expr| {
@@ -45,7 +48,7 @@ impl GridRows {
         let is_dense = mask.is_empty()
             && selection.cells() > 0
             && Settings::pushes_down(state.config_options());
-        Ok(Some(Self { grid, selection, columns, sources, is_dense }))
+        Ok(Self { grid, selection, columns, sources, is_dense })
     }
 
     /// The axis that a column labels, if it is made only of that axis's labels.

@@ -10,7 +10,7 @@ use datafusion::common::{Result, plan_datafusion_err};
 use datafusion::datasource::source_as_provider;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
-use datafusion::logical_expr::{TableScan, ident, lit};
+use datafusion::logical_expr::{TableScan, ident};
 use tokio::sync::OnceCell;
 
 use super::stored_rows::StoredRows;
@@ -26,8 +26,6 @@ use crate::query::scan::grid::ScanRequest;
 use crate::query::scan::meter::StatementMeter;
 use crate::query::settings::{Settings, budget, cache_handle};
 use crate::storage::StatementCache;
-
-const NO_GRID: &str = "its rows are no grid";
 
 /// What is known of one version of a table's rows.
 #[derive(Default)]
@@ -49,10 +47,9 @@ struct GridInference {
 pub(super) async fn bind(scan: &TableScan, state: &SessionState) -> Result<Slice> {
     let inferring = async { GridInference::new(scan, state).await?.grid(state).await };
     // A plan that reads the rows instead meets the same error, if it needs that part of them.
-    let grid =
-        Declined::catch(inferring.await).unwrap_or(Err(Declined("it cannot be read as a grid")))?;
+    let grid = Declined::catch(inferring.await).unwrap_or(Err(Declined::RowsAreNoGrid))?;
     let has_holes = grid.schema().fields().len() > scan.source.schema().fields().len();
-    let holes = has_holes.then(|| ident(HAS_ROW).eq(lit(1_u8)));
+    let holes = has_holes.then(|| ident(HAS_ROW));
     let filters = holes.into_iter().chain(scan.filters.iter().cloned().map(unnormalize_col));
     let columns = scan.projected_schema.fields().iter().map(|field| ident(field.name())).collect();
     Slice { columns, ..Slice::whole(Arc::new(grid)) }
@@ -92,7 +89,7 @@ impl GridInference {
         let rows = self.rows(state).await?;
         let choices = candidates(&rows);
         let Some(first) = choices.first().filter(|_| !rows.pieces.lengths().is_empty()) else {
-            return decline(NO_GRID);
+            return decline(Declined::RowsAreNoGrid);
         };
         let in_order =
             self.cached.in_order.get_or_try_init(|| infer_from_ordered_rows(&rows, &choices));
@@ -103,10 +100,10 @@ impl GridInference {
                     .get_or_try_init(|| placing::infer(&rows, first, &self.keeper))
                     .await?
             }
-            None => return decline("its rows are out of order, and too many to sort in memory"),
+            None => return decline(Declined::RowsOutOfOrder),
             in_order => in_order,
         };
-        let grid = inferred.as_ref().ok_or(Declined(NO_GRID))?.grid(&rows)?;
+        let grid = inferred.as_ref().ok_or(Declined::RowsAreNoGrid)?.grid(&rows)?;
         // A column that merely happens to depend on one axis is no coordinate.
         let is_result = |column: &usize| {
             let field = rows.schema.field(*column);

@@ -10,11 +10,14 @@ pub(crate) mod grid_rows;
 pub(crate) mod infer_grid;
 mod join;
 pub(crate) mod label_search;
+mod labels;
 mod null_mask;
 mod point_filters;
+mod series;
 mod slice;
 pub(crate) mod stored_rows;
 pub(crate) mod subqueries;
+mod union;
 pub(crate) mod view;
 mod whole_arrays;
 mod window;
@@ -22,15 +25,13 @@ mod window;
 use datafusion::common::Result;
 use datafusion::datasource::source_as_provider;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::LogicalPlan;
 
-use self::aggregate::groups::BY_VALUES;
-use self::aggregate::{GridAggregate, by_values};
-pub(crate) use self::declined::{Declined, decline};
+use self::aggregate::by_values;
+pub(crate) use self::declined::{Declined, MANY_CELLS, decline};
 pub(crate) use self::slice::Slice;
 use self::view::slice_of;
 use super::PointsTable;
-use super::settings::budget;
 
 /// The outcome of binding one step of a plan.
 #[derive(Debug)]
@@ -58,7 +59,7 @@ pub(crate) async fn plan_partly_on_grid(
     state: &SessionState,
 ) -> Result<LogicalPlan> {
     match step {
-        LogicalPlan::Aggregate(aggregate) if reason == BY_VALUES => {
+        LogicalPlan::Aggregate(aggregate) if reason == Declined::KeysAreValues => {
             by_values::plan(aggregate, state).await
         }
         _ => Err(reason.into()),
@@ -66,32 +67,11 @@ pub(crate) async fn plan_partly_on_grid(
 }
 
 async fn slice_for(step: &mut LogicalPlan, state: &SessionState) -> Result<Slice> {
-    let props = state.execution_props();
     match step {
         LogicalPlan::Join(join) => join::bind(join, state).await,
-        LogicalPlan::Aggregate(aggregate)
-            if matches!(aggregate.group_expr[..], [Expr::GroupingSet(_)]) =>
-        {
-            decline("it has grouping sets")
-        }
-        LogicalPlan::Aggregate(aggregate) => {
-            let mut cells = slice_of(&aggregate.input, state).await?;
-            if let Some(column) = cells.column_with_holes()
-                && !GridAggregate::of(&cells, aggregate)?
-                    .reads(cells.grid.schema().field(column).name())
-            {
-                cells = cells.without_needless_null_mask(state).await?;
-            }
-            let cells = cells.with_points_gathered(props)?;
-            let (groups, _) =
-                GridAggregate::of(&cells, aggregate)?.bind(cells, budget(state), props)?;
-            groups.filtered(Vec::new(), props)
-        }
-        LogicalPlan::Window(window) => {
-            let cells =
-                slice_of(&window.input, state).await?.without_needless_null_mask(state).await?;
-            window::bind(cells, window, budget(state), props)
-        }
+        LogicalPlan::Aggregate(aggregate) => aggregate::bind(aggregate, state).await,
+        LogicalPlan::Window(window) => window::bind(window, state).await,
+        LogicalPlan::Union(union) => union::bind(union, state).await,
         LogicalPlan::TableScan(scan) => {
             match source_as_provider(&scan.source)?.downcast_ref::<PointsTable>() {
                 Some(points) => points.slice(scan, state).await,

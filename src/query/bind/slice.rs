@@ -7,7 +7,8 @@ use datafusion::common::{Column, Result};
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::{Expr, ident};
 
-use super::filters::{Narrowed, column_number, narrow};
+use super::filters::{Narrowed, column_number, narrow, upper_bound};
+use crate::grid::ops::series::Series;
 use crate::grid::{Grid, Positions, Selection};
 
 /// A table with one row for each selected cell that passes the mask. Its expressions name the grid's
@@ -38,6 +39,11 @@ impl Slice {
         self.mask.extend(filters);
         let Narrowed { selection, residual } =
             narrow(&self.grid, self.selection, &self.mask, props)?;
+        for filter in &residual {
+            let first_ranks = upper_bound(&self.grid, filter)
+                .and_then(|(column, last)| Series::with_last_rank(&self.grid, column, last));
+            self.grid = first_ranks.map_or(self.grid, Arc::new);
+        }
         Ok(Self { selection, mask: residual, ..self })
     }
 

@@ -11,7 +11,7 @@ use datafusion::datasource::listing::{ListingTable, PartitionedFile};
 use datafusion::execution::SessionState;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::decline;
+use super::{Declined, decline};
 use crate::formats::correlator::TextFiles;
 use crate::formats::parquet::ParquetFile;
 use crate::query::RowTable;
@@ -114,7 +114,7 @@ async fn listed_files(table: &ListingTable, state: &SessionState) -> Result<Vec<
         let place = storage.locate(&format!("{root}{}", listed.path()))?;
         let version =
             place.version().await?.filter(|version| version.size == listed.object_meta.size);
-        let Some(version) = version else { return decline("its files are changing") };
+        let Some(version) = version else { return decline(Declined::ChangingFiles) };
         let names = table.options().table_partition_cols.iter().map(|(name, _)| name.clone());
         Ok(ParquetFile {
             location: place,

@@ -11,7 +11,7 @@ use datafusion::logical_expr::utils::split_conjunction_owned;
 use datafusion::logical_expr::{Expr, LogicalPlan, TableScan, ident};
 
 use super::slice::substitute;
-use super::{Slice, decline};
+use super::{Declined, Slice, decline};
 use crate::grid::expression::is_self_contained;
 use crate::query::{DerivedTable, GridTable};
 
@@ -104,9 +104,9 @@ pub(crate) fn step_below(plan: &LogicalPlan) -> Option<LogicalPlan> {
 
 /// Binds a plan that only filters and projects a grid.
 pub(crate) async fn slice_of(plan: &LogicalPlan, state: &SessionState) -> Result<Slice> {
-    let Some(view) = GridView::of(plan) else { return decline("its input is no grid") };
+    let Some(view) = GridView::of(plan) else { return decline(Declined::InputIsNoGrid) };
     if !view.columns.iter().chain(&view.filters).all(is_self_contained) {
-        return decline("an expression is volatile, or has a subquery");
+        return decline(Declined::Volatile);
     }
     let table_slice = match view.table.downcast_ref::<DerivedTable>() {
         Some(derived) => derived.slice(state).await?,

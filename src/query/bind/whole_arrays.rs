@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::grid_rows::GridRows;
 use crate::grid::exec::{Access, Driver, Tiles};
-use crate::grid::{Assembler, Placement, Positions, Selection, Tiling};
+use crate::grid::{Assembler, Placement, Selection, Tiling};
 use crate::query::scan::meter::read_request;
 use crate::query::settings::budget;
 
@@ -45,7 +45,7 @@ impl GridRows {
             async move {
                 while let Some(tile) = tiles.try_next().await? {
                     let block = tile.block(&grid, &variables);
-                    let placement = placement_in(tiling.selection(), &tile.cells);
+                    let placement = Placement::between(&tile.cells, tiling.selection());
                     for (column, expr) in exprs.iter().enumerate() {
                         let values = expr.on_block(&block, 0..tile.cells.cells())?;
                         arrays.lock()[column].add(&values, &placement)?;
@@ -57,15 +57,4 @@ impl GridRows {
         driver.share_out(&tiling, cores, place_tiles).await?;
         std::mem::take(&mut *arrays.lock()).into_iter().map(Assembler::finish).collect()
     }
-}
-
-/// Where a tile lies within `selection`. Positions are counted among the selected ones, of which a tile has
-/// a stretch along each axis.
-fn placement_in(selection: &Selection, tile: &Selection) -> Placement {
-    let ranks = (0..selection.rank()).map(|axis| Positions::from(0..selection.extent(axis)));
-    Placement::new(&Selection::new(ranks.collect()), |axis| {
-        let before = selection.positions(axis).within(0..tile.positions(axis).span().start);
-        let first = if selection.is_tied(axis) { 0 } else { before.len() };
-        (first..first + tile.extent(axis), tile.cells_from(axis + 1))
-    })
 }

@@ -9,6 +9,7 @@
 
 pub(crate) mod attributes;
 pub(crate) mod calendar;
+mod grouping_sets;
 pub(crate) mod lints;
 pub(crate) mod merge_functions;
 pub(crate) mod partial_aggregates;

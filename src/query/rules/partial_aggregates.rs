@@ -70,6 +70,11 @@ impl<'a> Partials<'a> {
         DFSchema::from_unqualified_fields(fields.collect(), totals.schema().metadata().clone())
     }
 
+    /// The calls that merge the totals, under the names of [`Self::names_for`].
+    pub fn into_merges(self) -> Vec<Expr> {
+        self.merges
+    }
+
     /// The whole aggregate, from the totals of all parts.
     pub fn merge(self, totals: LogicalPlan) -> Result<LogicalPlan> {
         let keys = (0..self.whole.group_expr.len()).map(|key| ident(column(key)));

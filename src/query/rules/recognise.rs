@@ -8,11 +8,12 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::source_as_provider;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{Expr, LogicalPlan, Union};
 use datafusion::optimizer::optimizer::ApplyOrder;
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 
-use super::union_aggregates;
+use super::rewrite::with_inputs;
+use super::{grouping_sets, union_aggregates};
 use crate::query::DerivedTable;
 use crate::query::bind::view::{is_grid, only_table};
 use crate::query::settings::Settings;
@@ -48,18 +49,63 @@ impl OptimizerRule for Recognise {
         {
             return Ok(Transformed::yes(merged));
         }
-        recognised(step)
+        with_unions_as_grids(step)?.transform_data(|step| {
+            if let LogicalPlan::Aggregate(aggregate) = &step
+                && let Some(plain) = grouping_sets::plain_aggregates(aggregate)?
+            {
+                return Ok(Transformed::yes(plain));
+            }
+            recognised(step)
+        })
     }
+}
+
+/// Replaces each `UNION ALL` of grids that an aggregate, a join or a window reads by a table. Any other is left to
+/// DataFusion, which passes its rows on at no cost.
+fn with_unions_as_grids(step: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    // Groups are few already, and may be totals that are about to be merged.
+    let is_wanted = |union: &Union| match &step {
+        LogicalPlan::Aggregate(_) => {
+            union.inputs.iter().any(|branch| union_aggregates::has_cells(branch))
+        }
+        other => matches!(other, LogicalPlan::Join(_) | LogicalPlan::Window(_)),
+    };
+    let (mut inputs, mut has_changed) = (Vec::new(), false);
+    for input in step.inputs() {
+        let union = union_aggregates::union_below(input).filter(|union| {
+            is_wanted(union) && union.inputs.iter().all(|branch| shows_a_grid(branch))
+        });
+        inputs.push(match union {
+            Some(union) if can_run_alone(input)? => {
+                let table = Arc::new(DerivedTable::new(LogicalPlan::Union(union.clone())));
+                has_changed = true;
+                union_aggregates::with_union_replaced(
+                    input,
+                    in_place_of(&union.schema, "union", table)?,
+                )?
+            }
+            _ => input.clone(),
+        });
+    }
+    Ok(if has_changed {
+        Transformed::yes(with_inputs(step, inputs)?)
+    } else {
+        Transformed::no(step)
+    })
 }
 
 pub(super) fn recognised(step: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let label = match &step {
-        _ if !step.inputs().into_iter().any(shows_a_grid) => return Ok(Transformed::no(step)),
+        _ if !step.inputs().into_iter().any(comes_from_a_grid) => return Ok(Transformed::no(step)),
+        LogicalPlan::Aggregate(aggregate) if grouping_sets::is_merge(aggregate) => {
+            return Ok(Transformed::no(step));
+        }
         LogicalPlan::Aggregate(_) => "groups",
         LogicalPlan::Join(_) => "join",
         LogicalPlan::Window(_) => "window",
         LogicalPlan::Filter(_) | LogicalPlan::Projection(_)
-            if has_expr(&step, |expr| matches!(expr, Expr::ScalarSubquery(_)))? =>
+            if shows_a_grid(step.inputs()[0])
+                && has_expr(&step, |expr| matches!(expr, Expr::ScalarSubquery(_)))? =>
         {
             "subquery"
         }
@@ -77,6 +123,22 @@ pub(super) fn shows_a_grid(plan: &LogicalPlan) -> bool {
     let scan = only_table(plan).filter(|scan| scan.fetch.is_none());
     scan.and_then(|scan| source_as_provider(&scan.source).ok())
         .is_some_and(|table| is_grid(table.as_ref()))
+}
+
+/// Whether a plan shows a grid, or has only limited or unnested its rows. A step above those is bound only to say why
+/// it works on rows.
+fn comes_from_a_grid(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::Projection(_)
+        | LogicalPlan::Filter(_)
+        | LogicalPlan::SubqueryAlias(_)
+        | LogicalPlan::Limit(_)
+        | LogicalPlan::Unnest(_) => comes_from_a_grid(plan.inputs()[0]),
+        LogicalPlan::TableScan(scan) => {
+            source_as_provider(&scan.source).is_ok_and(|table| is_grid(table.as_ref()))
+        }
+        _ => false,
+    }
 }
 
 fn has_expr(step: &LogicalPlan, test: impl Fn(&Expr) -> bool) -> Result<bool> {

@@ -8,6 +8,7 @@ use datafusion::logical_expr::{Aggregate, LogicalPlan, Union};
 use super::partial_aggregates::Partials;
 use super::recognise::{recognised, shows_a_grid};
 use super::rewrite::with_names_of;
+use super::workarounds::without_opaque;
 use crate::grid::expression::is_self_contained;
 use crate::query::bind::view::step_below;
 
@@ -29,11 +30,14 @@ pub(super) fn aggregate_per_branch(aggregate: &Aggregate) -> Result<Option<Logic
     partials.merge(LogicalPlan::Union(all_totals)).map(Some)
 }
 
-fn union_below(plan: &LogicalPlan) -> Option<&Union> {
+pub(super) fn union_below(plan: &LogicalPlan) -> Option<&Union> {
     match plan {
         LogicalPlan::Union(union) => Some(union),
         LogicalPlan::Projection(_) | LogicalPlan::Filter(_) | LogicalPlan::SubqueryAlias(_)
-            if plan.expressions().iter().all(is_self_contained) =>
+            if plan
+                .expressions()
+                .into_iter()
+                .all(|expr| is_self_contained(&without_opaque(expr.unalias()).data)) =>
         {
             union_below(plan.inputs()[0])
         }
@@ -43,11 +47,11 @@ fn union_below(plan: &LogicalPlan) -> Option<&Union> {
 
 /// Whether a branch is a grid but no aggregate, whose groups are few already and may be the totals that
 /// this rewrite has made.
-fn has_cells(branch: &LogicalPlan) -> bool {
+pub(super) fn has_cells(branch: &LogicalPlan) -> bool {
     shows_a_grid(branch) && !matches!(step_below(branch), Some(LogicalPlan::Aggregate(_)))
 }
 
-fn with_union_replaced(plan: &LogicalPlan, rows: LogicalPlan) -> Result<LogicalPlan> {
+pub(super) fn with_union_replaced(plan: &LogicalPlan, rows: LogicalPlan) -> Result<LogicalPlan> {
     match plan {
         LogicalPlan::Union(_) => Ok(rows),
         _ => plan

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
@@ -24,8 +25,10 @@ use crate::grid::exec::{Access, Allowance, Consumer, Driver, Program, Tile, Tile
 use crate::grid::expression::{columns_of, compile};
 use crate::grid::{
     Block, Layout, Mask, Meter, Pacer, ReadRequest, Reader, Selection, Tiling, describe,
+    describe_sources,
 };
-use crate::query::bind::{Declined, Slice};
+use crate::query::bind::{Declined, MANY_CELLS, Slice};
+use crate::query::settings::Settings;
 
 /// What DataFusion asks of a table's scan.
 pub(crate) struct ScanRequest<'a> {
@@ -77,6 +80,8 @@ pub(crate) struct GridScan {
     takes_hints: bool,
     /// Why the operators above work on rows.
     declined: Option<Arc<Declined>>,
+    /// The rows that it has made for them, if the user is to be warned of many.
+    rows_made: Option<AtomicUsize>,
     /// The reader that the partitions of one execution share, so that they can share chunks.
     reader: Mutex<Option<Weak<dyn Reader>>>,
 }
@@ -104,6 +109,9 @@ impl GridScan {
         }
         let scan =
             Self { takes_hints: wanted.limit.is_none(), ..Self::new(session, slice, wanted)? };
+        if scan.slice.mask.is_empty() && scan.declined.as_deref() != Some(&Declined::NoRows) {
+            scan.count_rows(scan.slice.selection.cells());
+        }
         let statistics = statistics(&scan.slice, &scan.schema)?;
         let orderings = if scan.tiling.is_ordered() {
             orderings(&scan.slice, &scan.schema)
@@ -148,6 +156,8 @@ impl GridScan {
             allowance: allowance(session),
             takes_hints: false,
             declined: session.config().get_extension(),
+            rows_made: (!Settings::of(session.config_options()).reads_often)
+                .then(AtomicUsize::default),
             reader: Mutex::new(None),
             slice,
             mask,
@@ -159,6 +169,16 @@ impl GridScan {
             batch_size,
             partitions,
         })
+    }
+
+    /// Warns once many rows have left the grid. Under a mask, that shows only as they come.
+    fn count_rows(&self, rows: usize) {
+        if let Some((reason, made)) = self.declined.as_ref().zip(self.rows_made.as_ref()) {
+            let before = made.fetch_add(rows, Ordering::Relaxed);
+            if before <= MANY_CELLS && before + rows > MANY_CELLS {
+                reason.warn();
+            }
+        }
     }
 
     fn shared_reader(
@@ -192,9 +212,15 @@ impl GridScan {
         if passed.as_ref().is_some_and(|passed| !passed.has_true()) {
             return Ok(None);
         }
-        let stored = block.batch(&self.columns, &self.stored, rows)?;
-        let stored = passed
-            .map_or_else(|| Ok(stored.clone()), |passed| filter_record_batch(&stored, &passed))?;
+        let stored = match passed.filter(|passed| passed.has_false()) {
+            Some(passed) => {
+                filter_record_batch(&block.view(&self.columns, &self.stored, rows)?, &passed)?
+            }
+            None => block.batch(&self.columns, &self.stored, rows)?,
+        };
+        if !self.mask.is_empty() {
+            self.count_rows(stored.num_rows());
+        }
         let columns =
             self.outputs.iter().map(|output| output.evaluate(&stored)).collect::<Result<_>>()?;
         let options = RecordBatchOptions::new().with_row_count(Some(stored.num_rows()));
@@ -213,11 +239,15 @@ impl PartitionedScan for GridScan {
 
     fn details(&self) -> Vec<String> {
         let selection = self.tiling.selection();
-        let mut details = vec![
-            format!("source={}", self.slice.grid.source().name()),
-            format!("selection={}", describe(&self.slice.grid, selection)),
-            format!("cells={}", selection.cells()),
-        ];
+        let selected = format!("selection={}", describe(&self.slice.grid, selection));
+        let mut details = match self.slice.grid.source() {
+            stored if !stored.is_derived() => vec![format!("source={}", stored.name()), selected],
+            _ => {
+                let tree = describe_sources(&self.slice.grid).join("\n      ");
+                vec![format!("source=\n      {tree}\n    {selected}")]
+            }
+        };
+        details.push(format!("cells={}", selection.cells()));
         details.extend((!self.mask.is_empty()).then(|| format!("predicate={}", self.mask)));
         details.extend(self.declined.iter().map(|reason| format!("on_rows_because={reason}")));
         details

@@ -1,5 +1,6 @@
 //! Keeps storage order where a plan merely passes rows on.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
@@ -11,6 +12,7 @@ use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::stream::{
     RecordBatchReceiverStreamBuilder, RecordBatchStreamAdapter,
 };
@@ -21,7 +23,8 @@ use datafusion::physical_plan::{
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
-use super::partitioned::{Batches, parts_of};
+use super::grid::GridScan;
+use super::partitioned::{Batches, PartitionedScan, parts_of};
 
 /// Batches that a partition may have ready before its turn.
 const BATCHES_AHEAD: usize = 16;
@@ -32,7 +35,7 @@ pub(crate) fn execute_in_order(
     plan: Arc<dyn ExecutionPlan>,
     context: Arc<TaskContext>,
 ) -> Result<SendableRecordBatchStream> {
-    let plan = limit_in_order(plan)?;
+    let plan = limit_in_order(without_needless_merge(plan))?;
     let partitions = plan.output_partitioning().partition_count();
     if partitions <= 1 || !passes_rows_on(&plan) {
         return execute_stream(plan, context);
@@ -56,6 +59,19 @@ pub(crate) fn execute_in_order(
     Ok(Box::pin(RecordBatchStreamAdapter::new(plan.schema(), stream::iter(streams).flatten())))
 }
 
+/// An order that a grid's scan declares holds across its partitions, so to merge them is to take turns.
+fn without_needless_merge(plan: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
+    let is_of_grid = |scan: &dyn PartitionedScan| (scan as &dyn Any).is::<GridScan>();
+    match plan.downcast_ref::<SortPreservingMergeExec>() {
+        Some(merge)
+            if merge.fetch().is_none() && scan_below(merge.input()).is_some_and(is_of_grid) =>
+        {
+            merge.input().clone()
+        }
+        _ => plan,
+    }
+}
+
 /// Makes a `LIMIT` and an `OFFSET` count the rows of a scan in their order.
 fn limit_in_order(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
     let [input] = plan.children()[..] else { return Ok(plan) };
@@ -74,11 +90,14 @@ fn limit_in_order(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>
 }
 
 fn passes_rows_on(plan: &Arc<dyn ExecutionPlan>) -> bool {
+    scan_below(plan).is_some()
+}
+
+/// The scan of ours whose rows a plan only filters and projects.
+fn scan_below(plan: &Arc<dyn ExecutionPlan>) -> Option<&dyn PartitionedScan> {
     match plan.children()[..] {
-        [input] => {
-            (plan.is::<ProjectionExec>() || plan.is::<FilterExec>()) && passes_rows_on(input)
-        }
-        _ => parts_of(plan.as_ref()).is_some(),
+        [input] if plan.is::<ProjectionExec>() || plan.is::<FilterExec>() => scan_below(input),
+        _ => parts_of(plan.as_ref()).map(AsRef::as_ref),
     }
 }
 

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, RecordBatch};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::arrow::ipc::writer::StreamWriter;
 use datafusion::common::{Result, internal_datafusion_err};
@@ -35,21 +35,27 @@ impl SpillStore {
         if let Some(reservation) = self.budget.reserve_rows(values.get_array_memory_size()) {
             return Ok(SpillableArray::Memory { values, _reservation: Some(reservation) });
         }
-        let batch = RecordBatch::try_from_iter([("", values)])?;
-        let mut writer = StreamWriter::try_new(Vec::new(), batch.schema_ref())?;
-        writer.write(&batch)?;
-        let (bytes, mut slot) = (writer.into_inner()?, self.file.lock());
-        let file = match &mut *slot {
-            Some(file) => file,
-            none => none.insert(ScratchFile::new()?),
-        };
-        let start = file.len();
-        file.write_all(&bytes)?;
-        Ok(SpillableArray::Disk(file.clone(), start..file.len()))
+        match &mut *self.file.lock() {
+            Some(file) => SpillableArray::on_disk(values, file),
+            none => SpillableArray::on_disk(values, none.insert(ScratchFile::new()?)),
+        }
     }
 }
 
 impl SpillableArray {
+    /// Writes an array at the end of a file.
+    pub fn on_disk(mut values: ArrayRef, file: &mut ScratchFile) -> Result<Self> {
+        // Views would bring along all the texts of the array that they were taken from.
+        if let Some(texts) = values.as_string_view_opt() {
+            values = Arc::new(texts.gc());
+        }
+        let (batch, start) = (RecordBatch::try_from_iter([("", values)])?, file.len());
+        let mut writer = StreamWriter::try_new_buffered(file.clone(), batch.schema_ref())?;
+        writer.write(&batch)?;
+        writer.into_inner()?.flush()?;
+        Ok(Self::Disk(file.clone(), start..file.len()))
+    }
+
     /// Wraps an array that is about to be used up, without counting it against the budget.
     pub fn uncounted(values: ArrayRef) -> Self {
         Self::Memory { values, _reservation: None }

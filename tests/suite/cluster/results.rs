@@ -16,8 +16,8 @@ use crate::aggregate_properties::{self as aggregates, aggregate};
 use crate::ensemble::{SMALL, spelled};
 use crate::support::{Lab, assert_has, assert_same_rows, block_on, for_cases, seeded};
 use crate::{
-    analysis, join_properties, joins, scan_properties, sql_files, window_properties,
-    zarr_properties,
+    analysis, join_properties, joins, scan_properties, series_properties, sql_files,
+    window_properties, zarr_properties,
 };
 
 #[tokio::test]
@@ -110,8 +110,10 @@ fn random_steps_of_the_algebra_give_what_one_machine_gives() {
         1 => window_properties::query(),
         1 => aggregates::other_aggregate(),
         1 => by_values,
+        1 => series_properties::query(),
+        1 => aggregates::grouping_sets(),
     ];
-    for_cases(100, 0.7, (zarr_properties::setup(), query), async |(setup, sql)| {
+    for_cases(120, 0.6, (zarr_properties::setup(), query), async |(setup, sql)| {
         let (lab, _) = setup.open().await;
         let local = lab.batches(&sql).await.unwrap();
         cluster.connect(&lab).await;

@@ -19,6 +19,7 @@ use std::collections::BTreeMap;
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
 
+pub(crate) use self::pyerrors::read_observables;
 use super::probe::{Encoding, Probe};
 use super::text::has_header;
 use super::{CorrelatorOptions, Header, Kind, OpenedTable};

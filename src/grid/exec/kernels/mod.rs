@@ -68,6 +68,7 @@ pub(super) enum Operation {
     Abs,
     Floor,
     Ceil,
+    Round,
     Elementary(Elementary),
     // For flags.
     And,
@@ -142,6 +143,7 @@ fn on_floats<T: Float>(operation: Operation, operands: Operands, results: &mut [
         Operation::Abs => map(operands, results, T::abs),
         Operation::Floor => map(operands, results, T::floor),
         Operation::Ceil => map(operands, results, T::ceil),
+        Operation::Round => map(operands, results, T::round),
         Operation::Elementary(function) => elementary::<T>(function, operands, results),
         _ => on_numbers::<T>(operation, operands, results),
     }

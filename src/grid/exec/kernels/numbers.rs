@@ -1,5 +1,6 @@
 //! What kernels need to know of the types of numbers, and of flags that are packed into words.
 
+use std::hint::select_unpredictable;
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
 use bytemuck::Pod;
@@ -30,6 +31,7 @@ pub(super) trait Float:
     fn abs(self) -> Self;
     fn floor(self) -> Self;
     fn ceil(self) -> Self;
+    fn round(self) -> Self;
     fn root(self) -> Self;
 }
 
@@ -106,6 +108,11 @@ macro_rules! float {
                 self.ceil()
             }
 
+            #[inline(always)]
+            fn round(self) -> Self {
+                self.round()
+            }
+
             /// The processor's NaN has a sign, which would sort it before every number.
             #[inline(always)]
             fn root(self) -> Self {
@@ -163,17 +170,30 @@ pub(crate) fn find<T: Copy>(values: &[T], holds: impl Fn(T) -> bool) -> Option<B
     (!words.is_empty()).then(|| BooleanBuffer::new(Buffer::from_vec(words), 0, values.len()))
 }
 
-/// A copy of some values, with zeros where they are not valid.
+/// Applies `lift` to some values, and puts `filler` where they are not valid.
 #[multiversion(targets("x86_64+avx512f+avx512vl+avx512dq+avx512bw", "x86_64+avx2"))]
-pub(crate) fn zeroed<T: Copy + Default>(values: &[T], validity: &BooleanBuffer) -> Vec<T> {
-    let mut zeroed = values.to_vec();
-    for (values, word) in zeroed.chunks_mut(64).zip(validity.bit_chunks().iter_padded()) {
-        if word != u64::MAX {
-            for (value, flag) in values.iter_mut().zip(&flags_of(word)) {
-                let stored = *value;
-                *value = if *flag != 0 { stored } else { T::default() };
+pub(crate) fn filled<T: Copy, R: Copy, F: Fn(T) -> R>(
+    values: &[T],
+    validity: &BooleanBuffer,
+    lift: F,
+    filler: R,
+) -> Vec<R> {
+    let mut filled = vec![filler; values.len()];
+    let ((results, last_results), (values, last_values)) =
+        (filled.as_chunks_mut::<64>(), values.as_chunks::<64>());
+    let words = validity.bit_chunks();
+    // Stretches of a fixed length become vector instructions for values of any width.
+    for ((results, values), word) in results.iter_mut().zip(values).zip(words.iter()) {
+        if word != 0 {
+            let flags = flags_of(word);
+            for at in 0..64 {
+                results[at] = select_unpredictable(flags[at] != 0, lift(values[at]), filler);
             }
         }
     }
-    zeroed
+    let flags = flags_of(words.remainder_bits());
+    for ((result, value), flag) in last_results.iter_mut().zip(last_values).zip(flags) {
+        *result = select_unpredictable(flag != 0, lift(*value), filler);
+    }
+    filled
 }

@@ -9,7 +9,7 @@ use datafusion::arrow::buffer::{BooleanBuffer, Buffer, MutableBuffer, NullBuffer
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, internal_err};
 
-use super::graph::{Graph, Node, NodeId, Term};
+use super::graph::{ALL, Graph, Node, NodeId, Term};
 use crate::grid::exec::kernels::{Instructions, Kernel, Lane, Operands};
 
 pub(super) const BLOCK_CELLS: usize = 1024;
@@ -43,8 +43,8 @@ pub(super) struct Code {
     constants: Vec<Vec<u64>>,
     pub instructions: Vec<Instruction>,
     registers: usize,
-    /// The result's values and validity.
-    results: [Operand; 2],
+    /// The result's values, and its validity if it can be NULL.
+    results: Vec<Operand>,
     data_type: DataType,
 }
 
@@ -96,7 +96,9 @@ impl Code {
                 }
             };
         }
-        let results = [result.values, result.validity].map(|node| (places[node], graph.lane(node)));
+        let results =
+            [result.values].into_iter().chain(Some(result.validity).filter(|n| *n != ALL));
+        let results = results.map(|node| (places[node], graph.lane(node))).collect();
         Self { loads, constants, instructions, registers: busy_until.len(), results, data_type }
     }
 
@@ -107,7 +109,8 @@ impl Code {
         instructions: Instructions,
     ) -> Result<ArrayRef> {
         let loads = self.loads.iter().map(|node| load(node, inputs)).collect::<Result<Vec<_>>>()?;
-        let mut results = self.results.map(|(_, lane)| MutableBuffer::new(lane.bytes(cells)));
+        let empty = |(_, lane): &Operand| MutableBuffer::new(lane.bytes(cells));
+        let mut results = Vec::from_iter(self.results.iter().map(empty));
         REGISTERS.with_borrow_mut(|registers| {
             registers.resize_with(registers.len().max(self.registers), Vec::new);
             registers.iter_mut().for_each(|register| register.resize(BLOCK_CELLS, 0));
@@ -121,15 +124,16 @@ impl Code {
                 self.instructions
                     .iter()
                     .for_each(|instruction| block.execute(instruction, instructions));
-                for (result, operand) in results.iter_mut().zip(self.results) {
-                    result.extend_from_slice(block.bytes(operand));
+                for (result, operand) in results.iter_mut().zip(&self.results) {
+                    result.extend_from_slice(block.bytes(*operand));
                 }
             }
         });
-        let [values, validity] = results.map(Buffer::from);
-        let nulls = NullBuffer::new(BooleanBuffer::new(validity, 0, cells));
+        let values = results.remove(0).into();
+        let nulls = results.pop().map(|flags| BooleanBuffer::new(flags.into(), 0, cells));
+        let nulls = nulls.map(NullBuffer::new).filter(|nulls| nulls.null_count() > 0);
         let data = ArrayData::builder(self.data_type.clone()).len(cells).add_buffer(values);
-        Ok(make_array(data.nulls(Some(nulls).filter(|nulls| nulls.null_count() > 0)).build()?))
+        Ok(make_array(data.nulls(nulls).build()?))
     }
 }
 

@@ -31,14 +31,28 @@ enum Form {
     Case,
 }
 
+/// An expression's code, for inputs with NULLs and for those without.
+#[derive(Debug)]
+pub(super) struct Lowered {
+    pub with_nulls: Code,
+    pub without_nulls: Code,
+}
+
 /// An expression's code and its inputs, or `None` if its top has no kernel.
-pub(super) fn lower(expr: &Expression, schema: &Schema) -> Result<Option<(Code, Vec<Expression>)>> {
+pub(super) fn lower(
+    expr: &Expression,
+    schema: &Schema,
+) -> Result<Option<(Lowered, Vec<Expression>)>> {
     if form_of(expr, schema).is_none() {
         return Ok(None);
     }
-    let mut lowering = Lowering { graph: Graph::new(), inputs: Vec::new(), schema };
-    let result = lowering.term(expr)?;
-    Ok(Some((Code::new(&lowering.graph, result, expr.data_type(schema)?), lowering.inputs)))
+    let mut inputs = Vec::new();
+    let mut code = |has_nulls| {
+        let mut lowering = Lowering { graph: Graph::new(), inputs: &mut inputs, schema, has_nulls };
+        let result = lowering.term(expr)?;
+        Result::<_>::Ok(Code::new(&lowering.graph, result, expr.data_type(schema)?))
+    };
+    Ok(Some((Lowered { with_nulls: code(true)?, without_nulls: code(false)? }, inputs)))
 }
 
 fn form_of(expr: &Expression, schema: &Schema) -> Option<Form> {
@@ -98,6 +112,9 @@ fn form_of_call(call: &ScalarFunctionExpr, lane: Lane) -> Option<Form> {
         "abs" if lane.is_float() => (math::abs(), Form::Strict(Operation::Abs)),
         "floor" if lane.is_float() => (math::floor(), Form::Strict(Operation::Floor)),
         "ceil" if lane.is_float() => (math::ceil(), Form::Strict(Operation::Ceil)),
+        "round" if lane.is_float() && call.args().len() == 1 => {
+            (math::round(), Form::Strict(Operation::Round))
+        }
         _ => return None,
     };
     // A host may have given the name to a function of its own.
@@ -117,8 +134,9 @@ fn word_of(value: &ScalarValue) -> Option<u64> {
 
 struct Lowering<'a> {
     graph: Graph,
-    inputs: Vec<Expression>,
+    inputs: &'a mut Vec<Expression>,
     schema: &'a Schema,
+    has_nulls: bool,
 }
 
 impl Lowering<'_> {
@@ -161,7 +179,7 @@ impl Lowering<'_> {
         });
         Ok(Term {
             values: self.graph.add(Node::Values(input, lane)),
-            validity: self.graph.add(Node::Validity(input)),
+            validity: if self.has_nulls { self.graph.add(Node::Validity(input)) } else { ALL },
         })
     }
 

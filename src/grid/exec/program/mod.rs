@@ -1,6 +1,6 @@
 //! Evaluates an expression by kernels as far as there are any, and by DataFusion for the rest.
 //!
-//! In `round(sqrt(u * u + v * v))`, the root becomes four instructions, which DataFusion's `round` gets as a
+//! In `atan(sqrt(u * u + v * v))`, the root becomes four instructions, which DataFusion's `atan` gets as a
 //! column. A program evaluates every branch of a `CASE` for all cells. So if it fails, the plain expression decides
 //! whether there is an error, and words it.
 
@@ -21,7 +21,7 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 
-use self::code::Code;
+use self::lower::Lowered;
 use super::kernels::Instructions;
 use crate::grid::block::batch_of;
 
@@ -67,7 +67,7 @@ fn compile(expr: &Expression, schema: &SchemaRef) -> Option<Part> {
 #[derive(Debug)]
 enum Part {
     /// Instructions, and the parts that they read.
-    Kernels(Code, Vec<Part>),
+    Kernels(Box<Lowered>, Vec<Part>),
     /// An expression of DataFusion's. The results of `arguments` follow the batch's columns, in `schema`.
     Plain { expr: Expression, arguments: Vec<Part>, schema: SchemaRef },
 }
@@ -78,7 +78,7 @@ impl Part {
             return Self::plain(expr, schema);
         };
         let inputs = inputs.iter().map(|input| Self::plain(input, schema));
-        Ok(Self::Kernels(code, inputs.collect::<Result<_>>()?))
+        Ok(Self::Kernels(Box::new(code), inputs.collect::<Result<_>>()?))
     }
 
     fn plain(expr: &Expression, schema: &SchemaRef) -> Result<Self> {
@@ -113,11 +113,13 @@ impl Part {
         let (rows, values_of) =
             (batch.num_rows(), |part: &Self| part.evaluate(batch, instructions));
         match self {
-            Self::Kernels(code, inputs) => code.run(
-                &inputs.iter().map(values_of).collect::<Result<Vec<_>>>()?,
-                rows,
-                instructions,
-            ),
+            Self::Kernels(code, inputs) => {
+                let inputs = inputs.iter().map(values_of).collect::<Result<Vec<_>>>()?;
+                match inputs.iter().any(|input| input.null_count() > 0) {
+                    true => code.with_nulls.run(&inputs, rows, instructions),
+                    false => code.without_nulls.run(&inputs, rows, instructions),
+                }
+            }
             Self::Plain { expr, .. } if !self.has_kernels() => {
                 expr.evaluate(batch)?.into_array(rows)
             }

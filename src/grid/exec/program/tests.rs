@@ -153,7 +153,8 @@ fn count_kernels(part: &Part, counts: &mut HashMap<Kernel, usize>) {
     let (Part::Kernels(_, parts) | Part::Plain { arguments: parts, .. }) = part;
     parts.iter().for_each(|part| count_kernels(part, counts));
     if let Part::Kernels(code, _) = part {
-        code.instructions
+        code.with_nulls
+            .instructions
             .iter()
             .for_each(|instruction| *counts.entry(instruction.kernel).or_default() += 1);
     }

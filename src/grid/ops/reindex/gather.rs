@@ -14,7 +14,8 @@ use super::Counterparts;
 use super::index_map::{IndexMap, Slab, Slabs, index_maps};
 use crate::grid::exec::read_chunks;
 use crate::grid::{
-    Assembler, Layout, Placement, ReadRequest, Reader, Selection, SharedChunks, Tiling, View,
+    Assembler, Layout, Placement, ReadRequest, Reader, Selection, SharedChunks, Sharing, Tiling,
+    View,
 };
 
 /// The cells of a block, if the input has no chunks.
@@ -76,19 +77,20 @@ type BlockShare = Vec<Arc<Slab>>;
 #[async_trait]
 impl Reader for GatherReader {
     async fn read(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
-        let values = self.values(tile, 1, false).await?;
+        let values = self.values(tile, 1, Sharing::Nothing).await?;
         self.confirm(tile).await.map(|()| values)
     }
 
     async fn peek(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
-        self.values(tile, 1, true).await
+        self.values(tile, 1, Sharing::AnyPart).await
     }
 
     async fn view(&self, tile: &Selection) -> Result<Vec<View>> {
         let reindex = &self.0.counterparts.reindex;
         let (distinct, repeat) =
             tile.spanning((0..tile.rank()).filter(|axis| reindex.depends_on(*axis)));
-        let values = self.values(&distinct, tile.cells() / distinct.cells().max(1), true).await?;
+        let copies = tile.cells() / distinct.cells().max(1);
+        let values = self.values(&distinct, copies, Sharing::AnyPart).await?;
         Ok(values.into_iter().map(|values| View { values, repeat }).collect())
     }
 
@@ -103,7 +105,7 @@ impl GatherReader {
         &self,
         tile: &Selection,
         copies: usize,
-        may_borrow: bool,
+        sharing: Sharing,
     ) -> Result<Vec<ArrayRef>> {
         let Gather { counterparts, request, index_maps, in_flight, is_remote, .. } = &*self.0;
         let slabs: Vec<_> = index_maps
@@ -114,7 +116,7 @@ impl GatherReader {
         let has_gaps = slabs.iter().map(filled).product::<usize>() < tile.cells();
         let assembler = |&column: &usize| {
             let data_type = counterparts.reindex.input.schema().field(column).data_type().clone();
-            Assembler::new(data_type, tile.cells()).with_gaps(has_gaps).copying(!may_borrow)
+            Assembler::new(data_type, tile.cells()).with_gaps(has_gaps).sharing(sharing)
         };
         let mut columns: Vec<_> = request.variables.iter().map(assembler).collect();
 
@@ -165,5 +167,50 @@ impl Gather {
             None => read().await?,
         };
         Ok((values, placement))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use datafusion::arrow::array::{Int64Array, RecordBatch};
+    use rand::prelude::*;
+
+    use super::*;
+    use crate::grid::ops::{Lookup, Reindex, SmallTable};
+    use crate::grid::repetition::repeated;
+    use crate::grid::{Budget, Source, Unmetered};
+
+    #[tokio::test]
+    async fn a_view_shows_what_a_copy_has_and_holds_each_value_once() {
+        for seed in 0..50 {
+            let random = &mut StdRng::seed_from_u64(seed);
+            let (shape, axis) =
+                ([(); 3].map(|()| random.random_range(2..6)), random.random_range(0..3));
+            let values: ArrayRef =
+                Arc::new(Int64Array::from_iter_values((0..9).map(|_| random.random())));
+            let table =
+                SmallTable::grid(RecordBatch::try_from_iter([("v", values)]).unwrap(), None)
+                    .unwrap();
+            let ranks = (0..shape[axis]).map(|_| random.random_range(0..9)).collect();
+            let reindex = Reindex {
+                selection: table.select_all(),
+                input: Arc::new(table),
+                lookups: vec![(0, Lookup::Table { axes: vec![axis], ranks })],
+                shape: shape.to_vec(),
+            };
+            let tile = Selection::new(shape.map(|len| (0..len).into()).to_vec());
+            let allowance = Budget { memory: usize::MAX, cores: 1 }.allowance();
+            let request = ReadRequest::new(tile.clone(), vec![0], allowance, Arc::new(Unmetered));
+            let reader = Arc::new(reindex).reader(request).unwrap();
+
+            let (view, copy) =
+                (reader.view(&tile).await.unwrap().remove(0), reader.read(&tile).await.unwrap());
+            assert_eq!(view.values.len(), shape[axis], "seed {seed}");
+            assert_eq!(
+                &repeated(&view.values, view.repeat, 0..tile.cells()).unwrap(),
+                &copy[0],
+                "seed {seed}"
+            );
+        }
     }
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::{Lookup, NO_RANK, Reindex};
-use crate::grid::{Positions, RankedPositions, Selection, Tiling, connected_sets};
+use crate::grid::{Offsets, Positions, RankedPositions, Selection, Tiling, connected_sets, sums};
 
 pub(super) struct IndexMap {
     /// The map's free axes of the result, in order.
@@ -41,6 +41,8 @@ pub(super) struct Slab {
     pub targets: Vec<usize>,
     /// Each combination's rank within the block, along each input axis in turn.
     ranks: Vec<u32>,
+    /// The strides of the latest block along the input axes, and the slab's offsets in such a block.
+    offsets: Mutex<Option<(Vec<usize>, Offsets)>>,
 }
 
 pub(super) type Slabs = Vec<Arc<Slab>>;
@@ -143,23 +145,20 @@ impl IndexMap {
 
     /// The sum of one term from each axis, for every combination in C order.
     fn sums(&self, terms: impl Fn(usize) -> Vec<usize>) -> Vec<usize> {
-        let add = |outer: Vec<usize>, inner: Vec<usize>| {
-            outer.iter().flat_map(|outer| inner.iter().map(move |term| outer + term)).collect()
-        };
-        self.outputs.iter().map(|&axis| terms(axis)).reduce(add).unwrap_or_default()
+        self.outputs.iter().fold(vec![0], |outer, &axis| sums(&outer, &terms(axis)))
     }
 
     /// The `(source, target)` offsets of a slab in a block.
-    pub fn offsets(&self, slab: &Slab, block: &Selection) -> Vec<(usize, usize)> {
-        let mut offsets: Vec<_> = slab.targets.iter().map(|target| (0, *target)).collect();
-        for (at, input) in self.inputs.iter().enumerate() {
-            let ranks = slab.ranks[at..].iter().step_by(self.inputs.len());
-            let stride = block.cells_from(input.axis + 1);
-            offsets
-                .iter_mut()
-                .zip(ranks)
-                .for_each(|(offset, rank)| offset.0 += *rank as usize * stride);
-        }
-        offsets
+    pub fn offsets(&self, slab: &Slab, block: &Selection) -> Offsets {
+        let strides =
+            Vec::from_iter(self.inputs.iter().map(|input| block.cells_from(input.axis + 1)));
+        let mut known = slab.offsets.lock();
+        known.take_if(|(known_strides, _)| *known_strides != strides);
+        let pair = |(row, target): (usize, &usize)| {
+            let terms = slab.ranks[row * strides.len()..].iter().zip(&strides);
+            (terms.map(|(rank, stride)| *rank as usize * stride).sum(), *target)
+        };
+        let offsets = || Offsets::new(slab.targets.iter().enumerate().map(pair).collect());
+        known.get_or_insert_with(|| (strides.clone(), offsets())).1.clone()
     }
 }

@@ -5,15 +5,17 @@
 mod gather;
 mod index_map;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::arrow::array::ArrayRef;
 use datafusion::common::Result;
 
+use super::rechunk_if_needed;
 use crate::grid::{
-    Block, ChunkGrid, Grid, Layout, RankedPositions, ReadRequest, Reader, Selection, Source,
-    describe,
+    Block, ChunkGrid, Column, Grid, Input, Layout, RankedPositions, ReadRequest, Reader, Selection,
+    Source, View,
 };
 
 /// Marks a cell without a counterpart in a table of ranks. The cell's values are NULL.
@@ -88,6 +90,48 @@ impl Reindex {
         }
     }
 
+    /// The same cells from a rechunked input, if they are read in place and in tiles that its own chunks suit badly.
+    pub fn rechunked(&self, tiles: &Layout, request: &ReadRequest) -> Option<Self> {
+        if !self.is_aligned() || self.lookups.len() < self.selection.rank() {
+            return None;
+        }
+        let length = |(_, lookup): &(usize, Lookup)| tiles.chunk_grids[lookup.axes()[0]].longest();
+        let tiles = self.lookups.iter().map(length).map(ChunkGrid::of_length).collect();
+        let variables = self.input.variables(request.variables.iter().copied());
+        let room = request.allowance.budget.shared_chunks(false);
+        let input = rechunk_if_needed(&self.input, (&self.selection, &variables), tiles, room)?;
+        let (selection, lookups) = (self.selection.clone(), self.lookups.clone());
+        Some(Self { input, selection, lookups, shape: self.shape.clone() })
+    }
+
+    /// Cuts an axis of the result where its positions move on to other chunks, if they never come back to one.
+    fn cuts_by_chunks(&self, axis: usize, stored: &Layout) -> Option<ChunkGrid> {
+        let (mut chunks, mut longest) = (Vec::<usize>::new(), 1);
+        for (input_axis, lookup) in self.lookups.iter().filter(|(_, by)| by.axes().contains(&axis))
+        {
+            let Lookup::Table { axes, ranks } = lookup else { return None };
+            let (cuts, positions) =
+                (&stored.chunk_grids[*input_axis], self.selection.positions(*input_axis));
+            if axes.len() > 1 || stored.chunk_cells() == 1 {
+                return None;
+            }
+            let starts =
+                Vec::from_iter(positions.iter().map(|position| cuts.chunk(position).start));
+            let none = self.input.axes()[*input_axis].len;
+            longest *= cuts.longest();
+            chunks.resize(ranks.len(), 0);
+            for (chunk, rank) in chunks.iter_mut().zip(ranks) {
+                let start = starts.get(*rank as usize).unwrap_or(&none);
+                *chunk = chunk.checked_mul(none + 1)? + start;
+            }
+        }
+        let (runs, mut seen) = (chunks.chunk_by(usize::eq), HashSet::new());
+        let is_grouped = runs.clone().all(|run| seen.insert(run[0]));
+        // A stretch without counterparts may be of any length.
+        let lengths = runs.flat_map(|run| run.chunks(longest)).map(<[_]>::len);
+        (is_grouped && seen.len() > 1).then(|| ChunkGrid::of_lengths(lengths))
+    }
+
     /// The values of some variables for a tile of the input, from what was read for it.
     pub(crate) fn columns(
         &self,
@@ -103,17 +147,22 @@ impl Reindex {
 
 impl Source for Reindex {
     fn name(&self) -> String {
-        let selection = describe(&self.input, &self.selection);
-        let how = if self.is_aligned() { "" } else { "reindexed " };
-        format!("{how}({}, selection={selection})", self.input.source().name())
+        "view of".to_owned()
     }
 
-    /// An axis that copies none of the input's stays whole, so that one tile takes all it can from a chunk.
+    fn inputs(&self) -> Vec<Input<'_>> {
+        let (selection, is_reindexed) = (Some(&self.selection), !self.is_aligned());
+        vec![Input { selection, is_reindexed, ..Input::whole(&self.input) }]
+    }
+
+    /// An axis that does not follow the input's chunks stays whole, so that one tile takes all it can from a chunk.
     fn layout(&self, columns: &[usize]) -> Layout {
         let variables = self.input.variables(columns.iter().copied());
         let stored = self.input.layout(&variables);
-        let mut cuts: Vec<_> =
-            self.shape.iter().map(|len| ChunkGrid::segments([(0, *len)])).collect();
+        let cut = |(axis, len): (usize, &usize)| {
+            self.cuts_by_chunks(axis, &stored).unwrap_or_else(|| ChunkGrid::of_length(*len))
+        };
+        let mut cuts = Vec::from_iter(self.shape.iter().enumerate().map(cut));
         for (axis, lookup) in &self.lookups {
             if let Lookup::Same(result_axis) = lookup {
                 cuts[*result_axis] =
@@ -130,10 +179,6 @@ impl Source for Reindex {
         layout
     }
 
-    fn is_derived(&self) -> bool {
-        true
-    }
-
     fn is_costly(&self) -> bool {
         self.input.source().is_costly()
     }
@@ -142,6 +187,15 @@ impl Source for Reindex {
     fn reads_per_cell(&self) -> usize {
         let cells = self.shape.iter().product::<usize>().max(self.selection.cells()).max(1);
         self.input.source().reads_per_cell().saturating_mul(self.selection.cells()).div_ceil(cells)
+    }
+
+    fn is_broadcast(&self, column: usize, axis: usize) -> bool {
+        let mut moved = self.lookups.iter().filter(|(_, lookup)| lookup.axes().contains(&axis));
+        moved.all(|(leader, lookup)| {
+            let mut axes =
+                (0..self.selection.rank()).filter(|at| self.selection.leader(*at) == *leader);
+            axes.all(|axis| self.input.is_broadcast(column, axis)) && !lookup.has_gaps()
+        })
     }
 
     fn reader(self: Arc<Self>, request: ReadRequest) -> Result<Arc<dyn Reader>> {
@@ -199,6 +253,20 @@ impl Reader for AlignedReader {
     async fn peek(&self, tile: &Selection) -> Result<Vec<ArrayRef>> {
         let tile = self.counterparts.of(tile);
         self.counterparts.reindex.columns(&self.columns, &tile, &self.input.peek(&tile).await?)
+    }
+
+    async fn view(&self, tile: &Selection) -> Result<Vec<View>> {
+        let (input, tile) = (&self.counterparts.reindex.input, self.counterparts.of(tile));
+        let variables = input.variables(self.columns.iter().copied());
+        let views = self.input.view(&tile).await?;
+        let labels = Block::new(input, &tile, &[], &[]);
+        let view = |&column: &usize| match input.column(column) {
+            Column::Value(variable) => {
+                Ok(views[variables.partition_point(|earlier| earlier < variable)].clone())
+            }
+            Column::Index { .. } => labels.column(column, 0..tile.cells()).map(View::whole),
+        };
+        self.columns.iter().map(view).collect()
     }
 
     async fn confirm(&self, cells: &Selection) -> Result<()> {

@@ -80,11 +80,16 @@ struct PendingCursor {
     cursor: oneshot::Receiver<Cursor>,
 }
 
+/// Some cells, with their argument and those that pass the mask.
+type Steps = (Selection, ArrayRef, Option<BooleanArray>);
+
 struct Cursor {
     slider: Box<dyn Slider>,
     frame: Range<usize>,
     /// The steps that the slider has loaded.
     loaded: RankedPositions,
+    /// The later steps of their block.
+    rest: Option<Steps>,
     _held: Option<MemoryReservation>,
 }
 
@@ -180,11 +185,12 @@ impl Cursors {
             if !wanted.is_empty() {
                 cursor.forget_before(wanted.start);
                 while !cursor.extend_to(wanted.end) {
-                    let block = blocks.try_next().await?;
-                    self.load(
-                        &mut cursor,
-                        block.ok_or_else(|| internal_datafusion_err!("a frame was not read"))?,
-                    )?;
+                    if cursor.rest.is_none() {
+                        let lost = || internal_datafusion_err!("a frame was not read");
+                        cursor.rest =
+                            Some(self.evaluate(blocks.try_next().await?.ok_or_else(lost)?)?);
+                    }
+                    self.load(&mut cursor)?;
                 }
             }
             cursor.slider.record(wanted.is_empty());
@@ -225,6 +231,7 @@ impl Cursors {
             slider: slider(*statistic, argument.data_type(), lanes, frames.kept_steps() > 0),
             frame: 0..0,
             loaded: RankedPositions::new(&Positions::default()),
+            rest: None,
         })
     }
 
@@ -237,13 +244,35 @@ impl Cursors {
         }
     }
 
-    fn load(&self, cursor: &mut Cursor, Tile { cells: tile, values, .. }: Tile) -> Result<()> {
-        let Rolling { input, axis, argument, mask, .. } = &*self.rolling;
+    fn evaluate(&self, Tile { cells: tile, values, .. }: Tile) -> Result<Steps> {
+        let Rolling { input, argument, mask, .. } = &*self.rolling;
         let block = Block::new(input, &tile, &self.variables, &values);
         let passed = mask.apply(&block, 0..tile.cells(), None)?;
         let values = argument.where_passing(&block, 0..tile.cells(), passed.as_ref())?;
-        cursor.loaded = RankedPositions::new(tile.positions(*axis));
-        cursor.slider.load(&values, passed.as_ref().map(BooleanArray::values), self.shape_of(&tile))
+        Ok((tile, values, passed))
+    }
+
+    /// Loads the next steps of the cursor's block: if they lie one after the other, only as many as stay in the
+    /// processor's cache.
+    fn load(&self, cursor: &mut Cursor) -> Result<()> {
+        let Some((block, values, passed)) = cursor.rest.take() else { return Ok(()) };
+        let (axis, mut shape) = (self.rolling.axis, self.shape_of(&block));
+        if shape.outer == 1 {
+            shape.steps = shape.steps.min(BLOCK_CELLS.div_ceil(shape.inner));
+        }
+        let steps = block.positions(axis).first_from(0, shape.steps);
+        let part = |start: usize, len: usize| {
+            (values.slice(start, len), passed.as_ref().map(|passed| passed.slice(start, len)))
+        };
+        let cells = shape.outer * shape.steps * shape.inner;
+        if cells < block.cells() {
+            let (mut later, (values, passed)) = (block.clone(), part(cells, block.cells() - cells));
+            later.set(axis, block.positions(axis).within(steps.span().end..usize::MAX));
+            cursor.rest = Some((later, values, passed));
+        }
+        cursor.loaded = RankedPositions::new(&steps);
+        let (values, passed) = part(0, cells);
+        cursor.slider.load(&values, passed.as_ref().map(BooleanArray::values), shape)
     }
 }
 

@@ -13,7 +13,7 @@ use super::diagonals::DiagonalReader;
 use crate::grid::expression::CellExpr;
 use crate::grid::reduce::Statistic;
 use crate::grid::reduce::sliding::bytes_per_lane;
-use crate::grid::{Grid, Layout, Mask, ReadRequest, Reader, Selection, Source};
+use crate::grid::{Grid, Input, Layout, Mask, ReadRequest, Reader, Selection, Source};
 
 #[derive(Debug)]
 pub(crate) struct Rolling {
@@ -49,11 +49,11 @@ impl Rolling {
 
 impl Source for Rolling {
     fn name(&self) -> String {
-        format!(
-            "frames along {} of ({})",
-            self.input.axes()[self.axis].name,
-            self.input.source().name()
-        )
+        format!("frames along {} of", self.input.axes()[self.axis].name)
+    }
+
+    fn inputs(&self) -> Vec<Input<'_>> {
+        vec![Input { mask: Some(&self.mask), ..Input::whole(&self.input) }]
     }
 
     /// A cell is held three times: as it was read, as a total that enters the frame, and as a frame's
@@ -61,10 +61,6 @@ impl Source for Rolling {
     fn layout(&self, _: &[usize]) -> Layout {
         let stored = self.input.layout(&self.variables());
         Layout { cell_bytes: stored.cell_bytes + bytes_per_lane(self.statistic, 0) * 2, ..stored }
-    }
-
-    fn is_derived(&self) -> bool {
-        true
     }
 
     fn reads_per_cell(&self) -> usize {

@@ -18,7 +18,6 @@ use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, LogicalPlanBuilder,
 
 use super::GridAggregate;
 use super::calls::AggregateCall;
-use super::groups::BY_VALUES;
 use super::methods::add_call;
 use super::restore_fields::with_fields_of;
 use crate::grid::expression::{CellExpr, columns_of};
@@ -35,20 +34,20 @@ use crate::query::settings::budget;
 use crate::query::tables::unnamed::{scan, unused_name};
 
 /// Totals for each position pay if each stands for at least so many cells.
-const LEAST_CELLS_PER_TOTAL: usize = 32;
+pub(super) const LEAST_CELLS_PER_TOTAL: usize = 32;
 
 /// A `CASE` with more conditions is hashed, which takes one pass.
 const MAX_CONDITIONS: usize = 8;
 
-/// A plan for an aggregate that has declined with [`BY_VALUES`].
+/// A plan for an aggregate that has declined with [`Declined::KeysAreValues`].
 pub(crate) async fn plan(aggregate: &Aggregate, state: &SessionState) -> Result<LogicalPlan> {
-    let partials = Partials::of(aggregate).ok_or(BY_VALUES)?;
+    let partials = Partials::of(aggregate).ok_or(Declined::KeysAreValues)?;
     let totals = partials.of_part(aggregate.input.clone())?;
-    let LogicalPlan::Aggregate(of_part) = &totals else { return Err(BY_VALUES.into()) };
+    let LogicalPlan::Aggregate(of_part) = &totals else { return decline(Declined::KeysAreValues) };
     let (budget, props) = (budget(state), state.execution_props());
     let cells = slice_of(&aggregate.input, state).await?.with_points_gathered(props)?;
     if cells.selection.cells() == 0 {
-        return decline("it has no rows");
+        return decline(Declined::NoRows);
     }
     let rows = match Declined::catch(by_positions(
         cells.clone(),
@@ -82,7 +81,7 @@ fn by_positions(
         match cells.grid.index(column) {
             Some(_) => keys.push(ident(field.name())),
             None if Statistic::Min.accepts(field.data_type()) => shared.push(ident(field.name())),
-            None => return Err(BY_VALUES.into()),
+            None => return decline(Declined::KeysAreValues),
         }
     }
     for axis in cells.grid.axes_of(&Vec::from_iter(used)) {
@@ -93,7 +92,7 @@ fn by_positions(
 
     // Without keys there would be one group even if no cell passes.
     if keys.is_empty() && !cells.mask.is_empty() {
-        return Err(BY_VALUES.into());
+        return decline(Declined::KeysAreValues);
     }
 
     let known = [keys.clone(), shared.clone()].concat();
@@ -113,13 +112,14 @@ fn by_positions(
     let (groups, reduction) = GridAggregate { keys, calls, fields, metadata: step.metadata }
         .bind(cells, budget, props)?;
     if reduction.grouping.selection.cells() / reduction.grouping.count() < LEAST_CELLS_PER_TOTAL {
-        return Err(BY_VALUES.into());
+        return decline(Declined::KeysAreValues);
     }
 
     let column = |expr: &Expr| {
         known.iter().position(|candidate| candidate == expr).map(|at| groups.columns[at].clone())
     };
-    let of_column = |name: &ColumnName| Ok(column(&Expr::Column(name.clone())).ok_or(BY_VALUES)?);
+    let of_column =
+        |name: &ColumnName| Ok(column(&Expr::Column(name.clone())).ok_or(Declined::KeysAreValues)?);
     let keys =
         step.keys.iter().map(|key| column(key).map_or_else(|| substitute(key, of_column), Ok));
     let columns = keys.chain(groups.columns[known.len()..].iter().cloned().map(Ok));
@@ -150,7 +150,7 @@ fn by_hash_aggregate(
             && grid.axes_of(expr.columns())
                 == grid.axes_of(&Vec::from_iter(0..grid.schema().fields().len()));
         if is_field && expr.data_type().is_floating() {
-            return decline("it groups by a float that is likely to differ in every row");
+            return decline(Declined::KeyIsField);
         }
         let mask = |condition| Mask::new(&grid, [condition], props);
         let conditions = numbered.as_ref().and_then(few_conditions);

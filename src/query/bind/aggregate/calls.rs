@@ -21,7 +21,8 @@ use datafusion::logical_expr::{AggregateUDF, AggregateUDFImpl, Expr, lit};
 
 use crate::grid::Grid;
 use crate::grid::expression::is_self_contained;
-use crate::grid::reduce::{ExtremeOrder, PairStatistic, Quantile, Statistic};
+use crate::grid::reduce::{ChainName, ExtremeOrder, PairStatistic, Quantile, Statistic};
+use crate::query::observables::Measuring;
 use crate::query::rules::workarounds::{PreciseAggregate, TotalOrderExtreme};
 
 /// A call of an aggregate function, whose expressions depend on nothing but a row's columns.
@@ -109,6 +110,22 @@ impl AggregateCall {
             }
             _ => None,
         }
+    }
+
+    /// The chain of a call of `obs_mean`, if that is the same for all cells and each has an `mc_time`.
+    pub fn chain_name(&self, grid: &Grid) -> Option<ChainName> {
+        let is_mean =
+            Measuring::of(&self.function) == Some(Measuring::Mean) && !self.params.distinct;
+        let [_, ensemble, Expr::Column(mc_time), rest @ ..] = self.arguments() else { return None };
+        let has_labels = !grid.schema().field_with_name(&mc_time.name).ok()?.is_nullable();
+        let text = |name: &Expr| Some(name.as_literal()?.try_as_str()??.to_owned());
+        let counted = match rest.get(1) {
+            Some(Expr::Literal(ScalarValue::Int64(bins), _)) => *bins,
+            Some(_) => return None,
+            None => None,
+        };
+        let replica = rest.first().map_or(Some(String::new()), text)?;
+        (is_mean && has_labels).then_some(ChainName { ensemble: text(ensemble)?, replica, counted })
     }
 
     /// Which row the call picks, if it takes the first or the last row of an order.

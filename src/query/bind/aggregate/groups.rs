@@ -17,15 +17,13 @@ use crate::grid::{Budget, Column, Grid, Labels, Positions};
 use crate::query::bind::filters::{MAX_EVALUATED_POSITIONS, axis_of};
 use crate::query::bind::{Declined, Slice, decline};
 
-pub(crate) const BY_VALUES: Declined = Declined("it groups by a value, or by two axes in one key");
-
 /// About what it takes to group one position of an axis by one key.
 const BYTES_PER_POSITION: usize = 64;
 
 /// Declines unless a table with an entry for each position fits in memory, since it cannot spill.
 pub(crate) fn check_room(positions: usize, budget: Budget) -> Result<()> {
     match positions.saturating_mul(BYTES_PER_POSITION) > budget.keys() {
-        true => decline("its keys do not fit the memory limit"),
+        true => decline(Declined::KeysTooLarge),
         false => Ok(()),
     }
 }
@@ -38,10 +36,10 @@ pub(crate) fn group(
     props: &ExecutionProps,
 ) -> Result<(Vec<AxisGroups>, Vec<Column>)> {
     let Slice { grid, selection, .. } = cells;
-    let axis = |key| Ok(axis_of(grid, selection, key)?.ok_or(BY_VALUES)?);
+    let axis = |key| Ok(axis_of(grid, selection, key)?.ok_or(Declined::KeysAreValues)?);
     let key_axes = keys.iter().map(axis).collect::<Result<Vec<_>>>()?;
     if selection.cells() == 0 {
-        return decline("it has no rows");
+        return decline(Declined::NoRows);
     }
     check_room(key_axes.iter().map(|&axis| selection.extent(axis)).sum(), budget)?;
 
@@ -52,8 +50,8 @@ pub(crate) fn group(
         let exprs: Vec<_> = axis_keys.iter().map(|&key| &keys[key]).collect();
         let positions =
             if selection.is_tied(axis) { &first_position } else { selection.positions(axis) };
-        let (groups, labels) = group_axis(grid, positions, &exprs, props)
-            .ok_or(Declined("a key fails on a label, or its axis is too long"))?;
+        let (groups, labels) =
+            group_axis(grid, positions, &exprs, props).ok_or(Declined::FailingLabel)?;
         for (key, labels) in axis_keys.into_iter().zip(labels) {
             columns[key] = Some(Column::Index { axis, labels: Labels::from_array(labels) });
         }

@@ -17,7 +17,7 @@ use super::calls::AggregateCall;
 use crate::grid::expression::{CellExpr, compile};
 use crate::grid::reduce::{AccumulatorCall, Aggregates, ExtremeOrder, Method};
 use crate::grid::{Budget, Grid};
-use crate::query::bind::decline;
+use crate::query::bind::{Declined, decline};
 use crate::query::rules::workarounds::distinct_order_keys;
 
 /// About what it takes to keep and sort a row.
@@ -49,6 +49,9 @@ pub(crate) fn add_call(
     } else if let Some(quantile) = call.quantile().filter(|_| are_floats) {
         arguments.truncate(1);
         Method::quantile(quantile, largest, budget)
+    } else if let Some(name) = call.chain_name(&grid) {
+        arguments = vec![arguments[0].clone(), arguments[2].clone()];
+        Method::ChainMean(Arc::new(name))
     } else {
         return add_accumulator(aggregates, call, data_type, (largest, budget), props);
     };
@@ -84,11 +87,11 @@ fn add_accumulator(
     let (grid, mut filter) = (aggregates.grid.clone(), call.filter().cloned());
     let function = accumulator_of(&grid, call, props)?;
     if call.arguments().is_empty() {
-        return decline("an aggregate has no arguments");
+        return decline(Declined::NoArguments);
     }
     if function.needs_sorting() && largest.saturating_mul(BYTES_PER_SORTED_ROW) > budget.per_core()
     {
-        return decline("an aggregate's sorted rows do not fit the memory limit");
+        return decline(Declined::SortedRowsTooLarge);
     }
     let keys = distinct_order_keys(&call.params.order_by).into_iter().map(|key| key.expr);
     let keys = keys.take(function.0.order_bys().len());

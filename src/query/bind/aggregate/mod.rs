@@ -10,9 +10,12 @@
 
 pub(crate) mod by_values;
 pub(crate) mod calls;
+mod choice;
 pub(crate) mod groups;
 pub(crate) mod methods;
+mod products;
 mod restore_fields;
+mod weights;
 
 use std::sync::Arc;
 
@@ -23,15 +26,17 @@ use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::{Aggregate, Expr, ident, lit};
 
 use self::calls::AggregateCall;
+pub(crate) use self::choice::bind;
 use self::groups::{group, on_axis};
 use self::methods::{accumulator_of, add_call};
+use self::products::contraction;
 use super::filters::axis_of;
 use super::slice::substitute;
 use super::{Declined, Slice, decline};
 use crate::grid::expression::is_self_contained;
 use crate::grid::ops::Reduction;
 use crate::grid::reduce::{Aggregates, Grouping};
-use crate::grid::{Axis, Budget, Column, Grid, Labels, Mask, Metadata, Positions};
+use crate::grid::{Axis, Budget, Column, Grid, Labels, Mask, Metadata, Positions, Source};
 use crate::query::tables::unnamed::{unique_fields, unused_name};
 
 /// The extra column that counts a group's cells that pass the filters.
@@ -55,12 +60,9 @@ impl GridAggregate {
             |expr| cells.resolve(expr, |column| aggregate.input.schema().index_of_column(column));
         let keys = aggregate.group_expr.iter().map(resolve).collect::<Result<Vec<_>>>()?;
         if !keys.iter().all(is_self_contained) {
-            return decline("a key is volatile, or has a subquery");
+            return decline(Declined::Volatile);
         }
-        let call = |expr| {
-            Ok(AggregateCall::new(resolve(expr)?)
-                .ok_or(Declined("an argument is volatile, or has a subquery"))?)
-        };
+        let call = |expr| Ok(AggregateCall::new(resolve(expr)?).ok_or(Declined::Volatile)?);
         Ok(Self {
             keys,
             calls: aggregate.aggr_expr.iter().map(call).collect::<Result<_>>()?,
@@ -82,7 +84,7 @@ impl GridAggregate {
         budget: Budget,
         props: &ExecutionProps,
     ) -> Result<(Slice, Arc<Reduction>)> {
-        let Self { keys, calls, mut fields, metadata } = self;
+        let Self { keys, mut calls, mut fields, metadata } = self;
         let (axes, mut columns) = group(&cells, &keys, budget, props)?;
         let shown = fields.iter().map(|field| ident(field.name())).collect();
         let (mut on_groups, on_cells) = split_mask(cells.mask, &keys, &calls, &fields)?;
@@ -95,29 +97,37 @@ impl GridAggregate {
         let aggregates = Aggregates::new(grid.clone(), Mask::new(&grid, &on_cells, props)?);
         let mut reduction =
             Reduction { aggregates, grouping: Grouping { selection, axes }, budget };
-        for (call, field) in calls.iter().zip(&fields[keys.len()..]) {
-            columns.push(result_column(&mut reduction, call, field.data_type(), props)?);
-        }
         // A mask may leave a group without cells.
         if !on_cells.is_empty() && !keys.is_empty() {
-            columns.push(result_column(
-                &mut reduction,
-                &AggregateCall::count(),
-                &DataType::Int64,
-                props,
-            )?);
             let name =
                 unused_name(PASSING_CELLS, |name| fields.iter().any(|field| field.name() == name));
             on_groups.push(ident(&name).gt(lit(0_i64)));
             fields.push(Field::new(name, DataType::Int64, false));
+            calls.push(AggregateCall::count());
+        }
+        let mut reduced = Vec::new();
+        for (call, field) in calls.iter().zip(&fields[keys.len()..]) {
+            let column = result_column(&mut reduction, call, field.data_type(), props)?;
+            reduced.extend(matches!(column, Column::Value(_)).then_some((call, field.data_type())));
+            columns.push(column);
         }
 
         let (results, reduction) = ((keys.len()..fields.len()).collect(), Arc::new(reduction));
-        let columns = fields.into_iter().zip(columns).collect();
-        let groups = Grid::try_new(group_axes, columns, metadata, reduction.clone())?;
+        let source: Arc<dyn Source> = match contraction(&reduction, &reduced, &on_cells, props)? {
+            Some(contraction) => Arc::new(contraction),
+            None => reduction.clone(),
+        };
+        let columns = fields.into_iter().zip(columns).map(with_true_nullability).collect();
+        let groups = Grid::try_new(group_axes, columns, metadata, source)?;
         let all_groups = Slice::whole(Arc::new(groups.with_results(results)));
         Ok((Slice { columns: shown, mask: on_groups, ..all_groups }, reduction))
     }
+}
+
+/// A key that is never NULL in a row may be so in the label of a group that the mask leaves out.
+fn with_true_nullability((field, column): (Field, Column)) -> (Field, Column) {
+    let has_nulls = matches!(&column, Column::Index { labels: Labels::Array(labels, _), .. } if labels.logical_null_count() > 0);
+    (if has_nulls { field.with_nullable(true) } else { field }, column)
 }
 
 /// Splits a mask into filters for the groups, on their `fields`, and filters for the cells. A filter on the

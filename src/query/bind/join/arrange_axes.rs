@@ -32,6 +32,11 @@ impl Arrangement {
         Self { axes: vec![(side_axis, axis)], lookups: vec![(side_axis, Lookup::Same(0))] }
     }
 
+    pub fn placed_at(mut self, place: SideAxis) -> Self {
+        self.axes.iter_mut().for_each(|(former, _)| *former = place);
+        self
+    }
+
     pub fn followed_by(mut self, axis: SideAxis, lookup: Lookup) -> Self {
         self.lookups.push((axis, lookup));
         self
@@ -97,8 +102,9 @@ impl Arrangement {
     }
 
     /// An axis of a side that has no counterpart somewhere.
-    pub fn gap(&self) -> Option<SideAxis> {
-        self.lookups.iter().find(|(_, lookup)| lookup.has_gaps()).map(|(axis, _)| *axis)
+    pub fn gap(&self, side: usize) -> Option<SideAxis> {
+        let mut lookups = self.lookups.iter().filter(|(axis, _)| axis.side == side);
+        lookups.find(|(_, lookup)| lookup.has_gaps()).map(|(axis, _)| *axis)
     }
 
     pub fn has(&self, axis: SideAxis) -> bool {
@@ -165,23 +171,25 @@ impl ArrangedSides {
             input.lookups.iter().filter(|lookup| !input.is_aligned() || is_cut(lookup)).any(is_long)
         };
         if inputs.iter().any(is_too_long) {
-            return decline("an axis is too long");
+            return decline(Declined::LongAxis);
         }
         Ok(Self { axes, inputs: inputs.into_iter().map(Arc::new).collect() })
     }
 
     /// Declines if totals that are read out of their order do not fit in memory: they are kept until their
     /// last use.
-    pub fn check_room(&self, budget: Budget) -> Result<()> {
-        let is_too_large = |reindex: &Arc<Reindex>| {
-            let variables = reindex.input.variables(0..reindex.input.schema().fields().len()).len();
+    pub fn check_room(&self, sides: &Sides, budget: Budget) -> Result<()> {
+        let used = sides
+            .columns_of(sides.0.iter().flat_map(|side| side.columns.iter().chain(&side.mask)))?;
+        let is_too_large = |(side, reindex): (usize, &Arc<Reindex>)| {
+            let columns = used.iter().filter(|column| column.0 == side).map(|column| column.1);
+            let bytes = reindex.input.value_bytes(&reindex.input.variables(columns));
             reindex.input.source().is_costly()
                 && !reindex.is_aligned()
-                && reindex.selection.cells().saturating_mul(8 * variables)
-                    > budget.shared_chunks(true)
+                && reindex.selection.cells().saturating_mul(bytes) > budget.shared_chunks(true)
         };
-        match self.inputs.iter().any(is_too_large) {
-            true => decline("an aggregate that it repeats does not fit in memory"),
+        match self.inputs.iter().enumerate().any(is_too_large) {
+            true => decline(Declined::RepeatedTotalsTooLarge),
             false => Ok(()),
         }
     }
@@ -208,7 +216,7 @@ impl ArrangedSides {
         }
         let source = Arc::new(Zip::new(self.inputs, variables));
         let grid = Grid::try_new(self.axes, grid_columns, Metadata::new(), source)
-            .map_err(|_| Declined("it has too many rows"))?;
+            .map_err(|_| Declined::TooManyCells)?;
         Ok(Slice { columns, mask, ..Slice::whole(Arc::new(grid.with_results(results))) })
     }
 }

@@ -5,8 +5,7 @@
 
 use datafusion::common::Result;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::utils::conjunction;
-use datafusion::logical_expr::{Expr, lit, when};
+use datafusion::logical_expr::{Expr, lit};
 
 use super::arrange_axes::{ArrangedSides, Arrangement};
 use super::match_labels::{LabelCondition, Matcher, operands_of_equality};
@@ -17,10 +16,6 @@ use crate::grid::{Axis, Budget, connected_sets};
 use crate::query::bind::{Declined, Slice, decline};
 use crate::query::settings::budget;
 
-pub(crate) const ON_VALUES: Declined = Declined("it joins on values");
-
-pub(crate) const NO_ROWS: Declined = Declined("a side has no rows");
-
 /// A side with a mask is run as a small table only if that ties at most so many cells of the other
 /// together.
 const MAX_TIED_CELLS: usize = 1 << 20;
@@ -29,13 +24,14 @@ const MAX_TIED_CELLS: usize = 1 << 20;
 const LEAST_FILLED: f64 = 0.5;
 
 /// The side whose rows a left, semi or anti join keeps, and the other.
-const KEPT: usize = 0;
-const OTHER: usize = 1;
+pub(super) const KEPT: usize = 0;
+pub(super) const OTHER: usize = 1;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum JoinKind {
     Inner,
     Left,
+    Full,
     Semi,
     /// An anti join. A null-aware one, `NOT IN`, has no rows if it meets a NULL.
     Anti {
@@ -44,12 +40,12 @@ pub(crate) enum JoinKind {
 }
 
 pub(crate) struct GridJoin {
-    sides: Sides,
-    kind: JoinKind,
+    pub(super) sides: Sides,
+    pub(super) kind: JoinKind,
     /// Whether the other side's columns come first.
     is_swapped: bool,
     on_labels: Vec<LabelCondition>,
-    on_values: Vec<Expr>,
+    pub(super) on_values: Vec<Expr>,
 }
 
 impl GridJoin {
@@ -61,9 +57,14 @@ impl GridJoin {
     ) -> Result<Self> {
         let (mut on_labels, mut on_values) = (Vec::new(), Vec::new());
         for expr in conditions {
-            // A left join's condition on its kept side alone removes no position.
+            // An outer join's condition on a kept side alone removes no position.
             let may_match = |axes: &Vec<SideAxis>| {
-                axes.iter().any(|axis| axis.side == OTHER || kind != JoinKind::Left)
+                let has = |side: usize| axes.iter().any(|axis| axis.side == side);
+                match kind {
+                    JoinKind::Left => has(OTHER),
+                    JoinKind::Full => has(KEPT) && has(OTHER),
+                    _ => !axes.is_empty(),
+                }
             };
             match sides.axes_of(&expr)?.filter(may_match) {
                 Some(axes) => on_labels.push(LabelCondition { expr, axes }),
@@ -126,13 +127,13 @@ impl GridJoin {
 
     pub async fn bind(self, state: &SessionState) -> Result<Slice> {
         if self.sides.cells(KEPT) == 0 || self.sides.cells(OTHER) == 0 {
-            return Err(NO_ROWS.into());
+            return decline(Declined::NoRows);
         }
         if self.is_semi_or_anti() && !self.on_values.is_empty() {
-            return Err(ON_VALUES.into());
+            return decline(Declined::JoinOnValues);
         }
         if self.is_semi_or_anti() && !self.sides.0[OTHER].mask.is_empty() {
-            return decline("a small table's subquery has a filter that selects no positions");
+            return decline(Declined::SubqueryOnValues);
         }
         let (budget, props) = (budget(state), state.execution_props());
         let matcher = Matcher { sides: &self.sides, props, max_tuples: most_tuples(budget) };
@@ -147,7 +148,7 @@ impl GridJoin {
         }
         let slice = match self.kind {
             JoinKind::Inner => self.bind_inner(matches, budget)?,
-            JoinKind::Left => self.bind_left(matches, budget)?,
+            JoinKind::Left | JoinKind::Full => self.bind_outer(matches, budget)?,
             JoinKind::Semi | JoinKind::Anti { .. } => self.bind_semi_or_anti(matches, budget)?,
         };
         slice.filtered(Vec::new(), props)
@@ -155,8 +156,7 @@ impl GridJoin {
 
     fn check_no_nulls(&self, matcher: &Matcher) -> Result<()> {
         for condition in &self.on_labels {
-            let (a, b) = operands_of_equality(&condition.expr)
-                .ok_or(Declined("its NOT IN is correlated"))?;
+            let (a, b) = operands_of_equality(&condition.expr).ok_or(Declined::SubqueryOnValues)?;
             for key in [a, b] {
                 let tuples = Tuples::all(
                     &self.sides,
@@ -168,7 +168,7 @@ impl GridJoin {
                     .logical_null_count()
                     > 0
                 {
-                    return decline("its NOT IN meets a NULL");
+                    return decline(Declined::NotInMeetsNull);
                 }
             }
         }
@@ -183,7 +183,9 @@ impl GridJoin {
     fn bind_inner(mut self, matches: Vec<Tuples>, budget: Budget) -> Result<Slice> {
         let arrangements: Vec<_> =
             matches.into_iter().map(|tuples| self.arrange_inner(tuples)).collect();
-        let gaps = arrangements.iter().filter_map(Arrangement::gap);
+        let gaps = arrangements
+            .iter()
+            .filter_map(|arrangement| arrangement.gap(KEPT).or(arrangement.gap(OTHER)));
         let mut mask: Vec<_> = gaps.map(|axis| self.sides.position(axis).is_not_null()).collect();
         mask.extend(
             self.sides.0.iter().flat_map(|slice| &slice.mask).chain(&self.on_values).cloned(),
@@ -215,7 +217,7 @@ impl GridJoin {
     }
 
     /// Makes one axis of the tuples, named after an axis on which they all differ.
-    fn arrange_as_list(&self, tuples: Tuples, order: [usize; 2]) -> Arrangement {
+    pub(super) fn arrange_as_list(&self, tuples: Tuples, order: [usize; 2]) -> Arrangement {
         let named = order.into_iter().find_map(|side| match tuples.axes_of(side)[..] {
             [axis] if tuples.is_unique(&self.sides, side) => Some(axis),
             _ => None,
@@ -226,82 +228,13 @@ impl GridJoin {
         Arrangement::listed(tuples, place, axis)
     }
 
-    /// Binds a left join, in which every cell of the kept side gets a tuple. A cell without a match must
-    /// give one row, not one for each of the other side's remaining positions.
-    fn bind_left(mut self, matches: Vec<Tuples>, budget: Budget) -> Result<Slice> {
-        let (mut arrangements, mut repeating) = (Vec::new(), Vec::new());
-        for mut tuples in matches {
-            let missing = tuples.missing(&self.sides, KEPT, most_tuples(budget))?;
-            let none = Tuples::unmatched(tuples.axes_of(OTHER), missing.len);
-            tuples.extend(&missing.with_axes_of(none));
-            repeating.push(!tuples.is_unique(&self.sides, KEPT));
-            let kept = (tuples.axes_of(KEPT).len() > 1)
-                .then(|| Arrangement::keeping_axes(&self.sides, &tuples, KEPT, 1.0));
-            arrangements.push(kept.flatten().unwrap_or_else(|| self.arrange_left_as_list(tuples)));
-        }
-        let is_spare = |axis: &SideAxis| {
-            self.sides.extent(*axis) > 1
-                && !arrangements.iter().any(|arrangement| arrangement.has(*axis))
-        };
-        let spare: Vec<_> = self.sides.free_axes(OTHER).filter(is_spare).collect();
-        let gaps: Vec<_> = arrangements
-            .iter()
-            .enumerate()
-            .filter_map(|(at, arrangement)| Some((at, arrangement.gap()?)))
-            .collect();
-        let on_values: Vec<_> =
-            self.sides.0[OTHER].mask.iter().chain(&self.on_values).cloned().collect();
-        let repeats_beside =
-            |gap: Option<usize>| (0..repeating.len()).any(|at| repeating[at] && Some(at) != gap);
-        if gaps.iter().any(|(at, _)| repeats_beside(Some(*at)))
-            || (!on_values.is_empty() && (repeats_beside(None) || !spare.is_empty()))
-        {
-            return decline("a left join's row has several partners that may each fail");
-        }
-
-        let found: Vec<_> =
-            gaps.iter().map(|(_, axis)| self.sides.position(*axis).is_not_null()).collect();
-        let is_first = |axis: &SideAxis| {
-            let first = self.sides.positions(*axis).span().start as i64;
-            self.sides.position(*axis).eq(lit(first))
-        };
-        let once = conjunction(found.clone()).zip(conjunction(spare.iter().map(is_first)));
-        let mask = self.sides.0[KEPT]
-            .mask
-            .iter()
-            .cloned()
-            .chain(once.map(|(found, first)| found.or(first)));
-        let mask = mask.collect();
-        let is_null_anyway = |column: &Expr| {
-            let source = self.sides.0[OTHER].source_of(column).filter(|_| on_values.is_empty());
-            source.is_some_and(|source| {
-                let axis = self.sides.index((OTHER, source)).map(|(axis, _)| axis);
-                axis.is_none_or(|axis| gaps.iter().all(|(at, _)| arrangements[*at].has(axis)))
-            })
-        };
-        let if_matched = |column: &Expr| match is_null_anyway(column) {
-            true => Ok(column.clone()),
-            false => found
-                .iter()
-                .chain(&on_values)
-                .try_rfold(column.clone(), |then, test| when(test.clone(), then).end()),
-        };
-        let others = self.sides.0[OTHER].columns.iter().map(if_matched).collect::<Result<_>>()?;
-        let columns = vec![self.sides.0[KEPT].columns.clone(), others];
-        self.finish(arrangements, columns, mask, budget)
-    }
-
-    fn arrange_left_as_list(&self, tuples: Tuples) -> Arrangement {
-        self.arrange_as_list(tuples.sorted(&self.sides, KEPT), [KEPT, KEPT])
-    }
-
     /// Binds a semi or an anti join, which takes positions from the kept side, and nothing from the other.
     fn bind_semi_or_anti(mut self, matches: Vec<Tuples>, budget: Budget) -> Result<Slice> {
         let mut kept: Vec<_> =
             matches.iter().map(|tuples| tuples.distinct(&self.sides, KEPT)).collect();
         if self.kind != JoinKind::Semi {
             let [matched] = &kept[..] else {
-                return decline("an anti join has separate conditions");
+                return decline(Declined::SeparateConditions);
             };
             kept = vec![matched.missing(&self.sides, KEPT, most_tuples(budget))?];
         }
@@ -321,7 +254,7 @@ impl GridJoin {
     }
 
     /// Makes the joined slice. `columns` holds the columns of each side.
-    fn finish(
+    pub(super) fn finish(
         &self,
         arrangements: Vec<Arrangement>,
         mut columns: Vec<Vec<Expr>>,
@@ -329,7 +262,7 @@ impl GridJoin {
         budget: Budget,
     ) -> Result<Slice> {
         let arranged = ArrangedSides::new(&self.sides, arrangements, self.larger_side())?;
-        arranged.check_room(budget)?;
+        arranged.check_room(&self.sides, budget)?;
         columns.rotate_left(usize::from(self.is_swapped));
         let slice = arranged.into_slice(&self.sides, columns.concat(), mask)?;
         // A hash table finds equal values without trying every pair.
@@ -337,7 +270,7 @@ impl GridJoin {
         if has_grown
             && self.on_values.iter().any(|condition| operands_of_equality(condition).is_some())
         {
-            return Err(ON_VALUES.into());
+            return decline(Declined::JoinOnValues);
         }
         Ok(slice)
     }

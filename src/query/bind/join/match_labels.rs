@@ -1,8 +1,9 @@
 //! Finds the combinations of positions whose labels meet a join's conditions.
 //!
 //! This is a join of the axes alone. They are added a few at a time, through a hash table where an
-//! equality allows it, and each condition is applied as soon as its axes are there.
+//! equality allows it or a search where an inequality does, and each condition is applied as soon as its axes are there.
 
+use std::cmp::Ordering;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -15,10 +16,12 @@ use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use datafusion::physical_plan::aggregates::group_values::new_group_values;
 use datafusion::physical_plan::aggregates::order::GroupOrdering;
 
+use super::bands::{Band, List};
 use super::sides::{SideAxis, Sides};
-use super::tuples::{TOO_MANY, TupleExpr, Tuples};
+use super::tuples::{TupleExpr, Tuples};
 use crate::grid::expression::passing;
 use crate::grid::{Pacer, connected_sets};
+use crate::query::bind::{Declined, decline};
 
 /// Pairs are tried `PAIRS_PER_BATCH` at a time, and no more than `MAX_CANDIDATES` in all.
 const PAIRS_PER_BATCH: usize = 1 << 15;
@@ -29,6 +32,8 @@ pub(crate) struct LabelCondition {
     pub expr: Expr,
     pub axes: Vec<SideAxis>,
 }
+
+type Candidates = (Vec<u32>, Vec<usize>, Vec<Range<usize>>);
 
 pub(crate) struct Matcher<'a> {
     pub sides: &'a Sides,
@@ -76,7 +81,7 @@ impl Matcher<'_> {
     ) -> Result<Tuples> {
         let (members, partners) = self.partners(old, new, conditions)?;
         if partners.iter().map(ExactSizeIterator::len).sum::<usize>() > MAX_CANDIDATES {
-            return Err(TOO_MANY.into());
+            return decline(Declined::TooManyMatches);
         }
         let tests = conditions
             .iter()
@@ -93,7 +98,7 @@ impl Matcher<'_> {
                     &tests,
                 )?);
                 if found.len > self.max_tuples {
-                    return Err(TOO_MANY.into());
+                    return decline(Declined::TooManyMatches);
                 }
                 (olds, news) = (Vec::new(), Vec::new());
                 pacer.pace().await;
@@ -102,13 +107,53 @@ impl Matcher<'_> {
         Ok(found)
     }
 
-    /// The new tuples in some order, and for each old one the range of those that have its keys.
+    /// The new tuples in some order, and for each old one a range of them that holds all its partners.
     fn partners(
         &self,
         old: &Tuples,
         new: &Tuples,
         conditions: &[&LabelCondition],
     ) -> Result<(Vec<u32>, Vec<Range<usize>>)> {
+        let (mut members, classes, mut ranges) = self.with_equal_keys(old, new, conditions)?;
+        let evaluate = |expr: &Expr, list: List| {
+            let tuples = if matches!(list, List::Old) { old } else { new };
+            let is_there =
+                self.sides.axes_of(expr).ok()??.iter().all(|axis| tuples.axes.contains(axis));
+            TupleExpr::new(self.sides, Some(expr).filter(|_| is_there)?, self.props)
+                .ok()?
+                .evaluate(tuples)
+                .ok()
+        };
+        let ties_both = |condition: &&&LabelCondition| {
+            condition.axes.iter().any(|axis| old.axes.contains(axis))
+        };
+        let bands = conditions
+            .iter()
+            .filter(ties_both)
+            .filter_map(|condition| Band::of(&condition.expr, &evaluate));
+        for (number, band) in bands.enumerate() {
+            let key = |new: &u32| (classes[*new as usize], band.keys[*new as usize]);
+            if number == 0 {
+                members.sort_by(|a, b| key(a).partial_cmp(&key(b)).unwrap_or(Ordering::Equal));
+            }
+            if members.is_sorted_by_key(key) {
+                ranges
+                    .iter_mut()
+                    .enumerate()
+                    .for_each(|(old, range)| band.narrow(old, &members, range));
+            }
+        }
+        Ok((members, ranges))
+    }
+
+    /// The new tuples in the order of their classes of equal keys, the class of each, and for each old tuple the
+    /// range of those that have its keys.
+    fn with_equal_keys(
+        &self,
+        old: &Tuples,
+        new: &Tuples,
+        conditions: &[&LabelCondition],
+    ) -> Result<Candidates> {
         let (mut old_keys, mut new_keys) = (Vec::new(), Vec::new());
         for condition in conditions {
             if let Some((old_key, new_key)) = self.key(&condition.expr, old, new)? {
@@ -118,7 +163,7 @@ impl Matcher<'_> {
         }
         let mut members: Vec<_> = (0..new.len as u32).collect();
         if new_keys.is_empty() {
-            return Ok((members, vec![0..new.len; old.len]));
+            return Ok((members, vec![0; new.len], vec![0..new.len; old.len]));
         }
         let fields = new_keys.iter().map(|key| Field::new("key", key.data_type().clone(), true));
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
@@ -131,7 +176,7 @@ impl Matcher<'_> {
         let mut starts = vec![0; keys.len() + 1];
         of_new.iter().for_each(|key| starts[key + 1] += 1);
         (0..keys.len()).for_each(|key| starts[key + 1] += starts[key]);
-        Ok((members, of_old.into_iter().map(|key| starts[key]..starts[key + 1]).collect()))
+        Ok((members, of_new, of_old.into_iter().map(|key| starts[key]..starts[key + 1]).collect()))
     }
 
     /// The values of an equality's operands, if one is of the old tuples and one of the new.

@@ -1,8 +1,10 @@
 //! Binds a join: gets both inputs as grids. An input that is no grid is run, and becomes a small table.
 
 pub(crate) mod arrange_axes;
+mod bands;
 mod grid_join;
 mod match_labels;
+mod outer_join;
 pub(crate) mod sides;
 mod small_table;
 pub(crate) mod tuples;
@@ -14,7 +16,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, Join, LogicalPlan, Operator, binary_expr};
 
-use self::grid_join::{GridJoin, JoinKind, NO_ROWS, ON_VALUES};
+use self::grid_join::{GridJoin, JoinKind};
 use self::sides::Sides;
 use super::slice::substitute;
 use super::view::{GridView, slice_of, step_below};
@@ -28,10 +30,10 @@ pub(crate) async fn bind(join: &mut Join, state: &SessionState) -> Result<Slice>
     let (kind, is_swapped) = kind_of(join)?;
     let keys = join.on.iter().flat_map(|(left, right)| [left, right]);
     if !keys.chain(&join.filter).all(is_self_contained) {
-        return decline("a condition is volatile, or has a subquery");
+        return decline(Declined::Volatile);
     }
-    let left = Declined::catch(slice_of(&join.left, state).await)?;
-    let right = Declined::catch(slice_of(&join.right, state).await)?;
+    let left = Declined::catch(side_of(join, 0, state).await)?;
+    let right = Declined::catch(side_of(join, 1, state).await)?;
     let (grid, small) = match (left, right) {
         (Ok(left), Ok(right)) => {
             let grid_join = resolve_join(join, [left.clone(), right.clone()], kind, is_swapped)?;
@@ -58,6 +60,25 @@ pub(crate) async fn bind(join: &mut Join, state: &SessionState) -> Result<Slice>
     resolve_join(join, slices, kind, is_swapped)?.bind(state).await
 }
 
+/// One input as a grid. If its keys use variables of only some axes, such as a land mask, those become labels.
+async fn side_of(join: &Join, side: usize, state: &SessionState) -> Result<Slice> {
+    let input = [&join.left, &join.right][side];
+    let cells = slice_of(input, state).await?;
+    let mut keys = Vec::new();
+    for (left, right) in &join.on {
+        let key =
+            cells.resolve([left, right][side], |column| input.schema().index_of_column(column))?;
+        let has_variables = !cells.grid.variables(columns_of(&cells.grid, &key)?).is_empty();
+        if has_variables && cells.future_labels(std::slice::from_ref(&key), state)?.is_some() {
+            keys.push(key);
+        }
+    }
+    match cells.future_labels(&keys, state)? {
+        Some(columns) => cells.with_labels(&columns, state).await,
+        None => Ok(cells),
+    }
+}
+
 /// Whether an input is itself a join. One that has declined is likely to be large, and would be run again
 /// at each level above it.
 fn is_join(input: &LogicalPlan) -> bool {
@@ -75,9 +96,9 @@ fn kind_of(join: &Join) -> Result<(JoinKind, bool)> {
         JoinType::RightSemi => (JoinKind::Semi, true),
         JoinType::LeftAnti => (anti, false),
         JoinType::RightAnti => (anti, true),
-        JoinType::Full => return decline("it is a full join"),
+        JoinType::Full => (JoinKind::Full, false),
         JoinType::LeftMark | JoinType::RightMark => {
-            return decline("a subquery stands within an expression");
+            return decline(Declined::SubqueryInExpression);
         }
     })
 }
@@ -85,7 +106,7 @@ fn kind_of(join: &Join) -> Result<(JoinKind, bool)> {
 /// Declines before the small table is run, if the grid is empty or is joined only by its values.
 fn check_grid(join: &Join, grid: &Slice, side: usize) -> Result<()> {
     if grid.selection.cells() == 0 {
-        return Err(NO_ROWS.into());
+        return decline(Declined::NoRows);
     }
     let schema = [&join.left, &join.right][side].schema();
     for (left, right) in &join.on {
@@ -95,7 +116,7 @@ fn check_grid(join: &Join, grid: &Slice, side: usize) -> Result<()> {
             return Ok(());
         }
     }
-    if join.on.is_empty() { Ok(()) } else { Err(ON_VALUES.into()) }
+    if join.on.is_empty() { Ok(()) } else { decline(Declined::JoinOnValues) }
 }
 
 /// Resolves a join's conditions on `slices`, which are its left and right input.

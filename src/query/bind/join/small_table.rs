@@ -14,7 +14,7 @@ use futures::TryStreamExt;
 
 use crate::grid::ops::SmallTable;
 use crate::grid::{Grid, Meter};
-use crate::query::bind::Declined;
+use crate::query::bind::{Declined, decline};
 use crate::query::execute_in_order;
 use crate::query::rules::plan_again;
 use crate::query::scan::meter::StatementMeter;
@@ -27,8 +27,6 @@ pub(crate) const MAX_ROWS: usize = 1 << 22;
 /// Above this many rows, a small table must also have fewer rows than the grid has cells.
 const ALWAYS_SMALL: usize = 1 << 16;
 
-const TOO_LARGE: Declined = Declined("the other table is too large");
-
 /// Runs a plan, and returns its rows as a grid. `cells` is the size of the grid that it is joined with.
 pub(crate) async fn run(plan: &LogicalPlan, cells: usize, state: &SessionState) -> Result<Grid> {
     let most_rows = cells.clamp(ALWAYS_SMALL, MAX_ROWS);
@@ -39,18 +37,20 @@ pub(crate) async fn run(plan: &LogicalPlan, cells: usize, state: &SessionState) 
     if physical.boundedness().is_unbounded()
         || matches!(known, Precision::Exact(rows) if rows > most_rows)
     {
-        return Err(TOO_LARGE.into());
+        return decline(Declined::TableTooLarge);
     }
     let (mut stream, mut batches) = (execute_in_order(physical, state.task_ctx())?, Vec::new());
     let (mut rows, mut bytes) = (0, 0);
     while let Some(batch) = stream.try_next().await.map_err(decline_if_expression_failed)? {
         (rows, bytes) = (rows + batch.num_rows(), bytes + crate::query::scan::bytes_of(&batch));
         if rows > most_rows || bytes > most_bytes {
-            return Err(TOO_LARGE.into());
+            return decline(Declined::TableTooLarge);
         }
         batches.push(batch);
     }
-    let held = StatementMeter::new(state, None).reserve_if_large(bytes).map_err(|_| TOO_LARGE)?;
+    let held = StatementMeter::new(state, None)
+        .reserve_if_large(bytes)
+        .map_err(|_| Declined::TableTooLarge)?;
     let schema = Schema::new_with_metadata(
         unique_fields(plan.schema().fields()),
         plan.schema().metadata().clone(),
@@ -64,9 +64,7 @@ pub(crate) async fn run(plan: &LogicalPlan, cells: usize, state: &SessionState) 
 /// other side turns out empty.
 fn decline_if_expression_failed(error: DataFusionError) -> DataFusionError {
     match error.find_root() {
-        DataFusionError::ArrowError(..) => {
-            Declined("an expression fails on the other table").into()
-        }
+        DataFusionError::ArrowError(..) => Declined::TableFails.into(),
         _ => error,
     }
 }

@@ -16,8 +16,6 @@ use crate::grid::expression::compile;
 use crate::grid::ops::NO_RANK;
 use crate::query::bind::Declined;
 
-pub(crate) const TOO_MANY: Declined = Declined("too many labels match");
-
 /// How many tuples fit the budget. With their labels and what is made of them, they take about 64 bytes
 /// each.
 pub(crate) fn most_tuples(budget: Budget) -> usize {
@@ -36,7 +34,7 @@ impl Tuples {
     /// All combinations of the axes' selected positions, in C order. Without axes there is one empty tuple.
     pub fn all(sides: &Sides, axes: &[SideAxis], most: usize) -> Result<Self> {
         let len = axes.iter().try_fold(1_usize, |len, axis| len.checked_mul(sides.extent(*axis)));
-        len.filter(|len| *len <= most).ok_or(TOO_MANY)?;
+        len.filter(|len| *len <= most).ok_or(Declined::TooManyMatches)?;
         let ranks: Vec<_> =
             axes.iter().map(|axis| (0..sides.extent(*axis) as u32).collect()).collect();
         Ok(Self::combining(axes.to_vec(), &ranks))
@@ -187,8 +185,7 @@ impl TupleExpr {
         let columns = self.labels.iter().map(column).collect::<Result<_, _>>()?;
         let options = RecordBatchOptions::new().with_row_count(Some(tuples.len));
         let batch = RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)?;
-        let value =
-            self.physical.evaluate(&batch).map_err(|_| Declined("a condition fails on a label"))?;
+        let value = self.physical.evaluate(&batch).map_err(|_| Declined::FailingLabel)?;
         value.into_array(tuples.len)
     }
 }

@@ -29,6 +29,18 @@ impl Slice {
         self.arranged(vec![arrangement])
     }
 
+    /// Puts the axes of a compacted slice in another order.
+    pub(crate) fn transposed(self, order: &[usize]) -> Result<Self> {
+        if order.iter().filter(|axis| self.selection.extent(**axis) > 1).is_sorted() {
+            return Ok(self);
+        }
+        let (sides, of_slice) = (Sides(vec![self.clone()]), |axis| SideAxis { side: 0, axis });
+        let moved = |(place, axis): (usize, &usize)| {
+            Arrangement::free(&sides, of_slice(*axis)).placed_at(of_slice(place))
+        };
+        self.arranged(order.iter().enumerate().map(moved).collect())
+    }
+
     fn arranged(self, arrangements: Vec<Arrangement>) -> Result<Self> {
         let sides = Sides(vec![self.clone()]);
         ArrangedSides::new(&sides, arrangements, 0)?.into_slice(&sides, self.columns, self.mask)
@@ -78,7 +90,7 @@ impl AddedColumn {
         };
         let arranged =
             ArrangedSides::new(&sides, lookups.into_iter().enumerate().map(arrange).collect(), 0)?;
-        arranged.check_room(budget)?;
+        arranged.check_room(&sides, budget)?;
         let columns = sides.0.iter().flat_map(|slice| slice.columns.clone()).collect();
         arranged.into_slice(&sides, columns, sides.0[0].mask.clone())
     }

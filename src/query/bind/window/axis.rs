@@ -1,144 +1,187 @@
-//! A window's partitions, order, frames and ranks along its axis.
+//! Binds a window whose partitions span one axis and are ordered by its labels.
 //!
-//! A partition may span only that one axis. So all that depends on labels is worked out once, along it.
+//! The order, the frames and the ranks are then worked out once, along that axis, and no series is ever gathered.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, UInt32Array};
-use datafusion::arrow::compute::{LexicographicalComparator, SortColumn, SortOptions, take};
-use datafusion::common::Result;
-use datafusion::logical_expr::WindowFrame;
-use datafusion::logical_expr::execution_props::ExecutionProps;
-use datafusion::logical_expr::expr::WindowFunctionParams;
-use datafusion::logical_expr::window_state::WindowFrameContext;
+use datafusion::arrow::array::{ArrayRef, UInt32Array, UInt64Array};
+use datafusion::arrow::compute::{SortColumn, SortOptions};
+use datafusion::arrow::datatypes::Field;
+use datafusion::common::{Result, ScalarValue};
+use datafusion::logical_expr::{Expr, WindowFrameBound, WindowFrameUnits, cast, ident, lit, when};
 
-use crate::grid::Budget;
-use crate::grid::ops::NO_RANK;
+use super::WindowCall;
+use super::added_column::AddedColumn;
+use super::kernels::Function;
+use crate::grid::expression::{CellExpr, columns_of};
+use crate::grid::ops::series::{Numbering, Pick, SortKeys, SortedSeries};
+use crate::grid::ops::{Frames, Rolling};
+use crate::grid::{Column, Grid, Labels, Mask, Metadata};
+use crate::query::bind::aggregate::calls::AggregateCall;
 use crate::query::bind::aggregate::groups::{check_room, group, on_axis};
+use crate::query::bind::aggregate::methods::unwidened;
 use crate::query::bind::filters::axis_of;
 use crate::query::bind::{Declined, Slice, decline};
+use crate::query::tables::unnamed::unused_name;
 
-/// The positions of a window's axis, partitioned and sorted. A *row* is a place in that order.
-pub(crate) struct WindowAxis {
-    pub axis: usize,
-    /// The position of each row.
-    pub order: Vec<u32>,
-    /// The rows of each partition.
-    partitions: Vec<Range<usize>>,
-    /// The `ORDER BY` keys, with a value for each row.
-    keys: Vec<SortColumn>,
+pub(super) struct WindowAxis<'a> {
+    window: &'a WindowCall<'a>,
+    /// It has all of its grid's cells.
+    cells: Slice,
+    axis: usize,
+    /// The axis's positions, as the cells of one series.
+    sorted: SortedSeries,
+    /// The `ORDER BY` keys, with a value for each position.
+    order_by: Vec<SortColumn>,
 }
 
-impl WindowAxis {
-    /// Partitions and sorts the window's axis. The slice must have all of its grid's cells.
-    pub fn new(
-        cells: &Slice,
-        window: &WindowFunctionParams,
-        budget: Budget,
-        props: &ExecutionProps,
-    ) -> Result<Self> {
-        let Slice { grid, selection, .. } = cells;
-        let (groups, _) = group(cells, &window.partition_by, budget, props)?;
-        let spanned =
-            (0..groups.len()).filter(|axis| groups[*axis].sizes().len() < selection.extent(*axis));
-        let mut axes: Vec<_> = spanned.collect();
-        for key in window.order_by.iter().filter(|key| key.expr.any_column_refs()) {
-            axes.push(
-                axis_of(grid, selection, &key.expr)?
-                    .ok_or(Declined("a window is ordered by a value"))?,
-            );
+impl<'a> WindowAxis<'a> {
+    pub fn new(window: &'a WindowCall<'a>, cells: Slice) -> Result<Self> {
+        let (Slice { grid, selection, .. }, params) = (&cells, &window.call.params);
+        let (groups, _) = group(&cells, &params.partition_by, window.budget, window.props)?;
+        let mut axes = Vec::from_iter((0..groups.len()).filter(|axis| !groups[*axis].are_single()));
+        for key in params.order_by.iter().filter(|key| key.expr.any_column_refs()) {
+            axes.push(axis_of(grid, selection, &key.expr)?.ok_or(Declined::NotAlongOneAxis)?);
         }
         axes.dedup();
-        let [axis] = axes[..] else { return decline("a window does not run along one axis") };
-        check_room(selection.extent(axis), budget)?;
+        let [axis] = axes[..] else { return decline(Declined::NotAlongOneAxis) };
+        let len = selection.extent(axis);
+        check_room(len, window.budget)?;
 
-        let mut keys = Vec::new();
-        for key in &window.order_by {
-            let values = on_axis(grid, &key.expr, selection.positions(axis), props);
+        let mut order_by = Vec::new();
+        for key in &params.order_by {
+            let values = on_axis(grid, &key.expr, selection.positions(axis), window.props);
             let options = Some(SortOptions { descending: !key.asc, nulls_first: key.nulls_first });
-            keys.push(SortColumn {
-                values: values
-                    .ok_or(Declined("a key fails on a label, or its axis is too long"))?,
-                options,
-            });
+            order_by.push(SortColumn { values: values.ok_or(Declined::FailingLabel)?, options });
         }
-        let (comparator, partition) =
-            (LexicographicalComparator::try_new(&keys)?, |position: &u32| {
-                groups[axis].of_rank(*position as usize)
-            });
-        let mut order: Vec<_> = (0..selection.extent(axis) as u32).collect();
-        order.sort_by(|a, b| {
-            partition(a)
-                .cmp(&partition(b))
-                .then_with(|| comparator.compare(*a as usize, *b as usize))
-        });
-        let rows = UInt32Array::from(order.clone());
-        for key in &mut keys {
-            key.values = take(&key.values, &rows, None)?;
-        }
-        let ends = groups[axis]
-            .sizes()
-            .iter()
-            .scan(0, |end, size| Some(std::mem::replace(end, *end + size)..*end));
-        Ok(Self { axis, order, partitions: ends.collect(), keys })
+        let partitions =
+            UInt32Array::from_iter_values((0..len).map(|position| groups[axis].of_rank(position)));
+        let sorted = SortKeys::new(&[Arc::new(partitions) as ArrayRef], &order_by)?
+            .sort((0..len as u32).collect());
+        Ok(Self { window, cells, axis, sorted, order_by })
     }
 
-    /// The rows of each row's frame, by DataFusion's own rules.
-    pub fn frames(&self, frame: &WindowFrame) -> Result<Vec<Range<u32>>> {
-        let (frame, mut frames) = (Arc::new(frame.clone()), Vec::with_capacity(self.order.len()));
-        for rows in &self.partitions {
-            let keys: Vec<ArrayRef> =
-                self.keys.iter().map(|key| key.values.slice(rows.start, rows.len())).collect();
-            let options = self.keys.iter().filter_map(|key| key.options).collect();
-            let (mut context, mut last) = (WindowFrameContext::new(frame.clone(), options), 0..0);
-            for row in 0..rows.len() {
-                last = context.calculate_range(&keys, &last, rows.len(), row)?;
-                frames.push((rows.start + last.start) as u32..(rows.start + last.end) as u32);
+    pub fn add(self, function: &Function) -> Result<Slice> {
+        match function {
+            Function::Number(numbering) => self.add_numbers(*numbering),
+            Function::Pick(pick, value, default) => self.add_picked(*pick, value.clone(), default),
+            Function::Aggregate(call) => self.add_statistic(call),
+        }
+    }
+
+    fn frames(&self) -> Result<Vec<Range<u32>>> {
+        self.sorted.frames(&self.window.call.params.window_frame, &self.order_by)
+    }
+
+    /// Declines if the mask varies along the axis. A mask that does not keeps or drops whole partitions.
+    fn check_no_gaps(&self) -> Result<()> {
+        let Slice { grid, mask, .. } = &self.cells;
+        for filter in mask {
+            if grid.unrepeated_axes_of(&columns_of(grid, filter)?).contains(&self.axis) {
+                return decline(Declined::NotAlongOneAxis);
             }
         }
-        Ok(frames)
+        Ok(())
     }
 
-    /// For each row, the row `by` places later in its partition.
-    pub fn shifted(&self, by: i64) -> impl Iterator<Item = Option<usize>> {
-        self.partitions.iter().flat_map(move |rows| {
-            rows.clone().map(move |row| {
-                row.checked_add_signed(by as isize).filter(|target| rows.contains(target))
-            })
-        })
+    /// The numbers are labels of the axis.
+    fn add_numbers(self, numbering: Numbering) -> Result<Slice> {
+        self.check_no_gaps()?;
+        let (mut cells, mut numbers) = (self.cells, vec![0; self.sorted.cells.len()]);
+        numbering.write(&self.sorted, &mut numbers);
+        let name = unused_name(self.window.call.fun.name(), |name| {
+            cells.grid.schema().index_of(name).is_ok()
+        });
+        let labels = Labels::from_array(Arc::new(UInt64Array::from(numbers)));
+        cells.grid =
+            Arc::new(cells.grid.with_index(self.axis, &name, labels).with_last_as_result());
+        cells.columns.push(ident(name));
+        Ok(cells)
     }
 
-    /// For each row, its number in its partition, its rank, and its rank without gaps.
-    pub fn numbers(&self) -> Result<impl Iterator<Item = [u64; 3]>> {
-        let comparator = Arc::new(LexicographicalComparator::try_new(&self.keys)?);
-        Ok(self.partitions.iter().flat_map(move |rows| {
-            let comparator = comparator.clone();
-            rows.clone().scan([0; 3], move |last, row| {
-                let [number, rank, dense] = *last;
-                let is_peer = number > 0 && comparator.compare(row - 1, row).is_eq();
-                *last = if is_peer {
-                    [number + 1, rank, dense]
-                } else {
-                    [number + 1, number + 1, dense + 1]
-                };
-                Some(*last)
-            })
-        }))
+    /// The values are those of the grid itself, reindexed along the axis.
+    fn add_picked(self, pick: Pick, mut value: Expr, default: &ScalarValue) -> Result<Slice> {
+        self.check_no_gaps()?;
+        if pick.ignores_nulls {
+            return decline(Declined::NotAlongOneAxis);
+        }
+        let frames = if pick.uses_frames() { self.frames()? } else { Vec::new() };
+        let (Self { window, cells, axis, sorted, .. }, mut positions) = (self, Vec::new());
+        positions.resize(sorted.cells.len(), 0);
+        pick.write(&sorted, &frames, None, &mut positions);
+
+        if CellExpr::new(&cells.grid, &value, window.props)?.data_type() != window.data_type {
+            value = cast(value, window.data_type.clone());
+        }
+        // Where there is no such position, values are NULL anyway, and so are the labels of that axis.
+        let follows =
+            |column| cells.grid.index(column).is_none_or(|(column_axis, _)| column_axis == axis);
+        let is_null_anyway = default.is_null() && cells.source_of(&value).is_some_and(follows);
+        let mut combined = AddedColumn::new(cells.clone(), cells.grid, value)?;
+        combined.look_up(axis, positions);
+        if !is_null_anyway {
+            combined.wrap(axis, |position, value| {
+                when(position.is_not_null(), value).otherwise(lit(default.clone()))
+            })?;
+        }
+        combined.finish(window.budget)
     }
 
-    /// Reorders one value for each row into one for each position.
-    pub fn by_position<T: Copy + Default>(&self, of_rows: impl Iterator<Item = T>) -> Vec<T> {
-        let mut values = vec![T::default(); self.order.len()];
-        self.order
-            .iter()
-            .zip(of_rows)
-            .for_each(|(position, value)| values[*position as usize] = value);
-        values
-    }
+    /// The statistic rolls along the axis.
+    fn add_statistic(self, call: &AggregateCall) -> Result<Slice> {
+        let WindowCall { call: written, data_type, budget, props } = self.window;
+        let frame = &written.params.window_frame;
+        let counts = |bound: &WindowFrameBound| {
+            !bound.is_unbounded() && *bound != WindowFrameBound::CurrentRow
+        };
+        if frame.units != WindowFrameUnits::Range
+            && (counts(&frame.start_bound) || counts(&frame.end_bound))
+        {
+            self.check_no_gaps()?;
+        }
+        let statistic = call.statistic().ok_or(Declined::NotAlongOneAxis)?;
+        let (argument, argument_type) = unwidened(&self.cells.grid, &call.arguments()[0], props)?;
+        let frames = Frames::new(self.frames()?).filter(|_| statistic.accepts(&argument_type));
+        let (order, frames) =
+            cheaper_direction(self.sorted.cells, frames.ok_or(Declined::NotAlongOneAxis)?);
 
-    /// For each position, the position whose value it takes, given the row that each row takes.
-    pub fn lookup(&self, taken: impl Iterator<Item = Option<usize>>) -> Vec<u32> {
-        self.by_position(taken.map(|row| row.map_or(NO_RANK, |row| self.order[row])))
+        // The argument and the filter go along to the grid in that order.
+        let (mut cells, axis) = (self.cells, self.axis);
+        let count = cells.columns.len();
+        cells.columns.extend([argument].into_iter().chain(call.filter().cloned()));
+        let mut cells = cells.reordered(axis, order)?;
+        let extra = cells.columns.split_off(count);
+        let rolling = Rolling {
+            argument: CellExpr::for_cells(&cells.grid, &extra[0], props)?,
+            mask: Mask::new(&cells.grid, cells.mask.iter().chain(&extra[1..]), props)?,
+            input: cells.grid.clone(),
+            data_type: (*data_type).clone(),
+            axis,
+            frames,
+            statistic,
+        };
+        if rolling.bytes() > budget.frames() {
+            return decline(Declined::NotAlongOneAxis);
+        }
+        let column = (Field::new("rolling", (*data_type).clone(), true), Column::Value(0));
+        let grid = Grid::try_new(
+            cells.grid.axes().to_vec(),
+            vec![column],
+            Metadata::new(),
+            Arc::new(rolling),
+        )?;
+        AddedColumn::new(cells, Arc::new(grid), ident("rolling"))?.finish(*budget)
+    }
+}
+
+/// The positions in the window's order or against it, with the frames in that order. Against it is cheaper if
+/// frames then only grow, or if that is how the grid is stored.
+fn cheaper_direction(order: Vec<u32>, frames: Frames) -> (Vec<u32>, Frames) {
+    let reversed: Vec<_> = order.iter().rev().copied().collect();
+    let cost = |order: &[u32], frames: &Frames| (frames.kept_steps() > 0, !order.is_sorted());
+    match frames.mirrored().filter(|mirrored| cost(&reversed, mirrored) < cost(&order, &frames)) {
+        Some(mirrored) => (reversed, mirrored),
+        None => (order, frames),
     }
 }

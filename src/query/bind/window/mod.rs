@@ -1,61 +1,56 @@
 //! Binds window functions of a grid, each as one more column of it.
 //!
-//! | Function | Is |
+//! | The function is | It becomes |
 //! |---|---|
-//! | An aggregate of a whole partition | A reduction, repeated beside the cells |
-//! | An aggregate of a frame | A rolling statistic |
-//! | `lag`, `lead`, `first_value`, `last_value`, `nth_value` | The grid itself, reindexed along the axis |
-//! | `row_number`, `rank`, `dense_rank` | Labels of the axis |
+//! | An aggregate of a whole partition of labels | A reduction, repeated beside the cells |
+//! | One with a kernel, along the labels of one axis | A pass along that [`axis`] |
+//! | Any other | Work on each series |
 
 mod added_column;
 mod axis;
+mod kernels;
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::UInt64Array;
+use datafusion::arrow::compute::SortOptions;
 use datafusion::arrow::datatypes::{DataType, Field};
-use datafusion::common::{Result, ScalarValue};
-use datafusion::functions_window::lead_lag::{WindowShift, WindowShiftKind};
-use datafusion::functions_window::nth_value::{NthValue, NthValueKind};
-use datafusion::functions_window::rank::Rank;
-use datafusion::functions_window::row_number::RowNumber;
+use datafusion::common::Result;
+use datafusion::execution::SessionState;
 use datafusion::logical_expr::execution_props::ExecutionProps;
-use datafusion::logical_expr::expr::{
-    AggregateFunction, NullTreatment, WindowFunction, WindowFunctionParams,
-};
-use datafusion::logical_expr::{
-    Expr, Window, WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition, WindowUDF, cast,
-    ident, lit, when,
-};
+use datafusion::logical_expr::expr::{WindowFunction, WindowFunctionParams};
+use datafusion::logical_expr::{Expr, SortExpr, Window};
 
 use self::added_column::AddedColumn;
 use self::axis::WindowAxis;
+use self::kernels::Function;
 use super::aggregate::GridAggregate;
 use super::aggregate::calls::AggregateCall;
+use super::aggregate::groups::check_room;
 use super::aggregate::methods::unwidened;
+use super::series::{Grouped, Partitioned};
+use super::view::slice_of;
 use super::{Declined, Slice, decline};
-use crate::grid::expression::{CellExpr, columns_of, is_self_contained};
-use crate::grid::ops::{Frames, Rolling};
-use crate::grid::{Budget, Column, Grid, Labels, Mask, Metadata};
-use crate::query::tables::unnamed::unused_name;
+use crate::grid::expression::{CellExpr, is_self_contained};
+use crate::grid::ops::series::{Evaluator, SeriesWindow, SeriesWork, WindowKernel};
+use crate::grid::{Budget, Mask, Metadata};
+use crate::query::settings::budget;
 
-/// The most stored cells that a row may take to make. Each function reads its input again, so beyond this,
-/// sorting the rows is cheaper.
+/// The most stored cells that a row may take to make, if its input is to be read again for each function.
 const MAX_EFFORT: usize = 256;
 
-const NO_KERNEL: Declined = Declined("a window function has no kernel for grids");
+/// So few rows are sorted by DataFusion, if they are that costly. It makes each of them once, for all functions.
+const FEW_ROWS: usize = 1 << 20;
 
-pub(crate) fn bind(
-    cells: Slice,
-    window: &Window,
-    budget: Budget,
-    props: &ExecutionProps,
-) -> Result<Slice> {
+/// A longer series is gathered only if its partitions cannot be reduced in passing.
+const SHORT_SERIES: usize = 256 << 10;
+
+pub(super) async fn bind(window: &Window, state: &SessionState) -> Result<Slice> {
+    let cells = slice_of(&window.input, state).await?.without_needless_null_mask(state).await?;
     if cells.selection.cells() == 0 {
-        return decline("it has no rows");
+        return decline(Declined::NoRows);
     }
-    if cells.grid.source().reads_per_cell() > MAX_EFFORT {
-        return decline("a window's rows are few beside the work of making them");
+    if cells.grid.source().reads_per_cell() > MAX_EFFORT && cells.selection.cells() <= FEW_ROWS {
+        return decline(Declined::FewRows);
     }
     let (input, mut cells) = (window.input.schema(), cells.compacted()?);
     for (expr, field) in
@@ -64,10 +59,11 @@ pub(crate) fn bind(
         let Expr::WindowFunction(call) =
             cells.resolve(expr, |column| input.index_of_column(column))?
         else {
-            return Err(NO_KERNEL.into());
+            return decline(Declined::Volatile);
         };
-        cells = WindowCall { call: *call, data_type: field.data_type(), budget, props }
-            .add_to(cells)?;
+        let (budget, props) = (budget(state), state.execution_props());
+        let call = WindowCall { call: *call, data_type: field.data_type(), budget, props };
+        cells = call.add_to(cells, state).await?;
     }
     Ok(cells)
 }
@@ -81,48 +77,60 @@ struct WindowCall<'a> {
 }
 
 impl WindowCall<'_> {
-    fn add_to(&self, cells: Slice) -> Result<Slice> {
-        let WindowFunctionParams {
-            args,
-            partition_by,
-            order_by,
-            window_frame,
-            filter,
-            null_treatment,
-            distinct,
-        } = &self.call.params;
+    async fn add_to(&self, cells: Slice, state: &SessionState) -> Result<Slice> {
+        let WindowFunctionParams { args, partition_by, order_by, filter, .. } = &self.call.params;
         let keys = partition_by.iter().chain(order_by.iter().map(|key| &key.expr));
         if !keys.chain(args).chain(filter.as_deref()).all(is_self_contained) {
-            return decline("an expression is volatile, or has a subquery");
+            return decline(Declined::Volatile);
         }
-        let function = match &self.call.fun {
-            WindowFunctionDefinition::WindowUDF(function) => {
-                return self.add_row_function(cells, function);
+        let function = Function::of(&self.call, self.data_type);
+        // Without series, the input is read once more.
+        let source = cells.grid.source();
+        let is_cheap = !source.gathers_series() && source.reads_per_cell() <= MAX_EFFORT;
+        if is_cheap
+            && let Ok(added) =
+                Declined::catch(self.add_in_passing(cells.clone(), function.as_ref()))?
+        {
+            return Ok(added);
+        }
+        let series = Declined::catch(Partitioned::new(
+            cells.clone(),
+            partition_by,
+            self.budget,
+            self.props,
+        ))?;
+        if !series.as_ref().is_ok_and(|series| series.spans.longest() <= SHORT_SERIES) {
+            let labelled = match cells.future_labels(partition_by, state)? {
+                Some(columns) => Some(cells.clone().with_labels(&columns, state).await?),
+                None => (!is_cheap).then_some(cells),
+            };
+            if let Some(cells) = labelled
+                && let Ok(added) = Declined::catch(self.add_in_passing(cells, function.as_ref()))?
+            {
+                return Ok(added);
             }
-            WindowFunctionDefinition::AggregateUDF(function) => function.clone(),
-        };
-        let call = AggregateFunction::new_udf(
-            function,
-            args.clone(),
-            *distinct,
-            filter.clone(),
-            Vec::new(),
-            *null_treatment,
-        );
-        let call = AggregateCall::of(call).ok_or(NO_KERNEL)?;
-        let is_whole =
-            window_frame.start_bound.is_unbounded() && window_frame.end_bound.is_unbounded();
-        match is_whole && (order_by.is_empty() || call.statistic().is_some()) {
-            true => self.add_partition_aggregate(cells, call),
-            false => self.add_frame_aggregate(cells, &call),
+        }
+        self.add_on_series(series?, function)
+    }
+
+    /// The call as an aggregate, if its frame is the whole partition and the order of that does not matter.
+    fn of_whole_partition<'a>(&self, function: Option<&'a Function>) -> Option<&'a AggregateCall> {
+        let Some(Function::Aggregate(call)) = function else { return None };
+        let WindowFunctionParams { order_by, window_frame: frame, .. } = &self.call.params;
+        let is_whole = frame.start_bound.is_unbounded() && frame.end_bound.is_unbounded();
+        let ignores_order = call.statistic().is_some() || call.quantile().is_some();
+        (is_whole && (order_by.is_empty() || ignores_order)).then_some(call)
+    }
+
+    /// Adds the function without gathering series.
+    fn add_in_passing(&self, cells: Slice, function: Option<&Function>) -> Result<Slice> {
+        match self.of_whole_partition(function) {
+            Some(call) => self.add_reduction(cells, call.clone()),
+            None => WindowAxis::new(self, cells)?.add(function.ok_or(Declined::NotAlongOneAxis)?),
         }
     }
 
-    fn series(&self, cells: &Slice) -> Result<WindowAxis> {
-        WindowAxis::new(cells, &self.call.params, self.budget, self.props)
-    }
-
-    fn add_partition_aggregate(&self, cells: Slice, call: AggregateCall) -> Result<Slice> {
+    fn add_reduction(&self, cells: Slice, call: AggregateCall) -> Result<Slice> {
         let keys = self.call.params.partition_by.clone();
         let type_of =
             |key| CellExpr::new(&cells.grid, key, self.props).map(|expr| expr.data_type().clone());
@@ -133,169 +141,78 @@ impl WindowCall<'_> {
         let fields = fields.collect::<Result<Vec<Field>>>()?;
         let step = GridAggregate { keys, calls: vec![call], fields, metadata: Metadata::new() };
         let (mut totals, reduction) = step.bind(cells.clone(), self.budget, self.props)?;
-        let total = totals.columns.pop().ok_or(NO_KERNEL)?;
+        let total = totals.columns.pop().ok_or(Declined::NoArguments)?;
         let mut combined = AddedColumn::new(cells, totals.grid, total)?;
         for (axis, groups) in reduction.grouping.axes.iter().enumerate() {
-            let len = reduction.grouping.selection.extent(axis);
-            if groups.sizes().len() < len {
-                super::aggregate::groups::check_room(len, self.budget)?;
+            if !groups.are_single() {
+                let len = reduction.grouping.selection.extent(axis);
+                check_room(len, self.budget)?;
                 combined.look_up(axis, (0..len).map(|position| groups.of_rank(position)).collect());
             }
         }
         combined.finish(self.budget)
     }
 
-    fn add_frame_aggregate(&self, cells: Slice, call: &AggregateCall) -> Result<Slice> {
-        let statistic = call.statistic().ok_or(NO_KERNEL)?;
-        let frame = &self.call.params.window_frame;
-        let counts = |bound: &WindowFrameBound| {
-            !bound.is_unbounded() && *bound != WindowFrameBound::CurrentRow
+    fn add_on_series(&self, series: Partitioned, function: Option<Function>) -> Result<Slice> {
+        if let Some(call) = self.of_whole_partition(function.as_ref()) {
+            let Grouped { mut cells, totals, .. } =
+                series.grouped(&[(call, self.data_type)], &[])?;
+            cells.columns.extend(totals);
+            return Ok(cells);
+        }
+        let (params, Slice { grid, mask, .. }) = (&self.call.params, &series.cells);
+        let sort_key = |key: &SortExpr| {
+            let options = SortOptions { descending: !key.asc, nulls_first: key.nulls_first };
+            Ok((series.compile(&key.expr)?, options))
         };
-        let series = self.series(&cells)?;
-        if frame.units != WindowFrameUnits::Range
-            && (counts(&frame.start_bound) || counts(&frame.end_bound))
-        {
-            check_no_gaps(&cells, series.axis)?;
-        }
-        let (argument, data_type) = unwidened(&cells.grid, &call.arguments()[0], self.props)?;
-        if !statistic.accepts(&data_type) {
-            return Err(NO_KERNEL.into());
-        }
-        let (axis, frames) = (series.axis, Frames::new(series.frames(frame)?));
-        let (order, frames) =
-            cheaper_direction(series.order, frames.ok_or(Declined("a window's frames move back"))?);
-
-        // The argument and the filter go along to the grid in that order.
-        let extra: Vec<_> = [argument].into_iter().chain(call.filter().cloned()).collect();
-        let count = cells.columns.len();
-        let mut cells =
-            Slice { columns: [cells.columns, extra].concat(), ..cells }.reordered(axis, order)?;
-        let extra = cells.columns.split_off(count);
-        let rolling = Rolling {
-            argument: CellExpr::for_cells(&cells.grid, &extra[0], self.props)?,
-            mask: Mask::new(&cells.grid, cells.mask.iter().chain(&extra[1..]), self.props)?,
-            input: cells.grid.clone(),
+        let kernel = self.kernel(&series, function)?;
+        let filter =
+            params.filter.as_deref().filter(|_| !matches!(kernel, WindowKernel::Evaluator(_)));
+        let window = SeriesWindow {
+            mask: Mask::new(grid, mask, self.props)?,
+            partition_by: series.compiled_keys()?,
+            order_by: params.order_by.iter().map(sort_key).collect::<Result<_>>()?,
+            frame: params.window_frame.clone(),
+            filter: Mask::new(grid, filter, self.props)?,
             data_type: self.data_type.clone(),
-            axis,
-            frames,
-            statistic,
+            kernel,
         };
-        if rolling.bytes() > self.budget.frames() {
-            return decline("a window's frame does not fit the memory limit");
-        }
-        let column = (Field::new("rolling", self.data_type.clone(), true), Column::Value(0));
-        let grid = Grid::try_new(
-            cells.grid.axes().to_vec(),
-            vec![column],
-            Metadata::new(),
-            Arc::new(rolling),
-        )?;
-        AddedColumn::new(cells, Arc::new(grid), ident("rolling"))?.finish(self.budget)
+        let work = SeriesWork::Window(Arc::new(window));
+        let (mut cells, results) = series.with_work(work, vec![self.data_type.clone()]);
+        cells.columns.extend(results);
+        Ok(cells)
     }
 
-    /// Adds a function that numbers rows, or takes the value of another row.
-    fn add_row_function(&self, cells: Slice, function: &WindowUDF) -> Result<Slice> {
-        let params = &self.call.params;
-        if params.distinct
-            || params.filter.is_some()
-            || params.null_treatment == Some(NullTreatment::IgnoreNulls)
-        {
-            return Err(NO_KERNEL.into());
-        }
-        let (function, series) = (function.inner(), self.series(&cells)?);
-        check_no_gaps(&cells, series.axis)?;
-        if let Some(shift) = function.downcast_ref::<WindowShift>() {
-            let rows = self.integer_argument(1)?;
-            let rows =
-                if *shift.kind() == WindowShiftKind::Lag { rows.saturating_neg() } else { rows };
-            return self.add_value_at(cells, series.axis, series.lookup(series.shifted(rows)));
-        }
-        if let Some(nth) = function.downcast_ref::<NthValue>() {
-            let number =
-                if *nth.kind() == NthValueKind::Last { -1 } else { self.integer_argument(1)? };
-            let skipped = number.unsigned_abs().checked_sub(1).ok_or(NO_KERNEL)? as usize;
-            let frames = series.frames(&params.window_frame)?.into_iter();
-            let rows =
-                frames.map(
-                    |mut frame| {
-                        if number > 0 { frame.nth(skipped) } else { frame.nth_back(skipped) }
-                    },
-                );
-            return self.add_value_at(
-                cells,
-                series.axis,
-                series.lookup(rows.map(|row| row.map(|row| row as usize))),
-            );
-        }
-        let is_known = function.is::<RowNumber>() || function.is::<Rank>();
-        let kind = ["row_number", "rank", "dense_rank"]
-            .iter()
-            .position(|name| is_known && *name == function.name());
-        let kind = kind.ok_or(NO_KERNEL)?;
-        let numbers =
-            UInt64Array::from(series.by_position(series.numbers()?.map(|numbers| numbers[kind])));
-        let name = unused_name(function.name(), |name| cells.grid.schema().index_of(name).is_ok());
-        let grid = cells.grid.with_index(series.axis, &name, Labels::from_array(Arc::new(numbers)));
-        Ok(Slice {
-            grid: Arc::new(grid.with_last_as_result()),
-            columns: [cells.columns, vec![ident(name)]].concat(),
-            ..cells
+    fn kernel(&self, series: &Partitioned, function: Option<Function>) -> Result<WindowKernel> {
+        // Making the evaluator also checks the call's arguments and its frame.
+        let evaluator = WindowKernel::Evaluator(Evaluator::new(
+            &series.cells.grid,
+            self.call.clone(),
+            self.props,
+        )?);
+        Ok(match function {
+            Some(Function::Number(numbering)) => WindowKernel::Number(numbering),
+            Some(Function::Pick(pick, value, default)) => {
+                WindowKernel::Pick(pick, series.compile(&value)?, default)
+            }
+            Some(Function::Aggregate(call)) if !call.arguments().is_empty() => {
+                let (argument, data_type) =
+                    unwidened(&series.cells.grid, &call.arguments()[0], self.props)?;
+                let is_float = matches!(data_type, DataType::Float32 | DataType::Float64);
+                match (
+                    call.statistic().filter(|statistic| statistic.accepts(&data_type)),
+                    call.quantile(),
+                ) {
+                    (Some(statistic), _) => {
+                        WindowKernel::Statistic(statistic, series.compile(&argument)?)
+                    }
+                    (_, Some(quantile)) if is_float => {
+                        WindowKernel::Quantile(quantile, series.compile(&argument)?)
+                    }
+                    _ => evaluator,
+                }
+            }
+            _ => evaluator,
         })
-    }
-
-    /// The value of a constant integer argument, or 1 if the call does not have it.
-    fn integer_argument(&self, at: usize) -> Result<i64> {
-        let Some(argument) = self.call.params.args.get(at) else { return Ok(1) };
-        let value = argument.as_literal().filter(|literal| literal.data_type().is_integer());
-        match value.and_then(|literal| literal.cast_to(&DataType::Int64).ok()) {
-            Some(ScalarValue::Int64(Some(number))) => Ok(number),
-            _ => Err(NO_KERNEL.into()),
-        }
-    }
-
-    /// Adds the first argument's value at other positions along an axis, or the third argument where there
-    /// is no such position.
-    fn add_value_at(&self, cells: Slice, axis: usize, positions: Vec<u32>) -> Result<Slice> {
-        let arguments = &self.call.params.args;
-        let default = arguments.get(2).map_or(Some(&ScalarValue::Null), Expr::as_literal);
-        let default =
-            default.and_then(|literal| literal.cast_to(self.data_type).ok()).ok_or(NO_KERNEL)?;
-        let mut value = arguments.first().ok_or(NO_KERNEL)?.clone();
-        if CellExpr::new(&cells.grid, &value, self.props)?.data_type() != self.data_type {
-            value = cast(value, self.data_type.clone());
-        }
-        // Where there is no such position, values are NULL anyway, and so are the labels of that axis.
-        let follows =
-            |column| cells.grid.index(column).is_none_or(|(column_axis, _)| column_axis == axis);
-        let is_null_anyway = default.is_null() && cells.source_of(&value).is_some_and(follows);
-        let mut combined = AddedColumn::new(cells.clone(), cells.grid, value)?;
-        combined.look_up(axis, positions);
-        if !is_null_anyway {
-            combined.wrap(axis, |position, value| {
-                when(position.is_not_null(), value).otherwise(lit(default))
-            })?;
-        }
-        combined.finish(self.budget)
-    }
-}
-
-/// Declines if the mask varies along the axis. A mask that does not keeps or drops whole partitions.
-fn check_no_gaps(cells: &Slice, axis: usize) -> Result<()> {
-    for filter in &cells.mask {
-        if cells.grid.axes_of(&columns_of(&cells.grid, filter)?).contains(&axis) {
-            return decline("a window counts rows that a filter on values has left");
-        }
-    }
-    Ok(())
-}
-
-/// The positions in the window's order or against it, with the frames in that order. Against it is cheaper if
-/// frames then only grow, or if that is how the grid is stored.
-fn cheaper_direction(order: Vec<u32>, frames: Frames) -> (Vec<u32>, Frames) {
-    let reversed: Vec<_> = order.iter().rev().copied().collect();
-    let cost = |order: &[u32], frames: &Frames| (frames.kept_steps() > 0, !order.is_sorted());
-    match frames.mirrored().filter(|mirrored| cost(&reversed, mirrored) < cost(&order, &frames)) {
-        Some(mirrored) => (reversed, mirrored),
-        None => (order, frames),
     }
 }

@@ -27,14 +27,11 @@ pub(super) fn hide_keys(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
         return Ok(Transformed::no(plan));
     }
     let name = |number: usize| format!("{PREFIX}{number}");
-    // The number keeps equal keys apart, and `random()` keeps a key from passing for a constant.
-    let hidden = keys.iter().enumerate().map(|(number, &key)| {
-        opaque::function()
-            .call(vec![key.clone().unalias(), lit(number as u64), random()])
-            .alias(name(number))
-    });
-    let columns = old.input.schema().columns().into_iter().map(Expr::Column).chain(hidden);
-    let input = LogicalPlan::Projection(Projection::try_new(columns.collect(), old.input.clone())?);
+    let input = with_keys_hidden(
+        old.input.clone(),
+        &Vec::from_iter(keys.iter().copied().cloned()),
+        PREFIX,
+    )?;
     let sets = sets.clone().map_children(|key| {
         let number = keys.iter().position(|known| **known == key);
         Ok(Transformed::yes(number.map_or(key, |number| ident(name(number)))))
@@ -42,4 +39,29 @@ pub(super) fn hide_keys(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let new = Aggregate::try_new(input.into(), vec![sets.data], old.aggr_expr.clone())?;
     let columns = new.schema.columns().into_iter().map(Expr::Column);
     renamed_as(&old.schema, columns, Arc::new(LogicalPlan::Aggregate(new))).map(Transformed::yes)
+}
+
+/// Adds a column for each key, which is named by the prefix and the key's number.
+pub(crate) fn with_keys_hidden(
+    input: Arc<LogicalPlan>,
+    keys: &[Expr],
+    prefix: &str,
+) -> Result<LogicalPlan> {
+    // The number keeps equal keys apart, and `random()` keeps a key from passing for a constant.
+    let hidden = keys.iter().enumerate().map(|(number, key)| {
+        let arguments = vec![key.clone().unalias(), lit(number as u64), random()];
+        opaque::function().call(arguments).alias(format!("{prefix}{number}"))
+    });
+    let columns = input.schema().columns().into_iter().map(Expr::Column).chain(hidden);
+    Projection::try_new(columns.collect(), input).map(LogicalPlan::Projection)
+}
+
+/// The key, if an expression is a hidden one.
+pub(crate) fn without_opaque(expr: Expr) -> Transformed<Expr> {
+    match &expr {
+        Expr::ScalarFunction(call) if opaque::is_opaque(&expr) && call.args.len() == 3 => {
+            Transformed::yes(call.args[0].clone())
+        }
+        _ => Transformed::no(expr),
+    }
 }

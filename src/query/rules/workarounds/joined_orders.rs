@@ -1,15 +1,18 @@
-//! Works around: a join of two inputs that are in order claims that its rows are in the order of one, and
-//! then of the other. That is false where the first has ties. Groups are then split, and sorts left out.
+//! Works around two false claims of joins, by which groups are split and sorts left out.
+//!
+//! A join of two inputs that are in order claims that its rows are in the order of one, and then of the other.
+//! That is false where the first has ties. And an outer join claims that a constant column stays so, though it
+//! is NULL where a row has no partner.
 //!
 //! The columns of such a join are hidden from the steps above it.
 
 use datafusion::catalog::MemTable;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{JoinType, Result};
+use datafusion::common::{Column, JoinType, Result};
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
-use super::opaque::{is_opaque, opaque};
+use super::opaque::{is_opaque, opaque, varying};
 use crate::query::rules::rewrite::renamed_as;
 
 pub(super) fn hide_inputs(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
@@ -22,16 +25,50 @@ pub(super) fn hide_inputs(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>>
 }
 
 pub(super) fn hide(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
-    let is_affected = matches!(&plan, LogicalPlan::Join(join)
-        if matches!(join.join_type, JoinType::Inner | JoinType::Left | JoinType::Right)
-            && may_be_in_order(&join.left)
-            && may_be_in_order(&join.right));
-    if !is_affected {
+    let LogicalPlan::Join(join) = &plan else { return Ok(Transformed::no(plan)) };
+    let padded = match join.join_type {
+        JoinType::Inner => vec![],
+        JoinType::Left => vec![&join.right],
+        JoinType::Right => vec![&join.left],
+        JoinType::Full => vec![&join.left, &join.right],
+        _ => return Ok(Transformed::no(plan)),
+    };
+    let padded = Vec::from_iter(
+        padded
+            .into_iter()
+            .filter(|side| may_have_constants(side))
+            .map(|side| side.schema().clone()),
+    );
+    let claims_order = join.join_type != JoinType::Full
+        && may_be_in_order(&join.left)
+        && may_be_in_order(&join.right);
+    if !claims_order && padded.is_empty() || plan.schema().fields().is_empty() {
         return Ok(Transformed::no(plan));
     }
+    let hidden = |column: Column| match padded.iter().any(|side| side.has_column(&column)) {
+        true => varying(Expr::Column(column)),
+        false => opaque(&Expr::Column(column)),
+    };
     let names = plan.schema().clone();
-    let columns = names.columns().into_iter().map(|column| opaque(&Expr::Column(column)));
-    renamed_as(&names, columns, plan.into()).map(Transformed::yes)
+    renamed_as(&names, names.columns().into_iter().map(hidden), plan.into()).map(Transformed::yes)
+}
+
+/// Whether DataFusion may know that one of an input's columns is constant.
+fn may_have_constants(input: &LogicalPlan) -> bool {
+    let makes_constants = |step: &LogicalPlan| {
+        Ok(match step {
+            LogicalPlan::Projection(projection) => {
+                projection.expr.iter().any(|expr| !expr.any_column_refs())
+            }
+            LogicalPlan::Aggregate(aggregate) => {
+                aggregate.group_expr.is_empty()
+                    || aggregate.group_expr.iter().any(|key| !key.any_column_refs())
+            }
+            LogicalPlan::TableScan(scan) => !scan.filters.is_empty(),
+            _ => matches!(step, LogicalPlan::Filter(_) | LogicalPlan::Window(_)),
+        })
+    };
+    input.exists(makes_constants).unwrap_or(true)
 }
 
 fn may_be_in_order(input: &LogicalPlan) -> bool {

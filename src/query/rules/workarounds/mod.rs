@@ -26,6 +26,7 @@ mod merged_lists;
 mod metadata;
 mod month_frames;
 mod name_clashes;
+mod negation;
 mod negative_zero;
 mod nested_aggregates;
 mod null_in_list;
@@ -57,7 +58,9 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::Transformed;
+use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::sql::parser::Statement;
 
 pub(crate) use self::dependencies::TrueDependencies;
 pub(crate) use self::filter_expansion::stop_doubling;
@@ -65,6 +68,7 @@ pub(crate) use self::float_functions::with_float_function;
 pub(crate) use self::float_min_max::TotalOrderExtreme;
 pub(crate) use self::float_precision::PreciseAggregate;
 pub(crate) use self::frames::check_bounds;
+pub(crate) use self::grouping_sets::{with_keys_hidden, without_opaque};
 pub(crate) use self::intervals::{Intervals, order_by_durations, read_texts_beside_durations};
 pub(crate) use self::metadata::{disputed_keys, with_agreed_metadata};
 pub(crate) use self::opaque::restated;
@@ -74,10 +78,25 @@ pub(crate) use self::power::{TruncatedXor, warn_of_flags};
 pub(crate) use self::scaled_intervals::scaled;
 pub(crate) use self::syntax::{parse, parse_expr, visit};
 pub(crate) use self::table_clauses::TableClauses;
-pub(crate) use self::using::plan_statement;
 use super::reach::Reach;
 use super::rewrite::Correction;
 use super::{LogicalRule, StatementRule, rewrite};
+use crate::query::observables::carry;
+
+/// Plans a statement that [`parse`] has given. Its columns have their types, also where they are observables.
+pub(crate) async fn plan_statement(
+    state: &SessionState,
+    mut statement: Statement,
+) -> Result<LogicalPlan> {
+    let second_try = negation::with_products(&mut statement);
+    let plan = match (using::plan_with_using(state, statement).await, second_try) {
+        (Err(error), Some(statement)) if negation::is_of_negated_observable(&error) => {
+            using::plan_with_using(state, statement).await
+        }
+        (outcome, _) => outcome,
+    };
+    carry(plan?)
+}
 
 /// The workarounds for an analysed plan whose expressions still have the names that other nodes know.
 pub(crate) fn before_corrections(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::{Result, ScalarValue};
+use datafusion::functions::math::expr_fn::random;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
     Volatility, lit,
@@ -39,6 +40,11 @@ pub(crate) fn restated(expr: Expr, field: &FieldRef) -> Expr {
 /// An expression that may be NULL, whatever its operands say.
 pub(super) fn nullable(expr: Expr) -> Expr {
     function().call(vec![expr, lit(ScalarValue::Null)])
+}
+
+/// An expression that is not constant, whatever its operands are.
+pub(super) fn varying(expr: Expr) -> Expr {
+    function().call(vec![expr, random()])
 }
 
 pub(super) fn opaque(expr: &Expr) -> Expr {

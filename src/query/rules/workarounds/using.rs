@@ -28,8 +28,7 @@ use self::relations::PlannedRelations;
 use super::name_clashes::{output_name, plan_with_distinct_names};
 use super::syntax::visit;
 
-/// Plans a statement that [`parse`](super::parse) has given.
-pub(crate) async fn plan_statement(
+pub(super) async fn plan_with_using(
     state: &SessionState,
     mut statement: Statement,
 ) -> Result<LogicalPlan> {

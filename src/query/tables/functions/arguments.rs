@@ -1,17 +1,21 @@
 //! The arguments of a call, as a function sees them.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::catalog::TableProvider;
-use datafusion::common::{Result, ScalarValue, TableReference, plan_datafusion_err, plan_err};
+use datafusion::common::{
+    DataFusionError, Result, ScalarValue, TableReference, plan_datafusion_err, plan_err,
+};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 
+use super::NamedArgsFunction;
 use crate::formats::options::{Options, Value};
+use crate::observable::column::has_observables;
 use crate::query::tables::unnamed;
 
 /// Encodes names and tables as expressions of types that no user writes in a call.
@@ -79,35 +83,81 @@ pub(crate) struct Arguments {
     pub function: &'static str,
     pub positional: VecDeque<Argument>,
     pub named: Options,
+    /// The named arguments that are tables. A struct with subqueries or observables is a table of one row.
+    named_tables: BTreeMap<String, Argument>,
+}
+
+impl Argument {
+    /// The table that an expression of [`encode`] stands for.
+    fn table(expr: &Expr) -> Option<Self> {
+        match expr {
+            Expr::Literal(ScalarValue::BinaryView(Some(name)), _) => {
+                Some(Self::Table(TableReference::parse_str(&String::from_utf8_lossy(name))))
+            }
+            Expr::ScalarSubquery(query) => {
+                Some(Self::Plan(Box::new(query.subquery.as_ref().clone())))
+            }
+            _ => None,
+        }
+    }
+}
+
+/// The value of a constant that holds no observable.
+fn constant(expr: &Expr) -> Result<Option<Value>> {
+    match expr.clone().unalias() {
+        Expr::Literal(value, _) if !has_observables(&value.data_type()) => {
+            value_at(&value.to_array()?, 0).map(Some)
+        }
+        _ => Ok(None),
+    }
 }
 
 impl Arguments {
-    pub(super) fn decode(function: &'static str, exprs: &[Expr]) -> Result<Self> {
+    pub(super) fn decode(called: &NamedArgsFunction, exprs: &[Expr]) -> Result<Self> {
+        let (function, (positional, named_tables)) = (called.name, Default::default());
         let mut arguments =
-            Self { function, positional: VecDeque::new(), named: Options::new(function) };
-        let constant = |expr: Option<&Expr>| match expr.map(|expr| expr.clone().unalias()) {
-            Some(Expr::Literal(value, _)) => value_at(&value.to_array()?, 0),
-            _ => plan_err!("{function}: its arguments must be constants"),
-        };
+            Self { function, positional, named: Options::new(function), named_tables };
         let mut exprs = exprs.iter();
         while let Some(expr) = exprs.next() {
-            arguments.positional.push_back(match expr {
-                Expr::Literal(ScalarValue::LargeBinary(Some(name)), _) => {
-                    arguments
-                        .named
-                        .insert(&String::from_utf8_lossy(name), constant(exprs.next())?)?;
-                    continue;
-                }
-                Expr::Literal(ScalarValue::BinaryView(Some(name)), _) => {
-                    Argument::Table(TableReference::parse_str(&String::from_utf8_lossy(name)))
-                }
-                Expr::ScalarSubquery(query) => {
-                    Argument::Plan(Box::new(query.subquery.as_ref().clone()))
-                }
-                _ => Argument::Value(constant(Some(expr))?),
-            });
+            if let Expr::Literal(ScalarValue::LargeBinary(Some(name)), _) = expr
+                && let Some(value) = exprs.next()
+            {
+                let name = String::from_utf8_lossy(name);
+                let may_be_table = called.named_tables.contains(&name.to_lowercase().as_str());
+                arguments.insert_named(&name, value, may_be_table)?;
+            } else if let Some(table) = Argument::table(expr) {
+                arguments.positional.push_back(table);
+            } else {
+                let value = constant(expr)?.ok_or_else(|| arguments.not_constant())?;
+                arguments.positional.push_back(Argument::Value(value));
+            }
         }
         Ok(arguments)
+    }
+
+    fn not_constant(&self) -> DataFusionError {
+        plan_datafusion_err!("{}: its arguments must be constants", self.function)
+    }
+
+    fn insert_named(&mut self, name: &str, expr: &Expr, may_be_table: bool) -> Result<()> {
+        let table = match (Argument::table(expr), constant(expr)?) {
+            (None, Some(value)) => return self.named.insert(name, value),
+            _ if !may_be_table => return Err(self.not_constant()),
+            (Some(table), _) => table,
+            (None, None) => {
+                let row = LogicalPlanBuilder::empty(true).project([expr.clone().alias(name)])?;
+                Argument::Plan(Box::new(row.build()?))
+            }
+        };
+        self.named_tables.insert(name.to_lowercase(), table);
+        self.named.insert(name, Value::Null)
+    }
+
+    /// Takes a named argument if it is a table.
+    pub fn take_table(&mut self, name: &'static str) -> Option<Argument> {
+        let table = self.named_tables.remove(name)?;
+        self.named.remove(name);
+        Some(table)
     }
 
     /// The one positional argument, as paths.

@@ -21,14 +21,28 @@ pub(crate) struct NamedArgsFunction {
     pub name: &'static str,
     /// Whether a bare name or a subquery among its arguments is a table.
     pub takes_tables: bool,
-    pub call: fn(&SessionState, Arguments) -> Result<Arc<dyn TableProvider>>,
+    /// The named arguments that may be tables.
+    pub named_tables: &'static [&'static str],
+    pub call: Call,
+}
+
+type Call = fn(&SessionState, Arguments) -> Result<Arc<dyn TableProvider>>;
+
+impl NamedArgsFunction {
+    pub fn of_paths(name: &'static str, call: Call) -> Self {
+        Self { name, takes_tables: false, named_tables: &[], call }
+    }
+
+    pub fn of_tables(name: &'static str, call: Call) -> Self {
+        Self { takes_tables: true, ..Self::of_paths(name, call) }
+    }
 }
 
 impl TableFunctionImpl for NamedArgsFunction {
     fn call_with_args(&self, args: TableFunctionArgs) -> Result<Arc<dyn TableProvider>> {
         (self.call)(
             crate::query::settings::state_of(args.session())?,
-            Arguments::decode(self.name, args.exprs())?,
+            Arguments::decode(self, args.exprs())?,
         )
     }
 }

@@ -11,6 +11,7 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::NamedArgsFunction;
 use super::arguments::encode;
+use crate::query::observables::{carried_expr, carry};
 use crate::query::tables::unnamed::scan_source;
 
 #[derive(Debug)]
@@ -55,7 +56,10 @@ impl RelationPlanner for CallPlanner {
                 _ => return plan_err!("{called}: expected a value, or name => value"),
             };
             exprs.extend(name.map(|name| encode::name(&name.value)));
-            exprs.push(match function.takes_tables && name.is_none() {
+            let may_be_table = name.map_or(function.takes_tables, |name| {
+                function.named_tables.contains(&name.value.to_lowercase().as_str())
+            });
+            exprs.push(match may_be_table {
                 true => table_or_value(&called, value, &relation, context)?,
                 false => constant(&called, value, context)?,
             });
@@ -78,7 +82,8 @@ fn constant(
             "{function}: expected a value, found the name {value}. Paths and other text go in single quotes"
         );
     }
-    context.sql_to_expr(value.clone(), &DFSchema::empty())
+    let no_columns = DFSchema::empty();
+    Ok(carried_expr(context.sql_to_expr(value.clone(), &no_columns)?, &no_columns)?.data)
 }
 
 fn table_or_value(
@@ -98,7 +103,7 @@ fn table_or_value(
                 alias: None,
                 sample: None,
             };
-            return context.plan(derived).map(encode::plan);
+            return context.plan(derived).and_then(carry).map(encode::plan);
         }
         _ => return constant(function, value, context),
     };
@@ -108,7 +113,7 @@ fn table_or_value(
     }
     // The SQL planner knows the CTEs, but of the session's tables only those named after a FROM.
     match context.plan(table) {
-        Ok(plan) => Ok(encode::plan(plan)),
+        Ok(plan) => carry(plan).map(encode::plan),
         Err(_) => Ok(encode::table(&context.object_name_to_table_reference(table_name)?)),
     }
 }

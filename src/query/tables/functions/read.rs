@@ -8,7 +8,7 @@ use datafusion::common::Result;
 use datafusion::execution::SessionState;
 
 use super::{Arguments, NamedArgsFunction};
-use crate::formats::correlator::{CorrelatorOptions, Kind, list_headers};
+use crate::formats::correlator::{CorrelatorOptions, Kind, list_headers, read_observables};
 use crate::formats::dataset::{ZarrOptions, list_arrays};
 use crate::query::settings::{Resources, storage};
 use crate::query::tables::builders::TableFormat;
@@ -17,7 +17,7 @@ use crate::query::tables::points::at_points;
 type Table = Result<Arc<dyn TableProvider>>;
 
 pub(crate) fn functions() -> Vec<NamedArgsFunction> {
-    let function = |name, call| NamedArgsFunction { name, takes_tables: false, call };
+    let function = NamedArgsFunction::of_paths;
     vec![
         function("read_correlators", |state, call| {
             open(TableFormat::Correlator(Kind::Correlators), state, call)
@@ -27,12 +27,13 @@ pub(crate) fn functions() -> Vec<NamedArgsFunction> {
             open(TableFormat::Correlator(Kind::Operators), state, call)
         }),
         function("read_headers", read_headers),
+        function("read_observables", observables),
         function("read_zarr", |state, call| open(TableFormat::ZARR, state, call)),
         function("read_netcdf", |state, call| open(TableFormat::ZARR, state, call)),
         function("read_hdf5", |state, call| open(TableFormat::ZARR, state, call)),
         function("list_arrays", arrays),
         function("zarr_arrays", arrays),
-        NamedArgsFunction { name: "at_points", takes_tables: true, call: at_points },
+        NamedArgsFunction::of_tables("at_points", at_points),
     ]
 }
 
@@ -46,6 +47,13 @@ fn read_headers(state: &SessionState, mut call: Arguments) -> Table {
     let storage = storage(state, call.named.take("anonymous")?)?;
     call.named.finish()?;
     table_of(storage.background.block_on(list_headers(&storage, &paths, &options))?)
+}
+
+fn observables(state: &SessionState, mut call: Arguments) -> Table {
+    let paths = call.paths()?;
+    let storage = storage(state, call.named.take("anonymous")?)?;
+    call.named.finish()?;
+    table_of(storage.background.block_on(read_observables(&storage, &paths))?)
 }
 
 fn arrays(state: &SessionState, mut call: Arguments) -> Table {

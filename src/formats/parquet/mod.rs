@@ -1,5 +1,7 @@
 //! Reads Parquet files as pieces of rows: each row group is one piece, or several if it is large.
 
+mod plain_doubles;
+
 use std::fs::File;
 use std::ops::Range;
 use std::sync::Arc;
@@ -167,11 +169,17 @@ impl OpenFile {
     ) -> Result<ArrayRef> {
         let (ParquetFile { location, version, .. }, span) =
             (&self.file, self.span(piece.group, field)?);
-        let Some(path) = location.local_path().filter(|_| !piece.is_whole_group) else {
+        if span.end > version.size {
+            return Err(damaged(location, "a column lies outside the file"));
+        }
+        let Some(path) = location.local_path() else {
             let fetched = FetchedRange { start: span.start, bytes: self.fetch(span).await? };
             meter.add(Counter::BytesRead, fetched.bytes.len());
             return self.decode(fetched, piece, field).map_err(|error| damaged(location, error));
         };
+        if piece.rows.start == 0 {
+            meter.add(Counter::BytesRead, (span.end - span.start) as usize);
+        }
         let handle = File::open(path).map_err(|error| location.problem(error))?;
         let values = self.decode(handle, piece, field);
         let now = location.version().await?;
@@ -186,6 +194,11 @@ impl OpenFile {
         piece: &RowGroupPiece,
         field: usize,
     ) -> ParquetResult<ArrayRef> {
+        if piece.is_whole_group
+            && let Some(chunk) = plain_doubles::chunk_of(&self.footer, piece.group, field)
+        {
+            return plain_doubles::read(bytes, chunk, piece.rows.len());
+        }
         let mut reader =
             ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, self.footer.clone())
                 .with_projection(ProjectionMask::roots(self.footer.parquet_schema(), [field]))

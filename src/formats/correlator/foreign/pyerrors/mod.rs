@@ -1,61 +1,14 @@
-//! Reads pyerrors' JSON: the means of some observables, and each configuration's deviations from them.
+//! Reads pyerrors' JSON as measurements: each is a mean plus a configuration's deviation from it.
+
+mod document;
+mod observables;
 
 use std::collections::{HashMap, HashSet};
 
-use serde::de::{Error, IgnoredAny};
-use serde::{Deserialize, Deserializer};
-use serde_json::Value;
-
+use self::document::{Entry, named_entries};
+pub(crate) use self::observables::read_observables;
 use super::{ElementSeries, MatrixElement, Operator};
 use crate::formats::correlator::probe::Probe;
-use crate::formats::json;
-
-#[derive(Deserialize)]
-struct Document {
-    #[serde(default)]
-    description: Value,
-    obsdata: Vec<Entry>,
-}
-
-#[derive(Deserialize)]
-struct Entry {
-    #[serde(rename = "type")]
-    kind: String,
-    #[serde(default)]
-    layout: String,
-    #[serde(default)]
-    tag: Value,
-    value: Vec<Number>,
-    #[serde(default)]
-    data: Vec<Ensemble>,
-    #[serde(default)]
-    cdata: Vec<IgnoredAny>,
-}
-
-#[derive(Deserialize)]
-struct Ensemble {
-    id: String,
-    replica: Vec<Replica>,
-}
-
-#[derive(Deserialize)]
-struct Replica {
-    name: String,
-    /// Each row begins with its configuration's number.
-    deltas: Vec<Vec<Number>>,
-}
-
-struct Number(f64);
-
-impl<'a> Deserialize<'a> for Number {
-    fn deserialize<D: Deserializer<'a>>(source: D) -> Result<Self, D::Error> {
-        let value = Value::deserialize(source)?;
-        let number = if value.is_null() { Some(f64::NAN) } else { json::float(&value) };
-        number
-            .map(Self)
-            .ok_or_else(|| D::Error::custom(format!("expected a number, found {value}")))
-    }
-}
 
 pub(super) fn looks_like_pyerrors(start: &[u8]) -> bool {
     [&b"\"obsdata\""[..], b"\"pyerrors"]
@@ -63,58 +16,19 @@ pub(super) fn looks_like_pyerrors(start: &[u8]) -> bool {
         .any(|word| memchr::memmem::find(start, word).is_some())
 }
 
-/// Parses a document. If it has several entries, each is a channel, named by its key in a dictionary, by
-/// its tag, or else by its number.
 pub(super) fn parse(text: &[u8]) -> Result<Vec<ElementSeries>, String> {
-    let Document { description, obsdata: entries } = json::parse_as(text)?;
-    let mut keys = HashMap::new();
-    find_keys(&description["OBSDICT"], "", &mut keys);
-    let tags: Vec<_> = entries.iter().filter_map(|entry| tag_of(&entry.tag)).collect();
-    let has_tags = tags.iter().collect::<HashSet<_>>().len() == entries.len();
     let mut all_series = Vec::new();
-    for (number, entry) in entries.iter().enumerate() {
-        let channel = if has_tags { tags[number].to_owned() } else { number.to_string() };
-        let series = entry.series(keys.remove(&number).or((entries.len() > 1).then_some(channel)));
+    for (number, (channel, entry)) in named_entries(text)?.into_iter().enumerate() {
+        let series = entry.series(channel);
         all_series.extend(series.map_err(|cause| format!("entry {number} of obsdata: {cause}"))?);
     }
     Ok(all_series)
 }
 
-/// Finds the path of keys to each entry of a dictionary, in which a text such as `DICTOBS3` stands for an entry.
-fn find_keys(item: &Value, path: &str, keys: &mut HashMap<usize, String>) {
-    let below = |key: &dyn std::fmt::Display| {
-        if path.is_empty() { key.to_string() } else { format!("{path}/{key}") }
-    };
-    match item {
-        Value::Object(items) => {
-            items.iter().for_each(|(key, item)| find_keys(item, &below(key), keys))
-        }
-        Value::Array(items) => {
-            items.iter().zip(0_usize..).for_each(|(item, key)| find_keys(item, &below(&key), keys))
-        }
-        _ => {
-            let number = item.as_str().and_then(|text| text.strip_prefix("DICTOBS")?.parse().ok());
-            keys.extend(number.map(|number| (number, path.to_owned())));
-        }
-    }
-}
-
-/// The text of an entry's tag. A `Corr` keeps its own tag last in a list.
-fn tag_of(tag: &Value) -> Option<&str> {
-    let list = tag.get("tag").unwrap_or(tag);
-    list.as_array()
-        .and_then(|tags| tags.last())
-        .unwrap_or(list)
-        .as_str()
-        .filter(|tag| *tag != "None")
-}
-
 impl Entry {
     /// The numbers of times and of operators.
     fn shape(&self) -> Result<(usize, usize), String> {
-        let lens = self.layout.split(',').map(str::trim).filter(|len| !len.is_empty());
-        let lens: Vec<usize> = lens.map(|len| len.parse().unwrap_or(0)).collect();
-        let (times, operators) = match lens[..] {
+        let (times, operators) = match self.lens()[..] {
             [] => (1, 1),
             [times] | [times, 1] => (times, 1),
             [rows, columns] if rows == columns => (1, rows),
@@ -141,10 +55,10 @@ impl Entry {
             let ids = Vec::from_iter(self.data.iter().map(|ensemble| ensemble.id.as_str()));
             return Err(match ids[..] {
                 [only] => format!(
-                    "its error comes not only from the ensemble {only}, but also from inputs such as a renormalisation constant, and that part would be lost. Save it without those factors"
+                    "its error comes not only from the ensemble {only}, but also from inputs such as a renormalisation constant, and that part would be lost. read_observables reads it whole"
                 ),
                 _ => format!(
-                    "it has no measurements of its own: it depends on the ensembles [{}] and on {} covariance matrices",
+                    "it has no measurements of its own: it depends on the ensembles [{}] and on {} covariance matrices. read_observables reads it whole",
                     ids.join(", "),
                     self.cdata.len()
                 ),
@@ -175,29 +89,6 @@ impl Entry {
             }
         }
         Ok(all_series)
-    }
-}
-
-impl Replica {
-    /// The name as `ensemble|replica`. Older files leave the bar out.
-    fn full_name(&self, ensemble: &str) -> String {
-        match self.name.strip_prefix(ensemble) {
-            _ if self.name.contains('|') || self.name == ensemble => self.name.clone(),
-            rest => format!("{ensemble}|{}", rest.unwrap_or(&self.name)),
-        }
-    }
-
-    fn bins(&self, values: usize) -> Result<Vec<i32>, String> {
-        let bin = |row: &Vec<Number>| match row.split_first() {
-            Some((Number(bin), rest)) if rest.len() == values && f64::from(*bin as i32) == *bin => {
-                Ok(*bin as i32)
-            }
-            _ => Err(format!(
-                "replica '{}' is ragged: each row needs a whole number and {values} deviations",
-                self.name
-            )),
-        };
-        self.deltas.iter().map(bin).collect()
     }
 }
 
@@ -243,12 +134,19 @@ fn split_by_file(probes: &[Probe], files: &mut [Vec<ElementSeries>]) {
     {
         return;
     }
+    for (name, series) in file_names(probes).into_iter().zip(files) {
+        series.iter_mut().for_each(|series| series.prefix_channel(&name));
+    }
+}
+
+/// The files' names without their endings, or their paths if those names are not distinct.
+fn file_names(probes: &[Probe]) -> Vec<String> {
     let stem = |probe: &Probe| {
         probe.place.file_name().trim_end_matches(".gz").trim_end_matches(".json").to_owned()
     };
     let are_distinct = probes.iter().map(stem).collect::<HashSet<_>>().len() == probes.len();
-    for (probe, series) in probes.iter().zip(files) {
-        let name = if are_distinct { stem(probe) } else { probe.place.to_string() };
-        series.iter_mut().for_each(|series| series.prefix_channel(&name));
-    }
+    probes
+        .iter()
+        .map(|probe| if are_distinct { stem(probe) } else { probe.place.to_string() })
+        .collect()
 }
