@@ -27,8 +27,9 @@ def measurements() -> Iterator[Any]:
 
 def correlate(operators: Any) -> Any:
     """`[i, j, t]`, summed over configurations and time origins as in real files."""
-    sources = operators.reshape(-1, SIZE).T
-    sinks = (np.roll(operators, -t, axis=1).reshape(-1, SIZE) for t in range(LT // 2 + 1))
+    size = operators.shape[-1]
+    sources = operators.reshape(-1, size).T
+    sinks = (np.roll(operators, -t, axis=1).reshape(-1, size) for t in range(LT // 2 + 1))
     matrix = np.stack([sources @ sink for sink in sinks], axis=-1)
     return (matrix + matrix.transpose(1, 0, 2)) / 2
 

@@ -40,13 +40,12 @@ WORK: dict[str, tuple[str, Callable[[Any], Any]]] = {
 def serve(folder: Path, requests: list[str]) -> str:
     """Starts a server that notes each request, and gives its URL."""
 
-    @web.middleware
     async def late(request: web.Request, handler: Any) -> Any:
         requests.append(f"{request.method} {request.path}")
         await asyncio.sleep(DELAY_S)
         return await handler(request)
 
-    app = web.Application(middlewares=[late])
+    app = web.Application(middlewares=[web.middleware(late)])
     app.router.add_static("/", folder)
     loop, runner = asyncio.new_event_loop(), web.AppRunner(app, access_log=None)
     loop.run_until_complete(runner.setup())

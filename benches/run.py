@@ -18,6 +18,7 @@ import remote
 import states
 import stored_rows
 import stores
+import study
 import workloads
 from harness import Bench
 
@@ -35,6 +36,7 @@ PARTS = {
     "chunks": (stores.many_chunks, []),
     "netcdf": (netcdf.queries, ["weather"]),
     "masses": (masses.fits, ["ensemble", "large_ensemble"]),
+    "study": (study.queries, ["ensemble", "study"]),
     "states": (states.fits, []),
     "observables": (observables.work, []),
     "parquet": (exports.parquet, ["ensemble", "large_ensemble"]),

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import make_ensemble
+import make_study
 import make_weather
 import numpy as np
 import xarray as xr
@@ -26,6 +27,7 @@ WORKLOADS: dict[str, tuple[str, Callable[[Path], None]]] = {
     "ensemble": ("scale1", lambda folder: make_ensemble.write(folder, 150)),
     "large_ensemble": ("scale10", lambda folder: make_ensemble.write(folder, 1500)),
     "stores": ("scale1", write_stores),
+    "study": ("scale1", make_study.write),
     "weather": ("scale1", make_weather.write),
     "long_weather": ("scale10", make_weather.write_ten_times),
 }

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 
 use latticeql::{CorrelatorTable, ZarrTable};
 
-use self::tables::{Files, read};
+use self::tables::{Files, query, read};
 
 type Target = fn(&[u8]);
 
@@ -22,6 +22,8 @@ static TARGET: LazyLock<Target> =
         "netcdf" | "hdf5" => array_file,
         "references" => references,
         "foreign" => foreign_file,
+        "layout" => laid_out_file,
+        "columns" => columns_file,
         "splitter" => statements::split,
         other => panic!("there is no target '{other}'"),
     });
@@ -60,6 +62,25 @@ fn foreign_file(input: &[u8]) {
         _ => table,
     };
     read(table.open(files.session()), &files);
+}
+
+/// A byte that chooses the options, lines with the layouts of the header and the record, then the file.
+fn laid_out_file(input: &[u8]) {
+    let Some((choice, rest)) = input.split_first() else { return };
+    let Some((header, rest)) = first_line(rest) else { return };
+    let Some((record, file)) = first_line(rest) else { return };
+    let [header, record] = [header, record].map(|layout| layout.replace('\'', "''"));
+    let (endian, fortran, partial) =
+        (["little", "big"][usize::from(choice & 1)], choice & 2 != 0, choice & 4 != 0);
+    query(&format!(
+        "read_binary('{}', header => '{header}', record => '{record}', endian => '{endian}', fortran => {fortran}, partial => {partial})",
+        Files::new([("file", file)]).url("file")
+    ));
+}
+
+/// A table of numbers in text.
+fn columns_file(input: &[u8]) {
+    query(&format!("read_columns('{}')", Files::new([("file", input)]).url("file")));
 }
 
 /// A NetCDF or HDF5 file.

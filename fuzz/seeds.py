@@ -38,6 +38,28 @@ def text() -> Seeds:
             yield from (bytes([choice + flags]) + content for flags in (0, 4, 8))
 
 
+def layout() -> Seeds:
+    header = b"n i4, _ V2, sizes u1[2], name S4\n"
+    record = b"nc i4, c f4[t = (n + 1) // 2, mu = sizes[1]]; z >c8[mu], _ i2[n % 2]\n"
+    for choice in range(8):
+        order = "<>"[choice & 1]
+        parts = [np.array(3, f"{order}i4").tobytes() + b"..\x02\x01run1", bytes(20), bytes(18)]
+        if choice & 2:
+            marks = [np.array(len(part), f"{order}i4").tobytes() for part in parts]
+            parts = [mark + part + mark for mark, part in zip(marks, parts, strict=True)]
+        yield bytes([choice]) + header + record + b"".join(parts + parts[1:])
+
+
+def columns() -> Seeds:
+    tables = [
+        "# t E\n1 1.5D-03 ! note\n2 NaN\n",
+        'Run 1\r\n"a";"b"\r\n1;0,25\r\n;NA',
+        ",0,1\n0,1,.5\n",
+    ]
+    for table in tables:
+        yield from (table.encode(), table.encode("utf-16"), gzip.compress(table.encode()))
+
+
 def metadata() -> Seeds:
     field = (("t", "x"), np.ones((2, 2), "i2"), {"scale_factor": 0.5, "missing_value": 7})
     times = ("t", [0, 1], {"units": "days since 2000-01-01", "calendar": "noleap"})
@@ -192,6 +214,8 @@ TARGETS: list[tuple[Callable[[], Seeds], str]] = [
     (hdf5, "formats/netcdf/hdf5/*.rs"),
     (references, "formats/references/*.rs"),
     (foreign, "formats/correlator/foreign/*.rs"),
+    (layout, "formats/binary/*.rs"),
+    (columns, "formats/columns/*.rs"),
 ]
 
 

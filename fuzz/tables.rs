@@ -27,6 +27,14 @@ static SESSION: LazyLock<SessionState> = LazyLock::new(|| {
     SessionContext::new_with_config(SessionConfig::new().with_target_partitions(1)).state()
 });
 
+/// For the readers that only SQL reaches. It sees the same files.
+static WITH_FUNCTIONS: LazyLock<SessionContext> = LazyLock::new(|| {
+    let ctx =
+        SessionContext::new_with_config_rt(SESSION.config().clone(), SESSION.runtime_env().clone());
+    latticeql::register(&ctx).unwrap();
+    ctx
+});
+
 /// The files that the session sees, until the next are made.
 pub struct Files(&'static SessionState);
 
@@ -64,4 +72,16 @@ pub fn read(opening: impl Future<Output = Result<Arc<dyn TableProvider>>>, files
             }
         }
     });
+}
+
+/// Reads the first rows of a table function.
+pub fn query(call: &str) {
+    let sql = format!("SELECT * FROM {call} LIMIT {ROWS}");
+    let batches = RUNTIME.block_on(async { WITH_FUNCTIONS.sql(&sql).await?.collect().await });
+    if let Err(error) = &batches {
+        assert!(!error.to_string().contains("panicked"), "{error}");
+    }
+    for column in batches.iter().flatten().flat_map(|batch| batch.columns()) {
+        column.to_data().validate_full().unwrap();
+    }
 }

@@ -29,3 +29,8 @@ SELECT blocking, avg(vac_exp) FROM 'vev.zarr' WHERE mc_time <= 20 GROUP BY block
 SELECT * FROM effective_mass(corr, vev, ts => 1, variant => 'cosh') WHERE t < 5;
 
 SELECT value AS fitted_mass, error, $MASS AS true_mass FROM fit_mass(corr, vev, tmin => 1, tmax => 5);
+
+-- A name in braces becomes a column, so a whole study is one table. Only the scalar channel has VEVs.
+SELECT ensemble, channel, format_error(value, error) AS mass
+FROM fit_mass('glue/{ensemble}/corr{channel}.dat*', (SELECT '0RPpR' AS channel, * FROM read_vevs('glue/{ensemble}/avac0.dat*')),
+  by => ['ensemble', 'channel'], tmin => 1, tmax => 3);

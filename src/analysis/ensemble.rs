@@ -140,7 +140,8 @@ impl Ensemble {
             let cells: usize = axes.iter().map(|&axis| rows.selection.extent(axis)).product();
             rows.is_dense && axes.len() == 4 && cells == rows.selection.cells()
         };
-        let mut dense = GridRows::of(&state, frame.logical_plan()).await?.filter(has_four_axes);
+        let mut dense =
+            GridRows::with_indices(&state, frame.logical_plan(), 4).await?.filter(has_four_axes);
         let (mut axes, mut ranks) = (Vec::new(), Vec::<Vec<_>>::new());
         for (column, name) in COLUMNS[..4].iter().enumerate() {
             let stored = dense.as_ref().and_then(|rows| {

@@ -15,7 +15,7 @@ use crate::formats::correlator::FIELDS;
 use crate::formats::dataset::{ATTRIBUTES_KEY, DimensionSet, LEFT_OUT_KEY, Stores};
 use crate::grid::{Column, Grid, Metadata, Positions};
 use crate::query::bind::view::GridView;
-use crate::query::{GridTable, RowTable};
+use crate::query::{GridTable, KeyedTable, RowTable};
 use crate::session::table_names;
 use crate::storage::Location;
 
@@ -61,7 +61,9 @@ pub(super) async fn list(ctx: &SessionContext) -> Result<RecordBatch> {
         let grid = table.downcast_ref::<GridTable>().map(|table| table.grid().source().name());
         let rows =
             table.downcast_ref::<RowTable>().map(|table| Location::describe(&table.locations()));
-        grid.or(rows).unwrap_or_default()
+        let keyed =
+            table.downcast_ref::<KeyedTable>().map(|table| Location::describe(&table.locations()));
+        grid.or(rows).or(keyed).unwrap_or_default()
     };
     Ok(RecordBatch::try_from_iter([
         ("table", text(tables.iter().map(|(name, _)| name))),

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::failure::{Failure, Outcome};
 use super::shell::Shell;
-use super::simulate::{MASSES, write_ensemble};
+use super::simulate::{self, MASSES};
 use crate::session::splitter::statements;
 
 const SCRIPT: &str = include_str!("../../sql/demo.sql");
@@ -26,7 +26,7 @@ pub(super) async fn run(shell: &mut Shell, dir: Option<PathBuf>) -> Outcome {
     prepare(folder).map_err(|error| Failure::Error(format!("{}: {error}", folder.display())))?;
     writeln!(
         io::stdout(),
-        "-- Simulated an ensemble whose lowest mass is {} in {}",
+        "-- Simulated an ensemble whose lowest mass is {}, and a study of four more, in {}",
         MASSES[0],
         folder.display()
     )?;
@@ -55,5 +55,5 @@ fn prepare(folder: &Path) -> io::Result<()> {
         ));
     }
     std::fs::write(folder.join(MARKER), "")?;
-    write_ensemble(folder)
+    simulate::write_all(folder)
 }

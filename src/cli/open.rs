@@ -29,7 +29,7 @@ use crate::query::settings::storage;
 use crate::query::tables::by_url::registered_url;
 use crate::session::lexer::is_keyword;
 use crate::session::table_names;
-use crate::storage::redact;
+use crate::storage::{Keyed, redact};
 
 pub(super) async fn run(shell: &Shell, paths: &[String]) -> Outcome {
     let (ctx, mut runs) = (shell.session.context(), Vec::new());
@@ -64,8 +64,8 @@ async fn open(ctx: &SessionContext, path: &str) -> Result<Arc<dyn TableProvider>
     {
         return TableFormat::ZARR.open(&state, paths, Options::new("read_zarr")).await;
     }
-    let files =
-        list_headers(&storage(&state, None)?, &paths, &CorrelatorOptions::default()).await?;
+    let files = storage(&state, None)?.expand(&paths).await?.into_items();
+    let files = list_headers(files, &CorrelatorOptions::default()).await?;
     let first = |column: &str| {
         let cells = files.column_by_name(column)?.as_string_opt::<i32>()?;
         cells.is_valid(0).then(|| cells.value(0))
@@ -85,7 +85,7 @@ async fn open(ctx: &SessionContext, path: &str) -> Result<Arc<dyn TableProvider>
 /// output any name.
 async fn holds_arrays(state: &SessionState, path: &str) -> bool {
     let Ok(storage) = storage(state, None) else { return false };
-    match storage.expand(&[path.to_owned()]).await.as_deref() {
+    match storage.expand(&[path.to_owned()]).await.map(Keyed::into_items).as_deref() {
         Ok([first, ..]) => starts_like_netcdf(first).await,
         _ => false,
     }

@@ -17,11 +17,10 @@ use serde::{Deserialize, Serialize};
 
 use super::Codecs;
 use crate::formats::Origin;
-use crate::formats::correlator::{CorrelatorOptions, Kind};
-use crate::formats::dataset::ZarrOptions;
 use crate::grid::ops::SmallTable;
 use crate::query::bind::view::is_grid;
 use crate::query::partitioned_task::{PartitionedTask, Portion};
+use crate::query::tables::builders::FileReader;
 use crate::query::{ComputedTable, DerivedTable, GridTable, RowTable};
 use crate::storage::{Address, Location};
 
@@ -46,17 +45,11 @@ pub(super) enum TableDescription {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Files {
-    pub reader: FileReader,
+    pub reader: Box<FileReader>,
     pub places: Vec<Address>,
     /// For each location, text that changes with its content.
     pub versions: Vec<String>,
     pub is_grid: bool,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) enum FileReader {
-    Correlator(Kind, CorrelatorOptions),
-    Zarr(ZarrOptions),
 }
 
 /// A protobuf message as text.
@@ -144,6 +137,8 @@ pub(super) fn files_of(table: &dyn TableProvider) -> Result<Files> {
         (FileReader::Correlator(rows.kind, rows.options.clone()), rows.identities())
     } else if let Some(Origin::Binary(files)) = origin {
         (FileReader::Correlator(files.kind, files.options.clone()), files.identities())
+    } else if let Some(Origin::LaidOut(files)) = origin {
+        (FileReader::Binary(files.options.clone()), files.identities())
     } else if let Some(Origin::Zarr(stores)) = origin {
         (FileReader::Zarr(stores.options.clone()), stores.identities())
     } else {
@@ -158,7 +153,7 @@ pub(super) fn files_of(table: &dyn TableProvider) -> Result<Files> {
     };
     let locations = identities.iter().map(address).collect::<Result<_>>()?;
     Ok(Files {
-        reader,
+        reader: Box::new(reader),
         places: locations,
         versions: identities.into_iter().map(|(_, version)| version).collect(),
         is_grid: grid.is_some(),

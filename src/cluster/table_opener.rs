@@ -17,16 +17,14 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use super::Codecs;
-use super::describe::{
-    Blob, FileReader, Files, TableDescription, files_of, tables_of, with_tables,
-};
+use super::describe::{Blob, Files, TableDescription, files_of, tables_of, with_tables};
 use super::scan::DescribedTable;
 use crate::errors::{message, problem};
-use crate::formats::{correlator, dataset};
 use crate::grid::ops::SmallTable;
 use crate::query::partitioned_task::{PartitionedTask, QUERY_TASK, Task};
-use crate::query::settings::{Resources, Settings, storage};
-use crate::query::{DerivedTable, GridTable, table_of_files};
+use crate::query::settings::{Resources, Settings};
+use crate::query::tables::builders::ReadContext;
+use crate::query::{DerivedTable, GridTable};
 
 const TASKS: [Task; 4] =
     [QUERY_TASK, crate::export::WRITE_PARQUET, crate::analysis::PASS, crate::analysis::CONNECTED];
@@ -99,22 +97,9 @@ impl TableOpener {
 }
 
 async fn open(files: &Files, state: &SessionState) -> Result<Arc<dyn TableProvider>> {
-    let (storage, chunks) = (storage(state, None)?, Resources::of(state).chunks.clone());
-    let locations = files
-        .places
-        .iter()
-        .map(|address| storage.locate_address(address))
-        .collect::<Result<_>>()?;
-    match &files.reader {
-        FileReader::Zarr(options) => {
-            Ok(Arc::new(GridTable::new(dataset::open(locations, options, chunks, &storage).await?)))
-        }
-        FileReader::Correlator(kind, options) => table_of_files(
-            *kind,
-            options,
-            correlator::open(*kind, locations, options, chunks, &storage, None).await?,
-        ),
-    }
+    let context = ReadContext::new(state, None)?.beyond_statement();
+    let locations = files.places.iter().map(|address| context.storage.locate_address(address));
+    files.reader.open_as_one(locations.collect::<Result<_>>()?, &context).await
 }
 
 /// Pins a table as it is now, and fails unless that is how it was planned.

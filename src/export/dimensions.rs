@@ -2,7 +2,9 @@
 
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::Field;
-use datafusion::common::{Result, plan_err};
+use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{Dependency, Result, plan_err};
+use datafusion::logical_expr::LogicalPlan;
 
 use crate::formats::dataset::COORDINATE_KEY;
 use crate::grid::from_rows::CellNumbering;
@@ -48,6 +50,17 @@ pub(super) fn chosen_dims(names: &[&str], dims: Option<&[String]>) -> Result<Opt
         }
     }
     Ok(dims.map(|_| columns))
+}
+
+/// Sets of columns that are known to tell a query's rows apart, as the keys of its groups do.
+pub(super) fn unique_keys(query: &LogicalPlan) -> impl Iterator<Item = Vec<usize>> {
+    // A row's number is a key too, and no dimension.
+    let has_window =
+        query.exists(|step| Ok(matches!(step, LogicalPlan::Window(_)))).unwrap_or(true);
+    let keys = query.schema().functional_dependencies().iter();
+    let unique =
+        keys.filter(move |dependency| dependency.mode == Dependency::Single && !has_window);
+    unique.map(|dependency| dependency.source_indices.clone()).filter(|keys| !keys.is_empty())
 }
 
 /// The dimension that a column is.

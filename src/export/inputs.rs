@@ -10,7 +10,7 @@ use datafusion::logical_expr::LogicalPlan;
 
 use crate::formats::Origin;
 use crate::query::rules::reach::is_our_table;
-use crate::query::{ComputedTable, DerivedTable, GridTable, PointsTable, RowTable};
+use crate::query::{ComputedTable, DerivedTable, GridTable, KeyedTable, PointsTable, RowTable};
 use crate::storage::Location;
 use crate::warnings::warning;
 
@@ -38,8 +38,10 @@ impl StatementInputs {
             let Ok(table) = source_as_provider(&scan.source) else {
                 return Ok(TreeNodeRecursion::Continue);
             };
-            self.reads_our_table |=
-                table.is::<GridTable>() || table.is::<RowTable>() || table.is::<ComputedTable>();
+            self.reads_our_table |= table.is::<GridTable>()
+                || table.is::<RowTable>()
+                || table.is::<KeyedTable>()
+                || table.is::<ComputedTable>();
             self.reads_our_data |= is_our_table(table.as_ref());
             self.tables.push((table.schema(), left_out(table.as_ref())));
             if let Some(table) = table.downcast_ref::<GridTable>() {
@@ -47,6 +49,8 @@ impl StatementInputs {
                     Origin::of(&table.grid()).map(Origin::locations).unwrap_or_default().to_vec(),
                 );
             } else if let Some(table) = table.downcast_ref::<RowTable>() {
+                self.places.extend(table.locations());
+            } else if let Some(table) = table.downcast_ref::<KeyedTable>() {
                 self.places.extend(table.locations());
             } else if let Some(table) = table.downcast_ref::<ComputedTable>() {
                 table.inputs().iter().try_for_each(|input| self.add(input))?;

@@ -1,6 +1,7 @@
 //! Hive partition columns, which a Parquet file has in its folders' names, as in `time=3/`.
 
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::common::ScalarValue;
 use percent_encoding::percent_decode_str;
 
 use crate::grid::Metadata;
@@ -34,6 +35,16 @@ pub(crate) fn columns_from_metadata(metadata: &Metadata) -> Vec<Field> {
 pub(crate) fn value_in_path(path: &str, column: &str) -> Option<String> {
     let folders = path.rsplit('/').skip(1).map(|part| percent_decode_str(part).decode_utf8_lossy());
     folders.filter_map(|part| Some(part.strip_prefix(column)?.strip_prefix('=')?.to_owned())).next()
+}
+
+/// The value that a folder's text gives a column.
+pub(crate) fn parse_value(text: &str, column: &Field) -> Result<ScalarValue, String> {
+    let (name, data_type) = (column.name(), column.data_type());
+    let value = match text {
+        NULL_KEY => ScalarValue::try_new_null(data_type),
+        _ => ScalarValue::try_from_string(text.to_owned(), data_type),
+    };
+    value.map_err(|_| format!("its folder gives {name} as '{text}', which is no {data_type}"))
 }
 
 /// The numeric type that prints its values exactly as these texts, if there is one.

@@ -133,6 +133,15 @@ impl Options {
         }
     }
 
+    /// Gives an option a value, in place of any that it has.
+    pub fn set(&mut self, name: &str, value: Value) {
+        self.values.insert(name.to_lowercase(), value);
+    }
+
+    pub fn is_list(&self, name: &str) -> bool {
+        matches!(self.values.get(name), Some(Value::List(_)))
+    }
+
     pub fn take<T: FromValue>(&mut self, name: &'static str) -> Result<Option<T>> {
         self.known.push(name);
         let Some(value) = self.values.remove(name) else { return Ok(None) };

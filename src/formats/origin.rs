@@ -2,6 +2,7 @@
 
 use std::any::Any;
 
+use super::binary::LaidOutFiles;
 use super::correlator::BinaryFiles;
 use super::dataset::Stores;
 use super::memory::{LoadedFiles, MemoryArrays};
@@ -11,6 +12,7 @@ use crate::storage::Location;
 #[derive(Clone, Copy)]
 pub(crate) enum Origin<'a> {
     Binary(&'a BinaryFiles),
+    LaidOut(&'a LaidOutFiles),
     Zarr(&'a Stores),
     Loaded(&'a LoadedFiles),
 }
@@ -19,14 +21,17 @@ impl<'a> Origin<'a> {
     /// The grid's origin, or `None` if the grid is not stored in files.
     pub fn of(grid: &'a Grid) -> Option<Self> {
         let source = grid.source().as_ref() as &dyn Any;
-        let stored =
-            source.downcast_ref().map(Self::Binary).or(source.downcast_ref().map(Self::Zarr));
+        let binary = source.downcast_ref().map(Self::Binary);
+        let stored = binary
+            .or(source.downcast_ref().map(Self::LaidOut))
+            .or(source.downcast_ref().map(Self::Zarr));
         stored.or_else(|| source.downcast_ref::<MemoryArrays>()?.files.as_ref().map(Self::Loaded))
     }
 
     pub fn locations(self) -> &'a [Location] {
         match self {
             Self::Binary(files) => &files.locations,
+            Self::LaidOut(files) => &files.locations,
             Self::Zarr(stores) => &stores.locations,
             Self::Loaded(files) => &files.locations,
         }

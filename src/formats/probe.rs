@@ -17,20 +17,28 @@ pub(crate) struct Probe {
 }
 
 impl Probe {
+    /// Refuses a file that is plainly in a format for another reader.
     pub async fn new(place: Location) -> Result<Self> {
+        let probe = Self::of_any_file(place).await?;
+        match Signature::of(&probe.first_bytes) {
+            Some(Signature::Unsupported(name)) => {
+                Err(probe.place.problem(unsupported_format(name)))
+            }
+            Some(Signature::Classic) => {
+                Err(probe.place.problem("is a NetCDF file. Read it with read_netcdf"))
+            }
+            _ => Ok(probe),
+        }
+    }
+
+    pub async fn of_any_file(place: Location) -> Result<Self> {
         let missing = || place.problem("no such file");
         let version = place.version().await?.ok_or_else(missing)?;
         let (start, version) = match version.size.min(FIRST_BYTES) {
             0 => (Bytes::new(), version),
             len => place.read(&FileRange::Range(0..len)).await?.ok_or_else(missing)?,
         };
-        match Signature::of(&start) {
-            Some(Signature::Unsupported(name)) => Err(place.problem(unsupported_format(name))),
-            Some(Signature::Classic) => {
-                Err(place.problem("is a NetCDF file. Read it with read_netcdf"))
-            }
-            _ => Ok(Self { place, version, first_bytes: start }),
-        }
+        Ok(Self { place, version, first_bytes: start })
     }
 
     #[cfg(feature = "cluster")]

@@ -227,12 +227,17 @@ impl Placement {
 
     /// The stored cells, if they are one unbroken range that comes in the tile's order.
     pub fn contiguous(&self) -> Option<Range<usize>> {
+        self.contiguous_bytes(1)
+    }
+
+    /// Like [`Self::contiguous`], if the strides count bytes and a cell has `width` of them.
+    pub fn contiguous_bytes(&self, width: usize) -> Option<Range<usize>> {
         let unbroken = match &self.dims[..] {
             [] => true,
-            [Dim::Strided(dim)] => dim.source_stride == 1 && dim.positions.runs().len() == 1,
+            [Dim::Strided(dim)] => dim.source_stride == width && dim.positions.runs().len() == 1,
             _ => false,
         };
-        unbroken.then_some(self.source..self.source + self.cells)
+        unbroken.then_some(self.source..self.source + self.cells * width)
     }
 
     /// Loads a value from each cache line of the stored cells. The processor then waits for many lines at once,

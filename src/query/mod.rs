@@ -18,8 +18,6 @@ pub use prepared::Prepared;
 pub(crate) use scan::in_order::{execute_in_order, in_order_plan, plan_of_stream, stream_of};
 #[cfg(feature = "cli")]
 pub(crate) use tables::builders::TableFormat;
-#[cfg(feature = "cluster")]
-pub(crate) use tables::builders::table_of_files;
 pub use tables::builders::{ArrayTable, CorrelatorTable, ZarrTable};
 pub(crate) use tables::computed::ComputedTable;
 pub(crate) use tables::derived::DerivedTable;
@@ -27,6 +25,8 @@ pub(crate) use tables::factory::factories;
 pub(crate) use tables::grid::GridTable;
 #[cfg(feature = "cluster")]
 pub(crate) use tables::grid::grid_pushdown;
+pub(crate) use tables::input_files::InputFiles;
+pub(crate) use tables::keyed::KeyedTable;
 pub(crate) use tables::points::PointsTable;
 pub(crate) use tables::rows::RowTable;
 

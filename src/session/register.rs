@@ -10,7 +10,7 @@ use super::rebuild::rebuild;
 use crate::query::observables;
 use crate::query::rules::{self, workarounds};
 use crate::query::settings::{Resources, Settings};
-use crate::query::tables::{by_url, functions};
+use crate::query::tables::{by_url, functions, keyed};
 use crate::{analysis, export, query, validate};
 
 /// Adds latticeql to a host's session.
@@ -39,7 +39,10 @@ pub(crate) fn register_with(ctx: &SessionContext, resources: Resources) -> Resul
     let logical = rules::with_our_optimizers(state.optimizers(), reach);
     let physical = workarounds::with_physical_workarounds(state.physical_optimizers(), reach);
     rebuild(&mut state, |mut builder| {
-        builder.analyzer().get_or_insert_default().rules.insert(0, Arc::new(observables::Carry));
+        let analyzer = builder.analyzer().get_or_insert_default();
+        analyzer
+            .rules
+            .splice(..0, [Arc::new(keyed::ExpandKeys) as _, Arc::new(observables::Carry) as _]);
         builder.with_optimizer_rules(logical).with_physical_optimizer_rules(physical)
     });
     state.config_mut().set_extension(Arc::new(resources));

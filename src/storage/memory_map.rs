@@ -36,6 +36,11 @@ impl Drop for RegisteredMap {
     }
 }
 
+/// Whether tables should stop keeping further maps. Linux allows a process 65,530 by default.
+pub(crate) fn has_many_maps() -> bool {
+    MAPS.lock().len() > 16 << 10
+}
+
 /// Maps the first `len` bytes of a file. The map holds no file descriptor, and lives as long as any
 /// slice of it. `is_lost` is set if its bytes have had to be replaced by zeros.
 pub(crate) fn map(
@@ -48,7 +53,7 @@ pub(crate) fn map(
         return Err(io::ErrorKind::UnexpectedEof.into());
     }
     // SAFETY: the map is read-only and lies within the file, as just checked. Its bytes are only
-    // ever read as `f64`, for which every bit pattern is valid, and never as lengths or offsets.
+    // ever copied or read as numbers, for which every bit pattern is valid, and never as lengths or offsets.
     // Readers look at the file again before they pass on anything made of them. What no check can
     // exclude is another process truncating the file meanwhile, which raises SIGBUS.
     let map = unsafe { MmapOptions::new().len(len).map(file)? };

@@ -30,11 +30,9 @@ impl OpenedFiles {
         self.0.lock().get_or_insert_default();
     }
 
-    pub(super) fn add_locations(&self, locations: &[Location]) {
+    pub(super) fn add_locations<'a>(&self, locations: impl Iterator<Item = &'a Location>) {
         if let Some(record) = &mut *self.0.lock() {
-            record
-                .paths
-                .extend(locations.iter().filter_map(Location::local_path).map(PathBuf::from));
+            record.paths.extend(locations.filter_map(Location::local_path).map(PathBuf::from));
         }
     }
 

@@ -9,8 +9,66 @@ use glob::{MatchOptions, Pattern};
 use url::Url;
 
 use super::remote::RemoteStore;
-use super::{Location, Storage, redact};
+use super::{Location, Storage, Template, leading_key, redact};
 use crate::errors::problem;
+
+/// What a pattern with `{name}` in it has matched.
+pub(crate) struct Keyed<T> {
+    pub names: Vec<String>,
+    /// Each match, after its value for each name.
+    pub matches: Vec<(Vec<String>, T)>,
+}
+
+impl<T> Keyed<T> {
+    fn without_keys(matches: Vec<T>) -> Self {
+        Self {
+            names: Vec::new(),
+            matches: matches.into_iter().map(|item| (vec![], item)).collect(),
+        }
+    }
+
+    pub fn into_items(self) -> Vec<T> {
+        self.matches.into_iter().map(|(_, item)| item).collect()
+    }
+
+    /// Puts the matches of equal values together, in the natural order of the values.
+    pub fn grouped(mut self) -> Keyed<Vec<T>> {
+        self.matches.sort_by(|(a, _), (b, _)| {
+            let orders = a.iter().zip(b).map(|(a, b)| natural_order(a, b));
+            orders.fold(Ordering::Equal, Ordering::then)
+        });
+        let mut groups = Vec::<(_, Vec<T>)>::new();
+        for (values, item) in self.matches {
+            match groups.last_mut() {
+                Some((last, items)) if *last == values => items.push(item),
+                _ => groups.push((values, vec![item])),
+            }
+        }
+        Keyed { names: self.names, matches: groups }
+    }
+
+    pub fn map<U>(self, mut change: impl FnMut(&[String], T) -> U) -> Keyed<U> {
+        let matches = self.matches.into_iter().map(|(values, item)| {
+            let changed = change(&values, item);
+            (values, changed)
+        });
+        Keyed { names: self.names, matches: matches.collect() }
+    }
+
+    /// Adds the matches of a pattern with the same names, in any order.
+    fn append(&mut self, other: Self) -> Option<()> {
+        let position = |name| other.names.iter().position(|candidate| candidate == name);
+        let order: Vec<_> = self.names.iter().map(position).collect::<Option<_>>()?;
+        (order.len() == other.names.len()).then_some(())?;
+        self.matches.extend(
+            other
+                .matches
+                .into_iter()
+                .map(|(values, item)| (order.iter().map(|at| values[*at].clone()).collect(), item)),
+        );
+        Some(())
+    }
+}
 
 impl Storage {
     /// The location that a path or URL names, with no wildcard expanded.
@@ -42,20 +100,52 @@ impl Storage {
     }
 
     /// Every pattern's matches in natural order, pattern after pattern. No match is an error.
-    pub async fn expand(&self, patterns: &[String]) -> Result<Vec<Location>> {
-        if patterns.is_empty() || patterns.iter().any(String::is_empty) {
+    pub async fn expand(&self, patterns: &[String]) -> Result<Keyed<Location>> {
+        let Some((first, others)) =
+            patterns.split_first().filter(|_| !patterns.contains(&String::new()))
+        else {
             return plan_err!("expected a path, a glob or a list of them, found an empty one");
+        };
+        let mut all = self.keyed_matches(first).await?;
+        for pattern in others {
+            all.append(self.keyed_matches(pattern).await?).ok_or_else(|| {
+                let cause = format!("has other names in braces than {}", redact(first));
+                problem(redact(pattern), cause)
+            })?;
         }
-        let mut locations = Vec::new();
-        for pattern in patterns {
-            let matches = self.matches(pattern).await?;
-            if matches.is_empty() {
-                return Err(problem(redact(pattern), "no file matches this pattern"));
+        self.opened.add_locations(all.matches.iter().map(|(_, location)| location));
+        Ok(all)
+    }
+
+    async fn keyed_matches(&self, pattern: &str) -> Result<Keyed<Location>> {
+        let written = self.matches(pattern).await;
+        let mut braces = pattern.match_indices('{').map(|(at, _)| at);
+        let found = match braces.find(|at| leading_key(&pattern[*at..]).is_some()) {
+            Some(first_key) if !exists(&written).await => {
+                self.template_matches(pattern, first_key).await?
             }
-            locations.extend(matches);
+            _ => Keyed::without_keys(written?),
+        };
+        match found.matches.is_empty() {
+            true => Err(problem(redact(pattern), "no file matches this pattern")),
+            false => Ok(found),
         }
-        self.opened.add_locations(&locations);
-        Ok(locations)
+    }
+
+    async fn template_matches(&self, pattern: &str, first_key: usize) -> Result<Keyed<Location>> {
+        if is_web(pattern) {
+            let cause = "no such file. A web server cannot be listed, as a name in braces needs";
+            return Err(problem(redact(pattern), cause));
+        }
+        let wildcard = pattern[..first_key].find(WILDCARDS).unwrap_or(first_key);
+        let (root, rest) = self.split_at_wildcard(pattern, wildcard)?;
+        let (template, mut matches) = (Template::new(rest), Vec::new());
+        for location in root.matches(&template.glob()).await? {
+            let below_root = location.name[root.name.len()..].trim_start_matches('/');
+            let values = template.keys_of(below_root).map_err(|cause| location.problem(cause))?;
+            matches.extend(values.map(|values| (values, location)));
+        }
+        Ok(Keyed { names: template.names, matches })
     }
 
     async fn matches(&self, pattern: &str) -> Result<Vec<Location>> {
@@ -67,12 +157,37 @@ impl Storage {
                 return Ok(vec![literal]);
             }
         }
+        let (root, rest) = self.split_at_wildcard(pattern, wildcard)?;
+        root.matches(rest).await
+    }
+
+    /// The last folder before a pattern's first wildcard, and the pattern below it.
+    fn split_at_wildcard<'a>(
+        &self,
+        pattern: &'a str,
+        wildcard: usize,
+    ) -> Result<(Location, &'a str)> {
         let (root, rest) = pattern.split_at(pattern[..wildcard].rfind('/').map_or(0, |at| at + 1));
         if root.ends_with("://") {
             return Err(problem(redact(pattern), "a bucket's name cannot hold a wildcard"));
         }
-        self.locate(root)?.matches(rest).await
+        Ok((self.locate(root)?, rest))
     }
+}
+
+/// Whether a pattern, with its braces as they are written, has found a file or a folder.
+async fn exists(matches: &Result<Vec<Location>>) -> bool {
+    let Ok([first, ..]) = matches.as_deref() else { return false };
+    if let Some(path) = first.local_path() {
+        return path.exists();
+    }
+    // A store on a web server shows only by its metadata.
+    for file in ["", "zarr.json", ".zgroup", ".zarray"].map(|key| first.child(key)) {
+        if matches!(file.version().await, Ok(Some(_))) {
+            return true;
+        }
+    }
+    first.entries().await.is_ok_and(|entries| !entries.is_empty())
 }
 
 impl Location {

@@ -22,11 +22,11 @@ use futures::TryStreamExt;
 use super::Check;
 use crate::errors::{message, problem};
 use crate::formats::correlator::{Kind, headers_batch};
-use crate::query::CorrelatorInput;
 use crate::query::rules::workarounds::{parse, plan_statement};
 use crate::query::settings::budget;
 use crate::query::settings::{InternalQuery, Settings, set_reads_often};
 use crate::query::tables::unnamed;
+use crate::query::{CorrelatorInput, InputFiles};
 
 /// The summaries, each as a table's name and its query.
 const BIN_TOTALS: (&str, &str) = ("bin_totals", include_str!("../../sql/bin_totals.sql"));
@@ -51,8 +51,11 @@ impl CheckedTables {
         correlators: CorrelatorInput,
         vevs: Option<CorrelatorInput>,
     ) -> Result<Self> {
-        let headers =
-            headers([Some(&correlators), vevs.as_ref()].into_iter().flatten().collect()).await?;
+        let correlators = correlators.expanded(&state)?;
+        let vevs = vevs.map(|vevs| vevs.expanded(&state)).transpose()?;
+        let inputs =
+            [&correlators].into_iter().chain(&vevs).map(|input| InputFiles::of(&state, input));
+        let headers = headers(inputs.collect::<Result<_>>()?).await?;
         let has_headers = headers.num_rows() > 0;
         let no_vevs =
             RecordBatch::new_empty(Arc::new(Schema::new(Kind::Vevs.fields().collect::<Vec<_>>())));
@@ -203,12 +206,12 @@ fn in_memory(rows: RecordBatch) -> Result<Arc<dyn TableProvider>> {
 /// Makes the table `headers`: the columns of `read_headers`, and three more. These are the file's `format`,
 /// its `position` in its table from 1, and whether the table is `whole`, that is, not a query over its
 /// files.
-async fn headers(inputs: Vec<&CorrelatorInput>) -> Result<RecordBatch> {
+async fn headers(inputs: Vec<InputFiles>) -> Result<RecordBatch> {
     let (mut rows, mut positions, mut whole) = (Vec::new(), Vec::new(), Vec::new());
     for input in inputs {
         let files = input.headers().await?;
         positions.extend((1..).take(files.len()));
-        whole.extend(files.iter().map(|row| row.file.is_some() && input.is_whole_table()));
+        whole.extend(files.iter().map(|row| row.file.is_some() && input.is_whole()));
         rows.extend(files);
     }
     let listed = headers_batch(&rows)?;

@@ -17,7 +17,7 @@ use super::ensembles::Ensembles;
 use super::{Check, CheckedTables};
 use crate::errors::{message, problem};
 use crate::grid::spawned;
-use crate::query::CorrelatorInput;
+use crate::query::{CorrelatorInput, InputFiles};
 
 /// One check is planned, on one core, while others run.
 const CHECKS_AT_ONCE: usize = 3;
@@ -72,12 +72,14 @@ impl Report {
         checks: &[Check],
     ) -> Result<Self> {
         let (ensembles, mut findings) =
-            (Ensembles::of(state, correlators, vevs).await?, Vec::<Finding>::new());
+            (Ensembles::of(state, correlators, vevs, &[]).await?, Vec::<Finding>::new());
         for group in &ensembles.groups {
             let found = Self::of_subject(ensembles.open(group).await?, checks).await?;
             for (number, mut finding) in found.into_iter().enumerate() {
                 if finding.status != Status::Skipped {
-                    finding.detail = finding.detail.map(|detail| format!("{group}{detail}"));
+                    finding.detail = finding
+                        .detail
+                        .map(|detail| format!("{}{detail}", ensembles.keys_of(group)));
                 }
                 match findings.get_mut(number) {
                     Some(earlier) => earlier.add(finding),
@@ -205,7 +207,7 @@ async fn describe(subject: &CheckedTables, check: &Check, example: &RecordBatch)
     let input = if is_of_vevs { subject.vevs.as_ref() } else { Some(&subject.correlators) };
     let files = match input.filter(|_| cells.iter().all(|(name, _)| !name.ends_with("file"))) {
         Some(input) => {
-            input
+            InputFiles::of(&subject.state, input)?
                 .files_of(&subject.state, cell("mc_time").and_then(|label| label.parse().ok()))
                 .await?
         }

@@ -13,12 +13,12 @@ pub async fn demo() -> Lab {
     lab
 }
 
-async fn numbers(lab: &Lab, sql: &str) -> Vec<f64> {
+pub async fn numbers(lab: &Lab, sql: &str) -> Vec<f64> {
     lab.text(sql).await.split_whitespace().map(|cell| cell.parse().unwrap_or(f64::NAN)).collect()
 }
 
 #[track_caller]
-fn assert_close(ours: &[f64], expected: &[f64]) {
+pub fn assert_close(ours: &[f64], expected: &[f64]) {
     let is_close = |(a, b): (&f64, &f64)| {
         (a - b).abs() <= 1e-7 * (1.0 + b.abs()) || (a.is_nan() && b.is_nan())
     };
@@ -140,7 +140,12 @@ async fn every_recipe_gives_what_it_should() {
     .await;
     for entry in repository("sql/recipes").read_dir().unwrap() {
         let path = entry.unwrap().path();
-        let found = numbers(&lab, &std::fs::read_to_string(&path).unwrap()).await;
+        let recipe = std::fs::read_to_string(&path).unwrap();
+        // Those of the study have tests of their own.
+        if recipe.contains("'glue/") {
+            continue;
+        }
+        let found = numbers(&lab, &recipe).await;
         let agrees_with = |truth: f64| {
             assert!(
                 (found[0] - truth).abs() < 3.0 * found[1] && found[1] < 0.1 * truth,

@@ -11,7 +11,7 @@ use super::grouped::Grouped;
 use super::headers::{HeaderArgument, Headers};
 use super::results::{Results, one_batch};
 use super::shown::Shown;
-use super::{Table, not_positive};
+use super::{Work, not_positive};
 use crate::analysis::correlator_data::{CorrelatorData, DataOptions, Sampling, failure};
 use crate::analysis::ensemble::TooLittleData;
 use crate::analysis::named_bins::NamedBins;
@@ -20,7 +20,7 @@ use crate::analysis::numerics::resampling::Bootstrap;
 use crate::analysis::replicas::Chains;
 use crate::analysis::warnings;
 use crate::formats::options::{FromValue, Value};
-use crate::query::tables::by_group::{ByGroup, column_named};
+use crate::query::tables::by_group::ByGroup;
 use crate::query::tables::functions::Arguments;
 use crate::query::{Batches, CorrelatorInput};
 
@@ -103,7 +103,7 @@ impl AnalysisCall {
         let (model, fold) = (call.named.take("model")?, call.named.take("fold")?.unwrap_or(false));
         let (by, ensemble) = (call.named.take("by")?, call.named.take::<String>("ensemble")?);
         let (correlators, vevs) = CorrelatorInput::from_call(state, &mut call)?;
-        call.named.finish()?;
+        call.named.clone().finish()?;
         if vev_norm.is_some_and(|norm| norm <= 0.0) {
             return not_positive(&format!("{function}: vev_norm"));
         } else if vev_norm.is_some() && vevs.is_none() {
@@ -113,7 +113,7 @@ impl AnalysisCall {
         } else if fold && model == Some(Model::Exp) {
             return plan_err!("{function}: fold needs a period, and the model 'exp' has none");
         }
-        let mut grouped = Grouped::new(function, correlators.plan.clone(), by)?;
+        let mut grouped = Grouped::new(&call, correlators.plan.clone(), by)?;
         shown.check(function, ensemble.as_deref(), &sampling, &correlators.plan)?;
         if shown == Shown::Samples {
             grouped.find_bins(state, &sampling);
@@ -142,7 +142,7 @@ impl AnalysisCall {
         self,
         schema: &Schema,
         work: impl Fn(CorrelatorData) -> F + Send + Sync + 'static,
-    ) -> Table
+    ) -> Work
     where
         F: Future<Output = Result<Batches>> + Send + 'static,
     {
@@ -150,7 +150,7 @@ impl AnalysisCall {
     }
 
     /// The table of each group's fits. In a scan or under `by`, a failure is a row that says why.
-    pub fn table_of_fits(self, empty: Results, is_scan: bool, fits: impl Fits) -> Table {
+    pub fn table_of_fits(self, empty: Results, is_scan: bool, fits: impl Fits) -> Work {
         let is_single = !is_scan && self.grouped.by.is_empty();
         let empty = if is_single { empty } else { empty.with_problems() };
         let (schema, shared) = (empty.schema.clone(), Arc::new((empty, fits)));
@@ -175,39 +175,36 @@ impl AnalysisCall {
         schema: &Schema,
         work: impl Fn(CorrelatorData) -> F + Send + Sync + 'static,
         too_little: impl Fn(String) -> Result<Batches> + Send + Sync + 'static,
-    ) -> Table
+    ) -> Work
     where
         F: Future<Output = Result<Batches>> + Send + 'static,
     {
-        let inputs = [&self.correlators]
-            .into_iter()
-            .chain(&self.vevs)
-            .map(|input| input.plan.clone())
-            .collect();
+        let beside = self.vevs.iter().map(|vevs| vevs.plan.clone()).collect();
         let (grouped, shared) = (self.grouped.clone(), Arc::new((self, work, too_little)));
-        let table = grouped.table(schema, move |state, group, groups| {
+        let rows = move |state, group: ByGroup, groups: Arc<[ByGroup]>| {
             let shared = shared.clone();
             let rows = async move {
                 let (call, work, too_little) = &*shared;
-                match TooLittleData::catch(call.open(state, &group, groups).boxed().await)? {
+                match TooLittleData::catch(call.open(state, &group, &groups).boxed().await)? {
                     Ok(data) => work(data).await,
                     Err(problem) => too_little(problem),
                 }
             };
             rows.boxed()
-        });
-        Ok(Arc::new(table?.reading(inputs)))
+        };
+        Ok(grouped.work(schema, beside, Box::new(rows)))
     }
 
     async fn open(
         &self,
         state: SessionState,
         group: &ByGroup,
-        groups: usize,
+        groups: &[ByGroup],
     ) -> Result<CorrelatorData> {
-        let mut correlators = group.restrict_input(&self.correlators)?;
-        let mut vevs = self.vevs.as_ref().map(|vevs| group.restrict_input(vevs)).transpose()?;
-        refuse_channels(&state, &correlators, group).await?;
+        let correlators = group.restrict_input(&self.correlators)?;
+        refuse_mixed_groups(&state, &correlators, group).await?;
+        let mut correlators = correlators.expanded(&state)?;
+        let mut vevs = group.vevs(&state, self.vevs.as_ref(), groups).await?;
         let headers = Headers::of(&state, group, &correlators, vevs.as_ref()).await?;
         let (lt, bin_size) = (
             headers.field("lt", self.lt.as_ref()).await?,
@@ -241,7 +238,7 @@ impl AnalysisCall {
             lt,
             nop,
             whose: group.to_string(),
-            groups,
+            groups: groups.len(),
             named_bins,
         };
         // A query may pick bins of the correlators alone. Two whole tables that differ are out of step.
@@ -250,23 +247,22 @@ impl AnalysisCall {
     }
 }
 
-async fn refuse_channels(
+async fn refuse_mixed_groups(
     state: &SessionState,
     input: &CorrelatorInput,
     group: &ByGroup,
 ) -> Result<()> {
-    let column = column_named(input.plan.schema().as_arrow(), "channel");
-    let Some(column) = column.filter(|field| group.0.iter().all(|key| key.0 != *field.name()))
-    else {
-        return Ok(());
-    };
-    match &ByGroup::all(state, &input.plan, std::slice::from_ref(column)).await?[..] {
-        channels @ [first, second, ..] => plan_err!(
-            "the correlators have {} channels, such as '{}' and '{}'. Give by => ['channel'], or select one in a subquery",
-            channels.len(),
-            first.0[0].1,
-            second.0[0].1
-        ),
-        _ => Ok(()),
+    for column in input.separating_columns() {
+        let name = column.name();
+        if group.0.iter().all(|key| key.0 != *name)
+            && let values @ [first, second, ..] =
+                &ByGroup::all(state, &input.plan, std::slice::from_ref(&column)).await?[..]
+        {
+            let (count, first, second) = (values.len(), &first.0[0].1, &second.0[0].1);
+            return plan_err!(
+                "the correlators have {count} values of {name}, such as '{first}' and '{second}'. Give by => ['{name}'], or select one in a subquery"
+            );
+        }
     }
+    Ok(())
 }

@@ -7,7 +7,7 @@ use datafusion::common::Result;
 use datafusion::execution::SessionState;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::Table;
+use super::Work;
 use super::call::AnalysisCall;
 use super::results::Results;
 use super::shown::Shown;
@@ -19,7 +19,7 @@ use crate::query::tables::functions::Arguments;
 /// A cell's error needs all its bins, so the matrix is taken a few rows at a time.
 const SLAB_BYTES: usize = 32 << 20;
 
-pub(super) fn connected(state: &SessionState, mut arguments: Arguments) -> Table {
+pub(super) fn connected(state: &SessionState, mut arguments: Arguments) -> Work {
     let shown = Shown::take(&mut arguments)?;
     let call = AnalysisCall::new(state, arguments, shown)?;
     let schema = empty_results(shown, &call.sampling).schema;

@@ -3,7 +3,7 @@
 use datafusion::common::{Result, plan_err};
 use datafusion::execution::SessionState;
 
-use super::Table;
+use super::Work;
 use super::call::{AnalysisCall, Fits};
 use super::gevp::Gevps;
 use super::parameter_scan::{ParameterScan, ScanPoint};
@@ -58,22 +58,25 @@ struct FitMass {
     windows: Windows,
     correlated: bool,
     is_scan: bool,
+    has_same_data: bool,
 }
 
-pub(super) fn fit_mass(state: &SessionState, mut arguments: Arguments) -> Table {
+pub(super) fn fit_mass(state: &SessionState, mut arguments: Arguments) -> Work {
     let (gevps, shown) = (Gevps::take(&mut arguments, true)?, Shown::take(&mut arguments)?);
     let (windows, correlated) =
         (Windows::take(&mut arguments)?, arguments.named.take("correlated")?.unwrap_or(false));
+    // Other vectors and other bins make other data, whose fits do not compare.
+    let has_same_data = !gevps.scan.is_scan() && arguments.scanned.is_empty();
     let call = AnalysisCall::new(state, arguments, shown)?;
     windows.check("fit_mass")?;
-    let is_scan = gevps.scan.is_scan() || windows.0.is_scan();
+    let is_scan = !has_same_data || windows.0.is_scan();
     let keys = [&gevps.scan.keys[..], &windows.0.keys, &["state"]].concat();
     let mut more = vec!["amplitude", "chi2", "dof"];
     if is_scan {
         more.extend(["p_value", "aic"]);
     }
     let empty = Results::new(&keys, shown, &call.sampling, &more);
-    let fits = FitMass { gevps, windows, correlated, is_scan };
+    let fits = FitMass { gevps, windows, correlated, is_scan, has_same_data };
     call.table_of_fits(empty, is_scan, fits)
 }
 
@@ -155,12 +158,8 @@ impl FitMass {
         results.push(keys, &masses, |sample| {
             let Fit { amplitude, chi2, .. } = fits[sample];
             let p_value = if self.correlated { p_value(chi2, dof) } else { f64::NAN };
-            // Other vectors make other data, whose fits do not compare.
-            let aic = if self.correlated && !self.gevps.scan.is_scan() {
-                aic(chi2, 2, cut)
-            } else {
-                f64::NAN
-            };
+            let aic =
+                if self.correlated && self.has_same_data { aic(chi2, 2, cut) } else { f64::NAN };
             vec![amplitude, chi2, dof as f64, p_value, aic]
         });
     }

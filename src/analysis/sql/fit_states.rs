@@ -8,7 +8,7 @@ use super::fit_mass::{Windows, aic};
 use super::parameter_scan::ScanPoint;
 use super::results::Results;
 use super::shown::Shown;
-use super::{Table, priors};
+use super::{Work, priors};
 use crate::analysis::correlator_data::CorrelatorData;
 use crate::analysis::fingerprint::Fingerprint;
 use crate::analysis::matrices::Matrices;
@@ -37,6 +37,9 @@ struct FitStates {
     svdcut: Option<f64>,
     amplitudes: bool,
     shown: Shown,
+    is_scan: bool,
+    /// Whether the fits of a scan are of the same data, so that their `aic` compare.
+    has_same_data: bool,
 }
 
 struct FittedStates {
@@ -51,7 +54,7 @@ struct FittedStates {
     dof: usize,
 }
 
-pub(super) fn fit_states(state: &SessionState, mut arguments: Arguments) -> Table {
+pub(super) fn fit_states(state: &SessionState, mut arguments: Arguments) -> Work {
     let (windows, shown, named) =
         (Windows::take(&mut arguments)?, Shown::take(&mut arguments)?, &mut arguments.named);
     let (plain, oscillating) =
@@ -60,6 +63,8 @@ pub(super) fn fit_states(state: &SessionState, mut arguments: Arguments) -> Tabl
         .map_err(|cause| plan_datafusion_err!("fit_states: {cause}"))?;
     let (svdcut, amplitudes) =
         (named.take::<f64>("svdcut")?, named.take("amplitudes")?.unwrap_or(false));
+    let is_scan = windows.0.is_scan() || !arguments.scanned.is_empty();
+    let has_same_data = !arguments.scanned.contains(&"rebin");
     let call = AnalysisCall::new(state, arguments, shown)?;
     windows.check("fit_states")?;
     if !(1..=MAX_STATES).contains(&plain) || oscillating > MAX_STATES {
@@ -74,13 +79,23 @@ pub(super) fn fit_states(state: &SessionState, mut arguments: Arguments) -> Tabl
     more.extend((amplitudes && shown == Shown::Errors).then_some("amplitude_error"));
     let empty = Results::new(&keys, shown, &call.sampling, &more);
     let svdcut = svdcut.filter(|svdcut| *svdcut > 0.0);
-    let fits = FitStates { plain, oscillating, windows, priors, svdcut, amplitudes, shown };
+    let fits = FitStates {
+        plain,
+        oscillating,
+        windows,
+        priors,
+        svdcut,
+        amplitudes,
+        shown,
+        is_scan,
+        has_same_data,
+    };
     if shown == Shown::Samples && fits.has_posterior() {
         warning!(
             "fit_states: with priors or svdcut, the samples hold only the statistical part of the error. Without samples, error is the whole"
         );
     }
-    call.table_of_fits(empty, fits.windows.0.is_scan(), fits)
+    call.table_of_fits(empty, is_scan, fits)
 }
 
 impl Fits for FitStates {
@@ -281,7 +296,7 @@ impl FitStates {
             }
         }
         if let Ok(fitted) = fitted {
-            fitted.warn_if_unreliable(data, self.windows.0.is_scan());
+            fitted.warn_if_unreliable(data, self.is_scan);
         }
         Ok(())
     }
@@ -317,7 +332,7 @@ impl FitStates {
                 chi2,
                 dof as f64,
                 p_value(chi2, dof),
-                aic(chi2, self.parameters(data), cut),
+                if self.has_same_data { aic(chi2, self.parameters(data), cut) } else { f64::NAN },
                 amplitudes[sample],
                 amplitude_error,
             ]

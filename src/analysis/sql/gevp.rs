@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::common::{Result, plan_err};
 use datafusion::execution::SessionState;
 
-use super::Table;
+use super::Work;
 use super::call::AnalysisCall;
 use super::parameter_scan::{ParameterScan, ScanPoint};
 use super::results::{Results, one_batch};
@@ -96,7 +96,7 @@ fn table_of_states(
     shown: Shown,
     uses_period: bool,
     quantity: impl Fn(&CorrelatorData) -> Result<Quantity> + Send + Sync + 'static,
-) -> Table {
+) -> Work {
     let empty =
         Results::new(&[&gevps.scan.keys[..], &["state", "t"]].concat(), shown, &call.sampling, &[]);
     let (schema, shared) = (empty.schema.clone(), Arc::new((gevps, quantity)));
@@ -144,14 +144,14 @@ fn solves_each_sample(arguments: &mut Arguments) -> Result<bool> {
     }
 }
 
-pub(super) fn gevp(state: &SessionState, mut arguments: Arguments) -> Table {
+pub(super) fn gevp(state: &SessionState, mut arguments: Arguments) -> Work {
     let (gevps, shown) = (Gevps::take(&mut arguments, false)?, Shown::take(&mut arguments)?);
     table_of_states(AnalysisCall::new(state, arguments, shown)?, gevps, shown, false, |_| {
         Ok(Box::new(|correlator, t, sample| correlator[&t][sample]))
     })
 }
 
-pub(super) fn effective_mass(state: &SessionState, mut arguments: Arguments) -> Table {
+pub(super) fn effective_mass(state: &SessionState, mut arguments: Arguments) -> Work {
     let (gevps, shown) = (Gevps::take(&mut arguments, false)?, Shown::take(&mut arguments)?);
     let name = arguments.named.take::<String>("variant")?.map(|name| name.to_lowercase());
     let mut call = AnalysisCall::new(state, arguments, shown)?;

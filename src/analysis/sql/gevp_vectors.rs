@@ -9,7 +9,7 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::Result;
 use datafusion::execution::SessionState;
 
-use super::Table;
+use super::Work;
 use super::call::AnalysisCall;
 use super::gevp::Gevps;
 use super::results::{batch_of, one_batch};
@@ -27,7 +27,7 @@ struct Component {
     overlap: f64,
 }
 
-pub(super) fn gevp_vectors(state: &SessionState, mut arguments: Arguments) -> Table {
+pub(super) fn gevp_vectors(state: &SessionState, mut arguments: Arguments) -> Work {
     let gevps = Arc::new(Gevps::take(&mut arguments, false)?);
     let shown = Shown::take_obs(&mut arguments, Shown::Errors)?;
     let keys = [&gevps.scan.keys[..], &["state", "t", "internal", "blocking", "operator"]].concat();

@@ -1,22 +1,15 @@
 //! Finds a header field, such as `lt`, for one group: in the files, a column or an argument.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{EmptyRelation, LogicalPlan, lit};
-use datafusion::optimizer::Optimizer;
-use datafusion::optimizer::eliminate_filter::EliminateFilter;
-use datafusion::optimizer::push_down_filter::PushDownFilter;
-use datafusion::optimizer::simplify_expressions::SimplifyExpressions;
 
 use super::not_positive;
 use crate::formats::correlator::{FIELDS, HeaderRow};
 use crate::formats::options::{FromValue, Value};
-use crate::query::CorrelatorInput;
 use crate::query::tables::by_group::{ByGroup, column_named, columns_named};
+use crate::query::{CorrelatorInput, InputFiles};
 
 /// A header field as an argument gives it.
 pub(super) enum HeaderArgument {
@@ -62,9 +55,7 @@ impl<'a> Headers<'a> {
     ) -> Result<Self> {
         let mut rows = Vec::new();
         for input in [correlators].into_iter().chain(vevs) {
-            let pruned =
-                if group.0.is_empty() { None } else { without_other_groups(state, input).ok() };
-            rows.extend(pruned.as_ref().unwrap_or(input).headers().await?);
+            rows.extend(InputFiles::of(state, input)?.headers().await?);
         }
         Ok(Self { state, group, correlators, rows })
     }
@@ -121,29 +112,4 @@ impl<'a> Headers<'a> {
         };
         distinct.iter().map(parse).collect()
     }
-}
-
-/// Drops the branches of a union that a group's filter empties, so that the other ensembles' headers do not
-/// count.
-fn without_other_groups(state: &SessionState, input: &CorrelatorInput) -> Result<CorrelatorInput> {
-    let optimizer = Optimizer::with_rules(vec![
-        Arc::new(PushDownFilter::new()),
-        Arc::new(SimplifyExpressions::new()),
-        Arc::new(EliminateFilter::new()),
-    ]);
-    let plan = state.analyzer().execute_and_check(
-        input.plan.clone(),
-        state.config_options(),
-        |_, _| {},
-    )?;
-    let plan = optimizer.optimize(plan, state, |_, _| {})?.transform_up(|plan| {
-        Ok(match plan {
-            LogicalPlan::TableScan(scan) if scan.filters.contains(&lit(false)) => {
-                let empty = EmptyRelation { produce_one_row: false, schema: scan.projected_schema };
-                Transformed::yes(LogicalPlan::EmptyRelation(empty))
-            }
-            other => Transformed::no(other),
-        })
-    });
-    Ok(CorrelatorInput { kind: input.kind, plan: plan?.data })
 }

@@ -22,27 +22,34 @@ pub(crate) use aggregates::aggregates;
 pub(crate) use connected::shares::CONNECTED;
 use datafusion::common::{Result, plan_err};
 
+use crate::query::tables::by_group::{GroupWork, table_by_groups};
 use crate::query::tables::functions::NamedArgsFunction;
 
-type Table = Result<std::sync::Arc<dyn datafusion::catalog::TableProvider>>;
+type Work = Result<GroupWork>;
 
 fn not_positive<T>(argument: &str) -> Result<T> {
     plan_err!("{argument} must be positive")
 }
 
 pub(crate) fn functions() -> Vec<NamedArgsFunction> {
-    let function = NamedArgsFunction::of_tables;
+    let function = NamedArgsFunction::of_groups;
     vec![
-        function("connected", connected::connected),
-        function("gevp", gevp::gevp),
-        function("gevp_vectors", gevp_vectors::gevp_vectors),
-        function("effective_mass", gevp::effective_mass),
-        function("fit_mass", fit_mass::fit_mass),
-        function("fit_states", fit_states::fit_states),
-        function("resample", resample::resample),
+        function("connected", |state, call| table_by_groups(state, call, connected::connected)),
+        function("gevp", |state, call| table_by_groups(state, call, gevp::gevp)),
+        function("gevp_vectors", |state, call| {
+            table_by_groups(state, call, gevp_vectors::gevp_vectors)
+        }),
+        function("effective_mass", |state, call| {
+            table_by_groups(state, call, gevp::effective_mass)
+        }),
+        function("fit_mass", |state, call| table_by_groups(state, call, fit_mass::fit_mass)),
+        function("fit_states", |state, call| table_by_groups(state, call, fit_states::fit_states)),
+        function("resample", |state, call| table_by_groups(state, call, resample::resample)),
         NamedArgsFunction {
-            named_tables: &["priors", "at"],
-            ..function("fit_curve", fit_curve::fit_curve)
+            named_tables: &["priors", "at", "per_group"],
+            ..function("fit_curve", |state, call| {
+                table_by_groups(state, call, fit_curve::fit_curve)
+            })
         },
     ]
 }

@@ -10,7 +10,7 @@ use datafusion::common::{Result, exec_err, plan_datafusion_err, plan_err};
 use datafusion::execution::SessionState;
 use futures::FutureExt;
 
-use super::Table;
+use super::Work;
 use super::grouped::{Grouped, rows_of};
 use super::results::{batch_of, one_batch, sample_field};
 use super::shown::Shown;
@@ -20,7 +20,7 @@ use crate::analysis::named_bins::NamedBins;
 use crate::analysis::numerics::resampling::Resampling;
 use crate::analysis::replicas::{self, Chains};
 use crate::observable::column;
-use crate::query::tables::by_group::{column_named, columns_named};
+use crate::query::tables::by_group::{ByGroup, column_named, columns_named};
 use crate::query::tables::functions::Arguments;
 
 struct Resample {
@@ -34,7 +34,7 @@ struct Resample {
     schema: SchemaRef,
 }
 
-pub(super) fn resample(state: &SessionState, mut arguments: Arguments) -> Table {
+pub(super) fn resample(state: &SessionState, mut arguments: Arguments) -> Work {
     let (sampling, weight) =
         (Sampling::take(&mut arguments)?, arguments.named.take::<String>("weight")?);
     let shown = Shown::take_obs(&mut arguments, Shown::Samples)?;
@@ -90,7 +90,7 @@ pub(super) fn resample(state: &SessionState, mut arguments: Arguments) -> Table 
         averaged,
         schema: schema.clone(),
     });
-    let table = grouped.table(&schema, move |state, group, _| {
+    let rows = move |state: SessionState, group: ByGroup, _| {
         let (request, ensemble) = (request.clone(), ensemble.clone());
         let rows = async move {
             let samples =
@@ -105,8 +105,8 @@ pub(super) fn resample(state: &SessionState, mut arguments: Arguments) -> Table 
             one_batch(batch_of(&request.schema, columns.map_err(failure)?.into_iter()))
         };
         rows.boxed()
-    });
-    Ok(Arc::new(table?))
+    };
+    Ok(grouped.work(&schema, Vec::new(), Box::new(rows)))
 }
 
 impl Resample {

@@ -2,6 +2,7 @@
 
 mod datafusion_writer;
 pub(super) mod folder;
+mod key_groups;
 mod partitions;
 mod relay;
 
@@ -15,6 +16,7 @@ use datafusion::logical_expr::dml::CopyTo;
 
 use self::datafusion_writer::DataFusionWriter;
 use self::folder::{IfFilled, OutputFolder};
+use self::key_groups::{KeyGroup, key_groups};
 use super::inputs::StatementInputs;
 use super::parquet::{self, ParquetExport};
 use crate::grid::run_and_drain;
@@ -64,6 +66,7 @@ impl OutputLayout {
         let schema = copy.input.schema().as_arrow();
         let keys = copy.partition_by.iter().map(|name| schema.index_of(name));
         let keys = keys.collect::<Result<Vec<_>, _>>()?;
+        partitions::check_key_types(&schema.project(&keys)?)?;
         let kept: Vec<_> = (0..schema.fields().len())
             .filter(|column| keeps_keys || !keys.contains(column))
             .collect();
@@ -115,7 +118,7 @@ async fn write_folder(
     state: &SessionState,
     copy: &CopyTo,
     format: &FormatWriter,
-    OutputLayout { keys, kept, .. }: OutputLayout,
+    layout: OutputLayout,
     folder: &OutputFolder,
 ) -> Result<usize> {
     if let FormatWriter::Parquet(writer) = format
@@ -125,20 +128,59 @@ async fn write_folder(
         return Ok(count);
     }
     super::notice_if_on_cluster(state);
-    if keys.is_empty() {
+    if layout.keys.is_empty() {
         return format.write_query(state, copy, &|| folder.next_file(""), true).await;
     }
-    let rows = execute_in_order(state.create_physical_plan(&copy.input).await?, state.task_ctx())?;
-    let schema = Arc::new(rows.schema().project(&kept)?);
-    let total = &AtomicUsize::new(0);
-    let partitions = partitions::split(rows, keys, kept).await?.into_iter().map(|partition| {
-        let (file, schema) = (folder.next_file(&partition.folder), schema.clone());
-        async move {
-            let count = format.write_rows(state, schema, partition.rows(), &file).await?;
-            total.fetch_add(count, Ordering::Relaxed);
-            Ok(())
+    let FormatWriter::Parquet(_) = format else {
+        return write_partitions(state, copy, format, &layout, folder).await;
+    };
+    let mut count = 0;
+    for group in key_groups(&copy.input, &layout.keys)? {
+        count += write_group(state, copy, group, &layout, folder).await?;
+    }
+    Ok(count)
+}
+
+async fn write_group(
+    state: &SessionState,
+    copy: &CopyTo,
+    KeyGroup { rows, folder: subfolder }: KeyGroup,
+    layout: &OutputLayout,
+    folder: &OutputFolder,
+) -> Result<usize> {
+    let copy = CopyTo { input: Arc::new(rows), ..copy.clone() };
+    let mut writer = ParquetExport::new(state, &copy, &layout.keys, &layout.kept).await?;
+    match subfolder {
+        Some(subfolder) if writer.narrow_to_group(&layout.kept) => {
+            writer.write_query(state, &copy.input, &|| folder.next_file(&subfolder), false).await
         }
-    });
+        _ => {
+            write_partitions(state, &copy, &FormatWriter::Parquet(writer.into()), layout, folder)
+                .await
+        }
+    }
+}
+
+/// Sorts a query's rows into their folders.
+async fn write_partitions(
+    state: &SessionState,
+    copy: &CopyTo,
+    format: &FormatWriter,
+    OutputLayout { keys, kept, .. }: &OutputLayout,
+    folder: &OutputFolder,
+) -> Result<usize> {
+    let rows = execute_in_order(state.create_physical_plan(&copy.input).await?, state.task_ctx())?;
+    let schema = Arc::new(rows.schema().project(kept)?);
+    let total = &AtomicUsize::new(0);
+    let partitions =
+        partitions::split(rows, keys.clone(), kept.clone()).await?.into_iter().map(|partition| {
+            let (file, schema) = (folder.next_file(&partition.folder), schema.clone());
+            async move {
+                let count = format.write_rows(state, schema, partition.rows(), &file).await?;
+                total.fetch_add(count, Ordering::Relaxed);
+                Ok(())
+            }
+        });
     run_and_drain(partitions, FILES_AT_ONCE).await.map(|()| total.load(Ordering::Relaxed))
 }
 

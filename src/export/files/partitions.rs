@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{RecordBatch, UInt32Array};
 use datafusion::arrow::compute::{concat_batches, take_record_batch};
-use datafusion::arrow::datatypes::{DataType, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::arrow::ipc::CompressionType;
 use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
@@ -63,13 +63,6 @@ pub(super) async fn split(
     kept: Vec<usize>,
 ) -> Result<Vec<Partition>> {
     let key_schema = Arc::new(rows.schema().project(&keys)?);
-    if let Some(key) = key_schema.fields().iter().find(|key| !can_name_a_folder(key.data_type())) {
-        return plan_err!(
-            "PARTITIONED BY takes text, numbers, booleans and dates, but '{}' is {}. CAST it",
-            key.name(),
-            key.data_type()
-        );
-    }
     let mut partitioner = Partitioner {
         schema: Arc::new(rows.schema().project(&kept)?),
         numbers: new_group_values(key_schema, &GroupOrdering::None)?,
@@ -92,6 +85,17 @@ pub(super) async fn split(
     partitioner.flush().map(|()| partitioner.partitions)
 }
 
+pub(super) fn check_key_types(keys: &Schema) -> Result<()> {
+    match keys.fields().iter().find(|key| !can_name_a_folder(key.data_type())) {
+        Some(key) => plan_err!(
+            "PARTITIONED BY takes text, numbers, booleans and dates, but '{}' is {}. CAST it",
+            key.name(),
+            key.data_type()
+        ),
+        None => Ok(()),
+    }
+}
+
 /// The types whose values DataFusion finds again from a folder's name.
 fn can_name_a_folder(data_type: &DataType) -> bool {
     match data_type {
@@ -101,7 +105,7 @@ fn can_name_a_folder(data_type: &DataType) -> bool {
     }
 }
 
-fn folder_of(keys: &RecordBatch, row: usize) -> Result<String> {
+pub(super) fn folder_of(keys: &RecordBatch, row: usize) -> Result<String> {
     let mut folder = String::new();
     for (field, column) in keys.schema().fields().iter().zip(keys.columns()) {
         let value = ScalarValue::try_from_array(column, row)?;

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use datafusion::arrow::array::{ArrayRef, UInt64Array};
 use datafusion::arrow::compute::{cast, take};
 use datafusion::catalog::TableProvider;
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::common::{Dependency, Result};
+use datafusion::common::Result;
+use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::LogicalPlan;
 
 use super::{Shapeless, ShapingJob, UnorderedArrays};
 use crate::export::dense::DenseQuery;
-use crate::export::dimensions::{Dimension, cells_over};
+use crate::export::dimensions::{Dimension, cells_over, unique_keys};
 use crate::export::gather::LabelInterner;
 use crate::formats::dataset::COORDINATE_KEY;
 use crate::grid::Labels;
@@ -151,15 +151,11 @@ fn usual_dims(job: &ShapingJob, grid: Option<&GridRows>) -> Option<Vec<usize>> {
     if job.query.group_keys.is_some() || is_constant(plan) {
         return Some(job.query.group_keys.clone().unwrap_or_default());
     }
-    // A row's number is a key too, and no dimension.
-    let has_window = plan.exists(|step| Ok(matches!(step, LogicalPlan::Window(_)))).ok()?;
-    let keys = schema.functional_dependencies().iter();
-    let unique = keys.filter(|dependency| dependency.mode == Dependency::Single && !has_window);
     let is_marked = |column: &usize| schema.field(*column).metadata().contains_key(COORDINATE_KEY);
     let is_analysis =
         find_in_tables(plan, |table| table.is::<ComputedTable>().then_some(())).is_some();
     let is_key = |column: &usize| is_analysis && ANALYSIS_KEYS.contains(&names[*column]);
-    let mut choices = unique.map(|dependency| dependency.source_indices.clone()).chain([
+    let mut choices = unique_keys(plan).chain([
         index_columns(schema.as_arrow()).unwrap_or_default(),
         shown.clone().filter(is_marked).collect(),
         shown.clone().filter(is_key).collect(),

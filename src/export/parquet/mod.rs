@@ -24,6 +24,7 @@ use self::encode::{RowGroup, RowGroupEncoder};
 use self::options::ParquetWriteOptions;
 use super::bytes_of;
 use super::output_file::OutputFile;
+use crate::formats::correlator::GROUP_HEADER_KEY;
 use crate::grid::exec::{Access, Tile};
 use crate::grid::from_rows::is_reordered;
 use crate::grid::{Layout, Meter, Selection, Tiling, spawned};
@@ -68,6 +69,18 @@ impl ParquetExport {
             options: ParquetWriteOptions::new(state, copy, rows.as_ref(), keys, kept)?,
             rows: rows.map(Arc::new),
         })
+    }
+
+    /// Prepares to write all rows as one group's file, with only the `kept` columns. Says whether that can be done:
+    /// it needs the cells of a grid.
+    pub fn narrow_to_group(&mut self, kept: &[usize]) -> bool {
+        let Some(rows) = self.rows.as_mut().filter(|rows| rows.is_dense).map(Arc::make_mut) else {
+            return false;
+        };
+        rows.columns = kept.iter().map(|column| rows.columns[*column].clone()).collect();
+        rows.sources = kept.iter().map(|column| rows.sources[*column]).collect();
+        self.options.add_metadata(GROUP_HEADER_KEY, true.to_string());
+        true
     }
 
     pub fn grid_rows(&self) -> Option<&GridRows> {

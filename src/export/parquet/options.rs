@@ -75,10 +75,13 @@ impl ParquetWriteOptions {
 
         let is_whole = rows.is_some_and(|rows| {
             let all = (0..rows.grid.schema().fields().len()).map(Some);
+            let columns = rows.sources.iter().enumerate();
+            let stored =
+                columns.filter(|(column, source)| source.is_some() || !keys.contains(column));
             rows.is_dense
                 && !rows.grid.source().is_derived()
                 && rows.selection == rows.grid.select_all()
-                && rows.sources.iter().copied().eq(all)
+                && stored.map(|(_, source)| *source).eq(all)
         });
         let mut metadata = schema.metadata().clone();
         metadata.extend(hive_partitions::columns_to_metadata(&schema.project(keys)?));
@@ -101,6 +104,11 @@ impl ParquetWriteOptions {
             group_rows: chose_rows.then_some(global.max_row_group_size.max(1)),
             parquet,
         })
+    }
+
+    pub fn add_metadata(&mut self, key: &str, value: String) {
+        self.parquet.key_value_metadata.insert(key.to_owned(), Some(value.clone()));
+        Arc::make_mut(&mut self.schema).metadata.insert(key.to_owned(), value);
     }
 
     pub fn usual_group_rows(&self) -> usize {

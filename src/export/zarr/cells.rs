@@ -12,7 +12,7 @@ use datafusion::logical_expr::LogicalPlan;
 
 use super::spool::Spool;
 use crate::export::dense::DenseQuery;
-use crate::export::dimensions::{Dimension, chosen_dims, is_coordinate};
+use crate::export::dimensions::{Dimension, chosen_dims, is_coordinate, unique_keys};
 use crate::formats::correlator::Kind;
 use crate::formats::zarr::write::ArrayWriter;
 use crate::grid::{Labels, Positions};
@@ -36,8 +36,8 @@ pub(super) enum CellSource {
 }
 
 impl ResultCells {
-    /// Finds a query's dimensions. `dims` names the columns that are such; a grid and a correlator table
-    /// know their own.
+    /// Finds a query's dimensions. `dims` names the columns that are such; a grid, a correlator table
+    /// and an aggregate know their own.
     pub async fn of_query(
         state: &SessionState,
         plan: &LogicalPlan,
@@ -73,7 +73,7 @@ impl ResultCells {
             .collect();
         let usual = match &rows {
             Some(rows) => DenseQuery::usual_dims(rows, &names),
-            None => kind.and(index_columns(&schema)),
+            None => kind.and(index_columns(&schema)).or_else(|| unique_keys(plan).next()),
         };
         if let Some(rows) = rows.filter(|rows| rows.is_dense)
             && let Some((dense, dimensions)) = DenseQuery::new(rows, &names, chosen.as_deref())?

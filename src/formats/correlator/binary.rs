@@ -6,27 +6,33 @@ use datafusion::arrow::array::{Int32Array, StringArray};
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::{Result, internal_datafusion_err};
 
-use super::binary_source::{BinaryFile, BinaryFiles};
+use super::binary_source::BinaryFiles;
 use super::header::{HEADER_BYTES, NBIN, check_same_fields};
 use super::kind::ColumnRole;
-use super::options::Numbering;
+use super::options::{Numbering, not_one_configuration};
 use super::probe::Probe;
 use super::{CorrelatorOptions, Header, Kind};
 use crate::errors::problem;
-use crate::grid::{Axis, Column, Grid, Labels, Sequence};
+use crate::formats::memory::c_strides;
+use crate::formats::record_files::{FileAccess, RecordField, RecordFiles};
+use crate::formats::zarr::element::Element;
+use crate::grid::{Axis, Column, Grid, Labels, Sequence, Source};
+use crate::storage::Storage;
 
-pub(super) fn open(kind: Kind, probes: Vec<Probe>, options: &CorrelatorOptions) -> Result<Grid> {
-    let places = probes.iter().map(|probe| probe.place.clone()).collect();
-    let files = check_files(kind, probes, options)?;
-    let source = Arc::new(BinaryFiles::new(kind, files, places, options.clone()));
-    let first = source.files().first().ok_or_else(|| internal_datafusion_err!("no files"))?;
-    let header = first.header;
-    let table_error = |cause: String| problem(source.describe(), cause);
-
-    let bins = source.files().last().map_or(0, |file| file.bins.end);
-    let mc_time = bin_labels(source.files(), options).map_err(table_error)?;
-    let fields = table_fields(source.files(), options).map_err(table_error)?;
-    let lens = std::iter::once(bins).chain(kind.bin_shape(&header));
+pub(super) fn open(
+    kind: Kind,
+    probes: Vec<Probe>,
+    options: &CorrelatorOptions,
+    storage: &Storage,
+) -> Result<Grid> {
+    let source = Arc::new(check_files(kind, probes, options, storage)?);
+    let (header, table_error) = (source.headers[0], |cause: String| problem(source.name(), cause));
+    let mc_time = match &options.mc_times_of_files {
+        Some(labels) => labels_of_files(&source, labels)?,
+        None => bin_labels(&source, options).map_err(table_error)?,
+    };
+    let fields = table_fields(&source, options).map_err(table_error)?;
+    let lens = std::iter::once(source.bins.len()).chain(kind.bin_shape(&header));
     let axes =
         kind.columns().iter().zip(lens).map(|((name, _), len)| Axis::new(*name, len)).collect();
 
@@ -43,8 +49,8 @@ pub(super) fn open(kind: Kind, probes: Vec<Probe>, options: &CorrelatorOptions) 
     });
     let mut columns: Vec<_> = kind.fields().zip(columns).collect();
     if options.filename {
-        let names = source.files().iter().flat_map(|file| {
-            std::iter::repeat_n(Some(file.probe.place.to_string()), file.bins.len())
+        let names = source.files().flat_map(|(file, _)| {
+            std::iter::repeat_n(Some(file.probe.place.to_string()), file.records.len())
         });
         let labels = Labels::from_array(Arc::new(names.collect::<StringArray>()));
         columns
@@ -57,48 +63,80 @@ fn check_files(
     kind: Kind,
     mut probes: Vec<Probe>,
     options: &CorrelatorOptions,
-) -> Result<Vec<BinaryFile>> {
+    storage: &Storage,
+) -> Result<BinaryFiles> {
+    let locations = Vec::from_iter(probes.iter().map(|probe| probe.place.clone()));
     // The job that is still running may not have written its header yet.
     if options.partial && probes.len() > 1 {
         probes.pop_if(|last| last.first_bytes.len() < HEADER_BYTES);
     }
-    let mut files: Vec<BinaryFile> = Vec::with_capacity(probes.len());
+    let parse = |probe: &Probe| {
+        Header::parse(&probe.first_bytes).map_err(|cause| probe.place.problem(cause))
+    };
+    let first = parse(probes.first().ok_or_else(|| internal_datafusion_err!("no files"))?)?;
+    let access = FileAccess { may_grow: options.partial, may_map: !options.no_mmap };
+    let (mut bins, mut headers) =
+        (RecordFiles::new(kind.bin_bytes(&first) as usize, access), vec![]);
     for probe in probes {
-        let header =
-            Header::parse(&probe.first_bytes).map_err(|cause| probe.place.problem(cause))?;
-        if let Some(first) = files.first() {
-            check_same_fields(
-                header.fields().map(Some),
-                first.header.fields().map(Some),
-                &first.probe.place,
-            )
-            .map_err(|cause| probe.place.problem(cause))?;
-        }
-        let whole = kind.whole_bins(&header, probe.version.size, options.partial);
-        let whole = whole.map_err(|cause| probe.place.problem(cause))?;
-        let start = files.last().map_or(0, |file| file.bins.end);
-        files.push(BinaryFile {
-            probe,
-            header,
-            bins: start..start + whole,
-            is_lost: Arc::default(),
-        });
+        let header = parse(&probe)?;
+        let whole =
+            check_same_fields(header.fields().map(Some), first.fields().map(Some), &locations[0])
+                .and_then(|()| kind.whole_bins(&header, probe.version.size, options.partial))
+                .map_err(|cause| probe.place.problem(cause))?;
+        bins.push(probe, HEADER_BYTES, whole, header.is_big_endian());
+        headers.push(header);
     }
-    Ok(files)
+    let width = size_of::<f64>();
+    let strides = c_strides(&kind.bin_shape(&first)).into_iter();
+    let strides = strides.map(|stride| stride.unsigned_abs() * width).collect();
+    Ok(BinaryFiles {
+        kind,
+        bins: bins.shared(storage),
+        values: RecordField {
+            element: Element::Float(width),
+            is_big_endian: None,
+            offset: 0,
+            strides,
+        },
+        headers,
+        locations,
+        options: options.clone(),
+        storage: storage.clone(),
+    })
+}
+
+fn listed(labels: Vec<i32>) -> Labels {
+    Labels::from_array(Arc::new(Int32Array::from(labels)))
+}
+
+/// The `mc_time` of each bin, where each file is one and has its label in its path.
+fn labels_of_files(source: &BinaryFiles, labels: &[i32]) -> Result<Labels> {
+    let mut present = Vec::new();
+    for ((file, header), label) in source.files().zip(labels) {
+        if header.bins() != 1 {
+            return Err(file.probe.place.problem(not_one_configuration(header.bins())));
+        } else if present.last() == Some(label) {
+            return Err(file
+                .probe
+                .place
+                .problem(format!("is a second file for mc_time = {label}")));
+        }
+        present.extend(file.records.clone().map(|_| *label));
+    }
+    Ok(listed(present))
 }
 
 /// The `mc_time` of each bin. A file that is still being written keeps the labels of its missing bins, so
 /// that a bin's label does not change as files grow, and correlators and VEVs stay paired.
-fn bin_labels(files: &[BinaryFile], options: &CorrelatorOptions) -> Result<Labels, String> {
-    let promised: usize = files.iter().map(|file| file.header.bins()).sum();
-    let present: usize = files.iter().map(|file| file.bins.len()).sum();
-    let listed = |labels: Vec<i32>| Labels::from_array(Arc::new(Int32Array::from(labels)));
+fn bin_labels(source: &BinaryFiles, options: &CorrelatorOptions) -> Result<Labels, String> {
+    let (promised, present) = (source.headers.iter().map(Header::bins).sum(), source.bins.len());
     let lists_present = options.mc_time.as_ref().is_some_and(|labels| labels.len() == present);
     let numbering = options.numbering(if lists_present { present } else { promised })?;
-    let has_gaps = files.iter().rev().skip(1).any(|file| file.bins.len() < file.header.bins());
-    let slots = files.iter().scan(0, |next, file| {
-        let start = std::mem::replace(next, *next + file.header.bins());
-        Some(start..start + file.bins.len())
+    let mut before_last = source.files().take(source.headers.len() - 1);
+    let has_gaps = before_last.any(|(file, header)| file.records.len() < header.bins());
+    let slots = source.files().scan(0, |next, (file, header)| {
+        let start = std::mem::replace(next, *next + header.bins());
+        Some(start..start + file.records.len())
     });
     Ok(match numbering {
         Numbering::Listed(labels) if lists_present => listed(labels.to_vec()),
@@ -114,15 +152,14 @@ fn bin_labels(files: &[BinaryFile], options: &CorrelatorOptions) -> Result<Label
 }
 
 /// The header of the table as a whole: its `nbin` counts the bins of all files.
-fn table_fields(files: &[BinaryFile], options: &CorrelatorOptions) -> Result<[u32; 9], String> {
-    let mut fields = files[0].header.fields();
+fn table_fields(source: &BinaryFiles, options: &CorrelatorOptions) -> Result<[u32; 9], String> {
+    let (mut fields, promised) =
+        (source.headers[0].fields(), source.headers.iter().map(Header::bins));
     let total = |bins: usize| u32::try_from(bins).map_err(|_| format!("{bins} bins are too many"));
     let mut stated = options.clone();
-    let matches_each_file =
-        |nbin: &mut u32| files.iter().all(|file| file.header.bins() == *nbin as usize);
-    stated.header[NBIN].take_if(matches_each_file);
-    fields[NBIN] = total(files.iter().map(|file| file.header.bins()).sum())?;
+    stated.header[NBIN].take_if(|nbin| promised.clone().all(|bins| bins == *nbin as usize));
+    fields[NBIN] = total(promised.sum())?;
     stated.complete(fields.map(Some))?;
-    fields[NBIN] = total(files.iter().map(|file| file.bins.len()).sum())?;
+    fields[NBIN] = total(source.bins.len())?;
     Ok(fields)
 }

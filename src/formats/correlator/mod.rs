@@ -2,6 +2,7 @@
 
 mod binary;
 mod binary_source;
+mod export_groups;
 mod export_metadata;
 mod foreign;
 mod header;
@@ -15,11 +16,13 @@ mod text;
 use datafusion::common::Result;
 
 pub(crate) use self::binary_source::BinaryFiles;
+pub(crate) use self::export_groups::{ExportGroups, GROUP_HEADER_KEY};
 pub(crate) use self::export_metadata::header_fields;
-pub(crate) use self::foreign::{ForeignOptions, read_observables};
+pub(crate) use self::foreign::{ForeignOptions, files_by_pattern, read_observables};
 pub(crate) use self::header::{FIELDS, Header};
 pub(crate) use self::kind::Kind;
 pub(crate) use self::options::CorrelatorOptions;
+use self::options::NUMBERS_ITSELF;
 pub(crate) use self::parquet::ParquetFiles;
 use self::probe::{Encoding, Probe};
 pub(crate) use self::read_headers::{HeaderRow, headers_batch, list_headers};
@@ -71,6 +74,9 @@ pub(crate) async fn open(
             return Err(first.problem("is a folder. Name its files, as in 'folder/*'"));
         }
         options.foreign.refuse_all(first)?;
+        if options.mc_times_of_files.is_some() {
+            return Err(first.problem(NUMBERS_ITSELF));
+        }
         let grid = dataset::open(places.clone(), &dataset::ZarrOptions::default(), chunks, storage)
             .await?;
         let exported = export_metadata::ExportMetadata::read(grid.schema()).and_then(|exported| {
@@ -89,7 +95,10 @@ pub(crate) async fn open(
         options.foreign.refuse_all(&first.place)?;
     }
     Ok(match common_encoding(&probes)? {
-        Encoding::Binary => OpenedTable::Grid(binary::open(kind, probes, options)?),
+        Encoding::Binary => OpenedTable::Grid(binary::open(kind, probes, options, storage)?),
+        _ if options.mc_times_of_files.is_some() => {
+            return Err(probes[0].place.problem(NUMBERS_ITSELF));
+        }
         Encoding::Text => OpenedTable::Text(TextFiles::open(kind, probes, options, keeper).await?),
         Encoding::Parquet => OpenedTable::Parquet(ParquetFiles::open(kind, probes, options).await?),
     })

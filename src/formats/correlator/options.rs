@@ -17,6 +17,10 @@ pub(crate) struct CorrelatorOptions {
     pub mc_time: Option<Vec<i32>>,
     pub mc_start: Option<i32>,
     pub mc_step: Option<i32>,
+    /// The `{mc_time}` in each file's path, in rising order.
+    pub mc_times_of_files: Option<Vec<i32>>,
+    /// The names of an export's folders that tell its groups apart. They are no columns of one group's table.
+    pub group_keys: Vec<String>,
     /// Header fields that the user states, in the order of [`FIELDS`].
     pub header: [Option<u32>; 9],
     pub num_configs: Option<usize>,
@@ -34,19 +38,27 @@ pub(super) enum Numbering<'a> {
     Stepped { start: i64, step: i64 },
 }
 
+/// The error for a file or an array with several configurations, whose name gives one label.
+pub(super) fn not_one_configuration(count: usize) -> String {
+    format!("has {count} configurations, but {{mc_time}} labels only one")
+}
+
+pub(super) const NUMBERS_ITSELF: &str =
+    "numbers its configurations itself, so {mc_time} cannot. Write * or another name in its place";
+
 impl CorrelatorOptions {
     pub fn take_from(options: &mut Options) -> Result<Self> {
         let mut taken = Self {
             mc_time: options.take("mc_time")?,
             mc_start: options.take("mc_start")?,
             mc_step: options.take("mc_step")?,
-            header: [None; 9],
             num_configs: options.take("num_configs")?,
             partial: options.take("partial")?.unwrap_or(false),
             no_mmap: options.take("mmap")? == Some(false),
             filename: options.take("filename")?.unwrap_or(false),
             labels: options.take("metadata")?.unwrap_or_default(),
             foreign: ForeignOptions::take_from(options)?,
+            ..Self::default()
         };
         for (stated, name) in taken.header.iter_mut().zip(FIELDS) {
             *stated = options.take(name)?;
@@ -67,7 +79,13 @@ impl CorrelatorOptions {
         Ok((taken.relabels() || taken.foreign != ForeignOptions::default()).then_some(taken))
     }
 
-    pub(super) fn relabels(&self) -> bool {
+    /// Whether `{mc_time}` in the path or in `pattern` labels the configurations.
+    pub(super) fn has_mc_time_in_names(&self) -> bool {
+        self.mc_times_of_files.is_some()
+            || self.foreign.pattern.as_ref().is_some_and(|pattern| pattern.contains("{mc_time}"))
+    }
+
+    pub fn relabels(&self) -> bool {
         self.mc_time.is_some() || self.mc_start.is_some() || self.mc_step.is_some()
     }
 

@@ -9,7 +9,7 @@ use datafusion::parquet::arrow::parquet_to_arrow_schema;
 use super::export_metadata::ExportMetadata;
 use super::header::NBIN;
 use super::probe::Probe;
-use super::{CorrelatorOptions, HeaderRow, Kind};
+use super::{CorrelatorOptions, GROUP_HEADER_KEY, HeaderRow, Kind};
 use crate::formats::hive_partitions;
 use crate::formats::parquet::{damaged, read_footer};
 use crate::storage::{Location, Version};
@@ -40,13 +40,15 @@ impl ParquetFiles {
         let (mut headers, mut key_values) = (Vec::new(), Vec::new());
         for probe in &probes {
             let place = &probe.place;
-            let (schema, values) = read_schema(probe).await?;
+            let (schema, values) = read_schema(probe, &options.group_keys).await?;
             key_values.push(values);
             let mut exported =
                 ExportMetadata::read(&schema).map_err(|cause| place.problem(cause))?;
             exported.expect_kind(kind).map_err(|cause| place.problem(cause))?;
             // The parts of one export each carry the bins of the whole.
-            exported.fields[NBIN].take_if(|_| probes.len() > 1);
+            let is_part = probes.len() > 1 || !options.group_keys.is_empty();
+            let is_own = probes.len() == 1 && schema.metadata().contains_key(GROUP_HEADER_KEY);
+            exported.fields[NBIN].take_if(|_| is_part && !is_own);
             let fields = options.complete(exported.fields).map_err(|cause| place.problem(cause))?;
             headers.push(HeaderRow::of_sound_file(probe, kind, "parquet", fields));
             match &first {
@@ -71,37 +73,32 @@ impl ParquetFiles {
     }
 }
 
-/// The stored columns and then those in the names of folders, with the values of the latter.
-pub(super) async fn read_schema(probe: &Probe) -> Result<(Schema, Vec<ScalarValue>)> {
+/// The stored columns and then those in the names of folders, but for `group_keys`, with the values of the latter.
+pub(super) async fn read_schema(
+    probe: &Probe,
+    group_keys: &[String],
+) -> Result<(Schema, Vec<ScalarValue>)> {
     let (Schema { fields, metadata }, place) = (stored_schema(probe).await?, &probe.place);
     let indices =
         Kind::ALL.into_iter().flat_map(Kind::fields).filter(|field| field.data_type().is_integer());
     let (mut fields, mut values) = (fields.to_vec(), Vec::new());
     for key in hive_partitions::columns_from_metadata(&metadata).into_iter().chain(indices) {
-        let is_stored = fields.iter().any(|field| field.name().eq_ignore_ascii_case(key.name()));
+        let is_known = group_keys.contains(key.name())
+            || fields.iter().any(|field| field.name().eq_ignore_ascii_case(key.name()));
         let Some(text) =
-            hive_partitions::value_in_path(&place.full_path(), key.name()).filter(|_| !is_stored)
+            hive_partitions::value_in_path(&place.full_path(), key.name()).filter(|_| !is_known)
         else {
             continue;
         };
-        let value = match text.as_str() {
-            hive_partitions::NULL_KEY => ScalarValue::try_new_null(key.data_type()),
-            _ => ScalarValue::try_from_string(text.clone(), key.data_type()),
-        };
-        values.push(value.map_err(|_| {
-            place.problem(format!(
-                "its folder gives {} as '{text}', which is no {}",
-                key.name(),
-                key.data_type()
-            ))
-        })?);
+        values
+            .push(hive_partitions::parse_value(&text, &key).map_err(|cause| place.problem(cause))?);
         fields.push(key.with_nullable(true).into());
     }
     Ok((Schema::new_with_metadata(fields, metadata), values))
 }
 
 /// Reads a file's schema with its metadata, which DataFusion's own reader drops.
-async fn stored_schema(probe: &Probe) -> Result<Schema> {
+pub(super) async fn stored_schema(probe: &Probe) -> Result<Schema> {
     let Probe { place, version, .. } = probe;
     let metadata = read_footer(place, version).await?;
     let file = metadata.file_metadata();

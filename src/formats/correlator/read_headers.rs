@@ -14,7 +14,7 @@ use super::parquet::read_schema;
 use super::probe::{Encoding, Probe, probe_all};
 use super::{CorrelatorOptions, FIELDS, Header, Kind, TextFiles};
 use crate::errors::{message, problem};
-use crate::storage::{Location, Storage};
+use crate::storage::Location;
 
 /// One row of `read_headers`: what is known of a file.
 #[derive(Clone, Debug, Default)]
@@ -43,11 +43,10 @@ impl HeaderRow {
 }
 
 pub(crate) async fn list_headers(
-    storage: &Storage,
-    patterns: &[String],
+    places: Vec<Location>,
     options: &CorrelatorOptions,
 ) -> Result<RecordBatch> {
-    let places = super::expand_parquet_folders(storage.expand(patterns).await?).await?;
+    let places = super::expand_parquet_folders(places).await?;
     if let [only] = &places[..]
         && matches!(only.version().await, Ok(None))
     {
@@ -76,7 +75,7 @@ async fn describe_rows(probe: Probe, options: &CorrelatorOptions) -> HeaderRow {
         let (kind, fields) = match probe.encoding() {
             Encoding::Text => (TextFiles::kind_of(probe.clone()).await?, [None; 9]),
             _ => {
-                let exported = ExportMetadata::read(&read_schema(&probe).await?.0);
+                let exported = ExportMetadata::read(&read_schema(&probe, &[]).await?.0);
                 exported
                     .map(|exported| (exported.kind, exported.fields))
                     .map_err(|cause| probe.place.problem(cause))?

@@ -13,14 +13,13 @@ use super::options::ZarrOptions;
 use crate::errors::message;
 use crate::formats::zarr::hierarchy::Node;
 use crate::formats::zarr::metadata::ArrayInfo;
-use crate::storage::Storage;
+use crate::storage::{Location, Storage};
 
 pub(crate) async fn list_arrays(
     storage: &Storage,
-    patterns: &[String],
+    locations: Vec<Location>,
     options: &ZarrOptions,
 ) -> Result<RecordBatch> {
-    let locations = storage.expand(patterns).await?;
     let mut arrays = Vec::new();
     for location in &locations {
         let found = async {

@@ -11,6 +11,7 @@ mod concat;
 mod concat_axis;
 mod dimension_sets;
 mod inherited_coordinates;
+mod keyed_groups;
 mod list_arrays;
 mod longitudes;
 pub(super) mod open;
@@ -27,6 +28,7 @@ mod whole_arrays;
 pub(crate) use self::cf::nan_positions;
 #[cfg(feature = "cli")]
 pub(crate) use self::dimension_sets::DimensionSet;
+pub(crate) use self::keyed_groups::keyed_groups;
 pub(crate) use self::list_arrays::list_arrays;
 pub(crate) use self::longitudes::{is_latitude, is_longitude, may_be_longitude};
 pub(crate) use self::open::{

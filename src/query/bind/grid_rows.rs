@@ -12,6 +12,7 @@ use super::{Declined, Slice};
 use crate::grid::exec::{Access, Consumer, Driver};
 use crate::grid::expression::CellExpr;
 use crate::grid::{Grid, Layout, Selection, Tiling};
+use crate::query::rules::union_as_grid;
 use crate::query::scan::meter::read_request;
 use crate::query::settings::Settings;
 
@@ -33,6 +34,34 @@ impl GridRows {
             return Ok(None);
         };
         Self::of_slice(slice.without_needless_null_mask(state).await?, state).map(Some)
+    }
+
+    /// Like [`Self::of`], but tries harder to make labels of so many first columns. They may be stored values, such as
+    /// each record's trajectory, or combine two axes, and the query may be a union of grids that line up.
+    pub async fn with_indices(
+        state: &SessionState,
+        plan: &LogicalPlan,
+        indices: usize,
+    ) -> Result<Option<Self>> {
+        // A cluster's tasks must find the positions of the plain grid.
+        if !Settings::infers_grids(state.config_options()) {
+            return Self::of(state, plan).await;
+        }
+        let plan = state.optimize(plan)?;
+        let plan = union_as_grid(&plan)?.unwrap_or(plan);
+        let labelled = async {
+            let mut slice = slice_of(&plan, state).await?.without_needless_null_mask(state).await?;
+            for index in 0..indices {
+                if let Some(columns) = slice.future_labels(&slice.columns[index..=index], state)? {
+                    slice = slice
+                        .with_labels(&columns, state)
+                        .await?
+                        .filtered(Vec::new(), state.execution_props())?;
+                }
+            }
+            Self::of_slice(slice, state)
+        };
+        Ok(Declined::catch(labelled.await)?.ok())
     }
 
     pub fn of_slice(slice: Slice, state: &SessionState) -> Result<Self> {

@@ -3,7 +3,7 @@
 //! | Stage | What happens |
 //! |---|---|
 //! | SQL to plan | Operators get their true types, so that a statement's schema is known early. Views are corrected |
-//! | Before coercion | Stated casts are marked |
+//! | Before coercion | Stated casts are marked. Keyed tables become unions of their members |
 //! | After coercion | Lints; attributes; calendars; types; workarounds |
 //! | Each pass of the optimiser | Workarounds; steps that give a grid are recognised |
 
@@ -40,6 +40,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, TableFactor};
 
 use self::reach::Reach;
+pub(crate) use self::recognise::union_as_grid;
 use self::rewrite::casts;
 use self::types::{floats, instants, integers};
 use super::bind::view::only_table;
@@ -144,12 +145,20 @@ impl AnalyzerRule for Corrections {
             return Ok(plan);
         }
         lints::warn(&plan)?;
-        let typed = workarounds::before_corrections(attributes::restore_attributes(plan)?.data)?
-            .transform_data(correct_types)?;
-        let corrected = workarounds::after_corrections(coerced(typed, options)?.data)?;
-        let joined = workarounds::at_end_of_analysis(coerced(corrected, options)?.data)?;
-        Ok(coerced(joined, options)?.data)
+        correct(attributes::restore_attributes(plan)?.data, options)
     }
+}
+
+fn correct(plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan> {
+    let typed = workarounds::before_corrections(plan)?.transform_data(correct_types)?;
+    let corrected = workarounds::after_corrections(coerced(typed, options)?.data)?;
+    let joined = workarounds::at_end_of_analysis(coerced(corrected, options)?.data)?;
+    Ok(coerced(joined, options)?.data)
+}
+
+/// A plan as it will be after type coercion and our corrections.
+pub(crate) fn corrected(plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan> {
+    correct(TypeCoercion::new().analyze(plan, options)?, options)
 }
 
 impl FunctionRewrite for Corrections {

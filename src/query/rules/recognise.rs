@@ -72,26 +72,29 @@ fn with_unions_as_grids(step: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     };
     let (mut inputs, mut has_changed) = (Vec::new(), false);
     for input in step.inputs() {
-        let union = union_aggregates::union_below(input).filter(|union| {
-            is_wanted(union) && union.inputs.iter().all(|branch| shows_a_grid(branch))
-        });
-        inputs.push(match union {
-            Some(union) if can_run_alone(input)? => {
-                let table = Arc::new(DerivedTable::new(LogicalPlan::Union(union.clone())));
-                has_changed = true;
-                union_aggregates::with_union_replaced(
-                    input,
-                    in_place_of(&union.schema, "union", table)?,
-                )?
-            }
-            _ => input.clone(),
-        });
+        let is_replaced = union_aggregates::union_below(input).is_some_and(is_wanted);
+        let replaced = if is_replaced { union_as_grid(input)? } else { None };
+        has_changed |= replaced.is_some();
+        inputs.push(replaced.unwrap_or_else(|| input.clone()));
     }
     Ok(if has_changed {
         Transformed::yes(with_inputs(step, inputs)?)
     } else {
         Transformed::no(step)
     })
+}
+
+/// A plan that filters and projects a `UNION ALL` of grids, with a table in the union's place.
+pub(crate) fn union_as_grid(plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
+    let union = union_aggregates::union_below(plan);
+    match union.filter(|union| union.inputs.iter().all(|branch| shows_a_grid(branch))) {
+        Some(union) if can_run_alone(plan)? => {
+            let table = Arc::new(DerivedTable::new(LogicalPlan::Union(union.clone())));
+            union_aggregates::with_union_replaced(plan, in_place_of(&union.schema, "union", table)?)
+                .map(Some)
+        }
+        _ => Ok(None),
+    }
 }
 
 pub(super) fn recognised(step: LogicalPlan) -> Result<Transformed<LogicalPlan>> {

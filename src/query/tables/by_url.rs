@@ -5,10 +5,12 @@ use std::any::Any;
 use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{
     CatalogProvider, CatalogProviderList, DynamicFileCatalog, SchemaProvider, TableProvider,
 };
 use datafusion::common::{Result, TableReference, plan_datafusion_err};
+use datafusion::datasource::listing::ListingTable;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::lit;
 use datafusion::logical_expr::planner::{
@@ -18,11 +20,16 @@ use datafusion::sql::sqlparser::ast::TableFactor;
 use parking_lot::RwLock;
 use url::Url;
 
+use super::builders::TableFormat;
 use super::{parquet_metadata, unnamed};
+use crate::formats::EXPORT_VERSION_KEY;
+use crate::formats::correlator::Kind;
 use crate::formats::dataset::looks_like_arrays;
-use crate::query::ZarrTable;
+use crate::formats::options::Options;
+use crate::formats::spreadsheet;
 use crate::query::rules::reach::Reach;
 use crate::query::settings::{Resources, storage};
+use crate::query::{ComputedTable, KeyedTable, ZarrTable};
 use crate::storage::{Location, redact};
 
 type WeakSession = Weak<RwLock<SessionState>>;
@@ -57,6 +64,26 @@ pub(crate) async fn table_at(
         .ok_or_else(|| plan_datafusion_err!("{function}: the path names no table that can be read"))
 }
 
+/// Like [`table_at`], but text is read as a spreadsheet saves it, and again in each statement.
+pub(crate) async fn small_table_at(
+    state: &SessionState,
+    function: &str,
+    paths: Vec<String>,
+) -> Result<Arc<dyn TableProvider>> {
+    let file = match &paths[..] {
+        [path] if spreadsheet::is_spreadsheet(path) => storage(state, None)?.locate(path)?,
+        _ => return table_at(state, function, paths).await,
+    };
+    let schema = spreadsheet::read(file.clone(), &storage(state, None)?).await?.schema();
+    let read = move |state: SessionState, schema: SchemaRef, file: Location| async move {
+        let rows = spreadsheet::read(file.clone(), &storage(&state, None)?).await?;
+        if rows.schema() == schema { Ok(rows) } else { Err(file.changed_error()) }
+    };
+    Ok(Arc::new(ComputedTable::new(schema.clone(), move |state| {
+        read(state, schema.clone(), file.clone())
+    })))
+}
+
 /// Sets up the store of a remote file, since DataFusion's formats find no other. Gives the URL under which they
 /// find the file, if that is not its own.
 pub(crate) async fn registered_url(state: &SessionState, name: &str) -> Result<Option<String>> {
@@ -73,6 +100,21 @@ pub(crate) async fn registered_url(state: &SessionState, name: &str) -> Result<O
         return Err(file.problem("no such file"));
     }
     file.registry_url(state.runtime_env())
+}
+
+/// The table of an exported study's folder, in which each group has its own header. `None` for any other `table`.
+async fn as_study(
+    state: &SessionState,
+    path: &str,
+    table: &dyn TableProvider,
+) -> Option<Arc<dyn TableProvider>> {
+    let is_partitioned =
+        !table.downcast_ref::<ListingTable>()?.options().table_partition_cols.is_empty();
+    let is_ours = table.schema().metadata().contains_key(EXPORT_VERSION_KEY);
+    let kind = Kind::of_schema(&table.schema()).filter(|_| is_partitioned && is_ours)?;
+    let study =
+        TableFormat::Correlator(kind).open(state, vec![path.to_owned()], Options::new("")).await;
+    study.ok().filter(|study| study.is::<KeyedTable>())
 }
 
 /// A plain word is a table's name. Otherwise a folder in the working directory would stand in for a table that
@@ -203,7 +245,8 @@ impl SchemaProvider for StoresFirst<dyn SchemaProvider> {
         let Some(table) = self.inner.table(known.as_deref().unwrap_or(name)).await? else {
             return Ok(None);
         };
-        parquet_metadata::with_restored_metadata(&state, table).await.map(Some)
+        let table = parquet_metadata::with_restored_metadata(&state, table).await?;
+        Ok(Some(as_study(&state, name, table.as_ref()).await.unwrap_or(table)))
     }
 
     fn register_table(

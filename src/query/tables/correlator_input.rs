@@ -2,21 +2,18 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::catalog::TableProvider;
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, Result, ScalarValue, plan_datafusion_err, plan_err};
-use datafusion::datasource::source_as_provider;
+use datafusion::common::{Column, Result, plan_datafusion_err, plan_err};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast, col, lit};
-use datafusion::prelude::DataFrame;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast};
 
+use super::by_group::column_named;
 use super::functions::{Argument, Arguments};
-use super::rows::RowTable;
-use crate::formats::Origin;
-use crate::formats::correlator::{CorrelatorOptions, HeaderRow, Kind, header_fields};
+use super::keyed::expand;
+use crate::formats::correlator::{CorrelatorOptions, Kind};
 use crate::query::settings::Resources;
-use crate::query::{CorrelatorTable, GridTable};
+use crate::query::{CorrelatorTable, KeyedTable};
 
 #[derive(Clone, Debug)]
 pub(crate) struct CorrelatorInput {
@@ -107,120 +104,20 @@ impl CorrelatorInput {
         Ok(Self { kind, plan: LogicalPlanBuilder::from(plan).project(columns)?.build()? })
     }
 
-    /// Whether the rows are all of one table's, as they are stored.
-    pub fn is_whole_table(&self) -> bool {
-        let is_column = |expr: &Expr| {
-            expr.clone()
-                .unalias()
-                .try_as_col()
-                .is_some_and(|column| column.name == expr.qualified_name().1)
-        };
-        let changes_rows = |plan: &LogicalPlan| {
-            Ok(match plan {
-                LogicalPlan::Projection(projection) => !projection.expr.iter().all(is_column),
-                LogicalPlan::TableScan(scan) => !scan.filters.is_empty() || scan.fetch.is_some(),
-                LogicalPlan::SubqueryAlias(_) => false,
-                _ => true,
-            })
-        };
-        matches!(self.plan.exists(changes_rows), Ok(false))
+    /// The same rows, with the members of keyed tables written out.
+    pub fn expanded(&self, state: &SessionState) -> Result<Self> {
+        Ok(Self { kind: self.kind, plan: expand(self.plan.clone(), state.config_options())? })
     }
 
-    /// The tables that the values come from.
-    fn tables(&self) -> Result<Vec<Arc<dyn TableProvider>>> {
-        let mut tables: Vec<Arc<dyn TableProvider>> = Vec::new();
-        self.plan.apply(|plan| {
-            if let LogicalPlan::TableScan(scan) = plan
-                && let Ok(table) = source_as_provider(&scan.source)
-                && table
-                    .schema()
-                    .fields()
-                    .iter()
-                    .any(|field| field.name().eq_ignore_ascii_case(self.kind.value_column()))
-                && !tables.iter().any(|seen| Arc::ptr_eq(seen, &table))
-            {
-                tables.push(table);
-            }
-            Ok(TreeNodeRecursion::Continue)
-        })?;
-        Ok(tables)
-    }
-
-    /// One row for each file behind the table, or for each table that knows header fields but no
-    /// files.
-    pub async fn headers(&self) -> Result<Vec<HeaderRow>> {
-        let mut rows = Vec::new();
-        for table in self.tables()? {
-            if let Some(table) = table.downcast_ref::<RowTable>() {
-                rows.extend(table.headers());
-                continue;
-            }
-            if let Some(table) = table.downcast_ref::<GridTable>() {
-                let grid = table.current(None).await?;
-                if let Some(Origin::Binary(files)) = Origin::of(&grid) {
-                    rows.extend(files.headers(&grid)?);
-                    continue;
-                }
-            }
-            let fields = header_fields(table.schema().metadata());
-            rows.extend(fields.iter().any(Option::is_some).then(|| HeaderRow {
-                kind: Some(self.kind),
-                fields,
-                ..HeaderRow::default()
-            }));
+    /// The columns whose values are different ensembles or channels, which must not be taken for one.
+    pub fn separating_columns(&self) -> Vec<FieldRef> {
+        let (schema, keys) = (self.plan.schema().as_arrow(), KeyedTable::named_keys_in(&self.plan));
+        let mut columns = Vec::new();
+        for name in ["ensemble", "channel"].into_iter().chain(keys.iter().map(String::as_str)) {
+            let column = column_named(schema, name).filter(|column| !columns.contains(*column));
+            columns.extend(column.filter(|_| name != "replica").cloned());
         }
-        Ok(rows)
-    }
-
-    /// Whether `mc_time` is the stored label, so that it leads back to a file.
-    fn keeps_labels(&self) -> bool {
-        let relabels = |expr: &Expr| {
-            expr.qualified_name().1 == "mc_time"
-                && expr.clone().unalias().try_as_col().is_none_or(|column| column.name != "mc_time")
-        };
-        let changes = |plan: &LogicalPlan| {
-            Ok(
-                matches!(plan, LogicalPlan::Projection(projection) if projection.expr.iter().any(relabels)),
-            )
-        };
-        matches!(self.plan.exists(changes), Ok(false))
-    }
-
-    /// The files that hold a bin, or the table's only file.
-    pub async fn files_of(
-        &self,
-        state: &SessionState,
-        mc_time: Option<i64>,
-    ) -> Result<Vec<String>> {
-        let all_files: Vec<_> =
-            self.headers().await?.into_iter().filter_map(|row| row.file).collect();
-        let Some(mc_time) = mc_time.filter(|_| all_files.len() > 1 && self.keeps_labels()) else {
-            return Ok(if all_files.len() == 1 { all_files } else { Vec::new() });
-        };
-        let mut files = Vec::new();
-        for table in self.tables()? {
-            if let Some(grid) = table.downcast_ref::<GridTable>().map(GridTable::grid)
-                && let Some(Origin::Binary(binary)) = Origin::of(&grid)
-            {
-                files.extend(binary.file_of_bin(&grid, mc_time)?);
-            } else if let Some(rows) = table.downcast_ref::<RowTable>() {
-                let named = Self::of_table("files", self.kind, Arc::new(rows.with_filename()))?;
-                let holders = DataFrame::new(state.clone(), named.plan)
-                    .filter(col("mc_time").eq(lit(mc_time)))?;
-                for batch in holders
-                    .select_columns(&["file"])?
-                    .distinct()?
-                    .sort_by(vec![col("file")])?
-                    .collect()
-                    .await?
-                {
-                    for row in 0..batch.num_rows() {
-                        files.push(ScalarValue::try_from_array(batch.column(0), row)?.to_string());
-                    }
-                }
-            }
-        }
-        Ok(files)
+        columns
     }
 }
 

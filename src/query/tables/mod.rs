@@ -9,6 +9,8 @@ pub(crate) mod derived;
 pub(crate) mod factory;
 pub(crate) mod functions;
 pub(crate) mod grid;
+pub(crate) mod input_files;
+pub(crate) mod keyed;
 pub(crate) mod parquet_metadata;
 pub(crate) mod points;
 pub(crate) mod rows;

@@ -166,8 +166,11 @@ async fn joins_windows_and_analysis_give_the_local_rows() {
         "SELECT unnest([mc_time, internal]), count(*) FROM vev GROUP BY mc_time, internal HAVING mc_time < 3",
         "SELECT time, avg(correlation) FROM read_correlators('$DIR/corr.parquet') GROUP BY 1",
         "SELECT blocking, avg(vac_exp) FROM read_vevs('$DIR/run/vev.zarr') GROUP BY 1",
+        "SELECT e, time, avg(correlation) FROM read_correlators('$DIR/run/glue/{e}/corr0RPpR.dat*') WHERE e > 'B' GROUP BY 1, 2",
+        "SELECT i, avg(v) FROM read_binary('$DIR/run/avac0.dat*', header => '_ V72', record => 'v f8[i = 8]') GROUP BY 1",
     ];
     let others = [
+        "SELECT e, value FROM fit_mass('$DIR/run/glue/{e}/corr2RPpR.dat.{replica}', by => ['e'], tmin => 1, tmax => 3) ORDER BY 1",
         "SELECT count(*), count(b.mc_time) FROM vev a LEFT JOIN vev b ON a.vac_exp > b.vac_exp + 300",
         "SELECT count(*) FROM vev WHERE mc_time NOT IN (SELECT nullif(mc_time, 99) FROM vev WHERE vac_exp > 700)",
         "SELECT value, count(*) FROM range(3) JOIN vev ON value = internal GROUP BY 1",

@@ -19,7 +19,7 @@ use self::rows::{Outcome, schema_of};
 use self::scan::{Choice, Scan};
 use self::side_tables::{Given, GivenPriors, Named, Places};
 use self::table_errors::TableErrors;
-use super::Table;
+use super::Work;
 use super::grouped::{Grouped, rows_of};
 use super::results::one_batch;
 use crate::analysis::correlator_data::failure;
@@ -60,17 +60,17 @@ struct Models {
     variables: Vec<FieldRef>,
 }
 
-pub(super) fn fit_curve(state: &SessionState, arguments: Arguments) -> Table {
+pub(super) fn fit_curve(state: &SessionState, arguments: Arguments) -> Work {
     let request = Arc::new(Request::new(state, arguments)?);
     let side_tables =
         [request.priors.plan(), request.places.as_ref().and_then(|places| places.rows.plan())];
-    let inputs =
-        side_tables.into_iter().flatten().chain([&request.grouped.plan]).cloned().collect();
-    let table = request.grouped.clone().table(&request.schema.clone(), move |state, group, _| {
+    let beside = side_tables.into_iter().flatten().cloned().collect();
+    let (grouped, schema) = (request.grouped.clone(), request.schema.clone());
+    let rows = move |state: SessionState, group: ByGroup, _| {
         let request = request.clone();
         async move { one_batch(request.fit_group(&state, &group).await) }.boxed()
-    });
-    Ok(Arc::new(table?.reading(inputs)))
+    };
+    Ok(grouped.work(&schema, beside, Box::new(rows)))
 }
 
 impl Models {

@@ -2,10 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::data_lines::{check_end, data_lines};
-use super::pattern::elements;
+use super::pattern::meanings;
 use super::{ElementSeries, ForeignOptions};
-use crate::formats::text::{self, parse_float, shows_decimal_comma};
+use crate::formats::text::{self, check_end, data_lines, parse_float, shows_decimal_comma};
 use crate::storage::Location;
 use crate::warnings::warning;
 
@@ -130,15 +129,13 @@ pub(super) fn parse(
             "{file}: the first column, {only}, is taken for gvar's tag. For plain columns, give columns => {{..}}"
         );
     }
-    let series = |(tag, element): (&String, Option<_>)| {
-        let TaggedLines { times, values, .. } = found.remove(tag)?;
-        Some(ElementSeries {
-            element: element?,
-            replica: None,
-            bins: None,
-            times: (0..times as i32).collect(),
-            values,
-        })
-    };
-    Ok(tags.iter().zip(elements(&tags, options.pattern.as_deref())?).filter_map(series).collect())
+    let mut series = Vec::new();
+    for (tag, meaning) in tags.iter().zip(meanings(&tags, options)?) {
+        if let Some((meaning, TaggedLines { times, values, .. })) = meaning.zip(found.remove(tag)) {
+            series.push(
+                meaning.series(None, times, values).map_err(|cause| format!("'{tag}' {cause}"))?,
+            );
+        }
+    }
+    Ok(series)
 }

@@ -14,7 +14,7 @@ use datafusion::execution::memory_pool::MemoryReservation;
 use super::file_numbers::number_by_names;
 use super::hadrons::EntryNames;
 use super::imaginary::DroppedParts;
-use super::pattern::elements;
+use super::pattern::meanings;
 use super::{ElementSeries, ForeignOptions, MISSING, MatrixElement, hold_values};
 use crate::formats::correlator::CorrelatorOptions;
 use crate::formats::dataset::{ArraySummary, StoreArrays};
@@ -51,7 +51,7 @@ pub(super) async fn read_all(
 ) -> Result<Vec<Vec<ElementSeries>>> {
     let mut reader = Reader {
         options: &options.foreign,
-        has_several_files: probes.len() > 1,
+        has_several_files: probes.len() > 1 || options.has_mc_time_in_names(),
         held,
         storage,
         names: EntryNames::default(),
@@ -68,17 +68,20 @@ pub(super) async fn read_all(
         reader.scalars.get(&series.element).is_some_and(|(_, varies)| !varies)
     };
     files.iter_mut().for_each(|in_file| in_file.retain(|series| !is_setting(series)));
-    number_by_names(probes, &mut files, options).map(|()| files)
+    if !options.has_mc_time_in_names() {
+        number_by_names(probes, &mut files, options)?;
+    }
+    Ok(files)
 }
 
 impl Reader<'_> {
     /// Reads a series from each matching array. One of a single configuration has no bins yet.
     async fn read(&mut self, file: &Location) -> Result<Vec<ElementSeries>> {
         let arrays = StoreArrays::open(file, self.storage).await?;
-        let elements = elements(&self.names.of(&arrays.summaries), self.options.pattern.as_deref());
-        let elements = elements.map_err(|cause| file.problem(cause))?.into_iter().enumerate();
-        let matched = Vec::from_iter(elements.filter_map(|(at, element)| {
-            Some((at, element?, self.layout(&arrays.summaries[at], file)))
+        let meanings = meanings(&self.names.of(&arrays.summaries), self.options);
+        let meanings = meanings.map_err(|cause| file.problem(cause))?.into_iter().enumerate();
+        let matched = Vec::from_iter(meanings.filter_map(|(at, meaning)| {
+            Some((at, meaning?, self.layout(&arrays.summaries[at], file)))
         }));
         let shapes = Vec::from_iter(
             matched.iter().filter_map(|(.., layout)| Some(layout.as_ref()?.shape.clone())),
@@ -86,7 +89,7 @@ impl Reader<'_> {
         let rank =
             shapes.iter().map(Vec::len).filter(|rank| (1..=2).contains(rank)).max().unwrap_or(1);
         let mut series = Vec::new();
-        for (at, element, layout) in matched {
+        for (at, meaning, layout) in matched {
             let (array, place) = (&arrays.summaries[at], file.child(&arrays.summaries[at].path));
             let is_scalar = |shape: &[usize]| {
                 array.data_type.is_floating()
@@ -100,19 +103,14 @@ impl Reader<'_> {
                 continue;
             };
             let times = layout.shape.get(rank - 1).copied().unwrap_or(1);
-            let values = self.load(&arrays, at, &layout, &element, (times, &place)).await?;
+            let values = self.load(&arrays, at, &layout, &meaning.element, (times, &place)).await?;
             if layout.shape.is_empty() {
                 let (first, varies) =
-                    self.scalars.entry(element.clone()).or_insert((values[0], false));
+                    self.scalars.entry(meaning.element.clone()).or_insert((values[0], false));
                 *varies |= first.to_bits() != values[0].to_bits();
             }
-            series.push(ElementSeries {
-                element,
-                replica: None,
-                bins: (rank == 1).then(Vec::new),
-                times: (0..times as i32).collect(),
-                values,
-            });
+            let read = meaning.series((rank == 1).then(Vec::new), times, values);
+            series.push(read.map_err(|cause| place.problem(cause))?);
         }
         match series.is_empty() {
             true => Err(file.problem("is HDF5, but has no array of numbers [configuration][t] or [t]. list_arrays lists what it has")),

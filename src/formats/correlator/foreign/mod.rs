@@ -3,13 +3,13 @@
 //!
 //! Each format gives [`ElementSeries`], and [`to_grid`] lays them out as one grid.
 
-mod data_lines;
 mod file_numbers;
 mod gvar;
 mod hadrons;
 mod hdf5;
 mod imaginary;
 mod pattern;
+mod pattern_keys;
 mod plain_columns;
 mod pyerrors;
 mod to_grid;
@@ -19,7 +19,9 @@ use std::collections::BTreeMap;
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
 
+pub(crate) use self::pattern_keys::files_by_pattern;
 pub(crate) use self::pyerrors::read_observables;
+use super::options::{NUMBERS_ITSELF, not_one_configuration};
 use super::probe::{Encoding, Probe};
 use super::text::has_header;
 use super::{CorrelatorOptions, Header, Kind, OpenedTable};
@@ -39,6 +41,8 @@ pub(crate) struct ForeignOptions {
     /// The number of each named column, from 1.
     pub columns: Option<BTreeMap<String, String>>,
     pub pattern: Option<String>,
+    /// The values that the pattern's keys have in this table.
+    pub pattern_keys: Vec<String>,
     pub part: Option<String>,
     pub first_t: Option<u32>,
 }
@@ -48,6 +52,7 @@ impl ForeignOptions {
         Ok(Self {
             columns: options.take("columns")?,
             pattern: options.take("pattern")?,
+            pattern_keys: Vec::new(),
             part: options.take("part")?,
             first_t: options.take("first_t")?,
         })
@@ -156,6 +161,19 @@ struct ElementSeries {
     values: Vec<f64>,
 }
 
+impl ElementSeries {
+    /// Labels the series' one configuration by the `{mc_time}` in a name.
+    fn set_mc_time(&mut self, label: i32) -> Result<(), String> {
+        match (self.bins.as_deref(), self.values.len() / self.times.len()) {
+            (None | Some([]), 1) => self.bins = Some(vec![label]),
+            (None | Some([]), count) => return Err(not_one_configuration(count)),
+            (Some(own), _) if own != [label] => return Err(NUMBERS_ITSELF.to_owned()),
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
 pub(super) async fn open(
     format: ForeignFormat,
     kind: Kind,
@@ -169,10 +187,15 @@ pub(super) async fn open(
     }
     options.foreign.refuse_all_but(format.options(), first)?;
     let held = storage.reserve(first, 0)?;
-    let files = match format {
+    let mut files = match format {
         ForeignFormat::Hdf5 => hdf5::read_all(probes, options, &held, storage).await?,
         _ => read_texts(format, probes, &options.foreign, &held, storage).await?,
     };
+    let labels = options.mc_times_of_files.iter().flatten();
+    for ((probe, series), label) in probes.iter().zip(&mut files).zip(labels) {
+        let labelled = series.iter_mut().try_for_each(|series| series.set_mc_time(*label));
+        labelled.map_err(|cause| probe.place.problem(cause))?;
+    }
     to_grid::grid(probes, files, options, storage)
 }
 

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::data_lines::{check_end, data_lines};
 use super::{ElementSeries, ForeignOptions, MatrixElement, Operator};
 use crate::errors::suggestion;
 use crate::formats::text::{
-    DELIMITERS, Delimiter, is_comment, parse_float, parse_index, shows_decimal_comma, split,
+    check_end, data_lines, delimiter_of, is_comment, parse_float, parse_index, shows_decimal_comma,
+    split,
 };
 
 const NAMES: [&str; 8] =
@@ -120,22 +120,6 @@ pub(super) fn parse(text: &[u8], options: &ForeignOptions) -> Result<Vec<Element
         check_end(text, lines())?;
     }
     check_same_times(&series, &first_lines).map(|()| series)
-}
-
-/// A comma is no delimiter if it is within the numbers of fields that blanks keep apart.
-fn delimiter_of(line: &str) -> Delimiter {
-    let words = split(line, None);
-    let has_decimal_commas = words.len() > 1
-        && words.iter().all(|word| {
-            !word.contains(',')
-                || parse_float(word, true).is_ok() && !word.ends_with(',') && !word.starts_with(',')
-        });
-    let is_used = |delimiter: &char| {
-        line.contains(*delimiter)
-            && *delimiter != '\t'
-            && !(*delimiter == ',' && has_decimal_commas)
-    };
-    DELIMITERS.into_iter().flatten().find(is_used)
 }
 
 /// Fails unless the configurations that are told apart by their times all have the same. After a lost line, each

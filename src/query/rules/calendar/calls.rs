@@ -54,7 +54,7 @@ pub(super) fn replace(expr: &Expr, scope: &Scope) -> Result<Option<Expr>> {
     })
 }
 
-fn calendar(expr: &Expr, schema: &DFSchema) -> Option<String> {
+pub(super) fn calendar(expr: &Expr, schema: &DFSchema) -> Option<String> {
     match picked(expr) {
         Some((_, value)) => calendar(value, schema),
         None if matches!(expr, Expr::BinaryExpr(_)) => None,

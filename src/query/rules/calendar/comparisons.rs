@@ -8,12 +8,10 @@ use datafusion::common::{Result, ScalarValue, plan_err};
 use datafusion::logical_expr::{Expr, lit};
 
 use super::calendar_of;
+use super::mixed::MIXED;
 use super::operations::{Dates, Operation, is_bound, no_bound};
 use crate::formats::time::Calendar;
 use crate::query::rules::rewrite::{Operand, Relation};
-
-/// Stands in for a calendar's name in a column whose dates come from several calendars.
-const MIXED: &str = "mixed";
 
 pub(super) fn align(relation: Relation, operands: &mut [Operand]) -> Result<bool> {
     let mut changed = false;

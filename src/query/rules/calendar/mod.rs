@@ -8,6 +8,7 @@ mod calls;
 mod comparisons;
 mod format;
 mod function;
+mod mixed;
 mod operations;
 
 use datafusion::arrow::datatypes::Field;
@@ -18,6 +19,9 @@ pub(crate) use self::calls::arithmetic;
 pub(crate) use self::comparisons::{plain_label, sorts_as_text};
 #[cfg(feature = "cluster")]
 pub(crate) use self::function::functions;
+pub(crate) use self::mixed::{
+    KnownCalendars, as_mixed_dates, have_mixed_calendars, in_any_calendar,
+};
 use super::rewrite::{Correction, Operand, Relation, Scope};
 use crate::formats::dataset::CALENDAR_KEY;
 

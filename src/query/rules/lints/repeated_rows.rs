@@ -18,7 +18,7 @@ pub(super) fn warn(step: &LogicalPlan, calls: &[Expr]) {
         if let Some(axis) = (0..grid.axes().len()).find(is_unused) {
             let (name, axis) = (variable.field.name(), &grid.axes()[axis]);
             return warning!(
-                "'{name}' does not depend on {0}, so {function} sees each of its rows {1} times. Read it alone, with read_zarr(.., variables => ['{name}']), or pick one with WHERE {0} = ..",
+                "'{name}' does not depend on {0}, so {function} sees each of its rows {1} times. Read it alone, with the option variables => ['{name}'], or pick one with WHERE {0} = ..",
                 axis.name,
                 axis.len
             );

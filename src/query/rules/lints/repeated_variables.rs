@@ -75,7 +75,7 @@ pub(super) fn warn(plan: &LogicalPlan, calls: &[Expr], keys: &[Expr]) -> bool {
             let names: Vec<_> = axes.iter().map(|&axis| grid.axes()[axis].name.as_str()).collect();
             let (name, function) = (variable.field.name(), total.function);
             warning!(
-                "'{name}' does not depend on {}, so {function} takes each of its values once for every position there. Read it alone, with read_zarr(.., variables => ['{name}']), or pick one with WHERE {} = ..",
+                "'{name}' does not depend on {}, so {function} takes each of its values once for every position there. Read it alone, with the option variables => ['{name}'], or pick one with WHERE {} = ..",
                 names.join(" or "),
                 grid.axes()[first].name
             );

@@ -4,6 +4,7 @@
 //! through the casts that coercion has added ([`casts`]), and may leave types that disagree: the
 //! walk carries new types upwards, and the plan is coerced again afterwards.
 
+mod branches;
 pub(crate) mod casts;
 mod lineage;
 mod operands;
@@ -16,9 +17,10 @@ use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, LogicalPlan, Subquery};
 
+pub(crate) use self::branches::{branches, constant_in};
 pub(crate) use self::lineage::{ColumnOrigin, derivation};
 pub(crate) use self::operands::{Operand, Relation, has_offsets, possible_results};
-pub(crate) use self::schemas::{renamed_as, with_inputs, with_names_of};
+pub(crate) use self::schemas::{renamed_as, union, with_inputs, with_names_of};
 
 /// A correction. Expressions come before their node, and inputs before both.
 pub(crate) trait Correction {
@@ -68,7 +70,12 @@ pub(crate) fn apply(
     plan: LogicalPlan,
     rules: &[&dyn Correction],
 ) -> Result<Transformed<LogicalPlan>> {
-    Walk { rules, outer: None }.plan(plan)
+    Walk { rules, outer: None, is_stale: false }.plan(plan)
+}
+
+/// Like [`apply`], for a plan whose tables have got other types than its steps know.
+pub(crate) fn with_new_types(plan: LogicalPlan, rules: &[&dyn Correction]) -> Result<LogicalPlan> {
+    Ok(Walk { rules, outer: None, is_stale: true }.plan(plan)?.data)
 }
 
 /// Changes every expression of one node, bottom up, and keeps its column's name.
@@ -96,11 +103,13 @@ pub(crate) fn replaced<T>(old: T, new: Option<T>) -> Transformed<T> {
 struct Walk<'a> {
     rules: &'a [&'a dyn Correction],
     outer: Option<&'a Scope<'a>>,
+    /// Whether every node's schema may be out of date from the start.
+    is_stale: bool,
 }
 
 impl Walk<'_> {
     fn plan(&self, plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
-        let mut is_stale = false;
+        let mut is_stale = self.is_stale;
         plan.transform_up(|plan| {
             let node = self.node(plan, is_stale)?;
             is_stale |= node.transformed;
@@ -154,14 +163,15 @@ impl Walk<'_> {
             | Expr::Exists(Exists { subquery: query, .. })
             | Expr::InSubquery(InSubquery { subquery: query, .. })
             | Expr::SetComparison(SetComparison { subquery: query, .. }) => {
-                let walk = Walk { rules: self.rules, outer: Some(scope) };
+                let walk = Walk { outer: Some(scope), ..*self };
                 let inner = walk.plan(query.subquery.as_ref().clone())?;
-                if inner.transformed {
+                let has_changed = inner.transformed || self.is_stale;
+                if has_changed {
                     let (outer_ref_columns, spans) =
                         (inner.data.all_out_ref_exprs(), query.spans.clone());
                     *query = Subquery { subquery: inner.data.into(), outer_ref_columns, spans };
                 }
-                Ok(inner.transformed)
+                Ok(has_changed)
             }
             _ => Ok(false),
         }

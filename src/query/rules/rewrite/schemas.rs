@@ -30,8 +30,11 @@ pub(super) fn refresh(mut plan: LogicalPlan) -> Result<LogicalPlan> {
     plan.recompute_schema()
 }
 
-/// A union with the names of its first input, and types that suit all.
-pub(super) fn union(inputs: Vec<Arc<LogicalPlan>>) -> Result<LogicalPlan> {
+/// A union of one or more inputs, with the names of the first and types that suit all.
+pub(crate) fn union(inputs: Vec<Arc<LogicalPlan>>) -> Result<LogicalPlan> {
+    if let [only] = &inputs[..] {
+        return Ok(LogicalPlan::clone(only));
+    }
     let schema = inputs[0].schema().clone();
     TypeCoercionRewriter::coerce_union(Union { inputs, schema })
 }

@@ -1,20 +1,17 @@
 //! The builder of correlator, VEV and operator tables.
 
-use std::any::Any;
 use std::sync::Arc;
 
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Result;
 
-use crate::formats::correlator::{self, BinaryFiles, CorrelatorOptions, FIELDS, Kind, OpenedTable};
-use crate::query::GridTable;
-use crate::query::settings::{Resources, cache_handle, storage};
-use crate::query::tables::rows::{RowFiles, RowTable};
+use super::{FileReader, ReadContext};
+use crate::formats::correlator::{CorrelatorOptions, FIELDS, Kind};
 
 /// Opens correlator, VEV or operator files as a table.
 ///
 /// Each method is the option of the same name of `read_correlators`. Paths may be globs, which
-/// expand in natural order, or URLs.
+/// expand in natural order, or URLs. Each `{name}` in them becomes a column.
 ///
 /// ```no_run
 /// # async fn example() -> latticeql::datafusion::error::Result<()> {
@@ -166,44 +163,9 @@ impl CorrelatorTable {
     /// If no file matches, a file is damaged, or files and options disagree. The error names the
     /// file and the cause.
     pub async fn open(&self, session: &dyn Session) -> Result<Arc<dyn TableProvider>> {
-        let storage = storage(session, self.anonymous)?;
-        let (locations, chunks) = (
-            correlator::expand_parquet_folders(storage.expand(&self.paths).await?).await?,
-            Resources::of(session).chunks.clone(),
-        );
-        let files = correlator::open(
-            self.kind,
-            locations,
-            &self.options,
-            chunks,
-            &storage,
-            cache_handle(session)?.as_ref(),
-        )
-        .await?;
-        if let OpenedTable::Grid(grid) = &files
-            && let Ok(binary) =
-                (grid.source().clone() as Arc<dyn Any + Send + Sync>).downcast::<BinaryFiles>()
-        {
-            storage.opened.add_source(&(binary as _));
-        }
-        table_of_files(self.kind, &self.options, files)
+        let reader = FileReader::Correlator(self.kind, self.options.clone());
+        reader.open_paths(&self.paths, &ReadContext::new(session, self.anonymous)?).await
     }
-}
-
-pub(crate) fn table_of_files(
-    kind: Kind,
-    options: &CorrelatorOptions,
-    files: OpenedTable,
-) -> Result<Arc<dyn TableProvider>> {
-    let files = match files {
-        OpenedTable::Grid(grid) => return Ok(Arc::new(GridTable::new(grid))),
-        OpenedTable::WithHoles(grid) => {
-            return super::with_holes::table(kind, grid, options.filename);
-        }
-        OpenedTable::Text(files) => RowFiles::Text(Arc::new(files)),
-        OpenedTable::Parquet(files) => RowFiles::Parquet(Arc::new(files)),
-    };
-    Ok(Arc::new(RowTable { files, kind, options: options.clone() }))
 }
 
 impl std::fmt::Debug for CorrelatorTable {

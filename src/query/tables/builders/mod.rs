@@ -2,20 +2,21 @@
 
 mod arrays;
 mod correlator;
+mod reader;
 mod with_holes;
 mod zarr;
 
-use std::sync::Arc;
-
-use datafusion::catalog::{Session, TableProvider};
+use datafusion::catalog::Session;
 use datafusion::common::Result;
 
 pub use self::arrays::ArrayTable;
 pub use self::correlator::CorrelatorTable;
-#[cfg(feature = "cluster")]
-pub(crate) use self::correlator::table_of_files;
+pub(crate) use self::reader::{FileReader, ReadContext, Table};
 pub use self::zarr::ZarrTable;
+use crate::formats::binary::BinaryOptions;
+use crate::formats::columns::ColumnsOptions;
 use crate::formats::correlator::{CorrelatorOptions, Kind};
+use crate::formats::dataset::ZarrOptions;
 use crate::formats::options::Options;
 
 /// What `read_<name>` and `STORED AS <name>` open.
@@ -24,6 +25,8 @@ pub(crate) enum TableFormat {
     Correlator(Kind),
     /// Zarr, NetCDF or HDF5, with the name that was used. The files' content decides how they are read.
     Arrays(&'static str),
+    Binary,
+    Columns,
 }
 
 impl TableFormat {
@@ -34,13 +37,27 @@ impl TableFormat {
             .into_iter()
             .map(Self::Correlator)
             .chain(["zarr", "netcdf", "hdf5"].map(Self::Arrays))
+            .chain([Self::Binary, Self::Columns])
     }
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Correlator(kind) => kind.name(),
             Self::Arrays(name) => name,
+            Self::Binary => "binary",
+            Self::Columns => "columns",
         }
+    }
+
+    pub fn reader(self, given: &mut Options) -> Result<FileReader> {
+        Ok(match self {
+            Self::Correlator(kind) => {
+                FileReader::Correlator(kind, CorrelatorOptions::take_from(given)?)
+            }
+            Self::Arrays(_) => FileReader::Zarr(ZarrOptions::take_from(given)?),
+            Self::Binary => FileReader::Binary(BinaryOptions::take_from(given)?),
+            Self::Columns => FileReader::Columns(ColumnsOptions::take_from(given)?),
+        })
     }
 
     pub async fn open(
@@ -48,13 +65,19 @@ impl TableFormat {
         session: &dyn Session,
         paths: Vec<String>,
         mut given: Options,
-    ) -> Result<Arc<dyn TableProvider>> {
-        let Self::Correlator(kind) = self else {
-            return ZarrTable::with_options(paths, given)?.open(session).await;
-        };
-        let anonymous = given.take("anonymous")?;
-        let options = CorrelatorOptions::take_from(&mut given)?;
-        given.finish()?;
-        CorrelatorTable { kind, paths, options, anonymous }.open(session).await
+    ) -> Table {
+        open_with(session, self.reader(&mut given)?, paths, given).await
     }
+}
+
+/// Opens paths by a reader that has taken its options. `rest` are those that are left.
+pub(super) async fn open_with(
+    session: &dyn Session,
+    reader: FileReader,
+    paths: Vec<String>,
+    mut rest: Options,
+) -> Table {
+    let context = ReadContext::new(session, rest.take("anonymous")?)?;
+    rest.finish()?;
+    reader.open_paths(&paths, &context).await
 }

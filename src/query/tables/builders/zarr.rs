@@ -5,16 +5,14 @@ use std::sync::Arc;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Result;
 
-use crate::formats::dataset;
+use super::{FileReader, ReadContext};
 use crate::formats::dataset::ZarrOptions;
 use crate::formats::options::Options;
-use crate::query::GridTable;
-use crate::query::settings::{Resources, storage};
 
 /// Opens one or more Zarr stores, NetCDF or HDF5 files or lists of references as a table.
 ///
 /// Each method is the option of the same name of `read_zarr`. Paths may be globs, which expand in
-/// natural order, or URLs.
+/// natural order, or URLs. Each `{name}` in them becomes a column.
 ///
 /// ```no_run
 /// # async fn example() -> latticeql::datafusion::error::Result<()> {
@@ -151,12 +149,8 @@ impl ZarrTable {
     ///
     /// If no store matches, one cannot be read, or two disagree. The error names them and the cause.
     pub async fn open(&self, session: &dyn Session) -> Result<Arc<dyn TableProvider>> {
-        let resources = Resources::configured(session)?;
-        let storage = storage(session, self.anonymous)?;
-        let locations = storage.expand(&self.paths).await?;
-        Ok(Arc::new(GridTable::new(
-            dataset::open(locations, &self.options, resources.chunks.clone(), &storage).await?,
-        )))
+        let reader = FileReader::Zarr(self.options.clone());
+        reader.open_paths(&self.paths, &ReadContext::new(session, self.anonymous)?).await
     }
 }
 

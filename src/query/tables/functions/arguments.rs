@@ -16,6 +16,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use super::NamedArgsFunction;
 use crate::formats::options::{Options, Value};
 use crate::observable::column::has_observables;
+use crate::query::tables::by_group::ByGroup;
 use crate::query::tables::unnamed;
 
 /// Encodes names and tables as expressions of types that no user writes in a call.
@@ -39,7 +40,7 @@ pub(super) mod encode {
 }
 
 /// A positional argument.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Argument {
     Value(Value),
     Table(TableReference),
@@ -78,13 +79,17 @@ impl Argument {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Arguments {
     pub function: &'static str,
     pub positional: VecDeque<Argument>,
     pub named: Options,
     /// The named arguments that are tables. A struct with subqueries or observables is a table of one row.
     named_tables: BTreeMap<String, Argument>,
+    /// The keys of the groups that these arguments are for, if `per_group` has given them.
+    pub groups: ByGroup,
+    /// The arguments whose values are one point of a scan.
+    pub scanned: Vec<&'static str>,
 }
 
 impl Argument {
@@ -114,9 +119,16 @@ fn constant(expr: &Expr) -> Result<Option<Value>> {
 
 impl Arguments {
     pub(super) fn decode(called: &NamedArgsFunction, exprs: &[Expr]) -> Result<Self> {
-        let (function, (positional, named_tables)) = (called.name, Default::default());
-        let mut arguments =
-            Self { function, positional, named: Options::new(function), named_tables };
+        let (function, (positional, named_tables, groups, scanned)) =
+            (called.name, Default::default());
+        let mut arguments = Self {
+            function,
+            positional,
+            named: Options::new(function),
+            named_tables,
+            groups,
+            scanned,
+        };
         let mut exprs = exprs.iter();
         while let Some(expr) = exprs.next() {
             if let Expr::Literal(ScalarValue::LargeBinary(Some(name)), _) = expr
@@ -153,6 +165,12 @@ impl Arguments {
         self.named.insert(name, Value::Null)
     }
 
+    /// Gives a named argument a value, in place of any that it has.
+    pub fn set(&mut self, name: &str, value: Value) {
+        self.named_tables.remove(&name.to_lowercase());
+        self.named.set(name, value);
+    }
+
     /// Takes a named argument if it is a table.
     pub fn take_table(&mut self, name: &'static str) -> Option<Argument> {
         let table = self.named_tables.remove(name)?;
@@ -185,7 +203,7 @@ fn paths_of(value: &Value) -> Option<Vec<String>> {
     }
 }
 
-fn value_at(array: &ArrayRef, row: usize) -> Result<Value> {
+pub(crate) fn value_at(array: &ArrayRef, row: usize) -> Result<Value> {
     let list =
         |items: ArrayRef| (0..items.len()).map(|row| value_at(&items, row)).collect::<Result<_>>();
     Ok(match array.data_type() {

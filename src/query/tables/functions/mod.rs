@@ -10,7 +10,7 @@ pub(crate) mod read;
 
 use std::sync::Arc;
 
-pub(crate) use arguments::{Argument, Arguments};
+pub(crate) use arguments::{Argument, Arguments, value_at};
 use datafusion::catalog::{TableFunctionArgs, TableFunctionImpl, TableProvider};
 use datafusion::common::Result;
 use datafusion::execution::SessionState;
@@ -35,6 +35,11 @@ impl NamedArgsFunction {
 
     pub fn of_tables(name: &'static str, call: Call) -> Self {
         Self { takes_tables: true, ..Self::of_paths(name, call) }
+    }
+
+    /// A function whose `call` is [`table_by_groups`](super::by_group::table_by_groups).
+    pub fn of_groups(name: &'static str, call: Call) -> Self {
+        Self { named_tables: &["per_group"], ..Self::of_tables(name, call) }
     }
 }
 

@@ -1,20 +1,13 @@
 //! The table functions that open files, such as `read_zarr` and `read_correlators`.
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::RecordBatch;
-use datafusion::catalog::{MemTable, TableProvider};
-use datafusion::common::Result;
 use datafusion::execution::SessionState;
 
 use super::{Arguments, NamedArgsFunction};
-use crate::formats::correlator::{CorrelatorOptions, Kind, list_headers, read_observables};
-use crate::formats::dataset::{ZarrOptions, list_arrays};
-use crate::query::settings::{Resources, storage};
-use crate::query::tables::builders::TableFormat;
+use crate::formats::correlator::{CorrelatorOptions, Kind};
+use crate::formats::dataset::ZarrOptions;
+use crate::query::settings::Resources;
+use crate::query::tables::builders::{FileReader, Table, TableFormat, open_with};
 use crate::query::tables::points::at_points;
-
-type Table = Result<Arc<dyn TableProvider>>;
 
 pub(crate) fn functions() -> Vec<NamedArgsFunction> {
     let function = NamedArgsFunction::of_paths;
@@ -26,8 +19,12 @@ pub(crate) fn functions() -> Vec<NamedArgsFunction> {
         function("read_operators", |state, call| {
             open(TableFormat::Correlator(Kind::Operators), state, call)
         }),
-        function("read_headers", read_headers),
-        function("read_observables", observables),
+        function("read_binary", |state, call| open(TableFormat::Binary, state, call)),
+        function("read_columns", |state, call| open(TableFormat::Columns, state, call)),
+        function("read_headers", |state, mut call| {
+            read(FileReader::Headers(CorrelatorOptions::take_from(&mut call.named)?), state, call)
+        }),
+        function("read_observables", |state, call| read(FileReader::Observables, state, call)),
         function("read_zarr", |state, call| open(TableFormat::ZARR, state, call)),
         function("read_netcdf", |state, call| open(TableFormat::ZARR, state, call)),
         function("read_hdf5", |state, call| open(TableFormat::ZARR, state, call)),
@@ -38,32 +35,13 @@ pub(crate) fn functions() -> Vec<NamedArgsFunction> {
 }
 
 fn open(format: TableFormat, state: &SessionState, mut call: Arguments) -> Table {
-    Resources::of(state).background.block_on(format.open(state, call.paths()?, call.named))
-}
-
-fn read_headers(state: &SessionState, mut call: Arguments) -> Table {
-    let paths = call.paths()?;
-    let options = CorrelatorOptions::take_from(&mut call.named)?;
-    let storage = storage(state, call.named.take("anonymous")?)?;
-    call.named.finish()?;
-    table_of(storage.background.block_on(list_headers(&storage, &paths, &options))?)
-}
-
-fn observables(state: &SessionState, mut call: Arguments) -> Table {
-    let paths = call.paths()?;
-    let storage = storage(state, call.named.take("anonymous")?)?;
-    call.named.finish()?;
-    table_of(storage.background.block_on(read_observables(&storage, &paths))?)
+    read(format.reader(&mut call.named)?, state, call)
 }
 
 fn arrays(state: &SessionState, mut call: Arguments) -> Table {
-    let paths = call.paths()?;
-    let options = ZarrOptions::for_listing(&mut call.named)?;
-    let storage = storage(state, call.named.take("anonymous")?)?;
-    call.named.finish()?;
-    table_of(storage.background.block_on(list_arrays(&storage, &paths, &options))?)
+    read(FileReader::ArrayList(ZarrOptions::for_listing(&mut call.named)?), state, call)
 }
 
-fn table_of(rows: RecordBatch) -> Table {
-    Ok(Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]])?))
+fn read(reader: FileReader, state: &SessionState, mut call: Arguments) -> Table {
+    Resources::of(state).background.block_on(open_with(state, reader, call.paths()?, call.named))
 }

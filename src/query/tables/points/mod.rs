@@ -17,6 +17,7 @@ use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
+use datafusion::datasource::ViewTable;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::{
@@ -27,18 +28,19 @@ use futures::TryStreamExt;
 
 use self::distances::Tolerance;
 use self::plan::{SamplingMethod, SamplingPlan};
-use super::by_url::table_at;
+use super::by_url::small_table_at;
 use super::functions::{Argument, Arguments};
 use super::grid::grid_pushdown;
-use crate::formats::spreadsheet;
+use super::keyed::expand;
+use super::unnamed;
 use crate::grid::Grid;
 use crate::query::bind::view::slice_of;
 use crate::query::bind::{Declined, Slice};
+use crate::query::rules::rewrite::{branches, union};
 use crate::query::scan::grid::{GridScan, ScanRequest};
-use crate::query::settings::{Resources, set_reads_often, state_of, storage};
+use crate::query::settings::{Resources, set_reads_often, state_of};
 use crate::query::tables::scan_method::scan_by_plan_scan;
-use crate::query::{ComputedTable, ZarrTable, execute_in_order};
-use crate::storage::Location;
+use crate::query::{ZarrTable, execute_in_order};
 
 const MAX_POINTS: usize = 1 << 24;
 
@@ -60,7 +62,7 @@ pub(super) fn at_points(
     mut call: Arguments,
 ) -> Result<Arc<dyn TableProvider>> {
     let method = call.named.take("method")?.unwrap_or(SamplingMethod::Nearest);
-    let tolerance = call.named.take("tolerance")?.unwrap_or_default();
+    let tolerance: Tolerance = call.named.take("tolerance")?.unwrap_or_default();
     let Ok([grid, points]) = <[Argument; 2]>::try_from(Vec::from(call.positional)) else {
         return plan_err!("{USAGE}");
     };
@@ -71,7 +73,9 @@ pub(super) fn at_points(
     let mut state = state.clone();
     state.mark_start_execution();
     Resources::of(&state).background.block_on(async {
-        let points = points.plan("at_points", &state, async |paths| points_at(&state, paths).await);
+        let points = points.plan("at_points", &state, async |paths| {
+            small_table_at(&state, "at_points", paths).await
+        });
         let Some(points) = points.await? else { return plan_err!("{USAGE}") };
         let positions = points.schema().fields().iter().map(|field| field.name().clone()).collect();
         let grid = grid.plan("at_points", &state, async |paths| {
@@ -79,25 +83,20 @@ pub(super) fn at_points(
         });
         let Some(grid) = grid.await? else { return plan_err!("{USAGE}") };
         let columns = state.optimize(&points)?.schema().inner().clone();
-        let schema = bound_plan(&grid, columns, method, &state).await?.schema();
-        Ok(Arc::new(PointsTable { grid, points, method, tolerance, schema }) as _)
+        // Each member of a keyed table has its own coordinates.
+        let mut tables: Vec<Arc<dyn TableProvider>> = Vec::new();
+        for grid in branches(&expand(grid, state.config_options())?)? {
+            let schema = bound_plan(&grid, columns.clone(), method, &state).await?.schema();
+            let (points, tolerance) = (points.clone(), tolerance.clone());
+            tables.push(Arc::new(PointsTable { grid, points, method, tolerance, schema }));
+        }
+        if tables.len() == 1 {
+            return Ok(tables.remove(0));
+        }
+        let scans =
+            tables.into_iter().map(|table| unnamed::scan("points", table)?.build().map(Arc::new));
+        Ok(Arc::new(ViewTable::new(union(scans.collect::<Result<_>>()?)?, None)) as _)
     })
-}
-
-/// Opens a file of points. A spreadsheet's is read again in each statement.
-async fn points_at(state: &SessionState, paths: Vec<String>) -> Result<Arc<dyn TableProvider>> {
-    let file = match &paths[..] {
-        [path] if spreadsheet::is_spreadsheet(path) => storage(state, None)?.locate(path)?,
-        _ => return table_at(state, "at_points", paths).await,
-    };
-    let schema = spreadsheet::read(file.clone(), &storage(state, None)?).await?.schema();
-    let read = move |state: SessionState, schema: SchemaRef, file: Location| async move {
-        let rows = spreadsheet::read(file.clone(), &storage(&state, None)?).await?;
-        if rows.schema() == schema { Ok(rows) } else { Err(file.changed_error()) }
-    };
-    Ok(Arc::new(ComputedTable::new(schema.clone(), move |state| {
-        read(state, schema.clone(), file.clone())
-    })))
 }
 
 /// Binds the grid and plans the sampling. Only the algebra can say what is a coordinate, so this uses it

@@ -10,7 +10,7 @@ use super::file_names;
 use crate::formats::correlator::probe::probe_all;
 use crate::formats::text::WholeText;
 use crate::observable::{Chain, Configurations, Input, Kind, Observable, Part, column, split_name};
-use crate::storage::Storage;
+use crate::storage::{Location, Storage};
 
 /// The columns of the indices of a list, an array, or the matrices of a `Corr`.
 const INDICES: [&str; 6] = ["i", "j", "k", "l", "m", "n"];
@@ -24,9 +24,9 @@ struct Row {
 
 pub(crate) async fn read_observables(
     storage: &Storage,
-    patterns: &[String],
+    files: Vec<Location>,
 ) -> Result<RecordBatch> {
-    let probes = probe_all(storage.expand(patterns).await?).await;
+    let probes = probe_all(files).await;
     let (probes, mut rows) = (probes.into_iter().collect::<Result<Vec<_>>>()?, Vec::new());
     for (probe, file) in probes.iter().zip(file_names(&probes)) {
         let text = WholeText::read(probe, storage).await?;

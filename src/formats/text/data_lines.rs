@@ -1,14 +1,16 @@
-//! The lines of a text without a header that hold data.
+//! The lines of a plain table that hold its data.
 
 use std::collections::VecDeque;
 
-use crate::formats::text::{CUT_OFF, is_blank, looks_cut_off, numbered_lines};
+use super::{
+    CUT_OFF, DELIMITERS, Delimiter, is_blank, looks_cut_off, numbered_lines, parse_float, split,
+};
 
 /// So many last lines are compared to see whether the file is cut off.
 const LAST_LINES: usize = 65;
 
 /// The lines that are neither blank nor comments, with their numbers from 1, and without a comment at their end.
-pub(super) fn data_lines(
+pub(crate) fn data_lines(
     text: &[u8],
     is_comment: fn(&str) -> bool,
 ) -> impl Iterator<Item = (usize, String)> {
@@ -22,7 +24,7 @@ pub(super) fn data_lines(
 }
 
 /// Fails if the last of the data lines has lost part of its last number.
-pub(super) fn check_end(
+pub(crate) fn check_end(
     text: &[u8],
     lines: impl Iterator<Item = (usize, String)>,
 ) -> Result<(), String> {
@@ -43,4 +45,20 @@ pub(super) fn check_end(
         }
         _ => Ok(()),
     }
+}
+
+/// The delimiter of a line of numbers. A comma is no delimiter if it is within the numbers of fields that blanks keep apart.
+pub(crate) fn delimiter_of(line: &str) -> Delimiter {
+    let words = split(line, None);
+    let has_decimal_commas = words.len() > 1
+        && words.iter().all(|word| {
+            !word.contains(',')
+                || parse_float(word, true).is_ok() && !word.ends_with(',') && !word.starts_with(',')
+        });
+    let is_used = |delimiter: &char| {
+        line.contains(*delimiter)
+            && *delimiter != '\t'
+            && !(*delimiter == ',' && has_decimal_commas)
+    };
+    DELIMITERS.into_iter().flatten().find(is_used)
 }

@@ -1,19 +1,6 @@
-//! The help pages of `\h`: what each SQL function takes and returns.
+//! What `\h` says of each of our functions.
 
-use datafusion::common::{Result, plan_err};
-use datafusion::execution::SessionState;
-
-use crate::errors::suggestion;
-
-pub(super) struct FunctionHelp {
-    pub name: &'static str,
-    positional: &'static str,
-    summary: &'static str,
-    /// Groups of named arguments: their names with blanks between them, and their meaning.
-    options: &'static [&'static [(&'static str, &'static str)]],
-    pub columns: &'static str,
-    example: &'static str,
-}
+use super::FunctionHelp;
 
 type Options = &'static [(&'static str, &'static str)];
 
@@ -37,7 +24,7 @@ const FOREIGN: Options = &[
     ("first_t", "the separation of the first value; 0 by default"),
 ];
 const GROUP: Options = &[
-    ("group", "a group or array within the store"),
+    ("group", "a group or array within the store; a {name} in it becomes a column"),
     ("consolidated", "false ignores consolidated metadata"),
     (
         "allow",
@@ -70,9 +57,12 @@ const POINTS: Options = &[
     ),
 ];
 const CHECKS: Options = &[("checks", "a folder with .sql checks of your own")];
-const BY: Options = &[("by", "a list of columns: each group is analysed by itself")];
+const BY: Options = &[
+    ("by", "a list of columns: each group is analysed by itself"),
+    ("per_group", "a table with columns of by, and with any arguments for their groups"),
+];
 const SAMPLING: Options = &[
-    ("rebin", "averages this many neighbouring bins first"),
+    ("rebin", "averages this many neighbouring bins first; a list scans it"),
     ("bootstrap seed", "so many bootstrap samples in place of the jackknife, and their seed"),
 ];
 const ENSEMBLE: Options = &[
@@ -94,7 +84,7 @@ const WINDOW: Options =
 const GEVP: Options = &[
     ("t0", "the reference separation, by default the first; a list scans it"),
     ("ts", "the separation at which the vectors are found; a list scans it"),
-    ("states", "how many states; 1 by default"),
+    ("states", "how many states, 1 by default; a list scans it"),
     ("cutoff", "drops directions of C(t0) below this fraction of its largest eigenvalue"),
     ("vectors", "'per_sample' solves the GEVP again in every sample"),
 ];
@@ -140,6 +130,45 @@ pub(super) const ENTRIES: &[FunctionHelp] = &[
         options: &[LABELS, FILES, FOREIGN, STORAGE],
         columns: "mc_time, internal, time, blocking, operator, value",
         example: "SELECT blocking, avg(value) FROM read_operators('PL0RPpR.dat*') GROUP BY blocking;",
+    },
+    FunctionHelp {
+        name: "read_binary",
+        positional: "PATHS",
+        summary: "Binary files of any fixed layout as one table: a header, then records.",
+        options: &[
+            &[
+                (
+                    "header record",
+                    "their fields with numpy's types, such as 'n i4' and 'c f8[t = n / 2 + 1]'",
+                ),
+                ("endian", "'little', the default, or 'big'"),
+                (
+                    "fortran",
+                    "true for record markers; a ; in the layout parts two WRITE statements",
+                ),
+                ("variables", "a list of the record's fields to read"),
+                ("partial", "true reads the whole records of files that are still being written"),
+                ("mmap", "false reads the files instead of mapping them"),
+                ("filename", "true adds a column file"),
+            ],
+            STORAGE,
+        ],
+        columns: "",
+        example: "SELECT flow, avg(y) FROM read_binary('run/glue/A/run*.ms.dat', header => 'dn i4, nn i4, tmax i4, eps f8',\n  record => 'nc i4, w f8[flow = nn + 1, t = tmax], y f8[flow, t], q f8[flow, t]') GROUP BY flow;",
+    },
+    FunctionHelp {
+        name: "read_columns",
+        positional: "PATHS",
+        summary: "Tables of numbers in text, with or without a header, as one table with a column line.",
+        options: &[
+            &[
+                ("names", "a list with a name for each column"),
+                ("filename", "true adds a column file"),
+            ],
+            STORAGE,
+        ],
+        columns: "",
+        example: "SELECT avg(plaquette) FROM read_columns('run/glue/A/hmc.log');",
     },
     FunctionHelp {
         name: "read_headers",
@@ -191,6 +220,7 @@ pub(super) const ENTRIES: &[FunctionHelp] = &[
         summary: "Runs every check, and gives one row for each.",
         options: &[
             &[("fail", "true fails the statement if a check finds an error")],
+            BY,
             CHECKS,
             LABELS,
             FOREIGN,
@@ -202,7 +232,12 @@ pub(super) const ENTRIES: &[FunctionHelp] = &[
         name: "violations",
         positional: "'check', corr [, vev]",
         summary: "The rows that offend one check.",
-        options: &[CHECKS, LABELS, FOREIGN],
+        options: &[
+            &[("by", "a list of columns: each group is checked by itself")],
+            CHECKS,
+            LABELS,
+            FOREIGN,
+        ],
         columns: "",
         example: "SELECT * FROM violations('finite', corr, vev);",
     },
@@ -476,66 +511,3 @@ pub(super) const ENTRIES: &[FunctionHelp] = &[
         example: "SELECT internal, tau_int(vac_exp, mc_time) FROM vev GROUP BY internal;",
     },
 ];
-
-impl FunctionHelp {
-    pub fn find(name: &str) -> Option<&'static Self> {
-        ENTRIES.iter().find(|entry| entry.name.eq_ignore_ascii_case(name))
-    }
-
-    pub fn option_names(&self) -> impl Iterator<Item = &'static str> {
-        self.options.iter().copied().flatten().flat_map(|(names, _)| names.split(' '))
-    }
-
-    fn page(&self) -> String {
-        let Self { name, positional, summary, columns, example, .. } = self;
-        let named = if self.options.is_empty() { "" } else { ", name => value, ..." };
-        let mut page = format!("{name}({positional}{named})\n\n{summary}\n");
-        if positional.contains("PATHS") {
-            page += "PATHS is a 'path', a URL, a glob, or a list such as ['a', 'b'].\n";
-        } else if positional.contains("corr") {
-            page += "corr and vev are each a table, a (subquery) or a 'path'.\n";
-        }
-        page += if self.options.is_empty() { "" } else { "\nNamed arguments:\n" };
-        for (names, meaning) in self.options.iter().copied().flatten() {
-            page += &format!("  {:<18} {meaning}\n", names.replace(' ', ", "));
-        }
-        if !columns.is_empty() {
-            page += &format!("\nColumns: {columns}\n");
-        }
-        page + &format!("\nExample:\n  {example}")
-    }
-}
-
-/// The names of the scalar, aggregate and window functions. Table functions are not included.
-pub(super) fn function_names(state: &SessionState) -> impl Iterator<Item = &str> {
-    let names = state.scalar_functions().keys().chain(state.aggregate_functions().keys());
-    names.chain(state.window_functions().keys()).map(String::as_str)
-}
-
-/// A function's help page, or the list of latticeql's functions if `name` is empty.
-pub(super) fn page(state: &SessionState, name: &str) -> Result<String> {
-    let name = name.trim_end_matches(['(', ')']).to_lowercase();
-    if name.is_empty() {
-        let lines = ENTRIES.iter().map(|entry| format!("{:<17} {}\n", entry.name, entry.summary));
-        return Ok(lines.collect::<String>()
-            + "\n\\h NAME shows a function's arguments and an example, also for DataFusion's.");
-    }
-    if let Some(entry) = FunctionHelp::find(&name) {
-        return Ok(entry.page());
-    }
-    let scalar = state.scalar_functions().get(&name).and_then(|function| function.documentation());
-    let aggregate =
-        state.aggregate_functions().get(&name).and_then(|function| function.documentation());
-    let window = state.window_functions().get(&name).and_then(|function| function.documentation());
-    let Some(doc) = scalar.or(aggregate).or(window) else {
-        let names = function_names(state).chain(ENTRIES.iter().map(|entry| entry.name));
-        let hint = suggestion(&name, names);
-        return plan_err!("there is no help on '{name}'.{hint}");
-    };
-    let mut page = format!("{}\n\n{}\n", doc.syntax_example, doc.description);
-    for (name, meaning) in doc.arguments.iter().flatten() {
-        page += &format!("\n  {name}: {meaning}");
-    }
-    let example = doc.sql_example.as_deref().unwrap_or_default();
-    Ok(page + example.replace("```sql", "\n\nExample:").replace("```", "").trim_end())
-}

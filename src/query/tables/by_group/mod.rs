@@ -1,6 +1,10 @@
 //! Divides a table function's input into groups of rows that agree in some columns, as its option `by`
 //! asks.
 
+mod per_group;
+mod table;
+mod vevs;
+
 use std::fmt;
 
 use datafusion::arrow::datatypes::{FieldRef, Schema};
@@ -9,11 +13,12 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, ident, lit};
 use datafusion::prelude::DataFrame;
 
+pub(crate) use self::table::{GroupRows, GroupWork, table_by_groups};
 use super::correlator_input::CorrelatorInput;
 use crate::errors::suggestion;
 
 /// One group, as the name and the value of each of its key columns.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct ByGroup(pub Vec<(String, ScalarValue)>);
 
 /// The column with exactly this name, or else with this name in another case.
@@ -37,6 +42,15 @@ pub(crate) fn columns_named(
         })
     };
     names.iter().map(column).collect()
+}
+
+/// The columns that a function's argument `by` names.
+pub(crate) fn columns_of_by(
+    function: &str,
+    table: &LogicalPlan,
+    by: Option<Vec<String>>,
+) -> Result<Vec<FieldRef>> {
+    columns_named(table.schema().as_arrow(), &by.unwrap_or_default(), &format!("{function}: by"))
 }
 
 impl ByGroup {
@@ -84,6 +98,11 @@ impl ByGroup {
 
     pub fn restrict_input(&self, input: &CorrelatorInput) -> Result<CorrelatorInput> {
         Ok(CorrelatorInput { kind: input.kind, plan: self.rows_of(&input.plan)? })
+    }
+
+    /// The keys whose names pass a test.
+    fn only(&self, is_kept: impl Fn(&str) -> bool) -> Self {
+        Self(self.0.iter().filter(|(name, _)| is_kept(name)).cloned().collect())
     }
 }
 
