@@ -95,7 +95,7 @@ async fn a_damaged_member_fails_only_the_statements_that_need_it() {
         ["A/A_n1.dat", "B_n/B_n_n10.dat.2"].into_iter().for_each(|file| lab.write(file, [0; 80]));
         assert_eq!(lab.text(&format!("SELECT max(mc_time) FROM {KEYED} WHERE n = 2")).await, "6");
         assert_has(
-            &lab.error(&format!("FROM {KEYED} WHERE n = 10")).await,
+            &lab.error(&format!("SELECT * FROM {KEYED} WHERE n = 10")).await,
             &["B_n/B_n_n10.dat.2: header field"],
         );
         lab.rows(&format!("PREPARE bins AS SELECT max(mc_time) FROM {KEYED} WHERE e = $1")).await;
@@ -152,7 +152,10 @@ async fn paths_with_braces() {
         ("'$DIR/{time}/c.dat'", "has a column 'time' already"),
         ("'$DIR/x/a_b_c.{mc_time}', mc_step => 2", "give either {mc_time}"),
     ] {
-        assert_has(&lab.error(&format!("FROM read_correlators({arguments})")).await, &[words]);
+        assert_has(
+            &lab.error(&format!("SELECT * FROM read_correlators({arguments})")).await,
+            &[words],
+        );
     }
 }
 

@@ -116,7 +116,7 @@ fn any_layout_gives_the_values_that_were_written() {
         let expected = Vec::from_iter(
             indices(&[5, LENS[0], LENS[1]]).iter().filter(|cell| passes(cell)).map(row),
         );
-        let rows = format!("FROM {} WHERE {filter}", layout.call());
+        let rows = format!("SELECT * FROM {} WHERE {filter}", layout.call());
         let found = lab.text(&format!("SELECT * {rows} ORDER BY 1, 2, 3")).await.replace(".0", "");
         let found =
             Vec::from_iter(found.split_whitespace().map(|cell| cell.parse::<usize>().unwrap()));
@@ -192,7 +192,7 @@ async fn a_file_that_does_not_fit_its_layout_is_named_with_the_cause() {
         (with_record(&format!("x i4[t = {}", "(".repeat(5000))), "nested more than 32 deep"),
         ("'$DIR/f'".to_owned(), "give the layout of a record"),
     ] {
-        assert_has(&lab.error(&format!("FROM read_binary({arguments})")).await, &[words]);
+        assert_has(&lab.error(&format!("SELECT * FROM read_binary({arguments})")).await, &[words]);
     }
 }
 
@@ -202,10 +202,10 @@ async fn headers_padding_and_growing_files() {
     lab.write("run.5", integers(&[1, 2, 70, 80, -1, 0, 10, 11, -1]));
     let layout = "header => 'sizes i4[2], times i4[t = sizes[2]], _ V4', record => 'nc i4, x i4[t], _ i4[sizes[1]]'";
     lab.rows(&format!(
-        "CREATE VIEW b AS FROM read_binary('$DIR/run.{{mc_time}}', {layout}, partial => true)"
+        "CREATE VIEW b AS SELECT * FROM read_binary('$DIR/run.{{mc_time}}', {layout}, partial => true)"
     ))
     .await;
-    assert_eq!(lab.rows("FROM b").await, ["0 0 5 0 10 [1, 2] 70", "0 1 5 0 11 [1, 2] 80"]);
+    assert_eq!(lab.rows("SELECT * FROM b").await, ["0 0 5 0 10 [1, 2] 70", "0 1 5 0 11 [1, 2] 80"]);
     let mut file = std::fs::File::options().append(true).open(lab.path("run.5")).unwrap();
     std::io::Write::write_all(&mut file, &integers(&[4, 20, 21, -1, 8])).unwrap();
     assert_eq!(lab.text("SELECT max(record), sum(x) FROM b").await, "1 62");
@@ -222,7 +222,11 @@ async fn a_correlator_file_is_one_layout_among_others() {
     lab.rows("CREATE EXTERNAL TABLE b STORED AS BINARY LOCATION '$DIR/corr' OPTIONS (header '_ f8[3], lt f8, _ V24, nop f8, nbl f8', record 'c f8[i = nop * nbl, j = i, t = lt // 2 + 1]')").await;
     let renamed = "SELECT record + 1 AS mc_time, i + 1 AS internal1, j + 1 AS internal2, t + 1 AS time, c AS correlation FROM b";
     assert_eq!(lab.rows(renamed).await, lab.rows("SELECT mc_time, internal1, internal2, time, correlation FROM read_correlators('$DIR/corr')").await);
-    assert!(lab.rows(&format!("FROM violations('complete_grid', ({renamed}))")).await.is_empty());
+    assert!(
+        lab.rows(&format!("SELECT * FROM violations('complete_grid', ({renamed}))"))
+            .await
+            .is_empty()
+    );
 }
 
 #[tokio::test]
@@ -259,10 +263,11 @@ async fn tables_of_numbers_as_people_write_them() {
         ("1 1.5E-01\n2 2.5E-0", "the file looks cut off"),
         ("a;b\n0,5;1.250\n", "'1.250' is ambiguous"),
         ("line a\n1 2\n", "two columns 'line'"),
+        ("0,1\n1,0.5\n", "the line '0,1' is neither"),
         ("just words\n", "no line of numbers"),
     ] {
         lab.write("log", text);
-        assert_has(&lab.error("FROM read_columns('$DIR/log')").await, &[words]);
+        assert_has(&lab.error("SELECT * FROM read_columns('$DIR/log')").await, &[words]);
     }
 }
 
@@ -275,17 +280,17 @@ async fn lines_count_on_across_the_files_of_one_configuration() {
         lab.write(name, text);
     }
     assert_eq!(
-        lab.rows("FROM read_columns('$DIR/c{mc_time}.*')").await,
+        lab.rows("SELECT * FROM read_columns('$DIR/c{mc_time}.*')").await,
         ["9 1 1", "9 2 2", "10 1 3", "10 2 4", "10 3 5"]
     );
     let last = "SELECT line, q, file FROM read_columns('$DIR/c*', names => ['q'], filename => true) WHERE q = 5";
     assert_eq!(lab.text(last).await, "5 5 c10.b");
     assert_has(
-        &lab.error("FROM read_columns(['$DIR/c10.a', '$DIR/other'])").await,
+        &lab.error("SELECT * FROM read_columns(['$DIR/c10.a', '$DIR/other'])").await,
         &["other: has the columns y, but c10.a has x"],
     );
     assert_has(
-        &lab.error("FROM read_columns('$DIR/c9.a', names => ['a', 'b'])").await,
+        &lab.error("SELECT * FROM read_columns('$DIR/c9.a', names => ['a', 'b'])").await,
         &["has 1 columns, but names has 2"],
     );
 }

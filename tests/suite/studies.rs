@@ -53,7 +53,9 @@ async fn each_group_has_its_own_header_vacuum_and_arguments_also_in_an_export() 
         assert_close(&found, &expected);
     }
     let sql = |table: &str| {
-        format!("SELECT * FROM {table} WHERE mc_time = 40 AND internal1 = 2 ORDER BY ALL")
+        format!(
+            "SELECT * FROM {table} WHERE mc_time = 40 AND internal1 = 2 ORDER BY ensemble, channel, internal2, time"
+        )
     };
     assert_eq!(lab.rows(&sql("read_correlators('$DIR/both/')")).await, lab.rows(&sql("c")).await);
     let headers = "SELECT DISTINCT lt, nbin FROM read_headers('$DIR/both/') ORDER BY lt";
@@ -141,14 +143,15 @@ async fn rebin_and_states_are_scanned() {
 #[tokio::test]
 async fn groups_are_neither_pooled_nor_left_without_their_vacuum_in_silence() {
     let lab = study().await;
-    let pooled = "FROM fit_mass('$DIR/run/glue/{beta}/corr2RPpR.dat*', tmin => 1, tmax => 3)";
+    let pooled =
+        "SELECT * FROM fit_mass('$DIR/run/glue/{beta}/corr2RPpR.dat*', tmin => 1, tmax => 3)";
     assert_has(
         &lab.error(pooled).await,
         &["4 values of beta, such as 'A' and 'B'. Give by => ['beta']"],
     );
     let fits = |channel: &str, ensembles: &str| {
         format!(
-            "FROM gevp('run/glue/{{ensemble}}/corr{{channel}}.dat*', (SELECT '{channel}' AS channel, * FROM read_vevs('run/glue/{{ensemble}}/avac0.dat*') WHERE ensemble {ensembles}), {BY}, ts => 1, rebin => 1) LIMIT 1"
+            "SELECT * FROM gevp('run/glue/{{ensemble}}/corr{{channel}}.dat*', (SELECT '{channel}' AS channel, * FROM read_vevs('run/glue/{{ensemble}}/avac0.dat*') WHERE ensemble {ensembles}), {BY}, ts => 1, rebin => 1) LIMIT 1"
         )
     };
     check_warnings(
@@ -183,7 +186,9 @@ async fn each_group_is_validated_against_its_own_files() {
         .rows(&format!("SELECT ensemble, channel, mc_time FROM violations('finite', c, v, {BY})"))
         .await;
     assert_eq!(found, ["B 2RPpR 21"]);
-    assert!(lab.rows(&format!("FROM violations('vevs_match', {tables})")).await.is_empty());
+    assert!(
+        lab.rows(&format!("SELECT * FROM violations('vevs_match', {tables})")).await.is_empty()
+    );
 }
 
 #[tokio::test]

@@ -76,7 +76,11 @@ impl Preamble {
         if *widths.start() > MAX_COLUMNS {
             return Err(format!("line {first_line} has more than {MAX_COLUMNS} columns"));
         }
-        let header = header_among(&titles, &widths)?;
+        // Without the comma that leads pandas' index, `0,1` may as well be a row, so it is refused.
+        let is_numbered = titles
+            .last()
+            .is_some_and(|line| line.starts_with(',') && counts_columns(line, sample[0]));
+        let header = if is_numbered { None } else { header_among(&titles, &widths)? };
         let has_words = |column: usize| {
             let mut cells =
                 rows.iter().filter_map(|row| row.get(column)).filter(|cell| !is_missing(cell));

@@ -20,6 +20,7 @@ mod grouping_positions;
 mod grouping_sets;
 mod intervals;
 mod joined_orders;
+mod lone_branches;
 mod lost_limits;
 mod lost_orders;
 mod merged_lists;
@@ -142,6 +143,7 @@ pub(super) fn with_workarounds(rule: LogicalRule, reach: Reach) -> Vec<LogicalRu
         "optimize_projections" => Some(step("latticeql_projections", before_projections as _)),
         "extract_equijoin_predicate" => Some(step("latticeql_null_keys", null_keys::restate as _)),
         "eliminate_cross_join" => Some(step("latticeql_null_joins", null_keys::fence as _)),
+        "push_down_filter" => Some(step("latticeql_lone_branches", lone_branches::qualify as _)),
         _ => None,
     });
     if dependencies::DEPENDENT_RULES.contains(&rule.name()) {

@@ -21,6 +21,8 @@ use datafusion::common::{Result, plan_err};
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableType, ident};
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::expressions::Column;
+use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::OnceCell;
 
@@ -175,10 +177,20 @@ impl KeyedTable {
             }
             columns.push(ident(name).alias_with_metadata(name, Some(field.metadata().into())));
         }
-        session
-            .create_physical_plan(&LogicalPlanBuilder::from(rows).project(columns)?.build()?)
-            .await
+        let rows = LogicalPlanBuilder::from(rows).project(columns)?.build()?;
+        with_metadata_of(&wanted, session.create_physical_plan(&rows).await?)
     }
+}
+
+/// The members have their own headers as metadata, which the table's schema lacks.
+fn with_metadata_of(
+    schema: &Schema,
+    rows: Arc<dyn ExecutionPlan>,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let columns = schema.fields().iter().enumerate().map(|(number, field)| {
+        ProjectionExpr::new(Arc::new(Column::new(field.name(), number)), field.name().clone())
+    });
+    Ok(Arc::new(ProjectionExec::try_new_with_schema_metadata(columns, rows, schema)?))
 }
 
 impl TableProvider for KeyedTable {
