@@ -14,6 +14,7 @@ import masses
 import netcdf
 import observables
 import package
+import regions
 import remote
 import states
 import stored_rows
@@ -35,6 +36,8 @@ PARTS = {
     "stores": (stores.queries, ["stores"]),
     "chunks": (stores.many_chunks, []),
     "netcdf": (netcdf.queries, ["weather"]),
+    "regions": (regions.queries, ["weather"]),
+    "function": (regions.own_function, ["weather"]),
     "masses": (masses.fits, ["ensemble", "large_ensemble"]),
     "study": (study.queries, ["ensemble", "study"]),
     "states": (states.fits, []),

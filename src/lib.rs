@@ -100,11 +100,13 @@ pub use crate::session::{
 };
 
 /// N-dimensional arrays on their way in and out: a host's own as a table ([`ArrayTable`](arrays::ArrayTable)),
-/// and a result as a [`Dataset`](arrays::Dataset).
+/// a result as a [`Dataset`](arrays::Dataset), and a host's function of many series
+/// ([`SeriesFunction`](arrays::SeriesFunction)).
 pub mod arrays {
     pub use crate::export::labelled::{DataArray, Dataset, Windows};
     pub use crate::formats::host::chunks::ChunkSource;
     pub use crate::formats::host::variables::Variable;
+    pub use crate::grid::SeriesFunction;
     pub use crate::query::ArrayTable;
 }
 

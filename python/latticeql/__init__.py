@@ -4,8 +4,8 @@
 >>> latticeql.sql("SELECT $1 + 1", [41]).fetchall()
 [(42,)]
 
-`sql`, `register`, `prepare` and `windows` use a session that the process shares.
-`connect` makes another.
+`sql`, `register`, `register_function`, `prepare` and `windows` use a session that the process
+shares. `connect` makes another.
 """
 
 import os
@@ -27,6 +27,7 @@ __all__ = [
     "connect",
     "prepare",
     "register",
+    "register_function",
     "sql",
     "windows",
 ]
@@ -36,5 +37,6 @@ os.register_at_fork(after_in_child=_native.forked)
 _shared = Session()
 sql = _shared.sql
 register = _shared.register
+register_function = _shared.register_function
 prepare = _shared.prepare
 windows = _shared.windows

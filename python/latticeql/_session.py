@@ -7,11 +7,14 @@ import re
 import sys
 import threading
 import warnings
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal
+
+from numpy.typing import DTypeLike
 
 from . import _journal, _native
 from ._extras import extra
+from ._functions import Function
 from ._journal import Entry, quoted
 from ._native import Error
 from ._result import Result
@@ -65,6 +68,29 @@ class Session:
         """
         with self._lock():
             self._record(_register(self._open(), quoted(name), data))
+
+    def register_function(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        kind: Literal["scalar", "aggregate", "window"] = "scalar",
+        *,
+        returns: DTypeLike = "float64",
+    ) -> None:
+        """Makes a function of numpy arrays callable in SQL. `returns` is the type of its results.
+
+        A scalar function gets flat arrays, and returns a value for each row. An aggregate or a
+        window gets many series at once, along the last axis, and returns a value for each series
+        or for each row. NULL is NaN in both directions, and a constant arrives as a plain value.
+        """
+        checked = Function.checked(name, function, kind, returns)
+        with self._lock():
+            session = self._open()
+            is_own = any(entry.function_name() == checked.name for entry in self._entries)
+            if session.has_function(checked.name) and not is_own:
+                raise Error(f"SQL has a function {checked.name} already. Choose another name")
+            session.register_function(checked)
+            self._record(Entry(None, data=checked))
 
     def prepare(self, query: str) -> Prepared:
         """Plans a statement with parameters `$1`, `$2`, ..., to be called many times."""
@@ -145,6 +171,9 @@ def _listed(params: Sequence[Any] | None) -> Sequence[Any]:
 def _replay(session: _native.Session, entries: list[Entry]) -> None:
     for entry in entries:
         try:
+            if entry.function_name():
+                session.register_function(entry.data)
+                continue
             if entry.data is not None:
                 _register(session, entry.table or "", entry.data)
                 continue

@@ -2,6 +2,7 @@
 
 mod ffi;
 mod from_python;
+mod functions;
 mod import;
 mod numpy;
 mod query;

@@ -15,7 +15,7 @@ use crate::numpy::{failed, from_numpy};
 use crate::query::{Query, Rows};
 use crate::waiting::{Threaded, guarded, wait};
 use crate::warnings::Raised;
-use crate::{Error, error, ffi, import, tables};
+use crate::{Error, error, ffi, functions, import, tables};
 
 /// A variable's name, the numbers of its dimensions, its values or their real and imaginary parts, whether it
 /// is a coordinate, its attributes and its calendar.
@@ -88,6 +88,14 @@ impl Session {
             table = table.variable(variable(described, &dims)?);
         }
         self.replace_table(name, guarded(|| table.open()).map_err(Error::new_err)?.map_err(error)?)
+    }
+
+    fn register_function(&self, function: &Bound<PyAny>) -> PyResult<()> {
+        functions::register(self.0.get()?.context(), function)
+    }
+
+    fn has_function(&self, name: &str) -> PyResult<bool> {
+        Ok(functions::is_known(self.0.get()?.context(), name))
     }
 
     fn has_table(&self, name: &str) -> bool {

@@ -18,6 +18,8 @@ use serde::de::DeserializeOwned;
 use super::describe::{describe, is_ours};
 use super::scan::{self, DescribedTable};
 use super::table_opener::TableOpener;
+use crate::grid::reduce::weighted_groups::Stage;
+use crate::query::weighted::weighted_functions;
 
 /// The bytes that begin each message of ours. No protobuf message starts with a zero.
 const MARK: &[u8] = b"\0latticeql ";
@@ -106,6 +108,7 @@ fn our_aggregate(name: &str) -> Option<Arc<AggregateUDF>> {
         .into_iter()
         .chain(crate::query::merge_functions())
         .chain(crate::query::arg_extremes())
+        .chain([Stage::Whole, Stage::Partial, Stage::Merge].map(weighted_functions).concat())
         .chain(crate::query::observables::aggregates())
         .chain(crate::query::observables::carrying_aggregates())
         .chain(crate::query::rules::workarounds::PreciseAggregate::functions())

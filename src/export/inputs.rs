@@ -10,7 +10,7 @@ use datafusion::logical_expr::LogicalPlan;
 
 use crate::formats::Origin;
 use crate::query::rules::reach::is_our_table;
-use crate::query::{ComputedTable, DerivedTable, GridTable, KeyedTable, PointsTable, RowTable};
+use crate::query::{ComputedTable, DerivedTable, GridTable, KeyedTable, RowTable, SpatialTable};
 use crate::storage::Location;
 use crate::warnings::warning;
 
@@ -54,8 +54,8 @@ impl StatementInputs {
                 self.places.extend(table.locations());
             } else if let Some(table) = table.downcast_ref::<ComputedTable>() {
                 table.inputs().iter().try_for_each(|input| self.add(input))?;
-            } else if let Some(table) = table.downcast_ref::<PointsTable>() {
-                table.inputs().into_iter().try_for_each(|input| self.add(input))?;
+            } else if let Some(table) = table.downcast_ref::<SpatialTable>() {
+                table.inputs().try_for_each(|input| self.add(input))?;
             } else if let Some(table) = table.downcast_ref::<DerivedTable>() {
                 self.add(table.original())?;
             } else if let Some(table) = table.downcast_ref::<ListingTable>() {

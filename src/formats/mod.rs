@@ -17,6 +17,7 @@ pub(crate) mod parquet;
 mod probe;
 mod record_files;
 mod references;
+pub(crate) mod regions;
 mod script;
 mod signature;
 pub(crate) mod spreadsheet;

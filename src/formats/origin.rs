@@ -4,7 +4,7 @@ use std::any::Any;
 
 use super::binary::LaidOutFiles;
 use super::correlator::BinaryFiles;
-use super::dataset::Stores;
+use super::dataset::{CombinedFiles, Stores};
 use super::memory::{LoadedFiles, MemoryArrays};
 use crate::grid::Grid;
 use crate::storage::Location;
@@ -14,6 +14,7 @@ pub(crate) enum Origin<'a> {
     Binary(&'a BinaryFiles),
     LaidOut(&'a LaidOutFiles),
     Zarr(&'a Stores),
+    Combined(&'a CombinedFiles),
     Loaded(&'a LoadedFiles),
 }
 
@@ -24,7 +25,8 @@ impl<'a> Origin<'a> {
         let binary = source.downcast_ref().map(Self::Binary);
         let stored = binary
             .or(source.downcast_ref().map(Self::LaidOut))
-            .or(source.downcast_ref().map(Self::Zarr));
+            .or(source.downcast_ref().map(Self::Zarr))
+            .or(source.downcast_ref().map(Self::Combined));
         stored.or_else(|| source.downcast_ref::<MemoryArrays>()?.files.as_ref().map(Self::Loaded))
     }
 
@@ -33,6 +35,7 @@ impl<'a> Origin<'a> {
             Self::Binary(files) => &files.locations,
             Self::LaidOut(files) => &files.locations,
             Self::Zarr(stores) => &stores.locations,
+            Self::Combined(files) => &files.locations,
             Self::Loaded(files) => &files.locations,
         }
     }

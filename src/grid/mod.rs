@@ -28,6 +28,7 @@ pub(crate) mod reduce;
 mod repetition;
 mod rolled_axis;
 mod selection;
+pub(crate) mod series_function;
 mod shared_chunks;
 mod sort_keys;
 mod source;
@@ -60,6 +61,7 @@ pub(crate) use self::exec::Budget;
 pub(crate) use self::ranked_positions::RankedPositions;
 pub(crate) use self::recent_chunks::RecentChunks;
 pub(crate) use self::rolled_axis::Roll;
+pub use self::series_function::SeriesFunction;
 pub(crate) use self::shared_chunks::SharedChunks;
 pub(crate) use self::sort_keys::SortKey;
 

@@ -10,8 +10,10 @@ pub(crate) mod partitioned_task;
 mod prepared;
 pub(crate) mod rules;
 pub(crate) mod scan;
+pub(crate) mod series_functions;
 pub(crate) mod settings;
 pub(crate) mod tables;
+pub(crate) mod weighted;
 
 pub(crate) use arg_extremes::arg_extremes;
 pub use prepared::Prepared;
@@ -27,8 +29,8 @@ pub(crate) use tables::grid::GridTable;
 pub(crate) use tables::grid::grid_pushdown;
 pub(crate) use tables::input_files::InputFiles;
 pub(crate) use tables::keyed::KeyedTable;
-pub(crate) use tables::points::PointsTable;
 pub(crate) use tables::rows::RowTable;
+pub(crate) use tables::spatial::SpatialTable;
 
 #[cfg(feature = "cluster")]
 pub(crate) use self::rules::merge_functions::merge_functions;

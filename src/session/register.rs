@@ -7,10 +7,12 @@ use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::prelude::SessionContext;
 
 use super::rebuild::rebuild;
+use crate::grid::reduce::weighted_groups::Stage;
 use crate::query::observables;
 use crate::query::rules::{self, workarounds};
 use crate::query::settings::{Resources, Settings};
 use crate::query::tables::{by_url, functions, keyed};
+use crate::query::weighted::weighted_functions;
 use crate::{analysis, export, query, validate};
 
 /// Adds latticeql to a host's session.
@@ -61,7 +63,8 @@ pub(crate) fn register_with(ctx: &SessionContext, resources: Resources) -> Resul
 
 fn register_functions(state: &mut SessionState) -> Result<()> {
     let aggregates = analysis::aggregates().into_iter().chain(observables::aggregates());
-    for aggregate in aggregates.chain(query::arg_extremes()) {
+    for aggregate in aggregates.chain(query::arg_extremes()).chain(weighted_functions(Stage::Whole))
+    {
         if !state.aggregate_functions().contains_key(aggregate.name()) {
             state.register_udaf(Arc::new(aggregate))?;
         }

@@ -32,7 +32,7 @@ const ARGUMENTS: [&str; 11] = [
 ];
 
 /// With `~` for more keys, which tell all rows apart.
-const WINDOWS: [&str; 10] = [
+pub const WINDOWS: [&str; 10] = [
     "PARTITION BY x_index, y ORDER BY a DESC~",
     "PARTITION BY x_index, y ORDER BY b % 3, a NULLS FIRST~",
     "PARTITION BY t_index ORDER BY x, y / 2~",
@@ -45,7 +45,7 @@ const WINDOWS: [&str; 10] = [
     "ORDER BY b % 5~",
 ];
 
-const FRAMES: [&str; 7] = [
+pub const FRAMES: [&str; 7] = [
     "",
     "ROWS 2 PRECEDING",
     "ROWS BETWEEN 1 FOLLOWING AND 3 FOLLOWING",
@@ -55,7 +55,7 @@ const FRAMES: [&str; 7] = [
     "RANGE BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING",
 ];
 
-const FILTERS: [&str; 4] = ["", "", "WHERE b % 5 > 0", "WHERE a > 3 AND y <> 1"];
+pub const FILTERS: [&str; 4] = ["", "", "WHERE b % 5 > 0", "WHERE a > 3 AND y <> 1"];
 
 const KEYS: [&str; 6] = [
     "y, b % 3",

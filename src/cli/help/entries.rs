@@ -39,6 +39,7 @@ const ZARR: Options = &[
         "concat_dim",
         "the dimension, scalar coordinate or new name along which stores follow each other",
     ),
+    ("align", "'outer' gives files of unequal periods the labels of all"),
     ("append_dim", "the dimension that INSERT grows; the first by default"),
     ("longitudes", "-180 or 0 rolls longitudes into the range that begins there"),
     ("filename", "true adds a column file"),
@@ -55,6 +56,11 @@ const POINTS: Options = &[
         "tolerance",
         "the farthest that a point may be from its nearest cell, such as 0.5 or {time: '1 hour'}",
     ),
+];
+const REGRID: Options = &[
+    ("method", "'nearest', the default, 'linear' or 'conservative'"),
+    ("dims", "a list of the coordinates to replace; latitude and longitude by default"),
+    ("tolerance", "labels within this distance are the same, such as 0.001"),
 ];
 const CHECKS: Options = &[("checks", "a folder with .sql checks of your own")];
 const BY: Options = &[
@@ -205,6 +211,22 @@ pub(super) const ENTRIES: &[FunctionHelp] = &[
         summary: "Another name of list_arrays.",
         example: "SELECT path, dims FROM zarr_arrays('run/vev.zarr');",
         ..LIST_ARRAYS
+    },
+    FunctionHelp {
+        name: "in_regions",
+        positional: "GRID, REGIONS",
+        summary: "Each cell in each region of GeoJSON, a shapefile, WKB or WKT, with their common area as weight.",
+        options: &[],
+        columns: "",
+        example: "WITH grid AS (SELECT mc_time % 80 AS lat, internal AS lon, avg(vac_exp) AS v FROM 'run/vev.zarr' GROUP BY 1, 2),\n  box AS (SELECT 'POLYGON((1 1, 3 1, 3 9, 1 9, 1 1))' AS geometry)\nSELECT weighted_avg(v, weight) FROM in_regions(grid, box);",
+    },
+    FunctionHelp {
+        name: "regrid",
+        positional: "GRID, LIKE",
+        summary: "A grid's values on the coordinates of another grid or table.",
+        options: &[REGRID],
+        columns: "",
+        example: "WITH grid AS (SELECT * FROM 'run/vev.zarr'), times AS (SELECT 1.5 AS mc_time)\nSELECT * FROM regrid(grid, times, dims => ['mc_time'], method => 'linear');",
     },
     FunctionHelp {
         name: "at_points",
@@ -477,6 +499,38 @@ pub(super) const ENTRIES: &[FunctionHelp] = &[
         options: &[],
         columns: "",
         example: "SELECT t, jackknife_error(ln(value), sample) FROM gevp(corr, vev, ts => 1, samples => true) GROUP BY t;",
+    },
+    FunctionHelp {
+        name: "weighted_avg",
+        positional: "x, weight",
+        summary: "An aggregate: the weighted mean of the rows that have a value.",
+        options: &[],
+        columns: "",
+        example: "SELECT weighted_avg(vac_exp, blocking) FROM vev;",
+    },
+    FunctionHelp {
+        name: "weighted_stddev",
+        positional: "x, weight",
+        summary: "An aggregate: the weighted standard deviation, as that of a population.",
+        options: &[],
+        columns: "",
+        example: "SELECT weighted_stddev(vac_exp, blocking) FROM vev;",
+    },
+    FunctionHelp {
+        name: "weighted_corr",
+        positional: "x, y, weight",
+        summary: "An aggregate: the weighted correlation of the rows that have both values.",
+        options: &[],
+        columns: "",
+        example: "SELECT weighted_corr(vac_exp, mc_time, blocking) FROM vev;",
+    },
+    FunctionHelp {
+        name: "days_in_month",
+        positional: "date",
+        summary: "The length of a date's month, in its own calendar.",
+        options: &[],
+        columns: "",
+        example: "SELECT days_in_month(DATE '2024-02-10');",
     },
     FunctionHelp {
         name: "arg_max",

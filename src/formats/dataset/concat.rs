@@ -53,10 +53,7 @@ impl Concatenation {
     ) -> Result<Self> {
         check_alike(datasets)?;
         let names: Vec<_> = datasets[0].members.iter().map(|member| member.name.clone()).collect();
-        for name in &names {
-            warn_of_other_units(datasets, name);
-            warn_of_other_codes(datasets, name);
-        }
+        warn_of_other_meanings(datasets);
         let mut coordinates = Coordinate::load(datasets, names, fetcher).await?;
         let scalars = concat_axis::ScalarCoordinates::of(datasets, fetcher).await?;
         let new_dim = concat_axis::new_dimension(datasets, &coordinates, &scalars, options);
@@ -186,7 +183,7 @@ pub(super) fn decode_stored(
     members(datasets, name).zip(stored).map(decode).collect()
 }
 
-const ONE_AXIS: &str = "Stores of one table may differ only along concat_dim";
+const ONE_AXIS: &str = "Stores of one table may differ only along concat_dim, unless that is given with align => 'outer'";
 
 fn members<'a>(datasets: &'a [Dataset], name: &'a str) -> impl Iterator<Item = &'a Member> {
     datasets.iter().filter_map(move |dataset| dataset.member(name))
@@ -205,7 +202,7 @@ fn differs(first: &Dataset, other: &Dataset, what: String, expected: String) -> 
 }
 
 /// Fails unless all stores have the same dimensions and arrays.
-fn check_alike(datasets: &[Dataset]) -> Result<()> {
+pub(super) fn check_alike(datasets: &[Dataset]) -> Result<()> {
     let (first, others) =
         datasets.split_first().ok_or_else(|| problem("the table", "has no stores"))?;
     for other in others {
@@ -223,7 +220,7 @@ fn check_alike(datasets: &[Dataset]) -> Result<()> {
             if let Some(Member { name, .. }) =
                 dataset.members.iter().find(|member| !is_shared(member))
             {
-                return Err(dataset.location.problem(format!("has an array '{name}' that {} does not have. variables => [..] reads those that all have. Files of different variables are read apart, and then joined with JOIN .. USING", peer.location)));
+                return Err(dataset.location.problem(format!("has an array '{name}' that {} does not have. variables => [..] reads those that all have", peer.location)));
             }
         }
     }
@@ -244,6 +241,13 @@ fn joint_axes(datasets: &[Dataset], concat_axis: usize) -> Result<Vec<Axis>> {
         }
     }
     Ok(axes)
+}
+
+pub(super) fn warn_of_other_meanings(datasets: &[Dataset]) {
+    for Member { name, .. } in &datasets[0].members {
+        warn_of_other_units(datasets, name);
+        warn_of_other_codes(datasets, name);
+    }
 }
 
 /// Warns if the stores' units or calendars differ, since these are not converted. Decoding has already used
@@ -353,7 +357,7 @@ fn agree_on_type(datasets: &mut [Dataset], name: &str, stored: &[ArrayRef]) -> R
 }
 
 /// A type that holds the values of both.
-fn common_type(a: &DataType, b: &DataType) -> Option<DataType> {
+pub(super) fn common_type(a: &DataType, b: &DataType) -> Option<DataType> {
     match (a, b) {
         _ if a == b || b.is_null() => Some(a.clone()),
         (DataType::Null, _) => Some(DataType::Null),

@@ -3,10 +3,12 @@
 //! [`open_store`] finds a store in a folder or in a file. [`open`] holds the columns that [`variables`]
 //! chooses in it, with the [`inherited_coordinates`], and [`cf`] says what their stored values mean.
 //! [`concat`] concatenates stores along their [`concat_axis`], and [`table`] makes a grid of them.
+//! [`combine`] makes one grid of several such, if files have different variables or labels.
 //! [`tile_reader`] fills the grid's tiles from chunks, while [`change_detector`] looks out for changes.
 
 pub(super) mod cf;
 mod change_detector;
+mod combine;
 mod concat;
 mod concat_axis;
 mod dimension_sets;
@@ -18,6 +20,7 @@ pub(super) mod open;
 mod open_store;
 mod options;
 mod raw_content;
+mod side_arrays;
 mod stores;
 mod table;
 mod tile_reader;
@@ -26,17 +29,19 @@ mod variables;
 mod whole_arrays;
 
 pub(crate) use self::cf::nan_positions;
+pub(crate) use self::combine::CombinedFiles;
 #[cfg(feature = "cli")]
 pub(crate) use self::dimension_sets::DimensionSet;
 pub(crate) use self::keyed_groups::keyed_groups;
 pub(crate) use self::list_arrays::list_arrays;
 pub(crate) use self::longitudes::{is_latitude, is_longitude, may_be_longitude};
 pub(crate) use self::open::{
-    ATTRIBUTES_KEY, CALENDAR_KEY, COORDINATE_KEY, FILL_KEY, metadata_of_json,
+    ATTRIBUTES_KEY, CALENDAR_KEY, COORDINATE_KEY, FILL_KEY, metadata_of_json, to_metadata,
 };
 #[cfg(feature = "cli")]
 pub(crate) use self::open_store::starts_like_netcdf;
-pub(crate) use self::options::ZarrOptions;
+pub(crate) use self::options::{Alignment, ZarrOptions};
+pub(crate) use self::side_arrays::SideArray;
 pub(crate) use self::stores::Stores;
 pub(crate) use self::table::{LEFT_OUT_KEY, arrange_columns, open};
 pub(crate) use self::whole_arrays::{ArraySummary, StoreArrays};

@@ -3,8 +3,31 @@
 use datafusion::common::{Result, plan_err};
 use serde::{Deserialize, Serialize};
 
-use crate::formats::options::Options;
+use crate::formats::options::{FromValue, Options, Value};
 use crate::storage::Location;
+
+/// What becomes of files whose labels differ along a dimension on which they do not follow each other.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Alignment {
+    /// They are refused.
+    Exact,
+    /// The table has the labels of all.
+    Outer,
+}
+
+impl FromValue for Alignment {
+    fn expected() -> String {
+        "'exact' or 'outer'".to_owned()
+    }
+
+    fn from_value(value: &Value) -> Option<Self> {
+        match String::from_value(value)?.to_lowercase().as_str() {
+            "exact" => Some(Self::Exact),
+            "outer" => Some(Self::Outer),
+            _ => None,
+        }
+    }
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default)]
@@ -21,6 +44,9 @@ pub(crate) struct ZarrOptions {
     pub valid_range: Option<bool>,
     /// Arrays to read beside `variables` if the group has them: those that `at_points` may need.
     pub positions: Vec<String>,
+    /// Whether all auxiliary coordinates are read beside `variables`.
+    pub auxiliary: bool,
+    pub align: Alignment,
     /// Where the range that longitudes are wrapped into begins.
     pub longitudes: Option<i32>,
     pub consolidated: bool,
@@ -43,6 +69,8 @@ impl Default for ZarrOptions {
             decode: true,
             valid_range: None,
             positions: Vec::new(),
+            auxiliary: false,
+            align: Alignment::Exact,
             longitudes: None,
             consolidated: true,
             absent_status: None,
@@ -57,6 +85,7 @@ impl ZarrOptions {
             variables: options.take("variables")?,
             dims: options.take("dims")?,
             concat_dim: options.take("concat_dim")?,
+            align: options.take("align")?.unwrap_or(Alignment::Exact),
             append_dim: options.take("append_dim")?,
             indices: options.take("indices")?.unwrap_or(false),
             filename: options.take("filename")?.unwrap_or(false),

@@ -14,7 +14,7 @@ use super::concat::{Concatenation, dim_len};
 use super::open::{Dataset, to_metadata};
 use super::options::ZarrOptions;
 use super::stores::{Store, Stores, Variable};
-use super::{STORES_AT_ONCE, longitudes};
+use super::{STORES_AT_ONCE, combine, longitudes};
 use crate::errors::problem;
 use crate::formats::check_export_version;
 use crate::formats::zarr::chunks::ChunkFetcher;
@@ -33,8 +33,46 @@ pub(crate) async fn open(
     cache: Arc<MemoryCache>,
     storage: &Storage,
 ) -> Result<Grid> {
-    let seen = SystemTime::now();
-    let mut datasets = open_all(&locations, options, storage).await?;
+    let opening = Opening {
+        options: options.clone(),
+        cache,
+        storage: storage.clone(),
+        seen: SystemTime::now(),
+    };
+    combine::open(locations, opening).await
+}
+
+/// What it takes to open a table, and to open it again.
+#[derive(Clone, Debug)]
+pub(super) struct Opening {
+    pub options: ZarrOptions,
+    pub cache: Arc<MemoryCache>,
+    pub storage: Storage,
+    /// When the stores were looked at.
+    seen: SystemTime,
+}
+
+/// Stores as the user has named them, each with what it holds.
+pub(super) type Files = Vec<(Location, Dataset)>;
+
+impl Opening {
+    pub async fn files(&self, locations: &[Location]) -> Result<Files> {
+        let open =
+            |location: &Location| Dataset::open(location.clone(), &self.options, &self.storage);
+        let opening = stream::iter(Vec::from_iter(locations.iter().map(open)));
+        let mut datasets: Vec<_> = opening.buffered(STORES_AT_ONCE).try_collect().await?;
+        if let Some(least) = self.options.longitudes {
+            datasets.iter_mut().try_for_each(|dataset| longitudes::wrap_all(dataset, least))?;
+        }
+        Ok(locations.iter().cloned().zip(datasets).collect())
+    }
+}
+
+/// The grid of stores that have the same arrays, and follow each other along one axis.
+pub(super) async fn concatenated(files: Files, opening: &Opening) -> Result<Grid> {
+    let Opening { options, cache, storage, seen } = opening.clone();
+    let ((locations, mut datasets), options): ((Vec<_>, Vec<_>), _) =
+        (files.into_iter().unzip(), &options);
     leave_large_coordinates(&mut datasets, cache.room_for_labels());
     let fetcher = ChunkFetcher::new(cache.clone(), Arc::new(Unmetered));
     let Concatenation { axes, concat_axis, is_inferred, constants, mut labels } =
@@ -71,7 +109,7 @@ pub(crate) async fn open(
         locations,
         options: options.clone(),
         cache,
-        storage: storage.clone(),
+        storage,
         rank: axes.len().max(1),
         last_checked: seen.into(),
         _labels: reservation,
@@ -79,22 +117,6 @@ pub(crate) async fn open(
     // A table of scalars has one row.
     let axes = if axes.is_empty() { vec![Axis::new("", 1)] } else { axes };
     Grid::try_new(axes, columns, metadata, Arc::new(source))
-}
-
-async fn open_all(
-    locations: &[Location],
-    options: &ZarrOptions,
-    storage: &Storage,
-) -> Result<Vec<Dataset>> {
-    let opening: Vec<_> = locations
-        .iter()
-        .map(|location| Dataset::open(location.clone(), options, storage))
-        .collect();
-    let mut datasets: Vec<_> = stream::iter(opening).buffered(STORES_AT_ONCE).try_collect().await?;
-    if let Some(least) = options.longitudes {
-        datasets.iter_mut().try_for_each(|dataset| longitudes::wrap_all(dataset, least))?;
-    }
-    Ok(datasets)
 }
 
 /// Each store's positions along the concat axis.

@@ -52,6 +52,7 @@ pub(super) async fn arrays_of(
         arrays.iter().flat_map(|array| array.written_dims().unwrap_or_default()).collect();
     let is_wanted = |name: &String| {
         options.dims.is_some()
+            || options.auxiliary
             || options.positions.iter().any(|position| position.eq_ignore_ascii_case(name))
     };
     dims.extend(named_in(&arrays, &Object::new(), "coordinates").into_iter().filter(is_wanted));

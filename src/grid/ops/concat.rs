@@ -49,6 +49,8 @@ pub(crate) struct Concat {
     pub branches: Vec<Branch>,
     /// The branches' axis that they follow each other on. Without one, the result has a new first axis.
     pub axis: Option<usize>,
+    /// Whether a variable has only the axes that it has in some branch. A union's have all.
+    pub keeps_dimensions: bool,
 }
 
 impl Concat {
@@ -108,6 +110,14 @@ impl Source for Concat {
 
     fn reads_per_cell(&self) -> usize {
         self.branches.iter().map(|branch| branch.grid.source().reads_per_cell()).max().unwrap_or(1)
+    }
+
+    fn varies(&self, variable: usize, axis: usize) -> bool {
+        let varies_in = |branch: &Branch| {
+            let columns = branch.columns[variable].columns();
+            columns.iter().any(|column| !branch.grid.is_broadcast(*column, axis))
+        };
+        !self.keeps_dimensions || self.axis == Some(axis) || self.branches.iter().any(varies_in)
     }
 
     fn reader(self: Arc<Self>, request: ReadRequest) -> Result<Arc<dyn Reader>> {

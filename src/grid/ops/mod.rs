@@ -1,6 +1,7 @@
 //! Operations that make a grid of other grids. Each is a source with inputs, so its result gets all
 //! that a stored grid gets.
 
+mod averaging;
 mod concat;
 pub(crate) mod contraction;
 mod diagonals;
@@ -14,6 +15,7 @@ pub(crate) mod series;
 mod small_table;
 mod zip;
 
+pub(crate) use self::averaging::{AveragedVariable, Averaging, Overlaps};
 pub(crate) use self::concat::{Branch, Concat};
 pub(crate) use self::hash_aggregate::{GroupKey, HashAggregate};
 pub(crate) use self::interpolate::{InterpolatedVariable, Interpolation};

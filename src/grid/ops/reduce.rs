@@ -211,8 +211,7 @@ impl Pass {
         let layout = grid.layout(&variables);
         let tiling = Tiling::new(selection.clone(), &layout, TILE_CELLS);
         let stored = ReadRequest { selection, variables: variables.clone(), ..request.clone() };
-        // DataFusion's accumulators may hold on to their arguments.
-        let keeps_values = jobs.iter().any(|job| job.method.uses_accumulator());
+        let keeps_values = jobs.iter().any(|job| job.method.keeps_arguments());
         let access = if keeps_values { Access::Read } else { Access::View };
         let driver = || Driver::new(grid, stored, &tiling, most_parts(&request), access);
         // Each job's arguments are made of the values.

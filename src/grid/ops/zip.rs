@@ -19,6 +19,8 @@ pub(crate) struct Zip {
     is_costly: bool,
     gathers_series: bool,
     reads_per_cell: usize,
+    /// Whether a variable has only the axes that it had in its input. A join's have all.
+    keeps_dimensions: bool,
 }
 
 impl Zip {
@@ -30,7 +32,12 @@ impl Zip {
             reads_per_cell: inputs.iter().map(|input| input.reads_per_cell()).max().unwrap_or(1),
             inputs,
             variables,
+            keeps_dimensions: false,
         }
+    }
+
+    pub fn keeping_dimensions(self, keeps_dimensions: bool) -> Self {
+        Self { keeps_dimensions, ..self }
     }
 
     /// The input that a variable comes from, and its column there.
@@ -92,6 +99,10 @@ impl Source for Zip {
 
     fn reads_per_cell(&self) -> usize {
         self.reads_per_cell
+    }
+
+    fn varies(&self, variable: usize, axis: usize) -> bool {
+        !self.keeps_dimensions || !self.is_broadcast(variable, axis)
     }
 
     fn is_broadcast(&self, variable: usize, axis: usize) -> bool {

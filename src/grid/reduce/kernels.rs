@@ -15,7 +15,7 @@ pub(crate) const LANES: usize = 16;
 const LONG_ROW: usize = 64;
 
 /// Which group each cell of a tile belongs to. The tile is a series of rows of equal length.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct GroupMap {
     /// The number of cells in a row.
     pub row_len: usize,

@@ -16,6 +16,8 @@ use super::kernels::GroupMap;
 use super::multipass_quantile::{MultipassQuantile, QuantileSearch};
 use super::quantiles::{Quantile, QuantileReducer};
 use super::statistics::{Statistic, Statistics};
+use super::weighted_groups::WeightedCall;
+use super::whole_series::{SeriesCall, WholeSeries};
 use crate::grid::Budget;
 
 /// The running state of some functions of the same arguments, for many groups.
@@ -58,6 +60,7 @@ pub(super) fn downcast<R: Reducer>(other: Box<dyn Reducer>) -> Result<Box<R>> {
 pub(crate) enum Method {
     Statistics(Vec<Statistic>),
     Pairs(Vec<PairStatistic>),
+    Weighted(WeightedCall),
     /// Quantiles that are selected from all of a group's values.
     Quantiles(Vec<Quantile>),
     /// A quantile in several passes.
@@ -66,6 +69,8 @@ pub(crate) enum Method {
     ChainMean(Arc<ChainName>),
     /// A function that only needs the rows that come first in some order, of a key of some type.
     ArgExtreme(ExtremeOrder, DataType, AccumulatorCall),
+    /// A host's function, which takes the values of many groups at once.
+    WholeSeries(SeriesCall),
     Accumulator(AccumulatorCall),
 }
 
@@ -89,9 +94,14 @@ impl Method {
         true
     }
 
-    /// Whether its state is DataFusion's, which may grow and may hold on to the arguments.
+    /// Whether its state is DataFusion's, which may grow.
     pub fn uses_accumulator(&self) -> bool {
         matches!(self, Self::ArgExtreme(..) | Self::Accumulator(_))
+    }
+
+    /// Whether its state may hold on to the arguments.
+    pub fn keeps_arguments(&self) -> bool {
+        self.uses_accumulator() || matches!(self, Self::WholeSeries(_))
     }
 
     /// The bytes of the state of a group of `cells` cells. `input` is the first argument's type.
@@ -101,6 +111,8 @@ impl Method {
                 statistics.iter().map(|statistic| statistic.state_bytes()).sum()
             }
             Self::Pairs(_) => 64,
+            Self::Weighted(call) => call.total_bytes(),
+            Self::WholeSeries(_) => cells.saturating_mul(WholeSeries::CELL_BYTES),
             Self::Quantiles(_) => 48 + cells * input.primitive_width().unwrap_or(8),
             Self::MultipassQuantile(search) => search.bytes(),
             // The values are copied once more, into the result.
@@ -120,6 +132,8 @@ impl Method {
         Ok(match self {
             Self::Statistics(statistics) => Box::new(Statistics::new(input, statistics, groups)),
             Self::Pairs(functions) => Box::new(PairMoments::new(functions, groups)),
+            Self::Weighted(call) => call.start(groups),
+            Self::WholeSeries(call) => Box::new(WholeSeries::new(call.clone())),
             Self::Quantiles(quantiles) if is_f32 => {
                 Box::new(QuantileReducer::<f32>::new(quantiles, sizes, parts))
             }

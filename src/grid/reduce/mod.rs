@@ -17,6 +17,9 @@ pub(crate) mod queue;
 pub(crate) mod sliding;
 mod statistics;
 pub(crate) mod summary;
+pub(crate) mod weighted;
+pub(crate) mod weighted_groups;
+mod whole_series;
 
 pub(crate) use aggregates::{Aggregates, ReduceJob};
 pub(crate) use groups::{AxisGroups, Grouping};
@@ -30,3 +33,4 @@ pub(crate) use self::chain_means::ChainName;
 pub(crate) use self::covariance::{PairMoments, PairStatistic, PairTotals};
 pub(crate) use self::key_classes::KeyClasses;
 pub(crate) use self::statistics::Statistic;
+pub(crate) use self::whole_series::SeriesCall;

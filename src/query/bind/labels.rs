@@ -17,7 +17,7 @@ use super::join::arrange_axes::{ArrangedSides, Arrangement};
 use super::join::sides::{SideAxis, Sides};
 use super::join::tuples::Tuples;
 use crate::grid::expression::columns_of;
-use crate::grid::{Labels, Tiling};
+use crate::grid::{Labels, Layout, Tiling};
 use crate::query::settings::budget;
 
 /// A key is a label only if each of its values stands for at least so many cells.
@@ -87,22 +87,32 @@ impl Slice {
         Ok(cells)
     }
 
-    /// Makes one axis of the points of several. They come chunk by chunk, so that the axis can be cut between chunks.
+    /// Makes one axis of the points of several.
     fn flattened(self, axes: &[usize]) -> Result<Self> {
-        let variables = self.grid.variables(0..self.grid.schema().fields().len());
-        let points = self.selection.along(|axis| axes.contains(&axis));
-        let mut layout = self.grid.layout(&variables);
-        layout.min_tile_cells = 1;
-        let chunks = Tiling::new(points.clone(), &layout, 1);
-        let chunk_of =
-            points.sum_over_axes(|axis, _, position| chunks.number_along(axis, position));
-        let mut order = Vec::from_iter(0..points.cells() as u32);
-        order.sort_by_key(|point| chunk_of[*point as usize]);
-
-        let (sides, axes) =
-            (Sides(vec![self.clone()]), axes.iter().map(|&axis| SideAxis { side: 0, axis }));
-        let tuples = Tuples::all(&sides, &Vec::from_iter(axes), usize::MAX)?.take(&order);
-        let arranged = ArrangedSides::new(&sides, vec![Arrangement::points(&sides, tuples)], 0)?;
+        let sides = Sides(vec![self.clone()]);
+        let axes = Vec::from_iter(axes.iter().map(|&axis| SideAxis { side: 0, axis }));
+        let points = Tuples::all(&sides, &axes, usize::MAX)?;
+        let points = points.take(&self.chunk_by_chunk(&points));
+        let arranged = ArrangedSides::new(&sides, vec![Arrangement::points(&sides, points)], 0)?;
         arranged.into_slice(&sides, self.columns, self.mask)
+    }
+
+    /// Orders tuples by the chunks of this slice, which is their side 0, so that their axis can be cut between chunks.
+    pub(crate) fn chunk_by_chunk(&self, points: &Tuples) -> Vec<u32> {
+        let (own, variables) =
+            (points.axes_of(0), self.grid.variables(0..self.grid.schema().fields().len()));
+        let layout = Layout { min_tile_cells: 1, ..self.grid.layout(&variables) };
+        let spanned = self.selection.along(|axis| own.contains(&SideAxis { side: 0, axis }));
+        let (chunks, mut chunk_of) = (Tiling::new(spanned, &layout, 1), vec![0; points.len]);
+        for along @ SideAxis { axis, .. } in own {
+            let positions = self.selection.positions(axis).iter();
+            let numbers = Vec::from_iter(positions.map(|at| chunks.number_along(axis, at)));
+            for (chunk, rank) in chunk_of.iter_mut().zip(points.along(along)) {
+                *chunk += numbers[*rank as usize];
+            }
+        }
+        let mut order = Vec::from_iter(0..points.len as u32);
+        order.sort_by_key(|point| chunk_of[*point as usize]);
+        order
     }
 }

@@ -8,7 +8,7 @@ mod declined;
 pub(crate) mod filters;
 pub(crate) mod grid_rows;
 pub(crate) mod infer_grid;
-mod join;
+pub(crate) mod join;
 pub(crate) mod label_search;
 mod labels;
 mod null_mask;
@@ -31,7 +31,7 @@ use self::aggregate::by_values;
 pub(crate) use self::declined::{Declined, MANY_CELLS, decline};
 pub(crate) use self::slice::Slice;
 use self::view::slice_of;
-use super::PointsTable;
+use super::SpatialTable;
 
 /// The outcome of binding one step of a plan.
 #[derive(Debug)]
@@ -73,8 +73,8 @@ async fn slice_for(step: &mut LogicalPlan, state: &SessionState) -> Result<Slice
         LogicalPlan::Window(window) => window::bind(window, state).await,
         LogicalPlan::Union(union) => union::bind(union, state).await,
         LogicalPlan::TableScan(scan) => {
-            match source_as_provider(&scan.source)?.downcast_ref::<PointsTable>() {
-                Some(points) => points.slice(scan, state).await,
+            match source_as_provider(&scan.source)?.downcast_ref::<SpatialTable>() {
+                Some(table) => table.slice(scan, state).await,
                 None => infer_grid::bind(scan, state).await,
             }
         }

@@ -152,7 +152,7 @@ impl Branches<'_> {
                 axes.insert(0, Axis::new(name, len));
             }
         }
-        Ok((axes, Concat { branches, axis: joint }))
+        Ok((axes, Concat { branches, axis: joint, keeps_dimensions: false }))
     }
 }
 

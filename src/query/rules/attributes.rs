@@ -11,7 +11,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
 use crate::formats::dataset::{ATTRIBUTES_KEY, CALENDAR_KEY, COORDINATE_KEY, FILL_KEY};
 use crate::grid::Metadata;
 
-const KEEP_UNITS: [&str; 4] = ["avg", "min", "max", "median"];
+const KEEP_UNITS: [&str; 5] = ["avg", "weighted_avg", "min", "max", "median"];
 
 pub(crate) fn restore_attributes(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     if matches!(plan, LogicalPlan::Copy(_) | LogicalPlan::Analyze(_)) {

@@ -48,6 +48,7 @@ use super::bind::view::only_table;
 type LogicalRule = Arc<dyn OptimizerRule + Send + Sync>;
 
 pub(crate) fn register(state: &mut SessionState, reach: Reach) -> Result<()> {
+    calendar::parts::register(state)?;
     let corrections = Arc::new(Corrections(reach));
     state.register_expr_planner(corrections.clone())?;
     state.register_relation_planner(corrections.clone())?;
@@ -121,6 +122,7 @@ fn correct_types(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
             &integers::WideArithmetic,
             &workarounds::Intervals,
             &workarounds::TruncatedXor,
+            &lints::WeightedRatios,
         ],
     )
 }
@@ -172,6 +174,9 @@ impl FunctionRewrite for Corrections {
         schema: &DFSchema,
         _: &ConfigOptions,
     ) -> Result<Transformed<Expr>> {
+        if let Some(written_out) = calendar::parts::written_out(&expr) {
+            return Ok(Transformed::yes(written_out));
+        }
         casts::mark(&mut expr);
         let is_covered = || self.0.covers_columns(schema.as_arrow());
         let changed = match &mut expr {
@@ -257,7 +262,8 @@ impl RelationPlanner for Corrections {
             return Ok(RelationPlanning::Original(Box::new(relation)));
         }
         with_hints.push(seen);
-        let plan = correct_types(context.plan(relation)?)?.data;
+        let plan = rewrite::apply(context.plan(relation)?, &[&calendar::parts::FurtherParts])?;
+        let plan = correct_types(plan.data)?.data;
         Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, None))))
     }
 }

@@ -6,14 +6,16 @@ use datafusion::common::{DFSchema, Result};
 use datafusion::functions_aggregate::{average, count, sum, variance};
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{
-    Aggregate, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, ident,
+    Aggregate, AggregateUDF, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, ident,
 };
 
 use super::merge_functions::merge_function_for;
 use super::rewrite::with_names_of;
 use crate::grid::expression::is_self_contained;
 use crate::grid::reduce::Statistic;
+use crate::grid::reduce::weighted_groups::{Stage, WeightedCall};
 use crate::query::bind::aggregate::calls::AggregateCall;
+use crate::query::weighted::WeightedFunction;
 
 pub(crate) struct Partials<'a> {
     whole: &'a Aggregate,
@@ -25,24 +27,35 @@ fn column(number: usize) -> String {
     format!("partial {number}")
 }
 
+type Function = Arc<AggregateUDF>;
+
+/// The functions that give a part's totals for a call, and the one that merges these.
+fn split(call: &AggregateCall, input: &DFSchema) -> Option<(Vec<Function>, Function)> {
+    if let Some(weighted) = call.weighted().filter(|weighted| weighted.stage == Stage::Whole) {
+        let at = |stage| Arc::new(WeightedFunction::of(WeightedCall { stage, ..weighted }));
+        return Some((vec![at(Stage::Partial)], at(Stage::Merge)));
+    }
+    let (statistic, data_type) = (call.statistic()?, call.arguments()[0].get_type(input).ok()?);
+    let needed = match statistic {
+        other if !other.accepts(&data_type) => return None,
+        Statistic::Count | Statistic::Sum | Statistic::Min | Statistic::Max => {
+            vec![call.function.clone()]
+        }
+        Statistic::Mean => vec![count::count_udaf(), sum::sum_udaf()],
+        Statistic::Variance { .. } | Statistic::Deviation { .. } => {
+            vec![count::count_udaf(), average::avg_udaf(), variance::var_pop_udaf()]
+        }
+    };
+    Some((needed, merge_function_for(statistic)))
+}
+
 impl<'a> Partials<'a> {
     /// Splits an aggregate. `None` unless the totals of parts can be merged.
     pub fn of(whole: &'a Aggregate) -> Option<Self> {
         let (mut partials, mut merges) = (Vec::new(), Vec::new());
         for (number, written) in whole.aggr_expr.iter().enumerate() {
             let call = AggregateCall::new(written.clone().unalias_nested().data)?;
-            let statistic = call.statistic()?;
-            let data_type = call.arguments()[0].get_type(whole.input.schema()).ok()?;
-            let needed = match statistic {
-                other if !other.accepts(&data_type) => return None,
-                Statistic::Count | Statistic::Sum | Statistic::Min | Statistic::Max => {
-                    vec![call.function.clone()]
-                }
-                Statistic::Mean => vec![count::count_udaf(), sum::sum_udaf()],
-                Statistic::Variance { .. } | Statistic::Deviation { .. } => {
-                    vec![count::count_udaf(), average::avg_udaf(), variance::var_pop_udaf()]
-                }
-            };
+            let (needed, merge) = split(&call, whole.input.schema())?;
             let mut arguments = Vec::new();
             for func in needed {
                 let name = column(whole.group_expr.len() + partials.len());
@@ -50,9 +63,7 @@ impl<'a> Partials<'a> {
                 partials.push(Expr::AggregateFunction(partial).alias(&name));
                 arguments.push(ident(name));
             }
-            merges.push(
-                merge_function_for(statistic).call(arguments).alias(format!("merged {number}")),
-            );
+            merges.push(merge.call(arguments).alias(format!("merged {number}")));
         }
         whole.group_expr.iter().all(is_self_contained).then_some(Self { whole, partials, merges })
     }

@@ -12,7 +12,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use crate::grid::Metadata;
 use crate::query::bind::view::is_grid;
 use crate::query::scan::partitioned::parts_of;
-use crate::query::{ComputedTable, PointsTable, RowTable};
+use crate::query::{ComputedTable, RowTable, SpatialTable};
 
 /// Which statements of a session get our corrections.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -57,7 +57,7 @@ pub(crate) fn is_our_table(table: &dyn TableProvider) -> bool {
     is_grid(table)
         || table.is::<RowTable>()
         || table.is::<ComputedTable>()
-        || table.is::<PointsTable>()
+        || table.is::<SpatialTable>()
         || has_our_metadata(&table.schema())
 }
 

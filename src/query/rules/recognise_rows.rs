@@ -16,7 +16,7 @@ use crate::query::bind::infer_grid::index_columns;
 use crate::query::bind::stored_rows::is_parquet;
 use crate::query::settings::Settings;
 use crate::query::tables::unnamed::in_place_of;
-use crate::query::{DerivedTable, PointsTable, RowTable};
+use crate::query::{DerivedTable, RowTable, SpatialTable};
 
 pub(super) const NAME: &str = "latticeql_recognise_rows";
 
@@ -32,7 +32,7 @@ impl RowScans {
             None => !reads_often && has_our_metadata(&schema),
         };
         table.is::<RowTable>()
-            || table.is::<PointsTable>()
+            || table.is::<SpatialTable>()
             || (is_ours && (is_parquet(table) || table.is::<MemTable>()))
     }
 }

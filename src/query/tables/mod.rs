@@ -12,7 +12,7 @@ pub(crate) mod grid;
 pub(crate) mod input_files;
 pub(crate) mod keyed;
 pub(crate) mod parquet_metadata;
-pub(crate) mod points;
 pub(crate) mod rows;
 pub(crate) mod scan_method;
+pub(crate) mod spatial;
 pub(crate) mod unnamed;

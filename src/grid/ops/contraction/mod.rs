@@ -27,7 +27,7 @@ use crate::grid::{
     Block, Grid, Input, Layout, Mask, ReadRequest, Reader, RecentChunks, Selection, Source,
 };
 
-/// A float in each cell of a grid. It is NULL where the mask leaves the cell out.
+/// A value in each cell of a grid. It is NULL where the mask leaves the cell out.
 #[derive(Debug)]
 pub(crate) struct Factor {
     pub value: CellExpr,
@@ -35,11 +35,15 @@ pub(crate) struct Factor {
 }
 
 impl Factor {
-    fn variables(&self, grid: &Grid) -> Vec<usize> {
-        grid.variables(self.value.columns().iter().chain(self.mask.columns()).copied())
+    pub(super) fn columns(&self) -> impl Iterator<Item = usize> {
+        self.value.columns().iter().chain(self.mask.columns()).copied()
     }
 
-    fn evaluate(&self, block: &Block) -> Result<ArrayRef> {
+    pub(super) fn variables(&self, grid: &Grid) -> Vec<usize> {
+        grid.variables(self.columns())
+    }
+
+    pub(super) fn evaluate(&self, block: &Block) -> Result<ArrayRef> {
         let cells = 0..block.tile.cells();
         let passed = self.mask.apply(block, cells.clone(), None)?;
         let values = self.value.where_passing(block, cells, passed.as_ref())?;

@@ -55,6 +55,26 @@ pub(crate) struct Reindex {
 }
 
 impl Reindex {
+    /// Moves some cells onto axes of these lengths. An axis without a lookup stays at its first position.
+    pub fn of(
+        input: Arc<Grid>,
+        cells: &Selection,
+        shape: Vec<usize>,
+        lookup: impl Fn(usize) -> Option<Lookup>,
+    ) -> Self {
+        let (mut selection, mut lookups) = (cells.clone(), Vec::new());
+        let shortest = (0..shape.len()).min_by_key(|axis| shape[*axis]).unwrap_or(0);
+        for axis in cells.free_axes() {
+            let first = || {
+                selection.set(axis, cells.positions(axis).first_from(0, 1));
+                let rank = if cells.extent(axis) == 0 { NO_RANK } else { 0 };
+                Lookup::Table { axes: vec![shortest], ranks: vec![rank; shape[shortest]] }
+            };
+            lookups.push((axis, lookup(axis).unwrap_or_else(first)));
+        }
+        Self { input, selection, lookups, shape }
+    }
+
     /// The lookup that moves an axis of the input.
     pub fn lookup(&self, axis: usize) -> &Lookup {
         let leader = self.selection.leader(axis);

@@ -12,6 +12,10 @@ use crate::grid::exec::kernels::numbers::find;
 use crate::grid::reduce::numbers::{Float, left_out, map_floats};
 use crate::grid::reduce::queue::Total;
 use crate::grid::reduce::summary::{self, Counts, Setup, Start, Summary};
+use crate::grid::reduce::weighted::{
+    WeightedMoments, WeightedRows, WeightedStatistic, WeightedSum, WeightedTotal,
+};
+use crate::grid::reduce::weighted_groups::WeightedCall;
 use crate::grid::reduce::{Quantile, Statistic};
 
 /// The values that frames are taken from, for all series of a box.
@@ -58,6 +62,32 @@ impl<'a> Framed<'a> {
         let nulls = find(&are_empty, |is_empty| is_empty).map(|empty| NullBuffer::new(!&empty));
         Ok(Arc::new(Float64Array::new(results.into(), nulls)))
     }
+}
+
+/// A weighted statistic of each cell's frame.
+pub(super) fn weighted(
+    call: WeightedCall,
+    rows: WeightedRows,
+    each_series: &EachSeries,
+) -> Result<ArrayRef> {
+    match call.statistic {
+        WeightedStatistic::Mean => call.column(&frame_totals::<WeightedSum>(rows, each_series)?),
+        _ => call.column(&frame_totals::<WeightedMoments>(rows, each_series)?),
+    }
+}
+
+fn frame_totals<T: WeightedTotal>(rows: WeightedRows, each_series: &EachSeries) -> Result<Vec<T>> {
+    let mut totals = Vec::from_iter(rows.iter().map(T::of_row));
+    each_series(&mut |series, frames| {
+        let rows = Vec::from_iter(series.cells.iter().map(|cell| totals[*cell as usize]));
+        let mut frame_total = FrameTotal::new();
+        for (cell, frame) in series.cells.iter().zip(frames) {
+            totals[*cell as usize] =
+                frame_total.of(frame.start as usize..frame.end as usize, &rows);
+        }
+        Ok(())
+    })?;
+    Ok(totals)
 }
 
 impl Start for Framed<'_> {

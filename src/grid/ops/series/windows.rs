@@ -12,12 +12,14 @@ use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::WindowFrame;
 
 use super::frames::counted_bounds;
-use super::statistics::Framed;
+use super::statistics::{Framed, weighted};
 use super::{Evaluator, Numbering, Pick, SortKeys, SortedSeries, Spans};
 use crate::grid::exec::kernels::numbers::find;
 use crate::grid::expression::CellExpr;
 use crate::grid::ops::NO_RANK;
+use crate::grid::reduce::weighted_groups::{WeightedCall, WeightedColumns};
 use crate::grid::reduce::{Quantile, Statistic};
+use crate::grid::series_function::{BoundFunction, SeriesRows};
 use crate::grid::{Block, Mask};
 
 #[derive(Debug)]
@@ -27,6 +29,9 @@ pub(crate) enum WindowKernel {
     Pick(Pick, CellExpr, ScalarValue),
     Statistic(Statistic, CellExpr),
     Quantile(Quantile, CellExpr),
+    Weighted(WeightedCall, Vec<CellExpr>),
+    /// A host's function, which takes many partitions at once.
+    WholeSeries(BoundFunction, Vec<CellExpr>),
     Evaluator(Evaluator),
 }
 
@@ -62,12 +67,15 @@ impl SeriesWindow {
     }
 
     pub(super) fn columns(&self) -> Vec<usize> {
-        let arguments = match &self.kernel {
-            WindowKernel::Number(_) => &[],
+        let arguments: Vec<_> = match &self.kernel {
+            WindowKernel::Number(_) => Vec::new(),
             WindowKernel::Pick(_, argument, _)
             | WindowKernel::Statistic(_, argument)
-            | WindowKernel::Quantile(_, argument) => argument.columns(),
-            WindowKernel::Evaluator(evaluator) => &evaluator.columns,
+            | WindowKernel::Quantile(_, argument) => argument.columns().iter().collect(),
+            WindowKernel::Weighted(_, arguments) | WindowKernel::WholeSeries(_, arguments) => {
+                arguments.iter().flat_map(CellExpr::columns).collect()
+            }
+            WindowKernel::Evaluator(evaluator) => evaluator.columns.iter().collect(),
         };
         let masks = self.mask.columns().chain(self.filter.columns());
         self.key_columns().chain(masks).chain(arguments).copied().collect()
@@ -75,9 +83,13 @@ impl SeriesWindow {
 
     fn uses_frames(&self) -> bool {
         match &self.kernel {
-            WindowKernel::Number(_) | WindowKernel::Evaluator(_) => false,
+            WindowKernel::Number(_)
+            | WindowKernel::WholeSeries(..)
+            | WindowKernel::Evaluator(_) => false,
             WindowKernel::Pick(pick, ..) => pick.uses_frames(),
-            WindowKernel::Statistic(..) | WindowKernel::Quantile(..) => true,
+            WindowKernel::Statistic(..)
+            | WindowKernel::Quantile(..)
+            | WindowKernel::Weighted(..) => true,
         }
     }
 
@@ -95,6 +107,8 @@ impl SeriesWindow {
         let counted = self.filter.apply(block, cells.clone(), passed.clone())?;
         let values_of =
             |argument: &CellExpr| argument.where_passing(block, cells.clone(), counted.as_ref());
+        let all_of =
+            |arguments: &[CellExpr]| arguments.iter().map(values_of).collect::<Result<Vec<_>>>();
         let filter = counted.as_ref().map(BooleanArray::values);
         let results = match &self.kernel {
             WindowKernel::Number(numbering) => {
@@ -118,12 +132,30 @@ impl SeriesWindow {
             WindowKernel::Quantile(quantile, argument) => {
                 Framed::new(&values_of(argument)?, filter, &each_series).quantile(*quantile)?
             }
+            WindowKernel::Weighted(call, arguments) => weighted(
+                *call,
+                WeightedColumns::new(&all_of(arguments)?, filter)?.rows(),
+                &each_series,
+            )?,
+            WindowKernel::WholeSeries(function, arguments) => {
+                function.along_series(&all_of(arguments)?, &partitions(&each_series)?)?
+            }
             WindowKernel::Evaluator(evaluator) => {
                 evaluator.evaluate(block, &each_series, &self.data_type)?
             }
         };
         Ok(cast(&results, &self.data_type)?)
     }
+}
+
+fn partitions(each_series: &EachSeries) -> Result<SeriesRows> {
+    let mut partitions = SeriesRows::default();
+    each_series(&mut |series, _| {
+        partitions.rows.extend(&series.cells);
+        partitions.lengths.extend(series.partitions().map(|rows| rows.len()));
+        Ok(())
+    })?;
+    Ok(partitions)
 }
 
 fn picked(

@@ -20,10 +20,14 @@ use datafusion::logical_expr::expr::{AggregateFunction, AggregateFunctionParams}
 use datafusion::logical_expr::{AggregateUDF, AggregateUDFImpl, Expr, lit};
 
 use crate::grid::Grid;
+use crate::grid::SeriesFunction;
 use crate::grid::expression::is_self_contained;
+use crate::grid::reduce::weighted_groups::WeightedCall;
 use crate::grid::reduce::{ChainName, ExtremeOrder, PairStatistic, Quantile, Statistic};
 use crate::query::observables::Measuring;
 use crate::query::rules::workarounds::{PreciseAggregate, TotalOrderExtreme};
+use crate::query::series_functions::SeriesAggregate;
+use crate::query::weighted::WeightedFunction;
 
 /// A call of an aggregate function, whose expressions depend on nothing but a row's columns.
 #[derive(Clone, Debug)]
@@ -97,6 +101,14 @@ impl AggregateCall {
                 _ => return None,
             },
         })
+    }
+
+    pub fn weighted(&self) -> Option<WeightedCall> {
+        Some(self.non_distinct_function()?.downcast_ref::<WeightedFunction>()?.call)
+    }
+
+    pub fn series_function(&self) -> Option<&SeriesFunction> {
+        Some(&self.non_distinct_function()?.downcast_ref::<SeriesAggregate>()?.function)
     }
 
     pub fn quantile(&self) -> Option<Quantile> {

@@ -15,8 +15,8 @@ use datafusion::physical_expr::aggregate::AggregateExprBuilder;
 
 use super::calls::AggregateCall;
 use crate::grid::expression::{CellExpr, compile};
-use crate::grid::reduce::{AccumulatorCall, Aggregates, ExtremeOrder, Method};
-use crate::grid::{Budget, Grid};
+use crate::grid::reduce::{AccumulatorCall, Aggregates, ExtremeOrder, Method, SeriesCall};
+use crate::grid::{Budget, Grid, SeriesFunction};
 use crate::query::bind::{Declined, decline};
 use crate::query::rules::workarounds::distinct_order_keys;
 
@@ -36,6 +36,15 @@ pub(crate) fn add_call(
     if aggregates.mask.is_empty() && filter.is_none() && call.counts_cells(&grid) {
         return Ok(aggregates.add_cell_count());
     }
+    if let Some(function) = call.series_function() {
+        let (series_call, columns) = series_call(function, call);
+        return aggregates.add(
+            Method::WholeSeries(series_call),
+            (columns, filter),
+            data_type,
+            props,
+        );
+    }
     let narrow = call.arguments().iter().map(|argument| unwidened(&grid, argument, props));
     let (mut arguments, types): (Vec<_>, Vec<_>) = narrow.collect::<Result<_>>()?;
     let are_floats =
@@ -46,6 +55,8 @@ pub(crate) fn add_call(
         Method::Statistics(vec![statistic])
     } else if let Some(paired) = call.paired().filter(|_| are_floats) {
         Method::Pairs(vec![paired])
+    } else if let Some(weighted) = call.weighted().filter(|_| are_floats) {
+        Method::Weighted(weighted)
     } else if let Some(quantile) = call.quantile().filter(|_| are_floats) {
         arguments.truncate(1);
         Method::quantile(quantile, largest, budget)
@@ -75,6 +86,19 @@ pub(crate) fn unwidened(
         }
         _ => typed(argument),
     }
+}
+
+/// A call of a host's function, with the columns that it needs: its arguments, and then the keys of its order.
+fn series_call(function: &SeriesFunction, call: &AggregateCall) -> (SeriesCall, Vec<Expr>) {
+    let bound =
+        function.bound(call.arguments().iter().map(|argument| argument.as_literal().cloned()));
+    let (mut columns, keys) = (bound.columns_among(call.arguments()), &call.params.order_by);
+    columns.extend(keys.iter().map(|key| key.expr.clone()));
+    (SeriesCall { function: bound, order: keys.iter().map(sort_options).collect() }, columns)
+}
+
+pub(crate) fn sort_options(key: &SortExpr) -> SortOptions {
+    SortOptions { descending: !key.asc, nulls_first: key.nulls_first }
 }
 
 fn add_accumulator(
@@ -116,8 +140,7 @@ pub(crate) fn accumulator_of(
 ) -> Result<AccumulatorCall> {
     let compiled = |expr| compile(expr, grid.schema(), props);
     let key = |key: &'_ SortExpr| {
-        let options = SortOptions { descending: !key.asc, nulls_first: key.nulls_first };
-        Ok(PhysicalSortExpr::new(compile(&key.expr, grid.schema(), props)?, options))
+        Ok(PhysicalSortExpr::new(compile(&key.expr, grid.schema(), props)?, sort_options(key)))
     };
     let function = AggregateExprBuilder::new(
         call.function.clone(),

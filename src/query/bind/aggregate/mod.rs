@@ -30,7 +30,7 @@ pub(crate) use self::choice::bind;
 use self::groups::{group, on_axis};
 use self::methods::{accumulator_of, add_call};
 use self::products::contraction;
-use super::filters::axis_of;
+use super::filters::{axis_of, column_number};
 use super::slice::substitute;
 use super::{Declined, Slice, decline};
 use crate::grid::expression::is_self_contained;
@@ -171,7 +171,23 @@ fn result_column(
             return Ok(column);
         }
     }
-    add_call(aggregates, call, data_type, (grouping.largest(), *budget), props).map(Column::Value)
+    let mut call = call.clone();
+    if call.series_function().is_some() && comes_in_order(&aggregates.grid, grouping, &call) {
+        call.params.order_by.clear();
+    }
+    add_call(aggregates, &call, data_type, (grouping.largest(), *budget), props).map(Column::Value)
+}
+
+/// Whether a call is ordered by rising labels of the only axis that its groups span, and so meets its cells in order.
+fn comes_in_order(grid: &Grid, grouping: &Grouping, call: &AggregateCall) -> bool {
+    let [key] = &call.params.order_by[..] else { return false };
+    let index = column_number(grid, &key.expr).and_then(|column| grid.index(column));
+    index.is_some_and(|(axis, labels)| {
+        let mut axes = grouping.axes.iter().enumerate();
+        key.asc
+            && labels.trend().is_some_and(|trend| !trend.descending)
+            && axes.all(|(other, groups)| other == axis || groups.are_single())
+    })
 }
 
 /// Computes a call on one axis's labels as an index column, if repeated values do not change its result.

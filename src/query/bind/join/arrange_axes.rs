@@ -123,9 +123,26 @@ fn used_ranks(ranks: &[u32]) -> Vec<u32> {
 pub(crate) struct ArrangedSides {
     axes: Vec<Axis>,
     inputs: Vec<Arc<Reindex>>,
+    keeps_dimensions: bool,
 }
 
 impl ArrangedSides {
+    /// Lays the sides onto some axes, along which a variable that is repeated does not count as varying. `lookup`
+    /// says how a side's axis follows them, or that it stays at its first position.
+    pub fn onto(
+        sides: &Sides,
+        axes: Vec<Axis>,
+        lookup: impl Fn(SideAxis) -> Option<Lookup>,
+    ) -> Self {
+        let shape = Vec::from_iter(axes.iter().map(|axis| axis.len));
+        let input = |(side, slice): (usize, &Slice)| {
+            let lookup = |axis| lookup(SideAxis { side, axis });
+            Arc::new(Reindex::of(slice.grid.clone(), &slice.selection, shape.clone(), lookup))
+        };
+        let inputs = sides.0.iter().enumerate().map(input).collect();
+        Self { axes: with_unique_names(axes.into_iter()), inputs, keeps_dimensions: true }
+    }
+
     /// Combines the arrangements. The axes of the `leading` side come last and in their order, so that it
     /// is read as it is stored. An axis that is in no arrangement stays as it is.
     pub fn new(sides: &Sides, mut arrangements: Vec<Arrangement>, leading: usize) -> Result<Self> {
@@ -157,9 +174,13 @@ impl ArrangedSides {
         };
         let mut inputs: Vec<_> = sides.0.iter().map(empty).collect();
         lookups.sort_by_key(|(side_axis, ..)| *side_axis);
-        for (side_axis, first, lookup) in lookups {
+        let users = Vec::from_iter(
+            lookups.iter().map(|(axis, first, lookup)| (axis.side, first + lookup.axes()[0])),
+        );
+        for ((side_axis, first, lookup), user) in lookups.into_iter().zip(&users) {
             let outputs = lookup.axes().iter().map(|at| number(first + at)).collect();
-            add_lookup(&mut inputs[side_axis.side], side_axis.axis, lookup, outputs);
+            let is_alone = users.iter().filter(|other| *other == user).count() == 1;
+            add_lookup(&mut inputs[side_axis.side], side_axis.axis, lookup, outputs, is_alone);
         }
         let is_too_long = |input: &Reindex| {
             let is_long = |(axis, _): &(usize, Lookup)| {
@@ -173,7 +194,11 @@ impl ArrangedSides {
         if inputs.iter().any(is_too_long) {
             return decline(Declined::LongAxis);
         }
-        Ok(Self { axes, inputs: inputs.into_iter().map(Arc::new).collect() })
+        Ok(Self {
+            axes,
+            inputs: inputs.into_iter().map(Arc::new).collect(),
+            keeps_dimensions: false,
+        })
     }
 
     /// Declines if totals that are read out of their order do not fit in memory: they are kept until their
@@ -214,7 +239,8 @@ impl ArrangedSides {
             let is_nullable = field.is_nullable() || has_gaps;
             grid_columns.push((field.with_nullable(is_nullable), column));
         }
-        let source = Arc::new(Zip::new(self.inputs, variables));
+        let source =
+            Arc::new(Zip::new(self.inputs, variables).keeping_dimensions(self.keeps_dimensions));
         let grid = Grid::try_new(self.axes, grid_columns, Metadata::new(), source)
             .map_err(|_| Declined::TooManyCells)?;
         Ok(Slice { columns, mask, ..Slice::whole(Arc::new(grid.with_results(results))) })
@@ -229,12 +255,13 @@ fn with_unique_names(axes: impl Iterator<Item = Axis>) -> Vec<Axis> {
     })
 }
 
-/// Adds a lookup to an input. A table of rising ranks becomes a selection instead.
-fn add_lookup(input: &mut Reindex, axis: usize, lookup: Lookup, outputs: Vec<usize>) {
+/// Adds a lookup to an input. A table of rising ranks becomes a selection instead, if it `is_alone` on its axis. The
+/// selections of scattered points would span chunks that none of them lies in.
+fn add_lookup(input: &mut Reindex, axis: usize, lookup: Lookup, outputs: Vec<usize>, is_alone: bool) {
     let lookup = match (lookup, &outputs[..]) {
         (Lookup::Same(_), _) => Lookup::Same(outputs[0]),
         (Lookup::Table { ranks, .. }, &[output])
-            if ranks.is_sorted_by(|a, b| a < b) && ranks.last() != Some(&NO_RANK) =>
+            if is_alone && ranks.is_sorted_by(|a, b| a < b) && ranks.last() != Some(&NO_RANK) =>
         {
             let ranks: Positions = ranks.into_iter().map(|rank| rank as usize).collect();
             let kept = RankedPositions::new(input.selection.positions(axis)).select(&ranks);

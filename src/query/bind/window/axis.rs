@@ -67,6 +67,7 @@ impl<'a> WindowAxis<'a> {
             Function::Number(numbering) => self.add_numbers(*numbering),
             Function::Pick(pick, value, default) => self.add_picked(*pick, value.clone(), default),
             Function::Aggregate(call) => self.add_statistic(call),
+            Function::WholeSeries(..) => decline(Declined::NotAlongOneAxis),
         }
     }
 

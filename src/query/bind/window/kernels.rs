@@ -11,13 +11,17 @@ use datafusion::logical_expr::expr::{AggregateFunction, NullTreatment, WindowFun
 use datafusion::logical_expr::{Expr, WindowFunctionDefinition};
 
 use crate::grid::ops::series::{Numbering, Pick, Step};
+use crate::grid::series_function::BoundFunction;
 use crate::query::bind::aggregate::calls::AggregateCall;
+use crate::query::series_functions::SeriesWindowFunction;
 
 pub(super) enum Function {
     Number(Numbering),
     /// With the value that is picked, and the default.
     Pick(Pick, Expr, ScalarValue),
     Aggregate(AggregateCall),
+    /// A host's function, with the arguments that are no constants.
+    WholeSeries(BoundFunction, Vec<Expr>),
 }
 
 impl Function {
@@ -42,6 +46,11 @@ impl Function {
         };
         if params.distinct || params.filter.is_some() {
             return None;
+        }
+        if let Some(SeriesWindowFunction { function, .. }) = function.downcast_ref() {
+            let bound = function.bound(params.args.iter().map(|value| value.as_literal().cloned()));
+            let columns = bound.columns_among(&params.args);
+            return Some(Self::WholeSeries(bound, columns));
         }
         let step = if let Some(shift) = function.downcast_ref::<WindowShift>() {
             let rows = integer(params.args.get(1))?;

@@ -12,7 +12,6 @@ mod kernels;
 
 use std::sync::Arc;
 
-use datafusion::arrow::compute::SortOptions;
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::Result;
 use datafusion::execution::SessionState;
@@ -26,7 +25,7 @@ use self::kernels::Function;
 use super::aggregate::GridAggregate;
 use super::aggregate::calls::AggregateCall;
 use super::aggregate::groups::check_room;
-use super::aggregate::methods::unwidened;
+use super::aggregate::methods::{sort_options, unwidened};
 use super::series::{Grouped, Partitioned};
 use super::view::slice_of;
 use super::{Declined, Slice, decline};
@@ -118,7 +117,8 @@ impl WindowCall<'_> {
         let Some(Function::Aggregate(call)) = function else { return None };
         let WindowFunctionParams { order_by, window_frame: frame, .. } = &self.call.params;
         let is_whole = frame.start_bound.is_unbounded() && frame.end_bound.is_unbounded();
-        let ignores_order = call.statistic().is_some() || call.quantile().is_some();
+        let ignores_order =
+            call.statistic().is_some() || call.quantile().is_some() || call.weighted().is_some();
         (is_whole && (order_by.is_empty() || ignores_order)).then_some(call)
     }
 
@@ -161,10 +161,7 @@ impl WindowCall<'_> {
             return Ok(cells);
         }
         let (params, Slice { grid, mask, .. }) = (&self.call.params, &series.cells);
-        let sort_key = |key: &SortExpr| {
-            let options = SortOptions { descending: !key.asc, nulls_first: key.nulls_first };
-            Ok((series.compile(&key.expr)?, options))
-        };
+        let sort_key = |key: &SortExpr| Ok((series.compile(&key.expr)?, sort_options(key)));
         let kernel = self.kernel(&series, function)?;
         let filter =
             params.filter.as_deref().filter(|_| !matches!(kernel, WindowKernel::Evaluator(_)));
@@ -190,7 +187,16 @@ impl WindowCall<'_> {
             self.call.clone(),
             self.props,
         )?);
+        let compiled = |arguments: &[Expr]| {
+            arguments.iter().map(|argument| series.compile(argument)).collect::<Result<_>>()
+        };
         Ok(match function {
+            Some(Function::WholeSeries(function, columns)) => {
+                WindowKernel::WholeSeries(function, compiled(&columns)?)
+            }
+            Some(Function::Aggregate(call)) if let Some(weighted) = call.weighted() => {
+                WindowKernel::Weighted(weighted, compiled(call.arguments())?)
+            }
             Some(Function::Number(numbering)) => WindowKernel::Number(numbering),
             Some(Function::Pick(pick, value, default)) => {
                 WindowKernel::Pick(pick, series.compile(&value)?, default)

@@ -10,6 +10,7 @@ mod format;
 mod function;
 mod mixed;
 mod operations;
+pub(super) mod parts;
 
 use datafusion::arrow::datatypes::Field;
 use datafusion::common::Result;

@@ -8,6 +8,7 @@ mod repeated_rows;
 mod repeated_variables;
 mod units;
 mod unmatched_labels;
+mod weighted_ratios;
 
 use datafusion::arrow::datatypes::Field;
 use datafusion::common::Result;
@@ -18,6 +19,7 @@ pub(crate) use self::bit_operators::BitOperators;
 pub(crate) use self::integer_ratios::IntegerRatios;
 pub(crate) use self::units::MixedUnits;
 pub(crate) use self::unmatched_labels::UnmatchedLabels;
+pub(crate) use self::weighted_ratios::WeightedRatios;
 use crate::formats::dataset::{ATTRIBUTES_KEY, COORDINATE_KEY};
 
 /// Whether a column holds the values of a store's variable, and not a coordinate.

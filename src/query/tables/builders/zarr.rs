@@ -6,7 +6,7 @@ use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Result;
 
 use super::{FileReader, ReadContext};
-use crate::formats::dataset::ZarrOptions;
+use crate::formats::dataset::{Alignment, ZarrOptions};
 use crate::formats::options::Options;
 
 /// Opens one or more Zarr stores, NetCDF or HDF5 files or lists of references as a table.
@@ -38,6 +38,12 @@ impl ZarrTable {
     /// Names the columns of a table of points, whose coordinates are kept beside the chosen variables.
     pub(crate) fn positions(mut self, names: Vec<String>) -> Self {
         self.options.positions = names;
+        self
+    }
+
+    /// Keeps all auxiliary coordinates beside the chosen variables.
+    pub(crate) fn with_auxiliary_coordinates(mut self) -> Self {
+        self.options.auxiliary = true;
         self
     }
 
@@ -77,6 +83,13 @@ impl ZarrTable {
     /// It may be a scalar coordinate, or a new name.
     pub fn concat_dim(mut self, name: impl Into<String>) -> Self {
         self.options.concat_dim = Some(name.into());
+        self
+    }
+
+    /// With `true`, the table has the labels of all files, and NULL where a file lacks one. This is
+    /// `align => 'outer'`.
+    pub fn align_outer(mut self, is_outer: bool) -> Self {
+        self.options.align = if is_outer { Alignment::Outer } else { Alignment::Exact };
         self
     }
 

@@ -7,7 +7,7 @@ use crate::formats::correlator::{CorrelatorOptions, Kind};
 use crate::formats::dataset::ZarrOptions;
 use crate::query::settings::Resources;
 use crate::query::tables::builders::{FileReader, Table, TableFormat, open_with};
-use crate::query::tables::points::at_points;
+use crate::query::tables::spatial::{at_points, in_regions, regrid};
 
 pub(crate) fn functions() -> Vec<NamedArgsFunction> {
     let function = NamedArgsFunction::of_paths;
@@ -31,6 +31,8 @@ pub(crate) fn functions() -> Vec<NamedArgsFunction> {
         function("list_arrays", arrays),
         function("zarr_arrays", arrays),
         NamedArgsFunction::of_tables("at_points", at_points),
+        NamedArgsFunction::of_tables("in_regions", in_regions),
+        NamedArgsFunction::of_tables("regrid", regrid),
     ]
 }
 

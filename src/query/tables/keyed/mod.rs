@@ -63,16 +63,16 @@ impl Member {
 
     /// A table with the member's columns: that of its first file, unless further files may add some.
     async fn sample(&self, context: &ReadContext) -> Table {
-        let is_stored = |table: &Arc<dyn TableProvider>| {
+        let is_binary = |table: &Arc<dyn TableProvider>| {
             let grid = table.downcast_ref::<GridTable>().map(GridTable::grid);
             grid.as_deref()
                 .and_then(Origin::of)
-                .is_some_and(|origin| !matches!(origin, Origin::Loaded(_)))
+                .is_some_and(|origin| matches!(origin, Origin::Binary(_) | Origin::LaidOut(_)))
         };
         match &self.files[..] {
             [first, _, ..]
                 if let Ok(table) = self.reader.open(vec![first.clone()], context).await
-                    && is_stored(&table) =>
+                    && is_binary(&table) =>
             {
                 Ok(table)
             }
@@ -175,7 +175,7 @@ impl KeyedTable {
                     "the column '{name}' has other types for other keys. That needs latticeql::register"
                 );
             }
-            columns.push(ident(name).alias_with_metadata(name, Some(field.metadata().into())));
+            columns.push(ident(name));
         }
         let rows = LogicalPlanBuilder::from(rows).project(columns)?.build()?;
         with_metadata_of(&wanted, session.create_physical_plan(&rows).await?)

@@ -5,23 +5,22 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::{Result, plan_err};
-use datafusion::logical_expr::Expr;
 
-use super::distances::is_continuous;
-use crate::formats::dataset::{COORDINATE_KEY, FILL_KEY, is_latitude, is_longitude};
+use super::super::bound_grid::{BoundGrid, GridColumn};
+use super::super::distances::is_continuous;
+use crate::formats::dataset::FILL_KEY;
 use crate::formats::options::{FromValue, Value};
-use crate::grid::expression::columns_of;
-use crate::grid::{Column, Metadata};
-use crate::query::bind::Slice;
 use crate::warnings::warning;
 
 /// The most coordinates to interpolate along. Each doubles the cells that a point reads.
 const MAX_INTERPOLATED: usize = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum SamplingMethod {
+pub(in crate::query::tables::spatial) enum SamplingMethod {
     Nearest,
     Linear,
+    /// Like `Linear`, but the tolerance says how near a label a point must be to take its value as it is.
+    LinearOrAligned,
 }
 
 impl FromValue for SamplingMethod {
@@ -38,17 +37,6 @@ impl FromValue for SamplingMethod {
     }
 }
 
-/// A column of the grid.
-#[derive(Clone)]
-pub(super) struct GridColumn {
-    pub field: Field,
-    pub expr: Expr,
-    /// The free axes along which the column may differ.
-    pub axes: Vec<usize>,
-    /// Whether the column follows from the position along those axes.
-    pub is_label: bool,
-}
-
 /// Coordinates that are searched together, since they share axes.
 pub(super) struct CoordinateSearch {
     /// Each coordinate, with the number of the points' column that matches it.
@@ -60,56 +48,21 @@ pub(super) struct CoordinateSearch {
     pub is_interpolated: bool,
 }
 
-pub(super) struct SamplingPlan {
-    pub cells: Slice,
-    pub searches: Vec<CoordinateSearch>,
+pub(in crate::query::tables::spatial) struct SamplingPlan {
+    pub grid: BoundGrid,
+    pub method: SamplingMethod,
+    pub(super) searches: Vec<CoordinateSearch>,
     pub points: SchemaRef,
     /// The labels of the axes that stay.
     pub labels: Vec<GridColumn>,
     /// The other columns, each with whether it is interpolated.
     pub variables: Vec<(GridColumn, bool)>,
-    pub metadata: Metadata,
-}
-
-impl GridColumn {
-    fn new(cells: &Slice, field: &Field, expr: &Expr) -> Result<Self> {
-        let (grid, columns) = (&cells.grid, columns_of(&cells.grid, expr)?);
-        let varies = |axis: usize, column: &usize| match *grid.column(*column) {
-            Column::Index { axis: indexed, .. } => indexed == axis,
-            Column::Value(variable) => grid.source().varies(variable, axis),
-        };
-        let used = (0..grid.axes().len())
-            .filter(|axis| columns.iter().any(|column| varies(*axis, column)));
-        let mut axes: Vec<_> = used.map(|axis| cells.selection.leader(axis)).collect();
-        axes.sort_unstable();
-        axes.dedup();
-        let is_label = !columns.is_empty() && columns.iter().all(|column| grid.is_label(*column));
-        Ok(Self { field: field.clone(), expr: expr.clone(), axes, is_label })
-    }
-
-    fn is_coordinate(&self) -> bool {
-        let metadata = self.field.metadata();
-        let is_known = metadata.contains_key(COORDINATE_KEY)
-            || is_longitude(metadata)
-            || is_latitude(metadata);
-        !self.axes.is_empty() && (self.is_label || is_known)
-    }
 }
 
 impl SamplingPlan {
-    /// Matches the points to the grid. `columns` has a field for each column of `cells`.
-    pub fn new(
-        cells: Slice,
-        columns: &Schema,
-        points: SchemaRef,
-        method: SamplingMethod,
-    ) -> Result<Self> {
-        let given = columns
-            .fields()
-            .iter()
-            .zip(&cells.columns)
-            .map(|(field, expr)| GridColumn::new(&cells, field, expr));
-        let (matched, others) = matched(given.collect::<Result<_>>()?, &points)?;
+    /// Matches the points to the grid.
+    pub fn new(grid: BoundGrid, points: SchemaRef, method: SamplingMethod) -> Result<Self> {
+        let (matched, others) = matched(&grid, &points)?;
         let searches = searches(matched, method)?;
         let is_searched = |axis: &usize| searches.iter().any(|search| search.axes.contains(axis));
         let (labels, variables): (Vec<_>, Vec<_>) = others.into_iter().partition(|column| {
@@ -125,14 +78,13 @@ impl SamplingPlan {
             .into_iter()
             .map(|column| (column.clone(), is_interpolated(&column)))
             .collect();
-        Ok(Self {
-            cells,
-            searches,
-            points,
-            labels,
-            variables,
-            metadata: columns.metadata().clone(),
-        })
+        Ok(Self { grid, searches, points, labels, variables, method })
+    }
+
+    /// The grid's coordinates that the points give.
+    pub fn coordinates(&self) -> Vec<&Field> {
+        let matched = self.searches.iter().flat_map(|search| &search.coordinates);
+        matched.map(|(coordinate, _)| &coordinate.field).collect()
     }
 
     /// The points' columns, the other dimensions, then the variables.
@@ -148,20 +100,15 @@ impl SamplingPlan {
         let points = self.points.fields().iter().map(|field| field.as_ref().clone());
         let fields = points.chain(self.labels.iter().map(|column| column.field.clone()));
         let fields: Vec<_> = fields.chain(self.variables.iter().map(variable)).collect();
-        Arc::new(Schema::new_with_metadata(fields, self.metadata.clone()))
+        Arc::new(Schema::new_with_metadata(fields, self.grid.metadata.clone()))
     }
 }
 
 type Matched = Vec<(GridColumn, usize)>;
 
 /// The coordinates that the points give, and the grid's other columns.
-fn matched(columns: Vec<GridColumn>, points: &Schema) -> Result<(Matched, Vec<GridColumn>)> {
-    let coordinates = columns
-        .iter()
-        .filter(|column| column.is_coordinate())
-        .map(|column| column.field.name().as_str());
-    let coordinates = coordinates.collect::<Vec<_>>().join(", ");
-    let (mut matched, mut others) = (Vec::new(), columns);
+fn matched(grid: &BoundGrid, points: &Schema) -> Result<(Matched, Vec<GridColumn>)> {
+    let (mut matched, mut others) = (Vec::new(), grid.columns.clone());
     for (column, field) in points.fields().iter().enumerate() {
         let name = field.name();
         let alike = |column: &GridColumn| {
@@ -175,7 +122,7 @@ fn matched(columns: Vec<GridColumn>, points: &Schema) -> Result<(Matched, Vec<Gr
             Some(at) if others[at].is_coordinate() => matched.push((others.remove(at), column)),
             Some(_) => {
                 return plan_err!(
-                    "at_points: both tables have '{name}', which is no coordinate along a dimension of the grid. Rename it in a subquery"
+                    "both tables have '{name}', which is no coordinate along a dimension of the grid. Rename it in a subquery"
                 );
             }
             None => {}
@@ -183,7 +130,8 @@ fn matched(columns: Vec<GridColumn>, points: &Schema) -> Result<(Matched, Vec<Gr
     }
     if matched.is_empty() {
         return plan_err!(
-            "at_points: no column of the points is named like a coordinate. The grid has: {coordinates}"
+            "no column of the points is named like a coordinate. The grid has: {}",
+            grid.coordinate_names()
         );
     }
     warn_of_near_names(&others, points);
@@ -203,7 +151,7 @@ fn warn_of_near_names(unmatched: &[GridColumn], points: &Schema) {
         };
         if let Some(name) = points.fields().iter().map(|field| field.name()).find(is_alike) {
             warning!(
-                "at_points: the points' '{name}' is not matched to the grid's '{coordinate}'. Rename it in a subquery"
+                "the points' '{name}' is not matched to the grid's '{coordinate}'. Rename it in a subquery"
             );
         }
     }
@@ -229,7 +177,7 @@ fn searches(matched: Matched, method: SamplingMethod) -> Result<Vec<CoordinateSe
         }
     }
     if searches.iter().filter(|search| search.is_interpolated).count() > MAX_INTERPOLATED {
-        return plan_err!("at_points: 'linear' takes at most {MAX_INTERPOLATED} coordinates");
+        return plan_err!("'linear' takes at most {MAX_INTERPOLATED} coordinates");
     }
     Ok(searches)
 }
@@ -244,7 +192,7 @@ fn names(coordinates: &[(GridColumn, usize)]) -> String {
 
 fn ambiguous<T>(coordinates: &[(GridColumn, usize)]) -> Result<T> {
     plan_err!(
-        "at_points: {} all say where a point is along one dimension. Rename or leave out those that are not meant",
+        "{} all say where a point is along one dimension. Rename or leave out those that are not meant",
         names(coordinates)
     )
 }
@@ -258,19 +206,19 @@ fn search(coordinates: Matched, method: SamplingMethod) -> Result<CoordinateSear
     match coordinates.len() {
         1 if !first.is_label || first.axes.len() > 1 => {
             plan_err!(
-                "at_points: '{}' alone does not place a point. Give the grid's other coordinate too",
+                "'{}' alone does not place a point. Give the grid's other coordinate too",
                 first.field.name()
             )
         }
-        2 | 3 if method == SamplingMethod::Linear && coordinates.iter().all(is_number) => {
+        2 | 3 if method != SamplingMethod::Nearest && coordinates.iter().all(is_number) => {
             plan_err!(
-                "at_points: 'linear' needs a dimension for each coordinate, and {} share theirs. Use 'nearest'",
+                "'linear' needs a dimension for each coordinate, and {} share theirs. Use 'nearest'",
                 names(&coordinates)
             )
         }
         count if count == 1 || (count <= 3 && coordinates.iter().all(is_number)) => {
             Ok(CoordinateSearch {
-                is_interpolated: method == SamplingMethod::Linear && is_continuous(&first.field),
+                is_interpolated: method != SamplingMethod::Nearest && is_continuous(&first.field),
                 axes: axes.to_vec(),
                 steady: steady.to_vec(),
                 coordinates,

@@ -7,7 +7,8 @@ use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::common::{Result, plan_err};
 
-use super::distances::{converted, is_continuous, on_one_scale};
+use super::super::distances::{converted, is_continuous, on_one_scale};
+use super::SamplingMethod;
 use crate::formats::dataset::{is_longitude, may_be_longitude};
 use crate::grid::spatial::{AxisIndex, Neighbours, TURN};
 use crate::warnings::warning;
@@ -16,15 +17,12 @@ pub(super) fn find(
     field: &Field,
     labels: &ArrayRef,
     points: &ArrayRef,
-    is_interpolated: bool,
+    method: SamplingMethod,
     tolerance: f64,
 ) -> Result<Vec<Option<Neighbours>>> {
     let repeated = |rank: usize| {
         let label = array_value_to_string(labels, rank)?;
-        plan_err!(
-            "at_points: the grid has {} = {label} twice. Leave one out in a subquery",
-            field.name()
-        )
+        plan_err!("the grid has {} = {label} twice. Leave one out in a subquery", field.name())
     };
     if !is_continuous(field) {
         let both = (converted(labels, &DataType::Utf8)?, converted(points, &DataType::Utf8)?);
@@ -35,7 +33,14 @@ pub(super) fn find(
     match AxisIndex::new(numbers, is_longitude(field.metadata()), is_single_precision) {
         Ok(index) => {
             warn_of_other_convention(&index, field, &points);
-            Ok(points.iter().map(|at| index.find(*at, is_interpolated, tolerance)).collect())
+            let find = |&at: &f64| match method {
+                SamplingMethod::Nearest => index.find(at, false, tolerance),
+                SamplingMethod::LinearOrAligned if tolerance.is_finite() => {
+                    index.find(at, false, tolerance).or_else(|| index.find(at, true, f64::INFINITY))
+                }
+                _ => index.find(at, true, tolerance),
+            };
+            Ok(points.iter().map(find).collect())
         }
         Err(rank) => repeated(rank),
     }
@@ -65,7 +70,7 @@ fn warn_of_other_convention(index: &AxisIndex, field: &Field, points: &[f64]) {
         && let Some(at) = points.iter().find(is_other_convention)
     {
         warning!(
-            "at_points: {at} lies outside '{}', which runs from {} to {}. It has not the units degrees_east, and so does not wrap around",
+            "{at} lies outside '{}', which runs from {} to {}. It has not the units degrees_east, and so does not wrap around",
             field.name(),
             first as f32,
             last as f32

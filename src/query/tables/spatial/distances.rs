@@ -50,7 +50,7 @@ pub(super) fn on_one_scale(
     };
     scaled().map_err(|error| {
         plan_datafusion_err!(
-            "at_points: the points' '{}' does not fit the grid's: {}",
+            "the points' '{}' does not fit the grid's: {}",
             field.name(),
             message(&error)
         )
@@ -61,7 +61,7 @@ pub(super) fn converted(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     Ok(cast_with_options(values, to, &CastOptions { safe: false, ..CastOptions::default() })?)
 }
 
-fn floats(values: &ArrayRef) -> Result<Vec<f64>> {
+pub(super) fn floats(values: &ArrayRef) -> Result<Vec<f64>> {
     if values.data_type().is_temporal() {
         return plan_err!("expected numbers, found {}", values.data_type());
     }
@@ -199,7 +199,7 @@ impl Tolerance {
             matched.iter().map(|field| field.name().as_str()),
         );
         plan_err!(
-            "at_points: the tolerance{} is for a coordinate of {kind}, and the points match {}",
+            "the tolerance{} is for a coordinate of {kind}, and those that are matched are {}",
             idle.name.as_ref().map(|name| format!(" of '{name}'")).unwrap_or_default(),
             names.collect::<Vec<_>>().join(", ")
         )

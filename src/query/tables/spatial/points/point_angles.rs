@@ -1,4 +1,4 @@
-//! Tells latitudes and longitudes from other coordinates, and radians from degrees.
+//! Takes the angles of points for degrees or for radians.
 
 use std::f64::consts::{FRAC_PI_2, TAU};
 use std::sync::Arc;
@@ -6,34 +6,11 @@ use std::sync::Arc;
 use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
 use datafusion::arrow::datatypes::{DataType, Field, Float64Type};
 
-use super::distances::converted;
+use super::super::angles::{is_in_radians, seems_latitude, seems_longitude};
+use super::super::distances::converted;
 use super::plan::SamplingPlan;
-use crate::formats::dataset::{is_latitude, is_longitude};
+use crate::formats::dataset::is_latitude;
 use crate::warnings::warning;
-
-pub(super) fn is_in_radians(field: &Field) -> bool {
-    field.metadata().get("units").is_some_and(|units| units.starts_with("radian") || units == "rad")
-}
-
-/// Whether a coordinate's name or its standard name has a part, and its units allow it to be an angle.
-fn is_angle_named(field: &Field, part: &str) -> bool {
-    let metadata = field.metadata();
-    let is_angle = is_in_radians(field)
-        || metadata.get("units").is_none_or(|units| units.to_lowercase().starts_with("deg"));
-    is_angle
-        && [field.name()]
-            .into_iter()
-            .chain(metadata.get("standard_name"))
-            .any(|name| name.to_lowercase().contains(part))
-}
-
-pub(super) fn seems_latitude(field: &Field) -> bool {
-    is_latitude(field.metadata()) || is_angle_named(field, "lat")
-}
-
-pub(super) fn seems_longitude(field: &Field) -> bool {
-    is_longitude(field.metadata()) || is_angle_named(field, "lon")
-}
 
 /// The points' columns in the units of the grid. Where that has radians, the points have degrees if any is too
 /// large to be a latitude or a longitude in radians.
@@ -82,7 +59,7 @@ pub(super) fn warn_of_false_latitudes(plan: &SamplingPlan, points: &RecordBatch)
                 .find(|angle| angle.abs() > 90.0)
         {
             warning!(
-                "at_points: a point has {} = {angle}, which is no latitude. Are its columns swapped?",
+                "a point has {} = {angle}, which is no latitude. Are its columns swapped?",
                 field.name()
             );
         }

@@ -2,40 +2,31 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, make_comparator, new_empty_array};
+use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, make_comparator};
 use datafusion::arrow::datatypes::Field;
 use datafusion::common::{Result, plan_err};
 use datafusion::execution::SessionState;
 
-use super::distances::Tolerance;
-use super::plan::{CoordinateSearch, GridColumn, SamplingPlan};
-use super::{along_axis, angles, nearest_cell};
+use super::super::bound_grid::{BoundGrid, GridColumn};
+use super::super::distances::Tolerance;
+use super::plan::{CoordinateSearch, SamplingPlan};
+use super::{along_axis, nearest_cell, point_angles};
 use crate::grid::expression::CellExpr;
 use crate::grid::ops::{InterpolatedVariable, Interpolation, Lookup, NO_RANK, Reindex};
 use crate::grid::spatial::Neighbours;
-use crate::grid::{Axis, Block, Column, Grid, Labels, Mask, Metadata, Meter, Selection};
-use crate::query::scan::meter::{StatementMeter, read_request};
-
-/// The most cells that one search looks at.
-const MAX_CELLS: usize = 1 << 28;
+use crate::grid::{Axis, Column, Grid, Labels, Mask, Metadata, Selection};
 
 /// The neighbours of each point in each search. The ranks count the cells of the search's axes in C order.
 type Found = Vec<Vec<Option<Neighbours>>>;
 
-pub(super) async fn grid(
+pub(in crate::query::tables::spatial) async fn sampled(
     plan: &SamplingPlan,
     points: &RecordBatch,
     tolerance: &Tolerance,
     state: &SessionState,
 ) -> Result<Grid> {
-    let matched = plan
-        .searches
-        .iter()
-        .flat_map(|search| &search.coordinates)
-        .map(|(coordinate, _)| &coordinate.field);
-    tolerance.check(&matched.collect::<Vec<_>>())?;
-    angles::warn_of_false_latitudes(plan, points);
-    let (mut found, positions) = (Found::new(), angles::in_units_of_grid(plan, points));
+    point_angles::warn_of_false_latitudes(plan, points);
+    let (mut found, positions) = (Found::new(), point_angles::in_units_of_grid(plan, points));
     for search in &plan.searches {
         found.push(find(plan, search, &positions, tolerance, state).await?);
     }
@@ -47,32 +38,6 @@ pub(super) async fn grid(
     sampler.result(corners, points, state)
 }
 
-/// A column's values in some cells.
-async fn read(
-    grid: &Grid,
-    column: &GridColumn,
-    cells: &Selection,
-    state: &SessionState,
-) -> Result<ArrayRef> {
-    let expr = CellExpr::new(grid, &column.expr, state.execution_props())?;
-    if cells.cells() == 0 {
-        return Ok(new_empty_array(expr.data_type()));
-    }
-    let variables = grid.variables(expr.columns().iter().copied());
-    let request = read_request(state, cells.clone(), variables.clone());
-    let values = grid.reader(request)?.read(cells).await?;
-    expr.on_block(&Block::new(grid, cells, &variables, &values), 0..cells.cells())
-}
-
-/// All positions of some axes, at the first of the others.
-fn along(cells: &Selection, axes: &[usize]) -> Selection {
-    cells.map(
-        |axis, positions| {
-            if axes.contains(&axis) { positions.clone() } else { positions.first_from(0, 1) }
-        },
-    )
-}
-
 async fn find(
     plan: &SamplingPlan,
     search: &CoordinateSearch,
@@ -80,20 +45,11 @@ async fn find(
     tolerance: &Tolerance,
     state: &SessionState,
 ) -> Result<Vec<Option<Neighbours>>> {
-    let cells = along(&plan.cells.selection, &search.axes);
-    if cells.cells() > MAX_CELLS {
-        return plan_err!(
-            "at_points: a coordinate has {} labels; the limit is {MAX_CELLS}",
-            cells.cells()
-        );
-    }
-    let _held = StatementMeter::new(state, None)
-        .reserve_if_large(cells.cells() * nearest_cell::CELL_BYTES)?;
     let mut coordinates: Vec<(&Field, ArrayRef, ArrayRef)> = Vec::new();
     for (coordinate, column) in &search.coordinates {
         coordinates.push((
             &coordinate.field,
-            read(&plan.cells.grid, coordinate, &cells, state).await?,
+            plan.grid.values(coordinate, &search.axes, state).await?,
             points[*column].clone(),
         ));
     }
@@ -103,7 +59,7 @@ async fn find(
         .fold(f64::INFINITY, f64::min);
     match &coordinates[..] {
         [(field, labels, points)] => {
-            along_axis::find(field, labels, points, search.is_interpolated, tolerance)
+            along_axis::find(field, labels, points, plan.method, tolerance)
         }
         _ => Ok(nearest_cell::find(&coordinates, tolerance)?
             .into_iter()
@@ -127,7 +83,7 @@ impl<'a> Sampler<'a> {
     fn new(plan: &'a SamplingPlan, found: Found, points: usize) -> Self {
         let is_searched =
             |axis: &usize| plan.searches.iter().any(|search| search.axes.contains(axis));
-        let free_axes = || plan.cells.selection.free_axes();
+        let free_axes = || plan.grid.cells.selection.free_axes();
         let point_axis = free_axes().position(|axis| is_searched(&axis)).unwrap_or(0);
         let mut axes: Vec<_> = free_axes().filter(|axis| !is_searched(axis)).map(Some).collect();
         axes.insert(point_axis, None);
@@ -144,7 +100,8 @@ impl<'a> Sampler<'a> {
 
     /// The result's axes, with `corners` positions for each point.
     fn shape(&self, corners: usize) -> Vec<Axis> {
-        let (stored, selection) = (self.plan.cells.grid.axes(), &self.plan.cells.selection);
+        let (stored, selection) =
+            (self.plan.grid.cells.grid.axes(), &self.plan.grid.cells.selection);
         let axis = |grid_axis: &Option<usize>| match *grid_axis {
             Some(axis) => Axis { len: selection.extent(axis), ..stored[axis].clone() },
             None => Axis::new("point", self.is_found.len() * corners),
@@ -158,7 +115,8 @@ impl<'a> Sampler<'a> {
 
     /// The grid's columns at each corner of each point.
     fn corners(&self) -> Result<Grid> {
-        let (input, selection) = (self.plan.cells.grid.clone(), self.plan.cells.selection.clone());
+        let (input, selection) =
+            (self.plan.grid.cells.grid.clone(), self.plan.grid.cells.selection.clone());
         let corners = 1 << self.interpolated().count();
         let lookups =
             selection.free_axes().map(|axis| (axis, self.lookup(axis, corners))).collect();
@@ -175,7 +133,7 @@ impl<'a> Sampler<'a> {
     }
 
     fn lookup(&self, axis: usize, corners: usize) -> Lookup {
-        let (searches, selection) = (&self.plan.searches, &self.plan.cells.selection);
+        let (searches, selection) = (&self.plan.searches, &self.plan.grid.cells.selection);
         let Some(search) = searches.iter().position(|search| search.axes.contains(&axis)) else {
             return Lookup::Same(self.axis(axis));
         };
@@ -204,17 +162,18 @@ impl<'a> Sampler<'a> {
         state: &SessionState,
     ) -> Result<()> {
         for (coordinate, _) in &search.coordinates {
-            let stored = along(&self.plan.cells.selection, &search.axes);
             let steady: Vec<_> = search.steady.iter().map(|axis| self.axis(*axis)).collect();
-            let cells = along(&corners.select_all(), &[&steady[..], &[self.point_axis]].concat());
+            let cells = corners
+                .select_all()
+                .along(|axis| axis == self.point_axis || steady.contains(&axis));
             let (searched, at_corners) = (
-                read(&self.plan.cells.grid, coordinate, &stored, state).await?,
-                read(corners, coordinate, &cells, state).await?,
+                self.plan.grid.values(coordinate, &search.axes, state).await?,
+                coordinate.read(corners, &cells, state).await?,
             );
             if !self.is_unchanged(search, &searched, &at_corners, &cells)? {
-                let axis = &self.plan.cells.grid.axes()[search.steady[0]].name;
+                let axis = &self.plan.grid.cells.grid.axes()[search.steady[0]].name;
                 return plan_err!(
-                    "at_points: '{}' changes along '{axis}'. Pick one position of that in a subquery",
+                    "'{}' changes along '{axis}'. Pick one position of that in a subquery",
                     coordinate.field.name()
                 );
             }
@@ -242,7 +201,7 @@ impl<'a> Sampler<'a> {
     }
 
     fn result(self, corners: Grid, points: &RecordBatch, state: &SessionState) -> Result<Grid> {
-        let (SamplingPlan { cells, labels, variables, .. }, props) =
+        let (SamplingPlan { grid: BoundGrid { cells, .. }, labels, variables, .. }, props) =
             (self.plan, state.execution_props());
         let of_points = |labels: &ArrayRef| Column::Index {
             axis: self.point_axis,
