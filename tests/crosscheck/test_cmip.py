@@ -68,6 +68,16 @@ def test_members_of_unequal_periods(lql):
     np.testing.assert_allclose(by_key, (stacks[1].tas - stacks[0].pr).mean(["time", "lat", "lon"]))
 
 
+def test_a_scalar_coordinate_tells_members_apart(lql):
+    for height, first in [(2.0, 1850), (10.0, 1851)]:
+        write(lql, f"{first}.nc", "tas", first, 24, height)
+    sql = (
+        "SELECT height, count(*) AS cells, count(tas) n FROM read_netcdf('*.nc', align => 'outer')"
+    )
+    rows = lql.table(f"{sql} GROUP BY 1 ORDER BY 1").to_pydict()
+    assert rows == {"height": [2.0, 10.0], "cells": [36 * 12] * 2, "n": [24 * 12] * 2}
+
+
 @pytest.mark.parametrize("calendar", ["standard", "noleap", "all_leap", "360_day", "julian"])
 def test_seasons_and_the_lengths_of_months(lql, calendar):
     time = write(lql, "t.nc", "tas", 1899, 72, calendar=calendar).time

@@ -17,7 +17,7 @@ use crate::warnings::warning;
 #[derive(Default)]
 pub(super) struct ScalarCoordinates {
     pub same: Vec<String>,
-    differing: Vec<String>,
+    pub differing: Vec<String>,
 }
 
 impl ScalarCoordinates {

@@ -52,8 +52,12 @@ pub(super) struct Opening {
     seen: SystemTime,
 }
 
-/// Stores as the user has named them, each with what it holds.
-pub(super) type Files = Vec<(Location, Dataset)>;
+/// Stores as the user has named them, and what each holds.
+#[derive(Default)]
+pub(super) struct Files {
+    pub locations: Vec<Location>,
+    pub datasets: Vec<Dataset>,
+}
 
 impl Opening {
     pub async fn files(&self, locations: &[Location]) -> Result<Files> {
@@ -64,15 +68,14 @@ impl Opening {
         if let Some(least) = self.options.longitudes {
             datasets.iter_mut().try_for_each(|dataset| longitudes::wrap_all(dataset, least))?;
         }
-        Ok(locations.iter().cloned().zip(datasets).collect())
+        Ok(Files { locations: locations.to_vec(), datasets })
     }
 }
 
 /// The grid of stores that have the same arrays, and follow each other along one axis.
 pub(super) async fn concatenated(files: Files, opening: &Opening) -> Result<Grid> {
     let Opening { options, cache, storage, seen } = opening.clone();
-    let ((locations, mut datasets), options): ((Vec<_>, Vec<_>), _) =
-        (files.into_iter().unzip(), &options);
+    let (Files { locations, mut datasets }, options) = (files, &options);
     leave_large_coordinates(&mut datasets, cache.room_for_labels());
     let fetcher = ChunkFetcher::new(cache.clone(), Arc::new(Unmetered));
     let Concatenation { axes, concat_axis, is_inferred, constants, mut labels } =

@@ -174,7 +174,7 @@ impl FunctionRewrite for Corrections {
         schema: &DFSchema,
         _: &ConfigOptions,
     ) -> Result<Transformed<Expr>> {
-        if let Some(written_out) = calendar::parts::written_out(&expr) {
+        if let Some(written_out) = calendar::parts::written_out(&expr, schema) {
             return Ok(Transformed::yes(written_out));
         }
         casts::mark(&mut expr);

@@ -58,10 +58,11 @@ pub(crate) async fn table_at(
             let path = folder_as_path(state, path).unwrap_or_else(|| path.clone());
             state.schema_for_ref("")?.table(&path).await?
         }
-        _ => Some(ZarrTable::new(paths).open(state).await?),
+        _ => Some(ZarrTable::new(paths.clone()).open(state).await?),
     };
-    found
-        .ok_or_else(|| plan_datafusion_err!("{function}: the path names no table that can be read"))
+    found.ok_or_else(|| {
+        plan_datafusion_err!("{function}: {} names no table that can be read", redact(&paths[0]))
+    })
 }
 
 /// Like [`table_at`], but text is read as a spreadsheet saves it, and again in each statement.

@@ -13,10 +13,12 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::common::Result;
 
+use super::concat_axis::ScalarCoordinates;
 use super::open::{Dataset, Member};
 use super::options::Alignment;
 use super::table::{self, Files, Opening, concatenated};
-use crate::grid::{Grid, Input, Layout, ReadRequest, Reader, Source};
+use crate::formats::zarr::chunks::ChunkFetcher;
+use crate::grid::{Grid, Input, Layout, ReadRequest, Reader, Source, Unmetered};
 use crate::storage::Location;
 
 /// A grid of some of the files.
@@ -30,16 +32,15 @@ struct Part {
 
 impl Part {
     async fn of(files: Files, opening: &Opening) -> Result<Self> {
-        let name = files.first().map(|(location, _)| location.to_string()).unwrap_or_default();
+        let name = files.locations.first().map(ToString::to_string).unwrap_or_default();
         let grid = Arc::new(concatenated(files, opening).await?);
         Ok(Self { stored: vec![grid.clone()], grid, name })
     }
 }
 
 pub(super) async fn open(locations: Vec<Location>, opening: Opening) -> Result<Grid> {
-    let (options, mut groups) = (&opening.options, groups(&locations, &opening).await?);
-    let stack_dim = options.concat_dim.as_ref().filter(|_| options.align == Alignment::Outer);
-    let stack_dim = stack_dim.filter(|_| groups.iter().any(|(files, _)| files.len() > 1));
+    let mut groups = groups(&locations, &opening).await?;
+    let stack_dim = stack_dim(&groups, &opening).await?;
     if groups.len() == 1 && stack_dim.is_none() {
         let (files, opening) = groups.remove(0);
         return concatenated(files, &opening).await;
@@ -48,7 +49,8 @@ pub(super) async fn open(locations: Vec<Location>, opening: Opening) -> Result<G
     for (files, mut opening) in groups {
         // The positions are those of the whole table.
         opening.options.indices = false;
-        parts.push(match stack_dim {
+        opening.options.concat_dim = stack_dim.clone().or(opening.options.concat_dim);
+        parts.push(match &stack_dim {
             Some(dim) => stack::stacked(files, dim, &opening).await?,
             None => Part::of(files, &opening).await?,
         });
@@ -57,6 +59,21 @@ pub(super) async fn open(locations: Vec<Location>, opening: Opening) -> Result<G
     let stored = parts.into_iter().flat_map(|part| part.stored).collect();
     let source = CombinedFiles { merged: merged.source().clone(), stored, locations, opening };
     Ok(merged.with_source(Arc::new(source), Vec::new()))
+}
+
+/// The dimension along which files follow each other, if they are first to be aligned along the others: `concat_dim`, or
+/// the one scalar coordinate in which they differ.
+async fn stack_dim(groups: &[(Files, Opening)], opening: &Opening) -> Result<Option<String>> {
+    let several = groups.iter().find(|(files, _)| files.datasets.len() > 1);
+    let Some((files, _)) = several.filter(|_| opening.options.align == Alignment::Outer) else {
+        return Ok(None);
+    };
+    if opening.options.concat_dim.is_some() {
+        return Ok(opening.options.concat_dim.clone());
+    }
+    let fetcher = ChunkFetcher::new(opening.cache.clone(), Arc::new(Unmetered));
+    let mut differing = ScalarCoordinates::of(&files.datasets, &fetcher).await?.differing;
+    Ok(differing.pop().filter(|_| differing.is_empty()))
 }
 
 /// Opens the files in groups of the same variables.
@@ -85,13 +102,13 @@ async fn groups_with(
     };
     let (mut groups, mut found) = (Vec::new(), BTreeSet::new());
     for files in by_variables(with_variables(None).files(locations).await?) {
-        let has = |name: &&String| files.iter().any(|(_, dataset)| dataset.member(name).is_some());
+        let has =
+            |name: &&String| files.datasets.iter().any(|dataset| dataset.member(name).is_some());
         let own = Vec::from_iter(wanted.iter().filter(has).cloned());
         if !own.is_empty() {
             found.extend(own.clone());
-            let (locations, opening) =
-                (Vec::from_iter(files.into_iter().map(|file| file.0)), with_variables(Some(own)));
-            groups.push((opening.files(&locations).await?, opening));
+            let opening = with_variables(Some(own));
+            groups.push((opening.files(&files.locations).await?, opening));
         }
     }
     Ok((found.len() == wanted.len() && !groups.is_empty()).then_some(groups))
@@ -107,20 +124,25 @@ fn main_variables(dataset: &Dataset) -> BTreeSet<String> {
 /// Groups files by their variables. All stay together if some have a part of another's, so that the error says which.
 fn by_variables(files: Files) -> Vec<Files> {
     let mut kinds = Vec::<BTreeSet<String>>::new();
-    let mut number_of = |(_, dataset): &(Location, Dataset)| {
+    let mut number_of = |dataset: &Dataset| {
         let names = main_variables(dataset);
         kinds.iter().position(|kind| *kind == names).unwrap_or_else(|| {
             kinds.push(names);
             kinds.len() - 1
         })
     };
-    let numbers = Vec::from_iter(files.iter().map(&mut number_of));
+    let numbers = Vec::from_iter(files.datasets.iter().map(&mut number_of));
     let distinct = BTreeSet::from_iter(kinds.iter().flatten()).len();
-    if distinct < kinds.iter().map(|kind| kind.len().max(1)).sum() || files.is_empty() {
+    if distinct < kinds.iter().map(|kind| kind.len().max(1)).sum() || kinds.is_empty() {
         return vec![files];
     }
-    let mut groups = Vec::from_iter(kinds.iter().map(|_| Files::new()));
-    files.into_iter().zip(numbers).for_each(|(file, number)| groups[number].push(file));
+    let mut groups = Vec::from_iter(kinds.iter().map(|_| Files::default()));
+    for ((location, dataset), number) in
+        files.locations.into_iter().zip(files.datasets).zip(numbers)
+    {
+        groups[number].locations.push(location);
+        groups[number].datasets.push(dataset);
+    }
     groups
 }
 

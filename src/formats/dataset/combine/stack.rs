@@ -19,12 +19,13 @@ use crate::grid::ops::{Branch, Concat};
 use crate::grid::{Column, Grid, Labels, Mask};
 
 pub(super) async fn stacked(files: Files, dim: &str, opening: &Opening) -> Result<Part> {
-    let (locations, datasets): (Vec<_>, Vec<_>) = files.into_iter().unzip();
+    let Files { locations, datasets } = files;
     check_alike(&datasets)?;
     warn_of_other_meanings(&datasets);
     let mut members = Vec::new();
-    for file in locations.into_iter().zip(datasets) {
-        members.push(Part::of(vec![file], opening).await?);
+    for (location, dataset) in locations.into_iter().zip(datasets) {
+        let file = Files { locations: vec![location], datasets: vec![dataset] };
+        members.push(Part::of(file, opening).await?);
     }
     let (first, mut axes) = (&members[0], Vec::new());
     for axis in first.grid.axes() {

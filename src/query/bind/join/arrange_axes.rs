@@ -257,7 +257,13 @@ fn with_unique_names(axes: impl Iterator<Item = Axis>) -> Vec<Axis> {
 
 /// Adds a lookup to an input. A table of rising ranks becomes a selection instead, if it `is_alone` on its axis. The
 /// selections of scattered points would span chunks that none of them lies in.
-fn add_lookup(input: &mut Reindex, axis: usize, lookup: Lookup, outputs: Vec<usize>, is_alone: bool) {
+fn add_lookup(
+    input: &mut Reindex,
+    axis: usize,
+    lookup: Lookup,
+    outputs: Vec<usize>,
+    is_alone: bool,
+) {
     let lookup = match (lookup, &outputs[..]) {
         (Lookup::Same(_), _) => Lookup::Same(outputs[0]),
         (Lookup::Table { ranks, .. }, &[output])

@@ -5,14 +5,14 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
-use datafusion::common::{Result, ScalarValue, exec_err, internal_err};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
+use datafusion::common::{DFSchema, Result, ScalarValue, exec_err, internal_err, plan_err};
 use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::functions::datetime::{date_part, date_trunc};
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::{
-    Case, ColumnarValue, Documentation, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
-    ScalarUDFImpl, Signature, Volatility, lit,
+    Case, ColumnarValue, Documentation, Expr, ExprSchemable, ReturnFieldArgs, ScalarFunctionArgs,
+    ScalarUDF, ScalarUDFImpl, Signature, Volatility, cast, lit,
 };
 
 use crate::query::rules::rewrite::{Correction, Scope};
@@ -33,11 +33,11 @@ pub(crate) fn register(state: &mut SessionState) -> Result<()> {
 }
 
 /// What a call of one of these functions stands for.
-pub(crate) fn written_out(expr: &Expr) -> Option<Expr> {
+pub(crate) fn written_out(expr: &Expr, schema: &DFSchema) -> Option<Expr> {
     let Expr::ScalarFunction(call) = expr else { return None };
     match &call.args[..] {
-        [date] if call.func.inner().is::<DaysInMonth>() => Some(days_in_month(date)),
-        arguments if call.func.inner().is::<DatePart>() => Some(part(arguments)),
+        [date] if call.func.inner().is::<DaysInMonth>() => Some(days_in_month(date, schema)),
+        arguments if call.func.inner().is::<DatePart>() => Some(part(arguments, schema)),
         _ => None,
     }
 }
@@ -46,8 +46,8 @@ pub(crate) fn written_out(expr: &Expr) -> Option<Expr> {
 pub(crate) struct FurtherParts;
 
 impl Correction for FurtherParts {
-    fn expr(&self, expr: &Expr, _: &Scope) -> Result<Option<Expr>> {
-        Ok(written_out(expr))
+    fn expr(&self, expr: &Expr, scope: &Scope) -> Result<Option<Expr>> {
+        Ok(written_out(expr, &scope.schema))
     }
 }
 
@@ -55,10 +55,10 @@ fn is_named(part: Option<&ScalarValue>, name: &str) -> bool {
     part.and_then(|part| part.try_as_str()?).is_some_and(|part| part.eq_ignore_ascii_case(name))
 }
 
-fn part(arguments: &[Expr]) -> Expr {
+fn part(arguments: &[Expr], schema: &DFSchema) -> Expr {
     match arguments {
         [part, date] if is_named(part.as_literal(), "season") => season(date),
-        [part, date] if is_named(part.as_literal(), DAYS_IN_MONTH) => days_in_month(date),
+        [part, date] if is_named(part.as_literal(), DAYS_IN_MONTH) => days_in_month(date, schema),
         _ => date_part().call(arguments.to_vec()),
     }
 }
@@ -72,9 +72,16 @@ fn season(date: &Expr) -> Expr {
 }
 
 /// The number of the last day of the date's month.
-fn days_in_month(date: &Expr) -> Expr {
+fn days_in_month(date: &Expr, schema: &DFSchema) -> Expr {
+    // `date_trunc` would make nanoseconds of a `DATE`, which end in 2262.
+    let date = match date.get_type(schema) {
+        Ok(DataType::Date32 | DataType::Date64) => {
+            cast(date.clone(), DataType::Timestamp(TimeUnit::Second, None))
+        }
+        _ => date.clone(),
+    };
     let span = |months, days| lit(ScalarValue::new_interval_mdn(months, days, 0));
-    let first_day = date_trunc().call(vec![lit("month"), date.clone()]);
+    let first_day = date_trunc().call(vec![lit("month"), date]);
     date_part().call(vec![lit("day"), first_day + span(1, 0) - span(0, 1)])
 }
 
@@ -109,8 +116,12 @@ impl ScalarUDFImpl for DatePart {
         }
     }
 
-    fn simplify(&self, arguments: Vec<Expr>, _: &SimplifyContext) -> Result<ExprSimplifyResult> {
-        Ok(ExprSimplifyResult::Simplified(part(&arguments)))
+    fn simplify(
+        &self,
+        arguments: Vec<Expr>,
+        context: &SimplifyContext,
+    ) -> Result<ExprSimplifyResult> {
+        Ok(ExprSimplifyResult::Simplified(part(&arguments, context.schema())))
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
@@ -130,8 +141,14 @@ impl ScalarUDFImpl for DaysInMonth {
         &self.0
     }
 
-    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
-        Ok(DataType::Int32)
+    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
+        match &arguments[0] {
+            DataType::Timestamp(..) | DataType::Date32 | DataType::Date64 | DataType::Null => {
+                Ok(DataType::Int32)
+            }
+            text if text.is_string() => Ok(DataType::Int32),
+            other => plan_err!("{DAYS_IN_MONTH} takes a date or a timestamp, and not {other}"),
+        }
     }
 
     fn invoke_with_args(&self, _: ScalarFunctionArgs) -> Result<ColumnarValue> {

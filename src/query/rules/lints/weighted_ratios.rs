@@ -48,21 +48,20 @@ impl Correction for WeightedRatios {
     }
 }
 
-/// The aggregate beneath a projection, perhaps with `HAVING` between them.
+/// The aggregate beneath a projection, perhaps with `HAVING` and windows between them.
 fn aggregate_below(plan: &LogicalPlan) -> Option<&Aggregate> {
     match plan {
         LogicalPlan::Aggregate(aggregate) => Some(aggregate),
-        LogicalPlan::Filter(filter) => aggregate_below(&filter.input),
+        LogicalPlan::Filter(_) | LogicalPlan::Window(_) => aggregate_below(plan.inputs()[0]),
         _ => None,
     }
 }
 
 fn with_aggregate(plan: &LogicalPlan, aggregate: Aggregate) -> Result<LogicalPlan> {
     match plan {
-        LogicalPlan::Filter(filter) => {
-            plan.with_new_exprs(plan.expressions(), vec![with_aggregate(&filter.input, aggregate)?])
-        }
-        _ => Ok(LogicalPlan::Aggregate(aggregate)),
+        LogicalPlan::Aggregate(_) => Ok(LogicalPlan::Aggregate(aggregate)),
+        _ => plan
+            .with_new_exprs(plan.expressions(), vec![with_aggregate(plan.inputs()[0], aggregate)?]),
     }
 }
 

@@ -10,8 +10,9 @@ mod members;
 mod union;
 
 use std::any::Any;
+use std::collections::HashSet;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
@@ -24,6 +25,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::expressions::Column;
 use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 use futures::{StreamExt, TryStreamExt, stream};
+use regex::Regex;
 use tokio::sync::OnceCell;
 
 pub(crate) use self::expand::{ExpandKeys, expand};
@@ -61,23 +63,35 @@ impl Member {
         self.table.get_or_try_init(|| self.reader.open(self.files.clone(), context)).await.cloned()
     }
 
-    /// A table with the member's columns: that of its first file, unless further files may add some.
+    /// A table with the member's columns: that of a few of its files, unless further files may add some.
     async fn sample(&self, context: &ReadContext) -> Table {
-        let is_binary = |table: &Arc<dyn TableProvider>| {
+        let is_stored = |table: &Arc<dyn TableProvider>| {
             let grid = table.downcast_ref::<GridTable>().map(GridTable::grid);
             grid.as_deref()
                 .and_then(Origin::of)
-                .is_some_and(|origin| matches!(origin, Origin::Binary(_) | Origin::LaidOut(_)))
+                .is_some_and(|origin| !matches!(origin, Origin::Loaded(_)))
         };
-        match &self.files[..] {
-            [first, _, ..]
-                if let Ok(table) = self.reader.open(vec![first.clone()], context).await
-                    && is_binary(&table) =>
-            {
-                Ok(table)
-            }
-            _ => self.open(context).await,
+        let few = self.telling_files();
+        if few.len() < self.files.len()
+            && let Ok(table) = self.reader.open(few, context).await
+            && is_stored(&table)
+        {
+            return Ok(table);
         }
+        self.open(context).await
+    }
+
+    /// The first file. Stores may each have another variable, so of these it is the first of each name but for its dates.
+    fn telling_files(&self) -> Vec<Location> {
+        static DATE: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r"\d{4}[\d_-]*").expect("a valid pattern"));
+        if !matches!(self.reader, FileReader::Zarr(_)) {
+            return self.files.iter().take(1).cloned().collect();
+        }
+        let mut names = HashSet::new();
+        let is_new =
+            |file: &&Location| names.insert(DATE.replace_all(&file.to_string(), "#").into_owned());
+        self.files.iter().filter(is_new).cloned().collect()
     }
 
     fn name(&self) -> String {

@@ -110,7 +110,9 @@ impl Pairs {
             found.drain(..).for_each(|(cell, area)| pairs.push(cell, &lengths, feature, area));
             pacer.pace().await;
         }
-        warn_of_empty(&empty, features);
+        if grid.cells.selection.cells() > 0 {
+            warn_of_empty(&empty, features);
+        }
         Ok(pairs)
     }
 
