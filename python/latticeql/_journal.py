@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from . import _native
-from ._functions import Function
 
 
 class Entry(NamedTuple):
@@ -21,18 +20,17 @@ class Entry(NamedTuple):
     folder: str = ""
     data: Any = None
     drops: bool = False
+    # The name of the function that `data` is.
+    function: str = ""
 
     def is_of(self, table: str | None) -> bool:
         return bool(self.table and table and _key(self.table) == _key(table))
-
-    def function_name(self) -> str | None:
-        return self.data.name if isinstance(self.data, Function) else None
 
     def may_be_named_in(self, sql: str) -> bool:
         return self.mentions_in(sql) > 0
 
     def mentions_in(self, sql: str) -> int:
-        name = (self.table or self.function_name() or "").rsplit(".")[-1].strip('"').lower()
+        name = (self.table or self.function).rsplit(".")[-1].strip('"').lower()
         return len(re.findall(rf"(?<!\w){re.escape(name)}(?!\w)", sql.lower())) if name else 0
 
     def begins_with(self, pattern: str) -> bool:
@@ -108,7 +106,7 @@ def needed_by(entries: list[Entry], sql: str) -> list[Entry]:
     """Keeps settings, and the tables and functions that a query or a kept definition names."""
     kept = []
     for entry in reversed(entries):
-        if not (entry.table or entry.function_name()) or entry.may_be_named_in(sql):
+        if not (entry.table or entry.function) or entry.may_be_named_in(sql):
             kept.append(entry)
             sql += entry.sql
     return kept[::-1]

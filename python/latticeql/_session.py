@@ -8,17 +8,17 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal
-
-from numpy.typing import DTypeLike
+from typing import TYPE_CHECKING, Any, Literal
 
 from . import _journal, _native
 from ._extras import extra
-from ._functions import Function
 from ._journal import Entry, quoted
 from ._native import Error
 from ._result import Result
 from ._windows import Windows
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
 
 
 def connect(memory_limit: str | int | None = None, cluster: str | None = None) -> Session:
@@ -83,14 +83,16 @@ class Session:
         window gets many series at once, along the last axis, and returns a value for each series
         or for each row. NULL is NaN in both directions, and a constant arrives as a plain value.
         """
+        from ._functions import Function
+
         checked = Function.checked(name, function, kind, returns)
         with self._lock():
             session = self._open()
-            is_own = any(entry.function_name() == checked.name for entry in self._entries)
+            is_own = any(entry.function == checked.name for entry in self._entries)
             if session.has_function(checked.name) and not is_own:
                 raise Error(f"SQL has a function {checked.name} already. Choose another name")
             session.register_function(checked)
-            self._record(Entry(None, data=checked))
+            self._record(Entry(None, data=checked, function=checked.name))
 
     def prepare(self, query: str) -> Prepared:
         """Plans a statement with parameters `$1`, `$2`, ..., to be called many times."""
@@ -171,7 +173,7 @@ def _listed(params: Sequence[Any] | None) -> Sequence[Any]:
 def _replay(session: _native.Session, entries: list[Entry]) -> None:
     for entry in entries:
         try:
-            if entry.function_name():
+            if entry.function:
                 session.register_function(entry.data)
                 continue
             if entry.data is not None:
