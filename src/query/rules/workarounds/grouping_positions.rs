@@ -29,7 +29,7 @@ impl VisitorMut for GroupingPositions {
 }
 
 /// The expression at a position, unless a `*` before it makes that unknown.
-fn item_at<'a>(position: &Expr, items: &'a [SelectItem]) -> Option<&'a Expr> {
+pub(super) fn item_at<'a>(position: &Expr, items: &'a [SelectItem]) -> Option<&'a Expr> {
     let Expr::Value(value) = position else { return None };
     let Value::Number(number, _) = &value.value else { return None };
     let mut exprs = items.iter().map_while(|item| match item {

@@ -35,6 +35,7 @@ mod null_keys;
 mod null_offsets;
 mod opaque;
 mod order_keys;
+mod order_positions;
 mod physical;
 mod power;
 mod projections;

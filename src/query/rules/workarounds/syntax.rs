@@ -18,6 +18,7 @@ use datafusion::sql::sqlparser::tokenizer::Tokenizer;
 use super::base_windows::BaseWindows;
 use super::depth::check_depth;
 use super::grouping_positions::GroupingPositions;
+use super::order_positions::OrderPositions;
 use super::power::{Powers, with_marked_powers};
 use super::tuple_subqueries::TupleSubqueries;
 use crate::query::rules::lints::BitOperators;
@@ -38,6 +39,7 @@ pub(crate) fn parse(state: &SessionState, sql: &str) -> Result<Statement> {
         return plan_err!("{cause}");
     }
     let _ = visit(&mut statement, &mut GroupingPositions);
+    let _ = visit(&mut statement, &mut OrderPositions);
     visit(&mut statement, &mut TupleSubqueries).break_value().map_or(Ok(statement), Err)
 }
 
