@@ -24,6 +24,7 @@ static TARGET: LazyLock<Target> =
         "foreign" => foreign_file,
         "layout" => laid_out_file,
         "columns" => columns_file,
+        "regions" => region_file,
         "splitter" => statements::split,
         other => panic!("there is no target '{other}'"),
     });
@@ -81,6 +82,20 @@ fn laid_out_file(input: &[u8]) {
 /// A table of numbers in text.
 fn columns_file(input: &[u8]) {
     query(&format!("read_columns('{}')", Files::new([("file", input)]).url("file")));
+}
+
+/// A line with the file's ending, then the file. A shapefile's `.dbf` follows after the word `dbf!`.
+fn region_file(input: &[u8]) {
+    let Some((ending @ ("json" | "shp" | "csv"), rest)) = first_line(input) else { return };
+    let cut = rest.windows(4).position(|word| word == b"dbf!");
+    let (shapes, table) = cut.map_or((rest, &[][..]), |at| (&rest[..at], &rest[at + 4..]));
+    let array = br#"{"zarr_format": 2, "shape": [3, 4], "chunks": [3, 4], "dtype": "|u1",
+        "order": "C", "fill_value": 0, "compressor": null, "filters": null}"#;
+    let name = format!("regions.{ending}");
+    let files = Files::new([(&*name, shapes), ("regions.dbf", table), ("g/.zarray", array)]);
+    let grid =
+        format!("SELECT dim_0 * 40 AS lat, dim_1 * 90 AS lon FROM read_zarr('{}')", files.url("g"));
+    query(&format!("in_regions(({grid}), '{}')", files.url(&name)));
 }
 
 /// A NetCDF or HDF5 file.

@@ -2,6 +2,7 @@
 
 import gzip
 import hashlib
+import io
 import json
 import re
 import sys
@@ -15,6 +16,8 @@ from typing import Any
 import h5py
 import numcodecs as nc
 import numpy as np
+import shapefile
+import shapely
 import xarray as xr
 import zarr
 from zarr.codecs import Crc32cCodec, GzipCodec, ShardingCodec, TransposeCodec
@@ -58,6 +61,20 @@ def columns() -> Seeds:
     ]
     for table in tables:
         yield from (table.encode(), table.encode("utf-16"), gzip.compress(table.encode()))
+
+
+def regions() -> Seeds:
+    shape = shapely.box(-20, 0, 100, 50) - shapely.box(1, 1, 5, 5)
+    feature = {"type": "Feature", "properties": {"name": "a"}, "geometry": shape.__geo_interface__}
+    yield b"json\n" + json.dumps({"type": "FeatureCollection", "features": [feature]}).encode()
+    yield f'csv\nname,geometry\na,"{shape.wkt}"\n'.encode()
+    shapes, table = io.BytesIO(), io.BytesIO()
+    with shapefile.Writer(shp=shapes, shx=io.BytesIO(), dbf=table) as file:
+        for kind in "CNLD":
+            file.field(kind, kind)
+        file.shape(shape.__geo_interface__)
+        file.record("a", 1, True, "20200101")
+    yield b"shp\n" + shapes.getvalue() + b"dbf!" + table.getvalue()
 
 
 def metadata() -> Seeds:
@@ -216,6 +233,7 @@ TARGETS: list[tuple[Callable[[], Seeds], str]] = [
     (foreign, "formats/correlator/foreign/*.rs"),
     (layout, "formats/binary/*.rs"),
     (columns, "formats/columns/*.rs"),
+    (regions, "formats/regions/*.rs"),
 ]
 
 

@@ -26,7 +26,9 @@ class Session:
         self,
         name: str,
         dims: Sequence[tuple[str, int]],
-        variables: Sequence[tuple[str, list[int], list[NDArray[Any]], bool, str, str | None]],
+        variables: Sequence[
+            tuple[str, list[int], list[NDArray[Any]], bool, str, str | None, NDArray[Any] | None]
+        ],
         attributes: str,
     ) -> None: ...
     def register_function(self, function: object) -> None: ...

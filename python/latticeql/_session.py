@@ -196,6 +196,8 @@ def _register(session: _native.Session, table: str, data: Any) -> Entry:
 
         register(session, table, data)
         return Entry(table, data=data.copy(deep=False))
+    if (geopandas := sys.modules.get("geopandas")) and isinstance(data, geopandas.GeoDataFrame):
+        data = (data.to_crs(4326) if data.crs else data).to_wkb()
     if pandas and isinstance(data, pandas.DataFrame):
         data = extra("pyarrow", "pandas").Table.from_pandas(_with_named_index(data), None, False)
     if (polars := sys.modules.get("polars")) and isinstance(data, polars.DataFrame):

@@ -86,6 +86,7 @@ def register(session: _native.Session, name: str, data: xr.Dataset | xr.DataArra
             str(key),
             [dims.index(dim) for dim in variable.dims],
             *_described(key, variable, key in data.coords),
+            _bounds(data, variable),
         )
         for key, variable in members.items()
     ]
@@ -99,6 +100,20 @@ def register(session: _native.Session, name: str, data: xr.Dataset | xr.DataArra
     ]:
         cause = f"{name} leaves out {', '.join(left_out)}, for dimensions that it does not have"
         warnings.warn(f"{cause}. Register them under another name", Warning, stacklevel=4)
+
+
+def _bounds(data: xr.Dataset, coordinate: xr.Variable) -> NDArray[np.float64] | None:
+    """The numeric bounds of a coordinate's cells in C order, at the first of any further times."""
+    bounds = data.variables.get(coordinate.attrs.get("bounds", coordinate.encoding.get("bounds")))
+    if (
+        bounds is None
+        or bounds.dtype.kind not in "iuf"
+        or not set(coordinate.dims) < set(bounds.dims)
+    ):
+        return None
+    *further, _ = (dim for dim in bounds.dims if dim not in coordinate.dims)
+    ordered = bounds.isel(dict.fromkeys(further, 0)).transpose(*coordinate.dims, ...)
+    return np.array(ordered.values, np.float64).ravel()
 
 
 def _is_stacked(data: xr.Dataset, key: Hashable) -> bool:

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use latticeql::arrays::{ArrayTable, Variable};
-use latticeql::datafusion::arrow::array::RecordBatch;
+use latticeql::datafusion::arrow::array::{AsArray, RecordBatch};
+use latticeql::datafusion::arrow::compute::cast;
+use latticeql::datafusion::arrow::datatypes::{DataType, Float64Type};
 use latticeql::datafusion::catalog::{MemTable, TableProvider};
 use latticeql::{Effect, Prepared, QueryResult};
 use pyo3::prelude::*;
@@ -18,9 +20,16 @@ use crate::warnings::Raised;
 use crate::{Error, error, ffi, functions, import, tables};
 
 /// A variable's name, the numbers of its dimensions, its values or their real and imaginary parts, whether it
-/// is a coordinate, its attributes and its calendar.
-type VariableTuple<'py> =
-    (String, Vec<usize>, Vec<Bound<'py, PyAny>>, bool, String, Option<String>);
+/// is a coordinate, its attributes, its calendar and its bounds.
+type VariableTuple<'py> = (
+    String,
+    Vec<usize>,
+    Vec<Bound<'py, PyAny>>,
+    bool,
+    String,
+    Option<String>,
+    Option<Bound<'py, PyAny>>,
+);
 
 #[pyclass(frozen, module = "latticeql._native")]
 pub struct Session(Threaded<latticeql::Session>);
@@ -133,7 +142,7 @@ fn connect(_: Python, _: &latticeql::Session, _: &str) -> PyResult<()> {
 }
 
 fn variable(
-    (name, numbers, parts, is_coordinate, attributes, calendar): VariableTuple,
+    (name, numbers, parts, is_coordinate, attributes, calendar, bounds): VariableTuple,
     dims: &[(String, usize)],
 ) -> PyResult<Variable> {
     let mut parts = parts.iter().map(from_numpy).collect::<PyResult<Vec<_>>>()?.into_iter();
@@ -149,6 +158,10 @@ fn variable(
     }
     if let Some(calendar) = calendar {
         variable = variable.calendar(calendar);
+    }
+    if let Some(bounds) = bounds {
+        let numbers = cast(&from_numpy(&bounds)?.values, &DataType::Float64).map_err(failed)?;
+        variable = variable.bounds(numbers.as_primitive::<Float64Type>().values().to_vec());
     }
     Ok(variable)
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use pyo3::prelude::*;
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::{Builder, Handle, Runtime};
 
 use crate::{Error, error};
 
@@ -90,6 +90,11 @@ pub fn wait<T: Send, E: Into<latticeql::Error> + Send>(
     py: Python,
     work: impl Future<Output = Result<T, E>> + Send,
 ) -> PyResult<T> {
+    if Handle::try_current().is_ok() {
+        return Err(Error::new_err(
+            "a function that SQL calls cannot run a statement. Fetch its rows beforehand",
+        ));
+    }
     let (runtime, mut work) = (runtime(py)?, pin!(work));
     loop {
         let a_while = async { tokio::time::timeout(SIGNAL_CHECK_INTERVAL, &mut work).await };

@@ -1,5 +1,6 @@
 //! Arrays in memory as the source of a grid: a host's, or those of small files that are read whole.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -11,6 +12,7 @@ use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
 
 use super::dataset::nan_positions;
+use super::side_arrays::StoredNumbers;
 use crate::grid::{
     Assembler, Grid, Layout, Offsets, Placement, ReadRequest, Reader, Selection, Sharing, Source,
 };
@@ -48,6 +50,7 @@ pub(crate) struct MemoryArrays {
     /// The length of each axis of the grid.
     pub shape: Vec<usize>,
     pub variables: Vec<StridedArray>,
+    pub side_arrays: HashMap<String, StoredNumbers>,
     pub files: Option<LoadedFiles>,
 }
 

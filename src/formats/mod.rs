@@ -19,6 +19,7 @@ mod record_files;
 mod references;
 pub(crate) mod regions;
 mod script;
+pub(crate) mod side_arrays;
 mod signature;
 pub(crate) mod spreadsheet;
 mod text;

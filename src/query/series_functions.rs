@@ -85,6 +85,13 @@ impl AggregateUDFImpl for SeriesAggregate {
         Ok(args.input_fields.iter().chain(args.ordering_fields).enumerate().map(list).collect())
     }
 
+    fn create_sliding_accumulator(&self, _: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
+        plan_err!(
+            "the aggregate {} takes no frame that moves. Register it as a window function, which gets the whole series",
+            self.name()
+        )
+    }
+
     fn accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
         if args.is_distinct {
             return plan_err!("{} takes no DISTINCT", self.name());

@@ -42,12 +42,7 @@ impl WeightedFunction {
             Stage::Partial => format!("latticeql_partial_{}", call.statistic.name()),
             Stage::Merge => format!("latticeql_merge_{}", call.statistic.name()),
         };
-        let arguments = match (call.stage, call.statistic) {
-            (Stage::Merge, _) => vec![type_of_totals(call)],
-            (_, WeightedStatistic::Correlation) => vec![DataType::Float64; 3],
-            _ => vec![DataType::Float64; 2],
-        };
-        Self { call, name, signature: Signature::exact(arguments, Volatility::Immutable) }.into()
+        Self { call, name, signature: Signature::user_defined(Volatility::Immutable) }.into()
     }
 
     /// Says whether the totals are those of a mean.
@@ -66,6 +61,21 @@ impl AggregateUDFImpl for WeightedFunction {
 
     fn signature(&self) -> &Signature {
         &self.signature
+    }
+
+    /// A condition counts as 0 or 1, so that its mean is a share.
+    fn coerce_types(&self, given: &[DataType]) -> Result<Vec<DataType>> {
+        let is_number = |given: &DataType| {
+            given.is_numeric() || matches!(given, DataType::Boolean | DataType::Null)
+        };
+        let count = if self.call.statistic == WeightedStatistic::Correlation { 3 } else { 2 };
+        match self.call.stage {
+            Stage::Merge => Ok(vec![type_of_totals(self.call)]),
+            _ if given.len() == count && given.iter().all(is_number) => {
+                Ok(vec![DataType::Float64; count])
+            }
+            _ => plan_err!("{} takes {count} numbers, of which the last is the weight", self.name),
+        }
     }
 
     fn return_type(&self, _: &[DataType]) -> Result<DataType> {

@@ -68,6 +68,15 @@ def test_members_of_unequal_periods(lql):
     np.testing.assert_allclose(by_key, (stacks[1].tas - stacks[0].pr).mean(["time", "lat", "lon"]))
 
 
+def test_members_on_other_grids_get_a_warning(lql):
+    write(lql, "a.nc", "tas", 1850, 12).assign_coords(lat=[-20.0, 0, 20]).to_netcdf(
+        lql.folder / "b.nc"
+    )
+    write(lql, "a.nc", "tas", 1850, 12).to_netcdf(lql.folder / "a.nc")
+    sql = "SELECT count(*) FROM read_netcdf('*.nc', concat_dim => 'member', align => 'outer')"
+    assert "b.nc has another 'lat' than a.nc" in lql.warnings(sql)
+
+
 def test_a_scalar_coordinate_tells_members_apart(lql):
     for height, first in [(2.0, 1850), (10.0, 1851)]:
         write(lql, f"{first}.nc", "tas", first, 24, height)

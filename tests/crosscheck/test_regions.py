@@ -114,6 +114,18 @@ def test_a_tiling_adds_up_to_the_sphere(lql):
     assert total == pytest.approx(4 * np.pi * RADIUS**2, rel=1e-12)
 
 
+def test_odd_bounds(lql):
+    """The first column comes again at 360, and the bounds' own dimension is their first."""
+    data, ends = field(np.array([-60.0, 0, 60]), np.arange(13) * 30.0), np.array([[-15], [15]])
+    data["lon_bnds"], data.lon.attrs["bounds"] = (("b", "lon"), data.lon.values + ends), "lon_bnds"
+    data.lat.attrs["bounds"] = "absent"
+    data.to_netcdf(lql.folder / "g.nc")
+    write_geojson(lql.folder / "r.geojson", [shapely.box(-180, -90, 180, 90)])
+    sql = "SELECT sum(weight) FROM in_regions('g.nc', 'r.geojson') WHERE time = 0"
+    assert lql.column(sql) == [pytest.approx(4 * np.pi * RADIUS**2, rel=1e-12)]
+    assert "the bounds 'absent' of 'lat' are not found" in lql.warnings(sql)
+
+
 def write_shapefile(stem, regions):
     with shapefile.Writer(stem, encoding="cp1252") as file:
         file.field("name", "C")
@@ -182,13 +194,18 @@ def test_a_curved_grid_counts_cells_by_their_centres(lql):
     measures.to_dataset(name="areacello").to_netcdf(lql.folder / "area.nc")
     assert lql.column(sql.format("['t.nc', 'area.nc']")) == list(measures.values[inside] * 1e6)
 
+    grouped = "(SELECT y, x, lat, lon, avg(t) AS t FROM read_netcdf({}) GROUP BY 1, 2, 3, 4)"
+    found = lql.column(sql.format(grouped.format("['t.nc', 'area.nc']")))
+    assert found == list(measures.values[inside] * 1e6)
+
     data["lat_v"], data["lon_v"] = (
         (("y", "x", "v"), lat_corners),
         (("y", "x", "v"), lon_corners % 360),
     )
     data.lat.attrs["bounds"], data.lon.attrs["bounds"] = "lat_v", "lon_v"
     data.to_netcdf(lql.folder / "corners.nc")
-    np.testing.assert_allclose(lql.column(sql.format("'corners.nc'")), areas, rtol=2e-3)
+    for grid in ["'corners.nc'", grouped.format("'corners.nc'"), "regrid('bare.nc', 'corners.nc')"]:
+        np.testing.assert_allclose(lql.column(sql.format(grid)), areas, rtol=2e-3)
 
 
 def test_weighted_statistics_equal_xarrays(lql):

@@ -87,6 +87,35 @@ def test_other_axes_and_labels_that_differ_by_rounding(lql):
     assert "'hPa'" in lql.error("SELECT * FROM regrid('g.nc', 'pa.nc', dims => ['level'])")
 
 
+@pytest.mark.parametrize("method", ["nearest", "linear", "conservative"])
+def test_radians_give_what_degrees_do(lql, method):
+    data = field(np.linspace(-75, 75, 6), np.arange(12) * 30.0)
+    data.to_netcdf(lql.folder / "degrees.nc")
+    angles = {
+        name: (name, np.radians(data[name].values), {"units": "radians"}) for name in ["lat", "lon"]
+    }
+    data.assign_coords(angles).to_netcdf(lql.folder / "radians.nc")
+    target(lql, np.array([-50.0, 10, 70]), np.array([-170.0, -50, 70]))
+    found = [
+        regridded(lql, f"'{name}.nc', 'like.nc', method => '{method}'").t
+        for name in ["degrees", "radians"]
+    ]
+    np.testing.assert_allclose(*found, rtol=1e-12)
+
+
+def test_a_thinned_file_is_interpolated_between_its_cells(lql):
+    data = field(np.linspace(-75, 75, 6), np.arange(12) * 30.0)
+    data["edges"], data.lat.attrs["bounds"] = (
+        (("lat", "b"), data.lat.values[:, None] + [-1, 1]),
+        "edges",
+    )
+    data.to_netcdf(lql.folder / "g.nc")
+    like = target(lql, np.array([-50.0, 10, 77]), np.array([200.0, 250]))
+    found = regridded(lql, "'g.nc', 'like.nc', method => 'linear'").t
+    np.testing.assert_allclose(found, data.t.interp(lat=like.lat, lon=like.lon))
+    assert list(regridded(lql, "'g.nc', 'like.nc'").t[0, :, 0].notnull()) == [True, True, False]
+
+
 def test_from_and_onto_a_curved_grid(lql):
     sheet, _ = curved()
     sheet.to_netcdf(lql.folder / "sheet.nc")

@@ -91,3 +91,11 @@ def test_functions_are_pickled_and_streamed(session):
     assert result.to_polars()["r"][0] == result.to_arrow()["r"][0].as_py() == 20
     with pytest.raises(latticeql.Error, match="has a function sum already"):
         session.register_function("sum", np.sum)
+
+
+def test_a_function_can_neither_run_a_statement_nor_slide(session):
+    session.register_function("f", lambda x: session.sql("SELECT 1").fetchall(), "aggregate")
+    with pytest.raises(latticeql.Error, match="cannot run a statement"):
+        session.sql("SELECT f(t2m) FROM w").fetchall()
+    with pytest.raises(latticeql.Error, match="as a window function"):
+        session.sql("SELECT f(t2m) OVER (ORDER BY time ROWS 2 PRECEDING) FROM w").fetchall()

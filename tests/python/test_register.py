@@ -117,6 +117,18 @@ def test_zoned_times_and_bounds():
     assert latticeql.sql("FROM zoned").fetchall() == expected
 
 
+@pytest.mark.parametrize("place", ["attrs", "encoding"])
+def test_cells_keep_their_bounds(place):
+    coords = {"lat": [-60.0, 0, 60], "lon": [0.0, 120, 240]}
+    edges = (("lat", "nv"), [[-90, -30], [-30, 0], [0, 90]])
+    data = xr.Dataset({"v": (list(coords), np.eye(3)), "edges": edges}, coords)
+    getattr(data.lat, place)["bounds"] = "edges"
+    latticeql.register("bounded", data)
+    world = "(SELECT 'POLYGON((0 -90, 360 -90, 360 90, 0 90))' AS shape)"
+    sql = f"SELECT lat, sum(weight) FROM in_regions(bounded, {world}) GROUP BY 1 ORDER BY 1"
+    np.testing.assert_allclose(latticeql.sql(sql).to_numpy() / (np.pi * 6_371_000**2), [1, 1, 2])
+
+
 def test_a_table_is_never_missing_while_it_is_replaced():
     session, data = latticeql.connect(), xr.Dataset({"v": ("x", [1, 2])})
 

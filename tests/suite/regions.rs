@@ -102,6 +102,8 @@ async fn bad_regions_name_the_file_the_feature_and_the_cause() {
     }
     let zonal = "SELECT * FROM in_regions((SELECT lat, avg(v) FROM '$DIR/g.zarr' GROUP BY 1), '$DIR/r.geojson')";
     assert_has(&lab.error(zonal).await, &["g.zarr", "no latitude and longitude"]);
+    let projected = in_polygon("SRID=3857;POLYGON((0 0, 9 0, 9 9, 0 0))");
+    assert_has(&lab.error(&format!("SELECT * FROM {projected}")).await, &["projected", "3857"]);
     let nested = "GEOMETRYCOLLECTION(".repeat(100_000);
     assert_has(
         &lab.error(&format!("SELECT * FROM {}", in_polygon(&nested))).await,
@@ -147,10 +149,7 @@ async fn conservative_regridding_keeps_the_global_mean() {
     let mean =
         |grid: &str| format!("SELECT weighted_avg(v, weight) FROM in_regions({grid}, {world})");
     let before = number(&lab, &mean(grid)).await;
-    let after = number(
-        &lab,
-        &mean(&format!("(SELECT * FROM regrid({grid}, {like}, method => 'conservative'))")),
-    )
-    .await;
+    let after =
+        number(&lab, &mean(&format!("regrid({grid}, {like}, method => 'conservative')"))).await;
     assert!((after / before - 1.0).abs() < 1e-12, "{before} and {after}");
 }

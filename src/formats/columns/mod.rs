@@ -94,7 +94,7 @@ pub(crate) async fn open(
         });
     }
     let files = Some(LoadedFiles { locations, versions, _reservation: held });
-    let source = MemoryArrays { name, shape, variables, files };
+    let source = MemoryArrays { name, shape, variables, side_arrays: Default::default(), files };
     Grid::try_new(axes, columns, format_metadata("columns"), Arc::new(source))
 }
 

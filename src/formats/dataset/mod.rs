@@ -20,7 +20,6 @@ pub(super) mod open;
 mod open_store;
 mod options;
 mod raw_content;
-mod side_arrays;
 mod stores;
 mod table;
 mod tile_reader;
@@ -41,7 +40,6 @@ pub(crate) use self::open::{
 #[cfg(feature = "cli")]
 pub(crate) use self::open_store::starts_like_netcdf;
 pub(crate) use self::options::{Alignment, ZarrOptions};
-pub(crate) use self::side_arrays::SideArray;
 pub(crate) use self::stores::Stores;
 pub(crate) use self::table::{LEFT_OUT_KEY, arrange_columns, open};
 pub(crate) use self::whole_arrays::{ArraySummary, StoreArrays};

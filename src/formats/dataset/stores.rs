@@ -120,6 +120,13 @@ impl Stores {
         }
     }
 
+    /// Where a position along an axis is stored. A rolled axis of longitudes begins elsewhere.
+    pub fn stored_position(&self, axis: usize, position: usize) -> usize {
+        self.roll
+            .filter(|roll| roll.axis == axis)
+            .map_or(position, |roll| (position + roll.by) % roll.len)
+    }
+
     /// The stores that hold some cells, with their numbers.
     pub(super) fn stores_of(
         &self,

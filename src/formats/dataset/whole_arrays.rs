@@ -2,19 +2,22 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, new_empty_array};
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::array::{ArrayRef, AsArray, new_empty_array};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{DataType, Float64Type};
 use datafusion::common::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::cf::Decoding;
 use super::open::Member;
-use super::open_store;
 use super::options::ZarrOptions;
+use super::stores::{Store, Stores};
+use super::{MAX_COORDINATE_BYTES, open_store};
 use crate::formats::json::Object;
+use crate::formats::side_arrays::StoredNumbers;
 use crate::formats::zarr::chunks::{Chunk, ChunkFetcher};
 use crate::formats::zarr::hierarchy::Node;
-use crate::grid::{Assembler, Placement, Positions, Selection, Unmetered};
+use crate::grid::{Assembler, Axis, Placement, Positions, Selection, Unmetered};
 use crate::storage::{CONCURRENT_REQUESTS, Location, Storage, Version};
 
 /// Loads all values of an array in C order, as they are stored. `on_file` is called with the file of each
@@ -105,15 +108,53 @@ impl StoreArrays {
 
     /// Loads an array, given its number among the summaries.
     pub async fn load(&self, number: usize) -> Result<ArrayRef> {
-        let member = &self.members[number];
-        let stored =
-            load(member, &ChunkFetcher::new(Arc::default(), Arc::new(Unmetered)), |_, _| {})
-                .await?;
-        let decoded = member
-            .access
-            .as_ref()
-            .map_err(String::clone)
-            .and_then(|(_, decoding)| decoding.apply(stored));
-        decoded.map_err(|cause| member.location.problem(cause))
+        decoded(&self.members[number]).await
+    }
+}
+
+async fn decoded(member: &Member) -> Result<ArrayRef> {
+    let stored =
+        load(member, &ChunkFetcher::new(Arc::default(), Arc::new(Unmetered)), |_, _| {}).await?;
+    let access = member.access.as_ref().map_err(String::clone);
+    access
+        .and_then(|(_, decoding)| decoding.apply(stored))
+        .map_err(|cause| member.location.problem(cause))
+}
+
+impl Stores {
+    /// Loads an array of one store, which need be no column of the table with these axes. `None` if it is absent.
+    pub async fn numbers(
+        &self,
+        store: &Store,
+        name: &str,
+        axes: &[Axis],
+    ) -> Result<Option<StoredNumbers>> {
+        let hierarchy =
+            open_store::open(&store.dataset.location, &self.options, &self.storage).await?;
+        let (group, _) = hierarchy.resolve_group(&self.options.group).await?;
+        let names = Vec::from_iter((!name.contains("..")).then(|| name.to_owned()));
+        let Some((_, Node::Array(info))) = hierarchy.members(&group, Some(names)).await?.pop()
+        else {
+            return Ok(None);
+        };
+        let member = Member::new(&hierarchy, &info, &self.options).await?;
+        let problem = |cause: String| member.location.problem(cause);
+        let shape = info.shape().map_err(problem)?;
+        let count = shape.iter().fold(1_usize, |count, len| count.saturating_mul(*len));
+        if count > MAX_COORDINATE_BYTES / size_of::<f64>() {
+            return Err(problem(format!(
+                "has {count} numbers, which are too many to describe cells"
+            )));
+        }
+        let numbers = cast(&decoded(&member).await?, &DataType::Float64)?;
+        let numbers =
+            numbers.as_primitive::<Float64Type>().iter().map(|number| number.unwrap_or(f64::NAN));
+        let dims =
+            Vec::from_iter(member.dims.iter().zip(shape).map(|(dim, len)| Axis::new(dim, len)));
+        let mut own_axes = axes.to_vec();
+        own_axes[self.concat_axis].len = store.span.len();
+        StoredNumbers::new(numbers.collect(), &dims, &own_axes, member.metadata())
+            .map(Some)
+            .map_err(problem)
     }
 }

@@ -1,5 +1,6 @@
 //! The variables that a host has in memory, checked and made into a grid.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef};
@@ -9,8 +10,9 @@ use datafusion::common::Result;
 use crate::errors::problem;
 use crate::formats::dataset::{CALENDAR_KEY, COORDINATE_KEY, metadata_of_json};
 use crate::formats::memory::{MemoryArrays, StridedArray, c_strides};
+use crate::formats::side_arrays::StoredNumbers;
 use crate::formats::time::Calendar;
-use crate::grid::{Axis, Column, Grid, Labels, Positions, Selection};
+use crate::grid::{Axis, Column, Grid, Labels, Metadata, Positions, Selection};
 
 /// A named array in memory, over some dimensions of an [`ArrayTable`](crate::arrays::ArrayTable). Its values
 /// are not copied. NaN and NaT are NULL, as they are missing values to xarray.
@@ -26,6 +28,7 @@ pub struct Variable {
     is_coordinate: bool,
     attributes: String,
     calendar: Option<String>,
+    bounds: Option<Vec<f64>>,
 }
 
 impl Variable {
@@ -46,6 +49,7 @@ impl Variable {
             is_coordinate: false,
             attributes: "{}".to_owned(),
             calendar: None,
+            bounds: None,
         }
     }
 
@@ -63,6 +67,12 @@ impl Variable {
     /// Says that its values are dates of a CF calendar such as `noleap`, written as ISO 8601 text.
     pub fn calendar(self, name: impl Into<String>) -> Self {
         Self { calendar: Some(name.into()), ..self }
+    }
+
+    /// Gives a coordinate the CF bounds of its cells: for each of its values in C order, two ends, or the corners
+    /// on a curvilinear grid.
+    pub fn bounds(self, bounds: impl Into<Vec<f64>>) -> Self {
+        Self { bounds: Some(bounds.into()), ..self }
     }
 
     /// Gives another order than C's: for each dimension, the distance in values from one position to the
@@ -117,6 +127,23 @@ impl Variable {
         })
     }
 
+    /// Its bounds, under the name that its column's metadata gives them.
+    fn side_array(
+        &self,
+        field: &Field,
+        axes: &[Axis],
+    ) -> Result<Option<(String, StoredNumbers)>, String> {
+        let Some(bounds) = &self.bounds else { return Ok(None) };
+        let own = self.dims.iter().filter_map(|dim| axes.iter().find(|axis| axis.name == *dim));
+        let mut dims = Vec::from_iter(own.cloned());
+        let cells: usize = dims.iter().map(|dim| dim.len).product();
+        dims.push(Axis::new("", (bounds.len() / cells.max(1)).max(1)));
+        let numbers = StoredNumbers::new(bounds.clone(), &dims, axes, Metadata::new());
+        let numbers = numbers
+            .map_err(|cause| format!("the array of the bounds of '{}' {cause}", self.name))?;
+        Ok(Some((field.metadata()["bounds"].clone(), numbers)))
+    }
+
     /// Its column, as the variable with this number of `arrays`.
     fn column(&self, number: usize, arrays: &MemoryArrays) -> Result<(Field, Column)> {
         let invalid = |cause| problem(format!("{}: '{}'", arrays.name, self.name), cause);
@@ -137,6 +164,9 @@ impl Variable {
 
         let mut metadata = metadata_of_json(&self.attributes).map_err(invalid)?;
         metadata.extend(is_coordinate.then(|| (COORDINATE_KEY.into(), "true".into())));
+        if self.bounds.is_some() {
+            metadata.entry("bounds".into()).or_insert_with(|| format!("{}_bounds", self.name));
+        }
         if let Some(calendar) = &self.calendar {
             if Calendar::parse(calendar).is_none() || *values.data_type() != DataType::Utf8 {
                 return Err(invalid(format!(
@@ -175,8 +205,15 @@ pub(crate) fn grid(
     });
     let checked = checked.collect::<Result<_>>()?;
     let shape = if dims.is_empty() { vec![1] } else { dims.iter().map(|dim| dim.len).collect() };
-    let arrays = MemoryArrays { name, shape, variables: checked, files: None };
+    let mut arrays =
+        MemoryArrays { name, shape, variables: checked, side_arrays: HashMap::new(), files: None };
     let columns =
         variables.iter().enumerate().map(|(number, variable)| variable.column(number, &arrays));
-    super::grid(dims, columns.collect::<Result<_>>()?, attributes, Arc::new(arrays))
+    let columns = columns.collect::<Result<Vec<_>>>()?;
+    for (variable, (field, _)) in variables.iter().zip(&columns) {
+        let bounds =
+            variable.side_array(field, &dims).map_err(|cause| problem(&arrays.name, cause))?;
+        arrays.side_arrays.extend(bounds);
+    }
+    super::grid(dims, columns, attributes, Arc::new(arrays))
 }

@@ -5,7 +5,7 @@ use datafusion::common::Result;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Shape, projected, properties};
+use super::{Shape, is_in_degrees, projected, properties};
 use crate::errors::catch_panic;
 use crate::formats::json::{self, Object};
 use crate::formats::probe::Probe;
@@ -15,15 +15,12 @@ use crate::storage::{Location, Storage};
 /// A parsed document takes about so much more memory than its text.
 const MEMORY_PER_BYTE: usize = 16;
 
-/// The ends of the names of coordinate systems in degrees: WGS 84, NAD 83 and ETRS89.
-const IN_DEGREES: [&str; 4] = ["CRS84", ":4326", ":4269", ":4258"];
-
 pub(super) async fn read(file: &Location, storage: &Storage) -> Result<(RecordBatch, Vec<Shape>)> {
     let text = WholeText::read(&Probe::of_any_file(file.clone()).await?, storage).await?;
     let _held = storage.reserve(file, MEMORY_PER_BYTE * text.bytes.len())?;
     let document = json::parse(&text.bytes).map_err(|cause| file.problem(cause))?;
     let system = document["crs"]["properties"]["name"].as_str();
-    if let Some(system) = system.filter(|name| !IN_DEGREES.iter().any(|end| name.ends_with(end))) {
+    if let Some(system) = system.filter(|name| !is_in_degrees(name)) {
         return Err(file.problem(projected(system)));
     }
     let features = match (document["type"].as_str(), document["features"].as_array()) {

@@ -92,6 +92,14 @@ impl RegionFormat {
     }
 }
 
+/// Whether a name ends in the number of WGS 84, NAD 83 or ETRS89.
+fn is_in_degrees(system: &str) -> bool {
+    system
+        .rsplit([':', '=', '/'])
+        .next()
+        .is_some_and(|code| ["CRS84", "4326", "4269", "4258"].contains(&code))
+}
+
 fn projected(system: &str) -> String {
     format!(
         "has the projected coordinates of '{:.60}'. Convert it to longitudes and latitudes, as with ogr2ogr -t_srs EPSG:4326",

@@ -8,7 +8,7 @@ use geo::Geometry;
 use geo_traits::to_geo::ToGeoGeometry;
 use wkt::TryFromWkt;
 
-use super::{Features, Shape};
+use super::{Features, Shape, is_in_degrees, projected};
 use crate::errors::{catch_panic, problem};
 
 /// The usual names of a column of shapes.
@@ -66,11 +66,15 @@ fn may_hold_polygons(values: &ArrayRef) -> bool {
 
 /// PostGIS puts the number of a coordinate system first, as in `SRID=4326;POLYGON(..)`.
 fn from_wkt(text: &str) -> Result<Geometry, String> {
-    let text = text.rsplit(';').next().unwrap_or(text).to_uppercase();
+    let text = text.to_uppercase();
+    let (system, text) = text.split_once(';').unwrap_or(("SRID=4326", &text));
+    if !is_in_degrees(system.trim()) {
+        return Err(projected(system));
+    }
     if text.matches("COLLECTION").count() > MAX_COLLECTIONS {
         return Err(format!("has more than {MAX_COLLECTIONS} collections"));
     }
-    Geometry::try_from_wkt_str(&text).map_err(|error| format!("is no valid WKT: {error}"))
+    Geometry::try_from_wkt_str(text).map_err(|error| format!("is no valid WKT: {error}"))
 }
 
 /// The low 16 bits of a geometry's type, less any thousands, are 7 for a collection.

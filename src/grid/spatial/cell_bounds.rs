@@ -44,7 +44,15 @@ impl CellBounds {
             };
             if b < a { [b, a] } else { [a, b] }
         };
-        Self { kind, cells: labels.iter().zip(pairs).map(cell).collect() }
+        let mut cells = Vec::from_iter(labels.iter().zip(pairs).map(cell));
+        // A column that is repeated at the other end shares its place with its twin.
+        let ends = cells.iter().flatten().copied();
+        let (west, east) = (ends.clone().fold(f64::MAX, f64::min), ends.fold(f64::MIN, f64::max));
+        if kind == AxisKind::Longitude && east - west > TURN {
+            let start = (west + east - TURN) / 2.0;
+            cells.iter_mut().flatten().for_each(|end| *end = end.clamp(start, start + TURN));
+        }
+        Self { kind, cells }
     }
 
     /// Lets each cell end halfway to its neighbour. An outermost cell reaches as far outwards as inwards, and on to

@@ -102,7 +102,13 @@ pub(super) fn grid(
         probes.iter().map(|probe| probe.version.clone()).collect(),
     );
     let files = Some(LoadedFiles { locations, versions, _reservation: held });
-    let source = MemoryArrays { name, shape, variables: vec![values], files };
+    let source = MemoryArrays {
+        name,
+        shape,
+        variables: vec![values],
+        side_arrays: Default::default(),
+        files,
+    };
     let grid = Grid::try_new(shown, columns, metadata, Arc::new(source))?;
     Ok(if has_holes { OpenedTable::WithHoles(grid) } else { OpenedTable::Grid(grid) })
 }

@@ -11,11 +11,13 @@ use datafusion::common::Result;
 use super::super::concat::common_type;
 use super::super::open::CALENDAR_KEY;
 use super::super::options::Alignment;
+use super::super::{is_latitude, may_be_longitude};
 use super::Part;
 use crate::errors::problem;
 use crate::formats::time::Calendar;
 use crate::grid::ops::{Lookup, NO_RANK, Reindex, Zip};
 use crate::grid::{Axis, Column, Grid, Labels, Metadata};
+use crate::warnings::warning;
 
 /// One dimension of several parts.
 #[derive(Clone)]
@@ -75,7 +77,10 @@ impl CommonAxis {
         let mut ranks = vec![None; parts.len()];
         let common = match labels.iter().find(|(_, own)| own != &labels[0].1) {
             None => labels[0].1.clone(),
-            Some(_) if align == Alignment::Outer => union(parts, name, &labels, &mut ranks)?,
+            Some((other, _)) if align == Alignment::Outer => {
+                warn_of_other_grid(&field, first, &parts[*other]);
+                union(parts, name, &labels, &mut ranks)?
+            }
             Some((other, own)) => {
                 return Err(problem(
                     &parts[*other].name,
@@ -97,6 +102,21 @@ impl CommonAxis {
 fn go_together(a: &Field, b: &Field) -> bool {
     let calendar = |field: &Field| Calendar::parse(field.metadata().get(CALENDAR_KEY)?);
     common_type(a.data_type(), b.data_type()).is_some() && calendar(a) == calendar(b)
+}
+
+fn warn_of_other_grid(field: &Field, first: &Part, other: &Part) {
+    let is_called_latitude = ["lat", "latitude"].contains(&field.name().to_lowercase().as_str());
+    if is_called_latitude
+        || is_latitude(field.metadata())
+        || may_be_longitude(field.name(), field.metadata())
+    {
+        warning!(
+            "{} has another '{}' than {}. The table mingles their grids, whose cells then have false areas. Read them apart, and regrid one",
+            other.name,
+            field.name(),
+            first.name
+        );
+    }
 }
 
 fn describe(labels: &ArrayRef) -> Result<String> {

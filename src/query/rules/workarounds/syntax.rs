@@ -8,8 +8,7 @@ use datafusion::sql::parser::{
     CopyToSource, CopyToStatement, DFParser, DFParserBuilder, Statement,
 };
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, Expr, GroupByExpr, Query, Select, SelectFlavor, SelectItem, VisitMut,
-    VisitorMut,
+    BinaryOperator, Expr, GroupByExpr, Query, Select, SelectItem, VisitMut, VisitorMut,
 };
 use datafusion::sql::sqlparser::dialect::dialect_from_str;
 use datafusion::sql::sqlparser::parser::ParserError;
@@ -29,7 +28,6 @@ pub(crate) fn parse(state: &SessionState, sql: &str) -> Result<Statement> {
     let [mut statement] = <[Statement; 1]>::try_from(statements).map_err(|statements| {
         plan_datafusion_err!("expected a single SQL statement, found {}", statements.len())
     })?;
-    let _ = visit(&mut statement, &mut BareFrom);
     let _ = visit(&mut statement, &mut Powers);
     let _ = visit(&mut statement, &mut BitOperators);
     if let ControlFlow::Break(advice) = visit(&mut statement, &mut IgnoredClauses) {
@@ -82,21 +80,6 @@ pub(crate) fn visit<V: VisitorMut>(
         }
         Statement::Explain(explain) => visit(&mut explain.statement, visitor),
         _ => ControlFlow::Continue(()),
-    }
-}
-
-/// Makes `FROM t` select all columns. DataFusion would give its rows without any.
-struct BareFrom;
-
-impl VisitorMut for BareFrom {
-    type Break = ();
-
-    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
-        if select.flavor == SelectFlavor::FromFirstNoSelect {
-            select.flavor = SelectFlavor::Standard;
-            select.projection = vec![SelectItem::Wildcard(Default::default())];
-        }
-        ControlFlow::Continue(())
     }
 }
 

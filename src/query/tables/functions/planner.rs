@@ -6,7 +6,7 @@ use datafusion::logical_expr::planner::{
     PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
 };
 use datafusion::sql::sqlparser::ast::{
-    self, FunctionArg, FunctionArgExpr, ObjectName, TableFactor,
+    self, FunctionArg, FunctionArgExpr, ObjectName, TableFactor, TableFunctionArgs,
 };
 
 use super::NamedArgsFunction;
@@ -105,6 +105,9 @@ fn table_or_value(
             };
             return context.plan(derived).and_then(carry).map(encode::plan);
         }
+        ast::Expr::Function(inner) if let Some(table) = as_table_function(inner, call, context) => {
+            return context.plan(table).and_then(carry).map(encode::plan);
+        }
         _ => return constant(function, value, context),
     };
     let mut table = call.clone();
@@ -116,4 +119,23 @@ fn table_or_value(
         Ok(plan) => carry(plan).map(encode::plan),
         Err(_) => Ok(encode::table(&context.object_name_to_table_reference(table_name)?)),
     }
+}
+
+/// A call within the arguments of an `outer` one as a table, unless it is a call of a scalar function.
+fn as_table_function(
+    call: &ast::Function,
+    outer: &TableFactor,
+    context: &dyn RelationPlannerContext,
+) -> Option<TableFactor> {
+    let ast::FunctionArguments::List(list) = &call.args else { return None };
+    let is_scalar = context
+        .context_provider()
+        .get_function_meta(&call.name.to_string().to_lowercase())
+        .is_some();
+    let mut table = Some(outer.clone()).filter(|_| !is_scalar)?;
+    if let TableFactor::Table { name, alias, args, .. } = &mut table {
+        let arguments = TableFunctionArgs { args: list.args.clone(), settings: None };
+        (*name, *alias, *args) = (call.name.clone(), None, Some(arguments));
+    }
+    Some(table)
 }

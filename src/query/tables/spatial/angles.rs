@@ -50,6 +50,15 @@ pub(super) fn kind_of(field: &Field) -> AxisKind {
     }
 }
 
+/// The units that CF gives a latitude or a longitude.
+pub(super) fn units_of(kind: AxisKind) -> Option<&'static str> {
+    match kind {
+        AxisKind::Latitude => Some("degrees_north"),
+        AxisKind::Longitude => Some("degrees_east"),
+        AxisKind::Plain => None,
+    }
+}
+
 /// The factor that turns a coordinate's numbers into degrees, if they are angles.
 pub(super) fn degrees_per_unit(field: &Field) -> f64 {
     if is_in_radians(field) { 1_f64.to_degrees() } else { 1.0 }

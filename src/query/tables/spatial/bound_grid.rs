@@ -1,5 +1,7 @@
 //! A function's argument as a grid, with the axes of each of its columns.
 
+use std::collections::BTreeSet;
+
 use datafusion::arrow::array::{ArrayRef, new_empty_array};
 use datafusion::arrow::datatypes::{Field, Schema};
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
@@ -78,6 +80,12 @@ impl GridColumn {
         let values = grid.reader(request)?.read(cells).await?;
         expr.on_block(&Block::new(grid, cells, &variables, &values), 0..cells.cells())
     }
+}
+
+/// The axes along which any of some columns may differ, in order.
+pub(super) fn joint_axes<'a>(columns: impl IntoIterator<Item = &'a GridColumn>) -> Vec<usize> {
+    let axes = BTreeSet::from_iter(columns.into_iter().flat_map(|column| &column.axes));
+    axes.into_iter().copied().collect()
 }
 
 #[derive(Clone)]

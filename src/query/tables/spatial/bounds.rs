@@ -1,4 +1,4 @@
-//! Finds where a grid's cells begin and end, and their areas, also in the files beneath a query.
+//! Finds where a grid's cells begin and end, along each axis, also in the files beneath a query.
 
 use std::any::Any;
 use std::collections::HashMap;
@@ -8,15 +8,12 @@ use datafusion::execution::SessionState;
 
 use super::angles::{degrees_per_unit, kind_of, numbers};
 use super::bound_grid::{BoundGrid, GridColumn};
-use super::distances::floats;
 use crate::formats::Origin;
-use crate::formats::dataset::SideArray;
+use crate::formats::side_arrays::side_array;
 use crate::grid::ops::{Averaging, Interpolation};
-use crate::grid::spatial::{AxisKind, CellBounds, CellIndex, TURN, cell_area};
-use crate::grid::{Axis, Grid, Input, Selection};
-
-/// The square metres of each unit of a cell's measure.
-const AREA_UNITS: [(&str, f64); 3] = [("m2", 1.0), ("km2", 1e6), ("cm2", 1e-4)];
+use crate::grid::spatial::{AxisIndex, AxisKind, CellBounds, CellIndex, TURN};
+use crate::grid::{Grid, Input};
+use crate::warnings::warning;
 
 /// The cells along one axis.
 pub(super) struct AxisCells {
@@ -24,6 +21,24 @@ pub(super) struct AxisCells {
     pub labels: Vec<f64>,
     pub bounds: CellBounds,
     pub index: CellIndex,
+    /// The bounds that they would have if their file stated none.
+    halfway: CellBounds,
+}
+
+impl AxisCells {
+    /// Says which places are no farther than their `slack` from the grid. The gaps between stated bounds belong to it, as
+    /// in a file that has every tenth cell of another. Those that a filter has cut do not.
+    pub fn reach(&self, places: &[f64], slack: impl Fn(f64) -> f64) -> Vec<bool> {
+        let labels =
+            AxisIndex::new(self.labels.clone(), self.bounds.kind == AxisKind::Longitude, false);
+        let gaps = labels.ok().zip(self.halfway.index().ok());
+        let is_in_gap = |at: f64| {
+            gaps.as_ref().is_some_and(|(labels, halfway)| {
+                halfway.covers(at, 0.0) && labels.find(at, true, f64::INFINITY).is_some()
+            })
+        };
+        places.iter().map(|&at| self.index.covers(at, slack(at)) || is_in_gap(at)).collect()
+    }
 }
 
 /// A stored coordinate that has all of a query's labels.
@@ -46,14 +61,19 @@ impl StoredAxis<'_> {
 
 /// Collects the stored grids beneath a grid, as far as their cells are still its cells. Each window function doubles
 /// the ways to them, so the search ends when it has many.
-fn stored_grids<'a>(input: Input<'a>, found: &mut Vec<Input<'a>>) {
+pub(super) fn stored_grids<'a>(input: Input<'a>, found: &mut Vec<Input<'a>>) {
     let source = input.grid.source();
     let is_regridded = (source.as_ref() as &dyn Any).is::<Averaging>()
         || (source.as_ref() as &dyn Any).is::<Interpolation>();
     match source.inputs() {
         inputs if inputs.is_empty() => found.push(input),
         _ if is_regridded || found.len() > 1000 => {}
-        inputs => inputs.into_iter().for_each(|input| stored_grids(input, found)),
+        inputs => {
+            inputs.into_iter().for_each(|input| stored_grids(input, found));
+            found.extend(
+                matches!(Origin::of(input.grid), Some(Origin::Combined(_))).then_some(input),
+            );
+        }
     }
 }
 
@@ -95,21 +115,33 @@ impl BoundGrid {
             (kind_of(&column.field), self.values(column, &column.axes, state).await?);
         let labels = numbers(&column.field, &values)?;
         self.check_angles(column, kind, &labels)?;
-        let bounds = match self.stored_axis(column, &labels) {
-            Some(stored) => match stated_bounds(column, &stored).await? {
-                Some(all) => selected(all, &stored.positions),
-                None if stored.is_thinned() => CellBounds::halfway(kind, &labels),
-                None => selected(CellBounds::halfway(kind, &stored.labels), &stored.positions),
-            },
-            None => CellBounds::halfway(kind, &labels),
+        let stored = self.stored_axis(column, &labels);
+        let stated = match &stored {
+            Some(stored) => stated_bounds(column, stored).await?,
+            None => None,
         };
+        if let Some(name) = column.field.metadata().get("bounds").filter(|_| stated.is_none()) {
+            let (origin, coordinate) = (self.origin(), column.name());
+            warning!(
+                "{origin}: the bounds '{name}' of '{coordinate}' are not found, so its cells end halfway to their neighbours"
+            );
+        }
+        let halfway = match &stored {
+            Some(stored) if !stored.is_thinned() => {
+                selected(CellBounds::halfway(kind, &stored.labels), &stored.positions)
+            }
+            _ => CellBounds::halfway(kind, &labels),
+        };
+        let bounds = stated
+            .zip(stored)
+            .map_or_else(|| halfway.clone(), |(all, stored)| selected(all, &stored.positions));
         let index = bounds.index().map_err(|rank| {
             let (origin, name, label) = (self.origin(), column.name(), labels[rank]);
             plan_datafusion_err!(
                 "{origin}: by its bounds, the cell at {name} = {label} lies within another"
             )
         })?;
-        Ok(AxisCells { labels, bounds, index })
+        Ok(AxisCells { labels, bounds, index, halfway })
     }
 
     fn check_angles(&self, column: &GridColumn, kind: AxisKind, labels: &[f64]) -> Result<()> {
@@ -127,103 +159,6 @@ impl BoundGrid {
             None => Ok(()),
         }
     }
-
-    /// An array of the grid's own files for the cells along some axes.
-    async fn side_array(&self, name: &str, axes: &[usize]) -> Result<Option<SideArray>> {
-        side_array(&self.cells.grid, name, &self.along(axes)).await
-    }
-
-    /// The corners of the cells of a curvilinear or unstructured grid, by one of its coordinates.
-    pub async fn corners(&self, column: &GridColumn, axes: &[usize]) -> Result<Option<SideArray>> {
-        let Some(name) = column.field.metadata().get("bounds") else { return Ok(None) };
-        let mut corners = self.side_array(name, axes).await?.filter(|array| array.per_cell > 2);
-        let factor = degrees_per_unit(&column.field);
-        corners.iter_mut().flat_map(|array| &mut array.numbers).for_each(|angle| *angle *= factor);
-        Ok(corners)
-    }
-
-    /// The square metres of each such cell, or NaN if they are unknown: from its corners, or else from `cell_measures`.
-    pub async fn cell_areas(
-        &self,
-        [latitude, longitude]: [&GridColumn; 2],
-        axes: &[usize],
-        state: &SessionState,
-    ) -> Result<Vec<f64>> {
-        if let Some((y, x)) =
-            self.corners(latitude, axes).await?.zip(self.corners(longitude, axes).await?)
-        {
-            let cells = y.numbers.chunks(y.per_cell).zip(x.numbers.chunks(x.per_cell));
-            return Ok(cells.map(|(y, x)| cell_area(y, x).unwrap_or(f64::NAN)).collect());
-        }
-        let name = self.name_of_measure();
-        let Some(SideArray { numbers, metadata, .. }) =
-            self.measure(name.as_deref(), axes, state).await?
-        else {
-            let missing = name.map(|name| format!(" Read the file of '{name}' together with it."));
-            return plan_err!(
-                "{} is a curved grid, and has neither bounds nor cell_measures to give its cells' areas.{}",
-                self.origin(),
-                missing.unwrap_or_default()
-            );
-        };
-        let units = metadata
-            .get("units")
-            .map_or("m2".to_owned(), |units| units.replace(['^', '*', ' '], ""));
-        match AREA_UNITS.iter().find(|(known, _)| *known == units) {
-            Some((_, factor)) => Ok(numbers.into_iter().map(|area| area * factor).collect()),
-            None => plan_err!(
-                "{}: its cells' areas are in '{units}', and not in m2, km2 or cm2",
-                self.origin()
-            ),
-        }
-    }
-
-    /// The name that follows `area:` in any variable's `cell_measures`.
-    fn name_of_measure(&self) -> Option<String> {
-        let shown = self.columns.iter().map(|column| &column.field);
-        let fields = shown.chain(self.cells.grid.schema().fields().iter().map(AsRef::as_ref));
-        let mut measures = fields.filter_map(|field| field.metadata().get("cell_measures"));
-        measures.find_map(|text| {
-            Some(text.split_once("area:")?.1.split_whitespace().next()?.to_owned())
-        })
-    }
-
-    async fn measure(
-        &self,
-        name: Option<&str>,
-        axes: &[usize],
-        state: &SessionState,
-    ) -> Result<Option<SideArray>> {
-        let Some(name) = name else { return Ok(None) };
-        let Some(column) = self.columns.iter().find(|column| column.name() == name) else {
-            return Ok(self.side_array(name, axes).await?.filter(|array| array.per_cell == 1));
-        };
-        let numbers = floats(&self.values(column, axes, state).await?)?;
-        Ok(Some(SideArray { numbers, per_cell: 1, metadata: column.field.metadata().clone() }))
-    }
-}
-
-/// Looks for an array in a grid's files. Those of combined files have the grid's cells if they have its axes.
-async fn side_array(grid: &Grid, name: &str, cells: &Selection) -> Result<Option<SideArray>> {
-    let stored = match Origin::of(grid) {
-        Some(Origin::Combined(_)) => grid.source().inputs(),
-        _ => vec![Input::whole(grid)],
-    };
-    for Input { grid: part, .. } in stored {
-        let own_positions = |own: &Axis| match grid.axes().iter().position(|axis| axis == own) {
-            Some(axis) => Some(cells.positions(axis).clone()),
-            None => (own.len > 0).then(|| (0..1).into()),
-        };
-        let own_cells =
-            part.axes().iter().map(own_positions).collect::<Option<_>>().map(Selection::new);
-        if let Some(Origin::Zarr(stores)) = Origin::of(part)
-            && let Some(own_cells) = own_cells.filter(|own| own.cells() == cells.cells())
-            && let Some(array) = stores.side_array(name, part.axes(), &own_cells).await?
-        {
-            return Ok(Some(array));
-        }
-    }
-    Ok(None)
 }
 
 /// The CF bounds of all cells of a stored axis.

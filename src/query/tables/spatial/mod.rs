@@ -1,11 +1,12 @@
 //! The table functions that place a grid's cells: at [`points`], within [`regions`], or on another grid ([`regridding`]).
 //!
 //! Each is a [`SpatialFunction`], whose result is a grid again. They share the [`bound_grid`] that is their first
-//! argument, its [`angles`], the [`bounds`] of its cells, and the [`distances`] between labels.
+//! argument, its [`angles`], the [`bounds`] of its cells or their areas ([`curved_cells`]), and the [`distances`] between labels.
 
 mod angles;
 mod bound_grid;
 mod bounds;
+mod curved_cells;
 mod distances;
 mod points;
 mod regions;

@@ -3,8 +3,8 @@
 use datafusion::common::{Result, plan_err, resources_err};
 use datafusion::execution::SessionState;
 
-use super::super::angles::numbers;
 use super::super::bound_grid::{BoundGrid, GridColumn};
+use super::super::curved_cells::CurvedCells;
 use crate::formats::regions::Features;
 use crate::grid::Pacer;
 use crate::grid::spatial::{CellIndex, CentreIndex, Region, areas_within};
@@ -41,18 +41,11 @@ impl Cells {
                 [index(grid, latitude, state).await?, index(grid, longitude, state).await?];
             return Ok((Self::Rectilinear(indices, grid.cells.selection.extent(x)), vec![y, x]));
         }
-        let mut axes = [&latitude.axes[..], &longitude.axes].concat();
-        axes.sort_unstable();
-        axes.dedup();
-        let degrees = async |column: &GridColumn| {
-            numbers(&column.field, &grid.values(column, &axes, state).await?)
-        };
-        let centres = CentreIndex::new(&degrees(latitude).await?, &degrees(longitude).await?);
-        let areas = match grid.cells.selection.cells() {
-            0 => Vec::new(),
-            _ => grid.cell_areas([latitude, longitude], &axes, state).await?,
-        };
-        Ok((Self::Curved(centres, areas), axes))
+        let cells = CurvedCells::new(grid, [latitude.clone(), longitude.clone()], state).await?;
+        let areas =
+            if cells.centres[0].is_empty() { Vec::new() } else { cells.areas(state).await? };
+        let centres = CentreIndex::new(&cells.centres[0], &cells.centres[1]);
+        Ok((Self::Curved(centres, areas), cells.axes))
     }
 
     /// Visits each cell of a region, with its number in C order and its area in the region.

@@ -7,7 +7,7 @@ use datafusion::common::{Result, plan_datafusion_err, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 
-use super::super::angles::{kind_of, only_of_kind};
+use super::super::angles::{kind_of, only_of_kind, units_of};
 use super::super::bound_grid::{BoundGrid, GridColumn};
 use super::super::rows_of;
 use crate::formats::dataset::{CALENDAR_KEY, COORDINATE_KEY, to_metadata};
@@ -211,11 +211,7 @@ fn meaning(old: &Field, new: &Field) -> Metadata {
         attributes
             .extend(old.metadata().get(key).map(|value| (key.to_owned(), value.as_str().into())));
     }
-    attributes.extend(match kind_of(old) {
-        AxisKind::Latitude => Some(("units".to_owned(), "degrees_north".into())),
-        AxisKind::Longitude => Some(("units".to_owned(), "degrees_east".into())),
-        AxisKind::Plain => None,
-    });
+    attributes.extend(units_of(kind_of(old)).map(|units| ("units".to_owned(), units.into())));
     let mut metadata = to_metadata(&attributes);
     metadata.insert(COORDINATE_KEY.to_owned(), "true".to_owned());
     metadata.extend(

@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, BooleanArray, Float64Array, RecordBatch};
+use datafusion::arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
 use datafusion::arrow::compute::{not, nullif};
+use datafusion::arrow::datatypes::{DataType, Field, Float64Type};
 use datafusion::common::{Result, plan_err};
 use datafusion::execution::SessionState;
+use datafusion::logical_expr::{cast, lit};
 
-use super::super::angles::{degrees_per_unit, is_in_radians, kind_of, numbers};
-use super::super::bound_grid::{BoundGrid, GridColumn};
-use super::super::distances::{Tolerance, is_continuous, on_one_scale};
+use super::super::angles::{degrees_per_unit, is_in_radians, kind_of, numbers, units_of};
+use super::super::bound_grid::{BoundGrid, GridColumn, joint_axes};
+use super::super::distances::{Tolerance, converted, is_continuous, on_one_scale};
 use super::super::points::{self, SamplingMethod, SamplingPlan, in_degrees, metric_of};
 use super::dimensions::{Dimension, Regridding};
 use super::{Place, Regridded};
@@ -44,14 +46,29 @@ pub(super) async fn sampled(
     Ok(Regridded { variables, places })
 }
 
-/// A longitude that is known only by its name is periodic too.
+/// A latitude or a longitude in CF's degrees, which makes the longitude periodic. It may be in radians, or lack units.
 fn as_coordinate(column: &GridColumn) -> GridColumn {
     let mut column = column.clone();
-    if kind_of(&column.field) == AxisKind::Longitude && !is_in_radians(&column.field) {
-        column.field.metadata_mut().insert("units".to_owned(), "degrees_east".to_owned());
+    if let Some(units) = units_of(kind_of(&column.field)) {
+        if is_in_radians(&column.field) {
+            column.expr =
+                cast(column.expr, DataType::Float64) * lit(degrees_per_unit(&column.field));
+            column.field.set_data_type(DataType::Float64);
+        }
+        column.field.metadata_mut().insert("units".to_owned(), units.to_owned());
     }
     column.field.metadata_mut().insert(COORDINATE_KEY.to_owned(), "true".to_owned());
     column
+}
+
+/// Converts between degrees and radians, if one field is in each.
+fn in_units(values: ArrayRef, from: &Field, to: &Field) -> Result<ArrayRef> {
+    if is_in_radians(from) == is_in_radians(to) {
+        return Ok(values);
+    }
+    let (wide, factor) = (converted(&values, &DataType::Float64)?, degrees_per_unit(from));
+    let angles = wide.as_primitive::<Float64Type>();
+    Ok(Arc::new(angles.unary::<_, Float64Type>(|angle| angle * factor / degrees_per_unit(to))))
 }
 
 /// The dimensions that are regridded in one step: first those that share axes, and then each other in the grid's order.
@@ -63,16 +80,8 @@ fn groups(regridding: &Regridding) -> Vec<Vec<&Dimension>> {
     groups.filter(|group| !group.is_empty()).collect()
 }
 
-fn joint_axes<'a>(columns: impl Iterator<Item = &'a [usize]>) -> Vec<usize> {
-    let mut axes = Vec::from_iter(columns.flatten().copied());
-    axes.sort_unstable();
-    axes.dedup();
-    axes
-}
-
 fn new_axes(regridding: &Regridding, group: &[&Dimension]) -> Result<Vec<usize>> {
-    let (axes, cells) =
-        (joint_axes(group.iter().map(|dim| &dim.new.axes[..])), &regridding.like.cells);
+    let (axes, cells) = (joint_axes(group.iter().map(|dim| &dim.new)), &regridding.like.cells);
     let (further, own) = axes.split_at(axes.len().saturating_sub(group.len()));
     match further.iter().find(|axis| cells.selection.extent(**axis) > 1) {
         Some(axis) => plan_err!(
@@ -96,28 +105,27 @@ struct Step<'a> {
 impl Step<'_> {
     /// The grid's axes that it replaces.
     fn old_axes(&self) -> Vec<usize> {
-        let axes = joint_axes(self.group.iter().map(|dim| &dim.old.axes[..]));
+        let axes = joint_axes(self.group.iter().map(|dim| &dim.old));
         axes[axes.len().saturating_sub(self.group.len())..].to_vec()
     }
 
-    /// The new cells as points, in the grid's names and units. One beyond the grid is NULL, since it would get the edge.
+    /// The new cells as points, under the grid's names. One beyond the grid is NULL, since it would get the edge.
     async fn points(&self, method: SamplingMethod) -> Result<RecordBatch> {
         let mut columns = Vec::new();
         for Dimension { old, new } in &self.group {
             let values = self.regridding.like.values(new, &self.new_axes, self.state).await?;
-            columns.push(match is_in_radians(&old.field) == is_in_radians(&new.field) {
-                true => values,
-                false => {
-                    let factor = degrees_per_unit(&old.field);
-                    let angles =
-                        numbers(&new.field, &values)?.into_iter().map(|angle| angle / factor);
-                    Arc::new(Float64Array::from_iter_values(angles))
-                }
-            });
+            columns.push(in_units(values, &new.field, &old.field)?);
         }
-        if method == SamplingMethod::Nearest {
+        // Interpolation ends at the outermost labels by itself, but would bridge what a filter has cut out of a map.
+        let is_on_map = |dim: &&Dimension| kind_of(&dim.old.field) != AxisKind::Plain;
+        if method == SamplingMethod::Nearest
+            || (self.has_own_axes() && self.group.iter().all(is_on_map))
+        {
             let outside = not(&BooleanArray::from(self.are_inside(&columns).await?))?;
             columns[0] = nullif(&columns[0], &outside)?;
+        }
+        for (values, Dimension { old, .. }) in columns.iter_mut().zip(&self.group) {
+            *values = in_units(values.clone(), &old.field, &as_coordinate(old).field)?;
         }
         let names = self.group.iter().map(|dim| dim.old.name());
         Ok(RecordBatch::try_from_iter_with_nullable(
@@ -125,9 +133,13 @@ impl Step<'_> {
         )?)
     }
 
+    fn has_own_axes(&self) -> bool {
+        self.group.iter().all(|dim| dim.old.labelled_axis().is_some())
+            && self.old_axes().len() == self.group.len()
+    }
+
     async fn are_inside(&self, points: &[ArrayRef]) -> Result<Vec<bool>> {
-        let has_own_axis = |dim: &&Dimension| dim.old.labelled_axis().is_some();
-        if !self.group.iter().all(has_own_axis) || self.old_axes().len() < self.group.len() {
+        if !self.has_own_axes() {
             return self.are_on_curved_grid(points).await;
         }
         let mut are_inside = vec![true; points[0].len()];
@@ -144,21 +156,22 @@ impl Step<'_> {
     }
 
     async fn are_within_axis(&self, old: &GridColumn, points: &ArrayRef) -> Result<Vec<bool>> {
-        let grid = &self.regridding.grid;
-        let (index, points, rounding) = if old.field.data_type().is_numeric() {
-            let index = grid.axis_cells(old, self.state).await?.index;
-            (Some(index), numbers(&old.field, points)?, f64::from(f32::EPSILON))
-        } else {
-            let [labels, points] =
-                on_one_scale(&old.field, &grid.values(old, &old.axes, self.state).await?, points)?;
-            (CellBounds::halfway(AxisKind::Plain, &labels).index().ok(), points, 0.0)
-        };
-        let given = Some(self.tolerance.of(&old.field)).filter(|distance| distance.is_finite());
-        let is_covered = |at: f64| {
-            let slack = given.unwrap_or(0.0) + rounding * at.abs().min(360.0);
-            index.as_ref().is_some_and(|index| index.covers(at, slack))
-        };
-        Ok(points.into_iter().map(is_covered).collect())
+        let (grid, distance) = (&self.regridding.grid, self.tolerance.of(&old.field));
+        let given = if distance.is_finite() { distance } else { 0.0 };
+        if old.field.data_type().is_numeric() {
+            let slack = |at: f64| given + f64::from(f32::EPSILON) * at.abs().min(360.0);
+            return Ok(grid
+                .axis_cells(old, self.state)
+                .await?
+                .reach(&numbers(&old.field, points)?, slack));
+        }
+        let [labels, points] =
+            on_one_scale(&old.field, &grid.values(old, &old.axes, self.state).await?, points)?;
+        let cells = CellBounds::halfway(AxisKind::Plain, &labels).index();
+        Ok(points
+            .iter()
+            .map(|at| cells.as_ref().is_ok_and(|cells| cells.covers(*at, given)))
+            .collect())
     }
 
     async fn are_on_curved_grid(&self, points: &[ArrayRef]) -> Result<Vec<bool>> {
