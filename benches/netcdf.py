@@ -1,5 +1,6 @@
-"""NetCDF files and `at_points`, beside netCDF4 and xarray."""
+"""Reading and writing NetCDF files, and `at_points`, beside netCDF4 and xarray."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -66,3 +67,29 @@ def queries(bench: Bench) -> None:
         sql = f"SELECT lat, lon, time, t2m FROM {rows}"
         theirs = timed(lambda: at_stations(folder / name, stations), 5)  # noqa: B023
         compare(f"200 stations, {kind}", sql, "xarray's `sel`", theirs)
+
+
+def export(bench: Bench) -> None:
+    """Both write the same chunks with shuffling and deflate's level 4, and sync the file."""
+    bench = Bench(bench.binary, bench.folder / "scale1")
+    ours, theirs = bench.folder / "ours.nc", bench.folder / "theirs.nc"
+    data = xr.open_zarr(bench.folder / "weather.zarr", chunks=None)[["t2m"]].load().drop_encoding()
+    encoding = {"zlib": True, "complevel": 4, "shuffle": True, "chunksizes": (8, 121, 240)}
+
+    def to_netcdf() -> None:
+        data.to_netcdf(theirs, encoding={"t2m": encoding})
+        with theirs.open("rb") as file:
+            os.fsync(file.fileno())
+
+    options = "OPTIONS (chunks '8,-1,-1', overwrite true)"
+    copy = f"COPY (SELECT time, lat, lon, t2m FROM 'weather.zarr') TO '{ours}' {options}"
+    timings = bench.ours(NO_CACHE, copy, runs=5), timed(to_netcdf, 5)[0]
+    with xr.open_dataset(ours) as written:
+        agree(written.t2m, data.t2m, 0)
+    bench.heading("Writing NetCDF")
+    bench.row("The weather's temperature", timings[0], "`to_netcdf` from memory", timings[1])
+    bench.write(
+        "", f"The file has {ours.stat().st_size / theirs.stat().st_size:.3f} times the size."
+    )
+    ours.unlink()
+    theirs.unlink()

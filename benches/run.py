@@ -16,6 +16,7 @@ import observables
 import package
 import regions
 import remote
+import repository
 import states
 import stored_rows
 import stores
@@ -36,6 +37,8 @@ PARTS = {
     "stores": (stores.queries, ["stores"]),
     "chunks": (stores.many_chunks, []),
     "netcdf": (netcdf.queries, ["weather"]),
+    "to_netcdf": (netcdf.export, ["weather"]),
+    "icechunk": (repository.queries, ["weather"]),
     "regions": (regions.queries, ["weather"]),
     "function": (regions.own_function, ["weather"]),
     "masses": (masses.fits, ["ensemble", "large_ensemble"]),

@@ -22,14 +22,14 @@ use super::failure::{Outcome, note};
 use super::shell::Shell;
 use crate::errors::{message, printable, problem};
 use crate::formats::correlator::{CorrelatorOptions, Kind, list_headers};
-use crate::formats::dataset::{looks_like_arrays, starts_like_netcdf};
+use crate::formats::dataset::{holds_arrays, looks_like_arrays};
 use crate::formats::options::Options;
 use crate::query::TableFormat;
 use crate::query::settings::storage;
 use crate::query::tables::by_url::registered_url;
 use crate::session::lexer::is_keyword;
 use crate::session::table_names;
-use crate::storage::{Keyed, redact};
+use crate::storage::redact;
 
 pub(super) async fn run(shell: &Shell, paths: &[String]) -> Outcome {
     let (ctx, mut runs) = (shell.session.context(), Vec::new());
@@ -60,7 +60,7 @@ async fn open(ctx: &SessionContext, path: &str) -> Result<Arc<dyn TableProvider>
     }
     if looks_like_arrays(&format!("./{path}"))
         || looks_like_arrays(path)
-        || holds_arrays(&state, path).await
+        || holds_arrays(&storage(&state, None)?, path).await
     {
         return TableFormat::ZARR.open(&state, paths, Options::new("read_zarr")).await;
     }
@@ -79,16 +79,6 @@ async fn open(ctx: &SessionContext, path: &str) -> Result<Arc<dyn TableProvider>
     TableFormat::Correlator(kind.unwrap_or(Kind::Correlators))
         .open(&state, paths, Options::new(""))
         .await
-}
-
-/// Whether `path` names NetCDF or HDF5 files. The first file's content decides, since models give their
-/// output any name.
-async fn holds_arrays(state: &SessionState, path: &str) -> bool {
-    let Ok(storage) = storage(state, None) else { return false };
-    match storage.expand(&[path.to_owned()]).await.map(Keyed::into_items).as_deref() {
-        Ok([first, ..]) => starts_like_netcdf(first).await,
-        _ => false,
-    }
 }
 
 /// Opens a file in one of DataFusion's formats, if its extension names one.
@@ -130,7 +120,7 @@ async fn open_with_datafusion(
 /// Derives an unused table name that needs no quotes: `run/corr0RPpR.dat.2` gives `corr0rppr_2`.
 fn unused_table_name(path: &str, taken: &[String]) -> String {
     const ENDINGS: &str =
-        "dat zarr zip nc nc4 cdf h5 hdf5 gz txt parquet csv tsv json ndjson jsonl arrow";
+        "dat zarr icechunk zip nc nc4 cdf h5 hdf5 gz txt parquet csv tsv json ndjson jsonl arrow";
     let path = redact(path).to_lowercase();
     let file = path.trim_end_matches(['/', '*']).rsplit('/').next().unwrap_or_default();
     let words = file.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());

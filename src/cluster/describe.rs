@@ -140,7 +140,7 @@ pub(super) fn files_of(table: &dyn TableProvider) -> Result<Files> {
     } else if let Some(Origin::LaidOut(files)) = origin {
         (FileReader::Binary(files.options.clone()), files.identities())
     } else if let Some(Origin::Zarr(stores)) = origin {
-        (FileReader::Zarr(stores.options.clone()), stores.identities())
+        (FileReader::Zarr(stores.pinned_options()), stores.identities())
     } else {
         return exec_err!(
             "validation, analysis and exports reach a cluster only from a session of latticeql::cluster::connect, and not from within each other"

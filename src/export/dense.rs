@@ -142,7 +142,7 @@ impl DenseQuery {
 
     /// The dimension that a column labels.
     pub fn labelled_dimension(&self, column: usize) -> Option<usize> {
-        self.axes.iter().position(|axis| Some(*axis) == self.rows.labelled_axis(column))
+        self.dimension_along(self.rows.labelled_axis(column)?)
     }
 
     pub fn rows(&self) -> &GridRows {
@@ -152,6 +152,11 @@ impl DenseQuery {
     /// The grid's axis of a dimension.
     pub fn axis(&self, dimension: usize) -> usize {
         self.axes[dimension]
+    }
+
+    /// The dimension that a grid's axis is.
+    pub fn dimension_along(&self, axis: usize) -> Option<usize> {
+        self.axes.iter().position(|own| *own == axis)
     }
 
     /// The dimensions along which a column is not merely repeated.

@@ -1,6 +1,8 @@
 //! The files that a statement reads, which it must not write.
 
-use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::Schema;
 use datafusion::catalog::TableProvider;
 use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNodeRecursion;
@@ -9,6 +11,7 @@ use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::LogicalPlan;
 
 use crate::formats::Origin;
+use crate::grid::Grid;
 use crate::query::rules::reach::is_our_table;
 use crate::query::{ComputedTable, DerivedTable, GridTable, KeyedTable, RowTable, SpatialTable};
 use crate::storage::Location;
@@ -21,8 +24,7 @@ pub(super) struct StatementInputs {
     /// Whether any table is one of ours, also counting exports and copies in memory.
     pub reads_our_data: bool,
     places: Vec<Location>,
-    /// Each table, with the arrays and groups of its store that are not among its columns.
-    tables: Vec<(SchemaRef, Vec<String>)>,
+    tables: Vec<Arc<dyn TableProvider>>,
 }
 
 impl StatementInputs {
@@ -43,7 +45,7 @@ impl StatementInputs {
                 || table.is::<KeyedTable>()
                 || table.is::<ComputedTable>();
             self.reads_our_data |= is_our_table(table.as_ref());
-            self.tables.push((table.schema(), left_out(table.as_ref())));
+            self.tables.push(table.clone());
             if let Some(table) = table.downcast_ref::<GridTable>() {
                 self.places.extend(
                     Origin::of(&table.grid()).map(Origin::locations).unwrap_or_default().to_vec(),
@@ -70,20 +72,27 @@ impl StatementInputs {
         Ok(())
     }
 
-    /// The inputs' columns and arrays that a result lacks.
-    pub fn missing_from(&self, result: &Schema) -> Vec<String> {
-        let names = self.tables.iter().flat_map(|(schema, others)| {
-            schema.fields().iter().map(|field| field.name()).chain(others)
-        });
-        names.filter(|name| result.index_of(name).is_err()).cloned().collect()
+    /// The stored grids, as they were last seen.
+    pub fn grids(&self) -> Vec<Arc<Grid>> {
+        self.tables.iter().filter_map(|table| table.downcast_ref().map(GridTable::grid)).collect()
     }
 
-    /// Warns of a store's arrays that its table leaves out, if the result has all of that table's columns
-    /// and so is meant as a copy of the store.
-    pub fn warn_of_left_out(&self, result: &Schema, target: &Location) {
+    /// The inputs' columns and arrays that are not among those `written`.
+    pub fn missing_from(&self, written: &[&str]) -> Vec<String> {
+        let names = self.tables.iter().flat_map(|table| {
+            let columns = table.schema().fields().to_vec().into_iter();
+            columns.map(|field| field.name().clone()).chain(left_out(table.as_ref()))
+        });
+        names.filter(|name| !written.contains(&name.as_str())).collect()
+    }
+
+    /// Warns of a store's arrays that are not `written`, if the result has all of its table's columns and so is
+    /// meant as a copy of the store.
+    pub fn warn_of_left_out(&self, result: &Schema, written: &[&str], target: &Location) {
         let has = |name: &String| result.index_of(name).is_ok();
-        for (schema, others) in &self.tables {
-            let lost: Vec<_> = others.iter().filter(|name| !has(name)).cloned().collect();
+        for table in &self.tables {
+            let (schema, mut lost) = (table.schema(), left_out(table.as_ref()));
+            lost.retain(|name| !written.contains(&name.as_str()));
             if !lost.is_empty() && schema.fields().iter().all(|field| has(field.name())) {
                 warning!(
                     "{target} lacks {}, which the source has beside the table's columns. The options dims, variables and group read them",
@@ -108,6 +117,7 @@ impl StatementInputs {
     }
 }
 
+/// The arrays and groups of a table's store that are not among its columns.
 fn left_out(table: &dyn TableProvider) -> Vec<String> {
     let grid = table.downcast_ref::<GridTable>().map(GridTable::grid);
     match grid.as_deref().and_then(Origin::of) {

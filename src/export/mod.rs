@@ -1,8 +1,9 @@
-//! `COPY` to files and to Zarr, and `INSERT INTO` a Zarr table.
+//! `COPY` to files, to Zarr and to NetCDF, and `INSERT INTO` a Zarr table.
 //!
 //! A session has one Parquet format, and it is the host's. So an analyser rule takes over the
-//! statements that read our tables or write Zarr, and leaves all others to DataFusion.
+//! statements that read our tables or write arrays, and leaves all others to DataFusion.
 
+mod arrays;
 mod dense;
 mod dimensions;
 mod files;
@@ -12,7 +13,6 @@ pub(crate) mod labelled;
 mod output_file;
 mod parquet;
 mod staging;
-mod zarr;
 
 use std::any::Any;
 use std::collections::HashMap;
@@ -31,6 +31,7 @@ use datafusion::logical_expr::dml::{CopyTo, InsertOp};
 use datafusion::logical_expr::{DmlStatement, LogicalPlan, LogicalPlanBuilder, WriteOp};
 use datafusion::optimizer::AnalyzerRule;
 
+use self::arrays::ArrayFormat;
 use self::inputs::StatementInputs;
 use self::output_file::OutputFile;
 #[cfg(feature = "cluster")]
@@ -54,10 +55,18 @@ fn notice_if_on_cluster(state: &SessionState) {
 
 pub(crate) fn register(state: &mut SessionState, reach: Reach) -> Result<()> {
     state.add_analyzer_rule(Arc::new(ChooseSink(reach)));
-    match state.get_file_format_factory("zarr") {
-        Some(_) => Ok(()),
-        None => state.register_file_format(Arc::new(ZarrFormatFactory), true),
+    let endings = [
+        ("zarr", ArrayFormat::Zarr),
+        ("netcdf", ArrayFormat::Netcdf),
+        ("nc", ArrayFormat::Netcdf),
+        ("nc4", ArrayFormat::Netcdf),
+    ];
+    for (ending, format) in endings {
+        if state.get_file_format_factory(ending).is_none() {
+            state.register_file_format(Arc::new(ArrayFormatFactory { ending, format }), true)?;
+        }
     }
+    Ok(())
 }
 
 /// The total of the counts that a `COPY` or an `INSERT` returns.
@@ -109,13 +118,10 @@ fn our_sink(plan: &LogicalPlan, reach: Reach) -> Result<Option<LogicalPlan>> {
     let (name, table) = match plan {
         LogicalPlan::Copy(copy) => {
             let (inputs, format) = (StatementInputs::of(&copy.input)?, copy.file_type.get_ext());
-            let is_zarr = copy.file_type.as_any().downcast_ref::<DefaultFileType>().is_some_and(
-                |file_type| {
-                    (file_type.as_format_factory().as_ref() as &dyn Any).is::<ZarrFormatFactory>()
-                },
-            );
+            let array_format = ArrayFormatFactory::format_of(copy);
             let is_known = ["parquet", "csv", "json", "arrow"].contains(&format.as_str());
-            if !(is_zarr || (is_known && (inputs.reads_our_data || reach == Reach::Everything))) {
+            let is_ours = is_known && (inputs.reads_our_data || reach == Reach::Everything);
+            if array_format.is_none() && !is_ours {
                 Location::parse_local(&copy.output_url)
                     .iter()
                     .filter(|_| inputs.reads_our_table)
@@ -135,11 +141,12 @@ fn our_sink(plan: &LogicalPlan, reach: Reach) -> Result<Option<LogicalPlan>> {
                 let (copy, inputs, counted) = (copy.clone(), inputs.clone(), counted.clone());
                 async move {
                     let state = in_storage_order(state);
-                    counted(if is_zarr {
-                        notice_if_on_cluster(&state);
-                        zarr::copy(&state, &copy, &inputs).await?
-                    } else {
-                        files::copy(&state, &copy, &inputs).await?
+                    counted(match array_format {
+                        Some(format) => {
+                            notice_if_on_cluster(&state);
+                            arrays::copy(&state, &copy, &inputs, format).await?
+                        }
+                        None => files::copy(&state, &copy, &inputs).await?,
                     })
                 }
             };
@@ -167,7 +174,7 @@ fn our_sink(plan: &LogicalPlan, reach: Reach) -> Result<Option<LogicalPlan>> {
                 let (table, input, counted) = (table.clone(), input.clone(), counted.clone());
                 async move {
                     notice_if_on_cluster(&state);
-                    counted(zarr::append(&in_storage_order(state), table.as_ref(), &input).await?)
+                    counted(arrays::append(&in_storage_order(state), table.as_ref(), &input).await?)
                 }
             };
             (format!("append to {}", redact(table_name.table())), ComputedTable::new(schema, write))
@@ -188,23 +195,37 @@ fn in_storage_order(mut state: SessionState) -> SessionState {
     state
 }
 
-/// Lets the SQL planner accept `STORED AS ZARR` and `.zarr`. The rule above does the writing.
+/// Lets the SQL planner accept a format of arrays, after `STORED AS` or as an ending. The rule above does the writing.
 #[derive(Debug)]
-struct ZarrFormatFactory;
+struct ArrayFormatFactory {
+    ending: &'static str,
+    format: ArrayFormat,
+}
 
-impl GetExt for ZarrFormatFactory {
-    fn get_ext(&self) -> String {
-        "zarr".to_owned()
+impl ArrayFormatFactory {
+    fn format_of(copy: &CopyTo) -> Option<ArrayFormat> {
+        let factory =
+            copy.file_type.as_any().downcast_ref::<DefaultFileType>()?.as_format_factory();
+        (factory.as_ref() as &dyn Any).downcast_ref().map(|factory: &Self| factory.format)
     }
 }
 
-impl FileFormatFactory for ZarrFormatFactory {
+impl GetExt for ArrayFormatFactory {
+    fn get_ext(&self) -> String {
+        self.ending.to_owned()
+    }
+}
+
+impl FileFormatFactory for ArrayFormatFactory {
     fn create(
         &self,
         _: &dyn datafusion::catalog::Session,
         _: &HashMap<String, String>,
     ) -> Result<Arc<dyn FileFormat>> {
-        plan_err!("a Zarr store is no list of files; read it with read_zarr or STORED AS ZARR")
+        plan_err!(
+            "arrays are no list of files; read them with read_zarr or {}",
+            self.format.clause()
+        )
     }
 
     /// Must return some format, and DataFusion never asks for it.

@@ -21,6 +21,11 @@ impl OutputFile {
         Ok(Self { target: target.clone(), file, upload })
     }
 
+    /// Takes over a local file that has been written by other means.
+    pub fn of_staged(target: &Location, file: StagedFile) -> Self {
+        Self { target: target.clone(), file: Some(file), upload: None }
+    }
+
     /// Writes bytes, and returns their buffer, emptied, for the next ones: fresh memory is slow to touch.
     pub async fn write(&mut self, mut bytes: Vec<u8>) -> Result<Vec<u8>> {
         match &mut self.upload {

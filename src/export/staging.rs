@@ -80,6 +80,10 @@ impl StagedFile {
         Ok(Self { destination, file, written: 0 })
     }
 
+    pub fn path(&self) -> &Path {
+        self.file.path()
+    }
+
     pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         io::Write::write_all(self.file.as_file_mut(), bytes)?;
         // This starts the disk on them now, so that the last sync has little left to wait for.

@@ -99,6 +99,18 @@ pub(crate) fn float(value: &Value) -> Option<f64> {
     value.as_f64().or_else(|| string(value)?.parse().ok())
 }
 
+/// Whether a value is a number, or NaN or an infinity as a bare word.
+pub(crate) fn is_number(value: &Value) -> bool {
+    value.is_number() || string(value) != value.as_str()
+}
+
+/// Whether some numbers were floats of single precision. JSON has lost their type, which shows only in their digits.
+pub(crate) fn were_singles(numbers: &[f64]) -> bool {
+    let is_single = |number: &f64| f64::from(*number as f32) == *number;
+    let is_widened = |number: &f64| (*number as f32).to_string() != number.to_string();
+    numbers.iter().all(is_single) && numbers.iter().any(is_widened)
+}
+
 /// The inverse of [`float`].
 pub(crate) fn number(value: f64) -> Value {
     let word = || match value {

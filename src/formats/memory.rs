@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use async_trait::async_trait;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, StructArray};
@@ -12,7 +13,7 @@ use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
 
 use super::dataset::nan_positions;
-use super::side_arrays::StoredNumbers;
+use super::side_arrays::StoredSideArray;
 use crate::grid::{
     Assembler, Grid, Layout, Offsets, Placement, ReadRequest, Reader, Selection, Sharing, Source,
 };
@@ -50,7 +51,7 @@ pub(crate) struct MemoryArrays {
     /// The length of each axis of the grid.
     pub shape: Vec<usize>,
     pub variables: Vec<StridedArray>,
-    pub side_arrays: HashMap<String, StoredNumbers>,
+    pub side_arrays: HashMap<String, StoredSideArray>,
     pub files: Option<LoadedFiles>,
 }
 
@@ -136,7 +137,7 @@ impl Source for MemoryArrays {
         Layout::flat(self.shape.len(), bytes.sum())
     }
 
-    async fn refresh(&self) -> Result<Option<Grid>> {
+    async fn refresh(&self, _: Option<SystemTime>) -> Result<Option<Grid>> {
         let Some(files) = &self.files else { return Ok(None) };
         for (location, read) in files.locations.iter().zip(&files.versions) {
             if !location.version().await?.is_some_and(|now| now.same_but_for_attributes(read)) {

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use datafusion::common::Result;
 
-use super::signature::{Signature, unsupported_format};
+use super::signature::Signature;
 use crate::storage::{FileRange, Location, Version};
 
 /// So many bytes hold the header of a binary correlator file.
@@ -21,9 +21,7 @@ impl Probe {
     pub async fn new(place: Location) -> Result<Self> {
         let probe = Self::of_any_file(place).await?;
         match Signature::of(&probe.first_bytes) {
-            Some(Signature::Unsupported(name)) => {
-                Err(probe.place.problem(unsupported_format(name)))
-            }
+            Some(Signature::Unsupported(advice)) => Err(probe.place.problem(advice)),
             Some(Signature::Classic) => {
                 Err(probe.place.problem("is a NetCDF file. Read it with read_netcdf"))
             }

@@ -2,35 +2,60 @@
 
 use std::any::Any;
 
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, UInt64Array};
+use datafusion::arrow::compute::{cast, interleave, take};
+use datafusion::arrow::datatypes::{DataType, Float64Type};
 use datafusion::common::Result;
 
 use super::Origin;
-use super::dataset::Stores;
+use super::dataset::{StoredForm, Stores, common_type};
 use super::memory::MemoryArrays;
 use crate::grid::{Axis, Grid, Input, Metadata, Selection};
 
-/// The same count of numbers for each of some cells, in C order. A missing number is NaN.
+/// The same count of values for each of some cells, in C order.
+#[derive(Clone, Debug)]
 pub(crate) struct SideArray {
+    pub values: ArrayRef,
+    /// Its one dimension that the table lacks.
+    pub own_dim: Option<Axis>,
+    pub metadata: Metadata,
+    pub form: Option<StoredForm>,
+}
+
+/// The numbers of a [`SideArray`]. A missing one is NaN.
+pub(crate) struct SideNumbers {
     pub numbers: Vec<f64>,
     pub per_cell: usize,
     pub metadata: Metadata,
 }
 
-/// Such an array, as it is stored.
-#[derive(Debug)]
-pub(crate) struct StoredNumbers {
-    numbers: Vec<f64>,
-    /// The step from one position to the next along each axis of the table. It is 0 along those that it lacks.
-    strides: Vec<usize>,
-    /// The length and the step of its one dimension that the table lacks.
-    own: (usize, usize),
-    metadata: Metadata,
+impl SideArray {
+    pub fn per_cell(&self) -> usize {
+        self.own_dim.as_ref().map_or(1, |dim| dim.len)
+    }
+
+    pub fn numbers(&self) -> Result<SideNumbers> {
+        let doubles = cast(&self.values, &DataType::Float64)?;
+        let numbers = doubles.as_primitive::<Float64Type>().iter();
+        let numbers = numbers.map(|number| number.unwrap_or(f64::NAN)).collect();
+        Ok(SideNumbers { numbers, per_cell: self.per_cell(), metadata: self.metadata.clone() })
+    }
 }
 
-impl StoredNumbers {
-    /// Takes numbers in C order along `dims`, for a table with these axes.
+/// Such an array, in the order in which it is stored.
+#[derive(Debug)]
+pub(crate) struct StoredSideArray {
+    whole: SideArray,
+    /// The step from one position to the next along each axis of the table. It is 0 along those that it lacks.
+    strides: Vec<usize>,
+    /// The step along its own dimension.
+    own_stride: usize,
+}
+
+impl StoredSideArray {
+    /// Takes values in C order along `dims`, for a table with these axes.
     pub fn new(
-        numbers: Vec<f64>,
+        values: ArrayRef,
         dims: &[Axis],
         axes: &[Axis],
         metadata: Metadata,
@@ -39,30 +64,47 @@ impl StoredNumbers {
         for dim in dims.iter().rev() {
             match axes.iter().position(|axis| axis.name == dim.name) {
                 Some(axis) if axes[axis].len == dim.len => strides[axis] = step,
-                None if own.is_none() && dim.len > 0 => own = Some((dim.len, step)),
+                None if own.is_none() && dim.len > 0 => own = Some((dim.clone(), step)),
                 _ => return Err(format!("its dimension '{}' does not fit the table's", dim.name)),
             }
             step *= dim.len;
         }
-        match step == numbers.len() {
-            true => Ok(Self { numbers, strides, own: own.unwrap_or((1, 0)), metadata }),
-            false => Err(format!("has {} numbers, and its shape needs {step}", numbers.len())),
+        if step != values.len() {
+            return Err(format!("has {} numbers, and its shape needs {step}", values.len()));
         }
+        let (own_dim, own_stride) = own.unzip();
+        let whole = SideArray { values, own_dim, metadata, form: None };
+        Ok(Self { whole, strides, own_stride: own_stride.unwrap_or(0) })
     }
 
-    /// The numbers of the cell whose first lies at this offset.
-    fn of_cell(&self, offset: usize) -> impl Iterator<Item = f64> {
-        (0..self.own.0).map(move |at| self.numbers[offset + at * self.own.1])
+    pub fn with_form(mut self, form: Option<StoredForm>) -> Self {
+        self.whole.form = form;
+        self
     }
 
-    fn of_cells(&self, cells: &Selection) -> SideArray {
+    /// The places of the values of the cell whose first lies at this offset.
+    fn places(&self, offset: usize) -> impl Iterator<Item = usize> {
+        (0..self.whole.per_cell()).map(move |at| offset + at * self.own_stride)
+    }
+
+    fn of_cells(&self, cells: &Selection) -> Result<SideArray> {
         let offsets = cells.sum_over_axes(|axis, _, position| position * self.strides[axis]);
-        let numbers = offsets.into_iter().flat_map(|offset| self.of_cell(offset)).collect();
-        SideArray { numbers, per_cell: self.own.0, metadata: self.metadata.clone() }
+        let places = offsets.into_iter().flat_map(|offset| self.places(offset));
+        let places = UInt64Array::from_iter_values(places.map(|place| place as u64));
+        Ok(SideArray { values: take(&self.whole.values, &places, None)?, ..self.whole.clone() })
     }
 }
 
-/// An array's numbers for some cells of a stored grid. `None` if the grid's files lack the array.
+/// Like [`side_array`], for an array of numbers.
+pub(crate) async fn side_numbers(
+    grid: &Grid,
+    name: &str,
+    cells: &Selection,
+) -> Result<Option<SideNumbers>> {
+    side_array(grid, name, cells).await?.as_ref().map(SideArray::numbers).transpose()
+}
+
+/// An array's values for some cells of a stored grid. `None` if the grid's files lack the array.
 pub(crate) async fn side_array(
     grid: &Grid,
     name: &str,
@@ -71,7 +113,7 @@ pub(crate) async fn side_array(
     if let Some(MemoryArrays { side_arrays, .. }) =
         (grid.source().as_ref() as &dyn Any).downcast_ref()
     {
-        return Ok(side_arrays.get(name).map(|array| array.of_cells(cells)));
+        return side_arrays.get(name).map(|array| array.of_cells(cells)).transpose();
     }
     let stored = match Origin::of(grid) {
         Some(Origin::Combined(_)) => grid.source().inputs(),
@@ -101,33 +143,50 @@ async fn of_stores(
     axes: &[Axis],
     cells: &Selection,
 ) -> Result<Option<SideArray>> {
-    let (concat_axis, mut found) = (stores.concat_axis, None::<SideArray>);
+    let (concat_axis, mut parts) = (stores.concat_axis, Vec::<SideArray>::new());
     let stored = |axis, position| stores.stored_position(axis, position);
-    let places =
+    let positions =
         cells.sum_over_axes(|axis, _, at| if axis == concat_axis { stored(axis, at) } else { 0 });
+    // The part and the place of each value.
+    let mut sources = Vec::new();
     for store in
-        stores.stores.iter().filter(|store| places.iter().any(|at| store.span.contains(at)))
+        stores.stores.iter().filter(|store| positions.iter().any(|at| store.span.contains(at)))
     {
-        let Some(array) = stores.numbers(store, name, axes).await? else { return Ok(None) };
-        let (per_cell, metadata) = (array.own.0, array.metadata.clone());
-        let unknown =
-            || SideArray { numbers: vec![f64::NAN; places.len() * per_cell], per_cell, metadata };
-        let all = found.get_or_insert_with(unknown);
-        if all.per_cell != per_cell {
+        let Some(array) = stores.side_array(store, name, axes).await? else { return Ok(None) };
+        let per_cell = array.whole.per_cell();
+        if parts.first().is_some_and(|first| first.per_cell() != per_cell) {
             let cause = format!("'{name}' has another shape than in the other files");
             return Err(store.dataset.location.problem(cause));
         }
+        sources.resize(positions.len() * per_cell, (0, 0));
         let others = |axis, _, at| {
             if axis == concat_axis { 0 } else { stored(axis, at) * array.strides[axis] }
         };
-        let offsets = cells.sum_over_axes(others).into_iter().zip(&places);
-        for (cell, (offset, place)) in all.numbers.chunks_exact_mut(per_cell).zip(offsets) {
-            if store.span.contains(place) {
-                let numbers =
-                    array.of_cell(offset + (place - store.span.start) * array.strides[concat_axis]);
-                cell.iter_mut().zip(numbers).for_each(|(slot, number)| *slot = number);
+        let offsets = cells.sum_over_axes(others).into_iter().zip(&positions);
+        for (cell, (offset, position)) in sources.chunks_exact_mut(per_cell).zip(offsets) {
+            if store.span.contains(position) {
+                let first = offset + (position - store.span.start) * array.strides[concat_axis];
+                let places = cell.iter_mut().zip(array.places(first));
+                places.for_each(|(source, place)| *source = (parts.len(), place));
             }
         }
+        parts.push(array.whole);
     }
-    Ok(found)
+    SideArray::gathered(&parts, &sources)
+}
+
+impl SideArray {
+    /// Takes each value from a place in one of some parts. `None` if there is no part, or their types do not agree.
+    pub fn gathered(parts: &[Self], sources: &[(usize, usize)]) -> Result<Option<Self>> {
+        let Some(first) = parts.first() else { return Ok(None) };
+        let widened = |known: DataType, part: &Self| common_type(&known, part.values.data_type());
+        let Some(common) = parts.iter().try_fold(first.values.data_type().clone(), widened) else {
+            return Ok(None);
+        };
+        let arrays = parts.iter().map(|part| cast(&part.values, &common));
+        let arrays = arrays.collect::<Result<Vec<_>, _>>()?;
+        let values = interleave(&Vec::from_iter(arrays.iter().map(AsRef::as_ref)), sources)?;
+        let form = StoredForm::shared(parts.iter().map(|part| part.form.clone()));
+        Ok(Some(Self { values, form, ..first.clone() }))
+    }
 }

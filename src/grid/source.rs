@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::fmt::Debug;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use async_trait::async_trait;
 use datafusion::arrow::array::ArrayRef;
@@ -27,8 +28,8 @@ pub(crate) trait Source: Any + Debug + Send + Sync {
     fn layout(&self, variables: &[usize]) -> Layout;
 
     /// Looks at the storage again before a statement: `None` if the grid still describes it, a new
-    /// grid if the table follows the change, and an error if it cannot.
-    async fn refresh(&self) -> Result<Option<Grid>> {
+    /// grid if the table follows the change, and an error if it cannot. `start` is when the statement began.
+    async fn refresh(&self, _start: Option<SystemTime>) -> Result<Option<Grid>> {
         Ok(None)
     }
 

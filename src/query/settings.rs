@@ -15,7 +15,8 @@ use crate::errors::problem;
 use crate::formats::options::parse_bytes;
 use crate::grid::Budget;
 use crate::storage::{
-    BackgroundRuntime, DiskCache, MemoryCache, OpenedFiles, SessionCache, StatementCache, Storage,
+    BackgroundRuntime, DiskCache, MemoryCache, OpenedFiles, SessionCache, Sightings,
+    StatementCache, Storage,
 };
 
 /// The variables of `SET latticeql.<name> = ...`.
@@ -153,6 +154,7 @@ pub(crate) struct Resources {
     pub opened: Arc<OpenedFiles>,
     pub reach: Reach,
     disk: Arc<DiskCache>,
+    sightings: Arc<Sightings>,
 }
 
 impl Resources {
@@ -200,12 +202,14 @@ pub(crate) fn budget(session: &dyn Session) -> Budget {
 }
 
 pub(crate) fn storage(session: &dyn Session, anonymous: Option<bool>) -> Result<Storage> {
-    let Resources { background, disk, opened, .. } = &*Resources::configured(session)?;
+    let Resources { background, disk, opened, sightings, .. } = &*Resources::configured(session)?;
     Ok(Storage {
         runtime: session.runtime_env().clone(),
         background: background.clone(),
         disk_cache: disk.clone(),
         opened: opened.clone(),
+        sightings: sightings.clone(),
+        statement_start: session.execution_props().query_execution_start_time.map(Into::into),
         anonymous,
     })
 }

@@ -1,6 +1,7 @@
 //! Parses a statement, and tells from its syntax when to run it and which tables it names.
 
 use std::ops::ControlFlow;
+use std::path::Path;
 
 use datafusion::common::{Result, plan_err};
 use datafusion::execution::SessionState;
@@ -10,6 +11,8 @@ use datafusion::sql::sqlparser::ast::{
     VisitorMut,
 };
 
+use crate::errors::problem;
+use crate::formats::icechunk::{READ_ONLY, is_local_repository};
 use crate::query::rules::workarounds;
 use crate::query::rules::workarounds::visit;
 use crate::query::tables::by_url::folder_as_path;
@@ -19,10 +22,11 @@ pub(super) fn parse(state: &SessionState, sql: &str) -> Result<Statement> {
     let mut statement = workarounds::parse(state, sql)?;
     select_all_by_default(&mut statement);
     let _ = visit(&mut statement, &mut QuotedFolders(state));
-    if let Some(copy) = copy_in(&mut statement)
-        && copy.stored_as.is_none()
-    {
-        copy.stored_as = format_of(&copy.target)?;
+    if let Some(copy) = copy_in(&mut statement) {
+        refuse_icechunk(copy)?;
+        if copy.stored_as.is_none() {
+            copy.stored_as = format_of(&copy.target)?;
+        }
     }
     Ok(statement)
 }
@@ -33,6 +37,19 @@ fn copy_in(statement: &mut Statement) -> Option<&mut CopyToStatement> {
         Statement::Explain(explain) => copy_in(&mut explain.statement),
         _ => None,
     }
+}
+
+/// Refuses a `COPY` that asks for a repository, of which DataFusion would only say that it knows no such format.
+fn refuse_icechunk(copy: &CopyToStatement) -> Result<()> {
+    let target = redact(&copy.target);
+    let is_asked = match &copy.stored_as {
+        Some(format) => format.eq_ignore_ascii_case("icechunk"),
+        None => {
+            target.trim_end_matches('/').ends_with(".icechunk")
+                || is_local_repository(Path::new(&target))
+        }
+    };
+    if is_asked { Err(problem(target, READ_ONLY)) } else { Ok(()) }
 }
 
 /// Refuses a `COPY` in an unknown format to a URL with credentials, which DataFusion's error would show.

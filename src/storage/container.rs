@@ -1,5 +1,7 @@
-//! The trait for a file that stands for a folder: a zip archive, a NetCDF file or a list of references.
+//! The trait for a file that stands for a folder: a zip archive, a NetCDF file, a list of references or a
+//! snapshot of a repository.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 
@@ -13,7 +15,7 @@ use super::{FileRange, FolderEntry, Location, Version};
 ///
 /// The methods mirror those of [`Location`]. `location` is the item with that key, for errors.
 #[async_trait]
-pub(crate) trait Container: Debug + Send + Sync {
+pub(crate) trait Container: Any + Debug + Send + Sync {
     /// The container's file, with the version that it had when it was opened.
     fn file(&self) -> (&Location, &Version);
 

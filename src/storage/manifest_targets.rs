@@ -21,15 +21,26 @@ pub(crate) struct TargetResolver {
     allowed: Vec<String>,
     /// The connected stores, by their roots and queries, and whether they are trusted.
     stores: Mutex<HashMap<(String, bool), Arc<RemoteStore>>>,
+    located: Mutex<HashMap<String, Location>>,
 }
 
 impl TargetResolver {
     pub fn new(storage: &Storage, manifest: &Location, allowed: &[String]) -> Self {
         let (storage, manifest) = (storage.clone(), manifest.clone());
-        Self { storage, manifest, allowed: allowed.to_vec(), stores: Mutex::default() }
+        let (stores, located) = Default::default();
+        Self { storage, manifest, allowed: allowed.to_vec(), stores, located }
     }
 
     pub fn locate(&self, name: &str) -> Result<Location> {
+        if let Some(known) = self.located.lock().get(name) {
+            return Ok(known.clone());
+        }
+        let target = self.look_for(name)?;
+        self.located.lock().insert(name.to_owned(), target.clone());
+        Ok(target)
+    }
+
+    fn look_for(&self, name: &str) -> Result<Location> {
         let refusal = || {
             self.manifest.problem(format!(
                 "is remote, and names {} on this machine. If it may read there, say so with allow => ['prefix/']",

@@ -17,6 +17,7 @@ mod redact;
 mod remote;
 mod reused_buffer;
 mod scratch;
+mod sightings;
 mod template;
 mod transport;
 mod unranged;
@@ -26,6 +27,7 @@ mod write;
 mod zip_container;
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 pub(crate) use address::Address;
 #[cfg(any(feature = "cli", feature = "cluster"))]
@@ -37,7 +39,7 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 pub(crate) use local::{host_name, read_exact_at};
 pub(crate) use paths::{Keyed, natural_order};
 pub(crate) use redact::redact;
-pub(crate) use scratch::{ScratchFile, ScratchFileFactory};
+pub(crate) use scratch::{ScratchFile, ScratchFileFactory, explain_scratch_error};
 pub(crate) use template::{Template, in_two_ways, leading_key};
 pub(crate) use upload::Upload;
 pub(crate) use version::{FolderId, Version};
@@ -57,6 +59,7 @@ pub(crate) use self::memory_map::{Access, has_many_maps, map, survive_truncation
 pub(crate) use self::opened_files::{KeepsMaps, OpenedFiles};
 pub(crate) use self::paged_file::PagedFile;
 pub(crate) use self::reused_buffer::ReusedBuffer;
+pub(crate) use self::sightings::Sightings;
 pub(crate) use self::zip_container::ZipContainer;
 
 /// A session's access to local files and object stores.
@@ -66,6 +69,9 @@ pub(crate) struct Storage {
     pub background: Arc<BackgroundRuntime>,
     pub opened: Arc<OpenedFiles>,
     pub disk_cache: Arc<DiskCache>,
+    pub sightings: Arc<Sightings>,
+    /// When the statement began that this access serves.
+    pub statement_start: Option<SystemTime>,
     /// Whether to send unsigned requests; by default, when the environment holds no credentials.
     pub anonymous: Option<bool>,
 }

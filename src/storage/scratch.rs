@@ -20,7 +20,7 @@ const READ_BYTES: u64 = 128 << 10;
 #[derive(Clone, Debug)]
 pub(crate) struct ScratchFile(Arc<(File, AtomicU64)>);
 
-fn explain(error: io::Error) -> io::Error {
+pub(crate) fn explain_scratch_error(error: io::Error) -> io::Error {
     let folder = std::env::temp_dir();
     let cause = format!("cannot keep rows in {}: {error}", folder.display());
     io::Error::new(error.kind(), format!("{cause}. TMPDIR names another folder"))
@@ -28,7 +28,10 @@ fn explain(error: io::Error) -> io::Error {
 
 impl ScratchFile {
     pub fn new() -> io::Result<Self> {
-        Ok(Self(Arc::new((tempfile::tempfile().map_err(explain)?, AtomicU64::new(0)))))
+        Ok(Self(Arc::new((
+            tempfile::tempfile().map_err(explain_scratch_error)?,
+            AtomicU64::new(0),
+        ))))
     }
 
     pub fn len(&self) -> u64 {
@@ -47,7 +50,7 @@ impl ScratchFile {
 
 impl Write for ScratchFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let written = (&self.0.0).write(bytes).map_err(explain)?;
+        let written = (&self.0.0).write(bytes).map_err(explain_scratch_error)?;
         self.0.1.fetch_add(written as u64, Ordering::Release);
         Ok(written)
     }

@@ -69,6 +69,17 @@ impl Version {
         self.tag.as_ref()
     }
 
+    /// The ETag. A local file has the one that `object_store` makes up for it.
+    pub fn etag(&self) -> String {
+        let micros = self.modified.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
+        self.tag.clone().unwrap_or_else(|| format!("{:x}-{micros:x}-{:x}", self.inode.0, self.size))
+    }
+
+    /// The time of the last change, as the file system or the server states it.
+    pub fn last_modified(&self) -> SystemTime {
+        if self.tag.is_some() { self.written } else { self.modified }
+    }
+
     pub fn written(&self) -> SystemTime {
         self.written
     }

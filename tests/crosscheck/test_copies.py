@@ -52,10 +52,7 @@ def test_a_copy_opens_as_its_source(lql, seed):
     ran = lql.run("-c", sql)
     assert ran.returncode == 0, ran.stderr
     expected = reopened(lql.folder / "s.zarr")
-    assert (b"lacks edges" in ran.stderr) == ("edges" in expected)
-    if "edges" in expected:
-        expected = expected.drop_vars("edges")
-        del expected["t"].attrs["bounds"]
+    assert b"lacks" not in ran.stderr
     xr.testing.assert_identical(reopened(lql.folder / "o.zarr"), expected)
 
 
@@ -71,7 +68,7 @@ def test_attributes_follow_the_query(lql):
     mapped = {"units": "mm", "grid_mapping": "crs"}
     xr.Dataset({"a": ("x", [1.0], mapped), "crs": 0}).to_zarr(lql.folder / "s.zarr")
     lql.results("COPY (SELECT x, with_metadata(a, 'units', 'm') AS a FROM 's.zarr') TO 'o.zarr'")
-    assert reopened(lql.folder / "o.zarr")["a"].attrs == {"units": "m"}
+    assert reopened(lql.folder / "o.zarr")["a"].attrs == {**mapped, "units": "m"}
 
 
 def test_a_parquet_folder_hides_no_nan_and_keeps_its_times(lql):

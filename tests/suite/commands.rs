@@ -86,6 +86,7 @@ async fn each_function_has_help_with_its_true_options_and_a_working_example() {
         .aggregate_functions()
         .keys()
         .filter(|name| !plain.aggregate_functions().contains_key(*name));
+    let sample_repository = crate::support::repository("tests/fixtures/icechunk/format-2");
     let listed = lab.run(&["-c", "\\h"]).out;
     let scalars =
         ours.scalar_functions().keys().filter(|name| !plain.scalar_functions().contains_key(*name));
@@ -97,7 +98,8 @@ async fn each_function_has_help_with_its_true_options_and_a_working_example() {
             .nth(1)
             .expect(name)
             .replace("'run/", "'$DIR/run/")
-            .replace("'PL0", "'$DIR/PL0");
+            .replace("'PL0", "'$DIR/PL0")
+            .replace("forecasts.icechunk", sample_repository.to_str().unwrap());
         lab.rows(&example).await;
         let Some(options) = page.split("Named arguments:\n").nth(1) else { continue };
         let options = options.lines().take_while(|line| !line.is_empty()).flat_map(|line| {

@@ -161,13 +161,15 @@ async fn parquet_has_whole_bins_unless_an_option_says_otherwise() {
     );
 }
 
-/// `tests/fixtures/export-1` holds `COPY`s of this ensemble in format version 1.
+/// `export-1` and `export-1.nc` in `tests/fixtures` hold `COPY`s of this ensemble in format version 1.
 #[tokio::test]
 async fn every_format_version_still_opens() {
     let lab = Lab::new();
     lab.write("corr.dat", SMALL.correlators(1..3, with_nan));
-    for name in ["corr.parquet", "corr.zarr", "corr-v2.zarr"] {
-        let path = repository("tests/fixtures/export-1").join(name);
+    for name in
+        ["export-1/corr.parquet", "export-1/corr.zarr", "export-1/corr-v2.zarr", "export-1.nc"]
+    {
+        let path = repository("tests/fixtures").join(name);
         let sql = format!("SELECT * FROM read_correlators('{}') {ORDER}", path.display());
         assert_same_table(
             &lab,
@@ -195,13 +197,14 @@ fn job_lab() -> Lab {
 fn reset(lab: &Lab) {
     let old = "COPY (SELECT * FROM corr WHERE mc_time <= 3) TO";
     let sql = format!(
-        "{JOB_TABLE}; {old} 'out/c.parquet'; {old} 'out/c.zarr' OPTIONS (overwrite true, chunks '2,10,20,5')"
+        "{JOB_TABLE}; {old} 'out/c.parquet'; {old} 'out/c.zarr' OPTIONS (overwrite true, chunks '2,10,20,5'); \
+         {old} 'out/c.nc' OPTIONS (overwrite true)"
     );
     assert_eq!(lab.run(&["-c", &sql]).status, Some(0));
 }
 
 /// Each job with its destination. `VALUE` is what it writes.
-const JOBS: [(&str, &str); 3] = [
+const JOBS: [(&str, &str); 4] = [
     (
         "COPY (SELECT * REPLACE (VALUE AS correlation) FROM corr) TO 'out/c.parquet' OPTIONS (max_row_group_size 2000)",
         "c.parquet",
@@ -215,6 +218,10 @@ const JOBS: [(&str, &str); 3] = [
          INSERT INTO z SELECT * REPLACE (VALUE AS correlation) FROM corr WHERE mc_time > 3",
         "c.zarr",
     ),
+    (
+        "COPY (SELECT * REPLACE (VALUE AS correlation) FROM corr) TO 'out/c.nc' OPTIONS (overwrite true, chunks '2,10,20,5', compression none)",
+        "c.nc",
+    ),
 ];
 
 fn content(lab: &Lab, name: &str) -> String {
@@ -223,7 +230,7 @@ fn content(lab: &Lab, name: &str) -> String {
         .read_dir()
         .unwrap()
         .map(|entry| entry.unwrap().file_name().into_string().unwrap());
-    assert_eq!(visible.filter(|name| !name.ends_with(".partial")).count(), 2);
+    assert_eq!(visible.filter(|name| !name.ends_with(".partial")).count(), 3);
     block_on(lab.text(&format!(
         "SELECT count(*), sum(correlation) FROM read_correlators('$DIR/out/{name}')"
     )))
@@ -235,7 +242,7 @@ const NEW: &str = "24000 24000.0";
 #[test]
 fn a_hundred_kills_lose_nothing() {
     let (lab, mut rng, mut interrupted) = (job_lab(), StdRng::seed_from_u64(1), 0);
-    for ((job, name), kills) in JOBS.into_iter().zip([33, 33, 34]) {
+    for ((job, name), kills) in JOBS.into_iter().zip([25; 4]) {
         let start = || {
             lab.command(&["-c", JOB_TABLE, "-c", &job.replace("VALUE", "correlation")])
                 .stderr(Stdio::null())
@@ -268,7 +275,7 @@ fn a_hundred_kills_lose_nothing() {
     assert!(interrupted > 0);
     assert_eq!(
         lab.path("out").read_dir().unwrap().count(),
-        2,
+        3,
         "a later export removes what killed ones left"
     );
 }
@@ -299,7 +306,7 @@ fn a_failing_query_or_a_full_disk_loses_nothing() {
             (failing.status, full.status, content(&lab, name)),
             (Some(1), Some(1), OLD.to_owned())
         );
-        assert_eq!(lab.path("out").read_dir().unwrap().count(), 2);
+        assert_eq!(lab.path("out").read_dir().unwrap().count(), 3);
     }
 }
 

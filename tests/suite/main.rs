@@ -31,6 +31,7 @@ mod proof_properties;
 mod proofs;
 mod rechunking;
 mod regions;
+mod repositories;
 mod scan;
 mod scan_properties;
 mod secrets;

@@ -21,6 +21,8 @@ fn every_sql_example_runs() {
         crate::stores::write_weather(&lab);
         crate::stores::write_series(&lab);
         crate::stores::write_netcdf(&lab);
+        crate::repositories::with_sample(&lab, "format-2");
+        std::fs::rename(lab.path("repo"), lab.path("forecasts.icechunk")).unwrap();
         lab.write(
             "out_corr",
             "Bin_index Time Op1_index Op2_index Correlation\n1 1 1 1 0.5\n2 1 1 1 0.25\n",

@@ -28,10 +28,14 @@ const GROUP: Options = &[
     ("consolidated", "false ignores consolidated metadata"),
     (
         "allow",
-        "prefixes of local files or of our credentials' stores that remote references may name",
+        "prefixes of local files or of our credentials' stores that a remote repository or references may name",
     ),
     ("absent_status", "403 for a server that forbids the chunks that it does not have"),
 ];
+const REVISION: Options = &[(
+    "branch tag snapshot",
+    "the version of an Icechunk repository; the branch 'main' by default",
+)];
 const ZARR: Options = &[
     ("variables", "a list of the arrays to read"),
     ("dims", "a list of dimensions: the table of the arrays that have them"),
@@ -98,8 +102,8 @@ const GEVP: Options = &[
 const READ_ZARR: FunctionHelp = FunctionHelp {
     name: "read_zarr",
     positional: "PATHS",
-    summary: "Zarr stores or kerchunk references as one table, with a column for each dimension and each variable.",
-    options: &[ZARR, GROUP, STORAGE],
+    summary: "Zarr stores, Icechunk repositories or kerchunk references as one table of dimensions and variables.",
+    options: &[ZARR, GROUP, REVISION, STORAGE],
     columns: "",
     example: "SELECT * FROM read_zarr('run/vev.zarr', indices => true) WHERE mc_time_index = 0;",
 };
@@ -107,7 +111,7 @@ const LIST_ARRAYS: FunctionHelp = FunctionHelp {
     name: "list_arrays",
     positional: "PATHS",
     summary: "One row for each array of a Zarr store, or of a NetCDF or HDF5 file.",
-    options: &[GROUP, STORAGE],
+    options: &[GROUP, REVISION, STORAGE],
     columns: "path, dims, shape, chunks, dtype, codecs, attributes, problem",
     example: "SELECT path, shape, chunks FROM list_arrays('run/vev.zarr');",
 };
@@ -211,6 +215,14 @@ pub(super) const ENTRIES: &[FunctionHelp] = &[
         summary: "Another name of list_arrays.",
         example: "SELECT path, dims FROM zarr_arrays('run/vev.zarr');",
         ..LIST_ARRAYS
+    },
+    FunctionHelp {
+        name: "list_snapshots",
+        positional: "PATH",
+        summary: "The history of an Icechunk repository: one row for each snapshot, the latest first.",
+        options: &[REVISION, STORAGE],
+        columns: "snapshot, parent, written_at, message, branches, tags, metadata",
+        example: "SELECT snapshot, written_at, message FROM list_snapshots('forecasts.icechunk');",
     },
     FunctionHelp {
         name: "in_regions",

@@ -19,6 +19,7 @@ use self::folder::{IfFilled, OutputFolder};
 use self::key_groups::{KeyGroup, key_groups};
 use super::inputs::StatementInputs;
 use super::parquet::{self, ParquetExport};
+use crate::formats::icechunk;
 use crate::grid::run_and_drain;
 use crate::query::settings::storage;
 use crate::query::{Batches, execute_in_order, plan_of_stream};
@@ -92,7 +93,10 @@ pub(super) async fn copy(
     inputs: &StatementInputs,
 ) -> Result<usize> {
     let (target, mut copy) = (storage(state, None)?.locate(&copy.output_url)?, copy.clone());
-    inputs.warn_of_left_out(copy.input.schema().as_arrow(), &target);
+    let columns = copy.input.schema().as_arrow();
+    let names = Vec::from_iter(columns.fields().iter().map(|field| field.name().as_str()));
+    inputs.warn_of_left_out(columns, &names, &target);
+    icechunk::refuse_writing_within(&target)?;
     let layout = OutputLayout::take_from(state, &mut copy, &target)?;
     if inputs.reads_our_table || layout.if_filled == IfFilled::Overwrite {
         inputs.check_no_overlap(&target, layout.if_filled == IfFilled::Overwrite)?;

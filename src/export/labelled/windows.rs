@@ -91,7 +91,7 @@ impl Windows {
     /// If a table can no longer be opened.
     pub async fn is_current(&self) -> Result<bool> {
         for grid in &self.sources {
-            if grid.source().refresh().await?.is_some() {
+            if grid.source().refresh(None).await?.is_some() {
                 return Ok(false);
             }
         }

@@ -1,6 +1,7 @@
 //! The values of files of one layout: those of the records, and those that a header gives to all its records.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use async_trait::async_trait;
 use datafusion::arrow::array::{ArrayRef, AsArray};
@@ -76,7 +77,7 @@ impl Source for LaidOutFiles {
         self.records.layout(self.rank, bytes.sum())
     }
 
-    async fn refresh(&self) -> Result<Option<Grid>> {
+    async fn refresh(&self, _: Option<SystemTime>) -> Result<Option<Grid>> {
         self.records.verify_all().await?;
         if !self.options.partial {
             return Ok(None);

@@ -1,6 +1,7 @@
 //! The binary files of a correlator table, as the source of its grid.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use async_trait::async_trait;
 use datafusion::arrow::array::AsArray;
@@ -79,7 +80,7 @@ impl Source for BinaryFiles {
         self.bins.layout(self.kind.rank(), size_of::<f64>())
     }
 
-    async fn refresh(&self) -> Result<Option<Grid>> {
+    async fn refresh(&self, _: Option<SystemTime>) -> Result<Option<Grid>> {
         self.bins.verify_all().await?;
         let is_whole = self.files().all(|(file, header)| file.records.len() == header.bins());
         if self.headers.len() == self.locations.len() && is_whole {

@@ -65,14 +65,9 @@ pub(crate) async fn open(
     storage: &crate::storage::Storage,
     keeper: Option<&StatementCache>,
 ) -> Result<OpenedTable> {
-    if let Some(first) = places.first().filter(|first| {
-        first
-            .local_path()
-            .map_or_else(|| dataset::looks_like_store(&first.to_string()), |path| path.is_dir())
-    }) {
-        if !zarr::write::is_store(first).await? {
-            return Err(first.problem("is a folder. Name its files, as in 'folder/*'"));
-        }
+    if let Some(first) = places.first()
+        && holds_exported_arrays(first, storage).await?
+    {
         options.foreign.refuse_all(first)?;
         if options.mc_times_of_files.is_some() {
             return Err(first.problem(NUMBERS_ITSELF));
@@ -102,6 +97,19 @@ pub(crate) async fn open(
         Encoding::Text => OpenedTable::Text(TextFiles::open(kind, probes, options, keeper).await?),
         Encoding::Parquet => OpenedTable::Parquet(ParquetFiles::open(kind, probes, options).await?),
     })
+}
+
+/// Whether a place is a Zarr store or an export to NetCDF. Any other folder is an error.
+async fn holds_exported_arrays(
+    place: &Location,
+    storage: &crate::storage::Storage,
+) -> Result<bool> {
+    let is_named_so = || dataset::looks_like_store(&place.to_string());
+    match place.local_path().map_or_else(is_named_so, |path| path.is_dir()) {
+        false => Ok(dataset::is_exported_file(place, storage).await),
+        true if zarr::write::is_store(place).await? => Ok(true),
+        true => Err(place.problem("is a folder. Name its files, as in 'folder/*'")),
+    }
 }
 
 /// The encoding that all files share. An empty file has none, and is left for the reader of the others to

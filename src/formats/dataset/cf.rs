@@ -85,7 +85,9 @@ impl Decoding {
             _ => stored,
         };
         let mut decoding = Self::none(element);
-        decoding.nan_is_missing = attributes.shift_remove(NAN_IS_VALUE) != Some(Value::Bool(true));
+        // NetCDF has no booleans.
+        let is_true = |flag: Value| flag == true || flag == 1;
+        decoding.nan_is_missing = !attributes.shift_remove(NAN_IS_VALUE).is_some_and(is_true);
 
         if !decoding.nan_is_missing && element == Element::Float(8) {
             decoding.missing.extend(element.scalar(&MISSING_NAN.into()));
@@ -148,16 +150,13 @@ impl Decoding {
     }
 
     /// Unpacks a coordinate as CF and xarray do if its factors are floats of single precision, so that a label
-    /// such as 10.1 is found. JSON has lost their type, which shows only in their digits.
+    /// such as 10.1 is found.
     pub(super) fn unpack_as_labels(&mut self) {
         let Some((scale, offset)) = self.packing else { return };
-        let is_single = |factor: &f64| f64::from(*factor as f32) == *factor;
-        let is_widened = |factor: &f64| (*factor as f32).to_string() != factor.to_string();
         self.is_single =
             matches!(self.element, Element::Int(1 | 2) | Element::UInt(1 | 2) | Element::Float(4))
                 && self.time.is_none()
-                && [scale, offset].iter().all(is_single)
-                && [scale, offset].iter().any(is_widened);
+                && json::were_singles(&[scale, offset]);
     }
 
     /// Warns of decoded values outside a valid range that the user has not explained.
@@ -276,7 +275,7 @@ pub(crate) fn with_other_signedness(value: &Value, stored: Element) -> Option<Va
         .map(Value::Number)
 }
 
-pub(super) fn first_float(array: &ArrayRef) -> Option<f64> {
+pub(crate) fn first_float(array: &ArrayRef) -> Option<f64> {
     cast(array, &DataType::Float64).ok()?.as_primitive::<Float64Type>().iter().next()?
 }
 

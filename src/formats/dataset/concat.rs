@@ -357,7 +357,7 @@ fn agree_on_type(datasets: &mut [Dataset], name: &str, stored: &[ArrayRef]) -> R
 }
 
 /// A type that holds the values of both.
-pub(super) fn common_type(a: &DataType, b: &DataType) -> Option<DataType> {
+pub(crate) fn common_type(a: &DataType, b: &DataType) -> Option<DataType> {
     match (a, b) {
         _ if a == b || b.is_null() => Some(a.clone()),
         (DataType::Null, _) => Some(DataType::Null),

@@ -97,11 +97,10 @@ pub(super) fn roll(
     axes: &[Axis],
     labels: &mut HashMap<String, (usize, ArrayRef)>,
 ) -> Result<Option<Roll>> {
-    let is_wrapped = |member: &Member| {
-        member.access.as_ref().is_ok_and(|access| access.1.least_longitude.is_some())
-    };
     let of_axis = |axis: &Axis| {
-        labels.get(&axis.name).filter(|_| dataset.member(&axis.name).is_some_and(is_wrapped))
+        labels
+            .get(&axis.name)
+            .filter(|_| dataset.member(&axis.name).is_some_and(Member::is_wrapped))
     };
     let Some((axis, degrees)) = axes.iter().find_map(of_axis).cloned() else { return Ok(None) };
     let degrees = cast(&degrees, &DataType::Float64)?;

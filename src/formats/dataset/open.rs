@@ -47,9 +47,16 @@ pub(crate) const FILL_KEY: &str = "latticeql.fill_value";
 /// An attribute of our exports: the order of their columns, on which a later `INSERT` relies.
 pub(crate) const COLUMNS_KEY: &str = "latticeql.columns";
 
+/// The names that [`COLUMNS_KEY`] lists. A NetCDF file has the list as text.
+pub(super) fn exported_columns(group: &Object) -> Option<Vec<Value>> {
+    serde_json::from_str(&json::text(group.get(COLUMNS_KEY)?)).ok()
+}
+
 #[derive(Debug)]
 pub(crate) struct Dataset {
     pub location: Location,
+    /// The top folder of the store, which may be in a container.
+    pub top: Location,
     pub dims: Vec<Axis>,
     pub members: Vec<Member>,
     pub attributes: Object,
@@ -156,13 +163,14 @@ impl Dataset {
             )
             .await?;
         }
-        if let Some(order) = attributes.get(COLUMNS_KEY).and_then(Value::as_array) {
+        if let Some(order) = exported_columns(&attributes) {
             members.sort_by_key(|member| {
                 order.iter().position(|name| *name == member.name).unwrap_or(usize::MAX)
             });
         }
         Ok(Self {
             location,
+            top: store.root,
             dims,
             members,
             attributes,
@@ -255,6 +263,11 @@ impl Member {
         self.is_coordinate = true;
         self.access.iter_mut().for_each(|(_, decoding)| decoding.unpack_as_labels());
         self.is_index = self.label_bytes().is_some_and(|bytes| bytes <= MAX_COORDINATE_BYTES);
+    }
+
+    /// Whether it holds longitudes that an option wraps.
+    pub fn is_wrapped(&self) -> bool {
+        self.access.as_ref().is_ok_and(|(_, decoding)| decoding.least_longitude.is_some())
     }
 
     /// About how much memory a readable array of one dimension takes.

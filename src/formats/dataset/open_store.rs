@@ -1,14 +1,16 @@
-//! Opens the store at a location: a folder, or a file that stands for one.
+//! Opens the store at a location: a folder, a file that stands for one, or a snapshot of a repository.
 
 use std::sync::Arc;
 
 use datafusion::common::Result;
 
 use super::options::ZarrOptions;
+use crate::formats::EXPORT_VERSION_KEY;
+use crate::formats::icechunk::{self, Checkout, Revision};
 use crate::formats::netcdf::{self, NetcdfFile};
 use crate::formats::references::Manifest;
-use crate::formats::signature::{Signature, unsupported_format};
-use crate::formats::zarr::hierarchy::Hierarchy;
+use crate::formats::signature::Signature;
+use crate::formats::zarr::hierarchy::{Hierarchy, Node};
 use crate::storage::{Container, Location, Storage, TargetResolver, Version, ZipContainer};
 
 pub(super) async fn open(
@@ -17,13 +19,23 @@ pub(super) async fn open(
     storage: &Storage,
 ) -> Result<Hierarchy> {
     let opener = Opener { location, options, storage };
+    if options.revision.is_some() {
+        icechunk::expect_repository(location).await?;
+        return opener.repository().await;
+    }
+    if location.local_path().is_some_and(icechunk::is_local_repository) {
+        return opener.repository().await;
+    }
     let is_file =
         location.local_path().map_or_else(|| is_named_as_file(location), |path| path.is_file());
     if is_file && let Some(version) = location.version().await? {
         return opener.file(Signature::of_file(location, &version).await?, version).await;
     }
     match opener.folder().await {
-        // A remote file need not show by its name that it is one.
+        // A remote file or repository need not show by its name that it is one.
+        Err(_) if location.is_remote() && icechunk::is_repository(location).await => {
+            opener.repository().await
+        }
         Err(error) if location.is_remote() && !is_file => match recognised(location).await {
             Some((signature, version)) => opener.file(Some(signature), version).await,
             None => Err(error),
@@ -40,9 +52,20 @@ fn is_named_as_file(location: &Location) -> bool {
     netcdf::has_netcdf_extension(&name) || name.ends_with(".zip") || name.ends_with(".json")
 }
 
-#[cfg_attr(not(feature = "cli"), expect(dead_code))]
-pub(crate) async fn starts_like_netcdf(file: &Location) -> bool {
-    matches!(recognised(file).await, Some((Signature::Classic | Signature::Hdf5, _)))
+/// Opens the store whose top folder has been found.
+pub(super) async fn hierarchy_at(top: Location, options: &ZarrOptions) -> Result<Hierarchy> {
+    // Icechunk does not keep consolidated metadata up to date, and needs none.
+    let is_consolidated = options.consolidated && Checkout::of(&top).is_none();
+    Hierarchy::open(top, is_consolidated).await
+}
+
+/// Whether a file is an export to NetCDF.
+pub(crate) async fn is_exported_file(file: &Location, storage: &Storage) -> bool {
+    if !netcdf::has_netcdf_extension(&file.to_string()) {
+        return false;
+    }
+    let Ok(store) = open(file, &ZarrOptions::default(), storage).await else { return false };
+    matches!(store.node("").await, Ok(Some(Node::Group(attributes))) if attributes.contains_key(EXPORT_VERSION_KEY))
 }
 
 async fn recognised(file: &Location) -> Option<(Signature, Version)> {
@@ -62,15 +85,13 @@ impl Opener<'_> {
         let Some((document, file)) = store.list_of_references() else { return Ok(store) };
         let manifest =
             Manifest::from_parquet(self.location.clone(), document, file, self.targets());
-        self.hierarchy_at(self.container_root(manifest.await?)).await
+        hierarchy_at(self.container_root(manifest.await?), self.options).await
     }
 
     async fn file(&self, signature: Option<Signature>, version: Version) -> Result<Hierarchy> {
         let file = self.location.clone();
         let top = match signature {
-            Some(Signature::Unsupported(name)) => {
-                return Err(file.problem(unsupported_format(name)));
-            }
+            Some(Signature::Unsupported(advice)) => return Err(file.problem(advice)),
             Some(Signature::Gzip) => {
                 return Err(file.problem("is compressed with gzip. Unpack it first, with gunzip"));
             }
@@ -91,7 +112,16 @@ impl Opener<'_> {
                 only_folder(self.container_root(ZipContainer::open(file, version).await?)).await?
             }
         };
-        self.hierarchy_at(top).await
+        hierarchy_at(top, self.options).await
+    }
+
+    async fn repository(&self) -> Result<Hierarchy> {
+        let Self { location, options, storage } = self;
+        let pinned =
+            options.pinned_snapshots.get(&location.full_path()).cloned().map(Revision::Snapshot);
+        let revision = pinned.or_else(|| options.revision.clone()).unwrap_or_default();
+        let checkout = Checkout::open(location, revision, self.targets(), storage).await?;
+        hierarchy_at(self.container_root(checkout), options).await
     }
 
     fn targets(&self) -> TargetResolver {
@@ -100,10 +130,6 @@ impl Opener<'_> {
 
     fn container_root(&self, container: impl Container + 'static) -> Location {
         self.location.opened_as(Arc::new(container))
-    }
-
-    async fn hierarchy_at(&self, top: Location) -> Result<Hierarchy> {
-        Hierarchy::open(top, self.options.consolidated).await
     }
 }
 

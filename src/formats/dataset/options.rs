@@ -1,8 +1,11 @@
 //! The options of `read_zarr` and `read_netcdf`.
 
+use std::collections::BTreeMap;
+
 use datafusion::common::{Result, plan_err};
 use serde::{Deserialize, Serialize};
 
+use crate::formats::icechunk::Revision;
 use crate::formats::options::{FromValue, Options, Value};
 use crate::storage::Location;
 
@@ -52,8 +55,12 @@ pub(crate) struct ZarrOptions {
     pub consolidated: bool,
     /// The HTTP status, beside 404, with which the server answers for a file that it does not have.
     pub absent_status: Option<u32>,
-    /// Prefixes of what a remote list of references may name.
+    /// Prefixes of what a remote list of references or repository may name.
     pub allow: Vec<String>,
+    /// The version of an Icechunk repository, if it is not the branch `main`.
+    pub revision: Option<Revision>,
+    /// For a cluster's executors, the snapshot of each repository that the client has planned on, by its full path.
+    pub pinned_snapshots: BTreeMap<String, String>,
 }
 
 impl Default for ZarrOptions {
@@ -75,6 +82,8 @@ impl Default for ZarrOptions {
             consolidated: true,
             absent_status: None,
             allow: Vec::new(),
+            revision: None,
+            pinned_snapshots: BTreeMap::new(),
         }
     }
 }
@@ -103,6 +112,7 @@ impl ZarrOptions {
             consolidated: options.take("consolidated")?.unwrap_or(true),
             absent_status: options.take("absent_status")?,
             allow: options.take("allow")?.unwrap_or_default(),
+            revision: Revision::take_from(options)?,
             ..Self::default()
         })
     }

@@ -16,6 +16,7 @@ use super::dimension_sets::DimensionSet;
 use super::open::Dataset;
 use super::options::ZarrOptions;
 use super::{table, tile_reader};
+use crate::formats::icechunk::Checkout;
 use crate::formats::netcdf;
 use crate::formats::zarr::chunks::StoredArray;
 use crate::formats::zarr::hierarchy::FileVersion;
@@ -111,12 +112,11 @@ impl Stores {
     /// The name of the stores' format, in one word.
     #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub fn format(&self) -> &'static str {
-        let container =
-            self.stores[0].dataset.members.first().and_then(|member| member.location.container());
-        if container.is_some_and(|container| container.kind() == netcdf::KIND) {
-            "netcdf"
-        } else {
-            "zarr"
+        let root = &self.stores[0].dataset.top;
+        match root.container() {
+            Some(container) if container.kind() == netcdf::KIND => "netcdf",
+            _ if Checkout::of(root).is_some() => "icechunk",
+            _ => "zarr",
         }
     }
 
@@ -172,6 +172,26 @@ impl Stores {
         stamp_of(files).await
     }
 
+    fn checkouts(&self) -> impl Iterator<Item = (&Location, &Checkout)> {
+        let datasets = self.stores.iter().map(|store| &store.dataset);
+        datasets.filter_map(|dataset| Some((&dataset.location, Checkout::of(&dataset.top)?)))
+    }
+
+    async fn has_current_snapshots(&self, storage: &Storage) -> Result<bool> {
+        let checks =
+            Vec::from_iter(self.checkouts().map(|(_, checkout)| checkout.is_current(storage)));
+        stream::iter(checks).buffer_unordered(CONCURRENT_REQUESTS).try_all(std::future::ready).await
+    }
+
+    /// The options with which another process opens just these stores, wherever their branches have moved by then.
+    #[cfg(feature = "cluster")]
+    pub fn pinned_options(&self) -> ZarrOptions {
+        let pins = self
+            .checkouts()
+            .map(|(root, checkout)| (root.full_path(), checkout.snapshot.to_string()));
+        ZarrOptions { pinned_snapshots: pins.collect(), ..self.options.clone() }
+    }
+
     /// Each store with a digest of the versions of its metadata and coordinates.
     pub fn identities(&self) -> Vec<(Location, String)> {
         use md5::{Digest, Md5};
@@ -219,8 +239,9 @@ impl Source for Stores {
         self.roll.into_iter().fold(layout, |layout, roll| roll.layout(layout))
     }
 
-    async fn refresh(&self) -> Result<Option<Grid>> {
-        let now = SystemTime::now();
+    async fn refresh(&self, start: Option<SystemTime>) -> Result<Option<Grid>> {
+        let (now, storage) =
+            (SystemTime::now(), Storage { statement_start: start, ..self.storage.clone() });
         let file_versions: Vec<_> = self
             .stores
             .iter()
@@ -235,11 +256,14 @@ impl Source for Stores {
         let is_in_place = |store: &Store| {
             store.dataset.members.iter().all(|member| member.location.folder_id() == member.folder)
         };
-        if checks.try_all(std::future::ready).await? && self.stores.iter().all(is_in_place) {
+        if self.has_current_snapshots(&storage).await?
+            && checks.try_all(std::future::ready).await?
+            && self.stores.iter().all(is_in_place)
+        {
             *self.last_checked.lock() = now;
             return Ok(None);
         }
-        table::open(self.locations.clone(), &self.options, self.cache.clone(), &self.storage)
+        table::open(self.locations.clone(), &self.options, self.cache.clone(), &storage)
             .await
             .map(Some)
     }

@@ -4,7 +4,7 @@ use datafusion::common::Result;
 use serde_json::Value;
 
 use super::longitudes::{is_latitude, is_longitude};
-use super::open::{COLUMNS_KEY, to_metadata};
+use super::open::{exported_columns, to_metadata};
 use super::options::ZarrOptions;
 use crate::errors::suggestion;
 use crate::formats::json::Object;
@@ -197,13 +197,13 @@ pub(super) fn with_exported_dims(
     group: &Object,
     is_picked: bool,
 ) -> Vec<Axis> {
-    let columns = group.get(COLUMNS_KEY).and_then(Value::as_array).filter(|_| !is_picked);
+    let columns = exported_columns(group).filter(|_| !is_picked);
     let coordinate = |name: &Value| {
         let array =
             arrays.iter().find(|array| *name == array.name() && array.dims() == [array.name()])?;
         Some(Axis::new(array.name(), *array.shape().ok()?.first()?))
     };
-    let mut exported: Vec<_> = columns.into_iter().flatten().filter_map(coordinate).collect();
+    let mut exported: Vec<_> = columns.iter().flatten().filter_map(coordinate).collect();
     if exported.iter().all(|axis| dims.iter().any(|dim| dim.name == axis.name)) {
         return dims;
     }

@@ -2,19 +2,20 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, new_empty_array};
+use datafusion::arrow::array::{ArrayRef, AsArray, Float64Array, new_empty_array};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Float64Type};
 use datafusion::common::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 
+use super::attributes::BOUNDS_ATTRIBUTES;
 use super::cf::Decoding;
-use super::open::Member;
+use super::open::{Dataset, Member};
 use super::options::ZarrOptions;
 use super::stores::{Store, Stores};
-use super::{MAX_COORDINATE_BYTES, open_store};
+use super::{MAX_COORDINATE_BYTES, StoredForm, open_store};
 use crate::formats::json::Object;
-use crate::formats::side_arrays::StoredNumbers;
+use crate::formats::side_arrays::StoredSideArray;
 use crate::formats::zarr::chunks::{Chunk, ChunkFetcher};
 use crate::formats::zarr::hierarchy::Node;
 use crate::grid::{Assembler, Axis, Placement, Positions, Selection, Unmetered};
@@ -123,38 +124,90 @@ async fn decoded(member: &Member) -> Result<ArrayRef> {
 
 impl Stores {
     /// Loads an array of one store, which need be no column of the table with these axes. `None` if it is absent.
-    pub async fn numbers(
+    pub async fn side_array(
         &self,
         store: &Store,
         name: &str,
         axes: &[Axis],
-    ) -> Result<Option<StoredNumbers>> {
-        let hierarchy =
-            open_store::open(&store.dataset.location, &self.options, &self.storage).await?;
-        let (group, _) = hierarchy.resolve_group(&self.options.group).await?;
-        let names = Vec::from_iter((!name.contains("..")).then(|| name.to_owned()));
-        let Some((_, Node::Array(info))) = hierarchy.members(&group, Some(names)).await?.pop()
-        else {
+    ) -> Result<Option<StoredSideArray>> {
+        let Some((member, mut form)) = self.side_member(&store.dataset, name).await? else {
             return Ok(None);
         };
-        let member = Member::new(&hierarchy, &info, &self.options).await?;
         let problem = |cause: String| member.location.problem(cause);
-        let shape = info.shape().map_err(problem)?;
+        let shape = member.info.shape().map_err(problem)?;
         let count = shape.iter().fold(1_usize, |count, len| count.saturating_mul(*len));
         if count > MAX_COORDINATE_BYTES / size_of::<f64>() {
             return Err(problem(format!(
                 "has {count} numbers, which are too many to describe cells"
             )));
         }
-        let numbers = cast(&decoded(&member).await?, &DataType::Float64)?;
-        let numbers =
-            numbers.as_primitive::<Float64Type>().iter().map(|number| number.unwrap_or(f64::NAN));
         let dims =
             Vec::from_iter(member.dims.iter().zip(shape).map(|(dim, len)| Axis::new(dim, len)));
         let mut own_axes = axes.to_vec();
         own_axes[self.concat_axis].len = store.span.len();
-        StoredNumbers::new(numbers.collect(), &dims, &own_axes, member.metadata())
-            .map(Some)
-            .map_err(problem)
+        let mut values = decoded(&member).await?;
+        if let Some(longitude) =
+            with_bounds(&store.dataset, name).filter(|owner| owner.is_wrapped())
+        {
+            (values, form) = (turned_with(longitude, &values).await?, None);
+        }
+        let array = StoredSideArray::new(values, &dims, &own_axes, member.metadata());
+        Ok(Some(array.map_err(problem)?.with_form(form)))
     }
+
+    /// Opens such an array. The bounds of a time are decoded as that time is.
+    async fn side_member(
+        &self,
+        dataset: &Dataset,
+        name: &str,
+    ) -> Result<Option<(Member, Option<StoredForm>)>> {
+        let hierarchy = open_store::hierarchy_at(dataset.top.clone(), &self.options).await?;
+        let (group, _) = hierarchy.resolve_group(&self.options.group).await?;
+        let names = Vec::from_iter((!name.contains("..")).then(|| name.to_owned()));
+        let Some((_, Node::Array(mut info))) = hierarchy.members(&group, Some(names)).await?.pop()
+        else {
+            return Ok(None);
+        };
+        let coordinate = with_bounds(dataset, name);
+        let time = coordinate.and_then(|owner| Some((owner, owner.access.as_ref().ok()?.1.time?)));
+        let mut inherited = Vec::new();
+        for (key, value) in time.iter().flat_map(|(coordinate, _)| &coordinate.info.attributes) {
+            if ["units", "calendar"].contains(&key.as_str()) && !info.attributes.contains_key(key) {
+                info.attributes.insert(key.clone(), value.clone());
+                inherited.push(key.clone());
+            }
+        }
+        let mut member = Member::new(&hierarchy, &info, &self.options).await?;
+        if let (Some((_, time)), Ok((_, decoding))) = (time, &mut member.access) {
+            decoding.time.iter_mut().for_each(|bounds| bounds.style = time.style);
+        }
+        let form = StoredForm::of(&member).filter(|_| self.options.decode);
+        Ok(Some((member, form.map(|form| StoredForm { inherited, ..form }))))
+    }
+}
+
+/// The coordinate whose bounds have this name.
+fn with_bounds<'a>(dataset: &'a Dataset, name: &str) -> Option<&'a Member> {
+    dataset.members.iter().find(|member| {
+        let mut stated = BOUNDS_ATTRIBUTES.iter().filter_map(|key| member.attributes.get(*key));
+        stated.any(|bounds| bounds == name)
+    })
+}
+
+/// Moves each cell's bounds by as many turns as the option `longitudes` has moved its centre.
+async fn turned_with(longitude: &Member, bounds: &ArrayRef) -> Result<ArrayRef> {
+    let mut as_stored = longitude.clone();
+    as_stored.access.iter_mut().for_each(|(_, decoding)| decoding.least_longitude = None);
+    let degrees = |values: &ArrayRef| {
+        cast(values, &DataType::Float64).map(|wide| wide.as_primitive::<Float64Type>().clone())
+    };
+    let (before, after) =
+        (degrees(&decoded(&as_stored).await?)?, degrees(&decoded(longitude).await?)?);
+    let per_cell = bounds.len().div_ceil(before.len().max(1));
+    let shifts = before.values().iter().zip(after.values()).flat_map(|(before, after)| {
+        std::iter::repeat_n(((after - before) / 360.0).round() * 360.0, per_cell)
+    });
+    let ends = degrees(bounds)?;
+    let turned = ends.iter().zip(shifts).map(|(end, shift)| Some(end? + shift));
+    Ok(Arc::new(turned.collect::<Float64Array>()))
 }

@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef};
+use datafusion::arrow::array::{Array, ArrayRef, Float64Array};
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::Result;
 
 use crate::errors::problem;
 use crate::formats::dataset::{CALENDAR_KEY, COORDINATE_KEY, metadata_of_json};
 use crate::formats::memory::{MemoryArrays, StridedArray, c_strides};
-use crate::formats::side_arrays::StoredNumbers;
+use crate::formats::side_arrays::StoredSideArray;
 use crate::formats::time::Calendar;
 use crate::grid::{Axis, Column, Grid, Labels, Metadata, Positions, Selection};
 
@@ -132,13 +132,14 @@ impl Variable {
         &self,
         field: &Field,
         axes: &[Axis],
-    ) -> Result<Option<(String, StoredNumbers)>, String> {
+    ) -> Result<Option<(String, StoredSideArray)>, String> {
         let Some(bounds) = &self.bounds else { return Ok(None) };
         let own = self.dims.iter().filter_map(|dim| axes.iter().find(|axis| axis.name == *dim));
         let mut dims = Vec::from_iter(own.cloned());
         let cells: usize = dims.iter().map(|dim| dim.len).product();
-        dims.push(Axis::new("", (bounds.len() / cells.max(1)).max(1)));
-        let numbers = StoredNumbers::new(bounds.clone(), &dims, axes, Metadata::new());
+        dims.push(Axis::new("bnds", (bounds.len() / cells.max(1)).max(1)));
+        let values = Arc::new(Float64Array::from(bounds.clone()));
+        let numbers = StoredSideArray::new(values, &dims, axes, Metadata::new());
         let numbers = numbers
             .map_err(|cause| format!("the array of the bounds of '{}' {cause}", self.name))?;
         Ok(Some((field.metadata()["bounds"].clone(), numbers)))

@@ -9,6 +9,7 @@ mod contiguous;
 mod default_fill;
 mod hdf5;
 mod variable;
+mod write;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -22,6 +23,7 @@ use tokio::sync::OnceCell;
 
 use self::variable::Variable;
 pub(crate) use self::variable::{FILTERS_FIELD, MISSING_FIELD, PROBLEM_FIELD, UNLABELLED_FIELD};
+pub(crate) use self::write::NewNetcdf;
 use super::json::Object;
 use super::signature::Signature;
 use crate::storage::{Container, FileRange, FolderEntry, Location, PagedFile, Version};

@@ -233,18 +233,19 @@ impl Pieces for ParquetPieces {
     }
 
     async fn encoded(&self, piece: usize, column: usize) -> Result<Option<Bytes>> {
-        let (piece, first) = (&self.pieces[piece], &self.files[0]);
+        let piece = &self.pieces[piece];
         let file = &self.files[piece.file];
-        let is_comparable =
-            piece.is_whole_group && file.footer.parquet_schema() == first.footer.parquet_schema();
-        let (ColumnSource::Field(field), true) = (&file.columns[column], is_comparable) else {
+        let (ColumnSource::Field(field), true) = (&file.columns[column], piece.is_whole_group)
+        else {
             return Ok(None);
         };
         let span = file.span(piece.group, *field)?;
         if span.end - span.start > MAX_COMPARED_BYTES {
             return Ok(None);
         }
-        Ok(Some([&piece.rows.len().to_le_bytes()[..], &file.fetch(span).await?].concat().into()))
+        let stored_type = &file.footer.parquet_schema().root_schema().get_fields()[*field];
+        let meaning = format!("{} rows of {stored_type:?}", piece.rows.len());
+        Ok(Some([meaning.as_bytes(), &file.fetch(span).await?].concat().into()))
     }
 }
 

@@ -2,10 +2,11 @@
 //!
 //! [`from_json`] reads them from JSON, and [`from_parquet`] from a folder of Parquet files.
 
+mod chunk;
 mod from_json;
 mod from_parquet;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,12 +15,11 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
-use parking_lot::Mutex;
 use serde_json::Value;
 
+pub(super) use self::chunk::{ExternalChunk, read_inline};
 use self::from_parquet::ParquetReferences;
 use super::json;
-use crate::errors::message;
 use crate::storage::{
     Container, FileRange, FolderEntry, Location, Storage, TargetResolver, Version, folder_entries,
 };
@@ -41,7 +41,6 @@ pub(crate) struct Manifest {
     listed: BTreeMap<String, Reference>,
     tables: Option<ParquetReferences>,
     targets: TargetResolver,
-    resolved: Mutex<HashMap<Arc<str>, Location>>,
     is_remote: bool,
     _held: Option<MemoryReservation>,
 }
@@ -91,16 +90,7 @@ impl Manifest {
     ) -> Self {
         let is_url = |reference: &Reference| matches!(reference, Reference::External(name, _) if name.contains("://") && !name.starts_with("file:"));
         let is_remote = file.is_remote() || listed.values().chain(sample).any(is_url);
-        Self {
-            file,
-            version,
-            listed,
-            tables,
-            targets,
-            resolved: Mutex::default(),
-            is_remote,
-            _held: None,
-        }
+        Self { file, version, listed, tables, targets, is_remote, _held: None }
     }
 
     async fn reference(&self, key: &str) -> Result<Option<Reference>> {
@@ -109,27 +99,6 @@ impl Manifest {
             (listed, _) => Ok(listed.cloned()),
         }
     }
-
-    fn target(&self, name: &Arc<str>) -> Result<Location> {
-        if let Some(known) = self.resolved.lock().get(name) {
-            return Ok(known.clone());
-        }
-        let target = self.targets.locate(name)?;
-        self.resolved.lock().insert(name.clone(), target.clone());
-        Ok(target)
-    }
-}
-
-/// Makes a missing target an error: a chunk whose file is gone is lost, not one that was never written.
-fn required<T>(item: &Location, target: &Location, outcome: Result<Option<T>>) -> Result<T> {
-    let found = outcome.map_err(|error| item.problem(format!("refers to {}", message(&error))))?;
-    found.ok_or_else(|| item.problem(format!("refers to {target}, which does not exist")))
-}
-
-fn version_of(target: &Location, file_version: &Version, range: Option<Range<u64>>) -> Version {
-    let range = range.unwrap_or(0..file_version.size);
-    file_version
-        .of_part_at(range.end - range.start, format_args!("{} {}", target.identity(), range.start))
 }
 
 #[async_trait]
@@ -155,12 +124,9 @@ impl Container for Manifest {
             None => None,
             Some(Reference::Inline(bytes)) => Some(self.version.of_part(bytes.len() as u64)),
             Some(Reference::External(name, range)) => {
-                let target = self.target(&name)?;
-                Some(version_of(
-                    &target,
-                    &required(location, &target, target.version().await)?,
-                    range,
-                ))
+                let chunk =
+                    ExternalChunk { item: location, file: self.targets.locate(&name)?, range };
+                Some(chunk.version_in(&chunk.file_version().await?))
             }
         })
     }
@@ -171,23 +137,16 @@ impl Container for Manifest {
         key: &str,
         part: &FileRange,
     ) -> Result<Option<(Bytes, Version)>> {
-        let within = |size: u64| part.within(size).map_err(|cause| location.problem(cause));
         Ok(match self.reference(key).await? {
             None => None,
             Some(Reference::Inline(bytes)) => {
-                let (range, version) =
-                    (within(bytes.len() as u64)?, self.version.of_part(bytes.len() as u64));
-                Some((bytes.slice(range.start as usize..range.end as usize), version))
+                Some(read_inline(location, (&bytes, &self.version), part)?)
             }
             Some(Reference::External(name, range)) => {
-                let part = match &range {
-                    None => part.clone(),
-                    Some(Range { start, end }) => within(end - start)
-                        .map(|wanted| FileRange::Range(start + wanted.start..start + wanted.end))?,
-                };
-                let target = self.target(&name)?;
-                let (bytes, file_version) = required(location, &target, target.read(&part).await)?;
-                Some((bytes, version_of(&target, &file_version, range)))
+                let chunk =
+                    ExternalChunk { item: location, file: self.targets.locate(&name)?, range };
+                let (bytes, file_version) = chunk.read(part).await?;
+                Some((bytes, chunk.version_in(&file_version)))
             }
         })
     }

@@ -113,6 +113,22 @@ impl Element {
         })
     }
 
+    /// The type's name in version 3, and as numpy spells it, for the types that exports have.
+    pub fn names(self) -> (String, String) {
+        let (family, code) = match self {
+            Self::Bool => return ("bool".to_owned(), "|b1".to_owned()),
+            Self::Text => return ("string".to_owned(), "|O".to_owned()),
+            Self::Int(_) => ("int", 'i'),
+            Self::UInt(_) => ("uint", 'u'),
+            Self::Float(_) => ("float", 'f'),
+            Self::Complex(_) => ("complex", 'c'),
+            _ => return ("variable_length_bytes".to_owned(), "|O".to_owned()),
+        };
+        let width = self.memory_size();
+        let order = if width == 1 { '|' } else { '<' };
+        (format!("{family}{}", 8 * width), format!("{order}{code}{width}"))
+    }
+
     /// The width in bytes; `None` if each element has a length of its own.
     pub fn width(self) -> Option<usize> {
         match self {
@@ -305,6 +321,9 @@ impl Element {
     pub fn plain_json(self, mark: &Value) -> Option<Value> {
         if let (Self::Complex(width), Some(parts)) = (self, mark.as_array()) {
             return parts.iter().map(|part| Self::Float(width / 2).plain_json(part)).collect();
+        }
+        if let Self::Int(_) | Self::UInt(_) = self {
+            return serde_json::from_str(&array_value_to_string(&self.scalar(mark)?, 0).ok()?).ok();
         }
         // Widened first: xarray compares with the double that the text spells.
         let text =

@@ -6,7 +6,7 @@
 
 pub(super) mod chunks;
 mod codec;
-pub(super) mod element;
+pub(crate) mod element;
 pub(super) mod hierarchy;
 pub(super) mod marker;
 pub(super) mod metadata;

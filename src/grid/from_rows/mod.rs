@@ -5,6 +5,7 @@
 //! their cells ([`placing`]).
 
 mod cell_numbering;
+mod findings;
 mod label_keys;
 pub(crate) mod nesting;
 pub(crate) mod placing;
@@ -25,6 +26,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
 
 pub(crate) use self::cell_numbering::CellNumbering;
+pub(crate) use self::findings::Findings;
 use self::source::PieceSource;
 use super::{Axis, Column, Grid, Labels, Meter, spawned};
 
@@ -39,7 +41,7 @@ pub(crate) trait Pieces: Debug + Send + Sync {
 
     async fn read(&self, piece: usize, column: usize, meter: &dyn Meter) -> Result<ArrayRef>;
 
-    /// A few bytes that two pieces share only if that column is the same in them.
+    /// A few bytes that two pieces, of any tables, share only if that column is the same in them.
     async fn encoded(&self, _piece: usize, _column: usize) -> Result<Option<Bytes>> {
         Ok(None)
     }
@@ -70,6 +72,7 @@ pub(crate) struct PiecewiseTable {
     pub pieces: Arc<dyn Pieces>,
     pub meter: Arc<dyn Meter>,
     pub cores: usize,
+    pub findings: Arc<Findings>,
 }
 
 /// Which columns may say where a row is.

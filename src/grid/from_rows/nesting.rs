@@ -1,8 +1,8 @@
 //! Infers a grid from rows in nested order: guesses the axes from where each column first changes, and has
 //! the guess verified.
 
-use datafusion::arrow::array::ArrayRef;
-use datafusion::arrow::compute::sort;
+use datafusion::arrow::array::{ArrayRef, UInt32Array};
+use datafusion::arrow::compute::{sort, take};
 use datafusion::common::Result;
 
 use super::verify::{Guess, changes, verify};
@@ -72,6 +72,12 @@ fn with_repeats(axes: &[Guess], labels: &[Option<ArrayRef>]) -> Result<Option<us
     Ok(None)
 }
 
+/// A copy of the first value, and the number of rows before it changes.
+fn first_run_of(values: &ArrayRef) -> Result<(ArrayRef, Option<usize>)> {
+    let first = take(values, &UInt32Array::from(vec![0]), None)?;
+    Ok((first, changes(values)?.set_indices().next().map(|last| last + 1)))
+}
+
 struct AxisSearch<'a> {
     rows: &'a PiecewiseTable,
     starts: Vec<usize>,
@@ -88,12 +94,13 @@ impl AxisSearch<'_> {
         for (piece, &start) in
             self.starts.iter().enumerate().take_while(|(_, start)| **start < limit)
         {
-            let values = self.rows.read(piece, column).await?;
-            if **first.get_or_insert_with(|| values.slice(0, 1)) != *values.slice(0, 1) {
+            let answers = &self.rows.findings.first_runs;
+            let (value, run) = answers.ask(self.rows, (piece, column), (), first_run_of).await?;
+            if **first.get_or_insert_with(|| value.clone()) != *value {
                 return Ok(start);
             }
-            if let Some(last) = changes(&values)?.set_indices().next() {
-                return Ok(limit.min(start + last + 1));
+            if let Some(run) = run {
+                return Ok(limit.min(start + run));
             }
         }
         Ok(limit)

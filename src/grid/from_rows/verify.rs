@@ -1,22 +1,16 @@
 //! Verifies in one pass that columns depend on nothing but a row's position along an axis.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use bytes::Bytes;
 use datafusion::arrow::array::{Array, ArrayRef, UInt32Array};
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::kernels::cmp::distinct;
 use datafusion::arrow::compute::{concat, take};
 use datafusion::common::Result;
 use futures::TryStreamExt;
-use parking_lot::Mutex;
 
 use super::{PiecewiseTable, piece_of, starts_of};
-
-/// The most encoded pieces whose labels are remembered.
-const MAX_SEEN: usize = 256;
 
 /// A guess that a column shows label number `row / stride % len`.
 #[derive(Clone, Copy, Debug)]
@@ -38,7 +32,6 @@ pub(super) async fn verify(
     let pass = Arc::new(Verification {
         rows: rows.clone(),
         guesses: guesses.iter().map(|guess| (*guess, AtomicBool::new(true))).collect(),
-        seen: Mutex::default(),
     });
     let (firsts, shared) = (starts[..starts.len() - 1].to_vec(), pass.clone());
     let jobs = firsts
@@ -73,9 +66,6 @@ struct Verification {
     rows: PiecewiseTable,
     /// Each guess, with whether it may still hold.
     guesses: Vec<(Guess, AtomicBool)>,
-    /// The labels of earlier pieces, by column, offset within a run, and encoding. Writers encode equal
-    /// stretches alike.
-    seen: Mutex<HashMap<(usize, usize, Bytes), ArrayRef>>,
 }
 
 impl Verification {
@@ -91,17 +81,9 @@ impl Verification {
     }
 
     async fn labels(&self, piece: usize, phase: usize, guess: &Guess) -> Result<Option<ArrayRef>> {
-        let encoded = self.rows.pieces.encoded(piece, guess.column).await?;
-        let key = encoded.map(|bytes| (guess.column, phase, bytes));
-        if let Some(labels) = key.as_ref().and_then(|key| self.seen.lock().get(key).cloned()) {
-            return Ok(Some(labels));
-        }
-        let labels = labels_in(&self.rows.read(piece, guess.column).await?, phase, guess)?;
-        let mut seen = self.seen.lock();
-        if seen.len() < MAX_SEEN {
-            seen.extend(key.zip(labels.clone()));
-        }
-        Ok(labels)
+        let (rows, question) = (&self.rows, [guess.stride, guess.len, phase]);
+        let answer = |values: &ArrayRef| labels_in(values, phase, guess);
+        rows.findings.labels.ask(rows, (piece, guess.column), question, answer).await
     }
 }
 

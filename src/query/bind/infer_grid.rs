@@ -133,7 +133,9 @@ impl GridInference {
             StoredRows::Memory(_) => open.await?,
             _ => self.cached.pieces.get_or_try_init(|| open).await?.clone(),
         };
-        Ok(PiecewiseTable { name: self.stored.name(), schema, pieces, meter, cores })
+        // Without a stamp, the findings last for this statement.
+        let findings = self.keeper.get("", "", std::future::ready(Ok(None))).await?;
+        Ok(PiecewiseTable { name: self.stored.name(), schema, pieces, meter, cores, findings })
     }
 
     /// Whether to copy unordered rows into their cells. A copy on disk is worth making only for many

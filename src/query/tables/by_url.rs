@@ -24,7 +24,7 @@ use super::builders::TableFormat;
 use super::{parquet_metadata, unnamed};
 use crate::formats::EXPORT_VERSION_KEY;
 use crate::formats::correlator::Kind;
-use crate::formats::dataset::looks_like_arrays;
+use crate::formats::dataset::{holds_arrays, looks_like_arrays};
 use crate::formats::options::Options;
 use crate::formats::spreadsheet;
 use crate::query::rules::reach::Reach;
@@ -239,7 +239,9 @@ impl SchemaProvider for StoresFirst<dyn SchemaProvider> {
         if !looks_like_path(name) && Resources::of(&state).reach == Reach::Everything {
             return Ok(None);
         }
-        if looks_like_arrays(name) {
+        if looks_like_arrays(name)
+            || looks_like_path(name) && holds_arrays(&storage(&state, None)?, name).await
+        {
             return ZarrTable::new([name]).open(&state).await.map(Some);
         }
         let known = registered_url(&state, name).await?;

@@ -86,7 +86,7 @@ impl GridTable {
             return Ok(grid);
         }
         let (now, seen) = (SystemTime::now(), self.grid());
-        let Some(grid) = seen.source().refresh().await? else {
+        let Some(grid) = seen.source().refresh(start.map(Into::into)).await? else {
             self.grid.write().1 = now;
             return Ok(seen);
         };

@@ -40,7 +40,7 @@ async fn the_sql_files_pass_on_s3() {
     assert!(std::env::var("AWS_ENDPOINT_URL").unwrap().starts_with("http://127.0.0.1:"));
     let store = object_store::aws::AmazonS3Builder::from_env().with_bucket_name(&bucket);
     let (store, cluster) = (store.with_allow_http(true).build().unwrap(), Cluster::start());
-    let local = ["export.slt", "references.slt"];
+    let local = ["export.slt", "netcdf_export.slt", "references.slt"];
     for file in
         sql_files::files().into_iter().filter(|file| !local.iter().any(|name| file.ends_with(name)))
     {

@@ -9,6 +9,7 @@ mod stack;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use async_trait::async_trait;
 use datafusion::common::Result;
@@ -19,7 +20,7 @@ use super::options::Alignment;
 use super::table::{self, Files, Opening, concatenated};
 use crate::formats::zarr::chunks::ChunkFetcher;
 use crate::grid::{Grid, Input, Layout, ReadRequest, Reader, Source, Unmetered};
-use crate::storage::Location;
+use crate::storage::{Location, Storage};
 
 /// A grid of some of the files.
 struct Part {
@@ -169,10 +170,11 @@ impl Source for CombinedFiles {
         self.merged.layout(variables)
     }
 
-    async fn refresh(&self) -> Result<Option<Grid>> {
+    async fn refresh(&self, start: Option<SystemTime>) -> Result<Option<Grid>> {
         let Opening { options, cache, storage, .. } = &self.opening;
+        let storage = &Storage { statement_start: start, ..storage.clone() };
         for grid in &self.stored {
-            if grid.source().refresh().await?.is_some() {
+            if grid.source().refresh(start).await?.is_some() {
                 return table::open(self.locations.clone(), options, cache.clone(), storage)
                     .await
                     .map(Some);

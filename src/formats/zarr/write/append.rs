@@ -71,7 +71,7 @@ impl<'a> Appender<'a> {
             () if let Some(container) =
                 dataset.members.iter().find_map(|member| member.location.container()) =>
             {
-                Err(refuse(&format!("it is {}", container.kind())))
+                Err(refuse(&format!("it is {}, which can only be read", container.kind())))
             }
             () if options.longitudes.is_some() || options.filename => {
                 Err(refuse("the table has the option longitudes or filename"))

@@ -3,20 +3,33 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use bytes::Bytes;
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::common::Result;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
+use serde_json::Value;
 use tokio::sync::RwLock;
 
 use super::values::{encode, to_stored};
 use crate::formats::dataset::cf::Decoding;
 use crate::formats::zarr::chunks::{Chunk, ChunkFetcher, StoredArray};
 use crate::formats::zarr::element::Elements;
+use crate::formats::zarr::metadata::ArrayInfo;
 use crate::grid::{CopyRun, Placement, Positions, Selection, Unmetered};
 use crate::storage::{CONCURRENT_REQUESTS, Location};
+
+/// Takes an array's chunks in place of a store's files, as a variable of a NetCDF file does.
+#[async_trait]
+pub(crate) trait ChunkSink: Send + Sync {
+    /// Takes an encoded chunk, with its number in C order.
+    async fn put_chunk(&self, number: u64, bytes: Bytes) -> Result<(), String>;
+
+    /// Takes the texts of a region, in C order.
+    async fn put_texts(&self, region: Vec<Range<usize>>, texts: Vec<Bytes>) -> Result<(), String>;
+}
 
 /// The writer of one array. It works in *axes*: the array's dimensions in the table's order, which may not
 /// be the array's own.
@@ -31,6 +44,9 @@ pub(crate) struct ArrayWriter {
     touched: Arc<Mutex<Vec<usize>>>,
     /// Each of its writes holds a share until it has ended, even if the statement was cancelled.
     writing: Arc<RwLock<()>>,
+    sink: Option<Arc<dyn ChunkSink>>,
+    /// A stored value that some readers take for a missing one, and others do not. It may not occur.
+    reserved: Option<ArrayRef>,
 }
 
 impl ArrayWriter {
@@ -39,7 +55,24 @@ impl ArrayWriter {
         dims: Vec<usize>,
         existing: Option<(usize, usize)>,
     ) -> Self {
-        Self { array, dims, existing, touched: Arc::default(), writing: Arc::default() }
+        let (touched, writing) = Default::default();
+        Self { array, dims, existing, touched, writing, sink: None, reserved: None }
+    }
+
+    /// The writer of an array that has no chunks yet, given its `.zarray` or `zarr.json`.
+    pub fn of_new_array(
+        location: Location,
+        document: &Value,
+        decoding: Decoding,
+    ) -> Result<Self, String> {
+        let info = ArrayInfo::new("", Ok(document.clone()), Default::default());
+        let array = StoredArray::new(location, &info, Arc::new(info.chunking()?), decoding)?;
+        let dims = (0..array.shape.len()).collect();
+        Ok(Self::new(array, dims, None))
+    }
+
+    pub fn into_sink(self, sink: Arc<dyn ChunkSink>, reserved: Option<ArrayRef>) -> Self {
+        Self { sink: Some(sink), reserved, ..self }
     }
 
     pub fn problem(&self, cause: impl std::fmt::Display) -> datafusion::error::DataFusionError {
@@ -103,7 +136,7 @@ impl ArrayWriter {
     /// millisecond.
     pub fn as_stored(&self, labels: &ArrayRef) -> Result<ArrayRef> {
         let decoding = &self.array.decoding;
-        let stored = encode(decoding, labels)
+        let stored = encode(decoding, None, labels)
             .and_then(|values| decoding.apply(decoding.element.to_array(values)?));
         let stored = stored.map_err(|cause| self.problem(cause))?;
         let Some(time) = decoding.time else { return Ok(stored) };
@@ -123,7 +156,15 @@ impl ArrayWriter {
 
     /// Writes a file, given its region's values in C order.
     pub async fn write(&self, file: usize, values: &ArrayRef) -> Result<()> {
-        let values = encode(&self.array.decoding, values).map_err(|cause| self.problem(cause))?;
+        let values = encode(&self.array.decoding, self.reserved.as_ref(), values);
+        let values = values.map_err(|cause| self.problem(cause))?;
+        if let Some(sink) = &self.sink {
+            let put = match values {
+                Elements::Items(texts) => sink.put_texts(self.region(file), texts),
+                packed => sink.put_chunk(file as u64, self.encode_file(file, &packed).await?),
+            };
+            return put.await.map_err(|cause| self.problem(cause));
+        }
         let (location, bytes) = (self.location_of(file), self.encode_file(file, &values).await?);
         if self.existing.is_none() {
             return location.put(bytes).await;

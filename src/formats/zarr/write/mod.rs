@@ -3,14 +3,15 @@
 
 mod append;
 mod array;
-mod attributes;
+mod compressor;
 mod create;
 mod draft;
 mod lock;
 mod values;
 
-pub(crate) use array::ArrayWriter;
-pub(crate) use create::{ArraySpec, Compressor, NewStore};
+pub(crate) use array::{ArrayWriter, ChunkSink};
+pub(crate) use compressor::Compressor;
+pub(crate) use create::NewStore;
 pub(crate) use lock::StoreLock;
 
 pub(crate) use self::append::{Appender, GrowingArray};

@@ -9,12 +9,12 @@ use datafusion::arrow::array::{
 use datafusion::arrow::buffer::ScalarBuffer;
 use datafusion::arrow::compute::kernels::cmp::eq;
 use datafusion::arrow::compute::kernels::zip::zip;
-use datafusion::arrow::compute::{CastOptions, cast_with_options};
+use datafusion::arrow::compute::{CastOptions, cast_with_options, nullif};
 use datafusion::arrow::datatypes::{DataType, Float32Type, Float64Type};
 use datafusion::arrow::util::display::array_value_to_string;
 use serde_json::json;
 
-use crate::formats::dataset::cf::Decoding;
+use crate::formats::dataset::cf::{Decoding, first_float, nan_positions};
 use crate::formats::zarr::element::{Element, Elements};
 
 fn cast(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, String> {
@@ -22,7 +22,12 @@ fn cast(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, String> {
         .map_err(|error| format!("a value does not fit ({error})"))
 }
 
-pub(super) fn encode(decoding: &Decoding, values: &ArrayRef) -> Result<Elements, String> {
+/// Encodes values. None may be stored as the `reserved` one, or as a mark of missing values.
+pub(super) fn encode(
+    decoding: &Decoding,
+    reserved: Option<&ArrayRef>,
+    values: &ArrayRef,
+) -> Result<Elements, String> {
     let stored_type = decoding.element.data_type();
     let mut values = values.clone();
     if let Some(time) = decoding.time {
@@ -51,32 +56,62 @@ pub(super) fn encode(decoding: &Decoding, values: &ArrayRef) -> Result<Elements,
             )
         };
     }
-    if let Some((scale, offset)) = decoding.packing {
-        let pack = |x: f64| {
-            if stored_type.is_integer() {
-                ((x - offset) / scale).round_ties_even()
-            } else {
-                (x - offset) / scale
-            }
-        };
-        values = Arc::new(
-            cast(&values, &DataType::Float64)?
-                .as_primitive::<Float64Type>()
-                .unary::<_, Float64Type>(pack),
-        );
+    if let Some(packing) = decoding.packing {
+        values = packed(&values, packing, decoding)?;
     }
     if !values.data_type().is_nested() {
         values = cast(&values, &stored_type)?;
     }
-    for mark in decoding.missing.iter().filter(|_| !stored_type.is_nested()) {
+    for mark in decoding.missing.iter().chain(reserved).filter(|_| !stored_type.is_nested()) {
         if eq(&values, &Scalar::new(mark)).map_err(|error| error.to_string())?.true_count() > 0 {
             let mark = array_value_to_string(mark, 0).unwrap_or_default();
             return Err(format!(
-                "a value is stored as {mark}, which is the fill value and would read as missing"
+                "a value is stored as {mark}, which is the fill value and would read as missing. A new array takes another from the option fill_value"
             ));
         }
     }
     to_stored(decoding.element, &fill_nulls(decoding, values)?)
+}
+
+/// Undoes `scale_factor` and `add_offset`. Fails for a value that the stored integers cannot hold.
+fn packed(
+    values: &ArrayRef,
+    (scale, offset): (f64, f64),
+    decoding: &Decoding,
+) -> Result<ArrayRef, String> {
+    let doubles = cast(values, &DataType::Float64)?;
+    let steps = |x: f64| (x - offset) / scale;
+    let span = 256_f64.powi(decoding.element.memory_size() as i32);
+    let least = match decoding.element {
+        Element::Int(_) => -span / 2.0,
+        Element::UInt(_) => 0.0,
+        _ => {
+            return Ok(Arc::new(
+                doubles.as_primitive::<Float64Type>().unary::<_, Float64Type>(steps),
+            ));
+        }
+    };
+    let doubles = match nan_positions(&doubles) {
+        Some(nans) => {
+            nullif(&doubles, &BooleanArray::new(nans, None)).map_err(|e| e.to_string())?
+        }
+        None => doubles,
+    };
+    let is_mark = |count: f64| decoding.missing.first().and_then(first_float) == Some(count);
+    let ends = [least, least + span - 1.0];
+    let usable = [ends[0] + f64::from(is_mark(ends[0])), ends[1] - f64::from(is_mark(ends[1]))];
+    let pack = |x: f64| match steps(x).round_ties_even() {
+        count if (usable[0]..=usable[1]).contains(&count) => Ok(count),
+        _ => Err(x),
+    };
+    let counts = doubles.as_primitive::<Float64Type>().try_unary::<_, Float64Type, _>(pack);
+    counts.map(|counts| Arc::new(counts) as ArrayRef).map_err(|value| {
+        let [first, last] = usable.map(|count| (count * scale + offset) as f32);
+        let name = decoding.element.names().0;
+        format!(
+            "the value {value} does not fit: packed as {name}, values reach from {first} to {last}"
+        )
+    })
 }
 
 fn fill_nulls(decoding: &Decoding, values: ArrayRef) -> Result<ArrayRef, String> {
@@ -91,7 +126,7 @@ fn fill_nulls(decoding: &Decoding, values: ArrayRef) -> Result<ArrayRef, String>
         _ => None,
     };
     let mark = decoding.missing.first().cloned().or(type_mark);
-    let mark = mark.ok_or("a cell is NULL or has no row, and this type has no missing value of its own. Give a fill_value when the store is created")?;
+    let mark = mark.ok_or("a cell is NULL or has no row, and this type has no missing value of its own. Give a fill_value when the store or file is created")?;
     let mark = datafusion::arrow::compute::cast(&mark, values.data_type())
         .map_err(|error| error.to_string())?;
     zip(&BooleanArray::new(nulls.inner().clone(), None), &values, &Scalar::new(mark))

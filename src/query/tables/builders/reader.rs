@@ -13,6 +13,7 @@ use crate::formats::binary::{self, BinaryOptions};
 use crate::formats::columns::{self, ColumnsOptions};
 use crate::formats::correlator::{self, CorrelatorOptions, Kind, OpenedTable};
 use crate::formats::dataset::{self, ZarrOptions};
+use crate::formats::icechunk::{Revision, list_snapshots};
 use crate::query::GridTable;
 use crate::query::settings::{Resources, cache_handle, storage};
 use crate::query::tables::keyed;
@@ -27,10 +28,11 @@ pub(crate) enum FileReader {
     Zarr(ZarrOptions),
     Binary(BinaryOptions),
     Columns(ColumnsOptions),
-    /// These three are `read_headers`, `read_observables` and `list_arrays`.
+    /// These four are `read_headers`, `read_observables`, `list_arrays` and `list_snapshots`.
     Headers(CorrelatorOptions),
     Observables,
     ArrayList(ZarrOptions),
+    Snapshots(Revision),
 }
 
 /// What a reader needs of a session.
@@ -103,6 +105,9 @@ impl FileReader {
             }
             Self::ArrayList(options) => {
                 return in_memory(dataset::list_arrays(storage, files, options).await?);
+            }
+            Self::Snapshots(revision) => {
+                return in_memory(list_snapshots(storage, &files, revision).await?);
             }
         };
         Ok(Arc::new(GridTable::new(grid)))

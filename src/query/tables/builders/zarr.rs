@@ -7,9 +7,10 @@ use datafusion::common::Result;
 
 use super::{FileReader, ReadContext};
 use crate::formats::dataset::{Alignment, ZarrOptions};
+use crate::formats::icechunk::Revision;
 use crate::formats::options::Options;
 
-/// Opens one or more Zarr stores, NetCDF or HDF5 files or lists of references as a table.
+/// Opens one or more Zarr stores, Icechunk repositories, NetCDF or HDF5 files or lists of references as a table.
 ///
 /// Each method is the option of the same name of `read_zarr`. Paths may be globs, which expand in
 /// natural order, or URLs. Each `{name}` in them becomes a column.
@@ -111,7 +112,25 @@ impl ZarrTable {
         self
     }
 
-    /// Lets a remote list of references name local files, or have credentials sent, below these prefixes.
+    /// Reads this branch of an Icechunk repository, in place of `main`.
+    pub fn branch(mut self, name: impl Into<String>) -> Self {
+        self.options.revision = Some(Revision::Branch(name.into()));
+        self
+    }
+
+    /// Reads the snapshot of an Icechunk repository that has this tag.
+    pub fn tag(mut self, name: impl Into<String>) -> Self {
+        self.options.revision = Some(Revision::Tag(name.into()));
+        self
+    }
+
+    /// Reads the snapshot of an Icechunk repository that has this id.
+    pub fn snapshot(mut self, id: impl Into<String>) -> Self {
+        self.options.revision = Some(Revision::Snapshot(id.into()));
+        self
+    }
+
+    /// Lets a remote list of references or repository name local files, or have credentials sent, below these prefixes.
     pub fn allow(mut self, prefixes: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.options.allow = prefixes.into_iter().map(Into::into).collect();
         self

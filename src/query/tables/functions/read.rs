@@ -5,6 +5,7 @@ use datafusion::execution::SessionState;
 use super::{Arguments, NamedArgsFunction};
 use crate::formats::correlator::{CorrelatorOptions, Kind};
 use crate::formats::dataset::ZarrOptions;
+use crate::formats::icechunk::Revision;
 use crate::query::settings::Resources;
 use crate::query::tables::builders::{FileReader, Table, TableFormat, open_with};
 use crate::query::tables::spatial::{at_points, in_regions, regrid};
@@ -30,6 +31,10 @@ pub(crate) fn functions() -> Vec<NamedArgsFunction> {
         function("read_hdf5", |state, call| open(TableFormat::ZARR, state, call)),
         function("list_arrays", arrays),
         function("zarr_arrays", arrays),
+        function("list_snapshots", |state, mut call| {
+            let revision = Revision::take_from(&mut call.named)?.unwrap_or_default();
+            read(FileReader::Snapshots(revision), state, call)
+        }),
         NamedArgsFunction::of_tables("at_points", at_points),
         NamedArgsFunction::of_tables("in_regions", in_regions),
         NamedArgsFunction::of_tables("regrid", regrid),

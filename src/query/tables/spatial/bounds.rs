@@ -9,7 +9,7 @@ use datafusion::execution::SessionState;
 use super::angles::{degrees_per_unit, kind_of, numbers};
 use super::bound_grid::{BoundGrid, GridColumn};
 use crate::formats::Origin;
-use crate::formats::side_arrays::side_array;
+use crate::formats::side_arrays::side_numbers;
 use crate::grid::ops::{Averaging, Interpolation};
 use crate::grid::spatial::{AxisIndex, AxisKind, CellBounds, CellIndex, TURN};
 use crate::grid::{Grid, Input};
@@ -165,7 +165,7 @@ impl BoundGrid {
 async fn stated_bounds(column: &GridColumn, stored: &StoredAxis<'_>) -> Result<Option<CellBounds>> {
     let Some(name) = column.field.metadata().get("bounds") else { return Ok(None) };
     let cells = stored.grid.select_all().along(|axis| axis == stored.axis);
-    let Some(array) = side_array(stored.grid, name, &cells).await? else { return Ok(None) };
+    let Some(array) = side_numbers(stored.grid, name, &cells).await? else { return Ok(None) };
     if array.per_cell != 2 || array.numbers.iter().any(|end| !end.is_finite()) {
         let (files, coordinate) = (stored.grid.source().name(), column.name());
         return plan_err!("{files}: '{name}' does not have two bounds for each '{coordinate}'");

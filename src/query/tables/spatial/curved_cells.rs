@@ -11,7 +11,7 @@ use super::bound_grid::{BoundGrid, GridColumn, joint_axes};
 use super::bounds::stored_grids;
 use super::distances::floats;
 use crate::formats::Origin;
-use crate::formats::side_arrays::{SideArray, side_array};
+use crate::formats::side_arrays::{SideNumbers, side_numbers};
 use crate::grid::Input;
 use crate::grid::spatial::cell_area;
 use crate::query::bind::Slice;
@@ -96,7 +96,7 @@ impl<'a> CurvedCells<'a> {
             let cells = y.numbers.chunks(y.per_cell).zip(x.numbers.chunks(x.per_cell));
             return Ok(Some(cells.map(|(y, x)| cell_area(y, x).unwrap_or(f64::NAN)).collect()));
         }
-        let Some(SideArray { numbers, metadata, .. }) = self.measure(state).await? else {
+        let Some(SideNumbers { numbers, metadata, .. }) = self.measure(state).await? else {
             return Ok(None);
         };
         let units = metadata
@@ -124,26 +124,30 @@ impl<'a> CurvedCells<'a> {
     }
 
     /// A column of that name counts only in a stored grid: a regridded one has the means of the old areas.
-    async fn measure(&self, state: &SessionState) -> Result<Option<SideArray>> {
+    async fn measure(&self, state: &SessionState) -> Result<Option<SideNumbers>> {
         let (grid, cells) = (self.grid, self.grid.along(&self.axes));
         let is_stored =
             !grid.cells.grid.source().is_derived() || Origin::of(&grid.cells.grid).is_some();
         let Some(name) = self.name_of_measure().filter(|_| is_stored) else { return Ok(None) };
         let Some(column) = grid.columns.iter().find(|column| column.name() == name) else {
-            return Ok(side_array(&grid.cells.grid, &name, &cells)
+            return Ok(side_numbers(&grid.cells.grid, &name, &cells)
                 .await?
                 .filter(|array| array.per_cell == 1));
         };
         let numbers = floats(&grid.values(column, &self.axes, state).await?)?;
-        Ok(Some(SideArray { numbers, per_cell: 1, metadata: column.field.metadata().clone() }))
+        Ok(Some(SideNumbers { numbers, per_cell: 1, metadata: column.field.metadata().clone() }))
     }
 }
 
 impl BoundGrid {
     /// The corners of the cells along some axes of a stored grid, by one of its coordinates.
-    pub async fn corners(&self, column: &GridColumn, axes: &[usize]) -> Result<Option<SideArray>> {
+    pub async fn corners(
+        &self,
+        column: &GridColumn,
+        axes: &[usize],
+    ) -> Result<Option<SideNumbers>> {
         let Some(name) = column.field.metadata().get("bounds") else { return Ok(None) };
-        let corners = side_array(&self.cells.grid, name, &self.along(axes)).await?;
+        let corners = side_numbers(&self.cells.grid, name, &self.along(axes)).await?;
         let (mut corners, factor) =
             (corners.filter(|array| array.per_cell > 2), degrees_per_unit(&column.field));
         corners.iter_mut().flat_map(|array| &mut array.numbers).for_each(|angle| *angle *= factor);

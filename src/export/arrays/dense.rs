@@ -1,4 +1,4 @@
-//! Copies a grid to Zarr chunk by chunk, without making rows.
+//! Copies a grid to an array chunk by chunk, without making rows.
 
 use std::sync::Arc;
 

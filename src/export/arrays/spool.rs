@@ -1,4 +1,4 @@
-//! Writes rows to Zarr, in any order and of any number.
+//! Writes rows to arrays, in any order and of any number.
 //!
 //! The query runs once, into a temporary file, while its dimensions' labels are collected. Each
 //! array's values are then sorted by chunk, on disk if need be, and written one file at a time.

@@ -1,8 +1,8 @@
-//! The attributes that a table or a column brings to a new store.
+//! The attributes that a table or a column brings to a new store or file.
 
 use serde_json::Value;
 
-use crate::formats::dataset::{ATTRIBUTES_KEY, CALENDAR_KEY, COORDINATE_KEY, FILL_KEY};
+use super::{ATTRIBUTES_KEY, CALENDAR_KEY, COORDINATE_KEY, FILL_KEY};
 use crate::formats::json::{self, Object};
 use crate::grid::Metadata;
 
@@ -21,9 +21,12 @@ const REFERENCES: [&str; 11] = [
     "part_node_count",
 ];
 
+/// The attributes in which a coordinate names the array of its cells' bounds.
+pub(crate) const BOUNDS_ATTRIBUTES: [&str; 2] = ["bounds", "climatology"];
+
 /// The attributes in Arrow metadata: typed if they came from Zarr, and otherwise text. Text that a query
 /// has changed or added wins.
-pub(super) fn of(metadata: &Metadata) -> Object {
+pub(crate) fn of(metadata: &Metadata) -> Object {
     let typed = metadata.get(ATTRIBUTES_KEY).and_then(|text| json::from_strict(text));
     let is_internal = |key: &str| match typed {
         Some(_) => key.starts_with("latticeql."),
@@ -44,7 +47,7 @@ pub(super) fn of(metadata: &Metadata) -> Object {
 }
 
 /// Removes the references to the `lost` arrays, which are not written.
-pub(super) fn drop_references(attributes: &mut Object, lost: &[String]) {
+pub(crate) fn drop_references(attributes: &mut Object, lost: &[String]) {
     let is_lost = |word: &str| lost.iter().any(|name| name == word);
     attributes.retain(|key, value| {
         let Some(text) = value.as_str().filter(|_| REFERENCES.contains(&key.as_str())) else {
@@ -62,4 +65,14 @@ pub(super) fn drop_references(attributes: &mut Object, lost: &[String]) {
         *value = Value::from(left.join(" "));
         stays
     });
+}
+
+/// Applies a user's changes, in which a null removes an attribute.
+pub(crate) fn change(attributes: &mut Object, changes: &Object) {
+    for (name, value) in changes {
+        match value {
+            Value::Null => attributes.shift_remove(name),
+            _ => attributes.insert(name.clone(), value.clone()),
+        };
+    }
 }

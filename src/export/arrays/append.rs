@@ -12,7 +12,7 @@ use datafusion::common::{Result, exec_datafusion_err, exec_err, internal_datafus
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 
-use super::cells::{CellSource, ResultCells, write_labels};
+use super::cells::{CellSource, ResultCells, write_whole};
 use crate::export::gather::LabelInterner;
 use crate::export::inputs::StatementInputs;
 use crate::formats::dataset::CALENDAR_KEY;
@@ -126,7 +126,7 @@ async fn extend(
             let column = column_of(&array)?;
             match array.writer {
                 Some(writer) if array.name == dims[along] => {
-                    write_labels(&writer, &cells.labels(along)?).await?
+                    write_whole(&writer, &cells.labels(along)?).await?
                 }
                 Some(writer) => cells.write(state, column, &array.axes, Arc::new(writer)).await?,
                 None => {}

@@ -27,6 +27,8 @@ pub(super) struct ResultCells {
     pub rows: usize,
     /// For each column that labels one dimension without being its coordinate, that dimension.
     labelled: Vec<Option<usize>>,
+    /// Columns that turn out to be the same along a dimension, each with that dimension.
+    static_columns: Vec<(usize, usize)>,
     pub source: CellSource,
 }
 
@@ -81,7 +83,14 @@ impl ResultCells {
             let labelled =
                 (0..names.len()).map(|column| dense.labelled_dimension(column)).collect();
             let (rows, source) = (dense.cells(), CellSource::Grid(Arc::new(dense)));
-            return Ok(Self { schema, dimensions, rows, labelled, source });
+            return Ok(Self {
+                schema,
+                dimensions,
+                rows,
+                labelled,
+                static_columns: Vec::new(),
+                source,
+            });
         }
         let Some(columns) = chosen.or(usual) else {
             return plan_err!(
@@ -106,7 +115,16 @@ impl ResultCells {
         };
         let labelled = (0..names.len()).map(labelled).collect();
         let (spool, dimensions) = Spool::new(state, plan, &columns).await?;
-        Ok(Self { schema, dimensions, rows: spool.rows, labelled, source: CellSource::Rows(spool) })
+        let (rows, source) = (spool.rows, CellSource::Rows(spool));
+        Ok(Self { schema, dimensions, rows, labelled, static_columns: Vec::new(), source })
+    }
+
+    /// Compares what all files of a table repeat, so that it is written once.
+    pub async fn with_static_columns(mut self, state: &SessionState) -> Result<Self> {
+        if let CellSource::Grid(dense) = &self.source {
+            self.static_columns = super::static_columns::find(dense, state).await?;
+        }
+        Ok(self)
     }
 
     pub fn is_coordinate(&self, column: usize) -> bool {
@@ -123,7 +141,11 @@ impl ResultCells {
     pub fn axes_of(&self, column: usize) -> Vec<usize> {
         match (self.labelled[column], &self.source) {
             (Some(dimension), _) => vec![dimension],
-            (None, CellSource::Grid(dense)) => dense.varies_along(column),
+            (None, CellSource::Grid(dense)) => {
+                let mut axes = dense.varies_along(column);
+                axes.retain(|axis| !self.static_columns.contains(&(column, *axis)));
+                axes
+            }
             (None, CellSource::Rows(_)) => (0..self.dimensions.len()).collect(),
         }
     }
@@ -162,10 +184,13 @@ fn reads_a_grid(plan: &LogicalPlan) -> Result<bool> {
     })
 }
 
-pub(super) async fn write_labels(writer: &ArrayWriter, labels: &ArrayRef) -> Result<()> {
+/// Writes an array that is in memory, and whose chunks are whole along all dimensions but the first.
+pub(super) async fn write_whole(writer: &ArrayWriter, values: &ArrayRef) -> Result<()> {
     for file in 0..writer.file_count() {
-        let region = &writer.region(file)[0];
-        writer.write(file, &labels.slice(region.start, region.len())).await?;
+        let region = writer.region(file);
+        let rows = region.first().cloned().unwrap_or(0..1);
+        let row_cells: usize = region.iter().skip(1).map(ExactSizeIterator::len).product();
+        writer.write(file, &values.slice(rows.start * row_cells, rows.len() * row_cells)).await?;
     }
     Ok(())
 }
