@@ -11,7 +11,6 @@ use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::LogicalPlan;
 
 use crate::formats::Origin;
-use crate::grid::Grid;
 use crate::query::rules::reach::is_our_table;
 use crate::query::{ComputedTable, DerivedTable, GridTable, KeyedTable, RowTable, SpatialTable};
 use crate::storage::Location;
@@ -70,11 +69,6 @@ impl StatementInputs {
             Ok(TreeNodeRecursion::Continue)
         })?;
         Ok(())
-    }
-
-    /// The stored grids, as they were last seen.
-    pub fn grids(&self) -> Vec<Arc<Grid>> {
-        self.tables.iter().filter_map(|table| table.downcast_ref().map(GridTable::grid)).collect()
     }
 
     /// The inputs' columns and arrays that are not among those `written`.

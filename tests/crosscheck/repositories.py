@@ -96,13 +96,13 @@ def main(folder, seed):
     repository.create_tag("v1.0", first)
     repository.create_tag("gone", first)
     repository.delete_tag("gone")
-    repository.create_branch("trial run", first)
-    commit(repository, "trial run", "corrected", lambda store: correct(store, rng))
+    repository.create_branch("trial é#", first)
+    commit(repository, "trial é#", "corrected", lambda store: correct(store, rng))
     second = commit(repository, "main", "grown", lambda store: grow(store, rng))
     commit(repository, "main", "corrected too", lambda store: correct(store, rng))
     read = {
         "": as_read(repository, branch="main"),
-        ", branch => 'trial run'": as_read(repository, branch="trial run"),
+        ", branch => 'trial é#'": as_read(repository, branch="trial é#"),
         ", tag => 'v1.0'": as_read(repository, tag="v1.0"),
         f", snapshot => '{second}'": as_read(repository, snapshot_id=second),
     }

@@ -61,7 +61,7 @@ def test_a_repository_is_recognised_and_its_versions_are_joined(lql, write):
     assert lql.column("SELECT sum(b) FROM read_zarr('repo', group => 'inner')") == [10]
     assert lql.column("SELECT path FROM list_arrays('repo')") == ["a", "inner/b", "scale", "t", "v"]
     changed = """SELECT t FROM read_zarr('repo', tag => 'v1.0') old
-        JOIN read_zarr('repo', branch => 'trial run') new USING (t, x)
+        JOIN read_zarr('repo', branch => 'trial é#') new USING (t, x)
         WHERE old.a IS DISTINCT FROM new.a ORDER BY t"""
     assert lql.column(changed) == [10, 30, 50]
     history = lql.table("SELECT * FROM list_snapshots('repo')").to_pydict()

@@ -130,8 +130,8 @@ def test_bounds_and_grid_mappings_follow_their_coordinates(lql, target):
         part.to_netcdf(lql.folder / f"s{number}.nc")
     whole = xr.concat(parts, "time", data_vars="minimal")
 
-    def copied(query):
-        assert lql.warnings(f"COPY ({query}) TO '{target}' OPTIONS (overwrite true)") == ""
+    def copied(query, more=""):
+        assert lql.warnings(f"COPY ({query}) TO '{target}' OPTIONS (overwrite true{more})") == ""
         return opened(lql.folder / target)
 
     xr.testing.assert_identical(copied("FROM 's?.nc'"), whole)
@@ -140,7 +140,8 @@ def test_bounds_and_grid_mappings_follow_their_coordinates(lql, target):
     found = copied("SELECT time, y, x, lat, tas FROM 's?.nc' WHERE time > '2000-01-02' AND y <> 20")
     xr.testing.assert_identical(found, whole.isel(time=slice(2, None), y=[0, 2]))
     found = copied(
-        "SELECT time, y, x, tas FROM 's1.nc' UNION ALL SELECT time, y, x, tas FROM 's0.nc'"
+        "SELECT time, y, x, tas FROM 's1.nc' UNION ALL SELECT time, y, x, tas FROM 's0.nc'",
+        ", dims 'time,y,x'",
     )
     expected = whole.drop_vars(["lat", "corners"]).sortby("y")
     xr.testing.assert_equal(found.sortby(["time", "y"]), expected)
@@ -224,6 +225,62 @@ def test_attributes_and_packing_are_as_the_options_say(lql, target):
     )
     assert f"{target}/part: the value" in error and "from -3.2767 to 3.2767" in error
     xr.testing.assert_identical(opened(lql.folder / target), found)
+
+
+@FORMATS
+def test_each_column_has_the_companions_of_its_own_table(lql, target):
+    other = projected()
+    other["crs"].attrs["grid_mapping_name"] = "stereographic"
+    other["y_bnds"] += 1
+    projected().to_netcdf(lql.folder / "a.nc")
+    other.to_netcdf(lql.folder / "b.nc")
+    joined = "FROM 'a.nc' a JOIN 'b.nc' b ON a.time = b.time AND a.y = b.y AND a.x = b.x"
+    query = f"SELECT b.time, b.y, b.x, a.tas AS first, b.tas AS second, 1 AS y_bnds {joined}"
+    lql.results(f"COPY ({query}) TO '{target}' OPTIONS (dims 'time,y,x')")
+    found = opened(lql.folder / target).sortby("y", ascending=False)
+    mappings = [found[found[name].attrs["grid_mapping"]] for name in ("first", "second")]
+    assert [crs.attrs["grid_mapping_name"] for crs in mappings] == ["mercator", "stereographic"]
+    np.testing.assert_array_equal(found[found["y"].attrs["bounds"]], other["y_bnds"])
+
+
+def test_no_range_or_bounds_are_stated_that_do_not_hold(lql):
+    for number, top in enumerate([100.0, 1000.0]):
+        z = ("z", [number + 1.0], {"bounds": "edges", "positive": "down"})
+        a = ("z", [top / 2], {"valid_range": [0, top]})
+        data = xr.Dataset({"a": a, "edges": (("z", "side"), [[number, number + 2]])}, {"z": z})
+        data.to_netcdf(lql.folder / f"s{number}.nc")
+    for query, values, of_z in [
+        ("FROM 's?.nc'", [50, 500], ["bounds", "positive"]),
+        ("SELECT -z AS z, -a AS a FROM 's0.nc'", [-50], []),
+    ]:
+        lql.results(f"COPY ({query}) TO 'o.nc' OPTIONS (overwrite true)")
+        with netCDF4.Dataset(lql.folder / "o.nc") as found:
+            stated = sorted({"bounds", "positive"}.intersection(found["z"].ncattrs()))
+            assert (found["a"][:].tolist(), stated) == (values, of_z)
+    packed = """COPY (FROM 's0.nc') TO 'p.nc' OPTIONS (pack '{"%s": {"scale_factor": 0.5}}' %s)"""
+    ranged = """, attributes '{"a": {"valid_max": 60}}'"""
+    assert "one of the stored integers" in lql.error(packed % ("a", ranged))
+    assert "labels packing could merge" in lql.error(packed % ("z", ""))
+
+
+def test_a_copy_s_bounds_grow_with_it(lql):
+    parts = [projected(), projected("2000-01-05"), projected("2000-01-09")]
+    for number, part in enumerate(parts):
+        part.to_netcdf(lql.folder / f"s{number}.nc")
+    parts[0].to_zarr(lql.folder / "theirs.zarr")
+    lql.results("COPY (FROM 's0.nc') TO 'ours.zarr'")
+    append = """CREATE EXTERNAL TABLE z STORED AS ZARR LOCATION '{}';
+        INSERT INTO z (time, y, x, tas) SELECT {} FROM 's{}.nc'"""
+    for store in ("ours.zarr", "theirs.zarr"):
+        assert lql.warnings(append.format(store, "time, y, x, tas", 1)) == ""
+        expected = xr.concat(parts[:2], "time", data_vars="minimal")
+        xr.testing.assert_equal(opened(lql.folder / store), expected)
+
+    computed = "time + INTERVAL '1 day' AS time, y, x, tas + 0.2 AS tas"
+    assert "time_bnds: would have to grow" in lql.error(append.format("theirs.zarr", computed, 2))
+    warnings = lql.warnings(append.format("ours.zarr", computed, 2))
+    assert "theirs are missing" in warnings and "rounded to steps of 0.5" in warnings
+    assert opened(lql.folder / "ours.zarr")["time_bnds"].isnull().sum() == 8
 
 
 def test_computed_times_have_a_unit_that_cdo_knows(lql):

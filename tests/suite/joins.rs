@@ -87,8 +87,8 @@ pub const WORK: [(&str, &str, usize, &str); 11] = [
         "reindexed w.zarr",
     ),
     (
-        "SELECT sum(v) FROM w WHERE (lat = 0.1 AND lon = 5) OR (lat = 0.4 AND lon = 0) OR (lat = 0.3 AND lon = 1) OR (lat = 0.2 AND lon = 4)",
-        "27240.0",
+        "SELECT max(v) FROM w WHERE (lat = 0.1 AND lon = 5) OR (lat = 0.4 AND lon = 0) OR (lat = 0.3 AND lon = 1) OR (lat = 0.2 AND lon = 4)",
+        "1135.0",
         12,
         "groups of view of reindexed w.zarr",
     ),

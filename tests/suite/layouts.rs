@@ -116,7 +116,7 @@ fn any_layout_gives_the_values_that_were_written() {
         let expected = Vec::from_iter(
             indices(&[5, LENS[0], LENS[1]]).iter().filter(|cell| passes(cell)).map(row),
         );
-        let rows = format!("SELECT * FROM {} WHERE {filter}", layout.call());
+        let rows = format!("FROM {} WHERE {filter}", layout.call());
         let found = lab.text(&format!("SELECT * {rows} ORDER BY 1, 2, 3")).await.replace(".0", "");
         let found =
             Vec::from_iter(found.split_whitespace().map(|cell| cell.parse::<usize>().unwrap()));

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, UInt32Array, make_comparator};
+use datafusion::arrow::array::{Array, ArrayRef, UInt32Array, make_comparator, new_null_array};
 use datafusion::arrow::compute::{SortOptions, cast, concat, take};
 use datafusion::arrow::datatypes::Field;
 use datafusion::arrow::util::display::array_value_to_string;
@@ -13,10 +13,11 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 
 use super::cells::{CellSource, ResultCells, write_whole};
+use super::companions::CompanionSearch;
 use crate::export::gather::LabelInterner;
 use crate::export::inputs::StatementInputs;
 use crate::formats::dataset::CALENDAR_KEY;
-use crate::formats::zarr::write::{Appender, ArrayWriter, GrowingArray, StoreLock};
+use crate::formats::zarr::write::{Appender, ArrayWriter, GrowingArray, GrowingBounds, StoreLock};
 use crate::grid::{Block, Budget, Grid, Labels, Positions, ReadRequest, Unmetered};
 use crate::query::GridTable;
 use crate::warnings::warning;
@@ -78,7 +79,7 @@ async fn extend(
         return Ok(0);
     }
     let (along, added) = (extension.axis, cells.dimensions[extension.axis].len);
-    let arrays = extension.arrays(added).await?;
+    let (arrays, bounds) = extension.arrays(added).await?;
     let column_of = |array: &GrowingArray| grid.schema().index_of(&array.name);
     let fits = |cells: &ResultCells, array: &GrowingArray| {
         column_of(array)
@@ -121,7 +122,15 @@ async fn extend(
     {
         check_labels_stay_distinct(writer, &stored_labels(grid, along)?, &cells.labels(along)?)?;
     }
+    let search = CompanionSearch { cells: &cells, query: input };
+    let mut new_bounds = Vec::new();
+    for growing in &bounds {
+        new_bounds.push(bounds_of_new_cells(&extension, growing, &search).await?);
+    }
     let chunks = async {
+        for (growing, values) in bounds.iter().zip(&new_bounds) {
+            write_whole(&growing.writer, values).await?;
+        }
         for array in arrays {
             let column = column_of(&array)?;
             match array.writer {
@@ -135,6 +144,29 @@ async fn extend(
         Ok(())
     };
     extension.grow(added, chunks).await.map(|()| cells.rows)
+}
+
+/// The bounds that the new rows' source has. An export has got its own without being asked, so it takes new cells
+/// without any too.
+async fn bounds_of_new_cells(
+    extension: &Appender<'_>,
+    GrowingBounds { coordinate, attribute, data_type, writer }: &GrowingBounds,
+    search: &CompanionSearch<'_>,
+) -> Result<ArrayRef> {
+    let (column, count) =
+        (search.cells.schema.index_of(coordinate).ok(), writer.len(0) * writer.len(1));
+    let cause = format!("the new rows come from no table that has bounds of '{coordinate}'");
+    match search.bounds(column, &[extension.axis], attribute).await? {
+        Some(bounds) if bounds.values.len() == count => Ok(bounds.values),
+        _ if extension.is_export() => {
+            warning!("{}: {cause}, so theirs are missing", extension.root());
+            Ok(new_null_array(data_type, count))
+        }
+        _ => {
+            Err(writer
+                .problem(format!("would have to grow too, but {cause}. Nothing was appended")))
+        }
+    }
 }
 
 /// Fails if a new label equals another once it is stored: labels that differ may be one in the coordinate's

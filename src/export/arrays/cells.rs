@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::array::{ArrayRef, UInt64Array};
+use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Result, plan_err};
@@ -184,13 +185,16 @@ fn reads_a_grid(plan: &LogicalPlan) -> Result<bool> {
     })
 }
 
-/// Writes an array that is in memory, and whose chunks are whole along all dimensions but the first.
+/// Writes an array whose values are all in memory, in C order.
 pub(super) async fn write_whole(writer: &ArrayWriter, values: &ArrayRef) -> Result<()> {
     for file in 0..writer.file_count() {
-        let region = writer.region(file);
-        let rows = region.first().cloned().unwrap_or(0..1);
-        let row_cells: usize = region.iter().skip(1).map(ExactSizeIterator::len).product();
-        writer.write(file, &values.slice(rows.start * row_cells, rows.len() * row_cells)).await?;
+        let mut cells = vec![0];
+        for (axis, range) in writer.region(file).into_iter().enumerate() {
+            let within = |outer: usize| range.clone().map(move |at| outer * writer.len(axis) + at);
+            cells = cells.into_iter().flat_map(within).collect();
+        }
+        let cells = UInt64Array::from_iter_values(cells.into_iter().map(|cell| cell as u64));
+        writer.write(file, &take(values, &cells, None)?).await?;
     }
     Ok(())
 }

@@ -1,15 +1,15 @@
 //! Finds the arrays that belong to a result's coordinates and are none of its columns: bounds and grid mappings.
 //!
-//! They are looked for in the stored tables that the statement reads. A coordinate is known there by its metadata,
-//! which a computed one does not have, and its cells by their labels.
+//! They are looked for in the stored tables that the columns come from, where the cells are known by their labels.
 
 use std::sync::Arc;
 
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::Field;
 use datafusion::common::Result;
+use datafusion::logical_expr::LogicalPlan;
 
 use super::cells::ResultCells;
+use super::provenance::{Provenance, StoredColumn};
 use crate::export::gather::LabelInterner;
 use crate::formats::Origin;
 use crate::formats::side_arrays::{SideArray, side_array};
@@ -19,8 +19,6 @@ use crate::grid::{Grid, Positions};
 pub(super) struct GridMapping {
     /// The attribute `grid_mapping`.
     pub reference: String,
-    /// The result's dimensions that it is about.
-    pub dims: Vec<usize>,
     grid: Arc<Grid>,
 }
 
@@ -40,7 +38,7 @@ impl GridMapping {
 
 pub(super) struct CompanionSearch<'a> {
     pub cells: &'a ResultCells,
-    pub grids: Vec<Arc<Grid>>,
+    pub query: &'a LogicalPlan,
 }
 
 /// Where a stored grid has the positions of one of the result's dimensions.
@@ -49,51 +47,47 @@ struct DimensionMatch {
     positions: Vec<Option<usize>>,
 }
 
-/// A grid's column that a result's column shows: the one with its metadata, and with its name if several have that.
-fn stored_column(grid: &Grid, field: &Field) -> Option<usize> {
-    let fields = grid.schema().fields().iter().enumerate();
-    let alike = Vec::from_iter(fields.filter(|(_, stored)| stored.metadata() == field.metadata()));
-    let named = alike.iter().find(|(_, stored)| stored.name() == field.name());
-    let only = alike.first().filter(|_| alike.len() == 1 && !field.metadata().is_empty());
-    named.or(only).map(|(column, _)| *column)
-}
-
 /// The axes that a column has within each of its files.
-fn stored_axes(grid: &Grid, column: usize) -> Vec<usize> {
-    let mut axes = grid.axes_of(&[column]);
+fn stored_axes(StoredColumn { grid, column }: &StoredColumn) -> Vec<usize> {
+    let mut axes = grid.axes_of(&[*column]);
     if let (Some(Origin::Zarr(stores)), [variable]) =
-        (Origin::of(grid), &grid.variables([column])[..])
+        (Origin::of(grid), &grid.variables([*column])[..])
     {
-        let is_in_a_file = |axis: &usize| {
-            stores.stores.iter().any(|store| store.variables[*variable].dims[*axis].is_some())
-        };
-        axes.retain(is_in_a_file);
+        let dims = || stores.stores.iter().map(|store| &store.variables[*variable].dims);
+        axes.retain(|axis| dims().any(|dims| dims[*axis].is_some()));
     }
     axes
 }
 
 impl CompanionSearch<'_> {
-    /// The grid's axis that one of the result's dimensions runs along.
-    fn stored_axis(&self, grid: &Grid, dim: usize) -> Option<usize> {
-        let dimension = &self.cells.dimensions[dim];
-        match dimension.column {
-            Some(column) => {
-                Some(grid.index(stored_column(grid, self.cells.schema.field(column))?)?.0)
-            }
-            None => {
-                let mut axes = grid.axes().iter();
-                axes.position(|axis| axis.name == dimension.name && axis.len == dimension.len)
-            }
-        }
+    pub fn sources(&self, column: Option<usize>) -> Vec<StoredColumn> {
+        column.and_then(|column| Provenance::of(self.query, column)).unwrap_or_default().sources
     }
 
-    fn matched(&self, grid: &Grid, dim: usize) -> Option<DimensionMatch> {
-        let axis = self.stored_axis(grid, dim)?;
+    /// A grid's axis that one of the result's dimensions runs along, and the column with its labels. After a join
+    /// the labels may be the other table's, which has a column of the same name.
+    fn stored_axis(&self, grid: &Arc<Grid>, dim: usize) -> Option<(usize, Option<usize>)> {
+        let dimension = &self.cells.dimensions[dim];
+        if dimension.column.is_none() {
+            let mut axes = grid.axes().iter();
+            return Some((
+                axes.position(|axis| axis.name == dimension.name && axis.len == dimension.len)?,
+                None,
+            ));
+        }
+        let sources = self.sources(dimension.column);
+        let source = sources.iter().min_by_key(|source| !Arc::ptr_eq(&source.grid, grid))?;
+        let column = grid.schema().index_of(source.field().name()).ok()?;
+        Some((grid.index(column)?.0, Some(column)))
+    }
+
+    fn matched(&self, grid: &Arc<Grid>, dim: usize) -> Option<DimensionMatch> {
+        let (axis, column) = self.stored_axis(grid, dim)?;
         let all = Positions::from(0..grid.axes()[axis].len);
         let in_order = DimensionMatch { axis, positions: all.iter().map(Some).collect() };
-        let Some(column) = self.cells.dimensions[dim].column else { return Some(in_order) };
-        let (_, stored) = grid.index(stored_column(grid, self.cells.schema.field(column))?)?;
-        let (stored, labels) = (stored.take(&all).ok()?, self.cells.labels(dim).ok()?);
+        let Some(column) = column else { return Some(in_order) };
+        let (stored, labels) =
+            (grid.index(column)?.1.take(&all).ok()?, self.cells.labels(dim).ok()?);
         let stored = cast(&stored, labels.data_type()).ok()?;
         if *stored == *labels {
             return Some(in_order);
@@ -103,21 +97,42 @@ impl CompanionSearch<'_> {
         (distinct == stored.len()).then(|| DimensionMatch { axis, positions: positions.collect() })
     }
 
-    /// The bounds of a coordinate over some dimensions, if the statement's tables have those of all its cells.
+    /// Matches some dimensions in a coordinate's grid. `None` if the coordinate has others there.
+    fn matches(&self, coordinate: &StoredColumn, dims: &[usize]) -> Option<Vec<DimensionMatch>> {
+        let grid = &coordinate.grid;
+        let matches: Vec<_> =
+            dims.iter().map(|dim| self.matched(grid, *dim)).collect::<Option<_>>()?;
+        let is_known = |axis: &usize| {
+            grid.axes()[*axis].len == 1 || matches.iter().any(|found| found.axis == *axis)
+        };
+        stored_axes(coordinate).iter().all(is_known).then_some(matches)
+    }
+
+    /// The bounds of a column over some dimensions, if its tables have those of all its cells. `attribute` is the one
+    /// in which a stored coordinate names them.
     pub async fn bounds(
         &self,
-        coordinate: &Field,
+        column: Option<usize>,
         dims: &[usize],
-        name: &str,
+        attribute: &str,
     ) -> Result<Option<SideArray>> {
+        let coordinates = self.sources(column);
+        if coordinates.is_empty() {
+            return Ok(None);
+        }
         let cell_count = dims.iter().map(|dim| self.cells.dimensions[*dim].len).product();
         // For each cell, the part that has its bounds, and its number there.
         let (mut sources, mut parts) = (vec![None; cell_count], Vec::new());
-        for (grid, matches) in self.grids_with(coordinate, dims) {
-            if sources.iter().all(Option::is_some) {
-                break;
-            }
-            let Some((part, numbers)) = stored_bounds(grid, &matches, name).await? else {
+        for coordinate in &coordinates {
+            let named =
+                coordinate.field().metadata().get(attribute).filter(|_| sources.contains(&None));
+            let Some((name, matches)) =
+                named.and_then(|name| Some((name, self.matches(coordinate, dims)?)))
+            else {
+                continue;
+            };
+            let Some((part, numbers)) = stored_bounds(&coordinate.grid, &matches, name).await?
+            else {
                 continue;
             };
             for (source, number) in sources.iter_mut().zip(numbers) {
@@ -137,50 +152,29 @@ impl CompanionSearch<'_> {
         }
     }
 
-    /// The grids that have a coordinate along these dimensions and no others. The best fit comes first: `regrid`
-    /// reads two grids, of which the finer may have every label of the other.
-    fn grids_with(&self, coordinate: &Field, dims: &[usize]) -> Vec<(&Grid, Vec<DimensionMatch>)> {
-        let with_matches = |grid: &Grid| {
-            let spanned = stored_axes(grid, stored_column(grid, coordinate)?);
-            let matches: Vec<_> =
-                dims.iter().map(|dim| self.matched(grid, *dim)).collect::<Option<_>>()?;
-            let is_known = |axis: &usize| {
-                grid.axes()[*axis].len == 1 || matches.iter().any(|found| found.axis == *axis)
+    /// The grid mapping of a column over some dimensions: its source's, or for a computed column that of a variable
+    /// beside its coordinates. The column must still have the last two dimensions of that variable.
+    pub fn grid_mapping(&self, column: usize, dims: &[usize]) -> Option<GridMapping> {
+        let mapping_of = |variable: StoredColumn| {
+            let reference = variable.field().metadata().get("grid_mapping")?.clone();
+            let is_kept = |axis: &usize| {
+                dims.iter().any(|dim| {
+                    self.stored_axis(&variable.grid, *dim).is_some_and(|found| found.0 == *axis)
+                })
             };
-            spanned.iter().all(is_known).then_some(matches)
+            let are_kept = stored_axes(&variable).iter().rev().take(2).all(is_kept);
+            are_kept.then_some(GridMapping { reference, grid: variable.grid })
         };
-        let mut found = Vec::from_iter(
-            self.grids.iter().filter_map(|grid| Some((&**grid, with_matches(grid)?))),
-        );
-        found.sort_by_key(|(grid, matches)| {
-            let has_gaps = matches.iter().any(|found| found.positions.contains(&None));
-            (has_gaps, matches.iter().map(|found| grid.axes()[found.axis].len).product::<usize>())
-        });
-        found
-    }
-
-    /// The grid mappings whose dimensions the result still has. Those are the last two of a variable that names one.
-    pub fn grid_mappings(&self) -> Vec<GridMapping> {
-        let mut mappings = Vec::new();
-        for grid in &self.grids {
-            let dimension_along = |axis: &usize| {
-                (0..self.cells.dimensions.len())
-                    .find(|dim| self.stored_axis(grid, *dim) == Some(*axis))
-            };
-            for (column, field) in grid.schema().fields().iter().enumerate() {
-                let Some(reference) = field.metadata().get("grid_mapping").cloned() else {
-                    continue;
-                };
-                let dims: Option<_> =
-                    grid.axes_of(&[column]).iter().rev().take(2).map(dimension_along).collect();
-                mappings.extend(dims.map(|dims| GridMapping {
-                    reference,
-                    dims,
-                    grid: grid.clone(),
-                }));
-            }
+        if let Some(stored) = Provenance::of(self.query, column).filter(Provenance::is_exact) {
+            return stored.sources.into_iter().find_map(mapping_of);
         }
-        mappings
+        let coordinates =
+            dims.iter().rev().flat_map(|dim| self.sources(self.cells.dimensions[*dim].column));
+        let beside = |StoredColumn { grid, .. }| {
+            (0..grid.schema().fields().len())
+                .map(move |column| StoredColumn { grid: grid.clone(), column })
+        };
+        coordinates.take(1).flat_map(beside).find_map(mapping_of)
     }
 }
 

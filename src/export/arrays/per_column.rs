@@ -53,7 +53,7 @@ impl AttributeChanges {
             };
             if let Some(name) = changes.keys().find(says_how_to_read) {
                 return Err(format!(
-                    "'{name}' says how '{column}' is stored, and is written by the export itself. The options pack and fill_value change it"
+                    "'{name}' says how '{column}' is stored, and is written by the export itself."
                 ));
             }
         }

@@ -24,6 +24,10 @@ const REFERENCES: [&str; 11] = [
 /// The attributes in which a coordinate names the array of its cells' bounds.
 pub(crate) const BOUNDS_ATTRIBUTES: [&str; 2] = ["bounds", "climatology"];
 
+/// The attributes that say between which limits the values lie.
+pub(crate) const RANGE_ATTRIBUTES: [&str; 4] =
+    ["valid_range", "valid_min", "valid_max", "actual_range"];
+
 /// The attributes in Arrow metadata: typed if they came from Zarr, and otherwise text. Text that a query
 /// has changed or added wins.
 pub(crate) fn of(metadata: &Metadata) -> Object {

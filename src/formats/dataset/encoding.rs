@@ -68,6 +68,13 @@ impl Encoding {
             None => plain_form(field).ok_or_else(|| no_type(format, field.data_type()))?,
         };
         if form.is_packed() {
+            let is_set =
+                |key: &&&str| spec.changes.get(**key).is_some_and(|value| !value.is_null());
+            if let Some(key) = VALID_RANGE_ATTRIBUTES.iter().find(is_set) {
+                return Err(format!(
+                    "it is packed, so its {key} would be taken for one of the stored integers"
+                ));
+            }
             attributes.retain(|key, _| !VALID_RANGE_ATTRIBUTES.contains(&key.as_str()));
         }
         let StoredForm { element, is_time, .. } = form;

@@ -48,7 +48,7 @@ pub(crate) use self::open::{
 pub(super) use self::open_store::is_exported_file;
 pub(crate) use self::options::{Alignment, ZarrOptions};
 pub(crate) use self::recognise::{holds_arrays, looks_like_arrays, looks_like_store};
-pub(crate) use self::stored_form::StoredForm;
+pub(crate) use self::stored_form::{StoredForm, stated_in_files};
 pub(crate) use self::stores::Stores;
 pub(crate) use self::table::{LEFT_OUT_KEY, arrange_columns, open};
 pub(crate) use self::whole_arrays::{ArraySummary, StoreArrays};

@@ -7,9 +7,9 @@ use super::open::Member;
 use super::stores::Stores;
 use super::valid_range::VALID_RANGE_ATTRIBUTES;
 use crate::formats::Origin;
-use crate::formats::json::Object;
+use crate::formats::json::{self, Object};
 use crate::formats::zarr::element::Element;
-use crate::grid::{Grid, Input};
+use crate::grid::Grid;
 
 /// An offset of more steps than this leaves a double too few digits to tell the steps apart.
 const MAX_OFFSET_STEPS: f64 = 1e12;
@@ -33,18 +33,10 @@ impl StoredForm {
 
     /// The form of a table's column, if all its files agree on one.
     pub fn of_column(grid: &Grid, name: &str) -> Option<Self> {
-        let parts = match Origin::of(grid)? {
-            Origin::Combined(_) => grid.source().inputs(),
-            _ => vec![Input::whole(grid)],
-        };
-        let mut forms = Vec::new();
-        for part in parts {
-            let Origin::Zarr(Stores { stores, options, .. }) = Origin::of(part.grid)? else {
-                return None;
-            };
-            let members = stores.iter().filter_map(|store| store.dataset.member(name));
-            forms.extend(members.map(|member| Self::of(member).filter(|_| options.decode)));
-        }
+        let parts = stores_of(grid)?;
+        let forms = parts.iter().flat_map(|part| {
+            members(part, name).map(|member| Self::of(member).filter(|_| part.options.decode))
+        });
         Self::shared(forms)
     }
 
@@ -97,6 +89,32 @@ impl StoredForm {
     pub fn is_packed(&self) -> bool {
         ["scale_factor", "add_offset"].iter().any(|key| self.attributes.contains_key(*key))
     }
+}
+
+/// What each file of a table states in one attribute of a column, as its text. A table without files states it once.
+pub(crate) fn stated_in_files(grid: &Grid, name: &str, attribute: &str) -> Vec<Option<String>> {
+    let Some(parts) = stores_of(grid) else {
+        let field = grid.schema().field_with_name(name).ok();
+        return vec![field.and_then(|field| field.metadata().get(attribute).cloned())];
+    };
+    let arrays = parts.iter().flat_map(|part| members(part, name));
+    arrays.map(|member| member.attributes.get(attribute).map(json::text)).collect()
+}
+
+/// The stores of a table: one set, or several that are combined.
+fn stores_of(grid: &Grid) -> Option<Vec<&Stores>> {
+    match Origin::of(grid)? {
+        Origin::Zarr(stores) => Some(vec![stores]),
+        Origin::Combined(_) => {
+            let parts = grid.source().inputs().into_iter().map(|part| stores_of(part.grid));
+            Some(parts.collect::<Option<Vec<_>>>()?.concat())
+        }
+        _ => None,
+    }
+}
+
+fn members<'a>(stores: &'a Stores, name: &'a str) -> impl Iterator<Item = &'a Member> {
+    stores.stores.iter().filter_map(move |store| store.dataset.member(name))
 }
 
 fn can_pack_again(element: Element, (scale, offset): (f64, f64)) -> bool {

@@ -156,7 +156,7 @@ impl Stores {
     }
 
     /// Opens such an array. The bounds of a time are decoded as that time is.
-    async fn side_member(
+    pub(in crate::formats) async fn side_member(
         &self,
         dataset: &Dataset,
         name: &str,

@@ -10,6 +10,8 @@ use icechunk_format::SnapshotId;
 use icechunk_format::format_constants::FileTypeBin;
 use icechunk_format::repo_info::RepoInfo;
 use icechunk_format::snapshot::{Snapshot, SnapshotInfo};
+use object_store::path::PathPart;
+use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 
 use super::file::{self, MetadataFile, guarded};
@@ -116,7 +118,7 @@ impl<'a> Repository<'a> {
                 suggestion(name, known.iter().filter(|other| other.0 == kind).map(|other| other.1))
             }
         };
-        self.root.problem(format!("has no {revision}.{hint} list_snapshots shows its history"))
+        self.root.problem(format!("has no {revision}.{hint}"))
     }
 
     async fn pointer(&self, revision: &Revision) -> Result<Pointer> {
@@ -140,10 +142,9 @@ impl<'a> Repository<'a> {
 
     async fn pointer_in_refs(&self, revision: &Revision) -> Result<Pointer> {
         let (kind, name) = revision.kind_and_name();
-        if name.contains('/') {
-            return Ok(Pointer::Unknown);
-        }
-        let folder = self.root.child(&format!("refs/{kind}.{name}"));
+        // Icechunk's storage library escapes some characters of the folder's name.
+        let folder =
+            self.root.child("refs").child(PathPart::from(format!("{kind}.{name}")).as_ref());
         let Some(document) = json::read(&folder.child("ref.json")).await? else {
             return Ok(Pointer::Unknown);
         };
@@ -166,10 +167,12 @@ impl<'a> Repository<'a> {
         }
         let mut folders = self.root.child("refs").entries().await?;
         folders.sort_by(|a, b| a.name.cmp(&b.name));
-        let revisions = folders.iter().filter_map(|folder| match folder.name.split_once('.')? {
-            ("branch", name) => Some(Revision::Branch(name.to_owned())),
-            ("tag", name) => Some(Revision::Tag(name.to_owned())),
-            _ => None,
+        let revisions = folders.iter().filter_map(|folder| {
+            match percent_decode_str(&folder.name).decode_utf8_lossy().split_once('.')? {
+                ("branch", name) => Some(Revision::Branch(name.to_owned())),
+                ("tag", name) => Some(Revision::Tag(name.to_owned())),
+                _ => None,
+            }
         });
         let followed = revisions.map(|revision| async move {
             let Pointer::To(id) = self.pointer_in_refs(&revision).await? else { return Ok(None) };

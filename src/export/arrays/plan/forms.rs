@@ -5,7 +5,7 @@ use datafusion::common::Result;
 
 use super::{ArrayRole, NewArrays, PlannedArray};
 use crate::export::arrays::ArrayFormat;
-use crate::export::arrays::provenance::{Unchanged, unchanged};
+use crate::export::arrays::provenance::Provenance;
 use crate::formats::dataset::StoredForm;
 use crate::formats::dataset::encoding::coarsest_counts;
 use crate::formats::zarr::element::Element;
@@ -16,6 +16,13 @@ impl NewArrays<'_> {
         for at in 0..self.arrays.len() {
             let array = &self.arrays[at];
             self.arrays[at].form = match options.packings.0.get(array.name()) {
+                Some(Some(_)) if matches!(array.role, ArrayRole::Dimension(_)) => {
+                    let cause = format!(
+                        "'{}' is a dimension, whose labels packing could merge",
+                        array.name()
+                    );
+                    return Err(self.export.target.problem(cause));
+                }
                 Some(asked) => asked.clone(),
                 None => self.kept_form(array),
             };
@@ -28,16 +35,12 @@ impl NewArrays<'_> {
 
     /// The form that an array's source has, if the format has it too and it can hold the array's NULLs.
     fn kept_form(&self, array: &PlannedArray) -> Option<StoredForm> {
-        let source_of = |column| unchanged(self.export.query, column);
-        let (mut form, is_complete) = match array.role {
-            ArrayRole::Companion(..) => (array.form.clone()?, true),
-            ArrayRole::Dimension(dim) => {
-                (source_of(self.cells.dimensions[dim].column?)?.form, true)
-            }
-            ArrayRole::Coordinate(column) | ArrayRole::Variable(column) => {
-                let Unchanged { form, may_gain_nulls } = source_of(column)?;
-                (form, self.is_full && !may_gain_nulls)
-            }
+        let provenance =
+            self.column_of(array).and_then(|column| Provenance::of(self.export.query, column));
+        let (mut form, is_complete) = match (&array.role, provenance) {
+            (ArrayRole::Companion(..), _) => (array.form.clone()?, true),
+            (ArrayRole::Dimension(_), source) => (source?.form()?, true),
+            (_, source) => (source.as_ref()?.form()?, self.is_full && !source?.may_gain_nulls),
         };
         let format = self.export.options.format;
         // Zarr has no default fill value, so a variable that needs its source's has to state it.
@@ -60,7 +63,8 @@ impl NewArrays<'_> {
     fn choose_time_unit(&mut self, at: usize) -> Result<()> {
         let time = &self.arrays[at];
         let is_bounds = |other: &PlannedArray| {
-            matches!(other.role, ArrayRole::Companion(..)) && Some(other.name()) == time.bounds()
+            matches!(other.role, ArrayRole::Companion(..))
+                && Some(other.name()) == time.bounds().map(|(_, name)| name)
         };
         let pair = Vec::from_iter([at].into_iter().chain(self.arrays.iter().position(is_bounds)));
         let has_own_unit = |at: &usize| self.arrays[*at].form.is_some();

@@ -85,6 +85,15 @@ impl<'a> NewArrays<'a> {
         self.arrays.iter().map(PlannedArray::name).collect()
     }
 
+    /// The query's column that an array holds.
+    fn column_of(&self, array: &PlannedArray) -> Option<usize> {
+        match array.role {
+            ArrayRole::Dimension(dim) => self.cells.dimensions[dim].column,
+            ArrayRole::Coordinate(column) | ArrayRole::Variable(column) => Some(column),
+            ArrayRole::Companion(..) => None,
+        }
+    }
+
     fn spec<'s>(&'s self, array: &'s PlannedArray) -> ArraySpec<'s> {
         let (PlannedArray { field, role, axes, .. }, options) = (array, &self.export.options);
         let dimensions = axes.iter().map(|&axis| &self.cells.dimensions[axis]);

@@ -5,18 +5,20 @@
 //! replacing the consolidated metadata, which xarray and we read first. A store without any gets it
 //! for that moment.
 
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
 use futures::future::try_join_all;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::{ArrayWriter, is_store};
-use crate::formats::Origin;
-use crate::formats::dataset::ZarrOptions;
+use crate::formats::dataset::attributes::BOUNDS_ATTRIBUTES;
 use crate::formats::dataset::open::{Dataset, Member};
+use crate::formats::dataset::{Stores, ZarrOptions};
 use crate::formats::json::{read, write};
 use crate::formats::zarr::Marker;
 use crate::formats::zarr::hierarchy::Hierarchy;
+use crate::formats::{EXPORT_VERSION_KEY, Origin};
 use crate::grid::{Axis, Grid};
 use crate::storage::{CleanupGuard, Location};
 
@@ -25,8 +27,45 @@ pub(crate) struct Appender<'a> {
     options: &'a ZarrOptions,
     /// The table's axis that grows.
     pub axis: usize,
+    bounds: Vec<StoredBounds>,
     /// The writers that have been handed out.
     writers: Mutex<Vec<ArrayWriter>>,
+}
+
+/// The bounds of a coordinate along the dimension that grows. They grow with it, although they are no column.
+struct StoredBounds {
+    coordinate: String,
+    attribute: &'static str,
+    array: Member,
+}
+
+/// Such bounds, with the writer of their new cells.
+pub(crate) struct GrowingBounds {
+    pub coordinate: String,
+    /// The attribute in which the coordinate names them.
+    pub attribute: &'static str,
+    pub data_type: DataType,
+    pub writer: ArrayWriter,
+}
+
+async fn bounds_along(stores: &Stores, dataset: &Dataset, dim: &str) -> Result<Vec<StoredBounds>> {
+    let mut found = Vec::new();
+    for coordinate in dataset.members.iter().filter(|member| member.dims == [dim]) {
+        for attribute in BOUNDS_ATTRIBUTES {
+            let name = coordinate.attributes.get(attribute).and_then(Value::as_str);
+            let is_new = |name: &&str| {
+                dataset.member(name).is_none()
+                    && found.iter().all(|known: &StoredBounds| known.array.name != *name)
+            };
+            if let Some(name) = name.filter(is_new)
+                && let Some((array, _)) = stores.side_member(dataset, name).await?
+                && matches!(&array.dims[..], [first, _] if first == dim)
+            {
+                found.push(StoredBounds { coordinate: coordinate.name.clone(), attribute, array });
+            }
+        }
+    }
+    Ok(found)
 }
 
 /// A column of the table.
@@ -83,17 +122,26 @@ impl<'a> Appender<'a> {
             () if is_nested || !options.group.trim_matches('/').is_empty() => {
                 Err(refuse("the table is only a part of its store"))
             }
-            () => Ok(Self {
-                dataset,
-                options,
-                writers: Mutex::default(),
-                axis: axis_of(dataset, options).map_err(|cause| refuse(&cause))?,
-            }),
+            () => {
+                let axis = axis_of(dataset, options).map_err(|cause| refuse(&cause))?;
+                let bounds = bounds_along(stores, dataset, &dataset.dims[axis].name).await?;
+                Ok(Self { dataset, options, axis, bounds, writers: Mutex::default() })
+            }
         }
     }
 
     pub fn root(&self) -> &Location {
         &self.dataset.location
+    }
+
+    /// Whether latticeql has made the store.
+    pub fn is_export(&self) -> bool {
+        self.dataset.attributes.contains_key(EXPORT_VERSION_KEY)
+    }
+
+    /// The columns' arrays and their bounds.
+    fn members(&self) -> impl Iterator<Item = &Member> {
+        self.dataset.members.iter().chain(self.bounds.iter().map(|bounds| &bounds.array))
     }
 
     fn dim(&self) -> &Axis {
@@ -112,13 +160,13 @@ impl<'a> Appender<'a> {
         self.dataset.members.iter().all(|member| !member.info.path.is_empty())
     }
 
-    /// Fails unless every array along the dimension is a column. All must grow, also in the groups below,
+    /// Fails unless every array along the dimension is a column or the bounds of one. All must grow, also in the groups below,
     /// which inherit it.
     async fn check_others(&self) -> Result<()> {
-        let Dataset { members, location, .. } = self.dataset;
+        let location = &self.dataset.location;
         let store = Hierarchy::open(location.clone(), self.options.consolidated).await?;
         let arrays = store.arrays_below("").await?;
-        let is_column = |path: &str| members.iter().any(|member| member.info.path == path);
+        let is_column = |path: &str| self.members().any(|member| member.info.path == path);
         match arrays
             .iter()
             .find(|array| !is_column(&array.path) && array.dims().contains(&self.dim().name))
@@ -136,8 +184,8 @@ impl<'a> Appender<'a> {
         }
     }
 
-    /// The columns, with writers for `added` more positions.
-    pub async fn arrays(&self, added: usize) -> Result<Vec<GrowingArray>> {
+    /// The columns and their bounds, with writers for `added` more positions.
+    pub async fn arrays(&self, added: usize) -> Result<(Vec<GrowingArray>, Vec<GrowingBounds>)> {
         let Dataset { dims, members, location, .. } = self.dataset;
         if self.is_group() {
             self.check_others().await?;
@@ -150,25 +198,45 @@ impl<'a> Appender<'a> {
             return Err(location
                 .problem("an append was interrupted. Repeat it without consolidated => false"));
         }
-        let mut arrays = Vec::new();
+        let (mut arrays, mut all_bounds) = (Vec::new(), Vec::new());
         for member in members {
             let pairs = dims.iter().enumerate().filter_map(|(axis, table_dim)| {
                 Some((axis, member.dims.iter().position(|dim| *dim == table_dim.name)?))
             });
             let (axes, array_dims) = pairs.unzip();
-            let mut array =
-                member.array_with(Clone::clone).map_err(|cause| member.location.problem(cause))?;
-            let mut writer = None;
-            if let Some(dim) = self.growing_dim(member) {
-                self.check_can_grow(member, was_interrupted).await?;
-                let existing = array.shape[dim];
-                array.shape[dim] += added;
-                writer = Some(ArrayWriter::new(array, array_dims, Some((dim, existing))));
-            }
-            self.writers.lock().extend(writer.clone());
+            let writer = self.writer(member, array_dims, added, was_interrupted).await?;
             arrays.push(GrowingArray { name: member.name.clone(), axes, writer });
         }
-        Ok(arrays)
+        for StoredBounds { coordinate, attribute, array } in &self.bounds {
+            let writer = self.writer(array, vec![0, 1], added, was_interrupted).await?;
+            let (coordinate, data_type) = (coordinate.clone(), array.data_type());
+            all_bounds.extend(writer.map(|writer| GrowingBounds {
+                coordinate,
+                attribute,
+                data_type,
+                writer,
+            }));
+        }
+        Ok((arrays, all_bounds))
+    }
+
+    /// An array's writer, for its dimensions in this order. `None` if it lacks the one that grows.
+    async fn writer(
+        &self,
+        member: &Member,
+        dims: Vec<usize>,
+        added: usize,
+        was_interrupted: bool,
+    ) -> Result<Option<ArrayWriter>> {
+        let mut array =
+            member.array_with(Clone::clone).map_err(|cause| member.location.problem(cause))?;
+        let Some(dim) = self.growing_dim(member) else { return Ok(None) };
+        self.check_can_grow(member, was_interrupted).await?;
+        let existing = array.shape[dim];
+        array.shape[dim] += added;
+        let writer = ArrayWriter::new(array, dims, Some((dim, existing)));
+        self.writers.lock().push(writer.clone());
+        Ok(Some(writer))
     }
 
     async fn check_can_grow(&self, member: &Member, was_interrupted: bool) -> Result<()> {
@@ -213,12 +281,8 @@ impl<'a> Appender<'a> {
 
     async fn commit(&self, added: usize, was_temporary: bool) -> Result<()> {
         let (root, is_version_2) = (self.root(), self.is_version_2());
-        let growing = || {
-            self.dataset
-                .members
-                .iter()
-                .filter_map(|member| Some((member, self.growing_dim(member)?)))
-        };
+        let growing =
+            || self.members().filter_map(|member| Some((member, self.growing_dim(member)?)));
         let len = json!(self.dim().len + added);
         let consolidated = root.child(if is_version_2 { ".zmetadata" } else { "zarr.json" });
         let is_group = self.is_group();

@@ -13,13 +13,14 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::RwLock;
 
-use super::values::{encode, to_stored};
+use super::values::{encode, rounding_step, to_stored};
 use crate::formats::dataset::cf::Decoding;
 use crate::formats::zarr::chunks::{Chunk, ChunkFetcher, StoredArray};
 use crate::formats::zarr::element::Elements;
 use crate::formats::zarr::metadata::ArrayInfo;
 use crate::grid::{CopyRun, Placement, Positions, Selection, Unmetered};
 use crate::storage::{CONCURRENT_REQUESTS, Location};
+use crate::warnings::warning;
 
 /// Takes an array's chunks in place of a store's files, as a variable of a NetCDF file does.
 #[async_trait]
@@ -156,6 +157,14 @@ impl ArrayWriter {
 
     /// Writes a file, given its region's values in C order.
     pub async fn write(&self, file: usize, values: &ArrayRef) -> Result<()> {
+        if let Some(step) = self.existing.and_then(|_| rounding_step(&self.array.decoding, values))
+        {
+            warning!(
+                "{} is packed, so the new values are rounded to steps of {}",
+                self.array.location,
+                step as f32
+            );
+        }
         let values = encode(&self.array.decoding, self.reserved.as_ref(), values);
         let values = values.map_err(|cause| self.problem(cause))?;
         if let Some(sink) = &self.sink {

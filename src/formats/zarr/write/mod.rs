@@ -14,5 +14,5 @@ pub(crate) use compressor::Compressor;
 pub(crate) use create::NewStore;
 pub(crate) use lock::StoreLock;
 
-pub(crate) use self::append::{Appender, GrowingArray};
+pub(crate) use self::append::{Appender, GrowingArray, GrowingBounds};
 pub(crate) use self::draft::{DraftStore, TargetContent, is_store};

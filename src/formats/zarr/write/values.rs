@@ -114,6 +114,17 @@ fn packed(
     })
 }
 
+/// The step to which packing would round some of these values, if it would.
+pub(super) fn rounding_step(decoding: &Decoding, values: &ArrayRef) -> Option<f64> {
+    /// A smaller part of a step is no more than the noise of single precision.
+    const NOISE: f64 = 0.02;
+    let (scale, offset) = decoding.packing.filter(|_| decoding.element.data_type().is_integer())?;
+    let doubles = cast(values, &DataType::Float64).ok().filter(|_| decoding.time.is_none())?;
+    let mut steps =
+        doubles.as_primitive::<Float64Type>().iter().flatten().map(|x| (x - offset) / scale);
+    steps.any(|count| (count - count.round()).abs() > NOISE).then_some(scale.abs())
+}
+
 fn fill_nulls(decoding: &Decoding, values: ArrayRef) -> Result<ArrayRef, String> {
     let Some(nulls) = values.nulls().filter(|nulls| nulls.null_count() > 0) else {
         return Ok(values);

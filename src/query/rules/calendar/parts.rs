@@ -5,14 +5,14 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::{DFSchema, Result, ScalarValue, exec_err, internal_err, plan_err};
 use datafusion::execution::{FunctionRegistry, SessionState};
-use datafusion::functions::datetime::{date_part, date_trunc};
+use datafusion::functions::datetime::{date_part, date_trunc, make_date};
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::{
     Case, ColumnarValue, Documentation, Expr, ExprSchemable, ReturnFieldArgs, ScalarFunctionArgs,
-    ScalarUDF, ScalarUDFImpl, Signature, Volatility, cast, lit,
+    ScalarUDF, ScalarUDFImpl, Signature, Volatility, lit,
 };
 
 use crate::query::rules::rewrite::{Correction, Scope};
@@ -73,15 +73,15 @@ fn season(date: &Expr) -> Expr {
 
 /// The number of the last day of the date's month.
 fn days_in_month(date: &Expr, schema: &DFSchema) -> Expr {
-    // `date_trunc` would make nanoseconds of a `DATE`, which end in 2262.
-    let date = match date.get_type(schema) {
-        Ok(DataType::Date32 | DataType::Date64) => {
-            cast(date.clone(), DataType::Timestamp(TimeUnit::Second, None))
+    let part = |name| date_part().call(vec![lit(name), date.clone()]);
+    let first_day = match date.get_type(schema) {
+        // For these types `date_trunc` counts in nanoseconds, which end in 2262.
+        Ok(DataType::Date32 | DataType::Date64 | DataType::Timestamp(..)) => {
+            make_date().call(vec![part("year"), part("month"), lit(1)])
         }
-        _ => date.clone(),
+        _ => date_trunc().call(vec![lit("month"), date.clone()]),
     };
     let span = |months, days| lit(ScalarValue::new_interval_mdn(months, days, 0));
-    let first_day = date_trunc().call(vec![lit("month"), date]);
     date_part().call(vec![lit("day"), first_day + span(1, 0) - span(0, 1)])
 }
 
