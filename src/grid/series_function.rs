@@ -11,6 +11,8 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, ScalarValue, exec_err};
 use datafusion::logical_expr::ColumnarValue;
 
+use super::{Assembler, Placement, Selection};
+
 /// One call gets about so many values of each argument at most, unless a single series is longer.
 const VALUES_PER_CALL: usize = 1 << 20;
 
@@ -143,6 +145,24 @@ impl BoundFunction {
         self.scattered(columns, series, series.lengths.len(), |batch| &batch.series)
     }
 
+    /// Like [`Self::of_series`], for `count` series that take turns. Each of the `parts` has the columns of some whole
+    /// turns. They are transposed without a list of their rows.
+    pub fn of_interleaved(&self, parts: &[Vec<ArrayRef>], count: usize) -> Result<ArrayRef> {
+        let length: usize = parts.iter().map(|part| part[0].len() / count).sum();
+        let (at_once, mut results) = ((VALUES_PER_CALL / length).max(1), Vec::new());
+        for first in (0..count).step_by(at_once) {
+            let series = first..count.min(first + at_once);
+            let tile = Selection::new(vec![series.clone().into(), (0..length).into()]);
+            let columns = (0..parts[0].len()).map(|column| transposed(parts, column, count, &tile));
+            results.push(self.call(
+                columns.collect::<Result<_>>()?,
+                [series.len(), length],
+                series.len(),
+            )?);
+        }
+        Ok(concat(&Vec::from_iter(results.iter().map(AsRef::as_ref)))?)
+    }
+
     /// One result for each row. It is NULL in a row of no series.
     pub fn along_series(&self, columns: &[ArrayRef], series: &SeriesRows) -> Result<ArrayRef> {
         self.scattered(columns, series, columns[0].len(), |batch| batch.rows.values())
@@ -160,7 +180,9 @@ impl BoundFunction {
         let (mut sources, mut count) = (vec![0; len], 1);
         for batch in series.batches() {
             let places = places(&batch);
-            parts.push(self.call(columns, &batch, places.len())?);
+            let taken = columns.iter().map(|values| take(values, &batch.rows, None));
+            let shape = [batch.series.len(), batch.rows.len() / batch.series.len()];
+            parts.push(self.call(taken.collect::<Result<_, _>>()?, shape, places.len())?);
             places.iter().zip(count..).for_each(|(place, at)| sources[*place as usize] = at);
             count += places.len() as u32;
         }
@@ -168,17 +190,17 @@ impl BoundFunction {
         Ok(take(&results, &UInt32Array::from(sources), None)?)
     }
 
-    fn call(&self, columns: &[ArrayRef], batch: &Batch, expected: usize) -> Result<ArrayRef> {
-        let SeriesFunction { name, data_type, callback } = &self.function;
-        let (mut arguments, mut column) = (Vec::new(), 0);
-        for constant in &self.constants {
-            arguments.push(match constant {
-                Some(value) => ColumnarValue::Scalar(value.clone()),
-                None => ColumnarValue::Array(take(&columns[column], &batch.rows, None)?),
-            });
-            column += usize::from(constant.is_none());
-        }
-        let shape = [batch.series.len(), batch.rows.len() / batch.series.len()];
+    /// Calls the function on columns that have their series one after the other.
+    fn call(&self, columns: Vec<ArrayRef>, shape: [usize; 2], expected: usize) -> Result<ArrayRef> {
+        let (SeriesFunction { name, data_type, callback }, mut columns) =
+            (&self.function, columns.into_iter());
+        let argument = |constant: &Option<ScalarValue>| {
+            constant
+                .clone()
+                .map(ColumnarValue::Scalar)
+                .or_else(|| columns.next().map(ColumnarValue::Array))
+        };
+        let arguments = Vec::from_iter(self.constants.iter().filter_map(argument));
         let results = callback(&arguments, shape)?;
         if results.len() != expected || results.data_type() != data_type {
             let (len, found) = (results.len(), results.data_type());
@@ -188,4 +210,22 @@ impl BoundFunction {
         }
         Ok(results)
     }
+}
+
+/// The values of a tile of series and steps, from a column in which `count` series take turns.
+fn transposed(
+    parts: &[Vec<ArrayRef>],
+    column: usize,
+    count: usize,
+    tile: &Selection,
+) -> Result<ArrayRef> {
+    let (mut series, mut start) =
+        (Assembler::new(parts[0][column].data_type().clone(), tile.cells()), 0);
+    for values in parts.iter().map(|part| &part[column]) {
+        let steps = start..start + values.len() / count;
+        let stored = |axis| if axis == 0 { (0..count, 1) } else { (steps.clone(), count) };
+        series.add(values, &Placement::new(tile, stored))?;
+        start = steps.end;
+    }
+    series.finish()
 }

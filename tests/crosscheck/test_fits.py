@@ -108,7 +108,7 @@ def test_groups_have_their_own_period(lql):
     ours = lql.table("FROM fit_mass('c.h5', by => 'channel', lt => 24, tmin => 9, tmax => 20)")
     assert ours["value"].is_null().to_pylist() == [True, False]
     assert "outside the data" in ours["problem"][0].as_py()
-    assert "2 channels" in lql.error(f"FROM fit_mass('c.h5', lt => 24, {window})")
+    assert "2 values of channel" in lql.error(f"FROM fit_mass('c.h5', lt => 24, {window})")
 
 
 def test_a_bootstrap_changes_only_the_error(lql):

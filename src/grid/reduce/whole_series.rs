@@ -75,6 +75,16 @@ impl WholeSeries {
         }
     }
 
+    /// Whether the cells come in order, one for each of `count` groups in turn, as those of maps do.
+    fn is_interleaved(&self, count: usize) -> bool {
+        let has_whole_turns = |(map, mask): &(GroupMap, Option<BooleanBuffer>)| {
+            mask.is_none() && map.spread && map.row_len == count && map.cells() > 0
+        };
+        self.call.order.is_empty()
+            && !self.stretches.is_empty()
+            && self.stretches.iter().all(has_whole_turns)
+    }
+
     /// `sizes` are the cells of each group, with those that a mask leaves out.
     fn series(&self, sizes: &[usize]) -> SeriesRows {
         let mut lengths = sizes.to_vec();
@@ -113,6 +123,66 @@ impl Reducer for WholeSeries {
     }
 
     fn finish(self: Box<Self>, sizes: &[usize]) -> Result<PassOutcome> {
-        Ok(PassOutcome::Done(vec![self.call.results(&self.columns, self.series(sizes))?]))
+        let results = match self.is_interleaved(sizes.len()) {
+            true => self.call.function.of_interleaved(&self.columns, sizes.len())?,
+            false => self.call.results(&self.columns, self.series(sizes))?,
+        };
+        Ok(PassOutcome::Done(vec![results]))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use datafusion::arrow::array::{Int64Array, StringArray};
+    use datafusion::arrow::compute::cast;
+    use datafusion::arrow::datatypes::DataType;
+    use rand::prelude::*;
+
+    use super::*;
+    use crate::grid::series_function::SeriesFunction;
+
+    /// A function of two columns that spells each series out.
+    fn spelling() -> SeriesCall {
+        let function =
+            SeriesFunction::new("spelt", DataType::Utf8, |arguments, [count, length]| {
+                let columns = [arguments[0].to_array(0)?, arguments[1].to_array(0)?];
+                let spelt = |series| {
+                    format!(
+                        "{:?}",
+                        columns.each_ref().map(|all| all.slice(series * length, length))
+                    )
+                };
+                Ok(Arc::new(StringArray::from_iter_values((0..count).map(spelt))))
+            });
+        SeriesCall { function: function.bound([None, None].into_iter()), order: Vec::new() }
+    }
+
+    #[test]
+    fn series_that_take_turns_are_transposed_into_those_of_their_rows() {
+        for seed in 0..50 {
+            let random = &mut StdRng::seed_from_u64(seed);
+            let (mut collected, count, mut length) =
+                (WholeSeries::new(spelling()), random.random_range(1..9), 0);
+            for _ in 0..random.random_range(1..4) {
+                let map = GroupMap {
+                    row_len: count,
+                    spread: true,
+                    groups: vec![0; random.random_range(1..6)],
+                };
+                let numbers =
+                    (0..map.cells()).map(|_| Some(random.random_range(0..99)).filter(|n| *n > 9));
+                let numbers: ArrayRef = Arc::new(Int64Array::from_iter(numbers));
+                let texts = cast(&numbers, &DataType::Utf8).unwrap();
+                collected.update(&map, &[numbers, texts], None).unwrap();
+                length += map.groups.len();
+            }
+            assert!(collected.is_interleaved(count));
+            let by_rows =
+                collected.call.results(&collected.columns, collected.series(&vec![length; count]));
+            let transposed = collected.call.function.of_interleaved(&collected.columns, count);
+            assert_eq!(&transposed.unwrap(), &by_rows.unwrap(), "seed {seed}");
+        }
     }
 }
