@@ -112,7 +112,7 @@ impl Method {
             }
             Self::Pairs(_) => 64,
             Self::Weighted(call) => call.total_bytes(),
-            Self::WholeSeries(_) => cells.saturating_mul(WholeSeries::CELL_BYTES),
+            Self::WholeSeries(_) => cells.saturating_mul(WholeSeries::cell_bytes(input)),
             Self::Quantiles(_) => 48 + cells * input.primitive_width().unwrap_or(8),
             Self::MultipassQuantile(search) => search.bytes(),
             // The values are copied once more, into the result.

@@ -3,6 +3,7 @@
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::{LexicographicalComparator, SortColumn, SortOptions};
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, exec_err};
 
 use super::kernels::GroupMap;
@@ -53,7 +54,9 @@ pub(super) struct WholeSeries {
 
 impl WholeSeries {
     /// The bytes for a cell: its copies, its place in the order, and the arrays that the function is likely to make.
-    pub const CELL_BYTES: usize = 64;
+    pub fn cell_bytes(input: &DataType) -> usize {
+        8 * input.primitive_width().unwrap_or(8).max(4)
+    }
 
     pub fn new(call: SeriesCall) -> Self {
         Self { call, columns: Vec::new(), stretches: Vec::new() }
@@ -137,7 +140,6 @@ mod tests {
 
     use datafusion::arrow::array::{Int64Array, StringArray};
     use datafusion::arrow::compute::cast;
-    use datafusion::arrow::datatypes::DataType;
     use rand::prelude::*;
 
     use super::*;
