@@ -180,7 +180,10 @@ impl FileSource for PartSource {
 
     fn fmt_extra(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         self.parts.details().iter().try_for_each(|detail| match format {
-            DisplayFormatType::TreeRender => writeln!(f, "{detail}"),
+            // That format takes each line for a detail of its own, and sorts them.
+            DisplayFormatType::TreeRender => {
+                writeln!(f, "{}", Vec::from_iter(detail.split_whitespace()).join(" "))
+            }
             _ => write!(f, ", {detail}"),
         })
     }
