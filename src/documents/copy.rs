@@ -11,7 +11,7 @@ use datafusion::logical_expr::dml::CopyTo;
 use datafusion::sql::parser::Statement;
 use futures::TryStreamExt;
 
-use super::latex;
+use super::latex::{self, Headings};
 use crate::export::write_whole;
 use crate::formats::options::Options;
 use crate::observable::shown::with_error_columns;
@@ -72,8 +72,11 @@ impl Document {
     fn renderer(self, plan: &CopyTo) -> Result<Renderer> {
         match self {
             Self::Latex => {
-                Options::from_clause("COPY to LaTeX", &plan.options)?.finish()?;
-                Ok(Box::new(|rows| Ok(latex::document(rows)?.into_bytes())))
+                let mut options = Options::from_clause("COPY to LaTeX", &plan.options)?;
+                let has_math = options.take("math")?.unwrap_or(false);
+                options.finish()?;
+                let headings = if has_math { Headings::WithFormulas } else { Headings::Text };
+                Ok(Box::new(move |rows| Ok(latex::document(rows, headings)?.into_bytes())))
             }
             #[cfg(feature = "cli")]
             _ => super::plot::picture(

@@ -4,11 +4,19 @@ use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Float64Type, Schema};
 use datafusion::arrow::util::display::array_value_to_string;
-use datafusion::common::Result;
+use datafusion::common::{Result, plan_err};
 
+use crate::errors::printable;
 use crate::observable::text::with_error;
 
 const ERRORS: [&str; 2] = ["error", "err"];
+
+/// How the columns' names are written.
+#[derive(Clone, Copy)]
+pub(crate) enum Headings {
+    Text,
+    WithFormulas,
+}
 
 pub(crate) struct LatexTable {
     /// Each column that is shown, with the column of its errors.
@@ -57,6 +65,21 @@ fn escaped(text: &str) -> String {
     latex
 }
 
+/// Escapes a heading but for its formulas, each of which stands between two dollar signs.
+fn with_formulas(heading: &str) -> Result<String> {
+    let parts = Vec::from_iter(heading.split('$').enumerate());
+    let is_empty_formula = |(at, part): &(usize, &str)| at % 2 == 1 && part.trim().is_empty();
+    if parts.len() % 2 == 0 || parts.iter().any(is_empty_formula) {
+        return plan_err!(
+            "math: the heading '{}' has a $ that begins no formula. Write each formula between two single $",
+            printable(heading)
+        );
+    }
+    let part =
+        |(at, part): (usize, &str)| if at % 2 == 1 { format!("${part}$") } else { escaped(part) };
+    Ok(parts.into_iter().map(part).collect())
+}
+
 /// Formats a number, in math mode if it has a minus or an exponent.
 fn number(text: &str) -> String {
     match text.split_once('e') {
@@ -88,7 +111,7 @@ impl LatexTable {
     pub const END: &str = "\\hline\n\\end{tabular}\n";
 
     /// The table of some columns, and what comes before its first row.
-    pub fn begin(schema: &Schema) -> (Self, String) {
+    pub fn begin(schema: &Schema, headings: Headings) -> Result<(Self, String)> {
         let mut columns: Vec<_> =
             (0..schema.fields().len()).map(|at| (at, error_of(schema, at))).collect();
         let errors: Vec<_> = columns.iter().filter_map(|column| column.1).collect();
@@ -96,9 +119,13 @@ impl LatexTable {
         let fields = || columns.iter().map(|column| schema.field(column.0));
         let alignments: String =
             fields().map(|field| if field.data_type().is_numeric() { 'r' } else { 'l' }).collect();
-        let names = Vec::from_iter(fields().map(|field| escaped(field.name()))).join(" & ");
+        let names = fields().map(|field| match headings {
+            Headings::Text => Ok(escaped(field.name())),
+            Headings::WithFormulas => with_formulas(field.name()),
+        });
+        let names = names.collect::<Result<Vec<_>>>()?.join(" & ");
         let head = format!("\\begin{{tabular}}{{{alignments}}}\n\\hline\n{names} \\\\\n\\hline\n");
-        (Self { columns }, head)
+        Ok((Self { columns }, head))
     }
 
     pub fn rows(&self, batch: &RecordBatch) -> Result<String> {
@@ -113,7 +140,7 @@ impl LatexTable {
 }
 
 /// Renders `rows` as a whole table.
-pub(super) fn document(rows: &RecordBatch) -> Result<String> {
-    let (table, head) = LatexTable::begin(rows.schema_ref());
+pub(super) fn document(rows: &RecordBatch, headings: Headings) -> Result<String> {
+    let (table, head) = LatexTable::begin(rows.schema_ref(), headings)?;
     Ok(head + &table.rows(rows)? + LatexTable::END)
 }

@@ -199,3 +199,174 @@ the\_name & value & f \\
     lab.run(&["-c", &format!("COPY ({rows}) TO 't.tex'")]);
     assert_eq!(std::fs::read_to_string(lab.path("t.tex")).unwrap(), expected);
 }
+
+/// The height in the picture of each of some labels, counted from its top.
+fn heights(svg: &str, labels: &[&str]) -> Vec<f64> {
+    let height = |label: &&str| {
+        let before = &svg
+            [..svg.find(&format!("\n{label}\n")).unwrap_or_else(|| panic!("no {label}: {svg}"))];
+        attributes(before.lines().last().unwrap(), "text", "y")[0]
+    };
+    labels.iter().map(height).collect()
+}
+
+/// Writes a NetCDF file whose dimension `z` has some attributes, with `v = z / 100 + lat`.
+fn write_levels(lab: &Lab, data_type: &str, attributes: &str) {
+    let sql = format!(
+        r#"COPY (SELECT lat, z::{data_type} AS z, z / 100.0 + lat AS v FROM (VALUES (0.0), (10.0)) a(lat), (VALUES (200), (600), (1000)) b(z))
+        TO 'z.nc' OPTIONS (dims 'lat,z', overwrite true, attributes '{{"z": {attributes}, "v": {{"units": "Pa"}}}}')"#
+    );
+    assert_eq!(lab.run(&["-c", &sql]).status, Some(0));
+}
+
+#[test]
+fn pressure_and_depth_grow_downwards_and_height_upwards() {
+    let lab = Lab::new();
+    for (data_type, described, grows_down) in [
+        ("DOUBLE", r#"{"units": "hPa"}"#, true),
+        ("DOUBLE", r#"{"units": "m", "positive": "down"}"#, true),
+        ("INT", r#"{"units": "m", "positive": "up"}"#, false),
+    ] {
+        write_levels(&lab, data_type, described);
+        let profile = "SELECT z, avg(v) AS v FROM 'z.nc' GROUP BY z";
+        for (query, options) in [
+            (profile, ""),
+            (profile, "OPTIONS (x 'v', y 'z')"),
+            ("SELECT lat, z, v FROM 'z.nc'", ""),
+            ("SELECT z, lat, v FROM 'z.nc'", "OPTIONS (x 'lat', y 'z')"),
+        ] {
+            let heights = heights(&svg(&lab, query, options), &["200", "1000"]);
+            assert_ne!(heights[0], heights[1], "{described} {query} {options}");
+            assert_eq!(heights[0] < heights[1], grows_down, "{described} {query} {options}");
+        }
+        // The values grow with `z`, and so do the marks' distances from the left.
+        let picture = svg(&lab, profile, "");
+        let [across, down] = ["cx", "cy"].map(|name| attributes(&picture, "circle", name));
+        assert_eq!((across[0] - across[2]) * (down[0] - down[2]) > 0.0, grows_down);
+    }
+    // A variable in pascals is no vertical coordinate.
+    let picture = svg(&lab, "SELECT lat, max(v) AS v FROM 'z.nc' GROUP BY lat", "OPTIONS (y 'v')");
+    assert!(heights(&picture, &["20", "12"]).is_sorted_by(|a, b| a < b));
+}
+
+#[test]
+fn names_run_down_an_upright_chart_with_level_bars() {
+    let rows =
+        "SELECT * FROM (VALUES ('first', 1.0, 0.5), ('second', 3.0, 0.5)) m(name, value, error)";
+    let lab = Lab::new();
+    let picture = svg(&lab, rows, "OPTIONS (y 'name', xmin 0)");
+    let [across, down] = ["cx", "cy"].map(|name| attributes(&picture, "circle", name));
+    assert_eq!(heights(&picture, &["second", "first"]), down);
+    assert!(down[0] > down[1] && across[0] > across[1]);
+    let text = lab.run(&["-q", "-c", rows, "-c", "\\plot y=name"]).out;
+    let line = text.lines().find(|line| line.starts_with(" first ┤")).expect(&text);
+    assert_has(line, &["├─", "─●─", "─┤"]);
+}
+
+#[test]
+fn values_of_both_signs_get_colours_that_are_white_at_zero() {
+    let lab = Lab::new();
+    let fills = |offset: i32, options: &str| {
+        let query = format!("SELECT 0 AS y, value AS x, value - {offset}.0 AS v FROM range(4)");
+        let picture = svg(&lab, &query, &format!("OPTIONS (x 'x', y 'y', value 'v'{options})"));
+        let colours = picture.lines().filter(|line| line.starts_with("<rect")).map(|line| {
+            let hex = &line.split("fill=\"#").nth(1).unwrap()[..6];
+            [0, 2, 4].map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap())
+        });
+        // The colour bar's 100 steps come last.
+        let colours = Vec::from_iter(colours);
+        <[[u8; 3]; 4]>::try_from(&colours[colours.len() - 104..][..4]).unwrap()
+    };
+    let is_white = |colour: &[u8; 3]| colour.iter().all(|part| *part > 240);
+    let [negative, zero, positive, _] = fills(1, "");
+    assert!(negative[2] > negative[0] && is_white(&zero) && positive[0] > positive[2]);
+    assert!(!fills(0, "").iter().chain(&fills(1, ", diverging false")).any(is_white));
+    assert!(is_white(&fills(0, ", diverging true")[0]));
+}
+
+#[test]
+fn series_are_set_apart_only_at_whole_numbers() {
+    let lab = Lab::new();
+    for (x, are_apart) in [("x", true), ("x / 10.0", false), ("to_timestamp(x)", false)] {
+        let rows = format!(
+            "SELECT state, {x} AS x, value, 0.1 AS error FROM (VALUES (0, 1, 1.0), (0, 3, 1.0), (1, 1, 2.0), (1, 3, 2.0)) m(state, x, value)"
+        );
+        let picture = svg(&lab, &rows, "");
+        let bar_of = |colour: &str| {
+            let bar =
+                picture.lines().find(|line| line.starts_with("<polyline") && line.contains(colour));
+            bar.unwrap().split("points=\"").nth(1).unwrap().split(',').next().unwrap().to_owned()
+        };
+        assert_eq!(bar_of("#0072B2") != bar_of("#D55E00"), are_apart, "{x}");
+        let text = lab.run(&["-q", "-c", &rows, "-c", "\\plot"]).out;
+        let column_of = |mark| text.lines().find_map(|line| line.chars().position(|c| c == mark));
+        assert_eq!(column_of('●') != column_of('■'), are_apart, "{x}");
+    }
+}
+
+#[test]
+fn model_dates_lie_where_their_calendar_puts_them() {
+    let lab = Lab::new();
+    assert_eq!(lab.run(&["demo", "."]).status, Some(0));
+    let series = "SELECT time, avg(tas) AS tas FROM 'model/tas_*.nc' WHERE date_part('month', time) <> 3 GROUP BY time";
+    let picture = svg(&lab, series, "");
+    assert_has(&picture, &["\n2022-01\n", "\n2022-07\n"]);
+    let places = attributes(&picture, "circle", "cx");
+    assert!(((places[2] - places[1]) / (places[1] - places[0]) - 2.0).abs() < 0.1, "{places:?}");
+
+    let days = "SELECT time + INTERVAL '13 days' AS time, 1.0 AS v FROM m UNION ALL SELECT time + INTERVAL '15 days', 2.0 FROM m";
+    let february =
+        "SELECT DISTINCT time FROM 'model/tas_2021.nc' WHERE date_part('month', time) = 2";
+    assert_has(&svg(&lab, &format!("WITH m AS ({february}) {days}"), ""), &["\n2021-02-30\n"]);
+}
+
+/// Draws a square of 20 by 20 cells that is turned by 45 degrees, in 41 by 21 characters. Its values rise to the east.
+fn diamond(lab: &Lab, centre: &str, filter: &str) -> Vec<Vec<char>> {
+    let cells = format!(
+        "SELECT y, x, 0.97 * (x + y - 19) + 0.01 * x * y / 20 AS lat, {centre} AS lon, (x - y + 20.0) AS v FROM range(20) a(y), range(20) b(x)"
+    );
+    let map = format!("SELECT lat, lon, v FROM ({cells}) WHERE {filter}");
+    let ran =
+        lab.run(&["-q", "-c", &map, "-c", "\\plot kind=heatmap x=lon y=lat width=46 height=26"]);
+    assert_eq!(ran.status, Some(0), "{}", ran.err);
+    let lines = ran.out.lines().filter_map(|line| line.split_once(['┤', '│']));
+    lines.map(|(_, cells)| format!("{cells:41}").chars().collect()).collect()
+}
+
+#[test]
+fn a_curved_grid_is_drawn_where_its_cells_lie() {
+    let lab = Lab::new();
+    let east = "1.03 * (x - y) + 0.013 * x * x / 20";
+    for longitude in [format!("{east} + 100"), format!("({east} + 360) % 360")] {
+        let map = diamond(&lab, &longitude, "true");
+        assert_eq!([map[1][2], map[19][2], map[1][38], map[19][38]], [' '; 4], "{longitude}");
+        let mut middle = map[10][2..39].to_vec();
+        middle.dedup();
+        assert_eq!(middle, ['·', '░', '▒', '▓', '█'], "{longitude}");
+    }
+    assert_eq!(diamond(&lab, east, "greatest(abs(x - 10), abs(y - 10)) > 3")[10][20], ' ');
+
+    assert_eq!(lab.run(&["demo", "run"]).status, Some(0));
+    let picture = svg(&lab, "SELECT * FROM 'run/ocean.nc'", "OPTIONS (width 400, height 300)");
+    assert_has(&picture, &["lon [degrees_east]", "sst [K]"]);
+    assert!(heights(&picture, &["60", "20"]).is_sorted_by(|a, b| a < b));
+    let twice = "COPY (SELECT lat, lon, sst + k AS v FROM 'run/ocean.nc', range(2) r(k)) TO 'p.svg' OPTIONS (x 'lon', y 'lat', value 'v')";
+    assert_has(&lab.run(&["-c", twice]).err, &["several rows have different values"]);
+}
+
+#[test]
+fn latex_keeps_the_formulas_of_headings_only_when_asked() {
+    let lab = Lab::new();
+    let copy = |heading: &str, options: &str| {
+        lab.run(&["-c", &format!(r#"COPY (SELECT '$x_1$' AS "{heading}") TO 't.tex' {options}"#)])
+    };
+    for (options, heading) in
+        [("", r"\$m\_\textbackslash{}pi\$ in \%"), ("OPTIONS (math true)", r"$m_\pi$ in \%")]
+    {
+        assert_eq!(copy(r"$m_\pi$ in %", options).status, Some(0));
+        assert_has(&std::fs::read_to_string(lab.path("t.tex")).unwrap(), &[heading, r"\$x\_1\$"]);
+    }
+    for heading in ["cost in $", "$$m$$"] {
+        assert_has(&copy(heading, "OPTIONS (math true)").err, &[heading, "begins no formula"]);
+    }
+}

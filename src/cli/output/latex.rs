@@ -7,7 +7,7 @@ use datafusion::arrow::datatypes::Schema;
 
 use super::Encoder;
 use crate::cli::failure::Outcome;
-use crate::documents::latex::LatexTable;
+use crate::documents::latex::{Headings, LatexTable};
 
 pub(super) struct Latex<W> {
     table: LatexTable,
@@ -16,7 +16,7 @@ pub(super) struct Latex<W> {
 
 impl<W: Write> Latex<W> {
     pub fn new(schema: &Schema, mut out: W) -> Outcome<Self> {
-        let (table, head) = LatexTable::begin(schema);
+        let (table, head) = LatexTable::begin(schema, Headings::Text)?;
         out.write_all(head.as_bytes())?;
         Ok(Self { table, out })
     }

@@ -1,21 +1,19 @@
 //! A plot's axes: where a number lies along one, and which numbers get a tick.
 
-use chrono::{DateTime, NaiveDate};
-use datafusion::arrow::array::{ArrayRef, AsArray};
-use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, Float64Type, TimeUnit};
-use datafusion::arrow::util::display::array_value_to_string;
-use datafusion::common::Result;
+use datafusion::common::{Result, plan_err};
 
+use super::dates;
+use super::options::AxisOptions;
 use crate::errors::printable;
+use crate::formats::time::Calendar;
 
 /// What the numbers along an axis stand for.
 #[derive(Clone)]
 pub(super) enum Unit {
     Real,
     Whole,
-    /// Seconds since 1970.
-    Time,
+    /// Seconds since the 1970 of a calendar.
+    Time(Calendar),
     /// Categories, with the names that 0, 1, 2, ... stand for.
     Names(Vec<String>),
 }
@@ -25,43 +23,14 @@ pub(super) fn label(text: &str) -> String {
     printable(text).replace(['\n', '\u{fffe}', '\u{ffff}'], " ")
 }
 
-/// A column as numbers, with NaN for NULL.
-pub(super) fn numbers(column: &ArrayRef) -> Result<(Vec<f64>, Unit)> {
-    let floats = |column: &ArrayRef, factor: f64| -> Result<Vec<f64>> {
-        let floats = cast(column, &DataType::Float64)?;
-        Ok(floats
-            .as_primitive::<Float64Type>()
-            .iter()
-            .map(|x| x.unwrap_or(f64::NAN) * factor)
-            .collect())
-    };
-    Ok(match column.data_type() {
-        data_type if data_type.is_integer() => (floats(column, 1.0)?, Unit::Whole),
-        data_type if data_type.is_numeric() => (floats(column, 1.0)?, Unit::Real),
-        DataType::Timestamp(..) | DataType::Date32 | DataType::Date64 => {
-            let ticks = cast(column, &DataType::Timestamp(TimeUnit::Microsecond, None))?;
-            (floats(&cast(&ticks, &DataType::Int64)?, 1e-6)?, Unit::Time)
-        }
-        _ => {
-            let (mut names, mut seen) = (Vec::new(), std::collections::HashMap::new());
-            let position = |row| {
-                let name = label(&array_value_to_string(column, row)?);
-                Ok(*seen.entry(name).or_insert_with_key(|name| {
-                    names.push(name.clone());
-                    (names.len() - 1) as f64
-                }))
-            };
-            ((0..column.len()).map(position).collect::<Result<_>>()?, Unit::Names(names))
-        }
-    })
-}
-
 pub(super) struct PlotAxis {
     pub title: String,
     unit: Unit,
     is_log: bool,
-    /// The numbers at the start and the end of the axis; on a log axis, their logarithms.
+    /// The least and the greatest number of the axis; on a log axis, their logarithms.
     ends: (f64, f64),
+    /// Whether the axis starts at its greatest number.
+    is_reversed: bool,
 }
 
 impl PlotAxis {
@@ -74,7 +43,7 @@ impl PlotAxis {
         values: impl Iterator<Item = f64>,
         margin: f64,
     ) -> Self {
-        let axis = Self { title: label(title), unit, is_log, ends: (0.0, 0.0) };
+        let axis = Self { title: label(title), unit, is_log, ends: (0.0, 0.0), is_reversed: false };
         let values = values.map(|value| axis.transform(value)).filter(|value| value.is_finite());
         let (low, high) = values.fold((f64::MAX, f64::MIN), |(a, b), x| (a.min(x), b.max(x)));
         let spare = match &axis.unit {
@@ -85,12 +54,29 @@ impl PlotAxis {
         Self { ends: ((low - spare).max(f64::MIN), (high + spare).min(f64::MAX)), ..axis }
     }
 
-    /// Moves the ends to the limits that are given. Returns `None` if nothing lies between the new ends.
-    pub fn limited(self, (low, high): (Option<f64>, Option<f64>)) -> Option<Self> {
-        let end =
-            |given: Option<f64>, current| given.map_or(current, |given| self.transform(given));
-        let ends = (end(low, self.ends.0), end(high, self.ends.1));
-        (ends.0 < ends.1 && ends.0.is_finite()).then_some(Self { ends, ..self })
+    /// Like [`Self::around`], with the scale, the limits and the title that the options give.
+    pub fn with_options(
+        options: &AxisOptions,
+        title: &str,
+        unit: Unit,
+        values: impl Iterator<Item = f64>,
+        margin: f64,
+    ) -> Result<Self> {
+        let AxisOptions { letter, is_log, limits: (low, high), .. } = *options;
+        let title = options.title.as_deref().unwrap_or(title);
+        let axis = Self::around(title, unit, is_log, values, margin);
+        let end = |given: Option<f64>, found| given.map_or(found, |given| axis.transform(given));
+        let ends = (end(low, axis.ends.0), end(high, axis.ends.1));
+        match ends.0 < ends.1 && ends.0.is_finite() {
+            true => Ok(Self { ends, ..axis }),
+            false => plan_err!(
+                "{letter}min and {letter}max leave no range. On a log axis they must be positive"
+            ),
+        }
+    }
+
+    pub fn reversed(self) -> Self {
+        Self { is_reversed: !self.is_reversed, ..self }
     }
 
     fn transform(&self, value: f64) -> f64 {
@@ -100,11 +86,37 @@ impl PlotAxis {
     /// A value's position, from 0 at the start of the axis to 1 at its end.
     pub fn position(&self, value: f64) -> f64 {
         // The terms are halved, so that no difference overflows.
-        (self.transform(value) / 2.0 - self.ends.0 / 2.0) / (self.ends.1 / 2.0 - self.ends.0 / 2.0)
+        let (low, high) = (self.ends.0 / 2.0, self.ends.1 / 2.0);
+        let position = (self.transform(value) / 2.0 - low) / (high - low);
+        if self.is_reversed { 1.0 - position } else { position }
     }
 
-    /// Up to about `max_ticks` round numbers, each with its position and its label.
+    /// The share of the axis between one whole number or name and the next, in which nothing else can lie. It is 0
+    /// on a continuous axis.
+    pub fn gap(&self) -> f64 {
+        match self.unit {
+            Unit::Whole | Unit::Names(_) if !self.is_log => 1.0 / (self.ends.1 - self.ends.0),
+            _ => 0.0,
+        }
+    }
+
+    /// The numbers in the middles of `count` equal parts of a linear axis, from its start.
+    pub fn middles(&self, count: usize) -> Vec<f64> {
+        let (low, high) = self.ends;
+        let (start, end) = if self.is_reversed { (high, low) } else { (low, high) };
+        (0..count).map(|part| start + (end - start) * (part as f64 + 0.5) / count as f64).collect()
+    }
+
+    /// Up to about `max_ticks` round numbers from the start of the axis, each with its position and its label.
     pub fn ticks(&self, max_ticks: usize) -> Vec<(f64, String)> {
+        let mut ticks = self.rising_ticks(max_ticks);
+        if self.is_reversed {
+            ticks.reverse();
+        }
+        ticks
+    }
+
+    fn rising_ticks(&self, max_ticks: usize) -> Vec<(f64, String)> {
         let ((low, high), max_ticks) = (self.ends, max_ticks.max(3) as f64);
         if self.is_log && high - low >= 1.0 {
             let digits: &[i32] = if (high - low) * 3.0 <= max_ticks { &[1, 2, 5] } else { &[1] };
@@ -123,15 +135,13 @@ impl PlotAxis {
         let (low, high) =
             if self.is_log { (10_f64.powf(low), 10_f64.powf(high)) } else { (low, high) };
         let min_step = high / max_ticks - low / max_ticks;
-        if matches!(self.unit, Unit::Time) && min_step > MONTH / 2.0 {
-            return months(low, high, min_step)
-                .map(|(time, text)| (self.position(time), text))
-                .collect();
-        }
         let step = match self.unit {
             Unit::Real => round_step(min_step),
-            Unit::Time => time_step(min_step),
-            _ => round_step(min_step.max(1.0)),
+            Unit::Whole | Unit::Names(_) => round_step(min_step.max(1.0)),
+            Unit::Time(calendar) => {
+                let ticks = dates::ticks(calendar, low, high, min_step).into_iter();
+                return ticks.map(|(time, text)| (self.position(time), text)).collect();
+            }
         };
         let size = low.abs().max(high.abs());
         let text = |value: f64| match &self.unit {
@@ -151,22 +161,9 @@ impl PlotAxis {
             Unit::Names(names) => {
                 names.get(value as usize).filter(|_| value >= 0.0).cloned().unwrap_or_default()
             }
-            Unit::Time => time(value, step),
             _ => number(value, step),
         }
     }
-}
-
-pub(super) fn time(seconds: f64, step: f64) -> String {
-    let len = if step >= 86400.0 {
-        10
-    } else if step >= 60.0 {
-        16
-    } else {
-        19
-    };
-    let time = DateTime::from_timestamp(seconds as i64, 0).map(|time| time.naive_utc().to_string());
-    time.unwrap_or_default().chars().take(len).collect()
 }
 
 fn number(value: f64, step: f64) -> String {
@@ -174,7 +171,7 @@ fn number(value: f64, step: f64) -> String {
 }
 
 /// The smallest step of 1, 2 or 5 times a power of ten that is at least `min_step`.
-fn round_step(min_step: f64) -> f64 {
+pub(super) fn round_step(min_step: f64) -> f64 {
     let power = 10_f64.powf(min_step.log10().floor());
     [1.0, 2.0, 5.0]
         .map(|digit| digit * power)
@@ -183,33 +180,7 @@ fn round_step(min_step: f64) -> f64 {
         .unwrap_or(10.0 * power)
 }
 
-/// The average length of a month, in seconds.
-const MONTH: f64 = 365.25 * 86400.0 / 12.0;
-
-/// Starts of months or years, at least about `min_step` seconds apart, with their names.
-fn months(low: f64, high: f64, min_step: f64) -> impl Iterator<Item = (f64, String)> {
-    let month_step = [1.0, 2.0, 3.0, 6.0].into_iter().find(|step| step * MONTH >= min_step);
-    let step = month_step.unwrap_or_else(|| 12.0 * round_step((min_step / MONTH / 12.0).max(1.0)));
-    let [first, last] = [low, high].map(|time| 1970.0 * 12.0 + time / MONTH);
-    let start = move |month: f64| {
-        let (year, month) = (month.div_euclid(12.0) as i32, month.rem_euclid(12.0) as u32 + 1);
-        let time =
-            NaiveDate::from_ymd_opt(year, month, 1)?.and_hms_opt(0, 0, 0)?.and_utc().timestamp()
-                as f64;
-        let name =
-            if month_step.is_some() { format!("{year}-{month:02}") } else { year.to_string() };
-        (low..=high).contains(&time).then_some((time, name))
-    };
-    multiples(first - 1.0, last + 1.0, step).filter_map(start)
-}
-
-fn time_step(min_step: f64) -> f64 {
-    let steps = [1.0, 10.0, 60.0, 600.0, 3600.0, 10800.0, 21600.0, 43200.0];
-    let days = || 86400.0 * round_step((min_step / 86400.0).max(1.0));
-    steps.into_iter().find(|step| *step >= min_step).unwrap_or_else(days)
-}
-
-fn multiples(low: f64, high: f64, step: f64) -> impl Iterator<Item = f64> {
+pub(super) fn multiples(low: f64, high: f64, step: f64) -> impl Iterator<Item = f64> {
     let first = (low / step).ceil();
     (0..100).map(move |n| (first + f64::from(n)) * step).take_while(move |value| *value <= high)
 }

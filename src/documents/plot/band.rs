@@ -4,8 +4,8 @@
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::{Result, plan_err};
 
-use super::axis::numbers;
-use super::figure::Point;
+use super::chart::Point;
+use super::columns::numbers;
 use super::roles::find_column;
 
 /// The columns of the band that an option names, and of its error.
@@ -20,7 +20,7 @@ pub(super) fn columns(rows: &RecordBatch, name: &str) -> Result<[usize; 2]> {
 /// The band's lower edge, middle and upper edge in each row; NaN where a row has none.
 pub(super) fn edges(rows: &RecordBatch, columns: Option<[usize; 2]>) -> Result<Vec<[f64; 3]>> {
     let Some([middle, error]) = columns else { return Ok(vec![[f64::NAN; 3]; rows.num_rows()]) };
-    let (middles, errors) = (numbers(rows.column(middle))?.0, numbers(rows.column(error))?.0);
+    let (middles, errors) = (numbers(rows, middle)?.0, numbers(rows, error)?.0);
     Ok(middles
         .iter()
         .zip(errors)
@@ -28,8 +28,7 @@ pub(super) fn edges(rows: &RecordBatch, columns: Option<[usize; 2]>) -> Result<V
         .collect())
 }
 
-/// The band's edges at position `x` of the horizontal axis, clipped to the frame. `band` runs from left to
-/// right.
+/// The band's edges at position `x` of the key's axis, clipped to the frame.
 pub(super) fn edges_at(band: &[Point], x: f64) -> Option<(f64, f64)> {
     let right = band.get(band.partition_point(|point| point.x < x))?;
     let left = band.get(band.partition_point(|point| point.x <= x).checked_sub(1)?)?;

@@ -8,7 +8,10 @@ use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
 use super::band::edges_at;
-use super::figure::{Body, Chart, Figure, HeatMap, Point, segments};
+use super::chart::{Chart, Point, segments};
+use super::colours::ColourScale;
+use super::figure::{Body, Figure};
+use super::heat_map::HeatMap;
 
 /// Okabe and Ito's colours, which readers with a colour deficiency can tell apart.
 const COLOURS: [RGBColor; 7] = [
@@ -22,6 +25,8 @@ const COLOURS: [RGBColor; 7] = [
 ];
 const INK: RGBColor = RGBColor(40, 40, 40);
 const GRID: RGBColor = RGBColor(228, 228, 228);
+/// Missing cells, where white stands for zero.
+const MISSING: RGBColor = RGBColor(170, 170, 170);
 const FONT: &str = "sans-serif";
 
 /// About the width of a character of a label, in pixels.
@@ -86,7 +91,8 @@ fn draw(
     let (width, height) = area.dim_in_pixel();
     let size = (f64::from(width) / scale, f64::from(height) / scale);
     let top = if figure.title.is_empty() { 18.0 } else { 48.0 };
-    let mut canvas = Canvas { area, scale, size, start: (0.0, top), end: (size.0, size.1 - 60.0) };
+    let (start, end) = ((0.0, top), (size.0, size.1 - 60.0));
+    let mut canvas = Canvas { area, scale, size, start, end, is_upright: false };
     canvas.text(&figure.title, (size.0 / 2.0, 24.0), HPos::Center, 22.0, false)?;
     match &figure.body {
         Body::Chart(chart) => canvas.chart(chart)?,
@@ -112,6 +118,8 @@ struct Canvas<B: DrawingBackend> {
     /// The top left and the bottom right of the frame.
     start: Spot,
     end: Spot,
+    /// Whether a chart's key runs up the frame.
+    is_upright: bool,
 }
 
 impl<B: DrawingBackend> Canvas<B> {
@@ -123,6 +131,16 @@ impl<B: DrawingBackend> Canvas<B> {
     /// coordinates.
     fn spot(&self, x: f64, y: f64) -> Spot {
         (self.start.0 + x * self.width(), self.end.1 - y * self.height())
+    }
+
+    /// Like [`Self::spot`], for the positions of a chart's key and value.
+    fn place(&self, key: f64, value: f64) -> Spot {
+        if self.is_upright { self.spot(value, key) } else { self.spot(key, value) }
+    }
+
+    /// The length of the key's axis.
+    fn key_length(&self) -> f64 {
+        if self.is_upright { self.height() } else { self.width() }
     }
 
     fn width(&self) -> f64 {
@@ -144,9 +162,9 @@ impl<B: DrawingBackend> Canvas<B> {
         self.area.draw(&PathElement::new(pixels, style)).map_err(failed)
     }
 
-    fn patch(&self, from: Spot, to: Spot, shade: f64) -> Result<()> {
-        let style = ViridisRGB::get_color(shade).filled();
-        self.area.draw(&Rectangle::new([self.pixel(from), self.pixel(to)], style)).map_err(failed)
+    fn patch(&self, from: Spot, to: Spot, colour: RGBColor) -> Result<()> {
+        let corners = [self.pixel(from), self.pixel(to)];
+        self.area.draw(&Rectangle::new(corners, colour.filled())).map_err(failed)
     }
 
     fn text(&self, text: &str, at: Spot, side: HPos, size: f64, upright: bool) -> Result<()> {
@@ -207,11 +225,12 @@ impl<B: DrawingBackend> Canvas<B> {
     }
 
     fn band(&self, band: &[Point], colour: RGBColor) -> Result<()> {
-        let positions = (0..=self.width() as u32).map(|pixel| f64::from(pixel) / self.width());
+        let positions =
+            (0..=self.key_length() as u32).map(|pixel| f64::from(pixel) / self.key_length());
         let columns: Vec<_> = positions
             .map(|x| {
                 edges_at(band, x)
-                    .map(|(low, high)| [low, high].map(|y| self.pixel(self.spot(x, y))))
+                    .map(|(low, high)| [low, high].map(|y| self.pixel(self.place(x, y))))
             })
             .collect();
         for run in columns.split(Option::is_none).filter(|run| !run.is_empty()) {
@@ -225,89 +244,103 @@ impl<B: DrawingBackend> Canvas<B> {
                 .map_err(failed)?;
         }
         segments(band)
-            .try_for_each(|ends| self.line(&ends.map(|(x, y)| self.spot(x, y)), colour, 1.0))
+            .try_for_each(|ends| self.line(&ends.map(|(x, y)| self.place(x, y)), colour, 1.0))
     }
 
     fn chart(&mut self, chart: &Chart) -> Result<()> {
-        let left = chart.y.ticks((self.height() / 45.0) as usize);
-        let legend = label_width(chart.series.iter().map(|(name, _)| name));
+        self.is_upright = chart.is_upright;
+        let (horizontal, vertical) = chart.axes();
+        let tick_height = if chart.is_upright { 30.0 } else { 45.0 };
+        let left = vertical.ticks((self.height() / tick_height) as usize);
+        let legend = label_width(chart.series.iter().map(|series| &series.name));
         self.set_margins(tick_label_width(&left) + 48.0, legend + 44.0);
-        let bottom =
-            chart.x.ticks((self.width() / (tick_label_width(&chart.x.ticks(8)) + 30.0)) as usize);
+        let tick_width = tick_label_width(&horizontal.ticks(8)) + 30.0;
+        let bottom = horizontal.ticks((self.width() / tick_width) as usize);
         for (at, _) in &left {
             self.line(&[self.spot(0.0, *at), self.spot(1.0, *at)], GRID, 1.0)?;
         }
-        for (series, band) in chart.bands.iter().enumerate() {
-            self.band(band, COLOURS[series % COLOURS.len()])?;
+        for (number, series) in chart.series.iter().enumerate() {
+            self.band(&series.band, COLOURS[number % COLOURS.len()])?;
         }
-        let has_bars =
-            chart.series.iter().flat_map(|(_, points)| points).any(|point| point.bar.is_some());
-        for (series, (name, points)) in chart.series.iter().enumerate() {
-            // Series stand a little apart, so that their bars do not hide each other.
-            let gap = (self.width() / (3 * points.len() * chart.series.len() + 1) as f64).min(7.0);
-            let shift = if has_bars {
-                gap * (series as f64 - (chart.series.len() - 1) as f64 / 2.0)
-            } else {
-                0.0
-            };
-            let spot =
-                |x: f64, y: f64| (self.spot(x, 0.0).0 + shift, self.spot(0.0, y.clamp(0.0, 1.0)).1);
-            let colour = COLOURS[series % COLOURS.len()];
-            // Millions of points make few different strokes.
-            let snap = |(x, y): Spot| ((3.0 * x).round() / 3.0, (3.0 * y).round() / 3.0);
-            let strokes = segments(points)
-                .filter(|_| chart.is_line)
-                .map(|ends| ends.map(|(x, y)| snap(spot(x, y))));
-            for stroke in merge_strokes(strokes) {
-                self.line(&stroke, colour, 1.4)?;
+        let stagger = self.stagger(chart);
+        for number in 0..chart.series.len() {
+            let from_middle = number as f64 - (chart.series.len() - 1) as f64 / 2.0;
+            self.series(chart, number, stagger * from_middle)?;
+        }
+        self.legend(chart)?;
+        self.frame((&horizontal.title, &bottom), (&vertical.title, &left))
+    }
+
+    /// How far series stand apart along the key's axis, so that their bars do not hide each other. They stay next to
+    /// their own whole number or name. On a continuous axis they are not moved, since that would show another key.
+    fn stagger(&self, chart: &Chart) -> f64 {
+        let mut points = chart.series.iter().flat_map(|series| &series.points);
+        match points.any(|point| point.bar.is_some()) {
+            true => (chart.x.gap() / (3 * chart.series.len()) as f64).min(7.0 / self.key_length()),
+            false => 0.0,
+        }
+    }
+
+    fn series(&self, chart: &Chart, number: usize, shift: f64) -> Result<()> {
+        let (points, colour) = (&chart.series[number].points, COLOURS[number % COLOURS.len()]);
+        let spot = |x: f64, y: f64| self.place(x + shift, y.clamp(0.0, 1.0));
+        // Millions of points make few different strokes.
+        let snap = |(x, y): Spot| ((3.0 * x).round() / 3.0, (3.0 * y).round() / 3.0);
+        let strokes = segments(points).filter(|_| chart.is_line);
+        for stroke in merge_strokes(strokes.map(|ends| ends.map(|(x, y)| snap(spot(x, y))))) {
+            self.line(&stroke, colour, 1.4)?;
+        }
+        let is_gap = |at: usize| points.get(at).is_none_or(|point| point.y.is_nan());
+        let mut drawn = HashSet::new();
+        for (at, point) in
+            points.iter().enumerate().filter(|(_, point)| (0.0..=1.0).contains(&point.x))
+        {
+            let is_alone = is_gap(at.wrapping_sub(1)) && is_gap(at + 1);
+            let is_marked = !chart.is_line || points.len() < 50 || is_alone;
+            let (low, high) = point.bar.unwrap_or((point.y, point.y));
+            let pixels =
+                [low, point.y, high].map(|y| spot(point.x, y)).map(|(x, y)| (x as i32, y as i32));
+            if !(is_marked || point.bar.is_some()) || !drawn.insert(pixels) {
+                continue;
             }
-            let mut drawn = HashSet::new();
-            for (at, point) in
-                points.iter().enumerate().filter(|(_, point)| (0.0..=1.0).contains(&point.x))
-            {
-                let is_gap = |at: usize| points.get(at).is_none_or(|point| point.y.is_nan());
-                let is_marked = !chart.is_line
-                    || points.len() < 50
-                    || (is_gap(at.wrapping_sub(1)) && is_gap(at + 1));
-                let (low, high) = point.bar.unwrap_or((point.y, point.y));
-                let pixels = [low, point.y, high]
-                    .map(|y| spot(point.x, y))
-                    .map(|(x, y)| (x as i32, y as i32));
-                if !(is_marked || point.bar.is_some()) || !drawn.insert(pixels) {
-                    continue;
-                }
-                if point.bar.is_some() && low <= 1.0 && high >= 0.0 {
-                    self.line(&[spot(point.x, low), spot(point.x, high)], colour, 1.4)?;
-                    for end in [low, high].into_iter().filter(|end| (0.0..=1.0).contains(end)) {
-                        let (x, y) = spot(point.x, end);
-                        self.line(&[(x - 4.0, y), (x + 4.0, y)], colour, 1.4)?;
-                    }
-                }
-                if point.is_visible() && is_marked {
-                    self.mark(series, spot(point.x, point.y))?;
+            if point.bar.is_some() && low <= 1.0 && high >= 0.0 {
+                self.line(&[spot(point.x, low), spot(point.x, high)], colour, 1.4)?;
+                let cap = 4.0 / self.key_length();
+                for end in [low, high].into_iter().filter(|end| (0.0..=1.0).contains(end)) {
+                    self.line(&[spot(point.x - cap, end), spot(point.x + cap, end)], colour, 1.4)?;
                 }
             }
-            if !name.is_empty() {
-                let y = self.start.1
-                    + 10.0
-                    + series as f64 * (self.height() / chart.series.len() as f64).min(24.0);
-                self.mark(series, (self.end.0 + 18.0, y))?;
-                self.label(name, (self.end.0 + 30.0, y), HPos::Left)?;
+            if point.is_visible() && is_marked {
+                self.mark(number, spot(point.x, point.y))?;
             }
         }
-        self.frame((&chart.x.title, &bottom), (&chart.y.title, &left))
+        Ok(())
+    }
+
+    fn legend(&self, chart: &Chart) -> Result<()> {
+        let line_height = (self.height() / chart.series.len() as f64).min(24.0);
+        for (number, series) in
+            chart.series.iter().enumerate().filter(|(_, series)| !series.name.is_empty())
+        {
+            let y = self.start.1 + 10.0 + number as f64 * line_height;
+            self.mark(number, (self.end.0 + 18.0, y))?;
+            self.label(&series.name, (self.end.0 + 30.0, y), HPos::Left)?;
+        }
+        Ok(())
     }
 
     fn heat(&mut self, heat: &HeatMap, min_cell_size: f64) -> Result<()> {
         let left = heat.down.ticks((self.height() / 30.0) as usize);
         let left: Ticks = left.into_iter().map(|(at, text)| (1.0 - at, text)).collect();
-        let scale = heat.colours.ticks((self.height() / 50.0) as usize);
+        let scale = heat.colours.axis.ticks((self.height() / 50.0) as usize);
         self.set_margins(tick_label_width(&left) + 48.0, tick_label_width(&scale) + 84.0);
-        let bottom = heat
-            .across
-            .ticks((self.width() / (label_width(heat.across.names.iter()) + 20.0)) as usize);
-        let columns = heat.across.names.len().min((self.width() / min_cell_size) as usize);
-        let lines = heat.down.names.len().min((self.height() / min_cell_size) as usize);
+        let tick_width = tick_label_width(&heat.across.ticks(usize::MAX)) + 20.0;
+        let bottom = heat.across.ticks((self.width() / tick_width) as usize);
+        let columns = heat.across.cells.min((self.width() / min_cell_size) as usize);
+        let lines = heat.down.cells.min((self.height() / min_cell_size) as usize);
+        if heat.colours.is_diverging() {
+            self.patch(self.start, self.end, MISSING)?;
+        }
         let corner = |x: usize, y: usize| {
             self.spot(x as f64 / columns as f64, 1.0 - y as f64 / lines as f64)
         };
@@ -315,23 +348,24 @@ impl<B: DrawingBackend> Canvas<B> {
             for (x, shade) in
                 line.into_iter().enumerate().filter_map(|(x, shade)| Some((x, shade?)))
             {
-                self.patch(corner(x, y), corner(x + 1, y + 1), shade)?;
+                self.patch(corner(x, y), corner(x + 1, y + 1), heat.colours.colour(shade))?;
             }
         }
+        self.colour_bar(&heat.colours, &scale)?;
+        self.frame((&heat.across.title, &bottom), (&heat.down.title, &left))
+    }
+
+    fn colour_bar(&self, colours: &ColourScale, ticks: &Ticks) -> Result<()> {
         let (x, y) = (self.end.0 + 16.0, |at: f64| self.spot(0.0, at).1);
         for step in (0..100).map(f64::from) {
-            self.patch(
-                (x, y((step + 1.0) / 100.0)),
-                (x + 18.0, y(step / 100.0)),
-                (step + 0.5) / 100.0,
-            )?;
+            let (top, bottom) = (y((step + 1.0) / 100.0), y(step / 100.0));
+            self.patch((x, top), (x + 18.0, bottom), colours.colour((step + 0.5) / 100.0))?;
         }
-        for (at, text) in &scale {
+        for (at, text) in ticks {
             self.line(&[(x + 18.0, y(*at)), (x + 23.0, y(*at))], INK, 1.0)?;
             self.label(text, (x + 27.0, y(*at)), HPos::Left)?;
         }
-        self.text(&heat.colours.title, (self.size.0 - 18.0, y(0.5)), HPos::Center, 19.0, true)?;
-        self.frame((&heat.across.title, &bottom), (&heat.down.title, &left))
+        self.text(&colours.axis.title, (self.size.0 - 18.0, y(0.5)), HPos::Center, 19.0, true)
     }
 }
 

@@ -1,24 +1,30 @@
 //! Pictures of a result: `\plot` in the terminal, and `COPY ... TO` an SVG or PNG file.
 //!
-//! [`roles`] decides what each column is for, [`figure`] turns the rows into points or cells on
-//! [`axis`] scales, and [`text`] or [`image`] draws them.
+//! [`roles`] decides what each column is for. [`figure`] turns the rows into a [`chart`] or a [`heat_map`] on
+//! [`axis`] scales, and [`text`] or [`image`] draws that.
 
 mod axis;
 mod band;
+mod chart;
+mod colours;
+mod columns;
+mod curved_grid;
+mod dates;
 mod figure;
+mod heat_map;
 mod image;
+mod options;
 mod roles;
 mod text;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::Result;
 
-use self::figure::{Figure, PlotOptions};
+use self::figure::Figure;
+pub(crate) use self::options::OPTIONS;
+use self::options::PlotOptions;
 use super::copy::{MAX_ROWS, Renderer};
 use crate::formats::options::Options;
-
-/// The names that [`PlotOptions`] takes, for completion.
-pub(crate) const OPTIONS: &str = "kind x y value error series band logx logy log xmin xmax ymin ymax title xlabel ylabel width height";
 
 /// Draws rows for a terminal of so many columns and lines.
 pub(crate) fn as_text(
@@ -30,7 +36,7 @@ pub(crate) fn as_text(
     let spec = PlotOptions::new(options, 10..=1000)?;
     let width = spec.width.unwrap_or(columns.clamp(20, 120) - 1);
     let height = spec.height.unwrap_or(lines.clamp(14, 32) - 2);
-    Ok(text::draw(&Figure::new(rows, &spec)?, width, height, in_colour))
+    Ok(text::draw(&Figure::new(rows, &spec, (width, height))?, width, height, in_colour))
 }
 
 pub(crate) fn picture(is_svg: bool, options: Options) -> Result<Renderer> {
@@ -39,5 +45,5 @@ pub(crate) fn picture(is_svg: bool, options: Options) -> Result<Renderer> {
         (spec.width.unwrap_or(900), spec.height.unwrap_or(560)),
         if is_svg { image::svg } else { image::png },
     );
-    Ok(Box::new(move |rows| draw(&Figure::new(rows, &spec)?, size)))
+    Ok(Box::new(move |rows| draw(&Figure::new(rows, &spec, size)?, size)))
 }

@@ -1,14 +1,17 @@
 //! Draws a figure in characters, for a terminal.
 
 use plotters::style::RGBColor;
-use plotters::style::colors::colormaps::ViridisRGB;
 
 use super::band::edges_at;
-use super::figure::{Body, Chart, Figure, HeatMap, segments};
+use super::chart::{Chart, segments};
+use super::figure::{Body, Figure};
+use super::heat_map::HeatMap;
 
 const MARKS: [char; 8] = ['●', '■', '▲', '◆', '○', '□', '△', '◇'];
 const COLOURS: [u8; 7] = [33, 208, 35, 170, 160, 44, 142];
 const SHADES: [char; 5] = ['·', '░', '▒', '▓', '█'];
+/// The shades of a diverging scale, from the most negative value to the most positive one.
+const SIGNS: [char; 5] = ['=', '-', '·', '+', '#'];
 
 /// The longest label of a tick, in characters.
 const MAX_LABEL_LEN: usize = 19;
@@ -35,80 +38,133 @@ fn longest(ticks: &Ticks) -> usize {
     ticks.iter().map(|(_, text)| text.chars().count()).max().unwrap_or(0).min(MAX_LABEL_LEN)
 }
 
-fn draw_chart(chart: &Chart, width: usize, height: usize, colour: bool) -> String {
-    let left: Ticks =
-        chart.y.ticks(height / 2).into_iter().map(|(at, text)| (1.0 - at, text)).collect();
-    let width = width.saturating_sub(longest(&left) + 2).max(8);
-    let paint = |series: usize, glyph: char| match colour {
+/// The characters of a chart, as if its key ran from the left and its values from the top.
+struct Sheet<'a> {
+    chart: &'a Chart,
+    cells: Vec<Vec<String>>,
+    in_colour: bool,
+    /// Whether series stand side by side, so that their bars do not hide each other.
+    is_staggered: bool,
+}
+
+fn painted(series: usize, glyph: char, in_colour: bool) -> String {
+    match in_colour {
         true => format!("\x1b[38;5;{}m{glyph}\x1b[0m", COLOURS[series % COLOURS.len()]),
         false => glyph.to_string(),
-    };
-    let mut cells = vec![vec![" ".to_owned(); width]; height];
-    let (line, count) = (|y: f64| cell(1.0 - y, height), chart.series.len());
-    // Series stand side by side where there is room, so that their bars do not hide each other.
-    let has_room = chart.series.iter().all(|(_, points)| points.len() * (count + 1) <= width);
-    let column = |series: usize, x: f64| match has_room {
-        true => (cell(x, width) + series).saturating_sub(count / 2).min(width - 1),
-        false => cell(x, width),
-    };
-    for (series, band, at) in chart
-        .bands
-        .iter()
-        .enumerate()
-        .flat_map(|(series, band)| (0..width).map(move |at| (series, band, at)))
-    {
-        if let Some((low, high)) = edges_at(band, (at as f64 + 0.5) / width as f64) {
-            cells[line(high)..=line(low)].iter_mut().for_each(|row| row[at] = paint(series, '░'));
-        }
     }
-    let points = || {
-        chart
-            .series
-            .iter()
-            .enumerate()
-            .flat_map(|(n, (_, points))| points.iter().map(move |point| (n, point)))
-    };
-    for (series, point) in points().filter(|(_, point)| (0.0..=1.0).contains(&point.x)) {
-        let Some((low, high)) = point.bar.filter(|(low, high)| *low <= 1.0 && *high >= 0.0) else {
-            continue;
-        };
-        for (at, row) in cells.iter_mut().enumerate().take(line(low) + 1).skip(line(high)) {
-            let glyph = match at {
-                _ if at == line(high) && high <= 1.0 => '┬',
-                _ if at == line(low) && low >= 0.0 => '┴',
-                _ => '│',
-            };
-            row[column(series, point.x)] = paint(series, glyph);
-        }
+}
+
+impl<'a> Sheet<'a> {
+    fn new(chart: &'a Chart, width: usize, height: usize, in_colour: bool) -> Self {
+        let (columns, lines) = if chart.is_upright { (height, width) } else { (width, height) };
+        let is_staggered = chart.x.gap() * columns as f64 >= (chart.series.len() + 1) as f64;
+        Self { chart, cells: vec![vec![" ".to_owned(); columns]; lines], in_colour, is_staggered }
     }
-    for (series, (_, points)) in chart.series.iter().enumerate().filter(|_| chart.is_line) {
-        for [a, b] in segments(points) {
-            let steps =
-                ((b.0 - a.0) * width as f64).max((b.1 - a.1).abs() * height as f64) as u32 + 1;
-            for fraction in (0..=steps).map(|step| f64::from(step) / f64::from(steps)) {
-                let (x, y) = (a.0 + fraction * (b.0 - a.0), a.1 + fraction * (b.1 - a.1));
-                cells[line(y)][column(series, x)] = paint(series, '·');
+
+    fn columns(&self) -> usize {
+        self.cells[0].len()
+    }
+
+    fn line(&self, y: f64) -> usize {
+        cell(1.0 - y, self.cells.len())
+    }
+
+    fn put(&mut self, series: usize, x: f64, line: usize, glyph: char) {
+        let (mut column, last) = (cell(x, self.columns()), self.columns() - 1);
+        if self.is_staggered {
+            column = (column + series).saturating_sub(self.chart.series.len() / 2).min(last);
+        }
+        self.cells[line][column] = painted(series, glyph, self.in_colour);
+    }
+
+    fn draw_band(&mut self, series: usize) {
+        for column in 0..self.columns() {
+            let x = (column as f64 + 0.5) / self.columns() as f64;
+            let Some((low, high)) = edges_at(&self.chart.series[series].band, x) else { continue };
+            for line in self.line(high)..=self.line(low) {
+                self.cells[line][column] = painted(series, '░', self.in_colour);
             }
         }
     }
-    for (series, point) in points().filter(|(_, point)| point.is_visible()) {
-        cells[line(point.y)][column(series, point.x)] = paint(series, MARKS[series % MARKS.len()]);
+
+    fn draw_bars(&mut self, series: usize) {
+        let chart = self.chart;
+        let [upper, middle, lower] =
+            if chart.is_upright { ['┤', '─', '├'] } else { ['┬', '│', '┴'] };
+        for point in
+            chart.series[series].points.iter().filter(|point| (0.0..=1.0).contains(&point.x))
+        {
+            let bar = point.bar.filter(|(low, high)| *low <= 1.0 && *high >= 0.0);
+            let Some((low, high)) = bar else { continue };
+            for line in self.line(high)..=self.line(low) {
+                let glyph = match line {
+                    _ if line == self.line(high) && high <= 1.0 => upper,
+                    _ if line == self.line(low) && low >= 0.0 => lower,
+                    _ => middle,
+                };
+                self.put(series, point.x, line, glyph);
+            }
+        }
     }
-    let bottom = chart.x.ticks(width / (longest(&chart.x.ticks(8)) + 4));
-    let mut text = framed(&cells, (&chart.x.title, &bottom), (&chart.y.title, &left));
-    let named = chart.series.iter().enumerate().filter(|(_, (name, _))| !name.is_empty());
-    let legend: Vec<_> = named
-        .map(|(n, (name, _))| format!("{} {name}", paint(n, MARKS[n % MARKS.len()])))
-        .collect();
-    let widest = chart.series.iter().map(|(name, _)| name.chars().count() + 5).max().unwrap_or(1);
-    legend
+
+    fn draw_line(&mut self, series: usize) {
+        let chart = self.chart;
+        for [a, b] in segments(&chart.series[series].points).filter(|_| chart.is_line) {
+            let (columns, lines) = (self.columns() as f64, self.cells.len() as f64);
+            let steps = ((b.0 - a.0) * columns).max((b.1 - a.1).abs() * lines) as u32 + 1;
+            for fraction in (0..=steps).map(|step| f64::from(step) / f64::from(steps)) {
+                let (x, y) = (a.0 + fraction * (b.0 - a.0), a.1 + fraction * (b.1 - a.1));
+                self.put(series, x, self.line(y), '·');
+            }
+        }
+    }
+
+    fn draw_marks(&mut self, series: usize) {
+        let chart = self.chart;
+        for point in chart.series[series].points.iter().filter(|point| point.is_visible()) {
+            self.put(series, point.x, self.line(point.y), MARKS[series % MARKS.len()]);
+        }
+    }
+
+    /// The lines of the screen.
+    fn into_lines(self) -> Vec<Vec<String>> {
+        let turned =
+            |column: usize| self.cells.iter().rev().map(|line| line[column].clone()).collect();
+        match self.chart.is_upright {
+            true => (0..self.columns()).rev().map(turned).collect(),
+            false => self.cells,
+        }
+    }
+}
+
+fn draw_chart(chart: &Chart, width: usize, height: usize, colour: bool) -> String {
+    let (horizontal, vertical) = chart.axes();
+    let left: Ticks =
+        vertical.ticks(height / 2).into_iter().map(|(at, text)| (1.0 - at, text)).collect();
+    let width = width.saturating_sub(longest(&left) + 2).max(8);
+    let mut sheet = Sheet::new(chart, width, height, colour);
+    for layer in [Sheet::draw_band, Sheet::draw_bars, Sheet::draw_line, Sheet::draw_marks] {
+        (0..chart.series.len()).for_each(|series| layer(&mut sheet, series));
+    }
+    let bottom = horizontal.ticks(width / (longest(&horizontal.ticks(8)) + 4));
+    let frame = framed(&sheet.into_lines(), (&horizontal.title, &bottom), (&vertical.title, &left));
+    frame + &legend(chart, width, colour)
+}
+
+fn legend(chart: &Chart, width: usize, colour: bool) -> String {
+    let names = || chart.series.iter().map(|series| &series.name);
+    let entry = |(n, name)| format!("{} {name}", painted(n, MARKS[n % MARKS.len()], colour));
+    let named = names().enumerate().filter(|(_, name)| !name.is_empty());
+    let entries = Vec::from_iter(named.map(entry));
+    let widest = names().map(|name| name.chars().count() + 5).max().unwrap_or(1);
+    entries
         .chunks((width / widest).max(1))
-        .for_each(|entries| text += &format!("\n{}", entries.join("   ")));
-    text
+        .map(|line| "\n".to_owned() + &line.join("   "))
+        .collect()
 }
 
 fn draw_heat_map(heat: &HeatMap, width: usize, height: usize, colour: bool) -> String {
-    let (columns, lines) = (heat.across.names.len(), heat.down.names.len());
+    let (columns, lines) = (heat.across.cells, heat.down.cells);
     // Each cell gets a whole number of characters, if the cells fit.
     let even = |room: usize, cells: usize, max_per_cell: usize| {
         if cells <= room { cells * (room / cells).min(max_per_cell) } else { room }
@@ -116,20 +172,22 @@ fn draw_heat_map(heat: &HeatMap, width: usize, height: usize, colour: bool) -> S
     let height = even(height, lines, 2);
     let left = heat.down.ticks(height);
     let width = even(width.saturating_sub(longest(&left) + 2).max(8), columns, 5);
+    let glyphs = if heat.colours.is_diverging() { SIGNS } else { SHADES };
     let paint = |shade: Option<f64>| match shade {
         None => " ".to_owned(),
         Some(shade) if colour => {
-            let RGBColor(red, green, blue) = ViridisRGB::get_color(shade);
+            let RGBColor(red, green, blue) = heat.colours.colour(shade);
             format!("\x1b[38;2;{red};{green};{blue}m█\x1b[0m")
         }
-        Some(shade) => SHADES[cell(shade, SHADES.len())].to_string(),
+        Some(shade) => glyphs[cell(heat.colours.tone(shade), glyphs.len())].to_string(),
     };
     let shades = heat.shades(width, height).into_iter();
     let cells: Vec<Vec<_>> = shades.map(|line| line.into_iter().map(paint).collect()).collect();
     let bottom = heat.across.ticks(width / (longest(&heat.across.ticks(usize::MAX)) + 2));
     let text = framed(&cells, (&heat.across.title, &bottom), (&heat.down.title, &left));
     let bar: String = (0..40).map(|step| paint(Some((f64::from(step) + 0.5) / 40.0))).collect();
-    format!("{text}\n{bar} {}\n{}", heat.colours.title, labels(&heat.colours.ticks(4), 0, 40))
+    let scale = &heat.colours.axis;
+    format!("{text}\n{bar} {}\n{}", scale.title, labels(&scale.ticks(4), 0, 40))
 }
 
 /// A line with each label under its tick, unless it would touch the one before.

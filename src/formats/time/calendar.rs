@@ -19,6 +19,9 @@ pub(crate) enum Calendar {
 }
 
 impl Calendar {
+    /// No file has this calendar. Its months all have 31 days, so it holds the dates of every other one.
+    pub const OF_ALL_DATES: Self = Self::Fixed(12 * 31);
+
     pub fn parse(name: &str) -> Option<Self> {
         Some(match name.to_lowercase().as_str() {
             "standard" | "gregorian" => Self::Standard,
@@ -33,10 +36,10 @@ impl Calendar {
 
     fn months(self, year: i64) -> [i64; 12] {
         let is_leap = self == Self::Fixed(366) || (self == Self::Julian && year.rem_euclid(4) == 0);
-        if self == Self::Fixed(360) {
-            [30; 12]
-        } else {
-            [31, 28 + i64::from(is_leap), 31, 30, 31, 30, 31, 31, 30, 31, 30, 31]
+        match self {
+            Self::Fixed(360) => [30; 12],
+            Self::OF_ALL_DATES => [31; 12],
+            _ => [31, 28 + i64::from(is_leap), 31, 30, 31, 30, 31, 31, 30, 31, 30, 31],
         }
     }
 

@@ -23,9 +23,19 @@ impl KdTree {
 
     /// The distance and the number of the nearest point. Among equally near ones, the first wins.
     pub fn nearest(&self, to: Point3) -> Option<(f64, usize)> {
-        let mut best = (f64::INFINITY, usize::MAX);
+        self.nearest_among(to, f64::INFINITY, |_| true)
+    }
+
+    /// Like [`Self::nearest`], among the points within a distance whose numbers pass a test.
+    pub fn nearest_among(
+        &self,
+        to: Point3,
+        within: f64,
+        is_allowed: impl Fn(usize) -> bool,
+    ) -> Option<(f64, usize)> {
+        let mut best = (within * within, usize::MAX);
         if to.iter().all(|x| x.is_finite()) {
-            search(&self.points, &self.directions, to, [0.0; 3], &mut best);
+            search(&self.points, &self.directions, to, [0.0; 3], &is_allowed, &mut best);
         }
         (best.1 != usize::MAX).then(|| (best.0.sqrt(), best.1))
     }
@@ -60,11 +70,12 @@ fn search(
     directions: &[u8],
     to: Point3,
     gap: Point3,
+    is_allowed: &impl Fn(usize) -> bool,
     best: &mut (f64, usize),
 ) {
     let mut consider = |(point, number): &(Point3, usize)| {
         let candidate = (squared(std::array::from_fn(|at| point[at] - to[at])), *number);
-        *best = if candidate < *best { candidate } else { *best };
+        *best = if candidate < *best && is_allowed(*number) { candidate } else { *best };
     };
     if points.len() <= LEAF_SIZE {
         return points.iter().for_each(consider);
@@ -77,7 +88,7 @@ fn search(
     halves.rotate_left(usize::from(beyond[direction] < 0.0));
     for (half, gap) in halves.into_iter().zip([gap, beyond]) {
         if squared(gap) <= best.0 {
-            search(&points[half.clone()], &directions[half], to, gap, best);
+            search(&points[half.clone()], &directions[half], to, gap, is_allowed, best);
         }
     }
 }
@@ -103,7 +114,11 @@ mod tests {
                 let distances = points
                     .iter()
                     .map(|point| squared([0, 1, 2].map(|at| point[at] - to[at])).sqrt());
-                assert_eq!(tree.nearest(to), distances.zip(0..).min_by(|a, b| a.0.total_cmp(&b.0)));
+                let all = distances.zip(0..);
+                let few = all.clone().filter(|(distance, at)| *distance < 4.5 && at % 3 == 0);
+                assert_eq!(tree.nearest(to), all.min_by(|a, b| a.0.total_cmp(&b.0)));
+                let found = tree.nearest_among(to, 4.5, |at| at % 3 == 0);
+                assert_eq!(found, few.min_by(|a, b| a.0.total_cmp(&b.0)));
             }
         }
     }

@@ -34,7 +34,7 @@ impl Metric {
 
 /// A point on the unit sphere. It is NaN for latitudes such as 1e20, by which models mark cells without a
 /// location.
-pub(super) fn on_sphere(latitude: f64, longitude: f64) -> Point3 {
+pub(crate) fn on_sphere(latitude: f64, longitude: f64) -> Point3 {
     let latitude = if latitude.abs() <= 90.001 { latitude } else { f64::NAN };
     let ((height, radius), (y, x)) =
         (latitude.to_radians().sin_cos(), longitude.to_radians().sin_cos());

@@ -9,7 +9,7 @@ use super::distances::floats;
 use crate::formats::dataset::{is_latitude, is_longitude};
 use crate::grid::spatial::AxisKind;
 
-pub(super) fn is_in_radians(field: &Field) -> bool {
+pub(crate) fn is_in_radians(field: &Field) -> bool {
     field.metadata().get("units").is_some_and(|units| units.starts_with("radian") || units == "rad")
 }
 
@@ -35,7 +35,7 @@ pub(super) fn seems_longitude(field: &Field) -> bool {
 
 /// Whether a coordinate is the globe's latitude or longitude, and not that of a rotated grid. Its attributes say so, or
 /// else its name does.
-pub(super) fn kind_of(field: &Field) -> AxisKind {
+pub(crate) fn kind_of(field: &Field) -> AxisKind {
     let (metadata, name) = (field.metadata(), field.name().to_lowercase());
     let is_called = |names: [&str; 2]| match metadata.get("standard_name") {
         Some(standard_name) => standard_name == names[1],

@@ -3,7 +3,7 @@
 //! Each is a [`SpatialFunction`], whose result is a grid again. They share the [`bound_grid`] that is their first
 //! argument, its [`angles`], the [`bounds`] of its cells or their areas ([`curved_cells`]), and the [`distances`] between labels.
 
-mod angles;
+pub(crate) mod angles;
 mod bound_grid;
 mod bounds;
 mod curved_cells;
