@@ -34,3 +34,10 @@ SELECT value AS fitted_mass, error, $MASS AS true_mass FROM fit_mass(corr, vev, 
 SELECT ensemble, channel, format_error(value, error) AS mass
 FROM fit_mass('glue/{ensemble}/corr{channel}.dat*', (SELECT '0RPpR' AS channel, * FROM read_vevs('glue/{ensemble}/avac0.dat*')),
   by => ['ensemble', 'channel'], tmin => 1, tmax => 3);
+
+-- A Zarr store or a NetCDF file is a table with a column for each dimension and each variable.
+SELECT * FROM 'weather.zarr' WHERE lat = 50 AND lon = 10 LIMIT 3;
+
+-- The mean temperature of each continent, weighted by the area that each cell has in it.
+SELECT name, round(weighted_avg(t2m, weight) - 273.15, 1) AS celsius
+FROM in_regions('weather.zarr', 'regions.geojson') GROUP BY name ORDER BY name;

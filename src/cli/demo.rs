@@ -23,10 +23,14 @@ pub(super) async fn run(shell: &mut Shell, dir: Option<PathBuf>) -> Outcome {
             temporary.path()
         }
     };
-    prepare(folder).map_err(|error| Failure::Error(format!("{}: {error}", folder.display())))?;
+    claim(folder).map_err(|error| Failure::Error(format!("{}: {error}", folder.display())))?;
+
+    // With relative paths the statements can be copied as they are shown.
+    std::env::set_current_dir(folder)?;
+    simulate::write_all().await?;
     writeln!(
         io::stdout(),
-        "-- Simulated an ensemble whose lowest mass is {}, and a study of four more, in {}",
+        "-- Simulated an ensemble whose lowest mass is {}, a study of four more, and a year of weather, in {}",
         MASSES[0],
         folder.display()
     )?;
@@ -38,8 +42,6 @@ pub(super) async fn run(shell: &mut Shell, dir: Option<PathBuf>) -> Outcome {
         )?;
     }
 
-    // With relative paths the statements can be copied as they are shown.
-    std::env::set_current_dir(folder)?;
     for statement in statements(&SCRIPT.replace("$MASS", &MASSES[0].to_string())) {
         writeln!(io::stdout(), "\n{statement};")?;
         shell.run(&statement).await?;
@@ -47,13 +49,13 @@ pub(super) async fn run(shell: &mut Shell, dir: Option<PathBuf>) -> Outcome {
     Ok(())
 }
 
-fn prepare(folder: &Path) -> io::Result<()> {
+/// Makes the folder, and marks it as the demo's own.
+fn claim(folder: &Path) -> io::Result<()> {
     std::fs::create_dir_all(folder)?;
     if !folder.join(MARKER).exists() && folder.read_dir()?.next().is_some() {
         return Err(io::Error::other(
             "is not empty, and the demo might overwrite your files. Give it a new folder",
         ));
     }
-    std::fs::write(folder.join(MARKER), "")?;
-    simulate::write_all(folder)
+    std::fs::write(folder.join(MARKER), "")
 }

@@ -36,7 +36,7 @@ use crate::session::{GRACE, STORE_GRACE, Session, runtime, statements};
 use crate::storage::{STACK_BYTES, is_cleaning_up, scheduler_address};
 use crate::warnings::Warnings;
 
-/// SQL on lattice-QCD correlator files and Zarr stores.
+/// SQL on lattice-QCD correlator files, Zarr stores and NetCDF files.
 ///
 /// With no statement to run, reads statements from stdin, or starts the REPL on a terminal.
 /// Results go to stdout; timings and warnings go to stderr.
@@ -107,7 +107,7 @@ impl CommonOptions {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Simulate a small ensemble, then validate, query, export and fit it
+    /// Simulate lattice ensembles and a year of weather, then validate, query, export and fit them
     Demo {
         /// Keep the files in this folder [default: a temporary one]
         dir: Option<PathBuf>,

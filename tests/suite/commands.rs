@@ -76,8 +76,6 @@ fn scripts_include_others_change_settings_and_quit() {
 #[tokio::test]
 async fn each_function_has_help_with_its_true_options_and_a_working_example() {
     let lab = crate::analysis::demo().await;
-    lab.write("PL0RPpR.dat", SMALL.file(2, (0..32).map(f64::from)));
-    lab.write("run/scale.json", r#"{"obsdata": [{"type": "Obs", "layout": "1", "value": [1.5]}]}"#);
     let (ours, plain) =
         (lab.ctx.state(), latticeql::datafusion::prelude::SessionContext::new().state());
     let tables =
@@ -86,20 +84,13 @@ async fn each_function_has_help_with_its_true_options_and_a_working_example() {
         .aggregate_functions()
         .keys()
         .filter(|name| !plain.aggregate_functions().contains_key(*name));
-    let sample_repository = crate::support::repository("tests/fixtures/icechunk/format-2");
     let listed = lab.run(&["-c", "\\h"]).out;
     let scalars =
         ours.scalar_functions().keys().filter(|name| !plain.scalar_functions().contains_key(*name));
     for name in tables.chain(aggregates).chain(scalars) {
         assert_has(&listed, &[name]);
         let page = lab.run(&["-c", &format!("\\h {name}")]).out;
-        let example = page
-            .split("Example:\n")
-            .nth(1)
-            .expect(name)
-            .replace("'run/", "'$DIR/run/")
-            .replace("'PL0", "'$DIR/PL0")
-            .replace("forecasts.icechunk", sample_repository.to_str().unwrap());
+        let example = page.split("Example:\n").nth(1).expect(name).replace("'run/", "'$DIR/run/");
         lab.rows(&example).await;
         let Some(options) = page.split("Named arguments:\n").nth(1) else { continue };
         let options = options.lines().take_while(|line| !line.is_empty()).flat_map(|line| {
@@ -166,4 +157,32 @@ fn without_the_feature_the_cluster_says_how_to_get_it() {
         assert_eq!(ran.status, Some(2));
         assert_has(&ran.err, &["--features cluster"]);
     }
+}
+
+#[test]
+fn a_time_of_day_may_end_with_its_minute_or_its_hour() {
+    let lab = Lab::new();
+    let hours = "COPY (SELECT to_timestamp_seconds(1800 * value) AS time, value AS v FROM range(6)) TO 'h.zarr' OPTIONS (dims 'time')";
+    assert_eq!(lab.run(&["-c", hours]).status, Some(0));
+    for table in
+        ["'h.zarr'", "(SELECT to_timestamp(1800 * value) AS time, value AS v FROM range(6))"]
+    {
+        for (filter, sum) in [
+            ("= '1970-01-01 01:30'", 3),
+            ("BETWEEN '1970-01-01T01' AND '1970-01-01T02:00'", 2 + 3 + 4),
+            ("IN ('1970-01-01 00:30', TIMESTAMP '1970-01-01 02:30')", 1 + 5),
+        ] {
+            let sql = format!("SELECT sum(v) AS s FROM {table} WHERE time {filter}");
+            let ran = lab.run(&["--format", "csv", "-c", &sql]);
+            assert_eq!(ran.out, format!("s\n{sum}\n"), "{sql}: {}", ran.err);
+        }
+    }
+}
+
+#[test]
+fn a_plan_in_boxes_keeps_the_order_of_a_grids_operations() {
+    let sql = "EXPLAIN FORMAT TREE SELECT time, avg(correlation) FROM corr GROUP BY time";
+    let plan = with_files().run(&["corr.dat", "-c", sql]).out;
+    let places = ["source:", "groups of", "corr.dat"].map(|part| plan.find(part).expect(&plan));
+    assert!(places.is_sorted(), "{plan}");
 }

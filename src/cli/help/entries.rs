@@ -105,7 +105,7 @@ const READ_ZARR: FunctionHelp = FunctionHelp {
     summary: "Zarr stores, Icechunk repositories or kerchunk references as one table of dimensions and variables.",
     options: &[ZARR, GROUP, REVISION, STORAGE],
     columns: "",
-    example: "SELECT * FROM read_zarr('run/vev.zarr', indices => true) WHERE mc_time_index = 0;",
+    example: "SELECT lat, avg(t2m) FROM read_zarr('run/weather.zarr', variables => ['t2m']) GROUP BY lat;",
 };
 const LIST_ARRAYS: FunctionHelp = FunctionHelp {
     name: "list_arrays",
@@ -113,7 +113,7 @@ const LIST_ARRAYS: FunctionHelp = FunctionHelp {
     summary: "One row for each array of a Zarr store, or of a NetCDF or HDF5 file.",
     options: &[GROUP, REVISION, STORAGE],
     columns: "path, dims, shape, chunks, dtype, codecs, attributes, problem",
-    example: "SELECT path, shape, chunks FROM list_arrays('run/vev.zarr');",
+    example: "SELECT path, shape, chunks FROM list_arrays('run/weather.zarr');",
 };
 
 pub(super) const ENTRIES: &[FunctionHelp] = &[
@@ -139,7 +139,7 @@ pub(super) const ENTRIES: &[FunctionHelp] = &[
         summary: "Files of operators' time slices as one table.",
         options: &[LABELS, FILES, FOREIGN, STORAGE],
         columns: "mc_time, internal, time, blocking, operator, value",
-        example: "SELECT blocking, avg(value) FROM read_operators('PL0RPpR.dat*') GROUP BY blocking;",
+        example: "SELECT blocking, avg(value) FROM read_operators('run/operators/PL0RPpR.dat') GROUP BY blocking;",
     },
     FunctionHelp {
         name: "read_binary",
@@ -200,20 +200,20 @@ pub(super) const ENTRIES: &[FunctionHelp] = &[
     FunctionHelp {
         name: "read_netcdf",
         summary: "NetCDF or HDF5 files as one table. It reads whatever read_zarr does.",
-        example: "SELECT * FROM read_netcdf('run/vev.zarr', filename => true) LIMIT 3;",
+        example: "SELECT * FROM read_netcdf('run/model/tas_*.nc', filename => true) LIMIT 3;",
         ..READ_ZARR
     },
     FunctionHelp {
         name: "read_hdf5",
         summary: "Another name of read_netcdf.",
-        example: "SELECT * FROM read_hdf5('run/vev.zarr', group => 'vac_exp') LIMIT 3;",
+        example: "SELECT * FROM read_hdf5('run/ocean.nc', group => 'sst') LIMIT 3;",
         ..READ_ZARR
     },
     LIST_ARRAYS,
     FunctionHelp {
         name: "zarr_arrays",
         summary: "Another name of list_arrays.",
-        example: "SELECT path, dims FROM zarr_arrays('run/vev.zarr');",
+        example: "SELECT path, dims FROM zarr_arrays('run/weather.zarr');",
         ..LIST_ARRAYS
     },
     FunctionHelp {
@@ -222,7 +222,7 @@ pub(super) const ENTRIES: &[FunctionHelp] = &[
         summary: "The history of an Icechunk repository: one row for each snapshot, the latest first.",
         options: &[REVISION, STORAGE],
         columns: "snapshot, parent, written_at, message, branches, tags, metadata",
-        example: "SELECT snapshot, written_at, message FROM list_snapshots('forecasts.icechunk');",
+        example: "SELECT snapshot, written_at, message FROM list_snapshots('run/versions.icechunk');",
     },
     FunctionHelp {
         name: "in_regions",
@@ -230,23 +230,23 @@ pub(super) const ENTRIES: &[FunctionHelp] = &[
         summary: "Each cell in each region of GeoJSON, a shapefile, WKB or WKT, with their common area as weight.",
         options: &[],
         columns: "",
-        example: "WITH grid AS (SELECT mc_time % 80 AS lat, internal AS lon, avg(vac_exp) AS v FROM 'run/vev.zarr' GROUP BY 1, 2),\n  box AS (SELECT 'POLYGON((1 1, 3 1, 3 9, 1 9, 1 1))' AS geometry)\nSELECT weighted_avg(v, weight) FROM in_regions(grid, box);",
+        example: "SELECT name, weighted_avg(t2m, weight) FROM in_regions('run/weather.zarr', 'run/regions.geojson') GROUP BY name;",
     },
     FunctionHelp {
         name: "regrid",
         positional: "GRID, LIKE",
-        summary: "A grid's values on the coordinates of another grid or table.",
+        summary: "A grid's values on the coordinates of another grid or table, by interpolation or by area.",
         options: &[REGRID],
         columns: "",
-        example: "WITH grid AS (SELECT * FROM 'run/vev.zarr'), times AS (SELECT 1.5 AS mc_time)\nSELECT * FROM regrid(grid, times, dims => ['mc_time'], method => 'linear');",
+        example: "SELECT lat, avg(tas) FROM regrid('run/model/tas_*.nc', 'run/weather.zarr', method => 'linear') GROUP BY lat;",
     },
     FunctionHelp {
         name: "at_points",
         positional: "GRID, POINTS",
-        summary: "A grid's values at the rows of a table whose columns are named like its coordinates.",
+        summary: "A grid's values at stations or other points, whose columns are named like its coordinates. regrid makes a new grid.",
         options: &[POINTS],
         columns: "",
-        example: "WITH grid AS (SELECT * FROM 'run/vev.zarr'), points AS (SELECT 1.5 AS mc_time)\nSELECT * FROM at_points(grid, points, method => 'linear');",
+        example: "SELECT name, max(t2m) FROM at_points('run/weather.zarr', 'run/stations.csv', method => 'linear') GROUP BY name;",
     },
     FunctionHelp {
         name: "validate",
@@ -323,7 +323,7 @@ pub(super) const ENTRIES: &[FunctionHelp] = &[
     FunctionHelp {
         name: "fit_mass",
         positional: "corr [, vev]",
-        summary: "Fits A (exp(-m t) + exp(-m (lt - t))), or another model, to each state in every sample.",
+        summary: "Fits A (exp(-m t) + exp(-m (lt - t))), or another model, to each state. The amplitude A is in units of C(t0).",
         options: &[
             WINDOW,
             &[("correlated", "true weights by the covariance")],
@@ -342,7 +342,7 @@ pub(super) const ENTRIES: &[FunctionHelp] = &[
     FunctionHelp {
         name: "fit_states",
         positional: "corr [, vev]",
-        summary: "A correlated fit of several states with shared energies to a correlator or a matrix.",
+        summary: "A correlated fit of several states to a correlator or a matrix, with shared energies and absolute amplitudes.",
         options: &[
             WINDOW,
             &[
@@ -355,7 +355,10 @@ pub(super) const ENTRIES: &[FunctionHelp] = &[
                     "svdcut",
                     "raises the correlation matrix's eigenvalues to this fraction of the largest",
                 ),
-                ("amplitudes", "true adds internal, amplitude and amplitude_error"),
+                (
+                    "amplitudes",
+                    "true adds internal, amplitude and amplitude_error; a state adds amplitude^2 to C_ii(0)",
+                ),
             ],
             ENSEMBLE,
             BY,
@@ -518,7 +521,7 @@ pub(super) const ENTRIES: &[FunctionHelp] = &[
         summary: "An aggregate: the weighted mean of the rows that have a value.",
         options: &[],
         columns: "",
-        example: "SELECT weighted_avg(vac_exp, blocking) FROM vev;",
+        example: "SELECT weighted_avg(sst, cos(radians(lat))) FROM 'run/weather.zarr';",
     },
     FunctionHelp {
         name: "weighted_stddev",
@@ -526,7 +529,7 @@ pub(super) const ENTRIES: &[FunctionHelp] = &[
         summary: "An aggregate: the weighted standard deviation, as that of a population.",
         options: &[],
         columns: "",
-        example: "SELECT weighted_stddev(vac_exp, blocking) FROM vev;",
+        example: "SELECT weighted_stddev(sst, cos(radians(lat))) FROM 'run/weather.zarr';",
     },
     FunctionHelp {
         name: "weighted_corr",
@@ -534,7 +537,7 @@ pub(super) const ENTRIES: &[FunctionHelp] = &[
         summary: "An aggregate: the weighted correlation of the rows that have both values.",
         options: &[],
         columns: "",
-        example: "SELECT weighted_corr(vac_exp, mc_time, blocking) FROM vev;",
+        example: "SELECT weighted_corr(t2m, sst, cos(radians(lat))) FROM 'run/weather.zarr';",
     },
     FunctionHelp {
         name: "days_in_month",
@@ -550,7 +553,7 @@ pub(super) const ENTRIES: &[FunctionHelp] = &[
         summary: "An aggregate: the label of the row with the greatest value; of several, the least label.",
         options: &[],
         columns: "",
-        example: "SELECT internal, arg_max(mc_time, vac_exp) FROM vev GROUP BY internal;",
+        example: "SELECT lat, lon, arg_max(time, t2m) FROM 'run/weather.zarr' GROUP BY lat, lon;",
     },
     FunctionHelp {
         name: "arg_min",
@@ -558,7 +561,7 @@ pub(super) const ENTRIES: &[FunctionHelp] = &[
         summary: "An aggregate: the label of the row with the least value; of several, the least label.",
         options: &[],
         columns: "",
-        example: "SELECT internal, arg_min(mc_time, vac_exp) FROM vev GROUP BY internal;",
+        example: "SELECT lat, lon, arg_min(time, t2m) FROM 'run/weather.zarr' GROUP BY lat, lon;",
     },
     FunctionHelp {
         name: "gamma_error",

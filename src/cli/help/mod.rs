@@ -59,7 +59,8 @@ pub(super) fn page(state: &SessionState, name: &str) -> Result<String> {
     if name.is_empty() {
         let lines = ENTRIES.iter().map(|entry| format!("{:<17} {}\n", entry.name, entry.summary));
         return Ok(lines.collect::<String>()
-            + "\n\\h NAME shows a function's arguments and an example, also for DataFusion's.");
+            + "\n\\h NAME shows a function's arguments and an example, also for DataFusion's.\n\
+               The examples use the files of `latticeql demo run`, with its correlators as corr and its VEVs as vev.");
     }
     if let Some(entry) = FunctionHelp::find(&name) {
         return Ok(entry.page());

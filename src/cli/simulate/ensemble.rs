@@ -11,7 +11,7 @@ use rand::Rng;
 use rand::rngs::StdRng;
 use rand_distr::StandardNormal;
 
-use super::BINS_PER_FILE;
+use super::lattice::BINS_PER_FILE;
 
 const BIN_SIZE: usize = 25;
 
@@ -38,25 +38,42 @@ struct Bin {
     vevs: Vec<f64>,
 }
 
-fn noise(count: usize, rng: &mut StdRng) -> Vec<f64> {
+pub(super) fn noise(count: usize, rng: &mut StdRng) -> Vec<f64> {
     (0..count).map(|_| rng.sample(StandardNormal)).collect()
 }
 
 impl Ensemble<'_> {
-    pub fn write(&self, folder: &Path, rng: &mut StdRng) -> io::Result<()> {
-        let &Self { lt, nop, nbl, channel, .. } = self;
+    fn operators(&self, rng: &mut StdRng) -> Vec<Operator> {
         let operator = |_| Operator {
             vacuum: if self.vevs.is_some() { rng.random_range(0.5..1.5) } else { 0.0 },
             overlaps: noise(self.masses.len(), rng),
         };
-        let model = Vec::from_iter((0..nop * nbl).map(operator));
+        (0..self.nop * self.nbl).map(operator).collect()
+    }
+
+    /// The bytes of a file whose bins each have `bin_size` configurations.
+    fn file(&self, bin_size: usize, values: impl Iterator<Item = f64>) -> Vec<u8> {
+        let &Self { lt, nop, nbl, .. } = self;
         let header =
-            [lt, lt, lt, lt, 3, BINS_PER_FILE, BIN_SIZE, nop, nbl].map(|field| field as f64);
+            [lt, lt, lt, lt, 3, BINS_PER_FILE, bin_size, nop, nbl].map(|field| field as f64);
+        header.into_iter().chain(values).flat_map(f64::to_le_bytes).collect()
+    }
+
+    /// Writes the time slices of some operators, with one configuration in each bin.
+    pub fn write_operators(&self, folder: &Path, rng: &mut StdRng) -> io::Result<()> {
+        let model = self.operators(rng);
+        let slices = (0..BINS_PER_FILE).flat_map(|_| self.configuration(&model, rng).concat());
+        std::fs::create_dir_all(folder)?;
+        std::fs::write(folder.join(format!("PL{}.dat", self.channel)), self.file(1, slices))
+    }
+
+    /// Writes the files of the correlators and the VEVs.
+    pub fn write(&self, folder: &Path, rng: &mut StdRng) -> io::Result<()> {
+        let (channel, model) = (self.channel, self.operators(rng));
         for number in 1..=self.files {
             let bins = Vec::from_iter((0..BINS_PER_FILE).map(|_| self.bin(&model, rng)));
             let write = |name: &str, values: fn(&Bin) -> &Vec<f64>| {
-                let numbers = header.iter().chain(bins.iter().flat_map(values));
-                let bytes = Vec::from_iter(numbers.flat_map(|number| number.to_le_bytes()));
+                let bytes = self.file(BIN_SIZE, bins.iter().flat_map(values).copied());
                 std::fs::write(folder.join(format!("{name}.dat.{number}")), bytes)
             };
             write(&format!("corr{channel}"), |bin| &bin.correlators)?;

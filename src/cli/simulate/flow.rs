@@ -10,7 +10,7 @@ use rand::Rng;
 use rand::rngs::StdRng;
 use rand_distr::StandardNormal;
 
-use super::BINS_PER_FILE;
+use super::lattice::BINS_PER_FILE;
 
 /// The flow time of step `i` is `i * DN * EPS`, up to `i = NN`.
 const DN: usize = 10;

@@ -1,54 +1,41 @@
-//! Simulates the demo's files: one ensemble, and a study of four with a known continuum limit.
+//! Makes the demo's files, on which every example of the manual runs.
 
+mod atmosphere;
 mod ensemble;
 mod flow;
+mod lattice;
+mod mesons;
+mod weather;
 
-use std::io;
+use std::io::{self, Cursor};
 use std::path::Path;
 
-use rand::SeedableRng;
-use rand::rngs::StdRng;
+use zip::ZipArchive;
 
-use self::ensemble::Ensemble;
-use self::flow::Flow;
+pub(super) use self::lattice::MASSES;
+use super::failure::Outcome;
 
-pub(super) const MASSES: [f64; 3] = [0.45, 0.85, 1.4];
+/// Rough outlines of the continents.
+const REGIONS: &str = include_str!("files/regions.geojson");
 
-/// Each ensemble of the study: its name, its lattice's length, and its flow scale `t0 / a^2`.
-const STUDY: [(&str, usize, f64); 4] =
-    [("A", 10, 1.9), ("B", 12, 2.7), ("C", 14, 3.9), ("D", 16, 5.5)];
+const TEXT_FILES: [(&str, &str); 3] = [
+    ("regions.geojson", REGIONS),
+    ("stations.csv", include_str!("files/stations.csv")),
+    ("scale.json", include_str!("files/scale.json")),
+];
 
-/// Each channel: its name, `m * sqrt(t0)` in the continuum, and the name of its VEV files.
-const CHANNELS: [(&str, f64, Option<&str>); 2] =
-    [("0RPpR", 1.2, Some("avac0")), ("2RPpR", 1.7, None)];
+/// latticeql cannot write an Icechunk repository. This archive holds `tests/fixtures/icechunk/format-2`.
+const REPOSITORY: &[u8] = include_bytes!("files/versions.icechunk.zip");
 
-/// A mass differs from its continuum value by this fraction of `a^2 / t0`.
-const LATTICE_ARTEFACT: f64 = -0.3;
-
-const BINS_PER_FILE: usize = 20;
-
-pub(super) fn write_all(folder: &Path) -> io::Result<()> {
-    let mut rng = StdRng::seed_from_u64(1);
-    let single = Ensemble {
-        masses: &MASSES,
-        lt: 16,
-        nop: 4,
-        nbl: 2,
-        files: 3,
-        channel: "0RPpR",
-        vevs: Some("avac0"),
-    };
-    single.write(folder, &mut rng)?;
-    for (name, lt, t0) in STUDY {
-        let folder = folder.join("glue").join(name);
-        std::fs::create_dir_all(&folder)?;
-        for (channel, continuum, vevs) in CHANNELS {
-            let mass = continuum * (1.0 + LATTICE_ARTEFACT / t0) / t0.sqrt();
-            let masses = &[mass, 2.0 * mass];
-            Ensemble { masses, lt, nop: 3, nbl: 1, files: 2, channel, vevs }
-                .write(&folder, &mut rng)?;
-        }
-        Flow { length: lt, t0, files: 2 }.write(&folder, &mut rng)?;
+/// Writes all files into the working folder.
+pub(super) async fn write_all() -> Outcome {
+    lattice::write(Path::new("."))?;
+    for (name, text) in TEXT_FILES {
+        std::fs::write(name, text)?;
     }
-    Ok(())
+    let archive = ZipArchive::new(Cursor::new(REPOSITORY));
+    archive
+        .and_then(|mut archive| archive.extract("versions.icechunk"))
+        .map_err(io::Error::from)?;
+    weather::write().await
 }
