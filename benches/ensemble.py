@@ -35,7 +35,7 @@ def mapped(path: Path) -> Any:
 
 
 def queries(bench: Bench) -> None:
-    bench.heading("The ensemble: 400 MB, 50 million values")
+    bench.heading("One ensemble")
     values, setup, base = mapped(file_of(bench)), tables(), {}
     for work, sql, peer in [
         ("Sum of all values", SUM, lambda: [values.sum()]),
@@ -66,7 +66,7 @@ def queries(bench: Bench) -> None:
     ours = bench.ours(setup, MEAN, "--flush-cache", runs=5)
     bench.row("Mean over bins, cold cache", ours, "numpy on a memmap", theirs)
 
-    bench.heading("Ten times the bins: 4 GB")
+    bench.heading("Ten times the bins")
     agree(bench.answer(tables(10), MEAN)[0], mapped(file_of(bench, 10)).mean(0))
     for (work, sql), small in base.items():
         bench.row(work, bench.ours(tables(10), sql, runs=5), "latticeql on 400 MB", small)

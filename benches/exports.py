@@ -20,7 +20,7 @@ SMALL, LARGE = (5, 224, 224, 3), (840, 224, 224, 3)
 
 
 def parquet(bench: Bench) -> None:
-    bench.heading("The ensemble to Parquet, synced")
+    bench.heading("Writing Parquet")
     source, target = ensemble.file_of(bench), bench.folder / "corr.parquet"
     copy = "COPY corr TO 'corr.parquet'"
     ours, size = bench.ours(ensemble.tables(), copy, runs=7), target.stat().st_size
@@ -38,7 +38,7 @@ def parquet(bench: Bench) -> None:
 
 def zarr_matrix(bench: Bench) -> None:
     columns = "Shape | Type | Chunk | Batches | Store | Write | Over tensorstore | Read | Cached"
-    bench.write("", "### Zarr, in GB/s", "", f"| {columns} |", "|---|---|--:|--:|---|" + "--:|" * 4)
+    bench.write("", "### Writing Zarr", "", f"| {columns} |", "|---|---|--:|--:|---|" + "--:|" * 4)
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()

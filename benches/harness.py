@@ -5,6 +5,7 @@ import os
 import subprocess
 import time
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -76,6 +77,23 @@ def timed(
         result = work()
         times.append(1000 * (time.perf_counter() - start))
     return Timing(middle(times)), result
+
+
+def anonymous_mb() -> float:
+    status = Path("/proc/self/status").read_text()
+    return int(status.split("RssAnon:")[1].split()[0]) / 1024
+
+
+def growth_of_memory(work: Callable[[], Any]) -> float:
+    """The most anonymous memory that some work adds to this process, in MB."""
+    before = peak = anonymous_mb()
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(work)
+        while not running.done():
+            peak = max(peak, anonymous_mb())
+            time.sleep(0.004)
+        running.result()
+    return peak - before
 
 
 def middle(times: list[float]) -> float:

@@ -32,7 +32,7 @@ def direct(corr: Any, vev: Any) -> list[float]:
 
 
 def fits(bench: Bench) -> None:
-    bench.heading("Vacuum subtraction, GEVP and a fit in every jackknife sample")
+    bench.heading("Fitted masses")
     for scale, size in [(1, "400 MB"), (10, "4 GB")]:
         corr = ensemble.mapped(ensemble.file_of(bench, scale))
         vev = np.fromfile(bench.folder / f"scale{scale}/avac0.dat.1", offset=72)

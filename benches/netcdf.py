@@ -48,7 +48,7 @@ def queries(bench: Bench) -> None:
     days = folder / "steps"
     if not (days / f"{FILES - 1:04}.nc").exists():
         write(folder, days)
-    bench.heading("NetCDF")
+    bench.heading("Reading NetCDF")
 
     def compare(work: str, sql: str, peer: str, theirs: tuple[Any, Any]) -> None:
         agree(np.sort(bench.answer("", sql)["t2m"]), np.sort(theirs[1].ravel()))

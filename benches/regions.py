@@ -9,7 +9,7 @@ import regionmask
 import shapely
 import xarray as xr
 import xarray_regrid  # noqa: F401
-from harness import Bench, agree, timed
+from harness import Bench, agree, growth_of_memory, timed
 
 NO_CACHE = "SET latticeql.cache_bytes = 0;"
 
@@ -92,7 +92,9 @@ def own_function(bench: Bench) -> None:
     session.register_function("steepest_rise", steepest_rise, "aggregate")
     store = bench.folder / "weather.zarr"
     sql = f"SELECT steepest_rise(t2m ORDER BY time) FROM '{store}' GROUP BY lat, lon"
+    memory = growth_of_memory(lambda: session.sql(sql).to_numpy())
     ours, found = timed(lambda: session.sql(sql).to_numpy())
+    ours.anon_mb = memory
     theirs, expected = timed(applied)
     agree(found, expected)
     bench.heading("A function from Python")

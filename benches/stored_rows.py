@@ -30,7 +30,7 @@ def write_text(bench: Bench, clean: Path, damaged: Path) -> None:
 
 
 def text(bench: Bench) -> None:
-    bench.heading("Text: 10 million rows")
+    bench.heading("Text")
     clean, damaged = bench.folder / "clean.txt", bench.folder / "damaged.txt"
     if not damaged.exists():
         write_text(bench, clean, damaged)

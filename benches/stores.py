@@ -20,7 +20,7 @@ POINT = "SELECT data FROM z WHERE time = $1 AND x = $2 AND y = $3"
 
 
 def queries(bench: Bench) -> None:
-    bench.heading("Two Zarr stores: 2000 x 150 x 150 `float64`, blosc")
+    bench.heading("Reading Zarr")
     paths = sorted(bench.folder.glob("scale1/part_*.zarr"))
     parts = [open_tensorstore(path / "data") for path in paths]
     dataset = xr.open_mfdataset(paths, engine="zarr", chunks={})
@@ -95,7 +95,7 @@ def windows(bench: Bench, paths: list[Path], parts: list[Any], dataset: Any) -> 
 
 
 def many_chunks(bench: Bench) -> None:
-    bench.heading("A store of 10 million chunks, one of them written")
+    bench.heading("A store of many chunks")
     times = []
     for name, length in [("many", 100_000), ("few", 10)]:
         path = bench.folder / f"{name}.zarr"

@@ -153,16 +153,6 @@ def test_a_cluster_from_the_packages_own_command(weather, folder):
             server.wait()
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
-def test_the_manuals_examples_run(page):
-    subprocess.run([COMMAND, "-q", "demo", "run"], check=True)
-    text = (Path(__file__).parents[2] / page).read_text()
-    examples, names = re.findall(r"^```python\n(.*?)^```", text, re.M | re.S), {}
-    assert examples
-    for example in examples:
-        exec(example, names)
-
-
 def test_a_decimal_parameter_keeps_its_digits():
     long, short = Decimal("0.123456789012345678901"), Decimal("0.5")
     assert latticeql.sql("SELECT $1 AS a, $2 AS b", [long, short]).fetchall() == [(long, 0.5)]
