@@ -13,6 +13,7 @@ use ballista_core::serde::protobuf::executor_status::Status;
 use ballista_core::serde::protobuf::{
     ExecutorRegistration, ExecutorStatus, ExecutorStoppedParams, HeartBeatParams,
 };
+use ballista_executor::execution_engine::DefaultExecutionEngine;
 use ballista_executor::execution_loop::poll_loop;
 use ballista_executor::executor::Executor as TaskRunner;
 use ballista_executor::executor_process::{ExecutorProcessConfig, structure_executor_metadata};
@@ -29,6 +30,7 @@ use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tonic::service::Routes;
 
+use super::connections::Connections;
 use super::pace::Pace;
 use super::task_control::TaskControl;
 use super::{Listen, MESSAGE_BYTES};
@@ -142,7 +144,7 @@ impl Executor {
         let sessions = DefaultSessionRuntimeCache::new(runtime.clone(), with_pool, SESSIONS);
         let config = SessionConfig::new_with_ballista()
             .with_ballista_override_create_grpc_client_endpoint(key.secure_endpoints());
-        TaskRunner::with_default_execution_engine(
+        TaskRunner::new(
             registration,
             &folder.display().to_string(),
             runtime,
@@ -150,6 +152,7 @@ impl Executor {
             Arc::default(),
             pace,
             self.slots(),
+            Arc::new(DefaultExecutionEngine::with_client_pool(Arc::new(Connections::default()))),
         )
         .with_session_runtime_cache(Some(Arc::new(sessions)))
     }

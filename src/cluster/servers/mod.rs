@@ -4,6 +4,7 @@
 //! Ballista's own start-up code opens ports without TLS, so both are put together here from its parts. Its
 //! server for pushed tasks cannot be had without such a port, so the executors ask the scheduler for tasks.
 
+mod connections;
 mod executor;
 mod listen;
 mod pace;
