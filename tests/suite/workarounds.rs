@@ -85,3 +85,12 @@ fn filter_expansion_is_linear_in_nested_projections() {
     let host = std::thread::Builder::new().stack_size(192 << 20);
     host.spawn(move || crate::support::block_on(check())).unwrap().join().unwrap();
 }
+
+#[tokio::test]
+async fn signed_options_need_no_quotes() {
+    let lab = Lab::in_session(2, 8192);
+    let rows = "SELECT 2 -1 AS options, x, v FROM (VALUES (0, 5 -1), (1, NULL)) AS t(x, v)";
+    lab.rows(&format!("COPY ({rows}) TO '$DIR/v.zarr' OPTIONS (dims 'x', fill_value -9)")).await;
+    let stored = "SELECT options, v FROM read_zarr('$DIR/v.zarr', decode => false) ORDER BY x";
+    assert_eq!(lab.rows(stored).await, ["1 4", "1 -9"]);
+}

@@ -19,6 +19,8 @@ use super::depth::check_depth;
 use super::grouping_positions::GroupingPositions;
 use super::order_positions::OrderPositions;
 use super::power::{Powers, with_marked_powers};
+use super::signed_options::with_signed_options;
+use super::tuple_starts::TupleStarts;
 use super::tuple_subqueries::TupleSubqueries;
 use crate::query::rules::lints::BitOperators;
 
@@ -38,6 +40,7 @@ pub(crate) fn parse(state: &SessionState, sql: &str) -> Result<Statement> {
     }
     let _ = visit(&mut statement, &mut GroupingPositions);
     let _ = visit(&mut statement, &mut OrderPositions);
+    let _ = visit(&mut statement, &mut TupleStarts);
     visit(&mut statement, &mut TupleSubqueries).break_value().map_or(Ok(statement), Err)
 }
 
@@ -63,7 +66,7 @@ fn with_parser<T>(
         .ok_or_else(|| plan_datafusion_err!("the dialect {} is not supported", options.dialect))?;
     let tokens =
         Tokenizer::new(&*dialect, sql).tokenize_with_location().map_err(ParserError::from)?;
-    let builder = DFParserBuilder::new(with_marked_powers(tokens))
+    let builder = DFParserBuilder::new(with_marked_powers(with_signed_options(tokens)))
         .with_dialect(&*dialect)
         .with_recursion_limit(options.recursion_limit.get());
     read(&mut builder.build()?)
