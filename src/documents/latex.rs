@@ -65,6 +65,11 @@ fn escaped(text: &str) -> String {
     latex
 }
 
+/// A formula as it is written, except that a percent sign never begins a comment.
+fn formula(text: &str) -> String {
+    format!("${}$", text.replace(r"\%", "%").replace('%', r"\%"))
+}
+
 /// Escapes a heading but for its formulas, each of which stands between two dollar signs.
 fn with_formulas(heading: &str) -> Result<String> {
     let parts = Vec::from_iter(heading.split('$').enumerate());
@@ -75,8 +80,7 @@ fn with_formulas(heading: &str) -> Result<String> {
             printable(heading)
         );
     }
-    let part =
-        |(at, part): (usize, &str)| if at % 2 == 1 { format!("${part}$") } else { escaped(part) };
+    let part = |(at, part): (usize, &str)| if at % 2 == 1 { formula(part) } else { escaped(part) };
     Ok(parts.into_iter().map(part).collect())
 }
 

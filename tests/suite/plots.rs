@@ -366,7 +366,41 @@ fn latex_keeps_the_formulas_of_headings_only_when_asked() {
         assert_eq!(copy(r"$m_\pi$ in %", options).status, Some(0));
         assert_has(&std::fs::read_to_string(lab.path("t.tex")).unwrap(), &[heading, r"\$x\_1\$"]);
     }
+    copy(r"$a%b\%$", "OPTIONS (math true)");
+    assert_has(&std::fs::read_to_string(lab.path("t.tex")).unwrap(), &[r"$a\%b\%$"]);
     for heading in ["cost in $", "$$m$$"] {
         assert_has(&copy(heading, "OPTIONS (math true)").err, &[heading, "begins no formula"]);
     }
+}
+
+#[test]
+fn a_map_keeps_the_room_of_what_a_filter_takes_out() {
+    let map = "SELECT 10 * y AS lat, 10.0 * x AS lon, 1.0 + y AS v FROM range(2) a(y), range(5) b(x) WHERE x <> 1 AND x <> 2";
+    let text = Lab::new().run(&["-q", "-c", map, "-c", "\\plot"]).out;
+    assert_has(&text, &["┤█████          ██████████\n"]);
+}
+
+#[test]
+fn a_small_picture_has_two_ticks_on_its_colours() {
+    let map = "SELECT y, x, 201.0 + 88 * x AS v FROM range(2) a(y), range(2) b(x)";
+    let picture = svg(&Lab::new(), map, "OPTIONS (height 300, ymin -1, ymax 289)");
+    assert_has(&picture, &["\n100\n", "\n200\n"]);
+    assert_has(&svg(&Lab::new(), map, "OPTIONS (height 300)"), &["\n220\n", "\n280\n"]);
+}
+
+#[test]
+fn a_mesh_in_radians_is_mapped_in_degrees() {
+    let lab = Lab::new();
+    let cells = "SELECT value AS cell, sin(7 * value) AS lat, 3 * cos(3 * value) AS lon, 1.0 * value AS v FROM range(200)";
+    let attributes = r#"{"lat": {"units": "radian"}, "lon": {"units": "radian"}}"#;
+    lab.run(&[
+        "-c",
+        &format!("COPY ({cells}) TO 'mesh.nc' OPTIONS (dims 'cell', attributes '{attributes}')"),
+    ]);
+    let picture = svg(
+        &lab,
+        "SELECT * FROM 'mesh.nc'",
+        "OPTIONS (x 'lon', y 'lat', value 'v', width 400, height 300)",
+    );
+    assert_has(&picture, &["lat [degrees]", "\n40\n", "\n-40\n"]);
 }

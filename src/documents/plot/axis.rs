@@ -109,7 +109,12 @@ impl PlotAxis {
 
     /// Up to about `max_ticks` round numbers from the start of the axis, each with its position and its label.
     pub fn ticks(&self, max_ticks: usize) -> Vec<(f64, String)> {
-        let mut ticks = self.rising_ticks(max_ticks);
+        // One tick would not show the scale.
+        let mut attempts = [1, 2, 4]
+            .into_iter()
+            .map(|more| self.rising_ticks(max_ticks.max(3).saturating_mul(more)));
+        let mut ticks =
+            attempts.find(|ticks| ticks.len() > 1).unwrap_or_else(|| self.rising_ticks(max_ticks));
         if self.is_reversed {
             ticks.reverse();
         }

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::{Result, plan_err};
 
+use super::MAX_CELLS;
 use super::axis::{PlotAxis, Unit};
 use super::columns::{field, is_coordinate, numbers};
 use crate::grid::spatial::{AxisKind, KdTree, Point3, TURN, on_sphere};
@@ -51,13 +52,14 @@ fn distinct(values: impl IntoIterator<Item = f64>) -> Vec<f64> {
     values
 }
 
-/// Whether some distinct labels could be a few of an evenly spaced axis's.
-fn are_steps_apart(labels: &[f64]) -> bool {
+/// The length of the evenly spaced axis from which some distinct labels could be taken, if a map has room for it.
+pub(super) fn length_of_even_axis(labels: &[f64]) -> Option<f64> {
     const MAX_STEPS: f64 = 1e5;
     let gaps = || labels.windows(2).map(|pair| pair[1] - pair[0]);
     let step = gaps().fold(f64::INFINITY, f64::min);
     let is_whole = |steps: f64| (steps - steps.round()).abs() < 0.02 + 0.005 * steps;
-    gaps().sum::<f64>() / step < MAX_STEPS && gaps().all(|gap| is_whole(gap / step))
+    let steps = gaps().sum::<f64>() / step;
+    (steps < MAX_STEPS && gaps().all(|gap| is_whole(gap / step))).then_some(steps + 1.0)
 }
 
 impl CurvedGrid {
@@ -83,8 +85,10 @@ impl CurvedGrid {
         let [latitudes, longitudes] = [&self.latitudes, &self.longitudes]
             .map(|angles| distinct(self.placed().map(|row| angles[row])));
         let combinations = latitudes.len() as f64 * longitudes.len() as f64;
+        // Coordinates that are rounded to a few decimals lie on even axes too, but on very long ones.
+        let unfiltered = length_of_even_axis(&latitudes).zip(length_of_even_axis(&longitudes));
         self.placed().count() as f64 >= WELL_FILLED * combinations
-            || (are_steps_apart(&latitudes) && are_steps_apart(&longitudes))
+            || unfiltered.is_some_and(|(height, width)| height * width <= MAX_CELLS as f64)
     }
 
     /// The axes of the longitude and the latitude.

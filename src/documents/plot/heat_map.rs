@@ -8,10 +8,12 @@ use super::colours::ColourScale;
 use super::columns::{
     Direction, can_show, field, name, numbers, report_left_out, title, vertical_direction,
 };
-use super::curved_grid::CurvedGrid;
+use super::curved_grid::{CurvedGrid, length_of_even_axis};
 use super::options::{AxisOptions, PlotOptions};
 use super::roles::combinations;
-use super::{MAX_ROWS, dates};
+use super::{MAX_CELLS, dates};
+use crate::grid::spatial::AxisKind;
+use crate::query::tables::spatial::angles::{is_in_radians, kind_of};
 
 /// Up to so many evenly spaced keys are each named. More get ticks at round numbers.
 const FEW_KEYS: usize = 12;
@@ -39,7 +41,7 @@ enum Labels {
 
 impl HeatMapAxis {
     /// Makes the side for a key column, and returns each row's cell along it. Only values that occur get a
-    /// cell.
+    /// cell, but a map keeps the room of the latitudes and longitudes that a filter has taken out.
     fn of_key(rows: &RecordBatch, column: usize, title: String) -> Result<(Self, Vec<usize>)> {
         let (values, unit) = numbers(rows, column)?;
         if values.iter().any(|value| value.is_nan()) {
@@ -48,6 +50,9 @@ impl HeatMapAxis {
         let mut keys = values.clone();
         keys.sort_by(f64::total_cmp);
         keys.dedup();
+        if kind_of(field(rows, column)) != AxisKind::Plain && length_of_even_axis(&keys).is_some() {
+            keys = with_gaps_filled(&keys);
+        }
         let cell = |value: &f64| keys.partition_point(|key| key < value);
         let side = Self { title, cells: keys.len(), labels: Labels::of_keys(&keys, unit) };
         Ok((side, values.iter().map(cell).collect()))
@@ -72,6 +77,17 @@ impl HeatMapAxis {
             }
         }
     }
+}
+
+/// Adds the steps that some rising keys leave out.
+fn with_gaps_filled(keys: &[f64]) -> Vec<f64> {
+    let step = keys.windows(2).map(|pair| pair[1] - pair[0]).fold(f64::INFINITY, f64::min);
+    let up_to_next = |pair: &[f64]| {
+        let (from, gap) = (pair[0], pair[1] - pair[0]);
+        let steps = (gap / step).round();
+        (0..steps as u32).map(move |done| from + gap * f64::from(done) / steps)
+    };
+    keys.windows(2).flat_map(up_to_next).chain(keys.last().copied()).collect()
 }
 
 impl Labels {
@@ -124,7 +140,7 @@ fn by_keys(
     let (across, columns) = HeatMapAxis::of_key(rows, x, x_title)?;
     let (mut down, mut lines) = HeatMapAxis::of_key(rows, y, y_title)?;
     let (width, height) = (across.cells, down.cells);
-    if width * height > 4 * MAX_ROWS {
+    if width * height > MAX_CELLS {
         return plan_err!("a heat map of {width} by {height} cells is too large. Round its keys");
     }
     if combinations(rows, &[x, y])?.1 < rows.num_rows() {
@@ -176,11 +192,16 @@ impl HeatMap {
         let hidden = values.iter_mut().filter(|value| !can_show(**value, is_log));
         hidden.for_each(|value| *value = f64::NAN);
 
-        let title_of = |options: &AxisOptions, column| {
-            label(&options.title.clone().unwrap_or_else(|| title(rows, column)))
+        let curved = CurvedGrid::of(rows, x, y)?;
+        let title_of = |options: &AxisOptions, column| match &options.title {
+            Some(title) => label(title),
+            None if curved.is_some() && is_in_radians(field(rows, column)) => {
+                label(&format!("{} [degrees]", name(rows, column)))
+            }
+            None => label(&title(rows, column)),
         };
         let titles = [title_of(&spec.horizontal, x), title_of(&spec.vertical, y)];
-        let (across, down, cells) = match CurvedGrid::of(rows, x, y)? {
+        let (across, down, cells) = match curved {
             Some(grid) => by_places(&grid, size, titles, &values)?,
             None => by_keys(rows, (x, y), titles, &values)?,
         };

@@ -26,6 +26,9 @@ use self::options::PlotOptions;
 use super::copy::{MAX_ROWS, Renderer};
 use crate::formats::options::Options;
 
+/// The most cells of a heat map, with the empty ones.
+const MAX_CELLS: usize = 4 * MAX_ROWS;
+
 /// Draws rows for a terminal of so many columns and lines.
 pub(crate) fn as_text(
     rows: &RecordBatch,
