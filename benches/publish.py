@@ -25,8 +25,9 @@ PICTURED = [
     ("Fitted masses", "400 MB", "GEVP and fitted mass"),
 ]
 
-DRAW = """COPY (SELECT * FROM 'times.csv') TO 'speed.png' OPTIONS (y 'work', x 'seconds', series 'tool',
-    logx true, xlabel 'seconds (less is faster)', ylabel '', width 820, height 380)"""
+DRAW = """COPY (SELECT * FROM 'times.csv') TO 'speed.png' OPTIONS (
+    y 'work', x 'seconds', series 'tool', logx true,
+    xlabel 'seconds (less is faster)', ylabel '', width 820, height 380)"""
 
 
 def tables(page: str) -> dict[str, str]:

@@ -36,7 +36,7 @@ def as_shown(value, cell):
     return "NULL" if np.isnan(value) else f"{value:.{decimals}f}"
 
 
-@pytest.mark.parametrize(("page", "count"), [("xarray", 10), ("numpy", 8), ("lattice", 5)])
+@pytest.mark.parametrize(("page", "count"), [("xarray", 10), ("numpy", 9), ("lattice", 5)])
 def test_both_sides_of_each_recipe_agree(lql, monkeypatch, page, count):
     assert lql.run("demo", "run").returncode == 0
     monkeypatch.chdir(lql.folder)
