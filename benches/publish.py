@@ -26,8 +26,8 @@ PICTURED = [
 ]
 
 DRAW = """COPY (SELECT * FROM 'times.csv') TO 'speed.png' OPTIONS (
-    y 'work', x 'seconds', series 'tool', logx true,
-    xlabel 'seconds (less is faster)', ylabel '', width 820, height 380)"""
+    y 'work', x 'ms', series 'tool', logx true,
+    xlabel 'milliseconds (less is faster)', ylabel '', width 820, height 380)"""
 
 
 def tables(page: str) -> dict[str, str]:
@@ -40,9 +40,9 @@ def with_tables(page: str, measured: dict[str, str]) -> str:
     return SECTION.sub(lambda old: old[0].removesuffix(old[3]) + measured[old[1]], page)
 
 
-def seconds(duration: str) -> float:
+def milliseconds(duration: str) -> float:
     number, unit = duration.split()
-    return float(number) / {"s": 1, "ms": 1000}[unit]
+    return float(number) * {"s": 1000, "ms": 1}[unit]
 
 
 def times(table: str, work: str) -> dict[str, float]:
@@ -51,14 +51,15 @@ def times(table: str, work: str) -> dict[str, float]:
     row = dict(zip(heading, next(row for row in rows if row[1] == work), strict=True))
     if row.get("Peer", "").startswith("numpy"):
         row["numpy"] = row["Its time"]
-    return {tool: seconds(row[tool]) for tool in ("latticeql", "numpy", "xarray") if row.get(tool)}
+    tools = filter(row.get, ["latticeql", "numpy", "xarray"])
+    return {tool: milliseconds(row[tool]) for tool in tools}
 
 
 def draw(measured: dict[str, str], binary: Path) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         with Path(folder, "times.csv").open("w", newline="") as file:
             rows = csv.writer(file)
-            rows.writerow(["work", "tool", "seconds"])
+            rows.writerow(["work", "tool", "ms"])
             for section, work, name in PICTURED:
                 rows.writerows((name, *time) for time in times(measured[section], work).items())
         subprocess.run([binary, "-q", "-c", DRAW], cwd=folder, check=True)
