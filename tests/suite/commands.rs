@@ -73,6 +73,15 @@ fn scripts_include_others_change_settings_and_quit() {
     }
 }
 
+fn named_arguments(page: &str) -> Vec<&str> {
+    let list = page.split("Named arguments:\n").nth(1).unwrap_or_default();
+    let names = list.lines().take_while(|line| !line.is_empty()).flat_map(|line| {
+        let words: Vec<_> = line.split_whitespace().collect();
+        words[..=words.iter().take_while(|word| word.ends_with(',')).count()].to_vec()
+    });
+    names.map(|word| word.trim_end_matches(',')).collect()
+}
+
 #[tokio::test]
 async fn each_function_has_help_with_its_true_options_and_a_working_example() {
     let lab = crate::analysis::demo().await;
@@ -84,7 +93,7 @@ async fn each_function_has_help_with_its_true_options_and_a_working_example() {
         .aggregate_functions()
         .keys()
         .filter(|name| !plain.aggregate_functions().contains_key(*name));
-    let listed = lab.run(&["-c", "\\h"]).out;
+    let [listed, of_stores] = ["\\h", "\\h read_zarr"].map(|help| lab.run(&["-c", help]).out);
     let scalars =
         ours.scalar_functions().keys().filter(|name| !plain.scalar_functions().contains_key(*name));
     for name in tables.chain(aggregates).chain(scalars) {
@@ -92,12 +101,12 @@ async fn each_function_has_help_with_its_true_options_and_a_working_example() {
         let page = lab.run(&["-c", &format!("\\h {name}")]).out;
         let example = page.split("Example:\n").nth(1).expect(name).replace("'run/", "'$DIR/run/");
         lab.rows(&example).await;
-        let Some(options) = page.split("Named arguments:\n").nth(1) else { continue };
-        let options = options.lines().take_while(|line| !line.is_empty()).flat_map(|line| {
-            let words: Vec<_> = line.split_whitespace().collect();
-            words[..=words.iter().take_while(|word| word.ends_with(',')).count()].to_vec()
-        });
-        let mut documented: Vec<_> = options.map(|word| word.trim_end_matches(',')).collect();
+        let mut documented = named_arguments(&page);
+        if documented.is_empty() {
+            continue;
+        } else if page.contains("also takes read_zarr's") {
+            documented.extend(named_arguments(&of_stores));
+        }
         let end = example
             .find(&format!("{name}("))
             .and_then(|at| Some(at + example[at..].find(')')?))

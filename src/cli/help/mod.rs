@@ -33,6 +33,8 @@ impl FunctionHelp {
         let mut page = format!("{name}({positional}{named})\n\n{summary}\n");
         if positional.contains("PATHS") {
             page += "PATHS is a 'path', a URL, a glob, or a list such as ['a', 'b']. A {name} in it becomes a column.\n";
+        } else if positional.contains("GRID") {
+            page += "Each of the two is a table, a (subquery) or a 'path'. As a path, GRID also takes read_zarr's arguments.\n";
         } else if positional.contains("corr") {
             page += "corr and vev are each a table, a (subquery) or a 'path'.\n";
         }
